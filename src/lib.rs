@@ -1,0 +1,18 @@
+//! The implementation of the `xdpbench` command. It promises no Rust API.
+//!
+//! Data flows one way: flags → plan → trial → record → report. A module imports only from those
+//! listed above it in docs/architecture.md.
+
+pub mod error;
+pub mod measure;
+pub mod record;
+
+/// Property tests see the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(5301),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

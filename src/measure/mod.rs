@@ -1,0 +1,3 @@
+//! The arithmetic of a measurement. Nothing here reads a clock or touches the system.
+
+pub mod units;

@@ -1,0 +1,92 @@
+//! What one end of a run did.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct End {
+    /// Index into the document's `systems`.
+    pub system: usize,
+    pub engine: Option<String>,
+    pub setup: Option<Setup>,
+    /// Sender: accepted by the device. Receiver: a duplicated packet counts once.
+    pub packets: Option<u64>,
+    /// Payload.
+    pub bytes: Option<u64>,
+    /// Sender: dropped on the way to the device. Receiver: dropped at its own ring or socket.
+    pub dropped: Option<u64>,
+    pub seconds: Option<f64>,
+    pub pps: Option<f64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub workers: Vec<Worker>,
+
+    pub lost: Option<u64>,
+    /// RFC 4737.
+    pub reordered: Option<u64>,
+    pub duplicates: Option<u64>,
+    /// RFC 3550.
+    pub jitter_ns: Option<f64>,
+    /// Streams seen.
+    pub streams: Option<u64>,
+    /// UDP on the port that was not this test's.
+    pub foreign: Option<u64>,
+    /// Too far behind their stream to tell late from duplicated. Not in `packets`.
+    pub outside_window: Option<u64>,
+    /// Of streams that found no room in the table. Not in `packets`.
+    pub untracked: Option<u64>,
+}
+
+/// What was obtained.
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Setup {
+    pub iface: Option<String>,
+    /// What counted the packets.
+    pub counted_by: Option<String>,
+    pub batch: Option<u32>,
+    pub source: Option<String>,
+    pub destination: Option<String>,
+    pub destination_mac: Option<String>,
+    /// How the XDP program is attached: `native` or `generic`.
+    pub attach_mode: Option<String>,
+    /// How the AF_XDP socket is bound: `copy` or `zerocopy`.
+    pub bind_mode: Option<String>,
+    pub need_wakeup: Option<bool>,
+    /// Frames a socket.
+    pub frames: Option<u32>,
+    pub frame_stride_bytes: Option<u32>,
+    /// XDP_MAX_TX_SKB_BUDGET, where the kernel has it.
+    pub tx_budget: Option<u32>,
+    pub huge_pages: Option<bool>,
+    pub busy_poll: Option<bool>,
+    pub prefetch: Option<bool>,
+    pub threaded_napi: Option<bool>,
+    pub socket_buffer_bytes: Option<u64>,
+    /// With `gso`: whether the datagrams were cut into packets.
+    pub segmented: Option<bool>,
+    /// The faster engines that `auto` tried first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<Refusal>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refusal {
+    pub engine: String,
+    pub reason: String,
+}
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Worker {
+    pub cpu: usize,
+    pub queue: Option<u32>,
+    /// In place of `queue`, when the worker served several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub queues: Vec<u32>,
+    pub packets: u64,
+    pub pps: Option<f64>,
+}

@@ -1,0 +1,33 @@
+//! The result document, shared by every measuring command. docs/results.md describes each key.
+//!
+//! Saved results must open in every later release, so keys are only ever added, readers ignore
+//! what they do not know, and what was not measured is absent rather than 0.
+
+mod end;
+mod run;
+mod system;
+
+pub use end::*;
+pub use run::*;
+pub use system::*;
+
+use serde::{Deserialize, Serialize};
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Document {
+    pub schema: u32,
+    /// The xdpbench release that wrote the document.
+    pub version: String,
+    pub command: Vec<String>,
+    pub systems: Vec<System>,
+    pub runs: Vec<Run>,
+}
+
+impl Document {
+    pub fn new(command: Vec<String>) -> Self {
+        let version = env!("CARGO_PKG_VERSION").to_owned();
+        Self { schema: SCHEMA, version, command, systems: Vec::new(), runs: Vec::new() }
+    }
+}

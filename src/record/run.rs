@@ -1,0 +1,160 @@
+//! One direction of one repeat.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::End;
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Run {
+    /// The workload, such as `udp`.
+    pub test: String,
+    pub role: Role,
+    /// Runs that happened at the same time share a group.
+    pub group: u32,
+    pub repeat: u32,
+    /// RFC 3339.
+    pub started: Option<String>,
+    pub status: Status,
+    pub parameters: Parameters,
+    pub metric: Option<Metric>,
+    pub sender: Option<End>,
+    pub receiver: Option<End>,
+    pub intervals: Vec<Interval>,
+    pub notes: Vec<Note>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    #[default]
+    Forward,
+    Reverse,
+    Load,
+    /// A value of a later release.
+    #[serde(untagged)]
+    Other(String),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    Complete,
+    Interrupted,
+    /// Also the default, so that a run never passes for complete by omission.
+    #[default]
+    Failed,
+    Unavailable,
+    /// A value of a later release.
+    #[serde(untagged)]
+    Other(String),
+}
+
+/// What was asked. What was obtained is in each end's `setup`.
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Parameters {
+    /// `nic`, `veth` or `lo`.
+    pub path: Option<String>,
+    pub engine: Option<String>,
+    pub rx_engine: Option<String>,
+    /// Payload bytes. Absent with `imix`.
+    pub length: Option<u32>,
+    pub imix: Option<bool>,
+    /// Absent when unlimited.
+    #[serde(serialize_with = "whole_if_possible")]
+    pub pps: Option<f64>,
+    /// Payload bits a second, when the rate was given that way.
+    #[serde(serialize_with = "whole_if_possible")]
+    pub bitrate: Option<f64>,
+    pub seconds: Option<f64>,
+    pub count: Option<u64>,
+    pub warmup_seconds: Option<f64>,
+    pub batch: Option<u32>,
+    pub burst: Option<u32>,
+    pub streams: Option<u32>,
+    pub workers: Option<u32>,
+    pub busy_poll: Option<bool>,
+    pub vlan: Option<u16>,
+    pub dscp: Option<u8>,
+    pub ttl: Option<u8>,
+    pub to: Option<String>,
+    pub port: Option<u16>,
+}
+
+/// Writes `5000000` rather than `5000000.0`, as the user typed it.
+fn whole_if_possible<S: serde::Serializer>(rate: &Option<f64>, out: S) -> Result<S::Ok, S::Error> {
+    match *rate {
+        Some(rate) if rate as u64 as f64 == rate => out.serialize_u64(rate as u64),
+        other => other.serialize(out),
+    }
+}
+
+/// The run's one headline figure.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Metric {
+    pub name: String,
+    pub value: f64,
+    pub better: Better,
+}
+
+impl Metric {
+    pub fn higher(name: &str, value: f64) -> Self {
+        Self { name: name.to_owned(), value, better: Better::Higher }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Better {
+    Higher,
+    Lower,
+}
+
+/// Packets within one stretch of a run.
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Interval {
+    pub start_seconds: f64,
+    pub seconds: f64,
+    pub sent: Option<u64>,
+    pub sent_bytes: Option<u64>,
+    /// Dropped on the way to the sender's device.
+    pub dropped: Option<u64>,
+    pub received: Option<u64>,
+    pub received_bytes: Option<u64>,
+    /// Gaps that opened less gaps that closed, so negative when late packets arrive.
+    pub lost: Option<i64>,
+    pub foreign: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Note {
+    /// Stable, for scripts. The message is for people and may change.
+    pub code: String,
+    pub message: String,
+}
+
+impl Note {
+    pub fn new(code: &str, message: impl ToString) -> Self {
+        Self { code: code.to_owned(), message: message.to_string() }
+    }
+}
+
+impl Run {
+    pub fn has_note(&self, code: &str) -> bool {
+        self.notes.iter().any(|note| note.code == code)
+    }
+
+    /// Lost packets as a share of those that should have arrived.
+    pub fn loss_ratio(&self) -> Option<f64> {
+        let receiver = self.receiver.as_ref()?;
+        let lost = receiver.lost?;
+        let expected = receiver.packets? + lost;
+        (expected > 0).then(|| lost as f64 / expected as f64)
+    }
+}
