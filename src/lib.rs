@@ -5,7 +5,9 @@
 
 pub mod error;
 pub mod measure;
+pub mod packet;
 pub mod record;
+pub mod sys;
 
 /// Property tests see the same cases on every run.
 #[cfg(test)]

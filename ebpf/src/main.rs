@@ -1,0 +1,38 @@
+//! xdpbench's programs for the kernel.
+
+#![no_std]
+#![no_main]
+
+#[allow(dead_code, reason = "user space uses the rest")]
+#[path = "../../src/packet/abi.rs"]
+mod abi;
+mod live;
+mod receive;
+
+use aya_ebpf::bindings::xdp_action::XDP_PASS;
+use aya_ebpf::macros::xdp;
+use aya_ebpf::programs::XdpContext;
+
+/// Most drivers set up their XDP transmit queues only while some program is attached.
+#[xdp]
+fn xdpbench_pass(_: XdpContext) -> u32 {
+    XDP_PASS
+}
+
+/// The `N` bytes at `offset`, if the frame has them.
+#[inline(always)]
+fn bytes_at<const N: usize>(frame: &XdpContext, offset: usize) -> Option<*mut [u8; N]> {
+    let start = frame.data() + offset;
+    (start + N <= frame.data_end()).then_some(start as *mut [u8; N])
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // SAFETY: nothing here can panic, and the verifier would refuse a program that could get here.
+    unsafe { core::hint::unreachable_unchecked() }
+}
+
+// SAFETY: the loaders look for exactly this symbol in exactly this section.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

@@ -1,0 +1,140 @@
+//! When packets are due.
+//!
+//! Two schedules must both allow a packet. The first runs at the asked rate and remembers up to
+//! [`DEBT_NS`] of lateness, so the average is exact. The second runs 1.5% faster and remembers
+//! almost none, so a stall is repaid gently instead of with a flood.
+
+/// How much lateness is repaid at all.
+const DEBT_NS: u64 = 100_000_000;
+const CATCH_UP: f64 = 1.015;
+/// Lateness up to this is repaid at once: it is what waking up, or one large batch, may take.
+pub const SLACK_NS: u64 = 1_000_000;
+/// Times carry this many binary places, so that no rate is rounded noticeably.
+const FRACTION: u32 = 32;
+
+/// The generic cell rate algorithm.
+#[derive(Debug, Clone)]
+struct Schedule {
+    due: u128,
+    gap: u128,
+    memory_ns: u64,
+}
+
+impl Schedule {
+    fn new(per_second: f64, start_ns: u64, memory_ns: u64) -> Self {
+        let gap = (1e9 / per_second * (1_u64 << FRACTION) as f64).ceil() as u128;
+        Self { due: u128::from(start_ns) << FRACTION, gap: gap.max(1), memory_ns }
+    }
+
+    fn allowed(&mut self, now_ns: u64) -> u128 {
+        self.due = self.due.max(u128::from(now_ns.saturating_sub(self.memory_ns)) << FRACTION);
+        let end_of_now = (u128::from(now_ns) + 1) << FRACTION;
+        end_of_now.saturating_sub(self.due).div_ceil(self.gap)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Pacer {
+    average: Schedule,
+    peak: Schedule,
+    burst: u32,
+}
+
+impl Pacer {
+    /// Packets come due in groups of `burst`, the first at `start_ns`.
+    pub fn new(pps: f64, burst: u32, start_ns: u64, slack_ns: u64) -> Self {
+        let bursts = pps / f64::from(burst);
+        Self {
+            average: Schedule::new(bursts, start_ns, DEBT_NS),
+            peak: Schedule::new(bursts * CATCH_UP, start_ns, slack_ns),
+            burst,
+        }
+    }
+
+    /// Takes the packets that are due: whole bursts, and no more than fill one `batch`.
+    pub fn take(&mut self, now_ns: u64, batch: u32) -> u32 {
+        let most = (batch / self.burst).max(1);
+        let bursts = self.average.allowed(now_ns).min(self.peak.allowed(now_ns)).min(most.into());
+        self.average.due += bursts * self.average.gap;
+        self.peak.due += bursts * self.peak.gap;
+        bursts as u32 * self.burst
+    }
+
+    pub fn next_due_ns(&self) -> u64 {
+        u64::try_from(self.average.due.max(self.peak.due) >> FRACTION).unwrap_or(u64::MAX)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const SECOND: u64 = 1_000_000_000;
+    const START: u64 = 77 * SECOND;
+
+    /// Follows the pacer from `from` until `to`, and returns each time and count.
+    fn follow(pacer: &mut Pacer, from: u64, to: u64, step_ns: u64) -> Vec<(u64, u32)> {
+        let (mut now, mut taken) = (from, Vec::new());
+        while now < to {
+            taken.push((now, pacer.take(now, 64)));
+            now = pacer.next_due_ns().max(now + step_ns);
+        }
+        taken
+    }
+
+    fn total(taken: &[(u64, u32)]) -> u64 {
+        taken.iter().map(|&(_, count)| u64::from(count)).sum()
+    }
+
+    #[test]
+    fn the_count_is_exact_and_the_batch_is_one_while_the_sender_keeps_up() {
+        for pps in [1, 3, 7, 1000, 156_250, 999_983] {
+            let mut pacer = Pacer::new(pps as f64, 1, START, SLACK_NS);
+            let taken = follow(&mut pacer, START, START + SECOND, 1);
+            assert_eq!(total(&taken), pps);
+            for (index, &(at, count)) in taken.iter().enumerate() {
+                assert_eq!((at - START, count), (index as u64 * SECOND / pps, 1));
+            }
+        }
+    }
+
+    #[test]
+    fn a_stall_is_not_made_up_for_with_a_flood() {
+        let mut pacer = Pacer::new(100_000.0, 1, START, SLACK_NS);
+        let resumed = START + 5 * SECOND;
+        let first_100_ms = total(&follow(&mut pacer, resumed, resumed + SECOND / 10, 100));
+        assert!((10_000..=10_260).contains(&first_100_ms), "{first_100_ms}");
+    }
+
+    #[test]
+    fn a_short_stall_is_repaid_in_the_end() {
+        let mut pacer = Pacer::new(100_000.0, 1, START, SLACK_NS);
+        let taken = follow(&mut pacer, START + SECOND / 200, START + SECOND, 100);
+        assert_eq!(total(&taken), 100_000);
+    }
+
+    #[test]
+    fn bursts_come_whole() {
+        let mut pacer = Pacer::new(10_000.0, 100, START, SLACK_NS);
+        let taken = follow(&mut pacer, START, START + SECOND, 1);
+        assert_eq!(taken.len(), 100);
+        assert!(taken.iter().all(|&(_, count)| count == 100));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_coarse_clock_changes_the_batch_and_not_the_rate(
+            pps in 1_000_u64..5_000_000,
+            step_ns in 3_000_u64..12_000,
+        ) {
+            let mut pacer = Pacer::new(pps as f64, 1, START, SLACK_NS);
+            let taken = follow(&mut pacer, START, START + SECOND / 50, step_ns);
+            let elapsed = taken.last().unwrap().0 - START;
+            prop_assert_eq!(total(&taken), ((elapsed + 1) * pps).div_ceil(SECOND));
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! Merges the workers' tallies. A stream may change queue, so only now is a gap a loss.
+
+use std::collections::BTreeMap;
+
+use super::sequence::{ORIGIN, widen};
+use super::tally::{Stream, Tally};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Settlement {
+    pub packets: u64,
+    pub bytes: u64,
+    /// Missing before each stream's highest number. Loss after it cannot be seen from here.
+    pub lost: u64,
+    pub reordered: u64,
+    pub duplicates: u64,
+    pub outside_window: u64,
+    pub untracked: u64,
+    /// The mean over the streams, weighted by their packets.
+    pub jitter_ns: Option<f64>,
+    pub streams: u64,
+    /// Streams that more than one worker saw.
+    pub split_streams: u64,
+    /// Streams that were under way before counting began.
+    pub joined_streams: u64,
+    /// The time during which at least one run was arriving.
+    pub active_ns: u64,
+}
+
+/// Settles tallies that began to count at `since_ns`.
+pub fn settle<'a>(tallies: impl IntoIterator<Item = &'a Tally>, since_ns: u64) -> Settlement {
+    let mut all = Settlement::default();
+    let mut parts: Vec<&Stream> = Vec::new();
+    for tally in tallies {
+        all.packets += tally.totals.packets;
+        all.bytes += tally.totals.bytes;
+        all.reordered += tally.totals.reordered;
+        all.duplicates += tally.totals.duplicates;
+        all.outside_window += tally.totals.outside_window;
+        all.untracked += tally.totals.untracked;
+        parts.extend(&tally.streams);
+    }
+    all.jitter_ns = mean_jitter(&parts);
+    all.active_ns = active_ns(&parts);
+
+    let mean_length = all.bytes.checked_div(all.packets).unwrap_or(0);
+    parts.sort_by_key(|part| (part.key, part.first_ns));
+    for stream in parts.chunk_by(|a, b| a.key == b.key) {
+        let extent = stream[1..].iter().fold(Extent::of(stream[0]), |all, part| all.join(part));
+        let head = extent.missed_head(since_ns);
+        let expected = extent.next - extent.lowest;
+        let received: u64 = stream.iter().map(|part| part.packets()).sum();
+        // More packets than numbers: copies of one packet reached different workers.
+        let surplus = received.saturating_sub(expected);
+        all.packets -= surplus;
+        all.bytes -= surplus * mean_length;
+        all.duplicates += surplus;
+        all.lost += expected.saturating_sub(received) + head.unwrap_or(0);
+        all.streams += 1;
+        all.split_streams += u64::from(stream.len() > 1);
+        all.joined_streams += u64::from(head.is_none());
+    }
+    all
+}
+
+/// The numbers and times that a stream spans.
+#[derive(Clone, Copy)]
+struct Extent {
+    lowest: u64,
+    next: u64,
+    first_ns: u64,
+    last_ns: u64,
+}
+
+impl Extent {
+    fn of(part: &Stream) -> Self {
+        let (lowest, next) = (part.sequence.lowest, part.sequence.next);
+        Self { lowest, next, first_ns: part.first_ns, last_ns: part.last_ns }
+    }
+
+    fn numbers_per_ns(self) -> f64 {
+        (self.next - self.lowest - 1) as f64 / (self.last_ns - self.first_ns).max(1) as f64
+    }
+
+    /// Adds a part that began no earlier. Its worker widened the numbers from its own first packet,
+    /// so they are moved to the wrap that the stream had reached at that time.
+    fn join(self, part: &Stream) -> Self {
+        let part = Self::of(part);
+        let elapsed_ns = part.first_ns.min(self.last_ns) - self.first_ns;
+        let reached = self.lowest + (self.numbers_per_ns() * elapsed_ns as f64) as u64;
+        let lowest = widen(part.lowest as u32, reached);
+        Self {
+            lowest: self.lowest.min(lowest),
+            next: self.next.max(lowest + (part.next - part.lowest)),
+            first_ns: self.first_ns,
+            last_ns: self.last_ns.max(part.last_ns),
+        }
+    }
+
+    /// A stream counts from 0. The numbers before the lowest seen are lost if, at the stream's rate,
+    /// they were sent while we listened. `None` if it began before that.
+    fn missed_head(self, since_ns: u64) -> Option<u64> {
+        let head = self.lowest % ORIGIN;
+        let listened_ns = self.first_ns.saturating_sub(since_ns) as f64;
+        // A stream seen in one instant has no rate to go by; no sender beats a packet a microsecond
+        // from a standing start by much.
+        let rate = if self.last_ns > self.first_ns { self.numbers_per_ns() } else { 1e-3 };
+        (head as f64 <= rate * listened_ns).then_some(head)
+    }
+}
+
+fn mean_jitter(parts: &[&Stream]) -> Option<f64> {
+    let pairs = |part: &&Stream| (part.packets() - 1) as f64;
+    let weight: f64 = parts.iter().map(pairs).sum();
+    let sum: f64 = parts.iter().map(|part| part.jitter.nanoseconds() * pairs(part)).sum();
+    (weight > 0.0).then(|| sum / weight)
+}
+
+/// The union of the runs' spans, so that pauses between runs do not dilute the rate.
+fn active_ns(parts: &[&Stream]) -> u64 {
+    let mut runs = BTreeMap::new();
+    for part in parts {
+        let (first, last) = runs.entry(part.key.run()).or_insert((part.first_ns, part.last_ns));
+        (*first, *last) = (part.first_ns.min(*first), part.last_ns.max(*last));
+    }
+    let mut spans: Vec<(u64, u64)> = runs.into_values().collect();
+    spans.sort_unstable();
+    let (mut total, mut covered_to) = (0, 0);
+    for (first, last) in spans {
+        total += last.saturating_sub(first.max(covered_to));
+        covered_to = covered_to.max(last);
+    }
+    total
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::packet::stamp::{Key, Kind, Stamp};
+
+    fn count(tally: &mut Tally, (run, stream): (u32, u16), number: u64, now_ns: u64) {
+        let key = Key::new(Kind::Data, stream, run);
+        let stamp = Stamp { key, sequence: number as u32, sent_ns: 0 };
+        if let Some(mut cursor) = tally.cursor(stamp, now_ns) {
+            cursor.count(stamp, 16);
+        }
+    }
+
+    /// One stream, a packet a microsecond from `start_ns`.
+    fn tally_of(numbers: impl IntoIterator<Item = u64>, start_ns: u64) -> Tally {
+        let mut tally = Tally::new(None, 4, None);
+        for (index, number) in numbers.into_iter().enumerate() {
+            count(&mut tally, (1, 0), number, start_ns + 1000 * index as u64);
+        }
+        tally
+    }
+
+    #[test]
+    fn a_missing_head_is_loss_only_if_we_were_listening() {
+        let listening = settle([&tally_of(5..1000, 1_000_000)], 0);
+        assert_eq!((listening.lost, listening.joined_streams), (5, 0));
+        let joined = settle([&tally_of(5000..9000, 1_000_000)], 0);
+        assert_eq!((joined.lost, joined.joined_streams), (0, 1));
+    }
+
+    #[test]
+    fn a_stream_that_moves_after_many_wraps_keeps_its_numbers() {
+        let before = tally_of((0..=12).map(|step| step << 30), 0);
+        let after = tally_of((12 << 30) + 3..(12 << 30) + 10, 20_000);
+        let settled = settle([&after, &before], 0);
+        assert_eq!((settled.packets, settled.split_streams), (20, 1));
+        assert_eq!(settled.lost, (12 << 30) + 10 - 20);
+    }
+
+    #[test]
+    fn copies_that_reach_two_workers_count_once() {
+        let settled = settle([&tally_of(0..100, 0), &tally_of(90..100, 90_000)], 0);
+        assert_eq!((settled.packets, settled.bytes, settled.duplicates), (100, 1600, 10));
+    }
+
+    #[test]
+    fn streams_beyond_the_table_and_packets_beyond_the_limit_stay_out() {
+        let mut tally = Tally::new(None, 4, Some(7));
+        for number in 0..3 {
+            (0..6).for_each(|stream| count(&mut tally, (1, stream), number, 0));
+        }
+        let settled = settle([&tally], 0);
+        assert_eq!((settled.streams, settled.packets, settled.untracked), (4, 7, 2));
+    }
+
+    #[test]
+    fn pauses_between_runs_are_not_active_time() {
+        let mut tally = Tally::new(None, 4, None);
+        for (run, number, now_ns) in [(1, 0, 10), (2, 0, 15), (1, 1, 20), (2, 1, 30)] {
+            count(&mut tally, (run, 0), number, now_ns);
+            count(&mut tally, (3, 0), number, 1000 + number * 5);
+        }
+        assert_eq!(settle([&tally], 0).active_ns, 25);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        /// Each packet is lost, delivered or duplicated, and each copy is delayed by some places.
+        #[test]
+        fn faults_are_counted_exactly_across_the_wrap(
+            first in (1_u64 << 32) - 9000..1 << 32,
+            fates in prop::collection::vec((0_usize..3, prop::option::weighted(0.1, 0_u64..3000)), 1..9000),
+        ) {
+            let mut arrivals = Vec::new();
+            for (number, (copies, delay)) in (first..).zip(fates) {
+                let late = number + delay.unwrap_or(0);
+                arrivals.extend([(late, number), (late + 7, number)].into_iter().take(copies));
+            }
+            arrivals.sort_unstable();
+            let (mut seen, mut highest, mut reordered) = (HashSet::new(), 0, 0);
+            for &(_, number) in &arrivals {
+                reordered += u64::from(seen.insert(number) && number < highest);
+                highest = highest.max(number);
+            }
+            let span = seen.iter().min().map_or(0, |lowest| highest + 1 - lowest);
+
+            let tally = tally_of(arrivals.iter().map(|&(_, number)| number), 0);
+            let settled = settle([&tally], 0);
+            let distinct = seen.len() as u64;
+            prop_assert_eq!((settled.packets, settled.reordered), (distinct, reordered));
+            prop_assert_eq!(settled.duplicates, arrivals.len() as u64 - distinct);
+            prop_assert_eq!((settled.lost, tally.totals.gaps), (span - distinct, span - distinct));
+        }
+
+        #[test]
+        fn a_stream_sprayed_over_workers_loses_only_what_none_saw(
+            owners in prop::collection::vec(0_usize..4, 2..500),
+        ) {
+            let mut tallies: Vec<_> = (0..4).map(|_| Tally::new(None, 4, None)).collect();
+            for (index, &owner) in owners.iter().enumerate() {
+                count(&mut tallies[owner], (1, 0), (1 << 32) - 100 + index as u64, index as u64);
+            }
+            let kept: Vec<_> = (0..owners.len()).filter(|&index| owners[index] < 3).collect();
+            let span = kept.last().map_or(0, |last| last + 1 - kept[0]);
+            let settled = settle(&tallies[..3], u64::MAX);
+            prop_assert_eq!((settled.packets, settled.lost), (kept.len() as u64, (span - kept.len()) as u64));
+        }
+    }
+}

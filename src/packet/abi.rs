@@ -1,0 +1,72 @@
+//! What the XDP programs and user space must agree on. ebpf/ includes this file by path.
+
+/// The top 13 bits of every stamp: marker and version. The low 3 are the kind.
+pub const MARKER: u16 = 0xB5D8;
+pub const MARKER_MASK: u16 = 0xFFF8;
+pub const STAMP_LEN: usize = 16;
+pub const UDP_HEADER_LEN: usize = 8;
+pub const MAX_QUEUES: usize = 1024;
+
+/// Which frames the receive program hands to our sockets.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Filter {
+    /// One bit for each UDP destination port.
+    pub ports: [u8; 8192],
+    /// Longer frames do not fit a receive buffer.
+    pub max_frame: u32,
+}
+
+impl Filter {
+    pub const fn new(max_frame: u32) -> Self {
+        Self { ports: [0; 8192], max_frame }
+    }
+
+    pub const fn add_port(&mut self, port: u16) {
+        self.ports[port as usize / 8] |= 1 << (port % 8);
+    }
+
+    pub const fn has_port(&self, port: u16) -> bool {
+        self.ports[port as usize / 8] >> (port % 8) & 1 != 0
+    }
+}
+
+/// What the receive program did with UDP on a filtered port. Only `redirected` is kept from the stack.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Verdicts {
+    pub redirected: u64,
+    /// Without a stamp.
+    pub foreign: u64,
+    /// On a queue that has no socket of ours.
+    pub unserved: u64,
+    pub oversize: u64,
+}
+
+/// The state of one CPU's live frames. User space writes it before a call and reads it after.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Live {
+    /// 0 drops every frame, which is how the kernel's support is probed.
+    pub ifindex: u32,
+    pub udp_offset: u32,
+    pub sequence: u32,
+    pub checksum: u32,
+    /// Frames stamped whose fate no tracepoint has told yet.
+    pub pending: u32,
+    /// Frames that the driver accepted.
+    pub accepted: u32,
+    /// The errno of the latest refusal.
+    pub errno: u32,
+    /// Two cache lines an entry keep neighbouring CPUs apart, however the map is aligned.
+    pub padding: [u32; 25],
+}
+
+/// The UDP checksum of the packet whose sequence number is one higher.
+///
+/// Adding 1 to the data takes 1 off a one's-complement checksum, which runs from 0xFFFF down to 1:
+/// 0 would mean "none". This does not hold where the sequence number wraps.
+#[inline(always)]
+pub const fn next_checksum(checksum: u16) -> u16 {
+    if checksum == 1 { 0xFFFF } else { checksum.wrapping_sub(1) }
+}

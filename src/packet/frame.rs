@@ -1,0 +1,285 @@
+//! Ethernet frames: built once, stamped for each packet, and taken apart on arrival.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::str::FromStr;
+
+use etherparse::{
+    IpDscp, IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder, VlanId,
+};
+
+use super::abi::{STAMP_LEN, UDP_HEADER_LEN, next_checksum};
+use super::checksum;
+use super::stamp::Stamp;
+use crate::error::{Context, Error, Result};
+
+/// The shortest Ethernet frame, without its checksum.
+const MIN_FRAME_LEN: usize = 60;
+const ETHERNET_LEN: usize = 14;
+const VLAN_TAG_LEN: usize = 4;
+/// The UDP header and the stamp: the only bytes that differ between packets.
+pub const HEAD_LEN: usize = UDP_HEADER_LEN + STAMP_LEN;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Mac(pub [u8; 6]);
+
+impl Mac {
+    /// Multicast or broadcast.
+    pub fn is_group(self) -> bool {
+        self.0[0] & 1 != 0
+    }
+
+    /// The group address that carries multicast to `ip` (RFC 1112, RFC 2464).
+    pub fn of_multicast(ip: IpAddr) -> Self {
+        match ip {
+            IpAddr::V4(ip) => {
+                let [_, b, c, d] = ip.octets();
+                Self([0x01, 0x00, 0x5E, b & 0x7F, c, d])
+            }
+            IpAddr::V6(ip) => {
+                let [.., a, b, c, d] = ip.octets();
+                Self([0x33, 0x33, a, b, c, d])
+            }
+        }
+    }
+}
+
+impl FromStr for Mac {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let octet = |part: &str| u8::from_str_radix(part, 16).ok().filter(|_| part.len() == 2);
+        let octets: Option<Vec<u8>> = text.split([':', '-']).map(octet).collect();
+        let mac = octets.and_then(|octets| octets.try_into().ok());
+        mac.map(Self).ok_or_else(|| "write a MAC address such as 02:00:00:00:00:01".into())
+    }
+}
+
+impl fmt::Display for Mac {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.map(|octet| format!("{octet:02x}")).join(":"))
+    }
+}
+
+/// The bytes of IP and UDP header in front of a payload.
+pub fn header_len(ip: IpAddr) -> usize {
+    UDP_HEADER_LEN + if ip.is_ipv4() { Ipv4Header::MIN_LEN } else { Ipv6Header::LEN }
+}
+
+/// The headers that every frame of a run shares.
+#[derive(Debug, Clone, Copy)]
+pub struct Headers {
+    pub source_mac: Mac,
+    pub destination_mac: Mac,
+    pub vlan: Option<u16>,
+    pub source: IpAddr,
+    pub destination: IpAddr,
+    pub dscp: u8,
+    pub ttl: u8,
+}
+
+impl Headers {
+    fn ip(&self) -> Result<IpHeaders> {
+        match (self.source, self.destination) {
+            (IpAddr::V4(source), IpAddr::V4(destination)) => self.ipv4(source, destination),
+            (IpAddr::V6(source), IpAddr::V6(destination)) => Ok(self.ipv6(source, destination)),
+            (source, destination) => Err(Error::usage(format!(
+                "source {source} and destination {destination} are of different IP versions"
+            ))),
+        }
+    }
+
+    fn ipv4(&self, source: Ipv4Addr, destination: Ipv4Addr) -> Result<IpHeaders> {
+        let header = Ipv4Header {
+            dscp: IpDscp::try_new(self.dscp).context("DSCP")?,
+            dont_fragment: true, // which lets every packet have the same identification
+            time_to_live: self.ttl,
+            protocol: IpNumber::UDP,
+            source: source.octets(),
+            destination: destination.octets(),
+            ..Default::default()
+        };
+        Ok(IpHeaders::Ipv4(header, Default::default()))
+    }
+
+    fn ipv6(&self, source: Ipv6Addr, destination: Ipv6Addr) -> IpHeaders {
+        let header = Ipv6Header {
+            traffic_class: self.dscp << 2,
+            hop_limit: self.ttl,
+            next_header: IpNumber::UDP,
+            source: source.octets(),
+            destination: destination.octets(),
+            ..Default::default()
+        };
+        IpHeaders::Ipv6(header, Default::default())
+    }
+}
+
+/// A stream's UDP ports.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Ports {
+    pub source: u16,
+    pub destination: u16,
+}
+
+/// A whole frame, with ports and stamp left zero.
+#[derive(Debug, Clone)]
+pub struct Template {
+    pub bytes: Vec<u8>,
+    pub udp_offset: usize,
+    pub payload_len: usize,
+    blank_checksum: u16,
+}
+
+impl Template {
+    pub fn new(headers: &Headers, payload_len: usize) -> Result<Self> {
+        let link = PacketBuilder::ethernet2(headers.source_mac.0, headers.destination_mac.0);
+        let ip = match headers.vlan {
+            Some(id) => link.single_vlan(VlanId::try_new(id).context("VLAN")?).ip(headers.ip()?),
+            None => link.ip(headers.ip()?),
+        };
+        let mut bytes = Vec::new();
+        ip.udp(0, 0).write(&mut bytes, &vec![0; payload_len]).context("building the frame")?;
+        let udp_offset = bytes.len() - payload_len - UDP_HEADER_LEN;
+        let blank_checksum = u16::from_be_bytes([bytes[udp_offset + 6], bytes[udp_offset + 7]]);
+        bytes.resize(bytes.len().max(MIN_FRAME_LEN), 0);
+        Ok(Self { bytes, udp_offset, payload_len, blank_checksum })
+    }
+
+    /// Stamps consecutive packets from `first` on, up to the wrap of the sequence number.
+    #[inline]
+    pub fn stamper(&self, ports: Ports, first: Stamp) -> Stamper {
+        let ports = u32::from(ports.source) << 16 | u32::from(ports.destination);
+        let key = first.key.0;
+        let fields = [ports, (key >> 32) as u32, key as u32, first.sequence, first.sent_ns];
+        Stamper { ports, checksum: checksum::with_fields(self.blank_checksum, fields), stamp: first }
+    }
+}
+
+pub struct Stamper {
+    ports: u32,
+    checksum: u16,
+    stamp: Stamp,
+}
+
+impl Stamper {
+    /// The checksum of the next packet.
+    pub fn checksum(&self) -> u16 {
+        self.checksum
+    }
+
+    /// Writes the next packet over a copy of the template; `head` starts at its `udp_offset`.
+    #[inline(always)]
+    pub fn stamp(&mut self, head: &mut [u8; HEAD_LEN]) {
+        head[..4].copy_from_slice(&self.ports.to_be_bytes());
+        head[6..8].copy_from_slice(&self.checksum.to_be_bytes());
+        head[8..].copy_from_slice(&self.stamp.to_bytes());
+        self.checksum = next_checksum(self.checksum);
+        self.stamp = self.stamp.next();
+    }
+}
+
+/// The UDP payload of a frame that the receive program let through: at most one VLAN tag, and no
+/// IP options. Its length is the UDP header's, as short frames are padded.
+#[inline(always)]
+pub fn udp_payload(frame: &[u8]) -> Option<&[u8]> {
+    const IPV4: [u8; 2] = [0x08, 0x00];
+    const VLAN: [u8; 2] = [0x81, 0x00];
+    const IPV4_UDP: usize = ETHERNET_LEN + Ipv4Header::MIN_LEN;
+    const IPV6_UDP: usize = ETHERNET_LEN + Ipv6Header::LEN;
+
+    let start: &[u8; IPV4_UDP + HEAD_LEN] = frame.first_chunk()?;
+    let payload_at = |udp: usize| {
+        let udp = frame.get(udp..)?;
+        let len = u16::from_be_bytes(*udp.get(4..)?.first_chunk()?);
+        udp.get(UDP_HEADER_LEN..len.into())
+    };
+    if start[12..14] == IPV4 {
+        return payload_at(IPV4_UDP);
+    }
+    payload_at(match (start[12..14] == VLAN, start[16..18] == IPV4) {
+        (false, _) => IPV6_UDP,
+        (true, true) => IPV4_UDP + VLAN_TAG_LEN,
+        (true, false) => IPV6_UDP + VLAN_TAG_LEN,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use etherparse::{NetSlice, SlicedPacket, TransportSlice};
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::packet::stamp::Key;
+
+    fn headers(ipv6: bool, vlan: Option<u16>, seed: u128) -> Headers {
+        let address = |bits: u128| match ipv6 {
+            true => IpAddr::from(Ipv6Addr::from(bits)),
+            false => IpAddr::from(Ipv4Addr::from(bits as u32)),
+        };
+        let (source, destination) = (address(seed), address(seed.rotate_left(45)));
+        let (source_mac, destination_mac) = (Mac([2; 6]), Mac([4; 6]));
+        Headers { source_mac, destination_mac, vlan, source, destination, dscp: 46, ttl: 9 }
+    }
+
+    /// Stamps `count` packets, and checks each against a checksum computed from scratch.
+    fn check(headers: &Headers, length: usize, ports: Ports, first: Stamp, count: u32) {
+        let template = Template::new(headers, length).unwrap();
+        let mut stamper = template.stamper(ports, first);
+        let mut frame = template.bytes.clone();
+        assert!(frame.len() >= MIN_FRAME_LEN);
+        for sequence in (first.sequence..=u32::MAX).take(count as usize) {
+            stamper.stamp(frame[template.udp_offset..].first_chunk_mut().unwrap());
+            let packet = SlicedPacket::from_ethernet(&frame).unwrap();
+            let Some(TransportSlice::Udp(udp)) = packet.transport else { panic!("not UDP") };
+            let expected = match packet.net.unwrap() {
+                NetSlice::Ipv4(ip) => {
+                    let ip = ip.header().to_header();
+                    assert_eq!(ip.header_checksum, ip.calc_header_checksum());
+                    udp.to_header().calc_checksum_ipv4(&ip, udp.payload())
+                }
+                NetSlice::Ipv6(ip) => {
+                    udp.to_header().calc_checksum_ipv6(&ip.header().to_header(), udp.payload())
+                }
+                NetSlice::Arp(_) => panic!("not IP"),
+            };
+            assert_eq!(Ok(udp.checksum()), expected);
+            assert_eq!((udp.source_port(), udp.destination_port()), (ports.source, ports.destination));
+            assert_eq!(udp.payload().len(), length);
+            assert_eq!(udp_payload(&frame), Some(udp.payload()));
+            assert_eq!(Stamp::read(udp.payload()), Some(Stamp { sequence, ..first }));
+        }
+    }
+
+    #[test]
+    fn every_checksum_value_is_right() {
+        let first = Stamp { key: Key(7), sequence: 0, sent_ns: 0 };
+        for ipv6 in [false, true] {
+            check(&headers(ipv6, None, 99), 16, Ports { source: 1, destination: 2 }, first, 70_000);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn stamped_frames_are_valid(
+            (ipv6, seed, vlan) in (any::<bool>(), any::<u128>(), prop::option::of(1_u16..4095)),
+            (length, source, destination) in (16_usize..1473, any::<u16>(), any::<u16>()),
+            (key, sequence, sent_ns) in any::<(u64, u32, u32)>(),
+        ) {
+            let first = Stamp { key: Key(key), sequence, sent_ns };
+            check(&headers(ipv6, vlan, seed), length, Ports { source, destination }, first, 40);
+        }
+
+        #[test]
+        fn a_payload_lies_within_its_frame(frame in prop::collection::vec(any::<u8>(), 0..90)) {
+            prop_assert!(udp_payload(&frame).is_none_or(|payload| payload.len() + 42 <= frame.len()));
+        }
+
+        #[test]
+        fn macs_round_trip(mac: [u8; 6]) {
+            prop_assert_eq!(Mac(mac).to_string().parse(), Ok(Mac(mac)));
+        }
+    }
+}

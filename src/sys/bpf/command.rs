@@ -1,0 +1,64 @@
+//! Two bpf() commands, made directly.
+
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use super::AttachMode;
+use crate::sys::{Call, CallResult, Errno, checked};
+
+/// # Safety
+/// `attributes` is the start of `union bpf_attr` for `command`, and its pointers are valid.
+unsafe fn bpf<T>(command: i32, attributes: &mut T) -> Result<usize, Errno> {
+    // SAFETY: as the caller promises.
+    checked(unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut *attributes, size_of::<T>()) })
+}
+
+/// Where a link is refused, aya would attach by netlink instead. That replaces other people's
+/// programs and outlives SIGKILL.
+pub fn create_xdp_link(program: BorrowedFd<'_>, device: u32, mode: AttachMode) -> CallResult<OwnedFd> {
+    const BPF_LINK_CREATE: i32 = 28;
+    const BPF_XDP: u32 = 37;
+    let flags = match mode {
+        AttachMode::Generic => 1 << 1,
+        AttachMode::Native => 1 << 2,
+    };
+    let mut attributes = [program.as_raw_fd() as u32, device, BPF_XDP, flags];
+    // SAFETY: the four words are this command's, and hold no pointer.
+    let link = unsafe { bpf(BPF_LINK_CREATE, &mut attributes) }.call("bpf(BPF_LINK_CREATE)")?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(link as i32) })
+}
+
+#[repr(C)]
+#[derive(Default)]
+struct TestRun {
+    program: u32,
+    returned: u32,
+    data_size_in: u32,
+    data_size_out: u32,
+    data_in: u64,
+    data_out: u64,
+    repeat: u32,
+    duration: u32,
+    context_sizes: [u32; 2],
+    contexts: [u64; 2],
+    flags: u32,
+    cpu: u32,
+    batch_size: u32,
+    padding: u32,
+}
+
+/// Runs `program` on `count` copies of `frame`, and carries out what it decides. Linux 5.18.
+pub fn run_live(program: BorrowedFd<'_>, frame: &[u8], count: u32) -> CallResult<()> {
+    const BPF_PROG_RUN: i32 = 10;
+    const BPF_F_TEST_XDP_LIVE_FRAMES: u32 = 1 << 1;
+    let mut attributes = TestRun {
+        program: program.as_raw_fd() as u32,
+        data_size_in: frame.len() as u32,
+        data_in: frame.as_ptr() as u64,
+        repeat: count,
+        flags: BPF_F_TEST_XDP_LIVE_FRAMES,
+        ..Default::default()
+    };
+    // SAFETY: the structure is this command's, and its one pointer is to `frame`, which is only read.
+    unsafe { bpf(BPF_PROG_RUN, &mut attributes) }.map(drop).call("bpf(BPF_PROG_RUN)")
+}

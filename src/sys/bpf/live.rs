@@ -1,0 +1,60 @@
+//! The program that sends live frames, and the tracepoints that count them.
+
+use std::os::fd::AsFd;
+
+use aya::maps::{Array, IterableMap, Map, MapData};
+use aya::programs::RawTracePoint;
+
+use super::{Object, XdpProgram, command, failed};
+use crate::packet::abi::Live;
+use crate::sys::{Call, CallResult};
+
+pub struct LiveFrames {
+    pub program: XdpProgram,
+    states: Array<MapData, Live>,
+    /// Owns the tracepoints' links.
+    _object: Object,
+}
+
+impl LiveFrames {
+    /// Fails where the kernel has no live frames or refuses them. Sends nothing.
+    pub fn load() -> CallResult<Self> {
+        let mut object = Object::load()?;
+        let program = object.xdp_program("xdpbench_live")?;
+        command::run_live(program.0.as_fd(), &[0; 64], 1)?;
+        for (name, event) in [("xdpbench_sent", "xdp_devmap_xmit"), ("xdpbench_denied", "xdp_redirect_err")] {
+            let attached = object.program::<RawTracePoint>(name).and_then(|counter| {
+                counter.load()?;
+                counter.attach(event)
+            });
+            attached.map_err(failed("attaching to the XDP tracepoints"))?;
+        }
+        Ok(Self { program, states: object.map("LIVE")?, _object: object })
+    }
+
+    /// For a thread that is pinned to `cpu`.
+    pub fn runner(&self, cpu: usize) -> CallResult<Runner> {
+        let program = XdpProgram(self.program.0.try_clone().call("dup")?);
+        let map = self.states.map().fd().as_fd().try_clone_to_owned().call("dup")?;
+        let states = MapData::from_fd(map).and_then(|map| Map::Array(map).try_into());
+        Ok(Runner { program, states: states.map_err(failed("opening a BPF map"))?, cpu: cpu as u32 })
+    }
+}
+
+pub struct Runner {
+    program: XdpProgram,
+    states: Array<MapData, Live>,
+    cpu: u32,
+}
+
+impl Runner {
+    /// Sends `count` copies of `frame`, stamped from `state` on, and returns the state after them.
+    /// A signal ends the call early, which the state shows.
+    pub fn run(&mut self, frame: &[u8], state: Live, count: u32) -> CallResult<Live> {
+        self.states.set(self.cpu, state, 0).map_err(failed("bpf(BPF_MAP_UPDATE_ELEM)"))?;
+        match command::run_live(self.program.0.as_fd(), frame, count) {
+            Err(error) if error.errno != crate::sys::Errno::INTR => Err(error),
+            _ => self.states.get(&self.cpu, 0).map_err(failed("bpf(BPF_MAP_LOOKUP_ELEM)")),
+        }
+    }
+}

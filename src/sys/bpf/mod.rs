@@ -1,0 +1,99 @@
+//! Our XDP programs, loaded with aya from the embedded object.
+#![expect(unsafe_code, reason = "aya's Pod trait, and the bpf() commands that it lacks")]
+
+mod command;
+pub mod live;
+pub mod redirect;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use aya::maps::{Map, MapError};
+use aya::programs::{Program, ProgramError, ProgramFd, Xdp};
+use aya::{Ebpf, EbpfLoader, Pod};
+
+use super::{CallError, CallResult, Errno};
+use crate::packet::abi::{Filter, Live, Verdicts};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("xdpbench.bpf.o");
+
+// SAFETY: integers, without padding.
+unsafe impl Pod for Filter {}
+// SAFETY: integers, without padding.
+unsafe impl Pod for Verdicts {}
+// SAFETY: integers, without padding.
+unsafe impl Pod for Live {}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AttachMode {
+    /// In the driver.
+    Native,
+    /// In the stack, on an skb.
+    Generic,
+}
+
+/// A program on a device, for as long as this value or the process lives.
+#[derive(Debug)]
+pub struct Attachment {
+    pub mode: AttachMode,
+    _link: OwnedFd,
+}
+
+/// A loaded XDP program.
+#[derive(Debug)]
+pub struct XdpProgram(ProgramFd);
+
+impl XdpProgram {
+    /// One that passes everything.
+    pub fn pass() -> CallResult<Self> {
+        Object::load()?.xdp_program("xdpbench_pass")
+    }
+
+    /// Never replaces another program: that gives EBUSY or EEXIST.
+    pub fn attach(&self, device: u32, mode: AttachMode) -> CallResult<Attachment> {
+        Ok(Attachment { mode, _link: command::create_xdp_link(self.0.as_fd(), device, mode)? })
+    }
+}
+
+/// The object with its maps created, and no program loaded yet.
+struct Object(Ebpf);
+
+impl Object {
+    fn load() -> CallResult<Self> {
+        // Linux 5.10 and older charge maps to locked memory. Where raising fails, little is needed.
+        let unlimited = rustix::process::Rlimit { current: None, maximum: None };
+        let _ = rustix::process::setrlimit(rustix::process::Resource::Memlock, unlimited);
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error).map_err(failed("counting CPUs"))?;
+        let object = EbpfLoader::new().btf(None).map_max_entries("LIVE", cpus as u32).load(OBJECT);
+        object.map(Self).map_err(failed("bpf(BPF_MAP_CREATE)"))
+    }
+
+    fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P, ProgramError>
+    where
+        &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+    {
+        self.0.program_mut(name).ok_or(ProgramError::NotLoaded)?.try_into()
+    }
+
+    fn xdp_program(&mut self, name: &str) -> CallResult<XdpProgram> {
+        let loaded = self.program::<Xdp>(name).and_then(|program| {
+            program.load()?;
+            Ok(program.fd()?.try_clone()?)
+        });
+        loaded.map(XdpProgram).map_err(failed("bpf(BPF_PROG_LOAD)"))
+    }
+
+    fn map<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> CallResult<M> {
+        let map = self.0.take_map(name).ok_or(MapError::InvalidName { name: name.into() });
+        map.and_then(M::try_from).map_err(failed("opening a BPF map"))
+    }
+}
+
+/// Digs the errno out of one of aya's errors.
+fn failed<E: std::error::Error + 'static>(call: &'static str) -> impl Fn(E) -> CallError {
+    move |error| {
+        let errno = std::iter::successors(Some(&error as &dyn std::error::Error), |&error| error.source())
+            .find_map(|error| Errno::from_io_error(error.downcast_ref::<io::Error>()?));
+        CallError { call, errno: errno.unwrap_or(Errno::INVAL) }
+    }
+}

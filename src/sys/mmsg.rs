@@ -1,0 +1,104 @@
+//! Buffers for a batch of datagrams, with the headers that sendmmsg and recvmmsg want.
+#![expect(unsafe_code, reason = "the headers point into the buffers")]
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::{mem, ptr, slice};
+
+use rustix::net::RecvFlags;
+
+use super::mapping::Mapping;
+use super::socket::UDP_GRO;
+use super::{CallResult, Errno, checked};
+
+/// Room for the one control message asked for: UDP_GRO's segment size.
+#[repr(C)]
+struct Control {
+    header: libc::cmsghdr,
+    segment_len: i32,
+}
+
+pub struct Messages {
+    buffers: Mapping,
+    stride: usize,
+    vectors: Vec<libc::iovec>,
+    controls: Vec<Control>,
+    headers: Vec<libc::mmsghdr>,
+}
+
+// SAFETY: every pointer inside points at memory that the same value owns.
+unsafe impl Send for Messages {}
+
+impl Messages {
+    /// `count` zeroed buffers of `capacity` bytes. Only the pages that get used take memory.
+    pub fn new(count: usize, capacity: usize) -> CallResult<Self> {
+        // The odd cache line keeps the buffers' starts out of each other's cache sets.
+        let stride = capacity.next_multiple_of(128) + 64;
+        let buffers = Mapping::anonymous(count * stride)?;
+        let vector = |index| libc::iovec {
+            iov_base: buffers.pointer::<u8>(index * stride, capacity).cast(),
+            iov_len: capacity,
+        };
+        let mut vectors: Vec<_> = (0..count).map(vector).collect();
+        // SAFETY: both are C structures of integers and pointers, for which zero is valid.
+        let zeroed = |_| unsafe { mem::zeroed::<(libc::mmsghdr, Control)>() };
+        let (mut headers, controls): (Vec<_>, Vec<_>) = (0..count).map(zeroed).unzip();
+        for (index, header) in headers.iter_mut().enumerate() {
+            header.msg_hdr.msg_iov = vectors.as_mut_ptr().wrapping_add(index);
+            header.msg_hdr.msg_iovlen = 1;
+        }
+        Ok(Self { buffers, stride, vectors, controls, headers })
+    }
+
+    #[inline]
+    pub fn buffer(&mut self, index: usize) -> &mut [u8] {
+        let vector = self.vectors[index];
+        // SAFETY: the vector describes its own part of `buffers`, and `self` is borrowed whole.
+        unsafe { slice::from_raw_parts_mut(vector.iov_base.cast(), vector.iov_len) }
+    }
+
+    /// Sends the first `count` buffers, whole, on a connected socket.
+    pub fn send(&mut self, socket: BorrowedFd<'_>, count: usize) -> Result<usize, Errno> {
+        let headers = self.headers[..count].as_mut_ptr();
+        // SAFETY: `count` headers are there, each pointing at its buffer.
+        checked(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers, count as u32, 0) })
+    }
+
+    /// Fills buffers by recvmmsg. With `wait`, blocks for the first datagram.
+    pub fn receive(&mut self, socket: BorrowedFd<'_>, wait: bool) -> Result<usize, Errno> {
+        let flags = if wait { libc::MSG_WAITFORONE } else { libc::MSG_DONTWAIT };
+        let (fd, count) = (socket.as_raw_fd(), self.headers.len() as u32);
+        // SAFETY: each header points at its own buffer and, if at any, at its own `Control`.
+        checked(unsafe { libc::recvmmsg(fd, self.headers.as_mut_ptr(), count, flags as _, ptr::null_mut()) })
+    }
+
+    /// The same for a socket with UDP_GRO, where one buffer may get many datagrams.
+    pub fn receive_coalesced(&mut self, socket: BorrowedFd<'_>, wait: bool) -> Result<usize, Errno> {
+        for (header, control) in self.headers.iter_mut().zip(&mut self.controls) {
+            control.header.cmsg_type = 0;
+            header.msg_hdr.msg_control = (&raw mut *control).cast();
+            header.msg_hdr.msg_controllen = size_of::<Control>() as _;
+        }
+        self.receive(socket, wait)
+    }
+
+    /// Fills the first buffer by recv.
+    pub fn receive_one(&mut self, socket: BorrowedFd<'_>, wait: bool) -> Result<usize, Errno> {
+        let flags = if wait { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
+        let (len, _) = rustix::net::recv(socket, self.buffer(0), flags)?;
+        self.headers[0].msg_len = len as u32;
+        Ok(1)
+    }
+
+    /// The datagrams in the first `count` buffers.
+    #[inline]
+    pub fn datagrams(&self, count: usize) -> impl Iterator<Item = &[u8]> {
+        (0..count).flat_map(|index| {
+            let (len, control) = (self.headers[index].msg_len as usize, &self.controls[index]);
+            let start = self.buffers.pointer::<u8>(index * self.stride, len);
+            // SAFETY: `pointer` checked the range, and nothing writes while `self` is borrowed.
+            let received = unsafe { slice::from_raw_parts(start, len) };
+            let coalesced = control.header.cmsg_type == UDP_GRO.1;
+            received.chunks(if coalesced { control.segment_len as usize } else { len }.max(1))
+        })
+    }
+}

@@ -1,0 +1,55 @@
+//! The kernel's interfaces behind safe types, one concept a file. All unsafe code is here.
+
+pub mod bpf;
+pub mod clock;
+pub mod ethtool;
+pub mod mapping;
+pub mod mmsg;
+pub mod namespace;
+pub mod netlink;
+pub mod socket;
+pub mod xsk;
+
+use std::{fmt, io};
+
+pub use rustix::io::Errno;
+
+/// A failed system call, by name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CallError {
+    pub call: &'static str,
+    pub errno: Errno,
+}
+
+pub type CallResult<T> = Result<T, CallError>;
+
+impl fmt::Display for CallError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.call, self.errno)
+    }
+}
+
+impl From<CallError> for crate::error::Error {
+    fn from(error: CallError) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+/// Names the call that an errno came from.
+pub trait Call<T> {
+    fn call(self, call: &'static str) -> CallResult<T>;
+}
+
+impl<T, E: Into<io::Error>> Call<T> for Result<T, E> {
+    fn call(self, call: &'static str) -> CallResult<T> {
+        self.map_err(|error| {
+            CallError { call, errno: Errno::from_io_error(&error.into()).unwrap_or(Errno::IO) }
+        })
+    }
+}
+
+/// Turns libc's -1 into the errno.
+fn checked<T: TryInto<usize>>(returned: T) -> Result<usize, Errno> {
+    let errno = |_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO);
+    returned.try_into().map_err(errno)
+}

@@ -1,0 +1,58 @@
+//! Private network namespaces. They have no name, so they end with the process however it ends.
+#![expect(unsafe_code, reason = "unshare")]
+
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::thread;
+
+use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
+use rustix::thread::{LinkNameSpaceType, UnshareFlags};
+
+use super::{Call, CallResult};
+
+#[derive(Debug)]
+pub struct Namespace(OwnedFd);
+
+impl Namespace {
+    pub fn create() -> CallResult<Self> {
+        on_own_thread(|| {
+            // SAFETY: only unsharing the descriptor table could invalidate what other threads hold.
+            unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }.call("unshare")?;
+            let path = format!("/proc/self/task/{}/ns/net", rustix::thread::gettid().as_raw_pid());
+            let file = File::open("/proc/thread-self/ns/net").or_else(|_| File::open(path));
+            Ok(Self(file.call("opening the new namespace")?.into()))
+        })
+    }
+
+    /// Runs `work` inside. The sockets that it opens stay there.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> CallResult<T> {
+        on_own_thread(|| {
+            let kind = Some(LinkNameSpaceType::Network);
+            rustix::thread::move_into_link_name_space(self.as_fd(), kind).call("setns")?;
+            Ok(work())
+        })
+    }
+
+    /// A sysfs that shows this namespace's devices, as /sys does not. It is mounted nowhere.
+    pub fn sysfs(&self) -> CallResult<OwnedFd> {
+        self.enter(|| {
+            let sysfs = mount::fsopen("sysfs", FsOpenFlags::FSOPEN_CLOEXEC).call("fsopen")?;
+            mount::fsconfig_create(&sysfs).call("fsconfig")?;
+            mount::fsmount(&sysfs, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty()).call("fsmount")
+        })?
+    }
+}
+
+impl AsFd for Namespace {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// A namespace belongs to a thread, so the caller's is never changed.
+fn on_own_thread<T: Send>(work: impl FnOnce() -> CallResult<T> + Send) -> CallResult<T> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().spawn_scoped(scope, work).call("starting a thread")?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}

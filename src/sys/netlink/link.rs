@@ -1,0 +1,157 @@
+//! Network devices.
+
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use libc::{
+    IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_LINK, IFLA_LINK_NETNSID,
+    IFLA_LINKINFO, IFLA_MASTER, IFLA_MTU, IFLA_NET_NS_FD, IFLA_NUM_RX_QUEUES, IFLA_NUM_TX_QUEUES,
+    IFLA_QDISC, IFLA_STATS64, IFLA_XDP, RTM_GETLINK, RTM_NEWLINK,
+};
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
+
+use super::{Attributes, Body, Netlink, field};
+use crate::packet::frame::Mac;
+use crate::sys::{CallResult, Errno};
+
+const HEADER_LEN: usize = 16;
+const IFLA_CARRIER_CHANGES: u16 = 35;
+const IFLA_XDP_ATTACHED: u16 = 2;
+const IFLA_XDP_PROG_ID: u16 = 4;
+const IFLA_VLAN_ID: u16 = 1;
+const IFLA_BOND_ACTIVE_SLAVE: u16 = 2;
+const VETH_INFO_PEER: u16 = 1;
+
+/// A device at one moment.
+#[derive(Debug, Clone, Default)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    /// A software device's kind: `veth`, `bond`, `vlan`, `bridge`...
+    pub kind: Option<String>,
+    /// Only Ethernet devices have one.
+    pub mac: Option<Mac>,
+    pub mtu: u32,
+    pub is_up: bool,
+    pub has_carrier: bool,
+    pub is_loopback: bool,
+    pub resolves_neighbours: bool,
+    pub carrier_changes: u32,
+    /// Allocated, which may be more than are in use.
+    pub rx_queues: u32,
+    pub tx_queues: u32,
+    pub qdisc: Option<String>,
+    pub master: Option<u32>,
+    /// The device beneath, if it is in this namespace.
+    pub parent: Option<u32>,
+    pub vlan_id: Option<u16>,
+    pub active_member: Option<u32>,
+    pub xdp: Option<AttachedProgram>,
+    pub counters: LinkCounters,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct AttachedProgram {
+    pub id: u32,
+    pub is_native: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct LinkCounters {
+    pub rx_packets: u64,
+    pub tx_packets: u64,
+    pub rx_dropped: u64,
+    pub tx_dropped: u64,
+    pub rx_over_errors: u64,
+    pub rx_fifo_errors: u64,
+    pub rx_missed_errors: u64,
+}
+
+impl Link {
+    pub fn is_kind(&self, kind: &str) -> bool {
+        self.kind.as_deref() == Some(kind)
+    }
+
+    fn parse(reply: &[u8]) -> Option<Self> {
+        let is_ethernet = reply.get(2..4)? == libc::ARPHRD_ETHER.to_ne_bytes();
+        let flags = field(reply, 8)? as i32;
+        let attributes = Attributes::after(HEADER_LEN, reply);
+        let info = attributes.nested(IFLA_LINKINFO);
+        let kind = info.text(IFLA_INFO_KIND);
+        let data_of = |wanted| (kind.as_deref() == Some(wanted)).then(|| info.nested(IFLA_INFO_DATA));
+        let xdp = attributes.nested(IFLA_XDP);
+        let counters = attributes.bytes(IFLA_STATS64)?.as_chunks().0;
+        let counter = |index: usize| counters.get(index).copied().map(u64::from_ne_bytes);
+        Some(Self {
+            index: field(reply, 4)?,
+            name: attributes.text(IFLA_IFNAME)?,
+            mac: attributes.array(IFLA_ADDRESS).map(Mac).filter(|_| is_ethernet),
+            mtu: attributes.u32(IFLA_MTU)?,
+            is_up: flags & libc::IFF_UP != 0,
+            has_carrier: flags & libc::IFF_LOWER_UP != 0,
+            is_loopback: flags & libc::IFF_LOOPBACK != 0,
+            resolves_neighbours: is_ethernet && flags & libc::IFF_NOARP == 0,
+            carrier_changes: attributes.u32(IFLA_CARRIER_CHANGES).unwrap_or(0),
+            rx_queues: attributes.u32(IFLA_NUM_RX_QUEUES).unwrap_or(1),
+            tx_queues: attributes.u32(IFLA_NUM_TX_QUEUES).unwrap_or(1),
+            qdisc: attributes.text(IFLA_QDISC),
+            master: attributes.u32(IFLA_MASTER),
+            parent: attributes.u32(IFLA_LINK).filter(|_| attributes.bytes(IFLA_LINK_NETNSID).is_none()),
+            vlan_id: data_of("vlan").and_then(|data| data.array(IFLA_VLAN_ID)).map(u16::from_ne_bytes),
+            active_member: data_of("bond").and_then(|data| data.u32(IFLA_BOND_ACTIVE_SLAVE)),
+            xdp: xdp.u32(IFLA_XDP_PROG_ID).map(|id| AttachedProgram {
+                id,
+                is_native: xdp.array(IFLA_XDP_ATTACHED) == Some([1]),
+            }),
+            counters: LinkCounters {
+                rx_packets: counter(0)?,
+                tx_packets: counter(1)?,
+                rx_dropped: counter(6)?,
+                tx_dropped: counter(7)?,
+                rx_over_errors: counter(11)?,
+                rx_fifo_errors: counter(14)?,
+                rx_missed_errors: counter(15)?,
+            },
+            kind,
+        })
+    }
+}
+
+/// `struct ifinfomsg`, which switches `flags` on.
+fn header(index: u32, flags: i32) -> Body {
+    Body::new([0, index, flags as u32, flags as u32].map(u32::to_ne_bytes).as_flattened())
+}
+
+impl Netlink {
+    pub fn links(&self) -> CallResult<Vec<Link>> {
+        let replies = self.request("RTM_GETLINK", RTM_GETLINK, NLM_F_DUMP, header(0, 0))?;
+        Ok(replies.iter().filter_map(|reply| Link::parse(reply)).collect())
+    }
+
+    /// `None` once the device is gone.
+    pub fn link(&self, index: u32) -> CallResult<Option<Link>> {
+        match self.request("RTM_GETLINK", RTM_GETLINK, 0, header(index, 0)) {
+            Err(error) if error.errno == Errno::NODEV => Ok(None),
+            replies => Ok(replies?.first().and_then(|reply| Link::parse(reply))),
+        }
+    }
+
+    pub fn set_up(&self, index: u32) -> CallResult<()> {
+        self.request("RTM_NEWLINK", RTM_NEWLINK, 0, header(index, libc::IFF_UP)).map(drop)
+    }
+
+    /// Makes a pair of devices, both called `name`: one here, and one in the namespace `far`.
+    pub fn add_veth(&self, name: &str, far: BorrowedFd<'_>, queues: u32, mtu: u32) -> CallResult<()> {
+        let end = || {
+            header(0, 0)
+                .with_text(IFLA_IFNAME, name)
+                .with(IFLA_MTU, mtu.to_ne_bytes())
+                .with(IFLA_NUM_RX_QUEUES, queues.to_ne_bytes())
+                .with(IFLA_NUM_TX_QUEUES, queues.to_ne_bytes())
+        };
+        let peer = end().with(IFLA_NET_NS_FD, far.as_raw_fd().to_ne_bytes());
+        let data = Body::default().with(VETH_INFO_PEER, peer);
+        let info = Body::default().with_text(IFLA_INFO_KIND, "veth").with(IFLA_INFO_DATA, data);
+        let body = end().with(IFLA_LINKINFO, info);
+        self.request("creating a veth pair", RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, body).map(drop)
+    }
+}

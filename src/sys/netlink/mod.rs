@@ -1,0 +1,125 @@
+//! Blocking netlink requests.
+//!
+//! Replies are read attribute by attribute, and only those asked for. A parser of whole messages
+//! fails on the first attribute whose size it does not expect, and we must run from Linux 3.10 on.
+
+pub mod link;
+pub mod netdev;
+pub mod route;
+
+use std::sync::{Mutex, PoisonError};
+
+use netlink_packet_core::{
+    DefaultNla, Emitable, NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlasIterator,
+};
+use netlink_sys::Socket;
+
+use super::{Call, CallError, CallResult, Errno};
+
+const HEADER_LEN: usize = 16;
+
+/// Speaks to the namespace that it was opened in.
+#[derive(Debug)]
+pub struct Netlink(Mutex<Socket>);
+
+/// A request's fixed header and attributes, or the value of a nested attribute.
+#[derive(Default)]
+struct Body(Vec<u8>);
+
+impl Body {
+    fn new(header: &[u8]) -> Self {
+        Self(header.to_vec())
+    }
+
+    fn with(mut self, kind: u16, value: impl AsRef<[u8]>) -> Self {
+        let attribute = [DefaultNla::new(kind, value.as_ref().to_vec())];
+        let start = self.0.len();
+        self.0.resize(start + attribute.as_slice().buffer_len(), 0);
+        attribute.as_slice().emit(&mut self.0[start..]);
+        self
+    }
+
+    fn with_text(self, kind: u16, text: &str) -> Self {
+        self.with(kind, format!("{text}\0"))
+    }
+}
+
+impl AsRef<[u8]> for Body {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Attributes<'a>(&'a [u8]);
+
+impl<'a> Attributes<'a> {
+    fn after(header_len: usize, reply: &'a [u8]) -> Self {
+        Self(reply.get(header_len..).unwrap_or_default())
+    }
+
+    fn bytes(self, kind: u16) -> Option<&'a [u8]> {
+        let found = NlasIterator::new(self.0).map_while(Result::ok).find(|nla| nla.kind() == kind)?;
+        let len = usize::from(found.length());
+        found.into_inner().get(4..len)
+    }
+
+    fn nested(self, kind: u16) -> Self {
+        Self(self.bytes(kind).unwrap_or_default())
+    }
+
+    fn array<const N: usize>(self, kind: u16) -> Option<[u8; N]> {
+        self.bytes(kind)?.try_into().ok()
+    }
+
+    fn u32(self, kind: u16) -> Option<u32> {
+        self.array(kind).map(u32::from_ne_bytes)
+    }
+
+    fn text(self, kind: u16) -> Option<String> {
+        Some(String::from_utf8_lossy(self.bytes(kind)?).trim_end_matches('\0').to_owned())
+    }
+}
+
+/// The 32-bit field at `offset` of a fixed header.
+fn field(reply: &[u8], offset: usize) -> Option<u32> {
+    reply.get(offset..)?.first_chunk().copied().map(u32::from_ne_bytes)
+}
+
+impl Netlink {
+    pub fn route() -> CallResult<Self> {
+        Self::open(libc::NETLINK_ROUTE)
+    }
+
+    fn open(protocol: i32) -> CallResult<Self> {
+        Ok(Self(Mutex::new(Socket::new(protocol as isize).call("socket(AF_NETLINK)")?)))
+    }
+
+    /// Sends one request and returns the body of each reply.
+    fn request(&self, call: &'static str, kind: u16, flags: u16, body: Body) -> CallResult<Vec<Vec<u8>>> {
+        let mut request = [&[0; HEADER_LEN], body.as_ref()].concat();
+        let len = request.len() as u32;
+        let mut header = NetlinkBuffer::new(&mut request);
+        header.set_length(len);
+        header.set_message_type(kind);
+        header.set_flags(NLM_F_REQUEST | NLM_F_ACK | flags);
+
+        let socket = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        socket.send(&request, 0).call(call)?;
+        let mut replies = Vec::new();
+        loop {
+            let (datagram, _) = socket.recv_from_full().call(call)?;
+            let mut rest = datagram.as_slice();
+            while let Ok(message) = NetlinkBuffer::new_checked(rest) {
+                if let NLMSG_ERROR | NLMSG_DONE = message.message_type() {
+                    return match field(message.payload(), 0).unwrap_or(0) as i32 {
+                        0.. => Ok(replies),
+                        code => Err(CallError { call, errno: Errno::from_raw_os_error(-code) }),
+                    };
+                }
+                replies.push(message.payload().to_vec());
+                rest = rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+            }
+        }
+    }
+}

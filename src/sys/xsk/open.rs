@@ -1,0 +1,206 @@
+//! Creating, sizing and binding an AF_XDP socket.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags, SocketAddrXdpWithSharedUmem};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use super::ring::{Consumer, Offsets, Producer};
+use super::{Grants, RxQueue, Socket, TxFrames, TxQueue};
+use crate::sys::mapping::{HUGE_PAGE, Mapping};
+use crate::sys::socket::{Plain, SocketOption};
+use crate::sys::{Call, CallError, CallResult, Errno};
+
+/// The kernel releases a closed socket's queue and locked memory a little later.
+const QUEUE_RELEASE: Duration = Duration::from_secs(2);
+const MEMORY_RELEASE: Duration = Duration::from_millis(300);
+/// For a ring that must exist but is not used.
+const UNUSED_RING: u32 = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Copy,
+    ZeroCopy,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Config {
+    pub device: u32,
+    pub queue: u32,
+    pub mode: Mode,
+    /// The size of a receive buffer. No frame to send may cross a multiple of it.
+    pub chunk: usize,
+    pub tx: Option<TxConfig>,
+    pub rx: RxConfig,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct TxConfig {
+    pub bytes: usize,
+    pub ring_size: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct RxConfig {
+    /// Zero or a power of two. Zero-copy needs them even when it only sends: the queue's ordinary
+    /// traffic then arrives in them.
+    pub buffers: u32,
+    pub wanted: bool,
+}
+
+impl Config {
+    fn tx_bytes(&self) -> usize {
+        self.tx.map_or(0, |tx| tx.bytes).next_multiple_of(rustix::param::page_size())
+    }
+
+    /// The memory that gets locked.
+    pub fn umem_bytes(&self) -> usize {
+        self.tx_bytes() + self.rx.buffers as usize * self.chunk
+    }
+}
+
+/// Whether this process may have AF_XDP sockets.
+pub fn probe() -> CallResult<()> {
+    socket().map(drop)
+}
+
+/// Opens a queue. It takes only one UMEM, so this yields both halves.
+///
+/// The halves get a socket each. In copy mode `poll` also transmits and discards the error, so a
+/// receiver that waited on the sender's socket would hide its drops.
+pub fn open(config: &Config) -> CallResult<(Option<TxQueue>, Option<RxQueue>)> {
+    let owner = Socket(Arc::new(socket()?));
+    let (umem, huge_pages) = register_umem(&owner, config)?;
+    let grants = |ring_size| Grants { mode: config.mode, ring_size, huge_pages };
+
+    let mut fill = FILL.producer(&owner, config.rx.buffers.max(UNUSED_RING))?;
+    let mut chunks = (config.tx_bytes() as u64..).step_by(config.chunk);
+    fill.produce(config.rx.buffers as usize, |slots| slots.fill_with(|| chunks.next().unwrap_or(0)));
+    let completions = COMPLETION.consumer(&owner, config.tx.map_or(UNUSED_RING, |tx| tx.ring_size))?;
+
+    let rx = config.rx.wanted.then(|| {
+        let ring = RX.consumer(&owner, config.rx.buffers)?;
+        Ok(RxQueue { socket: owner.clone(), grants: grants(config.rx.buffers), umem: umem.clone(), ring, fill })
+    });
+    let rx = rx.transpose()?;
+    let tx = config.tx.map(|tx| {
+        let socket = if rx.is_some() { Socket(Arc::new(socket()?)) } else { owner.clone() };
+        let ring = TX.producer(&socket, tx.ring_size)?;
+        let budget = SocketOption(libc::SOL_XDP, 9, "XDP_MAX_TX_SKB_BUDGET");
+        let budget = (config.mode == Mode::Copy && budget.set(&socket, tx.ring_size as i32).is_ok()).then_some(tx.ring_size);
+        let frames = TxFrames { umem, len: tx.bytes };
+        Ok(TxQueue { socket, frames, ring, completions, grants: grants(tx.ring_size), budget, _owner: owner.clone() })
+    });
+    let tx = tx.transpose()?;
+
+    bind(&owner, config)?;
+    if let (Some(tx), Some(_)) = (&tx, &rx) {
+        let addr = SocketAddrXdp::new(SocketAddrXdpFlags::XDP_SHARED_UMEM, config.device, config.queue);
+        let address = SocketAddrXdpWithSharedUmem { addr, shared_umem_fd: owner.as_fd() };
+        rustix::net::bind(&tx.socket, &address).call("bind")?;
+    }
+    Ok((tx, rx))
+}
+
+fn socket() -> CallResult<OwnedFd> {
+    rustix::net::socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None)
+        .call("socket(AF_XDP)")
+}
+
+fn register_umem(socket: &Socket, config: &Config) -> CallResult<(Arc<Mapping>, bool)> {
+    let len = config.umem_bytes();
+    // A small UMEM fits the TLB anyway.
+    let huge = (len >= HUGE_PAGE).then(|| Mapping::huge(len.next_multiple_of(HUGE_PAGE))).flatten();
+    let huge_pages = huge.is_some();
+    let umem = huge.map_or_else(|| Mapping::anonymous(len), Ok)?;
+    let registration = libc::xdp_umem_reg {
+        addr: umem.pointer::<u8>(0, len) as u64,
+        len: len as u64,
+        chunk_size: config.chunk as u32,
+        headroom: 0,
+        flags: 0,
+        tx_metadata_len: 0,
+    };
+    let option = SocketOption(libc::SOL_XDP, libc::XDP_UMEM_REG, "XDP_UMEM_REG");
+    // SAFETY: the kernel pins the pages, and writes only to the chunks offered on the fill ring.
+    retry(Errno::NOBUFS, MEMORY_RELEASE, || unsafe { option.set_raw(socket, &registration) })?;
+    Ok((Arc::new(umem), huge_pages))
+}
+
+fn bind(socket: &Socket, config: &Config) -> CallResult<()> {
+    // Without a mode flag, a refusal of zero-copy would silently give copy mode.
+    let mode = match config.mode {
+        Mode::Copy => SocketAddrXdpFlags::XDP_COPY,
+        Mode::ZeroCopy => SocketAddrXdpFlags::XDP_ZEROCOPY,
+    };
+    let address = SocketAddrXdp::new(mode | SocketAddrXdpFlags::XDP_USE_NEED_WAKEUP, config.device, config.queue);
+    retry(Errno::BUSY, QUEUE_RELEASE, || rustix::net::bind(socket, &address).call("bind"))?;
+
+    let options: u32 = SocketOption(libc::SOL_XDP, libc::XDP_OPTIONS, "XDP_OPTIONS").get(socket)?;
+    let as_asked = (options & libc::XDP_OPTIONS_ZEROCOPY != 0) == (config.mode == Mode::ZeroCopy);
+    if as_asked { Ok(()) } else { Err(CallError { call: "bind", errno: Errno::OPNOTSUPP }) }
+}
+
+fn retry(passing: Errno, patience: Duration, call: impl Fn() -> CallResult<()>) -> CallResult<()> {
+    let started = Instant::now();
+    loop {
+        match call() {
+            Err(error) if error.errno == passing && started.elapsed() < patience => {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            result => return result,
+        }
+    }
+}
+
+/// How one of the four rings is created and found.
+struct RingKind {
+    option: SocketOption,
+    /// Its place in `struct xdp_mmap_offsets`.
+    index: usize,
+    page_offset: u64,
+}
+
+const fn ring_kind(option: i32, name: &'static str, index: usize, page_offset: u64) -> RingKind {
+    RingKind { option: SocketOption(libc::SOL_XDP, option, name), index, page_offset }
+}
+
+const RX: RingKind = ring_kind(libc::XDP_RX_RING, "XDP_RX_RING", 0, libc::XDP_PGOFF_RX_RING as u64);
+const TX: RingKind = ring_kind(libc::XDP_TX_RING, "XDP_TX_RING", 1, libc::XDP_PGOFF_TX_RING as u64);
+const FILL: RingKind =
+    ring_kind(libc::XDP_UMEM_FILL_RING, "XDP_UMEM_FILL_RING", 2, libc::XDP_UMEM_PGOFF_FILL_RING);
+const COMPLETION: RingKind = ring_kind(
+    libc::XDP_UMEM_COMPLETION_RING,
+    "XDP_UMEM_COMPLETION_RING",
+    3,
+    libc::XDP_UMEM_PGOFF_COMPLETION_RING,
+);
+
+impl RingKind {
+    fn create<T>(&self, socket: &Socket, size: u32) -> CallResult<(Arc<Mapping>, Offsets)> {
+        self.option.set(socket, size as i32)?;
+        let option = SocketOption(libc::SOL_XDP, libc::XDP_MMAP_OFFSETS, "XDP_MMAP_OFFSETS");
+        let all: [Offsets; 4] = option.get(socket)?;
+        if all[3] == [0; 4] {
+            // Before Linux 5.4 the structure is shorter, and the rings have no need_wakeup flag.
+            return Err(CallError { call: "XDP_USE_NEED_WAKEUP", errno: Errno::NOSYS });
+        }
+        let offsets = all[self.index];
+        let len = offsets[2] as usize + size as usize * size_of::<T>();
+        Ok((Arc::new(Mapping::shared(socket.as_fd(), self.page_offset, len)?), offsets))
+    }
+
+    fn producer<T: Plain>(&self, socket: &Socket, size: u32) -> CallResult<Producer<T>> {
+        let (mapping, offsets) = self.create::<T>(socket, size)?;
+        // SAFETY: the ring is new, and the kernel is its consumer.
+        Ok(unsafe { Producer::new(mapping, offsets, size) })
+    }
+
+    fn consumer<T: Plain>(&self, socket: &Socket, size: u32) -> CallResult<Consumer<T>> {
+        let (mapping, offsets) = self.create::<T>(socket, size)?;
+        // SAFETY: the ring is new, and the kernel is its producer.
+        Ok(unsafe { Consumer::new(mapping, offsets, size) })
+    }
+}
