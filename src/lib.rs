@@ -3,7 +3,9 @@
 //! Data flows one way: flags → plan → trial → record → report. A module imports only from those
 //! listed above it in docs/architecture.md.
 
+pub mod engine;
 pub mod error;
+pub mod host;
 pub mod measure;
 pub mod packet;
 pub mod record;

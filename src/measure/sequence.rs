@@ -8,9 +8,14 @@ pub const ORIGIN: u64 = 1 << 32;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Arrival {
     /// Higher than any before, after `skipped` that have not come.
-    InOrder { skipped: u64 },
+    InOrder {
+        skipped: u64,
+    },
     /// Lower than one before. It fills a gap, or else precedes the lowest so far by `skipped` + 1.
-    Reordered { fills_gap: bool, skipped: u64 },
+    Reordered {
+        fills_gap: bool,
+        skipped: u64,
+    },
     Duplicate,
     OutsideWindow,
 }
@@ -57,7 +62,8 @@ impl Sequence {
             Arrival::Duplicate
         } else {
             self.mark(number);
-            let (fills_gap, skipped) = (number > self.lowest, self.lowest.saturating_sub(number + 1));
+            let (fills_gap, skipped) =
+                (number > self.lowest, self.lowest.saturating_sub(number + 1));
             self.lowest = self.lowest.min(number);
             Arrival::Reordered { fills_gap, skipped }
         }

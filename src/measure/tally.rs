@@ -84,7 +84,12 @@ impl Tally {
         };
         let stream = &mut self.streams[index];
         stream.last_ns = now_ns;
-        Some(Cursor { stream, totals: &mut self.totals, limit: self.limit, arrived_ns: now_ns as u32 })
+        Some(Cursor {
+            stream,
+            totals: &mut self.totals,
+            limit: self.limit,
+            arrived_ns: now_ns as u32,
+        })
     }
 
     fn find_or_add(&mut self, stamp: Stamp, now_ns: u64) -> Option<usize> {

@@ -4,9 +4,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
-use etherparse::{
-    IpDscp, IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder, VlanId,
-};
+use etherparse::{IpDscp, IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder, VlanId};
 
 use super::abi::{STAMP_LEN, UDP_HEADER_LEN, next_checksum};
 use super::checksum;
@@ -152,7 +150,11 @@ impl Template {
         let ports = u32::from(ports.source) << 16 | u32::from(ports.destination);
         let key = first.key.0;
         let fields = [ports, (key >> 32) as u32, key as u32, first.sequence, first.sent_ns];
-        Stamper { ports, checksum: checksum::with_fields(self.blank_checksum, fields), stamp: first }
+        Stamper {
+            ports,
+            checksum: checksum::with_fields(self.blank_checksum, fields),
+            stamp: first,
+        }
     }
 }
 
@@ -244,7 +246,10 @@ mod tests {
                 NetSlice::Arp(_) => panic!("not IP"),
             };
             assert_eq!(Ok(udp.checksum()), expected);
-            assert_eq!((udp.source_port(), udp.destination_port()), (ports.source, ports.destination));
+            assert_eq!(
+                (udp.source_port(), udp.destination_port()),
+                (ports.source, ports.destination)
+            );
             assert_eq!(udp.payload().len(), length);
             assert_eq!(udp_payload(&frame), Some(udp.payload()));
             assert_eq!(Stamp::read(udp.payload()), Some(Stamp { sequence, ..first }));

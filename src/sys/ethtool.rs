@@ -56,8 +56,16 @@ impl Ethtool {
 
     pub fn channels(&self, device: &str) -> Option<Channels> {
         let reply = self.ask(device, &[GCHANNELS], 36)?;
-        let [max_rx, max_tx, max_combined, rx, tx, combined] = [1, 2, 4, 5, 6, 8].map(|at| word(&reply, at));
-        (rx + tx + combined > 0).then_some(Channels { rx, tx, combined, max_rx, max_tx, max_combined })
+        let [max_rx, max_tx, max_combined, rx, tx, combined] =
+            [1, 2, 4, 5, 6, 8].map(|at| word(&reply, at));
+        (rx + tx + combined > 0).then_some(Channels {
+            rx,
+            tx,
+            combined,
+            max_rx,
+            max_tx,
+            max_combined,
+        })
     }
 
     /// The descriptors in each hardware receive ring.
@@ -77,13 +85,21 @@ impl Ethtool {
         let blocks = names.len().div_ceil(32);
         let reply = self.ask(device, &[GFEATURES, blocks as u32], 8 + 16 * blocks)?;
         let active = |bit: usize| word(&reply, 2 + bit / 32 * 4 + 2) >> (bit % 32) & 1 != 0;
-        Some(names.into_iter().enumerate().filter(|(bit, _)| active(*bit)).map(|(_, name)| name).collect())
+        Some(
+            names
+                .into_iter()
+                .enumerate()
+                .filter(|(bit, _)| active(*bit))
+                .map(|(_, name)| name)
+                .collect(),
+        )
     }
 
     /// The driver's own counters, as `ethtool -S` shows them.
     pub fn statistics(&self, device: &str) -> Option<BTreeMap<String, u64>> {
         let names = self.names(device, STATISTICS_SET)?;
-        let reply = self.ask(device, &[GSTATS, names.len() as u32], 8 + 8 * with_spare(names.len()))?;
+        let reply =
+            self.ask(device, &[GSTATS, names.len() as u32], 8 + 8 * with_spare(names.len()))?;
         let values = reply[8..].as_chunks().0.iter().map(|&bytes| u64::from_ne_bytes(bytes));
         (word(&reply, 1) as usize == names.len()).then(|| names.into_iter().zip(values).collect())
     }
@@ -92,7 +108,8 @@ impl Ethtool {
         let mask = (1_u64 << set).to_ne_bytes();
         let request = [GSSET_INFO, 0, word(&mask, 0), word(&mask, 1)];
         let count = word(&self.ask(device, &request, 20)?, 4) as usize;
-        let reply = self.ask(device, &[GSTRINGS, set, count as u32], 12 + NAME_LEN * with_spare(count))?;
+        let reply =
+            self.ask(device, &[GSTRINGS, set, count as u32], 12 + NAME_LEN * with_spare(count))?;
         Some(reply[12..].chunks(NAME_LEN).take(word(&reply, 2) as usize).map(text).collect())
     }
 
@@ -100,11 +117,15 @@ impl Ethtool {
         let mut buffer: Vec<u8> = request.iter().flat_map(|word| word.to_ne_bytes()).collect();
         buffer.resize(reply_len, 0);
         let mut ifr_name = [0; libc::IFNAMSIZ];
-        ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(device.bytes()).for_each(|(to, byte)| *to = byte as _);
+        ifr_name[..libc::IFNAMSIZ - 1]
+            .iter_mut()
+            .zip(device.bytes())
+            .for_each(|(to, byte)| *to = byte as _);
         let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_data: buffer.as_mut_ptr().cast() };
         let mut request = libc::ifreq { ifr_name, ifr_ifru };
         // SAFETY: each caller in this file sizes the buffer for its command's reply.
-        let returned = unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) };
+        let returned =
+            unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) };
         checked(returned).ok().map(|_| buffer)
     }
 }

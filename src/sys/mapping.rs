@@ -65,7 +65,9 @@ impl Mapping {
 
     /// The address of `count` values at `offset`, which must be aligned and inside the mapping.
     pub fn pointer<T>(&self, offset: usize, count: usize) -> *mut T {
-        assert!(offset + count * size_of::<T>() <= self.len && offset.is_multiple_of(align_of::<T>()));
+        assert!(
+            offset + count * size_of::<T>() <= self.len && offset.is_multiple_of(align_of::<T>())
+        );
         self.start.wrapping_add(offset).cast()
     }
 }

@@ -68,11 +68,17 @@ impl Messages {
         let flags = if wait { libc::MSG_WAITFORONE } else { libc::MSG_DONTWAIT };
         let (fd, count) = (socket.as_raw_fd(), self.headers.len() as u32);
         // SAFETY: each header points at its own buffer and, if at any, at its own `Control`.
-        checked(unsafe { libc::recvmmsg(fd, self.headers.as_mut_ptr(), count, flags as _, ptr::null_mut()) })
+        checked(unsafe {
+            libc::recvmmsg(fd, self.headers.as_mut_ptr(), count, flags as _, ptr::null_mut())
+        })
     }
 
     /// The same for a socket with UDP_GRO, where one buffer may get many datagrams.
-    pub fn receive_coalesced(&mut self, socket: BorrowedFd<'_>, wait: bool) -> Result<usize, Errno> {
+    pub fn receive_coalesced(
+        &mut self,
+        socket: BorrowedFd<'_>,
+        wait: bool,
+    ) -> Result<usize, Errno> {
         for (header, control) in self.headers.iter_mut().zip(&mut self.controls) {
             control.header.cmsg_type = 0;
             header.msg_hdr.msg_control = (&raw mut *control).cast();

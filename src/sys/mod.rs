@@ -7,6 +7,7 @@ pub mod mapping;
 pub mod mmsg;
 pub mod namespace;
 pub mod netlink;
+pub mod signal;
 pub mod socket;
 pub mod xsk;
 
@@ -42,8 +43,9 @@ pub trait Call<T> {
 
 impl<T, E: Into<io::Error>> Call<T> for Result<T, E> {
     fn call(self, call: &'static str) -> CallResult<T> {
-        self.map_err(|error| {
-            CallError { call, errno: Errno::from_io_error(&error.into()).unwrap_or(Errno::IO) }
+        self.map_err(|error| CallError {
+            call,
+            errno: Errno::from_io_error(&error.into()).unwrap_or(Errno::IO),
         })
     }
 }

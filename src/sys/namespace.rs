@@ -38,7 +38,8 @@ impl Namespace {
         self.enter(|| {
             let sysfs = mount::fsopen("sysfs", FsOpenFlags::FSOPEN_CLOEXEC).call("fsopen")?;
             mount::fsconfig_create(&sysfs).call("fsconfig")?;
-            mount::fsmount(&sysfs, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty()).call("fsmount")
+            mount::fsmount(&sysfs, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::empty())
+                .call("fsmount")
         })?
     }
 }

@@ -45,7 +45,8 @@ impl SocketOption {
     pub(super) unsafe fn set_raw<T>(self, socket: impl AsFd, value: &T) -> CallResult<()> {
         let (fd, len) = (socket.as_fd().as_raw_fd(), size_of::<T>() as libc::socklen_t);
         // SAFETY: the kernel reads `len` bytes of `value`.
-        let returned = unsafe { libc::setsockopt(fd, self.0, self.1, (&raw const *value).cast(), len) };
+        let returned =
+            unsafe { libc::setsockopt(fd, self.0, self.1, (&raw const *value).cast(), len) };
         checked(returned).map(drop).call(self.2)
     }
 
@@ -55,7 +56,8 @@ impl SocketOption {
         let mut value: T = unsafe { std::mem::zeroed() };
         let (fd, mut len) = (socket.as_fd().as_raw_fd(), size_of::<T>() as libc::socklen_t);
         // SAFETY: the kernel writes at most `len` bytes, and `T` is plain.
-        let returned = unsafe { libc::getsockopt(fd, self.0, self.1, (&raw mut value).cast(), &mut len) };
+        let returned =
+            unsafe { libc::getsockopt(fd, self.0, self.1, (&raw mut value).cast(), &mut len) };
         checked(returned).map(|_| value).call(self.2)
     }
 }
@@ -79,6 +81,7 @@ pub fn drops(socket: impl AsFd) -> CallResult<u32> {
 pub fn unsent_bytes(socket: impl AsFd) -> CallResult<u64> {
     let mut bytes = 0_i32;
     // SAFETY: SIOCOUTQ, which is TIOCOUTQ, writes one int.
-    let returned = unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+    let returned =
+        unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
     checked(returned).map(|_| bytes as u64).call("SIOCOUTQ")
 }

@@ -14,7 +14,11 @@ unsafe fn bpf<T>(command: i32, attributes: &mut T) -> Result<usize, Errno> {
 
 /// Where a link is refused, aya would attach by netlink instead. That replaces other people's
 /// programs and outlives SIGKILL.
-pub fn create_xdp_link(program: BorrowedFd<'_>, device: u32, mode: AttachMode) -> CallResult<OwnedFd> {
+pub fn create_xdp_link(
+    program: BorrowedFd<'_>,
+    device: u32,
+    mode: AttachMode,
+) -> CallResult<OwnedFd> {
     const BPF_LINK_CREATE: i32 = 28;
     const BPF_XDP: u32 = 37;
     let flags = match mode {

@@ -22,7 +22,9 @@ impl LiveFrames {
         let mut object = Object::load()?;
         let program = object.xdp_program("xdpbench_live")?;
         command::run_live(program.0.as_fd(), &[0; 64], 1)?;
-        for (name, event) in [("xdpbench_sent", "xdp_devmap_xmit"), ("xdpbench_denied", "xdp_redirect_err")] {
+        for (name, event) in
+            [("xdpbench_sent", "xdp_devmap_xmit"), ("xdpbench_denied", "xdp_redirect_err")]
+        {
             let attached = object.program::<RawTracePoint>(name).and_then(|counter| {
                 counter.load()?;
                 counter.attach(event)
@@ -34,10 +36,14 @@ impl LiveFrames {
 
     /// For a thread that is pinned to `cpu`.
     pub fn runner(&self, cpu: usize) -> CallResult<Runner> {
-        let program = XdpProgram(self.program.0.try_clone().call("dup")?);
+        let program = self.program.try_clone()?;
         let map = self.states.map().fd().as_fd().try_clone_to_owned().call("dup")?;
         let states = MapData::from_fd(map).and_then(|map| Map::Array(map).try_into());
-        Ok(Runner { program, states: states.map_err(failed("opening a BPF map"))?, cpu: cpu as u32 })
+        Ok(Runner {
+            program,
+            states: states.map_err(failed("opening a BPF map"))?,
+            cpu: cpu as u32,
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use aya::maps::{Map, MapError};
 use aya::programs::{Program, ProgramError, ProgramFd, Xdp};
 use aya::{Ebpf, EbpfLoader, Pod};
 
-use super::{CallError, CallResult, Errno};
+use super::{Call, CallError, CallResult, Errno};
 use crate::packet::abi::{Filter, Live, Verdicts};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("xdpbench.bpf.o");
@@ -49,6 +49,10 @@ impl XdpProgram {
         Object::load()?.xdp_program("xdpbench_pass")
     }
 
+    pub fn try_clone(&self) -> CallResult<Self> {
+        self.0.try_clone().map(Self).call("dup")
+    }
+
     /// Never replaces another program: that gives EBUSY or EEXIST.
     pub fn attach(&self, device: u32, mode: AttachMode) -> CallResult<Attachment> {
         Ok(Attachment { mode, _link: command::create_xdp_link(self.0.as_fd(), device, mode)? })
@@ -63,7 +67,8 @@ impl Object {
         // Linux 5.10 and older charge maps to locked memory. Where raising fails, little is needed.
         let unlimited = rustix::process::Rlimit { current: None, maximum: None };
         let _ = rustix::process::setrlimit(rustix::process::Resource::Memlock, unlimited);
-        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error).map_err(failed("counting CPUs"))?;
+        let cpus =
+            aya::util::nr_cpus().map_err(|(_, error)| error).map_err(failed("counting CPUs"))?;
         let object = EbpfLoader::new().btf(None).map_max_entries("LIVE", cpus as u32).load(OBJECT);
         object.map(Self).map_err(failed("bpf(BPF_MAP_CREATE)"))
     }
@@ -92,8 +97,9 @@ impl Object {
 /// Digs the errno out of one of aya's errors.
 fn failed<E: std::error::Error + 'static>(call: &'static str) -> impl Fn(E) -> CallError {
     move |error| {
-        let errno = std::iter::successors(Some(&error as &dyn std::error::Error), |&error| error.source())
-            .find_map(|error| Errno::from_io_error(error.downcast_ref::<io::Error>()?));
+        let errno =
+            std::iter::successors(Some(&error as &dyn std::error::Error), |&error| error.source())
+                .find_map(|error| Errno::from_io_error(error.downcast_ref::<io::Error>()?));
         CallError { call, errno: errno.unwrap_or(Errno::INVAL) }
     }
 }

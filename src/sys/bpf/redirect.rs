@@ -26,7 +26,9 @@ impl Redirector {
     }
 
     pub fn add_socket(&mut self, queue: u32, socket: &Socket) -> CallResult<()> {
-        self.sockets.set(queue, socket.as_fd().as_raw_fd(), 0).map_err(failed("adding a socket to the map"))
+        self.sockets
+            .set(queue, socket.as_fd().as_raw_fd(), 0)
+            .map_err(failed("adding a socket to the map"))
     }
 
     pub fn verdicts(&self) -> CallResult<Verdicts> {

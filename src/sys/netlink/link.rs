@@ -77,7 +77,8 @@ impl Link {
         let attributes = Attributes::after(HEADER_LEN, reply);
         let info = attributes.nested(IFLA_LINKINFO);
         let kind = info.text(IFLA_INFO_KIND);
-        let data_of = |wanted| (kind.as_deref() == Some(wanted)).then(|| info.nested(IFLA_INFO_DATA));
+        let data_of =
+            |wanted| (kind.as_deref() == Some(wanted)).then(|| info.nested(IFLA_INFO_DATA));
         let xdp = attributes.nested(IFLA_XDP);
         let counters = attributes.bytes(IFLA_STATS64)?.as_chunks().0;
         let counter = |index: usize| counters.get(index).copied().map(u64::from_ne_bytes);
@@ -87,7 +88,8 @@ impl Link {
             mac: attributes.array(IFLA_ADDRESS).map(Mac).filter(|_| is_ethernet),
             mtu: attributes.u32(IFLA_MTU)?,
             is_up: flags & libc::IFF_UP != 0,
-            has_carrier: flags & libc::IFF_LOWER_UP != 0,
+            // IFF_RUNNING follows the carrier once the qdisc has stopped discarding.
+            has_carrier: flags & libc::IFF_LOWER_UP != 0 && flags & libc::IFF_RUNNING != 0,
             is_loopback: flags & libc::IFF_LOOPBACK != 0,
             resolves_neighbours: is_ethernet && flags & libc::IFF_NOARP == 0,
             carrier_changes: attributes.u32(IFLA_CARRIER_CHANGES).unwrap_or(0),
@@ -95,8 +97,12 @@ impl Link {
             tx_queues: attributes.u32(IFLA_NUM_TX_QUEUES).unwrap_or(1),
             qdisc: attributes.text(IFLA_QDISC),
             master: attributes.u32(IFLA_MASTER),
-            parent: attributes.u32(IFLA_LINK).filter(|_| attributes.bytes(IFLA_LINK_NETNSID).is_none()),
-            vlan_id: data_of("vlan").and_then(|data| data.array(IFLA_VLAN_ID)).map(u16::from_ne_bytes),
+            parent: attributes
+                .u32(IFLA_LINK)
+                .filter(|_| attributes.bytes(IFLA_LINK_NETNSID).is_none()),
+            vlan_id: data_of("vlan")
+                .and_then(|data| data.array(IFLA_VLAN_ID))
+                .map(u16::from_ne_bytes),
             active_member: data_of("bond").and_then(|data| data.u32(IFLA_BOND_ACTIVE_SLAVE)),
             xdp: xdp.u32(IFLA_XDP_PROG_ID).map(|id| AttachedProgram {
                 id,
@@ -140,7 +146,13 @@ impl Netlink {
     }
 
     /// Makes a pair of devices, both called `name`: one here, and one in the namespace `far`.
-    pub fn add_veth(&self, name: &str, far: BorrowedFd<'_>, queues: u32, mtu: u32) -> CallResult<()> {
+    pub fn add_veth(
+        &self,
+        name: &str,
+        far: BorrowedFd<'_>,
+        queues: u32,
+        mtu: u32,
+    ) -> CallResult<()> {
         let end = || {
             header(0, 0)
                 .with_text(IFLA_IFNAME, name)

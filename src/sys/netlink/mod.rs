@@ -10,7 +10,8 @@ pub mod route;
 use std::sync::{Mutex, PoisonError};
 
 use netlink_packet_core::{
-    DefaultNla, Emitable, NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlasIterator,
+    DefaultNla, Emitable, NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
+    NlasIterator,
 };
 use netlink_sys::Socket;
 
@@ -59,7 +60,8 @@ impl<'a> Attributes<'a> {
     }
 
     fn bytes(self, kind: u16) -> Option<&'a [u8]> {
-        let found = NlasIterator::new(self.0).map_while(Result::ok).find(|nla| nla.kind() == kind)?;
+        let found =
+            NlasIterator::new(self.0).map_while(Result::ok).find(|nla| nla.kind() == kind)?;
         let len = usize::from(found.length());
         found.into_inner().get(4..len)
     }
@@ -96,7 +98,13 @@ impl Netlink {
     }
 
     /// Sends one request and returns the body of each reply.
-    fn request(&self, call: &'static str, kind: u16, flags: u16, body: Body) -> CallResult<Vec<Vec<u8>>> {
+    fn request(
+        &self,
+        call: &'static str,
+        kind: u16,
+        flags: u16,
+        body: Body,
+    ) -> CallResult<Vec<Vec<u8>>> {
         let mut request = [&[0; HEADER_LEN], body.as_ref()].concat();
         let len = request.len() as u32;
         let mut header = NetlinkBuffer::new(&mut request);
@@ -118,7 +126,8 @@ impl Netlink {
                     };
                 }
                 replies.push(message.payload().to_vec());
-                rest = rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+                rest =
+                    rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
             }
         }
     }

@@ -29,14 +29,18 @@ impl Netdev {
         let netlink = Netlink::open(libc::NETLINK_GENERIC).ok()?;
         let body = Body::new(&[libc::CTRL_CMD_GETFAMILY as u8, 1, 0, 0])
             .with_text(libc::CTRL_ATTR_FAMILY_NAME as u16, "netdev");
-        let replies = netlink.request("CTRL_CMD_GETFAMILY", libc::GENL_ID_CTRL as u16, 0, body).ok()?;
-        let id = Attributes::after(HEADER_LEN, replies.first()?).array(libc::CTRL_ATTR_FAMILY_ID as u16)?;
+        let replies =
+            netlink.request("CTRL_CMD_GETFAMILY", libc::GENL_ID_CTRL as u16, 0, body).ok()?;
+        let id = Attributes::after(HEADER_LEN, replies.first()?)
+            .array(libc::CTRL_ATTR_FAMILY_ID as u16)?;
         Some(Self { netlink, family: u16::from_ne_bytes(id) })
     }
 
     pub fn xdp_features(&self, device: u32) -> Option<XdpFeatures> {
         let replies = self.ask(DEV_GET, 0, device);
-        let bits = u64::from_ne_bytes(Attributes::after(HEADER_LEN, replies.first()?).array(XDP_FEATURES)?);
+        let bits = u64::from_ne_bytes(
+            Attributes::after(HEADER_LEN, replies.first()?).array(XDP_FEATURES)?,
+        );
         Some(XdpFeatures { native: bits & 1 != 0, zero_copy: bits & 8 != 0 })
     }
 

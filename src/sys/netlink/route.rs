@@ -44,7 +44,10 @@ fn ip(octets: &[u8]) -> Option<IpAddr> {
 
 /// `struct ndmsg`
 fn neighbour_header(device: u32, of: IpAddr, state: u16, flags: u8) -> Body {
-    Body::new(&[&[family(of), 0, 0, 0][..], &device.to_ne_bytes(), &state.to_ne_bytes(), &[flags, 0]].concat())
+    Body::new(
+        &[&[family(of), 0, 0, 0][..], &device.to_ne_bytes(), &state.to_ne_bytes(), &[flags, 0]]
+            .concat(),
+    )
 }
 
 impl Netlink {
@@ -61,7 +64,8 @@ impl Netlink {
         let replies = self.request(CALL, RTM_GETROUTE, 0, body)?;
         let route = replies.first().and_then(|reply| {
             let (kind, attributes) = (*reply.get(7)?, Attributes::after(ROUTE_HEADER_LEN, reply));
-            let gateway = attributes.bytes(RTA_GATEWAY).or_else(|| attributes.bytes(RTA_VIA)?.get(2..));
+            let gateway =
+                attributes.bytes(RTA_GATEWAY).or_else(|| attributes.bytes(RTA_VIA)?.get(2..));
             Some(Route {
                 device: attributes.u32(RTA_OIF).filter(|_| kind != libc::RTN_UNREACHABLE)?,
                 source: attributes.bytes(RTA_PREFSRC).and_then(ip),
@@ -77,7 +81,9 @@ impl Netlink {
         let replies = self.request("RTM_GETADDR", RTM_GETADDR, NLM_F_DUMP, body)?;
         let ours = replies.iter().filter(|reply| field(reply, 4) == Some(device));
         let attributes = ours.map(|reply| Attributes::after(ADDRESS_HEADER_LEN, reply));
-        Ok(attributes.filter_map(|all| ip(all.bytes(IFA_LOCAL).or(all.bytes(IFA_ADDRESS))?)).collect())
+        Ok(attributes
+            .filter_map(|all| ip(all.bytes(IFA_LOCAL).or(all.bytes(IFA_ADDRESS))?))
+            .collect())
     }
 
     pub fn add_address(&self, device: u32, address: IpAddr, prefix_len: u8) -> CallResult<()> {
@@ -99,7 +105,8 @@ impl Netlink {
 
     /// Has the kernel resolve a neighbour as if a packet were waiting for it.
     pub fn solicit_neighbour(&self, device: u32, address: IpAddr) -> CallResult<()> {
-        let body = neighbour_header(device, address, 0, libc::NTF_USE).with(NDA_DST, octets(address));
+        let body =
+            neighbour_header(device, address, 0, libc::NTF_USE).with(NDA_DST, octets(address));
         self.request("RTM_NEWNEIGH", RTM_NEWNEIGH, NLM_F_CREATE, body).map(drop)
     }
 
@@ -113,9 +120,17 @@ impl Netlink {
     pub fn qdisc_drops(&self, device: u32) -> CallResult<u32> {
         const HEADER_LEN: usize = 20;
         const TC_H_ROOT: u32 = u32::MAX;
-        let replies = self.request("RTM_GETQDISC", libc::RTM_GETQDISC, NLM_F_DUMP, Body::new(&[0; HEADER_LEN]))?;
-        let root = replies.iter().find(|reply| [field(reply, 4), field(reply, 12)] == [Some(device), Some(TC_H_ROOT)]);
-        let statistics = root.and_then(|reply| Attributes::after(HEADER_LEN, reply).bytes(libc::TCA_STATS));
+        let replies = self.request(
+            "RTM_GETQDISC",
+            libc::RTM_GETQDISC,
+            NLM_F_DUMP,
+            Body::new(&[0; HEADER_LEN]),
+        )?;
+        let root = replies
+            .iter()
+            .find(|reply| [field(reply, 4), field(reply, 12)] == [Some(device), Some(TC_H_ROOT)]);
+        let statistics =
+            root.and_then(|reply| Attributes::after(HEADER_LEN, reply).bytes(libc::TCA_STATS));
         Ok(statistics.and_then(|statistics| field(statistics, 12)).unwrap_or(0))
     }
 }

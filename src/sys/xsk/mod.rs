@@ -59,7 +59,10 @@ impl Socket {
         // Older kernels fill in three fields, and count a full ring in the first.
         let option = SocketOption(libc::SOL_XDP, libc::XDP_STATISTICS, "XDP_STATISTICS");
         let [dropped, rx_invalid, tx_invalid, ring_full, ..]: [u64; 6] = option.get(self)?;
-        Ok(Statistics { rx_dropped: dropped + ring_full, invalid_descriptors: rx_invalid + tx_invalid })
+        Ok(Statistics {
+            rx_dropped: dropped + ring_full,
+            invalid_descriptors: rx_invalid + tx_invalid,
+        })
     }
 
     /// Makes the kernel look at the TX ring.
@@ -136,7 +139,9 @@ impl RxQueue {
         let (umem, fill) = (&*self.umem, &mut self.fill);
         self.ring.consume(most, |mut descriptors| {
             let umem = umem.pointer::<u8>(0, umem.size()).cast_const();
-            descriptors.iter().for_each(|descriptor| prefetch(umem.wrapping_add(descriptor.address as usize)));
+            descriptors
+                .iter()
+                .for_each(|descriptor| prefetch(umem.wrapping_add(descriptor.address as usize)));
             read(Frames { umem, descriptors: descriptors.iter() });
             // The fill ring has a slot for every buffer, so this ends.
             while !descriptors.is_empty() {
@@ -163,7 +168,12 @@ impl<'a> Iterator for Frames<'a> {
         let descriptor = self.descriptors.next()?;
         // SAFETY: the kernel describes a frame within a chunk that we offered, and leaves it alone
         // until it is back on the fill ring, which is after this borrow.
-        Some(unsafe { slice::from_raw_parts(self.umem.add(descriptor.address as usize), descriptor.len as usize) })
+        Some(unsafe {
+            slice::from_raw_parts(
+                self.umem.add(descriptor.address as usize),
+                descriptor.len as usize,
+            )
+        })
     }
 }
 

@@ -77,27 +77,47 @@ pub fn open(config: &Config) -> CallResult<(Option<TxQueue>, Option<RxQueue>)> {
 
     let mut fill = FILL.producer(&owner, config.rx.buffers.max(UNUSED_RING))?;
     let mut chunks = (config.tx_bytes() as u64..).step_by(config.chunk);
-    fill.produce(config.rx.buffers as usize, |slots| slots.fill_with(|| chunks.next().unwrap_or(0)));
-    let completions = COMPLETION.consumer(&owner, config.tx.map_or(UNUSED_RING, |tx| tx.ring_size))?;
+    fill.produce(config.rx.buffers as usize, |slots| {
+        slots.fill_with(|| chunks.next().unwrap_or(0))
+    });
+    let completions =
+        COMPLETION.consumer(&owner, config.tx.map_or(UNUSED_RING, |tx| tx.ring_size))?;
 
     let rx = config.rx.wanted.then(|| {
         let ring = RX.consumer(&owner, config.rx.buffers)?;
-        Ok(RxQueue { socket: owner.clone(), grants: grants(config.rx.buffers), umem: umem.clone(), ring, fill })
+        Ok(RxQueue {
+            socket: owner.clone(),
+            grants: grants(config.rx.buffers),
+            umem: umem.clone(),
+            ring,
+            fill,
+        })
     });
     let rx = rx.transpose()?;
     let tx = config.tx.map(|tx| {
         let socket = if rx.is_some() { Socket(Arc::new(socket()?)) } else { owner.clone() };
         let ring = TX.producer(&socket, tx.ring_size)?;
         let budget = SocketOption(libc::SOL_XDP, 9, "XDP_MAX_TX_SKB_BUDGET");
-        let budget = (config.mode == Mode::Copy && budget.set(&socket, tx.ring_size as i32).is_ok()).then_some(tx.ring_size);
+        let budget = (config.mode == Mode::Copy
+            && budget.set(&socket, tx.ring_size as i32).is_ok())
+        .then_some(tx.ring_size);
         let frames = TxFrames { umem, len: tx.bytes };
-        Ok(TxQueue { socket, frames, ring, completions, grants: grants(tx.ring_size), budget, _owner: owner.clone() })
+        Ok(TxQueue {
+            socket,
+            frames,
+            ring,
+            completions,
+            grants: grants(tx.ring_size),
+            budget,
+            _owner: owner.clone(),
+        })
     });
     let tx = tx.transpose()?;
 
     bind(&owner, config)?;
     if let (Some(tx), Some(_)) = (&tx, &rx) {
-        let addr = SocketAddrXdp::new(SocketAddrXdpFlags::XDP_SHARED_UMEM, config.device, config.queue);
+        let addr =
+            SocketAddrXdp::new(SocketAddrXdpFlags::XDP_SHARED_UMEM, config.device, config.queue);
         let address = SocketAddrXdpWithSharedUmem { addr, shared_umem_fd: owner.as_fd() };
         rustix::net::bind(&tx.socket, &address).call("bind")?;
     }
@@ -135,7 +155,11 @@ fn bind(socket: &Socket, config: &Config) -> CallResult<()> {
         Mode::Copy => SocketAddrXdpFlags::XDP_COPY,
         Mode::ZeroCopy => SocketAddrXdpFlags::XDP_ZEROCOPY,
     };
-    let address = SocketAddrXdp::new(mode | SocketAddrXdpFlags::XDP_USE_NEED_WAKEUP, config.device, config.queue);
+    let address = SocketAddrXdp::new(
+        mode | SocketAddrXdpFlags::XDP_USE_NEED_WAKEUP,
+        config.device,
+        config.queue,
+    );
     retry(Errno::BUSY, QUEUE_RELEASE, || rustix::net::bind(socket, &address).call("bind"))?;
 
     let options: u32 = SocketOption(libc::SOL_XDP, libc::XDP_OPTIONS, "XDP_OPTIONS").get(socket)?;

@@ -115,14 +115,19 @@ impl<T: Plain> Consumer<T> {
 }
 
 /// Both sides of a ring in plain memory, with both indices at `start`.
-pub(super) fn in_memory<T: Plain>(size: u32, start: u32) -> crate::sys::CallResult<(Producer<T>, Consumer<T>)> {
+pub(super) fn in_memory<T: Plain>(
+    size: u32,
+    start: u32,
+) -> crate::sys::CallResult<(Producer<T>, Consumer<T>)> {
     const OFFSETS: Offsets = [0, 64, 192, 128];
     let mapping = Arc::new(Mapping::anonymous(192 + size as usize * size_of::<T>())?);
     for index in &Cursor::<T>::new(mapping.clone(), OFFSETS, size).shared()[..2] {
         index.store(start, Ordering::Relaxed);
     }
     // SAFETY: the mapping is new, so these are its only two sides.
-    Ok(unsafe { (Producer::new(mapping.clone(), OFFSETS, size), Consumer::new(mapping, OFFSETS, size)) })
+    Ok(unsafe {
+        (Producer::new(mapping.clone(), OFFSETS, size), Consumer::new(mapping, OFFSETS, size))
+    })
 }
 
 #[cfg(test)]

@@ -44,7 +44,8 @@ impl Nic {
             budget: None,
             _owner: socket.clone(),
         };
-        let rx_queue = RxQueue { socket, grants, umem: umem.clone(), ring: rx_ours, fill: fill_ours };
+        let rx_queue =
+            RxQueue { socket, grants, umem: umem.clone(), ring: rx_ours, fill: fill_ours };
         Ok((Self { umem, tx, completions, fill, rx }, tx_queue, rx_queue))
     }
 

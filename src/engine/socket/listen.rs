@@ -1,0 +1,142 @@
+//! Opens the sockets of a receiver.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use socket2::{Domain, Socket, Type};
+
+use super::{DEFAULT_BATCH, MAX_BATCH, Shared, SocketReceiver};
+use crate::engine::receiving::{Meter, Missed, ReceiveSpec, Receiver, Receivers};
+use crate::engine::{self, Engine, Obtained};
+use crate::error::{Error, Result};
+use crate::host::privileges;
+use crate::sys::socket::{self, RECEIVE_BUFFER_FORCE};
+use crate::sys::{Call, CallError, CallResult, Errno};
+
+/// Room for about as many small packets as an AF_XDP receiver has buffers, twice over.
+const BUFFER_BYTES: i32 = 8 << 20;
+
+pub fn open_receivers(spec: &ReceiveSpec<'_>, obtained: &mut Obtained) -> Result<Receivers> {
+    if spec.queues.is_some() {
+        return Err(Error::new("a socket cannot honour --queues")
+            .remedy("leave it out, or use an XDP engine"));
+    }
+    let batch = match obtained.engine {
+        Engine::Send => engine::batch(spec.batch, 1, 1, obtained),
+        _ => engine::batch(spec.batch, DEFAULT_BATCH, MAX_BATCH, obtained),
+    };
+    let devices = spec.device.map(|device| spec.network.await_carrier(&device.link)).transpose()?;
+    // The kernel deals a port's flows out over the sockets that share it.
+    let per_port = spec.workers.div_ceil(spec.ports.len());
+    let is_shared = per_port > 1 || spec.shared_with_sender;
+    let mut sockets = Vec::new();
+    for &port in spec.ports {
+        let bind = |is_shared| bind(spec, port, is_shared).map_err(|error| explain(port, error));
+        if is_shared {
+            bind(false)?; // or we might share the port, and the packets, with another program
+        }
+        for _ in 0..per_port {
+            sockets.push(bind(is_shared)?);
+        }
+    }
+    let mut all = Vec::new();
+    for socket in &sockets {
+        if spec.busy_poll {
+            socket::prefer_busy_poll(socket, batch).map_err(engine::xdp::busy_poll_refused)?;
+        }
+        let receiver = SocketReceiver::new(obtained.engine, socket.clone(), batch);
+        all.push(Receiver::Socket(receiver.map_err(|error| {
+            Error::from(error).remedy("UDP_GRO needs Linux 5.0; mmsg works on any")
+        })?));
+        obtained.setup.socket_buffer_bytes =
+            socket.recv_buffer_size().ok().map(|bytes| bytes as u64);
+    }
+    obtained.setup.busy_poll = Some(spec.busy_poll);
+    obtained.setup.counted_by = Some("stamps read from UDP sockets".into());
+    Ok(Receivers {
+        all,
+        meter: Box::new(SocketMeter(sockets)),
+        devices: Vec::from_iter(devices),
+        spare: Default::default(),
+    })
+}
+
+fn bind(spec: &ReceiveSpec<'_>, port: u16, is_shared: bool) -> CallResult<Shared> {
+    let bind_to = |ip: IpAddr| {
+        let address = SocketAddr::new(ip, port);
+        let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None).call("socket")?;
+        if ip.is_ipv6() {
+            socket.set_only_v6(false).call("IPV6_V6ONLY")?;
+        }
+        if is_shared {
+            socket.set_reuse_port(true).call("SO_REUSEPORT")?;
+        }
+        if let Some(device) = spec.device.filter(|_| spec.address.is_none()) {
+            socket.bind_device(Some(device.name().as_bytes())).call("SO_BINDTODEVICE")?;
+        }
+        // Without privilege, net.core.rmem_max is the most. The result shows what was granted.
+        if RECEIVE_BUFFER_FORCE.set(&socket, BUFFER_BYTES).is_err() {
+            socket.set_recv_buffer_size(BUFFER_BYTES as usize).call("SO_RCVBUF")?;
+        }
+        socket.bind(&address.into()).call("bind")?;
+        Ok(Arc::new(socket))
+    };
+    match bind_to(spec.address.unwrap_or(Ipv6Addr::UNSPECIFIED.into())) {
+        Err(CallError { errno: Errno::AFNOSUPPORT, .. }) if spec.address.is_none() => {
+            bind_to(Ipv4Addr::UNSPECIFIED.into())
+        }
+        outcome => outcome,
+    }
+}
+
+fn explain(port: u16, error: CallError) -> Error {
+    match error.errno {
+        Errno::ADDRINUSE => Error::new(format!("UDP port {port} is in use")).remedy(format!(
+            "choose another with --port, or stop its owner: ss -ulpn sport = {port}"
+        )),
+        Errno::ACCESS => Error::new(format!("UDP port {port} is privileged"))
+            .remedy("choose one above 1023 with --port"),
+        Errno::PERM => Error::new(format!("cannot listen on one interface ({error})"))
+            .remedy(privileges::how_to_gain()),
+        _ => Error::new(format!("cannot listen on UDP port {port} ({error})")),
+    }
+}
+
+struct SocketMeter(Vec<Shared>);
+
+impl Meter for SocketMeter {
+    fn read(&self) -> CallResult<Missed> {
+        let drops = |socket: &Shared| {
+            socket::drops(socket).map(u64::from).or_else(|error| drops_in_proc(socket).ok_or(error))
+        };
+        Ok(Missed {
+            overrun: self.0.iter().map(drops).sum::<CallResult<u64>>()?,
+            ..Missed::default()
+        })
+    }
+}
+
+/// For kernels without SO_MEMINFO.
+fn drops_in_proc(socket: &Socket) -> Option<u64> {
+    let inode = rustix::fs::fstat(socket).ok()?.st_ino.to_string();
+    let tables = ["/proc/net/udp", "/proc/net/udp6"]
+        .map(|path| std::fs::read_to_string(path).unwrap_or_default());
+    let line = tables
+        .iter()
+        .flat_map(|table| table.lines())
+        .find(|line| line.split_whitespace().nth(9) == Some(&inode))?;
+    line.split_whitespace().last()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_kernels_show_the_same_drops_in_proc() {
+        let socket = Socket::new(Domain::IPV4, Type::DGRAM, None).unwrap();
+        assert_eq!(drops_in_proc(&socket), None);
+        socket.bind(&SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)).into()).unwrap();
+        assert_eq!(drops_in_proc(&socket), Some(socket::drops(&socket).unwrap().into()));
+    }
+}

@@ -1,0 +1,18 @@
+//! The engines on ordinary UDP sockets: `send`, `mmsg` and `gso`. They need no privilege.
+
+mod connect;
+mod listen;
+mod receive;
+mod send;
+
+use std::sync::Arc;
+
+pub use self::connect::open_senders;
+pub use self::listen::open_receivers;
+pub use self::receive::SocketReceiver;
+
+pub type Shared = Arc<socket2::Socket>;
+
+/// The most messages that sendmmsg and recvmmsg take.
+const MAX_BATCH: u32 = 1024;
+const DEFAULT_BATCH: u32 = 64;

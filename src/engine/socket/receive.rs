@@ -1,0 +1,57 @@
+//! Receiving on a UDP socket.
+
+use std::os::fd::AsFd;
+
+use super::Shared;
+use crate::engine::Engine;
+use crate::engine::receiving::{PATIENCE, Reader};
+use crate::sys::mmsg::Messages;
+use crate::sys::socket::UDP_GRO;
+use crate::sys::{Call, CallError, CallResult, Errno};
+
+pub struct SocketReceiver {
+    pub socket: Shared,
+    pub syscalls: u64,
+    engine: Engine,
+    messages: Messages,
+    fetched: usize,
+}
+
+impl SocketReceiver {
+    pub fn new(engine: Engine, socket: Shared, batch: u32) -> CallResult<Self> {
+        socket.set_read_timeout(Some(PATIENCE)).call("SO_RCVTIMEO")?;
+        if engine == Engine::Gso {
+            UDP_GRO.set(&socket, 1)?;
+        }
+        let messages = Messages::new(batch as usize, u16::MAX.into())?;
+        Ok(Self { socket, syscalls: 0, engine, messages, fetched: 0 })
+    }
+
+    pub fn fetch(&mut self, wait: bool) -> CallResult<bool> {
+        let socket = self.socket.as_fd();
+        self.syscalls += 1;
+        let outcome = match self.engine {
+            Engine::Mmsg => self.messages.receive(socket, wait),
+            Engine::Gso => self.messages.receive_coalesced(socket, wait),
+            _ => self.messages.receive_one(socket, wait),
+        };
+        self.fetched = match outcome {
+            Ok(count) => count,
+            // A connected socket also hears of the ICMP errors that its own packets caused.
+            Err(
+                Errno::AGAIN
+                | Errno::INTR
+                | Errno::CONNREFUSED
+                | Errno::HOSTUNREACH
+                | Errno::NETUNREACH,
+            ) => 0,
+            Err(errno) => return Err(CallError { call: "recv", errno }),
+        };
+        Ok(self.fetched > 0)
+    }
+
+    #[inline]
+    pub fn deliver(&mut self, reader: &mut impl Reader) {
+        reader.read(self.messages.datagrams(std::mem::take(&mut self.fetched)));
+    }
+}

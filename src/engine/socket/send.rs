@@ -1,0 +1,132 @@
+//! Sending on connected sockets, one a stream.
+
+use std::os::fd::AsFd;
+
+use rustix::net::SendFlags;
+
+use super::Shared;
+use crate::engine::Engine;
+use crate::engine::sending::{Burst, Sent, Transmit};
+use crate::packet::abi::STAMP_LEN;
+use crate::sys::mmsg::Messages;
+use crate::sys::socket::{self, UDP_SEGMENT};
+use crate::sys::{CallError, CallResult, Errno};
+
+/// UDP_MAX_SEGMENTS, today and before Linux 6.9.
+pub const MAX_SEGMENTS: u32 = 128;
+const OLD_MAX_SEGMENTS: u32 = 64;
+/// What fits the 16-bit length, behind an IPv6 header.
+pub const MAX_DATAGRAM: usize = 65_487;
+/// An ICMP error fails one call. This many in a row is the route's own failure.
+const MAX_REJECTIONS_IN_A_ROW: u32 = 1000;
+
+pub struct SocketSender {
+    engine: Engine,
+    sockets: Vec<Shared>,
+    /// For each length: the length, and buffers that are zero behind the stamp.
+    sizes: Vec<(usize, Messages)>,
+    /// The segment size that each socket is set to.
+    segment_lens: Vec<usize>,
+    batch: u32,
+    sent: Sent,
+    rejections_in_a_row: u32,
+}
+
+impl SocketSender {
+    pub fn new(
+        engine: Engine,
+        sockets: Vec<Shared>,
+        lengths: &[usize],
+        batch: u32,
+    ) -> CallResult<Self> {
+        let buffers = |&length: &usize| match engine {
+            Engine::Gso => Ok((length, Messages::new(1, length * batch as usize)?)),
+            _ => Ok((length, Messages::new(batch as usize, length)?)),
+        };
+        let sizes = lengths.iter().map(buffers).collect::<CallResult<_>>()?;
+        let segment_lens = vec![0; sockets.len()];
+        Ok(Self {
+            engine,
+            sockets,
+            sizes,
+            segment_lens,
+            batch,
+            sent: Sent::default(),
+            rejections_in_a_row: 0,
+        })
+    }
+
+    /// Makes one system call. Returns how many packets an error would be about, and the outcome.
+    #[inline]
+    fn call(&mut self, burst: &Burst) -> CallResult<(u32, Result<u32, Errno>)> {
+        let (socket, count) = (self.sockets[burst.stream].as_fd(), burst.count.min(self.batch));
+        let (length, messages) = &mut self.sizes[burst.size];
+        let mut stamp = burst.first;
+        let mut write_stamp = |payload: &mut [u8]| {
+            payload[..STAMP_LEN].copy_from_slice(&stamp.to_bytes());
+            stamp = stamp.next();
+        };
+        if self.engine == Engine::Mmsg {
+            (0..count as usize).for_each(|index| write_stamp(messages.buffer(index)));
+            // An error after the first message is not reported, and that message is offered again.
+            return Ok((1, messages.send(socket, count as usize).map(|sent| sent as u32)));
+        }
+        // `send` is `gso` with a batch of one.
+        if self.engine == Engine::Gso && self.segment_lens[burst.stream] != *length {
+            UDP_SEGMENT.set(socket, *length as i32)?;
+            self.segment_lens[burst.stream] = *length;
+            self.sent.syscalls += 1;
+        }
+        let datagram = &mut messages.buffer(0)[..*length * count as usize];
+        datagram.chunks_exact_mut(*length).for_each(write_stamp);
+        Ok((count, rustix::net::send(socket, datagram, SendFlags::empty()).map(|_| count)))
+    }
+}
+
+impl Transmit for SocketSender {
+    fn send(&mut self, burst: &Burst) -> CallResult<u32> {
+        let (at_stake, outcome) = self.call(burst)?;
+        self.sent.syscalls += 1;
+        match outcome {
+            Ok(count) => {
+                self.sent.packets += u64::from(count);
+                self.sent.bytes += u64::from(count) * self.sizes[burst.size].0 as u64;
+                self.rejections_in_a_row = 0;
+                Ok(count)
+            }
+            // The qdisc or the driver had no room, or the firewall dropped it.
+            Err(Errno::NOBUFS | Errno::PERM) => {
+                self.sent.dropped += u64::from(at_stake);
+                Ok(at_stake)
+            }
+            Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+            Err(Errno::INVAL) if at_stake > OLD_MAX_SEGMENTS => {
+                self.batch = OLD_MAX_SEGMENTS;
+                self.send(burst)
+            }
+            Err(Errno::CONNREFUSED | Errno::HOSTUNREACH | Errno::NETUNREACH | Errno::ACCESS)
+                if self.rejections_in_a_row < MAX_REJECTIONS_IN_A_ROW =>
+            {
+                self.rejections_in_a_row += 1;
+                self.sent.rejections += 1;
+                self.send(burst)
+            }
+            Err(errno) => Err(CallError {
+                call: if self.engine == Engine::Mmsg { "sendmmsg" } else { "send" },
+                errno,
+            }),
+        }
+    }
+
+    fn in_flight(&self) -> CallResult<u64> {
+        self.sockets.iter().map(socket::unsent_bytes).sum()
+    }
+
+    fn sent(&self) -> Sent {
+        self.sent
+    }
+
+    fn batch(&self) -> u32 {
+        self.batch
+    }
+}

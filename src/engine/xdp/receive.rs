@@ -1,0 +1,51 @@
+//! Receiving from an AF_XDP queue.
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::engine::receiving::{PATIENCE, Reader};
+use crate::packet::frame::udp_payload;
+use crate::sys::xsk::RxQueue;
+use crate::sys::{CallError, CallResult, Errno};
+
+pub struct XdpReceiver {
+    pub queue: RxQueue,
+    pub queue_id: u32,
+    pub syscalls: u64,
+    batch: usize,
+    busy_poll: bool,
+}
+
+impl XdpReceiver {
+    pub fn new(queue: RxQueue, queue_id: u32, batch: u32, busy_poll: bool) -> Self {
+        Self { queue, queue_id, syscalls: 0, batch: batch as usize, busy_poll }
+    }
+
+    #[inline]
+    pub fn fetch(&mut self, wait: bool) -> CallResult<bool> {
+        if self.queue.available() == 0 && (wait || self.busy_poll) {
+            self.syscalls += 1;
+            // Sleeping beats spinning wherever NAPI needs the same core. Either call also wakes a
+            // driver that ran out of buffers.
+            let outcome = if self.busy_poll {
+                self.queue.socket.kick_receive()
+            } else {
+                let patience = Timespec { tv_sec: 0, tv_nsec: PATIENCE.subsec_nanos().into() };
+                poll(&mut [PollFd::new(&self.queue.socket, PollFlags::IN)], Some(&patience))
+                    .map(drop)
+            };
+            match outcome {
+                Ok(()) | Err(Errno::INTR | Errno::AGAIN) => {}
+                Err(errno) => return Err(CallError { call: "waiting on AF_XDP", errno }),
+            }
+        }
+        Ok(self.queue.available() > 0)
+    }
+
+    #[inline]
+    pub fn deliver(&mut self, reader: &mut impl Reader) {
+        // A frame without a whole payload becomes an empty one, so that it is counted as foreign.
+        self.queue.receive(self.batch, |frames| {
+            reader.read(frames.map(|frame| udp_payload(frame).unwrap_or_default()))
+        });
+    }
+}

@@ -1,0 +1,183 @@
+//! A network device with what its driver says of it, and the devices beneath it.
+
+use super::network::Network;
+use crate::error::Result;
+use crate::record::Nic;
+use crate::sys::ethtool::{Channels, Driver};
+use crate::sys::netlink::link::Link;
+use crate::sys::netlink::netdev::XdpFeatures;
+
+#[derive(Debug, Clone, Default)]
+pub struct Device {
+    pub link: Link,
+    pub driver: Driver,
+    pub channels: Option<Channels>,
+    /// The offloads that are on.
+    pub features: Vec<String>,
+    /// `None` where the kernel is too old to say.
+    pub xdp: Option<XdpFeatures>,
+    pub rx_ring_size: Option<u32>,
+    pub speed_mbps: Option<u32>,
+    pub numa_node: Option<u32>,
+}
+
+impl Device {
+    pub(super) fn describe(network: &Network, link: Link) -> Self {
+        let (ethtool, name) = (&network.ethtool, link.name.as_str());
+        let driver = ethtool.driver(name).unwrap_or_default();
+        // By bus address, as /sys/class/net may show another namespace.
+        let node = super::read(format!("/sys/bus/pci/devices/{}/numa_node", driver.bus));
+        Self {
+            channels: ethtool.channels(name),
+            features: ethtool.features(name).unwrap_or_default(),
+            xdp: network.netdev.as_ref().and_then(|netdev| netdev.xdp_features(link.index)),
+            rx_ring_size: ethtool.rx_ring_size(name),
+            speed_mbps: ethtool.speed_mbps(name),
+            numa_node: node.and_then(|node| node.parse().ok()),
+            driver,
+            link,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.link.name
+    }
+
+    pub fn driver_name(&self) -> &str {
+        if self.driver.name.is_empty() { "unnamed" } else { &self.driver.name }
+    }
+
+    pub fn rx_queues(&self) -> u32 {
+        self.channels.map_or(self.link.rx_queues, |channels| channels.combined + channels.rx)
+    }
+
+    pub fn tx_queues(&self) -> u32 {
+        self.channels.map_or(self.link.tx_queues, |channels| channels.combined + channels.tx)
+    }
+
+    pub fn has_feature(&self, name: &str) -> bool {
+        self.features.iter().any(|feature| feature == name)
+    }
+
+    /// The command that gives the device `count` queues.
+    pub fn set_queues_command(&self, count: u32) -> String {
+        match self.channels {
+            Some(channels) if channels.max_combined == 0 => {
+                format!("ethtool -L {} rx {count} tx {count}", self.name())
+            }
+            _ => format!("ethtool -L {} combined {count}", self.name()),
+        }
+    }
+
+    pub fn to_record(&self) -> Nic {
+        let known =
+            |text: &String| Some(text.clone()).filter(|text| !["", "N/A"].contains(&text.as_str()));
+        Nic {
+            name: self.link.name.clone(),
+            driver: known(&self.driver.name),
+            driver_version: known(&self.driver.version),
+            firmware: known(&self.driver.firmware),
+            bus: known(&self.driver.bus),
+            mtu: Some(self.link.mtu),
+            rx_queues: Some(self.rx_queues()),
+            tx_queues: Some(self.tx_queues()),
+            speed_mbps: self.speed_mbps.filter(|_| self.link.kind.is_none()), // veth invents one
+            numa_node: self.numa_node,
+        }
+    }
+}
+
+/// The devices that really carry an interface's frames. AF_XDP sockets must be bound to these.
+#[derive(Debug, Clone)]
+pub struct Carriers {
+    /// Frames may arrive on any. The first is the one to send on.
+    pub devices: Vec<Device>,
+    /// The tag that a VLAN interface would have added.
+    pub vlan: Option<u16>,
+}
+
+impl Carriers {
+    pub fn of(network: &Network, upper: &Device) -> Result<Self> {
+        let all = network.netlink.links()?;
+        let is_netvsc = |link: &Link| {
+            network.ethtool.driver(&link.name).is_some_and(|driver| driver.name == "hv_netvsc")
+        };
+        let (links, vlan) = descend(&upper.link, &all, &is_netvsc);
+        Ok(Self {
+            devices: links
+                .into_iter()
+                .map(|link| Device::describe(network, link.clone()))
+                .collect(),
+            vlan,
+        })
+    }
+}
+
+/// Goes down through one VLAN, a bond, and Azure's synthetic device to its virtual function.
+fn descend<'a>(
+    upper: &'a Link,
+    all: &'a [Link],
+    is_netvsc: &dyn Fn(&Link) -> bool,
+) -> (Vec<&'a Link>, Option<u16>) {
+    let parent =
+        all.iter().find(|link| upper.vlan_id.is_some() && Some(link.index) == upper.parent);
+    let (upper, vlan) = parent.map_or((upper, None), |parent| (parent, upper.vlan_id));
+    let usable = |link: &&Link| link.master == Some(upper.index) && link.has_carrier;
+    let mut members: Vec<_> = all.iter().filter(usable).collect();
+    if members.is_empty() || !(upper.is_kind("bond") || is_netvsc(upper)) {
+        return (vec![upper], vlan);
+    }
+    // Only an active-backup bond has an active member, and it discards what the others receive.
+    members.retain(|member| upper.active_member.is_none_or(|active| active == member.index));
+    (if members.is_empty() { vec![upper] } else { members }, vlan)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn link(index: u32, name: &str, kind: Option<&str>, master: Option<u32>) -> Link {
+        Link {
+            index,
+            name: name.into(),
+            kind: kind.map(Into::into),
+            master,
+            has_carrier: true,
+            ..Link::default()
+        }
+    }
+
+    fn beneath(all: &[Link], name: &str) -> (Vec<String>, Option<u16>) {
+        let upper = all.iter().find(|link| link.name == name).unwrap();
+        let (links, vlan) = descend(upper, all, &|link| link.name == "synthetic");
+        (links.iter().map(|link| link.name.clone()).collect(), vlan)
+    }
+
+    #[test]
+    fn azure_traffic_is_on_the_virtual_function_while_there_is_one() {
+        let all = [link(2, "synthetic", None, None), link(3, "vf", None, Some(2))];
+        assert_eq!(beneath(&all, "synthetic").0, ["vf"]);
+        assert_eq!(beneath(&all[..1], "synthetic").0, ["synthetic"]);
+    }
+
+    #[test]
+    fn a_vlan_on_a_bond_leads_to_the_members_that_are_in_use() {
+        let vlan =
+            Link { vlan_id: Some(7), parent: Some(2), ..link(5, "vlan", Some("vlan"), None) };
+        let mut all = [
+            link(2, "bond", Some("bond"), None),
+            link(3, "a", None, Some(2)),
+            link(4, "b", None, Some(2)),
+            vlan,
+        ];
+        assert_eq!(beneath(&all, "vlan"), (vec!["a".into(), "b".into()], Some(7)));
+        all[0].active_member = Some(4);
+        assert_eq!(beneath(&all, "bond").0, ["b"]);
+    }
+
+    #[test]
+    fn a_bridge_is_its_own_carrier() {
+        let all = [link(2, "bridge", Some("bridge"), None), link(3, "port", None, Some(2))];
+        assert_eq!(beneath(&all, "bridge").0, ["bridge"]);
+    }
+}

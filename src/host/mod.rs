@@ -1,0 +1,38 @@
+//! What this machine is, and how packets leave and reach it.
+
+pub mod checkup;
+pub mod counters;
+pub mod destination;
+pub mod device;
+pub mod network;
+pub mod path;
+pub mod privileges;
+pub mod refusal;
+pub mod system;
+pub mod topology;
+pub mod veth;
+pub mod xdp_limits;
+
+use std::path::Path;
+
+/// A file of /proc or /sys, trimmed. `None` if it is missing, unreadable or empty.
+fn read(path: impl AsRef<Path>) -> Option<String> {
+    let bytes = std::fs::read(path).ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// The `name: value` lines of a file such as /proc/cpuinfo.
+fn fields(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.lines()
+        .filter_map(|line| line.split_once(':'))
+        .map(|(name, value)| (name.trim(), value.trim()))
+}
+
+/// The names in a folder, sorted.
+fn entries(folder: impl AsRef<Path>) -> Vec<String> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<_> =
+        entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    names.sort();
+    names
+}

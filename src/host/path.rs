@@ -1,0 +1,230 @@
+//! How packets get from here to a destination: interface, source address and next hop.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use socket2::{Domain, Socket, Type};
+
+use super::destination;
+use super::device::Device;
+use super::network::Network;
+use crate::error::{Context, Error, Result};
+use crate::packet::frame::{self, Mac};
+use crate::sys::netlink::route::Route;
+use crate::sys::signal;
+
+/// In the range that RFC 2544 reserves for benchmarks.
+const NOWHERE: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
+const FROM_NOWHERE: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+/// The kernel gives up on a neighbour after three probes a second apart.
+const NEIGHBOUR_PATIENCE: Duration = Duration::from_millis(3200);
+
+/// What the user said of the path. The rest comes from the kernel's tables.
+#[derive(Debug, Clone, Default)]
+pub struct Wishes {
+    pub iface: Option<String>,
+    pub source: Option<IpAddr>,
+    pub destination_mac: Option<Mac>,
+    pub vlan: Option<u16>,
+    pub dscp: Option<u8>,
+    pub ttl: Option<u8>,
+    pub allow_any_destination: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Path {
+    /// The interface that has the addresses.
+    pub device: Device,
+    pub source: IpAddr,
+    pub destination: SocketAddr,
+    /// `None` off Ethernet.
+    pub next_hop: Option<Mac>,
+    /// The routing table alone would choose another interface.
+    pub is_forced: bool,
+    /// The frames are addressed to the interface itself, for the switch to discard.
+    pub leads_nowhere: bool,
+    pub wishes: Wishes,
+}
+
+impl Path {
+    pub fn to(network: &Network, mut destination: SocketAddr, wishes: &Wishes) -> Result<Self> {
+        let ip = destination.ip();
+        check_wishes(ip, wishes)?;
+        let named = match (&wishes.iface, destination) {
+            (Some(name), _) => Some(network.device_named(name)?),
+            (None, SocketAddr::V6(v6)) if v6.scope_id() != 0 => {
+                Some(network.device(v6.scope_id())?)
+            }
+            (None, _) => None,
+        };
+        let named = named.map(|device| network.await_carrier(&device.link)).transpose()?;
+        let (route, is_forced) = find_route(network, ip, named.as_ref(), wishes)?;
+        if route.is_broadcast && !wishes.allow_any_destination {
+            return Err(destination::harmful(ip, "a broadcast address"));
+        }
+        let device = network.await_carrier(&network.device(route.device)?.link)?;
+        if let SocketAddr::V6(v6) = &mut destination
+            && v6.ip().is_unicast_link_local()
+        {
+            v6.set_scope_id(route.device);
+        }
+        let source = match wishes.source.or(route.source) {
+            Some(source) => source,
+            None => own_address(network, &device, ip)?.ok_or_else(|| {
+                Error::new(format!("{} has no address to send to {ip} from", device.name()))
+                    .remedy("give it one, or name one with --src")
+            })?,
+        };
+        let next_hop = match wishes.destination_mac {
+            Some(mac) => Some(mac),
+            None if !device.link.resolves_neighbours => device.link.mac,
+            None if route.is_broadcast => Some(Mac([0xFF; 6])),
+            None if ip.is_multicast() => Some(Mac::of_multicast(ip)),
+            None => {
+                Some(resolve_neighbour(network, &device, route.gateway.unwrap_or(ip), destination)?)
+            }
+        };
+        Ok(Self {
+            device,
+            source,
+            destination,
+            next_hop,
+            is_forced,
+            leads_nowhere: false,
+            wishes: wishes.clone(),
+        })
+    }
+
+    /// A path that ends at the first switch, which discards a frame addressed to the port it came from.
+    pub fn nowhere(network: &Network, iface: &str, port: u16, wishes: &Wishes) -> Result<Self> {
+        check_wishes(NOWHERE.into(), wishes)?;
+        let device = network.device_named(iface)?;
+        let turns_back = ["bridge", "macvlan", "macvtap", "ipvlan"]
+            .iter()
+            .find(|kind| device.link.is_kind(kind));
+        if let Some(what) =
+            turns_back.copied().or(device.link.mac.is_none().then_some("device without Ethernet"))
+        {
+            return Err(Error::new(format!(
+                "{iface} is a {what}, where frames addressed to itself do not reach a wire"
+            ))
+            .remedy("give a destination with --to HOST"));
+        }
+        let device = network.await_carrier(&device.link)?;
+        let source = wishes.source.or(own_address(network, &device, NOWHERE.into())?);
+        Ok(Self {
+            source: source.unwrap_or(FROM_NOWHERE.into()),
+            destination: (NOWHERE, port).into(),
+            next_hop: wishes.destination_mac.or(device.link.mac),
+            is_forced: true,
+            leads_nowhere: true,
+            wishes: Wishes { ttl: wishes.ttl.or(Some(1)), ..wishes.clone() },
+            device,
+        })
+    }
+
+    /// Refuses a payload that the MTU does not hold.
+    pub fn check_length(&self, length: usize) -> Result<()> {
+        let (name, mtu) = (self.device.name(), self.device.link.mtu as usize);
+        let headers = frame::header_len(self.destination.ip());
+        let most = mtu.min(u16::MAX.into()).saturating_sub(headers);
+        if length <= most {
+            return Ok(());
+        }
+        Err(Error::new(format!("a payload of {length} bytes does not fit {name}'s MTU of {mtu}"))
+            .remedy(format!(
+                "use -l {most} or less, or raise the MTU: ip link set {name} mtu {}",
+                length + headers
+            )))
+    }
+}
+
+fn check_wishes(ip: IpAddr, wishes: &Wishes) -> Result<()> {
+    if let Some(source) = wishes.source.filter(|source| source.is_ipv4() != ip.is_ipv4()) {
+        return Err(Error::usage(format!(
+            "--src {source} and the destination {ip} are of different IP versions"
+        ))
+        .remedy("give both as IPv4 or both as IPv6"));
+    }
+    match wishes.destination_mac {
+        _ if wishes.allow_any_destination => Ok(()),
+        Some(mac) if mac.is_group() => {
+            Err(destination::harmful(mac, "a broadcast or multicast MAC address"))
+        }
+        _ => destination::check_harmless(ip),
+    }
+}
+
+/// The route, and whether it differs from what the table alone would choose.
+fn find_route(
+    network: &Network,
+    ip: IpAddr,
+    named: Option<&Device>,
+    wishes: &Wishes,
+) -> Result<(Route, bool)> {
+    let no_route = |through: String| {
+        Error::new(format!("there is no route to {ip}{through}"))
+            .remedy("add one (ip route add), or give both --iface and --dst-mac")
+    };
+    let natural = network.netlink.route_to(ip, None);
+    let Some(device) = named else {
+        return natural.map(|route| (route, false)).map_err(|_| no_route(String::new()));
+    };
+    let index = device.link.index;
+    if let Some(route) = natural.ok().filter(|route| route.device == index) {
+        return Ok((route, false));
+    }
+    // Told the device, the kernel takes any IPv4 address to be on its link. So that answer counts
+    // only where there is some route.
+    let forced =
+        network.netlink.route_to(ip, Some(index)).ok().filter(|route| route.device == index);
+    let on_link = Route { device: index, source: None, gateway: None, is_broadcast: false };
+    match forced {
+        Some(route) if natural.is_ok() || ip.is_multicast() || route.is_broadcast => {
+            Ok((route, true))
+        }
+        _ if wishes.destination_mac.is_some() => Ok((on_link, true)),
+        _ => Err(no_route(format!(" through {}", device.name()))),
+    }
+}
+
+fn own_address(network: &Network, device: &Device, like: IpAddr) -> Result<Option<IpAddr>> {
+    let addresses = network.netlink.addresses(device.link.index)?;
+    Ok(addresses.into_iter().find(|address| address.is_ipv4() == like.is_ipv4()))
+}
+
+fn resolve_neighbour(
+    network: &Network,
+    device: &Device,
+    hop: IpAddr,
+    destination: SocketAddr,
+) -> Result<Mac> {
+    let index = device.link.index;
+    if let Some(mac) = network.netlink.neighbour(index, hop)? {
+        return Ok(mac);
+    }
+    // Without the privilege to ask, a TCP connection attempt has the same effect, and is no test packet.
+    let _attempt = match network.netlink.solicit_neighbour(index, hop) {
+        Ok(()) => None,
+        Err(_) => Some(network.enter(|| {
+            let socket =
+                Socket::new(Domain::for_address(destination), Type::STREAM.nonblocking(), None)
+                    .context("socket")?;
+            let _ = socket.bind_device(Some(device.name().as_bytes()));
+            let _ = socket.connect(&destination.into());
+            Ok(socket)
+        })?),
+    };
+    signal::wait_for(NEIGHBOUR_PATIENCE, || network.netlink.neighbour(index, hop))?.ok_or_else(
+        || {
+            let protocol = if hop.is_ipv4() { "ARP" } else { "neighbour discovery" };
+            Error::new(format!(
+                "the next hop {hop} does not answer {protocol} on {}",
+                device.name()
+            ))
+            .remedy(
+                "check that it is up and the address right, or give its MAC address with --dst-mac",
+            )
+        },
+    )
+}

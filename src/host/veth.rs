@@ -1,0 +1,86 @@
+//! Two private hosts joined by a veth pair. Nothing of them outlives the process.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::thread::{CpuSet, Pid};
+
+use super::network::Network;
+use super::privileges::{self, Capability};
+use crate::error::{Error, Result};
+use crate::sys::{Call, CallResult};
+
+pub const NAME: &str = "veth0";
+const NEAR: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1));
+pub const FAR: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 2));
+
+pub struct VethPair {
+    pub near: Arc<Network>,
+    pub far: Arc<Network>,
+}
+
+impl VethPair {
+    pub fn check_allowed() -> Result<()> {
+        match privileges::missing(&[Capability::SysAdmin, Capability::NetAdmin]) {
+            None => Ok(()),
+            Some(missing) => Err(Error::new(format!("a private veth pair needs root ({missing})"))
+                .remedy("run with sudo to add it, and with it the AF_XDP engines")),
+        }
+    }
+
+    pub fn create(queues: u32, mtu: u32) -> Result<Self> {
+        Self::check_allowed()?;
+        let (near, far) = (Network::private()?, Network::private()?);
+        for network in [&near, &far] {
+            // Silence on the link keeps the device's counters to our packets alone.
+            let _ = network
+                .enter(|| Ok(std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1")));
+        }
+        if let Some(namespace) = &far.namespace {
+            near.netlink.add_veth(NAME, namespace.as_fd(), queues, mtu)?;
+        }
+        let (near_link, far_link) = (near.device_named(NAME)?.link, far.device_named(NAME)?.link);
+        for (network, link, address) in [(&near, &near_link, NEAR), (&far, &far_link, FAR)] {
+            network.netlink.add_address(link.index, address, 30)?;
+            network.netlink.set_up(link.index)?;
+        }
+        near.netlink.add_neighbour(near_link.index, FAR, far_link.mac.unwrap_or_default())?;
+        Ok(Self { near: Arc::new(near), far: Arc::new(far) })
+    }
+
+    /// Moves the far end's receive work from the sender's softirq to threads on `cpus`, and returns
+    /// the ids of those that could be found. An XDP program must be attached there first.
+    pub fn thread_far_napi(&self, cpus: &[u32]) -> Result<Vec<u32>> {
+        let switch_on = |namespace: &crate::sys::namespace::Namespace| -> CallResult<()> {
+            let path = format!("class/net/{NAME}/threaded");
+            let file = rustix::fs::openat(
+                namespace.sysfs()?,
+                path,
+                OFlags::WRONLY | OFlags::CLOEXEC,
+                Mode::empty(),
+            );
+            file.and_then(|file| rustix::io::write(file, b"1")).map(drop).call("threaded NAPI")
+        };
+        self.far.namespace.iter().try_for_each(switch_on)?;
+
+        // Before Linux 6.8, or inside a PID namespace, the threads cannot be named and stay unpinned.
+        let index = self.far.device_named(NAME)?.link.index;
+        let mut threads =
+            self.far.netdev.as_ref().map(|netdev| netdev.napi_threads(index)).unwrap_or_default();
+        threads.retain(|id| {
+            super::read(format!("/proc/{id}/comm"))
+                .is_some_and(|name| name.starts_with(&format!("napi/{NAME}")))
+        });
+        for (&thread, &cpu) in threads.iter().zip(cpus.iter().cycle()) {
+            let mut only = CpuSet::new();
+            only.set(cpu as usize);
+            if let Some(thread) = Pid::from_raw(thread as i32) {
+                rustix::thread::sched_setaffinity(Some(thread), &only)
+                    .call("pinning a NAPI thread")?;
+            }
+        }
+        Ok(threads)
+    }
+}
