@@ -4,6 +4,7 @@
 //! listed above it in docs/architecture.md.
 
 pub mod error;
+pub mod guest;
 pub mod measure;
 pub mod record;
 

@@ -1,0 +1,92 @@
+//! Finds a kernel's image and modules, in whichever form they were given.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::image::Image;
+use super::modules::Modules;
+use super::tools;
+use crate::error::{Context, Error, Result};
+
+const IMAGE_IN_SOURCE_TREE: &str = "arch/x86/boot/bzImage";
+
+pub struct Kernel {
+    pub(super) image: Image,
+    pub(super) modules: Modules,
+    _unpacked_packages: Vec<TempDir>,
+}
+
+impl Kernel {
+    /// Opens one kernel from its parts. Each is a .deb, an image, or a folder: an unpacked
+    /// package, a modules folder or a built source tree.
+    pub fn open(parts: &[impl AsRef<Path>]) -> Result<Self> {
+        let (mut images, mut files, mut packages) = (Vec::new(), Vec::new(), Vec::new());
+        for part in parts.iter().map(AsRef::as_ref) {
+            if part.is_dir() {
+                list_files(part, &mut files)?;
+                images.extend(Some(part.join(IMAGE_IN_SOURCE_TREE)).filter(|path| path.is_file()));
+            } else if part.extension().is_some_and(|extension| extension == "deb") {
+                let package = unpack(part)?;
+                list_files(package.path(), &mut files)?;
+                packages.push(package);
+            } else {
+                images.push(part.to_owned());
+            }
+        }
+        if images.is_empty() {
+            images.extend(files.iter().filter(|path| is_packaged_image(path)).cloned());
+        }
+        let image = match images.as_slice() {
+            [image] => Image::read(image)?,
+            [] => {
+                let parts: Vec<_> =
+                    parts.iter().map(|part| part.as_ref().to_string_lossy()).collect();
+                return Err(Error::new(format!("no kernel image in {}", parts.join(", ")))
+                    .remedy("add the package or file that holds vmlinuz, or build bzImage"));
+            }
+            [first, second, ..] => {
+                let (first, second) = (first.display(), second.display());
+                return Err(Error::new(format!("{first} and {second} are both kernel images"))
+                    .remedy("name one image and its modules folder"));
+            }
+        };
+        let modules = Modules::index(&image.release, &files)?;
+        Ok(Self { image, modules, _unpacked_packages: packages })
+    }
+
+    /// What `uname -r` prints.
+    pub fn release(&self) -> &str {
+        &self.image.release
+    }
+}
+
+fn is_packaged_image(path: &Path) -> bool {
+    path.file_name()
+        .and_then(|name| name.to_str())
+        .is_some_and(|name| name.starts_with("vmlinuz") || name == "bzImage")
+}
+
+fn unpack(deb: &Path) -> Result<TempDir> {
+    let folder = tempfile::tempdir().context("making a folder to unpack into")?;
+    tools::stdout(Command::new("dpkg-deb").args(["-x", "--"]).arg(deb).arg(folder.path()))
+        .context(format!("unpacking {}", deb.display()))?;
+    Ok(folder)
+}
+
+/// Links are left out: a modules folder has one that leads to the whole source tree.
+fn list_files(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+    let step = || format!("listing {}", folder.display());
+    for entry in fs::read_dir(folder).context(step())? {
+        let entry = entry.context(step())?;
+        let kind = entry.file_type().context(step())?;
+        if kind.is_dir() {
+            list_files(&entry.path(), files)?;
+        } else if kind.is_file() {
+            files.push(entry.path());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! Boots a kernel in QEMU and runs a shell script in it.
+//!
+//! A guest has no disk and no way to the host's network. Its four serial ports carry the kernel's
+//! console, the script's output, the script's errors, and the requests of `init.sh`.
+
+mod image;
+mod initramfs;
+mod kernel;
+mod modules;
+mod monitor;
+mod qemu;
+mod tools;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::error::{Context, Result};
+pub use kernel::Kernel;
+
+/// A machine to boot: `Guest { cpus: 2, ..Guest::new(&kernel) }`.
+#[derive(Clone)]
+pub struct Guest<'a> {
+    pub kernel: &'a Kernel,
+    /// Comes after the guest's own boot flags, and so overrides them.
+    pub cmdline: String,
+    pub cpus: u32,
+    pub memory_mib: u32,
+    pub acceleration: Acceleration,
+    /// Each pair is two NICs on a hub of their own. They are `nic0` and `nic1`, `nic2` and `nic3`
+    /// and so on, both in the guest and to QEMU's monitor. Their drivers are loaded.
+    pub nic_pairs: Vec<Nic>,
+    /// Loaded in this order before the script starts, each after those it depends on.
+    pub modules: Vec<String>,
+    /// Host programs, by path or by name, to put on the guest's PATH with their libraries.
+    pub programs: Vec<PathBuf>,
+    /// Paths in the guest, and their contents. A file that is a script or ELF is executable.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// For the boot and the script together, on the host's clock.
+    pub deadline: Duration,
+    /// Defaults to `$XDPBENCH_QEMU`, then to `qemu-system-x86_64` on PATH.
+    pub qemu: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Acceleration {
+    Kvm,
+    Emulated,
+    /// Emulated, with a clock that advances one nanosecond an instruction. One CPU only.
+    CountInstructions,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Nic {
+    /// Needs QEMU 8.0 or later.
+    Igb,
+    /// Has one queue, because a QEMU hub offers no more.
+    Virtio,
+    E1000e,
+}
+
+/// How a boot ended, and what had been written by then.
+#[derive(Debug)]
+pub struct Boot {
+    pub outcome: Outcome,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+    pub console: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    /// The script ran to its end, with this exit status.
+    Exited(u8),
+    /// The deadline passed first.
+    Hung,
+    /// The machine stopped first: a panic, an oops or a reset.
+    Panicked,
+}
+
+impl<'a> Guest<'a> {
+    pub fn new(kernel: &'a Kernel) -> Self {
+        Self {
+            kernel,
+            cmdline: String::new(),
+            cpus: 1,
+            memory_mib: 512,
+            acceleration: Acceleration::Emulated,
+            nic_pairs: Vec::new(),
+            modules: Vec::new(),
+            programs: Vec::new(),
+            files: Vec::new(),
+            deadline: Duration::from_secs(120),
+            qemu: None,
+        }
+    }
+
+    /// Boots, runs `script` as root in busybox's shell, and stops the machine.
+    ///
+    /// In the script, `monitor COMMAND` returns once QEMU's monitor has run COMMAND, such as
+    /// `set_link nic0 off` or `device_del nic1`.
+    pub fn run(&self, script: &str) -> Result<Boot> {
+        let folder = tempfile::tempdir().context("making a folder for the guest")?;
+        qemu::boot(self, &initramfs::build(self, script)?, folder.path())
+    }
+
+    fn nics(&self) -> impl Iterator<Item = Port> {
+        let models = self.nic_pairs.iter().flat_map(|&model| [model; 2]);
+        models.enumerate().map(|(index, model)| Port { index, model })
+    }
+}
+
+impl Boot {
+    /// The console's last lines: enough for a panic's message and its call trace.
+    pub fn console_tail(&self) -> String {
+        let lines: Vec<_> = self.console.lines().collect();
+        lines[lines.len().saturating_sub(60)..].join("\n")
+    }
+}
+
+/// One NIC of a pair. Its address is how the guest learns the name that QEMU knows it by.
+struct Port {
+    index: usize,
+    model: Nic,
+}
+
+impl Port {
+    fn name(&self) -> String {
+        format!("nic{}", self.index)
+    }
+
+    fn mac(&self) -> String {
+        format!("52:54:00:00:00:{:02x}", self.index)
+    }
+
+    fn drivers(&self) -> &'static [&'static str] {
+        match self.model {
+            Nic::Igb => &["igb"],
+            Nic::Virtio => &["virtio_pci", "virtio_net"],
+            Nic::E1000e => &["e1000e"],
+        }
+    }
+}

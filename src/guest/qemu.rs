@@ -1,0 +1,203 @@
+//! The QEMU process: its arguments, and its life from start to verdict.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use super::{Acceleration, Boot, Guest, Nic, Outcome, Port, monitor, tools};
+use crate::error::{Context, Error, Result};
+
+// Files in the folder that QEMU runs in. Bare names need no escaping in its options.
+const KERNEL: &str = "kernel";
+const INITRAMFS: &str = "initramfs";
+const CONSOLE: &str = "console";
+const STDOUT: &str = "stdout";
+const STDERR: &str = "stderr";
+const MONITOR: &str = "monitor";
+const COMPLAINTS: &str = "complaints";
+
+/// With `-no-reboot`, `panic=-1` ends QEMU at a panic. The last two skip self-tests that are slow,
+/// or that fail on a busy host.
+const BOOT_FLAGS: &str = "console=ttyS0 quiet panic=-1 oops=panic cryptomgr.notests no_timer_check";
+
+pub fn boot(guest: &Guest, initramfs: &[u8], folder: &Path) -> Result<Boot> {
+    let mut command = command(guest)?;
+    for (name, contents) in [(KERNEL, &guest.kernel.image.bootable[..]), (INITRAMFS, initramfs)] {
+        fs::write(folder.join(name), contents).context(format!("writing the guest's {name}"))?;
+    }
+    let outcome = Qemu::start(&mut command, folder)?.await_outcome(guest.deadline)?;
+
+    let read = |name| fs::read(folder.join(name)).unwrap_or_default();
+    let console = String::from_utf8_lossy(&read(CONSOLE)).replace('\r', "");
+    // A kernel that panics early cannot reset the machine.
+    let stuck_in_panic = outcome == Outcome::Hung && console.contains("Kernel panic");
+    let outcome = if stuck_in_panic { Outcome::Panicked } else { outcome };
+    Ok(Boot { outcome, stdout: read(STDOUT), stderr: read(STDERR), console })
+}
+
+fn command(guest: &Guest) -> Result<Command> {
+    let mut command = dying_with_caller(&locate(guest)?);
+    let (processor, clock_flags) = processor(guest)?;
+    command.args("-nodefaults -no-user-config -no-reboot -display none".split(' '));
+    command.args(["-machine", "q35,sata=off,smbus=off,i8042=off"]).args(processor.split(' '));
+    command.args(["-smp", &guest.cpus.to_string(), "-m", &guest.memory_mib.to_string()]);
+    command.args(["-kernel", KERNEL, "-initrd", INITRAMFS]);
+    command.args(["-append", &format!("{BOOT_FLAGS} {clock_flags} {}", guest.cmdline)]);
+    command.args(["-qmp", &format!("unix:{MONITOR},server=on,wait=off")]);
+
+    // ttyS0 to ttyS3. By default they would share two interrupt lines, and lose edges.
+    let file = |name| format!("file,path={name}");
+    let backends = [file(CONSOLE), file(STDOUT), file(STDERR), "stdio,signal=off".to_owned()];
+    for (index, (backend, irq)) in backends.iter().zip([4, 3, 5, 7]).enumerate() {
+        command.args(["-chardev", &format!("{backend},id=tty{index}")]);
+        command
+            .args(["-device", &format!("isa-serial,chardev=tty{index},index={index},irq={irq}")]);
+    }
+    command.args(guest.nics().flat_map(|nic| nic_arguments(&nic)));
+    Ok(command)
+}
+
+fn locate(guest: &Guest) -> Result<PathBuf> {
+    let chosen = guest.qemu.clone().or_else(|| env::var_os("XDPBENCH_QEMU").map(PathBuf::from));
+    let program = chosen.unwrap_or_else(|| "qemu-system-x86_64".into());
+    tools::find(&program).ok_or_else(|| {
+        Error::new(format!("{} was not found", program.display()))
+            .remedy("install QEMU (Debian: qemu-system-x86), or set XDPBENCH_QEMU to its path")
+    })
+}
+
+/// No destructor runs after SIGKILL. Where there is setpriv, the kernel then kills the child.
+fn dying_with_caller(program: &Path) -> Command {
+    let through_setpriv = |program: &Path| {
+        let mut command = Command::new("setpriv");
+        command.args(["--pdeathsig", "KILL"]).arg(program);
+        command
+    };
+    let works = tools::stdout(&mut through_setpriv(Path::new("true"))).is_ok();
+    if works { through_setpriv(program) } else { Command::new(program) }
+}
+
+/// QEMU's arguments for the CPU, and the boot flags that go with them.
+fn processor(guest: &Guest) -> Result<(&'static str, &'static str)> {
+    // Left to judge an emulated TSC, the kernel swaps it for a much slower clock.
+    const TRUST_TSC: &str = "tsc=reliable";
+    match guest.acceleration {
+        Acceleration::Kvm => match File::options().read(true).write(true).open("/dev/kvm") {
+            Ok(_) => Ok(("-accel kvm -cpu host", "")),
+            Err(error) => Err(Error::new(format!("opening /dev/kvm: {error}"))
+                .remedy("join the kvm group, or use emulation")),
+        },
+        Acceleration::Emulated => Ok(("-accel tcg -cpu max,la57=off", TRUST_TSC)),
+        Acceleration::CountInstructions if guest.cpus == 1 => {
+            Ok(("-accel tcg -cpu max,la57=off -icount shift=0,sleep=off", TRUST_TSC))
+        }
+        Acceleration::CountInstructions => {
+            Err(Error::usage("instructions can be counted on one CPU only").remedy("ask for one"))
+        }
+    }
+}
+
+/// A root port each, which igb needs and which lets any of them be unplugged.
+fn nic_arguments(nic: &Port) -> [String; 6] {
+    let device = match nic.model {
+        Nic::Igb => "igb",
+        // Zero-copy needs the DMA API, which virtio uses only behind a platform IOMMU.
+        Nic::Virtio => "virtio-net-pci,iommu_platform=on,disable-legacy=on",
+        Nic::E1000e => "e1000e",
+    };
+    let (index, name, mac) = (nic.index, nic.name(), nic.mac());
+    [
+        "-netdev".into(),
+        format!("hubport,id=wire{index},hubid={}", index / 2),
+        "-device".into(),
+        format!("pcie-root-port,id=slot{index},chassis={}", index + 1),
+        "-device".into(),
+        format!("{device},id={name},mac={mac},bus=slot{index},netdev=wire{index},romfile="),
+    ]
+}
+
+/// A running QEMU, whose standard input and output are the guest's control port.
+struct Qemu<'a> {
+    child: Child,
+    requests: Receiver<String>,
+    folder: &'a Path,
+}
+
+impl<'a> Qemu<'a> {
+    fn start(command: &mut Command, folder: &'a Path) -> Result<Self> {
+        let complaints = File::create(folder.join(COMPLAINTS)).context("making QEMU's log")?;
+        command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(complaints);
+        let (sender, requests) = mpsc::channel();
+        let mut qemu = Self { child: command.spawn().context("starting QEMU")?, requests, folder };
+        if let Some(port) = qemu.child.stdout.take() {
+            let mut lines = BufReader::new(port).lines().map_while(Result::ok);
+            thread::Builder::new()
+                .spawn(move || lines.try_for_each(|line| sender.send(line)))
+                .context("starting a thread to listen to the guest")?;
+        }
+        Ok(qemu)
+    }
+
+    fn await_outcome(mut self, deadline: Duration) -> Result<Outcome> {
+        let started = Instant::now();
+        while let Some(left) = deadline.checked_sub(started.elapsed()) {
+            let request = match self.requests.recv_timeout(left) {
+                Ok(request) => request,
+                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Disconnected) => return self.explain_silence(),
+            };
+            match request.split_once(' ') {
+                Some(("monitor", command)) => self.serve_monitor(command),
+                Some(("exit", status)) => {
+                    return status.parse().map(Outcome::Exited).context("the guest's exit status");
+                }
+                Some(("failed", reason)) => {
+                    return Err(Error::new(format!("setting up the guest: {reason}"))
+                        .remedy("check that the kernel's configuration and modules support this"));
+                }
+                _ => return Err(Error::new(format!("the guest's control port said {request:?}"))),
+            }
+        }
+        Ok(Outcome::Hung)
+    }
+
+    fn serve_monitor(&mut self, command: &str) {
+        let (status, text) = match monitor::run(&self.folder.join(MONITOR), command) {
+            Ok(text) => (0, text),
+            Err(text) => (1, text),
+        };
+        let line = format!("{status} {}\n", text.replace('\\', r"\\").replace('\n', r"\n"));
+        if let Some(port) = &mut self.child.stdin {
+            // This fails only if QEMU has gone, which the next read reports.
+            let _ = port.write_all(line.as_bytes());
+        }
+    }
+
+    /// The control port closed with no verdict: either the guest gave up, or QEMU did.
+    fn explain_silence(&mut self) -> Result<Outcome> {
+        let status = self.child.wait().context("waiting for QEMU")?;
+        let log = fs::read_to_string(self.folder.join(COMPLAINTS)).unwrap_or_default();
+        if status.success() && !log.contains("terminating on signal") {
+            return Ok(Outcome::Panicked);
+        }
+        let complaints: Vec<_> = log.lines().filter(|line| !line.contains("warning:")).collect();
+        let error = Error::new(format!("QEMU stopped ({status}): {}", complaints.join(" ")));
+        Err(if log.contains("not a valid device model") {
+            error.remedy("set XDPBENCH_QEMU to QEMU 8.0 or later")
+        } else {
+            error
+        })
+    }
+}
+
+impl Drop for Qemu<'_> {
+    fn drop(&mut self) {
+        // Both fail only if it is gone already.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
