@@ -1,0 +1,6 @@
+//! Tests on other kernels and real drivers, in QEMU. They need `scripts/setup test`.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod bed;
+mod boot;
