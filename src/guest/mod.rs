@@ -33,7 +33,7 @@ pub struct Guest<'a> {
     pub modules: Vec<String>,
     /// Host programs, by path or by name, to put on the guest's PATH with their libraries.
     pub programs: Vec<PathBuf>,
-    /// Paths in the guest, and their contents. A file that is a script or ELF is executable.
+    /// Paths in the guest, and their contents. Scripts and ELF files are executable.
     pub files: Vec<(PathBuf, Vec<u8>)>,
     /// For the boot and the script together, on the host's clock.
     pub deadline: Duration,

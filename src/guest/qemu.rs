@@ -82,19 +82,22 @@ fn dying_with_caller(program: &Path) -> Command {
 }
 
 /// QEMU's arguments for the CPU, and the boot flags that go with them.
-fn processor(guest: &Guest) -> Result<(&'static str, &'static str)> {
-    // Left to judge an emulated TSC, the kernel swaps it for a much slower clock.
-    const TRUST_TSC: &str = "tsc=reliable";
+fn processor(guest: &Guest) -> Result<(String, &'static str)> {
+    // Five-level paging is slow to emulate, and with ERMS or FSRM memcpy goes a byte at a time.
+    const EMULATED: &str = "-accel tcg -cpu max,la57=off,erms=off,fsrm=off";
     match guest.acceleration {
         Acceleration::Kvm => match File::options().read(true).write(true).open("/dev/kvm") {
-            Ok(_) => Ok(("-accel kvm -cpu host", "")),
+            Ok(_) => Ok(("-accel kvm -cpu host".into(), "")),
             Err(error) => Err(Error::new(format!("opening /dev/kvm: {error}"))
                 .remedy("join the kvm group, or use emulation")),
         },
-        Acceleration::Emulated => Ok(("-accel tcg -cpu max,la57=off", TRUST_TSC)),
-        Acceleration::CountInstructions if guest.cpus == 1 => {
-            Ok(("-accel tcg -cpu max,la57=off -icount shift=0,sleep=off", TRUST_TSC))
-        }
+        // Left to judge an emulated TSC, the kernel may swap it for a much slower clock.
+        Acceleration::Emulated => Ok((EMULATED.into(), "tsc=reliable")),
+        // The TSC ticks once an instruction. Saying so spares the early calibration.
+        Acceleration::CountInstructions if guest.cpus == 1 => Ok((
+            format!("{EMULATED} -icount shift=0,sleep=off"),
+            "tsc=reliable tsc_early_khz=1000000",
+        )),
         Acceleration::CountInstructions => {
             Err(Error::usage("instructions can be counted on one CPU only").remedy("ask for one"))
         }
