@@ -5,6 +5,7 @@
 
 pub mod engine;
 pub mod error;
+pub mod guest;
 pub mod host;
 pub mod measure;
 pub mod packet;
