@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::Cost;
+
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,6 +23,9 @@ pub struct End {
     pub pps: Option<f64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub workers: Vec<Worker>,
+    pub cost: Option<Cost>,
+    /// TCP segments sent again.
+    pub retransmits: Option<u64>,
 
     pub lost: Option<u64>,
     /// RFC 4737.

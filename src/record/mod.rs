@@ -3,12 +3,21 @@
 //! Saved results must open in every later release, so keys are only ever added, readers ignore
 //! what they do not know, and what was not measured is absent rather than 0.
 
+mod cost;
 mod end;
+mod latency;
+mod merge;
+mod profile;
 mod run;
+mod source;
 mod system;
 
+pub use cost::*;
 pub use end::*;
+pub use latency::*;
+pub use profile::*;
 pub use run::*;
+pub use source::*;
 pub use system::*;
 
 use serde::{Deserialize, Serialize};

@@ -1,9 +1,11 @@
 //! One direction of one repeat.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::End;
+use super::{End, Latency, Profile, Source};
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +24,9 @@ pub struct Run {
     pub metric: Option<Metric>,
     pub sender: Option<End>,
     pub receiver: Option<End>,
+    pub latency: Option<Latency>,
+    pub profile: Option<Profile>,
+    pub source: Option<Source>,
     pub intervals: Vec<Interval>,
     pub notes: Vec<Note>,
 }
@@ -83,6 +88,11 @@ pub struct Parameters {
     pub ttl: Option<u8>,
     pub to: Option<String>,
     pub port: Option<u16>,
+    /// The side of an alternating comparison that this run belongs to.
+    pub variant: Option<String>,
+    /// Those of later releases and other tools, kept so that unlike runs never pass for repeats.
+    #[serde(flatten)]
+    pub other: BTreeMap<String, serde_json::Value>,
 }
 
 /// Writes `5000000` rather than `5000000.0`, as the user typed it.
@@ -154,7 +164,7 @@ impl Run {
     pub fn loss_ratio(&self) -> Option<f64> {
         let receiver = self.receiver.as_ref()?;
         let lost = receiver.lost?;
-        let expected = receiver.packets? + lost;
+        let expected = receiver.packets?.saturating_add(lost);
         (expected > 0).then(|| lost as f64 / expected as f64)
     }
 }

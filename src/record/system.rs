@@ -27,6 +27,10 @@ pub struct System {
     /// DMI's vendor and product, which on some clouds is the instance type.
     pub machine: Option<String>,
     pub nic: Option<Nic>,
+    /// The time of a system call that does nothing.
+    pub null_syscall_ns: Option<f64>,
+    /// Whatever else may explain a difference: sysctls, kernel options, offloads.
+    pub settings: BTreeMap<String, String>,
 }
 
 #[skip_serializing_none]

@@ -1,0 +1,23 @@
+//! Round-trip times.
+
+use serde::{Deserialize, Serialize};
+
+/// Every figure is required: one that defaulted to 0 would pass for measured.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Latency {
+    pub samples: u64,
+    pub min_ns: u64,
+    pub p50_ns: u64,
+    pub p99_ns: u64,
+    pub p999_ns: u64,
+    pub max_ns: u64,
+    #[serde(default)]
+    pub histogram: Vec<Bucket>,
+}
+
+/// The samples above the previous bucket's bound, up to and including this one's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bucket {
+    pub up_to_ns: u64,
+    pub count: u64,
+}

@@ -1,0 +1,27 @@
+//! Where in the kernel the time went, by sampling.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Profile {
+    pub samples: u64,
+    pub groups: Vec<ProfileGroup>,
+    pub functions: Vec<ProfileFunction>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ProfileGroup {
+    pub name: String,
+    pub ns_per_packet: f64,
+    /// Sampling sees only part of this group's cost.
+    #[serde(default)]
+    pub lower_bound: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ProfileFunction {
+    pub name: String,
+    pub group: String,
+    pub ns_per_packet: f64,
+}
