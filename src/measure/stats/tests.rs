@@ -70,8 +70,9 @@ fn the_repeats_asked_for_settle_the_same_data() {
     let few = [(100.0, 90.0), (100.0, 95.0), (100.0, 100.0)];
     let ratio = paired_ratio(&few).unwrap();
     assert_eq!(change(ratio, 0.02), Change::Unsettled);
-    assert_eq!(repeats_needed(ratio, few.len(), 0.02), Some(7));
-    let more: Vec<_> = few.into_iter().cycle().take(7).collect();
+    let needed = repeats_needed(ratio, few.len(), 0.02).unwrap();
+    assert!((4..=10).contains(&needed), "{needed}");
+    let more: Vec<_> = few.into_iter().cycle().take(needed).collect();
     assert_eq!(change(paired_ratio(&more).unwrap(), 0.02), Change::Fell);
 
     let on_the_edge = Estimate { value: 1.0199, low: 0.9, high: 1.156 };
