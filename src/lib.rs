@@ -3,9 +3,12 @@
 //! Data flows one way: flags → plan → trial → record → report. A module imports only from those
 //! listed above it in docs/architecture.md.
 
+pub mod cli;
 pub mod error;
+pub mod import;
 pub mod measure;
 pub mod record;
+pub mod report;
 
 /// Property tests see the same cases on every run.
 #[cfg(test)]

@@ -1,0 +1,139 @@
+//! `xdpbench compare`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::inputs::{self, Input};
+use super::output;
+use crate::error::{Error, Result};
+use crate::measure::units::parse_percent;
+use crate::record::Status;
+use crate::report::comparison::{self, Comparison, Options, Verdict};
+use crate::report::comparison_text;
+use crate::report::series::Subject;
+use crate::report::text::printable;
+
+const REGRESSION: u8 = 3;
+/// What `git bisect run` takes for "bad" and for "cannot be tested".
+const BISECT_BAD: u8 = 1;
+const BISECT_SKIP: u8 = 125;
+
+const EXAMPLES: &str = "\
+Examples:
+  xdpbench compare before.json after.json
+  xdpbench compare 6.1/ 6.12/ --threshold 5% --fail-on-regression
+  xdpbench compare variants.json          each variant, or each system, against the first
+  xdpbench compare mmsg.json xdp.json --ignore engine,rx_engine";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A result, an iperf3 or iperf2 log, or a folder of repeats; - is standard input
+    base: PathBuf,
+    /// What to compare with it
+    new: Vec<PathBuf>,
+    /// The least change that matters [default: 2%]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    threshold: Option<f64>,
+    /// Match runs even if these parameters differ
+    #[arg(long, value_name = "KEYS", value_delimiter = ',')]
+    ignore: Vec<String>,
+    /// Exit with 3 if anything is slower
+    #[arg(long)]
+    fail_on_regression: bool,
+    /// Exit for `git bisect run`: 0 good, 1 slower, 125 cannot be judged
+    #[arg(long, conflicts_with = "fail_on_regression")]
+    bisect: bool,
+    /// Print the comparison as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let status = match compare_and_print(args) {
+        Ok(comparison) if args.bisect => bisect_status(&comparison),
+        Ok(comparison) if args.fail_on_regression && comparison.has(Verdict::Slower) => REGRESSION,
+        Ok(_) => 0,
+        Err(error) if args.bisect => {
+            output::complain(&error);
+            BISECT_SKIP
+        }
+        Err(error) => return Err(error),
+    };
+    Ok(ExitCode::from(status))
+}
+
+fn bisect_status(comparison: &Comparison) -> u8 {
+    // The regression may be in just the workload that broke off.
+    let broke_off = !comparison.unmatched.is_empty()
+        && comparison.left_out.iter().any(|run| run.status != Some(Status::Unavailable));
+    if comparison.has(Verdict::Slower) {
+        BISECT_BAD
+    } else if comparison.has(Verdict::Inconclusive) || broke_off {
+        BISECT_SKIP
+    } else {
+        0
+    }
+}
+
+fn compare_and_print(args: &Args) -> Result<Comparison> {
+    let options = Options {
+        threshold: args.threshold.unwrap_or(comparison::DEFAULT_THRESHOLD),
+        ignored: args.ignore.iter().map(|key| key.replace('-', "_")).collect(),
+    };
+    let paths: Vec<PathBuf> = [&args.base].into_iter().chain(&args.new).cloned().collect();
+    let comparison = match inputs::load(&paths)?.as_slice() {
+        [input] => within(input, &options)?,
+        inputs => across(inputs, &options)?,
+    };
+    if args.json {
+        output::print_json(&comparison)?;
+    } else {
+        output::print(&comparison_text::render(&comparison))?;
+    }
+    if comparison.comparisons.is_empty() {
+        return Err(Error::new("no two complete runs are alike, so nothing was compared").remedy(
+            "measure both sides with the same flags, or name what may differ with --ignore",
+        ));
+    }
+    Ok(comparison)
+}
+
+fn within(input: &Input, options: &Options) -> Result<Comparison> {
+    if let Some(comparison) = comparison::of_variants(&input.document, options) {
+        return Ok(comparison);
+    }
+    let systems = Subject::by_system(&input.document);
+    if systems.len() < 2 {
+        let cause = format!("{} holds one system and no variants", printable(&input.name));
+        return Err(Error::usage(cause).remedy("name a second result to compare it with"));
+    }
+    Ok(comparison::with_first(&systems, options))
+}
+
+/// A base of one system stands against every other. One of several stands against its namesakes.
+fn across(inputs: &[Input], options: &Options) -> Result<Comparison> {
+    let sides: Vec<_> = inputs.iter().map(|input| Subject::by_system(&input.document)).collect();
+    let (mut subjects, mut pairs) = (Vec::new(), Vec::new());
+    for (place, (input, side)) in inputs.iter().zip(&sides).enumerate() {
+        for subject in side {
+            let base =
+                sides[0].iter().position(|base| sides[0].len() == 1 || base.name == subject.name);
+            pairs.extend(base.filter(|_| place > 0).map(|base| (base, subjects.len())));
+            let name = match side.len() {
+                1 => input.name.clone(),
+                _ => format!("{} ({})", subject.name, input.name),
+            };
+            let mut subject = subject.clone();
+            subject.name = name;
+            subjects.push(subject);
+        }
+    }
+    if pairs.is_empty() {
+        let names = Vec::from_iter(sides[0].iter().map(|base| base.name.as_str())).join(", ");
+        let cause =
+            format!("the base holds several systems ({names}), and no other has their labels");
+        return Err(Error::new(printable(&cause)).remedy("give a base of one system"));
+    }
+    Ok(comparison::of_pairs(&subjects, &pairs, options))
+}

@@ -1,0 +1,26 @@
+//! Writing to standard output and standard error.
+
+use std::io::{self, ErrorKind, Write};
+
+use serde::Serialize;
+
+use crate::error::{Context, Error, Result};
+use crate::report::text::printable;
+
+/// A reader that has left, as `head` does, is no failure.
+pub fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("writing to standard output"),
+    }
+}
+
+pub fn print_json(value: &impl Serialize) -> Result<()> {
+    print(&(serde_json::to_string_pretty(value).context("writing JSON")? + "\n"))
+}
+
+pub fn complain(error: &Error) {
+    // With standard error gone there is nobody left to tell.
+    let _ = writeln!(io::stderr(), "error: {}", printable(&error.to_string()));
+}

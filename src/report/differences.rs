@@ -1,0 +1,98 @@
+//! What differs between systems.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::series::Subject;
+use super::table::Table;
+use super::workload::plain;
+use crate::measure::{stats, units};
+use crate::record::System;
+
+/// Names, and a figure that is never the same twice.
+const NOT_SETTINGS: [&str; 3] = ["label", "boot_id", NULL_SYSCALL];
+const NULL_SYSCALL: &str = "null_syscall_ns";
+/// Null system calls closer than this factor are noise.
+const NULL_SYSCALL_NOISE: f64 = 1.1;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Difference {
+    /// The path within a system, such as `cpu.microcode`.
+    pub key: String,
+    /// One for each subject, `None` where it was not recorded.
+    pub values: Vec<Option<String>>,
+}
+
+type Facts = BTreeMap<String, BTreeSet<String>>;
+
+pub fn between(subjects: &[Subject]) -> Vec<Difference> {
+    let facts: Vec<Facts> = subjects.iter().map(facts).collect();
+    let keys: BTreeSet<&String> = facts.iter().flat_map(Facts::keys).collect();
+    let mut differences: Vec<Difference> = keys
+        .into_iter()
+        .filter(|key| facts.iter().any(|other| other.get(*key) != facts[0].get(*key)))
+        .map(|key| {
+            let joined = |values: &BTreeSet<String>| Vec::from_iter(values.clone()).join(" or ");
+            let values = facts.iter().map(|facts| facts.get(key).map(joined)).collect();
+            Difference { key: key.clone(), values }
+        })
+        .chain(null_syscall(subjects))
+        .collect();
+    differences
+        .sort_by_key(|difference| (difference.key != "kernel", difference.key.contains('.')));
+    differences
+}
+
+fn facts(subject: &Subject) -> Facts {
+    let mut facts = Facts::new();
+    for (prefix, systems) in [("", subject.home_systems()), ("peer.", subject.peer_systems())] {
+        for system in systems {
+            let Ok(Value::Object(fields)) = serde_json::to_value(system) else { continue };
+            for (key, value) in
+                fields.iter().filter(|(key, _)| !NOT_SETTINGS.contains(&key.as_str()))
+            {
+                flatten(format!("{prefix}{key}"), value, &mut facts);
+            }
+        }
+    }
+    facts
+}
+
+fn flatten(key: String, value: &Value, facts: &mut Facts) {
+    if let Value::Object(fields) = value {
+        fields.iter().for_each(|(name, value)| flatten(format!("{key}.{name}"), value, facts));
+    } else {
+        facts.entry(key).or_default().insert(plain(value));
+    }
+}
+
+fn null_syscall(subjects: &[Subject]) -> Option<Difference> {
+    let typical = |systems: Vec<&System>| {
+        stats::trimmed_mean(&Vec::from_iter(systems.iter().filter_map(|s| s.null_syscall_ns)))
+    };
+    let times: Vec<_> = subjects.iter().map(|subject| typical(subject.home_systems())).collect();
+    let known = || times.iter().flatten().copied();
+    (known().reduce(f64::max)? > NULL_SYSCALL_NOISE * known().reduce(f64::min)?).then(|| {
+        let values = times.iter().map(|time| time.map(units::nanoseconds)).collect();
+        Difference { key: NULL_SYSCALL.into(), values }
+    })
+}
+
+/// Laid out with the longer of the two lists running down the page.
+pub(super) fn table(names: &[String], differences: &[Difference]) -> Option<Table> {
+    let header = ["system".to_owned()].into_iter().chain(names.iter().cloned()).collect();
+    let rows = differences.iter().map(|difference| {
+        let values =
+            difference.values.iter().map(|value| value.clone().unwrap_or("not recorded".into()));
+        [difference.key.clone()].into_iter().chain(values).collect()
+    });
+    let table =
+        Table { title: "What differs".into(), header, rows: rows.collect(), ..Table::default() };
+    match differences.len() {
+        0 => None,
+        few if few < names.len() && names.len() > 3 => Some(table.transposed()),
+        _ => Some(table),
+    }
+}

@@ -1,0 +1,46 @@
+//! A report as GitHub-flavoured Markdown.
+
+use super::overview::Overview;
+use super::table::Table;
+use super::text::printable;
+use crate::record::Document;
+
+pub fn render(document: &Document) -> String {
+    let overview = Overview::of(document);
+    let mut sections: Vec<String> = overview.tables().map(|table| section(&table)).collect();
+    if !overview.notes.is_empty() {
+        let items: String = overview.notes.iter().map(|n| format!("- {}\n", escape(n))).collect();
+        sections.push(format!("### Notes\n\n{items}"));
+    }
+    sections.join("\n")
+}
+
+fn section(table: &Table) -> String {
+    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+    let row = |cells: &Vec<String>| line(cells.iter().map(|cell| escape(cell)).collect());
+    let rule = |column| if table.figures.contains(&column) { "--:" } else { "---" }.to_owned();
+
+    let mut text = format!("### {}\n\n", escape(&table.title));
+    if !table.caption.is_empty() {
+        text += &format!("{}\n\n", escape(&table.caption));
+    }
+    text += &row(&table.header);
+    text += &line((0..table.header.len()).map(rule).collect());
+    text.extend(table.rows.iter().map(row));
+    text
+}
+
+fn escape(text: &str) -> String {
+    let mut escaped = String::new();
+    for c in printable(text).chars() {
+        match c {
+            // Not every renderer honours a backslash before these.
+            '<' => escaped += "&lt;",
+            '>' => escaped += "&gt;",
+            '&' => escaped += "&amp;",
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '#' | '$' => escaped.extend(['\\', c]),
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}

@@ -1,0 +1,16 @@
+//! Results as people read them. Everything here reads records only, and returns text.
+
+pub mod comparison;
+pub mod comparison_text;
+pub mod csv;
+pub mod differences;
+mod figures;
+pub mod html;
+pub mod markdown;
+mod overview;
+pub mod profile_shift;
+pub mod series;
+mod table;
+pub mod terminal;
+pub mod text;
+pub mod workload;

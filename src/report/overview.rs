@@ -1,0 +1,161 @@
+//! What a report says, before it has a format.
+
+use super::series::{Series, Subject, group_by, why_left_out};
+use super::table::Table;
+use super::workload::{Workload, varying_keys};
+use super::{differences, figures};
+use crate::measure::stats::{self, Estimate};
+use crate::measure::units::{nanoseconds, percent};
+use crate::record::{Better, Cost, Document, End, Latency, Run};
+
+pub struct Overview<'a> {
+    pub panels: Vec<Panel<'a>>,
+    pub differences: Option<Table>,
+    /// The runs' own notes, and the runs left out.
+    pub notes: Vec<String>,
+}
+
+/// Figures of one kind, which may be ranked against each other.
+pub struct Panel<'a> {
+    pub title: String,
+    /// The parameters that all entries share.
+    pub caption: String,
+    pub entries: Vec<Entry<'a>>,
+}
+
+pub struct Entry<'a> {
+    pub system: String,
+    /// The parameters that set this entry apart within its panel.
+    pub run: String,
+    pub series: Series<'a>,
+}
+
+impl<'a> Overview<'a> {
+    pub fn of(document: &'a Document) -> Self {
+        let subjects = Subject::by_system(document);
+        let all =
+            subjects.iter().flat_map(|subject| subject.series.iter().map(move |s| (subject, s)));
+        let kinds = group_by(all, |(_, series)| series.workload.kind());
+        let names: Vec<String> = subjects.iter().map(|subject| subject.name.clone()).collect();
+        Self {
+            panels: kinds.into_iter().map(|(kind, members)| Panel::new(&kind, members)).collect(),
+            differences: differences::table(&names, &differences::between(&subjects)),
+            notes: subjects.iter().flat_map(notes).collect(),
+        }
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = Table> {
+        self.panels.iter().map(Panel::table).chain(self.differences.clone())
+    }
+}
+
+fn notes(subject: &Subject) -> Vec<String> {
+    let left_out = subject
+        .left_out
+        .iter()
+        .map(|run| format!("left out {}, {}", Workload::of(run).in_full(), why_left_out(run)));
+    let runs = subject.series.iter().flat_map(|series| &series.runs);
+    let by_code = group_by(runs.flat_map(|run| &run.notes), |note| &note.code);
+    let noted = by_code.into_iter().map(|(_, notes)| match notes.len() {
+        1 => notes[0].message.clone(),
+        count => format!("{} (the first of {count} such notes)", notes[0].message),
+    });
+    let distinct = group_by(left_out.chain(noted), String::clone);
+    distinct.into_iter().map(|(note, _)| format!("{}: {note}", subject.name)).collect()
+}
+
+impl<'a> Panel<'a> {
+    fn new(kind: &str, members: Vec<(&Subject, &Series<'a>)>) -> Self {
+        let first = members[0].1;
+        let varying = varying_keys(members.iter().map(|(_, series)| &series.workload));
+        let like_together = group_by(members.iter().copied(), |(_, series)| &series.workload);
+        let entries =
+            like_together.into_iter().flat_map(|(_, like)| like).map(|(subject, series)| {
+                let run = series.workload.describe(|key| varying.contains(key));
+                Entry { system: subject.name.clone(), run, series: series.clone() }
+            });
+        let better = if first.better == Better::Higher { "higher" } else { "lower" };
+        Self {
+            title: format!("{kind} ({better} is better)"),
+            caption: first.workload.describe(|key| !varying.contains(key)),
+            entries: entries.collect(),
+        }
+    }
+
+    pub fn table(&self) -> Table {
+        let header = [
+            "system",
+            "run",
+            "repeats",
+            "result",
+            "95% interval",
+            "loss",
+            "send cost",
+            "receive cost",
+            "median",
+            "p99",
+            "p99.9",
+        ];
+        let table = Table {
+            title: self.title.clone(),
+            caption: self.caption.clone(),
+            header: header.map(String::from).into(),
+            rows: self.entries.iter().map(Entry::row).collect(),
+            figures: 2..header.len(),
+        };
+        table.without_empty_columns()
+    }
+}
+
+impl Entry<'_> {
+    pub fn format(&self, value: f64) -> String {
+        figures::value(&self.series.workload.metric, value)
+    }
+
+    /// No rate is negative, however few the repeats.
+    pub fn interval(&self) -> Option<Estimate> {
+        stats::typical(&self.series.values()).map(|it| Estimate { low: it.low.max(0.0), ..it })
+    }
+
+    pub fn cost(&self, end: Side, figure: fn(&Cost) -> Option<f64>) -> Option<f64> {
+        self.series.typical(|run| figure(end(run)?.cost.as_ref()?))
+    }
+
+    pub fn latency(&self, figure: fn(&Latency) -> u64) -> Option<f64> {
+        self.series.typical(|run| Some(figure(run.latency.as_ref()?) as f64))
+    }
+
+    /// Over all repeats, untrimmed: a loss in only one of them still happened.
+    fn loss(&self) -> Option<f64> {
+        stats::mean(&self.series.each(Run::loss_ratio))
+    }
+
+    fn row(&self) -> Vec<String> {
+        let cost = |end| {
+            self.cost(end, |cost| Some(cost.user_ns_per_packet? + cost.kernel_ns_per_packet?))
+        };
+        let times = [
+            cost(SENDER),
+            cost(RECEIVER),
+            self.latency(|latency| latency.p50_ns),
+            self.latency(|latency| latency.p99_ns),
+            self.latency(|latency| latency.p999_ns),
+        ];
+        let cells = [
+            Some(self.system.clone()),
+            Some(self.run.clone()),
+            Some(self.series.runs.len().to_string()),
+            Some(self.format(self.series.typical_value())),
+            self.interval()
+                .map(|it| format!("{} to {}", self.format(it.low), self.format(it.high))),
+            self.loss().map(percent),
+        ];
+        let cells = cells.into_iter().chain(times.map(|time| time.map(nanoseconds)));
+        cells.map(Option::unwrap_or_default).collect()
+    }
+}
+
+/// Picks one end of a run.
+pub type Side = fn(&Run) -> Option<&End>;
+pub const SENDER: Side = |run| run.sender.as_ref();
+pub const RECEIVER: Side = |run| run.receiver.as_ref();

@@ -1,0 +1,190 @@
+//! Sorting a document's runs by whose they are and what they measured.
+
+use std::collections::{BTreeSet, HashMap};
+use std::hash::Hash;
+
+use super::workload::{Workload, plain};
+use crate::measure::stats;
+use crate::record::{Better, Document, Interval, Run, Status, System};
+
+/// One party to a report or a comparison: a machine with one kernel, or a variant.
+#[derive(Debug, Clone)]
+pub struct Subject<'a> {
+    pub name: String,
+    /// What the runs' ends point into.
+    systems: &'a [System],
+    pub series: Vec<Series<'a>>,
+    /// The runs that have no figure to go by.
+    pub left_out: Vec<&'a Run>,
+}
+
+/// The complete repeats of one workload. Never empty.
+#[derive(Debug, Clone)]
+pub struct Series<'a> {
+    pub workload: Workload,
+    pub better: Better,
+    pub runs: Vec<&'a Run>,
+}
+
+/// Groups in the order of first appearance.
+pub(super) fn group_by<T, K: Clone + Eq + Hash>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<(K, Vec<T>)> {
+    let (mut groups, mut places) = (Vec::new(), HashMap::new());
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert_with_key(|key| {
+            groups.push((key.clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[place].1.push(item);
+    }
+    groups
+}
+
+fn end_systems(run: &Run) -> impl Iterator<Item = usize> {
+    run.sender.iter().chain(&run.receiver).map(|end| end.system)
+}
+
+/// The system that gave the command, which a document lists before its peer.
+pub fn home<'a>(systems: &'a [System], run: &Run) -> Option<&'a System> {
+    systems.get(end_systems(run).min().unwrap_or(0))
+}
+
+impl<'a> Subject<'a> {
+    /// One for each label. Under one label, runs on different kernels stay apart.
+    pub fn by_system(document: &'a Document) -> Vec<Self> {
+        let groups = group_by(&document.runs, |run| {
+            let system = home(&document.systems, run);
+            system.map_or(("", None), |system| (system.label.as_str(), system.kernel.as_deref()))
+        });
+        let subjects = groups.iter().map(|((label, kernel), runs)| {
+            let is_shared = groups.iter().filter(|((other, _), _)| other == label).count() > 1;
+            let name = match kernel {
+                Some(kernel) if is_shared => format!("{label} ({kernel})"),
+                _ => (*label).to_owned(),
+            };
+            Self::new(name, document, runs)
+        });
+        subjects.collect()
+    }
+
+    /// One for each `parameters.variant`, in the order in which they first ran.
+    pub fn by_variant(document: &'a Document) -> Vec<Self> {
+        let groups = group_by(&document.runs, |run| run.parameters.variant.clone());
+        let mut subjects: Vec<Self> = groups
+            .into_iter()
+            .filter_map(|(variant, runs)| Some(Self::new(variant?, document, &runs)))
+            .collect();
+        for series in subjects.iter_mut().flat_map(|subject| &mut subject.series) {
+            series.workload.parameters.remove("variant");
+        }
+        subjects
+    }
+
+    fn new(name: String, document: &'a Document, runs: &[&'a Run]) -> Self {
+        let (complete, left_out): (Vec<&Run>, _) =
+            runs.iter().partition(|run| run.status == Status::Complete && run.metric.is_some());
+        let groups = group_by(complete, |run| Workload::of(run));
+        let series = groups.into_iter().filter_map(|(workload, runs)| {
+            Some(Series { workload, better: runs.first()?.metric.as_ref()?.better, runs })
+        });
+        Self { name, systems: &document.systems, series: series.collect(), left_out }
+    }
+
+    fn systems_of(&self, index: impl Fn(&Run) -> Option<usize>) -> Vec<&'a System> {
+        let runs = self.series.iter().flat_map(|series| &series.runs);
+        let indices: BTreeSet<usize> = runs.filter_map(|run| index(run)).collect();
+        indices.into_iter().filter_map(|index| self.systems.get(index)).collect()
+    }
+
+    pub fn home_systems(&self) -> Vec<&'a System> {
+        self.systems_of(|run| end_systems(run).min().or(Some(0)))
+    }
+
+    pub fn peer_systems(&self) -> Vec<&'a System> {
+        self.systems_of(|run| {
+            end_systems(run).max().filter(|&far| end_systems(run).any(|s| s < far))
+        })
+    }
+
+    /// The boots on record.
+    pub fn boots(&self) -> BTreeSet<&'a str> {
+        self.home_systems().iter().filter_map(|system| system.boot_id.as_deref()).collect()
+    }
+}
+
+impl Series<'_> {
+    /// One figure of each repeat that has it.
+    pub fn each(&self, figure: impl Fn(&Run) -> Option<f64>) -> Vec<f64> {
+        self.runs.iter().filter_map(|run| figure(run)).collect()
+    }
+
+    pub fn values(&self) -> Vec<f64> {
+        self.each(|run| Some(run.metric.as_ref()?.value))
+    }
+
+    pub fn typical(&self, figure: impl Fn(&Run) -> Option<f64>) -> Option<f64> {
+        stats::trimmed_mean(&self.each(figure))
+    }
+
+    pub fn typical_value(&self) -> f64 {
+        stats::trimmed_mean(&self.values()).unwrap_or(f64::NAN)
+    }
+}
+
+/// Such as `interrupted at line 12: its summary is missing`.
+pub fn why_left_out(run: &Run) -> String {
+    let status = match &run.status {
+        Status::Complete => "no figure".to_owned(),
+        other => serde_json::to_value(other).map(|status| plain(&status)).unwrap_or_default(),
+    };
+    let place = run.source.as_ref().map(|source| format!(" at line {}", source.line));
+    let cause = run.notes.first().map(|note| format!(": {}", note.message));
+    format!("{status}{}{}", place.unwrap_or_default(), cause.unwrap_or_default())
+}
+
+/// A run's rate over time.
+pub struct Timeline {
+    /// The metric that the rates are in.
+    pub metric: &'static str,
+    /// The middle of each interval, in seconds, and its rate.
+    pub points: Vec<(f64, f64)>,
+}
+
+impl Timeline {
+    /// In the run's own metric, or for want of that in packets sent.
+    pub fn of(run: &Run) -> Option<Self> {
+        let sent = || Self::count(run, "sent_pps", 1.0, |interval| interval.sent);
+        match run.metric.as_ref()?.name.as_str() {
+            // The intervals of a search are trials at different rates.
+            _ if run.test == "search" => None,
+            "sent_pps" => sent(),
+            "received_pps" => Self::count(run, "received_pps", 1.0, |i| i.received).or_else(sent),
+            "transactions_per_second" => {
+                Self::count(run, "transactions_per_second", 1.0, |i| i.received)
+            }
+            "bits_per_second" => {
+                Self::count(run, "bits_per_second", 8.0, |i| i.received_bytes.or(i.sent_bytes))
+            }
+            _ => None,
+        }
+    }
+
+    fn count(
+        run: &Run,
+        metric: &'static str,
+        scale: f64,
+        count: fn(&Interval) -> Option<u64>,
+    ) -> Option<Self> {
+        // The sliver at the end of a run has no meaningful rate.
+        let longest = run.intervals.iter().map(|interval| interval.seconds).fold(0.0, f64::max);
+        let whole = run.intervals.iter().filter(|interval| interval.seconds > longest / 2.0);
+        let points: Vec<_> = whole
+            .filter_map(|i| {
+                Some((i.start_seconds + i.seconds / 2.0, scale * count(i)? as f64 / i.seconds))
+            })
+            .collect();
+        (!points.is_empty()).then_some(Self { metric, points })
+    }
+}

@@ -1,0 +1,38 @@
+//! A table in no format yet. Its text is untrusted: each exporter escapes it.
+
+use std::ops::Range;
+
+#[derive(Debug, Clone, Default)]
+pub struct Table {
+    pub title: String,
+    /// What the rows have in common.
+    pub caption: String,
+    pub header: Vec<String>,
+    /// Each as long as the header.
+    pub rows: Vec<Vec<String>>,
+    /// The columns that are aligned to the right.
+    pub figures: Range<usize>,
+}
+
+impl Table {
+    pub fn without_empty_columns(mut self) -> Self {
+        for column in (0..self.header.len()).rev() {
+            if self.rows.iter().all(|row| row[column].is_empty()) {
+                for row in self.rows.iter_mut().chain([&mut self.header]) {
+                    row.remove(column);
+                }
+                let shifted = |edge: usize| edge - usize::from(column < edge);
+                self.figures = shifted(self.figures.start)..shifted(self.figures.end);
+            }
+        }
+        self
+    }
+
+    pub fn transposed(self) -> Self {
+        let column = |index: usize| -> Vec<String> {
+            [&self.header].into_iter().chain(&self.rows).map(|row| row[index].clone()).collect()
+        };
+        let (header, rows) = (column(0), (1..self.header.len()).map(column).collect());
+        Self { header, rows, figures: 0..0, ..self }
+    }
+}

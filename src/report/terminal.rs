@@ -1,0 +1,41 @@
+//! A report as aligned text.
+
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Width, presets};
+
+use super::overview::Overview;
+use super::table::Table;
+use super::text::printable;
+use crate::record::Document;
+
+/// Longer cells, such as kernel command lines, are wrapped.
+const WIDEST_CELL: u16 = 48;
+
+pub fn render(document: &Document) -> String {
+    let overview = Overview::of(document);
+    let tables = overview.tables().map(|table| layout(&table));
+    tables.chain(list("Notes", &overview.notes)).collect::<Vec<_>>().join("\n")
+}
+
+pub(super) fn layout(table: &Table) -> String {
+    let mut grid = comfy_table::Table::new();
+    grid.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Disabled);
+    for row in [&table.header].into_iter().chain(&table.rows) {
+        grid.add_row(row.iter().map(|cell| printable(cell)));
+    }
+    for (index, column) in grid.column_iter_mut().enumerate() {
+        column.set_padding((2, 0));
+        column.set_constraint(ColumnConstraint::UpperBoundary(Width::Fixed(WIDEST_CELL)));
+        if table.figures.contains(&index) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    let separator = if table.caption.is_empty() { "" } else { ": " };
+    let (title, caption) = (printable(&table.title), printable(&table.caption));
+    format!("{title}{separator}{caption}\n{}\n", grid.trim_fmt())
+}
+
+/// `None` if there are no items.
+pub(super) fn list(title: &str, items: &[String]) -> Option<String> {
+    let lines: String = items.iter().map(|item| format!("  {}\n", printable(item))).collect();
+    (!items.is_empty()).then(|| format!("{}\n{lines}", printable(title)))
+}

@@ -1,0 +1,26 @@
+//! Text from files and peers, made harmless.
+
+/// Spells out whatever a terminal would obey rather than show: control characters, which start
+/// escape codes and forge lines, and the marks that reverse the direction of what follows.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_terminal_obeys_is_changed() {
+        assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}"), r"a\u{1b}[2J\n\u{9b}\u{202e}");
+        assert_eq!(printable("東京 \"é\" <b>"), "東京 \"é\" <b>");
+    }
+}

@@ -1,0 +1,115 @@
+//! What makes runs alike.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::figures;
+use crate::measure::units::si;
+use crate::record::{End, Role, Run};
+
+/// Said first in a description, in this order. The rest follow by name.
+const LEADING: [&str; 5] = ["variant", "path", "engine", "rx_engine", "length"];
+
+/// Runs on one system with equal workloads are repeats of each other.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Workload {
+    pub test: String,
+    pub metric: String,
+    /// The datagrams were never cut into packets, so the figure does not rank with others.
+    pub unsegmented: bool,
+    /// Every parameter, with the engines obtained in place of those asked, and any `role`.
+    pub parameters: BTreeMap<String, Value>,
+}
+
+impl Workload {
+    pub fn of(run: &Run) -> Self {
+        let mut parameters = match serde_json::to_value(&run.parameters) {
+            Ok(Value::Object(fields)) => BTreeMap::from_iter(fields),
+            _ => BTreeMap::new(),
+        };
+        let engine = |end: &Option<End>| end.as_ref()?.engine.clone();
+        for (key, end) in [("engine", &run.sender), ("rx_engine", &run.receiver)] {
+            parameters.extend(engine(end).map(|engine| (key.to_owned(), engine.into())));
+        }
+        if run.role != Role::Forward {
+            parameters.extend(serde_json::to_value(&run.role).map(|role| ("role".into(), role)));
+        }
+        // A switch that is off is the same as one that an older release did not have.
+        parameters.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
+        Self {
+            test: run.test.clone(),
+            metric: run.metric.as_ref().map(|metric| metric.name.clone()).unwrap_or_default(),
+            unsegmented: run.sender.as_ref().and_then(|end| end.setup.as_ref()?.segmented)
+                == Some(false),
+            parameters,
+        }
+    }
+
+    /// Whether the two figures are of one kind, and may share a scale.
+    pub fn ranks_with(&self, other: &Self) -> bool {
+        self.test == other.test
+            && self.metric == other.metric
+            && self.unsegmented == other.unsegmented
+    }
+
+    pub fn differing_keys<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
+        let keys = self.parameters.keys().chain(other.parameters.keys()).map(String::as_str);
+        keys.filter(|key| self.parameters.get(*key) != other.parameters.get(*key)).collect()
+    }
+
+    /// Such as `udp, received pps`.
+    pub fn kind(&self) -> String {
+        let metric = (!self.metric.is_empty()).then(|| figures::name(&self.metric));
+        let caveat = self.unsegmented.then(|| "never cut into packets".to_owned());
+        let parts = [Some(self.test.clone()), metric, caveat];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    }
+
+    /// Such as `udp, received pps (lo, mmsg, 16 B)`.
+    pub fn in_full(&self) -> String {
+        match self.describe(|_| true) {
+            parameters if parameters.is_empty() => self.kind(),
+            parameters => format!("{} ({parameters})", self.kind()),
+        }
+    }
+
+    /// The parameters whose keys are `wanted`, in words.
+    pub fn describe(&self, wanted: impl Fn(&str) -> bool) -> String {
+        let mut parameters: Vec<_> =
+            self.parameters.iter().filter(|(key, _)| wanted(key)).collect();
+        parameters
+            .sort_by_key(|(key, _)| LEADING.iter().position(|k| k == key).unwrap_or(usize::MAX));
+        let goes_without_saying = |key: &str, value: &Value| {
+            key == "rx_engine" && wanted("engine") && self.parameters.get("engine") == Some(value)
+        };
+        parameters.retain(|(key, value)| !goes_without_saying(key, value));
+        parameters.iter().map(|(key, value)| phrase(key, value)).collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// The keys on which `workloads` do not all agree.
+pub fn varying_keys<'a>(workloads: impl IntoIterator<Item = &'a Workload>) -> BTreeSet<&'a str> {
+    let mut workloads = workloads.into_iter();
+    let Some(first) = workloads.next() else { return BTreeSet::new() };
+    workloads.flat_map(|other| first.differing_keys(other)).collect()
+}
+
+fn phrase(key: &str, value: &Value) -> String {
+    match (key, value, value.as_f64()) {
+        ("variant" | "path" | "engine" | "role" | "flags", Value::String(text), _) => text.clone(),
+        ("rx_engine", Value::String(engine), _) => format!("into {engine}"),
+        ("length", _, Some(bytes)) => format!("{bytes} B"),
+        ("seconds", _, Some(seconds)) => format!("{seconds} s"),
+        ("pps", _, Some(rate)) => format!("at {}", si(rate, "pps")),
+        ("bitrate", _, Some(rate)) => format!("at {}", si(rate, "bit/s")),
+        (_, Value::Bool(true), _) => key.to_owned(),
+        _ => format!("{key} {}", plain(value)),
+    }
+}
+
+/// A JSON value as text, without quotes around a string.
+pub fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
