@@ -78,6 +78,6 @@ fn is_prompt(line: &str) -> bool {
 fn is_heading(line: &str) -> bool {
     let words = line.split(' ').count();
     let is_sentence = line.ends_with(['.', ',', '!', '?']) || (line.ends_with(':') && words > 3);
-    let is_markup = line.starts_with(['`', '~', '[', '<', '^']);
+    let is_markup = line.starts_with(['`', '~', '[', '<', '^', '/']);
     words <= MOST_WORDS && !is_sentence && !is_markup && line.contains(char::is_alphanumeric)
 }

@@ -174,7 +174,7 @@ impl Stream {
         } else if is_row(line) {
             match Row::parse(line) {
                 Some(row) if self.sending && row.has_loss() => {
-                    self.server_report = Some(row.counts)
+                    self.server_report = Some(row.counts);
                 }
                 Some(row) => self.rows.push(row),
                 None => self.unreadable_line = Some(number),

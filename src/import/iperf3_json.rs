@@ -49,7 +49,7 @@ struct Timestamp {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Settings {
-    protocol: String,
+    protocol: Protocol,
     num_streams: Option<u32>,
     blksize: Option<u32>,
     omit: f64,
@@ -60,6 +60,14 @@ struct Settings {
     target_bitrate: Option<f64>,
     gso: u8,
     gro: u8,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
 }
 
 #[derive(Deserialize)]
@@ -153,7 +161,7 @@ impl Test {
     fn direction(&self, reverse: bool, line: usize) -> Transfer {
         let (start, settings) = (&self.start, &self.start.test_start);
         let at_server = start.accepted_connection.is_some();
-        let (udp, sending) = (settings.protocol == "UDP", at_server == reverse);
+        let (udp, sending) = (settings.protocol == Protocol::Udp, at_server == reverse);
         let (mut sender, mut receiver) = if udp {
             self.udp_totals(reverse, sending)
         } else {

@@ -7,8 +7,8 @@ use super::headings::Headings;
 use super::invocation::Invocation;
 use super::row::is_row;
 use super::transfer::{Asked, Transfer};
-use super::{iperf2_text, iperf3_json, iperf3_text, json_error, regex};
-use crate::error::Result;
+use super::{iperf2_text, iperf3_json, iperf3_text, regex};
+use crate::error::{Error, Result};
 use crate::record::{Document, Run, System};
 
 #[derive(Default)]
@@ -150,7 +150,10 @@ impl Log {
             return Ok(());
         }
         self.close();
-        let test = iperf3_json::Test::deserialize(value).map_err(|e| json_error(&e, line))?;
+        let test = iperf3_json::Test::deserialize(value).map_err(|error| {
+            Error::new(format!("in the iperf3 test that starts on line {line}: {error}"))
+                .remedy("use the file as iperf3 wrote it, of a TCP or UDP test")
+        })?;
         let mut system = self.headings.system();
         system.kernel = test.kernel().map(str::to_owned).or(system.kernel);
         system.label = test.title.clone().unwrap_or(system.label);

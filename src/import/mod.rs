@@ -20,8 +20,6 @@ use crate::record::Document;
 use log::Log;
 
 pub const MAX_BYTES: usize = 64 << 20;
-/// The code of the note on a run whose log does not say what was asked.
-pub const PARAMETERS_UNKNOWN: &str = "parameters-unknown";
 
 /// Compiles a literal pattern once.
 macro_rules! regex {

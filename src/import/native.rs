@@ -33,9 +33,10 @@ pub fn read(mut value: Value, text: &str, line: usize) -> Result<Document> {
             let message = "only a later release knows which way its metric is better";
             run.notes.push(Note::new("metric-unknown", message));
         }
-        let mut ends = run.sender.iter().chain(&run.receiver);
-        if let Some(end) = ends.find(|end| end.system >= document.systems.len()) {
-            let cause = format!("runs[{index}] names systems[{}], which is missing", end.system);
+        let system =
+            run.sender.iter().chain(&run.receiver).map(|end| end.system).max().unwrap_or(0);
+        if system >= document.systems.len() {
+            let cause = format!("runs[{index}] names systems[{system}], which is missing");
             return Err(Error::new(cause).remedy("keep `systems` whole when editing a result"));
         }
     }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::PARAMETERS_UNKNOWN;
-use crate::record::{End, Interval, Metric, Note, Parameters, Role, Run, Setup, Source, Status};
+use crate::record::{
+    End, Interval, Metric, Note, PARAMETERS_UNKNOWN, Parameters, Role, Run, Setup, Source, Status,
+};
 
 const DEFAULT_TCP_LENGTH: u32 = 128 << 10;
 /// The most that a figure printed with three digits is off by.

@@ -1,6 +1,6 @@
 //! Joining documents.
 
-use super::Document;
+use super::{Document, End};
 
 impl Document {
     /// Adds another document's systems and runs, keeping its groups apart from those here.
@@ -8,6 +8,10 @@ impl Document {
         let next_group = self.runs.iter().map(|run| run.group.saturating_add(1)).max();
         for run in &mut other.runs {
             run.group = run.group.saturating_add(next_group.unwrap_or(0));
+            // A run with no ends is its document's first system's, which would be lost here.
+            if run.sender.is_none() && run.receiver.is_none() && !self.systems.is_empty() {
+                run.sender = Some(End::default());
+            }
             for end in run.sender.iter_mut().chain(&mut run.receiver) {
                 end.system += self.systems.len();
             }

@@ -121,3 +121,14 @@ fn a_closed_pipe_is_no_failure() {
     let output = desk.command("report a.json").stdout(writer).output().unwrap();
     assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
 }
+
+#[test]
+fn a_run_with_no_ends_stays_with_its_own_file() {
+    let bare = |rate| with_runs(result(&[rate]), |_, run| run["sender"] = json!(null));
+    let desk = Desk::new();
+    let report = desk
+        .save("a.json", &bare(1e6))
+        .save("b.json", &bare(3e6))
+        .text("report a.json b.json --markdown");
+    assert_says(&report, "| lab (b) | 1 | 3.000 Mpps |");
+}

@@ -9,8 +9,7 @@ use super::differences::{self, Difference};
 use super::profile_shift::ProfileShift;
 use super::series::{Series, Subject, why_left_out};
 use super::workload::Workload;
-use crate::import::PARAMETERS_UNKNOWN;
-use crate::record::{Better, Document, Note, Run, Status};
+use crate::record::{Better, Document, Note, PARAMETERS_UNKNOWN, Run, Status};
 pub use judge::{Judgement, Method, Verdict};
 
 pub const DEFAULT_THRESHOLD: f64 = 0.02;
