@@ -3,13 +3,16 @@
 //! Data flows one way: flags → plan → trial → record → report. A module imports only from those
 //! listed above it in docs/architecture.md.
 
+pub mod cli;
 pub mod engine;
 pub mod error;
 pub mod guest;
 pub mod host;
+pub mod import;
 pub mod measure;
 pub mod packet;
 pub mod record;
+pub mod report;
 pub mod sys;
 
 /// Property tests see the same cases on every run.

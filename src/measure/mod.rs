@@ -4,5 +4,6 @@ pub mod jitter;
 pub mod pacer;
 pub mod sequence;
 pub mod settlement;
+pub mod stats;
 pub mod tally;
 pub mod units;

@@ -1,0 +1,18 @@
+//! Where an imported run came from.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+/// The code of the note on a run whose log does not say what was asked.
+pub const PARAMETERS_UNKNOWN: &str = "parameters-unknown";
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    /// `iperf3` or `iperf2`.
+    pub tool: String,
+    pub version: Option<String>,
+    /// Where the run begins in its file, from 1.
+    pub line: usize,
+}
