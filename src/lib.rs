@@ -3,6 +3,7 @@
 //! Data flows one way: flags → plan → trial → record → report. A module imports only from those
 //! listed above it in docs/architecture.md.
 
+pub mod campaign;
 pub mod cli;
 pub mod engine;
 pub mod error;
@@ -14,6 +15,8 @@ pub mod packet;
 pub mod record;
 pub mod report;
 pub mod sys;
+pub mod trial;
+pub mod worker;
 
 /// Property tests see the same cases on every run.
 #[cfg(test)]

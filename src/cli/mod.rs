@@ -1,30 +1,72 @@
-//! The command line: one file per command.
+//! The command line: one file per command, flags in and a plan out.
 
 mod compare;
+mod doctor;
+mod flags;
 mod inputs;
+mod loopback;
+mod measuring;
 mod output;
 mod report;
+mod result_file;
+mod rx;
+mod screen;
+mod tx;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::sys::signal;
+
+const FAILED: u8 = 1;
+const BAD_USAGE: u8 = 2;
+const BELOW_THRESHOLD: u8 = 3;
+
+/// Small-packet network benchmark for Linux, on AF_XDP, with counts that can be trusted
 #[derive(Parser)]
-#[command(version)]
-enum Command {
+#[command(name = "xdpbench", version, max_term_width = 100, after_help = EXAMPLES)]
+pub enum Command {
+    /// Send UDP, one-sided or to a peer that counts it
+    Tx(tx::Args),
+    /// Receive and count, with no control connection
+    Rx(rx::Args),
+    /// Sender and receiver on this host, every engine in turn, with no set-up
+    Loopback(loopback::Args),
+    /// What this host and NIC can do, what is in the way, and the command that mends it
+    Doctor(doctor::Args),
     /// Did it change, by how much, and where?
     Compare(compare::Args),
     /// Any number of results as a table, CSV, Markdown or one HTML page
     Report(report::Args),
 }
 
+const EXAMPLES: &str = "\
+Examples:
+  sudo xdpbench loopback
+  sudo xdpbench tx --iface eth0 -l 16 --pps 5M
+
+Exit status: 0 measured, 1 failed, 2 bad usage, 3 a threshold or a comparison failed,
+128 + the signal that cut a run short.";
+
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Tx(args) => tx::run(&args),
+        Command::Rx(args) => rx::run(&args),
+        Command::Loopback(args) => loopback::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Compare(args) => compare::run(&args),
         Command::Report(args) => report::run(&args),
     };
     outcome.unwrap_or_else(|error| {
-        output::complain(&error);
-        ExitCode::from(if error.is_usage { 2 } else { 1 })
+        // A wait that a signal cut short looks like a failure, and is none.
+        interrupted().unwrap_or_else(|| {
+            output::complain(&error);
+            ExitCode::from(if error.is_usage { BAD_USAGE } else { FAILED })
+        })
     })
+}
+
+fn interrupted() -> Option<ExitCode> {
+    signal::received().map(|signal| ExitCode::from(128 + signal as u8))
 }

@@ -21,6 +21,10 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 }
 
 pub fn complain(error: &Error) {
-    // With standard error gone there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "error: {}", printable(&error.to_string()));
+    tell(&format!("error: {error}"));
+}
+
+/// A line on standard error. With that gone there is nobody left to tell.
+pub fn tell(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(line));
 }

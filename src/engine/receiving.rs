@@ -108,6 +108,8 @@ pub struct ReceiveSpec<'a> {
     pub device: Option<&'a Device>,
     /// For sockets. `None` is every address of both IP versions.
     pub address: Option<IpAddr>,
+    /// Sockets, too, take only what arrives on the device.
+    pub only_on_device: bool,
     pub ports: &'a [u16],
     /// `None` is every queue.
     pub queues: Option<&'a [u32]>,

@@ -65,6 +65,7 @@ pub fn describe(label: Option<&str>, device: Option<&Device>) -> System {
         machine: Some(format!("{} {}", dmi.vendor, dmi.product).trim().to_owned())
             .filter(|name| !name.is_empty()),
         nic: device.map(Device::to_record),
+        ..System::default()
     }
 }
 

@@ -1,5 +1,7 @@
 //! What one end of a run did.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -41,6 +43,24 @@ pub struct End {
     pub outside_window: Option<u64>,
     /// Of streams that found no room in the table. Not in `packets`.
     pub untracked: Option<u64>,
+    /// Requests that were answered, or connections that were made.
+    pub transactions: Option<u64>,
+
+    /// How far each of the link's and the driver's counters of trouble rose.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub counters: BTreeMap<String, u64>,
+    /// The keys whose figures include other tests that ran at the same time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shared: Vec<String>,
+}
+
+impl End {
+    /// Sets the time that the packets took, and with it every rate.
+    pub fn set_seconds(&mut self, seconds: f64) {
+        let rate = |packets: Option<u64>| packets.map(|packets| packets as f64 / seconds);
+        (self.seconds, self.pps) = (Some(seconds), rate(self.packets));
+        self.workers.iter_mut().for_each(|worker| worker.pps = rate(worker.packets));
+    }
 }
 
 /// What was obtained.
@@ -92,6 +112,6 @@ pub struct Worker {
     /// In place of `queue`, when the worker served several.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub queues: Vec<u32>,
-    pub packets: u64,
+    pub packets: Option<u64>,
     pub pps: Option<f64>,
 }

@@ -6,6 +6,7 @@
 mod cost;
 mod end;
 mod latency;
+mod ledger;
 mod merge;
 mod profile;
 mod run;
@@ -15,6 +16,7 @@ mod system;
 pub use cost::*;
 pub use end::*;
 pub use latency::*;
+pub use ledger::*;
 pub use profile::*;
 pub use run::*;
 pub use source::*;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{End, Latency, Profile, Source};
+use super::{End, Latency, Ledger, Profile, Source};
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,7 @@ pub struct Run {
     pub metric: Option<Metric>,
     pub sender: Option<End>,
     pub receiver: Option<End>,
+    pub ledger: Option<Ledger>,
     pub latency: Option<Latency>,
     pub profile: Option<Profile>,
     pub source: Option<Source>,
@@ -78,6 +79,8 @@ pub struct Parameters {
     pub seconds: Option<f64>,
     pub count: Option<u64>,
     pub warmup_seconds: Option<f64>,
+    /// How long the receiver waited for the next late packet.
+    pub drain_seconds: Option<f64>,
     pub batch: Option<u32>,
     pub burst: Option<u32>,
     pub streams: Option<u32>,
@@ -135,6 +138,7 @@ pub struct Interval {
     pub sent_bytes: Option<u64>,
     /// Dropped on the way to the sender's device.
     pub dropped: Option<u64>,
+    pub transactions: Option<u64>,
     pub received: Option<u64>,
     pub received_bytes: Option<u64>,
     /// Gaps that opened less gaps that closed, so negative when late packets arrive.
@@ -152,6 +156,12 @@ pub struct Note {
 impl Note {
     pub fn new(code: &str, message: impl ToString) -> Self {
         Self { code: code.to_owned(), message: message.to_string() }
+    }
+
+    /// Whether it says why its run failed.
+    pub fn is_failure(&self) -> bool {
+        self.code.ends_with("-failed")
+            || ["link-lost", "end-lost", "nothing-sent"].contains(&&*self.code)
     }
 }
 

@@ -71,7 +71,7 @@ fn bind(spec: &ReceiveSpec<'_>, port: u16, is_shared: bool) -> CallResult<Shared
         if is_shared {
             socket.set_reuse_port(true).call("SO_REUSEPORT")?;
         }
-        if let Some(device) = spec.device.filter(|_| spec.address.is_none()) {
+        if let Some(device) = spec.device.filter(|_| spec.only_on_device) {
             socket.bind_device(Some(device.name().as_bytes())).call("SO_BINDTODEVICE")?;
         }
         // Without privilege, net.core.rmem_max is the most. The result shows what was granted.

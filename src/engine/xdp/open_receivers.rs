@@ -20,7 +20,7 @@ const MAX_BATCH: u32 = 1024;
 /// A worker's buffers. A quarter of this loses 2% while the worker waits for its core.
 const WORKER_BYTES: usize = 16 << 20;
 const MIN_BUFFERS: u32 = 256;
-const SPARE_TX: TxConfig = TxConfig { bytes: 1 << 20, ring_size: 256 };
+const SPARE_TX: TxConfig = TxConfig { bytes: 1 << 20, ring_size: 128 };
 /// IPv6 and UDP.
 const LONGEST_HEADERS: usize = 48;
 

@@ -2,6 +2,8 @@
 
 use std::sync::PoisonError;
 
+use rustix::process::Resource;
+
 use super::XdpSender;
 use crate::engine::sending::{SendSpec, Senders, Transmit};
 use crate::engine::{self, Obtained};
@@ -13,8 +15,9 @@ use crate::sys::socket::{self, SEND_BUFFER_FORCE};
 use crate::sys::xsk::{Config, Mode, RxConfig, TxConfig, TxQueue};
 
 const MAX_BATCH: u32 = 1024;
-/// A veth's ring holds this many, so with no more in flight it never has to drop one.
-const VETH_FRAMES: u32 = 256;
+/// A veth's ring has 256 slots and frees them 16 at a time. With no more than this in flight it
+/// never has to drop a frame.
+const VETH_FRAMES: u32 = 240;
 /// More than a hardware ring, which may report completions only now and then.
 const NIC_FRAMES: u32 = 2048;
 
@@ -37,19 +40,20 @@ pub fn open_senders(spec: &SendSpec<'_>, mode: Mode, obtained: &mut Obtained) ->
         spec.network.await_carrier(&device.link)?;
     }
 
-    let batch =
-        engine::batch(spec.batch, if mode == Mode::Copy { 256 } else { 64 }, MAX_BATCH, obtained);
-    let ring_size = if device.link.is_kind("veth") {
-        VETH_FRAMES.max(batch.next_power_of_two())
-    } else {
-        NIC_FRAMES
-    };
-    let tx = Some(TxConfig { bytes: ring_size as usize * stride, ring_size });
+    let batch = engine::batch(
+        spec.batch,
+        if mode == Mode::Copy { VETH_FRAMES } else { 64 },
+        MAX_BATCH,
+        obtained,
+    );
+    let frames = if device.link.is_kind("veth") { VETH_FRAMES.max(batch) } else { NIC_FRAMES };
+    let ring_size = frames.next_power_of_two();
+    let tx = Some(TxConfig { bytes: frames as usize * stride, ring_size });
     let rx = RxConfig {
         buffers: if mode == Mode::Copy { 0 } else { super::hardware_buffers(&device) },
         wanted: false,
     };
-    privileges::lockable_bytes();
+    privileges::raise_limit(Resource::Memlock);
 
     let mut lanes = Vec::<Box<dyn Transmit>>::new();
     for lane in spec.lanes {

@@ -1,0 +1,297 @@
+//! The flags that several commands share. Each means the same in all of them.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::value_parser;
+
+use crate::campaign::matrix::{Matrix, Traffic};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::host::path::Wishes;
+use crate::measure::units;
+use crate::packet::abi::STAMP_LEN;
+use crate::packet::frame::Mac;
+use crate::trial::plan::{MAX_STREAMS, Means, Payload, Rate, Workers};
+
+/// One value that is written as a list, such as `2-5,8`.
+#[derive(Debug, Clone)]
+pub struct List(pub Vec<u32>);
+
+pub fn list(text: &str) -> Result<List, String> {
+    units::parse_list(text).map(List)
+}
+
+pub fn workers(text: &str) -> Result<Workers, String> {
+    match text.parse() {
+        Ok(count @ 1..) => Ok(Workers::Count(count)),
+        _ if text == "all" => Ok(Workers::All),
+        _ => Err("write a number from 1 up, or all".into()),
+    }
+}
+
+pub fn port(text: &str) -> Result<u16, String> {
+    text.parse()
+        .ok()
+        .filter(|&port| port != 0)
+        .ok_or_else(|| "write a number from 1 to 65535".into())
+}
+
+pub fn length(text: &str) -> Result<u16, String> {
+    match text.trim().parse::<u64>() {
+        Ok(length) if length < STAMP_LEN as u64 => Err(format!(
+            "a payload starts with a stamp of {STAMP_LEN} bytes, so use -l {STAMP_LEN} or more"
+        )),
+        Ok(length) => u16::try_from(length)
+            .map_err(|_| "that is past any MTU; 1472 fills the usual one".into()),
+        Err(_) => Err(format!("write a number of payload bytes, {STAMP_LEN} or more")),
+    }
+}
+
+pub fn pps(text: &str) -> Result<Rate, String> {
+    units::parse_pps(text).map(|pps| pps.map_or(Rate::Max, Rate::Pps))
+}
+
+pub fn bitrate(text: &str) -> Result<Rate, String> {
+    units::parse_bitrate(text).map(|bits| bits.map_or(Rate::Max, Rate::Bits))
+}
+
+pub fn finite_pps(text: &str) -> Result<f64, String> {
+    units::parse_pps(text)?.ok_or_else(|| "write a rate such as 500k".into())
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EngineChoice {
+    Auto,
+    All,
+    Named(Engine),
+}
+
+impl EngineChoice {
+    /// `None` for anything but a named engine.
+    pub fn named(self) -> Option<Engine> {
+        if let Self::Named(engine) = self { Some(engine) } else { None }
+    }
+}
+
+fn engine_parser(
+    names: impl Iterator<Item = &'static str>,
+) -> impl TypedValueParser<Value = EngineChoice> {
+    PossibleValuesParser::new(names).map(|name| {
+        match Engine::ALL.into_iter().find(|engine| engine.name() == name) {
+            Some(engine) => EngineChoice::Named(engine),
+            None if name == "all" => EngineChoice::All,
+            None => EngineChoice::Auto,
+        }
+    })
+}
+
+pub fn sending_engine() -> impl TypedValueParser<Value = EngineChoice> {
+    engine_parser(["auto", "all"].into_iter().chain(Engine::ALL.map(Engine::name)))
+}
+
+pub fn receiving_engine() -> impl TypedValueParser<Value = EngineChoice> {
+    let receivers = Engine::ALL.into_iter().filter(|&engine| engine != Engine::XdpLive);
+    engine_parser(["auto"].into_iter().chain(receivers.map(Engine::name)))
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Workers")]
+pub struct Cpus {
+    /// One pinned worker on each of these CPUs, such as 2-5,8
+    #[arg(long, value_name = "LIST", value_parser = list)]
+    cpus: Option<List>,
+    /// This many workers, or all, on physical cores near the NIC
+    #[arg(long, value_name = "N|all", value_parser = workers, conflicts_with = "cpus")]
+    workers: Option<Workers>,
+}
+
+impl Cpus {
+    pub fn workers(&self) -> Workers {
+        self.cpus
+            .clone()
+            .map(|List(cpus)| Workers::Cpus(cpus))
+            .or(self.workers.clone())
+            .unwrap_or_default()
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Workers")]
+pub struct Queues {
+    /// The device queues to use, such as 0-3 [default: from 0 to send, all to receive]
+    #[arg(long, value_name = "LIST", value_parser = list)]
+    queues: Option<List>,
+}
+
+impl Queues {
+    pub fn get(&self) -> Option<Vec<u32>> {
+        self.queues.clone().map(|List(queues)| queues)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Duration")]
+pub struct Span {
+    /// Stop after this time: 10, 0.5, 200ms, 2m
+    #[arg(short, long, value_parser = units::parse_positive_time)]
+    pub time: Option<Duration>,
+    /// Stop after this many packets
+    #[arg(long, value_name = "N", value_parser = units::parse_count)]
+    pub count: Option<u64>,
+    /// Run this long first, and leave it out of the result
+    #[arg(long, value_name = "TIME", value_parser = units::parse_time, default_value = "0")]
+    pub warmup: Duration,
+}
+
+impl Span {
+    /// With a count and no time, the count alone ends the run.
+    pub fn time_or(&self, default: Duration) -> Option<Duration> {
+        self.time.or(self.count.is_none().then_some(default))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Duration")]
+pub struct Repeat {
+    /// Repeat every run. Comma lists and repeats are interleaved
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=100_000))]
+    pub repeat: u32,
+}
+
+/// What the packets are like, and how they are sent.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Traffic")]
+pub struct Packets {
+    /// Payload bytes, from 16 to what the MTU holds
+    #[arg(short, long, value_name = "BYTES,...", value_parser = length, value_delimiter = ',', default_value = "16")]
+    length: Vec<u16>,
+    /// Frames of 64, 594 and 1518 bytes, 7 to 4 to 1, in place of one length
+    #[arg(long, conflicts_with = "length")]
+    imix: bool,
+    /// UDP source ports, dealt out over the workers [default: one a worker]
+    #[arg(short = 'P', long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_STREAMS)))]
+    streams: Option<u32>,
+    /// At a set rate, send this many packets back to back, then pause
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    burst: Option<u32>,
+    /// How to send. auto takes the first that works of xdp-zerocopy, xdp-copy and mmsg
+    #[arg(long, value_name = "ENGINE,...", value_parser = sending_engine(), value_delimiter = ',')]
+    engine: Vec<EngineChoice>,
+    /// The most packets in one system call [default: the engine's best]
+    #[arg(long, value_name = "N,...", value_parser = value_parser!(u32).range(1..), value_delimiter = ',')]
+    batch: Vec<u32>,
+    /// Run the device's NAPI from the workers' own system calls, in place of interrupts
+    #[arg(long)]
+    busy_poll: bool,
+}
+
+impl Packets {
+    pub fn matrix(
+        &self,
+        default_engine: EngineChoice,
+        rates: Vec<Rate>,
+        workers: Workers,
+        queues: Option<Vec<u32>>,
+    ) -> Matrix {
+        let choices = if self.engine.is_empty() { &[default_engine] } else { &self.engine[..] };
+        let is_all = choices.contains(&EngineChoice::All);
+        let common = Traffic {
+            means: Means { workers, queues, busy_poll: self.busy_poll, ..Means::default() },
+            is_optional: is_all,
+            payload: Payload::Imix,
+            rate: Rate::Max,
+            burst: self.burst,
+            streams: self.streams,
+            time: None,
+            count: None,
+            warmup: Duration::ZERO,
+        };
+        Matrix {
+            common,
+            engines: if is_all {
+                Engine::ALL.map(Some).into()
+            } else {
+                choices.iter().map(|choice| choice.named()).collect()
+            },
+            payloads: if self.imix {
+                vec![Payload::Imix]
+            } else {
+                self.length.iter().copied().map(Payload::Bytes).collect()
+            },
+            rates,
+            batches: if self.batch.is_empty() {
+                vec![None]
+            } else {
+                self.batch.iter().copied().map(Some).collect()
+            },
+        }
+    }
+
+    pub fn check_burst(&self, rates: &[Rate]) -> Result<()> {
+        if self.burst.is_some() && rates.iter().all(|&rate| rate == Rate::Max) {
+            return Err(Error::usage("--burst needs pauses, and full speed has none")
+                .remedy("set a rate with --pps or --bitrate"));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Traffic")]
+pub struct Rates {
+    /// Packets a second in all: 5M, 2.5Mpps, 5_000_000, or max
+    #[arg(long, value_name = "RATE,...", value_parser = pps, value_delimiter = ',')]
+    pps: Vec<Rate>,
+    /// Payload bits a second in all: 20M, 1G, or max
+    #[arg(long, value_name = "RATE,...", value_parser = bitrate, value_delimiter = ',', conflicts_with = "pps")]
+    bitrate: Vec<Rate>,
+}
+
+impl Rates {
+    pub fn given(&self) -> Option<Vec<Rate>> {
+        Some([&self.pps[..], &self.bitrate].concat()).filter(|rates| !rates.is_empty())
+    }
+}
+
+/// How packets leave this host.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Path")]
+pub struct Egress {
+    /// The interface [default: the route's]
+    #[arg(long)]
+    pub iface: Option<String>,
+    /// The source address [default: the route's]
+    #[arg(long, value_name = "IP")]
+    src: Option<IpAddr>,
+    /// The next hop's MAC address [default: the neighbour table's]
+    #[arg(long, value_name = "MAC")]
+    dst_mac: Option<Mac>,
+    /// Tag the frames with this VLAN id
+    #[arg(long, value_name = "ID", value_parser = value_parser!(u16).range(0..4095))]
+    vlan: Option<u16>,
+    /// The DSCP of the packets, from 0 to 63
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(0..64))]
+    dscp: Option<u8>,
+    /// The TTL or hop limit of the packets
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..))]
+    ttl: Option<u8>,
+    /// Allow a globally routable, broadcast or multicast destination
+    #[arg(long)]
+    allow_any_destination: bool,
+}
+
+impl Egress {
+    pub fn wishes(&self) -> Wishes {
+        Wishes {
+            iface: self.iface.clone(),
+            source: self.src,
+            destination_mac: self.dst_mac,
+            vlan: self.vlan,
+            dscp: self.dscp,
+            ttl: self.ttl,
+            allow_any_destination: self.allow_any_destination,
+        }
+    }
+}

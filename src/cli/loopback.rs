@@ -1,0 +1,104 @@
+//! `xdpbench loopback`
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use super::flags::{self, Cpus, EngineChoice, Packets, Rates, Repeat, Span};
+use super::measuring::{Manner, Output, Thresholds};
+use crate::campaign::Case;
+use crate::campaign::loopback::{Cores, Loopback, Route};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::host::veth::VethPair;
+use crate::trial::plan::Rate;
+
+const DEFAULT_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum PathFlag {
+    /// Socket engines on 127.0.0.1, through this host's own firewall. Needs no root
+    Lo,
+    /// Every sending engine over a private veth pair, into one and the same receiver
+    Veth,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+By default it runs every engine at full speed for 1 s on each path. Of the CPUs, the first half
+send and the rest receive; a single one does both.
+
+Examples:
+  sudo xdpbench loopback
+  xdpbench loopback --path lo --engine send -l 16 --bitrate 20M,40M
+  sudo xdpbench loopback --path veth --engine xdp-copy --repeat 10 -o before.json")]
+pub struct Args {
+    /// Where the packets go [default: both]
+    #[arg(long, value_name = "PATH,...", value_delimiter = ',')]
+    path: Vec<PathFlag>,
+    /// The UDP port [default: 5301 if it is free]
+    #[arg(short, long, value_parser = flags::port)]
+    port: Option<u16>,
+    /// How to receive. auto is the sender's engine on lo, and xdp-copy on veth
+    #[arg(long, value_name = "ENGINE", value_parser = flags::receiving_engine(), default_value = "auto")]
+    rx_engine: EngineChoice,
+    #[command(flatten)]
+    rates: Rates,
+    #[command(flatten)]
+    packets: Packets,
+    #[command(flatten)]
+    span: Span,
+    #[command(flatten)]
+    repeat: Repeat,
+    #[command(flatten)]
+    cpus: Cpus,
+    #[command(flatten)]
+    thresholds: Thresholds,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let rates = args.rates.given().unwrap_or_else(|| vec![Rate::Max]);
+    args.packets.check_burst(&rates)?;
+    let mut matrix = args.packets.matrix(EngineChoice::All, rates, args.cpus.workers(), None);
+    let common = &mut matrix.common;
+    (common.time, common.count, common.warmup) =
+        (args.span.time_or(DEFAULT_TIME), args.span.count, args.span.warmup);
+    let cores = Cores::split(&common.means.workers)?;
+
+    let rx_engine = args.rx_engine.named();
+    let mut cases = Vec::<Box<dyn Case>>::new();
+    for (flag, route) in [(PathFlag::Lo, Route::Lo), (PathFlag::Veth, Route::Veth)] {
+        let is_named = args.path.contains(&flag);
+        for traffic in
+            matrix.combinations().into_iter().filter(|_| is_named || args.path.is_empty())
+        {
+            let suits_lo =
+                [traffic.means.engine, rx_engine].into_iter().flatten().all(Engine::is_socket);
+            if route == Route::Veth || suits_lo {
+                let is_optional = route == Route::Veth
+                    && !is_named
+                    && suits_lo
+                    && VethPair::check_allowed().is_err();
+                cases.push(Box::new(Loopback {
+                    route,
+                    traffic,
+                    rx_engine,
+                    cores: cores.clone(),
+                    port: args.port,
+                    is_optional,
+                }));
+            }
+        }
+    }
+    if cases.is_empty() {
+        return Err(Error::usage("the lo path takes only the socket engines: send, mmsg and gso")
+            .remedy("use --path veth for the others"));
+    }
+    let is_single = cases.len() == 1 && args.repeat.repeat == 1;
+    let manner = Manner {
+        in_full: is_single,
+        ..Manner::new(args.repeat.repeat, args.span.warmup, &args.thresholds)
+    };
+    args.output.prepare()?.run(&cases, &manner)
+}

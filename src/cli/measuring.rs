@@ -1,0 +1,250 @@
+//! What all measuring commands share: the output flags, running the cases, and the exit status.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use super::result_file::ResultFile;
+use super::screen::{Format, Screen};
+use super::{BELOW_THRESHOLD, FAILED, flags, output};
+use crate::campaign::{Campaign, Case};
+use crate::error::{Context, Error, Result};
+use crate::measure::units::{self, percent, si};
+use crate::record::{Document, Note, Role, Run, Status};
+use crate::report::summary;
+use crate::sys::signal;
+use crate::trial::drive::Timing;
+
+/// How long a receiver on this host waits for the next late packet.
+const LOCAL_DRAIN: Duration = Duration::from_millis(200);
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct Output {
+    /// Time between progress lines [default: 1]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_positive_time)]
+    interval: Option<Duration>,
+    /// Print the result as one JSON document
+    #[arg(long)]
+    json: bool,
+    /// Print a line of JSON for each interval, then the result
+    #[arg(long, conflicts_with = "json")]
+    json_stream: bool,
+    /// Save the result as JSON
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// This system's name in reports [default: its kernel release]
+    #[arg(long)]
+    label: Option<String>,
+}
+
+#[derive(Debug, Default, clap::Args)]
+#[command(next_help_heading = "Thresholds (exit status 3)")]
+pub struct Thresholds {
+    /// The lowest rate that passes
+    #[arg(long, value_name = "RATE", value_parser = flags::finite_pps)]
+    pub min_pps: Option<f64>,
+    /// The highest loss that passes, such as 0.5%
+    #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent)]
+    pub max_loss: Option<f64>,
+}
+
+impl Thresholds {
+    /// How `run` falls short. A figure that was not measured does not pass.
+    fn breaches(&self, run: &Run) -> Vec<String> {
+        let rate = run.metric.as_ref().map(|metric| metric.value);
+        let slow =
+            self.min_pps.filter(|&least| rate.is_none_or(|rate| rate < least)).map(|least| {
+                format!(
+                    "the rate, {}, is below --min-pps {}",
+                    rate.map_or("too short to measure".into(), |rate| si(rate, "pps")),
+                    si(least, "pps")
+                )
+            });
+        let loss = loss(run);
+        let lossy = self.max_loss.filter(|&most| loss.is_none_or(|loss| loss > most)).map(|most| {
+            format!(
+                "the loss, {}, is above --max-loss {}",
+                loss.map_or("all or unknown".into(), percent),
+                percent(most)
+            )
+        });
+        slow.into_iter().chain(lossy).collect()
+    }
+}
+
+fn loss(run: &Run) -> Option<f64> {
+    match (&run.sender, &run.receiver) {
+        // Alone, a receiver sees no gap for what it dropped after its last packet.
+        (None, Some(end)) => {
+            let lost = end.lost?.max(end.dropped?) as f64;
+            end.packets.filter(|&packets| packets > 0).map(|packets| lost / (lost + packets as f64))
+        }
+        _ => run.loss_ratio(),
+    }
+}
+
+/// How a command runs and shows its cases.
+pub struct Manner<'a> {
+    pub repeats: u32,
+    pub warmup: Duration,
+    pub drain: Duration,
+    pub thresholds: &'a Thresholds,
+    /// Each trial gets its intervals and a summary, rather than a line.
+    pub in_full: bool,
+    /// A signal is the command's normal end.
+    pub runs_until_stopped: bool,
+    /// What the command has to add to the table.
+    pub epilogue: fn(&Document) -> String,
+}
+
+impl<'a> Manner<'a> {
+    pub fn new(repeats: u32, warmup: Duration, thresholds: &'a Thresholds) -> Self {
+        Self {
+            repeats,
+            warmup,
+            drain: LOCAL_DRAIN,
+            thresholds,
+            in_full: true,
+            runs_until_stopped: false,
+            epilogue: |_| String::new(),
+        }
+    }
+}
+
+/// A command whose output is known to be writable, and which signals no longer kill.
+pub struct Measuring<'a> {
+    flags: &'a Output,
+    file: Option<ResultFile>,
+}
+
+impl Output {
+    pub fn prepare(&self) -> Result<Measuring<'_>> {
+        let file = self.output.as_deref().map(ResultFile::check).transpose()?;
+        signal::catch()?;
+        Ok(Measuring { flags: self, file })
+    }
+
+    fn format(&self) -> Format {
+        match (self.json, self.json_stream) {
+            (true, _) => Format::Json,
+            (_, true) => Format::JsonStream,
+            _ => Format::Text,
+        }
+    }
+}
+
+impl Measuring<'_> {
+    pub fn run(self, cases: &[Box<dyn Case + '_>], manner: &Manner<'_>) -> Result<ExitCode> {
+        let in_full = manner.in_full || self.flags.interval.is_some();
+        let mut screen = Screen::new(self.flags.format(), in_full);
+        let command = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+        let mut campaign = Campaign {
+            document: Document::new(command),
+            errors: Vec::new(),
+            timing: Timing {
+                warmup: manner.warmup,
+                interval: self.flags.interval.unwrap_or(Duration::from_secs(1)),
+                drain: manner.drain,
+            },
+            audience: &mut screen,
+            label: self.flags.label.clone(),
+        };
+        campaign.run(cases, manner.repeats);
+        let Campaign { mut document, mut errors, .. } = campaign;
+        errors.dedup();
+
+        if document.runs.iter().all(|run| run.status == Status::Unavailable) {
+            // Nothing was measured, so no earlier result is overwritten.
+            self.print_json(&document)?;
+            return Err(errors
+                .into_iter()
+                .next()
+                .unwrap_or_else(|| Error::new(reasons_unavailable(&document).join(". "))));
+        }
+        let breaches = judge(&mut document, manner.thresholds);
+        let is_single = document.runs.iter().all(|run| run.group == 0);
+        let table = if is_single && in_full {
+            String::new()
+        } else {
+            format!("\n{}", summary::of_campaign(&document))
+        };
+        errors.extend(self.deliver(&document, &(table + &(manner.epilogue)(&document))).err());
+
+        let is_an_error = |reason: &String| errors.iter().any(|error| error.to_string() == *reason);
+        reasons_unavailable(&document)
+            .iter()
+            .filter(|reason| !is_an_error(reason))
+            .for_each(|reason| output::tell(&format!("note: {reason}")));
+        errors.iter().for_each(output::complain);
+        breaches.iter().for_each(|breach| output::tell(&format!("threshold: {breach}")));
+
+        let has_failed =
+            !errors.is_empty() || document.runs.iter().any(|run| run.status == Status::Failed);
+        let last_repeat_ran = document.runs.iter().any(|run| run.repeat + 1 == manner.repeats);
+        let was_cut_short = !last_repeat_ran
+            || cases.len() > 1
+            || document.runs.iter().any(|run| run.status == Status::Interrupted);
+        let interrupted =
+            super::interrupted().filter(|_| was_cut_short && !manner.runs_until_stopped);
+        Ok(interrupted.unwrap_or(ExitCode::from(if has_failed {
+            FAILED
+        } else if breaches.is_empty() {
+            0
+        } else {
+            BELOW_THRESHOLD
+        })))
+    }
+
+    /// Saves and prints the result. If it cannot be saved, it is printed, so that it is not lost.
+    fn deliver(mut self, document: &Document, text: &str) -> Result<()> {
+        let json = serde_json::to_string_pretty(document).context("writing JSON")? + "\n";
+        let saved = self.file.take().map_or(Ok(()), |file| file.save(&json));
+        let printed = match self.flags.format() {
+            Format::Text if saved.is_err() => output::print(&format!("{text}{json}")),
+            Format::Text => output::print(text),
+            Format::Json | Format::JsonStream => self.print_json(document),
+        };
+        saved.and(printed)
+    }
+
+    fn print_json(&self, document: &Document) -> Result<()> {
+        match self.flags.format() {
+            Format::Text => Ok(()),
+            Format::Json => output::print_json(document),
+            Format::JsonStream => {
+                output::print(&(serde_json::to_string(document).context("writing JSON")? + "\n"))
+            }
+        }
+    }
+}
+
+/// Notes each breach of a threshold in its run, and returns them all.
+fn judge(document: &mut Document, thresholds: &Thresholds) -> Vec<String> {
+    let mut all = Vec::new();
+    for run in document
+        .runs
+        .iter_mut()
+        .filter(|run| run.status == Status::Complete && run.role != Role::Load)
+    {
+        let breaches = thresholds.breaches(run);
+        run.notes.extend(breaches.iter().map(|breach| Note::new("threshold", breach)));
+        all.extend(breaches);
+    }
+    all
+}
+
+fn reasons_unavailable(document: &Document) -> Vec<String> {
+    let mut reasons = Vec::new();
+    for note in document
+        .runs
+        .iter()
+        .filter(|run| run.status == Status::Unavailable)
+        .flat_map(|run| &run.notes)
+    {
+        if !reasons.contains(&note.message) {
+            reasons.push(note.message.clone());
+        }
+    }
+    reasons
+}

@@ -1,0 +1,86 @@
+//! `xdpbench tx`
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::flags::{self, Cpus, Egress, EngineChoice, Packets, Queues, Rates, Repeat, Span};
+use super::measuring::{Manner, Output, Thresholds};
+use crate::campaign::Case;
+use crate::campaign::one_sided::Sending;
+use crate::error::{Error, Result};
+use crate::host::destination::Endpoint;
+use crate::host::network::Network;
+use crate::host::path::Path;
+use crate::trial::plan::DEFAULT_PORT;
+
+const DEFAULT_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+With neither --time nor --count, it runs for 10 s. With no destination, frames go to the
+interface's own MAC address, which a switch discards.
+
+Examples:
+  sudo xdpbench tx --iface eth0 -l 16 --pps 5M
+  sudo xdpbench tx --to 10.0.0.2 --pps max --workers 4 --streams 1000
+  sudo xdpbench tx --to 10.0.0.2 --pps max --engine all -t 2 --repeat 5 -o engines.json")]
+pub struct Args {
+    /// Where to send, with no control connection: IPv4, IPv6 or a name
+    #[arg(long, value_name = "HOST[:PORT]")]
+    to: Option<Endpoint>,
+    /// The UDP port
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = flags::port)]
+    port: u16,
+    #[command(flatten)]
+    egress: Egress,
+    #[command(flatten)]
+    rates: Rates,
+    #[command(flatten)]
+    packets: Packets,
+    #[command(flatten)]
+    span: Span,
+    #[command(flatten)]
+    repeat: Repeat,
+    #[command(flatten)]
+    cpus: Cpus,
+    #[command(flatten)]
+    queues: Queues,
+    #[command(flatten)]
+    thresholds: Thresholds,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let rates = args.rates.given().ok_or_else(|| {
+        Error::usage("tx needs a rate, so that it never floods by accident")
+            .remedy("give one, such as --pps 1M or --pps max")
+    })?;
+    if args.thresholds.max_loss.is_some() {
+        return Err(Error::usage("--max-loss needs the far end's count")
+            .remedy("use --peer, or give it to rx"));
+    }
+    args.packets.check_burst(&rates)?;
+    let mut matrix =
+        args.packets.matrix(EngineChoice::Auto, rates, args.cpus.workers(), args.queues.get());
+    let common = &mut matrix.common;
+    (common.time, common.count, common.warmup) =
+        (args.span.time_or(DEFAULT_TIME), args.span.count, args.span.warmup);
+
+    let measuring = args.output.prepare()?;
+    let (network, wishes) = (Arc::new(Network::current()?), args.egress.wishes());
+    let path = match (&args.to, &wishes.iface) {
+        (Some(to), _) => Path::to(&network, to.resolve(args.port)?, &wishes)?,
+        (None, Some(iface)) => Path::nowhere(&network, iface, args.port, &wishes)?,
+        (None, None) => {
+            return Err(Error::usage("tx needs somewhere to send")
+                .remedy("give --to HOST, --peer HOST or --iface"));
+        }
+    };
+    matrix.check_lengths(&path)?;
+    let case =
+        |traffic| Box::new(Sending { network: &network, path: &path, traffic }) as Box<dyn Case>;
+    let cases: Vec<_> = matrix.combinations().into_iter().map(case).collect();
+    measuring.run(&cases, &Manner::new(args.repeat.repeat, args.span.warmup, &args.thresholds))
+}

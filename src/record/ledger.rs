@@ -1,0 +1,35 @@
+//! Where each packet of a run ended, each entry by a counter of its own.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ledger {
+    pub offered: u64,
+    pub received: u64,
+    /// Refused by the sender's firewall, qdisc or driver.
+    pub sender_queue: u64,
+    /// Accepted by the sender's driver, then dropped by it.
+    pub sender_nic: u64,
+    pub receiver_nic: u64,
+    /// Left to the stack by the XDP program: on a queue without a socket, or too long.
+    pub receiver_program: u64,
+    pub receiver_ring: u64,
+    pub receiver_socket: u64,
+    /// The path, or a drop that no counter shows. Negative if counters saw others' packets.
+    pub unaccounted: i64,
+    /// The receiver's drops include those of other tests that ran at the same time.
+    pub shared: bool,
+}
+
+impl Ledger {
+    pub fn drops(&self) -> [(&'static str, u64); 6] {
+        [
+            ("sender's queue", self.sender_queue),
+            ("sender's NIC", self.sender_nic),
+            ("receiver's NIC", self.receiver_nic),
+            ("receiver's program", self.receiver_program),
+            ("receiver's ring", self.receiver_ring),
+            ("receiver's socket", self.receiver_socket),
+        ]
+    }
+}

@@ -1,0 +1,88 @@
+//! The lines shown while a run is under way.
+
+use super::text::printable;
+use crate::measure::units::{grouped, list, si};
+use crate::record::{End, Interval, Role, Run};
+
+/// What is about to happen, in one line.
+pub fn announcement(run: &Run) -> String {
+    let parameters = &run.parameters;
+    let size = parameters
+        .length
+        .map(|length| format!("{length}-byte payloads"))
+        .or(parameters.imix.map(|_| "IMIX".into()));
+    let mut parts = Vec::new();
+    if let Some(sender) = &run.sender {
+        let destination = sender.setup.as_ref().and_then(|setup| setup.destination.as_ref());
+        let rate = parameters.pps.map_or("full speed".into(), |pps| si(pps, "pps"));
+        let to = destination.map(|destination| format!(" to {destination}")).unwrap_or_default();
+        parts.push(format!(
+            "sending {}{to} at {rate}, {}",
+            size.unwrap_or_else(|| run.test.clone()),
+            means(sender)
+        ));
+    }
+    if let Some(receiver) = &run.receiver {
+        let port = parameters
+            .port
+            .filter(|_| run.sender.is_none())
+            .map(|port| format!(" on UDP port {port},"))
+            .unwrap_or_default();
+        parts.push(format!("listening{port} {}", means(receiver)));
+    }
+    printable(&format!("{}{}", role(run), parts.join("; ")))
+}
+
+/// Such as `with xdp-copy (native) on eth0, CPU 2-3`.
+fn means(end: &End) -> String {
+    let setup = end.setup.clone().unwrap_or_default();
+    let mode = setup.attach_mode.map(|mode| format!(" ({mode})")).unwrap_or_default();
+    let iface = setup.iface.map(|iface| format!(" on {iface}")).unwrap_or_default();
+    let cpus = list(end.workers.iter().map(|worker| worker.cpu as u32));
+    format!("with {}{mode}{iface}, CPU {cpus}", end.engine.as_deref().unwrap_or("sockets"))
+}
+
+pub(super) fn role(run: &Run) -> &'static str {
+    match run.role {
+        Role::Reverse => "reverse: ",
+        Role::Load => "load: ",
+        Role::Forward | Role::Other(_) => "",
+    }
+}
+
+pub fn interval(run: &Run, interval: &Interval) -> String {
+    let per_second = |count: u64| count as f64 / interval.seconds.max(f64::MIN_POSITIVE);
+    let flow = |verb: &str, packets: Option<u64>, bytes: Option<u64>| {
+        let packets = packets
+            .map(|packets| format!(" {:>10}", si(per_second(packets), "pps")))
+            .unwrap_or_default();
+        bytes.map(|bytes| {
+            format!("{verb}{packets} {:>12} payload", si(8.0 * per_second(bytes), "bit/s"))
+        })
+    };
+    let parts = match interval.transactions {
+        Some(count) => {
+            vec![Some(format!("{:>9} transactions/s", si(per_second(count), "").replace(' ', "")))]
+        }
+        None => vec![
+            flow("sent", interval.sent, interval.sent_bytes),
+            interval
+                .dropped
+                .filter(|_| interval.sent.is_some())
+                .map(|count| format!("dropped {}", grouped(count))),
+            flow("received", interval.received, interval.received_bytes),
+            interval
+                .lost
+                .filter(|_| interval.received.is_some())
+                .map(|count| format!("lost {count}")),
+            interval.foreign.map(|count| format!("foreign {}", grouped(count))),
+        ],
+    };
+    let (from, to) = (interval.start_seconds, interval.start_seconds + interval.seconds);
+    format!(
+        "{:>15}  {}{}",
+        format!("{from:.2}-{to:.2} s"),
+        role(run),
+        Vec::from_iter(parts.into_iter().flatten()).join("  ")
+    )
+}

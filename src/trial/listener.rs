@@ -1,0 +1,151 @@
+//! Receiving workers on a port, for any number of trials to count with.
+
+use std::net::IpAddr;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+
+use super::ends::Outcome;
+use super::plan::{Means, Workers};
+use crate::engine::receiving::{self, Meter, ReceiveSpec, Receiver, Receivers};
+use crate::engine::xdp::SpareQueues;
+use crate::engine::{Engine, Obtained};
+use crate::error::Result;
+use crate::host::device::{Carriers, Device};
+use crate::host::network::Network;
+use crate::host::topology::{Side, Topology};
+use crate::record::{End, Note, Worker};
+use crate::worker::Pinned;
+use crate::worker::inlets::Inlets;
+use crate::worker::receive::{self, Loan, MAX_LOANS, ReceiveStep, Status};
+
+#[derive(Debug, Clone, Default)]
+pub struct ListenPlan {
+    pub means: Means,
+    pub ports: Vec<u16>,
+    /// For sockets. `None` is every address.
+    pub address: Option<IpAddr>,
+    /// Sockets, too, take only what arrives on the device.
+    pub only_on_device: bool,
+    /// The longest payload, where it is known.
+    pub longest: Option<usize>,
+    pub shared_with_sender: bool,
+}
+
+pub struct Listener {
+    pub network: Arc<Network>,
+    pub engine: Engine,
+    /// The devices that the packets arrive on.
+    pub devices: Vec<Device>,
+    pub spare: SpareQueues,
+    pub(super) opened: Outcome,
+    pub(super) meter: Box<dyn Meter>,
+    pub(super) workers: Vec<Handle>,
+}
+
+/// The way to a running worker.
+pub(super) struct Handle {
+    pub loans: mpsc::SyncSender<Box<Loan>>,
+    pub status: Arc<Status>,
+    thread: Pinned<()>,
+}
+
+impl Listener {
+    pub fn open(
+        network: &Arc<Network>,
+        device: Option<&Device>,
+        plan: &ListenPlan,
+    ) -> Result<Self> {
+        let (means, topology) = (&plan.means, Topology::read()?);
+        let carriers = device
+            .map(|device| Carriers::of(network, device))
+            .transpose()?
+            .map_or_else(Vec::new, |found| found.devices);
+        let node = carriers.first().and_then(|device| device.numa_node);
+        let queues = means
+            .queues
+            .as_ref()
+            .map_or_else(|| carriers.iter().map(Device::rx_queues).sum::<u32>() as usize, Vec::len);
+        let usual = queues.clamp(1, topology.ideal_count(node));
+        let cpus = means.workers.cpus(&topology, node, Side::Receiving, usual, usize::MAX)?;
+        let spec = ReceiveSpec {
+            network,
+            device,
+            address: plan.address,
+            only_on_device: plan.only_on_device,
+            ports: &plan.ports,
+            queues: means.queues.as_deref(),
+            workers: cpus.len(),
+            longest: plan.longest,
+            batch: means.batch,
+            busy_poll: means.busy_poll,
+            shared_with_sender: plan.shared_with_sender,
+        };
+        let (Receivers { all, meter, devices, spare }, Obtained { engine, setup, mut notes }) =
+            receiving::open(means.engine, &spec)?;
+        if all.len() < cpus.len() && !matches!(means.workers, Workers::Default | Workers::All) {
+            let remedy = devices
+                .first()
+                .map(|device| device.set_queues_command(cpus.len() as u32))
+                .unwrap_or_default();
+            notes.push(Note::new(
+                "idle-workers",
+                format!(
+                    "only {} of {} workers have a queue to serve; for more: {remedy}",
+                    all.len(),
+                    cpus.len()
+                ),
+            ));
+        }
+        let cpus = &cpus[..cpus.len().min(all.len())];
+        notes.extend(topology.misgivings(cpus, node).map(|why| Note::new("poor-placement", why)));
+
+        let end = End { engine: Some(engine.to_string()), setup: Some(setup), ..End::default() };
+        let opened = Outcome { end, notes, ..Outcome::default() };
+        let mut listener = Self {
+            network: network.clone(),
+            engine,
+            devices,
+            spare,
+            opened,
+            meter,
+            workers: Vec::new(),
+        };
+        let mut shares: Vec<Vec<Receiver>> = cpus.iter().map(|_| Vec::new()).collect();
+        all.into_iter()
+            .enumerate()
+            .for_each(|(index, receiver)| shares[index % cpus.len()].push(receiver));
+        for (&cpu, receivers) in cpus.iter().zip(shares) {
+            listener.spawn(cpu, Inlets::new(receivers, means.busy_poll)?)?;
+        }
+        Ok(listener)
+    }
+
+    fn spawn(&mut self, cpu: u32, inlets: Inlets) -> Result<()> {
+        let mut queues: Vec<u32> = inlets.receivers.iter().filter_map(Receiver::queue).collect();
+        let queue = if queues.len() == 1 { queues.pop() } else { None };
+        self.opened.end.workers.push(Worker {
+            cpu: cpu as usize,
+            queue,
+            queues,
+            ..Worker::default()
+        });
+        let (loans, lent) = mpsc::sync_channel(MAX_LOANS);
+        let (status, step) = (Arc::new(Status::default()), ReceiveStep::default());
+        let shown = status.clone();
+        let thread = Pinned::spawn("rx", cpu, move || receive::run(inlets, step, &lent, &shown))?;
+        self.workers.push(Handle { loans, status, thread });
+        Ok(())
+    }
+
+    /// For what the caller has arranged around the workers.
+    pub fn opened_mut(&mut self) -> &mut Outcome {
+        &mut self.opened
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.workers.iter().for_each(|worker| worker.status.stop.store(true, Ordering::Relaxed));
+        self.workers.drain(..).for_each(|worker| drop(worker.thread.join()));
+    }
+}

@@ -1,0 +1,11 @@
+//! One trial: a plan, its ends, and the thread that runs and samples them.
+
+pub mod drive;
+pub mod ends;
+mod intervals;
+mod ledger;
+pub mod listener;
+pub mod plan;
+pub mod receiving;
+pub mod sending;
+mod shortfall;

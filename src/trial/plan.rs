@@ -1,0 +1,139 @@
+//! What to do, in values that are valid by themselves. A peer is sent the same types.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::host::topology::{Side, Topology};
+use crate::packet::abi::STAMP_LEN;
+use crate::packet::frame;
+
+pub const DEFAULT_PORT: u16 = 5301;
+/// A stream takes a source port from [`FIRST_SOURCE_PORT`] up.
+pub const MAX_STREAMS: u32 = 16_384;
+/// Fixed, so that a stream lands on the same receive queue in every run.
+pub const FIRST_SOURCE_PORT: u16 = 49_152;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Payload {
+    Bytes(u16),
+    /// Frames of 64, 594 and 1518 bytes, 7 to 4 to 1.
+    Imix,
+}
+
+impl Payload {
+    /// Each length, and how many packets of it follow each other.
+    pub fn mix(self, destination: std::net::IpAddr) -> Vec<(usize, u32)> {
+        let of_packet =
+            |len: usize| len.saturating_sub(frame::header_len(destination)).max(STAMP_LEN);
+        match self {
+            Self::Bytes(length) => vec![(usize::from(length).max(STAMP_LEN), u32::MAX)],
+            Self::Imix => vec![(of_packet(46), 7), (of_packet(576), 4), (of_packet(1500), 1)],
+        }
+    }
+
+    pub fn longest(self, destination: std::net::IpAddr) -> usize {
+        self.mix(destination).iter().map(|&(length, _)| length).max().unwrap_or(STAMP_LEN)
+    }
+
+    pub fn mean(self, destination: std::net::IpAddr) -> f64 {
+        let mix = self.mix(destination);
+        let packets: f64 = mix.iter().map(|&(_, count)| f64::from(count)).sum();
+        mix.iter().map(|&(length, count)| length as f64 * (f64::from(count) / packets)).sum()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Rate {
+    Max,
+    Pps(f64),
+    /// Payload bits a second.
+    Bits(f64),
+}
+
+impl Rate {
+    pub fn pps(self, mean_length: f64) -> Option<f64> {
+        match self {
+            Self::Max => None,
+            Self::Pps(pps) => Some(pps),
+            Self::Bits(bits) => Some(bits / 8.0 / mean_length),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Workers {
+    #[default]
+    Default,
+    Count(u32),
+    /// One on each physical core of the NIC's NUMA node.
+    All,
+    Cpus(Vec<u32>),
+}
+
+impl Workers {
+    /// `usual` is the default number, and `useful` the most that `all` should give.
+    pub fn cpus(
+        &self,
+        topology: &Topology,
+        node: Option<u32>,
+        side: Side,
+        usual: usize,
+        useful: usize,
+    ) -> Result<Vec<u32>> {
+        let cpus = match self {
+            Self::Default => topology.choose(usual, node, side)?,
+            Self::Count(count) => topology.choose(*count as usize, node, side)?,
+            Self::All => topology.choose(topology.ideal_count(node).min(useful), node, side)?,
+            Self::Cpus(cpus) => topology.check(cpus).map(|()| cpus.clone())?,
+        };
+        if cpus.is_empty() {
+            Err(Error::usage("there must be at least one worker"))
+        } else {
+            Ok(cpus)
+        }
+    }
+
+    pub fn count(&self) -> Option<u32> {
+        match self {
+            Self::Default | Self::All => None,
+            Self::Count(count) => Some(*count),
+            Self::Cpus(cpus) => Some(cpus.len() as u32),
+        }
+    }
+}
+
+/// How one end moves its packets.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Means {
+    /// `None` is `auto`.
+    pub engine: Option<Engine>,
+    pub batch: Option<u32>,
+    pub workers: Workers,
+    pub queues: Option<Vec<u32>>,
+    pub busy_poll: bool,
+}
+
+/// What to send in one go, and for how long.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Load {
+    /// The run in the stamp.
+    pub run: u32,
+    pub is_warmup: bool,
+    /// `None` is as fast as it goes.
+    pub pps: Option<f64>,
+    pub burst: u32,
+    pub time: Option<Duration>,
+    pub count: Option<u64>,
+}
+
+impl Load {
+    pub fn new(pps: Option<f64>, time: Option<Duration>, count: Option<u64>) -> Self {
+        Self { run: fastrand::u32(..), is_warmup: false, pps, burst: 1, time, count }
+    }
+}

@@ -1,0 +1,223 @@
+//! The receiving end on this host: one trial's count, on a listener's workers.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+
+use super::ends::{Counts, Outcome, Participant, Progress};
+use super::listener::Listener;
+use super::plan::Load;
+use super::sending::not_started;
+use crate::engine::receiving::Missed;
+use crate::error::{Error, Result};
+use crate::host::counters::Counters;
+use crate::measure::settlement::{self, Settlement};
+use crate::measure::tally::Tally;
+use crate::measure::units::grouped;
+use crate::sys::clock;
+use crate::sys::netlink::link::Link;
+use crate::worker::receive::{Loan, Terms};
+
+/// The streams that a worker keeps apart when it counts every run that comes.
+const ANY_RUN_STREAMS: usize = 65_536;
+/// Arrival times are read once a batch, so a shorter span gives no rate worth stating.
+const SHORTEST_SPAN_NS: u64 = 5_000_000;
+
+pub struct Counter {
+    listener: Arc<Listener>,
+    /// How many streams the load has. `None` counts any run, as `rx` does.
+    streams: Option<u32>,
+    flight: Option<Flight>,
+}
+
+/// A count that is under way.
+struct Flight {
+    start_ns: u64,
+    limit: Option<u64>,
+    links: Vec<Link>,
+    counters: Counters,
+    missed: Missed,
+    terms: Vec<Arc<Terms>>,
+    returned: mpsc::Receiver<Box<Loan>>,
+}
+
+impl Counter {
+    pub fn new(listener: Arc<Listener>, streams: Option<u32>) -> Self {
+        Self { listener, streams, flight: None }
+    }
+
+    /// What has reached the port and no tally, by the kernel's counters and the workers'.
+    fn missed(&self) -> Result<Missed> {
+        let missed = self.listener.meter.read()?;
+        let foreign: u64 =
+            self.listener.workers.iter().map(|worker| worker.status.counts.load()[0]).sum();
+        Ok(Missed { foreign: missed.foreign + foreign, ..missed })
+    }
+
+    fn trouble(&self, flight: &Flight) -> Option<(&'static str, Error)> {
+        let of_link =
+            flight.links.iter().find_map(|link| self.listener.network.trouble_since(link));
+        let fault = self.listener.workers.iter().find_map(|worker| worker.status.fault.get());
+        let of_worker = fault.map(|fault| {
+            Error::new(format!("receiving failed ({fault})")).remedy("try another engine")
+        });
+        of_link
+            .map(|error| ("link-lost", error))
+            .or(of_worker.map(|error| ("receive-failed", error)))
+    }
+}
+
+impl Participant for Counter {
+    fn opened(&self) -> &Outcome {
+        &self.listener.opened
+    }
+
+    fn start(&mut self, load: &Load) -> Result<()> {
+        let Listener { network, devices, workers, .. } = &*self.listener;
+        let links = devices
+            .iter()
+            .map(|device| Ok(network.await_carrier(&device.link)?.link))
+            .collect::<Result<Vec<_>>>()?;
+        let (counters, missed) = (Counters::read(network, &links), self.missed()?);
+        let (run, capacity, limit) = match self.streams {
+            Some(streams) => (Some(load.run), streams as usize, None),
+            None => (None, ANY_RUN_STREAMS, load.count),
+        };
+        let (home, returned) = mpsc::sync_channel(workers.len());
+        let mut flight = Flight {
+            start_ns: clock::now_ns(),
+            limit,
+            links,
+            counters,
+            missed,
+            terms: Vec::new(),
+            returned,
+        };
+        for worker in workers {
+            let loan = Loan {
+                tally: Tally::new(run, capacity, limit),
+                terms: Arc::default(),
+                home: home.clone(),
+            };
+            flight.terms.push(loan.terms.clone());
+            worker
+                .loans
+                .send(Box::new(loan))
+                .map_err(|_| Error::new("a receiving worker has ended"))?;
+        }
+        self.flight = Some(flight);
+        Ok(())
+    }
+
+    fn progress(&mut self) -> Result<Progress> {
+        let flight = self.flight.as_ref().ok_or_else(not_started)?;
+        let missed = self.missed()? - flight.missed;
+        let of =
+            |[packets, bytes, gaps]: [u64; 3]| Counts { packets, bytes, gaps, ..Counts::default() };
+        let apart =
+            Counts { dropped: missed.overrun, foreign: missed.foreign, ..Counts::default() };
+        let counts = flight.terms.iter().fold(apart, |sum, terms| sum + of(terms.counts.load()));
+        let is_over = flight.limit.is_some_and(|limit| counts.packets >= limit)
+            || self.trouble(flight).is_some();
+        Ok(Progress { counts: Some(counts), is_over })
+    }
+
+    fn finish(&mut self) -> Result<Outcome> {
+        let flight = self.flight.take().ok_or_else(not_started)?;
+        flight.recall();
+        let loans: Vec<_> = flight.returned.iter().take(flight.terms.len()).collect();
+        if loans.len() < flight.terms.len() {
+            return Err(Error::new("a receiving worker has ended, and its count with it"));
+        }
+        let settled = settlement::settle(loans.iter().map(|loan| &loan.tally), flight.start_ns);
+        let missed = self.missed()? - flight.missed;
+        let trouble =
+            Counters::read(&self.listener.network, &flight.links).trouble_since(&flight.counters);
+
+        let mut outcome = self.opened().clone();
+        (outcome.nic_drops, outcome.unserved) =
+            (trouble.receive_overruns(), missed.unserved + missed.oversize);
+        outcome.end.counters = trouble.0;
+        for (worker, terms) in outcome.end.workers.iter_mut().zip(&flight.terms) {
+            worker.packets = Some(terms.counts.load()[0]);
+        }
+        record(&settled, missed, &mut outcome);
+        if let Some((code, error)) = self.trouble(&flight) {
+            outcome.fail(code, &error);
+        }
+        Ok(outcome)
+    }
+}
+
+impl Flight {
+    fn recall(&self) {
+        self.terms.iter().for_each(|terms| terms.recalled.store(true, Ordering::Relaxed));
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        self.recall();
+    }
+}
+
+fn record(settled: &Settlement, missed: Missed, outcome: &mut Outcome) {
+    let end = &mut outcome.end;
+    (end.packets, end.bytes, end.streams) =
+        (Some(settled.packets), Some(settled.bytes), Some(settled.streams));
+    (end.lost, end.reordered, end.duplicates) =
+        (Some(settled.lost), Some(settled.reordered), Some(settled.duplicates));
+    (end.dropped, end.foreign, end.jitter_ns) =
+        (Some(missed.overrun), Some(missed.foreign), settled.jitter_ns);
+    (end.outside_window, end.untracked) = (Some(settled.outside_window), Some(settled.untracked));
+    if settled.active_ns >= SHORTEST_SPAN_NS {
+        // From the first arrival to the last there is one gap fewer than there are packets.
+        let packets = settled.packets as f64;
+        end.set_seconds(clock::seconds(settled.active_ns) * packets / (packets - 1.0).max(1.0));
+    }
+
+    let counted_apart = [
+        (
+            missed.overrun,
+            "receiver-overrun",
+            "packets were dropped because the receiver was too slow; give it more workers or a faster engine",
+        ),
+        (
+            missed.foreign,
+            "foreign",
+            "packets on the port were not this test's, and are counted apart",
+        ),
+        (
+            missed.unserved,
+            "unserved-queue",
+            "packets arrived on a queue that has no socket; leave out --queues",
+        ),
+        (
+            missed.oversize,
+            "oversize",
+            "packets were too long for an AF_XDP buffer; receive with mmsg",
+        ),
+        (
+            settled.outside_window,
+            "outside-window",
+            "packets came too late to be told from duplicates, and count as lost",
+        ),
+        (
+            settled.untracked,
+            "untracked",
+            "packets were of streams that the table had no room for, and are counted apart",
+        ),
+        (
+            settled.joined_streams,
+            "joined-late",
+            "streams were under way already, so their earlier packets are not counted as lost",
+        ),
+        (
+            settled.split_streams,
+            "split-streams",
+            "streams reached several workers, which cannot see reordering between them",
+        ),
+    ];
+    for (count, code, what) in counted_apart.into_iter().filter(|(count, ..)| *count > 0) {
+        outcome.note(code, format!("{} {what}", grouped(count)));
+    }
+}

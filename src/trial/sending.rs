@@ -1,0 +1,452 @@
+//! The sending end on this host.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use super::ends::{Counts, Outcome, Participant, Progress};
+use super::plan::{FIRST_SOURCE_PORT, Load, MAX_STREAMS, Means, Payload};
+use super::shortfall;
+use crate::engine::sending::{self, Lane, SendSpec, Senders, Transmit};
+use crate::engine::xdp::{LIVE_SLACK_NS, SpareQueues};
+use crate::engine::{Engine, Obtained};
+use crate::error::{Error, Result};
+use crate::host::counters::Counters;
+use crate::host::device::Carriers;
+use crate::host::network::Network;
+use crate::host::path::Path;
+use crate::host::topology::{Side, Topology};
+use crate::measure::pacer::{Pacer, SLACK_NS};
+use crate::packet::frame::Ports;
+use crate::packet::stamp::{Key, Kind};
+use crate::record::{End, Note, Worker};
+use crate::sys::netlink::link::Link;
+use crate::sys::{Errno, clock, signal};
+use crate::worker::send::{self, Fault, Job, Report, SendStep};
+use crate::worker::{Pinned, Published};
+
+/// Time for every worker to get its job, so that all start together.
+const LEAD_NS: u64 = 300_000;
+
+#[derive(Debug, Clone)]
+pub struct SendPlan {
+    pub means: Means,
+    pub payload: Payload,
+    pub streams: Streams,
+    /// A receiving worker has the same CPU.
+    pub shares_cpu: bool,
+}
+
+#[derive(Debug, Clone)]
+pub enum Streams {
+    OneAWorker,
+    Count(u32),
+    /// Agreed with a peer.
+    Exactly(Vec<Ports>),
+}
+
+pub struct Sender {
+    network: Arc<Network>,
+    path: Path,
+    plan: SendPlan,
+    lanes: Vec<Lane>,
+    engine: Engine,
+    engines: Senders,
+    opened: Outcome,
+    flight: Option<Flight>,
+}
+
+/// A load that is under way.
+struct Flight {
+    load: Load,
+    start_ns: u64,
+    link: Link,
+    counters: Counters,
+    shared: Arc<Shared>,
+    workers: Vec<Pinned<(Box<dyn Transmit>, Report)>>,
+}
+
+struct Shared {
+    stop: AtomicBool,
+    running: AtomicUsize,
+    /// Each worker's packets, bytes and drops.
+    counts: Vec<Published<3>>,
+}
+
+impl Sender {
+    pub fn open(
+        network: &Arc<Network>,
+        path: &Path,
+        plan: &SendPlan,
+        spare: Option<&SpareQueues>,
+    ) -> Result<Self> {
+        let lengths: Vec<_> =
+            plan.payload.mix(path.destination.ip()).iter().map(|&(length, _)| length).collect();
+        lengths.iter().try_for_each(|&length| path.check_length(length))?;
+        let (lanes, misgivings) = lay_out(network, path, plan)?;
+        let spec = SendSpec {
+            network,
+            path,
+            lanes: &lanes,
+            lengths: &lengths,
+            batch: plan.means.batch,
+            busy_poll: plan.means.busy_poll,
+            queues_matter: plan.means.queues.is_some(),
+            ports_matter: matches!(plan.streams, Streams::Exactly(_)),
+            spare,
+        };
+        let (engines, Obtained { engine, setup, mut notes }) =
+            sending::open(plan.means.engine, &spec)?;
+        notes.extend(misgivings);
+        if path.leads_nowhere {
+            let message = format!(
+                "no destination, so this measures sending alone: frames go to {}'s own MAC address and {}, TTL {}, for the switch to discard",
+                path.device.name(),
+                path.destination.ip(),
+                path.wishes.ttl.unwrap_or(1)
+            );
+            notes.push(Note::new("no-destination", message));
+        }
+        let has_queues = matches!(engine, Engine::XdpCopy | Engine::XdpZerocopy);
+        let worker = |lane: &Lane| Worker {
+            cpu: lane.cpu as usize,
+            queue: has_queues.then_some(lane.queue),
+            ..Worker::default()
+        };
+        let end = End {
+            engine: Some(engine.to_string()),
+            setup: Some(setup),
+            workers: lanes.iter().map(worker).collect(),
+            streams: Some(lanes.iter().map(|lane| lane.streams.len() as u64).sum()),
+            ..End::default()
+        };
+        let opened = Outcome { end, notes, ..Outcome::default() };
+        Ok(Self {
+            network: network.clone(),
+            path: path.clone(),
+            plan: plan.clone(),
+            lanes,
+            engine,
+            engines,
+            opened,
+            flight: None,
+        })
+    }
+
+    /// Worker `index`'s share of `load`.
+    fn job(&self, load: &Load, index: usize, start_ns: u64) -> Job {
+        let (workers, streams) = (self.lanes.len() as u64, self.lanes[index].streams.len());
+        let kind = if load.is_warmup { Kind::Warmup } else { Kind::Data };
+        let keys = (0..streams)
+            .map(|local| Key::new(kind, (local * workers as usize + index) as u16, load.run));
+        let count = load.count.map_or(u64::MAX, |count| {
+            count / workers + u64::from((index as u64) < count % workers)
+        });
+        let mut turn: Vec<u32> =
+            self.plan.payload.mix(self.path.destination.ip()).iter().map(|&(_, run)| run).collect();
+        if let [only] = &mut turn[..] {
+            *only = (count / streams as u64).clamp(1, u32::MAX.into()) as u32; // so that a small count reaches every stream
+        }
+        let after = |seconds: f64| start_ns.saturating_add((seconds * 1e9) as u64);
+        let pacer = |pps: f64| {
+            let share = pps / workers as f64;
+            let (burst, slack_ns) = match self.engine {
+                Engine::XdpLive => {
+                    (load.burst.max((share / 1000.0).min(16_384.0) as u32), LIVE_SLACK_NS)
+                }
+                _ => (load.burst, SLACK_NS),
+            };
+            // The workers take turns, so that their sum is as smooth as each.
+            Pacer::new(share, burst, after(index as f64 * f64::from(burst) / pps), slack_ns)
+        };
+        Job {
+            step: SendStep::new(keys, turn),
+            pacer: load.pps.map(pacer),
+            count,
+            start_ns,
+            deadline_ns: load.time.map_or(u64::MAX, |time| after(time.as_secs_f64())),
+            paced_end_ns: load
+                .count
+                .zip(load.pps)
+                .map_or(0, |(count, pps)| after(count as f64 / pps)),
+            shares_cpu: self.plan.shares_cpu,
+        }
+    }
+
+    /// A socket is not told of every drop: not of those after a lost carrier or a silent neighbour,
+    /// nor of which segments of a large datagram. So the device's own count is the upper bound.
+    fn bounded_by_device(&self, claimed: Counts, before: &Link, patience: Duration) -> Counts {
+        let counts_our_packets = match self.engine {
+            Engine::Send | Engine::Mmsg => true,
+            Engine::Gso => !self.engines.device.has_feature("tx-udp-segmentation"),
+            _ => false,
+        };
+        let mut accepted = None;
+        let _ = signal::wait_for(patience, || {
+            let link = self
+                .network
+                .netlink
+                .link(before.index)
+                .ok()
+                .flatten()
+                .filter(|_| counts_our_packets);
+            accepted = link
+                .and_then(|link| link.counters.tx_packets.checked_sub(before.counters.tx_packets));
+            Ok::<_, ()>(accepted.is_none_or(|accepted| accepted >= claimed.packets).then_some(()))
+        });
+        let offered = claimed.packets + claimed.dropped;
+        let most = if self.engine == Engine::Gso { offered } else { claimed.packets };
+        let packets = accepted.map_or(claimed.packets, |accepted| accepted.min(most));
+        if packets == claimed.packets {
+            return claimed;
+        }
+        let bytes = (packets as f64 * self.plan.payload.mean(self.path.destination.ip())) as u64;
+        Counts { packets, bytes, dropped: offered - packets, ..claimed }
+    }
+
+    /// Fills in the figures from the workers' reports.
+    fn account(&self, flight: &Flight, reports: &[Report], outcome: &mut Outcome) {
+        let of = |report: &Report| Counts {
+            packets: report.sent.packets,
+            bytes: report.sent.bytes,
+            dropped: report.sent.dropped,
+            ..Counts::default()
+        };
+        let claimed = reports.iter().map(of).fold(Counts::default(), |sum, counts| sum + counts);
+        // Some NICs bring their counters up to date only every two seconds.
+        let patience = Duration::from_millis(if flight.link.kind.is_some() { 20 } else { 2200 });
+        let counts = self.bounded_by_device(claimed, &flight.link, patience);
+        let end_ns = reports.iter().map(|report| report.end_ns).max().unwrap_or(0);
+        let seconds = clock::seconds(end_ns.saturating_sub(flight.start_ns).max(1));
+
+        let end = &mut outcome.end;
+        (end.packets, end.bytes, end.dropped) =
+            (Some(counts.packets), Some(counts.bytes), Some(counts.dropped));
+        for (worker, report) in end.workers.iter_mut().zip(reports) {
+            // The device's count cannot be split between several workers.
+            worker.packets = if reports.len() == 1 {
+                Some(counts.packets)
+            } else {
+                (counts == claimed).then_some(report.sent.packets)
+            };
+        }
+        end.set_seconds(seconds);
+        if let (Some(setup), Some(lane)) = (&mut end.setup, self.engines.lanes.first()) {
+            setup.batch = Some(lane.batch());
+        }
+        let trouble = Counters::read(&self.network, [&flight.link]).trouble_since(&flight.counters);
+        if !self.engine.is_socket() {
+            // Some drivers free a frame and report success.
+            outcome.nic_drops = trouble.get("link.tx_dropped").saturating_sub(counts.dropped);
+        }
+        end.counters = trouble.0;
+
+        let name = &flight.link.name;
+        if counts.packets < claimed.packets {
+            let missing = claimed.packets - counts.packets;
+            outcome.note("counted-by-device", format!("{missing} packets that the socket took never reached {name}, by its tx_packets, and count as dropped"));
+        }
+        let unconfirmed = reports
+            .iter()
+            .map(|report| report.offered)
+            .sum::<u64>()
+            .saturating_sub(claimed.packets + claimed.dropped);
+        if unconfirmed > 0 {
+            outcome.note("unconfirmed", format!("{name} never completed the last {unconfirmed} frames, so they count as neither sent nor dropped"));
+        }
+        if reports.iter().any(|report| report.sent.rejections > 0) {
+            outcome.note(
+                "rejected",
+                format!(
+                    "{} answered with ICMP errors: is a receiver listening there?",
+                    self.path.destination
+                ),
+            );
+        }
+    }
+
+    fn explain(&self, fault: Fault) -> Error {
+        let name = self.engines.device.name();
+        match fault {
+            Fault::Stuck => Error::new(format!("{name} stopped taking packets"))
+                .remedy("check its link and dmesg, or try another --engine"),
+            Fault::Call(error)
+                if error.errno == Errno::OPNOTSUPP && self.engine == Engine::XdpLive =>
+            {
+                Error::new(format!("{name} cannot send XDP frames ({error})"))
+                    .remedy("on veth, the far end needs a native XDP program, such as rx's")
+            }
+            Fault::Call(error) => Error::new(format!("sending on {name} failed ({error})"))
+                .remedy("check the link and the route, or try another --engine"),
+        }
+    }
+}
+
+/// Chooses each worker's CPU, queue and streams.
+fn lay_out(network: &Network, path: &Path, plan: &SendPlan) -> Result<(Vec<Lane>, Option<Note>)> {
+    let (means, topology) = (&plan.means, Topology::read()?);
+    let device = Carriers::of(network, &path.device)?.devices.swap_remove(0);
+    let needs_queues =
+        path.device.link.mac.is_some() && means.engine.is_none_or(|engine| !engine.is_socket());
+    let streams = match &plan.streams {
+        Streams::OneAWorker => None,
+        Streams::Count(count) => Some((*count).clamp(1, MAX_STREAMS) as usize),
+        Streams::Exactly(ports) => Some(ports.len()),
+    };
+    let listed = means.queues.as_ref().map(Vec::len);
+    let useful = listed
+        .or(needs_queues.then(|| device.tx_queues() as usize))
+        .into_iter()
+        .chain(streams)
+        .min();
+    let cpus = means.workers.cpus(
+        &topology,
+        device.numa_node,
+        Side::Sending,
+        listed.unwrap_or(1),
+        useful.unwrap_or(usize::MAX),
+    )?;
+    let queues = means.queues.clone().unwrap_or_else(|| (0..cpus.len() as u32).collect());
+    let streams = streams.unwrap_or(cpus.len());
+    if queues.len() != cpus.len() {
+        return Err(Error::usage(format!(
+            "{} queues do not match {} workers",
+            queues.len(),
+            cpus.len()
+        ))
+        .remedy("list one queue for each"));
+    }
+    if streams < cpus.len() {
+        return Err(Error::usage(format!(
+            "{streams} streams leave some of {} workers idle",
+            cpus.len()
+        ))
+        .remedy("give at least as many --streams"));
+    }
+    let ports = |stream: usize| match &plan.streams {
+        Streams::Exactly(ports) => ports[stream],
+        _ => Ports {
+            source: FIRST_SOURCE_PORT + stream as u16,
+            destination: path.destination.port(),
+        },
+    };
+    let lane = |(index, (&cpu, queue))| Lane {
+        cpu,
+        queue,
+        streams: (index..streams).step_by(cpus.len()).map(ports).collect(),
+    };
+    let misgivings =
+        topology.misgivings(&cpus, device.numa_node).map(|why| Note::new("poor-placement", why));
+    Ok((cpus.iter().zip(queues).enumerate().map(lane).collect(), misgivings))
+}
+
+impl Participant for Sender {
+    fn opened(&self) -> &Outcome {
+        &self.opened
+    }
+
+    fn start(&mut self, load: &Load) -> Result<()> {
+        let link = self.network.await_carrier(&self.engines.device.link)?.link;
+        let counters = Counters::read(&self.network, [&link]);
+        let counts = self.lanes.iter().map(|_| Published::default()).collect();
+        let shared =
+            Arc::new(Shared { stop: false.into(), running: self.lanes.len().into(), counts });
+        let (mut workers, mut mailboxes) = (Vec::new(), Vec::new());
+        for (index, mut engine) in self.engines.lanes.drain(..).enumerate() {
+            let (mailbox, job) = mpsc::sync_channel(1);
+            let (shared, sampler) = (shared.clone(), thread::current());
+            workers.push(Pinned::spawn("tx", self.lanes[index].cpu, move || {
+                let report = job.recv().map_or_else(
+                    |_| Report::default(),
+                    |job| {
+                        send::run(&mut *engine, job, |sent| {
+                            shared.counts[index].store([sent.packets, sent.bytes, sent.dropped]);
+                            !shared.stop.load(Ordering::Relaxed)
+                        })
+                    },
+                );
+                shared.stop.fetch_or(report.fault.is_some(), Ordering::Relaxed);
+                shared.running.fetch_sub(1, Ordering::Relaxed);
+                sampler.unpark();
+                (engine, report)
+            })?);
+            mailboxes.push(mailbox);
+        }
+        let start_ns = clock::now_ns() + LEAD_NS;
+        for (index, mailbox) in mailboxes.iter().enumerate() {
+            let _ = mailbox.send(self.job(load, index, start_ns));
+        }
+        self.flight =
+            Some(Flight { load: load.clone(), start_ns, link, counters, shared, workers });
+        Ok(())
+    }
+
+    fn progress(&mut self) -> Result<Progress> {
+        let flight = self.flight.as_ref().ok_or_else(not_started)?;
+        let is_over = flight.shared.running.load(Ordering::Relaxed) == 0
+            || self.network.trouble_since(&flight.link).is_some();
+        let of = |[packets, bytes, dropped]: [u64; 3]| Counts {
+            packets,
+            bytes,
+            dropped,
+            ..Counts::default()
+        };
+        let mut counts = flight
+            .shared
+            .counts
+            .iter()
+            .fold(Counts::default(), |sum, worker| sum + of(worker.load()));
+        if flight.link.is_kind("veth") {
+            counts = self.bounded_by_device(counts, &flight.link, Duration::ZERO);
+        }
+        Ok(Progress { counts: Some(counts), is_over })
+    }
+
+    fn finish(&mut self) -> Result<Outcome> {
+        let mut flight = self.flight.take().ok_or_else(not_started)?;
+        let was_cut_short = flight.shared.running.load(Ordering::Relaxed) > 0;
+        flight.shared.stop.store(true, Ordering::Relaxed);
+        let joined = flight.workers.drain(..).map(Pinned::join).collect::<Result<Vec<_>>>()?;
+        let reports: Vec<Report>;
+        (self.engines.lanes, reports) = joined.into_iter().unzip();
+
+        let mut outcome = self.opened.clone();
+        self.account(&flight, &reports, &mut outcome);
+        if let Some(trouble) = self.network.trouble_since(&flight.link) {
+            outcome.fail("link-lost", &trouble);
+        } else if let Some(fault) = reports.iter().find_map(|report| report.fault) {
+            outcome.fail("send-failed", &self.explain(fault));
+        } else if outcome.end.packets == Some(0) && !was_cut_short {
+            let error = Error::new(format!(
+                "nothing left {}: every packet was dropped or never completed",
+                flight.link.name
+            ));
+            outcome
+                .fail("nothing-sent", &error.remedy("check the link, the firewall and the qdisc"));
+        } else {
+            let notes = shortfall::explain(
+                &flight.load,
+                &outcome.end,
+                &reports,
+                self.engine,
+                &self.engines.device,
+            );
+            outcome.notes.extend(notes);
+        }
+        Ok(outcome)
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        if let Some(flight) = self.flight.take() {
+            flight.shared.stop.store(true, Ordering::Relaxed);
+            flight.workers.into_iter().for_each(|worker| drop(worker.join()));
+        }
+    }
+}
+
+pub(super) fn not_started() -> Error {
+    Error::new("no load is under way")
+}

@@ -1,0 +1,130 @@
+//! The receive step, and the loop that repeats it.
+//!
+//! A receiving worker outlives the trials that it counts. Each lends it a tally and later recalls
+//! it, so several senders can be counted apart, and none disturbs another by starting or ending.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
+
+use super::Published;
+use super::inlets::Inlets;
+use crate::engine::receiving::{PATIENCE, Reader};
+use crate::measure::tally::Tally;
+use crate::packet::stamp::{Kind, Stamp};
+use crate::sys::{CallError, clock};
+
+/// The most tallies that a worker holds at once.
+pub const MAX_LOANS: usize = 64;
+/// Before it hands a tally back, a worker reads what is waiting, but for no longer than this.
+const FINAL_READ_NS: u64 = 50_000_000;
+
+/// A tally while a worker has it.
+pub struct Loan {
+    pub tally: Tally,
+    pub terms: Arc<Terms>,
+    pub home: mpsc::SyncSender<Box<Loan>>,
+}
+
+#[derive(Default)]
+pub struct Terms {
+    /// Packets, bytes and gaps.
+    pub counts: Published<3>,
+    pub recalled: AtomicBool,
+}
+
+/// What a worker shows of itself.
+#[derive(Default)]
+pub struct Status {
+    /// Foreign packets, system calls, and nanoseconds spun while waiting.
+    pub counts: Published<3>,
+    pub fault: OnceLock<CallError>,
+    pub stop: AtomicBool,
+}
+
+/// Books each payload to the tally of its run.
+pub struct ReceiveStep {
+    #[expect(
+        clippy::vec_box,
+        reason = "a loan is handed on whole, and the worker must not allocate for it"
+    )]
+    pub loans: Vec<Box<Loan>>,
+    pub foreign: u64,
+    /// When the batch arrived.
+    pub now_ns: u64,
+}
+
+impl Default for ReceiveStep {
+    fn default() -> Self {
+        Self { loans: Vec::with_capacity(MAX_LOANS), foreign: 0, now_ns: 0 }
+    }
+}
+
+impl Reader for ReceiveStep {
+    #[inline]
+    fn read<'a>(&mut self, mut payloads: impl Iterator<Item = &'a [u8]>) {
+        let mut next = payloads.next();
+        while let Some(payload) = next {
+            let stamp = Stamp::read(payload);
+            let loan = stamp
+                .and_then(|stamp| self.loans.iter_mut().find(|loan| loan.tally.wants(stamp.key)));
+            let kind = || stamp.and_then(|stamp| stamp.key.kind());
+            self.foreign +=
+                u64::from(loan.is_none() && !matches!(kind(), Some(Kind::Warmup | Kind::Hello)));
+            let cursor = loan
+                .zip(stamp)
+                .and_then(|(loan, first)| Some((loan.tally.cursor(first, self.now_ns)?, first)));
+            next = match cursor {
+                None => payloads.next(),
+                Some((mut cursor, first)) => {
+                    cursor.count(first, payload.len());
+                    // Packets come in runs of one stream, and this loop is all that those cost.
+                    payloads.find(|payload| {
+                        let same_stream =
+                            Stamp::read(payload).filter(|stamp| stamp.key == first.key);
+                        same_stream.map(|stamp| cursor.count(stamp, payload.len())).is_none()
+                    })
+                }
+            };
+        }
+    }
+}
+
+/// Receives until told to stop. Every loan goes home, even after a fault.
+pub fn run(
+    mut inlets: Inlets,
+    mut step: ReceiveStep,
+    loans: &mpsc::Receiver<Box<Loan>>,
+    status: &Status,
+) {
+    let mut receive = |step: &mut ReceiveStep, wait| {
+        let outcome = inlets.serve(wait, |receiver| {
+            // A loan that was made before a packet arrived must be in place before it is read.
+            step.loans.extend(loans.try_iter());
+            step.now_ns = clock::now_ns();
+            receiver.deliver(step);
+        });
+        for loan in &step.loans {
+            let totals = &loan.tally.totals;
+            loan.terms.counts.store([totals.packets, totals.bytes, totals.gaps]);
+        }
+        status.counts.store([step.foreign, inlets.syscalls(), inlets.spun_ns]);
+        outcome.unwrap_or_else(|fault| {
+            let _ = status.fault.set(fault);
+            std::thread::sleep(PATIENCE);
+            false
+        })
+    };
+    while !status.stop.load(Ordering::Relaxed) {
+        if !receive(&mut step, true) {
+            step.loans.extend(loans.try_iter());
+        }
+        while let Some(index) =
+            step.loans.iter().position(|loan| loan.terms.recalled.load(Ordering::Relaxed))
+        {
+            let deadline = clock::now_ns() + FINAL_READ_NS;
+            while receive(&mut step, false) && step.now_ns < deadline {}
+            let loan = step.loans.swap_remove(index);
+            let _ = loan.home.clone().try_send(loan);
+        }
+    }
+}
