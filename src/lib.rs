@@ -12,6 +12,7 @@ pub mod host;
 pub mod import;
 pub mod measure;
 pub mod packet;
+pub mod peer;
 pub mod record;
 pub mod report;
 pub mod sys;

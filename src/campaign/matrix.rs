@@ -11,7 +11,7 @@ use crate::trial::plan::{Load, Means, Payload, Rate};
 use crate::trial::sending::{SendPlan, Streams};
 
 /// A UDP load: one of the combinations.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Traffic {
     pub means: Means,
     /// The engine is there because of `all`, and need not work.

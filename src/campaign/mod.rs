@@ -3,6 +3,10 @@
 pub mod loopback;
 pub mod matrix;
 pub mod one_sided;
+pub mod peer;
+pub mod rtt;
+pub mod search;
+pub mod two_sided;
 
 use crate::error::{Error, Result};
 use crate::host::device::Device;

@@ -7,10 +7,15 @@ mod inputs;
 mod loopback;
 mod measuring;
 mod output;
+mod peer_flags;
+mod progress;
 mod report;
 mod result_file;
+mod rtt;
 mod rx;
 mod screen;
+mod search;
+mod serve;
 mod tx;
 
 use std::process::ExitCode;
@@ -35,6 +40,12 @@ pub enum Command {
     Loopback(loopback::Args),
     /// What this host and NIC can do, what is in the way, and the command that mends it
     Doctor(doctor::Args),
+    /// The far end for every command that takes --peer
+    Serve(serve::Args),
+    /// Request and response: transactions a second and latency percentiles
+    Rtt(rtt::Args),
+    /// The highest rate with no loss, and with at most a given loss
+    Search(search::Args),
     /// Did it change, by how much, and where?
     Compare(compare::Args),
     /// Any number of results as a table, CSV, Markdown or one HTML page
@@ -55,6 +66,9 @@ pub fn main() -> ExitCode {
         Command::Rx(args) => rx::run(&args),
         Command::Loopback(args) => loopback::run(&args),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Serve(args) => serve::run(&args),
+        Command::Rtt(args) => rtt::run(&args),
+        Command::Search(args) => search::run(&args),
         Command::Compare(args) => compare::run(&args),
         Command::Report(args) => report::run(&args),
     };

@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use super::flags::{self, Cpus, Egress, EngineChoice, Packets, Queues, Rates, Repeat, Span};
 use super::measuring::{Manner, Output, Thresholds};
+use super::peer_flags::FarEnd;
 use crate::campaign::Case;
 use crate::campaign::one_sided::Sending;
+use crate::campaign::two_sided::{Flow, TwoSided};
 use crate::error::{Error, Result};
 use crate::host::destination::Endpoint;
 use crate::host::network::Network;
 use crate::host::path::Path;
-use crate::trial::plan::DEFAULT_PORT;
+use crate::trial::plan::{DEFAULT_PORT, Rate};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
 
@@ -23,15 +25,30 @@ interface's own MAC address, which a switch discards.
 
 Examples:
   sudo xdpbench tx --iface eth0 -l 16 --pps 5M
+  sudo xdpbench tx --peer 10.0.0.2 --pps 1M --bidir
   sudo xdpbench tx --to 10.0.0.2 --pps max --workers 4 --streams 1000
   sudo xdpbench tx --to 10.0.0.2 --pps max --engine all -t 2 --repeat 5 -o engines.json")]
 pub struct Args {
     /// Where to send, with no control connection: IPv4, IPv6 or a name
     #[arg(long, value_name = "HOST[:PORT]")]
     to: Option<Endpoint>,
-    /// The UDP port
+    /// A host that runs xdpbench serve, which adds its counts to the result
+    #[arg(long, value_name = "HOST[:PORT]", conflicts_with = "to")]
+    peer: Option<Endpoint>,
+    /// Have the peer send, and this host receive
+    #[arg(short = 'R', long, requires = "peer")]
+    reverse: bool,
+    /// Send in both directions at once, each at the rate given
+    #[arg(long, requires = "peer", conflicts_with = "reverse")]
+    bidir: bool,
+    /// How the receiving end receives
+    #[arg(long, value_name = "ENGINE", value_parser = flags::receiving_engine(), requires = "peer")]
+    rx_engine: Option<EngineChoice>,
+    /// The UDP port, and the peer's TCP port
     #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = flags::port)]
     port: u16,
+    #[command(flatten)]
+    far: FarEnd,
     #[command(flatten)]
     egress: Egress,
     #[command(flatten)]
@@ -53,11 +70,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let rates = args.rates.given().ok_or_else(|| {
-        Error::usage("tx needs a rate, so that it never floods by accident")
-            .remedy("give one, such as --pps 1M or --pps max")
-    })?;
-    if args.thresholds.max_loss.is_some() {
+    let rates =
+        args.rates.given().or(args.peer.as_ref().map(|_| vec![Rate::Max])).ok_or_else(|| {
+            Error::usage("tx needs a rate, so that it never floods by accident")
+                .remedy("give one, such as --pps 1M or --pps max")
+        })?;
+    if args.thresholds.max_loss.is_some() && args.peer.is_none() {
         return Err(Error::usage("--max-loss needs the far end's count")
             .remedy("use --peer, or give it to rx"));
     }
@@ -70,6 +88,21 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
     let measuring = args.output.prepare()?;
     let (network, wishes) = (Arc::new(Network::current()?), args.egress.wishes());
+    let manner = Manner::new(args.repeat.repeat, args.span.warmup, &args.thresholds);
+    if let Some(endpoint) = &args.peer {
+        let flow = match (args.reverse, args.bidir) {
+            (true, _) => Flow::Reverse,
+            (_, true) => Flow::Both,
+            _ => Flow::Forward,
+        };
+        let peer = args.far.locate(&network, endpoint, args.port, &wishes)?;
+        matrix.check_lengths(&peer.path)?;
+        let rx_engine = args.rx_engine.and_then(EngineChoice::named);
+        let case =
+            |traffic| Box::new(TwoSided { peer: &peer, traffic, rx_engine, flow }) as Box<dyn Case>;
+        return measuring
+            .run(&Vec::from_iter(matrix.combinations().into_iter().map(case)), &manner);
+    }
     let path = match (&args.to, &wishes.iface) {
         (Some(to), _) => Path::to(&network, to.resolve(args.port)?, &wishes)?,
         (None, Some(iface)) => Path::nowhere(&network, iface, args.port, &wishes)?,
@@ -82,5 +115,5 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let case =
         |traffic| Box::new(Sending { network: &network, path: &path, traffic }) as Box<dyn Case>;
     let cases: Vec<_> = matrix.combinations().into_iter().map(case).collect();
-    measuring.run(&cases, &Manner::new(args.repeat.repeat, args.span.warmup, &args.thresholds))
+    measuring.run(&cases, &manner)
 }

@@ -10,6 +10,7 @@ mod ledger;
 mod merge;
 mod profile;
 mod run;
+mod search;
 mod source;
 mod system;
 
@@ -19,6 +20,7 @@ pub use latency::*;
 pub use ledger::*;
 pub use profile::*;
 pub use run::*;
+pub use search::*;
 pub use source::*;
 pub use system::*;
 

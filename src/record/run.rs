@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{End, Latency, Ledger, Profile, Source};
+use super::{End, Latency, Ledger, Profile, Search, Source};
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,7 @@ pub struct Run {
     pub receiver: Option<End>,
     pub ledger: Option<Ledger>,
     pub latency: Option<Latency>,
+    pub search: Option<Search>,
     pub profile: Option<Profile>,
     pub source: Option<Source>,
     pub intervals: Vec<Interval>,
@@ -81,6 +82,13 @@ pub struct Parameters {
     pub warmup_seconds: Option<f64>,
     /// How long the receiver waited for the next late packet.
     pub drain_seconds: Option<f64>,
+    /// The share that a search may lose.
+    pub max_loss: Option<f64>,
+    /// Both directions ran at once.
+    pub bidir: Option<bool>,
+    /// The packets a second of a background load.
+    pub load_pps: Option<f64>,
+    pub peer_workers: Option<u32>,
     pub batch: Option<u32>,
     pub burst: Option<u32>,
     pub streams: Option<u32>,

@@ -1,18 +1,21 @@
 //! What to do, in values that are valid by themselves. A peer is sent the same types.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_with::{DurationSecondsWithFrac, serde_as};
 
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host::topology::{Side, Topology};
-use crate::packet::abi::STAMP_LEN;
+use crate::packet::abi::{MAX_QUEUES, STAMP_LEN};
 use crate::packet::frame;
 
 pub const DEFAULT_PORT: u16 = 5301;
 /// A stream takes a source port from [`FIRST_SOURCE_PORT`] up.
 pub const MAX_STREAMS: u32 = 16_384;
+pub const MAX_BURST: u32 = 1_000_000;
 /// Fixed, so that a stream lands on the same receive queue in every run.
 pub const FIRST_SOURCE_PORT: u16 = 49_152;
 
@@ -22,6 +25,12 @@ pub enum Payload {
     Bytes(u16),
     /// Frames of 64, 594 and 1518 bytes, 7 to 4 to 1.
     Imix,
+}
+
+impl Default for Payload {
+    fn default() -> Self {
+        Self::Bytes(STAMP_LEN as u16)
+    }
 }
 
 impl Payload {
@@ -46,8 +55,9 @@ impl Payload {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Rate {
+    #[default]
     Max,
     Pps(f64),
     /// Payload bits a second.
@@ -119,15 +129,36 @@ pub struct Means {
     pub busy_poll: bool,
 }
 
+impl Means {
+    /// For values that come from a peer.
+    pub fn check(&self) -> Result<()> {
+        let cpus = if let Workers::Cpus(cpus) = &self.workers { Some(cpus) } else { None };
+        let is_a_set =
+            |list: &Vec<u32>| !list.is_empty() && BTreeSet::from_iter(list).len() == list.len();
+        let are_sets = cpus.into_iter().chain(&self.queues).all(is_a_set);
+        let queues_can_exist =
+            self.queues.iter().flatten().all(|&queue| (queue as usize) < MAX_QUEUES);
+        if self.batch != Some(0) && are_sets && queues_can_exist {
+            Ok(())
+        } else {
+            Err(Error::usage("the batch, CPUs or queues make no sense"))
+        }
+    }
+}
+
 /// What to send in one go, and for how long.
+#[serde_as]
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Load {
     /// The run in the stamp.
     pub run: u32,
+    #[serde(default)]
     pub is_warmup: bool,
     /// `None` is as fast as it goes.
     pub pps: Option<f64>,
     pub burst: u32,
+    #[serde(rename = "seconds")]
+    #[serde_as(as = "Option<DurationSecondsWithFrac<f64>>")]
     pub time: Option<Duration>,
     pub count: Option<u64>,
 }
@@ -135,5 +166,13 @@ pub struct Load {
 impl Load {
     pub fn new(pps: Option<f64>, time: Option<Duration>, count: Option<u64>) -> Self {
         Self { run: fastrand::u32(..), is_warmup: false, pps, burst: 1, time, count }
+    }
+
+    /// For values that come from a peer.
+    pub fn check(&self) -> Result<()> {
+        let is_sane = self.pps.is_none_or(|pps| (1e-9..=1e15).contains(&pps))
+            && (1..=MAX_BURST).contains(&self.burst)
+            && self.count != Some(0);
+        if is_sane { Ok(()) } else { Err(Error::usage("the rate, burst or count makes no sense")) }
     }
 }

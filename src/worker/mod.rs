@@ -5,6 +5,8 @@
 
 pub mod inlets;
 pub mod receive;
+pub mod reflect;
+pub mod request;
 pub mod send;
 
 use std::sync::atomic::{AtomicU64, Ordering};

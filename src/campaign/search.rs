@@ -1,0 +1,159 @@
+//! The highest rate that a path carries: many trials, in one run.
+
+use std::time::Duration;
+
+use super::peer::Unobserved;
+use super::{Campaign, Case};
+use crate::error::Result;
+use crate::measure::search::{MAX_TRIALS, RateSearch};
+use crate::measure::units::{percent, si};
+use crate::record::{Goal, Metric, Note, Run, Search, Status, Trial};
+use crate::trial::drive::{self, Direction, Timing};
+use crate::trial::plan::Load;
+
+/// Notes that say how one trial went, and not what was set up.
+const OF_ONE_TRIAL: [&str; 4] =
+    ["rate-not-reached", "sender-dropped", "receiver-overrun", "foreign"];
+
+/// A case whose one direction can be opened and then run many times.
+pub trait Searchable: Case {
+    fn open_direction(
+        &self,
+        heading: &Run,
+        campaign: &mut Campaign<'_>,
+    ) -> Result<(Direction, Timing)>;
+}
+
+pub struct Searching<'a, C> {
+    /// Its time is a trial's, and its rate the ceiling.
+    pub case: C,
+    pub max_loss: f64,
+    pub trials_a_load: usize,
+    /// Is told of each trial, and of about how many are left.
+    pub progress: &'a dyn Fn(&[Trial], usize),
+}
+
+impl<C: Searchable> Case for Searching<'_, C> {
+    fn heading(&self) -> Run {
+        let mut run = Run { test: "search".into(), ..self.case.heading() };
+        run.parameters.max_loss = Some(self.max_loss);
+        run
+    }
+
+    fn is_optional(&self) -> bool {
+        self.case.is_optional()
+    }
+
+    fn run(&self, heading: Run, campaign: &mut Campaign<'_>) -> Result<Vec<Run>> {
+        let (direction, timing) = self.case.open_direction(&heading, campaign)?;
+        let (ceiling, mut directions) = (direction.load.pps, [direction]);
+        let mut measure = |pps| {
+            directions[0].load = Load { run: fastrand::u32(..), pps, ..directions[0].load };
+            let timing = Timing { warmup: Duration::ZERO, ..timing };
+            drive::run(&mut directions, timing, &mut Unobserved).map(|mut runs| runs.swap_remove(0))
+        };
+        let mut runs = vec![measure(ceiling)?];
+        let Some(first) = as_trial(&runs[0], ceiling) else { return Ok(runs) };
+
+        let mut search =
+            RateSearch::new(self.max_loss, self.trials_a_load, first, ceiling.is_some());
+        let mut cut_short = None;
+        loop {
+            (self.progress)(&search.trials, search.trials_left());
+            let Some(pps) = search.next() else { break };
+            let run = measure(Some(pps)).unwrap_or_else(|error| Run {
+                notes: vec![Note::new("set-up-failed", error)],
+                ..heading.clone()
+            });
+            match as_trial(&run, Some(pps)) {
+                Some(trial) => search.trials.push(trial),
+                None => {
+                    cut_short = Some(run);
+                    break;
+                }
+            }
+            runs.push(run);
+        }
+        Ok(vec![conclude(search, runs, cut_short)])
+    }
+}
+
+impl Searchable for super::two_sided::TwoSided<'_> {
+    fn open_direction(
+        &self,
+        heading: &Run,
+        campaign: &mut Campaign<'_>,
+    ) -> Result<(Direction, Timing)> {
+        let mut directions = self.open(heading, campaign)?;
+        self.peer.warm_up(&mut directions, campaign)?;
+        Ok((directions.swap_remove(0), self.peer.timing(campaign)))
+    }
+}
+
+/// `None` unless the run is complete. Without an asked rate, the load is what the generator gave.
+fn as_trial(run: &Run, asked: Option<f64>) -> Option<Trial> {
+    let (sender, receiver) = (run.sender.as_ref()?, run.receiver.as_ref()?);
+    let (offered, seconds) = (sender.packets?.saturating_add(sender.dropped?), sender.seconds?);
+    let trial = Trial {
+        pps: asked.unwrap_or(offered as f64 / seconds),
+        seconds,
+        offered,
+        received: receiver.packets?,
+        received_pps: receiver.pps?,
+    };
+    (run.status == Status::Complete && trial.pps.is_normal()).then_some(trial)
+}
+
+/// The search as one run. Its ends are those of the trial that gave the result.
+fn conclude(search: RateSearch, mut runs: Vec<Run>, cut_short: Option<Run>) -> Run {
+    let goals = search.goals();
+    let headline = goals.last().cloned().unwrap_or_default();
+    let typical = headline.lower_pps.and_then(|pps| search.typical_trial(pps, headline.max_loss));
+    let started = runs[0].started.clone();
+    let mut run = Run { started, intervals: Vec::new(), ..runs.swap_remove(typical.unwrap_or(0)) };
+    run.notes.retain(|note| !OF_ONE_TRIAL.contains(&note.code.as_str()));
+    let found_none = headline.limited_by.as_ref().map(|_| 0.0);
+    run.metric = headline.pps.or(found_none).map(|pps| Metric::higher("max_loss_pps", pps));
+    match cut_short {
+        Some(last) => {
+            run.status = if last.status == Status::Interrupted {
+                Status::Interrupted
+            } else {
+                Status::Failed
+            };
+            run.notes.extend(last.notes.into_iter().filter(Note::is_failure));
+        }
+        None => run.notes.extend(goals.iter().filter_map(remark)),
+    }
+    Run { search: Some(Search { goals, trials: search.trials }), ..run }
+}
+
+fn remark(goal: &Goal) -> Option<Note> {
+    let at = format!("at {} loss", percent(goal.max_loss));
+    Some(match (goal.limited_by.as_deref(), goal.upper_pps.filter(|_| goal.pps.is_none())) {
+        (None, _) => Note::new(
+            "not-converged",
+            format!(
+                "{at}, {MAX_TRIALS} trials were too noisy to close in, so the rate is a lower bound; try a longer -t"
+            ),
+        ),
+        (Some(_), Some(lowest)) => Note::new(
+            "no-rate-passed",
+            format!(
+                "{at}, not even {} passed; the path loses packets at any rate",
+                si(lowest, "pps")
+            ),
+        ),
+        (Some("generator"), _) => Note::new(
+            "generator-limited",
+            format!(
+                "{at}, the generator was the limit and not the path; try more --workers or a faster --engine"
+            ),
+        ),
+        (Some("ceiling"), _) => Note::new(
+            "ceiling-reached",
+            format!("{at}, the rate given as the ceiling was the limit and not the path"),
+        ),
+        _ => return None,
+    })
+}

@@ -1,0 +1,108 @@
+//! The flags of every command that talks to `serve`, and of `serve`'s guard.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::value_parser;
+use ipnet::IpNet;
+
+use super::flags::{self, List};
+use crate::campaign::peer::Peer;
+use crate::error::Result;
+use crate::host::destination::Endpoint;
+use crate::host::network::Network;
+use crate::host::path::{Path, Wishes};
+use crate::measure::units;
+use crate::peer::guard::Guard;
+use crate::peer::secret::Secret;
+use crate::trial::plan::Workers;
+use crate::worker::receive::MAX_LOANS;
+
+const DEFAULT_DRAIN: Duration = Duration::from_millis(500);
+/// Well within the time after which a server takes its client for gone.
+const MAX_DRAIN: Duration = Duration::from_secs(10);
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Peer")]
+pub struct FarEnd {
+    /// The peer's CPUs
+    #[arg(long, value_name = "LIST", value_parser = flags::list, requires = "peer")]
+    peer_cpus: Option<List>,
+    /// The number of the peer's workers
+    #[arg(long, value_name = "N|all", value_parser = flags::workers, requires = "peer", conflicts_with = "peer_cpus")]
+    peer_workers: Option<Workers>,
+    /// At the end, how long to wait for the next late packet [default: 0.5]
+    #[arg(long, value_name = "TIME", value_parser = drain, requires = "peer")]
+    drain: Option<Duration>,
+    /// A file with the secret that the peer asks for [default: $XDPBENCH_SECRET]
+    #[arg(long, value_name = "FILE", requires = "peer")]
+    secret_file: Option<PathBuf>,
+}
+
+fn drain(text: &str) -> Result<Duration, String> {
+    Some(units::parse_positive_time(text)?)
+        .filter(|&time| time <= MAX_DRAIN)
+        .ok_or_else(|| "the longest is 10 s".into())
+}
+
+impl FarEnd {
+    /// Finds the path to the peer. Nothing is sent to it yet.
+    pub fn locate(
+        &self,
+        network: &Arc<Network>,
+        endpoint: &Endpoint,
+        port: u16,
+        wishes: &Wishes,
+    ) -> Result<Peer> {
+        Ok(Peer {
+            secret: Secret::load(self.secret_file.as_deref())?,
+            path: Path::to(network, endpoint.resolve(port)?, wishes)?,
+            network: network.clone(),
+            workers: self
+                .peer_cpus
+                .clone()
+                .map(|List(cpus)| Workers::Cpus(cpus))
+                .or(self.peer_workers.clone())
+                .unwrap_or_default(),
+            drain: self.drain.unwrap_or(DEFAULT_DRAIN),
+        })
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Guard")]
+pub struct Limits {
+    /// Admit only these addresses [default: any that is not globally routable]
+    #[arg(long, value_name = "CIDR,...", value_parser = range, value_delimiter = ',')]
+    allow: Vec<IpNet>,
+    /// Refuse tests that ask for more packets a second, or for no limit
+    #[arg(long, value_name = "RATE", value_parser = flags::finite_pps)]
+    max_pps: Option<f64>,
+    /// Refuse longer tests
+    #[arg(long, value_name = "TIME", value_parser = units::parse_positive_time, default_value = "1h")]
+    max_time: Duration,
+}
+
+fn range(text: &str) -> Result<IpNet, String> {
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .map_err(|_| "write an address or a range, such as 10.0.0.0/8".into())
+}
+
+impl Limits {
+    pub fn guard(&self, secret: Option<Secret>, max_clients: usize) -> Guard {
+        Guard {
+            allowed: self.allow.clone(),
+            secret,
+            max_pps: self.max_pps,
+            max_time: self.max_time,
+            max_clients,
+        }
+    }
+}
+
+pub fn clients() -> clap::builder::RangedI64ValueParser<u8> {
+    value_parser!(u8).range(1..=MAX_LOANS as i64)
+}

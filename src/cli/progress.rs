@@ -1,0 +1,35 @@
+//! A progress bar on a terminal, and a line a step anywhere else.
+
+use std::cell::RefCell;
+use std::io::IsTerminal;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::output;
+use crate::report::text::printable;
+
+#[derive(Default)]
+pub struct Bar(RefCell<Option<ProgressBar>>);
+
+impl Bar {
+    /// `total` may change from step to step. The bar goes away when `done` reaches it.
+    pub fn show(&self, done: usize, total: usize, message: &str) {
+        if !std::io::stderr().is_terminal() {
+            return output::tell(&format!("[{done}/{total}] {message}"));
+        }
+        let mut shown = self.0.borrow_mut();
+        let bar = shown.get_or_insert_with(|| {
+            let style =
+                ProgressStyle::with_template("{bar:30} {pos}/{len}, {eta} left  {wide_msg}");
+            ProgressBar::new(0)
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+                .with_finish(ProgressFinish::AndClear)
+        });
+        bar.set_length(total as u64);
+        bar.set_position(done as u64);
+        bar.set_message(printable(message));
+        if done >= total {
+            *shown = None;
+        }
+    }
+}

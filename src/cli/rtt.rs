@@ -1,0 +1,114 @@
+//! `xdpbench rtt`
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::flags::{self, Cpus, Egress, EngineChoice, Repeat, Span};
+use super::measuring::{Manner, Output, Thresholds};
+use super::peer_flags::FarEnd;
+use crate::campaign::Case;
+use crate::campaign::matrix::{Matrix, Traffic};
+use crate::campaign::rtt::Rtt;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::host::destination::Endpoint;
+use crate::host::network::Network;
+use crate::trial::plan::{DEFAULT_PORT, Means, Payload, Rate};
+
+const DEFAULT_TIME: Duration = Duration::from_secs(10);
+const ENGINES: [Engine; 4] = [Engine::Send, Engine::Mmsg, Engine::XdpCopy, Engine::XdpZerocopy];
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+By default each request follows the reply to the last, for 10 s. With --pps, requests keep to a
+schedule and are timed from when they were due, so a stall is not hidden.
+
+Examples:
+  sudo xdpbench rtt --peer 10.0.0.2
+  sudo xdpbench rtt --peer 10.0.0.2 --pps 10k --load 1M
+  xdpbench rtt --peer 10.0.0.2 --engine send -l 16,1024")]
+pub struct Args {
+    /// A host that runs xdpbench serve
+    #[arg(long, value_name = "HOST[:PORT]")]
+    peer: Endpoint,
+    /// The peer's TCP and UDP port
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = flags::port)]
+    port: u16,
+    /// Payload bytes of a request, and of its reply
+    #[arg(short, long, value_name = "BYTES,...", value_parser = flags::length, value_delimiter = ',', default_value = "16")]
+    length: Vec<u16>,
+    /// Requests a second, or max for a closed loop
+    #[arg(long, value_name = "RATE,...", value_parser = flags::pps, value_delimiter = ',', default_value = "max")]
+    pps: Vec<Rate>,
+    /// How to send and receive. auto takes the first that works of xdp-zerocopy, xdp-copy and mmsg
+    #[arg(long, value_name = "ENGINE,...", value_parser = flags::sending_engine(), value_delimiter = ',', default_value = "auto")]
+    engine: Vec<EngineChoice>,
+    /// The peer's engine [default: as --engine]
+    #[arg(long, value_name = "ENGINE", value_parser = flags::receiving_engine())]
+    rx_engine: Option<EngineChoice>,
+    /// Run the device's NAPI from the workers' own system calls, in place of interrupts
+    #[arg(long)]
+    busy_poll: bool,
+    /// Meanwhile, send the peer this many packets a second. The requests then use sockets
+    #[arg(long, value_name = "RATE", value_parser = flags::pps)]
+    load: Option<Rate>,
+    /// Payload bytes of the load
+    #[arg(long, value_name = "BYTES", value_parser = flags::length, default_value = "16", requires = "load")]
+    load_length: u16,
+    #[command(flatten)]
+    far: FarEnd,
+    #[command(flatten)]
+    egress: Egress,
+    #[command(flatten)]
+    span: Span,
+    #[command(flatten)]
+    repeat: Repeat,
+    #[command(flatten)]
+    cpus: Cpus,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let workers = args.cpus.workers();
+    if workers.count().is_some_and(|count| count > 1) {
+        return Err(Error::usage("rtt has one worker").remedy("give --cpus a single CPU"));
+    }
+    let is_all = args.engine.contains(&EngineChoice::All);
+    let plain = Traffic {
+        time: args.span.time_or(DEFAULT_TIME),
+        warmup: args.span.warmup,
+        ..Traffic::default()
+    };
+    let means = Means { workers, busy_poll: args.busy_poll, ..Means::default() };
+    let matrix = Matrix {
+        common: Traffic { means, is_optional: is_all, count: args.span.count, ..plain.clone() },
+        engines: if is_all {
+            ENGINES.map(Some).into()
+        } else {
+            args.engine.iter().map(|choice| choice.named()).collect()
+        },
+        payloads: args.length.iter().copied().map(Payload::Bytes).collect(),
+        rates: args.pps.clone(),
+        batches: vec![None],
+    };
+    let load =
+        args.load.map(|rate| Traffic { payload: Payload::Bytes(args.load_length), rate, ..plain });
+
+    let measuring = args.output.prepare()?;
+    let peer = args.far.locate(
+        &Arc::new(Network::current()?),
+        &args.peer,
+        args.port,
+        &args.egress.wishes(),
+    )?;
+    matrix.check_lengths(&peer.path)?;
+    let rx_engine = args.rx_engine.and_then(EngineChoice::named);
+    let case = |traffic| {
+        Box::new(Rtt { peer: &peer, traffic, rx_engine, load: load.clone() }) as Box<dyn Case>
+    };
+    let cases: Vec<_> = matrix.combinations().into_iter().map(case).collect();
+    measuring
+        .run(&cases, &Manner::new(args.repeat.repeat, args.span.warmup, &Thresholds::default()))
+}

@@ -1,0 +1,76 @@
+//! Both halves of one flow, for one worker that sends and receives.
+
+use super::receiving::{Meter, ReceiveSpec, Receiver};
+use super::sending::{SendSpec, Senders};
+use super::socket::{self, SocketReceiver};
+use super::{Engine, Obtained, xdp};
+use crate::error::{Error, Result};
+use crate::sys::socket::RECEIVE_BUFFER_FORCE;
+use crate::sys::xsk::Mode;
+
+pub struct Duplex {
+    pub senders: Senders,
+    /// With AF_XDP, one for each queue, as an answer may come on any.
+    pub receivers: Vec<Receiver>,
+    /// Keeps the receive program attached.
+    pub meter: Option<Box<dyn Meter>>,
+}
+
+/// Opens `spec`'s one lane, and receivers for the source port of its one stream.
+pub fn open(wish: Option<Engine>, spec: &SendSpec<'_>) -> Result<(Duplex, Obtained)> {
+    let (duplex, mut obtained) = super::select(wish, |obtained| match obtained.engine {
+        Engine::Send | Engine::Mmsg => on_socket(spec, obtained),
+        Engine::XdpCopy => on_queues(spec, Mode::Copy, obtained),
+        Engine::XdpZerocopy => on_queues(spec, Mode::ZeroCopy, obtained),
+        Engine::Gso | Engine::XdpLive => Err(Error::usage("it sends only in bulk")
+            .remedy("use send, mmsg, xdp-copy or xdp-zerocopy")),
+    })?;
+    obtained.setup.iface = Some(duplex.senders.device.name().to_owned());
+    obtained.setup.source = Some(spec.path.source.to_string());
+    obtained.setup.destination = Some(spec.path.destination.to_string());
+    Ok((duplex, obtained))
+}
+
+fn on_socket(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Duplex> {
+    const BUFFER_BYTES: i32 = 4 << 20;
+    let senders = socket::open_senders(spec, obtained)?;
+    let mut receivers = Vec::new();
+    for socket in &senders.sockets {
+        if RECEIVE_BUFFER_FORCE.set(socket, BUFFER_BYTES).is_err() {
+            let _ = socket.set_recv_buffer_size(BUFFER_BYTES as usize);
+        }
+        if spec.busy_poll {
+            crate::sys::socket::prefer_busy_poll(socket, 8).map_err(xdp::busy_poll_refused)?;
+        }
+        receivers.push(Receiver::Socket(SocketReceiver::new(
+            obtained.engine,
+            socket.clone(),
+            obtained.setup.batch.unwrap_or(1),
+        )?));
+    }
+    obtained.setup.counted_by =
+        Some("send calls that succeeded, and stamps read from the same socket".into());
+    Ok(Duplex { senders, receivers, meter: None })
+}
+
+fn on_queues(spec: &SendSpec<'_>, mode: Mode, obtained: &mut Obtained) -> Result<Duplex> {
+    let ports: Vec<u16> =
+        spec.lanes.iter().flat_map(|lane| &lane.streams).map(|ports| ports.source).collect();
+    let listening = ReceiveSpec {
+        network: spec.network,
+        device: Some(&spec.path.device),
+        address: None,
+        only_on_device: true,
+        ports: &ports,
+        queues: None,
+        workers: 1,
+        longest: spec.lengths.iter().copied().max(),
+        batch: spec.batch,
+        busy_poll: spec.busy_poll,
+        shared_with_sender: true,
+    };
+    let receivers = xdp::open_receivers(&listening, mode, obtained)?;
+    let senders =
+        xdp::open_senders(&SendSpec { spare: Some(&receivers.spare), ..*spec }, mode, obtained)?;
+    Ok(Duplex { senders, receivers: receivers.all, meter: Some(receivers.meter) })
+}

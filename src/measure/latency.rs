@@ -1,0 +1,98 @@
+//! Round-trip times, in an HDR histogram.
+
+use hdrhistogram::Histogram;
+
+use crate::error::{Context, Result};
+use crate::record::{Bucket, Latency};
+
+/// An hour. Longer times count as this.
+const LONGEST_NS: u64 = 3_600_000_000_000;
+/// Every percentile is right to this many digits.
+const DIGITS: u8 = 3;
+
+#[derive(Debug, Clone)]
+pub struct Latencies {
+    histogram: Histogram<u64>,
+    min_ns: u64,
+    max_ns: u64,
+}
+
+impl Latencies {
+    /// Allocates all that it will ever need.
+    pub fn new() -> Result<Self> {
+        let histogram =
+            Histogram::new_with_max(LONGEST_NS, DIGITS).context("making a histogram")?;
+        Ok(Self { histogram, min_ns: u64::MAX, max_ns: 0 })
+    }
+
+    #[inline]
+    pub fn record(&mut self, ns: u64) {
+        self.histogram.saturating_record(ns);
+        (self.min_ns, self.max_ns) = (self.min_ns.min(ns), self.max_ns.max(ns));
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.histogram += &other.histogram;
+        (self.min_ns, self.max_ns) = (self.min_ns.min(other.min_ns), self.max_ns.max(other.max_ns));
+    }
+
+    pub fn max_ns(&self) -> u64 {
+        self.max_ns
+    }
+
+    pub fn summary(&self) -> Option<Latency> {
+        let samples = Some(self.histogram.len()).filter(|&samples| samples > 0)?;
+        let at =
+            |quantile| self.histogram.value_at_quantile(quantile).clamp(self.min_ns, self.max_ns);
+        let (min_ns, max_ns) = (self.min_ns, self.max_ns);
+        Some(Latency {
+            samples,
+            min_ns,
+            p50_ns: at(0.5),
+            p99_ns: at(0.99),
+            p999_ns: at(0.999),
+            max_ns,
+            histogram: self.buckets(),
+        })
+    }
+
+    /// Round bounds, six to a decade, from the first that has samples to the last.
+    fn buckets(&self) -> Vec<Bucket> {
+        let mut bounds =
+            (0..13).flat_map(|power| [10, 15, 20, 30, 50, 70].map(|step| step * 10_u64.pow(power)));
+        let mut buckets: Vec<Bucket> = Vec::new();
+        for recorded in self.histogram.iter_recorded() {
+            let ns = self.histogram.lowest_equivalent(recorded.value_iterated_to());
+            while buckets.last().is_none_or(|last| last.up_to_ns < ns) {
+                buckets.push(Bucket { up_to_ns: bounds.next().unwrap_or(u64::MAX), count: 0 });
+            }
+            buckets
+                .iter_mut()
+                .last()
+                .into_iter()
+                .for_each(|last| last.count += recorded.count_at_value());
+        }
+        buckets.into_iter().skip_while(|bucket| bucket.count == 0).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_right_to_three_digits_and_the_buckets_hold_every_sample() {
+        let mut latencies = Latencies::new().unwrap();
+        assert_eq!(latencies.summary(), None);
+        (1..=10_000).for_each(|step| latencies.record(step * 1000));
+        let summary = latencies.summary().unwrap();
+        assert_eq!((summary.samples, summary.min_ns, summary.max_ns), (10_000, 1000, 10_000_000));
+        for (found, exact) in
+            [(summary.p50_ns, 5_000_000), (summary.p99_ns, 9_900_000), (summary.p999_ns, 9_990_000)]
+        {
+            assert!(found.abs_diff(exact) <= exact / 1000, "{found} for {exact}");
+        }
+        assert_eq!(summary.histogram[0], Bucket { up_to_ns: 1000, count: 1 });
+        assert_eq!(summary.histogram.iter().map(|bucket| bucket.count).sum::<u64>(), 10_000);
+    }
+}

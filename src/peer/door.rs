@@ -1,0 +1,114 @@
+//! Accepts TCP connections and gives each a thread, in bounded numbers.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use socket2::{Domain, Socket, Type};
+
+use crate::error::{Context, Error, Result};
+use crate::sys::{Call, CallError, Errno};
+
+/// Connections that have not yet been admitted. One more pushes out the oldest, so that silent ones
+/// cannot keep a real client out.
+const MAX_WAITING: usize = 256;
+const LOOK_UP: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+
+pub struct Door {
+    listener: TcpListener,
+    waiting: Mutex<VecDeque<(u64, TcpStream)>>,
+}
+
+/// A connection's place among those waiting. Dropping it means that it is admitted, or gone.
+pub struct Ticket<'a> {
+    door: &'a Door,
+    number: u64,
+}
+
+impl Door {
+    /// `None` listens on every address of both IP versions.
+    pub fn open(address: Option<IpAddr>, port: u16) -> Result<Self> {
+        let listen = |ip: IpAddr| {
+            let address = SocketAddr::new(ip, port);
+            let socket =
+                Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
+                    .call("socket")?;
+            if ip.is_ipv6() {
+                socket.set_only_v6(false).call("IPV6_V6ONLY")?;
+            }
+            socket.set_reuse_address(true).call("SO_REUSEADDR")?;
+            socket.bind(&address.into()).call("bind")?;
+            socket.listen(1024).call("listen").map(|()| socket)
+        };
+        let socket = match listen(address.unwrap_or(Ipv6Addr::UNSPECIFIED.into())) {
+            Err(CallError { errno: Errno::AFNOSUPPORT, .. }) if address.is_none() => {
+                listen(Ipv4Addr::UNSPECIFIED.into())
+            }
+            outcome => outcome,
+        };
+        let socket = socket.map_err(|error| {
+            let remedy = if error.errno == Errno::ADDRNOTAVAIL {
+                "give an address of this host"
+            } else {
+                "choose another port, or stop its owner"
+            };
+            Error::new(format!("cannot listen on TCP port {port} ({error})")).remedy(remedy)
+        })?;
+        Ok(Self { listener: socket.into(), waiting: Mutex::default() })
+    }
+
+    pub fn address(&self) -> Result<SocketAddr> {
+        self.listener.local_addr().context("getsockname")
+    }
+
+    /// Serves until `is_closing`, and returns when every `serve` has.
+    pub fn run(
+        &self,
+        is_closing: impl Fn() -> bool,
+        serve: impl Fn(TcpStream, SocketAddr, Ticket<'_>) + Sync,
+    ) {
+        thread::scope(|scope| {
+            for number in (0..).take_while(|_| !is_closing()) {
+                let _ = poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&LOOK_UP));
+                match self
+                    .listener
+                    .accept()
+                    .and_then(|(stream, peer)| Ok((self.queue(number, &stream)?, stream, peer)))
+                {
+                    Ok((ticket, stream, mut peer)) => {
+                        peer.set_ip(peer.ip().to_canonical());
+                        let serve = &serve;
+                        let _ = thread::Builder::new()
+                            .spawn_scoped(scope, move || serve(stream, peer, ticket));
+                    }
+                    Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
+                    Err(_) => thread::sleep(Duration::from_millis(10)), // out of descriptors, for now
+                }
+            }
+        });
+    }
+
+    fn queue(&self, number: u64, stream: &TcpStream) -> std::io::Result<Ticket<'_>> {
+        let mut waiting = self.waiting();
+        if waiting.len() == MAX_WAITING
+            && let Some((_, oldest)) = waiting.pop_front()
+        {
+            let _ = oldest.shutdown(Shutdown::Both);
+        }
+        waiting.push_back((number, stream.try_clone()?));
+        Ok(Ticket { door: self, number })
+    }
+
+    fn waiting(&self) -> MutexGuard<'_, VecDeque<(u64, TcpStream)>> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Ticket<'_> {
+    fn drop(&mut self) {
+        self.door.waiting().retain(|(number, _)| *number != self.number);
+    }
+}

@@ -1,0 +1,108 @@
+//! The control messages: one JSON object a line, each request answered by one reply.
+//!
+//! Within a version, keys and message types are only ever added.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::error::Error;
+use crate::record::System;
+use crate::trial::ends::{Outcome, Progress};
+use crate::trial::plan::{Load, Means, Payload};
+
+pub const VERSION: u32 = 1;
+pub const MAX_REQUEST_BYTES: usize = 64 << 10;
+pub const MAX_REPLY_BYTES: usize = 4 << 20;
+/// From accepting a connection to its `hello`.
+pub const HANDSHAKE: Duration = Duration::from_secs(5);
+/// For each message after that. It is long because a test may crowd out its own control connection.
+pub const SILENCE: Duration = Duration::from_secs(20);
+/// Each stream towards a client takes a port there, and a hole in any NAT on the way.
+pub const MAX_RETURN_STREAMS: u32 = 128;
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub enum Request {
+    Hello {
+        protocol: u32,
+        proof: Option<String>,
+        /// The test needs the server to itself. Only plain counting can be shared.
+        #[serde(default)]
+        alone: bool,
+    },
+    /// Learn the client's UDP ports from the hello datagrams that it now sends.
+    Locate {
+        streams: u32,
+    },
+    OpenCounter {
+        means: Means,
+        streams: u32,
+        longest: usize,
+    },
+    /// One stream to each located port.
+    OpenSender {
+        means: Means,
+        payload: Payload,
+        dscp: Option<u8>,
+        ttl: Option<u8>,
+    },
+    /// Answers requests, to the first located port.
+    OpenReflector {
+        means: Means,
+        length: u16,
+        dscp: Option<u8>,
+    },
+    Start {
+        end: usize,
+        load: Load,
+    },
+    Progress {
+        end: usize,
+    },
+    Finish {
+        end: usize,
+    },
+}
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub enum Reply {
+    /// Sent unasked, first.
+    Greeting {
+        protocol: u32,
+        version: String,
+        challenge: Option<String>,
+    },
+    /// `token` is the run in the stamp of hello datagrams.
+    Welcome {
+        token: u32,
+    },
+    Located,
+    Opened {
+        end: usize,
+        outcome: Box<Outcome>,
+        system: Box<System>,
+    },
+    Started,
+    Progress {
+        progress: Progress,
+    },
+    Finished {
+        outcome: Box<Outcome>,
+    },
+    /// The server closes the connection after it.
+    Refused {
+        cause: String,
+        remedy: Option<String>,
+    },
+}
+
+impl From<Error> for Reply {
+    fn from(error: Error) -> Self {
+        Self::Refused { cause: error.cause, remedy: error.remedy }
+    }
+}

@@ -1,0 +1,257 @@
+//! One admitted client's ends on the server. Nothing that it asks for is taken on trust.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::locate;
+use super::protocol::{MAX_RETURN_STREAMS, Reply, Request, SILENCE};
+use super::room::Room;
+use super::secret::unguessable;
+use super::server::Server;
+use crate::error::{Error, Result};
+use crate::host::path::{Path, Wishes};
+use crate::host::system;
+use crate::measure::units::grouped;
+use crate::packet::frame::Ports;
+use crate::trial::ends::Participant;
+use crate::trial::listener::{ListenPlan, Listener};
+use crate::trial::plan::{Load, MAX_STREAMS, Means, Workers};
+use crate::trial::reflecting::Reflector;
+use crate::trial::sending::{SendPlan, Sender, Streams};
+
+pub struct Session<'a> {
+    pub token: u32,
+    /// Opening an end or running a load moves it on. Asking for progress does not.
+    pub deadline: Instant,
+    server: &'a Server,
+    room: &'a Room,
+    /// The control connection's two ends, which are also the only ones that UDP is sent between.
+    local: SocketAddr,
+    client: SocketAddr,
+    is_alone: bool,
+    located: Vec<u16>,
+    listener: Option<Arc<Listener>>,
+    ends: Vec<End>,
+}
+
+struct End {
+    participant: Box<dyn Participant>,
+    job: Job,
+    is_running: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Job {
+    Count,
+    Send,
+    Reflect,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(
+        server: &'a Server,
+        room: &'a Room,
+        local: SocketAddr,
+        client: SocketAddr,
+        is_alone: bool,
+    ) -> Result<Self> {
+        let (token, deadline) = (u32::from_ne_bytes(unguessable()?), Instant::now() + SILENCE);
+        Ok(Self {
+            token,
+            deadline,
+            server,
+            room,
+            local,
+            client,
+            is_alone,
+            located: Vec::new(),
+            listener: None,
+            ends: Vec::new(),
+        })
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.ends.iter().any(|end| end.is_running)
+    }
+
+    pub fn answer(&mut self, request: Request) -> Result<Reply> {
+        match request {
+            Request::Hello { .. } => Err(out_of_turn("a second hello")),
+            Request::Locate { streams } => {
+                if !self.is_alone || !self.located.is_empty() || !self.ends.is_empty() {
+                    return Err(out_of_turn("locate"));
+                }
+                self.located = locate::listen(
+                    self.local,
+                    self.client,
+                    self.token,
+                    within(streams, MAX_RETURN_STREAMS)?,
+                )?;
+                Ok(Reply::Located)
+            }
+            Request::OpenCounter { means, streams, longest } => {
+                self.open(Job::Count, Wishes::default(), |session, path| {
+                    let plan = ListenPlan {
+                        means: session.means(means)?,
+                        ports: vec![session.local.port()],
+                        longest: Some(longest.min(u16::MAX.into())),
+                        shared_with_sender: !session.located.is_empty(),
+                        ..ListenPlan::default()
+                    };
+                    let counter = session.room.counter(
+                        &session.server.network,
+                        &path.device,
+                        &plan,
+                        within(streams, MAX_STREAMS)?,
+                    )?;
+                    session.listener = Some(counter.listener());
+                    Ok(Box::new(counter))
+                })
+            }
+            Request::OpenSender { means, payload, dscp, ttl } => {
+                self.open(Job::Send, Wishes { dscp, ttl, ..Wishes::default() }, |session, path| {
+                    let plan = SendPlan {
+                        means: session.means(means)?,
+                        payload,
+                        streams: Streams::Exactly(session.ports_back()?),
+                        shares_cpu: false,
+                    };
+                    let spare = session.listener.as_ref().map(|listener| &listener.spare);
+                    Ok(Box::new(Sender::open(&session.server.network, path, &plan, spare)?))
+                })
+            }
+            Request::OpenReflector { means, length, dscp } => {
+                self.open(Job::Reflect, Wishes { dscp, ..Wishes::default() }, |session, path| {
+                    let ports = session.ports_back()?[0];
+                    Ok(Box::new(Reflector::open(
+                        &session.server.network,
+                        path,
+                        &session.means(means)?,
+                        length,
+                        ports,
+                    )?))
+                })
+            }
+            Request::Start { end, load } => self.start(end, load),
+            Request::Progress { end } => {
+                Ok(Reply::Progress { progress: self.end(end, true)?.participant.progress()? })
+            }
+            Request::Finish { end } => self.finish(end),
+        }
+    }
+
+    fn open(
+        &mut self,
+        job: Job,
+        wishes: Wishes,
+        open: impl FnOnce(&mut Self, &Path) -> Result<Box<dyn Participant>>,
+    ) -> Result<Reply> {
+        if self.ends.iter().any(|end| end.job == job) {
+            return Err(out_of_turn("one more end"));
+        }
+        let mut destination = self.client;
+        destination.set_port(self.located.first().copied().unwrap_or(self.local.port()));
+        // From the address that the client called, whichever of ours that is. It has been admitted already.
+        let wishes = Wishes {
+            iface: self.server.defaults.iface.clone(),
+            source: Some(self.local.ip()),
+            allow_any_destination: true,
+            ..wishes
+        };
+        let path = Path::to(&self.server.network, destination, &wishes)?;
+        let participant = open(self, &path)?;
+        let outcome = Box::new(participant.opened().clone());
+        let system = Box::new(system::describe(self.server.label.as_deref(), Some(&path.device)));
+        self.ends.push(End { participant, job, is_running: false });
+        self.deadline = self.deadline.max(Instant::now() + SILENCE);
+        Ok(Reply::Opened { end: self.ends.len() - 1, outcome, system })
+    }
+
+    fn start(&mut self, index: usize, mut load: Load) -> Result<Reply> {
+        load.check()?;
+        let guard = &self.server.guard;
+        let time = guard.check_time(load.time)?;
+        load.time = Some(time);
+        let end = self.end(index, false)?;
+        // In a closed loop there is one request at a time, whatever the rate comes to.
+        if end.job != Job::Reflect || load.pps.is_some() {
+            guard.check_rate(load.pps)?;
+        }
+        end.participant.start(&load)?;
+        end.is_running = true;
+        self.deadline = self.deadline.max(Instant::now() + time + SILENCE);
+        Ok(Reply::Started)
+    }
+
+    fn finish(&mut self, index: usize) -> Result<Reply> {
+        let end = self.end(index, true)?;
+        end.is_running = false;
+        let outcome = end.participant.finish()?;
+        let verb = match end.job {
+            Job::Count => "received",
+            Job::Send => "sent",
+            Job::Reflect => "reflected",
+        };
+        let (packets, engine) =
+            (outcome.end.packets.unwrap_or(0), outcome.end.engine.as_deref().unwrap_or_default());
+        (self.server.log)(&format!(
+            "{}: {verb} {} packets with {engine}",
+            self.client,
+            grouped(packets)
+        ));
+        if !self.is_running() {
+            self.deadline = Instant::now() + SILENCE;
+        }
+        Ok(Reply::Finished { outcome: Box::new(outcome) })
+    }
+
+    fn end(&mut self, index: usize, is_running: bool) -> Result<&mut End> {
+        self.ends
+            .get_mut(index)
+            .filter(|end| end.is_running == is_running)
+            .ok_or_else(|| out_of_turn("a request about an end"))
+    }
+
+    fn means(&self, asked: Means) -> Result<Means> {
+        asked.check()?;
+        let defaults = &self.server.defaults;
+        let workers = if asked.workers == Workers::Default {
+            defaults.workers.clone()
+        } else {
+            asked.workers.clone()
+        };
+        Ok(Means { engine: asked.engine.or(defaults.engine), workers, ..asked })
+    }
+
+    fn ports_back(&self) -> Result<Vec<Ports>> {
+        if self.located.is_empty() {
+            return Err(Error::new("the server sends only to an address that has answered")
+                .remedy("locate first"));
+        }
+        Ok(self
+            .located
+            .iter()
+            .map(|&destination| Ports { source: self.local.port(), destination })
+            .collect())
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.ends.reverse(); // a sender may have borrowed the listener's queues
+        self.room.clear((std::mem::take(&mut self.ends), self.listener.take()));
+    }
+}
+
+fn within(streams: u32, most: u32) -> Result<u32> {
+    if (1..=most).contains(&streams) {
+        Ok(streams)
+    } else {
+        Err(Error::new(format!("this takes from 1 to {most} streams, not {streams}")))
+    }
+}
+
+fn out_of_turn(what: &str) -> Error {
+    Error::new(format!("{what} is out of turn"))
+}

@@ -1,0 +1,39 @@
+//! A search for the highest rate that a path carries.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Search {
+    /// No loss first, then `max_loss`.
+    pub goals: Vec<Goal>,
+    /// In the order run.
+    pub trials: Vec<Trial>,
+}
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Goal {
+    pub max_loss: f64,
+    /// The median rate delivered at `lower_pps`. Absent if no load passed.
+    pub pps: Option<f64>,
+    /// The highest load that passed, below the lowest that failed.
+    pub lower_pps: Option<f64>,
+    pub upper_pps: Option<f64>,
+    /// `path`, `generator` or `ceiling`. Absent if the search did not get to an end.
+    pub limited_by: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trial {
+    /// The load asked for.
+    pub pps: f64,
+    pub seconds: f64,
+    /// Sent, or dropped on the way to the sender's device.
+    pub offered: u64,
+    pub received: u64,
+    pub received_pps: f64,
+}

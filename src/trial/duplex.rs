@@ -1,0 +1,158 @@
+//! What both ends of `rtt` share: one worker that sends and receives on one flow.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use super::ends::{Counts, Outcome, Progress};
+use super::plan::Means;
+use crate::engine::receiving::Meter;
+use crate::engine::sending::{Lane, SendSpec, Senders, Transmit};
+use crate::engine::{Obtained, duplex};
+use crate::error::{Error, Result};
+use crate::host::network::Network;
+use crate::host::path::Path;
+use crate::host::topology::{Side, Topology};
+use crate::packet::abi::STAMP_LEN;
+use crate::packet::frame::Ports;
+use crate::record::{End, Worker};
+use crate::sys::CallResult;
+use crate::sys::netlink::link::Link;
+use crate::worker::inlets::Inlets;
+use crate::worker::{Pinned, Published};
+
+/// `T` is what the worker keeps count in.
+pub struct DuplexEnd<T: Send + 'static> {
+    pub opened: Outcome,
+    network: Arc<Network>,
+    cpu: u32,
+    /// With the worker while it runs.
+    tools: Option<Tools>,
+    flight: Option<Flight<T>>,
+    senders: Senders,
+    _meter: Option<Box<dyn Meter>>,
+}
+
+pub struct Tools {
+    pub engine: Box<dyn Transmit>,
+    pub inlets: Inlets,
+}
+
+struct Flight<T> {
+    link: Link,
+    gauge: Arc<Gauge>,
+    worker: Pinned<(Tools, T, CallResult<()>)>,
+}
+
+#[derive(Default)]
+pub struct Gauge {
+    stop: AtomicBool,
+    is_over: AtomicBool,
+    counts: Published<3>,
+}
+
+impl Gauge {
+    /// Publishes the counts, and returns whether to go on.
+    #[inline]
+    pub fn show(&self, packets: u64, bytes: u64, transactions: u64) -> bool {
+        self.counts.store([packets, bytes, transactions]);
+        !self.stop.load(Ordering::Relaxed)
+    }
+}
+
+impl<T: Send + 'static> DuplexEnd<T> {
+    pub fn open(
+        network: &Arc<Network>,
+        path: &Path,
+        means: &Means,
+        side: Side,
+        length: u16,
+        ports: Ports,
+    ) -> Result<Self> {
+        let length = usize::from(length).max(STAMP_LEN);
+        path.check_length(length)?;
+        let cpu = means.workers.cpus(&Topology::read()?, path.device.numa_node, side, 1, 1)?[0];
+        let spec = SendSpec {
+            network,
+            path,
+            lanes: &[Lane { cpu, queue: 0, streams: vec![ports] }],
+            lengths: &[length],
+            batch: means.batch,
+            busy_poll: means.busy_poll,
+            queues_matter: false,
+            ports_matter: true,
+            spare: None,
+        };
+        let (duplex::Duplex { mut senders, receivers, meter }, Obtained { engine, setup, notes }) =
+            duplex::open(means.engine, &spec)?;
+        let inlets = Inlets::new(receivers, means.busy_poll)?;
+        let tools = senders.lanes.pop().map(|engine| Tools { engine, inlets });
+        let workers = vec![Worker { cpu: cpu as usize, ..Worker::default() }];
+        let end =
+            End { engine: Some(engine.to_string()), setup: Some(setup), workers, ..End::default() };
+        let opened = Outcome { end, notes, ..Outcome::default() };
+        Ok(Self {
+            opened,
+            network: network.clone(),
+            cpu,
+            tools,
+            flight: None,
+            senders,
+            _meter: meter,
+        })
+    }
+
+    pub fn start(
+        &mut self,
+        mut state: T,
+        work: impl FnOnce(&mut T, &mut Tools, &Gauge) -> CallResult<()> + Send + 'static,
+    ) -> Result<()> {
+        let link = self.network.await_carrier(&self.senders.device.link)?.link;
+        let mut tools = self.tools.take().ok_or_else(|| Error::new("the worker is busy"))?;
+        let (gauge, sampler) = (Arc::new(Gauge::default()), thread::current());
+        let shown = gauge.clone();
+        let worker = Pinned::spawn("rr", self.cpu, move || {
+            let outcome = work(&mut state, &mut tools, &shown);
+            shown.is_over.store(true, Ordering::Relaxed);
+            sampler.unpark();
+            (tools, state, outcome)
+        })?;
+        self.flight = Some(Flight { link, gauge, worker });
+        Ok(())
+    }
+
+    pub fn progress(&self) -> Result<Progress> {
+        let flight = self.flight.as_ref().ok_or_else(|| Error::new("no load is under way"))?;
+        let [packets, bytes, transactions] = flight.gauge.counts.load();
+        let is_over = flight.gauge.is_over.load(Ordering::Relaxed)
+            || self.network.trouble_since(&flight.link).is_some();
+        Ok(Progress {
+            counts: Some(Counts { packets, bytes, transactions, ..Counts::default() }),
+            is_over,
+        })
+    }
+
+    /// The worker's count, and an outcome that lacks only the figures.
+    pub fn finish(&mut self) -> Result<(T, Outcome)> {
+        let flight = self.flight.take().ok_or_else(|| Error::new("no load is under way"))?;
+        flight.gauge.stop.store(true, Ordering::Relaxed);
+        let (tools, state, worked) = flight.worker.join()?;
+        self.tools = Some(tools);
+        let mut outcome = self.opened.clone();
+        if let Some(trouble) = self.network.trouble_since(&flight.link) {
+            outcome.fail("link-lost", &trouble);
+        } else if let Err(error) = worked {
+            outcome.fail(
+                "send-failed",
+                &Error::from(error).remedy("check the link and the route, or try another engine"),
+            );
+        }
+        Ok((state, outcome))
+    }
+}
+
+impl<T: Send + 'static> Drop for DuplexEnd<T> {
+    fn drop(&mut self) {
+        let _ = self.finish();
+    }
+}

@@ -1,0 +1,53 @@
+//! The end that answers requests.
+
+use std::sync::Arc;
+
+use super::duplex::DuplexEnd;
+use super::ends::{Outcome, Participant, Progress};
+use super::plan::{Load, Means};
+use crate::error::Result;
+use crate::host::network::Network;
+use crate::host::path::Path;
+use crate::host::topology::Side;
+use crate::packet::frame::Ports;
+use crate::worker::reflect::Mirror;
+
+pub struct Reflector(DuplexEnd<Mirror>);
+
+impl Reflector {
+    /// Replies go along `path`, whatever address a request claims to come from.
+    pub fn open(
+        network: &Arc<Network>,
+        path: &Path,
+        means: &Means,
+        length: u16,
+        ports: Ports,
+    ) -> Result<Self> {
+        DuplexEnd::open(network, path, means, Side::Sending, length, ports).map(Self)
+    }
+}
+
+impl Participant for Reflector {
+    fn opened(&self) -> &Outcome {
+        &self.0.opened
+    }
+
+    fn start(&mut self, load: &Load) -> Result<()> {
+        self.0.start(Mirror::new(load.run), |mirror, tools, gauge| {
+            mirror.run(&mut *tools.engine, &mut tools.inlets, |mirror| {
+                gauge.show(mirror.requests, mirror.bytes, 0)
+            })
+        })
+    }
+
+    fn progress(&mut self) -> Result<Progress> {
+        self.0.progress()
+    }
+
+    fn finish(&mut self) -> Result<Outcome> {
+        let (mirror, mut outcome) = self.0.finish()?;
+        (outcome.end.packets, outcome.end.bytes) = (Some(mirror.requests), Some(mirror.bytes));
+        outcome.end.workers[0].packets = Some(mirror.requests);
+        Ok(outcome)
+    }
+}
