@@ -44,9 +44,10 @@ pub fn settle<'a>(tallies: impl IntoIterator<Item = &'a Tally>, since_ns: u64) -
 
     let mean_length = all.bytes.checked_div(all.packets).unwrap_or(0);
     parts.sort_by_key(|part| (part.key, part.first_ns));
+    let mut runs = BTreeMap::<u32, Vec<(u16, Extent)>>::new();
     for stream in parts.chunk_by(|a, b| a.key == b.key) {
         let extent = stream[1..].iter().fold(Extent::of(stream[0]), |all, part| all.join(part));
-        let head = extent.missed_head(since_ns);
+        runs.entry(stream[0].key.run()).or_default().push((stream[0].key.stream(), extent));
         let expected = extent.next - extent.lowest;
         let received: u64 = stream.iter().map(|part| part.packets()).sum();
         // More packets than numbers: copies of one packet reached different workers.
@@ -54,12 +55,38 @@ pub fn settle<'a>(tallies: impl IntoIterator<Item = &'a Tally>, since_ns: u64) -
         all.packets -= surplus;
         all.bytes -= surplus * mean_length;
         all.duplicates += surplus;
-        all.lost += expected.saturating_sub(received) + head.unwrap_or(0);
+        all.lost += expected.saturating_sub(received);
         all.streams += 1;
         all.split_streams += u64::from(stream.len() > 1);
-        all.joined_streams += u64::from(head.is_none());
+    }
+    for streams in runs.values() {
+        if began_after(since_ns, streams) {
+            all.lost += streams.iter().map(|(_, extent)| extent.head()).sum::<u64>();
+        } else {
+            all.joined_streams += streams.len() as u64;
+        }
     }
     all
+}
+
+/// Whether a run began while we listened, so that the numbers before the lowest seen are loss.
+///
+/// It is judged whole: one of many streams is seen too seldom to have a rate of its own.
+fn began_after(since_ns: u64, streams: &[(u16, Extent)]) -> bool {
+    if streams.iter().any(|(stream, extent)| *stream == 0 && extent.head() == 0) {
+        return true;
+    }
+    let extents = || streams.iter().map(|(_, extent)| extent);
+    let unseen: u64 = extents().map(|extent| extent.head()).sum();
+    let numbers: u64 = extents().map(|extent| extent.next - extent.lowest).sum();
+    let first_ns = extents().map(|extent| extent.first_ns).min().unwrap_or(0);
+    let last_ns = extents().map(|extent| extent.last_ns).max().unwrap_or(0);
+    let silence_ns = first_ns.saturating_sub(since_ns);
+    match last_ns - first_ns {
+        // One batch has no rate to go by, and vouches for no more than its own size.
+        0 => unseen == 0 || (silence_ns > 0 && unseen < numbers),
+        span_ns => unseen as f64 <= (numbers - 1) as f64 / span_ns as f64 * silence_ns as f64,
+    }
 }
 
 /// The numbers and times that a stream spans.
@@ -96,15 +123,9 @@ impl Extent {
         }
     }
 
-    /// A stream counts from 0. The numbers before the lowest seen are lost if, at the stream's rate,
-    /// they were sent while we listened. `None` if it began before that.
-    fn missed_head(self, since_ns: u64) -> Option<u64> {
-        let head = self.lowest % ORIGIN;
-        let listened_ns = self.first_ns.saturating_sub(since_ns) as f64;
-        // A stream seen in one instant has no rate to go by; no sender beats a packet a microsecond
-        // from a standing start by much.
-        let rate = if self.last_ns > self.first_ns { self.numbers_per_ns() } else { 1e-3 };
-        (head as f64 <= rate * listened_ns).then_some(head)
+    /// How many numbers came before the lowest seen, as a stream counts from 0.
+    fn head(self) -> u64 {
+        self.lowest % ORIGIN
     }
 }
 
@@ -164,6 +185,25 @@ mod tests {
         assert_eq!((listening.lost, listening.joined_streams), (5, 0));
         let joined = settle([&tally_of(5000..9000, 1_000_000)], 0);
         assert_eq!((joined.lost, joined.joined_streams), (0, 1));
+    }
+
+    #[test]
+    fn streams_that_were_joined_and_seen_once_have_lost_nothing() {
+        for streams in [1, 500] {
+            let mut tally = Tally::new(None, 500, None);
+            for stream in 0..streams {
+                count(&mut tally, (1, stream), 100, 1_000_000 * u64::from(stream + 1));
+            }
+            let settled = settle([&tally], 0);
+            assert_eq!((settled.lost, settled.joined_streams), (0, streams.into()));
+        }
+    }
+
+    #[test]
+    fn a_run_seen_from_its_first_packet_has_lost_every_missing_head() {
+        let mut tally = tally_of(0..10, 0);
+        (5000..5010).for_each(|number| count(&mut tally, (1, 1), number, number));
+        assert_eq!(settle([&tally], 0).lost, 5000);
     }
 
     #[test]
