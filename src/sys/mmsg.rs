@@ -104,7 +104,9 @@ impl Messages {
             // SAFETY: `pointer` checked the range, and nothing writes while `self` is borrowed.
             let received = unsafe { slice::from_raw_parts(start, len) };
             let coalesced = control.header.cmsg_type == UDP_GRO.1;
-            received.chunks(if coalesced { control.segment_len as usize } else { len }.max(1))
+            let segment_len = if coalesced { control.segment_len as usize } else { len };
+            // An empty datagram has no chunks, and is a datagram all the same.
+            received.chunks(segment_len.max(1)).chain((len == 0).then_some(received))
         })
     }
 }
