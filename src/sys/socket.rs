@@ -16,6 +16,8 @@ pub const SEND_BUFFER_FORCE: SocketOption =
 pub const IP_RECVERR: SocketOption = SocketOption(libc::SOL_IP, libc::IP_RECVERR, "IP_RECVERR");
 pub const IPV6_RECVERR: SocketOption =
     SocketOption(libc::SOL_IPV6, libc::IPV6_RECVERR, "IPV6_RECVERR");
+pub const IP_MTU: SocketOption = SocketOption(libc::SOL_IP, libc::IP_MTU, "IP_MTU");
+pub const IPV6_MTU: SocketOption = SocketOption(libc::SOL_IPV6, libc::IPV6_MTU, "IPV6_MTU");
 pub const UDP_SEGMENT: SocketOption = SocketOption(libc::SOL_UDP, 103, "UDP_SEGMENT");
 pub const UDP_GRO: SocketOption = SocketOption(libc::SOL_UDP, 104, "UDP_GRO");
 

@@ -14,9 +14,9 @@ use crate::engine::sending::{SendSpec, Senders, Transmit};
 use crate::engine::{self, Engine, Obtained};
 use crate::error::{Error, Result};
 use crate::host::privileges;
-use crate::packet::frame::Ports;
+use crate::packet::frame::{self, Ports};
 use crate::record::Note;
-use crate::sys::socket::{IP_RECVERR, IPV6_RECVERR, UDP_SEGMENT};
+use crate::sys::socket::{IP_MTU, IP_RECVERR, IPV6_MTU, IPV6_RECVERR, UDP_SEGMENT};
 use crate::sys::{Call, CallError, CallResult, Errno};
 
 pub fn open_senders(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Senders> {
@@ -41,6 +41,7 @@ pub fn open_senders(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Send
         all.extend(sockets.iter().cloned());
         lanes.push(Box::new(SocketSender::new(obtained.engine, sockets, spec.lengths, batch)?));
     }
+    all.iter().take(1).try_for_each(|socket| check_route_mtu(socket, spec, longest))?;
     // An engine that was tried before this one may have reset the link.
     let device = spec.network.await_carrier(&spec.path.device.link)?;
     if obtained.engine == Engine::Gso {
@@ -71,6 +72,20 @@ fn check_wishes(spec: &SendSpec<'_>) -> Result<()> {
             .remedy("leave it out, or use an XDP engine")),
         None => Ok(()),
     }
+}
+
+/// Past the route's MTU the kernel would send fragments, several packets for each one counted.
+fn check_route_mtu(socket: &Socket, spec: &SendSpec<'_>, length: usize) -> Result<()> {
+    let ip = spec.path.destination.ip();
+    let mtu: u32 = if ip.is_ipv4() { IP_MTU } else { IPV6_MTU }.get(socket)?;
+    let most = (mtu as usize).saturating_sub(frame::header_len(ip));
+    if length <= most {
+        return Ok(());
+    }
+    Err(Error::new(format!(
+        "a payload of {length} bytes does not fit the MTU of {mtu} on the way to {ip}"
+    ))
+    .remedy(format!("use -l {most} or less")))
 }
 
 /// Says whether anything cuts the large datagrams into packets.
