@@ -1,7 +1,7 @@
 //! Opens the sockets of a receiver.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use socket2::{Domain, Socket, Type};
 
@@ -52,10 +52,17 @@ pub fn open_receivers(spec: &ReceiveSpec<'_>, obtained: &mut Obtained) -> Result
             socket.recv_buffer_size().ok().map(|bytes| bytes as u64);
     }
     obtained.setup.busy_poll = Some(spec.busy_poll);
-    obtained.setup.counted_by = Some("stamps read from UDP sockets".into());
+    obtained.setup.counted_by = Some(match obtained.engine {
+        Engine::Gso => {
+            "stamps read from UDP sockets, which count a dropped batch as one drop".into()
+        }
+        _ => "stamps read from UDP sockets".into(),
+    });
     Ok(Receivers {
         all,
-        meter: Box::new(SocketMeter(sockets)),
+        meter: Box::new(SocketMeter(Mutex::new(
+            sockets.into_iter().map(|socket| (socket, 0)).collect(),
+        ))),
         devices: Vec::from_iter(devices),
         spare: Default::default(),
     })
@@ -102,22 +109,25 @@ fn explain(port: u16, error: CallError) -> Error {
     }
 }
 
-struct SocketMeter(Vec<Shared>);
+/// Each socket, and its drops when last read.
+struct SocketMeter(Mutex<Vec<(Shared, u64)>>);
 
 impl Meter for SocketMeter {
     fn read(&self) -> CallResult<Missed> {
-        let drops = |socket: &Shared| {
-            socket::drops(socket).map(u64::from).or_else(|error| drops_in_proc(socket).ok_or(error))
-        };
-        Ok(Missed {
-            overrun: self.0.iter().map(drops).sum::<CallResult<u64>>()?,
-            ..Missed::default()
-        })
+        let mut overrun = 0;
+        for (socket, total) in self.0.lock().unwrap_or_else(PoisonError::into_inner).iter_mut() {
+            let now =
+                socket::drops(&**socket).or_else(|error| drops_in_proc(socket).ok_or(error))?;
+            // The kernel's counter has 32 bits, which a flood fills within the hour.
+            *total += u64::from(now.wrapping_sub(*total as u32));
+            overrun += *total;
+        }
+        Ok(Missed { overrun, ..Missed::default() })
     }
 }
 
 /// For kernels without SO_MEMINFO.
-fn drops_in_proc(socket: &Socket) -> Option<u64> {
+fn drops_in_proc(socket: &Socket) -> Option<u32> {
     let inode = rustix::fs::fstat(socket).ok()?.st_ino.to_string();
     let tables = ["/proc/net/udp", "/proc/net/udp6"]
         .map(|path| std::fs::read_to_string(path).unwrap_or_default());
@@ -137,6 +147,13 @@ mod tests {
         let socket = Socket::new(Domain::IPV4, Type::DGRAM, None).unwrap();
         assert_eq!(drops_in_proc(&socket), None);
         socket.bind(&SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)).into()).unwrap();
-        assert_eq!(drops_in_proc(&socket), Some(socket::drops(&socket).unwrap().into()));
+        assert_eq!(drops_in_proc(&socket), Some(socket::drops(&socket).unwrap()));
+    }
+
+    #[test]
+    fn drops_keep_rising_when_the_kernels_counter_wraps() {
+        let socket = Arc::new(Socket::new(Domain::IPV4, Type::DGRAM, None).unwrap());
+        let meter = SocketMeter(Mutex::new(vec![(socket, u64::from(u32::MAX) - 4)]));
+        assert_eq!(meter.read().unwrap().overrun, 1 << 32);
     }
 }
