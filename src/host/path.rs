@@ -203,10 +203,13 @@ fn resolve_neighbour(
     if let Some(mac) = network.netlink.neighbour(index, hop)? {
         return Ok(mac);
     }
-    // Without the privilege to ask, a TCP connection attempt has the same effect, and is no test packet.
-    let _attempt = match network.netlink.solicit_neighbour(index, hop) {
-        Ok(()) => None,
-        Err(_) => Some(network.enter(|| {
+    // Asking takes privilege, and for IPv6 a link-local address to ask from. A TCP connection
+    // attempt has the same effect, and is no test packet.
+    let is_link_local = |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
+    let can_ask = hop.is_ipv4() || network.netlink.addresses(index)?.iter().any(is_link_local);
+    let _attempt = match can_ask && network.netlink.solicit_neighbour(index, hop).is_ok() {
+        true => None,
+        false => Some(network.enter(|| {
             let socket =
                 Socket::new(Domain::for_address(destination), Type::STREAM.nonblocking(), None)
                     .context("socket")?;
