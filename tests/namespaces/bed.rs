@@ -1,0 +1,231 @@
+//! Test hosts, and the links between them.
+//!
+//! A host is a network namespace without a name, and its programs die with the test's thread, so
+//! nothing outlives a test however it ends. No host has a link to the machine.
+
+use std::collections::BTreeMap;
+use std::net::UdpSocket;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use std::{env, fs};
+
+use serde_json::Value;
+use xdpbench::sys::namespace::Namespace;
+
+use crate::process::{Finished, Json, Process, eventually};
+
+pub const PORT: u16 = 5301;
+/// The far host of a [`Pair`].
+pub const FAR: &str = "10.0.0.2";
+pub const FAR_V6: &str = "fd00::2";
+pub const FAR_MAC: &str = "02:00:00:00:00:02";
+/// The engines that both send and receive on veth.
+pub const ENGINES: [&str; 4] = ["send", "mmsg", "gso", "xdp-copy"];
+/// In front of a command, leaves it no more capabilities than an ordinary user has.
+pub const UNPRIVILEGED: &str = "setpriv --bounding-set=-all --inh-caps=-all";
+
+/// Held by tests that fill a core, so that they take turns.
+pub fn heavy() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Two CPUs that the tests may use.
+pub fn cpus() -> [usize; 2] {
+    let ids: Vec<_> = core_affinity::get_core_ids().unwrap().iter().map(|core| core.id).collect();
+    *ids.first_chunk().expect("these tests need two CPUs")
+}
+
+pub struct Host(Namespace);
+
+impl Host {
+    /// A host with only `lo`, that sends nothing unasked.
+    pub fn new() -> Self {
+        let host = Self(Namespace::create().expect("these tests need root"));
+        host.sysctl("ipv6/conf/default/addr_gen_mode", "1");
+        host.sysctl("ipv6/conf/default/router_solicitations", "0");
+        host.sysctl("ipv6/conf/default/accept_dad", "0");
+        host.filter("output", "icmpv6 type mld2-listener-report drop");
+        host.ok("ip link set lo up");
+        host
+    }
+
+    fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_fd().as_raw_fd())
+    }
+
+    /// Runs `work` on a thread inside. The sockets that it opens stay there.
+    pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        self.0.enter(work).unwrap()
+    }
+
+    /// Starts a command line, split as a shell would. `xdpbench` is the one under test.
+    pub fn spawn(&self, line: &str) -> Process {
+        let built = Path::new(env!("CARGO_BIN_EXE_xdpbench")).parent().unwrap().display();
+        let mut command = Command::new("setpriv");
+        command
+            .args(["--pdeathsig=KILL", "nsenter", &format!("--net={}", self.path())])
+            .args(shlex::split(line).unwrap())
+            .env("PATH", format!("{built}:{}:/usr/sbin:/sbin", env::var("PATH").unwrap()));
+        Process::spawn(&mut command, line)
+    }
+
+    #[track_caller]
+    pub fn run(&self, line: &str) -> Finished {
+        self.spawn(line).finish()
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> Finished {
+        self.run(line).exits(0)
+    }
+
+    /// The one run of a `tx` that succeeds.
+    #[track_caller]
+    pub fn tx(&self, flags: &str) -> Value {
+        self.ok(&format!("xdpbench tx --json {flags}")).only_run()
+    }
+
+    /// An `rx` on eth0 that is ready. [`Process::drain`] ends it.
+    #[track_caller]
+    pub fn listen(&self, flags: &str) -> Process {
+        self.spawn(&format!(
+            "xdpbench rx --iface eth0 -t 300 --json-stream --interval 30ms {flags}"
+        ))
+        .once_it_says("listening")
+    }
+
+    /// A tcpdump that is ready to describe the next `count` frames to arrive on eth0.
+    pub fn capture(&self, count: u32) -> Process {
+        self.spawn(&format!(
+            "tcpdump -i eth0 -Q in -nn -e -vv -s 1600 -Z root --immediate-mode -c {count}"
+        ))
+        .once_it_says("listening on")
+    }
+
+    /// A kernel socket on [`PORT`] for both IP versions, with room for 100,000 small packets.
+    pub fn udp_socket(&self) -> UdpSocket {
+        let socket = self.enter(|| UdpSocket::bind(("::", PORT))).unwrap();
+        rustix::net::sockopt::set_socket_recv_buffer_size_force(&socket, 64 << 20).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+        socket
+    }
+
+    /// Sets a file under /proc/sys/net.
+    pub fn sysctl(&self, name: &str, value: &str) {
+        self.enter(|| fs::write(format!("/proc/sys/net/{name}"), value)).unwrap();
+    }
+
+    /// Adds an nftables rule at a hook such as `input`.
+    pub fn filter(&self, hook: &str, rule: &str) {
+        let chain = format!("chain {hook} {{ type filter hook {hook} priority 0; {rule}; }}");
+        self.ok(&format!("nft 'table inet test {{ {chain}; }}'"));
+    }
+
+    /// The packets seen by the rules that have a `counter`.
+    pub fn filtered(&self) -> u64 {
+        let rules = self.ok("nft list ruleset").stdout;
+        let counters = rules.split("counter packets ").skip(1);
+        counters.map(|rest| rest.split(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+    }
+
+    /// Counts and drops the test's UDP, so that no ICMP error answers it.
+    pub fn swallow_udp(&self) {
+        self.filter("input", &format!("udp dport {PORT} counter drop"));
+    }
+
+    /// eth0, as `ip` describes it.
+    pub fn link(&self) -> Value {
+        self.ok("ip -json -stats link show eth0").json()[0].take()
+    }
+
+    pub fn frames_in(&self) -> u64 {
+        self.link().count("/stats64/rx/packets")
+    }
+
+    pub fn frames_out(&self) -> u64 {
+        self.link().count("/stats64/tx/packets")
+    }
+
+    /// The IPv4 UDP counters of /proc/net/snmp.
+    pub fn udp_counters(&self) -> BTreeMap<String, u64> {
+        let snmp = self.enter(|| fs::read_to_string("/proc/thread-self/net/snmp")).unwrap();
+        let mut rows = snmp.lines().filter_map(|line| line.strip_prefix("Udp: "));
+        let (names, values) = (rows.next().unwrap(), rows.next().unwrap());
+        let values = values.split(' ').map(|value| value.parse().unwrap());
+        names.split(' ').map(String::from).zip(values).collect()
+    }
+}
+
+/// Joins two hosts on 10.0.`net`.0/24 and fd00:`net`::/64, the first as .1 and the second as .2.
+///
+/// As on a wire, checksums are real and large datagrams are cut up. Neighbours are known already.
+fn join(ends: [(&Host, &str); 2], net: u8, queues: u32) {
+    let [(first, name), (second, peer)] = ends;
+    let mac = |id| format!("02:00:00:00:{net:02}:{id:02}");
+    let [one, two] =
+        [1, 2].map(|id| format!("address {} numtxqueues {queues} numrxqueues {queues}", mac(id)));
+    let there = second.path();
+    first.ok(&format!("ip link add {name} {one} type veth peer name {peer} {two} netns {there}"));
+    for ((host, name), (own, other)) in ends.into_iter().zip([(1, 2), (2, 1)]) {
+        let known = format!("lladdr {} dev {name}", mac(other));
+        host.ok(&format!(
+            "sh -ec 'ethtool -K {name} tx off tx-udp-segmentation off
+            ip link set {name} up
+            ip address add 10.0.{net}.{own}/24 dev {name}
+            ip address add fd00:{net}::{own}/64 dev {name} nodad'"
+        ));
+        host.ok(&format!("ip neighbour add 10.0.{net}.{other} {known}"));
+        host.ok(&format!("ip neighbour add fd00:{net}::{other} {known}"));
+    }
+    // The kernel starts a link's queue some time after its carrier comes.
+    for (host, name) in ends {
+        let state = || host.ok(&format!("ip -json link show {name}")).json()[0]["operstate"].take();
+        eventually(|| (state() == "UP").then_some(())).expect("the link comes up");
+    }
+}
+
+/// Two hosts whose `eth0` are the ends of a veth pair.
+pub struct Pair {
+    pub near: Host,
+    pub far: Host,
+}
+
+impl Pair {
+    pub fn new() -> Self {
+        Self::with_queues(1)
+    }
+
+    pub fn with_queues(queues: u32) -> Self {
+        let (near, far) = (Host::new(), Host::new());
+        join([(&near, "eth0"), (&far, "eth0")], 0, queues);
+        Self { near, far }
+    }
+}
+
+/// Two hosts with a router between them.
+pub struct Routed {
+    pub near: Host,
+    pub router: Host,
+    pub far: Host,
+}
+
+impl Routed {
+    pub const FAR: &str = "10.0.1.2";
+    pub const FAR_V6: &str = "fd00:1::2";
+
+    pub fn new() -> Self {
+        let (Pair { near, far: router }, far) = (Pair::new(), Host::new());
+        router.sysctl("ipv4/ip_forward", "1");
+        router.sysctl("ipv6/conf/all/forwarding", "1");
+        join([(&router, "eth1"), (&far, "eth0")], 1, 1);
+        near.ok("ip route add 10.0.1.0/24 via 10.0.0.2");
+        near.ok("ip route add fd00:1::/64 via fd00::2");
+        far.ok("ip route add 10.0.0.0/24 via 10.0.1.1");
+        far.ok("ip route add fd00::/64 via fd00:1::1");
+        Self { near, router, far }
+    }
+}

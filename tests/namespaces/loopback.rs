@@ -1,0 +1,80 @@
+//! `loopback`, run in a test host so that `lo` is not the machine's.
+
+use serde_json::Value;
+
+use crate::bed::{self, ENGINES, Host, UNPRIVILEGED};
+use crate::process::Json;
+
+/// The path and engine of each complete run, once its books are seen to balance.
+fn measured(runs: &[Value]) -> Vec<String> {
+    let complete = runs.iter().filter(|run| run["status"] == "complete");
+    let checked = complete.map(|run| {
+        let [sent, received, lost] =
+            ["/sender/packets", "/receiver/packets", "/receiver/lost"].map(|key| run.count(key));
+        assert!(received > 0 && received + lost == sent, "{run}");
+        ["path", "engine"].map(|key| run["parameters"][key].as_str().unwrap()).join(" ")
+    });
+    checked.filter(|name| name != "veth xdp-live").collect()
+}
+
+fn on(path: &str, engines: &[&str]) -> Vec<String> {
+    engines.iter().map(|engine| format!("{path} {engine}")).collect()
+}
+
+#[test]
+fn it_runs_every_engine_on_both_paths_and_leaves_nothing() {
+    let (_turn, host) = (bed::heavy(), Host::new());
+    let links = host.ok("ip -brief link").stdout;
+    let runs = host.ok("xdpbench loopback -t 0.2 --json").runs();
+    assert_eq!(measured(&runs), [on("lo", &ENGINES[..3]), on("veth", &ENGINES)].concat());
+    for run in runs.iter().filter(|run| run["status"] == "complete") {
+        assert_ne!(run.count("/sender/workers/0/cpu"), run.count("/receiver/workers/0/cpu"));
+        if run["parameters"]["path"] == "veth" {
+            assert_eq!(run["receiver"]["engine"], "xdp-copy");
+            assert_eq!(run["receiver"]["setup"]["threaded_napi"], true);
+            assert_eq!(run["ledger"]["unaccounted"], 0, "{run}");
+        }
+    }
+    assert_eq!(host.ok("ip -brief link").stdout, links);
+}
+
+#[test]
+fn without_root_it_runs_lo_and_says_what_root_would_add() {
+    let line = format!("{UNPRIVILEGED} xdpbench loopback --count 100 --json");
+    let runs = Host::new().ok(&line).says("sudo").says("veth").runs();
+    assert_eq!(measured(&runs), on("lo", &ENGINES[..3]));
+}
+
+#[test]
+fn it_runs_on_one_core() {
+    let [cpu, _] = bed::cpus();
+    let runs =
+        Host::new().ok(&format!("taskset -c {cpu} xdpbench loopback --count 2000 --json")).runs();
+    assert_eq!(measured(&runs), [on("lo", &ENGINES[..3]), on("veth", &ENGINES)].concat());
+    assert!(runs[0].note("shared-core").contains(&format!("CPU {cpu}")));
+}
+
+#[test]
+fn the_classic_test_agrees_with_the_kernels_udp_counters() {
+    let host = Host::new();
+    let flags = "--path lo --engine send -l 16 --bitrate 20M,40M -t 0.2 --json";
+    let runs = host.ok(&format!("xdpbench loopback {flags}")).runs();
+    assert!(runs.iter().map(|run| run.count("/parameters/pps")).eq([156_250, 312_500]));
+    let total = |key| runs.iter().map(|run| run.count(key)).sum::<u64>();
+    assert_eq!(total("/sender/packets"), host.udp_counters()["OutDatagrams"]);
+    assert_eq!(total("/receiver/packets"), host.udp_counters()["InDatagrams"]);
+}
+
+#[test]
+fn lo_sees_the_hosts_firewall_and_loss_includes_the_tail() {
+    let host = Host::new();
+    host.filter("input", "udp dport 5301 numgen inc mod 1000 ge 900 drop");
+    let line = "xdpbench loopback --path lo --engine mmsg --count 1000 --json --max-loss";
+    host.ok(&format!("{line} 10.1%"));
+    assert_eq!(host.run(&format!("{line} 9.9%")).exits(3).only_run().count("/receiver/lost"), 100);
+}
+
+#[test]
+fn lo_takes_no_xdp_engine() {
+    Host::new().run("xdpbench loopback --path lo --engine xdp-copy").exits(2).says("--path veth");
+}

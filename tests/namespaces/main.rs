@@ -1,0 +1,18 @@
+//! The built binary between private network namespaces, checked by counters that are not its own.
+//!
+//! Needs root, two CPUs, and iproute2, nftables, ethtool, tcpdump, iputils-ping and util-linux.
+#![allow(clippy::unwrap_used, reason = "a failed step is a failed test")]
+
+mod bed;
+mod campaigns;
+mod coexistence;
+mod counts;
+mod doctor;
+mod endings;
+mod loopback;
+mod paths;
+mod process;
+mod receiving;
+mod refusals;
+mod traffic;
+mod tuning;

@@ -1,0 +1,99 @@
+//! Workers, queues, and the record of what was obtained.
+
+use serde_json::json;
+
+use crate::bed::{self, FAR, Host, Pair};
+use crate::process::Json;
+
+/// The frames that each of eth0's first queues gave its XDP program.
+fn frames_by_queue<const N: usize>(host: &Host) -> [u64; N] {
+    let statistics = host.ok("ethtool -S eth0").stdout;
+    std::array::from_fn(|queue| {
+        let name = format!("rx_queue_{queue}_xdp_packets: ");
+        statistics.lines().find_map(|line| line.trim().strip_prefix(&name)?.parse().ok()).unwrap()
+    })
+}
+
+#[test]
+fn workers_send_on_their_own_queues_and_a_receiver_covers_all() {
+    let Pair { near, far } = Pair::with_queues(4);
+    let [first, second] = bed::cpus();
+    let rx = far.listen("--engine xdp-copy");
+    let sent =
+        near.tx(&format!("--to {FAR} --cpus {first},{second} --queues 1,3 --pps 20k --count 1001"));
+    assert_eq!(frames_by_queue(&far), [0, 501, 0, 500]);
+    let workers = sent["sender"]["workers"].as_array().unwrap().iter();
+    let workers: Vec<_> =
+        workers.map(|it| json!([it["cpu"], it["queue"], it["packets"]])).collect();
+    assert_eq!(workers, [json!([first, 1, 501]), json!([second, 3, 500])]);
+    let run = rx.drain().exits(0).only_run();
+    assert_eq!(run.count("/receiver/packets"), 1001);
+    assert_eq!(run.sum("/receiver/workers", "packets"), 1001);
+}
+
+#[test]
+fn a_worker_is_pinned_to_its_cpu() {
+    let pair = Pair::new();
+    for cpu in bed::cpus() {
+        let threads = pair.far.listen(&format!("--cpus {cpu}")).threads();
+        let worker = threads.iter().find(|status| status.contains("xdpbench-rx")).unwrap();
+        assert!(worker.contains(&format!("Cpus_allowed_list:\t{cpu}\n")), "{worker}");
+    }
+}
+
+#[test]
+fn all_workers_means_no_more_than_there_are_queues() {
+    let pair = Pair::new();
+    let run = pair.near.tx(&format!("--to {FAR} --workers all --pps max --count 10"));
+    assert_eq!(run["sender"]["engine"], "xdp-copy");
+    assert_eq!(run["sender"]["workers"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn packets_on_a_queue_that_was_left_out_are_named() {
+    let Pair { near, far } = Pair::with_queues(2);
+    let rx = far.listen("--queues 0");
+    near.tx(&format!("--to {FAR} --workers 2 --pps 10k --count 200"));
+    let run = rx.drain().exits(0).only_run();
+    assert_eq!((run.count("/receiver/packets"), far.udp_counters()["NoPorts"]), (100, 100));
+    assert!(run.note("unserved-queue").starts_with("100 packets"));
+}
+
+#[test]
+fn tuning_is_recorded_and_busy_polling_loses_nothing() {
+    let _turn = bed::heavy();
+    let Pair { near, far } = Pair::new();
+    for (flag, busy_poll) in [("", false), ("--busy-poll", true)] {
+        let rx = far.listen(&format!("--batch 8 {flag}"));
+        let sent = near.tx(&format!("--to {FAR} --batch 8 {flag} --pps 10k --count 200"));
+        let received = rx.drain().exits(0).only_run();
+        for end in [&sent["sender"], &received["receiver"]] {
+            let setup = &end["setup"];
+            assert_eq!(end["packets"], 200);
+            let obtained =
+                ["bind_mode", "need_wakeup", "batch", "busy_poll"].map(|key| &setup[key]);
+            assert_eq!(json!(obtained), json!(["copy", true, 8, busy_poll]));
+            assert!(setup["huge_pages"].is_boolean() && setup["counted_by"].is_string(), "{setup}");
+            assert_eq!(setup["refused"][0]["engine"], "xdp-zerocopy");
+        }
+        assert_eq!(sent.count("/sender/setup/frame_stride_bytes"), 64);
+        assert!(received["receiver"]["setup"]["prefetch"].is_boolean());
+    }
+}
+
+#[test]
+fn xdp_live_is_exact_where_doctor_finds_it_and_else_unavailable() {
+    let Pair { near, far } = Pair::new();
+    let rx = far.listen("--engine xdp-copy");
+    let flags = format!("--to {FAR} --engine xdp-live --pps 10k --count 1000 --json");
+    let tx = near.run(&format!("xdpbench tx {flags}"));
+    let arrived = rx.drain().only_run().count("/receiver/packets");
+    if near.ok("xdpbench doctor").stdout.contains("xdp-live is available") {
+        let run = tx.exits(0).only_run();
+        assert_eq!(run.count("/sender/packets"), arrived);
+        assert_eq!(run.count("/sender/dropped"), 1000 - arrived);
+    } else {
+        assert_eq!(tx.exits(1).says("xdp-live is unavailable").only_run()["status"], "unavailable");
+        assert_eq!(arrived, 0);
+    }
+}
