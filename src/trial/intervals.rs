@@ -79,7 +79,7 @@ impl Series {
         if was_overstated {
             // The device's count overruled the sockets', and nothing tells when the drops happened.
             intervals.iter_mut().for_each(|interval| {
-                (interval.sent, interval.sent_bytes, interval.dropped) = (None, None, None)
+                (interval.sent, interval.sent_bytes, interval.dropped) = (None, None, None);
             });
         }
         match &mut intervals[..] {
@@ -125,7 +125,9 @@ mod tests {
     #[test]
     fn a_long_run_keeps_its_totals_in_bounded_memory() {
         let mut series = Series::new(false);
-        (1..50_000).for_each(|second| drop(series.add(sample(second as f64, 3 * second, None))));
+        for second in 1..50_000 {
+            series.add(sample(second as f64, 3 * second, None));
+        }
         let (intervals, remainder) = series.close(sample(49_999.01, 150_000, None), 0.1);
         assert!(intervals.len() <= MAX_INTERVALS && remainder.is_none());
         assert_eq!(
