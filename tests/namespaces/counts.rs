@@ -133,9 +133,12 @@ fn a_run_in_which_nothing_left_fails() {
 fn icmp_errors_neither_stop_a_sender_nor_change_its_count() {
     for engine in ["send", "mmsg", "gso"] {
         let Pair { near, far } = Pair::new();
-        let run = near.tx(&format!("--to {FAR} --engine {engine} --pps 10k --count 500"));
+        far.sysctl("ipv4/icmp_ratemask", "0");
+        let flags = format!("--to {FAR} --engine {engine} --pps max --count 500");
+        let run = near.tx(&flags);
         assert_eq!((run.count("/sender/packets"), far.udp_counters()["NoPorts"]), (500, 500));
-        assert!(run.note("rejected").contains("ICMP"));
+        // sendmmsg keeps quiet about an error unless it hits the first message.
+        assert!(near.tx(&format!("{flags} --batch 1")).note("rejected").contains("ICMP"));
     }
 }
 
