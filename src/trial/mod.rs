@@ -2,9 +2,11 @@
 
 pub mod drive;
 pub mod ends;
+mod flight;
 mod intervals;
 mod ledger;
 pub mod listener;
+mod outcomes;
 pub mod plan;
 pub mod receiving;
 pub mod sending;

@@ -1,29 +1,30 @@
 //! The sending end on this host.
 
+mod account;
+mod layout;
+
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use super::ends::{Counts, Outcome, Participant, Progress};
-use super::plan::{FIRST_SOURCE_PORT, Load, MAX_STREAMS, Means, Payload};
+use super::plan::{Load, Means, Payload};
 use super::shortfall;
 use crate::engine::sending::{self, Lane, SendSpec, Senders, Transmit};
 use crate::engine::xdp::{LIVE_SLACK_NS, SpareQueues};
 use crate::engine::{Engine, Obtained};
 use crate::error::{Error, Result};
 use crate::host::counters::Counters;
-use crate::host::device::Carriers;
 use crate::host::network::Network;
 use crate::host::path::Path;
-use crate::host::topology::{Side, Topology};
 use crate::measure::pacer::{Pacer, SLACK_NS};
 use crate::packet::frame::Ports;
 use crate::packet::stamp::{Key, Kind};
 use crate::record::{End, Note, Worker};
+use crate::sys::clock;
 use crate::sys::netlink::link::Link;
-use crate::sys::{Errno, clock, signal};
-use crate::worker::send::{self, Fault, Job, Report, SendStep};
+use crate::worker::send::{self, Job, Report, SendStep};
 use crate::worker::{Pinned, Published};
 
 /// Time for every worker to get its job, so that all start together.
@@ -84,7 +85,7 @@ impl Sender {
         let lengths: Vec<_> =
             plan.payload.mix(path.destination.ip()).iter().map(|&(length, _)| length).collect();
         lengths.iter().try_for_each(|&length| path.check_length(length))?;
-        let (lanes, misgivings) = lay_out(network, path, plan)?;
+        let (lanes, misgivings) = layout::lay_out(network, path, plan)?;
         let spec = SendSpec {
             network,
             path,
@@ -173,172 +174,6 @@ impl Sender {
             shares_cpu: self.plan.shares_cpu,
         }
     }
-
-    /// A socket is not told of every drop: not of those after a lost carrier or a silent neighbour,
-    /// nor of which segments of a large datagram. So the device's own count is the upper bound.
-    fn bounded_by_device(&self, claimed: Counts, before: &Link, patience: Duration) -> Counts {
-        let counts_our_packets = match self.engine {
-            Engine::Send | Engine::Mmsg => true,
-            Engine::Gso => !self.engines.device.has_feature("tx-udp-segmentation"),
-            _ => false,
-        };
-        let mut accepted = None;
-        let _ = signal::wait_for(patience, || {
-            let link = self
-                .network
-                .netlink
-                .link(before.index)
-                .ok()
-                .flatten()
-                .filter(|_| counts_our_packets);
-            accepted = link
-                .and_then(|link| link.counters.tx_packets.checked_sub(before.counters.tx_packets));
-            Ok::<_, ()>(accepted.is_none_or(|accepted| accepted >= claimed.packets).then_some(()))
-        });
-        let offered = claimed.packets + claimed.dropped;
-        let most = if self.engine == Engine::Gso { offered } else { claimed.packets };
-        let packets = accepted.map_or(claimed.packets, |accepted| accepted.min(most));
-        if packets == claimed.packets {
-            return claimed;
-        }
-        let bytes = (packets as f64 * self.plan.payload.mean(self.path.destination.ip())) as u64;
-        Counts { packets, bytes, dropped: offered - packets, ..claimed }
-    }
-
-    /// Fills in the figures from the workers' reports.
-    fn account(&self, flight: &Flight, reports: &[Report], outcome: &mut Outcome) {
-        let of = |report: &Report| Counts {
-            packets: report.sent.packets,
-            bytes: report.sent.bytes,
-            dropped: report.sent.dropped,
-            ..Counts::default()
-        };
-        let claimed = reports.iter().map(of).fold(Counts::default(), |sum, counts| sum + counts);
-        // Some NICs bring their counters up to date only every two seconds.
-        let patience = Duration::from_millis(if flight.link.kind.is_some() { 20 } else { 2200 });
-        let counts = self.bounded_by_device(claimed, &flight.link, patience);
-        let end_ns = reports.iter().map(|report| report.end_ns).max().unwrap_or(0);
-        let seconds = clock::seconds(end_ns.saturating_sub(flight.start_ns).max(1));
-
-        let end = &mut outcome.end;
-        (end.packets, end.bytes, end.dropped) =
-            (Some(counts.packets), Some(counts.bytes), Some(counts.dropped));
-        for (worker, report) in end.workers.iter_mut().zip(reports) {
-            // The device's count cannot be split between several workers.
-            worker.packets = if reports.len() == 1 {
-                Some(counts.packets)
-            } else {
-                (counts == claimed).then_some(report.sent.packets)
-            };
-        }
-        end.set_seconds(seconds);
-        if let (Some(setup), Some(lane)) = (&mut end.setup, self.engines.lanes.first()) {
-            setup.batch = Some(lane.batch());
-        }
-        let trouble = Counters::read(&self.network, [&flight.link]).trouble_since(&flight.counters);
-        if !self.engine.is_socket() {
-            // Some drivers free a frame and report success.
-            outcome.nic_drops = trouble.get("link.tx_dropped").saturating_sub(counts.dropped);
-        }
-        end.counters = trouble.0;
-
-        let name = &flight.link.name;
-        if counts.packets < claimed.packets {
-            let missing = claimed.packets - counts.packets;
-            outcome.note("counted-by-device", format!("{missing} packets that the socket took never reached {name}, by its tx_packets, and count as dropped"));
-        }
-        let unconfirmed = reports
-            .iter()
-            .map(|report| report.offered)
-            .sum::<u64>()
-            .saturating_sub(claimed.packets + claimed.dropped);
-        if unconfirmed > 0 {
-            outcome.note("unconfirmed", format!("{name} never completed the last {unconfirmed} frames, so they count as neither sent nor dropped"));
-        }
-        if reports.iter().any(|report| report.sent.rejections > 0) {
-            outcome.note(
-                "rejected",
-                format!(
-                    "{} answered with ICMP errors: is a receiver listening there?",
-                    self.path.destination
-                ),
-            );
-        }
-    }
-
-    fn explain(&self, fault: Fault) -> Error {
-        let name = self.engines.device.name();
-        match fault {
-            Fault::Stuck => Error::new(format!("{name} stopped taking packets"))
-                .remedy("check its link and dmesg, or try another --engine"),
-            Fault::Call(error)
-                if error.errno == Errno::OPNOTSUPP && self.engine == Engine::XdpLive =>
-            {
-                Error::new(format!("{name} cannot send XDP frames ({error})"))
-                    .remedy("on veth, the far end needs a native XDP program, such as rx's")
-            }
-            Fault::Call(error) => Error::new(format!("sending on {name} failed ({error})"))
-                .remedy("check the link and the route, or try another --engine"),
-        }
-    }
-}
-
-/// Chooses each worker's CPU, queue and streams.
-fn lay_out(network: &Network, path: &Path, plan: &SendPlan) -> Result<(Vec<Lane>, Option<Note>)> {
-    let (means, topology) = (&plan.means, Topology::read()?);
-    let device = Carriers::of(network, &path.device)?.devices.swap_remove(0);
-    let needs_queues =
-        path.device.link.mac.is_some() && means.engine.is_none_or(|engine| !engine.is_socket());
-    let streams = match &plan.streams {
-        Streams::OneAWorker => None,
-        Streams::Count(count) => Some((*count).clamp(1, MAX_STREAMS) as usize),
-        Streams::Exactly(ports) => Some(ports.len()),
-    };
-    let listed = means.queues.as_ref().map(Vec::len);
-    let useful = listed
-        .or(needs_queues.then(|| device.tx_queues() as usize))
-        .into_iter()
-        .chain(streams)
-        .min();
-    let cpus = means.workers.cpus(
-        &topology,
-        device.numa_node,
-        Side::Sending,
-        listed.unwrap_or(1),
-        useful.unwrap_or(usize::MAX),
-    )?;
-    let queues = means.queues.clone().unwrap_or_else(|| (0..cpus.len() as u32).collect());
-    let streams = streams.unwrap_or(cpus.len());
-    if queues.len() != cpus.len() {
-        return Err(Error::usage(format!(
-            "{} queues do not match {} workers",
-            queues.len(),
-            cpus.len()
-        ))
-        .remedy("list one queue for each"));
-    }
-    if streams < cpus.len() {
-        return Err(Error::usage(format!(
-            "{streams} streams leave some of {} workers idle",
-            cpus.len()
-        ))
-        .remedy("give at least as many --streams"));
-    }
-    let ports = |stream: usize| match &plan.streams {
-        Streams::Exactly(ports) => ports[stream],
-        _ => Ports {
-            source: FIRST_SOURCE_PORT + stream as u16,
-            destination: path.destination.port(),
-        },
-    };
-    let lane = |(index, (&cpu, queue))| Lane {
-        cpu,
-        queue,
-        streams: (index..streams).step_by(cpus.len()).map(ports).collect(),
-    };
-    let misgivings =
-        topology.misgivings(&cpus, device.numa_node).map(|why| Note::new("poor-placement", why));
-    Ok((cpus.iter().zip(queues).enumerate().map(lane).collect(), misgivings))
 }
 
 impl Participant for Sender {

@@ -1,0 +1,145 @@
+//! One direction, from its first sample to its run.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::drive::{Direction, Observer, Party, SLIVER, TICK, Timing};
+use super::ends::{Counts, Outcome, Progress};
+use super::intervals::{Sample, Series};
+use super::ledger;
+use super::outcomes::{attach, metric, reconcile, totals};
+use crate::error::Error;
+use crate::record::{Note, Run, Status};
+
+/// A direction while it runs.
+pub struct Flight<'a> {
+    pub direction: &'a mut Direction,
+    pub run: Run,
+    pub series: Series,
+    sent: Option<Counts>,
+    received: Option<Counts>,
+    pub is_over: bool,
+    pub errors: Vec<Error>,
+}
+
+impl<'a> Flight<'a> {
+    pub fn new(direction: &'a mut Direction) -> Self {
+        let mut run = direction.heading.clone();
+        let opened = |party: &Option<Party>| {
+            party.as_ref().map(|party| on_system(party.participant.opened().clone(), party))
+        };
+        attach(&mut run, opened(&direction.sender), opened(&direction.receiver));
+        let series = Series::new(run.sender.as_ref().is_some_and(|end| end.transactions.is_some()));
+        Self {
+            direction,
+            run,
+            series,
+            sent: None,
+            received: None,
+            is_over: false,
+            errors: Vec::new(),
+        }
+    }
+
+    pub fn look(&mut self) {
+        let ends = [
+            (&mut self.direction.sender, &mut self.sent),
+            (&mut self.direction.receiver, &mut self.received),
+        ];
+        for (party, counts) in ends {
+            let progress = party
+                .as_mut()
+                .map(|party| party.participant.progress())
+                .transpose()
+                .unwrap_or_else(|error| {
+                    self.errors.push(error);
+                    Some(Progress { counts: None, is_over: true })
+                });
+            *counts = progress.as_ref().and_then(|progress| progress.counts);
+            self.is_over |= progress.is_some_and(|progress| progress.is_over);
+        }
+    }
+
+    pub fn sample(&self, seconds: f64) -> Sample {
+        Sample { seconds, sent: self.sent, received: self.received }
+    }
+
+    /// Waits until `expected` packets are accounted for, or none has come for the drain time.
+    fn drain(&mut self, expected: u64, patience: Duration) {
+        let Some(Party { participant, .. }) = &mut self.direction.receiver else { return };
+        let (started, mut last_change, mut arrived) = (Instant::now(), Instant::now(), 0);
+        while let Ok(Progress { counts, is_over: false }) = participant.progress() {
+            match counts {
+                Some(counts) if counts.packets.saturating_add(counts.dropped) >= expected => return,
+                Some(counts) if counts.packets != arrived => {
+                    (arrived, last_change) = (counts.packets, Instant::now())
+                }
+                Some(_) if last_change.elapsed() >= patience => return,
+                _ if started.elapsed() >= patience.saturating_mul(10) => return,
+                _ => {}
+            }
+            thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(1), TICK));
+        }
+    }
+
+    pub fn land(
+        mut self,
+        sent: Option<Outcome>,
+        elapsed: Duration,
+        was_interrupted: bool,
+        timing: Timing,
+        observer: &mut dyn Observer,
+    ) -> Run {
+        if let Some(expected) = sent.as_ref().and_then(|sent| sent.end.packets) {
+            self.drain(expected, timing.drain);
+        }
+        let mut received = finish(&mut self.direction.receiver, &mut self.errors);
+        let mut run = Run { started: self.run.started.clone(), ..self.direction.heading.clone() };
+        if let (Some(sent), Some(received)) = (&sent, &mut received) {
+            run.notes.extend(reconcile(&sent.end, received));
+            run.ledger = ledger::balance(sent, received);
+        }
+        let has_failed = !self.errors.is_empty()
+            || sent.iter().chain(&received).any(|outcome| outcome.has_failed);
+        run.status = match (has_failed, was_interrupted && self.direction.sender.is_some()) {
+            (true, _) => Status::Failed,
+            (false, true) => Status::Interrupted,
+            (false, false) => Status::Complete,
+        };
+        run.metric = metric(sent.as_ref(), received.as_ref());
+        run.latency = sent.as_ref().and_then(|sent| sent.latency.clone());
+
+        let seconds =
+            sent.as_ref().and_then(|sent| sent.end.seconds).unwrap_or(elapsed.as_secs_f64());
+        let totals = Sample {
+            seconds,
+            sent: sent.as_ref().and_then(totals),
+            received: received.as_ref().and_then(totals),
+        };
+        let remainder;
+        (run.intervals, remainder) =
+            self.series.close(totals, timing.interval.as_secs_f64() * SLIVER);
+        remainder.inspect(|interval| observer.interval(&self.run, interval));
+        attach(&mut run, sent, received);
+        if run.has_note("split-streams") {
+            run.intervals.iter_mut().for_each(|interval| interval.lost = None); // one worker's gap was another's packet
+        }
+        run.notes.extend(self.errors.first().map(|error| Note::new("end-lost", error)));
+        run
+    }
+}
+
+/// The end's outcome. One that cannot be had leaves the set-up, without figures.
+pub fn finish(party: &mut Option<Party>, errors: &mut Vec<Error>) -> Option<Outcome> {
+    let party = party.as_mut()?;
+    let outcome = party.participant.finish().unwrap_or_else(|error| {
+        errors.push(error);
+        party.participant.opened().clone()
+    });
+    Some(on_system(outcome, party))
+}
+
+fn on_system(mut outcome: Outcome, party: &Party) -> Outcome {
+    outcome.end.system = party.system;
+    outcome
+}

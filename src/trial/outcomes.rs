@@ -1,0 +1,65 @@
+//! What the outcomes of a direction's ends say together.
+
+use super::ends::{Counts, Outcome};
+use crate::record::{End, Metric, Note, Run};
+
+pub fn attach(run: &mut Run, sent: Option<Outcome>, received: Option<Outcome>) {
+    let both = sent.is_some() && received.is_some();
+    for (side, outcome, end) in
+        [("sender", sent, &mut run.sender), ("receiver", received, &mut run.receiver)]
+    {
+        let Some(outcome) = outcome else { continue };
+        let named = |note: Note| {
+            if both { Note { message: format!("{side}: {}", note.message), ..note } } else { note }
+        };
+        run.notes.extend(outcome.notes.into_iter().map(named));
+        *end = Some(outcome.end);
+    }
+}
+
+/// With the sender's count, loss is exact, the tail included, and the rate is over the time of sending.
+pub fn reconcile(sent: &End, received: &mut Outcome) -> Option<Note> {
+    received.notes.retain(|note| note.code != "joined-late");
+    let (packets, arrived) = (sent.packets?, received.end.packets?);
+    received.end.lost = Some(packets.saturating_sub(arrived));
+    // A queue that drains after the sender has stopped must not raise the rate. The span of a few
+    // packets is too coarse to go by.
+    let span = received.end.seconds.filter(|_| arrived >= 1000).unwrap_or(0.0);
+    received.end.set_seconds(sent.seconds?.max(span));
+    match arrived {
+        0 if packets > 0 => Some(Note::new(
+            "nothing-received",
+            "no packet arrived; check the firewalls on the way, for this UDP port",
+        )),
+        _ if arrived > packets => Some(Note::new(
+            "count-mismatch",
+            format!("{arrived} packets arrived, and the sender could confirm only {packets}"),
+        )),
+        _ => None,
+    }
+}
+
+pub fn metric(sent: Option<&Outcome>, received: Option<&Outcome>) -> Option<Metric> {
+    let rate = |name, end: &End| {
+        end.pps.or((end.packets == Some(0)).then_some(0.0)).map(|pps| Metric::higher(name, pps))
+    };
+    let own = received.into_iter().chain(sent).find_map(|outcome| outcome.metric.clone());
+    own.or_else(|| {
+        received.map_or_else(
+            || rate("sent_pps", &sent?.end),
+            |received| rate("received_pps", &received.end),
+        )
+    })
+}
+
+pub fn totals(outcome: &Outcome) -> Option<Counts> {
+    let end = &outcome.end;
+    Some(Counts {
+        packets: end.packets?,
+        bytes: end.bytes?,
+        dropped: end.dropped.unwrap_or(0),
+        gaps: end.lost.unwrap_or(0),
+        foreign: end.foreign.unwrap_or(0),
+        transactions: end.transactions.unwrap_or(0),
+    })
+}
