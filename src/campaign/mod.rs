@@ -3,7 +3,10 @@
 pub mod loopback;
 pub mod matrix;
 pub mod one_sided;
+pub mod sweep;
+pub mod variants;
 
+use self::variants::Variants;
 use crate::error::{Error, Result};
 use crate::host::device::Device;
 use crate::host::system;
@@ -30,6 +33,9 @@ pub trait Case {
 pub trait Audience: Observer {
     /// `done` of the campaign's `total` trials are over, the last with these runs.
     fn finished(&mut self, runs: &[Run], done: usize, total: usize);
+
+    /// Something that takes a while and yields no runs has begun.
+    fn doing(&mut self, _what: &str) {}
 }
 
 pub struct Campaign<'a> {
@@ -40,30 +46,55 @@ pub struct Campaign<'a> {
     pub audience: &'a mut dyn Audience,
     /// This system's name in reports.
     pub label: Option<String>,
+    pub wants_profile: bool,
+    /// A signal came before the last trial.
+    pub was_cut_short: bool,
 }
 
 impl Campaign<'_> {
-    /// Runs the cases in turn, `repeats` times over, so that drift touches all of them alike.
-    pub fn run(&mut self, cases: &[Box<dyn Case + '_>], repeats: u32) {
-        let mut is_available = vec![true; cases.len()];
-        let total = cases.len() * repeats as usize;
+    /// Runs the cases in turn, `repeats` times over, so that drift touches all of them alike. Each
+    /// runs under one variant straight after another, so that those runs make pairs.
+    pub fn run(&mut self, cases: &[Box<dyn Case + '_>], repeats: u32, variants: &Variants) {
+        let switched = self.run_trials(cases, repeats, variants);
+        self.errors.extend(switched.err().into_iter().chain(variants.restore().err()));
+    }
+
+    fn run_trials(
+        &mut self,
+        cases: &[Box<dyn Case + '_>],
+        repeats: u32,
+        variants: &Variants,
+    ) -> Result<()> {
+        let turns = variants.turns();
+        let round: Vec<_> =
+            cases.iter().flat_map(|case| turns.iter().map(move |&turn| (case, turn))).collect();
+        let mut is_available = vec![true; round.len()];
+        let total = round.len() * repeats as usize;
         for trial in 0..total {
-            let (repeat, index) = ((trial / cases.len()) as u32, trial % cases.len());
-            if signal::received().is_some() && trial > 0 {
-                return;
+            let (repeat, index) = ((trial / round.len()) as u32, trial % round.len());
+            let (case, variant) = round[index];
+            if let Some(variant) = variant.filter(|_| signal::received().is_none()) {
+                // Even if its case is skipped, as the next command may count on it.
+                variant.switch_to()?;
+            }
+            if signal::received().is_some() && (trial > 0 || variant.is_some()) {
+                self.was_cut_short = true;
+                break;
             }
             if !is_available[index] {
                 continue;
             }
             let group = self.document.runs.last().map_or(0, |run| run.group + 1);
-            let heading = Run { group, repeat, ..cases[index].heading() };
-            let runs = cases[index].run(heading.clone(), self).unwrap_or_else(|error| {
+            let mut heading = Run { group, repeat, ..case.heading() };
+            heading.parameters.variant = variant.map(|variant| variant.name.clone());
+            let runs = case.run(heading.clone(), self).unwrap_or_else(|error| {
                 is_available[index] = repeat > 0;
-                vec![self.without_figures(heading, cases[index].is_optional(), error)]
+                vec![self.without_figures(heading, case.is_optional(), error)]
             });
             self.audience.finished(&runs, trial + 1, total);
             self.document.runs.extend(runs);
         }
+        Ok(())
     }
 
     /// The run of a case that could not be set up. One that has worked before has failed.
@@ -86,7 +117,7 @@ impl Campaign<'_> {
     }
 
     pub fn drive(&mut self, directions: &mut [Direction]) -> Result<Vec<Run>> {
-        drive::run(directions, self.timing, self.audience)
+        drive::run(directions, self.timing, self.wants_profile, self.audience)
     }
 
     /// An end on this host, whose packets go through `device`.

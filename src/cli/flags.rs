@@ -7,6 +7,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
 
 use crate::campaign::matrix::{Matrix, Traffic};
+use crate::campaign::variants::{Variant, Variants};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host::path::Wishes;
@@ -158,6 +159,18 @@ pub struct Repeat {
     /// Repeat every run. Comma lists and repeats are interleaved
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=100_000))]
     pub repeat: u32,
+    /// Run this shell command before each repeat. Given twice or more, the variants alternate and are compared with the first
+    #[arg(long, value_name = "NAME=COMMAND", help_heading = "Comparing")]
+    variant: Vec<Variant>,
+    /// Run this shell command at the end, also after a failure or an interrupt
+    #[arg(long, value_name = "COMMAND", requires = "variant", help_heading = "Comparing")]
+    restore: Option<String>,
+}
+
+impl Repeat {
+    pub fn variants(&self) -> Result<Variants> {
+        Variants::new(self.variant.clone(), self.restore.clone())
+    }
 }
 
 /// What the packets are like, and how they are sent.
@@ -227,6 +240,10 @@ impl Packets {
                 self.batch.iter().copied().map(Some).collect()
             },
         }
+    }
+
+    pub fn names_engine_or_batch(&self) -> bool {
+        !self.engine.is_empty() || !self.batch.is_empty()
     }
 
     pub fn check_burst(&self, rates: &[Rate]) -> Result<()> {

@@ -7,9 +7,11 @@ use super::flags::{self, Cpus, EngineChoice, Packets, Rates, Repeat, Span};
 use super::measuring::{Manner, Output, Thresholds};
 use crate::campaign::Case;
 use crate::campaign::loopback::{Cores, Loopback, Route};
+use crate::campaign::sweep::Sweep;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host::veth::VethPair;
+use crate::report::cost;
 use crate::trial::plan::Rate;
 
 const DEFAULT_TIME: Duration = Duration::from_secs(1);
@@ -24,13 +26,16 @@ enum PathFlag {
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-By default it runs every engine at full speed for 1 s on each path. Of the CPUs, the first half
-send and the rest receive; a single one does both.
+By default it runs every engine at full speed for 1 s on each path, then sweeps batch sizes
+to split the cost of sending. Of the CPUs, the first half send and the rest receive; a single one
+does both.
 
 Examples:
   sudo xdpbench loopback
   xdpbench loopback --path lo --engine send -l 16 --bitrate 20M,40M
-  sudo xdpbench loopback --path veth --engine xdp-copy --repeat 10 -o before.json")]
+  sudo xdpbench loopback --path veth --engine xdp-copy --repeat 10 -o before.json
+  sudo xdpbench loopback --path lo --engine send --repeat 10 --profile \\
+      --variant off='nft delete table inet trial || true' --variant on='nft -f trial.nft'")]
 pub struct Args {
     /// Where the packets go [default: both]
     #[arg(long, value_name = "PATH,...", value_delimiter = ',')]
@@ -67,7 +72,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let cores = Cores::split(&common.means.workers)?;
 
     let rx_engine = args.rx_engine.named();
-    let mut cases = Vec::<Box<dyn Case>>::new();
+    let mut cases = Vec::new();
     for (flag, route) in [(PathFlag::Lo, Route::Lo), (PathFlag::Veth, Route::Veth)] {
         let is_named = args.path.contains(&flag);
         for traffic in
@@ -80,14 +85,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                     && !is_named
                     && suits_lo
                     && VethPair::check_allowed().is_err();
-                cases.push(Box::new(Loopback {
+                cases.push(Loopback {
                     route,
                     traffic,
                     rx_engine,
                     cores: cores.clone(),
                     port: args.port,
                     is_optional,
-                }));
+                });
             }
         }
     }
@@ -95,10 +100,19 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Err(Error::usage("the lo path takes only the socket engines: send, mmsg and gso")
             .remedy("use --path veth for the others"));
     }
-    let is_single = cases.len() == 1 && args.repeat.repeat == 1;
-    let manner = Manner {
-        in_full: is_single,
-        ..Manner::new(args.repeat.repeat, args.span.warmup, &args.thresholds)
-    };
+    let manner = Manner::repeating(&args.repeat, args.span.warmup, &args.thresholds)?;
+    let is_default_run = !args.packets.names_engine_or_batch()
+        && args.rates.given().is_none()
+        && args.span.count.is_none()
+        && matrix.payloads.len() == 1
+        && manner.variants.is_empty();
+    // The last path that can work: only on veth is there AF_XDP to hold the stack against.
+    let can_work = |case: &&Loopback| case.route == Route::Lo || VethPair::check_allowed().is_ok();
+    let sweep = cases.iter().rfind(can_work).filter(|_| is_default_run).cloned().map(Sweep);
+    let mut cases: Vec<_> = cases.into_iter().map(|case| Box::new(case) as Box<dyn Case>).collect();
+    cases.extend(sweep.map(|sweep| Box::new(sweep) as Box<dyn Case>));
+
+    let is_single = cases.len() == 1 && manner.repeats == 1 && manner.variants.is_empty();
+    let manner = Manner { in_full: is_single, epilogue: cost::explanation, ..manner };
     args.output.prepare()?.run(&cases, &manner)
 }

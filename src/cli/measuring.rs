@@ -7,11 +7,12 @@ use std::time::Duration;
 use super::result_file::ResultFile;
 use super::screen::{Format, Screen};
 use super::{BELOW_THRESHOLD, FAILED, flags, output};
+use crate::campaign::variants::Variants;
 use crate::campaign::{Campaign, Case};
 use crate::error::{Context, Error, Result};
 use crate::measure::units::{self, percent, si};
 use crate::record::{Document, Note, Role, Run, Status};
-use crate::report::summary;
+use crate::report::{comparison, comparison_text, summary};
 use crate::sys::signal;
 use crate::trial::drive::Timing;
 
@@ -36,6 +37,9 @@ pub struct Output {
     /// This system's name in reports [default: its kernel release]
     #[arg(long)]
     label: Option<String>,
+    /// Sample the kernel, and show where its time went by function and by group
+    #[arg(long)]
+    profile: bool,
 }
 
 #[derive(Debug, Default, clap::Args)]
@@ -87,6 +91,7 @@ fn loss(run: &Run) -> Option<f64> {
 /// How a command runs and shows its cases.
 pub struct Manner<'a> {
     pub repeats: u32,
+    pub variants: Variants,
     pub warmup: Duration,
     pub drain: Duration,
     pub thresholds: &'a Thresholds,
@@ -102,6 +107,7 @@ impl<'a> Manner<'a> {
     pub fn new(repeats: u32, warmup: Duration, thresholds: &'a Thresholds) -> Self {
         Self {
             repeats,
+            variants: Variants::default(),
             warmup,
             drain: LOCAL_DRAIN,
             thresholds,
@@ -109,6 +115,15 @@ impl<'a> Manner<'a> {
             runs_until_stopped: false,
             epilogue: |_| String::new(),
         }
+    }
+
+    /// For a command with `--repeat`, `--variant` and `--restore`.
+    pub fn repeating(
+        repeat: &flags::Repeat,
+        warmup: Duration,
+        thresholds: &'a Thresholds,
+    ) -> Result<Self> {
+        Ok(Self { variants: repeat.variants()?, ..Self::new(repeat.repeat, warmup, thresholds) })
     }
 }
 
@@ -149,18 +164,29 @@ impl Measuring<'_> {
             },
             audience: &mut screen,
             label: self.flags.label.clone(),
+            wants_profile: self.flags.profile,
+            was_cut_short: false,
         };
-        campaign.run(cases, manner.repeats);
-        let Campaign { mut document, mut errors, .. } = campaign;
+        campaign.run(cases, manner.repeats, &manner.variants);
+        let Campaign { mut document, mut errors, was_cut_short, .. } = campaign;
         errors.dedup();
 
         if document.runs.iter().all(|run| run.status == Status::Unavailable) {
             // Nothing was measured, so no earlier result is overwritten.
             self.print_json(&document)?;
-            return Err(errors
-                .into_iter()
-                .next()
-                .unwrap_or_else(|| Error::new(reasons_unavailable(&document).join(". "))));
+            // Of the cases' errors, the first says enough. Those of the user's commands are all told.
+            let reasons = reasons_unavailable(&document);
+            let mut is_first = true;
+            errors.retain(|error| {
+                !reasons.contains(&error.to_string()) || std::mem::take(&mut is_first)
+            });
+            let last = errors.pop();
+            errors.iter().for_each(output::complain);
+            return match (last, super::interrupted().filter(|_| was_cut_short)) {
+                (Some(error), _) => Err(error),
+                (None, Some(status)) => Ok(status),
+                (None, None) => Err(Error::new(reasons.join(". "))),
+            };
         }
         let breaches = judge(&mut document, manner.thresholds);
         let is_single = document.runs.iter().all(|run| run.group == 0);
@@ -169,7 +195,14 @@ impl Measuring<'_> {
         } else {
             format!("\n{}", summary::of_campaign(&document))
         };
-        errors.extend(self.deliver(&document, &(table + &(manner.epilogue)(&document))).err());
+        let verdicts = comparison::of_variants(&document, &comparison::Options::default())
+            .map(|comparison| format!("\n{}", comparison_text::render(&comparison)))
+            .unwrap_or_default();
+        if self.flags.format() != Format::Text {
+            verdicts.lines().for_each(output::tell);
+        }
+        let text = table + &(manner.epilogue)(&document) + &verdicts;
+        errors.extend(self.deliver(&document, &text).err());
 
         let is_an_error = |reason: &String| errors.iter().any(|error| error.to_string() == *reason);
         reasons_unavailable(&document)
@@ -181,8 +214,7 @@ impl Measuring<'_> {
 
         let has_failed =
             !errors.is_empty() || document.runs.iter().any(|run| run.status == Status::Failed);
-        let last_repeat_ran = document.runs.iter().any(|run| run.repeat + 1 == manner.repeats);
-        let was_cut_short = !last_repeat_ran
+        let was_cut_short = was_cut_short
             || cases.len() > 1
             || document.runs.iter().any(|run| run.status == Status::Interrupted);
         let interrupted =

@@ -80,6 +80,10 @@ impl Observer for Screen {
 }
 
 impl Audience for Screen {
+    fn doing(&mut self, what: &str) {
+        output::tell(what);
+    }
+
     fn finished(&mut self, runs: &[Run], done: usize, total: usize) {
         if runs.iter().all(|run| run.status == Status::Unavailable) {
             return; // said at the end, as an error or as a note

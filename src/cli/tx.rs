@@ -68,6 +68,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     (common.time, common.count, common.warmup) =
         (args.span.time_or(DEFAULT_TIME), args.span.count, args.span.warmup);
 
+    let manner = Manner::repeating(&args.repeat, args.span.warmup, &args.thresholds)?;
     let measuring = args.output.prepare()?;
     let (network, wishes) = (Arc::new(Network::current()?), args.egress.wishes());
     let path = match (&args.to, &wishes.iface) {
@@ -82,5 +83,5 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let case =
         |traffic| Box::new(Sending { network: &network, path: &path, traffic }) as Box<dyn Case>;
     let cases: Vec<_> = matrix.combinations().into_iter().map(case).collect();
-    measuring.run(&cases, &Manner::new(args.repeat.repeat, args.span.warmup, &args.thresholds))
+    measuring.run(&cases, &manner)
 }

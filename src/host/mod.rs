@@ -2,12 +2,15 @@
 
 pub mod checkup;
 pub mod counters;
+pub mod cpu_time;
 pub mod destination;
 pub mod device;
 pub mod network;
 pub mod path;
 pub mod privileges;
+pub mod profile;
 pub mod refusal;
+mod settings;
 pub mod system;
 pub mod topology;
 pub mod veth;

@@ -1,10 +1,11 @@
-//! Describes this machine for the result, from /proc and /sys alone.
+//! Describes this machine for the result.
 
 use std::collections::BTreeSet;
 
 use super::device::Device;
-use super::{entries, fields, read};
+use super::{entries, fields, read, settings};
 use crate::record::{Cpu, System};
+use crate::sys::usage;
 
 const CPUS: &str = "/sys/devices/system/cpu";
 
@@ -23,7 +24,8 @@ pub fn describe(label: Option<&str>, device: Option<&Device>) -> System {
         cpu_field("flags").is_some_and(|flags| flags.split(' ').any(|flag| flag == "hypervisor"));
     System {
         label: label.map_or_else(|| kernel.clone(), str::to_owned),
-        boot_id: read("/proc/sys/kernel/random/boot_id"),
+        boot_id: boot_id(),
+        settings: settings::gather(&kernel, device),
         kernel: Some(kernel),
         cmdline: read("/proc/cmdline"),
         os: read("/etc/os-release").and_then(|text| {
@@ -65,8 +67,12 @@ pub fn describe(label: Option<&str>, device: Option<&Device>) -> System {
         machine: Some(format!("{} {}", dmi.vendor, dmi.product).trim().to_owned())
             .filter(|name| !name.is_empty()),
         nic: device.map(Device::to_record),
-        ..System::default()
+        null_syscall_ns: usage::null_syscall_ns(),
     }
+}
+
+pub fn boot_id() -> Option<String> {
+    read("/proc/sys/kernel/random/boot_id")
 }
 
 fn iommu() -> Option<String> {

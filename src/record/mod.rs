@@ -5,6 +5,7 @@
 
 mod cost;
 mod end;
+mod explanation;
 mod latency;
 mod ledger;
 mod merge;
@@ -15,6 +16,7 @@ mod system;
 
 pub use cost::*;
 pub use end::*;
+pub use explanation::*;
 pub use latency::*;
 pub use ledger::*;
 pub use profile::*;
@@ -34,11 +36,21 @@ pub struct Document {
     pub command: Vec<String>,
     pub systems: Vec<System>,
     pub runs: Vec<Run>,
+    /// Of the first system.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub explanation: Option<Explanation>,
 }
 
 impl Document {
     pub fn new(command: Vec<String>) -> Self {
         let version = env!("CARGO_PKG_VERSION").to_owned();
-        Self { schema: SCHEMA, version, command, systems: Vec::new(), runs: Vec::new() }
+        Self {
+            schema: SCHEMA,
+            version,
+            command,
+            systems: Vec::new(),
+            runs: Vec::new(),
+            explanation: None,
+        }
     }
 }

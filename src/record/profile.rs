@@ -1,11 +1,17 @@
 //! Where in the kernel the time went, by sampling.
 
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
+#[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Profile {
     pub samples: u64,
+    /// `cycles` or `cpu-clock`.
+    pub event: Option<String>,
+    /// What one sample stands for.
+    pub resolution_ns_per_packet: Option<f64>,
     pub groups: Vec<ProfileGroup>,
     pub functions: Vec<ProfileFunction>,
 }

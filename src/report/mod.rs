@@ -2,6 +2,7 @@
 
 pub mod comparison;
 pub mod comparison_text;
+pub mod cost;
 pub mod csv;
 pub mod differences;
 mod figures;

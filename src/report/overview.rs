@@ -131,9 +131,7 @@ impl Entry<'_> {
     }
 
     fn row(&self) -> Vec<String> {
-        let cost = |end| {
-            self.cost(end, |cost| Some(cost.user_ns_per_packet? + cost.kernel_ns_per_packet?))
-        };
+        let cost = |end| self.cost(end, Cost::ns_per_packet);
         let times = [
             cost(SENDER),
             cost(RECEIVER),

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::table::Table;
 use super::text::printable;
-use super::{figures, live, terminal};
+use super::{cost, figures, live, terminal};
 use crate::measure::stats;
 use crate::measure::units::{grouped, list, nanoseconds, percent, si};
 use crate::record::{Document, End, Ledger, Run, Status};
@@ -53,11 +53,13 @@ fn details(run: &Run) -> Vec<(&'static str, String)> {
                 .map(|count| ("dropped", format!("{} before the device", grouped(count)))),
         );
         lines.extend(workers(sender));
+        lines.extend(sender.cost.iter().flat_map(cost::lines));
     }
     if let Some(receiver) = &run.receiver {
         lines.extend(volume(receiver).map(|volume| ("received", volume)));
         lines.extend(faults(run, receiver).map(|faults| ("lost", faults)));
         lines.extend(workers(receiver));
+        lines.extend(receiver.cost.iter().flat_map(cost::lines));
     }
     lines.extend(
         run.ledger
@@ -76,6 +78,7 @@ fn details(run: &Run) -> Vec<(&'static str, String)> {
                 .then(|| ("counters", format!("{name}: {}", counters.join(", ")))),
         );
     }
+    lines.extend(run.profile.iter().flat_map(cost::profile_lines));
     lines
 }
 
@@ -148,7 +151,7 @@ pub fn of_campaign(document: &Document) -> String {
     }
     let header = [
         "variant", "test", "path", "engine", "into", "length", "batch", "streams", "workers",
-        "asked", "sent", "result", "lost", "",
+        "asked", "sent", "result", "lost", "tx cost", "rx cost", "",
     ];
     let mut rows: Vec<_> = cases.iter().map(|case| row(case)).collect();
     if rows.iter().all(|row| row[1] == "udp") {
@@ -167,10 +170,11 @@ pub fn of_campaign(document: &Document) -> String {
         _ => {}
     }
     let title = document.systems.first().map(|system| system.label.clone()).unwrap_or_default();
-    terminal::layout(
-        &Table { title, header: header.into(), rows, figures: 5..13, ..Table::default() }
+    let table = terminal::layout(
+        &Table { title, header: header.into(), rows, figures: 5..15, ..Table::default() }
             .without_empty_columns(),
-    )
+    );
+    [table].into_iter().chain(cost::profiles(document)).collect::<Vec<_>>().join("\n")
 }
 
 fn row(case: &[&Run]) -> Vec<String> {
@@ -212,6 +216,8 @@ fn row(case: &[&Run]) -> Vec<String> {
         mean(&|run| run.sender.as_ref()?.pps).map(|pps| si(pps, "pps")),
         result,
         stats::mean(&losses).map(percent),
+        mean(&|run| run.sender.as_ref()?.cost.as_ref()?.ns_per_packet()).map(nanoseconds),
+        mean(&|run| run.receiver.as_ref()?.cost.as_ref()?.ns_per_packet()).map(nanoseconds),
         Some(Vec::from_iter(remarks.into_iter().flatten()).join(", ")),
     ];
     cells.map(Option::unwrap_or_default).into()

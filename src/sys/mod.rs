@@ -7,8 +7,10 @@ pub mod mapping;
 pub mod mmsg;
 pub mod namespace;
 pub mod netlink;
+pub mod perf;
 pub mod signal;
 pub mod socket;
+pub mod usage;
 pub mod xsk;
 
 use std::{fmt, io};

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::ends::{Participant, Progress};
 use super::flight::{Flight, finish};
 use super::plan::Load;
+use super::profiling::Profiling;
 use crate::error::{Error, Result};
 use crate::record::{Interval, Role, Run};
 use crate::sys::signal;
@@ -48,12 +49,15 @@ pub struct Timing {
 pub fn run(
     directions: &mut [Direction],
     timing: Timing,
+    wants_profile: bool,
     observer: &mut dyn Observer,
 ) -> Result<Vec<Run>> {
     let mut flights: Vec<_> = directions.iter_mut().map(Flight::new).collect();
+    let mut profiling = Profiling::prepare(wants_profile);
     if !timing.warmup.is_zero() {
         warm_up(&mut flights, timing, observer)?;
     }
+    profiling.start();
     for flight in &mut flights {
         let load = flight.direction.load.clone();
         flight
@@ -82,6 +86,7 @@ pub fn run(
         let elapsed = started.elapsed();
         let is_over =
             look(&mut flights) || own_deadline.is_some_and(|deadline| elapsed >= deadline);
+        profiling.collect();
         if is_over || signal::received().is_some() {
             break !is_over;
         }
@@ -102,10 +107,13 @@ pub fn run(
         .iter_mut()
         .map(|flight| finish(&mut flight.direction.sender, &mut flight.errors))
         .collect();
+    let ran_alone = flights.len() == 1;
     let land = |(flight, sent): (Flight<'_>, _)| {
-        flight.land(sent, elapsed, was_interrupted, timing, observer)
+        flight.land(sent, ran_alone, elapsed, was_interrupted, timing, observer)
     };
-    Ok(flights.into_iter().zip(sent).map(land).collect())
+    let mut runs: Vec<_> = flights.into_iter().zip(sent).map(land).collect();
+    profiling.finish(&mut runs);
+    Ok(runs)
 }
 
 /// Samples every end, and returns whether the trial is over.

@@ -4,6 +4,7 @@ use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
+use super::cost::Spent;
 use super::plan::Load;
 use crate::error::{Error, Result};
 use crate::record::{End, Latency, Metric, Note};
@@ -60,6 +61,8 @@ pub struct Outcome {
     pub latency: Option<Latency>,
     /// Where the headline figure is not a packet rate.
     pub metric: Option<Metric>,
+    /// The parts of the end's cost, which is worked out once the other end's are known.
+    pub spent: Option<Spent>,
 }
 
 impl Outcome {

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use super::drive::{Direction, Observer, Party, SLIVER, TICK, Timing};
 use super::ends::{Counts, Outcome, Progress};
 use super::intervals::{Sample, Series};
-use super::ledger;
-use super::outcomes::{attach, metric, reconcile, totals};
+use super::outcomes::{attach, metric, reconcile, totals, unsteadiness};
+use super::{cost, ledger};
 use crate::error::Error;
 use crate::record::{Note, Run, Status};
 
@@ -84,7 +84,8 @@ impl<'a> Flight<'a> {
 
     pub fn land(
         mut self,
-        sent: Option<Outcome>,
+        mut sent: Option<Outcome>,
+        ran_alone: bool,
         elapsed: Duration,
         was_interrupted: bool,
         timing: Timing,
@@ -99,6 +100,7 @@ impl<'a> Flight<'a> {
             run.notes.extend(reconcile(&sent.end, received));
             run.ledger = ledger::balance(sent, received);
         }
+        cost::attribute(sent.as_mut(), received.as_mut(), ran_alone);
         let has_failed = !self.errors.is_empty()
             || sent.iter().chain(&received).any(|outcome| outcome.has_failed);
         run.status = match (has_failed, was_interrupted && self.direction.sender.is_some()) {
@@ -124,6 +126,7 @@ impl<'a> Flight<'a> {
         if run.has_note("split-streams") {
             run.intervals.iter_mut().for_each(|interval| interval.lost = None); // one worker's gap was another's packet
         }
+        run.notes.extend(unsteadiness(&run.intervals));
         run.notes.extend(self.errors.first().map(|error| Note::new("end-lost", error)));
         run
     }

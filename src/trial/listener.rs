@@ -132,7 +132,9 @@ impl Listener {
         let (loans, lent) = mpsc::sync_channel(MAX_LOANS);
         let (status, step) = (Arc::new(Status::default()), ReceiveStep::default());
         let shown = status.clone();
-        let thread = Pinned::spawn("rx", cpu, move || receive::run(inlets, step, &lent, &shown))?;
+        let thread = Pinned::spawn_metered("rx", cpu, move |meter| {
+            receive::run(inlets, step, meter, &lent, &shown)
+        })?;
         self.workers.push(Handle { loans, status, thread });
         Ok(())
     }

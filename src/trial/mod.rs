@@ -1,5 +1,6 @@
 //! One trial: a plan, its ends, and the thread that runs and samples them.
 
+pub mod cost;
 pub mod drive;
 pub mod ends;
 mod flight;
@@ -8,6 +9,7 @@ mod ledger;
 pub mod listener;
 mod outcomes;
 pub mod plan;
+mod profiling;
 pub mod receiving;
 pub mod sending;
 mod shortfall;

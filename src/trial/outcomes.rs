@@ -1,7 +1,13 @@
 //! What the outcomes of a direction's ends say together.
 
 use super::ends::{Counts, Outcome};
-use crate::record::{End, Metric, Note, Run};
+use crate::measure::units::si;
+use crate::record::{End, Interval, Metric, Note, Run};
+
+/// A run is unsteady if its fastest interval is this many times as fast as its slowest.
+const UNSTEADY_FACTOR: f64 = 1.5;
+/// With fewer packets, an interval's rate is too coarse to tell.
+const FEWEST_PACKETS: f64 = 1000.0;
 
 pub fn attach(run: &mut Run, sent: Option<Outcome>, received: Option<Outcome>) {
     let both = sent.is_some() && received.is_some();
@@ -50,6 +56,17 @@ pub fn metric(sent: Option<&Outcome>, received: Option<&Outcome>) -> Option<Metr
             |received| rate("received_pps", &received.end),
         )
     })
+}
+
+/// A note if the sender's rate swung so much that the run's averages say little.
+pub fn unsteadiness(intervals: &[Interval]) -> Option<Note> {
+    let (_partial, whole) = intervals.split_last()?;
+    let rates = || whole.iter().filter_map(|it| Some(it.sent? as f64 / it.seconds));
+    let (slowest, fastest) = (rates().reduce(f64::min)?, rates().reduce(f64::max)?);
+    let is_unsteady =
+        fastest > UNSTEADY_FACTOR * slowest && fastest * whole.first()?.seconds >= FEWEST_PACKETS;
+    let [slowest, fastest] = [slowest, fastest].map(|rate| si(rate, "pps"));
+    is_unsteady.then(|| Note::new("unsteady", format!("the rate swung between {slowest} and {fastest}; use --repeat to see how sure the figures are")))
 }
 
 pub fn totals(outcome: &Outcome) -> Option<Counts> {

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 
+use super::cost::Baseline;
 use super::ends::{Counts, Outcome, Participant, Progress};
 use super::listener::Listener;
 use super::plan::Load;
@@ -36,6 +37,7 @@ struct Flight {
     links: Vec<Link>,
     counters: Counters,
     missed: Missed,
+    baseline: Baseline,
     terms: Vec<Arc<Terms>>,
     returned: mpsc::Receiver<Box<Loan>>,
 }
@@ -85,6 +87,7 @@ impl Participant for Counter {
         let (home, returned) = mpsc::sync_channel(workers.len());
         let mut flight = Flight {
             start_ns: clock::now_ns(),
+            baseline: Baseline::take(network, &links, &self.listener.opened.end),
             limit,
             links,
             counters,
@@ -93,11 +96,7 @@ impl Participant for Counter {
             returned,
         };
         for worker in workers {
-            let loan = Loan {
-                tally: Tally::new(run, capacity, limit),
-                terms: Arc::default(),
-                home: home.clone(),
-            };
+            let loan = Loan::new(Tally::new(run, capacity, limit), home.clone());
             flight.terms.push(loan.terms.clone());
             worker
                 .loans
@@ -128,6 +127,10 @@ impl Participant for Counter {
         if loans.len() < flight.terms.len() {
             return Err(Error::new("a receiving worker has ended, and its count with it"));
         }
+        // The loans come home in any order.
+        let usage = |terms| loans.iter().find(|loan| Arc::ptr_eq(&loan.terms, terms))?.usage;
+        let usages: Option<Vec<_>> = flight.terms.iter().map(usage).collect();
+        let spent = usages.map(|usages| flight.baseline.spent(&self.opened().end, usages));
         let settled = settlement::settle(loans.iter().map(|loan| &loan.tally), flight.start_ns);
         let missed = self.missed()? - flight.missed;
         let trouble =
@@ -136,6 +139,7 @@ impl Participant for Counter {
         let mut outcome = self.opened().clone();
         (outcome.nic_drops, outcome.unserved) =
             (trouble.receive_overruns(), missed.unserved + missed.oversize);
+        outcome.spent = spent;
         outcome.end.counters = trouble.0;
         for (worker, terms) in outcome.end.workers.iter_mut().zip(&flight.terms) {
             worker.packets = Some(terms.counts.load()[0]);

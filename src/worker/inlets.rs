@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::event::{Timespec, epoll};
 
+use super::meter::Waiting;
 use crate::engine::receiving::{PATIENCE, Receiver};
 use crate::sys::{Call, CallError, CallResult, Errno, clock};
 
@@ -123,6 +124,13 @@ impl Inlets {
 
     fn all_syscalls(&self) -> u64 {
         self.polls + self.receivers.iter().map(Receiver::syscalls).sum::<u64>()
+    }
+
+    /// `other` waiting, with the spinning done here added.
+    pub fn waiting(&self, mut other: Waiting) -> Waiting {
+        let total = if self.spun_syscalls > 0 { &mut other.mixed_ns } else { &mut other.spun_ns };
+        *total += self.spun_ns;
+        other
     }
 
     /// Without those of spinning.

@@ -4,6 +4,7 @@
 //! cache line of its own, and the thread that started it samples them.
 
 pub mod inlets;
+pub mod meter;
 pub mod receive;
 pub mod send;
 
@@ -14,6 +15,7 @@ use std::thread::{self, JoinHandle};
 use core_affinity::CoreId;
 use crossbeam_utils::CachePadded;
 
+use self::meter::Meter;
 use crate::error::{Context, Error, Result};
 
 /// Counters that one thread writes and another reads.
@@ -45,14 +47,33 @@ pub struct Pinned<T>(JoinHandle<Option<T>>);
 
 impl<T: Send + 'static> Pinned<T> {
     pub fn spawn(role: &str, cpu: u32, work: impl FnOnce() -> T + Send + 'static) -> Result<Self> {
+        Self::spawn_prepared(role, cpu, || (), |()| work())
+    }
+
+    /// As [`Self::spawn`], with a meter of the new thread that is ready by the time this returns.
+    pub fn spawn_metered(
+        role: &str,
+        cpu: u32,
+        work: impl FnOnce(Meter) -> T + Send + 'static,
+    ) -> Result<Self> {
+        Self::spawn_prepared(role, cpu, Meter::open, work)
+    }
+
+    fn spawn_prepared<P: 'static>(
+        role: &str,
+        cpu: u32,
+        prepare: fn() -> P,
+        work: impl FnOnce(P) -> T + Send + 'static,
+    ) -> Result<Self> {
         let (report, is_pinned) = mpsc::sync_channel(1);
         let thread =
             thread::Builder::new().name(format!("xdpbench-{role}{cpu}")).spawn(move || {
                 let pinned = core_affinity::set_for_current(CoreId { id: cpu as usize });
                 // The default slack would wake a sleeping worker 50 µs late.
                 let _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(1));
+                let prepared = prepare();
                 let _ = report.send(pinned);
-                pinned.then(work)
+                pinned.then(|| work(prepared))
             });
         let thread = thread.context("starting a worker")?;
         match is_pinned.recv() {

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 
 use super::Published;
 use super::inlets::Inlets;
+use super::meter::{Lull, Meter, Reading, Usage, Waiting};
 use crate::engine::receiving::{PATIENCE, Reader};
 use crate::measure::tally::Tally;
 use crate::packet::stamp::{Kind, Stamp};
@@ -23,6 +24,18 @@ pub struct Loan {
     pub tally: Tally,
     pub terms: Arc<Terms>,
     pub home: mpsc::SyncSender<Box<Loan>>,
+    /// The worker's meter when it took the loan.
+    taken_at: Option<Reading>,
+    /// The worker served another loan meanwhile, and cannot tell their costs apart.
+    was_shared: bool,
+    /// What the loan cost the worker, where that is known.
+    pub usage: Option<Usage>,
+}
+
+impl Loan {
+    pub fn new(tally: Tally, home: mpsc::SyncSender<Box<Loan>>) -> Self {
+        Self { tally, terms: Arc::default(), home, taken_at: None, was_shared: false, usage: None }
+    }
 }
 
 #[derive(Default)]
@@ -91,12 +104,45 @@ impl Reader for ReceiveStep {
 
 /// Receives until told to stop. Every loan goes home, even after a fault.
 pub fn run(
-    mut inlets: Inlets,
-    mut step: ReceiveStep,
+    inlets: Inlets,
+    step: ReceiveStep,
+    meter: Meter,
     loans: &mpsc::Receiver<Box<Loan>>,
     status: &Status,
 ) {
-    let mut receive = |step: &mut ReceiveStep, wait| {
+    let mut worker = Worker { inlets, step, meter, waiting: Waiting::default(), loans, status };
+    // One empty turn may be a wake-up that packets follow. More are a lull.
+    let mut lull: Option<Lull> = None;
+    while !status.stop.load(Ordering::Relaxed) {
+        if worker.receive(true) {
+            lull = None;
+        } else {
+            let Worker { inlets, waiting, .. } = &mut worker;
+            match &mut lull {
+                Some(lull) => lull.extend(waiting, inlets.syscalls(), inlets.spun_ns),
+                None => lull = Some(Lull::default()),
+            }
+            worker.step.loans.extend(loans.try_iter());
+            worker.meter_new_loans();
+        }
+        worker.return_recalled_loans();
+    }
+}
+
+struct Worker<'a> {
+    inlets: Inlets,
+    step: ReceiveStep,
+    meter: Meter,
+    /// Apart from the inlets' spinning.
+    waiting: Waiting,
+    loans: &'a mpsc::Receiver<Box<Loan>>,
+    status: &'a Status,
+}
+
+impl Worker<'_> {
+    #[inline]
+    fn receive(&mut self, wait: bool) -> bool {
+        let Self { inlets, step, loans, status, .. } = self;
         let outcome = inlets.serve(wait, |receiver| {
             // A loan that was made before a packet arrived must be in place before it is read.
             step.loans.extend(loans.try_iter());
@@ -108,22 +154,38 @@ pub fn run(
             loan.terms.counts.store([totals.packets, totals.bytes, totals.gaps]);
         }
         status.counts.store([step.foreign, inlets.syscalls(), inlets.spun_ns]);
-        outcome.unwrap_or_else(|fault| {
+        let any = outcome.unwrap_or_else(|fault| {
             let _ = status.fault.set(fault);
             std::thread::sleep(PATIENCE);
             false
-        })
-    };
-    while !status.stop.load(Ordering::Relaxed) {
-        if !receive(&mut step, true) {
-            step.loans.extend(loans.try_iter());
+        });
+        self.meter_new_loans();
+        any
+    }
+
+    fn reading(&mut self) -> Reading {
+        self.meter.read(self.inlets.syscalls(), self.inlets.waiting(self.waiting))
+    }
+
+    #[inline]
+    fn meter_new_loans(&mut self) {
+        if self.step.loans.last().is_some_and(|newest| newest.taken_at.is_none()) {
+            let (reading, is_shared) = (self.reading(), self.step.loans.len() > 1);
+            for loan in &mut self.step.loans {
+                loan.taken_at.get_or_insert(reading);
+                loan.was_shared |= is_shared;
+            }
         }
-        while let Some(index) =
-            step.loans.iter().position(|loan| loan.terms.recalled.load(Ordering::Relaxed))
-        {
+    }
+
+    #[inline]
+    fn return_recalled_loans(&mut self) {
+        let is_recalled = |loan: &Loan| loan.terms.recalled.load(Ordering::Relaxed);
+        while let Some(index) = self.step.loans.iter().position(|loan| is_recalled(loan)) {
             let deadline = clock::now_ns() + FINAL_READ_NS;
-            while receive(&mut step, false) && step.now_ns < deadline {}
-            let loan = step.loans.swap_remove(index);
+            while self.receive(false) && self.step.now_ns < deadline {}
+            let (mut loan, now) = (self.step.loans.swap_remove(index), self.reading());
+            loan.usage = loan.taken_at.filter(|_| !loan.was_shared).map(|then| now.since(&then));
             let _ = loan.home.clone().try_send(loan);
         }
     }

@@ -1,20 +1,19 @@
 //! The send step, and the loop that repeats it at a pace.
 
 use std::thread;
-use std::time::Duration;
 
+use super::meter::{Lull, Waiting};
 use crate::engine::sending::{Burst, Sent, Transmit};
 use crate::measure::pacer::Pacer;
 use crate::packet::stamp::{Key, Stamp};
 use crate::sys::{CallError, CallResult, clock};
 
-/// Waking takes about this long, so the last of a wait is spun.
-const WAKE_UP_NS: u64 = 150_000;
 const LONGEST_SLEEP_NS: u64 = 20_000_000;
 /// A device that takes nothing for this long has stopped.
 pub const STUCK_NS: u64 = 5_000_000_000;
 /// At the end, frames in flight get this long after the last one that left.
 const SETTLE_NS: u64 = 300_000_000;
+const SETTLE_PAUSE_NS: u64 = 20_000;
 
 /// Deals packets out to streams and lengths, and numbers them.
 pub struct SendStep {
@@ -93,6 +92,8 @@ pub struct Report {
     pub waited_ns: u64,
     /// Spent waiting for the device.
     pub blocked_ns: u64,
+    /// What both kinds of waiting used of the CPU.
+    pub waiting: Waiting,
     pub fault: Option<Fault>,
 }
 
@@ -118,8 +119,9 @@ fn send_all(
     mut proceed: impl FnMut(Sent) -> bool,
 ) -> Result<(), Fault> {
     let batch = engine.batch();
-    let mut now = wait_until(job.start_ns, job.shares_cpu);
+    let mut now = report.waiting.until(job.start_ns, job.shares_cpu);
     let (mut credit, mut last_taken_ns) = (0, now);
+    let mut lull = Lull::default();
     report.end_ns = now;
     while now < job.deadline_ns && proceed(engine.sent()) {
         let remaining = job.count - report.offered;
@@ -138,10 +140,10 @@ fn send_all(
                 .as_ref()
                 .filter(|_| remaining > 0)
                 .map_or(job.paced_end_ns, Pacer::next_due_ns);
-            now = wait_until(
-                next_due.min(job.deadline_ns).min(now + LONGEST_SLEEP_NS),
-                job.shares_cpu,
-            );
+            now = report
+                .waiting
+                .until(next_due.min(job.deadline_ns).min(now + LONGEST_SLEEP_NS), job.shares_cpu);
+            lull = Lull::default();
             report.waited_ns += now - began;
             last_taken_ns = now;
             report.end_ns = now.min(job.deadline_ns);
@@ -152,11 +154,12 @@ fn send_all(
         report.offered += u64::from(taken);
         if taken == 0 {
             thread::yield_now(); // what frees the device may need this core
+            lull.extend(&mut report.waiting, engine.sent().syscalls, 0);
         }
         now = clock::now_ns();
         report.end_ns = now;
         if taken > 0 {
-            last_taken_ns = now;
+            (last_taken_ns, lull) = (now, Lull::default());
         } else if now - last_taken_ns < STUCK_NS {
             report.blocked_ns += now - began;
         } else {
@@ -179,7 +182,7 @@ fn settle(engine: &mut dyn Transmit, report: &mut Report) -> Result<(), Fault> {
         } else if now - last_progress > SETTLE_NS || now - started > STUCK_NS {
             break;
         } else {
-            thread::sleep(Duration::from_micros(20));
+            report.waiting.until(now + SETTLE_PAUSE_NS, true);
         }
     }
     Ok(())
@@ -187,15 +190,7 @@ fn settle(engine: &mut dyn Transmit, report: &mut Report) -> Result<(), Fault> {
 
 /// Returns the time, which is `due_ns` or later.
 pub fn wait_until(due_ns: u64, shares_cpu: bool) -> u64 {
-    let spun_ns = if shares_cpu { 0 } else { WAKE_UP_NS };
-    loop {
-        let now = clock::now_ns();
-        match due_ns.saturating_sub(now) {
-            0 => return now,
-            left if left > spun_ns => thread::sleep(Duration::from_nanos(left - spun_ns)),
-            _ => std::hint::spin_loop(),
-        }
-    }
+    Waiting::default().until(due_ns, shares_cpu)
 }
 
 #[cfg(test)]

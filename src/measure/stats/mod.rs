@@ -7,7 +7,7 @@
 #[cfg(test)]
 mod tests;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// Left out at each end, rounded down. The customary 20% loses too much power at ten repeats.
@@ -18,7 +18,7 @@ const STRETCHES: usize = 5;
 pub const MOST_REPEATS: usize = 1000;
 
 /// A figure and its 95% interval.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Estimate {
     pub value: f64,
     pub low: f64,

@@ -5,6 +5,7 @@
 
 pub mod link;
 pub mod netdev;
+pub mod nftables;
 pub mod route;
 
 use std::sync::{Mutex, PoisonError};

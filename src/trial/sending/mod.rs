@@ -8,6 +8,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use super::cost::Baseline;
 use super::ends::{Counts, Outcome, Participant, Progress};
 use super::plan::{Load, Means, Payload};
 use super::shortfall;
@@ -24,6 +25,7 @@ use crate::packet::stamp::{Key, Kind};
 use crate::record::{End, Note, Worker};
 use crate::sys::clock;
 use crate::sys::netlink::link::Link;
+use crate::worker::meter::{Usage, Waiting};
 use crate::worker::send::{self, Job, Report, SendStep};
 use crate::worker::{Pinned, Published};
 
@@ -64,8 +66,9 @@ struct Flight {
     start_ns: u64,
     link: Link,
     counters: Counters,
+    baseline: Baseline,
     shared: Arc<Shared>,
-    workers: Vec<Pinned<(Box<dyn Transmit>, Report)>>,
+    workers: Vec<Pinned<(Box<dyn Transmit>, Report, Usage)>>,
 }
 
 struct Shared {
@@ -184,6 +187,7 @@ impl Participant for Sender {
     fn start(&mut self, load: &Load) -> Result<()> {
         let link = self.network.await_carrier(&self.engines.device.link)?.link;
         let counters = Counters::read(&self.network, [&link]);
+        let baseline = Baseline::take(&self.network, [&link], &self.opened.end);
         let counts = self.lanes.iter().map(|_| Published::default()).collect();
         let shared =
             Arc::new(Shared { stop: false.into(), running: self.lanes.len().into(), counts });
@@ -191,8 +195,10 @@ impl Participant for Sender {
         for (index, mut engine) in self.engines.lanes.drain(..).enumerate() {
             let (mailbox, job) = mpsc::sync_channel(1);
             let (shared, sampler) = (shared.clone(), thread::current());
-            workers.push(Pinned::spawn("tx", self.lanes[index].cpu, move || {
-                let report = job.recv().map_or_else(
+            workers.push(Pinned::spawn_metered("tx", self.lanes[index].cpu, move |mut meter| {
+                let job = job.recv();
+                let before = meter.read(0, Waiting::default());
+                let report = job.map_or_else(
                     |_| Report::default(),
                     |job| {
                         send::run(&mut *engine, job, |sent| {
@@ -201,10 +207,11 @@ impl Participant for Sender {
                         })
                     },
                 );
+                let usage = meter.read(report.sent.syscalls, report.waiting).since(&before);
                 shared.stop.fetch_or(report.fault.is_some(), Ordering::Relaxed);
                 shared.running.fetch_sub(1, Ordering::Relaxed);
                 sampler.unpark();
-                (engine, report)
+                (engine, report, usage)
             })?);
             mailboxes.push(mailbox);
         }
@@ -212,8 +219,15 @@ impl Participant for Sender {
         for (index, mailbox) in mailboxes.iter().enumerate() {
             let _ = mailbox.send(self.job(load, index, start_ns));
         }
-        self.flight =
-            Some(Flight { load: load.clone(), start_ns, link, counters, shared, workers });
+        self.flight = Some(Flight {
+            load: load.clone(),
+            start_ns,
+            link,
+            counters,
+            baseline,
+            shared,
+            workers,
+        });
         Ok(())
     }
 
@@ -243,10 +257,11 @@ impl Participant for Sender {
         let was_cut_short = flight.shared.running.load(Ordering::Relaxed) > 0;
         flight.shared.stop.store(true, Ordering::Relaxed);
         let joined = flight.workers.drain(..).map(Pinned::join).collect::<Result<Vec<_>>>()?;
-        let reports: Vec<Report>;
-        (self.engines.lanes, reports) = joined.into_iter().unzip();
+        let (reports, usages): (Vec<Report>, Vec<Usage>);
+        (self.engines.lanes, reports, usages) = joined.into_iter().collect();
 
         let mut outcome = self.opened.clone();
+        outcome.spent = Some(flight.baseline.spent(&outcome.end, usages));
         self.account(&flight, &reports, &mut outcome);
         if let Some(trouble) = self.network.trouble_since(&flight.link) {
             outcome.fail("link-lost", &trouble);

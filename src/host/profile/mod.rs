@@ -1,0 +1,95 @@
+//! Where in the kernel a load's time goes, by sampling every CPU.
+
+mod groups;
+mod symbols;
+
+use std::collections::BTreeMap;
+
+use symbols::Symbols;
+
+use super::cpu_time::CpuTime;
+use crate::error::{Error, Result};
+use crate::record::{Profile, ProfileFunction, ProfileGroup};
+use crate::sys::CallResult;
+use crate::sys::perf::{CLOCK_PERIOD_NS, Event, KernelSampler};
+
+pub struct Profiler {
+    event: Event,
+    samplers: Vec<KernelSampler>,
+    symbols: Symbols,
+    /// Samples by group and function.
+    counts: BTreeMap<(&'static str, String), u64>,
+}
+
+impl Profiler {
+    /// The symbols are those of this moment, so XDP programs must be loaded already.
+    pub fn open() -> Result<Self> {
+        let cpus = CpuTime::read_all();
+        let open = |event| -> CallResult<_> {
+            let samplers = cpus.iter().map(|time| KernelSampler::open(event, time.cpu));
+            Ok((event, samplers.collect::<CallResult<_>>()?))
+        };
+        let (event, samplers) =
+            open(Event::Cycles).or_else(|_| open(Event::CpuClock)).map_err(|error| {
+                Error::new(format!("the kernel cannot be sampled ({error})"))
+                    .remedy("run with sudo, or with CAP_PERFMON and CAP_SYSLOG")
+            })?;
+        Ok(Self { event, samplers, symbols: Symbols::read()?, counts: BTreeMap::new() })
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        Ok(self.samplers.iter_mut().try_for_each(KernelSampler::enable)?)
+    }
+
+    /// Empties the kernel's buffers, which must be done several times a second.
+    pub fn collect(&mut self) {
+        let own = std::process::id();
+        for sampler in &mut self.samplers {
+            sampler.drain(|sample| {
+                let chain: Vec<_> = sample.chain.iter().map(|&at| self.symbols.name(at)).collect();
+                let is_worker = sample.process == own && sample.thread != own;
+                let is_cost =
+                    groups::is_network_work(&chain) || (is_worker && !groups::is_waiting(&chain));
+                if let Some(&function) = chain.first().filter(|_| is_cost) {
+                    *self.counts.entry((groups::group(&chain), function.into())).or_default() += 1;
+                }
+            });
+        }
+    }
+
+    /// Whether samples were lost, so that the profile reads low.
+    pub fn has_gaps(&self) -> bool {
+        self.samplers.iter().any(|sampler| sampler.gaps > 0)
+    }
+
+    /// A cycle has no fixed length, so samples of cycles share out the measured `kernel_ns`.
+    pub fn profile(&self, packets: u64, kernel_ns: Option<f64>) -> Result<Profile> {
+        let samples: u64 = self.counts.values().sum();
+        let (event, sample_ns) = match self.event {
+            Event::Cycles => ("cycles", kernel_ns.map(|ns| ns / samples as f64)),
+            Event::CpuClock => ("cpu-clock", Some(CLOCK_PERIOD_NS as f64)),
+        };
+        let Some(sample_ns) = sample_ns.filter(|_| samples > 0 && packets > 0) else {
+            return Err(Error::new("no sample can be booked to a packet")
+                .remedy("run for longer, or at a higher rate"));
+        };
+        let step = sample_ns / packets as f64;
+        let (mut functions, mut by_group) = (Vec::new(), BTreeMap::<_, f64>::new());
+        for ((group, name), &count) in &self.counts {
+            let ns_per_packet = count as f64 * step;
+            *by_group.entry(*group).or_default() += ns_per_packet;
+            let (name, group) = (name.clone(), (*group).into());
+            functions.push(ProfileFunction { name, group, ns_per_packet });
+        }
+        let group = |(name, ns_per_packet): (&str, f64)| ProfileGroup {
+            name: name.into(),
+            ns_per_packet,
+            lower_bound: name == groups::ENTRY,
+        };
+        let mut groups: Vec<_> = by_group.into_iter().map(group).collect();
+        groups.sort_by(|a, b| b.ns_per_packet.total_cmp(&a.ns_per_packet));
+        functions.sort_by(|a, b| b.ns_per_packet.total_cmp(&a.ns_per_packet));
+        let (event, resolution_ns_per_packet) = (Some(event.into()), Some(step));
+        Ok(Profile { samples, event, resolution_ns_per_packet, groups, functions })
+    }
+}

@@ -1,0 +1,33 @@
+//! What sending costs by the system call and by the packet, from a sweep of batch sizes.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::measure::stats::Estimate;
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Explanation {
+    pub path: String,
+    pub engines: Vec<CostSplit>,
+    /// What a packet costs `mmsg` beyond what it costs `xdp-copy`, system calls aside.
+    pub stack_ns_per_packet: Option<Estimate>,
+}
+
+/// The line through one engine's points.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CostSplit {
+    pub engine: String,
+    pub ns_per_syscall: Estimate,
+    pub ns_per_packet: Estimate,
+    pub points: Vec<SweepPoint>,
+}
+
+/// The sender's cost in one short trial.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct SweepPoint {
+    pub batch: u32,
+    pub syscalls_per_packet: f64,
+    pub ns_per_packet: f64,
+}

@@ -1,0 +1,88 @@
+//! Perf events: one thread's hardware counters, and samples of the kernel on one CPU.
+
+use perf_event::data::Record;
+use perf_event::events::{Hardware, Software};
+use perf_event::{Builder, Counter, SampleFlag, Sampler};
+
+use super::{Call, CallResult};
+
+/// About 2,000 samples a second. Primes, so that they fall in step with no pacer and no tick.
+pub const CLOCK_PERIOD_NS: u64 = 499_979;
+const CYCLES_PERIOD: u64 = 1_499_977;
+/// Holds 0.4 s of deep call chains, and is within what a user may lock for each CPU.
+const RING_BYTES: usize = 256 << 10;
+/// Addresses from here up are markers in a call chain: PERF_CONTEXT_MAX.
+const FIRST_MARKER: u64 = -4095_i64 as u64;
+
+/// The cycles and instructions of the thread that opened it, in user code and in the kernel.
+pub struct ThreadCounters([Counter; 2]);
+
+impl ThreadCounters {
+    /// `None` without counters, or without the right to count the kernel.
+    pub fn open() -> Option<Self> {
+        // A pinned counter counts all the time or cannot be read, so it is never an estimate.
+        let open =
+            |event| Builder::new(event).include_kernel().pinned(true).enabled(true).build().ok();
+        Some(Self([open(Hardware::CPU_CYCLES)?, open(Hardware::INSTRUCTIONS)?]))
+    }
+
+    pub fn read(&mut self) -> Option<[u64; 2]> {
+        let [cycles, instructions] = &mut self.0;
+        Some([cycles.read().ok()?, instructions.read().ok()?])
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Event {
+    Cycles,
+    CpuClock,
+}
+
+pub struct Sample<'a> {
+    pub process: u32,
+    pub thread: u32,
+    /// Kernel addresses, innermost first.
+    pub chain: &'a [u64],
+}
+
+pub struct KernelSampler {
+    ring: Sampler,
+    /// Samples that found the ring full, and times that the kernel held sampling back.
+    pub gaps: u64,
+}
+
+impl KernelSampler {
+    pub fn open(event: Event, cpu: u32) -> CallResult<Self> {
+        let (mut builder, period) = match event {
+            Event::Cycles => (Builder::new(Hardware::CPU_CYCLES), CYCLES_PERIOD),
+            Event::CpuClock => (Builder::new(Software::CPU_CLOCK), CLOCK_PERIOD_NS),
+        };
+        builder.any_pid().one_cpu(cpu as usize).include_kernel().exclude_user(true);
+        builder.sample(SampleFlag::TID | SampleFlag::CALLCHAIN).exclude_callchain_user(true);
+        let counter = builder.sample_period(period).build().call("perf_event_open")?;
+        Ok(Self { ring: counter.sampled(RING_BYTES).call("mmap(perf event)")?, gaps: 0 })
+    }
+
+    pub fn enable(&mut self) -> CallResult<()> {
+        self.ring.enable().call("PERF_EVENT_IOC_ENABLE")
+    }
+
+    pub fn drain(&mut self, mut visit: impl FnMut(Sample<'_>)) {
+        while let Some(record) = self.ring.next_record() {
+            match record.parse_record() {
+                Ok(Record::Sample(sample)) => {
+                    let chain = sample.callchain().unwrap_or_default();
+                    let markers = chain.iter().take_while(|&&address| address >= FIRST_MARKER);
+                    visit(Sample {
+                        process: sample.pid().unwrap_or(0),
+                        thread: sample.tid().unwrap_or(0),
+                        chain: &chain[markers.count()..],
+                    });
+                }
+                Ok(Record::Lost(lost)) => self.gaps += lost.lost,
+                Ok(Record::Throttle(_)) => self.gaps += 1,
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! What the calling thread has used, and how finely the kernel keeps track of that.
+#![expect(unsafe_code, reason = "getrusage")]
+
+use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
+
+use super::clock;
+
+/// Since the thread began.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct ThreadUsage {
+    /// Exact.
+    pub cpu_ns: u64,
+    /// The part of `cpu_ns` in the kernel, which most kernels sample once a tick.
+    pub system_ns: u64,
+    pub context_switches: u64,
+}
+
+impl ThreadUsage {
+    pub fn now() -> Self {
+        // Reading the clock first also brings up to date the time that getrusage divides.
+        let cpu_ns = nanoseconds(clock_gettime(ClockId::ThreadCPUTime));
+        // SAFETY: `rusage` is all integers, so zeros are valid, and the call writes only to it.
+        let usage = unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage);
+            usage
+        };
+        let system_us = usage.ru_stime.tv_sec as u64 * 1_000_000 + usage.ru_stime.tv_usec as u64;
+        let context_switches = (usage.ru_nvcsw + usage.ru_nivcsw) as u64;
+        Self { cpu_ns, system_ns: system_us * 1000, context_switches }
+    }
+}
+
+fn nanoseconds(time: Timespec) -> u64 {
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// The scheduler's tick, by which the coarse clock moves.
+pub fn tick_ns() -> u64 {
+    nanoseconds(clock_getres(ClockId::MonotonicCoarse))
+}
+
+/// The time of `getppid`, which does next to nothing. The fastest round is the undisturbed one.
+pub fn null_syscall_ns() -> Option<f64> {
+    const ROUNDS: usize = 16;
+    const CALLS: u32 = 250;
+    let round = |_| {
+        let began = clock::now_ns();
+        for _ in 0..CALLS {
+            std::hint::black_box(rustix::process::getppid());
+        }
+        clock::now_ns() - began
+    };
+    let fastest = (0..ROUNDS).map(round).min().filter(|&ns| ns > 0)?;
+    Some(fastest as f64 / f64::from(CALLS))
+}
