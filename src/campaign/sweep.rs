@@ -1,7 +1,7 @@
 //! Short trials at several batch sizes. A line through their costs has the cost of a system call
 //! for its slope, and that of a packet for its intercept.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::loopback::{Loopback, Route};
 use super::{Campaign, Case};
@@ -15,6 +15,8 @@ use crate::trial::drive::{self, Observer, Timing};
 const BATCHES: [u32; 4] = [1, 64, 2, 8];
 /// Many short trials see the same drift at every size, where a few long ones would not.
 const ROUNDS: usize = 5;
+/// Where setting up is slow, no further round begins after this.
+const PATIENCE: Duration = Duration::from_secs(12);
 /// A trial's length against that of the ordinary runs, and the most that it may be.
 const SHORTER_BY: u32 = 8;
 const LONGEST_TRIAL: Duration = Duration::from_millis(250);
@@ -57,7 +59,9 @@ impl Case for Sweep {
         let mut sweeps = vec![(Engine::Mmsg, Vec::new())];
         sweeps.extend((self.0.route == Route::Veth).then_some((Engine::XdpCopy, Vec::new())));
         campaign.audience.doing("sweeping batch sizes");
-        for batch in BATCHES.repeat(ROUNDS) {
+        let began = Instant::now();
+        let rounds = (0..ROUNDS).take_while(|_| began.elapsed() < PATIENCE);
+        for batch in rounds.flat_map(|_| BATCHES) {
             for (engine, points) in &mut sweeps {
                 if signal::received().is_some() {
                     return Ok(Vec::new());

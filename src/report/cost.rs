@@ -19,11 +19,18 @@ const LINE_WIDTH: usize = 100;
 pub(super) fn lines(cost: &Cost) -> Vec<(&'static str, String)> {
     let time = |label, ns: Option<f64>| ns.map(|ns| format!("{} {label}", nanoseconds(ns)));
     let count = |label, count: Option<f64>| Some(format!("{} {label}", si(count?, "").trim_end()));
+    let shows_split = cost.resolution_ns_per_packet < cost.ns_per_packet();
     let times = [
         time("a packet", cost.ns_per_packet()),
-        time("user", cost.user_ns_per_packet),
-        time("kernel", cost.kernel_ns_per_packet),
-        cost.resolution_ns_per_packet.map(|ns| format!("in steps of {}", nanoseconds(ns))),
+        time("user", cost.user_ns_per_packet.filter(|_| shows_split)),
+        time("kernel", cost.kernel_ns_per_packet.filter(|_| shows_split)),
+        cost.resolution_ns_per_packet.map(|ns| {
+            if shows_split {
+                format!("in steps of {}", nanoseconds(ns))
+            } else {
+                "too few packets to tell user from kernel".into()
+            }
+        }),
     ];
     let counts = [
         count("system calls", cost.syscalls_per_packet),

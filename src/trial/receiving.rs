@@ -139,6 +139,10 @@ impl Participant for Counter {
         let mut outcome = self.opened().clone();
         (outcome.nic_drops, outcome.unserved) =
             (trouble.receive_overruns(), missed.unserved + missed.oversize);
+        if spent.is_none() {
+            outcome
+                .note("cost-shared", "there is no cost, as the workers counted another test too");
+        }
         outcome.spent = spent;
         outcome.end.counters = trouble.0;
         for (worker, terms) in outcome.end.workers.iter_mut().zip(&flight.terms) {

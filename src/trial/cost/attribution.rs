@@ -28,6 +28,9 @@ pub fn attribute(sent: Option<&mut Outcome>, received: Option<&mut Outcome>, ran
     };
     for (outcome, seen) in outcomes.into_iter().zip(machines) {
         let (Some(outcome), Some((own, machine))) = (outcome, seen) else { continue };
+        if own.workers.is_empty() {
+            continue;
+        }
         let Some(packets) = outcome.end.packets.filter(|&packets| packets > 0) else { continue };
         let (napi_ns, irq_ns) = if ran_alone { machine.beyond_workers(own) } else { (0.0, 0.0) };
         outcome.end.cost = Some(cost(own, napi_ns, irq_ns, packets as f64));
@@ -114,8 +117,7 @@ impl Machine<'_> {
     fn unclaimed_irq_ns(&self, time: &CpuTime) -> f64 {
         let known_ns = self.known_ns(time.cpu, |usage| usage.gross_kernel_ns);
         let rest_ns = (time.system_ns + time.irq_ns - known_ns).min(time.irq_ns);
-        let noise_ns = if known_ns > 0.0 { ROUNDING_UNITS * self.main.unit_ns } else { 0.0 };
-        if rest_ns > noise_ns { rest_ns } else { 0.0 }
+        if rest_ns > ROUNDING_UNITS * self.main.unit_ns { rest_ns } else { 0.0 }
     }
 
     /// The time of `own` in NAPI threads, and in interrupts that no thread's clock has.

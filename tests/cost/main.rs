@@ -1,0 +1,8 @@
+//! Cost per packet, variants, profiles and the explanation of `loopback`. They need root.
+#![expect(clippy::unwrap_used, reason = "a helper that cannot go on fails its test")]
+
+mod explaining;
+mod metering;
+mod profiling;
+mod support;
+mod variants;
