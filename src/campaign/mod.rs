@@ -134,7 +134,7 @@ impl Campaign<'_> {
         match self.document.systems.first_mut() {
             None => self.document.systems.push(system::describe(self.label.as_deref(), device)),
             Some(local @ System { nic: None, .. }) if device.is_some() => {
-                *local = system::describe(self.label.as_deref(), device)
+                *local = system::describe(self.label.as_deref(), device);
             }
             Some(_) => {}
         }

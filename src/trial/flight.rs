@@ -72,7 +72,7 @@ impl<'a> Flight<'a> {
             match counts {
                 Some(counts) if counts.packets.saturating_add(counts.dropped) >= expected => return,
                 Some(counts) if counts.packets != arrived => {
-                    (arrived, last_change) = (counts.packets, Instant::now())
+                    (arrived, last_change) = (counts.packets, Instant::now());
                 }
                 Some(_) if last_change.elapsed() >= patience => return,
                 _ if started.elapsed() >= patience.saturating_mul(10) => return,

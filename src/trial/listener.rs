@@ -133,7 +133,7 @@ impl Listener {
         let (status, step) = (Arc::new(Status::default()), ReceiveStep::default());
         let shown = status.clone();
         let thread = Pinned::spawn_metered("rx", cpu, move |meter| {
-            receive::run(inlets, step, meter, &lent, &shown)
+            receive::run(inlets, step, meter, &lent, &shown);
         })?;
         self.workers.push(Handle { loans, status, thread });
         Ok(())

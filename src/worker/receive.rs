@@ -56,10 +56,7 @@ pub struct Status {
 
 /// Books each payload to the tally of its run.
 pub struct ReceiveStep {
-    #[expect(
-        clippy::vec_box,
-        reason = "a loan is handed on whole, and the worker must not allocate for it"
-    )]
+    /// Boxed, as a loan is handed on whole and the worker must not allocate for it.
     pub loans: Vec<Box<Loan>>,
     pub foreign: u64,
     /// When the batch arrived.

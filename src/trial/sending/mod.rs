@@ -68,8 +68,11 @@ struct Flight {
     counters: Counters,
     baseline: Baseline,
     shared: Arc<Shared>,
-    workers: Vec<Pinned<(Box<dyn Transmit>, Report, Usage)>>,
+    workers: Vec<Pinned<Returned>>,
 }
+
+/// What a worker hands back.
+type Returned = (Box<dyn Transmit>, Report, Usage);
 
 struct Shared {
     stop: AtomicBool,
