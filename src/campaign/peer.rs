@@ -61,7 +61,7 @@ impl Peer {
         };
         let loads: Vec<Load> = directions.iter().map(|direction| direction.load.clone()).collect();
         directions.iter_mut().for_each(|direction| direction.load = warm(&direction.load));
-        let runs = drive::run(directions, self.timing(campaign), &mut Unobserved)?;
+        let runs = drive::run(directions, self.timing(campaign), false, &mut Unobserved)?;
         directions.iter_mut().zip(loads).for_each(|(direction, load)| direction.load = load);
         let failed = runs.iter().filter(|run| run.status == Status::Failed);
         match failed.flat_map(|run| &run.notes).find(|note| note.is_failure()) {

@@ -50,7 +50,8 @@ impl<C: Searchable> Case for Searching<'_, C> {
         let mut measure = |pps| {
             directions[0].load = Load { run: fastrand::u32(..), pps, ..directions[0].load };
             let timing = Timing { warmup: Duration::ZERO, ..timing };
-            drive::run(&mut directions, timing, &mut Unobserved).map(|mut runs| runs.swap_remove(0))
+            drive::run(&mut directions, timing, campaign.wants_profile, &mut Unobserved)
+                .map(|mut runs| runs.swap_remove(0))
         };
         let mut runs = vec![measure(ceiling)?];
         let Some(first) = as_trial(&runs[0], ceiling) else { return Ok(runs) };

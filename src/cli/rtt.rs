@@ -110,5 +110,5 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     let cases: Vec<_> = matrix.combinations().into_iter().map(case).collect();
     measuring
-        .run(&cases, &Manner::new(args.repeat.repeat, args.span.warmup, &Thresholds::default()))
+        .run(&cases, &Manner::repeating(&args.repeat, args.span.warmup, &Thresholds::default())?)
 }

@@ -108,5 +108,5 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     let cases: Vec<_> = matrix.combinations().into_iter().map(case).collect();
     let thresholds = Thresholds { min_pps: args.min_pps, max_loss: None };
-    measuring.run(&cases, &Manner::new(args.repeat.repeat, args.warmup, &thresholds))
+    measuring.run(&cases, &Manner::repeating(&args.repeat, args.warmup, &thresholds)?)
 }

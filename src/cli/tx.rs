@@ -86,9 +86,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     (common.time, common.count, common.warmup) =
         (args.span.time_or(DEFAULT_TIME), args.span.count, args.span.warmup);
 
+    let manner = Manner::repeating(&args.repeat, args.span.warmup, &args.thresholds)?;
     let measuring = args.output.prepare()?;
     let (network, wishes) = (Arc::new(Network::current()?), args.egress.wishes());
-    let manner = Manner::new(args.repeat.repeat, args.span.warmup, &args.thresholds);
+    let manner = Manner::repeating(&args.repeat, args.span.warmup, &args.thresholds)?;
     if let Some(endpoint) = &args.peer {
         let flow = match (args.reverse, args.bidir) {
             (true, _) => Flow::Reverse,

@@ -22,7 +22,8 @@ struct Schedule {
 
 impl Schedule {
     fn new(per_second: f64, start_ns: u64, memory_ns: u64) -> Self {
-        let gap = (1e9 / per_second * (1_u64 << FRACTION) as f64).ceil() as u128;
+        // Rounded up, so that no packet is ever early.
+        let gap = ((1e9 / per_second).next_up() * (1_u64 << FRACTION) as f64).ceil() as u128;
         Self { due: u128::from(start_ns) << FRACTION, gap: gap.max(1), memory_ns }
     }
 

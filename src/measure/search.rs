@@ -8,7 +8,7 @@ use crate::record::{Goal, Trial};
 
 /// The bounds end this close together.
 const WIDTH: f64 = 0.005;
-/// A trial in which the generator falls short by more than this does not show that its load passes.
+/// A generator within this share of its load has reached it.
 const SHORTFALL: f64 = 0.01;
 /// Below this many packets, a trial can pass by luck.
 const FEWEST_PACKETS: f64 = 1000.0;
@@ -33,13 +33,14 @@ struct Verdict {
     failed: usize,
 }
 
-fn loses(trial: &Trial, goal: f64) -> bool {
-    trial.offered.saturating_sub(trial.received) as f64 > goal * trial.offered as f64
+/// A generator that falls short does not fail a trial. The result is the rate that was really
+/// delivered, never the one asked for, so that cannot raise it.
+fn passes(trial: &Trial, goal: f64) -> bool {
+    trial.offered.saturating_sub(trial.received) as f64 <= goal * trial.offered as f64
 }
 
-fn passes(trial: &Trial, goal: f64) -> bool {
-    !loses(trial, goal)
-        && (trial.offered + 1) as f64 >= (1.0 - SHORTFALL) * trial.pps * trial.seconds
+fn fell_short(trial: &Trial) -> bool {
+    ((trial.offered + 1) as f64) < (1.0 - SHORTFALL) * trial.pps * trial.seconds
 }
 
 impl RateSearch {
@@ -134,21 +135,17 @@ impl RateSearch {
                 verdict.passed >= self.majority && upper.is_none_or(|upper| verdict.pps < upper)
             };
             let lower = verdicts.iter().rfind(is_certain).map(|lower| lower.pps);
+            let typical = lower
+                .and_then(|lower| self.typical_trial(lower, max_loss))
+                .map(|index| &self.trials[index]);
             let limited_by = match upper {
-                None if self.has_set_ceiling => "ceiling",
-                Some(upper)
-                    if self.at(upper).filter(|trial| loses(trial, max_loss)).count()
-                        >= self.majority.div_ceil(2) =>
-                {
-                    "path"
-                }
-                _ => "generator",
+                Some(_) => "path",
+                None if self.has_set_ceiling && !typical.is_some_and(fell_short) => "ceiling",
+                None => "generator",
             };
             Goal {
                 max_loss,
-                pps: lower
-                    .and_then(|lower| self.typical_trial(lower, max_loss))
-                    .map(|index| self.trials[index].received_pps),
+                pps: typical.map(|trial| trial.received_pps),
                 lower_pps: lower,
                 upper_pps: upper,
                 limited_by: self.next_for(max_loss).is_none().then(|| limited_by.into()),

@@ -1,12 +1,16 @@
 //! One trial: a plan, its ends, and the thread that runs and samples them.
 
+pub mod cost;
 pub mod drive;
 mod duplex;
 pub mod ends;
+mod flight;
 mod intervals;
 mod ledger;
 pub mod listener;
+mod outcomes;
 pub mod plan;
+mod profiling;
 pub mod receiving;
 pub mod reflecting;
 pub mod requesting;

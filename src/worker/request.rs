@@ -6,7 +6,8 @@
 use std::thread;
 
 use super::inlets::Inlets;
-use super::send::{SendStep, wait_until};
+use super::meter::Waiting;
+use super::send::SendStep;
 use crate::engine::receiving::Reader;
 use crate::engine::sending::Transmit;
 use crate::measure::latency::Latencies;
@@ -36,6 +37,7 @@ pub struct Exchange {
     pub replies: u64,
     pub latencies: Latencies,
     pub fell_silent: bool,
+    pub waiting: Waiting,
     seen: Sequence,
     /// In a closed loop, when each of the latest requests left.
     sent_ns: Box<[u64]>,
@@ -68,6 +70,7 @@ impl Exchange {
             replies: 0,
             latencies,
             fell_silent: false,
+            waiting: Waiting::default(),
             seen: Sequence::new(0),
             sent_ns: vec![0; WINDOW as usize].into(),
             usual_ns: 0,
@@ -109,7 +112,8 @@ impl Exchange {
             let is_quiet = self.replies == self.requests
                 || now.saturating_sub(self.last_request_ns) > limits.drain_ns;
             if !self.listen(engine, inlets)? && is_quiet && self.gap_ns.is_some() {
-                wait_until(self.next_due_ns().min(deadline_ns).min(now + LONGEST_SLEEP_NS), false);
+                self.waiting
+                    .until(self.next_due_ns().min(deadline_ns).min(now + LONGEST_SLEEP_NS), false);
             }
         }
         let give_up_ns = clock::now_ns() + limits.drain_ns;
