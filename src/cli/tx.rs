@@ -89,7 +89,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let manner = Manner::repeating(&args.repeat, args.span.warmup, &args.thresholds)?;
     let measuring = args.output.prepare()?;
     let (network, wishes) = (Arc::new(Network::current()?), args.egress.wishes());
-    let manner = Manner::repeating(&args.repeat, args.span.warmup, &args.thresholds)?;
     if let Some(endpoint) = &args.peer {
         let flow = match (args.reverse, args.bidir) {
             (true, _) => Flow::Reverse,

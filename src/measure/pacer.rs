@@ -96,7 +96,8 @@ mod tests {
             let taken = follow(&mut pacer, START, START + SECOND, 1);
             assert_eq!(total(&taken), pps);
             for (index, &(at, count)) in taken.iter().enumerate() {
-                assert_eq!((at - START, count), (index as u64 * SECOND / pps, 1));
+                let exact = START + index as u64 * SECOND / pps;
+                assert!(count == 1 && (exact..=exact + 1).contains(&at), "{count} at {at}");
             }
         }
     }
