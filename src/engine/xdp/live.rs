@@ -39,7 +39,7 @@ pub fn open_live(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Senders
     let mut lanes = Vec::<Box<dyn Transmit>>::new();
     for lane in spec.lanes {
         lanes.push(Box::new(LiveSender {
-            runner: live.runner(lane.cpu as usize)?,
+            runner: live.runner(lane.cpu as usize, spec.network.namespace.as_ref())?,
             device: device.link.index,
             templates: templates.clone(),
             streams: lane.streams.clone(),
@@ -82,7 +82,7 @@ impl Transmit for LiveSender {
         self.sent.packets += u64::from(after.accepted);
         self.sent.bytes += u64::from(after.accepted) * template.payload_len as u64;
         self.sent.dropped += u64::from(taken.saturating_sub(after.accepted));
-        self.sent.syscalls += 3;
+        self.sent.syscalls += self.runner.syscalls_a_run();
         if after.pending != 0 {
             return Err(CallError { call: "counting live frames", errno: Errno::NODATA });
         }

@@ -1,12 +1,14 @@
 //! The program that sends live frames, and the tracepoints that count them.
 
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use aya::maps::{Array, IterableMap, Map, MapData};
 use aya::programs::RawTracePoint;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::{Object, XdpProgram, command, failed};
 use crate::packet::abi::Live;
+use crate::sys::namespace::Namespace;
 use crate::sys::{Call, CallResult};
 
 pub struct LiveFrames {
@@ -34,8 +36,9 @@ impl LiveFrames {
         Ok(Self { program, states: object.map("LIVE")?, _object: object })
     }
 
-    /// For a thread that is pinned to `cpu`.
-    pub fn runner(&self, cpu: usize) -> CallResult<Runner> {
+    /// For a thread that is pinned to `cpu`, and sends on a device of `namespace`.
+    pub fn runner(&self, cpu: usize, namespace: Option<&Namespace>) -> CallResult<Runner> {
+        let namespace = namespace.map(|namespace| namespace.as_fd().try_clone_to_owned());
         let program = self.program.try_clone()?;
         let map = self.states.map().fd().as_fd().try_clone_to_owned().call("dup")?;
         let states = MapData::from_fd(map).and_then(|map| Map::Array(map).try_into());
@@ -43,6 +46,7 @@ impl LiveFrames {
             program,
             states: states.map_err(failed("opening a BPF map"))?,
             cpu: cpu as u32,
+            namespace: namespace.transpose().call("dup")?,
         })
     }
 }
@@ -51,12 +55,23 @@ pub struct Runner {
     program: XdpProgram,
     states: Array<MapData, Live>,
     cpu: u32,
+    namespace: Option<OwnedFd>,
 }
 
 impl Runner {
+    pub fn syscalls_a_run(&self) -> u64 {
+        3 + u64::from(self.namespace.is_some())
+    }
+
     /// Sends `count` copies of `frame`, stamped from `state` on, and returns the state after them.
     /// A signal ends the call early, which the state shows.
     pub fn run(&mut self, frame: &[u8], state: Live, count: u32) -> CallResult<Live> {
+        // Unlike a socket, the call has no namespace of its own and takes the thread's. In any other,
+        // the device's index would name some other interface, and the frames would leave by that.
+        if let Some(namespace) = &self.namespace {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+                .call("setns")?;
+        }
         self.states.set(self.cpu, state, 0).map_err(failed("bpf(BPF_MAP_UPDATE_ELEM)"))?;
         match command::run_live(self.program.0.as_fd(), frame, count) {
             Err(error) if error.errno != crate::sys::Errno::INTR => Err(error),
