@@ -55,12 +55,15 @@ struct TestRun {
 pub fn run_live(program: BorrowedFd<'_>, frame: &[u8], count: u32) -> CallResult<()> {
     const BPF_PROG_RUN: i32 = 10;
     const BPF_F_TEST_XDP_LIVE_FRAMES: u32 = 1 << 1;
+    const DEFAULT_BATCH: u32 = 64;
     let mut attributes = TestRun {
         program: program.as_raw_fd() as u32,
         data_size_in: frame.len() as u32,
         data_in: frame.as_ptr() as u64,
         repeat: count,
         flags: BPF_F_TEST_XDP_LIVE_FRAMES,
+        // An older kernel may ignore the flag and report success, but it refuses this field.
+        batch_size: DEFAULT_BATCH,
         ..Default::default()
     };
     // SAFETY: the structure is this command's, and its one pointer is to `frame`, which is only read.
