@@ -21,6 +21,12 @@ const MTU_LIMITS: [(&str, u32); 14] = [
     ("virtio_net", 3506),
 ];
 
+/// The kernel says so from Linux 6.3. Before that, only the driver's name can tell.
+pub fn has_native_xdp(device: &Device) -> bool {
+    let is_known = || MTU_LIMITS.iter().any(|(driver, _)| *driver == device.driver.name);
+    device.xdp.map_or_else(is_known, |features| features.native)
+}
+
 /// Each setting of `device` that is known to stand in the way, with the command that mends it.
 pub fn obstacles(device: &Device) -> Vec<Error> {
     let (name, driver, mtu) = (device.name(), device.driver.name.as_str(), device.link.mtu);

@@ -3,9 +3,10 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use libc::{
-    IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_LINK, IFLA_LINK_NETNSID,
-    IFLA_LINKINFO, IFLA_MASTER, IFLA_MTU, IFLA_NET_NS_FD, IFLA_NUM_RX_QUEUES, IFLA_NUM_TX_QUEUES,
-    IFLA_QDISC, IFLA_STATS64, IFLA_XDP, RTM_GETLINK, RTM_NEWLINK,
+    IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_INFO_SLAVE_DATA,
+    IFLA_INFO_SLAVE_KIND, IFLA_LINK, IFLA_LINK_NETNSID, IFLA_LINKINFO, IFLA_MASTER, IFLA_MTU,
+    IFLA_NET_NS_FD, IFLA_NUM_RX_QUEUES, IFLA_NUM_TX_QUEUES, IFLA_QDISC, IFLA_STATS64, IFLA_XDP,
+    RTM_GETLINK, RTM_NEWLINK,
 };
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
 
@@ -19,6 +20,8 @@ const IFLA_XDP_ATTACHED: u16 = 2;
 const IFLA_XDP_PROG_ID: u16 = 4;
 const IFLA_VLAN_ID: u16 = 1;
 const IFLA_BOND_ACTIVE_SLAVE: u16 = 2;
+const IFLA_BOND_SLAVE_STATE: u16 = 1;
+const BOND_STATE_BACKUP: u8 = 1;
 const VETH_INFO_PEER: u16 = 1;
 
 /// A device at one moment.
@@ -45,6 +48,8 @@ pub struct Link {
     pub parent: Option<u32>,
     pub vlan_id: Option<u16>,
     pub active_member: Option<u32>,
+    /// A member of a bond that the bond is not using.
+    pub is_standby: bool,
     pub xdp: Option<AttachedProgram>,
     pub counters: LinkCounters,
 }
@@ -104,6 +109,9 @@ impl Link {
                 .and_then(|data| data.array(IFLA_VLAN_ID))
                 .map(u16::from_ne_bytes),
             active_member: data_of("bond").and_then(|data| data.u32(IFLA_BOND_ACTIVE_SLAVE)),
+            is_standby: info.text(IFLA_INFO_SLAVE_KIND).is_some_and(|kind| kind == "bond")
+                && info.nested(IFLA_INFO_SLAVE_DATA).array(IFLA_BOND_SLAVE_STATE)
+                    == Some([BOND_STATE_BACKUP]),
             xdp: xdp.u32(IFLA_XDP_PROG_ID).map(|id| AttachedProgram {
                 id,
                 is_native: xdp.array(IFLA_XDP_ATTACHED) == Some([1]),
