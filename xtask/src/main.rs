@@ -1,1 +1,34 @@
-fn main() {}
+//! The project's own commands: `cargo xtask COMMAND`.
+
+mod build_ebpf;
+mod digest;
+mod shell;
+mod test;
+mod verify_ebpf;
+
+use std::env;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+const USAGE: &str = "\
+Usage: cargo xtask COMMAND
+
+  test         Install what is missing, then run verify-ebpf and every test
+  build-ebpf   Rebuild the committed eBPF object from ebpf/
+  verify-ebpf  Load that object with libbpf, and run a table of frames through it";
+
+fn main() -> ExitCode {
+    let arguments: Vec<_> = env::args().skip(1).collect();
+    let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["test"] => test::run(),
+        ["build-ebpf"] => build_ebpf::run(),
+        ["verify-ebpf"] => verify_ebpf::run(),
+        _ => return complain(USAGE, 2),
+    };
+    outcome.map_or_else(|error| complain(&format!("error: {error:#}"), 1), |()| ExitCode::SUCCESS)
+}
+
+fn complain(message: &str, status: u8) -> ExitCode {
+    let _ = writeln!(io::stderr(), "{message}");
+    status.into()
+}

@@ -1,0 +1,111 @@
+//! Frames, and what the receive program must do with each. They are spelled out here, so that
+//! they owe nothing to the code that builds the real ones.
+
+use crate::abi::{MARKER, STAMP_LEN};
+
+pub const PORTS: [u16; 2] = [5301, u16::MAX];
+pub const MAX_FRAME: usize = 1000;
+
+const IPV4: u16 = 0x0800;
+const ARP: u16 = 0x0806;
+const VLAN: u16 = 0x8100;
+const IPV6: u16 = 0x86DD;
+const TCP: u8 = 6;
+const UDP: u8 = 17;
+const IPV6_FRAGMENT: u8 = 44;
+const DONT_FRAGMENT: u16 = 0x4000;
+const MORE_FRAGMENTS: u16 = 0x2000;
+/// Ethernet, IPv4 and UDP.
+const HEADERS_LEN: usize = 42;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Redirected,
+    Foreign,
+    Unserved,
+    Oversize,
+    /// Passed to the stack, and not counted.
+    Ignored,
+}
+
+pub fn stamped() -> Vec<u8> {
+    over_ipv4(&udp(PORTS[0], &stamp(MARKER, STAMP_LEN)))
+}
+
+/// Those that must be ignored carry a stamp for our port wherever a careless parser would look.
+pub fn table() -> Vec<(&'static str, Vec<u8>, Fate)> {
+    use Fate::{Foreign, Ignored, Oversize, Redirected};
+
+    let ours = udp(PORTS[0], &stamp(MARKER, STAMP_LEN));
+    let (v4, v6) = (ipv4(UDP, 0, &[], &ours), ipv6(UDP, &ours));
+    let to_port = |port| over_ipv4(&udp(port, &stamp(MARKER, STAMP_LEN)));
+    let carrying = |marker, len| over_ipv4(&udp(PORTS[0], &stamp(marker, len)));
+    let with_flags = |flags| ethernet(IPV4, &ipv4(UDP, flags, &[], &ours));
+    let padded = |frame: Vec<u8>| [frame, vec![0; 18]].concat();
+    let cut = |len: usize| stamped()[..len].to_vec();
+    vec![
+        ("IPv4", stamped(), Redirected),
+        ("IPv6", ethernet(IPV6, &v6), Redirected),
+        ("tagged IPv4", ethernet(VLAN, &tag(IPV4, &v4)), Redirected),
+        ("tagged IPv6", ethernet(VLAN, &tag(IPV6, &v6)), Redirected),
+        ("padding", padded(stamped()), Redirected),
+        ("don't fragment", with_flags(DONT_FRAGMENT), Redirected),
+        ("the highest port", to_port(PORTS[1]), Redirected),
+        ("another kind of stamp", carrying(MARKER | 7, STAMP_LEN), Redirected),
+        ("the longest frame", carrying(MARKER, MAX_FRAME - HEADERS_LEN), Redirected),
+        ("one byte more", carrying(MARKER, MAX_FRAME - HEADERS_LEN + 1), Oversize),
+        ("no stamp", carrying(0, STAMP_LEN), Foreign),
+        ("another version of stamp", carrying(MARKER ^ 8, STAMP_LEN), Foreign),
+        ("a short payload, padded", padded(carrying(MARKER, STAMP_LEN - 1)), Foreign),
+        ("cut in the stamp", cut(HEADERS_LEN + STAMP_LEN - 1), Foreign),
+        ("cut in the UDP header", cut(HEADERS_LEN - 1), Ignored),
+        ("cut in the IP header", cut(33), Ignored),
+        ("cut after the Ethernet header", cut(14), Ignored),
+        ("the port below", to_port(PORTS[0] - 1), Ignored),
+        ("the port above", to_port(PORTS[0] + 1), Ignored),
+        ("the port, byte-swapped", to_port(PORTS[0].swap_bytes()), Ignored),
+        ("TCP", ethernet(IPV4, &ipv4(TCP, 0, &[], &ours)), Ignored),
+        ("TCP over IPv6", ethernet(IPV6, &ipv6(TCP, &ours)), Ignored),
+        ("ARP", ethernet(ARP, &v4), Ignored),
+        ("a first fragment", with_flags(MORE_FRAGMENTS), Ignored),
+        ("a last fragment", with_flags(1), Ignored),
+        ("an IPv6 fragment", ethernet(IPV6, &ipv6(IPV6_FRAGMENT, &ours)), Ignored),
+        ("IP options", ethernet(IPV4, &ipv4(UDP, 0, &ours, &ours)), Ignored),
+        ("two tags", ethernet(VLAN, &tag(VLAN, &tag(IPV4, &v4))), Ignored),
+    ]
+}
+
+fn stamp(marker: u16, len: usize) -> Vec<u8> {
+    [&marker.to_be_bytes(), &vec![0; len - 2][..]].concat()
+}
+
+fn udp(port: u16, payload: &[u8]) -> Vec<u8> {
+    let header = [40_000, port, 8 + payload.len() as u16, 0].map(u16::to_be_bytes);
+    [header.as_flattened(), payload].concat()
+}
+
+fn ipv4(protocol: u8, fragment: u16, options: &[u8], payload: &[u8]) -> Vec<u8> {
+    let header_len = 20 + options.len() as u16;
+    let (version_and_words, total_len) =
+        (0x40 | (header_len / 4), header_len + payload.len() as u16);
+    let fields = [version_and_words << 8, total_len, 0, fragment].map(u16::to_be_bytes);
+    let addresses = [198, 18, 0, 1, 198, 19, 0, 1];
+    [fields.as_flattened(), &[64, protocol, 0, 0], &addresses, options, payload].concat()
+}
+
+fn ipv6(next_header: u8, payload: &[u8]) -> Vec<u8> {
+    let payload_len = (payload.len() as u16).to_be_bytes();
+    [&[0x60, 0, 0, 0], &payload_len[..], &[next_header, 64], &[0xFD; 32], payload].concat()
+}
+
+fn tag(ether_type: u16, payload: &[u8]) -> Vec<u8> {
+    [[7, ether_type].map(u16::to_be_bytes).as_flattened(), payload].concat()
+}
+
+fn ethernet(ether_type: u16, payload: &[u8]) -> Vec<u8> {
+    [&[2; 12], &ether_type.to_be_bytes()[..], payload].concat()
+}
+
+fn over_ipv4(datagram: &[u8]) -> Vec<u8> {
+    ethernet(IPV4, &ipv4(UDP, 0, &[], datagram))
+}

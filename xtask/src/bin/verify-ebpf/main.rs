@@ -1,0 +1,103 @@
+//! Checks the eBPF object with libbpf, a loader that shares no code with the one we ship.
+//!
+//! Nothing is attached, bound or sent: plain BPF_PROG_RUN only returns a program's verdict.
+
+#[allow(dead_code, reason = "the programs use the rest")]
+#[path = "../../../../src/packet/abi.rs"]
+mod abi;
+mod frames;
+
+use std::io::{self, Write};
+use std::mem::offset_of;
+use std::os::fd::AsRawFd;
+
+use anyhow::{Context, Result, ensure};
+use libbpf_rs::{Map, MapCore, MapFlags, Object, ObjectBuilder, ProgramInput};
+use rustix::net::{AddressFamily, SocketType, sockopt};
+
+use crate::abi::{Filter, Verdicts};
+use crate::frames::Fate;
+
+const OBJECT: &[u8] = include_bytes!("../../../../src/sys/bpf/xdpbench.bpf.o");
+const PROGRAMS: [&str; 5] =
+    ["xdpbench_denied", "xdpbench_live", "xdpbench_pass", "xdpbench_rx", "xdpbench_sent"];
+const XDP_DROP: u32 = 1;
+const XDP_PASS: u32 = 2;
+const XDP_REDIRECT: u32 = 4;
+/// The only entry of an array, and the queue that test frames arrive on.
+const FIRST: [u8; 4] = [0; 4];
+
+fn main() -> Result<()> {
+    let mut object = ObjectBuilder::default().open_memory(OBJECT)?.load().context("loading")?;
+    let mut names: Vec<_> = object.progs().map(|program| program.name().to_owned()).collect();
+    names.sort();
+    ensure!(names == PROGRAMS, "the object has the programs {names:?}");
+
+    let frame = frames::stamped();
+    ensure!(
+        action(&mut object, "xdpbench_pass", &frame)? == XDP_PASS,
+        "xdpbench_pass did not pass"
+    );
+    ensure!(
+        action(&mut object, "xdpbench_live", &frame)? == XDP_DROP,
+        "xdpbench_live sent unasked"
+    );
+
+    let mut filter = Filter::new(frames::MAX_FRAME as u32);
+    frames::PORTS.into_iter().for_each(|port| filter.add_port(port));
+    let filter = [&filter.ports[..], &filter.max_frame.to_ne_bytes()].concat();
+    map(&object, "FILTER")?.update(&FIRST, &filter, MapFlags::ANY)?;
+    check(&mut object, "a queue with no socket", &frame, Fate::Unserved)?;
+
+    let socket = rustix::net::socket(AddressFamily::XDP, SocketType::RAW, None)?;
+    sockopt::set_xdp_rx_ring_size(&socket, 64)?;
+    map(&object, "SOCKETS")?.update(&FIRST, &socket.as_raw_fd().to_ne_bytes(), MapFlags::ANY)?;
+    let table = frames::table();
+    for (name, frame, fate) in &table {
+        check(&mut object, name, frame, *fate)?;
+    }
+    let (programs, frames) = (names.len(), table.len() + 1);
+    Ok(writeln!(io::stdout(), "libbpf loaded {programs} programs; {frames} frames met their fate")?)
+}
+
+/// The receive program returns the action of `fate`, and raises that counter alone.
+fn check(object: &mut Object, name: &str, frame: &[u8], fate: Fate) -> Result<()> {
+    let mut counters = verdicts(object)?;
+    match fate {
+        Fate::Redirected => counters.redirected += 1,
+        Fate::Foreign => counters.foreign += 1,
+        Fate::Unserved => counters.unserved += 1,
+        Fate::Oversize => counters.oversize += 1,
+        Fate::Ignored => {}
+    }
+    let expected = (if fate == Fate::Redirected { XDP_REDIRECT } else { XDP_PASS }, counters);
+    let found = (action(object, "xdpbench_rx", frame).context(name.to_owned())?, verdicts(object)?);
+    ensure!(found == expected, "{name}: expected {expected:?}, found {found:?}");
+    Ok(())
+}
+
+fn action(object: &mut Object, name: &str, frame: &[u8]) -> Result<u32> {
+    let program =
+        object.progs_mut().find(|program| program.name() == name).context(name.to_owned())?;
+    let input = ProgramInput { data_in: Some(frame), ..ProgramInput::default() };
+    Ok(program.test_run(input)?.return_value)
+}
+
+fn map<'a>(object: &'a Object, name: &str) -> Result<Map<'a>> {
+    object.maps().find(|map| map.name() == name).with_context(|| format!("no map {name}"))
+}
+
+fn verdicts(object: &Object) -> Result<Verdicts> {
+    let cpus = map(object, "VERDICTS")?.lookup_percpu(&FIRST, MapFlags::ANY)?;
+    let cpus = cpus.context("VERDICTS is empty")?;
+    let sum = |offset: usize| {
+        let counters = cpus.iter().filter_map(|bytes| bytes[offset..].first_chunk());
+        counters.copied().map(u64::from_ne_bytes).sum()
+    };
+    Ok(Verdicts {
+        redirected: sum(offset_of!(Verdicts, redirected)),
+        foreign: sum(offset_of!(Verdicts, foreign)),
+        unserved: sum(offset_of!(Verdicts, unserved)),
+        oversize: sum(offset_of!(Verdicts, oversize)),
+    })
+}

@@ -1,0 +1,46 @@
+//! `cargo xtask test`: every test, on a machine that may have nothing but Rust.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+
+use crate::{shell, verify_ebpf};
+
+/// The suites in tests/ that need no privilege. The rest make namespaces and load programs.
+const UNPRIVILEGED: [&str; 3] = ["ebpf_object", "guest", "reading"];
+const TEST: [&str; 4] = ["test", "--locked", "--no-fail-fast", "--package=xdpbench"];
+
+pub fn run() -> Result<()> {
+    shell::set_up("test")?;
+    let (unprivileged, privileged): (Vec<_>, Vec<_>) =
+        suites()?.into_iter().partition(|suite| UNPRIVILEGED.contains(&suite.as_str()));
+    let selecting = |suite: &String| format!("--test={suite}");
+
+    // Those that need sudo go first, while it still remembers the password.
+    let mut outcomes = vec![verify_ebpf::run()];
+    if !privileged.is_empty() {
+        let mut cargo = shell::cargo_running_as_root()?;
+        outcomes.push(shell::run(cargo.args(TEST).args(privileged.iter().map(selecting))));
+    }
+    let mut cargo = shell::cargo();
+    cargo.args(TEST).args(["--lib", "--bins"]).args(unprivileged.iter().map(selecting));
+    outcomes.push(shell::run(&mut cargo));
+    outcomes.push(shell::run(shell::cargo().args(TEST).arg("--doc")));
+
+    let failures: Vec<_> =
+        outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
+}
+
+/// As cargo finds them: `tests/NAME.rs` and `tests/NAME/main.rs`.
+fn suites() -> Result<Vec<String>> {
+    let mut suites = Vec::new();
+    for entry in fs::read_dir(shell::root().join("tests"))? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|kind| kind == "rs") || path.join("main.rs").exists() {
+            suites.extend(path.file_stem().map(|name| name.to_string_lossy().into_owned()));
+        }
+    }
+    Ok(suites)
+}
