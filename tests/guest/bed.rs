@@ -1,13 +1,14 @@
 //! The test bed: a guest with xdpbench in it, whose script records named outputs for the test.
 //!
-//! The script runs under `set -eu`, with the functions of `bed.sh`. `far COMMAND` runs a program
-//! in the far end's namespace.
+//! The script runs under `set -eu`, with the functions of `bed.sh` and `traffic.sh`. `far COMMAND`
+//! runs a program in the far end's namespace.
 
 use std::collections::BTreeMap;
-use std::env;
 use std::ops::Index;
 use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+use std::{env, thread};
 
 use serde_json::Value;
 use xdpbench::guest::{Boot, Guest, Kernel, Nic, Outcome};
@@ -15,7 +16,7 @@ use xdpbench::guest::{Boot, Guest, Kernel, Nic, Outcome};
 /// A program, not a function, so that `start` and `timeout` can signal what it runs.
 const FAR: &str = "#!/bin/sh\nexec /usr/local/bin/ip netns exec far \"$@\"\n";
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Linux {
     V5_10,
     V6_1,
@@ -61,6 +62,7 @@ impl Bed {
             programs: [env!("CARGO_BIN_EXE_xdpbench"), "ip", "ethtool"].map(PathBuf::from).into(),
             files: vec![("/usr/local/bin/far".into(), FAR.into())],
             qemu: (!chosen_qemu).then(|| cached("qemu").join("qemu-system-x86_64")),
+            deadline: Duration::from_secs(240),
             ..Guest::new(linux.kernel())
         };
         Self { guest, wiring: String::new() }
@@ -86,7 +88,8 @@ impl Bed {
     /// Fails the test unless the script runs to its end and exits with 0.
     #[track_caller]
     pub fn run(&self, script: &str) -> Outputs {
-        let boot = self.boot(&[include_str!("bed.sh"), &self.wiring, script].join("\n"));
+        let parts = [include_str!("bed.sh"), include_str!("traffic.sh"), &self.wiring, script];
+        let boot = self.boot(&parts.join("\n"));
         assert!(
             boot.outcome == Outcome::Exited(0),
             "{:?}\n--- recorded\n{}\n--- printed\n{}\n--- console\n{}",
@@ -138,6 +141,18 @@ impl Outputs {
             assert!(outputs.insert(name.to_owned(), output).is_none(), "{name} was recorded twice");
         }
         Self(outputs)
+    }
+}
+
+/// A boot is too slow to repeat for a closer look, so a failed test shows all that was printed.
+impl Drop for Outputs {
+    #[expect(clippy::print_stderr, reason = "the test harness captures it")]
+    fn drop(&mut self) {
+        for (name, output) in self.0.iter().filter(|_| thread::panicking()) {
+            // A result's figures are on standard error too, and shorter.
+            let stdout = if output.stdout.starts_with('{') { "" } else { &output.stdout };
+            eprint!("--- {name}: exit status {}\n{stdout}{}", output.status, output.stderr);
+        }
     }
 }
 

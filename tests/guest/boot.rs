@@ -1,54 +1,13 @@
-//! Booting itself: kernels, NICs, the monitor, and each way that a guest can end.
+//! Booting itself: kernels, the machine, the monitor, and each way that a guest can end.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use xdpbench::guest::{Acceleration, Guest, Kernel, Nic, Outcome};
+use xdpbench::guest::{Acceleration, Guest, Kernel, Outcome};
 
 use crate::bed::{Bed, Linux};
-
-#[test]
-fn every_kernel_boots_and_pings_over_veth() {
-    for linux in [Linux::V5_10, Linux::V6_1, Linux::V6_12, Linux::V7] {
-        let outputs = Bed::veth(linux, 2).run(
-            "record release uname -r
-             record chatter far cat /sys/class/net/eth0/statistics/rx_packets
-             record ping ping -c 1 10.10.10.32
-             record link ip -json -details link show eth0",
-        );
-        let release = outputs["release"].text();
-        assert_eq!(release, linux.kernel().release());
-        assert!(release.starts_with(&format!("{}.", linux.series())), "{release}");
-        assert_eq!(outputs["chatter"].number(), 0, "{release}");
-        assert!(outputs["ping"].text().contains("1 packets received"), "{release}");
-        assert_eq!(outputs["link"].json()[0]["num_rx_queues"], 2, "{release}");
-    }
-}
-
-#[test]
-fn every_nic_pings_loses_carrier_and_is_unplugged() {
-    for (nic, driver) in [(Nic::Igb, "igb"), (Nic::Virtio, "virtio_net"), (Nic::E1000e, "e1000e")] {
-        let outputs = Bed::nics(Linux::V7, nic).run(
-            "record driver ethtool -i eth0
-             record ping ping -c 1 10.10.10.32
-             record refused monitor set_link nic9 off
-             monitor set_link nic0 off
-             await grep -qx 0 /sys/class/net/eth0/carrier
-             record cut ip -json link show eth0
-             monitor device_del nic0
-             await test ! -e /sys/class/net/eth0
-             record left ls /sys/class/net",
-        );
-        assert!(outputs["driver"].text().starts_with(&format!("driver: {driver}\n")));
-        assert!(outputs["ping"].text().contains("1 packets received"), "{driver}");
-        assert_eq!(outputs["refused"].status, 1);
-        assert!(outputs["refused"].stderr.contains("nic9"));
-        assert!(outputs["cut"].text().contains("NO-CARRIER"), "{driver}");
-        assert_eq!(outputs["left"].text(), "lo");
-    }
-}
 
 #[test]
 fn the_guest_is_the_machine_that_was_asked_for() {
@@ -64,6 +23,7 @@ fn the_guest_is_the_machine_that_was_asked_for() {
          ip link add br0 type bridge
          ip link add link br0 name vlan7 type vlan id 7
          record links ls /sys/class/net
+         record refused monitor set_link nic9 off
          start sleeper sleep 600
          finish sleeper KILL",
     );
@@ -71,6 +31,8 @@ fn the_guest_is_the_machine_that_was_asked_for() {
     assert!(outputs["cmdline"].text().ends_with("mitigations=off"));
     assert_eq!(outputs["file"].text(), "hello");
     assert_eq!(outputs["links"].text(), "bond0\nbonding_masters\nbr0\nlo\nvlan7");
+    assert_eq!(outputs["refused"].status, 1);
+    assert!(outputs["refused"].stderr.contains("nic9"));
     assert_eq!(outputs["sleeper"].status, 128 + 9);
 }
 
@@ -94,7 +56,7 @@ fn output_errors_console_and_status_arrive_whole_and_apart() {
 fn counting_instructions_detaches_the_guests_clock_from_the_hosts() {
     let mut bed = Bed::new(Linux::V6_12);
     bed.guest.acceleration = Acceleration::CountInstructions;
-    let outputs = bed.run("sleep 300; record uptime cut -d. -f1 /proc/uptime");
+    let outputs = bed.run("sleep 600; record uptime cut -d. -f1 /proc/uptime");
     assert!(outputs["uptime"].number() > bed.guest.deadline.as_secs());
 }
 

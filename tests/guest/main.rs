@@ -4,3 +4,9 @@
 
 mod bed;
 mod boot;
+mod faults;
+mod kernels;
+mod live;
+mod stacked;
+mod traffic;
+mod zero_copy;

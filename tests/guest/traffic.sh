@@ -1,0 +1,62 @@
+# Sending, receiving, and the kernel's own count of both. It comes after `bed.sh`.
+# shellcheck shell=dash
+
+# With each end's MAC address known to the other, the wire carries nothing but the test.
+introduce() {
+  local near_mac far_mac
+  near_mac=$(cat "/sys/class/net/$1/address")
+  far_mac=$(far cat "/sys/class/net/$1/address")
+  ip neighbour replace 10.10.10.32 lladdr "$far_mac" dev "$1"
+  ip -netns far neighbour replace 10.10.10.16 lladdr "$near_mac" dev "$1"
+}
+
+# Frames that left eth0, frames that reached the far eth0, and datagrams that got as far as the
+# far end's search for a socket, which takes good headers and checksums.
+# shellcheck disable=SC2016 # awk's own fields
+kernel_counts() {
+  far awk '
+    $1 == "eth0:" { if (FILENAME ~ /^.proc.1/) left = $11; else arrived = $3 }
+    $1 == "Udp:" { valid = $3 }
+    $1 == "Udp6NoPorts" { valid += $2 }
+    END { print left + 0, arrived + 0, valid + 0 }' /proc/1/net/dev /proc/net/dev /proc/net/snmp /proc/net/snmp6
+}
+
+# counting NAME COMMAND...: runs it, and records the kernel's counts before it and once they rest.
+counting() {
+  local name="$1" before after='' earlier=none
+  shift
+  before=$(kernel_counts)
+  "$@"
+  until [ "$after" = "$earlier" ]; do
+    earlier=$after
+    after=$(kernel_counts)
+  done
+  record "$name.kernel" echo "$before $after"
+}
+
+# send NAME FLAG...
+send() {
+  local name="$1"
+  shift
+  counting "$name" record "$name" xdpbench tx --to 10.10.10.32 --json "$@"
+}
+
+# listen NAME FLAG...: starts a receiver at the far end. `finish NAME TERM` ends it.
+listen() {
+  local name="$1"
+  shift
+  start "$name" far xdpbench rx --json -t 1000 "$@"
+  await grep -q listening "$name.err" || { cat "$name.err"; return 1; }
+}
+
+# start_sending NAME FLAG...: returns once its packets are arriving.
+start_sending() {
+  local name="$1" before
+  shift
+  before=$(arrivals)
+  start "$name" xdpbench tx --to 10.10.10.32 --json -t 1000 "$@"
+  await has_passed $((before + 100)) || { cat "$name.err"; return 1; }
+}
+
+arrivals() { far cat /sys/class/net/eth0/statistics/rx_packets; }
+has_passed() { [ "$(arrivals)" -gt "$1" ]; }
