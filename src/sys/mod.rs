@@ -32,6 +32,8 @@ impl fmt::Display for CallError {
     }
 }
 
+impl std::error::Error for CallError {}
+
 impl From<CallError> for crate::error::Error {
     fn from(error: CallError) -> Self {
         Self::new(error.to_string())

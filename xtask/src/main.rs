@@ -1,7 +1,9 @@
 //! The project's own commands: `cargo xtask COMMAND`.
 
+mod bench;
 mod build_ebpf;
 mod digest;
+mod dist;
 mod shell;
 mod test;
 mod verify_ebpf;
@@ -14,6 +16,8 @@ const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
   test         Install what is missing, then run verify-ebpf and every test
+  bench        Install the peers, and measure xdpbench beside them (--help for more)
+  dist         Make a static binary and a .deb in target/dist
   build-ebpf   Rebuild the committed eBPF object from ebpf/
   verify-ebpf  Load that object with libbpf, and run a table of frames through it";
 
@@ -21,6 +25,8 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).collect();
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => test::run(),
+        ["bench", ref arguments @ ..] => bench::run(arguments),
+        ["dist"] => dist::run(),
         ["build-ebpf"] => build_ebpf::run(),
         ["verify-ebpf"] => verify_ebpf::run(),
         _ => return complain(USAGE, 2),

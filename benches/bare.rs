@@ -1,0 +1,63 @@
+//! The limit: loops that do nothing but kick the kernel. They stamp nothing and count nothing.
+
+use std::net::UdpSocket;
+
+use anyhow::{Context, Result};
+use xdpbench::error::Error;
+use xdpbench::host::network::Network;
+use xdpbench::packet::frame::{Headers, Template};
+use xdpbench::sys::socket::UDP_SEGMENT;
+use xdpbench::sys::xsk::{self, Config, Descriptor, Mode, RxConfig, TxConfig};
+
+use crate::bed::{FAR, FAR_MAC, NEAR};
+
+pub fn xdp() -> Result<()> {
+    const FRAMES: usize = 256;
+    const STRIDE: usize = 64;
+    let link = Network::current()?.device_named("eth0")?.link;
+    let tx = Some(TxConfig { bytes: FRAMES * STRIDE, ring_size: FRAMES as u32 });
+    let config = Config {
+        device: link.index,
+        queue: 0,
+        mode: Mode::Copy,
+        chunk: 2048,
+        tx,
+        rx: RxConfig { buffers: 0, wanted: false },
+    };
+    let mut queue = xsk::open(&config)?.0.context("no TX ring")?;
+    let headers = Headers {
+        source_mac: link.mac.unwrap_or_default(),
+        destination_mac: FAR_MAC.parse().map_err(Error::new)?,
+        vlan: None,
+        source: NEAR.parse()?,
+        destination: FAR.parse()?,
+        dscp: 0,
+        ttl: 64,
+    };
+    let frame = Template::new(&headers, 16)?.bytes;
+    queue
+        .frames
+        .bytes()
+        .chunks_exact_mut(STRIDE)
+        .for_each(|slot| slot[..frame.len()].copy_from_slice(&frame));
+    let mut addresses = (0..(FRAMES * STRIDE) as u64).step_by(STRIDE).cycle();
+    loop {
+        let descriptor = || Descriptor {
+            address: addresses.next().unwrap_or(0),
+            len: frame.len() as u32,
+            options: 0,
+        };
+        queue.ring.produce(FRAMES, |slots| slots.fill_with(descriptor));
+        let _ = queue.socket.kick();
+        queue.completions.consume(FRAMES, |_| ());
+    }
+}
+
+pub fn gso() -> Result<()> {
+    let socket = UdpSocket::bind((NEAR, 0))?;
+    socket.connect((FAR, 5301))?;
+    UDP_SEGMENT.set(&socket, 16)?;
+    loop {
+        let _ = socket.send(&[0; 128 * 16]);
+    }
+}

@@ -1,0 +1,79 @@
+//! xdpbench beside its peers. docs/performance.md has the method and the current figures.
+#![expect(clippy::print_stdout, clippy::print_stderr, reason = "it is run by hand, to be read")]
+
+mod bare;
+mod bed;
+mod guests;
+mod paths;
+mod qualities;
+mod rounds;
+mod sending;
+mod soak;
+mod steps;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+#[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
+enum Group {
+    /// One sending core, against every generator and the bare loops
+    Sending,
+    /// Sender and receiver on a core each
+    Delivering,
+    /// Requests and replies over UDP
+    Requests,
+    /// The TCP workloads
+    Tcp,
+    /// Rate accuracy and smoothness
+    Pacing,
+    /// Memory, start-up time and many streams
+    Footprint,
+    /// The rate search behind a known limit
+    Search,
+    /// Instructions a packet in our own steps, by callgrind
+    Steps,
+    /// Instructions a packet of zero-copy and live frames, in a guest
+    Guests,
+    /// Ten minutes of tests against one server. Only when named
+    Soak,
+}
+
+#[derive(Parser)]
+struct Args {
+    /// What to measure [default: all]
+    groups: Vec<Group>,
+    /// Alternating rounds. With 6 or more, each median gets a 95% interval
+    #[arg(long, default_value_t = 15)]
+    rounds: usize,
+    /// Be one of the programs that are measured
+    #[arg(long, hide = true)]
+    be: Option<String>,
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    match args.be.as_deref() {
+        Some("bare-xdp") => return bare::xdp(),
+        Some("bare-gso") => return bare::gso(),
+        Some(_) => return steps::exercise(),
+        None => {}
+    }
+    let usual: Vec<_> =
+        Group::value_variants().iter().copied().filter(|&group| group != Group::Soak).collect();
+    for group in if args.groups.is_empty() { usual } else { args.groups } {
+        println!("\n## {group:?}\n");
+        match group {
+            Group::Sending => sending::compare(args.rounds),
+            Group::Delivering => paths::delivering(args.rounds),
+            Group::Requests => paths::requests(args.rounds),
+            Group::Tcp => paths::tcp(args.rounds),
+            Group::Pacing => qualities::pacing(),
+            Group::Footprint => qualities::footprint(args.rounds),
+            Group::Search => qualities::search(),
+            Group::Steps => steps::count(),
+            Group::Guests => guests::compare(),
+            Group::Soak => soak::run(),
+        }?;
+    }
+    Ok(())
+}

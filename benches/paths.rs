@@ -1,0 +1,125 @@
+//! Whole paths, with one end on CPU 1 and the other on CPU 0, by each tool's own figure.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::bed::{FAR, Host, Pair, number_after};
+use crate::rounds::Rounds;
+use crate::sending::xsk_udp;
+
+pub fn delivering(rounds: usize) -> Result<()> {
+    let iperf3_on_lo = || {
+        let Pair { near, .. } = Pair::new()?;
+        let _server = near.serve("iperf3 -s -1 -A 0", 5201)?;
+        near.figure(
+            "iperf3 -c 127.0.0.1 -u -l 16 -b 0 -t 1 -A 1 -J",
+            "/end/sum_received/bits_per_second",
+        )
+        .map(|bits| bits / 8.0 / 16.0)
+    };
+    let loopback =
+        || Pair::new()?.near.metric("xdpbench loopback --path veth --engine xdp-copy --cpus 1,0");
+    let tx_into_rx = || {
+        let Pair { near, far } = Pair::new()?;
+        let mut receiver = far.spawn("xdpbench rx --iface eth0 --cpus 0 --json")?;
+        receiver.until("its socket", || Ok(receiver.said()?.contains("listening")))?;
+        let seconds = near.figure(
+            &format!("xdpbench tx --to {FAR} --pps max -t 1 --cpus 1 --json"),
+            "/runs/0/sender/seconds",
+        )?;
+        receiver.interrupt()?;
+        Ok(number_after(&receiver.said()?, "\n  received ")? / seconds)
+    };
+    let xsk_into_xsk = || {
+        let Pair { near, far } = Pair::new()?;
+        let mut receiver = far.spawn("taskset -c 0 xdp-bench xsk-drop eth0 --interval 100")?;
+        receiver.until("its program", || Ok(far.eth0()?.xdp.is_some()))?;
+        sleep(Duration::from_millis(200));
+        let mut sender = near.spawn(&xsk_udp())?;
+        // It tells no time of sending, so this is the rate of arrival times the share that was read.
+        far.await_traffic(&sender)?;
+        let rate = far.arrival_rate(Duration::from_secs(1))?;
+        sender.interrupt()?;
+        receiver.interrupt()?;
+        Ok(rate * number_after(&receiver.said()?, "Totals:")? / far.arrivals()?.0)
+    };
+    let all = Rounds::run(
+        rounds,
+        "pps",
+        &[
+            ("loopback, xdp-copy", &loopback),
+            ("iperf3 on 127.0.0.1", &iperf3_on_lo),
+            ("tx into rx", &tx_into_rx),
+            ("xsk-udp into xsk-drop", &xsk_into_xsk),
+        ],
+    )?;
+    all.compare("loopback, xdp-copy", "iperf3 on 127.0.0.1", 5.0);
+    all.compare("tx into rx", "xsk-udp into xsk-drop", 1.1);
+    Ok(())
+}
+
+/// Runs `measure` on the near host of a new pair whose far host serves.
+fn against(server: &str, port: u16, measure: impl Fn(&Host) -> Result<f64>) -> Result<f64> {
+    let Pair { near, far } = Pair::new()?;
+    let _server = far.serve(&format!("taskset -c 0 {server}"), port)?;
+    measure(&near)
+}
+
+fn ours(command: &str) -> Result<f64> {
+    against("xdpbench serve", 5301, |near| {
+        near.metric(&format!("xdpbench {command} --peer {FAR} -t 1 --cpus 1"))
+    })
+}
+
+fn netperf(test: &str, options: &str) -> Result<f64> {
+    let line =
+        format!("taskset -c 1 netperf -4 -H {FAR} -t {test} -l 1 -- {options} -k THROUGHPUT");
+    against("netserver -4 -D -f -N", 12865, |near| number_after(&near.run(&line)?, "THROUGHPUT="))
+}
+
+pub fn requests(rounds: usize) -> Result<()> {
+    let sockperf = || {
+        against(&format!("sockperf server -i {FAR}"), 11111, |near| {
+            let said = near.run(&format!(
+                "taskset -c 1 sockperf ping-pong -i {FAR} -m 16 -t 1 --dontwarmup"
+            ))?;
+            Ok(number_after(&said, "ReceivedMessages=")? / number_after(&said, "RunTime=")?)
+        })
+    };
+    let all = Rounds::run(
+        rounds,
+        "/s",
+        &[
+            ("netperf UDP_RR", &|| netperf("UDP_RR", "-r 16,16")),
+            ("rtt --engine send", &|| ours("rtt --engine send")),
+            ("sockperf ping-pong", &sockperf),
+        ],
+    )?;
+    all.compare("rtt --engine send", "netperf UDP_RR", 1.0);
+    all.compare("rtt --engine send", "sockperf ping-pong", 1.0);
+    Ok(())
+}
+
+pub fn tcp(rounds: usize) -> Result<()> {
+    let iperf3 = |near: &Host| {
+        near.figure(&format!("iperf3 -c {FAR} -t 1 -A 1 -J"), "/end/sum_received/bits_per_second")
+    };
+    let all = Rounds::run(
+        rounds,
+        "/s",
+        &[
+            ("tcp --test stream", &|| ours("tcp --test stream")),
+            ("iperf3", &|| against("iperf3 -s -1", 5201, iperf3)),
+            ("rtt --tcp", &|| ours("rtt --tcp")),
+            ("netperf TCP_RR", &|| netperf("TCP_RR", "-r 16,16")),
+            ("tcp --test connect", &|| ours("tcp --test connect")),
+            ("netperf TCP_CC", &|| netperf("TCP_CC", "")),
+        ],
+    )?;
+    all.compare("tcp --test stream", "iperf3", 0.95);
+    all.compare("rtt --tcp", "netperf TCP_RR", 0.95);
+    all.compare("tcp --test connect", "netperf TCP_CC", 0.95);
+    Ok(())
+}

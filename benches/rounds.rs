@@ -1,0 +1,72 @@
+//! Measures contenders in alternation, and compares them round by round.
+//!
+//! A shared machine's speed drifts from second to second, so only neighbours in time are compared.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use statrs::distribution::{Binomial, DiscreteCDF};
+use xdpbench::measure::units::si;
+
+pub type Contender<'a> = (&'static str, &'a dyn Fn() -> Result<f64>);
+
+/// Each contender's figure in each round.
+pub struct Rounds(BTreeMap<&'static str, Vec<f64>>);
+
+impl Rounds {
+    /// Every other round runs backwards, so that a trend favours nobody.
+    pub fn run(rounds: usize, unit: &str, contenders: &[Contender<'_>]) -> Result<Self> {
+        let mut figures = BTreeMap::<_, Vec<f64>>::new();
+        for round in 0..rounds {
+            eprint!("round {} of {rounds}\r", round + 1);
+            let mut order = contenders.to_vec();
+            if round % 2 == 1 {
+                order.reverse();
+            }
+            for (name, measure) in order {
+                figures.entry(name).or_default().push(measure().context(name)?);
+            }
+        }
+        println!("| Contender | Median of {rounds} |\n|---|---|");
+        for (name, _) in contenders {
+            println!("| {name} | {} |", si(median(&mut figures[name].clone()), unit));
+        }
+        println!("\n| Ratio | Median | 95% interval | Target |\n|---|---|---|---|");
+        Ok(Self(figures))
+    }
+
+    /// The one of `names` with the highest median.
+    pub fn best<'a>(&self, names: &[&'a str]) -> &'a str {
+        let of = |name: &str| median(&mut self.0[name].clone());
+        names.iter().copied().max_by(|a, b| of(a).total_cmp(&of(b))).unwrap_or_default()
+    }
+
+    pub fn compare(&self, ours: &str, theirs: &str, target: f64) {
+        let mut ratios: Vec<f64> =
+            self.0[ours].iter().zip(&self.0[theirs]).map(|(ours, theirs)| ours / theirs).collect();
+        let ratio = median(&mut ratios);
+        let interval = interval(&ratios)
+            .map_or("too few rounds".into(), |(low, high)| format!("{low:.2}-{high:.2}"));
+        println!(
+            "| {ours} ÷ {theirs} | {ratio:.2} | {interval} | {target}{} |",
+            missed(ratio >= target)
+        );
+    }
+}
+
+pub fn missed(is_met: bool) -> &'static str {
+    if is_met { "" } else { ", **missed**" }
+}
+
+/// Sorts the values.
+pub fn median(values: &mut [f64]) -> f64 {
+    values.sort_by(f64::total_cmp);
+    f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2])
+}
+
+/// The sign test's interval for the median, which assumes nothing about the noise.
+fn interval(sorted: &[f64]) -> Option<(f64, f64)> {
+    let below = Binomial::new(0.5, sorted.len() as u64).ok()?;
+    let outside = (0..sorted.len()).take_while(|&count| below.cdf(count as u64) <= 0.025).last()?;
+    Some((sorted[outside], sorted[sorted.len() - 1 - outside]))
+}

@@ -1,0 +1,94 @@
+//! One sending core and 16-byte payloads, counted by the kernel at the far end of a veth, where
+//! somebody else's XDP program drops them. Every contender is measured the same way: from outside,
+//! over a window in the middle of its run.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::bed::{FAR, FAR_MAC, NEAR, Pair};
+use crate::rounds::Rounds;
+
+const SETTLE: Duration = Duration::from_millis(100);
+const WINDOW: Duration = Duration::from_millis(600);
+
+/// The rate of a sender that needs no far end.
+pub fn blind(line: &str) -> Result<f64> {
+    let Pair { near, far } = Pair::new()?;
+    let _dropper = far.drop_everything()?;
+    let sender = near.spawn(line)?;
+    far.await_traffic(&sender)?;
+    sleep(SETTLE);
+    far.arrival_rate(WINDOW)
+}
+
+/// The rate of an iperf3 client, whose packets are dropped once it has met its server.
+fn after_handshake(line: &str) -> Result<f64> {
+    let Pair { near, far } = Pair::new()?;
+    // A far end that cuts large datagrams into packets, as the dropping program makes it do later.
+    near.run("ethtool -K eth0 tx-udp-segmentation off")?;
+    let mut server = far.serve("taskset -c 0 iperf3 -s -1", 5201)?;
+    let client = near.spawn(line)?;
+    far.await_traffic(&client)?;
+    let dropper = far.drop_everything()?;
+    sleep(SETTLE);
+    let rate = far.arrival_rate(WINDOW);
+    drop((dropper, client));
+    server.interrupt().and(rate)
+}
+
+pub fn xsk_udp() -> String {
+    format!("taskset -c 1 xdp-trafficgen xsk-udp eth0 --quiet --dst-mac {FAR_MAC}")
+}
+
+pub fn ours(engine: &str) -> String {
+    format!("xdpbench tx --to {FAR} --pps max -t 60 --cpus 1 --engine {engine}")
+}
+
+pub fn compare(rounds: usize) -> Result<()> {
+    let testpmd = format!(
+        "dpdk-testpmd -l 0,1 --no-huge -m 256 --no-pci --no-shconf --no-telemetry --vdev net_af_xdp0,iface=eth0 -- \
+         --forward-mode=txonly --txpkts=60 --total-num-mbufs=8192 --no-mlockall --stats-period=100 \
+         --eth-peer=0,{FAR_MAC} --tx-ip={NEAR},{FAR}"
+    );
+    // The two --no flags keep it from changing the machine's sysctls and interrupts.
+    let trafgen = format!(
+        "trafgen --out eth0 --cpus 1 --no-sock-mem --notouch-irq --no-cpu-stats \
+         '{{ eth(da={FAR_MAC}), ipv4(saddr={NEAR}, daddr={FAR}), udp(sp=9, dp=5301), fill(0, 16) }}'"
+    );
+    let sockperf =
+        format!("taskset -c 1 sockperf throughput -i {FAR} -p 5301 -m 16 -t 60 --dontwarmup");
+    let iperf3 = format!("iperf3 -c {FAR} -u -l 16 -b 0 -t 60 -A 1");
+    let all = Rounds::run(
+        rounds,
+        "pps",
+        &[
+            ("testpmd", &|| blind(&testpmd)),
+            ("xsk-udp", &|| blind(&xsk_udp())),
+            ("xdp-copy", &|| blind(&ours("xdp-copy"))),
+            ("bare AF_XDP loop", &|| blind("taskset -c 1 bench --be bare-xdp")),
+            ("gso", &|| blind(&ours("gso"))),
+            ("bare UDP_SEGMENT loop", &|| blind("taskset -c 1 bench --be bare-gso")),
+            ("iperf3 --gsro", &|| after_handshake(&format!("{iperf3} --gsro"))),
+            ("iperf3", &|| after_handshake(&iperf3)),
+            ("xdpbench iperf3", &|| after_handshake(&format!("xdpbench {iperf3}"))),
+            ("trafgen", &|| blind(&trafgen)),
+            ("sockperf", &|| blind(&sockperf)),
+        ],
+    )?;
+    let our_best = all.best(&["xdp-copy", "gso"]);
+    all.compare("xdp-copy", "bare AF_XDP loop", 0.95);
+    all.compare("gso", "bare UDP_SEGMENT loop", 0.95);
+    all.compare("xdp-copy", "xsk-udp", 1.1);
+    all.compare("xdp-copy", "testpmd", 1.1);
+    all.compare("bare AF_XDP loop", all.best(&["xsk-udp", "testpmd"]), 1.1);
+    all.compare(
+        our_best,
+        all.best(&["xsk-udp", "testpmd", "trafgen", "sockperf", "iperf3", "iperf3 --gsro"]),
+        1.0,
+    );
+    all.compare(our_best, "xsk-udp", 1.9);
+    all.compare("xdpbench iperf3", "iperf3", 1.5);
+    Ok(())
+}
