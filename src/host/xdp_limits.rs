@@ -32,7 +32,7 @@ pub fn obstacles(device: &Device) -> Vec<Error> {
     let (name, driver, mtu) = (device.name(), device.driver.name.as_str(), device.link.mtu);
     let mut found = Vec::new();
     let mut add = |cause: String, command: String| {
-        found.push(Error::new(cause).remedy(format!("run: {command}")))
+        found.push(Error::new(cause).remedy(format!("run: {command}")));
     };
 
     if let Some((_, limit)) =

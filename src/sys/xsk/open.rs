@@ -78,7 +78,7 @@ pub fn open(config: &Config) -> CallResult<(Option<TxQueue>, Option<RxQueue>)> {
     let mut fill = FILL.producer(&owner, config.rx.buffers.max(UNUSED_RING))?;
     let mut chunks = (config.tx_bytes() as u64..).step_by(config.chunk);
     fill.produce(config.rx.buffers as usize, |slots| {
-        slots.fill_with(|| chunks.next().unwrap_or(0))
+        slots.fill_with(|| chunks.next().unwrap_or(0));
     });
     let completions =
         COMPLETION.consumer(&owner, config.tx.map_or(UNUSED_RING, |tx| tx.ring_size))?;
