@@ -56,7 +56,8 @@ fn output_errors_console_and_status_arrive_whole_and_apart() {
 fn counting_instructions_detaches_the_guests_clock_from_the_hosts() {
     let mut bed = Bed::new(Linux::V6_12);
     bed.guest.acceleration = Acceleration::CountInstructions;
-    let outputs = bed.run("sleep 600; record uptime cut -d. -f1 /proc/uptime");
+    bed.guest.deadline = Duration::from_secs(120);
+    let outputs = bed.run("sleep 121; record uptime cut -d. -f1 /proc/uptime");
     assert!(outputs["uptime"].number() > bed.guest.deadline.as_secs());
 }
 

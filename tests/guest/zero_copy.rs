@@ -50,6 +50,28 @@ fn igb_counts_exactly_though_attaching_resets_its_link() {
 }
 
 #[test]
+fn two_workers_use_a_queue_each_and_rss_spreads_their_streams() {
+    let mut bed = Bed::nics(Linux::V7, Nic::Igb);
+    bed.guest.cpus = 2;
+    let outputs = bed.run(
+        "introduce eth0
+         listen rx --iface eth0
+         for engine in xdp-zerocopy xdp-live; do
+             send $engine --engine $engine --workers 2 --streams 32 --count 1001 --pps 1k
+         done
+         finish rx TERM",
+    );
+    for engine in [ENGINE, "xdp-live"] {
+        let workers = &outputs.assert_sent(engine, engine, 1001).0["sender"]["workers"];
+        assert_eq!([&workers[0]["packets"], &workers[1]["packets"]], [501, 500], "{engine}");
+    }
+    let run = outputs.assert_received("rx", ENGINE, 2002);
+    assert_eq!(run.number("receiver", "streams"), 64);
+    let workers = &run.0["receiver"]["workers"];
+    assert!([0, 1].iter().all(|&index| workers[index]["packets"].as_u64() > Some(0)), "{workers}");
+}
+
+#[test]
 fn virtio_net_counts_exactly_at_full_speed() {
     let outputs = Bed::nics(Linux::V7, Nic::Virtio).run(&format!(
         "{ON_EVERY_DRIVER}
