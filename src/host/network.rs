@@ -95,6 +95,10 @@ impl Network {
                     .remedy("run again when the link is steady"),
                 )
             }
+            Ok(Some(now)) if now.is_standby != before.is_standby => Some(
+                Error::new(format!("{name}'s bond changed its active member"))
+                    .remedy("run again when the bond is steady"),
+            ),
             Ok(Some(_)) => None,
         }
     }

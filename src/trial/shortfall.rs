@@ -3,6 +3,7 @@
 use super::plan::Load;
 use crate::engine::Engine;
 use crate::host::device::Device;
+use crate::host::xdp_limits::has_native_xdp;
 use crate::measure::units::{grouped, percent, si};
 use crate::record::{End, Note};
 use crate::sys::bpf::live::LiveFrames;
@@ -60,13 +61,12 @@ pub fn explain(
 }
 
 fn faster_engine(engine: Engine, device: &Device) -> &'static str {
-    let has_native_xdp = device.xdp.is_some_and(|features| features.native);
     match engine {
         Engine::Send | Engine::Mmsg => ", or --engine gso or xdp-copy",
         Engine::XdpCopy if device.xdp.is_some_and(|features| features.zero_copy) => {
             ", or --engine xdp-zerocopy"
         }
-        Engine::XdpCopy if has_native_xdp && LiveFrames::load().is_ok() => {
+        Engine::XdpCopy if has_native_xdp(device) && LiveFrames::load().is_ok() => {
             ", or --engine xdp-live, which makes no skb"
         }
         Engine::XdpCopy => ", or --engine gso",
