@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Index;
 use std::path::PathBuf;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::OnceLock;
 use std::time::Duration;
 use std::{env, thread};
 
@@ -104,9 +104,6 @@ impl Bed {
     /// Runs a bare script, with no wiring and no `bed.sh`, however it ends.
     #[track_caller]
     pub fn boot(&self, script: &str) -> Boot {
-        // One guest at a time: a starved one misses its deadline and its pacing.
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         self.guest.run(script).unwrap()
     }
 }
