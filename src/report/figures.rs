@@ -13,6 +13,22 @@ pub fn value(metric: &str, value: f64) -> String {
     }
 }
 
+/// A metric and its value as a phrase, such as `24.45k transactions a second`.
+pub fn phrase(metric: &str, figure: f64) -> String {
+    let text = value(metric, figure);
+    if metric == "bits_per_second" {
+        text
+    } else if let Some(things) = metric.strip_suffix("_per_second") {
+        format!("{} {} a second", si(figure, "").replace(' ', ""), name(things))
+    } else if let Some(verb) = metric.strip_suffix("_pps") {
+        format!("{text} {}", name(verb))
+    } else if metric == "p99_ns" {
+        format!("{text} a round trip at the 99th percentile")
+    } else {
+        format!("{}: {text}", name(metric))
+    }
+}
+
 pub fn name(metric: &str) -> String {
     metric.replace('_', " ")
 }

@@ -14,10 +14,14 @@ pub fn announcement(run: &Run) -> String {
     let mut parts = Vec::new();
     if let Some(sender) = &run.sender {
         let destination = sender.setup.as_ref().and_then(|setup| setup.destination.as_ref());
-        let rate = parameters.pps.map_or("full speed".into(), |pps| si(pps, "pps"));
+        let pace = match parameters.pps {
+            Some(pps) => format!(" at {}", si(pps, "pps")),
+            None if run.test == "rtt" => ", each after the last reply".into(),
+            None => " at full speed".into(),
+        };
         let to = destination.map(|destination| format!(" to {destination}")).unwrap_or_default();
         parts.push(format!(
-            "sending {}{to} at {rate}, {}",
+            "sending {}{to}{pace}, {}",
             size.unwrap_or_else(|| run.test.clone()),
             means(sender)
         ));
@@ -39,7 +43,8 @@ fn means(end: &End) -> String {
     let mode = setup.attach_mode.map(|mode| format!(" ({mode})")).unwrap_or_default();
     let iface = setup.iface.map(|iface| format!(" on {iface}")).unwrap_or_default();
     let cpus = list(end.workers.iter().map(|worker| worker.cpu as u32));
-    format!("with {}{mode}{iface}, CPU {cpus}", end.engine.as_deref().unwrap_or("sockets"))
+    let cpus = if cpus.is_empty() { cpus } else { format!(", CPU {cpus}") };
+    format!("with {}{mode}{iface}{cpus}", end.engine.as_deref().unwrap_or("sockets"))
 }
 
 pub(super) fn role(run: &Run) -> &'static str {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::table::Table;
 use super::text::printable;
-use super::{cost, figures, live, terminal};
+use super::{cost, figures, latency, live, search, terminal};
 use crate::measure::stats;
 use crate::measure::units::{grouped, list, nanoseconds, percent, si};
 use crate::record::{Document, End, Ledger, Run, Status};
@@ -32,18 +32,22 @@ fn status(run: &Run) -> Option<&str> {
 }
 
 fn headline(run: &Run) -> String {
-    let metric = run.metric.as_ref().map(|metric| {
-        format!("{}: {}", figures::name(&metric.name), figures::value(&metric.name, metric.value))
+    let goal = run.search.as_ref().and_then(|search| search.goals.last());
+    let metric = run.metric.as_ref().map(|metric| match goal {
+        Some(goal) => format!("{} {}", si(metric.value, "pps"), search::condition(goal.max_loss)),
+        None => figures::phrase(&metric.name, metric.value),
     });
     let status = status(run).map(|status| format!(" ({status})")).unwrap_or_default();
     format!("{}{status}", metric.unwrap_or_else(|| "no rate was measured".into()))
 }
 
 fn details(run: &Run) -> Vec<(&'static str, String)> {
-    let mut lines = Vec::new();
+    let mut lines = Vec::from_iter(run.search.iter().flat_map(search::lines));
+    lines.extend(transactions(run));
+    lines.extend(run.latency.iter().flat_map(latency::lines));
     if let Some(sender) = &run.sender {
         lines.extend(volume(sender).map(|volume| ("sent", volume)));
-        let achieved = run.parameters.pps.zip(sender.pps);
+        let achieved = run.parameters.pps.zip(sender.pps).filter(|_| run.search.is_none());
         lines.extend(achieved.map(|(asked, pps)| {
             ("asked", format!("{}, achieved {}", si(asked, "pps"), percent(pps / asked)))
         }));
@@ -52,12 +56,16 @@ fn details(run: &Run) -> Vec<(&'static str, String)> {
                 .dropped
                 .map(|count| ("dropped", format!("{} before the device", grouped(count)))),
         );
+        lines.extend(
+            sender.retransmits.map(|count| ("resent", format!("{} TCP segments", grouped(count)))),
+        );
         lines.extend(workers(sender));
         lines.extend(sender.cost.iter().flat_map(cost::lines));
     }
     if let Some(receiver) = &run.receiver {
         lines.extend(volume(receiver).map(|volume| ("received", volume)));
-        lines.extend(faults(run, receiver).map(|faults| ("lost", faults)));
+        let faults = faults(run, receiver).filter(|_| unanswered(run).is_none());
+        lines.extend(faults.map(|faults| ("lost", faults)));
         lines.extend(workers(receiver));
         lines.extend(receiver.cost.iter().flat_map(cost::lines));
     }
@@ -80,6 +88,37 @@ fn details(run: &Run) -> Vec<(&'static str, String)> {
     }
     lines.extend(run.profile.iter().flat_map(cost::profile_lines));
     lines
+}
+
+/// The requests that got no reply, and their share.
+fn unanswered(run: &Run) -> Option<(u64, f64)> {
+    let sender = run.sender.as_ref()?;
+    let (lost, answered) = (sender.lost?, sender.transactions?);
+    Some((lost, lost as f64 / lost.saturating_add(answered).max(1) as f64))
+}
+
+fn transactions(run: &Run) -> Vec<(&'static str, String)> {
+    let done = run.sender.as_ref().and_then(|sender| {
+        let (count, seconds) = (sender.transactions?, sender.seconds?);
+        let rate = si(count as f64 / seconds, "").replace(' ', "");
+        let (count, time) = (grouped(count), nanoseconds(seconds * 1e9));
+        Some(("completed", format!("{count} transactions in {time}: {rate} a second")))
+    });
+    let lost = unanswered(run).map(|(count, share)| {
+        let outbound = run.receiver.as_ref().and_then(|end| end.lost).filter(|_| count > 0);
+        let outbound = outbound
+            .map(|count| format!(", {} of them as requests on the way out", grouped(count)));
+        (
+            "lost",
+            format!(
+                "{} replies ({}){}",
+                grouped(count),
+                percent(share),
+                outbound.unwrap_or_default()
+            ),
+        )
+    });
+    done.into_iter().chain(lost).collect()
 }
 
 fn volume(end: &End) -> Option<String> {
@@ -151,10 +190,10 @@ pub fn of_campaign(document: &Document) -> String {
     }
     let header = [
         "variant", "test", "path", "engine", "into", "length", "batch", "streams", "workers",
-        "asked", "sent", "result", "lost", "tx cost", "rx cost", "",
+        "asked", "sent", "result", "no loss", "median", "p99", "lost", "tx cost", "rx cost", "",
     ];
     let mut rows: Vec<_> = cases.iter().map(|case| row(case)).collect();
-    if rows.iter().all(|row| row[1] == "udp") {
+    if rows.iter().all(|row| row[1] == "udp") || rows.iter().all(|row| row[1] == "search") {
         rows.iter_mut().for_each(|row| row[1].clear());
     }
     let metrics: Vec<_> =
@@ -167,11 +206,17 @@ pub fn of_campaign(document: &Document) -> String {
     {
         Some("sent_pps") => rows.iter_mut().for_each(|row| row[10].clear()),
         Some("received_pps") => header[11] = "received".into(),
+        Some("transactions_per_second") => header[11] = "transactions".into(),
+        Some("p99_ns") => rows.iter_mut().for_each(|row| row[11].clear()),
+        Some("max_loss_pps") => {
+            let max_loss = document.runs.iter().find_map(|run| run.parameters.max_loss);
+            header[11] = format!("≤ {} loss", percent(max_loss.unwrap_or(0.0)));
+        }
         _ => {}
     }
     let title = document.systems.first().map(|system| system.label.clone()).unwrap_or_default();
     let table = terminal::layout(
-        &Table { title, header: header.into(), rows, figures: 5..15, ..Table::default() }
+        &Table { title, header: header.into(), rows, figures: 5..18, ..Table::default() }
             .without_empty_columns(),
     );
     [table].into_iter().chain(cost::profiles(document)).collect::<Vec<_>>().join("\n")
@@ -179,7 +224,8 @@ pub fn of_campaign(document: &Document) -> String {
 
 fn row(case: &[&Run]) -> Vec<String> {
     let (first, parameters) = (case[0], &case[0].parameters);
-    let complete: Vec<_> = case.iter().filter(|run| run.status == Status::Complete).collect();
+    let complete: Vec<_> =
+        case.iter().copied().filter(|run| run.status == Status::Complete).collect();
     let values = |of: &dyn Fn(&Run) -> Option<f64>| {
         complete.iter().filter_map(|run| of(run)).collect::<Vec<_>>()
     };
@@ -196,12 +242,14 @@ fn row(case: &[&Run]) -> Vec<String> {
     });
     let is_uncut =
         first.sender.as_ref().and_then(|end| end.setup.as_ref()?.segmented) == Some(false);
+    let limits = search::limits_cell(&complete);
     let remarks = [
+        Some(limits.as_str()).filter(|limits| !limits.is_empty()),
         spread.as_deref(),
         is_uncut.then_some("datagrams, not packets"),
         case.iter().find_map(|run| status(run)),
     ];
-    let losses = values(&Run::loss_ratio);
+    let losses = values(&|run| unanswered(run).map(|(_, share)| share).or(run.loss_ratio()));
     let cells = [
         parameters.variant.clone(),
         Some(format!("{}{}", live::role(first), first.test)),
@@ -215,6 +263,9 @@ fn row(case: &[&Run]) -> Vec<String> {
         parameters.pps.map(|pps| si(pps, "pps")),
         mean(&|run| run.sender.as_ref()?.pps).map(|pps| si(pps, "pps")),
         result,
+        search::lossless_cell(&complete),
+        mean(&|run| Some(run.latency.as_ref()?.p50_ns as f64)).map(nanoseconds),
+        mean(&|run| Some(run.latency.as_ref()?.p99_ns as f64)).map(nanoseconds),
         stats::mean(&losses).map(percent),
         mean(&|run| run.sender.as_ref()?.cost.as_ref()?.ns_per_packet()).map(nanoseconds),
         mean(&|run| run.receiver.as_ref()?.cost.as_ref()?.ns_per_packet()).map(nanoseconds),

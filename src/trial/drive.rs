@@ -1,7 +1,7 @@
 //! Runs the directions of a trial together, samples them, and turns each into a run.
 
 use std::thread;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use super::ends::{Participant, Progress};
 use super::flight::{Flight, finish};
@@ -27,6 +27,13 @@ pub trait Observer {
 pub struct Party {
     pub system: usize,
     pub participant: Box<dyn Participant>,
+}
+
+impl Party {
+    /// This host is a document's first system.
+    pub(super) fn is_local(&self) -> bool {
+        self.system == 0
+    }
 }
 
 pub struct Direction {
@@ -69,11 +76,10 @@ pub fn run(
     if timing.warmup.is_zero() {
         flights.iter().for_each(|flight| observer.started(&flight.run));
     }
-    for flight in &mut flights {
-        let load = flight.direction.load.clone();
-        flight.run.started = Some(humantime::format_rfc3339_millis(SystemTime::now()).to_string());
-        flight.direction.sender.iter_mut().try_for_each(|party| party.participant.start(&load))?;
-    }
+    // A peer is asked first, while nothing from here crowds out the request.
+    let mut in_order: Vec<_> = flights.iter_mut().collect();
+    in_order.sort_by_key(|flight| flight.direction.sender.as_ref().is_some_and(Party::is_local));
+    in_order.into_iter().try_for_each(Flight::take_off)?;
 
     let started = Instant::now();
     let time = flights[0].direction.load.time;
@@ -94,7 +100,7 @@ pub fn run(
             // The last interval waits for the final counts.
             if time.is_none_or(|time| elapsed + timing.interval.mul_f64(SLIVER) < time) {
                 for flight in &mut flights {
-                    let interval = flight.series.add(flight.sample(elapsed.as_secs_f64()));
+                    let interval = flight.series.add(flight.sample());
                     observer.interval(&flight.run, &interval);
                 }
             }
@@ -119,7 +125,9 @@ pub fn run(
 /// Samples every end, and returns whether the trial is over.
 fn look(flights: &mut [Flight<'_>]) -> bool {
     signal::notice_closed_output();
-    flights.iter_mut().for_each(Flight::look);
+    // The local ends go first, so that no wait for a peer comes between them and the clock.
+    flights.iter_mut().for_each(Flight::look_here);
+    flights.iter_mut().for_each(Flight::look_there);
     flights.iter().filter(|flight| flight.run.role != Role::Load).all(|flight| flight.is_over)
 }
 
@@ -164,4 +172,62 @@ fn warm_up(flights: &mut [Flight<'_>], timing: Timing, observer: &mut dyn Observ
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trial::ends::{Counts, Outcome};
+
+    /// Counts a packet a millisecond, and takes `delay` to say so.
+    struct Ticker {
+        delay: Duration,
+        started: Instant,
+        opened: Outcome,
+    }
+
+    impl Participant for Ticker {
+        fn opened(&self) -> &Outcome {
+            &self.opened
+        }
+
+        fn start(&mut self, _: &Load) -> Result<()> {
+            thread::sleep(self.delay);
+            self.started = Instant::now();
+            Ok(())
+        }
+
+        fn progress(&mut self) -> Result<Progress> {
+            thread::sleep(self.delay);
+            let packets = self.started.elapsed().as_millis() as u64;
+            let counts = Some(Counts { packets, ..Counts::default() });
+            Ok(Progress { counts, is_over: packets > 1200 })
+        }
+
+        fn finish(&mut self) -> Result<Outcome> {
+            Ok(Outcome::default())
+        }
+    }
+
+    struct Nobody;
+
+    impl Observer for Nobody {
+        fn started(&mut self, _: &Run) {}
+        fn interval(&mut self, _: &Run, _: &Interval) {}
+    }
+
+    #[test]
+    fn a_slow_peer_does_not_skew_the_local_intervals() {
+        let mut directions = [(0, 0), (1, 400), (0, 0)].map(|(system, delay_ms)| {
+            let (delay, started) = (Duration::from_millis(delay_ms), Instant::now());
+            let participant = Box::new(Ticker { delay, started, opened: Outcome::default() });
+            let (heading, load) = (Run::default(), Load::new(None, None, None));
+            Direction { heading, load, sender: Some(Party { system, participant }), receiver: None }
+        });
+        let timing = Timing { warmup: Duration::ZERO, interval: TICK, drain: TICK };
+        let runs = run(&mut directions, timing, false, &mut Nobody).unwrap();
+        for first in [&runs[0].intervals[0], &runs[2].intervals[0]] {
+            assert!((first.sent.unwrap() as f64 - 1e3 * first.seconds).abs() < 200.0, "{first:?}");
+        }
+    }
 }

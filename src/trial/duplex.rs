@@ -1,9 +1,11 @@
 //! What both ends of `rtt` share: one worker that sends and receives on one flow.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
+use super::cost::Baseline;
 use super::ends::{Counts, Outcome, Progress};
 use super::plan::Means;
 use crate::engine::receiving::Meter;
@@ -19,6 +21,7 @@ use crate::record::{End, Worker};
 use crate::sys::CallResult;
 use crate::sys::netlink::link::Link;
 use crate::worker::inlets::Inlets;
+use crate::worker::meter::{self, Reading, Usage, Waiting};
 use crate::worker::{Pinned, Published};
 
 /// `T` is what the worker keeps count in.
@@ -36,12 +39,24 @@ pub struct DuplexEnd<T: Send + 'static> {
 pub struct Tools {
     pub engine: Box<dyn Transmit>,
     pub inlets: Inlets,
+    /// The work leaves here what it used in vain, to be taken off its cost.
+    pub waiting: Waiting,
+    pub idle_syscalls: u64,
+}
+
+impl Tools {
+    fn read(&mut self, meter: &mut meter::Meter) -> Reading {
+        let syscalls = self.engine.sent().syscalls + self.inlets.syscalls();
+        let (waiting, idle) = (take(&mut self.waiting), take(&mut self.idle_syscalls));
+        meter.read(syscalls - idle, self.inlets.waiting(waiting))
+    }
 }
 
 struct Flight<T> {
     link: Link,
     gauge: Arc<Gauge>,
-    worker: Pinned<(Tools, T, CallResult<()>)>,
+    baseline: Baseline,
+    worker: Pinned<(Tools, T, Usage, CallResult<()>)>,
 }
 
 #[derive(Default)]
@@ -86,7 +101,12 @@ impl<T: Send + 'static> DuplexEnd<T> {
         let (duplex::Duplex { mut senders, receivers, meter }, Obtained { engine, setup, notes }) =
             duplex::open(means.engine, &spec)?;
         let inlets = Inlets::new(receivers, means.busy_poll)?;
-        let tools = senders.lanes.pop().map(|engine| Tools { engine, inlets });
+        let tools = senders.lanes.pop().map(|engine| Tools {
+            engine,
+            inlets,
+            waiting: Waiting::default(),
+            idle_syscalls: 0,
+        });
         let workers = vec![Worker { cpu: cpu as usize, ..Worker::default() }];
         let end =
             End { engine: Some(engine.to_string()), setup: Some(setup), workers, ..End::default() };
@@ -111,13 +131,16 @@ impl<T: Send + 'static> DuplexEnd<T> {
         let mut tools = self.tools.take().ok_or_else(|| Error::new("the worker is busy"))?;
         let (gauge, sampler) = (Arc::new(Gauge::default()), thread::current());
         let shown = gauge.clone();
-        let worker = Pinned::spawn("rr", self.cpu, move || {
+        let baseline = Baseline::take(&self.network, [&link], &self.opened.end);
+        let worker = Pinned::spawn_metered("rr", self.cpu, move |mut meter| {
+            let before = tools.read(&mut meter);
             let outcome = work(&mut state, &mut tools, &shown);
+            let usage = tools.read(&mut meter).since(&before);
             shown.is_over.store(true, Ordering::Relaxed);
             sampler.unpark();
-            (tools, state, outcome)
+            (tools, state, usage, outcome)
         })?;
-        self.flight = Some(Flight { link, gauge, worker });
+        self.flight = Some(Flight { link, gauge, baseline, worker });
         Ok(())
     }
 
@@ -136,9 +159,10 @@ impl<T: Send + 'static> DuplexEnd<T> {
     pub fn finish(&mut self) -> Result<(T, Outcome)> {
         let flight = self.flight.take().ok_or_else(|| Error::new("no load is under way"))?;
         flight.gauge.stop.store(true, Ordering::Relaxed);
-        let (tools, state, worked) = flight.worker.join()?;
+        let (tools, state, usage, worked) = flight.worker.join()?;
         self.tools = Some(tools);
         let mut outcome = self.opened.clone();
+        outcome.spent = Some(flight.baseline.spent(&outcome.end, [usage]));
         if let Some(trouble) = self.network.trouble_since(&flight.link) {
             outcome.fail("link-lost", &trouble);
         } else if let Err(error) = worked {

@@ -1,14 +1,14 @@
 //! One direction, from its first sample to its run.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::drive::{Direction, Observer, Party, SLIVER, TICK, Timing};
 use super::ends::{Counts, Outcome, Progress};
 use super::intervals::{Sample, Series};
 use super::outcomes::{attach, metric, reconcile, totals, unsteadiness};
 use super::{cost, ledger};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::record::{Note, Run, Status};
 
 /// A direction while it runs.
@@ -16,6 +16,9 @@ pub struct Flight<'a> {
     pub direction: &'a mut Direction,
     pub run: Run,
     pub series: Series,
+    took_off: Instant,
+    /// When the local ends were last looked at.
+    seconds: f64,
     sent: Option<Counts>,
     received: Option<Counts>,
     pub is_over: bool,
@@ -34,6 +37,8 @@ impl<'a> Flight<'a> {
             direction,
             run,
             series,
+            took_off: Instant::now(),
+            seconds: 0.0,
             sent: None,
             received: None,
             is_over: false,
@@ -41,27 +46,44 @@ impl<'a> Flight<'a> {
         }
     }
 
-    pub fn look(&mut self) {
+    /// Starts the sender, and with it this direction's clock.
+    pub fn take_off(&mut self) -> Result<()> {
+        let Direction { sender, load, .. } = &mut *self.direction;
+        self.run.started = Some(humantime::format_rfc3339_millis(SystemTime::now()).to_string());
+        sender.iter_mut().try_for_each(|party| party.participant.start(load))?;
+        self.took_off = Instant::now();
+        Ok(())
+    }
+
+    pub fn look_here(&mut self) {
+        self.seconds = self.took_off.elapsed().as_secs_f64();
+        self.look(true);
+    }
+
+    pub fn look_there(&mut self) {
+        self.look(false);
+    }
+
+    fn look(&mut self, is_local: bool) {
         let ends = [
             (&mut self.direction.sender, &mut self.sent),
             (&mut self.direction.receiver, &mut self.received),
         ];
         for (party, counts) in ends {
-            let progress = party
-                .as_mut()
-                .map(|party| party.participant.progress())
-                .transpose()
-                .unwrap_or_else(|error| {
-                    self.errors.push(error);
-                    Some(Progress { counts: None, is_over: true })
-                });
-            *counts = progress.as_ref().and_then(|progress| progress.counts);
-            self.is_over |= progress.is_some_and(|progress| progress.is_over);
+            let Some(party) = party.as_mut().filter(|party| party.is_local() == is_local) else {
+                continue;
+            };
+            let progress = party.participant.progress().unwrap_or_else(|error| {
+                self.errors.push(error);
+                Progress { counts: None, is_over: true }
+            });
+            *counts = progress.counts;
+            self.is_over |= progress.is_over;
         }
     }
 
-    pub fn sample(&self, seconds: f64) -> Sample {
-        Sample { seconds, sent: self.sent, received: self.received }
+    pub fn sample(&self) -> Sample {
+        Sample { seconds: self.seconds, sent: self.sent, received: self.received }
     }
 
     /// Waits until `expected` packets are accounted for, or none has come for the drain time.

@@ -45,7 +45,7 @@ impl Series {
             .received
             .zip(sample.received)
             .map(|(before, now)| now.gaps.wrapping_sub(before.gaps) as i64);
-        let interval = Interval {
+        let mut interval = Interval {
             start_seconds: self.last.seconds,
             seconds: (sample.seconds - self.last.seconds).max(0.0),
             sent: sent(|counts| counts.packets),
@@ -57,6 +57,7 @@ impl Series {
             lost: gaps.filter(|_| gaps_are_loss),
             foreign: received(|counts| counts.foreign).filter(|&count| count > 0),
         };
+        forget_uncounted(&mut interval, sample);
         if self.intervals.len() == MAX_INTERVALS {
             self.intervals =
                 self.intervals.chunks(2).map(|pair| joined(&pair[0], &pair[1])).collect();
@@ -76,6 +77,7 @@ impl Series {
             .is_some_and(|(last, total)| last.packets > total.packets);
         let remainder = self.add(totals);
         let mut intervals = self.intervals;
+        intervals.iter_mut().for_each(|interval| forget_uncounted(interval, totals));
         if was_overstated {
             // The device's count overruled the sockets', and nothing tells when the drops happened.
             intervals.iter_mut().for_each(|interval| {
@@ -90,6 +92,17 @@ impl Series {
             }
             _ => (intervals, Some(remainder)),
         }
+    }
+}
+
+/// An end that has done work without packets counts none, as with TCP. That is not a count of 0.
+fn forget_uncounted(interval: &mut Interval, so_far: Sample) {
+    let is_stream = |it: Counts| it.packets == 0 && (it.bytes > 0 || it.transactions > 0);
+    if so_far.sent.is_some_and(is_stream) {
+        (interval.sent, interval.dropped) = (None, None);
+    }
+    if so_far.received.is_some_and(is_stream) {
+        (interval.received, interval.lost) = (None, None);
     }
 }
 
@@ -134,6 +147,19 @@ mod tests {
             intervals.iter().map(|interval| interval.sent).sum::<Option<u64>>(),
             Some(150_000)
         );
+    }
+
+    #[test]
+    fn an_end_that_counts_only_bytes_has_no_packets_in_any_interval() {
+        let sample = |seconds, bytes| {
+            let counts = Some(Counts { bytes, ..Counts::default() });
+            Sample { seconds, sent: counts, received: counts }
+        };
+        let mut series = Series::new(false);
+        series.add(sample(1.0, 0));
+        let (intervals, _) = series.close(sample(2.0, 700), 0.1);
+        let figures = intervals.iter().map(|it| (it.sent, it.received, it.lost, it.sent_bytes));
+        assert!(figures.eq([(None, None, None, Some(0)), (None, None, None, Some(700))]));
     }
 
     #[test]

@@ -34,9 +34,11 @@ impl Participant for Reflector {
 
     fn start(&mut self, load: &Load) -> Result<()> {
         self.0.start(Mirror::new(load.run), |mirror, tools, gauge| {
-            mirror.run(&mut *tools.engine, &mut tools.inlets, |mirror| {
+            let outcome = mirror.run(&mut *tools.engine, &mut tools.inlets, |mirror| {
                 gauge.show(mirror.requests, mirror.bytes, 0)
-            })
+            });
+            tools.waiting = mirror.waiting;
+            outcome
         })
     }
 

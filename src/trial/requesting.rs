@@ -59,6 +59,8 @@ impl Participant for Requester {
                     let sent = engine.sent() - before;
                     gauge.show(sent.packets, sent.bytes, exchange.replies)
                 });
+            (tools.waiting, tools.idle_syscalls) =
+                (exchange.polling.waiting, exchange.polling.syscalls);
             *sent = tools.engine.sent() - before;
             outcome
         })

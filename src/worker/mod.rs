@@ -5,6 +5,7 @@
 
 pub mod inlets;
 pub mod meter;
+mod polling;
 pub mod receive;
 pub mod reflect;
 pub mod request;

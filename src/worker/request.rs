@@ -6,7 +6,7 @@
 use std::thread;
 
 use super::inlets::Inlets;
-use super::meter::Waiting;
+use super::polling::Polling;
 use super::send::SendStep;
 use crate::engine::receiving::Reader;
 use crate::engine::sending::Transmit;
@@ -37,7 +37,7 @@ pub struct Exchange {
     pub replies: u64,
     pub latencies: Latencies,
     pub fell_silent: bool,
-    pub waiting: Waiting,
+    pub polling: Polling,
     seen: Sequence,
     /// In a closed loop, when each of the latest requests left.
     sent_ns: Box<[u64]>,
@@ -70,7 +70,7 @@ impl Exchange {
             replies: 0,
             latencies,
             fell_silent: false,
-            waiting: Waiting::default(),
+            polling: Polling::default(),
             seen: Sequence::new(0),
             sent_ns: vec![0; WINDOW as usize].into(),
             usual_ns: 0,
@@ -112,7 +112,9 @@ impl Exchange {
             let is_quiet = self.replies == self.requests
                 || now.saturating_sub(self.last_request_ns) > limits.drain_ns;
             if !self.listen(engine, inlets)? && is_quiet && self.gap_ns.is_some() {
-                self.waiting
+                self.polling.interrupt();
+                self.polling
+                    .waiting
                     .until(self.next_due_ns().min(deadline_ns).min(now + LONGEST_SLEEP_NS), false);
             }
         }
@@ -142,6 +144,7 @@ impl Exchange {
         self.sent_ns[(self.requests % WINDOW) as usize] = now;
         let taken = self.step.send(engine, most as u32, now)?;
         if taken > 0 {
+            self.polling.interrupt();
             if !self.is_last_answered {
                 self.patience_ns = (2 * self.patience_ns).min(MOST_PATIENCE_NS);
             }
@@ -154,13 +157,19 @@ impl Exchange {
 
     /// Looks for replies once. It never sleeps, as waking up would be timed with them.
     fn listen(&mut self, engine: &mut dyn Transmit, inlets: &mut Inlets) -> CallResult<bool> {
+        let syscalls = inlets.syscalls();
         let any = inlets.serve(false, |receiver| {
             self.now_ns = clock::now_ns();
             receiver.deliver(self);
         })?;
-        if !any {
+        if any {
+            self.polling.interrupt();
+        } else {
             engine.flush()?;
-            if clock::now_ns() - self.last_request_ns > YIELD_AFTER_NS {
+            let now = clock::now_ns();
+            let yields = now - self.last_request_ns > YIELD_AFTER_NS;
+            self.polling.book(now, inlets.syscalls() - syscalls, yields);
+            if yields {
                 thread::yield_now();
             }
         }
