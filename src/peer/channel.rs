@@ -34,6 +34,8 @@ impl Channel {
         let _ = SockRef::from(&stream).set_tos_v4(LOW_DELAY);
         let _ = SockRef::from(&stream).set_tcp_thin_linear_timeouts(true);
         let _ = SocketOption(libc::SOL_TCP, 44, "TCP_RTO_MAX_MS").set(&stream, 1000);
+        // Such quick retries would use up the kernel's patience before ours.
+        let _ = SockRef::from(&stream).set_tcp_user_timeout(Some(2 * SILENCE));
         Ok(Self { stream, pending: Vec::new(), max_bytes })
     }
 

@@ -104,6 +104,19 @@ impl<'a> Flight<'a> {
         }
     }
 
+    /// A server gives a load that has only a count its own limit on time.
+    fn cut_by_peer(&self, sent: &Outcome) -> Option<Note> {
+        let Direction { load, sender, .. } = &*self.direction;
+        let asked = load.count.filter(|_| load.time.is_none())?;
+        let offered = sent.end.packets?.saturating_add(sent.end.dropped?);
+        (!sender.as_ref()?.is_local() && offered < asked).then(|| {
+            let message = format!(
+                "the server stopped after {offered} of {asked} packets; raise its --max-time"
+            );
+            Note::new("count-not-reached", message)
+        })
+    }
+
     pub fn land(
         mut self,
         mut sent: Option<Outcome>,
@@ -130,6 +143,9 @@ impl<'a> Flight<'a> {
             (false, true) => Status::Interrupted,
             (false, false) => Status::Complete,
         };
+        if run.status == Status::Complete {
+            run.notes.extend(sent.as_ref().and_then(|sent| self.cut_by_peer(sent)));
+        }
         run.metric = metric(sent.as_ref(), received.as_ref());
         run.latency = sent.as_ref().and_then(|sent| sent.latency.clone());
 

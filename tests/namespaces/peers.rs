@@ -1,0 +1,152 @@
+//! `tx --peer`: both ends in one result, and each lost packet booked to where it ended.
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::bed::{self, FAR, FAR_V6, Pair, Routed};
+use crate::process::{Json, eventually};
+
+#[track_caller]
+fn assert_whole(run: &Value, count: u64) {
+    let counts = ["/sender/packets", "/receiver/packets", "/receiver/lost", "/ledger/unaccounted"];
+    assert_eq!(counts.map(|key| run.count(key)), [count, count, 0, 0], "{run}");
+}
+
+#[test]
+fn every_hundredth_packet_dropped_on_the_way_is_booked_to_neither_host() {
+    let Routed { near, router, far } = Routed::new();
+    let _server = far.serve("");
+    // The very last packet is among them, and no gap shows that one.
+    router.filter("forward", "udp length 108 numgen inc mod 100 99 counter drop");
+    let cases = ["--engine mmsg --rx-engine xdp-copy", "--engine xdp-copy --rx-engine mmsg", "-R"];
+    for (flags, done) in cases.into_iter().zip(1..) {
+        let peer = Routed::FAR;
+        let run =
+            near.tx(&format!("--peer {peer} -l 100 --pps 10k --count 1000 --drain 0.2 {flags}"));
+        assert_eq!(router.filtered(), 10 * done);
+        let counts =
+            ["/receiver/lost", "/ledger/offered", "/ledger/received", "/ledger/unaccounted"];
+        assert_eq!(counts.map(|key| run.count(key)), [10, 1000, 990, 10], "{run}");
+        assert_eq!(run["parameters"]["drain_seconds"], 0.2);
+    }
+}
+
+#[test]
+fn a_paused_receivers_loss_is_booked_to_its_ring_or_socket() {
+    let _turn = bed::heavy();
+    for (engine, place) in [("xdp-copy", "receiver_ring"), ("mmsg", "receiver_socket")] {
+        let Pair { near, far } = Pair::new();
+        let mut server = far.serve("");
+        let flags = format!("--engine mmsg --rx-engine {engine} -l 1400 --pps 100k -t 100");
+        let client = near.under_way(&format!("tx --peer {FAR} {flags}"));
+        server.pause();
+        let enough = near.frames_out() + 70_000;
+        eventually(|| (near.frames_out() > enough).then_some(())).unwrap();
+        server.signal(Signal::CONT);
+        let run = client.stop(Signal::INT).exits(130).only_run();
+        let lost = run.count("/receiver/lost");
+        assert!(lost > 0 && run["ledger"][place] == lost, "{run}");
+        assert_eq!(run["ledger"]["unaccounted"], 0, "{run}");
+    }
+}
+
+#[test]
+fn what_the_senders_firewall_drops_is_booked_to_the_sender() {
+    let Pair { near, far } = Pair::new();
+    let _server = far.serve("");
+    near.filter("output", "meta l4proto udp numgen inc mod 10 0 drop");
+    let run = near.tx(&format!("--peer {FAR} --engine send --pps 10k --count 500"));
+    assert_whole(&run, 450);
+    assert_eq!([run.count("/ledger/offered"), run.count("/ledger/sender_queue")], [500, 50]);
+}
+
+#[test]
+fn one_result_has_both_ends_with_the_far_engine_and_workers_asked_for() {
+    let Pair { near, far } = Pair::with_queues(2);
+    let _server = far.serve("--label far");
+    let [first, second] = bed::cpus();
+    for engine in ["mmsg", "xdp-copy"] {
+        let flags = format!("--rx-engine {engine} --peer-cpus {first},{second} -P 8");
+        let tx = near.ok(&format!("xdpbench tx --peer {FAR} --json --pps 2k --count 400 {flags}"));
+        let run = tx.only_run();
+        assert_whole(&run, 400);
+        assert_eq!(run["receiver"]["engine"], engine);
+        assert_eq!(
+            [0, 1].map(|at| run.count(&format!("/receiver/workers/{at}/cpu")) as usize),
+            [first, second]
+        );
+        assert_eq!(tx.json()["systems"][run.count("/receiver/system") as usize]["label"], "far");
+        assert!(run["sender"]["cost"].is_object() && run["receiver"]["cost"].is_object(), "{run}");
+        let is_live = |line: &str| [" s  sent", "received"].iter().all(|it| line.contains(it));
+        assert!(tx.stderr.lines().any(is_live), "{}", tx.stderr);
+    }
+}
+
+#[test]
+fn reverse_and_both_directions_are_exact_over_both_ip_versions() {
+    let Pair { near, far } = Pair::new();
+    let _server = far.serve("");
+    for (peer, engine) in [(FAR, "mmsg"), (FAR, "xdp-copy"), (FAR_V6, "mmsg"), (FAR_V6, "xdp-copy")]
+    {
+        let flags = format!(
+            "--peer {peer} --engine {engine} --rx-engine {engine} --pps 5k --count 300 -P 3"
+        );
+        let reverse = near.tx(&format!("{flags} --reverse"));
+        let both = near.ok(&format!("xdpbench tx --json {flags} --bidir")).runs();
+        let runs = [&reverse, &both[0], &both[1]];
+        assert_eq!(runs.map(|run| &run["role"]), ["reverse", "forward", "reverse"]);
+        assert_eq!(runs.map(|run| run.count("/sender/system")), [1, 0, 1]);
+        assert_eq!(both[0]["group"], both[1]["group"]);
+        runs.into_iter().for_each(|run| assert_whole(run, 300));
+    }
+}
+
+#[test]
+fn senders_at_the_same_time_are_counted_apart_and_marked_shared() {
+    for engine in ["mmsg", "xdp-copy"] {
+        let Pair { near, far } = Pair::new();
+        let _server = far.serve(&format!("--engine {engine}"));
+        let first = near.under_way(&format!("tx --peer {FAR} --engine xdp-copy --pps 1k -t 100"));
+        let second = near.tx(&format!("--peer {FAR} --engine mmsg --pps 5k --count 777"));
+        let first = first.stop(Signal::INT).exits(130).only_run();
+        assert_whole(&second, 777);
+        assert_whole(&first, first.count("/sender/packets"));
+        for run in [first, second] {
+            assert!(run["receiver"]["shared"].as_array().unwrap().contains(&"dropped".into()));
+            assert_eq!(run["ledger"]["shared"], true);
+        }
+        assert_eq!(near.tx(&format!("--peer {FAR} --count 1"))["ledger"]["shared"], false);
+    }
+}
+
+/// Every kind of test that needs a way back, on both kinds of engine.
+fn assert_reachable(bed: &Routed, peer: &str) {
+    for engine in ["mmsg", "xdp-copy"] {
+        let flags =
+            format!("--peer {peer} --engine {engine} --rx-engine {engine} --count 100 --json");
+        let both = bed.near.ok(&format!("xdpbench tx {flags} --pps 5k --bidir -P 2")).runs();
+        assert_eq!(both.len(), 2);
+        both.iter().for_each(|run| assert_whole(run, 100));
+        let rtt = bed.near.ok(&format!("xdpbench rtt {flags}")).only_run();
+        assert_eq!(rtt.count("/sender/transactions"), 100);
+    }
+}
+
+#[test]
+fn it_works_through_a_nat_that_changes_ports() {
+    let bed = Routed::new();
+    let chain = "type nat hook postrouting priority 100; oifname eth1 masquerade fully-random";
+    bed.router.ok(&format!("nft 'table ip nat {{ chain out {{ {chain}; }}; }}'"));
+    bed.far.ok("ip route del 10.0.0.0/24");
+    let _server = bed.far.serve("");
+    assert_reachable(&bed, Routed::FAR);
+}
+
+#[test]
+fn a_server_with_several_addresses_answers_from_the_one_that_was_called() {
+    let bed = Routed::new();
+    bed.far.ok("ip address add 10.0.1.3/24 dev eth0");
+    bed.router.filter("forward", &format!("ip saddr {} drop", Routed::FAR));
+    let _server = bed.far.serve("");
+    assert_reachable(&bed, "10.0.1.3");
+}

@@ -1,0 +1,73 @@
+//! A stand-in for the server on the router, which passes one client on, late, and listens in.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream, UdpSocket};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{OnceLock, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::bed::{FAR, PORT, Routed};
+use crate::process::eventually;
+
+/// Runs `client`, which must call [`FAR`] once. Its datagrams are held back for `delay`.
+/// Also returns all that was said on the control connection.
+pub fn through<T>(bed: &Routed, delay: Duration, client: impl FnOnce() -> T) -> (T, String) {
+    let (door, front, back) = bed.router.enter(|| {
+        let udp = |port| UdpSocket::bind(("0.0.0.0", port)).unwrap();
+        (TcpListener::bind((FAR, PORT)).unwrap(), udp(PORT), udp(0))
+    });
+    let (is_over, caller) = (AtomicBool::new(false), OnceLock::new());
+    let each_datagram = |socket: &UdpSocket, pass: &dyn Fn(&[u8], _)| {
+        socket.set_read_timeout(Some(Duration::from_millis(50))).unwrap();
+        let mut payload = [0; 2048];
+        while !is_over.load(Ordering::Relaxed) {
+            if let Ok((len, from)) = socket.recv_from(&mut payload) {
+                pass(&payload[..len], from);
+            }
+        }
+    };
+    let (hold, held) = mpsc::channel::<(Instant, Vec<u8>)>();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let hold = hold;
+            each_datagram(&front, &|payload, from| {
+                caller.get_or_init(|| from);
+                hold.send((Instant::now() + delay, payload.to_vec())).unwrap();
+            });
+        });
+        scope.spawn(|| {
+            for (due, payload) in held {
+                thread::sleep(due.saturating_duration_since(Instant::now()));
+                back.send_to(&payload, (Routed::FAR, PORT)).unwrap();
+            }
+        });
+        scope.spawn(|| {
+            each_datagram(&back, &|payload, _| drop(front.send_to(payload, caller.wait())));
+        });
+        let control = scope.spawn(|| pass_control(bed, &door));
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(client));
+        is_over.store(true, Ordering::Relaxed);
+        (result.unwrap(), control.join().unwrap())
+    })
+}
+
+fn pass_control(bed: &Routed, door: &TcpListener) -> String {
+    door.set_nonblocking(true).unwrap();
+    let (client, _) = eventually(|| door.accept().ok()).expect("the client calls");
+    let server = bed.router.enter(|| TcpStream::connect((Routed::FAR, PORT))).unwrap();
+    thread::scope(|scope| {
+        let replies = scope.spawn(|| copy(&server, &client));
+        copy(&client, &server) + &replies.join().unwrap()
+    })
+}
+
+fn copy(mut from: &TcpStream, mut to: &TcpStream) -> String {
+    let (mut heard, mut chunk) = (Vec::new(), [0; 65_536]);
+    while let Ok(len @ 1..) = from.read(&mut chunk) {
+        heard.extend(&chunk[..len]);
+        let _ = to.write_all(&chunk[..len]);
+    }
+    let _ = to.shutdown(Shutdown::Write);
+    String::from_utf8(heard).unwrap()
+}

@@ -1,0 +1,39 @@
+//! `search`: what it finds, and what it says was the limit.
+
+use crate::bed::{self, FAR, Pair, Routed};
+use crate::process::Json;
+
+#[test]
+fn behind_a_shaper_it_finds_about_that_rate_and_blames_the_path() {
+    let _turn = bed::heavy();
+    let Routed { near, router, far } = Routed::new();
+    let _server = far.serve("");
+    // 1000 frames of 1000 bytes a second. In a trial, bucket and queue let 30 more through.
+    router.ok("tc qdisc add dev eth1 root tbf rate 8mbit burst 20000 limit 10000");
+    let flags = "-l 958 --pps 20k -t 0.15 --trials 1 --drain 30ms --max-loss 5% --json";
+    let search = near.ok(&format!("xdpbench search --peer {} {flags}", Routed::FAR));
+    let run = search.says("with no loss").says("limited by the path").only_run();
+    let [lossless, lossy] = [0, 1].map(|goal| &run["search"]["goals"][goal]);
+    // A stalled sender can only make it less.
+    assert!((250.0..1500.0).contains(&lossy["pps"].as_f64().unwrap()), "{run}");
+    assert!(lossless["lower_pps"].as_f64() <= lossy["lower_pps"].as_f64());
+    assert!(lossy["lower_pps"].as_f64() < lossy["upper_pps"].as_f64());
+    assert_eq!(run["metric"]["value"], lossy["pps"]);
+}
+
+#[test]
+fn it_says_when_the_generator_or_the_ceiling_was_the_limit() {
+    let _turn = bed::heavy();
+    let Pair { near, far } = Pair::new();
+    let _server = far.serve("");
+    // These trials are so short that the receiver's buffer holds the whole of one.
+    let search = format!("xdpbench search --peer {FAR} --engine send --rx-engine mmsg --trials 3");
+    let run = near.ok(&format!("{search} -t 5ms --json")).only_run();
+    assert!(run.note("generator-limited").contains("not the path"));
+    assert_eq!(run["search"]["goals"][1]["limited_by"], "generator");
+
+    let text = near.ok(&format!("{search} -t 0.2 --pps 5 -l 16,200 --reverse")).stdout;
+    let table = &text[text.rfind("\n\n").unwrap()..];
+    assert!(table.contains("no loss") && table.contains("% loss"), "{table}");
+    assert_eq!(table.matches("limited by the ceiling").count(), 2, "{table}");
+}

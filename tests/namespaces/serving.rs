@@ -1,0 +1,124 @@
+//! A server under test, and the clients that tests aim at it.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpStream, UdpSocket};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use xdpbench::packet::stamp::{Key, Kind, Stamp};
+
+use crate::bed::{FAR, Host, PORT};
+use crate::process::{Json, Process};
+
+impl Host {
+    /// A `serve` that is ready.
+    #[track_caller]
+    pub fn serve(&self, flags: &str) -> Process {
+        self.spawn(&format!("xdpbench serve -t 300 {flags}")).once_it_says("listening")
+    }
+
+    /// A client whose packets have been seen at the far end.
+    #[track_caller]
+    pub fn under_way(&self, command: &str) -> Process {
+        let mut client = self.spawn(&format!("xdpbench {command} --json-stream --interval 50ms"));
+        client.wait_until("traffic", |client| {
+            client.stream().iter().any(|line| line["received"].as_u64() > Some(0))
+        });
+        client
+    }
+
+    /// Asserts that the server on [`FAR`] runs a test for this host.
+    #[track_caller]
+    pub fn is_served(&self, flags: &str) {
+        let run = self.tx(&format!("--peer {FAR} --pps 1k --count 20 {flags}"));
+        assert_eq!(run.count("/receiver/packets"), 20);
+    }
+}
+
+pub fn stamp(kind: Kind, run: u64, sequence: u32) -> [u8; 16] {
+    Stamp { key: Key::new(kind, 0, run as u32), sequence, sent_ns: 0 }.to_bytes()
+}
+
+/// A control connection to [`FAR`] that says whatever the test likes.
+pub struct Script(BufReader<TcpStream>);
+
+impl Script {
+    pub fn connect(host: &Host) -> Self {
+        let stream = host.enter(|| TcpStream::connect((FAR, PORT))).unwrap();
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        Self(BufReader::new(stream))
+    }
+
+    #[track_caller]
+    pub fn greeted(host: &Host) -> Self {
+        let mut script = Self::connect(host);
+        assert_eq!(script.hear()["type"], "greeting");
+        script
+    }
+
+    /// Also returns the token.
+    #[track_caller]
+    pub fn admitted(host: &Host) -> (Self, u64) {
+        let mut script = Self::greeted(host);
+        let welcome = script.ask(json!({"type": "hello", "protocol": 1, "alone": true}));
+        (script, welcome.count("/token"))
+    }
+
+    /// Whether the server still took it.
+    pub fn write(&mut self, bytes: &[u8]) -> bool {
+        self.0.get_mut().write_all(bytes).is_ok()
+    }
+
+    pub fn say(&mut self, request: &Value) {
+        assert!(self.write(format!("{request}\n").as_bytes()));
+    }
+
+    #[track_caller]
+    pub fn hear(&mut self) -> Value {
+        let mut line = String::new();
+        self.0.read_line(&mut line).unwrap();
+        line.parse().unwrap_or_else(|_| panic!("{line:?} is no reply"))
+    }
+
+    #[track_caller]
+    pub fn ask(&mut self, request: Value) -> Value {
+        self.say(&request);
+        self.hear()
+    }
+
+    /// A request that must be granted.
+    #[track_caller]
+    pub fn get(&mut self, request: Value) -> Value {
+        let reply = self.ask(request);
+        assert_ne!(reply["type"], "refused", "{reply}");
+        reply
+    }
+
+    #[track_caller]
+    pub fn is_refused(mut self, why: &str) {
+        let reply = self.hear();
+        assert!(reply["cause"].as_str().is_some_and(|cause| cause.contains(why)), "{reply}");
+    }
+
+    /// Asks to be located, and sends each datagram from its socket until the reply is there.
+    pub fn locate(&mut self, hellos: &[(&UdpSocket, [u8; 16])]) -> Value {
+        self.say(&json!({"type": "locate", "streams": 1}));
+        std::thread::scope(|scope| {
+            let reply = scope.spawn(|| self.hear());
+            while !reply.is_finished() {
+                for (socket, hello) in hellos {
+                    socket.send_to(hello, (FAR, PORT)).unwrap();
+                }
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            reply.join().unwrap()
+        })
+    }
+}
+
+/// A UDP socket of `host` on a free port of `address`.
+pub fn socket(host: &Host, address: &str) -> UdpSocket {
+    let socket = host.enter(|| UdpSocket::bind((address, 0))).unwrap();
+    socket.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+    socket
+}
