@@ -24,8 +24,8 @@ pub(super) fn lines(search: &Search) -> Vec<(&'static str, String)> {
 fn in_words(goal: &Goal) -> String {
     let rate = |pps| si(pps, "pps");
     let parts = [
-        goal.lower_pps.map(|pps| format!("a load of {} passed", rate(pps))),
-        goal.upper_pps.map(|pps| format!("{} failed", rate(pps))),
+        goal.lower_pps.map(|pps| format!("passed when asked for {}", rate(pps))),
+        goal.upper_pps.map(|pps| format!("failed at {}", rate(pps))),
         Some(limit(goal)),
     ];
     format!(

@@ -285,3 +285,29 @@ pub fn in_a_line(run: &Run) -> String {
         headline(run)
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::Metric;
+
+    #[test]
+    fn an_end_without_packets_is_told_in_bytes_transactions_and_retransmits() {
+        let end = End { bytes: Some(4_000_000), seconds: Some(2.0), ..End::default() };
+        let run = Run {
+            status: Status::Complete,
+            metric: Some(Metric::higher("transactions_per_second", 24_450.0)),
+            sender: Some(End { transactions: Some(48_900), retransmits: Some(3), ..end.clone() }),
+            receiver: Some(end),
+            ..Run::default()
+        };
+        let expected = "\
+24.45k transactions a second
+  completed 48,900 transactions in 2.000 s: 24.45k a second
+  sent      4.000 MB in 2.000 s: 16.00 Mbit/s of payload
+  resent    3 TCP segments
+  received  4.000 MB in 2.000 s: 16.00 Mbit/s of payload
+";
+        assert_eq!(of_trial(&[run]), expected);
+    }
+}

@@ -12,7 +12,10 @@ use crate::host::topology::Side;
 use crate::packet::frame::Ports;
 use crate::worker::reflect::Mirror;
 
-pub struct Reflector(DuplexEnd<Mirror>);
+pub struct Reflector {
+    end: DuplexEnd<Mirror>,
+    length: u16,
+}
 
 impl Reflector {
     /// Replies go along `path`, whatever address a request claims to come from.
@@ -23,17 +26,18 @@ impl Reflector {
         length: u16,
         ports: Ports,
     ) -> Result<Self> {
-        DuplexEnd::open(network, path, means, Side::Sending, length, ports).map(Self)
+        DuplexEnd::open(network, path, means, Side::Sending, length, ports)
+            .map(|end| Self { end, length })
     }
 }
 
 impl Participant for Reflector {
     fn opened(&self) -> &Outcome {
-        &self.0.opened
+        &self.end.opened
     }
 
     fn start(&mut self, load: &Load) -> Result<()> {
-        self.0.start(Mirror::new(load.run), |mirror, tools, gauge| {
+        self.end.start(Mirror::new(load.run, self.length.into()), |mirror, tools, gauge| {
             let outcome = mirror.run(&mut *tools.engine, &mut tools.inlets, |mirror| {
                 gauge.show(mirror.requests, mirror.bytes, 0)
             });
@@ -43,11 +47,11 @@ impl Participant for Reflector {
     }
 
     fn progress(&mut self) -> Result<Progress> {
-        self.0.progress()
+        self.end.progress()
     }
 
     fn finish(&mut self) -> Result<Outcome> {
-        let (mirror, mut outcome) = self.0.finish()?;
+        let (mirror, mut outcome) = self.end.finish()?;
         (outcome.end.packets, outcome.end.bytes) = (Some(mirror.requests), Some(mirror.bytes));
         outcome.end.workers[0].packets = Some(mirror.requests);
         Ok(outcome)

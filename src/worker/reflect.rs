@@ -15,6 +15,8 @@ const ATTEMPTS: u32 = 1000;
 
 pub struct Mirror {
     request_key: Key,
+    /// A reply's. Shorter requests are not answered, so that nobody gets more than they sent.
+    length: usize,
     /// Distinct ones. A duplicate is not answered.
     pub requests: u64,
     pub bytes: u64,
@@ -26,9 +28,10 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    pub fn new(run: u32) -> Self {
+    pub fn new(run: u32, length: usize) -> Self {
         Self {
             request_key: Key::new(Kind::Request, 0, run),
+            length,
             requests: 0,
             bytes: 0,
             waiting: Waiting::default(),
@@ -83,7 +86,8 @@ fn send_whole(engine: &mut dyn Transmit, mut burst: Burst) -> CallResult<()> {
 
 impl Reader for Mirror {
     fn read<'a>(&mut self, payloads: impl Iterator<Item = &'a [u8]>) {
-        for payload in payloads {
+        let length = self.length;
+        for payload in payloads.filter(|payload| payload.len() >= length) {
             let Some(request) = Stamp::read(payload).filter(|stamp| stamp.key == self.request_key)
             else {
                 continue;

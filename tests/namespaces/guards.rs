@@ -84,24 +84,27 @@ fn it_sends_only_to_the_control_connections_address_once_that_has_answered() {
 }
 
 #[test]
-fn it_reflects_only_a_running_tests_requests_and_only_to_its_client() {
+fn it_reflects_only_a_running_tests_requests_and_never_amplifies() {
     for engine in ["mmsg", "xdp-copy"] {
         let Pair { near, far } = Pair::new();
         near.ok("ip address add 10.0.0.9/24 dev eth0");
         near.filter("input", "meta l4proto udp counter");
         let _server = far.serve("");
         let (own, other) = (socket(&near, "10.0.0.1"), socket(&near, "10.0.0.9"));
-        let send = |kind, run, number| own.send_to(&stamp(kind, run, number), (FAR, PORT)).unwrap();
+        let padded = |kind, run, number| [stamp(kind, run, number), [0; 16]].concat();
+        let send =
+            |kind, run, number| own.send_to(&padded(kind, run, number), (FAR, PORT)).unwrap();
         send(Kind::Request, 7, 0);
 
         let (mut script, token) = Script::admitted(&near);
         assert_eq!(script.locate(&[(&own, stamp(Kind::Hello, token, 0))])["type"], "located");
-        script.get(json!({"type": "open-reflector", "means": {"engine": engine}, "length": 16}));
+        script.get(json!({"type": "open-reflector", "means": {"engine": engine}, "length": 32}));
         script.get(json!({"type": "start", "end": 0, "load": {"run": 7, "burst": 1}}));
         send(Kind::Request, 8, 1);
         send(Kind::Reply, 7, 2);
         send(Kind::Data, 7, 3);
-        other.send_to(&stamp(Kind::Request, 8, 4), (FAR, PORT)).unwrap();
+        other.send_to(&padded(Kind::Request, 8, 4), (FAR, PORT)).unwrap();
+        own.send_to(&stamp(Kind::Request, 7, 4), (FAR, PORT)).unwrap(); // shorter than its reply
         send(Kind::Request, 7, 5);
         let mut reply = [0; 16];
         own.recv(&mut reply).unwrap();

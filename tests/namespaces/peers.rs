@@ -61,6 +61,22 @@ fn what_the_senders_firewall_drops_is_booked_to_the_sender() {
 }
 
 #[test]
+fn a_devices_counter_of_trouble_that_moved_is_shown() {
+    let Pair { near, far } = Pair::new();
+    far.ok("ip link set eth0 mtu 1280");
+    let _server = far.serve("--engine mmsg");
+    let flags = "--engine mmsg --imix --pps 5k --count 120 --drain 0.1 --json";
+    let tx = near.ok(&format!("xdpbench tx --peer {FAR} {flags}"));
+    let run = tx.says("rx_dropped +10").only_run();
+    assert_eq!(run.count("/receiver/counters/link.rx_dropped"), 10);
+    assert_eq!(
+        [run.count("/ledger/received"), run.count("/ledger/unaccounted")],
+        [110, 0],
+        "{run}"
+    );
+}
+
+#[test]
 fn one_result_has_both_ends_with_the_far_engine_and_workers_asked_for() {
     let Pair { near, far } = Pair::with_queues(2);
     let _server = far.serve("--label far");

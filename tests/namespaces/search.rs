@@ -26,9 +26,10 @@ fn it_says_when_the_generator_or_the_ceiling_was_the_limit() {
     let _turn = bed::heavy();
     let Pair { near, far } = Pair::new();
     let _server = far.serve("");
-    // These trials are so short that the receiver's buffer holds the whole of one.
+    // A queue longer than its socket's buffer holds the sender back, and drops nothing.
+    near.ok("tc qdisc add dev eth0 root tbf rate 8mbit burst 2000 limit 100mb");
     let search = format!("xdpbench search --peer {FAR} --engine send --rx-engine mmsg --trials 3");
-    let run = near.ok(&format!("{search} -t 5ms --json")).only_run();
+    let run = near.ok(&format!("{search} -t 0.2 --json")).only_run();
     assert!(run.note("generator-limited").contains("not the path"));
     assert_eq!(run["search"]["goals"][1]["limited_by"], "generator");
 
