@@ -104,7 +104,7 @@ impl Reader for Mirror {
                 Some(burst)
                     if burst.first.sequence.checked_add(burst.count) == Some(request.sequence) =>
                 {
-                    burst.count += 1
+                    burst.count += 1;
                 }
                 _ => {
                     let first =
