@@ -58,7 +58,7 @@ fn the_secret_is_proved_and_never_sent_and_a_proof_works_once() {
     let _server = far.serve(&from_file);
     let mut replay = Script::greeted(&near);
     replay.say(&hellos[0].parse().unwrap());
-    replay.is_refused("secret is wrong");
+    replay.assert_refused("secret is wrong");
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn it_sends_only_to_the_control_connections_address_once_that_has_answered() {
     ] {
         let (mut script, _) = Script::admitted(&near);
         script.say(&request);
-        script.is_refused("has answered");
+        script.assert_refused("has answered");
     }
     let (own, other) = (socket(&near, "10.0.0.1"), socket(&near, "10.0.0.9"));
     let (mut script, token) = Script::admitted(&near);
@@ -141,6 +141,6 @@ fn it_limits_rate_duration_clients_and_message_size() {
         .exits(1)
         .says("limit of 1 clients");
     seated.write(&[b' '; 65 << 10]);
-    seated.is_refused("longer than 65536 bytes");
+    seated.assert_refused("longer than 65536 bytes");
     near.is_served("");
 }

@@ -95,7 +95,7 @@ impl Script {
     }
 
     #[track_caller]
-    pub fn is_refused(mut self, why: &str) {
+    pub fn assert_refused(mut self, why: &str) {
         let reply = self.hear();
         assert!(reply["cause"].as_str().is_some_and(|cause| cause.contains(why)), "{reply}");
     }

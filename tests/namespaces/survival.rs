@@ -41,7 +41,7 @@ fn garbage_and_other_versions_are_refused_with_the_reason() {
     ] {
         let mut script = Script::greeted(&near);
         script.write(bytes);
-        script.is_refused(why);
+        script.assert_refused(why);
     }
     near.is_served("");
     server.stop(Signal::INT).exits(0);
@@ -144,8 +144,8 @@ fn silence_slowness_and_a_cut_path_are_timed_out_on_both_sides() {
         !slow.write(b" ")
     });
     assert!(is_dropped, "a trickle does not hold the door open");
-    silent.into_iter().for_each(|script| script.is_refused("no hello came"));
-    idle.is_refused("timed out");
+    silent.into_iter().for_each(|script| script.assert_refused("no hello came"));
+    idle.assert_refused("timed out");
     calm.near.is_served("--reverse");
 
     let run = client.finish().exits(1).says("has not answered for 20 s").only_run();
