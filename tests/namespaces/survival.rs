@@ -132,7 +132,9 @@ fn silence_slowness_and_a_cut_path_are_timed_out_on_both_sides() {
     let (cut, calm) = (Pair::new(), Pair::new());
     let _servers = [&cut, &calm].map(|pair| pair.far.serve("--max-clients 2"));
     let client = cut.near.under_way(&format!("tx --peer {FAR} --pps 100 -t 200"));
-    cut.far.filter("input", "meta l4proto tcp drop");
+    for hook in ["input", "output"] {
+        cut.far.filter(hook, "meta l4proto tcp drop");
+    }
 
     let mut idle = Script::greeted(&calm.near);
     idle.get(json!({"type": "hello", "protocol": 1}));
@@ -151,7 +153,7 @@ fn silence_slowness_and_a_cut_path_are_timed_out_on_both_sides() {
     let run = client.finish().exits(1).says("has not answered for 20 s").only_run();
     assert!(run.count("/sender/packets") > 0 && run["receiver"]["packets"].is_null());
     assert_detached(&cut.far);
-    cut.far.ok("nft flush chain inet test input");
+    cut.far.ok("nft flush table inet test");
     cut.near.is_served("--reverse");
 }
 
@@ -170,7 +172,9 @@ fn holdings(server: &Process) -> [usize; 3] {
 #[test]
 fn a_thousand_tests_in_a_row_leak_nothing() {
     let Pair { near, far } = Pair::new();
-    let server = far.serve("");
+    // glibc would keep freed megabytes in as many arenas as threads happened to overlap.
+    let frugal = "env MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=65536";
+    let server = far.spawn(&format!("{frugal} xdpbench serve -t 600")).once_it_says("listening");
     let own = socket(&near, "10.0.0.1");
     let test = |run: u64| {
         let engine = if run.is_multiple_of(25) { "xdp-copy" } else { "mmsg" };
