@@ -1,6 +1,7 @@
 //! Answers each request of one run with a reply that has its number.
 
 use super::inlets::Inlets;
+use super::meter::{Lull, Waiting};
 use crate::engine::receiving::Reader;
 use crate::engine::sending::{Burst, Transmit};
 use crate::measure::sequence::{Arrival, Sequence};
@@ -14,20 +15,26 @@ const ATTEMPTS: u32 = 1000;
 
 pub struct Mirror {
     request_key: Key,
+    /// A reply's. Shorter requests are not answered, so that nobody gets more than they sent.
+    length: usize,
     /// Distinct ones. A duplicate is not answered.
     pub requests: u64,
     pub bytes: u64,
+    /// Apart from the inlets' spinning.
+    pub waiting: Waiting,
     seen: Sequence,
     /// Consecutive requests make one burst.
     replies: Vec<Burst>,
 }
 
 impl Mirror {
-    pub fn new(run: u32) -> Self {
+    pub fn new(run: u32, length: usize) -> Self {
         Self {
             request_key: Key::new(Kind::Request, 0, run),
+            length,
             requests: 0,
             bytes: 0,
+            waiting: Waiting::default(),
             seen: Sequence::new(0),
             replies: Vec::with_capacity(MAX_BATCH),
         }
@@ -39,6 +46,8 @@ impl Mirror {
         inlets: &mut Inlets,
         mut proceed: impl FnMut(&Self) -> bool,
     ) -> CallResult<()> {
+        // One empty turn may be a wake-up that requests follow. More are a lull.
+        let mut lull: Option<Lull> = None;
         while proceed(self) {
             let mut sending = Ok(());
             let any = inlets.serve(true, |receiver| {
@@ -49,7 +58,16 @@ impl Mirror {
                     .try_for_each(|burst| send_whole(engine, burst))
                     .and(sending);
             })?;
-            if any { sending? } else { engine.flush()? }
+            if any {
+                lull = None;
+                sending?;
+            } else {
+                engine.flush()?;
+                match &mut lull {
+                    Some(lull) => lull.extend(&mut self.waiting, inlets.syscalls(), inlets.spun_ns),
+                    None => lull = Some(Lull::default()),
+                }
+            }
         }
         Ok(())
     }
@@ -68,7 +86,8 @@ fn send_whole(engine: &mut dyn Transmit, mut burst: Burst) -> CallResult<()> {
 
 impl Reader for Mirror {
     fn read<'a>(&mut self, payloads: impl Iterator<Item = &'a [u8]>) {
-        for payload in payloads {
+        let length = self.length;
+        for payload in payloads.filter(|payload| payload.len() >= length) {
             let Some(request) = Stamp::read(payload).filter(|stamp| stamp.key == self.request_key)
             else {
                 continue;
@@ -85,7 +104,7 @@ impl Reader for Mirror {
                 Some(burst)
                     if burst.first.sequence.checked_add(burst.count) == Some(request.sequence) =>
                 {
-                    burst.count += 1
+                    burst.count += 1;
                 }
                 _ => {
                     let first =
