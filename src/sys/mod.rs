@@ -1,5 +1,6 @@
 //! The kernel's interfaces behind safe types, one concept a file. All unsafe code is here.
 
+pub mod allocator;
 pub mod bpf;
 pub mod clock;
 pub mod ethtool;

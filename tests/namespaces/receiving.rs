@@ -115,7 +115,7 @@ fn packets_sent_before_the_receiver_began_are_not_loss() {
     let Pair { near, far } = Pair::new();
     far.filter("output", "icmp type destination-unreachable drop");
     // So many streams at this rate that the receiver sees each of them only once.
-    let mut tx = near.spawn(&format!("xdpbench tx --to {FAR} --pps 2000 -P 2000 -t 300"));
+    let mut tx = near.spawn(&format!("xdpbench tx --to {FAR} --pps 2000 -P 2000 --batch 1 -t 300"));
     tx.wait_until("second turn", |_| far.frames_in() > 2500);
     let run = far.ok("xdpbench rx --engine mmsg --count 500 -t 50 --json").only_run();
     assert_eq!(received_lost_reordered_duplicates(&run), [500, 0, 0, 0]);

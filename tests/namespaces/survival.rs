@@ -172,9 +172,7 @@ fn holdings(server: &Process) -> [usize; 3] {
 #[test]
 fn a_thousand_tests_in_a_row_leak_nothing() {
     let Pair { near, far } = Pair::new();
-    // glibc would keep freed megabytes in as many arenas as threads happened to overlap.
-    let frugal = "env MALLOC_ARENA_MAX=1 MALLOC_MMAP_THRESHOLD_=65536";
-    let server = far.spawn(&format!("{frugal} xdpbench serve -t 600")).once_it_says("listening");
+    let server = far.spawn("xdpbench serve -t 600").once_it_says("listening");
     let own = socket(&near, "10.0.0.1");
     let test = |run: u64| {
         let engine = if run.is_multiple_of(25) { "xdp-copy" } else { "mmsg" };
