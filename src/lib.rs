@@ -16,6 +16,7 @@ pub mod peer;
 pub mod record;
 pub mod report;
 pub mod sys;
+pub mod tcp;
 pub mod trial;
 pub mod worker;
 

@@ -1,0 +1,129 @@
+//! One connection's part in a workload, and what its worker lends it.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+
+use crate::measure::latency::Latencies;
+use crate::sys::{Call, CallError, CallResult, Errno};
+
+/// A state machine that takes a few system calls a step.
+pub trait Lane: Send + 'static {
+    /// The socket that it keeps throughout. One that has none tells [`Io::watch`] of each.
+    fn socket(&self) -> Option<BorrowedFd<'_>>;
+
+    fn step(&mut self, io: &mut Io, tally: &mut Tally) -> Result<Next, Fault>;
+}
+
+/// When a lane wants its next step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Next {
+    Now,
+    /// A call would have blocked: when the socket changes.
+    Blocked,
+    /// At this time, or when the socket changes.
+    At(u64),
+    Never,
+}
+
+/// Why a lane ended before it was done.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    /// In good order, by the other end.
+    Closed,
+    /// What was under way at the end did not complete.
+    Stalled,
+    Garbled,
+    Call(CallError),
+}
+
+impl From<CallError> for Fault {
+    fn from(error: CallError) -> Self {
+        Self::Call(error)
+    }
+}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Closed => f.write_str("the other end closed the connection"),
+            Self::Stalled => f.write_str("the connection stalled"),
+            Self::Garbled => f.write_str("the other end sent what the test does not"),
+            Self::Call(error) => error.fmt(f),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub bytes: u64,
+    pub transactions: u64,
+}
+
+/// What a worker's lanes share.
+pub struct Io {
+    /// What was last received, or what there is to send.
+    pub buffer: Box<[u8]>,
+    pub latencies: Option<Latencies>,
+    /// The same for the whole crew.
+    pub start_ns: u64,
+    pub now_ns: u64,
+    /// The time is up: complete what is under way, and begin nothing.
+    pub is_ending: bool,
+    pub syscalls: u64,
+    /// A lane that has its worker to itself waits in the call, which saves two more.
+    pub(super) may_block: bool,
+    pub(super) epoll: OwnedFd,
+    /// The index of the lane that is being stepped.
+    pub(super) lane: usize,
+}
+
+impl Io {
+    /// Makes a system call. `None` if it would block.
+    #[inline]
+    pub fn attempt<T>(
+        &mut self,
+        name: &'static str,
+        outcome: Result<T, Errno>,
+    ) -> CallResult<Option<T>> {
+        self.syscalls += 1;
+        match outcome {
+            Err(Errno::AGAIN | Errno::INTR | Errno::INPROGRESS) => Ok(None),
+            other => other.map(Some).call(name),
+        }
+    }
+
+    #[inline]
+    pub fn send(&mut self, socket: impl AsFd, bytes: &[u8]) -> CallResult<Option<usize>> {
+        self.attempt("send", send(socket, bytes, self.send_flags()))
+    }
+
+    /// Sends the first `length` bytes of the buffer.
+    #[inline]
+    pub fn send_buffer(&mut self, socket: impl AsFd, length: usize) -> CallResult<Option<usize>> {
+        self.attempt("send", send(socket, &self.buffer[..length], self.send_flags()))
+    }
+
+    /// Into the buffer. It is never 0 bytes.
+    #[inline]
+    pub fn receive(&mut self, socket: impl AsFd) -> Result<Option<usize>, Fault> {
+        let flags = if self.may_block { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
+        let received = recv(socket, &mut self.buffer[..], flags).map(|(length, _)| length);
+        match self.attempt("recv", received)? {
+            Some(0) => Err(Fault::Closed),
+            length => Ok(length),
+        }
+    }
+
+    /// Has the current lane stepped whenever one of `events` happens, until the socket is closed.
+    pub fn watch(&mut self, socket: impl AsFd, events: EventFlags) -> CallResult<()> {
+        self.syscalls += 1;
+        let lane = EventData::new_u64(self.lane as u64);
+        epoll::add(&self.epoll, socket, lane, events | EventFlags::ET).call("epoll_ctl")
+    }
+
+    fn send_flags(&self) -> SendFlags {
+        SendFlags::NOSIGNAL | if self.may_block { SendFlags::empty() } else { SendFlags::DONTWAIT }
+    }
+}
