@@ -29,7 +29,7 @@ pub struct Client {
     connection: Rc<RefCell<Connection>>,
     /// Our end of the control connection. UDP that is to come back must leave from this address.
     pub local: SocketAddr,
-    token: u32,
+    pub(super) token: u32,
 }
 
 struct Connection {

@@ -29,7 +29,9 @@ impl<'a> Flight<'a> {
             party.as_ref().map(|party| on_system(party.participant.opened().clone(), party))
         };
         attach(&mut run, opened(&direction.sender), opened(&direction.receiver));
-        let series = Series::new(run.sender.as_ref().is_some_and(|end| end.transactions.is_some()));
+        let mut series =
+            Series::new(run.sender.as_ref().is_some_and(|end| end.transactions.is_some()));
+        series.has_packets = !run.test.starts_with("tcp");
         Self {
             direction,
             run,

@@ -19,6 +19,8 @@ pub struct Series {
     last: Sample,
     /// Whether the run has transactions to count.
     has_replies: bool,
+    /// Whether it has packets to count, as TCP has not.
+    pub has_packets: bool,
 }
 
 impl Series {
@@ -28,6 +30,7 @@ impl Series {
             intervals: Vec::new(),
             last: Sample { seconds: 0.0, sent: zero, received: zero },
             has_replies,
+            has_packets: true,
         }
     }
 
@@ -48,13 +51,13 @@ impl Series {
         let interval = Interval {
             start_seconds: self.last.seconds,
             seconds: (sample.seconds - self.last.seconds).max(0.0),
-            sent: sent(|counts| counts.packets),
+            sent: sent(|counts| counts.packets).filter(|_| self.has_packets),
             sent_bytes: sent(|counts| counts.bytes),
-            dropped: sent(|counts| counts.dropped),
+            dropped: sent(|counts| counts.dropped).filter(|_| self.has_packets),
             transactions: sent(|counts| counts.transactions).filter(|_| self.has_replies),
-            received: received(|counts| counts.packets),
+            received: received(|counts| counts.packets).filter(|_| self.has_packets),
             received_bytes: received(|counts| counts.bytes),
-            lost: gaps.filter(|_| gaps_are_loss),
+            lost: gaps.filter(|_| gaps_are_loss && self.has_packets),
             foreign: received(|counts| counts.foreign).filter(|&count| count > 0),
         };
         if self.intervals.len() == MAX_INTERVALS {

@@ -72,7 +72,7 @@ pub fn unsteadiness(intervals: &[Interval]) -> Option<Note> {
 pub fn totals(outcome: &Outcome) -> Option<Counts> {
     let end = &outcome.end;
     Some(Counts {
-        packets: end.packets?,
+        packets: end.packets.unwrap_or(0),
         bytes: end.bytes?,
         dropped: end.dropped.unwrap_or(0),
         gaps: end.lost.unwrap_or(0),
