@@ -6,7 +6,9 @@ pub mod one_sided;
 pub mod peer;
 pub mod rtt;
 pub mod search;
+pub mod suite;
 pub mod sweep;
+pub mod tcp;
 pub mod two_sided;
 pub mod variants;
 

@@ -11,10 +11,13 @@ use crate::campaign::variants::{Variant, Variants};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host::path::Wishes;
+use crate::host::topology::Topology;
 use crate::measure::units;
 use crate::packet::abi::STAMP_LEN;
 use crate::packet::frame::Mac;
+use crate::tcp::tuning::Tuning;
 use crate::trial::plan::{MAX_STREAMS, Means, Payload, Rate, Workers};
+use crate::trial::tcp::plan::MAX_CONNECTIONS;
 
 /// One value that is written as a list, such as `2-5,8`.
 #[derive(Debug, Clone)]
@@ -48,6 +51,22 @@ pub fn length(text: &str) -> Result<u16, String> {
             .map_err(|_| "that is past any MTU; 1472 fills the usual one".into()),
         Err(_) => Err(format!("write a number of payload bytes, {STAMP_LEN} or more")),
     }
+}
+
+/// Bytes, where K is 1024 and M is 1024 K, as in iperf3.
+pub fn size(text: &str) -> Result<u32, String> {
+    let text = text.trim().to_ascii_uppercase();
+    let with_unit = |(unit, scale)| Some((text.strip_suffix(unit)?, scale));
+    let (digits, scale) =
+        [('K', 1 << 10), ('M', 1 << 20)].into_iter().find_map(with_unit).unwrap_or((&text, 1));
+    (digits.parse::<u32>().ok())
+        .and_then(|number| number.checked_mul(scale))
+        .filter(|bytes| (1..=1 << 30).contains(bytes))
+        .ok_or_else(|| "write a number of bytes up to 1024M, such as 1000, 128K or 4M".into())
+}
+
+pub fn connections() -> clap::builder::RangedI64ValueParser<u32> {
+    value_parser!(u32).range(1..=i64::from(MAX_CONNECTIONS))
 }
 
 pub fn pps(text: &str) -> Result<Rate, String> {
@@ -269,6 +288,41 @@ pub struct Rates {
 impl Rates {
     pub fn given(&self) -> Option<Vec<Rate>> {
         Some([&self.pps[..], &self.bitrate].concat()).filter(|rates| !rates.is_empty())
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "TCP")]
+pub struct TcpOptions {
+    /// Connections at once, dealt out over the workers [default: one a worker]
+    #[arg(short = 'P', long, value_name = "N", value_parser = connections())]
+    streams: Option<u32>,
+    /// Have the peer send, and this host receive
+    #[arg(short = 'R', long)]
+    pub reverse: bool,
+    /// Both socket buffers at both ends, such as 2M [default: the kernel tunes them]
+    #[arg(short, long, value_name = "BYTES", value_parser = size)]
+    window: Option<u32>,
+    /// The congestion control at both ends [default: each host's]
+    #[arg(short = 'C', long, value_name = "NAME")]
+    congestion: Option<String>,
+}
+
+impl TcpOptions {
+    pub fn tuning(&self) -> Tuning {
+        Tuning {
+            window_bytes: self.window,
+            congestion: self.congestion.clone(),
+            ..Tuning::default()
+        }
+    }
+
+    pub fn streams(&self, workers: &Workers) -> Result<u32> {
+        Ok(match (self.streams, workers) {
+            (Some(streams), _) => streams,
+            (None, Workers::All) => Topology::read()?.ideal_count(None) as u32,
+            (None, _) => workers.count().unwrap_or(1),
+        })
     }
 }
 

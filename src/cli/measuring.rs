@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use super::barred::Barred;
 use super::result_file::ResultFile;
 use super::screen::{Format, Screen};
 use super::{BELOW_THRESHOLD, FAILED, flags, output};
 use crate::campaign::variants::Variants;
-use crate::campaign::{Campaign, Case};
+use crate::campaign::{Audience, Campaign, Case};
 use crate::error::{Context, Error, Result};
 use crate::measure::units::{self, percent, si};
 use crate::record::{Document, Note, Role, Run, Status};
@@ -17,7 +18,7 @@ use crate::sys::signal;
 use crate::trial::drive::Timing;
 
 /// How long a receiver on this host waits for the next late packet.
-const LOCAL_DRAIN: Duration = Duration::from_millis(200);
+pub const LOCAL_DRAIN: Duration = Duration::from_millis(200);
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -36,7 +37,7 @@ pub struct Output {
     output: Option<PathBuf>,
     /// This system's name in reports [default: its kernel release]
     #[arg(long)]
-    label: Option<String>,
+    pub label: Option<String>,
     /// Sample the kernel, and show where its time went by function and by group
     #[arg(long)]
     profile: bool,
@@ -97,6 +98,8 @@ pub struct Manner<'a> {
     pub thresholds: &'a Thresholds,
     /// Each trial gets its intervals and a summary, rather than a line.
     pub in_full: bool,
+    /// A progress bar takes the place of those lines.
+    pub has_bar: bool,
     /// A signal is the command's normal end.
     pub runs_until_stopped: bool,
     /// What the command has to add to the table.
@@ -112,6 +115,7 @@ impl<'a> Manner<'a> {
             drain: LOCAL_DRAIN,
             thresholds,
             in_full: true,
+            has_bar: false,
             runs_until_stopped: false,
             epilogue: |_| String::new(),
         }
@@ -153,6 +157,13 @@ impl Measuring<'_> {
     pub fn run(self, cases: &[Box<dyn Case + '_>], manner: &Manner<'_>) -> Result<ExitCode> {
         let in_full = manner.in_full || self.flags.interval.is_some();
         let mut screen = Screen::new(self.flags.format(), in_full);
+        let mut barred;
+        let audience: &mut dyn Audience = if manner.has_bar && !in_full {
+            barred = Barred::new(&mut screen);
+            &mut barred
+        } else {
+            &mut screen
+        };
         let command = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
         let mut campaign = Campaign {
             document: Document::new(command),
@@ -162,7 +173,7 @@ impl Measuring<'_> {
                 interval: self.flags.interval.unwrap_or(Duration::from_secs(1)),
                 drain: manner.drain,
             },
-            audience: &mut screen,
+            audience,
             label: self.flags.label.clone(),
             wants_profile: self.flags.profile,
             was_cut_short: false,

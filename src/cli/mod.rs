@@ -1,5 +1,6 @@
 //! The command line: one file per command, flags in and a plan out.
 
+mod barred;
 mod compare;
 mod doctor;
 mod flags;
@@ -16,6 +17,8 @@ mod rx;
 mod screen;
 mod search;
 mod serve;
+mod suite;
+mod tcp;
 mod tx;
 
 use std::process::ExitCode;
@@ -46,6 +49,10 @@ pub enum Command {
     Rtt(rtt::Args),
     /// The highest rate with no loss, and with at most a given loss
     Search(search::Args),
+    /// The kernel's TCP path: bulk, connections a second, HTTP
+    Tcp(tcp::Args),
+    /// The standard set of all these, into one result
+    Suite(suite::Args),
     /// Did it change, by how much, and where?
     Compare(compare::Args),
     /// Any number of results as a table, CSV, Markdown or one HTML page
@@ -69,6 +76,8 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(&args),
         Command::Rtt(args) => rtt::run(&args),
         Command::Search(args) => search::run(&args),
+        Command::Tcp(args) => tcp::run(&args),
+        Command::Suite(args) => suite::run(&args),
         Command::Compare(args) => compare::run(&args),
         Command::Report(args) => report::run(&args),
     };

@@ -4,30 +4,34 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::flags::{self, Cpus, Egress, EngineChoice, Repeat, Span};
+use super::flags::{self, Cpus, Egress, EngineChoice, Repeat, Span, TcpOptions};
 use super::measuring::{Manner, Output, Thresholds};
 use super::peer_flags::FarEnd;
 use crate::campaign::Case;
 use crate::campaign::matrix::{Matrix, Traffic};
 use crate::campaign::rtt::Rtt;
+use crate::campaign::tcp::Tcp;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host::destination::Endpoint;
 use crate::host::network::Network;
+use crate::report::operation_cost;
 use crate::trial::plan::{DEFAULT_PORT, Means, Payload, Rate};
+use crate::trial::tcp::plan::{TcpPlan, Workload};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
 const ENGINES: [Engine; 4] = [Engine::Send, Engine::Mmsg, Engine::XdpCopy, Engine::XdpZerocopy];
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "\
+#[command(mut_group("TcpOptions", |group| group.requires("tcp")), after_help = "\
 By default each request follows the reply to the last, for 10 s. With --pps, requests keep to a
 schedule and are timed from when they were due, so a stall is not hidden.
 
 Examples:
   sudo xdpbench rtt --peer 10.0.0.2
   sudo xdpbench rtt --peer 10.0.0.2 --pps 10k --load 1M
-  xdpbench rtt --peer 10.0.0.2 --engine send -l 16,1024")]
+  xdpbench rtt --peer 10.0.0.2 --engine send -l 16,1024
+  xdpbench rtt --peer 10.0.0.2 --tcp -l 1")]
 pub struct Args {
     /// A host that runs xdpbench serve
     #[arg(long, value_name = "HOST[:PORT]")]
@@ -35,9 +39,12 @@ pub struct Args {
     /// The peer's TCP and UDP port
     #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = flags::port)]
     port: u16,
-    /// Payload bytes of a request, and of its reply
-    #[arg(short, long, value_name = "BYTES,...", value_parser = flags::length, value_delimiter = ',', default_value = "16")]
-    length: Vec<u16>,
+    /// Over TCP connections, in place of UDP
+    #[arg(long, conflicts_with_all = ["engine", "rx_engine", "busy_poll", "load", "iface", "dst_mac", "vlan", "dscp", "ttl", "drain"])]
+    tcp: bool,
+    /// Payload bytes of a request, and of its reply: from 16, or with --tcp from 1
+    #[arg(short, long, value_name = "BYTES,...", value_parser = flags::size, value_delimiter = ',', default_value = "16")]
+    length: Vec<u32>,
     /// Requests a second, or max for a closed loop
     #[arg(long, value_name = "RATE,...", value_parser = flags::pps, value_delimiter = ',', default_value = "max")]
     pps: Vec<Rate>,
@@ -57,6 +64,8 @@ pub struct Args {
     #[arg(long, value_name = "BYTES", value_parser = flags::length, default_value = "16", requires = "load")]
     load_length: u16,
     #[command(flatten)]
+    options: TcpOptions,
+    #[command(flatten)]
     far: FarEnd,
     #[command(flatten)]
     egress: Egress,
@@ -71,6 +80,43 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    if args.tcp { over_tcp(args) } else { over_udp(args) }
+}
+
+fn over_tcp(args: &Args) -> Result<ExitCode> {
+    let workers = args.cpus.workers();
+    let (streams, tuning) = (args.options.streams(&workers)?, args.options.tuning());
+    let plan =
+        |length| TcpPlan { workload: Workload::Rtt, streams, length, tuning: tuning.clone() };
+    args.length.iter().try_for_each(|&length| plan(length).check())?;
+
+    let measuring = args.output.prepare()?;
+    let network = Arc::new(Network::current()?);
+    let peer = args.far.locate(&network, &args.peer, args.port, &args.egress.wishes())?;
+    let mut cases: Vec<Box<dyn Case>> = Vec::new();
+    for &length in &args.length {
+        for &rate in &args.pps {
+            cases.push(Box::new(Tcp {
+                peer: &peer,
+                plan: plan(length),
+                workers: workers.clone(),
+                is_reverse: args.options.reverse,
+                rate,
+                time: args.span.time_or(DEFAULT_TIME),
+                count: args.span.count,
+                warmup: args.span.warmup,
+            }));
+        }
+    }
+    let thresholds = Thresholds::default();
+    let manner = Manner::repeating(&args.repeat, args.span.warmup, &thresholds)?;
+    measuring.run(&cases, &Manner { epilogue: operation_cost::of_document, ..manner })
+}
+
+fn over_udp(args: &Args) -> Result<ExitCode> {
+    let payload = |length: &u32| flags::length(&length.to_string()).map(Payload::Bytes);
+    let payloads =
+        args.length.iter().map(payload).collect::<Result<_, _>>().map_err(Error::usage)?;
     let workers = args.cpus.workers();
     if workers.count().is_some_and(|count| count > 1) {
         return Err(Error::usage("rtt has one worker").remedy("give --cpus a single CPU"));
@@ -89,7 +135,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         } else {
             args.engine.iter().map(|choice| choice.named()).collect()
         },
-        payloads: args.length.iter().copied().map(Payload::Bytes).collect(),
+        payloads,
         rates: args.pps.clone(),
         batches: vec![None],
     };

@@ -2,6 +2,7 @@
 
 mod channel;
 pub mod client;
+pub mod dock;
 pub mod door;
 pub mod guard;
 mod locate;

@@ -10,7 +10,8 @@ use serde_with::skip_serializing_none;
 use crate::error::Error;
 use crate::record::System;
 use crate::trial::ends::{Outcome, Progress};
-use crate::trial::plan::{Load, Means, Payload};
+use crate::trial::plan::{Load, Means, Payload, Workers};
+use crate::trial::tcp::plan::TcpPlan;
 
 pub const VERSION: u32 = 1;
 pub const MAX_REQUEST_BYTES: usize = 64 << 10;
@@ -33,6 +34,10 @@ pub enum Request {
         #[serde(default)]
         alone: bool,
     },
+    /// In place of `hello`: this connection is to carry the data of the session with that token.
+    Attach {
+        token: u32,
+    },
     /// Learn the client's UDP ports from the hello datagrams that it now sends.
     Locate {
         streams: u32,
@@ -54,6 +59,13 @@ pub enum Request {
         means: Means,
         length: u16,
         dscp: Option<u8>,
+    },
+    /// Takes the attached connections, or listens on the next port.
+    OpenTcp {
+        plan: TcpPlan,
+        workers: Workers,
+        /// The server writes, or asks.
+        reverse: bool,
     },
     Start {
         end: usize,
@@ -81,6 +93,8 @@ pub enum Reply {
     Welcome {
         token: u32,
     },
+    /// The last control message on a data connection.
+    Attached,
     Located,
     Opened {
         end: usize,

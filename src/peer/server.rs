@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::channel::{Broken, Channel};
+use super::dock::Dock;
 use super::door::{Door, Ticket};
 use super::guard::Guard;
 use super::protocol::{HANDSHAKE, MAX_REQUEST_BYTES, Reply, Request, SILENCE, VERSION};
@@ -36,11 +37,11 @@ pub struct Defaults {
 
 impl Server {
     pub fn run(&self, door: &Door) {
-        let room = Room::default();
+        let (room, dock) = (Room::default(), Dock::default());
         door.run(
             || self.is_closing(),
             |stream, client, ticket| {
-                if let Err(error) = self.attend(stream, client, ticket, &room) {
+                if let Err(error) = self.attend(stream, client, ticket, &room, &dock) {
                     (self.log)(&format!("{client}: {}", error.cause));
                 }
             },
@@ -58,13 +59,15 @@ impl Server {
         client: SocketAddr,
         ticket: Ticket<'_>,
         room: &Room,
+        dock: &Dock,
     ) -> Result<()> {
         let mut channel = Channel::new(stream, MAX_REQUEST_BYTES)?;
-        let outcome = self.admit(&mut channel, client, room).and_then(|(_seat, alone)| {
+        let outcome = self.admit(&mut channel, client, room, dock).and_then(|admitted| {
+            let Some((_seat, alone)) = admitted else { return Ok(()) };
             drop(ticket);
             let mut local = channel.stream.local_addr().context("getsockname")?;
             local.set_ip(local.ip().to_canonical());
-            let mut session = Session::new(self, room, local, client, alone)?;
+            let mut session = Session::new(self, room, dock, local, client, alone)?;
             self.converse(&mut channel, &mut session)
         });
         if let Err(error) = &outcome
@@ -75,12 +78,14 @@ impl Server {
         outcome
     }
 
+    /// `None` for a data connection, which is then its session's.
     fn admit<'a>(
         &self,
         channel: &mut Channel,
         client: SocketAddr,
         room: &'a Room,
-    ) -> Result<(Seat<'a>, bool)> {
+        dock: &Dock,
+    ) -> Result<Option<(Seat<'a>, bool)>> {
         self.guard.admit(client.ip())?;
         let challenge = hex(&unguessable::<16>()?);
         let version = env!("CARGO_PKG_VERSION").into();
@@ -89,9 +94,11 @@ impl Server {
             version,
             challenge: self.guard.secret.as_ref().map(|_| challenge.clone()),
         })?;
-        let Some(Request::Hello { protocol, proof, alone }) =
-            channel.receive(Instant::now() + HANDSHAKE, || self.is_closing())?
-        else {
+        let first = channel.receive(Instant::now() + HANDSHAKE, || self.is_closing())?;
+        if let Some(Request::Attach { token }) = first {
+            return dock.admit(channel, client.ip(), token).map(|()| None);
+        }
+        let Some(Request::Hello { protocol, proof, alone }) = first else {
             return Err(Error::new(format!("no hello came within {} s", HANDSHAKE.as_secs())));
         };
         if protocol != VERSION {
@@ -110,7 +117,7 @@ impl Server {
                 Error::new("the shared secret is wrong").remedy("give both ends the same one")
             );
         }
-        Ok((room.enter(alone, self.guard.max_clients)?, alone))
+        Ok(Some((room.enter(alone, self.guard.max_clients)?, alone)))
     }
 
     fn converse(&self, channel: &mut Channel, session: &mut Session<'_>) -> Result<()> {

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::dock::{Dock, Reservation};
 use super::locate;
 use super::protocol::{MAX_RETURN_STREAMS, Reply, Request, SILENCE};
 use super::room::Room;
@@ -12,13 +13,20 @@ use super::server::Server;
 use crate::error::{Error, Result};
 use crate::host::path::{Path, Wishes};
 use crate::host::system;
+use crate::host::topology::Side;
 use crate::measure::units::grouped;
 use crate::packet::frame::Ports;
+use crate::tcp::connect;
 use crate::trial::ends::Participant;
 use crate::trial::listener::{ListenPlan, Listener};
 use crate::trial::plan::{Load, MAX_STREAMS, Means, Workers};
 use crate::trial::reflecting::Reflector;
 use crate::trial::sending::{SendPlan, Sender, Streams};
+use crate::trial::tcp::plan::{TcpPlan, Workload};
+use crate::trial::tcp::{Sockets, TcpEnd};
+
+/// What fits one TCP segment on nearly any path.
+const ONE_SEGMENT_BYTES: u32 = 1200;
 
 pub struct Session<'a> {
     pub token: u32,
@@ -32,6 +40,8 @@ pub struct Session<'a> {
     is_alone: bool,
     located: Vec<u16>,
     listener: Option<Arc<Listener>>,
+    /// Until a TCP end is opened, if the client has the server alone.
+    berth: Option<Reservation<'a>>,
     ends: Vec<End>,
 }
 
@@ -46,12 +56,14 @@ enum Job {
     Count,
     Send,
     Reflect,
+    Tcp(Workload),
 }
 
 impl<'a> Session<'a> {
     pub fn new(
         server: &'a Server,
         room: &'a Room,
+        dock: &'a Dock,
         local: SocketAddr,
         client: SocketAddr,
         is_alone: bool,
@@ -67,6 +79,7 @@ impl<'a> Session<'a> {
             is_alone,
             located: Vec::new(),
             listener: None,
+            berth: is_alone.then(|| dock.reserve(client.ip(), token)),
             ends: Vec::new(),
         })
     }
@@ -78,6 +91,7 @@ impl<'a> Session<'a> {
     pub fn answer(&mut self, request: Request) -> Result<Reply> {
         match request {
             Request::Hello { .. } => Err(out_of_turn("a second hello")),
+            Request::Attach { .. } => Err(out_of_turn("attach")),
             Request::Locate { streams } => {
                 if !self.is_alone || !self.located.is_empty() || !self.ends.is_empty() {
                     return Err(out_of_turn("locate"));
@@ -133,6 +147,14 @@ impl<'a> Session<'a> {
                     )?))
                 })
             }
+            Request::OpenTcp { plan, workers, reverse } => {
+                self.open(Job::Tcp(plan.workload), Wishes::default(), |session, path| {
+                    let workers = session.means(Means { workers, ..Means::default() })?.workers;
+                    let side = if reverse { Side::Sending } else { Side::Receiving };
+                    let (sockets, network) = (session.tcp_sockets(&plan)?, &session.server.network);
+                    Ok(Box::new(TcpEnd::open(network, path, &plan, &workers, side, sockets)?))
+                })
+            }
             Request::Start { end, load } => self.start(end, load),
             Request::Progress { end } => {
                 Ok(Reply::Progress { progress: self.end(end, true)?.participant.progress()? })
@@ -175,7 +197,7 @@ impl<'a> Session<'a> {
         load.time = Some(time);
         let end = self.end(index, false)?;
         // In a closed loop there is one request at a time, whatever the rate comes to.
-        if end.job != Job::Reflect || load.pps.is_some() {
+        if !matches!(end.job, Job::Reflect | Job::Tcp(Workload::Rtt)) || load.pps.is_some() {
             guard.check_rate(load.pps)?;
         }
         end.participant.start(&load)?;
@@ -188,18 +210,21 @@ impl<'a> Session<'a> {
         let end = self.end(index, true)?;
         end.is_running = false;
         let outcome = end.participant.finish()?;
-        let verb = match end.job {
-            Job::Count => "received",
-            Job::Send => "sent",
-            Job::Reflect => "reflected",
-        };
         let (packets, engine) =
             (outcome.end.packets.unwrap_or(0), outcome.end.engine.as_deref().unwrap_or_default());
-        (self.server.log)(&format!(
-            "{}: {verb} {} packets with {engine}",
-            self.client,
-            grouped(packets)
-        ));
+        let moved = |verb| format!("{verb} {} packets with {engine}", grouped(packets));
+        let done = match (end.job, outcome.end.transactions) {
+            (Job::Count, _) => moved("received"),
+            (Job::Send, _) => moved("sent"),
+            (Job::Reflect, _) => moved("reflected"),
+            (Job::Tcp(test), Some(count)) => {
+                format!("{} transactions of {}", grouped(count), test.name())
+            }
+            (Job::Tcp(test), None) => {
+                format!("{} bytes of {}", grouped(outcome.end.bytes.unwrap_or(0)), test.name())
+            }
+        };
+        (self.server.log)(&format!("{}: {done}", self.client));
         if !self.is_running() {
             self.deadline = Instant::now() + SILENCE;
         }
@@ -222,6 +247,20 @@ impl<'a> Session<'a> {
             asked.workers.clone()
         };
         Ok(Means { engine: asked.engine.or(defaults.engine), workers, ..asked })
+    }
+
+    fn tcp_sockets(&mut self, plan: &TcpPlan) -> Result<Sockets> {
+        plan.check()?;
+        // Of any other test, nothing tells how many packets it comes to.
+        if plan.workload != Workload::Rtt || plan.streams > 1 || plan.length > ONE_SEGMENT_BYTES {
+            self.server.guard.check_rate(None)?;
+        }
+        let berth = self.berth.take().ok_or_else(|| out_of_turn("a TCP test"))?;
+        if plan.workload != Workload::Connect {
+            return berth.claim(plan.streams).map(Sockets::Connected);
+        }
+        let listener = connect::listen(connect::address_beside(self.local)?)?;
+        Ok(Sockets::Listening(listener, self.client.ip()))
     }
 
     fn ports_back(&self) -> Result<Vec<Ports>> {

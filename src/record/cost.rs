@@ -1,4 +1,4 @@
-//! What a packet cost one end.
+//! What a packet, or another operation, cost one end.
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -23,5 +23,41 @@ pub struct Cost {
 impl Cost {
     pub fn ns_per_packet(&self) -> Option<f64> {
         Some(self.user_ns_per_packet? + self.kernel_ns_per_packet?)
+    }
+}
+
+/// As [`Cost`], with each figure for one `operation`.
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OperationCost {
+    /// `megabyte`, `connection` or `transaction`.
+    pub operation: String,
+    pub user_ns: Option<f64>,
+    pub kernel_ns: Option<f64>,
+    pub outside_workers_ns: Option<f64>,
+    pub resolution_ns: Option<f64>,
+    pub syscalls: Option<f64>,
+    pub context_switches: Option<f64>,
+    pub steal_percent: Option<f64>,
+    pub cycles: Option<f64>,
+    pub instructions: Option<f64>,
+}
+
+impl OperationCost {
+    /// From a cost that was divided by operations in place of packets.
+    pub fn new(operation: String, each: &Cost) -> Self {
+        Self {
+            operation,
+            user_ns: each.user_ns_per_packet,
+            kernel_ns: each.kernel_ns_per_packet,
+            outside_workers_ns: each.outside_workers_ns_per_packet,
+            resolution_ns: each.resolution_ns_per_packet,
+            syscalls: each.syscalls_per_packet,
+            context_switches: each.context_switches_per_packet,
+            steal_percent: each.steal_percent,
+            cycles: each.cycles_per_packet,
+            instructions: each.instructions_per_packet,
+        }
     }
 }

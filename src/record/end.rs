@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::Cost;
+use super::{Cost, OperationCost};
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,8 @@ pub struct End {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub workers: Vec<Worker>,
     pub cost: Option<Cost>,
+    /// In place of `cost`, where packets are not what is counted.
+    pub operation_cost: Option<OperationCost>,
     /// TCP segments sent again.
     pub retransmits: Option<u64>,
 
@@ -90,6 +92,8 @@ pub struct Setup {
     pub prefetch: Option<bool>,
     pub threaded_napi: Option<bool>,
     pub socket_buffer_bytes: Option<u64>,
+    /// TCP's congestion control.
+    pub congestion: Option<String>,
     /// With `gso`: whether the datagrams were cut into packets.
     pub segmented: Option<bool>,
     /// The faster engines that `auto` tried first.

@@ -94,6 +94,10 @@ pub struct Parameters {
     pub streams: Option<u32>,
     pub workers: Option<u32>,
     pub busy_poll: Option<bool>,
+    /// TCP's socket buffers.
+    pub window_bytes: Option<u32>,
+    pub congestion: Option<String>,
+    pub nodelay: Option<bool>,
     pub vlan: Option<u16>,
     pub dscp: Option<u8>,
     pub ttl: Option<u8>,

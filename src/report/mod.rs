@@ -9,6 +9,7 @@ mod figures;
 pub mod html;
 pub mod live;
 pub mod markdown;
+pub mod operation_cost;
 mod overview;
 pub mod profile_shift;
 pub mod series;

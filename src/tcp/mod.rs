@@ -1,6 +1,9 @@
 //! The TCP workloads. Each is a [`lane::Lane`], and a [`crew::Crew`] of pinned workers steps them.
 
+pub mod connect;
 pub mod crew;
+pub mod exchange;
+pub mod framing;
 pub mod lane;
 pub mod pump;
 pub mod tuning;

@@ -63,6 +63,14 @@ pub struct Outcome {
     pub metric: Option<Metric>,
     /// The parts of the end's cost, which is worked out once the other end's are known.
     pub spent: Option<Spent>,
+    /// What that cost is divided by, where it is not packets.
+    pub operations: Option<Operations>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Operations {
+    pub name: String,
+    pub count: f64,
 }
 
 impl Outcome {

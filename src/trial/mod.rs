@@ -16,3 +16,4 @@ pub mod reflecting;
 pub mod requesting;
 pub mod sending;
 mod shortfall;
+pub mod tcp;

@@ -3,7 +3,7 @@
 use super::Spent;
 use crate::host::cpu_time::{CpuTime, NapiThread};
 use crate::measure::units::percent;
-use crate::record::Cost;
+use crate::record::{Cost, OperationCost};
 use crate::trial::ends::Outcome;
 use crate::worker::meter::Usage;
 
@@ -31,9 +31,16 @@ pub fn attribute(sent: Option<&mut Outcome>, received: Option<&mut Outcome>, ran
         if own.workers.is_empty() {
             continue;
         }
-        let Some(packets) = outcome.end.packets.filter(|&packets| packets > 0) else { continue };
+        let operations = outcome.operations.take();
+        let count = operations.as_ref().map(|operations| operations.count);
+        let count = count.or(outcome.end.packets.map(|packets| packets as f64));
+        let Some(count) = count.filter(|&count| count > 0.0) else { continue };
         let (napi_ns, irq_ns) = if ran_alone { machine.beyond_workers(own) } else { (0.0, 0.0) };
-        outcome.end.cost = Some(cost(own, napi_ns, irq_ns, packets as f64));
+        let each = cost(own, napi_ns, irq_ns, count);
+        match operations {
+            Some(it) => outcome.end.operation_cost = Some(OperationCost::new(it.name, &each)),
+            None => outcome.end.cost = Some(each),
+        }
         if !ran_alone {
             outcome.note("cost-partial", "the cost is the workers' alone, as interrupts and NAPI threads served other traffic of this test too");
         } else if own.napi_threads.is_none() {

@@ -1,0 +1,137 @@
+//! `xdpbench tcp`
+
+use std::net::IpAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::flags::{self, Cpus, Repeat, Span, TcpOptions};
+use super::measuring::{Manner, Output, Thresholds};
+use super::peer_flags::FarEnd;
+use crate::campaign::Case;
+use crate::campaign::tcp::Tcp;
+use crate::error::{Error, Result};
+use crate::host::destination::Endpoint;
+use crate::host::network::Network;
+use crate::host::path::Wishes;
+use crate::report::operation_cost;
+use crate::tcp::tuning::Tuning;
+use crate::trial::plan::{DEFAULT_PORT, Rate};
+use crate::trial::tcp::plan::{TcpPlan, Workload};
+
+const DEFAULT_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Test {
+    /// Bulk throughput, counted at the receiver
+    Stream,
+    /// Connections a second. It also takes the TCP port after the peer's
+    Connect,
+    /// The throughput of HTTP/1.1 uploads
+    Http,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(
+    mut_arg("count", |count| count.help("Stop after this many writes, connections or requests")),
+    mut_arg("drain", |drain| drain.hide(true)),
+    after_help = "\
+It runs for 10 s by default, with a worker for each connection as far as the cores go.
+For request and response, see rtt --tcp.
+
+Examples:
+  xdpbench tcp --peer 10.0.0.2
+  xdpbench tcp --peer 10.0.0.2 -P 8 --reverse -w 2M
+  xdpbench tcp --peer 10.0.0.2 --test connect -P 16
+  xdpbench tcp --peer 10.0.0.2 --test http -l 16K,1M --repeat 5")]
+pub struct Args {
+    /// A host that runs xdpbench serve
+    #[arg(long, value_name = "HOST[:PORT]")]
+    peer: Endpoint,
+    /// The peer's TCP port
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = flags::port)]
+    port: u16,
+    /// What to measure
+    #[arg(long, default_value = "stream")]
+    test: Test,
+    /// Bytes of a write or an upload, K being 1024 [default: 128K for stream, 1M for http]
+    #[arg(short, long, value_name = "BYTES,...", value_parser = flags::size, value_delimiter = ',')]
+    length: Vec<u32>,
+    /// For stream, bits a second in all: 20M, 1G, or max
+    #[arg(long, value_name = "RATE,...", value_parser = flags::bitrate, value_delimiter = ',', default_value = "max")]
+    bitrate: Vec<Rate>,
+    /// Turn Nagle's algorithm off for stream, as it always is for the others
+    #[arg(short = 'N', long)]
+    no_delay: bool,
+    /// The source address [default: the route's]
+    #[arg(long, value_name = "IP")]
+    src: Option<IpAddr>,
+    /// Allow a globally routable peer
+    #[arg(long)]
+    allow_any_destination: bool,
+    #[command(flatten)]
+    options: TcpOptions,
+    #[command(flatten)]
+    far: FarEnd,
+    #[command(flatten)]
+    span: Span,
+    #[command(flatten)]
+    repeat: Repeat,
+    #[command(flatten)]
+    cpus: Cpus,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let workload = match args.test {
+        Test::Stream => Workload::Stream,
+        Test::Connect => Workload::Connect,
+        Test::Http => Workload::Http,
+    };
+    let tuning = Tuning { nodelay: args.no_delay, ..args.options.tuning() };
+    let shapes_data =
+        args.options.reverse || !args.length.is_empty() || tuning != Tuning::default();
+    if workload == Workload::Connect && shapes_data {
+        return Err(Error::usage(
+            "connect sends no data, so it takes none of -R, -l, -w, -C and -N",
+        ));
+    }
+    if workload != Workload::Stream && args.bitrate != [Rate::Max] {
+        return Err(Error::usage("--bitrate is for --test stream"));
+    }
+    let workers = args.cpus.workers();
+    let streams = args.options.streams(&workers)?;
+    let usual = [workload.usual_length()];
+    let lengths = if args.length.is_empty() { &usual[..] } else { &args.length };
+    let plans: Vec<_> = (lengths.iter())
+        .map(|&length| TcpPlan { workload, streams, length, tuning: tuning.clone() })
+        .collect();
+    plans.iter().try_for_each(TcpPlan::check)?;
+
+    let measuring = args.output.prepare()?;
+    let wishes = Wishes {
+        source: args.src,
+        allow_any_destination: args.allow_any_destination,
+        ..Wishes::default()
+    };
+    let peer = args.far.locate(&Arc::new(Network::current()?), &args.peer, args.port, &wishes)?;
+    let mut cases: Vec<Box<dyn Case>> = Vec::new();
+    for plan in plans {
+        for &rate in &args.bitrate {
+            cases.push(Box::new(Tcp {
+                peer: &peer,
+                plan: plan.clone(),
+                workers: workers.clone(),
+                is_reverse: args.options.reverse,
+                rate,
+                time: args.span.time_or(DEFAULT_TIME),
+                count: args.span.count,
+                warmup: args.span.warmup,
+            }));
+        }
+    }
+    let thresholds = Thresholds::default();
+    let manner = Manner::repeating(&args.repeat, args.span.warmup, &thresholds)?;
+    measuring.run(&cases, &Manner { epilogue: operation_cost::of_document, ..manner })
+}
