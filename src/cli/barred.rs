@@ -34,6 +34,6 @@ impl Audience for Barred<'_> {
         if let Some(why) = run.notes.iter().find(|note| note.is_failure()) {
             output::tell(&format!("error: {}: {}", run.test, why.message));
         }
-        self.bar.show(done, total, &format!("{}: {}", run.test, summary::in_a_line(run)));
+        self.bar.show(done, total, &summary::in_a_line(run));
     }
 }

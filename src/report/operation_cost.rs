@@ -3,6 +3,9 @@
 use crate::measure::units::nanoseconds;
 use crate::record::Document;
 
+/// The kernel's share is sampled by the tick, and with fewer ticks than this it says nothing.
+const STEPS_FOR_A_SPLIT: f64 = 20.0;
+
 /// A line for each end that has such a cost.
 pub fn of_document(document: &Document) -> String {
     let mut text = String::new();
@@ -20,11 +23,17 @@ pub fn of_document(document: &Document) -> String {
             else {
                 continue;
             };
+            let total = user + kernel;
+            let split = match cost.resolution_ns {
+                Some(step) if step * STEPS_FOR_A_SPLIT <= total => {
+                    format!(" ({} in the kernel)", nanoseconds(kernel))
+                }
+                _ => String::new(),
+            };
             text += &format!(
-                "{number}{side}: a {} cost {} in user code, {} in the kernel and {calls:.1} system calls\n",
+                "{number}{side}: a {} cost {}{split} and {calls:.1} system calls\n",
                 super::text::printable(&cost.operation),
-                nanoseconds(user),
-                nanoseconds(kernel),
+                nanoseconds(total),
             );
         }
     }

@@ -14,7 +14,7 @@ use super::pump::share;
 use crate::error::Result;
 use crate::sys::{CallResult, clock};
 
-const READ_BYTES: usize = 128 << 10;
+pub const READ_BYTES: usize = 128 << 10;
 
 /// `per_second` and `count` are of all streams together. The tallies are of answered requests.
 pub fn call(

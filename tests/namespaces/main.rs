@@ -14,5 +14,8 @@ mod paths;
 mod process;
 mod receiving;
 mod refusals;
+mod suite;
+mod tcp;
+mod tcp_guards;
 mod traffic;
 mod tuning;

@@ -199,7 +199,7 @@ impl Participant for TcpEnd {
                 };
                 pump::write(streams, cpus, writing)
             }
-            Job::Read => pump::read(streams, cpus, length as usize),
+            Job::Read => pump::read(streams, cpus, exchange::READ_BYTES.max(length as usize)),
             Job::Call(dialect) => {
                 exchange::call(streams, cpus, *dialect, load.pps, load.count, timed)
             }
