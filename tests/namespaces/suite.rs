@@ -1,0 +1,39 @@
+//! `xdpbench suite`
+
+use std::net::TcpListener;
+
+use serde_json::Value;
+
+use crate::bed::{FAR, Host, PORT, Pair, UNPRIVILEGED, heavy};
+use crate::tcp::serve;
+
+const BRIEFLY: &str = "-t 0.05 -P 3 --bitrate 10M --json";
+
+fn complete(runs: &[Value], test: &str) -> usize {
+    runs.iter().filter(|run| run["test"] == test && run["status"] == "complete").count()
+}
+
+#[test]
+fn alone_it_needs_neither_a_server_nor_privilege() {
+    let (host, _turn) = (Host::new(), heavy());
+    let runs = host.ok(&format!("{UNPRIVILEGED} xdpbench suite {BRIEFLY}")).says("[1/").runs();
+    let tests = ["udp", "search", "rtt", "tcp-rtt", "tcp-stream", "tcp-connect", "tcp-http"];
+    assert_eq!(tests.map(|test| complete(&runs, test)), [9, 1, 1, 1, 4, 1, 1]);
+}
+
+#[test]
+fn with_a_peer_a_test_that_fails_is_recorded_and_the_rest_go_on() {
+    let (Pair { near, far }, _turn) = (Pair::new(), heavy());
+    let _server = serve(&far, "");
+    let _in_the_way = far.enter(|| TcpListener::bind((FAR, PORT + 1))).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let file = file.path().display();
+    let suite = near.run(&format!("xdpbench suite --peer {FAR} --drain 50ms {BRIEFLY} -o {file}"));
+    let runs = suite.exits(1).says("cannot listen on TCP port 5302").runs();
+    let tests = ["udp", "search", "rtt", "tcp-rtt", "tcp-stream", "tcp-connect", "tcp-http"];
+    assert_eq!(tests.map(|test| complete(&runs, test)), [11, 1, 1, 1, 4, 0, 1]);
+    assert!(runs.iter().any(|run| run["test"] == "tcp-connect"));
+    assert!(runs.iter().all(|run| run.pointer("/parameters/to").is_none()));
+    let report = near.ok(&format!("xdpbench report {file}")).stdout;
+    assert!(report.contains("tcp-stream") && report.contains("tcp-http"), "{report}");
+}

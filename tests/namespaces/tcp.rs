@@ -1,0 +1,170 @@
+//! The TCP workloads, with their counts held against the kernel's.
+
+use std::fs;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::bed::{FAR, FAR_V6, Host, Pair, heavy};
+use crate::process::{Json, Process};
+
+pub fn serve(host: &Host, flags: &str) -> Process {
+    host.spawn(&format!("xdpbench serve -t 300 {flags}")).once_it_says("listening")
+}
+
+/// A TCP counter of /proc/net/snmp.
+fn snmp(host: &Host, name: &str) -> u64 {
+    let snmp = host.enter(|| fs::read_to_string("/proc/thread-self/net/snmp")).unwrap();
+    let mut rows = snmp.lines().filter(|line| line.starts_with("Tcp:")).map(|it| it.split(' '));
+    let mut pairs = rows.next().unwrap().zip(rows.next().unwrap());
+    pairs.find(|&(key, _)| key == name).unwrap().1.parse().unwrap()
+}
+
+/// Counts the segments that arrive with 1000 bytes of payload, which no control message has.
+fn count_segments(host: &Host) {
+    host.sysctl("ipv4/tcp_timestamps", "0");
+    host.filter("input", "ip length 1040 counter");
+}
+
+fn measure(host: &Host, command: &str) -> Value {
+    let run = host.ok(&format!("xdpbench {command} --json")).only_run();
+    assert_eq!(run["status"], "complete", "{run}");
+    assert_eq!(run.count("/sender/bytes"), run.count("/receiver/bytes"), "{run}");
+    for invented in ["/sender/packets", "/receiver/pps", "/intervals/0/sent", "/intervals/0/lost"] {
+        assert_eq!(run.pointer(invented), None, "{run}");
+    }
+    run
+}
+
+#[track_caller]
+fn assert_metric(run: &Value, name: &str, amount: u64, end: &str) {
+    assert_eq!(run["metric"]["name"], name);
+    let expected = amount as f64 / run[end]["seconds"].as_f64().unwrap();
+    assert!((run["metric"]["value"].as_f64().unwrap() / expected - 1.0).abs() < 1e-9, "{run}");
+}
+
+#[test]
+fn a_stream_counts_the_bytes_that_the_device_carried_each_way() {
+    let (Pair { near, far }, _turn) = (Pair::new(), heavy());
+    let _server = serve(&far, "");
+    for (flags, receiver) in [("", &far), ("-P 5 -R -w 64K", &near), ("-P 3 --workers 1", &far)] {
+        let carried = || receiver.link().count("/stats64/rx/bytes");
+        let before = carried();
+        let run = measure(&near, &format!("tcp --peer {FAR} -t 0.4 --interval 0.1 {flags}"));
+        let (bytes, carried) = (run.count("/receiver/bytes"), carried() - before);
+        // The rest is headers, segments sent again, and control messages.
+        let again = 1500 * run.count("/sender/retransmits");
+        assert!(bytes < carried && carried < bytes * 11 / 10 + again + 100_000, "{carried} {run}");
+        assert_metric(&run, "bits_per_second", 8 * bytes, "receiver");
+        assert!(run["receiver"]["seconds"].as_f64().unwrap() >= 0.4);
+        assert_eq!(run["receiver"]["operation_cost"]["operation"], "megabyte");
+    }
+}
+
+#[test]
+fn a_warm_up_is_left_out_and_a_rate_is_not_passed() {
+    let Pair { near, far } = Pair::new();
+    let _server = serve(&far, "");
+    let flags = "-P 3 -l 1000 --count 100 --bitrate 4M --warmup 0.2";
+    let run = measure(&near, &format!("tcp --peer {FAR_V6} {flags}"));
+    assert_eq!(run.count("/receiver/bytes"), 100_000);
+    assert!(run["metric"]["value"].as_f64().unwrap() <= 4.1e6, "{run}");
+}
+
+#[test]
+fn retransmits_are_the_kernels() {
+    let Pair { near, far } = Pair::new();
+    let _server = serve(&far, "");
+    far.filter("input", "ip length > 1000 numgen inc mod 50 == 7 counter drop");
+    let run = measure(&near, &format!("tcp --peer {FAR} -l 10K --count 200"));
+    let (ours, kernels) = (run.count("/sender/retransmits"), snmp(&near, "RetransSegs"));
+    assert_eq!(run.count("/receiver/bytes"), 200 * 10_240);
+    assert!(far.filtered() > 0 && ours >= far.filtered(), "{run}");
+    // On a loaded machine the control connection has a few of its own.
+    assert!((ours..ours + 10).contains(&kernels), "{kernels} {run}");
+}
+
+#[test]
+fn connections_do_not_run_out_of_sixteen_ports() {
+    let (Pair { near, far }, _turn) = (Pair::new(), heavy());
+    let _server = serve(&far, "");
+    near.sysctl("ipv4/ip_local_port_range", "40000 40015");
+    near.sysctl("ipv4/tcp_tw_reuse", "0");
+    let run = measure(&near, &format!("tcp --peer {FAR} --test connect -P 4 --count 2000"));
+    for count in ["/sender/transactions", "/receiver/transactions", "/latency/samples"] {
+        assert_eq!(run.count(count), 2000);
+    }
+    assert_eq!([snmp(&near, "ActiveOpens"), snmp(&far, "PassiveOpens")], [2001; 2]);
+    assert_metric(&run, "connections_per_second", 2000, "sender");
+}
+
+#[test]
+fn http_counts_bodies_and_not_heads() {
+    let (Pair { near, far }, _turn) = (Pair::new(), heavy());
+    let _server = serve(&far, "");
+    for flags in ["-t 0.3", "-t 0.3 -P 3 -R"] {
+        let run = measure(&near, &format!("tcp --peer {FAR} --test http -l 300000 {flags}"));
+        let bytes = 300_000 * run.count("/receiver/transactions");
+        assert_eq!(run.count("/receiver/bytes"), bytes);
+        assert_metric(&run, "bits_per_second", 8 * bytes, "receiver");
+    }
+}
+
+#[test]
+fn each_transaction_is_a_segment_each_way() {
+    let (Pair { near, far }, _turn) = (Pair::new(), heavy());
+    let _server = serve(&far, "");
+    [&near, &far].into_iter().for_each(count_segments);
+    let run = measure(&near, &format!("rtt --tcp --peer {FAR} -l 1000 -t 0.3 -P 3"));
+    let transactions = run.count("/sender/transactions");
+    assert_eq!(run.count("/latency/samples"), transactions);
+    for (host, source) in [(&far, "sender"), (&near, "receiver")] {
+        let again = run.count(&format!("/{source}/retransmits"));
+        assert!((transactions..=transactions + again).contains(&host.filtered()), "{run}");
+    }
+    assert_metric(&run, "transactions_per_second", transactions, "sender");
+}
+
+#[test]
+fn an_open_loop_shows_a_stall_in_every_request_that_it_held_up() {
+    let Pair { near, far } = Pair::new();
+    let mut server = serve(&far, "");
+    let flags = "-l 1 --pps 500 --count 1000 --interval 50ms --json-stream";
+    let mut client = near.spawn(&format!("xdpbench rtt --tcp --peer {FAR} {flags}"));
+    client.wait_until("interval", |client| !client.stream().is_empty());
+    server.pause();
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    server.signal(Signal::CONT);
+    let run = client.finish().exits(0).only_run();
+    assert_eq!(run.count("/latency/samples"), 1000);
+    assert_eq!(run["metric"]["name"], "p99_ns");
+    assert!(run.count("/latency/p99_ns") > 200_000_000, "{run}");
+}
+
+#[test]
+fn a_peer_that_dies_fails_the_run_and_leaves_no_throughput() {
+    let (Pair { near, far }, _turn) = (Pair::new(), heavy());
+    for test in ["tcp", "tcp -R", "tcp --test http", "tcp --test connect", "rtt --tcp"] {
+        let server = serve(&far, "");
+        let flags = "-t 200 --interval 50ms --json-stream";
+        let mut client = near.spawn(&format!("xdpbench {test} --peer {FAR} {flags}"));
+        client.wait_until("interval", |client| !client.stream().is_empty());
+        server.stop(Signal::KILL);
+        let run = client.finish().exits(1).only_run();
+        assert_eq!(run["status"], "failed");
+        assert_ne!(run["metric"]["name"], "bits_per_second");
+    }
+}
+
+#[test]
+fn an_interrupt_keeps_the_result_and_frees_the_server() {
+    let (Pair { near, far }, _turn) = (Pair::new(), heavy());
+    let _server = serve(&far, "");
+    let flags = "-t 200 --interval 50ms --json-stream";
+    let mut client = near.spawn(&format!("xdpbench tcp --peer {FAR} {flags}"));
+    client.wait_until("interval", |client| !client.stream().is_empty());
+    let run = client.stop(Signal::INT).exits(130).only_run();
+    assert_eq!(run["status"], "interrupted");
+    assert_eq!(run.count("/sender/bytes"), run.count("/receiver/bytes"));
+    measure(&near, &format!("rtt --tcp --peer {FAR} --count 10"));
+}
