@@ -10,6 +10,7 @@ pub mod html;
 mod latency;
 pub mod live;
 pub mod markdown;
+pub mod operation_cost;
 mod overview;
 pub mod profile_shift;
 mod search;

@@ -22,5 +22,8 @@ mod rtt;
 mod search;
 mod serving;
 mod survival;
+mod suite;
+mod tcp;
+mod tcp_guards;
 mod traffic;
 mod tuning;
