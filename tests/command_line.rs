@@ -9,7 +9,7 @@ const RX: &str = "rx --iface no-such-nic";
 /// The exit status, standard output and standard error.
 fn xdpbench(line: &str) -> (i32, String, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_xdpbench"));
-    let output = command.args(line.split_whitespace()).output().unwrap();
+    let output = command.env("COLUMNS", "100").args(line.split_whitespace()).output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
 }
@@ -29,9 +29,12 @@ fn the_version_is_the_crates() {
 #[test]
 fn help_lists_each_command_and_each_has_examples() {
     let overview = xdpbench("--help").1;
-    for command in ["tx", "rx", "loopback", "doctor"] {
-        assert!(overview.contains(&format!("\n  {command} ")), "{overview}");
+    insta::assert_snapshot!("xdpbench", overview);
+    let listed = overview.split("\n\n").find_map(|part| part.strip_prefix("Commands:\n")).unwrap();
+    let names = listed.lines().filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    for command in names.filter(|name| !["", "help"].contains(name)) {
         let (code, help, _) = xdpbench(&format!("{command} --help"));
+        insta::assert_snapshot!(command, help);
         assert_eq!(code, 0);
         assert!(help.split_once("Examples:").unwrap().1.contains(&format!("xdpbench {command}")));
     }

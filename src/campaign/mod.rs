@@ -12,6 +12,8 @@ pub mod tcp;
 pub mod two_sided;
 pub mod variants;
 
+use std::time::Duration;
+
 use self::variants::Variants;
 use crate::error::{Error, Result};
 use crate::host::device::Device;
@@ -20,6 +22,10 @@ use crate::record::{Document, End, Note, Run, Status, System};
 use crate::sys::signal;
 use crate::trial::drive::{self, Direction, Observer, Party, Timing};
 use crate::trial::ends::Participant;
+
+/// Time to set up before `--start-at`, and well within a server's patience.
+const SET_UP_LEAD: Duration = Duration::from_secs(8);
+const ON_TIME: Duration = Duration::from_millis(250);
 
 /// One thing to measure.
 pub trait Case {
@@ -37,6 +43,9 @@ pub trait Case {
 
 /// Sees a campaign as it happens.
 pub trait Audience: Observer {
+    /// A run that is over has gained a note.
+    fn noted(&mut self, run: &Run);
+
     /// `done` of the campaign's `total` trials are over, the last with these runs.
     fn finished(&mut self, runs: &[Run], done: usize, total: usize);
 
@@ -61,8 +70,29 @@ impl Campaign<'_> {
     /// Runs the cases in turn, `repeats` times over, so that drift touches all of them alike. Each
     /// runs under one variant straight after another, so that those runs make pairs.
     pub fn run(&mut self, cases: &[Box<dyn Case + '_>], repeats: u32, variants: &Variants) {
+        if let Some(moment) = self.timing.start_at {
+            drive::sleep_until(moment - SET_UP_LEAD);
+        }
         let switched = self.run_trials(cases, repeats, variants);
+        self.note_late_start();
         self.errors.extend(switched.err().into_iter().chain(variants.restore().err()));
+    }
+
+    fn note_late_start(&mut self) {
+        let Some((due, first)) = self.timing.start_at.zip(self.document.runs.first_mut()) else {
+            return;
+        };
+        let started = first.started.as_ref().and_then(|text| humantime::parse_rfc3339(text).ok());
+        let late =
+            started.and_then(|started| started.duration_since(due + self.timing.warmup).ok());
+        if let Some(late) = late.filter(|&late| late > ON_TIME) {
+            let message = format!(
+                "it started {:.1} s after --start-at; give a later time",
+                late.as_secs_f64()
+            );
+            first.notes.push(Note::new("started-late", message));
+            self.audience.noted(first);
+        }
     }
 
     fn run_trials(

@@ -29,6 +29,10 @@ impl Observer for Barred<'_> {
 }
 
 impl Audience for Barred<'_> {
+    fn noted(&mut self, run: &Run) {
+        self.screen.noted(run);
+    }
+
     fn finished(&mut self, runs: &[Run], done: usize, total: usize) {
         let Some(run) = runs.first() else { return };
         if let Some(why) = run.notes.iter().find(|note| note.is_failure()) {

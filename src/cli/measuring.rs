@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::barred::Barred;
 use super::result_file::ResultFile;
@@ -41,6 +41,18 @@ pub struct Output {
     /// Sample the kernel, and show where its time went by function and by group
     #[arg(long)]
     profile: bool,
+    /// Begin at this moment, in Unix seconds or as 2030-01-31T12:00:00Z, to start hosts together
+    #[arg(long, value_name = "TIME", value_parser = moment, help_heading = "Duration")]
+    start_at: Option<SystemTime>,
+}
+
+fn moment(text: &str) -> Result<SystemTime, String> {
+    const YEAR_10000: f64 = 253_402_300_800.0;
+    let seconds = text.parse().ok().filter(|seconds| (0.0..YEAR_10000).contains(seconds));
+    let moment = seconds.map(|seconds| SystemTime::UNIX_EPOCH + Duration::from_secs_f64(seconds));
+    moment
+        .or_else(|| humantime::parse_rfc3339(text).ok())
+        .ok_or_else(|| "write Unix seconds, or a time in UTC such as 2030-01-31T12:00:00Z".into())
 }
 
 #[derive(Debug, Default, clap::Args)]
@@ -172,6 +184,7 @@ impl Measuring<'_> {
                 warmup: manner.warmup,
                 interval: self.flags.interval.unwrap_or(Duration::from_secs(1)),
                 drain: manner.drain,
+                start_at: self.flags.start_at,
             },
             audience,
             label: self.flags.label.clone(),

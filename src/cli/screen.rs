@@ -80,6 +80,10 @@ impl Observer for Screen {
 }
 
 impl Audience for Screen {
+    fn noted(&mut self, run: &Run) {
+        self.notes(run);
+    }
+
     fn doing(&mut self, what: &str) {
         output::tell(what);
     }

@@ -5,6 +5,7 @@ use serde_with::skip_serializing_none;
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Cost {
     pub user_ns_per_packet: Option<f64>,
@@ -29,6 +30,7 @@ impl Cost {
 /// As [`Cost`], with each figure for one `operation`.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct OperationCost {
     /// `megabyte`, `connection` or `transaction`.

@@ -9,6 +9,7 @@ use super::{Cost, OperationCost};
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct End {
     /// Index into the document's `systems`.
@@ -68,6 +69,7 @@ impl End {
 /// What was obtained.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Setup {
     pub iface: Option<String>,
@@ -102,6 +104,7 @@ pub struct Setup {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Refusal {
     pub engine: String,
     pub reason: String,
@@ -109,6 +112,7 @@ pub struct Refusal {
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Worker {
     pub cpu: usize,

@@ -7,6 +7,7 @@ use crate::measure::stats::Estimate;
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Explanation {
     pub path: String,
@@ -17,6 +18,7 @@ pub struct Explanation {
 
 /// The line through one engine's points.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct CostSplit {
     pub engine: String,
     pub ns_per_syscall: Estimate,
@@ -26,6 +28,7 @@ pub struct CostSplit {
 
 /// The sender's cost in one short trial.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SweepPoint {
     pub batch: u32,
     pub syscalls_per_packet: f64,

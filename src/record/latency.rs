@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// Every figure is required: one that defaulted to 0 would pass for measured.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Latency {
     pub samples: u64,
     pub min_ns: u64,
@@ -17,6 +18,7 @@ pub struct Latency {
 
 /// The samples above the previous bucket's bound, up to and including this one's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Bucket {
     pub up_to_ns: u64,
     pub count: u64,

@@ -31,6 +31,7 @@ use serde::{Deserialize, Serialize};
 pub const SCHEMA: u32 = 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Document {
     pub schema: u32,
     /// The xdpbench release that wrote the document.
@@ -54,5 +55,27 @@ impl Document {
             runs: Vec::new(),
             explanation: None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use schemars::generate::SchemaSettings;
+
+    #[test]
+    fn the_published_schema_is_that_of_the_types() {
+        let generator = SchemaSettings::draft2020_12().for_serialize().into_generator();
+        let schema =
+            serde_json::to_string_pretty(&generator.into_root_schema_for::<super::Document>())
+                .unwrap()
+                + "\n";
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/result.schema.json");
+        if std::env::var_os("INSTA_UPDATE").is_some_and(|mode| mode == "always") {
+            std::fs::write(path, &schema).unwrap();
+        }
+        assert!(
+            std::fs::read_to_string(path).unwrap() == schema,
+            "run again with INSTA_UPDATE=always"
+        );
     }
 }

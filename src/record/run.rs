@@ -9,6 +9,7 @@ use super::{End, Latency, Ledger, Profile, Search, Source};
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Run {
     /// The workload, such as `udp`.
@@ -34,6 +35,7 @@ pub struct Run {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     #[default]
@@ -46,6 +48,7 @@ pub enum Role {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
     Complete,
@@ -62,6 +65,7 @@ pub enum Status {
 /// What was asked. What was obtained is in each end's `setup`.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Parameters {
     /// `nic`, `veth` or `lo`.
@@ -120,6 +124,7 @@ fn whole_if_possible<S: serde::Serializer>(rate: &Option<f64>, out: S) -> Result
 
 /// The run's one headline figure.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Metric {
     pub name: String,
     pub value: f64,
@@ -133,6 +138,7 @@ impl Metric {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Better {
     Higher,
@@ -142,6 +148,7 @@ pub enum Better {
 /// Packets within one stretch of a run.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Interval {
     pub start_seconds: f64,
@@ -159,6 +166,7 @@ pub struct Interval {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Note {
     /// Stable, for scripts. The message is for people and may change.
     pub code: String,

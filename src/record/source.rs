@@ -8,6 +8,7 @@ pub const PARAMETERS_UNKNOWN: &str = "parameters-unknown";
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Source {
     /// `iperf3` or `iperf2`.

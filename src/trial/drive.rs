@@ -1,7 +1,7 @@
 //! Runs the directions of a trial together, samples them, and turns each into a run.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::ends::{Participant, Progress};
 use super::flight::{Flight, finish};
@@ -50,6 +50,15 @@ pub struct Timing {
     pub interval: Duration,
     /// How long a receiver waits for the next late packet.
     pub drain: Duration,
+    /// No trial begins before this.
+    pub start_at: Option<SystemTime>,
+}
+
+/// Sleeps until `moment` by the wall clock, or until a signal comes.
+pub fn sleep_until(moment: SystemTime) {
+    while let (Ok(left), None) = (moment.duration_since(SystemTime::now()), signal::received()) {
+        thread::sleep(left.min(TICK));
+    }
 }
 
 /// Warms up, then measures. An error means that nothing was measured.
@@ -61,6 +70,9 @@ pub fn run(
 ) -> Result<Vec<Run>> {
     let mut flights: Vec<_> = directions.iter_mut().map(Flight::new).collect();
     let mut profiling = Profiling::prepare(wants_profile);
+    if let Some(moment) = timing.start_at {
+        sleep_until(moment);
+    }
     if !timing.warmup.is_zero() {
         warm_up(&mut flights, timing, observer)?;
     }
@@ -224,7 +236,7 @@ mod tests {
             let (heading, load) = (Run::default(), Load::new(None, None, None));
             Direction { heading, load, sender: Some(Party { system, participant }), receiver: None }
         });
-        let timing = Timing { warmup: Duration::ZERO, interval: TICK, drain: TICK };
+        let timing = Timing { warmup: Duration::ZERO, interval: TICK, drain: TICK, start_at: None };
         let runs = run(&mut directions, timing, false, &mut Nobody).unwrap();
         for first in [&runs[0].intervals[0], &runs[2].intervals[0]] {
             assert!((first.sent.unwrap() as f64 - 1e3 * first.seconds).abs() < 200.0, "{first:?}");

@@ -211,7 +211,10 @@ pub fn switched<const N: usize>() -> [Host; N] {
     let hosts = [(); N].map(|()| Host::new());
     hosts[0].ok("sh -ec 'ip link add eth0 up type bridge; ip address add 10.0.0.1/24 dev eth0'");
     for (host, id) in hosts[1..].iter().zip(2..) {
-        hosts[0].ok(&format!("ip link add port{id} up master eth0 type veth peer name eth0 netns {}", host.path()));
+        hosts[0].ok(&format!(
+            "ip link add port{id} up master eth0 type veth peer name eth0 netns {}",
+            host.path()
+        ));
         host.ok(&format!("sh -ec 'ip link set eth0 up; ip address add 10.0.0.{id}/24 dev eth0'"));
     }
     hosts

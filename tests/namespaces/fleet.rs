@@ -27,7 +27,11 @@ fn many_to_one_starts_together_and_goes_on_without_the_host_that_fails() {
     let folder = tempfile::tempdir().unwrap();
     let (path, here) = (folder.path(), folder.path().display());
     controller.ok(&format!("ssh-keygen -q -t ed25519 -N '' -f {here}/key"));
-    fs::write(path.join("passwd"), format!("root:*:0:0::{here}:/bin/sh\nsshd:*:999:999::/run/sshd:/bin/false\n")).unwrap();
+    fs::write(
+        path.join("passwd"),
+        format!("root:*:0:0::{here}:/bin/sh\nsshd:*:999:999::/run/sshd:/bin/false\n"),
+    )
+    .unwrap();
     fs::create_dir(path.join("remote")).unwrap();
     let inventory = format!(
         "[senders]\none ansible_host=10.0.0.2\ntwo ansible_host=10.0.0.3\nbroken ansible_host=10.0.0.5
@@ -43,21 +47,37 @@ xdpbench_binary={}\nxdpbench_test=tx --pps 1000 --count 2000 --engine mmsg\n",
     let _servers: Vec<_> = hosts[..3].iter().map(|host| sshd(host, path)).collect();
 
     let playbook = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/ansible/fleet.yml");
-    let line = format!("env LC_ALL=C.UTF-8 HOME={here} ansible-playbook -i {here}/inventory.ini {playbook}");
+    let line = format!(
+        "env LC_ALL=C.UTF-8 HOME={here} ansible-playbook -i {here}/inventory.ini {playbook}"
+    );
     let mut playing = controller.spawn(&line);
     for play in ["PLAY [Measure]", "PLAY [Tidy up]"] {
         playing.wait_until(play, |process| process.stdout().contains(play));
     }
     let played = playing.finish();
-    assert!(played.code == Some(4) && played.stdout.contains("[broken]: UNREACHABLE"), "{}", played.stdout);
+    assert!(
+        played.code == Some(4) && played.stdout.contains("[broken]: UNREACHABLE"),
+        "{}",
+        played.stdout
+    );
 
-    let read = |name: &str| fs::read_to_string(path.join("results").join(name)).expect(&played.stdout);
+    let read =
+        |name: &str| fs::read_to_string(path.join("results").join(name)).expect(&played.stdout);
     let started = ["one", "two"].map(|name| {
         let result: Value = serde_json::from_str(&read(&format!("{name}.json"))).unwrap();
-        assert_eq!((&result["systems"][0]["label"], &result["systems"][1]["label"]), (&name.into(), &"sink".into()));
+        assert_eq!(
+            (&result["systems"][0]["label"], &result["systems"][1]["label"]),
+            (&name.into(), &"sink".into())
+        );
         assert_eq!(result.count("/runs/0/receiver/packets"), 2000);
-        let asked = result["command"].as_array().unwrap().iter().skip_while(|&word| word != "--start-at").nth(1);
-        let started = humantime::parse_rfc3339(result["runs"][0]["started"].as_str().unwrap()).unwrap();
+        let asked = result["command"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .skip_while(|&word| word != "--start-at")
+            .nth(1);
+        let started =
+            humantime::parse_rfc3339(result["runs"][0]["started"].as_str().unwrap()).unwrap();
         let asked: u64 = asked.unwrap().as_str().unwrap().parse().unwrap();
         assert!(started.duration_since(std::time::UNIX_EPOCH).unwrap().as_secs() >= asked);
         asked
@@ -65,6 +85,10 @@ xdpbench_binary={}\nxdpbench_test=tx --pps 1000 --count 2000 --engine mmsg\n",
     assert_eq!(started[0], started[1]);
     let page = read("report.html");
     assert!(page.contains(">one<") && page.contains(">two<") && !page.contains("broken"));
-    assert_eq!(fs::read_dir(path.join("remote")).unwrap().count(), 0, "something was left on a host");
+    assert_eq!(
+        fs::read_dir(path.join("remote")).unwrap().count(),
+        0,
+        "something was left on a host"
+    );
     assert!(hosts[2].link()["xdp"].is_null());
 }

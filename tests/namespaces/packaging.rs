@@ -17,15 +17,19 @@ fn the_documented_capabilities_let_another_user_use_af_xdp() {
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
     let (Pair { near, far }, binary) = (Pair::new(), folder.path().join("xdpbench"));
     near.ok(&format!("install {} {}", env!("CARGO_BIN_EXE_xdpbench"), binary.display()));
-    let as_nobody = format!("setpriv --reuid=65534 --regid=65534 --clear-groups {}", binary.display());
-    let send = || near.ok(&format!("{as_nobody} tx --to {FAR} --pps 10k --count 33 --json")).only_run();
+    let as_nobody =
+        format!("setpriv --reuid=65534 --regid=65534 --clear-groups {}", binary.display());
+    let send =
+        || near.ok(&format!("{as_nobody} tx --to {FAR} --pps 10k --count 33 --json")).only_run();
     far.swallow_udp();
     assert_eq!(send()["sender"]["engine"], "mmsg");
 
     let manual = fs::read_to_string(format!("{ROOT}/docs/install.md")).unwrap();
     let capabilities = manual.split("sudo setcap ").nth(1).unwrap().split(' ').next().unwrap();
     near.ok(&format!("setcap {capabilities} {}", binary.display()));
-    let receiver = far.spawn(&format!("{as_nobody} rx --iface eth0 --count 33 -t 60 --json")).once_it_says("listening");
+    let receiver = far
+        .spawn(&format!("{as_nobody} rx --iface eth0 --count 33 -t 60 --json"))
+        .once_it_says("listening");
     let (sent, received) = (send(), receiver.finish().exits(0).only_run());
     assert_eq!([&sent["sender"]["engine"], &received["receiver"]["engine"]], ["xdp-copy"; 2]);
     assert_eq!(received.count("/receiver/packets"), 33);
@@ -34,10 +38,14 @@ fn the_documented_capabilities_let_another_user_use_af_xdp() {
 #[test]
 fn the_phoronix_template_finds_the_metric_for_every_option() {
     let (host, home) = (Host::new(), tempfile::tempdir().unwrap());
-    let (profile, here) = (format!("{ROOT}/scripts/phoronix/xdpbench-1.0.0"), home.path().display());
+    let (profile, here) =
+        (format!("{ROOT}/scripts/phoronix/xdpbench-1.0.0"), home.path().display());
     let elements = |file: &str, tag: &str| -> Vec<String> {
         let xml = fs::read_to_string(format!("{profile}/{file}")).unwrap();
-        xml.split(&format!("<{tag}>")).skip(1).map(|rest| rest.split('<').next().unwrap().to_owned()).collect()
+        xml.split(&format!("<{tag}>"))
+            .skip(1)
+            .map(|rest| rest.split('<').next().unwrap().to_owned())
+            .collect()
     };
     let run = |line: &str| host.ok(&format!("env -C {here} HOME={here} LOG_FILE=log {line}"));
     let read = |name: &str| fs::read_to_string(home.path().join(name)).unwrap();
@@ -46,11 +54,16 @@ fn the_phoronix_template_finds_the_metric_for_every_option() {
 
     let template = elements("results-definition.xml", "OutputTemplate").remove(0);
     let usual = elements("test-definition.xml", "Arguments").remove(0);
-    let (paths, lengths): (Vec<_>, Vec<_>) = elements("test-definition.xml", "Value").into_iter().partition(|value| value.starts_with("--"));
+    let (paths, lengths): (Vec<_>, Vec<_>) = elements("test-definition.xml", "Value")
+        .into_iter()
+        .partition(|value| value.starts_with("--"));
     for (path, length) in paths.iter().zip(lengths.iter().cycle()) {
         run(&format!("./xdpbench {usual} {path} -l {length} --count 1000"));
         let metric = serde_json::from_str::<Value>(&read("result.json")).unwrap()["runs"][0]["metric"]["value"].as_f64().unwrap();
-        assert_eq!(read("log").lines().last().unwrap(), template.replace("#_RESULT_#", &metric.floor().to_string()));
+        assert_eq!(
+            read("log").lines().last().unwrap(),
+            template.replace("#_RESULT_#", &metric.floor().to_string())
+        );
         assert_eq!(read("test-exit-status"), "0\n");
     }
     run("./xdpbench loopback -l 1");
@@ -61,7 +74,8 @@ fn the_phoronix_template_finds_the_metric_for_every_option() {
 fn real_results_match_the_schema() {
     let _turn = heavy();
     let mut schemas = Schemas::new();
-    let schema = Compiler::new().compile(&format!("{ROOT}/docs/result.schema.json"), &mut schemas).unwrap();
+    let schema =
+        Compiler::new().compile(&format!("{ROOT}/docs/result.schema.json"), &mut schemas).unwrap();
     let Pair { near, far } = Pair::new();
     let _server = far.spawn("xdpbench serve -t 120").once_it_says("listening");
     for command in [

@@ -5,5 +5,6 @@
 mod comparing;
 mod exporting;
 mod old_logs;
+mod releases;
 mod saved_files;
 mod support;
