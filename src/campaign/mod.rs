@@ -1,5 +1,6 @@
 //! Many trials into one document: every case, repeated and interleaved.
 
+pub mod kernels;
 pub mod loopback;
 pub mod matrix;
 pub mod one_sided;

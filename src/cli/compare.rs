@@ -3,20 +3,14 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::gate::Gate;
 use super::inputs::{self, Input};
 use super::output;
 use crate::error::{Error, Result};
-use crate::measure::units::parse_percent;
-use crate::record::Status;
-use crate::report::comparison::{self, Comparison, Options, Verdict};
+use crate::report::comparison::{self, Comparison, Options};
 use crate::report::comparison_text;
 use crate::report::series::Subject;
 use crate::report::text::printable;
-
-const REGRESSION: u8 = 3;
-/// What `git bisect run` takes for "bad" and for "cannot be tested".
-const BISECT_BAD: u8 = 1;
-const BISECT_SKIP: u8 = 125;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,54 +26,27 @@ pub struct Args {
     base: PathBuf,
     /// What to compare with it
     new: Vec<PathBuf>,
-    /// The least change that matters [default: 2%]
-    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
-    threshold: Option<f64>,
     /// Match runs even if these parameters differ
     #[arg(long, value_name = "KEYS", value_delimiter = ',')]
     ignore: Vec<String>,
-    /// Exit with 3 if anything is slower
-    #[arg(long)]
-    fail_on_regression: bool,
-    /// Exit for `git bisect run`: 0 good, 1 slower, 125 cannot be judged
-    #[arg(long, conflicts_with = "fail_on_regression")]
-    bisect: bool,
+    #[command(flatten)]
+    gate: Gate,
     /// Print the comparison as JSON
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let status = match compare_and_print(args) {
-        Ok(comparison) if args.bisect => bisect_status(&comparison),
-        Ok(comparison) if args.fail_on_regression && comparison.has(Verdict::Slower) => REGRESSION,
-        Ok(_) => 0,
-        Err(error) if args.bisect => {
-            output::complain(&error);
-            BISECT_SKIP
-        }
-        Err(error) => return Err(error),
-    };
-    Ok(ExitCode::from(status))
-}
-
-fn bisect_status(comparison: &Comparison) -> u8 {
-    // The regression may be in just the workload that broke off.
-    let broke_off = !comparison.unmatched.is_empty()
-        && comparison.left_out.iter().any(|run| run.status != Some(Status::Unavailable));
-    if comparison.has(Verdict::Slower) {
-        BISECT_BAD
-    } else if comparison.has(Verdict::Inconclusive) || broke_off {
-        BISECT_SKIP
-    } else {
-        0
+    match compare_and_print(args) {
+        Ok(comparison) => Ok(args.gate.status(&comparison, true)),
+        Err(error) => args.gate.without_verdict(error),
     }
 }
 
 fn compare_and_print(args: &Args) -> Result<Comparison> {
     let options = Options {
-        threshold: args.threshold.unwrap_or(comparison::DEFAULT_THRESHOLD),
         ignored: args.ignore.iter().map(|key| key.replace('-', "_")).collect(),
+        ..args.gate.options()
     };
     let paths: Vec<PathBuf> = [&args.base].into_iter().chain(&args.new).cloned().collect();
     let comparison = match inputs::load(&paths)?.as_slice() {

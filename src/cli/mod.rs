@@ -3,7 +3,9 @@
 mod compare;
 mod doctor;
 mod flags;
+mod gate;
 mod inputs;
+mod kernels;
 mod loopback;
 mod measuring;
 mod output;
@@ -50,6 +52,8 @@ pub enum Command {
     Compare(compare::Args),
     /// Any number of results as a table, CSV, Markdown or one HTML page
     Report(report::Args),
+    /// Boot several kernels or boot flags in QEMU, measure each, and compare
+    Kernels(kernels::Args),
 }
 
 const EXAMPLES: &str = "\
@@ -71,6 +75,7 @@ pub fn main() -> ExitCode {
         Command::Search(args) => search::run(&args),
         Command::Compare(args) => compare::run(&args),
         Command::Report(args) => report::run(&args),
+        Command::Kernels(args) => kernels::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         // A wait that a signal cut short looks like a failure, and is none.

@@ -68,7 +68,7 @@ impl Tree {
         let found = tools::find(program).ok_or_else(|| {
             let program = program.display();
             Error::new(format!("the guest needs {program}, which this machine lacks"))
-                .remedy(format!("install {program}"))
+                .remedy(format!("install {program}, or put it on PATH"))
         })?;
         let mut copies = libraries(&found)?;
         copies.push((Path::new(folder).join(found.file_name().unwrap_or_default()), found));

@@ -57,6 +57,11 @@ impl Kernel {
         Ok(Self { image, modules, _unpacked_packages: packages })
     }
 
+    /// Whether the parts hold this module and all that it needs, or list it as built in.
+    pub fn has_module(&self, name: &str) -> bool {
+        self.modules.resolve([name].into_iter()).is_ok()
+    }
+
     /// What `uname -r` prints.
     pub fn release(&self) -> &str {
         &self.image.release

@@ -11,10 +11,11 @@ mod monitor;
 mod qemu;
 mod tools;
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 pub use kernel::Kernel;
 
 /// A machine to boot: `Guest { cpus: 2, ..Guest::new(&kernel) }`.
@@ -94,7 +95,8 @@ impl<'a> Guest<'a> {
         }
     }
 
-    /// Boots, runs `script` as root in busybox's shell, and stops the machine.
+    /// Boots, runs `script` as root in busybox's shell, and stops the machine. A signal that the
+    /// process catches stops it early, with an error.
     ///
     /// In the script, `monitor COMMAND` returns once QEMU's monitor has run COMMAND, such as
     /// `set_link nic0 off` or `device_del nic1`.
@@ -109,7 +111,32 @@ impl<'a> Guest<'a> {
     }
 }
 
+impl Acceleration {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kvm => "kvm",
+            Self::Emulated => "emulated",
+            Self::CountInstructions => "icount",
+        }
+    }
+
+    pub fn check_kvm() -> Result<()> {
+        File::options().read(true).write(true).open("/dev/kvm").map(drop).map_err(|error| {
+            Error::new(format!("opening /dev/kvm: {error}"))
+                .remedy("join the kvm group, or use emulation")
+        })
+    }
+}
+
 impl Boot {
+    /// The console's first word of a fatal fault, without its timestamp.
+    pub fn panic_message(&self) -> Option<&str> {
+        const OPENINGS: [&str; 4] = ["BUG: ", "kernel BUG at", "Oops: ", "Kernel panic"];
+        self.console
+            .lines()
+            .find_map(|line| line.get(OPENINGS.iter().find_map(|opening| line.find(opening))?..))
+    }
+
     /// The console's last lines: enough for a panic's message and its call trace.
     pub fn console_tail(&self) -> String {
         let lines: Vec<_> = self.console.lines().collect();

@@ -10,6 +10,7 @@ use std::{env, thread};
 
 use super::{Acceleration, Boot, Guest, Nic, Outcome, Port, monitor, tools};
 use crate::error::{Context, Error, Result};
+use crate::sys::signal;
 
 // Files in the folder that QEMU runs in. Bare names need no escaping in its options.
 const KERNEL: &str = "kernel";
@@ -23,6 +24,9 @@ const COMPLAINTS: &str = "complaints";
 /// With `-no-reboot`, `panic=-1` ends QEMU at a panic. The last two skip self-tests that are slow,
 /// or that fail on a busy host.
 const BOOT_FLAGS: &str = "console=ttyS0 quiet panic=-1 oops=panic cryptomgr.notests no_timer_check";
+
+/// How long a signal may go unnoticed.
+const SIGNAL_CHECK: Duration = Duration::from_millis(50);
 
 pub fn boot(guest: &Guest, initramfs: &[u8], folder: &Path) -> Result<Boot> {
     let mut command = command(guest)?;
@@ -86,17 +90,16 @@ fn processor(guest: &Guest) -> Result<(String, &'static str)> {
     // Five-level paging is slow to emulate, and with ERMS or FSRM memcpy goes a byte at a time.
     const EMULATED: &str = "-accel tcg -cpu max,la57=off,erms=off,fsrm=off";
     match guest.acceleration {
-        Acceleration::Kvm => match File::options().read(true).write(true).open("/dev/kvm") {
-            Ok(_) => Ok(("-accel kvm -cpu host".into(), "")),
-            Err(error) => Err(Error::new(format!("opening /dev/kvm: {error}"))
-                .remedy("join the kvm group, or use emulation")),
-        },
+        Acceleration::Kvm => {
+            Acceleration::check_kvm().map(|()| ("-accel kvm -cpu host".into(), ""))
+        }
         // Left to judge an emulated TSC, the kernel may swap it for a much slower clock.
         Acceleration::Emulated => Ok((EMULATED.into(), "tsc=reliable")),
-        // The TSC ticks once an instruction. Saying so spares the early calibration.
+        // The TSC ticks once an instruction. Saying so spares the early calibration. With
+        // `noirqtime`, softirq work is on its thread's clock whatever the kernel's configuration.
         Acceleration::CountInstructions if guest.cpus == 1 => Ok((
             format!("{EMULATED} -icount shift=0,sleep=off"),
-            "tsc=reliable tsc_early_khz=1000000",
+            "tsc=reliable tsc=noirqtime tsc_early_khz=1000000",
         )),
         Acceleration::CountInstructions => {
             Err(Error::usage("instructions can be counted on one CPU only").remedy("ask for one"))
@@ -148,9 +151,12 @@ impl<'a> Qemu<'a> {
     fn await_outcome(mut self, deadline: Duration) -> Result<Outcome> {
         let started = Instant::now();
         while let Some(left) = deadline.checked_sub(started.elapsed()) {
-            let request = match self.requests.recv_timeout(left) {
+            if signal::received().is_some() {
+                return Err(Error::new("a signal stopped the guest"));
+            }
+            let request = match self.requests.recv_timeout(left.min(SIGNAL_CHECK)) {
                 Ok(request) => request,
-                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Timeout) => continue,
                 Err(RecvTimeoutError::Disconnected) => return self.explain_silence(),
             };
             match request.split_once(' ') {

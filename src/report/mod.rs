@@ -12,6 +12,7 @@ pub mod markdown;
 mod overview;
 pub mod profile_shift;
 pub mod series;
+pub mod sides;
 pub mod summary;
 mod table;
 pub mod terminal;

@@ -6,6 +6,7 @@ mod bed;
 mod boot;
 mod faults;
 mod kernels;
+mod kernels_command;
 mod live;
 mod stacked;
 mod traffic;

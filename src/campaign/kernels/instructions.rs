@@ -1,0 +1,121 @@
+//! Instructions a packet, from a guest whose clock advances one nanosecond an instruction.
+//!
+//! There a thread's CPU clock is an exact count, which leaves out idle time and other threads.
+//! What remains is to make every boot do the same work. At full speed on one CPU, the scheduler
+//! decides how often the ends swap and how much is lost. So they take turns instead: the sender
+//! sends a burst and sleeps, and the receiver reads all of it.
+
+use crate::record::{Better, Cost, Document, End, Metric, Note, Run, Status};
+
+/// Under SCHED_FIFO neither end preempts the other.
+pub const LAUNCHER: [&str; 3] = ["chrt", "--fifo", "1"];
+
+const BURST: u64 = 64;
+/// Leaves 100,000 instructions a packet, and is out of step with the timer tick at any usual HZ,
+/// so that ticks fall into bursts evenly.
+const PPS: u64 = 9889;
+const DEFAULT_COUNT: u64 = 250 * BURST;
+/// Takes first page faults and the filling of slab caches out of the count.
+const WARMUP_SECONDS: f64 = 0.25;
+
+pub fn flags(count: Option<u64>) -> [String; 4] {
+    [
+        format!("--count={}", count.unwrap_or(DEFAULT_COUNT)),
+        format!("--pps={PPS}"),
+        format!("--burst={BURST}"),
+        format!("--warmup={WARMUP_SECONDS}"),
+    ]
+}
+
+/// Turns a guest's times into counts, and removes those that would pass for real times.
+pub fn restate(result: &mut Document, started: &str) {
+    result.systems.iter_mut().for_each(|system| system.null_syscall_ns = None);
+    for run in &mut result.runs {
+        run.sender.iter_mut().chain(&mut run.receiver).for_each(restate_end);
+        run.started = run.started.as_ref().map(|_| started.to_owned());
+        run.intervals.clear();
+        run.metric = None;
+        if run.status != Status::Complete {
+            continue;
+        }
+        match per_packet(run) {
+            Ok(value) => {
+                let name = "instructions_per_packet".into();
+                run.metric = Some(Metric { name, value, better: Better::Lower });
+            }
+            Err(why) => {
+                run.status = Status::Failed;
+                run.notes.insert(0, Note::new("counting-failed", why));
+            }
+        }
+    }
+}
+
+fn restate_end(end: &mut End) {
+    (end.seconds, end.pps, end.jitter_ns) = (None, None, None);
+    end.workers.iter_mut().for_each(|worker| worker.pps = None);
+    end.cost = end.cost.take().map(|cost| Cost {
+        // What lies outside the workers is an estimate from timer ticks, and no count.
+        instructions_per_packet: cost
+            .ns_per_packet()
+            .map(|all| all - cost.outside_workers_ns_per_packet.unwrap_or(0.0)),
+        syscalls_per_packet: cost.syscalls_per_packet,
+        context_switches_per_packet: cost.context_switches_per_packet,
+        ..Cost::default()
+    });
+}
+
+/// Of both ends together.
+fn per_packet(run: &Run) -> Result<f64, &'static str> {
+    let ends = [&run.sender, &run.receiver].map(Option::as_ref);
+    if ends.iter().any(|end| end.and_then(|end| end.packets) != run.parameters.count) {
+        return Err("packets were lost, and a lost packet takes fewer instructions");
+    }
+    let counts = ends.into_iter().map(|end| end?.cost.as_ref()?.instructions_per_packet);
+    counts.sum::<Option<f64>>().ok_or("the guest did not measure the CPU time of both ends")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn restated(received: u64) -> Run {
+        let end = |packets, kernel_ns, outside_ns| End {
+            packets: Some(packets),
+            pps: Some(PPS as f64),
+            cost: Some(Cost {
+                user_ns_per_packet: Some(100.0),
+                kernel_ns_per_packet: Some(kernel_ns),
+                outside_workers_ns_per_packet: outside_ns,
+                ..Cost::default()
+            }),
+            ..End::default()
+        };
+        let mut run = Run {
+            status: Status::Complete,
+            metric: Some(Metric::higher("received_pps", PPS as f64)),
+            sender: Some(end(640, 3050.0, Some(50.0))),
+            receiver: Some(end(received, 900.0, None)),
+            ..Run::default()
+        };
+        run.parameters.count = Some(640);
+        let mut result = Document { runs: vec![run], ..Document::new(Vec::new()) };
+        restate(&mut result, "");
+        result.runs.remove(0)
+    }
+
+    #[test]
+    fn the_count_is_both_workers_clocks_and_no_time_is_left() {
+        let run = restated(640);
+        assert_eq!(run.metric.unwrap().value, 4100.0);
+        let sender = run.sender.unwrap();
+        assert_eq!((sender.pps, sender.cost.unwrap().ns_per_packet()), (None, None));
+    }
+
+    #[test]
+    fn a_run_that_lost_a_packet_has_no_figure() {
+        let run = restated(639);
+        assert!(run.has_note("counting-failed"));
+        assert_eq!((run.status, run.metric), (Status::Failed, None));
+    }
+}
