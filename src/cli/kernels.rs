@@ -13,7 +13,7 @@ use super::gate::Gate;
 use super::output;
 use super::progress::Bar;
 use super::result_file::ResultFile;
-use crate::campaign::kernels::{self, Kernels, Side, Span};
+use crate::campaign::kernels::{self, Kernels, LEAST_COUNT, Side, Span};
 use crate::engine::Engine;
 use crate::error::{Context, Error, Result};
 use crate::guest::{Acceleration, Kernel};
@@ -112,6 +112,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             "one kernel with one command line has nothing to be compared with",
         )
         .remedy("name the base first, then the kernel to judge"));
+    }
+    if args.machine.instructions && args.traffic.count.is_some_and(|count| count < LEAST_COUNT) {
+        return Err(Error::usage("so few packets would give too low a count of instructions")
+            .remedy(format!("use --count {LEAST_COUNT} or more")));
     }
     let outcome = measure_and_print(args);
     if let Some(status) = super::interrupted() {

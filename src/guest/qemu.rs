@@ -197,6 +197,8 @@ impl<'a> Qemu<'a> {
         let error = Error::new(format!("QEMU stopped ({status}): {}", complaints.join(" ")));
         Err(if log.contains("not a valid device model") {
             error.remedy("set XDPBENCH_QEMU to QEMU 8.0 or later")
+        } else if log.to_lowercase().contains("kvm") {
+            error.remedy("use emulation")
         } else {
             error
         })

@@ -80,7 +80,8 @@ fn instruction_counts_repeat_and_find_a_regression() {
     let mut boot = fs::read_dir(folder.join("boot")).unwrap().map(|entry| entry.unwrap().path());
     let image = boot.find(|path| path.to_string_lossy().contains("vmlinuz")).unwrap();
     let parts = format!("{},{}", image.display(), folder.join("lib/modules").display());
-    let flags = "--instructions --engine send --count 1280 --repeat 2 --fail-on-regression --json";
+    let flags = "--instructions --path veth --engine xdp-copy --count 6400 --repeat 2 \
+                 --fail-on-regression --json";
     // Checking every buffer that is made and freed takes many instructions.
     let (stdout, stderr) = Kernels::new(&[parts.into()], flags)
         .cmdlines(&["", "slub_debug=FZP,skbuff_head_cache"])
@@ -90,10 +91,10 @@ fn instruction_counts_repeat_and_find_a_regression() {
 
     let result: Value = serde_json::from_str(&stdout).unwrap();
     let systems = result["systems"].as_array().unwrap();
-    assert_eq!((systems.len(), runs(&result).len()), (4, 8));
+    assert_eq!((systems.len(), runs(&result).len()), (4, 4));
     assert_ne!(systems[0]["label"], systems[1]["label"]);
     assert_ne!(systems[0]["boot_id"], systems[2]["boot_id"]);
-    let (first, second) = runs(&result).split_at(4);
+    let (first, second) = runs(&result).split_at(2);
     for (first, second) in first.iter().zip(second) {
         assert_eq!(first["parameters"], second["parameters"]);
         assert_eq!((&first["repeat"], &second["repeat"]), (&0.into(), &1.into()));
@@ -170,6 +171,7 @@ fn bad_inputs_are_refused_with_a_remedy() {
         (given(empty.path().into()), 1, "no kernel image"),
         (given(env!("CARGO_MANIFEST_PATH").into()), 1, "not an x86 kernel image"),
         (flagged("--emulate --bisect"), 2, "nothing to be compared with"),
+        (flagged("--instructions --count 64"), 2, "--count 6400"),
         (flagged("--instructions --time 1"), 2, "--time"),
         (flagged("--emulate --guest-binary /absent"), 1, "--guest-binary /absent"),
         (flagged("--emulate -o /absent/result.json"), 1, "cannot write"),

@@ -15,6 +15,8 @@ const BURST: u64 = 64;
 /// so that ticks fall into bursts evenly.
 const PPS: u64 = 9889;
 const DEFAULT_COUNT: u64 = 250 * BURST;
+/// The receiver's first burst may go unmetered. Of this many, that is 1%.
+pub const LEAST_COUNT: u64 = 100 * BURST;
 /// Takes first page faults and the filling of slab caches out of the count.
 const WARMUP_SECONDS: f64 = 0.25;
 

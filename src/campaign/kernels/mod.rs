@@ -6,6 +6,7 @@ mod side;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+pub use self::instructions::LEAST_COUNT;
 pub use self::side::Side;
 use crate::error::{Context, Error, Result};
 use crate::guest::{Acceleration, Boot, Guest, Outcome};
