@@ -101,7 +101,7 @@ struct Traffic {
     /// Stop each run after this time [default: 1]
     #[arg(short, long, value_parser = units::parse_positive_time)]
     time: Option<Duration>,
-    /// Stop each run after this many packets [default with --instructions: 16000]
+    /// Stop each run after this many packets [default with --instructions: 6400]
     #[arg(long, value_name = "N", value_parser = units::parse_count)]
     count: Option<u64>,
 }

@@ -80,7 +80,7 @@ fn instruction_counts_repeat_and_find_a_regression() {
     let mut boot = fs::read_dir(folder.join("boot")).unwrap().map(|entry| entry.unwrap().path());
     let image = boot.find(|path| path.to_string_lossy().contains("vmlinuz")).unwrap();
     let parts = format!("{},{}", image.display(), folder.join("lib/modules").display());
-    let flags = "--instructions --path veth --engine xdp-copy --count 6400 --repeat 2 \
+    let flags = "--instructions --path veth --engine xdp-copy --repeat 2 \
                  --fail-on-regression --json";
     // Checking every buffer that is made and freed takes many instructions.
     let (stdout, stderr) = Kernels::new(&[parts.into()], flags)

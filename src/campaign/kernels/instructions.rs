@@ -14,15 +14,17 @@ const BURST: u64 = 64;
 /// Leaves 100,000 instructions a packet, and is out of step with the timer tick at any usual HZ,
 /// so that ticks fall into bursts evenly.
 const PPS: u64 = 9889;
-const DEFAULT_COUNT: u64 = 250 * BURST;
 /// The receiver's first burst may go unmetered. Of this many, that is 1%.
 pub const LEAST_COUNT: u64 = 100 * BURST;
 /// Takes first page faults and the filling of slab caches out of the count.
-const WARMUP_SECONDS: f64 = 0.25;
+const WARMUP_SECONDS: f64 = 0.1;
+/// Now and then a trial stays about 1% off from start to end. The median leaves it out.
+const TRIALS: usize = 3;
 
-pub fn flags(count: Option<u64>) -> [String; 4] {
+pub fn flags(count: Option<u64>) -> [String; 5] {
     [
-        format!("--count={}", count.unwrap_or(DEFAULT_COUNT)),
+        format!("--count={}", count.unwrap_or(LEAST_COUNT)),
+        format!("--repeat={TRIALS}"),
         format!("--pps={PPS}"),
         format!("--burst={BURST}"),
         format!("--warmup={WARMUP_SECONDS}"),
@@ -51,6 +53,20 @@ pub fn restate(result: &mut Document, started: &str) {
             }
         }
     }
+    result.runs = medians(std::mem::take(&mut result.runs));
+}
+
+/// One run for each workload: the trial in the middle, or else one that has no figure.
+fn medians(mut runs: Vec<Run>) -> Vec<Run> {
+    let value = |run: &Run| run.metric.as_ref().map_or(f64::MIN, |metric| metric.value);
+    let mut medians = Vec::new();
+    while let Some(parameters) = runs.first().map(|run| run.parameters.clone()) {
+        let mut trials: Vec<_> = runs.extract_if(.., |run| run.parameters == parameters).collect();
+        trials.sort_by(|one, other| value(one).total_cmp(&value(other)));
+        let chosen = if trials[0].metric.is_some() { trials.len() / 2 } else { 0 };
+        medians.push(Run { group: medians.len() as u32, ..trials.swap_remove(chosen) });
+    }
+    medians
 }
 
 fn restate_end(end: &mut End) {
@@ -112,6 +128,20 @@ mod tests {
         assert_eq!(run.metric.unwrap().value, 4100.0);
         let sender = run.sender.unwrap();
         assert_eq!((sender.pps, sender.cost.unwrap().ns_per_packet()), (None, None));
+    }
+
+    #[test]
+    fn the_median_stands_for_a_workloads_trials_unless_one_failed() {
+        let trial = |(length, value): (u32, Option<f64>)| {
+            let mut run = Run { metric: value.map(|v| Metric::higher("", v)), ..Run::default() };
+            run.parameters.length = Some(length);
+            run
+        };
+        let trials =
+            [(16, Some(9.0)), (64, Some(5.0)), (16, Some(1.0)), (64, None), (16, Some(2.0))];
+        let kept = medians(trials.map(trial).into());
+        let values: Vec<_> = kept.iter().map(|run| run.metric.as_ref().map(|m| m.value)).collect();
+        assert_eq!(values, [Some(2.0), None]);
     }
 
     #[test]
