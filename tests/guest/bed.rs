@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Index;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{env, thread};
 
@@ -48,17 +48,6 @@ fn cached(name: &str) -> PathBuf {
     folder
 }
 
-pub fn qemu() -> PathBuf {
-    let chosen = env::var_os("XDPBENCH_QEMU");
-    chosen.map_or_else(|| cached("qemu").join("qemu-system-x86_64"), PathBuf::from)
-}
-
-/// One guest at a time: a starved one misses its deadline and its pacing.
-pub fn turn() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub struct Bed {
     /// For a test to adjust: CPUs, modules, more programs, the deadline.
     pub guest: Guest<'static>,
@@ -68,10 +57,11 @@ pub struct Bed {
 impl Bed {
     /// One CPU, `xdpbench`, `ip` and `ethtool`, and no interface but `lo`.
     pub fn new(linux: Linux) -> Self {
+        let chosen_qemu = env::var_os("XDPBENCH_QEMU").is_some();
         let guest = Guest {
             programs: [env!("CARGO_BIN_EXE_xdpbench"), "ip", "ethtool"].map(PathBuf::from).into(),
             files: vec![("/usr/local/bin/far".into(), FAR.into())],
-            qemu: Some(qemu()),
+            qemu: (!chosen_qemu).then(|| cached("qemu").join("qemu-system-x86_64")),
             deadline: Duration::from_secs(240),
             ..Guest::new(linux.kernel())
         };
@@ -114,7 +104,9 @@ impl Bed {
     /// Runs a bare script, with no wiring and no `bed.sh`, however it ends.
     #[track_caller]
     pub fn boot(&self, script: &str) -> Boot {
-        let _turn = turn();
+        // One guest at a time: a starved one misses its deadline and its pacing.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         self.guest.run(script).unwrap()
     }
 }

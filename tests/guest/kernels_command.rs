@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -10,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::bed::{self, Linux};
+use crate::bed::{Bed, Linux};
 
 const ONE_SHORT_RUN: &str = "--emulate --guest-cpus 1 --path lo --engine mmsg --count 640";
 /// With no first process and no disk, the kernel panics.
@@ -29,7 +30,8 @@ impl Kernels {
         let temporary = tempfile::tempdir().unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_xdpbench"));
         command.arg("kernels").args(kernels).args(flags.split_whitespace());
-        command.env("TMPDIR", temporary.path()).env("XDPBENCH_QEMU", bed::qemu());
+        command.env("TMPDIR", temporary.path());
+        command.envs(Bed::new(Linux::V6_1).guest.qemu.map(|qemu| ("XDPBENCH_QEMU", qemu)));
         Self { command, temporary }
     }
 
@@ -46,7 +48,7 @@ impl Kernels {
     /// Standard output and standard error.
     #[track_caller]
     fn exits_with(mut self, expected: i32) -> (String, String) {
-        let _turn = bed::turn();
+        let _turn = turn();
         let Output { status, stdout, stderr } = self.command.output().unwrap();
         let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert_eq!(status.code(), Some(expected), "{stderr}");
@@ -62,6 +64,12 @@ impl Kernels {
             processes.filter_map(|entry| fs::read_link(entry.path().join("cwd")).ok());
         assert!(!folders.any(|folder| folder.starts_with(&self.temporary)));
     }
+}
+
+/// One guest at a time.
+fn turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn runs(result: &Value) -> &[Value] {
@@ -144,7 +152,7 @@ fn hangs_are_results_that_bisecting_skips() {
 fn an_interrupt_keeps_what_was_measured_and_leaves_nothing() {
     let flags = format!("{ONE_SHORT_RUN} --json");
     let mut kernels = Kernels::new(&[Linux::V6_1.folder()], &flags).cmdlines(&["", HANG]);
-    let _turn = bed::turn();
+    let _turn = turn();
     let mut child = kernels.command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut progress = BufReader::new(child.stderr.take().unwrap()).lines();
     assert!(progress.any(|line| line.unwrap().contains(HANG)));
