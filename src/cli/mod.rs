@@ -4,7 +4,9 @@ mod barred;
 mod compare;
 mod doctor;
 mod flags;
+mod gate;
 mod inputs;
+mod kernels;
 mod loopback;
 mod measuring;
 mod output;
@@ -57,6 +59,8 @@ pub enum Command {
     Compare(compare::Args),
     /// Any number of results as a table, CSV, Markdown or one HTML page
     Report(report::Args),
+    /// Boot several kernels or boot flags in QEMU, measure each, and compare
+    Kernels(kernels::Args),
 }
 
 const EXAMPLES: &str = "\
@@ -80,6 +84,7 @@ pub fn main() -> ExitCode {
         Command::Suite(args) => suite::run(&args),
         Command::Compare(args) => compare::run(&args),
         Command::Report(args) => report::run(&args),
+        Command::Kernels(args) => kernels::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         // A wait that a signal cut short looks like a failure, and is none.

@@ -15,6 +15,7 @@ mod overview;
 pub mod profile_shift;
 mod search;
 pub mod series;
+pub mod sides;
 pub mod summary;
 mod table;
 pub mod terminal;
