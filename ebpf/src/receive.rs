@@ -31,8 +31,9 @@ fn redirect(frame: &XdpContext) -> Option<u32> {
     // SAFETY: the entry is this CPU's own, and XDP programs do not nest.
     let verdicts = unsafe { &mut *VERDICTS.get_ptr_mut(0)? };
     let stamped = usize::from(word(header, 4)) >= UDP_HEADER_LEN + STAMP_LEN
-        && read::<STAMP_LEN>(frame, udp + UDP_HEADER_LEN)
-            .is_some_and(|stamp| word(stamp, 0) & MARKER_MASK == MARKER);
+        && read::<STAMP_LEN>(frame, udp + UDP_HEADER_LEN).is_some_and(|stamp| {
+            word(stamp, 0) & MARKER_MASK == MARKER || filter.takes_unmarked != 0
+        });
     if !stamped {
         verdicts.foreign += 1;
     } else if frame.data_end() - frame.data() > filter.max_frame as usize {

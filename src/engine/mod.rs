@@ -1,5 +1,6 @@
 //! The ways of moving a batch of packets, behind one interface for sending and one for receiving.
 
+pub mod agreed;
 pub mod duplex;
 pub mod receiving;
 pub mod sending;

@@ -11,6 +11,7 @@ use super::{Engine, Obtained};
 use crate::error::{Error, Result};
 use crate::host::device::Device;
 use crate::host::network::Network;
+use crate::packet::frame::Ports;
 use crate::sys::CallResult;
 use crate::sys::xsk::Mode;
 
@@ -20,6 +21,11 @@ pub const PATIENCE: Duration = Duration::from_millis(20);
 /// Takes a batch of UDP payloads. The iterator's type is the engine's, so nothing is dispatched per packet.
 pub trait Reader {
     fn read<'a>(&mut self, payloads: impl Iterator<Item = &'a [u8]>);
+}
+
+/// A [`Reader`] of payloads that do not name their stream.
+pub trait PortReader {
+    fn read<'a>(&mut self, datagrams: impl Iterator<Item = (Ports, &'a [u8])>);
 }
 
 pub enum Receiver {
@@ -43,6 +49,15 @@ impl Receiver {
         match self {
             Self::Socket(socket) => socket.deliver(reader),
             Self::Xdp(xdp) => xdp.deliver(reader),
+        }
+    }
+
+    /// As [`Self::deliver`]. A socket knows the ports only if it is connected.
+    #[inline]
+    pub fn deliver_with_ports(&mut self, reader: &mut impl PortReader) {
+        match self {
+            Self::Socket(socket) => socket.deliver_with_ports(reader),
+            Self::Xdp(xdp) => xdp.deliver_with_ports(reader),
         }
     }
 

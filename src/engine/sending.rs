@@ -12,8 +12,8 @@ use crate::host::network::Network;
 use crate::host::path::Path;
 use crate::packet::frame::Ports;
 use crate::packet::stamp::Stamp;
-use crate::sys::CallResult;
 use crate::sys::xsk::Mode;
+use crate::sys::{CallError, CallResult, Errno};
 
 /// Consecutive packets of one stream and one length. They never span the wrap of the sequence number.
 #[derive(Debug, Clone, Copy)]
@@ -55,6 +55,11 @@ pub trait Transmit: Send {
     /// Takes the first packets of `burst` and returns how many: none while the device is busy.
     /// Each packet taken ends up as sent or as dropped.
     fn send(&mut self, burst: &Burst) -> CallResult<u32>;
+
+    /// As [`Self::send`], but the stamp's last word counts: see [`Stamp::step`].
+    fn send_wide(&mut self, _: &Burst) -> CallResult<u32> {
+        Err(CallError { call: "sending with a 64-bit counter", errno: Errno::OPNOTSUPP })
+    }
 
     /// Moves along what was taken earlier. Cheap when there is nothing.
     fn flush(&mut self) -> CallResult<()> {

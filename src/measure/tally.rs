@@ -25,6 +25,7 @@ pub struct Stream {
     pub jitter: Jitter,
     /// Numbers between `sequence.lowest` and `sequence.next` that have not come.
     pub gaps: u64,
+    pub reordered: u64,
     pub first_ns: u64,
     pub last_ns: u64,
 }
@@ -108,6 +109,7 @@ impl Tally {
                 sequence: Sequence::new(stamp.sequence),
                 jitter: Jitter::new(stamp.sent_ns, now_ns as u32),
                 gaps: 0,
+                reordered: 0,
                 first_ns: now_ns,
                 last_ns: now_ns,
             });
@@ -137,6 +139,7 @@ impl Cursor<'_> {
             Arrival::InOrder { skipped } => (skipped, 0),
             Arrival::Reordered { fills_gap, skipped } => {
                 self.totals.reordered += 1;
+                self.stream.reordered += 1;
                 (skipped, u64::from(fills_gap))
             }
             Arrival::Duplicate => {

@@ -15,11 +15,13 @@ pub struct Filter {
     pub ports: [u8; 8192],
     /// Longer frames do not fit a receive buffer.
     pub max_frame: u32,
+    /// Not 0 to take any payload as long as a stamp: iperf3's has no marker.
+    pub takes_unmarked: u32,
 }
 
 impl Filter {
     pub const fn new(max_frame: u32) -> Self {
-        Self { ports: [0; 8192], max_frame }
+        Self { ports: [0; 8192], max_frame, takes_unmarked: 0 }
     }
 
     pub const fn add_port(&mut self, port: u16) {

@@ -114,7 +114,7 @@ impl Headers {
 }
 
 /// A stream's UDP ports.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Ports {
     pub source: u16,
     pub destination: u16,
@@ -173,11 +173,17 @@ impl Stamper {
     /// Writes the next packet over a copy of the template; `head` starts at its `udp_offset`.
     #[inline(always)]
     pub fn stamp(&mut self, head: &mut [u8; HEAD_LEN]) {
+        self.stamp_and_step::<false>(head);
+    }
+
+    /// As [`Self::stamp`], counting as [`Stamp::step`] does.
+    #[inline(always)]
+    pub fn stamp_and_step<const WIDE: bool>(&mut self, head: &mut [u8; HEAD_LEN]) {
         head[..4].copy_from_slice(&self.ports.to_be_bytes());
         head[6..8].copy_from_slice(&self.checksum.to_be_bytes());
         head[8..].copy_from_slice(&self.stamp.to_bytes());
         self.checksum = next_checksum(self.checksum);
-        self.stamp = self.stamp.next();
+        self.stamp = self.stamp.step::<WIDE>();
     }
 }
 
@@ -204,6 +210,16 @@ pub fn udp_payload(frame: &[u8]) -> Option<&[u8]> {
         (true, true) => IPV4_UDP + VLAN_TAG_LEN,
         (true, false) => IPV6_UDP + VLAN_TAG_LEN,
     })
+}
+
+/// As [`udp_payload`], with the ports in front of it.
+#[inline(always)]
+pub fn udp_datagram(frame: &[u8]) -> Option<(Ports, &[u8])> {
+    let payload = udp_payload(frame)?;
+    let udp = payload.as_ptr().addr() - frame.as_ptr().addr() - UDP_HEADER_LEN;
+    let &[a, b, c, d] = frame.get(udp..)?.first_chunk()?;
+    let [source, destination] = [[a, b], [c, d]].map(u16::from_be_bytes);
+    Some((Ports { source, destination }, payload))
 }
 
 #[cfg(test)]
@@ -251,7 +267,7 @@ mod tests {
                 (ports.source, ports.destination)
             );
             assert_eq!(udp.payload().len(), length);
-            assert_eq!(udp_payload(&frame), Some(udp.payload()));
+            assert_eq!(udp_datagram(&frame), Some((ports, udp.payload())));
             assert_eq!(Stamp::read(udp.payload()), Some(Stamp { sequence, ..first }));
         }
     }

@@ -3,4 +3,5 @@
 pub mod abi;
 pub mod checksum;
 pub mod frame;
+pub mod iperf3;
 pub mod stamp;

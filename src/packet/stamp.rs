@@ -72,6 +72,13 @@ impl Stamp {
     pub fn next(self) -> Self {
         Self { sequence: self.sequence.wrapping_add(1), ..self }
     }
+
+    /// The next packet's stamp. With `WIDE` the last word counts, as in iperf3's 64-bit counter.
+    #[inline]
+    #[must_use]
+    pub fn step<const WIDE: bool>(self) -> Self {
+        if WIDE { Self { sent_ns: self.sent_ns.wrapping_add(1), ..self } } else { self.next() }
+    }
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 //! cache line of its own, and the thread that started it samples them.
 
 pub mod inlets;
+pub mod iperf3;
 pub mod meter;
 pub mod receive;
 pub mod reflect;

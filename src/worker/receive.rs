@@ -17,7 +17,7 @@ use crate::sys::{CallError, clock};
 /// The most tallies that a worker holds at once.
 pub const MAX_LOANS: usize = 64;
 /// Before it hands a tally back, a worker reads what is waiting, but for no longer than this.
-const FINAL_READ_NS: u64 = 50_000_000;
+pub(super) const FINAL_READ_NS: u64 = 50_000_000;
 
 /// A tally while a worker has it.
 pub struct Loan {
@@ -69,12 +69,37 @@ impl Default for ReceiveStep {
     }
 }
 
+/// A packet in some format, which says or implies what a stamp does.
+pub trait Stamped: Copy {
+    fn stamp(self) -> Option<Stamp>;
+    fn payload_len(self) -> usize;
+}
+
+impl Stamped for &[u8] {
+    #[inline(always)]
+    fn stamp(self) -> Option<Stamp> {
+        Stamp::read(self)
+    }
+
+    #[inline(always)]
+    fn payload_len(self) -> usize {
+        self.len()
+    }
+}
+
 impl Reader for ReceiveStep {
     #[inline]
-    fn read<'a>(&mut self, mut payloads: impl Iterator<Item = &'a [u8]>) {
+    fn read<'a>(&mut self, payloads: impl Iterator<Item = &'a [u8]>) {
+        self.book(payloads);
+    }
+}
+
+impl ReceiveStep {
+    #[inline(always)]
+    pub fn book(&mut self, mut payloads: impl Iterator<Item = impl Stamped>) {
         let mut next = payloads.next();
         while let Some(payload) = next {
-            let stamp = Stamp::read(payload);
+            let stamp = payload.stamp();
             let loan = stamp
                 .and_then(|stamp| self.loans.iter_mut().find(|loan| loan.tally.wants(stamp.key)));
             let kind = || stamp.and_then(|stamp| stamp.key.kind());
@@ -86,12 +111,13 @@ impl Reader for ReceiveStep {
             next = match cursor {
                 None => payloads.next(),
                 Some((mut cursor, first)) => {
-                    cursor.count(first, payload.len());
+                    cursor.count(first, payload.payload_len());
                     // Packets come in runs of one stream, and this loop is all that those cost.
                     payloads.find(|payload| {
-                        let same_stream =
-                            Stamp::read(payload).filter(|stamp| stamp.key == first.key);
-                        same_stream.map(|stamp| cursor.count(stamp, payload.len())).is_none()
+                        let same_stream = payload.stamp().filter(|stamp| stamp.key == first.key);
+                        same_stream
+                            .map(|stamp| cursor.count(stamp, payload.payload_len()))
+                            .is_none()
                     })
                 }
             };

@@ -22,14 +22,7 @@ use crate::sys::{Call, CallError, CallResult, Errno};
 pub fn open_senders(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Senders> {
     check_wishes(spec)?;
     let longest = spec.lengths.iter().copied().max().unwrap_or(1);
-    let batch = match obtained.engine {
-        Engine::Gso => {
-            let most = MAX_SEGMENTS.min((MAX_DATAGRAM / longest).max(1) as u32);
-            engine::batch(spec.batch, most, most, obtained)
-        }
-        Engine::Mmsg => engine::batch(spec.batch, DEFAULT_BATCH, MAX_BATCH, obtained),
-        _ => engine::batch(spec.batch, 1, 1, obtained),
-    };
+    let batch = batch(spec, longest, obtained);
     privileges::raise_limit(Resource::Nofile);
     let (mut lanes, mut all) = (Vec::<Box<dyn Transmit>>::new(), Vec::new());
     for lane in spec.lanes {
@@ -54,6 +47,38 @@ pub fn open_senders(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Send
     obtained.setup.counted_by =
         Some("send calls that succeeded, and no more than the device's tx_packets".into());
     Ok(Senders { lanes, device, sockets: all, _program: None })
+}
+
+/// One lane, on sockets that are connected already. The kernel may fragment what they send.
+pub fn adopt_senders(
+    spec: &SendSpec<'_>,
+    sockets: &[Shared],
+    obtained: &mut Obtained,
+) -> Result<Senders> {
+    let batch = batch(spec, spec.lengths.iter().copied().max().unwrap_or(1), obtained);
+    let reports_drops = if spec.path.destination.is_ipv4() { IP_RECVERR } else { IPV6_RECVERR };
+    for socket in sockets {
+        reports_drops.set(socket, 1)?;
+        socket.set_write_timeout(Some(PATIENCE)).call("SO_SNDTIMEO")?;
+    }
+    let device = spec.network.await_carrier(&spec.path.device.link)?;
+    if obtained.engine == Engine::Gso {
+        describe_segmentation(&device, obtained);
+    }
+    obtained.setup.counted_by = Some("send calls that succeeded".into());
+    let lane = SocketSender::new(obtained.engine, sockets.to_vec(), spec.lengths, batch)?;
+    Ok(Senders { lanes: vec![Box::new(lane)], device, sockets: sockets.to_vec(), _program: None })
+}
+
+fn batch(spec: &SendSpec<'_>, longest: usize, obtained: &mut Obtained) -> u32 {
+    match obtained.engine {
+        Engine::Gso => {
+            let most = MAX_SEGMENTS.min((MAX_DATAGRAM / longest).max(1) as u32);
+            engine::batch(spec.batch, most, most, obtained)
+        }
+        Engine::Mmsg => engine::batch(spec.batch, DEFAULT_BATCH, MAX_BATCH, obtained),
+        _ => engine::batch(spec.batch, 1, 1, obtained),
+    }
 }
 
 fn check_wishes(spec: &SendSpec<'_>) -> Result<()> {

@@ -21,11 +21,6 @@ pub fn open_receivers(spec: &ReceiveSpec<'_>, obtained: &mut Obtained) -> Result
         return Err(Error::new("a socket cannot honour --queues")
             .remedy("leave it out, or use an XDP engine"));
     }
-    let batch = match obtained.engine {
-        Engine::Send => engine::batch(spec.batch, 1, 1, obtained),
-        _ => engine::batch(spec.batch, DEFAULT_BATCH, MAX_BATCH, obtained),
-    };
-    let devices = spec.device.map(|device| spec.network.await_carrier(&device.link)).transpose()?;
     // The kernel deals a port's flows out over the sockets that share it.
     let per_port = spec.workers.div_ceil(spec.ports.len());
     let is_shared = per_port > 1 || spec.shared_with_sender;
@@ -39,6 +34,20 @@ pub fn open_receivers(spec: &ReceiveSpec<'_>, obtained: &mut Obtained) -> Result
             sockets.push(bind(is_shared)?);
         }
     }
+    adopt_receivers(spec, sockets, obtained)
+}
+
+/// Receives on sockets that are bound already.
+pub fn adopt_receivers(
+    spec: &ReceiveSpec<'_>,
+    sockets: Vec<Shared>,
+    obtained: &mut Obtained,
+) -> Result<Receivers> {
+    let batch = match obtained.engine {
+        Engine::Send => engine::batch(spec.batch, 1, 1, obtained),
+        _ => engine::batch(spec.batch, DEFAULT_BATCH, MAX_BATCH, obtained),
+    };
+    let devices = spec.device.map(|device| spec.network.await_carrier(&device.link)).transpose()?;
     let mut all = Vec::new();
     for socket in &sockets {
         if spec.busy_poll {

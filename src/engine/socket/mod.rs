@@ -7,8 +7,8 @@ mod send;
 
 use std::sync::Arc;
 
-pub use self::connect::open_senders;
-pub use self::listen::open_receivers;
+pub use self::connect::{adopt_senders, open_senders};
+pub use self::listen::{adopt_receivers, open_receivers};
 pub use self::receive::SocketReceiver;
 
 pub type Shared = Arc<socket2::Socket>;

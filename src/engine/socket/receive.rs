@@ -4,7 +4,8 @@ use std::os::fd::AsFd;
 
 use super::Shared;
 use crate::engine::Engine;
-use crate::engine::receiving::{PATIENCE, Reader};
+use crate::engine::receiving::{PATIENCE, PortReader, Reader};
+use crate::packet::frame::Ports;
 use crate::sys::mmsg::Messages;
 use crate::sys::socket::UDP_GRO;
 use crate::sys::{Call, CallError, CallResult, Errno};
@@ -15,6 +16,8 @@ pub struct SocketReceiver {
     engine: Engine,
     messages: Messages,
     fetched: usize,
+    /// Those of what arrives, if the socket is connected.
+    ports: Ports,
 }
 
 impl SocketReceiver {
@@ -24,7 +27,17 @@ impl SocketReceiver {
             UDP_GRO.set(&socket, 1)?;
         }
         let messages = Messages::new(batch as usize, u16::MAX.into())?;
-        Ok(Self { socket, syscalls: 0, engine, messages, fetched: 0 })
+        let [source, destination] = [socket.peer_addr(), socket.local_addr()].map(|address| {
+            address.ok().and_then(|address| address.as_socket()).map_or(0, |address| address.port())
+        });
+        Ok(Self {
+            socket,
+            syscalls: 0,
+            engine,
+            messages,
+            fetched: 0,
+            ports: Ports { source, destination },
+        })
     }
 
     pub fn fetch(&mut self, wait: bool) -> CallResult<bool> {
@@ -53,5 +66,11 @@ impl SocketReceiver {
     #[inline]
     pub fn deliver(&mut self, reader: &mut impl Reader) {
         reader.read(self.messages.datagrams(std::mem::take(&mut self.fetched)));
+    }
+
+    #[inline]
+    pub fn deliver_with_ports(&mut self, reader: &mut impl PortReader) {
+        let payloads = self.messages.datagrams(std::mem::take(&mut self.fetched));
+        reader.read(payloads.map(|payload| (self.ports, payload)));
     }
 }

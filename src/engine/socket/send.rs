@@ -58,13 +58,13 @@ impl SocketSender {
 
     /// Makes one system call. Returns how many packets an error would be about, and the outcome.
     #[inline]
-    fn call(&mut self, burst: &Burst) -> CallResult<(u32, Result<u32, Errno>)> {
+    fn call<const WIDE: bool>(&mut self, burst: &Burst) -> CallResult<(u32, Result<u32, Errno>)> {
         let (socket, count) = (self.sockets[burst.stream].as_fd(), burst.count.min(self.batch));
         let (length, messages) = &mut self.sizes[burst.size];
         let mut stamp = burst.first;
         let mut write_stamp = |payload: &mut [u8]| {
             payload[..STAMP_LEN].copy_from_slice(&stamp.to_bytes());
-            stamp = stamp.next();
+            stamp = stamp.step::<WIDE>();
         };
         if self.engine == Engine::Mmsg {
             (0..count as usize).for_each(|index| write_stamp(messages.buffer(index)));
@@ -81,11 +81,9 @@ impl SocketSender {
         datagram.chunks_exact_mut(*length).for_each(write_stamp);
         Ok((count, rustix::net::send(socket, datagram, SendFlags::empty()).map(|_| count)))
     }
-}
 
-impl Transmit for SocketSender {
-    fn send(&mut self, burst: &Burst) -> CallResult<u32> {
-        let (at_stake, outcome) = self.call(burst)?;
+    fn offer<const WIDE: bool>(&mut self, burst: &Burst) -> CallResult<u32> {
+        let (at_stake, outcome) = self.call::<WIDE>(burst)?;
         self.sent.syscalls += 1;
         match outcome {
             Ok(count) => {
@@ -102,20 +100,30 @@ impl Transmit for SocketSender {
             Err(Errno::AGAIN | Errno::INTR) => Ok(0),
             Err(Errno::INVAL) if at_stake > OLD_MAX_SEGMENTS => {
                 self.batch = OLD_MAX_SEGMENTS;
-                self.send(burst)
+                self.offer::<WIDE>(burst)
             }
             Err(Errno::CONNREFUSED | Errno::HOSTUNREACH | Errno::NETUNREACH | Errno::ACCESS)
                 if self.rejections_in_a_row < MAX_REJECTIONS_IN_A_ROW =>
             {
                 self.rejections_in_a_row += 1;
                 self.sent.rejections += 1;
-                self.send(burst)
+                self.offer::<WIDE>(burst)
             }
             Err(errno) => Err(CallError {
                 call: if self.engine == Engine::Mmsg { "sendmmsg" } else { "send" },
                 errno,
             }),
         }
+    }
+}
+
+impl Transmit for SocketSender {
+    fn send(&mut self, burst: &Burst) -> CallResult<u32> {
+        self.offer::<false>(burst)
+    }
+
+    fn send_wide(&mut self, burst: &Burst) -> CallResult<u32> {
+        self.offer::<true>(burst)
     }
 
     fn in_flight(&self) -> CallResult<u64> {

@@ -9,7 +9,7 @@ mod send;
 use std::sync::Mutex;
 
 pub use self::live::{SLACK_NS as LIVE_SLACK_NS, open_live};
-pub use self::open_receivers::open_receivers;
+pub use self::open_receivers::{open_receivers, open_unmarked_receivers};
 pub use self::open_senders::open_senders;
 pub use self::receive::XdpReceiver;
 pub use self::send::XdpSender;

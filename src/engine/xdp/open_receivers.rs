@@ -52,6 +52,24 @@ pub fn open_receivers(
     mode: Mode,
     obtained: &mut Obtained,
 ) -> Result<Receivers> {
+    open(spec, mode, false, obtained)
+}
+
+/// Also takes the payloads on the ports that lack our marker.
+pub fn open_unmarked_receivers(
+    spec: &ReceiveSpec<'_>,
+    mode: Mode,
+    obtained: &mut Obtained,
+) -> Result<Receivers> {
+    open(spec, mode, true, obtained)
+}
+
+fn open(
+    spec: &ReceiveSpec<'_>,
+    mode: Mode,
+    takes_unmarked: bool,
+    obtained: &mut Obtained,
+) -> Result<Receivers> {
     let upper = spec.device.ok_or_else(|| {
         Error::new("AF_XDP listens on one interface").remedy("name it with --iface")
     })?;
@@ -69,7 +87,12 @@ pub fn open_receivers(
             super::check_fits(longest + LONGEST_HEADERS + LINK_HEADER_LEN, chunk - HEADROOM)
         })?;
         queues(spec, device)?;
-        let (attachment, mut redirector) = attach(spec, device, mode, chunk, obtained)?;
+        let mut filter = Filter {
+            takes_unmarked: takes_unmarked.into(),
+            ..Filter::new((chunk - HEADROOM) as u32)
+        };
+        spec.ports.iter().for_each(|&port| filter.add_port(port));
+        let (attachment, mut redirector) = attach(&filter, device, mode, obtained)?;
         // Attaching may have reset the link and changed the number of queues.
         let device = spec.network.await_carrier(&device.link)?;
         let queues = queues(spec, &device)?;
@@ -126,16 +149,13 @@ fn queues(spec: &ReceiveSpec<'_>, device: &Device) -> Result<Vec<u32>> {
 
 /// Natively if the driver will, else generically, which zero-copy cannot use.
 fn attach(
-    spec: &ReceiveSpec<'_>,
+    filter: &Filter,
     device: &Device,
     mode: Mode,
-    chunk: usize,
     obtained: &mut Obtained,
 ) -> Result<(Attachment, Redirector)> {
     refusal::of_other_program(&device.link).map_or(Ok(()), Err)?;
-    let mut filter = Filter::new((chunk - HEADROOM) as u32);
-    spec.ports.iter().for_each(|&port| filter.add_port(port));
-    let redirector = Redirector::load(&filter).map_err(refusal::of_programs)?;
+    let redirector = Redirector::load(filter).map_err(refusal::of_programs)?;
     let attach = |mode| redirector.program.attach(device.link.index, mode);
     let attachment = attach(AttachMode::Native).or_else(|error| {
         let why = refusal::of_native_attach(device, error);

@@ -2,8 +2,8 @@
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::engine::receiving::{PATIENCE, Reader};
-use crate::packet::frame::udp_payload;
+use crate::engine::receiving::{PATIENCE, PortReader, Reader};
+use crate::packet::frame::{udp_datagram, udp_payload};
 use crate::sys::xsk::RxQueue;
 use crate::sys::{CallError, CallResult, Errno};
 
@@ -46,6 +46,13 @@ impl XdpReceiver {
         // A frame without a whole payload becomes an empty one, so that it is counted as foreign.
         self.queue.receive(self.batch, |frames| {
             reader.read(frames.map(|frame| udp_payload(frame).unwrap_or_default()))
+        });
+    }
+
+    #[inline]
+    pub fn deliver_with_ports(&mut self, reader: &mut impl PortReader) {
+        self.queue.receive(self.batch, |frames| {
+            reader.read(frames.map(|frame| udp_datagram(frame).unwrap_or_default()));
         });
     }
 }

@@ -78,7 +78,7 @@ impl XdpSender {
     }
 
     #[inline]
-    fn submit(&mut self, burst: &Burst) -> usize {
+    fn submit<const WIDE: bool>(&mut self, burst: &Burst) -> usize {
         let pool = &mut self.pools[burst.size];
         let memory = self.queue.frames.bytes();
         let heads = &mut memory[pool.template.udp_offset..];
@@ -90,7 +90,7 @@ impl XdpSender {
             for (slot, &address) in slots.iter_mut().zip(addresses) {
                 let start = address as u32 as usize; // so narrow that adding to it needs no overflow check
                 if let Ok(head) = (&mut heads[start..start + HEAD_LEN]).try_into() {
-                    stamper.stamp(head);
+                    stamper.stamp_and_step::<WIDE>(head);
                 }
                 *slot = Descriptor { address, len, options: 0 };
             }
@@ -143,16 +143,25 @@ impl XdpSender {
             Err(errno) => Err(CallError { call: "sendto(AF_XDP)", errno }),
         }
     }
-}
 
-impl Transmit for XdpSender {
-    fn send(&mut self, burst: &Burst) -> CallResult<u32> {
-        let count = if self.backlog.is_none() { self.submit(burst) } else { 0 };
+    #[inline]
+    fn offer<const WIDE: bool>(&mut self, burst: &Burst) -> CallResult<u32> {
+        let count = if self.backlog.is_none() { self.submit::<WIDE>(burst) } else { 0 };
         if count > 0 && self.queue.grants.mode == Mode::Copy {
             self.backlog = Some(burst.size);
         }
         self.flush()?;
         Ok(count as u32)
+    }
+}
+
+impl Transmit for XdpSender {
+    fn send(&mut self, burst: &Burst) -> CallResult<u32> {
+        self.offer::<false>(burst)
+    }
+
+    fn send_wide(&mut self, burst: &Burst) -> CallResult<u32> {
+        self.offer::<true>(burst)
     }
 
     fn flush(&mut self) -> CallResult<()> {

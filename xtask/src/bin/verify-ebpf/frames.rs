@@ -75,6 +75,20 @@ pub fn table() -> Vec<(&'static str, Vec<u8>, Fate)> {
     ]
 }
 
+/// For a filter that takes payloads without a marker.
+pub fn unmarked_table() -> Vec<(&'static str, Vec<u8>, Fate)> {
+    let datagram = |port, len| udp(port, &stamp(0, len));
+    let (ours, hello) = (datagram(PORTS[0], STAMP_LEN), over_ipv4(&udp(PORTS[0], b"9876")));
+    vec![
+        ("unmarked", over_ipv4(&ours), Fate::Redirected),
+        ("unmarked IPv6", ethernet(IPV6, &ipv6(UDP, &ours)), Fate::Redirected),
+        ("iperf3's hello, padded", [hello, vec![0; 14]].concat(), Fate::Foreign),
+        ("unmarked and too long", over_ipv4(&datagram(PORTS[0], MAX_FRAME)), Fate::Oversize),
+        ("unmarked, to another port", over_ipv4(&datagram(PORTS[0] + 1, STAMP_LEN)), Fate::Ignored),
+        ("iperf3's control connection", ethernet(IPV4, &ipv4(TCP, 0, &[], &ours)), Fate::Ignored),
+    ]
+}
+
 fn stamp(marker: u16, len: usize) -> Vec<u8> {
     [&marker.to_be_bytes(), &vec![0; len - 2][..]].concat()
 }

@@ -45,8 +45,7 @@ fn main() -> Result<()> {
 
     let mut filter = Filter::new(frames::MAX_FRAME as u32);
     frames::PORTS.into_iter().for_each(|port| filter.add_port(port));
-    let filter = [&filter.ports[..], &filter.max_frame.to_ne_bytes()].concat();
-    map(&object, "FILTER")?.update(&FIRST, &filter, MapFlags::ANY)?;
+    set_filter(&object, &filter)?;
     check(&mut object, "a queue with no socket", &frame, Fate::Unserved)?;
 
     let socket = rustix::net::socket(AddressFamily::XDP, SocketType::RAW, None)?;
@@ -56,8 +55,19 @@ fn main() -> Result<()> {
     for (name, frame, fate) in &table {
         check(&mut object, name, frame, *fate)?;
     }
-    let (programs, frames) = (names.len(), table.len() + 1);
+    set_filter(&object, &Filter { takes_unmarked: 1, ..filter })?;
+    let unmarked = frames::unmarked_table();
+    for (name, frame, fate) in &unmarked {
+        check(&mut object, name, frame, *fate)?;
+    }
+    let (programs, frames) = (names.len(), table.len() + unmarked.len() + 1);
     Ok(writeln!(io::stdout(), "libbpf loaded {programs} programs; {frames} frames met their fate")?)
+}
+
+fn set_filter(object: &Object, filter: &Filter) -> Result<()> {
+    let words = [filter.max_frame, filter.takes_unmarked].map(u32::to_ne_bytes);
+    let bytes = [&filter.ports[..], words.as_flattened()].concat();
+    Ok(map(object, "FILTER")?.update(&FIRST, &bytes, MapFlags::ANY)?)
 }
 
 /// The receive program returns the action of `fate`, and raises that counter alone.
