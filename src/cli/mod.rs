@@ -4,6 +4,8 @@ mod compare;
 mod doctor;
 mod flags;
 mod inputs;
+mod iperf3;
+mod iperf3_screen;
 mod loopback;
 mod measuring;
 mod output;
@@ -46,6 +48,8 @@ pub enum Command {
     Rtt(rtt::Args),
     /// The highest rate with no loss, and with at most a given loss
     Search(search::Args),
+    /// iperf3's flags, protocol and output, as client or server
+    Iperf3(iperf3::Args),
     /// Did it change, by how much, and where?
     Compare(compare::Args),
     /// Any number of results as a table, CSV, Markdown or one HTML page
@@ -69,6 +73,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(&args),
         Command::Rtt(args) => rtt::run(&args),
         Command::Search(args) => search::run(&args),
+        Command::Iperf3(args) => iperf3::run(&args),
         Command::Compare(args) => compare::run(&args),
         Command::Report(args) => report::run(&args),
     };

@@ -107,6 +107,13 @@ impl Door {
     }
 }
 
+impl Ticket<'_> {
+    /// Rises in the order in which the connections came.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+}
+
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
         self.door.waiting().retain(|(number, _)| *number != self.number);

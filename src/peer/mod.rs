@@ -4,6 +4,7 @@ mod channel;
 pub mod client;
 pub mod door;
 pub mod guard;
+pub mod iperf3;
 mod locate;
 pub mod protocol;
 mod room;

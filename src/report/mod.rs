@@ -7,6 +7,7 @@ pub mod csv;
 pub mod differences;
 mod figures;
 pub mod html;
+pub mod iperf3;
 pub mod live;
 pub mod markdown;
 mod overview;

@@ -6,6 +6,7 @@ mod duplex;
 pub mod ends;
 mod flight;
 mod intervals;
+pub mod iperf3;
 mod ledger;
 pub mod listener;
 mod outcomes;

@@ -1,0 +1,304 @@
+//! `xdpbench iperf3`
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{ArgGroup, value_parser};
+
+use super::flags::{self, EngineChoice};
+use super::iperf3_screen::Screen;
+use super::peer_flags::Limits;
+use super::{FAILED, interrupted, output};
+use crate::error::{Context, Error, Result};
+use crate::host::network::Network;
+use crate::host::topology::Topology;
+use crate::peer::door::Door;
+use crate::peer::iperf3::client::{self, Request};
+use crate::peer::iperf3::server::Server;
+use crate::peer::iperf3::{DEFAULT_PORT, Station, message};
+use crate::record::iperf3::Settings;
+use crate::report::iperf3::text::Unit;
+use crate::sys::signal;
+use crate::trial::iperf3::Local;
+
+const DEFAULT_UDP_BITRATE: u64 = 1 << 20;
+const DEFAULT_SECONDS: u32 = 10;
+
+#[derive(Debug, clap::Args)]
+#[command(args_override_self = true, group = ArgGroup::new("role").required(true), after_help = "\
+The flags mean what iperf3's do. --engine, -o and the guard's are xdpbench's own.
+
+Examples:
+  sudo xdpbench iperf3 -c 10.0.0.2 -u -l 16 -b 20M
+  xdpbench iperf3 -c 10.0.0.2 -P 8
+  sudo xdpbench iperf3 -s")]
+pub struct Args {
+    /// Run as a server
+    #[arg(short, long, group = "role", conflicts_with = "Asked")]
+    server: bool,
+    /// Run as a client of this server
+    #[arg(short, long, value_name = "HOST", group = "role", conflicts_with_all = ["one_off", "Limits"])]
+    client: Option<String>,
+    /// The server's TCP and UDP port
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = flags::port)]
+    port: u16,
+    /// Seconds between reports, or 0 for one report
+    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = interval)]
+    interval: Duration,
+    /// The unit of rates: k, m, g or t for bits, and K, M, G or T for bytes
+    #[arg(short, long, value_name = "UNIT", default_value = "a", hide_default_value = true, value_parser = unit)]
+    format: Unit,
+    /// Use this local address
+    #[arg(short = 'B', long, value_name = "HOST")]
+    bind: Option<String>,
+    /// This end's CPU and, from a client, the server's
+    #[arg(short = 'A', long, value_name = "N[,M]", value_parser = affinity)]
+    affinity: Option<(u32, Option<u32>)>,
+    /// Only IPv4
+    #[arg(short = '4', long, conflicts_with = "version6")]
+    version4: bool,
+    /// Only IPv6
+    #[arg(short = '6', long)]
+    version6: bool,
+    /// Print iperf3's JSON
+    #[arg(short = 'J', long)]
+    json: bool,
+    /// Append the output to this file
+    #[arg(long, value_name = "FILE")]
+    logfile: Option<PathBuf>,
+    /// Serve one test, then exit
+    #[arg(short = '1', long)]
+    one_off: bool,
+    /// How to send and receive UDP
+    #[arg(long, value_parser = flags::receiving_engine(), default_value = "auto")]
+    engine: EngineChoice,
+    /// Also save xdpbench's own result
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    asked: Asked,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Client")]
+struct Asked {
+    /// UDP in place of TCP
+    #[arg(short, long)]
+    udp: bool,
+    /// Bytes a datagram or a write [default: the MSS for UDP, 128K for TCP]
+    #[arg(short, long, value_name = "N[KMG]", value_parser = size::<u32>)]
+    length: Option<u32>,
+    /// Bits a second of each stream, or 0 for no limit [default: 1M for UDP, 0 for TCP]
+    #[arg(short, long, alias = "bandwidth", value_name = "N[KMG][/BURST]", value_parser = bitrate)]
+    bitrate: Option<(u64, u32)>,
+    /// Seconds to send for, or 0 for no limit [default: 10]
+    #[arg(short, long, value_name = "SECONDS", conflicts_with_all = ["bytes", "blockcount"])]
+    time: Option<u32>,
+    /// Bytes to send
+    #[arg(short = 'n', long, value_name = "N[KMG]", value_parser = size::<u64>, conflicts_with = "blockcount")]
+    bytes: Option<u64>,
+    /// Datagrams or writes to send
+    #[arg(short = 'k', long, value_name = "N[KMG]", value_parser = size::<u64>)]
+    blockcount: Option<u64>,
+    /// The number of streams [default: 1]
+    #[arg(short = 'P', long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    parallel: Option<u32>,
+    /// The server sends
+    #[arg(short = 'R', long, conflicts_with = "bidir")]
+    reverse: bool,
+    /// Both ends send
+    #[arg(long)]
+    bidir: bool,
+    /// Seconds to send for first, which the totals leave out
+    #[arg(short = 'O', long, value_name = "SECONDS")]
+    omit: Option<u32>,
+    /// The size of the socket buffers
+    #[arg(short, long, value_name = "N[KMG]", value_parser = size::<u32>)]
+    window: Option<u32>,
+    /// Turn Nagle's algorithm off
+    #[arg(short = 'N', long)]
+    no_delay: bool,
+    /// TCP's maximum segment size
+    #[arg(short = 'M', long, value_name = "N")]
+    set_mss: Option<u16>,
+    /// TCP's congestion control
+    #[arg(short = 'C', long, alias = "linux-congestion", value_name = "NAME")]
+    congestion: Option<String>,
+    /// The IP type of service, such as 184, 0xb8 or 0270
+    #[arg(short = 'S', long, value_name = "N", value_parser = tos)]
+    tos: Option<u8>,
+    /// Count datagrams in 64 bits
+    #[arg(long = "udp-counters-64bit")]
+    udp_counters_64bit: bool,
+    /// Also print what the server does
+    #[arg(long)]
+    get_server_output: bool,
+}
+
+/// A number with a suffix for a power of `base`, below what the protocol's floats hold exactly.
+fn scaled(text: &str, base: f64) -> Option<u64> {
+    let power = text
+        .chars()
+        .last()
+        .and_then(|last| "kmgt".find(last.to_ascii_lowercase()))
+        .map_or(0, |index| index + 1);
+    let value = text[..text.len() - power.min(1)].parse::<f64>().ok()? * base.powi(power as i32);
+    (value == 0.0 || (1.0..9e15).contains(&value)).then_some(value as u64)
+}
+
+fn size<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
+    scaled(text, 1024.0)
+        .and_then(|size| size.try_into().ok())
+        .ok_or("write a size such as 1400 or 128K")
+}
+
+fn bitrate(text: &str) -> Result<(u64, u32), &'static str> {
+    let (rate, burst) = text.split_once('/').unwrap_or((text, "0"));
+    scaled(rate, 1000.0)
+        .zip(burst.parse().ok())
+        .ok_or("write a rate such as 20M, or with a burst 20M/10")
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    let seconds =
+        text.parse().ok().filter(|seconds| *seconds == 0.0 || (0.1..=60.0).contains(seconds));
+    seconds
+        .map(|seconds: f64| Duration::from_secs_f64(seconds.abs()))
+        .ok_or("write 0, or from 0.1 to 60")
+}
+
+fn unit(text: &str) -> Result<Unit, &'static str> {
+    text.chars()
+        .next()
+        .filter(|&letter| "kmgtaKMGTA".contains(letter))
+        .map(Unit)
+        .ok_or("write one of k, m, g, t, K, M, G and T")
+}
+
+fn affinity(text: &str) -> Result<(u32, Option<u32>), std::num::ParseIntError> {
+    match text.split_once(',') {
+        Some((own, server)) => Ok((own.parse()?, Some(server.parse()?))),
+        None => Ok((text.parse()?, None)),
+    }
+}
+
+fn tos(text: &str) -> Result<u8, std::num::ParseIntError> {
+    match text.strip_prefix("0x") {
+        Some(digits) => u8::from_str_radix(digits, 16),
+        None => u8::from_str_radix(text, if text.starts_with('0') { 8 } else { 10 }),
+    }
+}
+
+impl Asked {
+    fn settings(&self, server_cpu: Option<u32>) -> Result<Settings> {
+        let (bitrate, burst) =
+            self.bitrate.unwrap_or((if self.udp { DEFAULT_UDP_BITRATE } else { 0 }, 0));
+        let (bytes, blocks) = (self.bytes.unwrap_or(0), self.blockcount.unwrap_or(0));
+        let settings = Settings {
+            is_udp: self.udp,
+            reverse: self.reverse,
+            bidirectional: self.bidir,
+            parallel: self.parallel.unwrap_or(1),
+            length: self.length.filter(|&length| length > 0).unwrap_or(if self.udp {
+                0
+            } else {
+                message::DEFAULT_TCP_LENGTH
+            }),
+            bitrate,
+            burst,
+            seconds: self.time.unwrap_or(if bytes + blocks > 0 { 0 } else { DEFAULT_SECONDS }),
+            omit_seconds: self.omit.unwrap_or(0),
+            bytes,
+            blocks,
+            window: self.window.unwrap_or(0),
+            mss: self.set_mss.unwrap_or(0).into(),
+            tos: self.tos.unwrap_or(0),
+            no_delay: self.no_delay,
+            congestion: self.congestion.clone(),
+            wide_counters: self.udp_counters_64bit,
+            gso: false,
+            server_cpu,
+            wants_server_output: self.get_server_output,
+        };
+        // Any MSS will do for a length that is left to it.
+        let length = if settings.length == 0 { 536 } else { settings.length };
+        message::check(&Settings { length, ..settings.clone() }, false)
+            .map_err(|code| Error::usage(code.to_string()))?;
+        Ok(settings)
+    }
+}
+
+impl Args {
+    /// The addresses of `host` that `-4` and `-6` leave.
+    fn resolve(&self, host: &str) -> Result<Vec<SocketAddr>> {
+        let found =
+            (host, self.port).to_socket_addrs().context(format!("cannot resolve {host:?}"))?;
+        let canonical = found.map(|mut address| {
+            address.set_ip(address.ip().to_canonical());
+            address
+        });
+        let addresses: Vec<_> = canonical
+            .filter(|it| if it.is_ipv4() { !self.version6 } else { !self.version4 })
+            .collect();
+        if addresses.is_empty() {
+            return Err(Error::new(format!("{host} has no address of that IP version")));
+        }
+        Ok(addresses)
+    }
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let (cpu, server_cpu) = args.affinity.unzip();
+    let settings = args.asked.settings(server_cpu.flatten())?;
+    Topology::read()?.check(cpu.as_slice())?;
+    let bind =
+        args.bind.as_deref().map(|host| args.resolve(host)).transpose()?.map(|found| found[0].ip());
+    let screen =
+        Screen::open(args.json, args.format, args.logfile.as_deref(), args.output.as_deref())?;
+    let local = Local { network: Arc::new(Network::current()?), engine: args.engine.named(), cpu };
+    let interval = Some(args.interval).filter(|interval| !interval.is_zero());
+    signal::catch()?;
+
+    let has_failed = if let Some(host) = &args.client {
+        let request =
+            Request { host: host.clone(), addresses: args.resolve(host)?, source: bind, settings };
+        client::run(&Station { local, interval, observer: &screen }, &request).error.is_some()
+    } else {
+        let door =
+            Door::open(bind.or(args.version4.then_some(Ipv4Addr::UNSPECIFIED.into())), args.port)?;
+        screen.listen(args.port, !args.one_off);
+        let (station, guard) =
+            (Station { local, interval, observer: &screen }, args.limits.guard(None, 1));
+        Server {
+            station,
+            guard,
+            refuses_ipv4: args.version6,
+            is_one_off: args.one_off,
+            log: output::tell,
+        }
+        .run(&door);
+        args.one_off && screen.has_shown_an_error()
+    };
+    screen.close()?;
+    Ok(if has_failed { interrupted().unwrap_or(FAILED.into()) } else { ExitCode::SUCCESS })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_go_by_1024_and_rates_by_1000() {
+        assert_eq!((size("1.5k"), size("2M")), (Ok(1536_u32), Ok(2_u64 << 20)));
+        assert_eq!((bitrate("2.5M/10"), bitrate("0")), (Ok((2_500_000, 10)), Ok((0, 0))));
+        for text in ["", "K", "-1", "nan", "0.5", "4G", "1é"] {
+            assert!(size::<u32>(text).is_err(), "{text}");
+        }
+        assert_eq!(["184", "0xb8", "0270"].map(tos), [Ok(184), Ok(184), Ok(184)]);
+    }
+}

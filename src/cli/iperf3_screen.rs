@@ -1,0 +1,176 @@
+//! Where `xdpbench iperf3` writes: iperf3's output, our notes on standard error, and our own result.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::output;
+use super::result_file::ResultFile;
+use crate::error::{Context, Error, Result};
+use crate::host::system;
+use crate::peer::iperf3::Observer;
+use crate::record::iperf3::{ServerOutput, Test};
+use crate::record::{Document, System};
+use crate::report::iperf3::text::{self, Text, Unit};
+use crate::report::iperf3::{json, runs};
+
+pub struct Screen {
+    is_json: bool,
+    unit: Unit,
+    log: Option<File>,
+    result_path: Option<PathBuf>,
+    state: Mutex<State>,
+}
+
+struct State {
+    result: Document,
+    /// The port to announce again after each test.
+    port: Option<u16>,
+    has_shown_an_error: bool,
+    /// The first failure to write.
+    trouble: Option<Error>,
+}
+
+impl Screen {
+    pub fn open(
+        is_json: bool,
+        unit: Unit,
+        log: Option<&Path>,
+        result_path: Option<&Path>,
+    ) -> Result<Self> {
+        result_path.map(ResultFile::check).transpose()?;
+        let append = |path: &Path| {
+            File::options()
+                .create(true)
+                .append(true)
+                .open(path)
+                .context(format!("unable to open log file {}", path.display()))
+        };
+        let mut result =
+            Document::new(std::env::args_os().map(|word| word.to_string_lossy().into()).collect());
+        result.systems.extend(result_path.map(|_| system::describe(None, None)));
+        Ok(Self {
+            is_json,
+            unit,
+            log: log.map(append).transpose()?,
+            result_path: result_path.map(Into::into),
+            state: Mutex::new(State {
+                result,
+                port: None,
+                has_shown_an_error: false,
+                trouble: None,
+            }),
+        })
+    }
+
+    pub fn listen(&self, port: u16, repeatedly: bool) {
+        self.state().port = repeatedly.then_some(port);
+        self.print_text(|| text::listening(port));
+    }
+
+    pub fn has_shown_an_error(&self) -> bool {
+        self.state().has_shown_an_error
+    }
+
+    pub fn close(self) -> Result<()> {
+        self.state().trouble.take().map_or(Ok(()), Err)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn keep(&self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            self.state().trouble.get_or_insert(error);
+        }
+    }
+
+    fn print(&self, text: &str) {
+        self.keep(match self.log.as_ref() {
+            Some(mut log) => log.write_all(text.as_bytes()).context("writing the log file"),
+            None => output::print(text),
+        });
+    }
+
+    fn print_text(&self, text: impl FnOnce() -> String) {
+        if !self.is_json {
+            self.print(&text());
+        }
+    }
+
+    fn text<'a>(&self, test: &'a Test) -> Text<'a> {
+        Text { test, unit: self.unit }
+    }
+
+    /// A server's file grows by each test.
+    fn save(&self, test: &Test, path: &Path) -> Result<()> {
+        let result = &mut self.state().result;
+        let known = result.systems.iter().skip(1).position(|system| system.label == test.host);
+        let remote = known.map_or(result.systems.len(), |index| index + 1);
+        let runs = runs::runs(test, result.runs.last().map_or(0, |run| run.group + 1), remote);
+        if runs.is_empty() {
+            return Ok(());
+        } else if known.is_none() {
+            result.systems.push(System { label: test.host.clone(), ..System::default() });
+        }
+        result.runs.extend(runs);
+        ResultFile::check(path)?
+            .save(&(serde_json::to_string_pretty(result).context("writing JSON")? + "\n"))
+    }
+}
+
+fn document(test: &Test) -> serde_json::Value {
+    let uname = rustix::system::uname();
+    let parts =
+        [uname.sysname(), uname.nodename(), uname.release(), uname.version(), uname.machine()];
+    json::document(test, &parts.map(|part| part.to_string_lossy()).join(" "))
+}
+
+impl Observer for Screen {
+    fn connecting(&self, test: &Test) {
+        self.print_text(|| self.text(test).connecting());
+    }
+
+    fn started(&self, test: &Test) {
+        self.print_text(|| self.text(test).streams());
+    }
+
+    fn interval(&self, test: &Test) {
+        if let Some(latest) =
+            test.directions.first().and_then(|it| it.intervals.len().checked_sub(1))
+        {
+            self.print_text(|| self.text(test).interval(latest));
+        }
+    }
+
+    fn finished(&self, test: &Test) {
+        self.print(&if self.is_json {
+            format!("{:#}\n", document(test))
+        } else {
+            self.text(test).summary()
+        });
+        for note in test.directions.iter().flat_map(|direction| &direction.notes) {
+            output::tell(&format!("xdpbench: {}", note.message));
+        }
+        if let Some(error) = &test.error {
+            self.state().has_shown_an_error = true;
+            output::tell(&format!("iperf3: {error}"));
+            if self.log.is_some() {
+                self.print_text(|| format!("iperf3: {error}\n"));
+            }
+        }
+        self.keep(self.result_path.iter().try_for_each(|path| self.save(test, path)));
+        let port = self.state().port;
+        self.print_text(|| port.map(text::listening).unwrap_or_default());
+    }
+
+    fn transcript(&self, test: &Test) -> ServerOutput {
+        if self.is_json {
+            ServerOutput::Json(document(test))
+        } else {
+            ServerOutput::Text(self.text(test).whole())
+        }
+    }
+}
