@@ -1,0 +1,183 @@
+//! `xdpbench iperf3` against real releases, which `scripts/setup test` provides.
+
+use std::path::PathBuf;
+use std::{env, fs, thread};
+
+use crate::bed::{FAR, FAR_V6, Host, Pair, UNPRIVILEGED};
+use crate::process::{Finished, Json, Process};
+
+pub const OURS: &str = "xdpbench iperf3";
+
+pub fn stock(release: &str) -> String {
+    let home = || PathBuf::from(env::var_os("HOME").unwrap()).join(".cache");
+    let cache = env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
+    let program = cache.join(format!("xdpbench/iperf3/{release}/run/iperf3"));
+    assert!(program.exists(), "iperf {release} is missing: run scripts/setup test");
+    format!("{} --forceflush", program.display())
+}
+
+/// Runs `check` for all releases at once.
+pub fn with_each_release(check: impl Fn(&str) + Sync) {
+    thread::scope(|scope| {
+        for release in ["3.9", "3.12", "3.22"] {
+            let check = &check;
+            scope.spawn(move || check(&stock(release)));
+        }
+    });
+}
+
+pub fn serve(host: &Host, program: &str) -> Process {
+    let mut server = host.spawn(&format!("{program} -s"));
+    server.wait_until("listening", |_| !host.ok("ss -Hltn sport = 5201").stdout.is_empty());
+    server
+}
+
+/// Both ends' output, the client's first.
+fn run(pair: &Pair, client: &str, server: &str, flags: &str) -> [Finished; 2] {
+    let server = serve(&pair.far, &format!("{server} -1"));
+    [pair.near.ok(&format!("{client} -c {FAR} {flags}")), server.finish().exits(0)]
+}
+
+/// Of each row of the summary: the transfer, for UDP the lost and total datagrams, and the end.
+fn totals(output: &str) -> Vec<String> {
+    let rows = output.lines().filter(|line| line.ends_with("sender") || line.ends_with("receiver"));
+    let total = |row: &str| {
+        let words: Vec<_> = row.split_once(" sec ").unwrap().1.split_whitespace().collect();
+        let datagrams = if words[5..].contains(&"ms") { words[6] } else { "" };
+        format!("{} {} {datagrams} {}", words[0], words[1], words.last().unwrap())
+    };
+    rows.map(total).collect()
+}
+
+fn agree_on_totals(client: &str, server: &str) {
+    let pair = Pair::new();
+    for protocol in ["-b 20M", "-u -l 100 -b 400K"] {
+        for shape in ["", "-R", "-P 3", "-P 3 -R"] {
+            let flags = format!("{protocol} {shape} -t 1");
+            let [at_client, at_server] = run(&pair, client, server, &flags).map(|it| it.stdout);
+            let shown = format!("{client} {flags}\n{at_client}\n{server}\n{at_server}");
+            let end = if shape.contains("-R") { "sender" } else { "receiver" };
+            let of_server = |output| {
+                Vec::from_iter(totals(output).into_iter().filter(|row| row.ends_with(end)))
+            };
+            let rows = of_server(&at_server);
+            assert_eq!(rows.len(), if shape.contains("-P") { 4 } else { 1 }, "{shown}");
+            assert_eq!(rows, of_server(&at_client), "{shown}");
+            for row in totals(&at_client) {
+                assert!(
+                    !row.starts_with("0.00") && (!row.contains('/') || row.contains(" 0/")),
+                    "{shown}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn our_client_and_stock_servers_print_the_same_totals() {
+    with_each_release(|stock| agree_on_totals(OURS, stock));
+}
+
+#[test]
+fn stock_clients_and_our_server_print_the_same_totals() {
+    with_each_release(|stock| agree_on_totals(stock, OURS));
+}
+
+#[test]
+fn stock_receivers_find_only_the_loss_that_the_path_has() {
+    with_each_release(|stock| {
+        let pair = Pair::new();
+        // The first of every ten, so that none is after the last to arrive.
+        pair.far.filter("input", "udp length 24 numgen inc mod 10 == 0 counter drop");
+        let engines = ["xdp-copy", "mmsg", "gso"].into_iter();
+        for (engine, counter) in engines.flat_map(|it| [(it, ""), (it, "--udp-counters-64bit")]) {
+            let flags = format!("-u -l 16 -b 100K -k 100 --engine {engine} {counter}");
+            let before = pair.far.filtered();
+            let [client, _] = run(&pair, OURS, stock, &flags);
+            assert_eq!(pair.far.filtered() - before, 10);
+            let rows = totals(&client.stdout);
+            assert_eq!(rows[0], "1.56 KBytes 0/100 sender", "{flags}");
+            // A server that is kept waiting for a CPU may miss the last few.
+            let (lost, highest) = rows[1].split(' ').nth(2).unwrap().split_once('/').unwrap();
+            let highest: u64 = highest.parse().unwrap();
+            assert!(highest > 0 && lost == highest.div_ceil(10).to_string(), "{flags}: {rows:?}");
+        }
+    });
+}
+
+#[test]
+fn our_receivers_count_what_a_stock_sender_lost_on_the_way() {
+    let pair = Pair::new();
+    pair.near.ok(&format!("nft 'table netdev wire {{ chain out {{ type filter hook egress device eth0 priority 0; {}; }}; }}'", "udp length 108 @th,128,64 { 1, 5, 6 } drop"));
+    for engine in ["xdp-copy", "mmsg", "send", "gso"] {
+        let server = format!("{OURS} -J --engine {engine}");
+        let flags = "-u -l 100 -b 100K -P 2 -t 1 --udp-counters-64bit -J";
+        let [client, server] = run(&pair, &stock("3.12"), &server, flags).map(|it| it.json());
+        let sent = client.count("/end/sum_sent/packets");
+        for end in [client, server] {
+            assert_eq!(end.count("/end/sum_received/lost_packets"), 6, "{engine}");
+            assert_eq!(end.count("/end/sum_received/bytes"), 100 * (sent - 6), "{engine}");
+        }
+    }
+}
+
+#[test]
+fn both_directions_at_once_and_omitted_time_work_in_both_roles() {
+    let stock = stock("3.22");
+    let check = |client: &str, server: &str, protocol: &str| {
+        let flags = format!("{protocol} --bidir -P 2 -O 1 -t 1 -S 0x20 -J --get-server-output");
+        let [client, server] =
+            run(&Pair::new(), client, &format!("{server} -J"), &flags).map(|it| it.json());
+        for total in ["/end/sum_received/bytes", "/end/sum_sent_bidir_reverse/bytes"] {
+            assert!(
+                client.count(total) > 0 && client.count(total) == server.count(total),
+                "{client}\n{server}"
+            );
+        }
+        assert_eq!(client["intervals"][0]["sum"]["omitted"], true);
+        assert_eq!(client.count("/server_output_json/start/test_start/tos"), 0x20);
+    };
+    thread::scope(|scope| {
+        for protocol in ["-u -b 1M", "-b 10M -N -M 1000 -C reno -w 64K"] {
+            scope.spawn(|| check(OURS, &stock, protocol));
+            scope.spawn(|| check(&stock, OURS, protocol));
+        }
+    });
+}
+
+#[test]
+fn auto_takes_af_xdp_and_falls_back_on_standard_error_alone() {
+    let (pair, folder) = (Pair::new(), tempfile::tempdir().unwrap());
+    let saved = folder.path().join("result.json");
+    let _server = serve(&pair.far, OURS);
+    for (prefix, engine) in [("", "xdp-copy"), (UNPRIVILEGED, "mmsg")] {
+        let flags = format!("-c {FAR_V6} -6 -u -l 16 -b 0 -k 1000 -J -o {}", saved.display());
+        let client =
+            pair.near.ok(&format!("{prefix} {OURS} {flags}")).says(&format!("auto chose {engine}"));
+        assert_eq!(client.json().count("/end/sum_received/bytes"), 16_000);
+        let result: serde_json::Value = serde_json::from_slice(&fs::read(&saved).unwrap()).unwrap();
+        assert_eq!(result["runs"][0]["sender"]["engine"], engine);
+        assert_eq!(result.count("/runs/0/sender/packets"), 1000);
+        assert_eq!(result.count("/runs/0/receiver/packets"), 1000);
+    }
+}
+
+#[test]
+fn report_reads_our_text_and_json_and_result() {
+    let (host, folder) = (Host::new(), tempfile::tempdir().unwrap());
+    let _server = serve(&host, OURS);
+    let cases = [("-u -l 100 -k 90 -P 2", 9000), ("-n 1M", 1 << 20), ("-n 1M -R -P 2", 1 << 20)];
+    for (index, (flags, bytes)) in cases.into_iter().enumerate() {
+        let [text, json, result] = ["txt", "json", "result"]
+            .map(|kind| format!("{}/{index}.{kind}", folder.path().display()));
+        host.ok(&format!("{OURS} -c 127.0.0.1 {flags} -f k --logfile {text}"));
+        host.ok(&format!("{OURS} -c 127.0.0.1 {flags} -J --logfile {json} -o {result}"));
+        for file in [text, json, result] {
+            let document = xdpbench::import::read(&fs::read(&file).unwrap(), "").unwrap();
+            let [run] = &document.runs[..] else { panic!("{document:?}") };
+            assert_eq!(run.status, xdpbench::record::Status::Complete, "{run:?}");
+            assert_eq!(run.receiver.as_ref().unwrap().bytes, Some(bytes), "{file}: {run:?}");
+            host.ok(&format!("xdpbench report {file}"));
+        }
+    }
+}
