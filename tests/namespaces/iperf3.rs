@@ -146,6 +146,14 @@ fn both_directions_at_once_and_omitted_time_work_in_both_roles() {
 }
 
 #[test]
+fn a_stock_client_gets_all_the_bytes_that_it_waits_for() {
+    with_each_release(|stock| {
+        let [client, _] = run(&Pair::new(), stock, OURS, "-R -n 1M -P 3 -J");
+        assert!(client.json().count("/end/sum_received/bytes") >= 1 << 20);
+    });
+}
+
+#[test]
 fn auto_takes_af_xdp_and_falls_back_on_standard_error_alone() {
     let (pair, folder) = (Pair::new(), tempfile::tempdir().unwrap());
     let saved = folder.path().join("result.json");

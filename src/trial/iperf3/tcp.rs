@@ -74,6 +74,10 @@ pub fn open(
 
 impl Mover for Pump {
     fn start(&mut self, Quota { time, bytes }: Quota) -> Result<()> {
+        // A stock receiver counts whole blocks only, and would wait for the rest of a part.
+        let bytes = bytes.and_then(|bytes| {
+            bytes.checked_next_multiple_of((self.block * self.streams.len()) as u64)
+        });
         self.crew = Some(match self.writing {
             Some(writing) => {
                 pump::write(&self.streams, &self.cpus, Writing { time, bytes, ..writing })
@@ -110,8 +114,13 @@ impl Mover for Pump {
         self.crew.as_ref().is_none_or(|crew| crew.is_done() || crew.has_fault())
     }
 
-    fn stop(&mut self, _: &mut Direction) -> Result<Option<f64>> {
+    fn stop(&mut self, direction: &mut Direction) -> Result<Option<f64>> {
         let Some(crew) = self.crew.take() else { return Ok(None) };
+        // A server sends until it hears of the end, so a client would never have read it all.
+        if direction.is_reverse && !direction.is_sent && !crew.has_fault() {
+            self.final_bytes = crew.tallies().map(|tally| tally.bytes).collect();
+            return Ok(None);
+        }
         let report = crew.finish()?;
         self.final_bytes = report.lanes.iter().map(|lane| lane.tally.bytes).collect();
         match report

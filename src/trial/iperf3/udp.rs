@@ -15,7 +15,7 @@ use crate::engine::sending::{Lane, SendSpec, Senders};
 use crate::engine::xdp::SpareQueues;
 use crate::error::{Context, Error, Result};
 use crate::host::path::{Path, Wishes};
-use crate::measure::pacer::{Pacer, SLACK_NS};
+use crate::measure::pacer::Pacer;
 use crate::measure::tally::Tally;
 use crate::measure::units::grouped;
 use crate::packet::frame::Ports;
@@ -30,7 +30,9 @@ use crate::worker::receive::{Loan, ReceiveStep};
 use crate::worker::send::{self, Fault, Job, Report, SendStep};
 use crate::worker::{Pinned, Published};
 
-/// At a set rate, each stream has its turn at least this often, so that all keep that rate.
+/// Like iperf3, a sender that was held up makes up for it at once.
+const CATCH_UP_NS: u64 = 100_000_000;
+/// At a set rate, the turn passes to the next stream at least this often, so that all keep that rate.
 const TURNS_A_SECOND: f64 = 10_000.0;
 
 /// What both directions share.
@@ -247,12 +249,11 @@ struct Sending {
 impl Sending {
     fn job(settings: &Settings, quota: Quota, shares_cpu: bool) -> Job {
         let (streams, length, start_ns) = (settings.parallel, settings.length, clock::now_ns());
-        let stream_pps =
-            (settings.bitrate > 0).then(|| settings.bitrate as f64 / 8.0 / f64::from(length));
-        let pps = stream_pps.map(|pps| pps * f64::from(streams));
+        let bitrate = settings.bitrate as f64 * f64::from(streams);
+        let pps = (bitrate > 0.0).then(|| bitrate / 8.0 / f64::from(length));
         let (count, burst) =
             (quota.bytes.map(|bytes| bytes.div_ceil(length.into())), settings.burst.max(1));
-        let paced_turn = stream_pps
+        let paced_turn = pps
             .filter(|_| streams > 1)
             .map_or(u32::MAX, |pps| burst.max((pps / TURNS_A_SECOND) as u32));
         let turn =
@@ -261,7 +262,7 @@ impl Sending {
         Job {
             // The restamper replaces the keys.
             step: SendStep::new((0..streams).map(|_| Key(0)), vec![turn as u32]),
-            pacer: pps.map(|pps| Pacer::new(pps, burst, start_ns, SLACK_NS)),
+            pacer: pps.map(|pps| Pacer::new(pps, burst, start_ns, CATCH_UP_NS)),
             count: count.unwrap_or(u64::MAX),
             start_ns,
             deadline_ns: quota.time.map_or(u64::MAX, |time| after(time.as_secs_f64())),
