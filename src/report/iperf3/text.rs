@@ -129,7 +129,7 @@ impl Text<'_> {
                 text.extend(output.lines().map(|line| printable(line) + "\n"));
             }
             Some(ServerOutput::Json(output)) => {
-                text += &format!("\nServer JSON output:\n{output:#}\n")
+                text += &format!("\nServer JSON output:\n{output:#}\n");
             }
             None => {}
         }
