@@ -147,10 +147,11 @@ fn both_directions_at_once_and_omitted_time_work_in_both_roles() {
 
 #[test]
 fn a_stock_client_gets_all_the_bytes_that_it_waits_for() {
-    with_each_release(|stock| {
-        let [client, _] = run(&Pair::new(), stock, OURS, "-R -n 1M -P 3 -J");
+    // Release 3.9 never ends such a test, even against itself.
+    for release in ["3.12", "3.22"] {
+        let [client, _] = run(&Pair::new(), &stock(release), OURS, "-R -n 1M -P 3 -J");
         assert!(client.json().count("/end/sum_received/bytes") >= 1 << 20);
-    });
+    }
 }
 
 #[test]
