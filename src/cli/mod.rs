@@ -7,6 +7,8 @@ mod flags;
 mod gate;
 mod inputs;
 mod kernels;
+mod iperf3;
+mod iperf3_screen;
 mod loopback;
 mod measuring;
 mod output;
@@ -55,6 +57,8 @@ pub enum Command {
     Tcp(tcp::Args),
     /// The standard set of all these, into one result
     Suite(suite::Args),
+    /// iperf3's flags, protocol and output, as client or server
+    Iperf3(iperf3::Args),
     /// Did it change, by how much, and where?
     Compare(compare::Args),
     /// Any number of results as a table, CSV, Markdown or one HTML page
@@ -82,6 +86,7 @@ pub fn main() -> ExitCode {
         Command::Search(args) => search::run(&args),
         Command::Tcp(args) => tcp::run(&args),
         Command::Suite(args) => suite::run(&args),
+        Command::Iperf3(args) => iperf3::run(&args),
         Command::Compare(args) => compare::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Kernels(args) => kernels::run(&args),

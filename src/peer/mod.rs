@@ -5,6 +5,7 @@ pub mod client;
 pub mod dock;
 pub mod door;
 pub mod guard;
+pub mod iperf3;
 mod locate;
 pub mod protocol;
 mod room;

@@ -8,6 +8,7 @@ pub mod differences;
 mod figures;
 pub mod html;
 mod latency;
+pub mod iperf3;
 pub mod live;
 pub mod markdown;
 pub mod operation_cost;
