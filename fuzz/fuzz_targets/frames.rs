@@ -26,5 +26,7 @@ libfuzzer_sys::fuzz_target!(|batches: Vec<(bool, u16, Vec<&[u8]>)>| {
     }
     let all = settle(workers.iter().map(|step| &step.loans[0].tally), 0);
     let foreign: u64 = workers.iter().map(|step| step.foreign).sum();
-    assert!(all.packets + all.duplicates + all.outside_window + all.untracked + foreign <= frames_read);
+    assert!(
+        all.packets + all.duplicates + all.outside_window + all.untracked + foreign <= frames_read
+    );
 });

@@ -8,7 +8,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(document) = import::read(bytes, "fuzz") else { return };
     let _ = (csv::render(&document), html::render(&document), markdown::render(&document));
     let compared = comparison::of_variants(&document, &comparison::Options::default());
-    for text in [terminal::render(&document), summary::of_trial(&document.runs)].into_iter().chain(compared.as_ref().map(comparison_text::render)) {
+    for text in [terminal::render(&document), summary::of_trial(&document.runs)]
+        .into_iter()
+        .chain(compared.as_ref().map(comparison_text::render))
+    {
         assert!(!text.contains('\x1b'), "an escape code reached the terminal");
     }
 });

@@ -44,11 +44,7 @@ fn table(title: String, workloads: &[&Workload], sides: &[Subject]) -> Table {
 }
 
 fn figure(series: &Series) -> String {
-    match series.workload.metric.as_str() {
-        // These repeat to more than three digits.
-        "instructions_per_packet" => grouped(series.typical_value().round() as u64),
-        metric => figures::value(metric, series.typical_value()),
-    }
+    figures::value(&series.workload.metric, series.typical_value())
 }
 
 /// How far the highest repeat lies above the lowest, as a share.

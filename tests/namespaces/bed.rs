@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::net::UdpSocket;
 use std::os::fd::{AsFd, AsRawFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -37,6 +37,15 @@ pub fn heavy() -> MutexGuard<'static, ()> {
 pub fn cpus() -> [usize; 2] {
     let ids: Vec<_> = core_affinity::get_core_ids().unwrap().iter().map(|core| core.id).collect();
     *ids.first_chunk().expect("these tests need two CPUs")
+}
+
+/// A folder that `scripts/setup test` has filled.
+pub fn cached(name: &str) -> PathBuf {
+    let home = || env::home_dir().unwrap().join(".cache");
+    let folder =
+        env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("xdpbench").join(name);
+    assert!(folder.exists(), "{} is missing: run scripts/setup test", folder.display());
+    folder
 }
 
 pub struct Host(Namespace);

@@ -1,18 +1,14 @@
 //! `xdpbench iperf3` against real releases, which `scripts/setup test` provides.
 
-use std::path::PathBuf;
-use std::{env, fs, thread};
+use std::{fs, thread};
 
-use crate::bed::{FAR, FAR_V6, Host, Pair, UNPRIVILEGED};
+use crate::bed::{FAR, FAR_V6, Host, Pair, UNPRIVILEGED, cached};
 use crate::process::{Finished, Json, Process};
 
 pub const OURS: &str = "xdpbench iperf3";
 
 pub fn stock(release: &str) -> String {
-    let home = || PathBuf::from(env::var_os("HOME").unwrap()).join(".cache");
-    let cache = env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
-    let program = cache.join(format!("xdpbench/iperf3/{release}/run/iperf3"));
-    assert!(program.exists(), "iperf {release} is missing: run scripts/setup test");
+    let program = cached(&format!("iperf3/{release}")).join("run/iperf3");
     format!("{} --forceflush", program.display())
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use crate::{shell, verify_ebpf};
 
 /// The suites in tests/ that need no privilege. The rest make namespaces and load programs.
-const UNPRIVILEGED: [&str; 3] = ["ebpf_object", "guest", "reading"];
+const UNPRIVILEGED: [&str; 4] = ["command_line", "ebpf_object", "guest", "reading"];
 const TEST: [&str; 4] = ["test", "--locked", "--no-fail-fast", "--package=xdpbench"];
 
 pub fn run() -> Result<()> {

@@ -7,8 +7,9 @@
 #[cfg(test)]
 mod tests;
 
-use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, StudentsT};
+
+pub use crate::record::Estimate;
 
 /// Left out at each end, rounded down. The customary 20% loses too much power at ten repeats.
 const TRIMMED_PERCENT: usize = 15;
@@ -16,14 +17,6 @@ const TRIMMED_PERCENT: usize = 15;
 const STRETCHES: usize = 5;
 /// Past this many repeats, a quieter machine is the better advice.
 pub const MOST_REPEATS: usize = 1000;
-
-/// A figure and its 95% interval.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Estimate {
-    pub value: f64,
-    pub low: f64,
-    pub high: f64,
-}
 
 impl Estimate {
     fn around(value: f64, standard_error: f64, freedom: f64) -> Option<Self> {

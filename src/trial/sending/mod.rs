@@ -249,7 +249,8 @@ impl Participant for Sender {
             .counts
             .iter()
             .fold(Counts::default(), |sum, worker| sum + of(worker.load()));
-        if flight.link.is_kind("veth") {
+        // Only there is the device's count up to date, with nothing waiting in a queue.
+        if flight.link.is_kind("veth") && flight.link.qdisc.as_deref() == Some("noqueue") {
             counts = self.bounded_by_device(counts, &flight.link, Duration::ZERO);
         }
         Ok(Progress { counts: Some(counts), is_over })
