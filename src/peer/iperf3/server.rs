@@ -1,6 +1,6 @@
 //! The server: one test at a time, for the peers that its guard admits.
 
-use std::net::{IpAddr, SocketAddr, TcpStream, UdpSocket};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
@@ -201,6 +201,10 @@ impl Server<'_> {
         let stopped = running.stop();
         watched?;
         stopped?;
+        // A stock client may be waiting in a read for the rest of a block.
+        for socket in &sockets {
+            let _ = socket.shutdown(Shutdown::Write);
+        }
 
         control.send(State::ExchangeResults)?;
         running.read_results(control)?;
