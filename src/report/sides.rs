@@ -5,7 +5,6 @@ use super::series::{Series, Subject, group_by};
 use super::table::Table;
 use super::terminal::layout;
 use super::workload::{Workload, varying_keys};
-use crate::measure::units::grouped;
 use crate::record::Document;
 
 /// Empty if nothing was measured.

@@ -7,6 +7,7 @@
 #[cfg(test)]
 mod tests;
 
+use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 pub use crate::record::Estimate;
