@@ -21,6 +21,14 @@ impl Jitter {
         self.scaled = self.scaled - ((self.scaled + 8) >> 4) + u64::from(change);
     }
 
+    /// For `count` more packets that took just as long as the last.
+    #[inline]
+    pub fn repeat(&mut self, count: u64) {
+        for _ in 0..count {
+            self.scaled -= (self.scaled + 8) >> 4;
+        }
+    }
+
     pub fn nanoseconds(self) -> f64 {
         self.scaled as f64 / 16.0
     }

@@ -47,6 +47,17 @@ impl Sequence {
         expected
     }
 
+    /// Takes the very next `count` numbers.
+    #[inline]
+    pub fn advance_by(&mut self, count: u64) {
+        let end = self.next + count;
+        while self.next < end {
+            let (first_bit, bits) = (self.next % 64, (end - self.next).min(64 - self.next % 64));
+            *self.word(self.next) |= u64::MAX >> (64 - bits) << first_bit;
+            self.next += bits;
+        }
+    }
+
     pub fn record(&mut self, number: u32) -> Arrival {
         let number = widen(number, self.next);
         if let Some(skipped) = number.checked_sub(self.next) {

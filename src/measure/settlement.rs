@@ -165,8 +165,8 @@ mod tests {
     fn count(tally: &mut Tally, (run, stream): (u32, u16), number: u64, now_ns: u64) {
         let key = Key::new(Kind::Data, stream, run);
         let stamp = Stamp { key, sequence: number as u32, sent_ns: 0 };
-        if let Some(mut cursor) = tally.cursor(stamp, now_ns) {
-            cursor.count(stamp, 16);
+        if let Some(cursor) = tally.cursor(stamp, now_ns) {
+            cursor.count_stream(stamp, 16, &mut std::iter::empty::<&[u8]>());
         }
     }
 

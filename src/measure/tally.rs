@@ -2,7 +2,7 @@
 
 use super::jitter::Jitter;
 use super::sequence::{Arrival, Sequence};
-use crate::packet::stamp::{Key, Kind, Stamp};
+use crate::packet::stamp::{Key, Kind, Stamp, Stamped};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Totals {
@@ -120,16 +120,65 @@ impl Tally {
 }
 
 impl Cursor<'_> {
+    /// Counts `first`, and those of `rest` that are of its stream. Returns the packet after them.
     #[inline(always)]
-    pub fn count(&mut self, stamp: Stamp, payload_len: usize) {
-        if self.totals.packets == self.limit {
-            return;
+    pub fn count_stream<P: Stamped>(
+        mut self,
+        first: Stamp,
+        payload_len: usize,
+        rest: &mut impl Iterator<Item = P>,
+    ) -> Option<P> {
+        let (mut stamp, mut payload_len) = (first, payload_len);
+        loop {
+            let is_highest = self.count(stamp, payload_len)
+                && self.stream.sequence.next as u32 == stamp.next().sequence;
+            let packet =
+                if is_highest { self.count_burst(stamp.next(), rest) } else { rest.next() }?;
+            match packet.stamp() {
+                Some(next) if next.key == first.key => {
+                    (stamp, payload_len) = (next, packet.payload_len())
+                }
+                _ => return Some(packet),
+            }
         }
-        if self.stream.sequence.advance(stamp.sequence) || self.is_new(stamp.sequence) {
+    }
+
+    /// Counts the packets from `expected` on that were sent together with the last, in order. At
+    /// high rates that is nearly all, and they are booked at once.
+    #[inline(always)]
+    fn count_burst<P: Stamped>(
+        &mut self,
+        mut expected: Stamp,
+        rest: &mut impl Iterator<Item = P>,
+    ) -> Option<P> {
+        let room = self.limit - self.totals.packets;
+        let (mut packets, mut bytes) = (0, 0);
+        let other = rest.find(|packet| {
+            let follows = packets < room && packet.stamp() == Some(expected);
+            if follows {
+                (packets, bytes, expected) =
+                    (packets + 1, bytes + packet.payload_len() as u64, expected.next());
+            }
+            !follows
+        });
+        self.totals.packets += packets;
+        self.totals.bytes += bytes;
+        self.stream.sequence.advance_by(packets);
+        self.stream.jitter.repeat(packets);
+        other
+    }
+
+    /// Whether the packet counted.
+    #[inline(always)]
+    fn count(&mut self, stamp: Stamp, payload_len: usize) -> bool {
+        let counts = self.totals.packets < self.limit
+            && (self.stream.sequence.advance(stamp.sequence) || self.is_new(stamp.sequence));
+        if counts {
             self.totals.packets += 1;
             self.totals.bytes += payload_len as u64;
             self.stream.jitter.update(stamp.sent_ns, self.arrived_ns);
         }
+        counts
     }
 
     /// Books a number that was not the next one.
@@ -154,5 +203,39 @@ impl Cursor<'_> {
         self.stream.gaps = self.stream.gaps + opened - closed;
         self.totals.gaps = self.totals.gaps + opened - closed;
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn booking_bursts_at_once_changes_no_figure(
+            bursts in prop::collection::vec((-5000_i32..300, 1_u32..200, 0_u32..3), 1..60),
+            limit in 1_u64..12_000,
+        ) {
+            let key = Key::new(Kind::Data, 0, 1);
+            let [mut at_once, mut one_by_one] = [(); 2].map(|()| Tally::new(None, 1, Some(limit)));
+            let (mut sequence, mut packets) = (u32::MAX - 500, Vec::new());
+            for (jump, count, sent) in bursts {
+                let first = sequence.wrapping_add_signed(jump.max(-150) * (jump % 2));
+                sequence = first.wrapping_add(count);
+                packets.extend((0..count).map(|index| Stamp { key, sequence: first.wrapping_add(index), sent_ns: sent * 999 }.to_bytes()));
+            }
+            for (tally, batch) in [(&mut at_once, usize::MAX), (&mut one_by_one, 1)] {
+                for batch in packets.chunks(batch) {
+                    let first = Stamp::read(&batch[0]).unwrap();
+                    let mut rest = batch[1..].iter().map(|bytes| &bytes[..]);
+                    prop_assert_eq!(tally.cursor(first, 7).and_then(|cursor| cursor.count_stream(first, 16, &mut rest)), None);
+                }
+            }
+            prop_assert_eq!(format!("{at_once:?}"), format!("{one_by_one:?}"));
+        }
     }
 }

@@ -153,7 +153,8 @@ impl Template {
         Stamper {
             ports,
             checksum: checksum::with_fields(self.blank_checksum, fields),
-            stamp: first,
+            key,
+            tail: u64::from(first.sequence) << 32 | u64::from(first.sent_ns),
         }
     }
 }
@@ -161,7 +162,9 @@ impl Template {
 pub struct Stamper {
     ports: u32,
     checksum: u16,
-    stamp: Stamp,
+    key: u64,
+    /// Sequence number and time, kept as the one word that is written.
+    tail: u64,
 }
 
 impl Stamper {
@@ -181,9 +184,10 @@ impl Stamper {
     pub fn stamp_and_step<const WIDE: bool>(&mut self, head: &mut [u8; HEAD_LEN]) {
         head[..4].copy_from_slice(&self.ports.to_be_bytes());
         head[6..8].copy_from_slice(&self.checksum.to_be_bytes());
-        head[8..].copy_from_slice(&self.stamp.to_bytes());
+        head[8..16].copy_from_slice(&self.key.to_be_bytes());
+        head[16..].copy_from_slice(&self.tail.to_be_bytes());
         self.checksum = next_checksum(self.checksum);
-        self.stamp = self.stamp.step::<WIDE>();
+        self.tail = self.tail.wrapping_add(if WIDE { 1 } else { 1 << 32 });
     }
 }
 

@@ -81,6 +81,24 @@ impl Stamp {
     }
 }
 
+/// A packet in some format, which says or implies what a stamp does.
+pub trait Stamped: Copy {
+    fn stamp(self) -> Option<Stamp>;
+    fn payload_len(self) -> usize;
+}
+
+impl Stamped for &[u8] {
+    #[inline(always)]
+    fn stamp(self) -> Option<Stamp> {
+        Stamp::read(self)
+    }
+
+    #[inline(always)]
+    fn payload_len(self) -> usize {
+        self.len()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

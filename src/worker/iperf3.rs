@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::Published;
 use super::inlets::Inlets;
-use super::receive::{FINAL_READ_NS, ReceiveStep, Stamped};
+use super::receive::{FINAL_READ_NS, ReceiveStep};
 use crate::engine::receiving::PortReader;
 use crate::engine::sending::{Burst, Sent, Transmit};
 use crate::measure::sequence::ORIGIN;
 use crate::packet::frame::Ports;
 use crate::packet::iperf3::Counter;
-use crate::packet::stamp::{Key, Kind, Stamp};
+use crate::packet::stamp::{Key, Kind, Stamp, Stamped};
 use crate::sys::{CallResult, clock};
 
 /// Stands between the send step and an engine, and turns each burst's stamp into iperf3's.

@@ -11,7 +11,7 @@ use super::inlets::Inlets;
 use super::meter::{Lull, Meter, Reading, Usage, Waiting};
 use crate::engine::receiving::{PATIENCE, Reader};
 use crate::measure::tally::Tally;
-use crate::packet::stamp::{Kind, Stamp};
+use crate::packet::stamp::{Kind, Stamped};
 use crate::sys::{CallError, clock};
 
 /// The most tallies that a worker holds at once.
@@ -69,24 +69,6 @@ impl Default for ReceiveStep {
     }
 }
 
-/// A packet in some format, which says or implies what a stamp does.
-pub trait Stamped: Copy {
-    fn stamp(self) -> Option<Stamp>;
-    fn payload_len(self) -> usize;
-}
-
-impl Stamped for &[u8] {
-    #[inline(always)]
-    fn stamp(self) -> Option<Stamp> {
-        Stamp::read(self)
-    }
-
-    #[inline(always)]
-    fn payload_len(self) -> usize {
-        self.len()
-    }
-}
-
 impl Reader for ReceiveStep {
     #[inline]
     fn read<'a>(&mut self, payloads: impl Iterator<Item = &'a [u8]>) {
@@ -110,15 +92,8 @@ impl ReceiveStep {
                 .and_then(|(loan, first)| Some((loan.tally.cursor(first, self.now_ns)?, first)));
             next = match cursor {
                 None => payloads.next(),
-                Some((mut cursor, first)) => {
-                    cursor.count(first, payload.payload_len());
-                    // Packets come in runs of one stream, and this loop is all that those cost.
-                    payloads.find(|payload| {
-                        let same_stream = payload.stamp().filter(|stamp| stamp.key == first.key);
-                        same_stream
-                            .map(|stamp| cursor.count(stamp, payload.payload_len()))
-                            .is_none()
-                    })
+                Some((cursor, first)) => {
+                    cursor.count_stream(first, payload.payload_len(), &mut payloads)
                 }
             };
         }
