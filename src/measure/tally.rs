@@ -2,7 +2,7 @@
 
 use super::jitter::Jitter;
 use super::sequence::{Arrival, Sequence};
-use crate::packet::stamp::{Key, Kind, Stamp, Stamped};
+use crate::packet::stamp::{Key, Kind, Stamp, Stamped, TAIL_STEP};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Totals {
@@ -148,16 +148,20 @@ impl Cursor<'_> {
     #[inline(always)]
     fn count_burst<P: Stamped>(
         &mut self,
-        mut expected: Stamp,
+        expected: Stamp,
         rest: &mut impl Iterator<Item = P>,
     ) -> Option<P> {
         let room = self.limit - self.totals.packets;
-        let (mut packets, mut bytes) = (0, 0);
+        let (mut packets, mut bytes, mut tail) = (0, 0, expected.tail());
         let other = rest.find(|packet| {
-            let follows = packets < room && packet.stamp() == Some(expected);
+            let follows = packets < room
+                && packet
+                    .stamp()
+                    .is_some_and(|stamp| stamp.key == expected.key && stamp.tail() == tail);
             if follows {
-                (packets, bytes, expected) =
-                    (packets + 1, bytes + packet.payload_len() as u64, expected.next());
+                packets += 1;
+                bytes += packet.payload_len() as u64;
+                tail = tail.wrapping_add(TAIL_STEP);
             }
             !follows
         });

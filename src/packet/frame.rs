@@ -8,7 +8,7 @@ use etherparse::{IpDscp, IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuil
 
 use super::abi::{STAMP_LEN, UDP_HEADER_LEN, next_checksum};
 use super::checksum;
-use super::stamp::Stamp;
+use super::stamp::{Stamp, TAIL_STEP};
 use crate::error::{Context, Error, Result};
 
 /// The shortest Ethernet frame, without its checksum.
@@ -154,7 +154,7 @@ impl Template {
             ports,
             checksum: checksum::with_fields(self.blank_checksum, fields),
             key,
-            tail: u64::from(first.sequence) << 32 | u64::from(first.sent_ns),
+            tail: first.tail(),
         }
     }
 }
@@ -163,7 +163,6 @@ pub struct Stamper {
     ports: u32,
     checksum: u16,
     key: u64,
-    /// Sequence number and time, kept as the one word that is written.
     tail: u64,
 }
 
@@ -187,12 +186,12 @@ impl Stamper {
         head[8..16].copy_from_slice(&self.key.to_be_bytes());
         head[16..].copy_from_slice(&self.tail.to_be_bytes());
         self.checksum = next_checksum(self.checksum);
-        self.tail = self.tail.wrapping_add(if WIDE { 1 } else { 1 << 32 });
+        self.tail = self.tail.wrapping_add(if WIDE { 1 } else { TAIL_STEP });
     }
 }
 
 /// The UDP payload of a frame that the receive program let through: at most one VLAN tag, and no
-/// IP options. Its length is the UDP header's, as short frames are padded.
+/// IP options, and room for a stamp. Its length is the UDP header's, as short frames are padded.
 #[inline(always)]
 pub fn udp_payload(frame: &[u8]) -> Option<&[u8]> {
     const IPV4: [u8; 2] = [0x08, 0x00];
@@ -204,11 +203,12 @@ pub fn udp_payload(frame: &[u8]) -> Option<&[u8]> {
     let payload_at = |udp: usize| {
         let udp = frame.get(udp..)?;
         let len = u16::from_be_bytes(*udp.get(4..)?.first_chunk()?);
-        udp.get(UDP_HEADER_LEN..len.into())
+        udp.get(..len.into()).filter(|udp| udp.len() >= HEAD_LEN).map(|udp| &udp[UDP_HEADER_LEN..])
     };
     if start[12..14] == IPV4 {
         return payload_at(IPV4_UDP);
     }
+    std::hint::cold_path(); // only a matter of layout: it keeps IPv4 to one comparison
     payload_at(match (start[12..14] == VLAN, start[16..18] == IPV4) {
         (false, _) => IPV6_UDP,
         (true, true) => IPV4_UDP + VLAN_TAG_LEN,

@@ -38,6 +38,9 @@ impl Key {
     }
 }
 
+/// What one more packet adds to [`Stamp::tail`].
+pub const TAIL_STEP: u64 = 1 << 32;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Stamp {
     pub key: Key,
@@ -60,11 +63,15 @@ impl Stamp {
     #[inline]
     pub fn read(payload: &[u8]) -> Option<Self> {
         let bytes: &[u8; STAMP_LEN] = payload.first_chunk()?;
-        Some(Self {
-            key: Key(u64::from_be_bytes(*bytes.first_chunk()?)),
-            sequence: u32::from_be_bytes(*bytes[8..].first_chunk()?),
-            sent_ns: u32::from_be_bytes(*bytes.last_chunk()?),
-        })
+        let (key, tail) =
+            (u64::from_be_bytes(*bytes.first_chunk()?), u64::from_be_bytes(*bytes.last_chunk()?));
+        Some(Self { key: Key(key), sequence: (tail >> 32) as u32, sent_ns: tail as u32 })
+    }
+
+    /// Sequence number and time as the one word that they are on the wire.
+    #[inline(always)]
+    pub fn tail(self) -> u64 {
+        u64::from(self.sequence) << 32 | u64::from(self.sent_ns)
     }
 
     #[inline]
