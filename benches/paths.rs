@@ -74,9 +74,8 @@ fn ours(command: &str) -> Result<f64> {
 }
 
 fn netperf(test: &str, options: &str) -> Result<f64> {
-    let line =
-        format!("taskset -c 1 netperf -4 -H {FAR} -t {test} -l 1 -- {options} -k THROUGHPUT");
-    against("netserver -4 -D -f -N", 12865, |near| number_after(&near.run(&line)?, "THROUGHPUT="))
+    let line = format!("taskset -c 1 netperf -4 -H {FAR} -t {test} -l 1 -P 0 -v 0 -- {options}");
+    against("netserver -4 -D -f -N", 12865, |near| Ok(near.run(&line)?.trim().parse()?))
 }
 
 pub fn requests(rounds: usize) -> Result<()> {

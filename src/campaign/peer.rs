@@ -10,8 +10,8 @@ use crate::host::path::Path;
 use crate::peer::client::Client;
 use crate::peer::protocol::Request;
 use crate::peer::secret::Secret;
-use crate::record::{Interval, Run, Status};
-use crate::trial::drive::{self, Direction, Observer, Party, Timing};
+use crate::record::{Run, Status};
+use crate::trial::drive::{self, Direction, Party, Timing, Unobserved};
 use crate::trial::plan::{Load, Workers};
 
 pub struct Peer {
@@ -21,14 +21,6 @@ pub struct Peer {
     /// The far end's.
     pub workers: Workers,
     pub drain: Duration,
-}
-
-/// For trials that are only a step on the way to a run.
-pub struct Unobserved;
-
-impl Observer for Unobserved {
-    fn started(&mut self, _: &Run) {}
-    fn interval(&mut self, _: &Run, _: &Interval) {}
 }
 
 impl Peer {

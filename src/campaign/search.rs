@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use super::peer::Unobserved;
 use super::{Campaign, Case};
 use crate::error::Result;
 use crate::measure::search::{MAX_TRIALS, RateSearch};
 use crate::measure::units::{percent, si};
 use crate::record::{Goal, Metric, Note, Run, Search, Status, Trial};
-use crate::trial::drive::{self, Direction, Timing};
+use crate::trial::drive::{self, Direction, Timing, Unobserved};
 use crate::trial::plan::Load;
 
 /// Notes that say how one trial went, and not what was set up.

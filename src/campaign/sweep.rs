@@ -8,9 +8,9 @@ use super::{Campaign, Case};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::measure::stats::{self, Estimate};
-use crate::record::{CostSplit, Explanation, Interval, Run, Status, SweepPoint};
+use crate::record::{CostSplit, Explanation, Run, Status, SweepPoint};
 use crate::sys::signal;
-use crate::trial::drive::{self, Observer, Timing};
+use crate::trial::drive::{self, Timing, Unobserved};
 
 const BATCHES: [u32; 4] = [1, 64, 2, 8];
 /// Many short trials see the same drift at every size, where a few long ones would not.
@@ -24,13 +24,6 @@ const LONGEST_TRIAL: Duration = Duration::from_millis(250);
 /// It adds the document's explanation, and no runs. Its engine, batch and time are its own.
 pub struct Sweep(pub Loopback);
 
-struct Unseen;
-
-impl Observer for Unseen {
-    fn started(&mut self, _: &Run) {}
-    fn interval(&mut self, _: &Run, _: &Interval) {}
-}
-
 impl Sweep {
     /// `None` if it does not work here, which the engine's ordinary run has explained.
     fn point(&self, engine: Engine, batch: u32, campaign: &mut Campaign<'_>) -> Option<SweepPoint> {
@@ -40,7 +33,7 @@ impl Sweep {
         traffic.time = Some((traffic.time? / SHORTER_BY).min(LONGEST_TRIAL));
         let direction = case.open(case.heading(), campaign).ok()?;
         let timing = Timing { warmup: Duration::ZERO, drain: Duration::ZERO, ..campaign.timing };
-        let run = drive::run(&mut [direction], timing, false, &mut Unseen).ok()?.pop()?;
+        let run = drive::run(&mut [direction], timing, false, &mut Unobserved).ok()?.pop()?;
         let cost = run.sender.filter(|_| run.status == Status::Complete)?.cost?;
         let syscalls_per_packet = cost.syscalls_per_packet?;
         Some(SweepPoint { batch, syscalls_per_packet, ns_per_packet: cost.ns_per_packet()? })

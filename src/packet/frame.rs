@@ -1,6 +1,7 @@
 //! Ethernet frames: built once, stamped for each packet, and taken apart on arrival.
 
 use std::fmt;
+use std::hint::cold_path;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
@@ -202,13 +203,17 @@ pub fn udp_payload(frame: &[u8]) -> Option<&[u8]> {
     let start: &[u8; IPV4_UDP + HEAD_LEN] = frame.first_chunk()?;
     let payload_at = |udp: usize| {
         let udp = frame.get(udp..)?;
-        let len = u16::from_be_bytes(*udp.get(4..)?.first_chunk()?);
-        udp.get(..len.into()).filter(|udp| udp.len() >= HEAD_LEN).map(|udp| &udp[UDP_HEADER_LEN..])
+        let len = usize::from(u16::from_be_bytes(*udp.get(4..)?.first_chunk()?));
+        if len < HEAD_LEN || len > udp.len() {
+            cold_path();
+            return None;
+        }
+        Some(&udp[UDP_HEADER_LEN..len])
     };
     if start[12..14] == IPV4 {
         return payload_at(IPV4_UDP);
     }
-    std::hint::cold_path(); // only a matter of layout: it keeps IPv4 to one comparison
+    cold_path(); // only a matter of layout: it keeps IPv4 to one comparison
     payload_at(match (start[12..14] == VLAN, start[16..18] == IPV4) {
         (false, _) => IPV6_UDP,
         (true, true) => IPV4_UDP + VLAN_TAG_LEN,

@@ -23,6 +23,14 @@ pub trait Observer {
     fn interval(&mut self, run: &Run, interval: &Interval);
 }
 
+/// For trials that are only a step on the way to a run.
+pub struct Unobserved;
+
+impl Observer for Unobserved {
+    fn started(&mut self, _: &Run) {}
+    fn interval(&mut self, _: &Run, _: &Interval) {}
+}
+
 /// One end of a direction, and the index of its system.
 pub struct Party {
     pub system: usize,
@@ -221,13 +229,6 @@ mod tests {
         }
     }
 
-    struct Nobody;
-
-    impl Observer for Nobody {
-        fn started(&mut self, _: &Run) {}
-        fn interval(&mut self, _: &Run, _: &Interval) {}
-    }
-
     #[test]
     fn a_slow_peer_does_not_skew_the_local_intervals() {
         let mut directions = [(0, 0), (1, 400), (0, 0)].map(|(system, delay_ms)| {
@@ -237,7 +238,7 @@ mod tests {
             Direction { heading, load, sender: Some(Party { system, participant }), receiver: None }
         });
         let timing = Timing { warmup: Duration::ZERO, interval: TICK, drain: TICK, start_at: None };
-        let runs = run(&mut directions, timing, false, &mut Nobody).unwrap();
+        let runs = run(&mut directions, timing, false, &mut Unobserved).unwrap();
         for first in [&runs[0].intervals[0], &runs[2].intervals[0]] {
             assert!((first.sent.unwrap() as f64 - 1e3 * first.seconds).abs() < 200.0, "{first:?}");
         }

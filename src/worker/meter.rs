@@ -15,7 +15,7 @@ use crate::sys::usage::ThreadUsage;
 /// Waking takes about this long, so the last of a wait is spun.
 const WAKE_UP_NS: u64 = 150_000;
 /// A longer turn of a spin was interrupted: that time was the kernel's, or another thread's.
-const LONGEST_TURN_NS: u64 = 10_000;
+pub(super) const LONGEST_TURN_NS: u64 = 10_000;
 /// Counters cannot leave waiting out, so they are stated only if it is below this share.
 const MOST_WAITING_FOR_COUNTERS: f64 = 0.02;
 

@@ -1,9 +1,6 @@
 //! Tells the polls that found nothing from the work, without slowing the next one much.
 
-use super::meter::{Lull, Waiting};
-
-/// A longer turn was interrupted: that time was the kernel's, or another thread's.
-const LONGEST_TURN_NS: u64 = 10_000;
+use super::meter::{LONGEST_TURN_NS, Lull, Waiting};
 
 #[derive(Default)]
 pub struct Polling {

@@ -7,7 +7,7 @@ use std::thread;
 
 use super::inlets::Inlets;
 use super::polling::Polling;
-use super::send::SendStep;
+use super::send::{LONGEST_SLEEP_NS, SendStep};
 use crate::engine::receiving::Reader;
 use crate::engine::sending::Transmit;
 use crate::measure::latency::Latencies;
@@ -24,7 +24,6 @@ const MOST_PATIENCE_NS: u64 = 1_000_000_000;
 pub const SILENCE_NS: u64 = 5_000_000_000;
 /// A reply that has not come by now may be waiting for this core.
 const YIELD_AFTER_NS: u64 = 30_000;
-const LONGEST_SLEEP_NS: u64 = 20_000_000;
 
 pub struct Exchange {
     step: SendStep,

@@ -8,7 +8,8 @@ use crate::measure::pacer::Pacer;
 use crate::packet::stamp::{Key, Stamp};
 use crate::sys::{CallError, CallResult, clock};
 
-const LONGEST_SLEEP_NS: u64 = 20_000_000;
+/// A sleeping worker looks this often whether it is to stop.
+pub(super) const LONGEST_SLEEP_NS: u64 = 20_000_000;
 /// A device that takes nothing for this long has stopped.
 pub const STUCK_NS: u64 = 5_000_000_000;
 /// At the end, frames in flight get this long after the last one that left.
