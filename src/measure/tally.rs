@@ -136,7 +136,7 @@ impl Cursor<'_> {
                 if is_highest { self.count_burst(stamp.next(), rest) } else { rest.next() }?;
             match packet.stamp() {
                 Some(next) if next.key == first.key => {
-                    (stamp, payload_len) = (next, packet.payload_len())
+                    (stamp, payload_len) = (next, packet.payload_len());
                 }
                 _ => return Some(packet),
             }

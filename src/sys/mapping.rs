@@ -1,8 +1,9 @@
 //! Mapped memory, unmapped on drop.
 #![expect(unsafe_code, reason = "mmap")]
 
+use std::ops::{Deref, DerefMut};
 use std::os::fd::BorrowedFd;
-use std::ptr;
+use std::{ptr, slice};
 
 use rustix::mm::{self, MapFlags, ProtFlags};
 
@@ -76,5 +77,33 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: every holder of a pointer into the range also holds this value.
         let _ = unsafe { mm::munmap(self.start.cast(), self.len) };
+    }
+}
+
+/// Zeroed bytes that start on a page.
+///
+/// A large `Vec` starts 16 bytes into one, and on some processors the kernel copies between that and
+/// its own pages far more slowly.
+pub struct PageAligned(Mapping);
+
+impl PageAligned {
+    pub fn new(len: usize) -> CallResult<Self> {
+        Mapping::anonymous(len).map(Self)
+    }
+}
+
+impl Deref for PageAligned {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the mapping is private, initialised, and reached only through this value.
+        unsafe { slice::from_raw_parts(self.0.start, self.0.len) }
+    }
+}
+
+impl DerefMut for PageAligned {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as above, and this borrow is exclusive.
+        unsafe { slice::from_raw_parts_mut(self.0.start, self.0.len) }
     }
 }

@@ -12,6 +12,7 @@ use socket2::SockRef;
 use super::lane::{Fault, Io, Lane, Next, Tally};
 use crate::error::{Error, Result};
 use crate::measure::latency::Latencies;
+use crate::sys::mapping::PageAligned;
 use crate::sys::{Call, CallResult, clock};
 use crate::worker::meter::{Lull, Meter, Usage, Waiting};
 use crate::worker::{Pinned, Published};
@@ -168,7 +169,7 @@ struct Worker<L> {
 impl<L: Lane> Worker<L> {
     fn new(slots: Vec<Slot<L>>, board: Arc<Board>, orders: Orders) -> Result<Self> {
         // Random, so that nothing on the way can compress it, and so that its pages exist.
-        let mut buffer = vec![0; orders.buffer_bytes.max(1)].into_boxed_slice();
+        let mut buffer = PageAligned::new(orders.buffer_bytes.max(1))?;
         fastrand::fill(&mut buffer);
         let mut io = Io {
             buffer,

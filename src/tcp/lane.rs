@@ -6,6 +6,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use crate::measure::latency::Latencies;
+use crate::sys::mapping::PageAligned;
 use crate::sys::{Call, CallError, CallResult, Errno};
 
 /// A state machine that takes a few system calls a step.
@@ -64,7 +65,7 @@ pub struct Tally {
 /// What a worker's lanes share.
 pub struct Io {
     /// What was last received, or what there is to send.
-    pub buffer: Box<[u8]>,
+    pub buffer: PageAligned,
     pub latencies: Option<Latencies>,
     /// The same for the whole crew.
     pub start_ns: u64,
