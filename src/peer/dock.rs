@@ -96,6 +96,8 @@ fn plain(channel: &Channel) -> Result<TcpStream> {
     let _ = SockRef::from(&stream).set_tos_v4(0);
     let _ = SockRef::from(&stream).set_tcp_thin_linear_timeouts(false);
     let _ = SocketOption(libc::SOL_TCP, 44, "TCP_RTO_MAX_MS").set(&stream, USUAL_RTO_MAX_MS);
+    // The exchange so far has made the kernel take it for interactive, and delay its ACKs.
+    let _ = SockRef::from(&stream).set_tcp_quickack(true);
     stream.set_nodelay(false).context("TCP_NODELAY")?;
     Ok(stream)
 }
