@@ -18,11 +18,11 @@ libfuzzer_sys::fuzz_target!(|batches: Vec<(bool, u16, Vec<&[u8]>)>| {
     let (mut now_ns, mut frames_read) = (0, 0);
     for (worker, gap_ns, frames) in &batches {
         now_ns += u64::from(*gap_ns);
-        frames_read += frames.len() as u64;
+        frames_read += 2 * frames.len() as u64;
         let step = &mut workers[usize::from(*worker)];
         step.now_ns = now_ns;
-        // What is no frame is read as a socket's payload.
-        step.read(frames.iter().map(|frame| udp_payload(frame).unwrap_or(frame)));
+        // Each is read as a frame, and as a socket's payload.
+        step.read(frames.iter().flat_map(|&frame| [udp_payload(frame), frame]));
     }
     let all = settle(workers.iter().map(|step| &step.loans[0].tally), 0);
     let foreign: u64 = workers.iter().map(|step| step.foreign).sum();

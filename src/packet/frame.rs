@@ -192,23 +192,24 @@ impl Stamper {
 }
 
 /// The UDP payload of a frame that the receive program let through: at most one VLAN tag, and no
-/// IP options, and room for a stamp. Its length is the UDP header's, as short frames are padded.
+/// IP options. Its length is the UDP header's, as short frames are padded. Empty if it is not whole.
 #[inline(always)]
-pub fn udp_payload(frame: &[u8]) -> Option<&[u8]> {
+pub fn udp_payload(frame: &[u8]) -> &[u8] {
     const IPV4: [u8; 2] = [0x08, 0x00];
     const VLAN: [u8; 2] = [0x81, 0x00];
     const IPV4_UDP: usize = ETHERNET_LEN + Ipv4Header::MIN_LEN;
     const IPV6_UDP: usize = ETHERNET_LEN + Ipv6Header::LEN;
 
-    let start: &[u8; IPV4_UDP + HEAD_LEN] = frame.first_chunk()?;
+    let Some(start) = frame.first_chunk::<{ IPV4_UDP + HEAD_LEN }>() else { return &[] };
     let payload_at = |udp: usize| {
-        let udp = frame.get(udp..)?;
-        let len = usize::from(u16::from_be_bytes(*udp.get(4..)?.first_chunk()?));
-        if len < HEAD_LEN || len > udp.len() {
-            cold_path();
-            return None;
+        if let Some(&[_, _, _, _, high, low, _, _, ref rest @ ..]) = frame.get(udp..) {
+            let len = usize::from(u16::from_be_bytes([high, low])).wrapping_sub(UDP_HEADER_LEN);
+            if len <= rest.len() {
+                return &rest[..len];
+            }
         }
-        Some(&udp[UDP_HEADER_LEN..len])
+        cold_path();
+        &[]
     };
     if start[12..14] == IPV4 {
         return payload_at(IPV4_UDP);
@@ -224,7 +225,7 @@ pub fn udp_payload(frame: &[u8]) -> Option<&[u8]> {
 /// As [`udp_payload`], with the ports in front of it.
 #[inline(always)]
 pub fn udp_datagram(frame: &[u8]) -> Option<(Ports, &[u8])> {
-    let payload = udp_payload(frame)?;
+    let payload = Some(udp_payload(frame)).filter(|payload| !payload.is_empty())?;
     let udp = payload.as_ptr().addr() - frame.as_ptr().addr() - UDP_HEADER_LEN;
     let &[a, b, c, d] = frame.get(udp..)?.first_chunk()?;
     let [source, destination] = [[a, b], [c, d]].map(u16::from_be_bytes);
@@ -304,7 +305,7 @@ mod tests {
 
         #[test]
         fn a_payload_lies_within_its_frame(frame in prop::collection::vec(any::<u8>(), 0..90)) {
-            prop_assert!(udp_payload(&frame).is_none_or(|payload| payload.len() + 42 <= frame.len()));
+            prop_assert!(udp_payload(&frame).len() <= frame.len().saturating_sub(42));
         }
 
         #[test]

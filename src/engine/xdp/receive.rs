@@ -45,7 +45,7 @@ impl XdpReceiver {
     pub fn deliver(&mut self, reader: &mut impl Reader) {
         // A frame without a whole payload becomes an empty one, so that it is counted as foreign.
         self.queue.receive(self.batch, |frames| {
-            reader.read(frames.map(|frame| udp_payload(frame).unwrap_or_default()));
+            reader.read(frames.map(udp_payload));
         });
     }
 
