@@ -11,6 +11,8 @@ use crate::worker::meter::Usage;
 const ROUNDING_UNITS: f64 = 2.0;
 /// Steal, or other work on a worker's core, is worth a note from this share of the time.
 const DISTURBING_SHARE: f64 = 0.1;
+/// No packet takes this long in interrupts. More is other traffic's, or other devices'.
+const MOST_IRQ_NS_PER_PACKET: f64 = 100_000.0;
 
 /// Gives each end its cost. Unless the direction `ran_alone`, only its workers' time is its own.
 pub fn attribute(sent: Option<&mut Outcome>, received: Option<&mut Outcome>, ran_alone: bool) {
@@ -35,7 +37,11 @@ pub fn attribute(sent: Option<&mut Outcome>, received: Option<&mut Outcome>, ran
         let count = operations.as_ref().map(|operations| operations.count);
         let count = count.or(outcome.end.packets.map(|packets| packets as f64));
         let Some(count) = count.filter(|&count| count > 0.0) else { continue };
-        let (napi_ns, irq_ns) = if ran_alone { machine.beyond_workers(own) } else { (0.0, 0.0) };
+        let (napi_ns, mut irq_ns) = if ran_alone { machine.beyond_workers(own) } else { (0.0, 0.0) };
+        if operations.is_none() && irq_ns > MOST_IRQ_NS_PER_PACKET * count {
+            irq_ns = 0.0;
+            outcome.note("cost-partial", "the cost leaves out interrupts outside the workers, as they took far longer than these packets could; measure on a quiet machine, or at a higher rate");
+        }
         let each = cost(own, napi_ns, irq_ns, count);
         match operations {
             Some(it) => outcome.end.operation_cost = Some(OperationCost::new(it.name, &each)),
@@ -207,6 +213,16 @@ mod tests {
     fn beside_other_directions_only_the_workers_count() {
         let ends = [end("a", 0, 1000.0), end("a", 1, 300.0)];
         assert_eq!(kernel_ns(ends, false), [Some(1000.0), Some(300.0)]);
+    }
+
+    #[test]
+    fn interrupts_far_beyond_what_the_packets_could_take_are_left_out() {
+        let mut ends = [end("a", 0, 1000.0), end("a", 1, 300.0)];
+        ends[1].spent.as_mut().unwrap().cpus[2].irq_ns = 40e6;
+        let [sent, received] = &mut ends;
+        attribute(Some(sent), Some(received), true);
+        assert_eq!(received.end.cost.as_ref().unwrap().kernel_ns_per_packet, Some(300.0 + 200.0));
+        assert_eq!(received.notes[0].code, "cost-partial");
     }
 
     #[test]
