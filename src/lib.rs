@@ -1,9 +1,10 @@
-//! The implementation of the `xdpbench` command. It promises no Rust API.
+//! The implementation of the `xdpbench` command. It promises no Rust API, and exports only what its
+//! tests, benchmarks and fuzz targets need.
 //!
 //! Data flows one way: flags → plan → trial → record → report. A module imports only from those
 //! listed above it in docs/architecture.md.
 
-pub mod campaign;
+mod campaign;
 pub mod cli;
 pub mod engine;
 pub mod error;
@@ -16,8 +17,8 @@ pub mod peer;
 pub mod record;
 pub mod report;
 pub mod sys;
-pub mod tcp;
-pub mod trial;
+mod tcp;
+mod trial;
 pub mod worker;
 
 /// Property tests see the same cases on every run.

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use xdpbench::engine::receiving::Reader;
 use xdpbench::measure::settlement::settle;
 use xdpbench::measure::tally::Tally;
-use xdpbench::packet::frame::udp_payload;
+use xdpbench::packet::parse::udp_payload;
 use xdpbench::worker::receive::{Loan, ReceiveStep};
 
 libfuzzer_sys::fuzz_target!(|batches: Vec<(bool, u16, Vec<&[u8]>)>| {

@@ -42,6 +42,10 @@ pub trait Case {
     fn run(&self, heading: Run, campaign: &mut Campaign<'_>) -> Result<Vec<Run>>;
 }
 
+pub fn boxed<'a, C: Case + 'a>(cases: impl IntoIterator<Item = C>) -> Vec<Box<dyn Case + 'a>> {
+    cases.into_iter().map(|case| Box::new(case) as _).collect()
+}
+
 /// Sees a campaign as it happens.
 pub trait Audience: Observer {
     /// A run that is over has gained a note.

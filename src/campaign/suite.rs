@@ -155,11 +155,8 @@ impl<C: Case> Case for Portable<C> {
 }
 
 /// Starts a server on 127.0.0.1 that lasts as long as this process, and admits nobody else.
-pub fn serve_locally(
-    network: &Arc<Network>,
-    label: Option<String>,
-    drain: Duration,
-) -> Result<Peer> {
+pub fn serve_locally(label: Option<String>, drain: Duration) -> Result<Peer> {
+    let network = Arc::new(Network::current()?);
     network.await_carrier(&network.device_named("lo")?.link)?;
     let is_free = |&port: &u16| {
         UdpSocket::bind((LOCALHOST, port)).is_ok()
@@ -170,7 +167,7 @@ pub fn serve_locally(
         .filter(is_free)
         .find_map(|port| Door::open(Some(LOCALHOST), port).ok())
         .ok_or_else(|| Error::new("no port is free on 127.0.0.1").remedy("check that lo is up"))?;
-    let path = Path::to(network, door.address()?, &Wishes::default())?;
+    let path = Path::to(&network, door.address()?, &Wishes::default())?;
     let secret = Some(Secret::new(hex(&unguessable::<16>()?).as_bytes(), "the suite")?);
     let server = Server {
         guard: Guard {
@@ -187,5 +184,5 @@ pub fn serve_locally(
         network: network.clone(),
     };
     thread::Builder::new().spawn(move || server.run(&door)).context("starting a server")?;
-    Ok(Peer { network: network.clone(), path, secret, workers: Workers::Default, drain })
+    Ok(Peer { network, path, secret, workers: Workers::Default, drain })
 }

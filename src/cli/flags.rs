@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
 
+use super::values::{self, EngineChoice, List};
 use crate::campaign::matrix::{Matrix, Traffic};
 use crate::campaign::variants::{Variant, Variants};
 use crate::engine::Engine;
@@ -13,117 +13,18 @@ use crate::error::{Error, Result};
 use crate::host::path::Wishes;
 use crate::host::topology::Topology;
 use crate::measure::units;
-use crate::packet::abi::STAMP_LEN;
-use crate::packet::frame::Mac;
+use crate::packet::mac::Mac;
 use crate::tcp::tuning::Tuning;
-use crate::trial::plan::{MAX_STREAMS, Means, Payload, Rate, Workers};
-use crate::trial::tcp::plan::MAX_CONNECTIONS;
-
-/// One value that is written as a list, such as `2-5,8`.
-#[derive(Debug, Clone)]
-pub struct List(pub Vec<u32>);
-
-pub fn list(text: &str) -> Result<List, String> {
-    units::parse_list(text).map(List)
-}
-
-pub fn workers(text: &str) -> Result<Workers, String> {
-    match text.parse() {
-        Ok(count @ 1..) => Ok(Workers::Count(count)),
-        _ if text == "all" => Ok(Workers::All),
-        _ => Err("write a number from 1 up, or all".into()),
-    }
-}
-
-pub fn port(text: &str) -> Result<u16, String> {
-    text.parse()
-        .ok()
-        .filter(|&port| port != 0)
-        .ok_or_else(|| "write a number from 1 to 65535".into())
-}
-
-pub fn length(text: &str) -> Result<u16, String> {
-    match text.trim().parse::<u64>() {
-        Ok(length) if length < STAMP_LEN as u64 => Err(format!(
-            "a payload starts with a stamp of {STAMP_LEN} bytes, so use -l {STAMP_LEN} or more"
-        )),
-        Ok(length) => u16::try_from(length)
-            .map_err(|_| "that is past any MTU; 1472 fills the usual one".into()),
-        Err(_) => Err(format!("write a number of payload bytes, {STAMP_LEN} or more")),
-    }
-}
-
-/// Bytes, where K is 1024 and M is 1024 K, as in iperf3.
-pub fn size(text: &str) -> Result<u32, String> {
-    let text = text.trim().to_ascii_uppercase();
-    let with_unit = |(unit, scale)| Some((text.strip_suffix(unit)?, scale));
-    let (digits, scale) =
-        [('K', 1 << 10), ('M', 1 << 20)].into_iter().find_map(with_unit).unwrap_or((&text, 1));
-    (digits.parse::<u32>().ok())
-        .and_then(|number| number.checked_mul(scale))
-        .filter(|bytes| (1..=1 << 30).contains(bytes))
-        .ok_or_else(|| "write a number of bytes up to 1024M, such as 1000, 128K or 4M".into())
-}
-
-pub fn connections() -> clap::builder::RangedI64ValueParser<u32> {
-    value_parser!(u32).range(1..=i64::from(MAX_CONNECTIONS))
-}
-
-pub fn pps(text: &str) -> Result<Rate, String> {
-    units::parse_pps(text).map(|pps| pps.map_or(Rate::Max, Rate::Pps))
-}
-
-pub fn bitrate(text: &str) -> Result<Rate, String> {
-    units::parse_bitrate(text).map(|bits| bits.map_or(Rate::Max, Rate::Bits))
-}
-
-pub fn finite_pps(text: &str) -> Result<f64, String> {
-    units::parse_pps(text)?.ok_or_else(|| "write a rate such as 500k".into())
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum EngineChoice {
-    Auto,
-    All,
-    Named(Engine),
-}
-
-impl EngineChoice {
-    /// `None` for anything but a named engine.
-    pub fn named(self) -> Option<Engine> {
-        if let Self::Named(engine) = self { Some(engine) } else { None }
-    }
-}
-
-fn engine_parser(
-    names: impl Iterator<Item = &'static str>,
-) -> impl TypedValueParser<Value = EngineChoice> {
-    PossibleValuesParser::new(names).map(|name| {
-        match Engine::ALL.into_iter().find(|engine| engine.name() == name) {
-            Some(engine) => EngineChoice::Named(engine),
-            None if name == "all" => EngineChoice::All,
-            None => EngineChoice::Auto,
-        }
-    })
-}
-
-pub fn sending_engine() -> impl TypedValueParser<Value = EngineChoice> {
-    engine_parser(["auto", "all"].into_iter().chain(Engine::ALL.map(Engine::name)))
-}
-
-pub fn receiving_engine() -> impl TypedValueParser<Value = EngineChoice> {
-    let receivers = Engine::ALL.into_iter().filter(|&engine| engine != Engine::XdpLive);
-    engine_parser(["auto"].into_iter().chain(receivers.map(Engine::name)))
-}
+use crate::trial::plan::{MAX_BURST, MAX_STREAMS, Means, Payload, Rate, Workers};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Workers")]
 pub struct Cpus {
     /// One pinned worker on each of these CPUs, such as 2-5,8
-    #[arg(long, value_name = "LIST", value_parser = list)]
+    #[arg(long, value_name = "LIST", value_parser = values::list)]
     cpus: Option<List>,
     /// This many workers, or all, on physical cores near the NIC
-    #[arg(long, value_name = "N|all", value_parser = workers, conflicts_with = "cpus")]
+    #[arg(long, value_name = "N|all", value_parser = values::workers, conflicts_with = "cpus")]
     workers: Option<Workers>,
 }
 
@@ -141,7 +42,7 @@ impl Cpus {
 #[command(next_help_heading = "Workers")]
 pub struct Queues {
     /// The device queues to use, such as 0-3 [default: from 0 to send, all to receive]
-    #[arg(long, value_name = "LIST", value_parser = list)]
+    #[arg(long, value_name = "LIST", value_parser = values::list)]
     queues: Option<List>,
 }
 
@@ -197,7 +98,7 @@ impl Repeat {
 #[command(next_help_heading = "Traffic")]
 pub struct Packets {
     /// Payload bytes, from 16 to what the MTU holds
-    #[arg(short, long, value_name = "BYTES,...", value_parser = length, value_delimiter = ',', default_value = "16")]
+    #[arg(short, long, value_name = "BYTES,...", value_parser = values::length, value_delimiter = ',', default_value = "16")]
     length: Vec<u16>,
     /// Frames of 64, 594 and 1518 bytes, 7 to 4 to 1, in place of one length
     #[arg(long, conflicts_with = "length")]
@@ -206,10 +107,10 @@ pub struct Packets {
     #[arg(short = 'P', long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_STREAMS)))]
     streams: Option<u32>,
     /// At a set rate, send this many packets back to back, then pause
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1_000_000))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_BURST)))]
     burst: Option<u32>,
     /// How to send. auto takes the first that works of xdp-zerocopy, xdp-copy and mmsg
-    #[arg(long, value_name = "ENGINE,...", value_parser = sending_engine(), value_delimiter = ',')]
+    #[arg(long, value_name = "ENGINE,...", value_parser = values::sending_engine(), value_delimiter = ',')]
     engine: Vec<EngineChoice>,
     /// The most packets in one system call [default: the engine's best]
     #[arg(long, value_name = "N,...", value_parser = value_parser!(u32).range(1..), value_delimiter = ',')]
@@ -278,10 +179,10 @@ impl Packets {
 #[command(next_help_heading = "Traffic")]
 pub struct Rates {
     /// Packets a second in all: 5M, 2.5Mpps, 5_000_000, or max
-    #[arg(long, value_name = "RATE,...", value_parser = pps, value_delimiter = ',')]
+    #[arg(long, value_name = "RATE,...", value_parser = values::pps, value_delimiter = ',')]
     pps: Vec<Rate>,
     /// Payload bits a second in all: 20M, 1G, or max
-    #[arg(long, value_name = "RATE,...", value_parser = bitrate, value_delimiter = ',', conflicts_with = "pps")]
+    #[arg(long, value_name = "RATE,...", value_parser = values::bitrate, value_delimiter = ',', conflicts_with = "pps")]
     bitrate: Vec<Rate>,
 }
 
@@ -295,13 +196,13 @@ impl Rates {
 #[command(next_help_heading = "TCP")]
 pub struct TcpOptions {
     /// Connections at once, dealt out over the workers [default: one a worker]
-    #[arg(short = 'P', long, value_name = "N", value_parser = connections())]
+    #[arg(short = 'P', long, value_name = "N", value_parser = values::connections())]
     streams: Option<u32>,
     /// Have the peer send, and this host receive
     #[arg(short = 'R', long)]
     pub reverse: bool,
     /// Both socket buffers at both ends, such as 2M [default: the kernel tunes them]
-    #[arg(short, long, value_name = "BYTES", value_parser = size)]
+    #[arg(short, long, value_name = "BYTES", value_parser = values::size)]
     window: Option<u32>,
     /// The congestion control at both ends [default: each host's]
     #[arg(short = 'C', long, value_name = "NAME")]

@@ -1,5 +1,6 @@
 //! Loading the files and folders named on the command line.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -7,6 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, Result};
 use crate::import;
 use crate::record::Document;
+use crate::report::series;
 use crate::report::text::printable;
 
 /// What `report` writes, and so what may lie in a folder beside the results.
@@ -38,10 +40,12 @@ pub fn merged(mut inputs: Vec<Input>) -> Document {
     if inputs.len() == 1 {
         return inputs.remove(0).document;
     }
-    let labels: Vec<Vec<String>> = inputs
-        .iter()
-        .map(|input| input.document.systems.iter().map(|system| system.label.clone()).collect())
-        .collect();
+    // Runs are sorted by the system that gave the command, so a peer's label may recur.
+    let labels_of = |Input { document, .. }: &Input| -> BTreeSet<String> {
+        let homes = document.runs.iter().filter_map(|run| series::home(&document.systems, run));
+        homes.map(|system| system.label.clone()).collect()
+    };
+    let labels: Vec<_> = inputs.iter().map(labels_of).collect();
     let mut all = Document::new(Vec::new());
     for Input { name, mut document } in inputs {
         for system in &mut document.systems {

@@ -8,11 +8,11 @@ use std::{env, fs, thread};
 
 use clap::value_parser;
 
-use super::flags::{self, EngineChoice};
 use super::gate::Gate;
 use super::output;
 use super::progress::Bar;
 use super::result_file::ResultFile;
+use super::values::{self, EngineChoice};
 use crate::campaign::kernels::{self, Kernels, LEAST_COUNT, Side, Span};
 use crate::engine::Engine;
 use crate::error::{Context, Error, Result};
@@ -93,10 +93,10 @@ struct Traffic {
     #[arg(long, value_name = "PATH,...", value_parser = ["lo", "veth"], value_delimiter = ',')]
     path: Vec<String>,
     /// How to send
-    #[arg(long, value_name = "ENGINE,...", value_parser = flags::sending_engine(), value_delimiter = ',', default_value = "all")]
+    #[arg(long, value_name = "ENGINE,...", value_parser = values::sending_engine(), value_delimiter = ',', default_value = "all")]
     engine: Vec<EngineChoice>,
     /// Payload bytes, from 16 to what the MTU holds
-    #[arg(short, long, value_name = "BYTES,...", value_parser = flags::length, value_delimiter = ',', default_value = "16")]
+    #[arg(short, long, value_name = "BYTES,...", value_parser = values::length, value_delimiter = ',', default_value = "16")]
     length: Vec<u16>,
     /// Stop each run after this time [default: 1]
     #[arg(short, long, value_parser = units::parse_positive_time)]
@@ -154,8 +154,7 @@ fn measure_and_print(args: &Args) -> Result<Findings> {
             .unwrap_or(DEFAULT_TIMEOUT.saturating_add(args.traffic.longest_time())),
     };
 
-    let command = env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    let mut document = Document::new(command);
+    let mut document = super::new_document();
     let (bar, boots) = (Bar::default(), campaign.sides.len() * args.repeat as usize);
     let mut errors = campaign.run(&mut document, |done, side| bar.show(done, boots, &side.name));
     drop(bar);
@@ -183,7 +182,7 @@ fn measure_and_print(args: &Args) -> Result<Findings> {
 
 /// A result that cannot be saved is printed, so that it is not lost.
 fn deliver(document: &Document, text: &str, file: Option<ResultFile>, as_json: bool) -> Result<()> {
-    let json = serde_json::to_string_pretty(document).context("writing JSON")? + "\n";
+    let json = output::json(document)?;
     let saved = file.map_or(Ok(()), |file| file.save(&json));
     if as_json || saved.is_err() {
         text.lines().for_each(output::tell);

@@ -3,15 +3,16 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::flags::{self, Cpus, EngineChoice, Packets, Rates, Repeat, Span};
-use super::measuring::{Manner, Output, Thresholds};
-use crate::campaign::Case;
+use super::flags::{Cpus, Packets, Rates, Repeat, Span};
+use super::measuring::{Manner, Output};
+use super::thresholds::Thresholds;
+use super::values::{self, EngineChoice};
+use crate::campaign::boxed;
 use crate::campaign::loopback::{Cores, Loopback, Route};
 use crate::campaign::sweep::Sweep;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host::veth::VethPair;
-use crate::report::cost;
 use crate::trial::plan::Rate;
 
 const DEFAULT_TIME: Duration = Duration::from_secs(1);
@@ -41,10 +42,10 @@ pub struct Args {
     #[arg(long, value_name = "PATH,...", value_delimiter = ',')]
     path: Vec<PathFlag>,
     /// The UDP port [default: 5301 if it is free]
-    #[arg(short, long, value_parser = flags::port)]
+    #[arg(short, long, value_parser = values::port)]
     port: Option<u16>,
     /// How to receive. auto is the sender's engine on lo, and xdp-copy on veth
-    #[arg(long, value_name = "ENGINE", value_parser = flags::receiving_engine(), default_value = "auto")]
+    #[arg(long, value_name = "ENGINE", value_parser = values::receiving_engine(), default_value = "auto")]
     rx_engine: EngineChoice,
     #[command(flatten)]
     rates: Rates,
@@ -100,7 +101,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Err(Error::usage("the lo path takes only the socket engines: send, mmsg and gso")
             .remedy("use --path veth for the others"));
     }
-    let manner = Manner::repeating(&args.repeat, args.span.warmup, &args.thresholds)?;
+    let manner = Manner::repeating(&args.repeat, args.span.warmup)?;
     let is_default_run = !args.packets.names_engine_or_batch()
         && args.rates.given().is_none()
         && args.span.count.is_none()
@@ -109,10 +110,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     // The last path that can work: only on veth is there AF_XDP to hold the stack against.
     let can_work = |case: &&Loopback| case.route == Route::Lo || VethPair::check_allowed().is_ok();
     let sweep = cases.iter().rfind(can_work).filter(|_| is_default_run).cloned().map(Sweep);
-    let mut cases: Vec<_> = cases.into_iter().map(|case| Box::new(case) as Box<dyn Case>).collect();
-    cases.extend(sweep.map(|sweep| Box::new(sweep) as Box<dyn Case>));
+    let mut cases = boxed(cases);
+    cases.extend(boxed(sweep));
 
     let is_single = cases.len() == 1 && manner.repeats == 1 && manner.variants.is_empty();
-    let manner = Manner { in_full: is_single, epilogue: cost::explanation, ..manner };
+    let manner = Manner { in_full: is_single, thresholds: args.thresholds, ..manner };
     args.output.prepare()?.run(&cases, &manner)
 }

@@ -5,15 +5,17 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use super::barred::Barred;
+use super::flags::Repeat;
 use super::result_file::ResultFile;
 use super::screen::{Format, Screen};
-use super::{BELOW_THRESHOLD, FAILED, flags, output};
+use super::thresholds::Thresholds;
+use super::{BELOW_THRESHOLD, FAILED, output};
 use crate::campaign::variants::Variants;
 use crate::campaign::{Audience, Campaign, Case};
 use crate::error::{Context, Error, Result};
-use crate::measure::units::{self, percent, si};
-use crate::record::{Document, Note, Role, Run, Status};
-use crate::report::{comparison, comparison_text, summary};
+use crate::measure::units;
+use crate::record::{Document, Status};
+use crate::report::{cases, comparison, comparison_text, cost};
 use crate::sys::signal;
 use crate::trial::drive::Timing;
 
@@ -40,7 +42,7 @@ pub struct Output {
     pub label: Option<String>,
     /// Sample the kernel, and show where its time went by function and by group
     #[arg(long)]
-    profile: bool,
+    pub profile: bool,
     /// Begin at this moment, in Unix seconds or as 2030-01-31T12:00:00Z, to start hosts together
     #[arg(long, value_name = "TIME", value_parser = moment, help_heading = "Duration")]
     start_at: Option<SystemTime>,
@@ -55,91 +57,38 @@ fn moment(text: &str) -> Result<SystemTime, String> {
         .ok_or_else(|| "write Unix seconds, or a time in UTC such as 2030-01-31T12:00:00Z".into())
 }
 
-#[derive(Debug, Default, clap::Args)]
-#[command(next_help_heading = "Thresholds (exit status 3)")]
-pub struct Thresholds {
-    /// The lowest rate that passes
-    #[arg(long, value_name = "RATE", value_parser = flags::finite_pps)]
-    pub min_pps: Option<f64>,
-    /// The highest loss that passes, such as 0.5%
-    #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent)]
-    pub max_loss: Option<f64>,
-}
-
-impl Thresholds {
-    /// How `run` falls short. A figure that was not measured does not pass.
-    fn breaches(&self, run: &Run) -> Vec<String> {
-        let rate = run.metric.as_ref().map(|metric| metric.value);
-        let slow =
-            self.min_pps.filter(|&least| rate.is_none_or(|rate| rate < least)).map(|least| {
-                format!(
-                    "the rate, {}, is below --min-pps {}",
-                    rate.map_or("too short to measure".into(), |rate| si(rate, "pps")),
-                    si(least, "pps")
-                )
-            });
-        let loss = loss(run);
-        let lossy = self.max_loss.filter(|&most| loss.is_none_or(|loss| loss > most)).map(|most| {
-            format!(
-                "the loss, {}, is above --max-loss {}",
-                loss.map_or("all or unknown".into(), percent),
-                percent(most)
-            )
-        });
-        slow.into_iter().chain(lossy).collect()
-    }
-}
-
-fn loss(run: &Run) -> Option<f64> {
-    match (&run.sender, &run.receiver) {
-        // Alone, a receiver sees no gap for what it dropped after its last packet.
-        (None, Some(end)) => {
-            let lost = end.lost?.max(end.dropped?) as f64;
-            end.packets.filter(|&packets| packets > 0).map(|packets| lost / (lost + packets as f64))
-        }
-        _ => run.loss_ratio(),
-    }
-}
-
 /// How a command runs and shows its cases.
-pub struct Manner<'a> {
+pub struct Manner {
     pub repeats: u32,
     pub variants: Variants,
     pub warmup: Duration,
     pub drain: Duration,
-    pub thresholds: &'a Thresholds,
+    pub thresholds: Thresholds,
     /// Each trial gets its intervals and a summary, rather than a line.
     pub in_full: bool,
     /// A progress bar takes the place of those lines.
     pub has_bar: bool,
     /// A signal is the command's normal end.
     pub runs_until_stopped: bool,
-    /// What the command has to add to the table.
-    pub epilogue: fn(&Document) -> String,
 }
 
-impl<'a> Manner<'a> {
-    pub fn new(repeats: u32, warmup: Duration, thresholds: &'a Thresholds) -> Self {
+impl Manner {
+    pub fn new(repeats: u32, warmup: Duration) -> Self {
         Self {
             repeats,
             variants: Variants::default(),
             warmup,
             drain: LOCAL_DRAIN,
-            thresholds,
+            thresholds: Thresholds::default(),
             in_full: true,
             has_bar: false,
             runs_until_stopped: false,
-            epilogue: |_| String::new(),
         }
     }
 
     /// For a command with `--repeat`, `--variant` and `--restore`.
-    pub fn repeating(
-        repeat: &flags::Repeat,
-        warmup: Duration,
-        thresholds: &'a Thresholds,
-    ) -> Result<Self> {
-        Ok(Self { variants: repeat.variants()?, ..Self::new(repeat.repeat, warmup, thresholds) })
+    pub fn repeating(repeat: &Repeat, warmup: Duration) -> Result<Self> {
+        Ok(Self { variants: repeat.variants()?, ..Self::new(repeat.repeat, warmup) })
     }
 }
 
@@ -166,7 +115,7 @@ impl Output {
 }
 
 impl Measuring<'_> {
-    pub fn run(self, cases: &[Box<dyn Case + '_>], manner: &Manner<'_>) -> Result<ExitCode> {
+    pub fn run(self, cases: &[Box<dyn Case + '_>], manner: &Manner) -> Result<ExitCode> {
         let in_full = manner.in_full || self.flags.interval.is_some();
         let mut screen = Screen::new(self.flags.format(), in_full);
         let mut barred;
@@ -176,9 +125,9 @@ impl Measuring<'_> {
         } else {
             &mut screen
         };
-        let command = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+
         let mut campaign = Campaign {
-            document: Document::new(command),
+            document: super::new_document(),
             errors: Vec::new(),
             timing: Timing {
                 warmup: manner.warmup,
@@ -212,12 +161,12 @@ impl Measuring<'_> {
                 (None, None) => Err(Error::new(reasons.join(". "))),
             };
         }
-        let breaches = judge(&mut document, manner.thresholds);
+        let breaches = manner.thresholds.judge(&mut document);
         let is_single = document.runs.iter().all(|run| run.group == 0);
         let table = if is_single && in_full {
             String::new()
         } else {
-            format!("\n{}", summary::of_campaign(&document))
+            format!("\n{}", cases::render(&document))
         };
         let verdicts = comparison::of_variants(&document, &comparison::Options::default())
             .map(|comparison| format!("\n{}", comparison_text::render(&comparison)))
@@ -225,7 +174,7 @@ impl Measuring<'_> {
         if self.flags.format() != Format::Text {
             verdicts.lines().for_each(output::tell);
         }
-        let text = table + &(manner.epilogue)(&document) + &verdicts;
+        let text = table + &cost::explanation(&document) + &verdicts;
         errors.extend(self.deliver(&document, &text).err());
 
         let is_an_error = |reason: &String| errors.iter().any(|error| error.to_string() == *reason);
@@ -254,7 +203,7 @@ impl Measuring<'_> {
 
     /// Saves and prints the result. If it cannot be saved, it is printed, so that it is not lost.
     fn deliver(mut self, document: &Document, text: &str) -> Result<()> {
-        let json = serde_json::to_string_pretty(document).context("writing JSON")? + "\n";
+        let json = output::json(document)?;
         let saved = self.file.take().map_or(Ok(()), |file| file.save(&json));
         let printed = match self.flags.format() {
             Format::Text if saved.is_err() => output::print(&format!("{text}{json}")),
@@ -273,21 +222,6 @@ impl Measuring<'_> {
             }
         }
     }
-}
-
-/// Notes each breach of a threshold in its run, and returns them all.
-fn judge(document: &mut Document, thresholds: &Thresholds) -> Vec<String> {
-    let mut all = Vec::new();
-    for run in document
-        .runs
-        .iter_mut()
-        .filter(|run| run.status == Status::Complete && run.role != Role::Load)
-    {
-        let breaches = thresholds.breaches(run);
-        run.notes.extend(breaches.iter().map(|breach| Note::new("threshold", breach)));
-        all.extend(breaches);
-    }
-    all
 }
 
 fn reasons_unavailable(document: &Document) -> Vec<String> {

@@ -7,7 +7,6 @@ mod flags;
 mod gate;
 mod inputs;
 mod iperf3;
-mod iperf3_screen;
 mod kernels;
 mod loopback;
 mod measuring;
@@ -23,12 +22,15 @@ mod search;
 mod serve;
 mod suite;
 mod tcp;
+mod thresholds;
 mod tx;
+mod values;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::record::Document;
 use crate::sys::signal;
 
 const FAILED: u8 = 1;
@@ -98,6 +100,11 @@ pub fn main() -> ExitCode {
             ExitCode::from(if error.is_usage { BAD_USAGE } else { FAILED })
         })
     })
+}
+
+/// The result of this command, with no runs yet.
+fn new_document() -> Document {
+    Document::new(std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect())
 }
 
 fn interrupted() -> Option<ExitCode> {

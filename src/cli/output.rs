@@ -16,8 +16,12 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
+pub fn json(value: &impl Serialize) -> Result<String> {
+    Ok(serde_json::to_string_pretty(value).context("writing JSON")? + "\n")
+}
+
 pub fn print_json(value: &impl Serialize) -> Result<()> {
-    print(&(serde_json::to_string_pretty(value).context("writing JSON")? + "\n"))
+    print(&json(value)?)
 }
 
 pub fn complain(error: &Error) {

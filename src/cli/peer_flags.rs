@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::value_parser;
 use ipnet::IpNet;
 
-use super::flags::{self, List};
+use super::values::{self, List};
 use crate::campaign::peer::Peer;
 use crate::error::Result;
 use crate::host::destination::Endpoint;
@@ -28,14 +28,14 @@ const MAX_DRAIN: Duration = Duration::from_secs(10);
 #[command(next_help_heading = "Peer")]
 pub struct FarEnd {
     /// The peer's CPUs
-    #[arg(long, value_name = "LIST", value_parser = flags::list, requires = "peer")]
+    #[arg(long, value_name = "LIST", value_parser = values::list, requires = "peer")]
     peer_cpus: Option<List>,
     /// The number of the peer's workers
-    #[arg(long, value_name = "N|all", value_parser = flags::workers, requires = "peer", conflicts_with = "peer_cpus")]
+    #[arg(long, value_name = "N|all", value_parser = values::workers, requires = "peer", conflicts_with = "peer_cpus")]
     peer_workers: Option<Workers>,
     /// At the end, how long to wait for the next late packet [default: 0.5]
     #[arg(long, value_name = "TIME", value_parser = drain, requires = "peer")]
-    drain: Option<Duration>,
+    pub drain: Option<Duration>,
     /// A file with the secret that the peer asks for [default: $XDPBENCH_SECRET]
     #[arg(long, value_name = "FILE", requires = "peer")]
     secret_file: Option<PathBuf>,
@@ -49,17 +49,12 @@ fn drain(text: &str) -> Result<Duration, String> {
 
 impl FarEnd {
     /// Finds the path to the peer. Nothing is sent to it yet.
-    pub fn locate(
-        &self,
-        network: &Arc<Network>,
-        endpoint: &Endpoint,
-        port: u16,
-        wishes: &Wishes,
-    ) -> Result<Peer> {
+    pub fn locate(&self, endpoint: &Endpoint, port: u16, wishes: &Wishes) -> Result<Peer> {
+        let network = Arc::new(Network::current()?);
         Ok(Peer {
             secret: Secret::load(self.secret_file.as_deref())?,
-            path: Path::to(network, endpoint.resolve(port)?, wishes)?,
-            network: network.clone(),
+            path: Path::to(&network, endpoint.resolve(port)?, wishes)?,
+            network,
             workers: self
                 .peer_cpus
                 .clone()
@@ -78,7 +73,7 @@ pub struct Limits {
     #[arg(long, value_name = "CIDR,...", value_parser = range, value_delimiter = ',')]
     allow: Vec<IpNet>,
     /// Refuse tests that ask for more packets a second, or for no limit
-    #[arg(long, value_name = "RATE", value_parser = flags::finite_pps)]
+    #[arg(long, value_name = "RATE", value_parser = values::finite_pps)]
     max_pps: Option<f64>,
     /// Refuse longer tests
     #[arg(long, value_name = "TIME", value_parser = units::parse_positive_time, default_value = "1h")]

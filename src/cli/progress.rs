@@ -1,9 +1,8 @@
 //! A progress bar on a terminal, and a line a step anywhere else.
 
 use std::cell::RefCell;
-use std::io::IsTerminal;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output;
 use crate::report::text::printable;
@@ -14,10 +13,8 @@ pub struct Bar(RefCell<Option<ProgressBar>>);
 impl Bar {
     /// `total` may change from step to step. The bar goes away when `done` reaches it.
     pub fn show(&self, done: usize, total: usize, message: &str) {
-        if !std::io::stderr().is_terminal() {
-            return output::tell(&format!("[{done}/{total}] {message}"));
-        }
         let mut shown = self.0.borrow_mut();
+        let is_first = shown.is_none();
         let bar = shown.get_or_insert_with(|| {
             let style =
                 ProgressStyle::with_template("{bar:30} {pos}/{len}, {eta} left  {wide_msg}");
@@ -27,7 +24,15 @@ impl Bar {
         });
         bar.set_length(total as u64);
         bar.set_position(done as u64);
+        if is_first {
+            bar.reset_eta(); // the steps so far took time that the bar did not see
+        }
         bar.set_message(printable(message));
+        if bar.is_hidden() {
+            let is_timed = !is_first && done < total;
+            let left = is_timed.then(|| format!(" ({} left)", HumanDuration(bar.eta())));
+            output::tell(&format!("[{done}/{total}] {message}{}", left.unwrap_or_default()));
+        }
         if done >= total {
             *shown = None;
         }

@@ -1,11 +1,11 @@
 //! `xdpbench report`
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use super::result_file::ResultFile;
 use super::{inputs, output};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::report::{csv, html, markdown, terminal};
 
 const EXAMPLES: &str = "\
@@ -38,7 +38,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let document = inputs::merged(inputs::load(&args.files)?);
     if let Some(page) = &args.html {
         refuse_to_replace_a_result(page)?;
-        fs::write(page, html::render(&document)).context(format!("writing {}", page.display()))?;
+        ResultFile::check(page)?.save(&html::render(&document))?;
     }
     if args.json {
         output::print_json(&document)?;

@@ -27,7 +27,7 @@ impl ResultFile {
         };
         checked().map_err(|error| {
             cannot_write(path, &error)
-                .remedy("give -o a file in a folder that exists and that you may write to")
+                .remedy("name a file in a folder that exists and that you may write to")
         })
     }
 

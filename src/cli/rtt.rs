@@ -1,21 +1,19 @@
 //! `xdpbench rtt`
 
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::flags::{self, Cpus, Egress, EngineChoice, Repeat, Span, TcpOptions};
-use super::measuring::{Manner, Output, Thresholds};
+use super::flags::{Cpus, Egress, Repeat, Span, TcpOptions};
+use super::measuring::{Manner, Output};
 use super::peer_flags::FarEnd;
-use crate::campaign::Case;
+use super::tcp::Tests;
+use super::values::{self, EngineChoice};
+use crate::campaign::boxed;
 use crate::campaign::matrix::{Matrix, Traffic};
 use crate::campaign::rtt::Rtt;
-use crate::campaign::tcp::Tcp;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host::destination::Endpoint;
-use crate::host::network::Network;
-use crate::report::operation_cost;
 use crate::trial::plan::{DEFAULT_PORT, Means, Payload, Rate};
 use crate::trial::tcp::plan::{TcpPlan, Workload};
 
@@ -37,31 +35,31 @@ pub struct Args {
     #[arg(long, value_name = "HOST[:PORT]")]
     peer: Endpoint,
     /// The peer's TCP and UDP port
-    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = flags::port)]
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
     /// Over TCP connections, in place of UDP
     #[arg(long, conflicts_with_all = ["engine", "rx_engine", "busy_poll", "load", "iface", "dst_mac", "vlan", "dscp", "ttl", "drain"])]
     tcp: bool,
     /// Payload bytes of a request, and of its reply: from 16, or with --tcp from 1
-    #[arg(short, long, value_name = "BYTES,...", value_parser = flags::size, value_delimiter = ',', default_value = "16")]
+    #[arg(short, long, value_name = "BYTES,...", value_parser = values::size, value_delimiter = ',', default_value = "16")]
     length: Vec<u32>,
     /// Requests a second, or max for a closed loop
-    #[arg(long, value_name = "RATE,...", value_parser = flags::pps, value_delimiter = ',', default_value = "max")]
+    #[arg(long, value_name = "RATE,...", value_parser = values::pps, value_delimiter = ',', default_value = "max")]
     pps: Vec<Rate>,
     /// How to send and receive. auto takes the first that works of xdp-zerocopy, xdp-copy and mmsg
-    #[arg(long, value_name = "ENGINE,...", value_parser = flags::sending_engine(), value_delimiter = ',', default_value = "auto")]
+    #[arg(long, value_name = "ENGINE,...", value_parser = values::sending_engine(), value_delimiter = ',', default_value = "auto")]
     engine: Vec<EngineChoice>,
     /// The peer's engine [default: as --engine]
-    #[arg(long, value_name = "ENGINE", value_parser = flags::receiving_engine())]
+    #[arg(long, value_name = "ENGINE", value_parser = values::receiving_engine())]
     rx_engine: Option<EngineChoice>,
     /// Run the device's NAPI from the workers' own system calls, in place of interrupts
     #[arg(long)]
     busy_poll: bool,
     /// Meanwhile, send the peer this many packets a second. The requests then use sockets
-    #[arg(long, value_name = "RATE", value_parser = flags::pps)]
+    #[arg(long, value_name = "RATE", value_parser = values::pps)]
     load: Option<Rate>,
     /// Payload bytes of the load
-    #[arg(long, value_name = "BYTES", value_parser = flags::length, default_value = "16", requires = "load")]
+    #[arg(long, value_name = "BYTES", value_parser = values::length, default_value = "16", requires = "load")]
     load_length: u16,
     #[command(flatten)]
     options: TcpOptions,
@@ -88,33 +86,14 @@ fn over_tcp(args: &Args) -> Result<ExitCode> {
     let (streams, tuning) = (args.options.streams(&workers)?, args.options.tuning());
     let plan =
         |length| TcpPlan { workload: Workload::Rtt, streams, length, tuning: tuning.clone() };
-    args.length.iter().try_for_each(|&length| plan(length).check())?;
-
-    let measuring = args.output.prepare()?;
-    let network = Arc::new(Network::current()?);
-    let peer = args.far.locate(&network, &args.peer, args.port, &args.egress.wishes())?;
-    let mut cases: Vec<Box<dyn Case>> = Vec::new();
-    for &length in &args.length {
-        for &rate in &args.pps {
-            cases.push(Box::new(Tcp {
-                peer: &peer,
-                plan: plan(length),
-                workers: workers.clone(),
-                is_reverse: args.options.reverse,
-                rate,
-                time: args.span.time_or(DEFAULT_TIME),
-                count: args.span.count,
-                warmup: args.span.warmup,
-            }));
-        }
-    }
-    let thresholds = Thresholds::default();
-    let manner = Manner::repeating(&args.repeat, args.span.warmup, &thresholds)?;
-    measuring.run(&cases, &Manner { epilogue: operation_cost::of_document, ..manner })
+    let plans = args.length.iter().copied().map(plan).collect();
+    let Args { options, span, repeat, output, .. } = args;
+    let tests = Tests { plans, rates: &args.pps, workers, options, span, repeat, output };
+    tests.run(|| args.far.locate(&args.peer, args.port, &args.egress.wishes()))
 }
 
 fn over_udp(args: &Args) -> Result<ExitCode> {
-    let payload = |length: &u32| flags::length(&length.to_string()).map(Payload::Bytes);
+    let payload = |length: &u32| values::length(&length.to_string()).map(Payload::Bytes);
     let payloads =
         args.length.iter().map(payload).collect::<Result<_, _>>().map_err(Error::usage)?;
     let workers = args.cpus.workers();
@@ -143,18 +122,10 @@ fn over_udp(args: &Args) -> Result<ExitCode> {
         args.load.map(|rate| Traffic { payload: Payload::Bytes(args.load_length), rate, ..plain });
 
     let measuring = args.output.prepare()?;
-    let peer = args.far.locate(
-        &Arc::new(Network::current()?),
-        &args.peer,
-        args.port,
-        &args.egress.wishes(),
-    )?;
+    let peer = args.far.locate(&args.peer, args.port, &args.egress.wishes())?;
     matrix.check_lengths(&peer.path)?;
     let rx_engine = args.rx_engine.and_then(EngineChoice::named);
-    let case = |traffic| {
-        Box::new(Rtt { peer: &peer, traffic, rx_engine, load: load.clone() }) as Box<dyn Case>
-    };
-    let cases: Vec<_> = matrix.combinations().into_iter().map(case).collect();
-    measuring
-        .run(&cases, &Manner::repeating(&args.repeat, args.span.warmup, &Thresholds::default())?)
+    let case = |traffic| Rtt { peer: &peer, traffic, rx_engine, load: load.clone() };
+    let cases = boxed(matrix.combinations().into_iter().map(case));
+    measuring.run(&cases, &Manner::repeating(&args.repeat, args.span.warmup)?)
 }

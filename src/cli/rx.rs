@@ -3,8 +3,10 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use super::flags::{self, Cpus, EngineChoice, Queues, Span};
-use super::measuring::{Manner, Output, Thresholds};
+use super::flags::{Cpus, Queues, Span};
+use super::measuring::{Manner, Output};
+use super::thresholds::Thresholds;
+use super::values::{self, EngineChoice};
 use crate::campaign::one_sided::Receiving;
 use crate::error::Result;
 use crate::host::network::Network;
@@ -24,10 +26,10 @@ pub struct Args {
     #[arg(long)]
     iface: Option<String>,
     /// The UDP port
-    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = flags::port)]
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
     /// How to receive. auto takes the first that works of xdp-zerocopy, xdp-copy and mmsg
-    #[arg(long, value_parser = flags::receiving_engine(), default_value = "auto")]
+    #[arg(long, value_parser = values::receiving_engine(), default_value = "auto")]
     engine: EngineChoice,
     /// The most packets to take at once
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
@@ -66,7 +68,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         ListenPlan { means, ports: vec![args.port], only_on_device: true, ..ListenPlan::default() };
     let case =
         Receiving { network, device, plan, load: Load::new(None, args.span.time, args.span.count) };
-    let manner =
-        Manner { runs_until_stopped: true, ..Manner::new(1, args.span.warmup, &args.thresholds) };
+    let manner = Manner {
+        runs_until_stopped: true,
+        thresholds: args.thresholds,
+        ..Manner::new(1, args.span.warmup)
+    };
     measuring.run(&[Box::new(case)], &manner)
 }

@@ -1,19 +1,19 @@
 //! `xdpbench search`
 
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::flags::{self, Cpus, Egress, EngineChoice, Packets, Queues, Rates, Repeat};
-use super::measuring::{Manner, Output, Thresholds};
+use super::flags::{Cpus, Egress, Packets, Queues, Rates, Repeat};
+use super::measuring::{Manner, Output};
 use super::peer_flags::FarEnd;
 use super::progress::Bar;
-use crate::campaign::Case;
+use super::thresholds::Thresholds;
+use super::values::{self, EngineChoice};
+use crate::campaign::boxed;
 use crate::campaign::search::Searching;
 use crate::campaign::two_sided::{Flow, TwoSided};
 use crate::error::Result;
 use crate::host::destination::Endpoint;
-use crate::host::network::Network;
 use crate::measure::units::{self, percent, si};
 use crate::record::Trial;
 use crate::trial::plan::{DEFAULT_PORT, Rate};
@@ -30,13 +30,13 @@ pub struct Args {
     #[arg(long, value_name = "HOST[:PORT]")]
     peer: Endpoint,
     /// The peer's TCP and UDP port
-    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = flags::port)]
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
     /// Have the peer send, and this host receive
     #[arg(short = 'R', long)]
     reverse: bool,
     /// How the receiving end receives
-    #[arg(long, value_name = "ENGINE", value_parser = flags::receiving_engine(), default_value = "auto")]
+    #[arg(long, value_name = "ENGINE", value_parser = values::receiving_engine(), default_value = "auto")]
     rx_engine: EngineChoice,
     /// The loss that the second goal allows. The first allows none
     #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent, default_value = "0.5%")]
@@ -51,7 +51,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = units::parse_time, default_value = "0")]
     warmup: Duration,
     /// Exit with 3 if the rate at --max-loss is lower
-    #[arg(long, value_name = "RATE", value_parser = flags::finite_pps)]
+    #[arg(long, value_name = "RATE", value_parser = values::finite_pps)]
     min_pps: Option<f64>,
     #[command(flatten)]
     far: FarEnd,
@@ -78,12 +78,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     (matrix.common.time, matrix.common.warmup) = (Some(args.time), args.warmup);
 
     let measuring = args.output.prepare()?;
-    let peer = args.far.locate(
-        &Arc::new(Network::current()?),
-        &args.peer,
-        args.port,
-        &args.egress.wishes(),
-    )?;
+    let peer = args.far.locate(&args.peer, args.port, &args.egress.wishes())?;
     matrix.check_lengths(&peer.path)?;
     let bar = Bar::default();
     let progress = |trials: &[Trial], left: usize| {
@@ -99,14 +94,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let flow = if args.reverse { Flow::Reverse } else { Flow::Forward };
     let case = |traffic| {
         let case = TwoSided { peer: &peer, traffic, rx_engine: args.rx_engine.named(), flow };
-        Box::new(Searching {
+        Searching {
             case,
             max_loss: args.max_loss,
             trials_a_load: args.trials.into(),
             progress: &progress,
-        }) as Box<dyn Case>
+        }
     };
-    let cases: Vec<_> = matrix.combinations().into_iter().map(case).collect();
+    let cases = boxed(matrix.combinations().into_iter().map(case));
     let thresholds = Thresholds { min_pps: args.min_pps, max_loss: None };
-    measuring.run(&cases, &Manner::repeating(&args.repeat, args.warmup, &thresholds)?)
+    measuring.run(&cases, &Manner { thresholds, ..Manner::repeating(&args.repeat, args.warmup)? })
 }

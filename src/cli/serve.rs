@@ -6,9 +6,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::flags::{self, Cpus, EngineChoice};
+use super::flags::Cpus;
 use super::output;
 use super::peer_flags::{self, Limits};
+use super::values::{self, EngineChoice};
 use crate::error::Result;
 use crate::host::network::Network;
 use crate::host::topology::{Side, Topology};
@@ -29,7 +30,7 @@ Examples:
   sudo xdpbench serve --allow 203.0.113.0/24 --secret-file /etc/xdpbench/secret --max-pps 2M")]
 pub struct Args {
     /// The TCP and UDP port
-    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = flags::port)]
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
     /// Take control connections on this address only
     #[arg(short = 'B', long, value_name = "IP")]
@@ -38,7 +39,7 @@ pub struct Args {
     #[arg(long)]
     iface: Option<String>,
     /// How to send and receive
-    #[arg(long, value_parser = flags::receiving_engine(), default_value = "auto")]
+    #[arg(long, value_parser = values::receiving_engine(), default_value = "auto")]
     engine: EngineChoice,
     /// Stop serving after this time [default: on Ctrl-C]
     #[arg(short, long, value_parser = units::parse_positive_time)]

@@ -1,16 +1,15 @@
 //! `xdpbench suite`
 
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::flags::{self, Repeat};
-use super::measuring::{LOCAL_DRAIN, Manner, Output, Thresholds};
+use super::flags::Repeat;
+use super::measuring::{LOCAL_DRAIN, Manner, Output};
 use super::peer_flags::FarEnd;
+use super::values::{self};
 use crate::campaign::suite::{Suite, serve_locally};
 use crate::error::Result;
 use crate::host::destination::Endpoint;
-use crate::host::network::Network;
 use crate::host::path::Wishes;
 use crate::measure::units;
 use crate::trial::plan::DEFAULT_PORT;
@@ -30,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "HOST[:PORT]")]
     peer: Option<Endpoint>,
     /// The peer's TCP and UDP port. The connect test also takes the TCP port after it
-    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = flags::port, requires = "peer")]
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port, requires = "peer")]
     port: u16,
     /// The length of each test. A trial of the search takes a fifth of it
     #[arg(short, long, value_parser = units::parse_positive_time, default_value = "5")]
@@ -39,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "RATE", value_parser = finite_bitrate, default_value = "1G")]
     bitrate: f64,
     /// Connections of the TCP tests that have many
-    #[arg(short = 'P', long, value_name = "N", value_parser = flags::connections(), default_value_t = 8)]
+    #[arg(short = 'P', long, value_name = "N", value_parser = values::connections(), default_value_t = 8)]
     streams: u32,
     /// Allow a globally routable peer
     #[arg(long, requires = "peer")]
@@ -58,11 +57,10 @@ fn finite_bitrate(text: &str) -> Result<f64, String> {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let measuring = args.output.prepare()?;
-    let network = Arc::new(Network::current()?);
     let wishes = Wishes { allow_any_destination: args.allow_any_destination, ..Wishes::default() };
     let peer = match &args.peer {
-        Some(endpoint) => args.far.locate(&network, endpoint, args.port, &wishes)?,
-        None => serve_locally(&network, args.output.label.clone(), LOCAL_DRAIN)?,
+        Some(endpoint) => args.far.locate(endpoint, args.port, &wishes)?,
+        None => serve_locally(args.output.label.clone(), LOCAL_DRAIN)?,
     };
     let suite = Suite {
         peer: &peer,
@@ -71,7 +69,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         bitrate: args.bitrate,
         streams: args.streams,
     };
-    let thresholds = Thresholds::default();
-    let manner = Manner::repeating(&args.repeat, Duration::ZERO, &thresholds)?;
+    let manner = Manner::repeating(&args.repeat, Duration::ZERO)?;
     measuring.run(&suite.cases()?, &Manner { in_full: false, has_bar: true, ..manner })
 }

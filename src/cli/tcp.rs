@@ -2,21 +2,20 @@
 
 use std::net::IpAddr;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::flags::{self, Cpus, Repeat, Span, TcpOptions};
-use super::measuring::{Manner, Output, Thresholds};
+use super::flags::{Cpus, Repeat, Span, TcpOptions};
+use super::measuring::{Manner, Output};
 use super::peer_flags::FarEnd;
-use crate::campaign::Case;
+use super::values::{self};
+use crate::campaign::boxed;
+use crate::campaign::peer::Peer;
 use crate::campaign::tcp::Tcp;
 use crate::error::{Error, Result};
 use crate::host::destination::Endpoint;
-use crate::host::network::Network;
 use crate::host::path::Wishes;
-use crate::report::operation_cost;
 use crate::tcp::tuning::Tuning;
-use crate::trial::plan::{DEFAULT_PORT, Rate};
+use crate::trial::plan::{DEFAULT_PORT, Rate, Workers};
 use crate::trial::tcp::plan::{TcpPlan, Workload};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
@@ -35,6 +34,7 @@ enum Test {
 #[command(
     mut_arg("count", |count| count.help("Stop after this many writes, connections or requests")),
     mut_arg("drain", |drain| drain.hide(true)),
+    mut_arg("profile", |profile| profile.hide(true)),
     after_help = "\
 It runs for 10 s by default, with a worker for each connection as far as the cores go.
 For request and response, see rtt --tcp.
@@ -49,16 +49,16 @@ pub struct Args {
     #[arg(long, value_name = "HOST[:PORT]")]
     peer: Endpoint,
     /// The peer's TCP port
-    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = flags::port)]
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
     /// What to measure
     #[arg(long, default_value = "stream")]
     test: Test,
     /// Bytes of a write or an upload, K being 1024 [default: 128K for stream, 1M for http]
-    #[arg(short, long, value_name = "BYTES,...", value_parser = flags::size, value_delimiter = ',')]
+    #[arg(short, long, value_name = "BYTES,...", value_parser = values::size, value_delimiter = ',')]
     length: Vec<u32>,
     /// For stream, bits a second in all: 20M, 1G, or max
-    #[arg(long, value_name = "RATE,...", value_parser = flags::bitrate, value_delimiter = ',', default_value = "max")]
+    #[arg(long, value_name = "RATE,...", value_parser = values::bitrate, value_delimiter = ',', default_value = "max")]
     bitrate: Vec<Rate>,
     /// Turn Nagle's algorithm off for stream, as it always is for the others
     #[arg(short = 'N', long)]
@@ -107,31 +107,50 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let plans: Vec<_> = (lengths.iter())
         .map(|&length| TcpPlan { workload, streams, length, tuning: tuning.clone() })
         .collect();
-    plans.iter().try_for_each(TcpPlan::check)?;
-
-    let measuring = args.output.prepare()?;
     let wishes = Wishes {
         source: args.src,
         allow_any_destination: args.allow_any_destination,
         ..Wishes::default()
     };
-    let peer = args.far.locate(&Arc::new(Network::current()?), &args.peer, args.port, &wishes)?;
-    let mut cases: Vec<Box<dyn Case>> = Vec::new();
-    for plan in plans {
-        for &rate in &args.bitrate {
-            cases.push(Box::new(Tcp {
-                peer: &peer,
-                plan: plan.clone(),
-                workers: workers.clone(),
-                is_reverse: args.options.reverse,
-                rate,
-                time: args.span.time_or(DEFAULT_TIME),
-                count: args.span.count,
-                warmup: args.span.warmup,
-            }));
-        }
+    let Args { options, far, span, repeat, output, .. } = args;
+    if far.drain.is_some() {
+        return Err(Error::usage("TCP loses nothing, so it has no use for --drain"));
     }
-    let thresholds = Thresholds::default();
-    let manner = Manner::repeating(&args.repeat, args.span.warmup, &thresholds)?;
-    measuring.run(&cases, &Manner { epilogue: operation_cost::of_document, ..manner })
+    let tests = Tests { plans, rates: &args.bitrate, workers, options, span, repeat, output };
+    tests.run(|| far.locate(&args.peer, args.port, &wishes))
+}
+
+/// Every plan at every rate, as `tcp` and `rtt --tcp` run them.
+pub struct Tests<'a> {
+    pub plans: Vec<TcpPlan>,
+    pub rates: &'a [Rate],
+    pub workers: Workers,
+    pub options: &'a TcpOptions,
+    pub span: &'a Span,
+    pub repeat: &'a Repeat,
+    pub output: &'a Output,
+}
+
+impl Tests<'_> {
+    pub fn run(self, locate: impl FnOnce() -> Result<Peer>) -> Result<ExitCode> {
+        self.plans.iter().try_for_each(TcpPlan::check)?;
+        if self.output.profile {
+            return Err(Error::usage("a profile is by the packet, and TCP tests count none")
+                .remedy("leave out --profile"));
+        }
+        let manner = Manner::repeating(self.repeat, self.span.warmup)?;
+        let (measuring, peer) = (self.output.prepare()?, locate()?);
+        let case = |plan: &TcpPlan, rate| Tcp {
+            peer: &peer,
+            plan: plan.clone(),
+            workers: self.workers.clone(),
+            is_reverse: self.options.reverse,
+            rate,
+            time: self.span.time_or(DEFAULT_TIME),
+            count: self.span.count,
+            warmup: self.span.warmup,
+        };
+        let of_plan = |plan| self.rates.iter().map(move |&rate| case(plan, rate));
+        measuring.run(&boxed(self.plans.iter().flat_map(of_plan)), &manner)
+    }
 }

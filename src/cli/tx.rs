@@ -4,10 +4,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::flags::{self, Cpus, Egress, EngineChoice, Packets, Queues, Rates, Repeat, Span};
-use super::measuring::{Manner, Output, Thresholds};
+use super::flags::{Cpus, Egress, Packets, Queues, Rates, Repeat, Span};
+use super::measuring::{Manner, Output};
 use super::peer_flags::FarEnd;
-use crate::campaign::Case;
+use super::thresholds::Thresholds;
+use super::values::{self, EngineChoice};
+use crate::campaign::boxed;
 use crate::campaign::one_sided::Sending;
 use crate::campaign::two_sided::{Flow, TwoSided};
 use crate::error::{Error, Result};
@@ -42,10 +44,10 @@ pub struct Args {
     #[arg(long, requires = "peer", conflicts_with = "reverse")]
     bidir: bool,
     /// How the receiving end receives
-    #[arg(long, value_name = "ENGINE", value_parser = flags::receiving_engine(), requires = "peer")]
+    #[arg(long, value_name = "ENGINE", value_parser = values::receiving_engine(), requires = "peer")]
     rx_engine: Option<EngineChoice>,
     /// The UDP port, and the peer's TCP port
-    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = flags::port)]
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
     #[command(flatten)]
     far: FarEnd,
@@ -86,23 +88,25 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     (common.time, common.count, common.warmup) =
         (args.span.time_or(DEFAULT_TIME), args.span.count, args.span.warmup);
 
-    let manner = Manner::repeating(&args.repeat, args.span.warmup, &args.thresholds)?;
+    let manner = Manner {
+        thresholds: args.thresholds,
+        ..Manner::repeating(&args.repeat, args.span.warmup)?
+    };
     let measuring = args.output.prepare()?;
-    let (network, wishes) = (Arc::new(Network::current()?), args.egress.wishes());
+    let wishes = args.egress.wishes();
     if let Some(endpoint) = &args.peer {
         let flow = match (args.reverse, args.bidir) {
             (true, _) => Flow::Reverse,
             (_, true) => Flow::Both,
             _ => Flow::Forward,
         };
-        let peer = args.far.locate(&network, endpoint, args.port, &wishes)?;
+        let peer = args.far.locate(endpoint, args.port, &wishes)?;
         matrix.check_lengths(&peer.path)?;
         let rx_engine = args.rx_engine.and_then(EngineChoice::named);
-        let case =
-            |traffic| Box::new(TwoSided { peer: &peer, traffic, rx_engine, flow }) as Box<dyn Case>;
-        return measuring
-            .run(&Vec::from_iter(matrix.combinations().into_iter().map(case)), &manner);
+        let case = |traffic| TwoSided { peer: &peer, traffic, rx_engine, flow };
+        return measuring.run(&boxed(matrix.combinations().into_iter().map(case)), &manner);
     }
+    let network = Arc::new(Network::current()?);
     let path = match (&args.to, &wishes.iface) {
         (Some(to), _) => Path::to(&network, to.resolve(args.port)?, &wishes)?,
         (None, Some(iface)) => Path::nowhere(&network, iface, args.port, &wishes)?,
@@ -112,8 +116,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
     };
     matrix.check_lengths(&path)?;
-    let case =
-        |traffic| Box::new(Sending { network: &network, path: &path, traffic }) as Box<dyn Case>;
-    let cases: Vec<_> = matrix.combinations().into_iter().map(case).collect();
-    measuring.run(&cases, &manner)
+    let case = |traffic| Sending { network: &network, path: &path, traffic };
+    measuring.run(&boxed(matrix.combinations().into_iter().map(case)), &manner)
 }

@@ -27,9 +27,7 @@ impl Agreed<'_> {
                 None => socket::adopt_senders(spec, self.sockets, obtained),
                 Some(mode) => xdp::open_senders(spec, mode, obtained),
             })?;
-        obtained.setup.iface = Some(senders.device.name().to_owned());
-        obtained.setup.source = Some(spec.path.source.to_string());
-        obtained.setup.destination = Some(spec.path.destination.to_string());
+        senders.describe(spec.path, &mut obtained.setup);
         Ok((senders, obtained))
     }
 

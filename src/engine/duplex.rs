@@ -5,7 +5,7 @@ use super::sending::{SendSpec, Senders};
 use super::socket::{self, SocketReceiver};
 use super::{Engine, Obtained, xdp};
 use crate::error::{Error, Result};
-use crate::sys::socket::RECEIVE_BUFFER_FORCE;
+use crate::sys::socket::{grow_receive_buffer, prefer_busy_poll};
 use crate::sys::xsk::Mode;
 
 pub struct Duplex {
@@ -25,9 +25,7 @@ pub fn open(wish: Option<Engine>, spec: &SendSpec<'_>) -> Result<(Duplex, Obtain
         Engine::Gso | Engine::XdpLive => Err(Error::usage("it sends only in bulk")
             .remedy("use send, mmsg, xdp-copy or xdp-zerocopy")),
     })?;
-    obtained.setup.iface = Some(duplex.senders.device.name().to_owned());
-    obtained.setup.source = Some(spec.path.source.to_string());
-    obtained.setup.destination = Some(spec.path.destination.to_string());
+    duplex.senders.describe(spec.path, &mut obtained.setup);
     Ok((duplex, obtained))
 }
 
@@ -36,11 +34,9 @@ fn on_socket(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Duplex> {
     let senders = socket::open_senders(spec, obtained)?;
     let mut receivers = Vec::new();
     for socket in &senders.sockets {
-        if RECEIVE_BUFFER_FORCE.set(socket, BUFFER_BYTES).is_err() {
-            let _ = socket.set_recv_buffer_size(BUFFER_BYTES as usize);
-        }
+        grow_receive_buffer(socket, BUFFER_BYTES)?;
         if spec.busy_poll {
-            crate::sys::socket::prefer_busy_poll(socket, 8).map_err(xdp::busy_poll_refused)?;
+            prefer_busy_poll(socket, 8).map_err(xdp::busy_poll_refused)?;
         }
         receivers.push(Receiver::Socket(SocketReceiver::new(
             obtained.engine,

@@ -1,7 +1,7 @@
 //! The ways of moving a batch of packets, behind one interface for sending and one for receiving.
 
-pub mod agreed;
-pub mod duplex;
+pub(crate) mod agreed;
+pub(crate) mod duplex;
 pub mod receiving;
 pub mod sending;
 mod socket;

@@ -12,6 +12,7 @@ use crate::host::network::Network;
 use crate::host::path::Path;
 use crate::packet::frame::Ports;
 use crate::packet::stamp::Stamp;
+use crate::record::Setup;
 use crate::sys::xsk::Mode;
 use crate::sys::{CallError, CallResult, Errno};
 
@@ -111,6 +112,15 @@ pub struct Senders {
     pub(super) _program: Option<Box<dyn Send>>,
 }
 
+impl Senders {
+    pub(super) fn describe(&self, path: &Path, setup: &mut Setup) {
+        setup.iface = Some(self.device.name().to_owned());
+        setup.source = Some(path.source.to_string());
+        setup.destination = Some(path.destination.to_string());
+        setup.destination_mac = path.next_hop.map(|mac| mac.to_string());
+    }
+}
+
 pub fn open(wish: Option<Engine>, spec: &SendSpec<'_>) -> Result<(Senders, Obtained)> {
     let (senders, mut obtained) = super::select(wish, |obtained| {
         spec.network.enter(|| match obtained.engine {
@@ -120,9 +130,6 @@ pub fn open(wish: Option<Engine>, spec: &SendSpec<'_>) -> Result<(Senders, Obtai
             Engine::XdpLive => xdp::open_live(spec, obtained),
         })
     })?;
-    obtained.setup.iface = Some(senders.device.name().to_owned());
-    obtained.setup.source = Some(spec.path.source.to_string());
-    obtained.setup.destination = Some(spec.path.destination.to_string());
-    obtained.setup.destination_mac = spec.path.next_hop.map(|mac| mac.to_string());
+    senders.describe(spec.path, &mut obtained.setup);
     Ok((senders, obtained))
 }

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use ipnet::IpNet;
 
 use crate::error::{Error, Result};
+use crate::sys::socket;
 
 /// `HOST[:PORT]`, as typed.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,11 +41,10 @@ impl Endpoint {
     pub fn resolve(&self, default_port: u16) -> Result<SocketAddr> {
         let found = (self.host.as_str(), self.port.unwrap_or(default_port)).to_socket_addrs();
         let found = found.and_then(|mut all| all.next().ok_or(std::io::ErrorKind::NotFound.into()));
-        let mut address = found.map_err(|error| {
+        let address = found.map(socket::canonical).map_err(|error| {
             Error::new(format!("cannot resolve {:?}: {error}", self.host))
                 .remedy("check the name, or give an IP address")
         })?;
-        address.set_ip(address.ip().to_canonical());
         if address.ip().is_unspecified() {
             return Err(Error::usage(format!("{} is no destination", address.ip()))
                 .remedy("give a host's address"));

@@ -1,20 +1,20 @@
 //! What this machine is, and how packets leave and reach it.
 
-pub mod checkup;
-pub mod counters;
-pub mod cpu_time;
-pub mod destination;
-pub mod device;
+pub(crate) mod checkup;
+pub(crate) mod counters;
+pub(crate) mod cpu_time;
+pub(crate) mod destination;
+pub(crate) mod device;
 pub mod network;
-pub mod path;
-pub mod privileges;
-pub mod profile;
-pub mod refusal;
+pub(crate) mod path;
+pub(crate) mod privileges;
+pub(crate) mod profile;
+pub(crate) mod refusal;
 mod settings;
-pub mod system;
-pub mod topology;
-pub mod veth;
-pub mod xdp_limits;
+pub(crate) mod system;
+pub(crate) mod topology;
+pub(crate) mod veth;
+pub(crate) mod xdp_limits;
 
 use std::path::Path;
 

@@ -9,7 +9,8 @@ use super::destination;
 use super::device::Device;
 use super::network::Network;
 use crate::error::{Context, Error, Result};
-use crate::packet::frame::{self, Mac};
+use crate::packet::frame;
+use crate::packet::mac::Mac;
 use crate::sys::netlink::route::Route;
 use crate::sys::signal;
 

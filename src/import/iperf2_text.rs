@@ -1,8 +1,9 @@
 //! What iperf2 prints under one banner: a client's test, or all the tests that a server saw.
 
+use super::counts::{self, Counts};
 use super::regex;
 use super::row::{Row, is_row};
-use super::transfer::{self, Asked, Counts, Flaw, Tool, Transfer};
+use super::transfer::{Asked, Flaw, Tool, Transfer};
 
 const DEFAULT_PORT: &str = "5001";
 
@@ -151,7 +152,7 @@ impl Session {
             streams: streams.len().try_into().ok(),
             sender,
             receiver,
-            intervals: transfer::intervals(rows, first.sending),
+            intervals: counts::intervals(rows, first.sending),
             flaw: streams
                 .iter()
                 .find_map(|stream| stream.unreadable_line)

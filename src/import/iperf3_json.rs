@@ -5,9 +5,10 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::counts::{self, Counts};
 use super::headings::kernel_release;
 use super::invocation::positive;
-use super::transfer::{self, Asked, Counts, Flaw, Transfer};
+use super::transfer::{Asked, Flaw, Transfer};
 
 /// Counts are read as floats, because some releases write −1 as 2^64 − 1.
 const LARGEST_COUNT: f64 = 9e18;
@@ -195,7 +196,7 @@ impl Test {
             asked: self.asked(),
             sender: sender.map(Counts::as_sent),
             receiver,
-            intervals: transfer::intervals(rows, sending),
+            intervals: counts::intervals(rows, sending),
             flaw: self.error.clone().map(Flaw::CutShort),
             ..Transfer::default()
         }

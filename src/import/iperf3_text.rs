@@ -1,8 +1,9 @@
 //! One test as iperf3 prints it, at the client or the server.
 
+use super::counts::{self, Counts};
 use super::regex;
 use super::row::{Mark, Row, is_row};
-use super::transfer::{self, Asked, Counts, Flaw, Transfer};
+use super::transfer::{Asked, Flaw, Transfer};
 
 #[derive(Default)]
 pub struct Test {
@@ -147,7 +148,7 @@ impl Test {
             let packets = row.counts.packets.or(row.number.filter(|_| transfer.udp));
             (row.start_seconds, Counts { packets, ..row.counts })
         });
-        transfer.intervals = transfer::intervals(counted, sending);
+        transfer.intervals = counts::intervals(counted, sending);
         transfer
     }
 

@@ -2,6 +2,7 @@
 //!
 //! One pass goes through the file, so these can be mixed, with anything between them.
 
+mod counts;
 mod decode;
 mod headings;
 mod invocation;

@@ -1,8 +1,8 @@
 //! One row of the table that iperf2 and iperf3 both print.
 
+use super::counts::Counts;
 use super::invocation::scaled;
 use super::regex;
-use super::transfer::Counts;
 
 pub struct Row {
     /// `None` for `[SUM]`.

@@ -1,8 +1,8 @@
 //! One direction of one iperf test, whichever form it was read from, and the run that it makes.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use super::counts::Counts;
 use crate::record::{
     End, Interval, Metric, Note, PARAMETERS_UNKNOWN, Parameters, Role, Run, Setup, Source, Status,
 };
@@ -43,82 +43,6 @@ pub struct Asked {
     pub offloaded: bool,
     /// Any others that may change the result.
     pub flags: Vec<String>,
-}
-
-/// What one end counted over some time.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Counts {
-    pub seconds: f64,
-    pub bitrate: f64,
-    pub bytes: Option<u64>,
-    pub packets: Option<u64>,
-    pub lost: Option<u64>,
-    pub jitter_ns: Option<f64>,
-    pub retransmits: Option<u64>,
-}
-
-impl Counts {
-    /// iperf's total is the highest sequence number seen, so it includes the lost.
-    pub fn set_loss(&mut self, lost: u64, total: u64) -> Option<()> {
-        (self.packets, self.lost) = (Some(total.checked_sub(lost)?), Some(lost));
-        Some(())
-    }
-
-    /// A sender's view of figures that come with loss and jitter, which it cannot know.
-    pub fn as_sent(self) -> Self {
-        let packets = self.packets.map(|packets| packets.saturating_add(self.lost.unwrap_or(0)));
-        Self { packets, lost: None, jitter_ns: None, ..self }
-    }
-
-    pub fn is_zero(&self) -> bool {
-        self.bytes.unwrap_or(0) == 0 && self.packets.unwrap_or(0) == 0
-    }
-
-    /// Parallel streams together.
-    pub fn total(streams: impl IntoIterator<Item = Self>) -> Option<Self> {
-        let streams: Vec<Self> = streams.into_iter().collect();
-        let sum = |count: fn(&Self) -> Option<u64>| {
-            streams.iter().try_fold(0, |sum: u64, stream| sum.checked_add(count(stream)?))
-        };
-        let jitter: Option<f64> = streams.iter().map(|stream| stream.jitter_ns).sum();
-        Some(Self {
-            seconds: streams.iter().map(|stream| stream.seconds).reduce(f64::max)?,
-            bitrate: streams.iter().map(|stream| stream.bitrate).sum(),
-            bytes: sum(|stream| stream.bytes),
-            packets: sum(|stream| stream.packets),
-            lost: sum(|stream| stream.lost),
-            jitter_ns: jitter.map(|sum| sum / streams.len() as f64),
-            retransmits: sum(|stream| stream.retransmits),
-        })
-    }
-
-    fn pps(&self) -> Option<f64> {
-        self.packets.filter(|_| self.seconds > 0.0).map(|packets| packets as f64 / self.seconds)
-    }
-
-    fn mean_length(&self) -> Option<f64> {
-        let (bytes, packets) = (self.bytes?, self.packets?);
-        (bytes > 0 && packets > 0).then(|| bytes as f64 / packets as f64)
-    }
-}
-
-/// Sums the streams' `(start, counts)` rows that start together.
-pub fn intervals(rows: impl IntoIterator<Item = (f64, Counts)>, sending: bool) -> Vec<Interval> {
-    let mut by_millisecond: BTreeMap<u64, Vec<Counts>> = BTreeMap::new();
-    for (start, counts) in rows {
-        by_millisecond.entry((start * 1e3).round() as u64).or_default().push(counts);
-    }
-    let intervals = by_millisecond.into_iter().filter_map(|(start, streams)| {
-        let Counts { seconds, packets, bytes, lost, .. } = Counts::total(streams)?;
-        let span = Interval { start_seconds: start as f64 / 1e3, seconds, ..Interval::default() };
-        Some(if sending {
-            Interval { sent: packets, sent_bytes: bytes, ..span }
-        } else {
-            let lost = lost.and_then(|lost| lost.try_into().ok());
-            Interval { received: packets, received_bytes: bytes, lost, ..span }
-        })
-    });
-    intervals.collect()
 }
 
 #[derive(Debug, Clone, Default)]
@@ -269,7 +193,6 @@ impl Transfer {
         let in_all = |rate: f64| rate * f64::from(streams.unwrap_or(1));
         let tcp_length = self.length.or(asked.length).filter(|l| *l != DEFAULT_TCP_LENGTH);
         let other = [
-            self.bidirectional.then(|| ("bidir", true.into())),
             asked.offloaded.then(|| ("gsro", true.into())),
             (!asked.flags.is_empty()).then(|| ("flags", asked.flags.join(" ").into())),
         ];
@@ -282,6 +205,7 @@ impl Transfer {
             seconds: asked.seconds,
             warmup_seconds: asked.omit_seconds,
             streams,
+            bidir: self.bidirectional.then_some(true),
             to: self.host.clone(),
             other: other.into_iter().flatten().map(|(key, value)| (key.into(), value)).collect(),
             ..Parameters::default()

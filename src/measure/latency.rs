@@ -36,10 +36,6 @@ impl Latencies {
         (self.min_ns, self.max_ns) = (self.min_ns.min(other.min_ns), self.max_ns.max(other.max_ns));
     }
 
-    pub fn max_ns(&self) -> u64 {
-        self.max_ns
-    }
-
     pub fn summary(&self) -> Option<Latency> {
         let samples = Some(self.histogram.len()).filter(|&samples| samples > 0)?;
         let at =

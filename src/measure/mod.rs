@@ -1,11 +1,11 @@
 //! The arithmetic of a measurement. Nothing here reads a clock or touches the system.
 
-pub mod jitter;
-pub mod latency;
+pub(crate) mod jitter;
+pub(crate) mod latency;
 pub mod pacer;
-pub mod search;
-pub mod sequence;
+pub(crate) mod search;
+pub(crate) mod sequence;
 pub mod settlement;
-pub mod stats;
+pub(crate) mod stats;
 pub mod tally;
 pub mod units;

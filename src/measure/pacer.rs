@@ -66,6 +66,12 @@ impl Pacer {
     }
 }
 
+/// The part of `total` that falls to one of `count` workers or lanes. No total is no limit.
+pub fn share(total: Option<u64>, index: usize, count: usize) -> u64 {
+    let (index, count) = (index as u64, count as u64);
+    total.map_or(u64::MAX, |total| total / count + u64::from(index < total % count))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -1,64 +1,19 @@
-//! Ethernet frames: built once, stamped for each packet, and taken apart on arrival.
+//! Ethernet frames: built once, and stamped for each packet.
 
-use std::fmt;
-use std::hint::cold_path;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::str::FromStr;
 
 use etherparse::{IpDscp, IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder, VlanId};
 
 use super::abi::{STAMP_LEN, UDP_HEADER_LEN, next_checksum};
 use super::checksum;
+use super::mac::Mac;
 use super::stamp::{Stamp, TAIL_STEP};
 use crate::error::{Context, Error, Result};
 
 /// The shortest Ethernet frame, without its checksum.
 const MIN_FRAME_LEN: usize = 60;
-const ETHERNET_LEN: usize = 14;
-const VLAN_TAG_LEN: usize = 4;
 /// The UDP header and the stamp: the only bytes that differ between packets.
 pub const HEAD_LEN: usize = UDP_HEADER_LEN + STAMP_LEN;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Mac(pub [u8; 6]);
-
-impl Mac {
-    /// Multicast or broadcast.
-    pub fn is_group(self) -> bool {
-        self.0[0] & 1 != 0
-    }
-
-    /// The group address that carries multicast to `ip` (RFC 1112, RFC 2464).
-    pub fn of_multicast(ip: IpAddr) -> Self {
-        match ip {
-            IpAddr::V4(ip) => {
-                let [_, b, c, d] = ip.octets();
-                Self([0x01, 0x00, 0x5E, b & 0x7F, c, d])
-            }
-            IpAddr::V6(ip) => {
-                let [.., a, b, c, d] = ip.octets();
-                Self([0x33, 0x33, a, b, c, d])
-            }
-        }
-    }
-}
-
-impl FromStr for Mac {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let octet = |part: &str| u8::from_str_radix(part, 16).ok().filter(|_| part.len() == 2);
-        let octets: Option<Vec<u8>> = text.split([':', '-']).map(octet).collect();
-        let mac = octets.and_then(|octets| octets.try_into().ok());
-        mac.map(Self).ok_or_else(|| "write a MAC address such as 02:00:00:00:00:01".into())
-    }
-}
-
-impl fmt::Display for Mac {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.map(|octet| format!("{octet:02x}")).join(":"))
-    }
-}
 
 /// The bytes of IP and UDP header in front of a payload.
 pub fn header_len(ip: IpAddr) -> usize {
@@ -191,53 +146,13 @@ impl Stamper {
     }
 }
 
-/// The UDP payload of a frame that the receive program let through: at most one VLAN tag, and no
-/// IP options. Its length is the UDP header's, as short frames are padded. Empty if it is not whole.
-#[inline(always)]
-pub fn udp_payload(frame: &[u8]) -> &[u8] {
-    const IPV4: [u8; 2] = [0x08, 0x00];
-    const VLAN: [u8; 2] = [0x81, 0x00];
-    const IPV4_UDP: usize = ETHERNET_LEN + Ipv4Header::MIN_LEN;
-    const IPV6_UDP: usize = ETHERNET_LEN + Ipv6Header::LEN;
-
-    let Some(start) = frame.first_chunk::<{ IPV4_UDP + HEAD_LEN }>() else { return &[] };
-    let payload_at = |udp: usize| {
-        if let Some(&[_, _, _, _, high, low, _, _, ref rest @ ..]) = frame.get(udp..) {
-            let len = usize::from(u16::from_be_bytes([high, low])).wrapping_sub(UDP_HEADER_LEN);
-            if len <= rest.len() {
-                return &rest[..len];
-            }
-        }
-        cold_path();
-        &[]
-    };
-    if start[12..14] == IPV4 {
-        return payload_at(IPV4_UDP);
-    }
-    cold_path(); // only a matter of layout: it keeps IPv4 to one comparison
-    payload_at(match (start[12..14] == VLAN, start[16..18] == IPV4) {
-        (false, _) => IPV6_UDP,
-        (true, true) => IPV4_UDP + VLAN_TAG_LEN,
-        (true, false) => IPV6_UDP + VLAN_TAG_LEN,
-    })
-}
-
-/// As [`udp_payload`], with the ports in front of it.
-#[inline(always)]
-pub fn udp_datagram(frame: &[u8]) -> Option<(Ports, &[u8])> {
-    let payload = Some(udp_payload(frame)).filter(|payload| !payload.is_empty())?;
-    let udp = payload.as_ptr().addr() - frame.as_ptr().addr() - UDP_HEADER_LEN;
-    let &[a, b, c, d] = frame.get(udp..)?.first_chunk()?;
-    let [source, destination] = [[a, b], [c, d]].map(u16::from_be_bytes);
-    Some((Ports { source, destination }, payload))
-}
-
 #[cfg(test)]
 mod tests {
     use etherparse::{NetSlice, SlicedPacket, TransportSlice};
     use proptest::prelude::*;
 
     use super::*;
+    use crate::packet::parse::udp_datagram;
     use crate::packet::stamp::Key;
 
     fn headers(ipv6: bool, vlan: Option<u16>, seed: u128) -> Headers {
@@ -301,16 +216,6 @@ mod tests {
         ) {
             let first = Stamp { key: Key(key), sequence, sent_ns };
             check(&headers(ipv6, vlan, seed), length, Ports { source, destination }, first, 40);
-        }
-
-        #[test]
-        fn a_payload_lies_within_its_frame(frame in prop::collection::vec(any::<u8>(), 0..90)) {
-            prop_assert!(udp_payload(&frame).len() <= frame.len().saturating_sub(42));
-        }
-
-        #[test]
-        fn macs_round_trip(mac: [u8; 6]) {
-            prop_assert_eq!(Mac(mac).to_string().parse(), Ok(Mac(mac)));
         }
     }
 }

@@ -1,7 +1,10 @@
 //! What is on the wire: frames, checksums and the stamp. Pure.
 
-pub mod abi;
-pub mod checksum;
+#[allow(dead_code, reason = "some of it is for the XDP programs alone")]
+pub(crate) mod abi;
+pub(crate) mod checksum;
 pub mod frame;
-pub mod iperf3;
+pub(crate) mod iperf3;
+pub mod mac;
+pub mod parse;
 pub mod stamp;

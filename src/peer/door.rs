@@ -1,21 +1,21 @@
 //! Accepts TCP connections and gives each a thread, in bounded numbers.
 
 use std::collections::VecDeque;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use socket2::{Domain, Socket, Type};
+use socket2::{Socket, Type};
 
 use crate::error::{Context, Error, Result};
-use crate::sys::{Call, CallError, Errno};
+use crate::sys::{Call, Errno, clock, socket};
 
 /// Connections that have not yet been admitted. One more pushes out the oldest, so that silent ones
 /// cannot keep a real client out.
 const MAX_WAITING: usize = 256;
-const LOOK_UP: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+const LOOK_UP: Timespec = clock::timespec(Duration::from_millis(50));
 
 pub struct Door {
     listener: TcpListener,
@@ -31,24 +31,9 @@ pub struct Ticket<'a> {
 impl Door {
     /// `None` listens on every address of both IP versions.
     pub fn open(address: Option<IpAddr>, port: u16) -> Result<Self> {
-        let listen = |ip: IpAddr| {
-            let address = SocketAddr::new(ip, port);
-            let socket =
-                Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
-                    .call("socket")?;
-            if ip.is_ipv6() {
-                socket.set_only_v6(false).call("IPV6_V6ONLY")?;
-            }
-            socket.set_reuse_address(true).call("SO_REUSEADDR")?;
-            socket.bind(&address.into()).call("bind")?;
-            socket.listen(1024).call("listen").map(|()| socket)
-        };
-        let socket = match listen(address.unwrap_or(Ipv6Addr::UNSPECIFIED.into())) {
-            Err(CallError { errno: Errno::AFNOSUPPORT, .. }) if address.is_none() => {
-                listen(Ipv4Addr::UNSPECIFIED.into())
-            }
-            outcome => outcome,
-        };
+        let reuse = |socket: &Socket| socket.set_reuse_address(true).call("SO_REUSEADDR");
+        let socket = socket::bind(address, port, Type::STREAM.nonblocking(), reuse)
+            .and_then(|socket| socket.listen(1024).call("listen").map(|()| socket));
         let socket = socket.map_err(|error| {
             let remedy = if error.errno == Errno::ADDRNOTAVAIL {
                 "give an address of this host"
@@ -78,9 +63,8 @@ impl Door {
                     .accept()
                     .and_then(|(stream, peer)| Ok((self.queue(number, &stream)?, stream, peer)))
                 {
-                    Ok((ticket, stream, mut peer)) => {
-                        peer.set_ip(peer.ip().to_canonical());
-                        let serve = &serve;
+                    Ok((ticket, stream, peer)) => {
+                        let (serve, peer) = (&serve, socket::canonical(peer));
                         let _ = thread::Builder::new()
                             .spawn_scoped(scope, move || serve(stream, peer, ticket));
                     }

@@ -13,9 +13,9 @@ use super::room::{Room, Seat};
 use super::secret::{hex, unguessable};
 use super::session::Session;
 use crate::engine::Engine;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::host::network::Network;
-use crate::sys::signal;
+use crate::sys::{signal, socket};
 use crate::trial::plan::Workers;
 
 pub struct Server {
@@ -65,8 +65,7 @@ impl Server {
         let outcome = self.admit(&mut channel, client, room, dock).and_then(|admitted| {
             let Some((_seat, alone)) = admitted else { return Ok(()) };
             drop(ticket);
-            let mut local = channel.stream.local_addr().context("getsockname")?;
-            local.set_ip(local.ip().to_canonical());
+            let [local, _] = socket::addresses(&channel.stream)?;
             let mut session = Session::new(self, room, dock, local, client, alone)?;
             self.converse(&mut channel, &mut session)
         });

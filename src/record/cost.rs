@@ -62,4 +62,19 @@ impl OperationCost {
             instructions: each.instructions_per_packet,
         }
     }
+
+    /// The inverse of [`Self::new`].
+    pub fn each(&self) -> Cost {
+        Cost {
+            user_ns_per_packet: self.user_ns,
+            kernel_ns_per_packet: self.kernel_ns,
+            outside_workers_ns_per_packet: self.outside_workers_ns,
+            resolution_ns_per_packet: self.resolution_ns,
+            syscalls_per_packet: self.syscalls,
+            context_switches_per_packet: self.context_switches,
+            steal_percent: self.steal_percent,
+            cycles_per_packet: self.cycles,
+            instructions_per_packet: self.instructions,
+        }
+    }
 }

@@ -58,6 +58,12 @@ pub struct End {
 }
 
 impl End {
+    /// What its cost is divided by, such as `packet` or `megabyte`, and that cost.
+    pub fn spending(&self) -> Option<(&str, Cost)> {
+        let of_operations = self.operation_cost.as_ref().map(|it| (&*it.operation, it.each()));
+        self.cost.clone().map(|cost| ("packet", cost)).or(of_operations)
+    }
+
     /// Sets the time that the packets took, and with it every rate.
     pub fn set_seconds(&mut self, seconds: f64) {
         let rate = |packets: Option<u64>| packets.map(|packets| packets as f64 / seconds);

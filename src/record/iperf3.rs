@@ -155,6 +155,8 @@ pub struct Direction {
     /// This end's engine and set-up, and what it counted apart.
     pub end: End,
     pub notes: Vec<Note>,
+    /// On a figure that iperf3's output does not have, so only for the saved result.
+    pub cost_notes: Vec<Note>,
 }
 
 impl Direction {

@@ -6,7 +6,7 @@
 mod cost;
 mod end;
 mod explanation;
-pub mod iperf3;
+pub(crate) mod iperf3;
 mod latency;
 mod ledger;
 mod merge;

@@ -10,25 +10,26 @@ use super::text::printable;
 use super::workload::varying_keys;
 use crate::measure::stats::Estimate;
 use crate::measure::units::{nanoseconds, percent, si};
-use crate::record::{Cost, Document, Profile, System};
+use crate::record::{Document, End, Profile, System};
 
 const MOST_FUNCTIONS: usize = 8;
 const LINE_WIDTH: usize = 100;
 
 /// A summary's lines for one end.
-pub(super) fn lines(cost: &Cost) -> Vec<(&'static str, String)> {
-    let time = |label, ns: Option<f64>| ns.map(|ns| format!("{} {label}", nanoseconds(ns)));
+pub(super) fn lines(end: &End) -> Vec<(&'static str, String)> {
+    let Some((unit, cost)) = end.spending() else { return Vec::new() };
+    let time = |label: &str, ns: Option<f64>| ns.map(|ns| format!("{} {label}", nanoseconds(ns)));
     let count = |label, count: Option<f64>| Some(format!("{} {label}", si(count?, "").trim_end()));
     let shows_split = cost.resolution_ns_per_packet < cost.ns_per_packet();
     let times = [
-        time("a packet", cost.ns_per_packet()),
+        time(&format!("a {unit}"), cost.ns_per_packet()),
         time("user", cost.user_ns_per_packet.filter(|_| shows_split)),
         time("kernel", cost.kernel_ns_per_packet.filter(|_| shows_split)),
         cost.resolution_ns_per_packet.map(|ns| {
             if shows_split {
                 format!("in steps of {}", nanoseconds(ns))
             } else {
-                "too few packets to tell user from kernel".into()
+                format!("too few {unit}s to tell user from kernel")
             }
         }),
     ];

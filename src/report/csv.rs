@@ -11,7 +11,7 @@ use crate::error::{Context, Result};
 use crate::record::Document;
 
 /// Each column's name, and where its value is in a run. The parameters follow these.
-const COLUMNS: [(&str, &str); 22] = [
+const COLUMNS: [(&str, &str); 27] = [
     ("test", "/test"),
     ("repeat", "/repeat"),
     ("started", "/started"),
@@ -31,6 +31,11 @@ const COLUMNS: [(&str, &str); 22] = [
     ("sender_kernel_ns_per_packet", "/sender/cost/kernel_ns_per_packet"),
     ("receiver_user_ns_per_packet", "/receiver/cost/user_ns_per_packet"),
     ("receiver_kernel_ns_per_packet", "/receiver/cost/kernel_ns_per_packet"),
+    ("operation", "/sender/operation_cost/operation"),
+    ("sender_user_ns_per_operation", "/sender/operation_cost/user_ns"),
+    ("sender_kernel_ns_per_operation", "/sender/operation_cost/kernel_ns"),
+    ("receiver_user_ns_per_operation", "/receiver/operation_cost/user_ns"),
+    ("receiver_kernel_ns_per_operation", "/receiver/operation_cost/kernel_ns"),
     ("p50_ns", "/latency/p50_ns"),
     ("p99_ns", "/latency/p99_ns"),
     ("p999_ns", "/latency/p999_ns"),

@@ -1,24 +1,24 @@
 //! Results as people read them. Everything here reads records only, and returns text.
 
+pub(crate) mod cases;
 pub mod comparison;
 pub mod comparison_text;
-pub mod cost;
+pub(crate) mod cost;
 pub mod csv;
-pub mod differences;
+pub(crate) mod differences;
 mod figures;
 pub mod html;
-pub mod iperf3;
+pub(crate) mod iperf3;
 mod latency;
-pub mod live;
+pub(crate) mod live;
 pub mod markdown;
-pub mod operation_cost;
 mod overview;
-pub mod profile_shift;
+pub(crate) mod profile_shift;
 mod search;
-pub mod series;
-pub mod sides;
+pub(crate) mod series;
+pub(crate) mod sides;
 pub mod summary;
 mod table;
 pub mod terminal;
-pub mod text;
-pub mod workload;
+pub(crate) mod text;
+pub(crate) mod workload;

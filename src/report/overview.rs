@@ -82,7 +82,18 @@ impl<'a> Panel<'a> {
         }
     }
 
+    /// What its costs are divided by.
+    pub fn unit(&self) -> &str {
+        let runs = self.entries.iter().flat_map(|entry| &entry.series.runs);
+        let mut ends = runs.flat_map(|run| run.sender.iter().chain(&run.receiver));
+        ends.find_map(End::spending).map_or("packet", |(unit, _)| unit)
+    }
+
     pub fn table(&self) -> Table {
+        let [sending, receiving] = ["send", "receive"].map(|verb| match self.unit() {
+            "packet" => format!("{verb} cost"),
+            unit => format!("{verb} cost a {unit}"),
+        });
         let header = [
             "system",
             "run",
@@ -90,8 +101,8 @@ impl<'a> Panel<'a> {
             "result",
             "95% interval",
             "loss",
-            "send cost",
-            "receive cost",
+            &sending,
+            &receiving,
             "median",
             "p99",
             "p99.9",
@@ -118,7 +129,7 @@ impl Entry<'_> {
     }
 
     pub fn cost(&self, end: Side, figure: fn(&Cost) -> Option<f64>) -> Option<f64> {
-        self.series.typical(|run| figure(end(run)?.cost.as_ref()?))
+        self.series.typical(|run| figure(&end(run)?.spending()?.1))
     }
 
     pub fn latency(&self, figure: fn(&Latency) -> u64) -> Option<f64> {

@@ -162,7 +162,7 @@ impl Timeline {
             "sent_pps" => sent(),
             "received_pps" => Self::count(run, "received_pps", 1.0, |i| i.received).or_else(sent),
             "transactions_per_second" => {
-                Self::count(run, "transactions_per_second", 1.0, |i| i.received)
+                Self::count(run, "transactions_per_second", 1.0, |i| i.transactions)
             }
             "bits_per_second" => {
                 Self::count(run, "bits_per_second", 8.0, |i| i.received_bytes.or(i.sent_bytes))

@@ -1,13 +1,11 @@
-//! What a measuring command prints at its end: each run in full, or a row for each of many.
+//! One run in words: in full, or in a line.
 
 use std::fmt::Write;
 
-use super::table::Table;
 use super::text::printable;
-use super::{cost, figures, latency, live, search, terminal};
-use crate::measure::stats;
+use super::{cost, figures, latency, live, search};
 use crate::measure::units::{grouped, list, nanoseconds, percent, si};
-use crate::record::{Document, End, Ledger, Run, Status};
+use crate::record::{End, Ledger, Run, Status};
 
 /// One trial's runs, in full.
 pub fn of_trial(runs: &[Run]) -> String {
@@ -21,7 +19,7 @@ pub fn of_trial(runs: &[Run]) -> String {
     text
 }
 
-fn status(run: &Run) -> Option<&str> {
+pub(super) fn status(run: &Run) -> Option<&str> {
     match &run.status {
         Status::Complete => None,
         Status::Interrupted => Some("interrupted"),
@@ -60,14 +58,14 @@ fn details(run: &Run) -> Vec<(&'static str, String)> {
             sender.retransmits.map(|count| ("resent", format!("{} TCP segments", grouped(count)))),
         );
         lines.extend(workers(sender));
-        lines.extend(sender.cost.iter().flat_map(cost::lines));
+        lines.extend(cost::lines(sender));
     }
     if let Some(receiver) = &run.receiver {
         lines.extend(volume(receiver).map(|volume| ("received", volume)));
         let faults = faults(run, receiver).filter(|_| unanswered(run).is_none());
         lines.extend(faults.map(|faults| ("lost", faults)));
         lines.extend(workers(receiver));
-        lines.extend(receiver.cost.iter().flat_map(cost::lines));
+        lines.extend(cost::lines(receiver));
     }
     lines.extend(
         run.ledger
@@ -91,7 +89,7 @@ fn details(run: &Run) -> Vec<(&'static str, String)> {
 }
 
 /// The requests that got no reply, and their share.
-fn unanswered(run: &Run) -> Option<(u64, f64)> {
+pub(super) fn unanswered(run: &Run) -> Option<(u64, f64)> {
     let sender = run.sender.as_ref()?;
     let (lost, answered) = (sender.lost?, sender.transactions?);
     Some((lost, lost as f64 / lost.saturating_add(answered).max(1) as f64))
@@ -122,7 +120,10 @@ fn transactions(run: &Run) -> Vec<(&'static str, String)> {
 }
 
 fn volume(end: &End) -> Option<String> {
-    let bytes = end.bytes?;
+    // Connections that are only opened and closed have no volume.
+    let bytes = end
+        .bytes
+        .filter(|&bytes| bytes > 0 || end.packets.is_some() || end.transactions.is_none())?;
     let amount = end
         .packets
         .map_or_else(|| si(bytes as f64, "B"), |packets| format!("{} packets", grouped(packets)));
@@ -173,105 +174,6 @@ fn drops(ledger: &Ledger) -> String {
         if ledger.shared { " (the receiver's drops are shared with other tests)" } else { "" };
     let rest = format!("unaccounted {}{shared}", ledger.unaccounted);
     booked.chain([rest]).collect::<Vec<_>>().join(", ")
-}
-
-/// A row for each case, with the typical figure of its complete repeats.
-pub fn of_campaign(document: &Document) -> String {
-    let mut cases: Vec<Vec<&Run>> = Vec::new();
-    for run in &document.runs {
-        let is_same = |case: &&mut Vec<&Run>| {
-            (&case[0].test, &case[0].role, &case[0].parameters)
-                == (&run.test, &run.role, &run.parameters)
-        };
-        match cases.iter_mut().find(is_same) {
-            Some(case) => case.push(run),
-            None => cases.push(vec![run]),
-        }
-    }
-    let header = [
-        "variant", "test", "path", "engine", "into", "length", "batch", "streams", "workers",
-        "asked", "sent", "result", "no loss", "median", "p99", "lost", "tx cost", "rx cost", "",
-    ];
-    let mut rows: Vec<_> = cases.iter().map(|case| row(case)).collect();
-    if rows.iter().all(|row| row[1] == "udp") || rows.iter().all(|row| row[1] == "search") {
-        rows.iter_mut().for_each(|row| row[1].clear());
-    }
-    let metrics: Vec<_> =
-        document.runs.iter().filter_map(|run| Some(&run.metric.as_ref()?.name)).collect();
-    let mut header = header.map(String::from);
-    match metrics
-        .first()
-        .filter(|first| metrics.iter().all(|name| name == *first))
-        .map(|name| name.as_str())
-    {
-        Some("sent_pps") => rows.iter_mut().for_each(|row| row[10].clear()),
-        Some("received_pps") => header[11] = "received".into(),
-        Some("transactions_per_second") => header[11] = "transactions".into(),
-        Some("p99_ns") => rows.iter_mut().for_each(|row| row[11].clear()),
-        Some("max_loss_pps") => {
-            let max_loss = document.runs.iter().find_map(|run| run.parameters.max_loss);
-            header[11] = format!("≤ {} loss", percent(max_loss.unwrap_or(0.0)));
-        }
-        _ => {}
-    }
-    let title = document.systems.first().map(|system| system.label.clone()).unwrap_or_default();
-    let table = terminal::layout(
-        &Table { title, header: header.into(), rows, figures: 5..18, ..Table::default() }
-            .without_empty_columns(),
-    );
-    [table].into_iter().chain(cost::profiles(document)).collect::<Vec<_>>().join("\n")
-}
-
-fn row(case: &[&Run]) -> Vec<String> {
-    let (first, parameters) = (case[0], &case[0].parameters);
-    let complete: Vec<_> =
-        case.iter().copied().filter(|run| run.status == Status::Complete).collect();
-    let values = |of: &dyn Fn(&Run) -> Option<f64>| {
-        complete.iter().filter_map(|run| of(run)).collect::<Vec<_>>()
-    };
-    let mean = |of: &dyn Fn(&Run) -> Option<f64>| stats::trimmed_mean(&values(of));
-    let text = |value: Option<u32>| value.map(|value| value.to_string());
-    let engine = |end: &Option<End>| end.as_ref()?.engine.clone();
-
-    let of_metric = |run: &Run| Some(run.metric.as_ref()?.value);
-    let name = complete.iter().find_map(|run| Some(&run.metric.as_ref()?.name));
-    let result = name.zip(mean(&of_metric)).map(|(name, value)| figures::value(name, value));
-    let spread = stats::typical(&values(&of_metric)).filter(|typical| typical.value > 0.0);
-    let spread = spread.map(|typical| {
-        format!("±{} (95%)", percent((typical.high - typical.low) / 2.0 / typical.value))
-    });
-    let is_uncut =
-        first.sender.as_ref().and_then(|end| end.setup.as_ref()?.segmented) == Some(false);
-    let limits = search::limits_cell(&complete);
-    let remarks = [
-        Some(limits.as_str()).filter(|limits| !limits.is_empty()),
-        spread.as_deref(),
-        is_uncut.then_some("datagrams, not packets"),
-        case.iter().find_map(|run| status(run)),
-    ];
-    let losses = values(&|run| unanswered(run).map(|(_, share)| share).or(run.loss_ratio()));
-    let cells = [
-        parameters.variant.clone(),
-        Some(format!("{}{}", live::role(first), first.test)),
-        parameters.path.clone(),
-        engine(&first.sender),
-        engine(&first.receiver),
-        text(parameters.length).or(parameters.imix.map(|_| "IMIX".into())),
-        text(parameters.batch),
-        text(parameters.streams),
-        text(parameters.workers),
-        parameters.pps.map(|pps| si(pps, "pps")),
-        mean(&|run| run.sender.as_ref()?.pps).map(|pps| si(pps, "pps")),
-        result,
-        search::lossless_cell(&complete),
-        mean(&|run| Some(run.latency.as_ref()?.p50_ns as f64)).map(nanoseconds),
-        mean(&|run| Some(run.latency.as_ref()?.p99_ns as f64)).map(nanoseconds),
-        stats::mean(&losses).map(percent),
-        mean(&|run| run.sender.as_ref()?.cost.as_ref()?.ns_per_packet()).map(nanoseconds),
-        mean(&|run| run.receiver.as_ref()?.cost.as_ref()?.ns_per_packet()).map(nanoseconds),
-        Some(Vec::from_iter(remarks.into_iter().flatten()).join(", ")),
-    ];
-    cells.map(Option::unwrap_or_default).into()
 }
 
 /// What was run and what came of it.

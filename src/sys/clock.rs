@@ -1,6 +1,8 @@
 //! The monotonic clock, as plain nanoseconds.
 
-use rustix::time::{ClockId, clock_gettime};
+use std::time::Duration;
+
+use rustix::time::{ClockId, Timespec, clock_gettime};
 
 #[inline]
 pub fn now_ns() -> u64 {
@@ -10,4 +12,9 @@ pub fn now_ns() -> u64 {
 
 pub fn seconds(ns: u64) -> f64 {
     ns as f64 / 1e9
+}
+
+/// As `poll` and `epoll` take a time-out.
+pub const fn timespec(time: Duration) -> Timespec {
+    Timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos() as _ }
 }

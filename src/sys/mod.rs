@@ -1,17 +1,17 @@
 //! The kernel's interfaces behind safe types, one concept a file. All unsafe code is here.
 
 pub mod allocator;
-pub mod bpf;
-pub mod clock;
-pub mod ethtool;
-pub mod mapping;
-pub mod mmsg;
+pub(crate) mod bpf;
+pub(crate) mod clock;
+pub(crate) mod ethtool;
+pub(crate) mod mapping;
+pub(crate) mod mmsg;
 pub mod namespace;
 pub mod netlink;
-pub mod perf;
-pub mod signal;
+pub(crate) mod perf;
+pub(crate) mod signal;
 pub mod socket;
-pub mod usage;
+pub(crate) mod usage;
 pub mod xsk;
 
 use std::{fmt, io};

@@ -1,5 +1,6 @@
 //! Requests from outside to stop: SIGINT, SIGTERM, SIGHUP, and a closed standard output.
 
+use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
@@ -49,12 +50,26 @@ pub fn notice_closed_output() {
 /// Tries `attempt` until it yields a value, `patience` runs out or a signal comes.
 pub fn wait_for<T, E>(
     patience: Duration,
+    attempt: impl FnMut() -> Result<Option<T>, E>,
+) -> Result<Option<T>, E> {
+    retry(patience, || received().is_some(), attempt)
+}
+
+/// As [`wait_for`], for what the result of an interrupted run needs too.
+pub fn outwait<T>(patience: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let Ok(value) = retry(patience, || false, || Ok::<_, Infallible>(attempt()));
+    value
+}
+
+fn retry<T, E>(
+    patience: Duration,
+    give_up: fn() -> bool,
     mut attempt: impl FnMut() -> Result<Option<T>, E>,
 ) -> Result<Option<T>, E> {
     let started = Instant::now();
     loop {
         let value = attempt()?;
-        if value.is_some() || started.elapsed() >= patience || received().is_some() {
+        if value.is_some() || started.elapsed() >= patience || give_up() {
             return Ok(value);
         }
         std::thread::sleep(

@@ -1,15 +1,18 @@
 //! The socket options and calls that neither socket2 nor rustix has.
 #![expect(unsafe_code, reason = "raw socket options")]
 
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd};
 
-use super::{Call, CallResult, checked};
+use socket2::{Domain, SockRef, Socket, Type};
+
+use super::{Call, CallError, CallResult, Errno, checked};
 
 /// An option's level, number and name.
 #[derive(Debug, Clone, Copy)]
 pub struct SocketOption(pub i32, pub i32, pub &'static str);
 
-pub const RECEIVE_BUFFER_FORCE: SocketOption =
+const RECEIVE_BUFFER_FORCE: SocketOption =
     SocketOption(libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, "SO_RCVBUFFORCE");
 pub const SEND_BUFFER_FORCE: SocketOption =
     SocketOption(libc::SOL_SOCKET, libc::SO_SNDBUFFORCE, "SO_SNDBUFFORCE");
@@ -61,6 +64,63 @@ impl SocketOption {
         let returned =
             unsafe { libc::getsockopt(fd, self.0, self.1, (&raw mut value).cast(), &mut len) };
         checked(returned).map(|_| value).call(self.2)
+    }
+}
+
+/// A bound socket. With no `ip` it is on every address of both IP versions, or of the one there is.
+pub fn bind(
+    ip: Option<IpAddr>,
+    port: u16,
+    kind: Type,
+    prepare: impl Fn(&Socket) -> CallResult<()>,
+) -> CallResult<Socket> {
+    let bind_to = |ip: IpAddr| {
+        let address = SocketAddr::new(ip, port);
+        let socket = Socket::new(Domain::for_address(address), kind, None).call("socket")?;
+        if ip.is_ipv6() {
+            socket.set_only_v6(false).call("IPV6_V6ONLY")?;
+        }
+        prepare(&socket)?;
+        socket.bind(&address.into()).call("bind").map(|()| socket)
+    };
+    match bind_to(ip.unwrap_or(Ipv6Addr::UNSPECIFIED.into())) {
+        Err(CallError { errno: Errno::AFNOSUPPORT, .. }) if ip.is_none() => {
+            bind_to(Ipv4Addr::UNSPECIFIED.into())
+        }
+        outcome => outcome,
+    }
+}
+
+/// With an IPv4 address as that, and not mapped into IPv6.
+pub fn canonical(mut address: SocketAddr) -> SocketAddr {
+    address.set_ip(address.ip().to_canonical());
+    address
+}
+
+/// A connected socket's own address and its peer's.
+pub fn addresses(socket: &impl AsFd) -> CallResult<[SocketAddr; 2]> {
+    let socket = SockRef::from(socket);
+    let of_ip = |found: std::io::Result<socket2::SockAddr>| {
+        found?.as_socket().map(canonical).ok_or(std::io::Error::from(Errno::AFNOSUPPORT))
+    };
+    Ok([
+        of_ip(socket.local_addr()).call("getsockname")?,
+        of_ip(socket.peer_addr()).call("getpeername")?,
+    ])
+}
+
+/// Without privilege, net.core.rmem_max is the most that is granted.
+pub fn grow_receive_buffer(socket: &Socket, bytes: i32) -> CallResult<()> {
+    RECEIVE_BUFFER_FORCE
+        .set(socket, bytes)
+        .or_else(|_| socket.set_recv_buffer_size(bytes as usize).call("SO_RCVBUF"))
+}
+
+/// IPv4's type of service, or IPv6's traffic class.
+pub fn set_tos(socket: &Socket, is_ipv4: bool, tos: u8) -> CallResult<()> {
+    match is_ipv4 {
+        true => socket.set_tos_v4(tos.into()).call("IP_TOS"),
+        false => socket.set_tclass_v6(tos.into()).call("IPV6_TCLASS"),
     }
 }
 

@@ -1,4 +1,4 @@
-//! What the calling thread has used, and how finely the kernel keeps track of that.
+//! What the calling thread or process has used, and how finely the kernel keeps track of that.
 #![expect(unsafe_code, reason = "getrusage")]
 
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
@@ -19,16 +19,29 @@ impl ThreadUsage {
     pub fn now() -> Self {
         // Reading the clock first also brings up to date the time that getrusage divides.
         let cpu_ns = nanoseconds(clock_gettime(ClockId::ThreadCPUTime));
-        // SAFETY: `rusage` is all integers, so zeros are valid, and the call writes only to it.
-        let usage = unsafe {
-            let mut usage: libc::rusage = std::mem::zeroed();
-            libc::getrusage(libc::RUSAGE_THREAD, &raw mut usage);
-            usage
-        };
-        let system_us = usage.ru_stime.tv_sec as u64 * 1_000_000 + usage.ru_stime.tv_usec as u64;
+        let usage = rusage(libc::RUSAGE_THREAD);
         let context_switches = (usage.ru_nvcsw + usage.ru_nivcsw) as u64;
-        Self { cpu_ns, system_ns: system_us * 1000, context_switches }
+        Self { cpu_ns, system_ns: 1000 * microseconds(usage.ru_stime), context_switches }
     }
+}
+
+/// What the whole process has used, in user code and in the kernel.
+pub fn process_seconds() -> [f64; 2] {
+    let usage = rusage(libc::RUSAGE_SELF);
+    [usage.ru_utime, usage.ru_stime].map(|time| microseconds(time) as f64 / 1e6)
+}
+
+fn rusage(of: i32) -> libc::rusage {
+    // SAFETY: `rusage` is all integers, so zeros are valid, and the call writes only to it.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(of, &raw mut usage);
+        usage
+    }
+}
+
+fn microseconds(time: libc::timeval) -> u64 {
+    time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64
 }
 
 fn nanoseconds(time: Timespec) -> u64 {

@@ -14,13 +14,16 @@ use socket2::{Domain, Socket, Type};
 
 use super::crew::{Crew, Orders};
 use super::lane::{Fault, Io, Lane, Next, Tally};
-use super::pump::share;
 use crate::error::{Error, Result};
+use crate::measure::pacer::share;
 use crate::sys::socket::SocketOption;
 use crate::sys::{Call, CallResult, Errno, clock};
 
 /// Enough for a SYN to be lost three times.
 const PATIENCE_NS: u64 = 10_000_000_000;
+/// A port that is used again soon can meet what is left of its last connection at the server, which
+/// then refuses it. More refusals in a row than this are the server's own.
+const MOST_REFUSALS: u32 = 3;
 const BACKLOG: i32 = 4096;
 /// Leaves the port to `connect`, which can share it between destinations. Linux 4.2.
 const BIND_NO_PORT: SocketOption = SocketOption(libc::SOL_IP, 24, "IP_BIND_ADDRESS_NO_PORT");
@@ -58,7 +61,12 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
 }
 
 pub fn dial(target: Target, cpus: &[u32], count: Option<u64>, orders: Orders) -> Result<Crew> {
-    let dialer = |index| Dialer { target, quota: share(count, index, target.lanes), open: None };
+    let dialer = |index| Dialer {
+        target,
+        quota: share(count, index, target.lanes),
+        open: None,
+        refusals: 0,
+    };
     Crew::start((0..target.lanes).map(dialer).collect(), cpus, Orders { is_timed: true, ..orders })
 }
 
@@ -79,6 +87,8 @@ struct Dialer {
     quota: u64,
     /// With when it was begun.
     open: Option<(Socket, u64)>,
+    /// In a row.
+    refusals: u32,
 }
 
 impl Dialer {
@@ -116,7 +126,14 @@ impl Lane for Dialer {
                 let took_ns = clock::now_ns() - begun_ns;
                 io.latencies.iter_mut().for_each(|all| all.record(took_ns));
                 tally.transactions += 1;
-                self.open = None;
+                (self.open, self.refusals) = (None, 0);
+                Ok(Next::Now)
+            }
+            Err(Fault::Call(error))
+                if error.errno == Errno::CONNREFUSED && self.refusals < MOST_REFUSALS =>
+            {
+                (self.open, self.refusals) = (None, self.refusals + 1);
+                io.retries += 1;
                 Ok(Next::Now)
             }
             Ok(None) if io.now_ns < begun_ns + PATIENCE_NS => Ok(Next::At(begun_ns + PATIENCE_NS)),

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use super::crew::{Crew, Orders};
 use super::framing::{Dialect, Framer, Message};
 use super::lane::{Fault, Io, Lane, Next, Tally};
-use super::pump::share;
 use crate::error::Result;
+use crate::measure::pacer::share;
 use crate::sys::{CallResult, clock};
 
 pub const READ_BYTES: usize = 128 << 10;

@@ -73,6 +73,8 @@ pub struct Io {
     /// The time is up: complete what is under way, and begin nothing.
     pub is_ending: bool,
     pub syscalls: u64,
+    /// Connections that were refused, and tried again.
+    pub retries: u64,
     /// A lane that has its worker to itself waits in the call, which saves two more.
     pub(super) may_block: bool,
     pub(super) epoll: OwnedFd,

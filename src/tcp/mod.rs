@@ -4,6 +4,7 @@ pub mod connect;
 pub mod crew;
 pub mod exchange;
 pub mod framing;
+mod hand;
 pub mod lane;
 pub mod pump;
 pub mod tuning;

@@ -11,6 +11,7 @@ use std::time::Duration;
 use super::crew::{Crew, Orders};
 use super::lane::{Fault, Io, Lane, Next, Tally};
 use crate::error::Result;
+use crate::measure::pacer::share;
 use crate::sys::socket::unsent_bytes;
 
 /// Nothing signals that all is acknowledged, so it is asked this often.
@@ -56,12 +57,6 @@ pub fn write(streams: &[Arc<TcpStream>], cpus: &[u32], plan: Writing) -> Result<
 pub fn read(streams: &[Arc<TcpStream>], cpus: &[u32], block: usize) -> Result<Crew> {
     let orders = Orders { buffer_bytes: block, grace: LEAST_GRACE, ..Orders::default() };
     Crew::start(streams.iter().cloned().map(Reader).collect(), cpus, orders)
-}
-
-/// The part of `total` that falls to one of `count` lanes.
-pub fn share(total: Option<u64>, index: usize, count: usize) -> u64 {
-    let (index, count) = (index as u64, count as u64);
-    total.map_or(u64::MAX, |total| total / count + u64::from(index < total % count))
 }
 
 struct Writer {

@@ -2,11 +2,9 @@
 
 use std::mem::take;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 
 use super::cost::Baseline;
-use super::ends::{Counts, Outcome, Progress};
+use super::ends::{Counts, Outcome, Progress, not_started};
 use super::plan::Means;
 use crate::engine::receiving::Meter;
 use crate::engine::sending::{Lane, SendSpec, Senders, Transmit};
@@ -22,16 +20,17 @@ use crate::sys::CallResult;
 use crate::sys::netlink::link::Link;
 use crate::worker::inlets::Inlets;
 use crate::worker::meter::{self, Reading, Usage, Waiting};
-use crate::worker::{Pinned, Published};
+use crate::worker::{Pinned, Published, Stop};
 
 /// `T` is what the worker keeps count in.
-pub struct DuplexEnd<T: Send + 'static> {
+pub struct DuplexEnd<T> {
+    /// First, so that the worker stops before anything else goes.
+    flight: Option<Flight<T>>,
     pub opened: Outcome,
     network: Arc<Network>,
     cpu: u32,
     /// With the worker while it runs.
     tools: Option<Tools>,
-    flight: Option<Flight<T>>,
     senders: Senders,
     _meter: Option<Box<dyn Meter>>,
 }
@@ -48,30 +47,28 @@ impl Tools {
     fn read(&mut self, meter: &mut meter::Meter) -> Reading {
         let syscalls = self.engine.sent().syscalls + self.inlets.syscalls();
         let (waiting, idle) = (take(&mut self.waiting), take(&mut self.idle_syscalls));
-        meter.read(syscalls - idle, self.inlets.waiting(waiting))
+        meter.read(syscalls - idle, self.inlets.waiting() + waiting)
     }
 }
 
 struct Flight<T> {
     link: Link,
-    gauge: Arc<Gauge>,
+    counts: Arc<Published<3>>,
     baseline: Baseline,
     worker: Pinned<(Tools, T, Usage, CallResult<()>)>,
 }
 
-#[derive(Default)]
-pub struct Gauge {
-    stop: AtomicBool,
-    is_over: AtomicBool,
-    counts: Published<3>,
+pub struct Gauge<'a> {
+    stop: &'a Stop,
+    counts: &'a Published<3>,
 }
 
-impl Gauge {
+impl Gauge<'_> {
     /// Publishes the counts, and returns whether to go on.
     #[inline]
     pub fn show(&self, packets: u64, bytes: u64, transactions: u64) -> bool {
         self.counts.store([packets, bytes, transactions]);
-        !self.stop.load(Ordering::Relaxed)
+        !self.stop.is_asked()
     }
 }
 
@@ -129,26 +126,23 @@ impl<T: Send + 'static> DuplexEnd<T> {
     ) -> Result<()> {
         let link = self.network.await_carrier(&self.senders.device.link)?.link;
         let mut tools = self.tools.take().ok_or_else(|| Error::new("the worker is busy"))?;
-        let (gauge, sampler) = (Arc::new(Gauge::default()), thread::current());
-        let shown = gauge.clone();
+        let counts = Arc::new(Published::default());
+        let shown = counts.clone();
         let baseline = Baseline::take(&self.network, [&link], &self.opened.end);
-        let worker = Pinned::spawn_metered("rr", self.cpu, move |mut meter| {
+        let worker = Pinned::spawn("rr", self.cpu, move |mut meter, stop| {
             let before = tools.read(&mut meter);
-            let outcome = work(&mut state, &mut tools, &shown);
+            let outcome = work(&mut state, &mut tools, &Gauge { stop, counts: &shown });
             let usage = tools.read(&mut meter).since(&before);
-            shown.is_over.store(true, Ordering::Relaxed);
-            sampler.unpark();
             (tools, state, usage, outcome)
         })?;
-        self.flight = Some(Flight { link, gauge, baseline, worker });
+        self.flight = Some(Flight { link, counts, baseline, worker });
         Ok(())
     }
 
     pub fn progress(&self) -> Result<Progress> {
-        let flight = self.flight.as_ref().ok_or_else(|| Error::new("no load is under way"))?;
-        let [packets, bytes, transactions] = flight.gauge.counts.load();
-        let is_over = flight.gauge.is_over.load(Ordering::Relaxed)
-            || self.network.trouble_since(&flight.link).is_some();
+        let flight = self.flight.as_ref().ok_or_else(not_started)?;
+        let [packets, bytes, transactions] = flight.counts.load();
+        let is_over = flight.worker.is_over() || self.network.trouble_since(&flight.link).is_some();
         Ok(Progress {
             counts: Some(Counts { packets, bytes, transactions, ..Counts::default() }),
             is_over,
@@ -157,8 +151,8 @@ impl<T: Send + 'static> DuplexEnd<T> {
 
     /// The worker's count, and an outcome that lacks only the figures.
     pub fn finish(&mut self) -> Result<(T, Outcome)> {
-        let flight = self.flight.take().ok_or_else(|| Error::new("no load is under way"))?;
-        flight.gauge.stop.store(true, Ordering::Relaxed);
+        let flight = self.flight.take().ok_or_else(not_started)?;
+        flight.worker.stop();
         let (tools, state, usage, worked) = flight.worker.join()?;
         self.tools = Some(tools);
         let mut outcome = self.opened.clone();
@@ -172,11 +166,5 @@ impl<T: Send + 'static> DuplexEnd<T> {
             );
         }
         Ok((state, outcome))
-    }
-}
-
-impl<T: Send + 'static> Drop for DuplexEnd<T> {
-    fn drop(&mut self) {
-        let _ = self.finish();
     }
 }

@@ -73,6 +73,12 @@ pub struct Operations {
     pub count: f64,
 }
 
+impl Operations {
+    pub fn megabytes(bytes: u64) -> Self {
+        Self { name: "megabyte".into(), count: bytes as f64 / 1e6 }
+    }
+}
+
 impl Outcome {
     pub fn note(&mut self, code: &str, message: impl ToString) {
         self.notes.push(Note::new(code, message));
@@ -96,4 +102,8 @@ pub trait Participant {
 
     /// Stops if it has not. An error means that not even partial figures are to be had.
     fn finish(&mut self) -> Result<Outcome>;
+}
+
+pub(super) fn not_started() -> Error {
+    Error::new("no load is under way")
 }

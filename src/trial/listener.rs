@@ -1,7 +1,6 @@
 //! Receiving workers on a port, for any number of trials to count with.
 
 use std::net::IpAddr;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 
 use super::ends::Outcome;
@@ -132,8 +131,8 @@ impl Listener {
         let (loans, lent) = mpsc::sync_channel(MAX_LOANS);
         let (status, step) = (Arc::new(Status::default()), ReceiveStep::default());
         let shown = status.clone();
-        let thread = Pinned::spawn_metered("rx", cpu, move |meter| {
-            receive::run(inlets, step, meter, &lent, &shown);
+        let thread = Pinned::spawn("rx", cpu, move |meter, stop| {
+            receive::run(inlets, step, meter, &lent, &shown, stop);
         })?;
         self.workers.push(Handle { loans, status, thread });
         Ok(())
@@ -147,7 +146,8 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        self.workers.iter().for_each(|worker| worker.status.stop.store(true, Ordering::Relaxed));
-        self.workers.drain(..).for_each(|worker| drop(worker.thread.join()));
+        // They must be gone before their rings' program is, and each may be asleep for a while.
+        self.workers.iter().for_each(|worker| worker.thread.stop());
+        self.workers.clear();
     }
 }

@@ -1,5 +1,6 @@
 //! One trial: a plan, its ends, and the thread that runs and samples them.
 
+mod apart;
 pub mod cost;
 pub mod drive;
 mod duplex;

@@ -27,7 +27,9 @@ impl Profiling {
     /// Samples do not tell directions apart, so the first run gets one profile for all packets.
     pub fn finish(mut self, runs: &mut [Run]) {
         self.collect();
-        let Some(profiler) = self.0 else { return };
+        // A suite's TCP tests have no packets to divide by.
+        let has_packets = |run: &Run| local_ends(run).any(|end| end.packets.is_some());
+        let Some(profiler) = self.0.filter(|_| runs.iter().any(has_packets)) else { return };
         let packets = runs.iter().filter_map(|run| local_ends(run).next()?.packets).sum();
         let kernel_ns =
             |end: &End| Some(end.cost.as_ref()?.kernel_ns_per_packet? * end.packets? as f64);

@@ -3,17 +3,16 @@
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 
+use super::apart;
 use super::cost::Baseline;
-use super::ends::{Counts, Outcome, Participant, Progress};
+use super::ends::{Counts, Outcome, Participant, Progress, not_started};
 use super::listener::Listener;
 use super::plan::Load;
-use super::sending::not_started;
 use crate::engine::receiving::Missed;
 use crate::error::{Error, Result};
 use crate::host::counters::Counters;
 use crate::measure::settlement::{self, Settlement};
 use crate::measure::tally::Tally;
-use crate::measure::units::grouped;
 use crate::sys::clock;
 use crate::sys::netlink::link::Link;
 use crate::worker::receive::{Loan, Terms};
@@ -51,7 +50,7 @@ impl Counter {
     fn missed(&self) -> Result<Missed> {
         let missed = self.listener.meter.read()?;
         let foreign: u64 =
-            self.listener.workers.iter().map(|worker| worker.status.counts.load()[0]).sum();
+            self.listener.workers.iter().map(|worker| worker.status.foreign.load()[0]).sum();
         Ok(Missed { foreign: missed.foreign + foreign, ..missed })
     }
 
@@ -183,49 +182,5 @@ fn record(settled: &Settlement, missed: Missed, outcome: &mut Outcome) {
         end.set_seconds(clock::seconds(settled.active_ns) * packets / (packets - 1.0).max(1.0));
     }
 
-    let counted_apart = [
-        (
-            missed.overrun,
-            "receiver-overrun",
-            "packets were dropped because the receiver was too slow; give it more workers or a faster engine",
-        ),
-        (
-            missed.foreign,
-            "foreign",
-            "packets on the port were not this test's, and are counted apart",
-        ),
-        (
-            missed.unserved,
-            "unserved-queue",
-            "packets arrived on a queue that has no socket; leave out --queues",
-        ),
-        (
-            missed.oversize,
-            "oversize",
-            "packets were too long for an AF_XDP buffer; receive with mmsg",
-        ),
-        (
-            settled.outside_window,
-            "outside-window",
-            "packets came too late to be told from duplicates, and count as lost",
-        ),
-        (
-            settled.untracked,
-            "untracked",
-            "packets were of streams that the table had no room for, and are counted apart",
-        ),
-        (
-            settled.joined_streams,
-            "joined-late",
-            "streams were under way already, so their earlier packets are not counted as lost",
-        ),
-        (
-            settled.split_streams,
-            "split-streams",
-            "streams reached several workers, which cannot see reordering between them",
-        ),
-    ];
-    for (count, code, what) in counted_apart.into_iter().filter(|(count, ..)| *count > 0) {
-        outcome.note(code, format!("{} {what}", grouped(count)));
-    }
+    outcome.notes.extend(apart::notes(missed, settled));
 }

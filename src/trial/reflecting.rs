@@ -38,11 +38,9 @@ impl Participant for Reflector {
 
     fn start(&mut self, load: &Load) -> Result<()> {
         self.end.start(Mirror::new(load.run, self.length.into()), |mirror, tools, gauge| {
-            let outcome = mirror.run(&mut *tools.engine, &mut tools.inlets, |mirror| {
+            mirror.run(&mut *tools.engine, &mut tools.inlets, |mirror| {
                 gauge.show(mirror.requests, mirror.bytes, 0)
-            });
-            tools.waiting = mirror.waiting;
-            outcome
+            })
         })
     }
 

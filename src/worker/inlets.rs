@@ -7,9 +7,9 @@
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::event::{Timespec, epoll};
+use rustix::event::epoll;
 
-use super::meter::Waiting;
+use super::meter::{Lull, Waiting};
 use crate::engine::receiving::{PATIENCE, Receiver};
 use crate::sys::{Call, CallError, CallResult, Errno, clock};
 
@@ -19,7 +19,10 @@ const MOST_WAITS_BETWEEN_SPINS: u32 = 64;
 pub struct Inlets {
     pub receivers: Vec<Receiver>,
     /// Spent spinning, which is waiting and no packet's cost.
-    pub spun_ns: u64,
+    spun_ns: u64,
+    /// One empty wait may be a wake-up that packets follow. More are a lull.
+    lull: Option<Lull>,
+    lulls: Waiting,
     /// Only for several receivers. A single one sleeps in its own way, with one call fewer.
     poller: Option<OwnedFd>,
     polls: u64,
@@ -47,6 +50,8 @@ impl Inlets {
         Ok(Self {
             receivers,
             spun_ns: 0,
+            lull: None,
+            lulls: Waiting::default(),
             poller,
             polls: 0,
             spun_syscalls: 0,
@@ -63,14 +68,30 @@ impl Inlets {
         wait: bool,
         mut deliver: impl FnMut(&mut Receiver),
     ) -> CallResult<bool> {
-        if wait && self.waits_until_spin == 0 && self.spin(&mut deliver)? {
+        let any =
+            if wait { self.await_any(&mut deliver) } else { self.fetch_all(false, &mut deliver) }?;
+        if any {
+            self.lull = None;
+        } else if wait {
+            let syscalls = self.syscalls();
+            match &mut self.lull {
+                Some(lull) => lull.extend(&mut self.lulls, syscalls, self.spun_ns),
+                None => self.lull = Some(Lull::default()),
+            }
+        }
+        Ok(any)
+    }
+
+    #[inline]
+    fn await_any(&mut self, deliver: &mut impl FnMut(&mut Receiver)) -> CallResult<bool> {
+        if self.waits_until_spin == 0 && self.spin(deliver)? {
             return Ok(true);
         }
-        self.waits_until_spin = self.waits_until_spin.saturating_sub(wait.into());
-        let any = self.fetch_all(wait && self.receivers.len() == 1, &mut deliver)?;
-        if let Some(epoll) = self.poller.as_ref().filter(|_| wait && !any) {
+        self.waits_until_spin = self.waits_until_spin.saturating_sub(1);
+        let any = self.fetch_all(self.receivers.len() == 1, deliver)?;
+        if let Some(epoll) = self.poller.as_ref().filter(|_| !any) {
             self.polls += 1;
-            let patience = Timespec { tv_sec: 0, tv_nsec: PATIENCE.subsec_nanos().into() };
+            let patience = clock::timespec(PATIENCE);
             match epoll::wait(epoll, &mut [MaybeUninit::uninit()], Some(&patience)) {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(errno) => return Err(CallError { call: "epoll_wait", errno }),
@@ -126,11 +147,12 @@ impl Inlets {
         self.polls + self.receivers.iter().map(Receiver::syscalls).sum::<u64>()
     }
 
-    /// `other` waiting, with the spinning done here added.
-    pub fn waiting(&self, mut other: Waiting) -> Waiting {
-        let total = if self.spun_syscalls > 0 { &mut other.mixed_ns } else { &mut other.spun_ns };
-        *total += self.spun_ns;
-        other
+    /// What spinning and lulls have used.
+    pub fn waiting(&self) -> Waiting {
+        let mut all = self.lulls;
+        *(if self.spun_syscalls > 0 { &mut all.mixed_ns } else { &mut all.spun_ns }) +=
+            self.spun_ns;
+        all
     }
 
     /// Without those of spinning.

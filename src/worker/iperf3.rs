@@ -1,11 +1,10 @@
 //! iperf3's payload in the send step and the receive step, with counts for each stream.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::Published;
 use super::inlets::Inlets;
 use super::receive::{FINAL_READ_NS, ReceiveStep};
+use super::{Published, Stop};
 use crate::engine::receiving::PortReader;
 use crate::engine::sending::{Burst, Sent, Transmit};
 use crate::measure::sequence::ORIGIN;
@@ -96,8 +95,8 @@ impl PortReader for Interpreter {
 
 impl Interpreter {
     /// Receives until `stop`, and then what is still waiting.
-    pub fn run(&mut self, inlets: &mut Inlets, stop: &AtomicBool) -> CallResult<()> {
-        while !stop.load(Ordering::Relaxed) {
+    pub fn run(&mut self, inlets: &mut Inlets, stop: &Stop) -> CallResult<()> {
+        while !stop.is_asked() {
             self.receive(inlets, true)?;
         }
         let deadline = clock::now_ns() + FINAL_READ_NS;

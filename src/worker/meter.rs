@@ -3,6 +3,7 @@
 //! A worker reads its [`Meter`] before and after a load, and in between tells a [`Waiting`] of the
 //! CPU time that moved no packets. Neither is touched while packets flow.
 
+use std::ops::Add;
 use std::thread;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::sys::perf::ThreadCounters;
 use crate::sys::usage::ThreadUsage;
 
 /// Waking takes about this long, so the last of a wait is spun.
-const WAKE_UP_NS: u64 = 150_000;
+pub const WAKE_UP_NS: u64 = 150_000;
 /// A longer turn of a spin was interrupted: that time was the kernel's, or another thread's.
 pub(super) const LONGEST_TURN_NS: u64 = 10_000;
 /// Counters cannot leave waiting out, so they are stated only if it is below this share.
@@ -46,7 +47,7 @@ pub struct Usage {
 }
 
 impl Meter {
-    /// It can take tens of milliseconds, so [`super::Pinned::spawn_metered`] does it beforehand.
+    /// It can take tens of milliseconds, so [`super::Pinned::spawn`] does it beforehand.
     pub(super) fn open() -> Self {
         Self(ThreadCounters::open())
     }
@@ -94,6 +95,19 @@ pub struct Waiting {
     context_switches: u64,
 }
 
+impl Add for Waiting {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            spun_ns: self.spun_ns + other.spun_ns,
+            mixed_ns: self.mixed_ns + other.mixed_ns,
+            syscalls: self.syscalls + other.syscalls,
+            context_switches: self.context_switches + other.context_switches,
+        }
+    }
+}
+
 impl Waiting {
     /// Returns the time, which is `due_ns` or later. With `shares_cpu` it never spins.
     pub fn until(&mut self, due_ns: u64, shares_cpu: bool) -> u64 {
@@ -103,7 +117,7 @@ impl Waiting {
             if due_ns - now > margin_ns {
                 let before = ThreadUsage::now();
                 thread::sleep(Duration::from_nanos(due_ns - now - margin_ns));
-                self.add(before, ThreadUsage::now(), 0);
+                self.book(before, ThreadUsage::now(), 0);
                 now = clock::now_ns();
             } else {
                 std::hint::spin_loop();
@@ -114,7 +128,7 @@ impl Waiting {
         now
     }
 
-    fn add(&mut self, from: ThreadUsage, to: ThreadUsage, booked_ns: u64) {
+    fn book(&mut self, from: ThreadUsage, to: ThreadUsage, booked_ns: u64) {
         self.mixed_ns += to.cpu_ns.saturating_sub(from.cpu_ns + booked_ns);
         self.context_switches += to.context_switches.saturating_sub(from.context_switches);
     }
@@ -131,7 +145,7 @@ impl Lull {
         let now = ThreadUsage::now();
         if let Some((then, syscalls_then, booked_then)) = self.0.replace((now, syscalls, booked_ns))
         {
-            waiting.add(then, now, booked_ns - booked_then);
+            waiting.book(then, now, booked_ns - booked_then);
             waiting.syscalls += syscalls - syscalls_then;
         }
     }

@@ -6,9 +6,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 
-use super::Published;
 use super::inlets::Inlets;
-use super::meter::{Lull, Meter, Reading, Usage, Waiting};
+use super::meter::{Meter, Reading, Usage};
+use super::{Published, Stop};
 use crate::engine::receiving::{PATIENCE, Reader};
 use crate::measure::tally::Tally;
 use crate::packet::stamp::{Kind, Stamped};
@@ -48,10 +48,8 @@ pub struct Terms {
 /// What a worker shows of itself.
 #[derive(Default)]
 pub struct Status {
-    /// Foreign packets, system calls, and nanoseconds spun while waiting.
-    pub counts: Published<3>,
+    pub foreign: Published<1>,
     pub fault: OnceLock<CallError>,
-    pub stop: AtomicBool,
 }
 
 /// Books each payload to the tally of its run.
@@ -107,19 +105,11 @@ pub fn run(
     meter: Meter,
     loans: &mpsc::Receiver<Box<Loan>>,
     status: &Status,
+    stop: &Stop,
 ) {
-    let mut worker = Worker { inlets, step, meter, waiting: Waiting::default(), loans, status };
-    // One empty turn may be a wake-up that packets follow. More are a lull.
-    let mut lull: Option<Lull> = None;
-    while !status.stop.load(Ordering::Relaxed) {
-        if worker.receive(true) {
-            lull = None;
-        } else {
-            let Worker { inlets, waiting, .. } = &mut worker;
-            match &mut lull {
-                Some(lull) => lull.extend(waiting, inlets.syscalls(), inlets.spun_ns),
-                None => lull = Some(Lull::default()),
-            }
+    let mut worker = Worker { inlets, step, meter, loans, status };
+    while !stop.is_asked() {
+        if !worker.receive(true) {
             worker.step.loans.extend(loans.try_iter());
             worker.meter_new_loans();
         }
@@ -131,8 +121,6 @@ struct Worker<'a> {
     inlets: Inlets,
     step: ReceiveStep,
     meter: Meter,
-    /// Apart from the inlets' spinning.
-    waiting: Waiting,
     loans: &'a mpsc::Receiver<Box<Loan>>,
     status: &'a Status,
 }
@@ -151,7 +139,7 @@ impl Worker<'_> {
             let totals = &loan.tally.totals;
             loan.terms.counts.store([totals.packets, totals.bytes, totals.gaps]);
         }
-        status.counts.store([step.foreign, inlets.syscalls(), inlets.spun_ns]);
+        status.foreign.store([step.foreign]);
         let any = outcome.unwrap_or_else(|fault| {
             let _ = status.fault.set(fault);
             std::thread::sleep(PATIENCE);
@@ -162,7 +150,7 @@ impl Worker<'_> {
     }
 
     fn reading(&mut self) -> Reading {
-        self.meter.read(self.inlets.syscalls(), self.inlets.waiting(self.waiting))
+        self.meter.read(self.inlets.syscalls(), self.inlets.waiting())
     }
 
     #[inline]

@@ -1,7 +1,6 @@
 //! Answers each request of one run with a reply that has its number.
 
 use super::inlets::Inlets;
-use super::meter::{Lull, Waiting};
 use crate::engine::receiving::Reader;
 use crate::engine::sending::{Burst, Transmit};
 use crate::measure::sequence::{Arrival, Sequence};
@@ -20,8 +19,6 @@ pub struct Mirror {
     /// Distinct ones. A duplicate is not answered.
     pub requests: u64,
     pub bytes: u64,
-    /// Apart from the inlets' spinning.
-    pub waiting: Waiting,
     seen: Sequence,
     /// Consecutive requests make one burst.
     replies: Vec<Burst>,
@@ -34,7 +31,6 @@ impl Mirror {
             length,
             requests: 0,
             bytes: 0,
-            waiting: Waiting::default(),
             seen: Sequence::new(0),
             replies: Vec::with_capacity(MAX_BATCH),
         }
@@ -46,8 +42,6 @@ impl Mirror {
         inlets: &mut Inlets,
         mut proceed: impl FnMut(&Self) -> bool,
     ) -> CallResult<()> {
-        // One empty turn may be a wake-up that requests follow. More are a lull.
-        let mut lull: Option<Lull> = None;
         while proceed(self) {
             let mut sending = Ok(());
             let any = inlets.serve(true, |receiver| {
@@ -58,16 +52,7 @@ impl Mirror {
                     .try_for_each(|burst| send_whole(engine, burst))
                     .and(sending);
             })?;
-            if any {
-                lull = None;
-                sending?;
-            } else {
-                engine.flush()?;
-                match &mut lull {
-                    Some(lull) => lull.extend(&mut self.waiting, inlets.syscalls(), inlets.spun_ns),
-                    None => lull = Some(Lull::default()),
-                }
-            }
+            if any { sending } else { engine.flush() }?;
         }
         Ok(())
     }

@@ -121,7 +121,7 @@ fn send_all(
 ) -> Result<(), Fault> {
     let batch = engine.batch();
     let mut now = report.waiting.until(job.start_ns, job.shares_cpu);
-    let (mut credit, mut last_taken_ns) = (0, now);
+    let (mut credit, mut refused_ns) = (0, 0);
     let mut lull = Lull::default();
     report.end_ns = now;
     while now < job.deadline_ns && proceed(engine.sent()) {
@@ -146,7 +146,7 @@ fn send_all(
                 .until(next_due.min(job.deadline_ns).min(now + LONGEST_SLEEP_NS), job.shares_cpu);
             lull = Lull::default();
             report.waited_ns += now - began;
-            last_taken_ns = now;
+            refused_ns = 0;
             report.end_ns = now.min(job.deadline_ns);
             continue;
         }
@@ -160,8 +160,10 @@ fn send_all(
         now = clock::now_ns();
         report.end_ns = now;
         if taken > 0 {
-            (last_taken_ns, lull) = (now, Lull::default());
-        } else if now - last_taken_ns < STUCK_NS {
+            (refused_ns, lull) = (0, Lull::default());
+        } else if refused_ns < STUCK_NS {
+            // A longer turn was spent stopped or preempted, which is not the device's doing.
+            refused_ns += (now - began).min(LONGEST_SLEEP_NS);
             report.blocked_ns += now - began;
         } else {
             return Err(Fault::Stuck);
@@ -187,11 +189,6 @@ fn settle(engine: &mut dyn Transmit, report: &mut Report) -> Result<(), Fault> {
         }
     }
     Ok(())
-}
-
-/// Returns the time, which is `due_ns` or later.
-pub fn wait_until(due_ns: u64, shares_cpu: bool) -> u64 {
-    Waiting::default().until(due_ns, shares_cpu)
 }
 
 #[cfg(test)]

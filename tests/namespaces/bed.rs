@@ -3,7 +3,6 @@
 //! A host is a network namespace without a name, and its programs die with the test's thread, so
 //! nothing outlives a test however it ends. No host has a link to the machine.
 
-use std::collections::BTreeMap;
 use std::net::UdpSocket;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
@@ -159,13 +158,13 @@ impl Host {
         self.link().count("/stats64/tx/packets")
     }
 
-    /// The IPv4 UDP counters of /proc/net/snmp.
-    pub fn udp_counters(&self) -> BTreeMap<String, u64> {
+    /// An IPv4 counter of /proc/net/snmp, such as `Udp`'s `NoPorts`.
+    pub fn counter(&self, protocol: &str, name: &str) -> u64 {
         let snmp = self.enter(|| fs::read_to_string("/proc/thread-self/net/snmp")).unwrap();
-        let mut rows = snmp.lines().filter_map(|line| line.strip_prefix("Udp: "));
-        let (names, values) = (rows.next().unwrap(), rows.next().unwrap());
-        let values = values.split(' ').map(|value| value.parse().unwrap());
-        names.split(' ').map(String::from).zip(values).collect()
+        let mut rows =
+            snmp.lines().filter_map(|line| line.strip_prefix(protocol)?.strip_prefix(": "));
+        let mut pairs = rows.next().unwrap().split(' ').zip(rows.next().unwrap().split(' '));
+        pairs.find(|&(key, _)| key == name).unwrap().1.parse().unwrap()
     }
 }
 

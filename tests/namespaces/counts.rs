@@ -136,7 +136,7 @@ fn icmp_errors_neither_stop_a_sender_nor_change_its_count() {
         far.sysctl("ipv4/icmp_ratemask", "0");
         let flags = format!("--to {FAR} --engine {engine} --pps max --count 500");
         let run = near.tx(&flags);
-        assert_eq!((run.count("/sender/packets"), far.udp_counters()["NoPorts"]), (500, 500));
+        assert_eq!((run.count("/sender/packets"), far.counter("Udp", "NoPorts")), (500, 500));
         // sendmmsg keeps quiet about an error unless it hits the first message.
         assert!(near.tx(&format!("{flags} --batch 1")).note("rejected").contains("ICMP"));
     }

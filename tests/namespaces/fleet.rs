@@ -21,7 +21,7 @@ fn sshd(host: &Host, folder: &Path) -> Process {
 }
 
 #[test]
-fn many_to_one_starts_together_and_goes_on_without_the_host_that_fails() {
+fn pairs_and_many_to_one_start_together_and_go_on_without_the_host_that_fails() {
     let _turn = heavy();
     let [controller, hosts @ ..] = &switched::<5>();
     let folder = tempfile::tempdir().unwrap();
@@ -35,7 +35,8 @@ fn many_to_one_starts_together_and_goes_on_without_the_host_that_fails() {
     fs::create_dir(path.join("remote")).unwrap();
     let inventory = format!(
         "[senders]\none ansible_host=10.0.0.2\ntwo ansible_host=10.0.0.3\nbroken ansible_host=10.0.0.5
-[senders:vars]\npeer=sink\n[receivers]\nsink ansible_host=10.0.0.4
+         sink peer=one
+[senders:vars]\npeer=sink\n[receivers]\nsink ansible_host=10.0.0.4\none
 [all:vars]\nansible_python_interpreter=/usr/bin/python3\nansible_ssh_private_key_file={here}/key
 ansible_ssh_args=-F /dev/null -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null
 ansible_ssh_transfer_method=piped\nansible_pipelining=true
@@ -63,11 +64,11 @@ xdpbench_binary={}\nxdpbench_test=tx --pps 1000 --count 2000 --engine mmsg\n",
 
     let read =
         |name: &str| fs::read_to_string(path.join("results").join(name)).expect(&played.stdout);
-    let started = ["one", "two"].map(|name| {
+    let started = [("one", "sink"), ("two", "sink"), ("sink", "one")].map(|(name, peer)| {
         let result: Value = serde_json::from_str(&read(&format!("{name}.json"))).unwrap();
         assert_eq!(
             (&result["systems"][0]["label"], &result["systems"][1]["label"]),
-            (&name.into(), &"sink".into())
+            (&name.into(), &peer.into())
         );
         assert_eq!(result.count("/runs/0/receiver/packets"), 2000);
         let asked = result["command"]
@@ -82,7 +83,7 @@ xdpbench_binary={}\nxdpbench_test=tx --pps 1000 --count 2000 --engine mmsg\n",
         assert!(started.duration_since(std::time::UNIX_EPOCH).unwrap().as_secs() >= asked);
         asked
     });
-    assert_eq!(started[0], started[1]);
+    assert_eq!(started, [started[0]; 3]);
     let page = read("report.html");
     assert!(page.contains(">one<") && page.contains(">two<") && !page.contains("broken"));
     assert_eq!(

@@ -164,6 +164,7 @@ fn auto_takes_af_xdp_and_falls_back_on_standard_error_alone() {
         assert_eq!(result["runs"][0]["sender"]["engine"], engine);
         assert_eq!(result.count("/runs/0/sender/packets"), 1000);
         assert_eq!(result.count("/runs/0/receiver/packets"), 1000);
+        assert!(result["runs"][0]["sender"]["cost"]["syscalls_per_packet"].as_f64() > Some(0.0));
     }
 }
 
@@ -182,7 +183,20 @@ fn report_reads_our_text_and_json_and_result() {
             let [run] = &document.runs[..] else { panic!("{document:?}") };
             assert_eq!(run.status, xdpbench::record::Status::Complete, "{run:?}");
             assert_eq!(run.receiver.as_ref().unwrap().bytes, Some(bytes), "{file}: {run:?}");
+            let costs = run.sender.iter().chain(&run.receiver).filter_map(|end| end.spending());
+            assert_eq!(costs.count(), usize::from(file.ends_with("result")), "{file}: {run:?}");
             host.ok(&format!("xdpbench report {file}"));
         }
     }
+}
+
+/// The addresses are globally routable, though here they are only the test hosts'.
+#[test]
+fn udp_flows_between_global_addresses_once_the_server_allows_it() {
+    let Pair { near, far } = Pair::new();
+    near.ok("ip address add 172.32.0.1/24 dev eth0");
+    far.ok("ip address add 172.32.0.2/24 dev eth0");
+    let _server = serve(&far, &format!("{OURS} --allow 172.32.0.1"));
+    let client = near.ok(&format!("{OURS} -c 172.32.0.2 -u -l 16 -k 100 -J"));
+    assert_eq!(client.json().count("/end/sum_received/bytes"), 1600);
 }

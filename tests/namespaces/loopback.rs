@@ -61,8 +61,8 @@ fn the_classic_test_agrees_with_the_kernels_udp_counters() {
     let runs = host.ok(&format!("xdpbench loopback {flags}")).runs();
     assert!(runs.iter().map(|run| run.count("/parameters/pps")).eq([156_250, 312_500]));
     let total = |key| runs.iter().map(|run| run.count(key)).sum::<u64>();
-    assert_eq!(total("/sender/packets"), host.udp_counters()["OutDatagrams"]);
-    assert_eq!(total("/receiver/packets"), host.udp_counters()["InDatagrams"]);
+    assert_eq!(total("/sender/packets"), host.counter("Udp", "OutDatagrams"));
+    assert_eq!(total("/receiver/packets"), host.counter("Udp", "InDatagrams"));
 }
 
 #[test]

@@ -92,7 +92,7 @@ fn what_a_paused_receiver_got_and_dropped_adds_up_to_what_was_sent() {
         );
         assert!(run.note("receiver-overrun").contains("too slow"));
         if engine != "xdp-copy" {
-            assert_eq!(dropped, far.udp_counters()["RcvbufErrors"]);
+            assert_eq!(dropped, far.counter("Udp", "RcvbufErrors"));
         }
     }
 }

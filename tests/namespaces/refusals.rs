@@ -27,7 +27,7 @@ fn flags_that_do_not_fit_this_host() {
         ("--engine mmsg --vlan 7", 1, ["cannot honour --vlan", "XDP engine"]),
         ("--engine mmsg --src 10.0.0.9", 1, ["not an address of this host", "--src"]),
         ("--src fd00::1", 2, ["different IP versions", "give both"]),
-        ("-o /proc/no/result.json", 1, ["cannot write /proc/no/result.json", "give -o"]),
+        ("-o /proc/no/result.json", 1, ["cannot write /proc/no/result.json", "name a file"]),
     ] {
         refuses(&pair, &format!("{TX} --to {FAR} {flags}"), code, message);
     }

@@ -43,15 +43,16 @@ pub fn stamp(kind: Kind, run: u64, sequence: u32) -> [u8; 16] {
 pub struct Script(BufReader<TcpStream>);
 
 impl Script {
-    pub fn connect(host: &Host) -> Self {
-        let stream = host.enter(|| TcpStream::connect((FAR, PORT))).unwrap();
-        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-        Self(BufReader::new(stream))
-    }
-
     #[track_caller]
     pub fn greeted(host: &Host) -> Self {
-        let mut script = Self::connect(host);
+        Self::over(host.enter(|| TcpStream::connect((FAR, PORT))).unwrap())
+    }
+
+    /// Reads the greeting.
+    #[track_caller]
+    pub fn over(stream: TcpStream) -> Self {
+        stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        let mut script = Self(BufReader::new(stream));
         assert_eq!(script.hear()["type"], "greeting");
         script
     }

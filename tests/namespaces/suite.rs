@@ -5,7 +5,6 @@ use std::net::TcpListener;
 use serde_json::Value;
 
 use crate::bed::{FAR, Host, PORT, Pair, UNPRIVILEGED, heavy};
-use crate::tcp::serve;
 
 const BRIEFLY: &str = "-t 0.05 -P 3 --bitrate 10M --json";
 
@@ -16,7 +15,11 @@ fn complete(runs: &[Value], test: &str) -> usize {
 #[test]
 fn alone_it_needs_neither_a_server_nor_privilege() {
     let (host, _turn) = (Host::new(), heavy());
-    let runs = host.ok(&format!("{UNPRIVILEGED} xdpbench suite {BRIEFLY}")).says("[1/").runs();
+    let runs = host
+        .ok(&format!("{UNPRIVILEGED} xdpbench suite {BRIEFLY}"))
+        .says("[1/")
+        .says(" left)")
+        .runs();
     let tests = ["udp", "search", "rtt", "tcp-rtt", "tcp-stream", "tcp-connect", "tcp-http"];
     assert_eq!(tests.map(|test| complete(&runs, test)), [9, 1, 1, 1, 4, 1, 1]);
 }
@@ -24,7 +27,7 @@ fn alone_it_needs_neither_a_server_nor_privilege() {
 #[test]
 fn with_a_peer_a_test_that_fails_is_recorded_and_the_rest_go_on() {
     let (Pair { near, far }, _turn) = (Pair::new(), heavy());
-    let _server = serve(&far, "");
+    let _server = far.serve("");
     let _in_the_way = far.enter(|| TcpListener::bind((FAR, PORT + 1))).unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     let file = file.path().display();

@@ -1,24 +1,10 @@
 //! The TCP workloads, with their counts held against the kernel's.
 
-use std::fs;
-
 use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::bed::{FAR, FAR_V6, Host, Pair, heavy};
-use crate::process::{Json, Process};
-
-pub fn serve(host: &Host, flags: &str) -> Process {
-    host.spawn(&format!("xdpbench serve -t 300 {flags}")).once_it_says("listening")
-}
-
-/// A TCP counter of /proc/net/snmp.
-fn snmp(host: &Host, name: &str) -> u64 {
-    let snmp = host.enter(|| fs::read_to_string("/proc/thread-self/net/snmp")).unwrap();
-    let mut rows = snmp.lines().filter(|line| line.starts_with("Tcp:")).map(|it| it.split(' '));
-    let mut pairs = rows.next().unwrap().zip(rows.next().unwrap());
-    pairs.find(|&(key, _)| key == name).unwrap().1.parse().unwrap()
-}
+use crate::process::Json;
 
 /// Counts the segments that arrive with 1000 bytes of payload, which no control message has.
 fn count_segments(host: &Host) {
@@ -46,7 +32,7 @@ fn assert_metric(run: &Value, name: &str, amount: u64, end: &str) {
 #[test]
 fn a_stream_counts_the_bytes_that_the_device_carried_each_way() {
     let (Pair { near, far }, _turn) = (Pair::new(), heavy());
-    let _server = serve(&far, "");
+    let _server = far.serve("");
     for (flags, receiver) in [("", &far), ("-P 5 -R -w 64K", &near), ("-P 3 --workers 1", &far)] {
         let carried = || receiver.link().count("/stats64/rx/bytes");
         let before = carried();
@@ -64,7 +50,7 @@ fn a_stream_counts_the_bytes_that_the_device_carried_each_way() {
 #[test]
 fn a_warm_up_is_left_out_and_a_rate_is_not_passed() {
     let Pair { near, far } = Pair::new();
-    let _server = serve(&far, "");
+    let _server = far.serve("");
     let flags = "-P 3 -l 1000 --count 100 --bitrate 4M --warmup 0.2";
     let run = measure(&near, &format!("tcp --peer {FAR_V6} {flags}"));
     assert_eq!(run.count("/receiver/bytes"), 100_000);
@@ -74,10 +60,10 @@ fn a_warm_up_is_left_out_and_a_rate_is_not_passed() {
 #[test]
 fn retransmits_are_the_kernels() {
     let Pair { near, far } = Pair::new();
-    let _server = serve(&far, "");
+    let _server = far.serve("");
     far.filter("input", "ip length > 1000 numgen inc mod 50 == 7 counter drop");
     let run = measure(&near, &format!("tcp --peer {FAR} -l 10K --count 200"));
-    let (ours, kernels) = (run.count("/sender/retransmits"), snmp(&near, "RetransSegs"));
+    let (ours, kernels) = (run.count("/sender/retransmits"), near.counter("Tcp", "RetransSegs"));
     assert_eq!(run.count("/receiver/bytes"), 200 * 10_240);
     assert!(far.filtered() > 0 && ours >= far.filtered(), "{run}");
     // On a loaded machine the control connection has a few of its own.
@@ -85,23 +71,44 @@ fn retransmits_are_the_kernels() {
 }
 
 #[test]
-fn connections_do_not_run_out_of_sixteen_ports() {
+fn connections_do_not_run_out_of_two_hundred_ports() {
     let (Pair { near, far }, _turn) = (Pair::new(), heavy());
-    let _server = serve(&far, "");
-    near.sysctl("ipv4/ip_local_port_range", "40000 40015");
+    let _server = far.serve("");
+    near.sysctl("ipv4/ip_local_port_range", "40000 40199");
     near.sysctl("ipv4/tcp_tw_reuse", "0");
-    let run = measure(&near, &format!("tcp --peer {FAR} --test connect -P 4 --count 2000"));
+    // With one worker, the server is done with a connection long before its port comes up again.
+    let flags = "--test connect -P 4 --count 2000 --peer-workers 1";
+    let run = measure(&near, &format!("tcp --peer {FAR} {flags}"));
     for count in ["/sender/transactions", "/receiver/transactions", "/latency/samples"] {
         assert_eq!(run.count(count), 2000);
     }
-    assert_eq!([snmp(&near, "ActiveOpens"), snmp(&far, "PassiveOpens")], [2001; 2]);
+    assert_eq!([near.counter("Tcp", "ActiveOpens"), far.counter("Tcp", "PassiveOpens")], [2001; 2]);
     assert_metric(&run, "connections_per_second", 2000, "sender");
+}
+
+#[test]
+fn a_refused_connection_is_tried_again_and_not_counted() {
+    let Pair { near, far } = Pair::new();
+    let _server = far.serve("");
+    let connect = format!("tcp --peer {FAR} --test connect --count 100");
+    let refuse = |share| {
+        far.filter(
+            "input",
+            &format!("tcp dport 5302 tcp flags == syn {share} counter reject with tcp reset"),
+        )
+    };
+    refuse("numgen inc mod 10 == 3");
+    let run = measure(&near, &connect);
+    assert_eq!(run.count("/receiver/transactions"), 100);
+    assert!(run.note("connections-refused").starts_with(&format!("sender: {} ", far.filtered())));
+    refuse("");
+    near.run(&format!("xdpbench {connect}")).exits(1).says("Connection refused");
 }
 
 #[test]
 fn http_counts_bodies_and_not_heads() {
     let (Pair { near, far }, _turn) = (Pair::new(), heavy());
-    let _server = serve(&far, "");
+    let _server = far.serve("");
     for flags in ["-t 0.3", "-t 0.3 -P 3 -R"] {
         let run = measure(&near, &format!("tcp --peer {FAR} --test http -l 300000 {flags}"));
         let bytes = 300_000 * run.count("/receiver/transactions");
@@ -113,7 +120,7 @@ fn http_counts_bodies_and_not_heads() {
 #[test]
 fn each_transaction_is_a_segment_each_way() {
     let (Pair { near, far }, _turn) = (Pair::new(), heavy());
-    let _server = serve(&far, "");
+    let _server = far.serve("");
     [&near, &far].into_iter().for_each(count_segments);
     let run = measure(&near, &format!("rtt --tcp --peer {FAR} -l 1000 -t 0.3 -P 3"));
     let transactions = run.count("/sender/transactions");
@@ -128,7 +135,7 @@ fn each_transaction_is_a_segment_each_way() {
 #[test]
 fn an_open_loop_shows_a_stall_in_every_request_that_it_held_up() {
     let Pair { near, far } = Pair::new();
-    let mut server = serve(&far, "");
+    let mut server = far.serve("");
     let flags = "-l 1 --pps 500 --count 1000 --interval 50ms --json-stream";
     let mut client = near.spawn(&format!("xdpbench rtt --tcp --peer {FAR} {flags}"));
     client.wait_until("interval", |client| !client.stream().is_empty());
@@ -145,7 +152,7 @@ fn an_open_loop_shows_a_stall_in_every_request_that_it_held_up() {
 fn a_peer_that_dies_fails_the_run_and_leaves_no_throughput() {
     let (Pair { near, far }, _turn) = (Pair::new(), heavy());
     for test in ["tcp", "tcp -R", "tcp --test http", "tcp --test connect", "rtt --tcp"] {
-        let server = serve(&far, "");
+        let server = far.serve("");
         let flags = "-t 200 --interval 50ms --json-stream";
         let mut client = near.spawn(&format!("xdpbench {test} --peer {FAR} {flags}"));
         client.wait_until("interval", |client| !client.stream().is_empty());
@@ -159,7 +166,7 @@ fn a_peer_that_dies_fails_the_run_and_leaves_no_throughput() {
 #[test]
 fn an_interrupt_keeps_the_result_and_frees_the_server() {
     let (Pair { near, far }, _turn) = (Pair::new(), heavy());
-    let _server = serve(&far, "");
+    let _server = far.serve("");
     let flags = "-t 200 --interval 50ms --json-stream";
     let mut client = near.spawn(&format!("xdpbench tcp --peer {FAR} {flags}"));
     client.wait_until("interval", |client| !client.stream().is_empty());

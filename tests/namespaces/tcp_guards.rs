@@ -1,6 +1,6 @@
 //! What `serve` refuses of TCP tests.
 
-use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use socket2::{Domain, Socket, Type};
 
 use crate::bed::{FAR, Host, PORT, Pair};
 use crate::process::Json;
-use crate::tcp::serve;
+use crate::serving::Script;
 
 const OWN: &str = "10.0.0.1";
 const OTHER: &str = "10.0.0.3";
@@ -22,36 +22,9 @@ fn dial(host: &Host, source: &str, port: u16) -> std::io::Result<TcpStream> {
     socket.connect(&address(FAR, port)).map(|()| socket.into())
 }
 
-/// A scripted client that has been greeted.
-struct Script(BufReader<TcpStream>);
-
-impl Script {
-    fn from(host: &Host, source: &str) -> Self {
-        let mut script = Self(BufReader::new(dial(host, source, PORT).unwrap()));
-        assert_eq!(script.read()["type"], "greeting");
-        script
-    }
-
-    fn read(&mut self) -> Value {
-        let mut line = String::new();
-        self.0.read_line(&mut line).unwrap();
-        serde_json::from_str(&line).unwrap()
-    }
-
-    fn ask(&mut self, request: Value) -> Value {
-        self.0.get_mut().write_all(format!("{request}\n").as_bytes()).unwrap();
-        self.read()
-    }
-
-    /// Returns the session's token.
-    fn hello(&mut self) -> u64 {
-        self.ask(json!({"type": "hello", "protocol": 1, "alone": true})).count("/token")
-    }
-
-    fn open(&mut self, workload: &str, length: u32) -> Value {
-        let plan = json!({"workload": workload, "streams": 1, "length": length});
-        self.ask(json!({"type": "open-tcp", "plan": plan, "workers": "default", "reverse": false}))
-    }
+fn open(control: &mut Script, workload: &str, length: u32) -> Value {
+    let plan = json!({"workload": workload, "streams": 1, "length": length});
+    control.ask(json!({"type": "open-tcp", "plan": plan, "workers": "default", "reverse": false}))
 }
 
 fn pair_with_second_address() -> Pair {
@@ -63,29 +36,29 @@ fn pair_with_second_address() -> Pair {
 #[test]
 fn data_connections_are_taken_only_from_the_client_and_before_its_test() {
     let Pair { near, far } = pair_with_second_address();
-    let _server = serve(&far, "");
+    let _server = far.serve("");
     let attach = |source, token: u64| {
-        Script::from(&near, source).ask(json!({"type": "attach", "token": token}))["type"].take()
+        Script::over(dial(&near, source, PORT).unwrap())
+            .ask(json!({"type": "attach", "token": token}))["type"]
+            .take()
     };
     assert_eq!(attach(OWN, 0), "refused");
-    let mut control = Script::from(&near, OWN);
-    let token = control.hello();
+    let (mut control, token) = Script::admitted(&near);
     assert_eq!(attach(OWN, token ^ 1), "refused");
     assert_eq!(attach(OTHER, token), "refused");
     assert_eq!(attach(OWN, token), "attached");
-    assert_eq!(control.open("stream", 1000)["type"], "opened");
+    assert_eq!(open(&mut control, "stream", 1000)["type"], "opened");
     assert_eq!(attach(OWN, token), "refused");
 }
 
 #[test]
 fn the_next_port_is_open_only_during_a_test_and_counts_only_the_client() {
     let Pair { near, far } = pair_with_second_address();
-    let _server = serve(&far, "");
+    let _server = far.serve("");
     let knock = |source| dial(&near, source, PORT + 1)?.read(&mut [0]);
     assert_eq!(knock(OWN).unwrap_err().kind(), ErrorKind::ConnectionRefused);
-    let mut control = Script::from(&near, OWN);
-    control.hello();
-    assert_eq!(control.open("connect", 1)["type"], "opened");
+    let (mut control, _) = Script::admitted(&near);
+    assert_eq!(open(&mut control, "connect", 1)["type"], "opened");
     control.ask(json!({"type": "start", "end": 0, "load": {"run": 1, "burst": 1, "seconds": 30}}));
     assert_eq!(knock(OTHER).unwrap_err().kind(), ErrorKind::ConnectionReset);
     assert_eq!(knock(OWN).unwrap(), 0);
@@ -93,16 +66,15 @@ fn the_next_port_is_open_only_during_a_test_and_counts_only_the_client() {
     assert_eq!(finished.count("/outcome/end/transactions"), 1);
 
     drop(control);
-    let mut next = Script::from(&near, OWN);
-    next.hello();
+    let (mut next, _) = Script::admitted(&near);
     assert_eq!(knock(OWN).unwrap_err().kind(), ErrorKind::ConnectionRefused);
-    assert_eq!(next.open("http", u32::MAX)["type"], "refused");
+    assert_eq!(open(&mut next, "http", u32::MAX)["type"], "refused");
 }
 
 #[test]
 fn the_limits_on_time_and_rate_hold() {
     let Pair { near, far } = Pair::new();
-    let _server = serve(&far, "--max-time 5 --max-pps 1k");
+    let _server = far.serve("--max-time 5 --max-pps 1k");
     let run = |command: &str| near.run(&format!("xdpbench {command} --peer {FAR}"));
     run("rtt --tcp -t 6").exits(1).says("--max-time");
     for command in ["tcp", "tcp --test connect", "rtt --tcp --pps 2k", "rtt --tcp -R -l 1M"] {
@@ -110,7 +82,14 @@ fn the_limits_on_time_and_rate_hold() {
     }
     run("rtt --tcp --pps 500 -t 0.1").exits(0);
     run("rtt --tcp -t 1 -C no-such").exits(1).says("congestion control");
-    for misuse in ["rtt -P 2", "rtt -l 1", "rtt --tcp --engine send", "tcp --test connect -R"] {
+    for misuse in [
+        "rtt -P 2",
+        "rtt -l 1",
+        "rtt --tcp --engine send",
+        "tcp --test connect -R",
+        "tcp --drain 1",
+        "rtt --tcp --profile",
+    ] {
         run(misuse).exits(2);
     }
 }

@@ -55,7 +55,7 @@ fn packets_on_a_queue_that_was_left_out_are_named() {
     let rx = far.listen("--queues 0");
     near.tx(&format!("--to {FAR} --workers 2 --pps 10k --count 200"));
     let run = rx.drain().exits(0).only_run();
-    assert_eq!((run.count("/receiver/packets"), far.udp_counters()["NoPorts"]), (100, 100));
+    assert_eq!((run.count("/receiver/packets"), far.counter("Udp", "NoPorts")), (100, 100));
     assert!(run.note("unserved-queue").starts_with("100 packets"));
 }
 

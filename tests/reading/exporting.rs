@@ -132,3 +132,24 @@ fn a_run_with_no_ends_stays_with_its_own_file() {
         .text("report a.json b.json --markdown");
     assert_says(&report, "| lab (b) | 1 | 3.000 Mpps |");
 }
+
+#[test]
+fn tcp_shows_its_cost_by_the_operation_and_its_transactions_over_time() {
+    let document = with_runs(result(&[1e4]), |_, run| {
+        run["metric"]["name"] = json!("transactions_per_second");
+        run["sender"]["operation_cost"] =
+            json!({ "operation": "transaction", "user_ns": 500, "kernel_ns": 7000 });
+        run["intervals"] = json!([
+            { "start_seconds": 0, "seconds": 1, "transactions": 9000 },
+            { "start_seconds": 1, "seconds": 1, "transactions": 11000 },
+        ]);
+    });
+    let desk = Desk::new();
+    let table = desk.save("a.json", &document).text("report a.json");
+    ["send cost a transaction", "7.500 µs"].into_iter().for_each(|part| assert_says(&table, part));
+    assert_says(&desk.text("report a.json --csv"), ",transaction,500.0,7000.0,");
+    let page = page(&desk, "a.json");
+    ["Cost a transaction", "9.000 k/s to 11.00 k/s"]
+        .into_iter()
+        .for_each(|it| assert_says(&page, it));
+}

@@ -13,10 +13,11 @@ use crate::engine::receiving::PATIENCE;
 use crate::engine::sending::{SendSpec, Senders, Transmit};
 use crate::engine::{self, Engine, Obtained};
 use crate::error::{Error, Result};
+use crate::host::device::Device;
 use crate::host::privileges;
 use crate::packet::frame::{self, Ports};
 use crate::record::Note;
-use crate::sys::socket::{IP_MTU, IP_RECVERR, IPV6_MTU, IPV6_RECVERR, UDP_SEGMENT};
+use crate::sys::socket::{IP_MTU, IP_RECVERR, IPV6_MTU, IPV6_RECVERR, UDP_SEGMENT, set_tos};
 use crate::sys::{Call, CallError, CallResult, Errno};
 
 pub fn open_senders(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Senders> {
@@ -114,7 +115,7 @@ fn check_route_mtu(socket: &Socket, spec: &SendSpec<'_>, length: usize) -> Resul
 }
 
 /// Says whether anything cuts the large datagrams into packets.
-fn describe_segmentation(device: &crate::host::device::Device, obtained: &mut Obtained) {
+fn describe_segmentation(device: &Device, obtained: &mut Obtained) {
     let name = device.name();
     let is_software = device.link.is_loopback || device.link.kind.is_some();
     let (segmented, note) = match device.has_feature("tx-udp-segmentation") {
@@ -145,25 +146,18 @@ fn connect(spec: &SendSpec<'_>, ports: Ports) -> CallResult<Shared> {
     if path.destination.is_ipv4() {
         IP_RECVERR.set(&socket, 1)?;
         socket.set_broadcast(wishes.allow_any_destination).call("SO_BROADCAST")?;
-        wishes
-            .dscp
-            .map(|dscp| socket.set_tos_v4(u32::from(dscp) << 2))
-            .transpose()
-            .call("IP_TOS")?;
         let set_ttl =
             |ttl: u8| socket.set_ttl_v4(ttl.into()).and(socket.set_multicast_ttl_v4(ttl.into()));
         wishes.ttl.map(set_ttl).transpose().call("IP_TTL")?;
     } else {
         IPV6_RECVERR.set(&socket, 1)?;
-        wishes
-            .dscp
-            .map(|dscp| socket.set_tclass_v6(u32::from(dscp) << 2))
-            .transpose()
-            .call("IPV6_TCLASS")?;
         let set_hops = |ttl: u8| {
             socket.set_unicast_hops_v6(ttl.into()).and(socket.set_multicast_hops_v6(ttl.into()))
         };
         wishes.ttl.map(set_hops).transpose().call("IPV6_UNICAST_HOPS")?;
+    }
+    if let Some(dscp) = wishes.dscp {
+        set_tos(&socket, path.destination.is_ipv4(), dscp << 2)?;
     }
     socket.set_write_timeout(Some(PATIENCE)).call("SO_SNDTIMEO")?;
     if path.is_forced {

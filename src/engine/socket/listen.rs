@@ -1,16 +1,15 @@
 //! Opens the sockets of a receiver.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use socket2::{Domain, Socket, Type};
+use socket2::{Socket, Type};
 
 use super::{DEFAULT_BATCH, MAX_BATCH, Shared, SocketReceiver};
 use crate::engine::receiving::{Meter, Missed, ReceiveSpec, Receiver, Receivers};
 use crate::engine::{self, Engine, Obtained};
 use crate::error::{Error, Result};
 use crate::host::privileges;
-use crate::sys::socket::{self, RECEIVE_BUFFER_FORCE};
+use crate::sys::socket;
 use crate::sys::{Call, CallError, CallResult, Errno};
 
 /// Room for about as many small packets as an AF_XDP receiver has buffers, twice over.
@@ -78,31 +77,16 @@ pub fn adopt_receivers(
 }
 
 fn bind(spec: &ReceiveSpec<'_>, port: u16, is_shared: bool) -> CallResult<Shared> {
-    let bind_to = |ip: IpAddr| {
-        let address = SocketAddr::new(ip, port);
-        let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None).call("socket")?;
-        if ip.is_ipv6() {
-            socket.set_only_v6(false).call("IPV6_V6ONLY")?;
-        }
+    let prepare = |socket: &Socket| {
         if is_shared {
             socket.set_reuse_port(true).call("SO_REUSEPORT")?;
         }
         if let Some(device) = spec.device.filter(|_| spec.only_on_device) {
             socket.bind_device(Some(device.name().as_bytes())).call("SO_BINDTODEVICE")?;
         }
-        // Without privilege, net.core.rmem_max is the most. The result shows what was granted.
-        if RECEIVE_BUFFER_FORCE.set(&socket, BUFFER_BYTES).is_err() {
-            socket.set_recv_buffer_size(BUFFER_BYTES as usize).call("SO_RCVBUF")?;
-        }
-        socket.bind(&address.into()).call("bind")?;
-        Ok(Arc::new(socket))
+        socket::grow_receive_buffer(socket, BUFFER_BYTES)
     };
-    match bind_to(spec.address.unwrap_or(Ipv6Addr::UNSPECIFIED.into())) {
-        Err(CallError { errno: Errno::AFNOSUPPORT, .. }) if spec.address.is_none() => {
-            bind_to(Ipv4Addr::UNSPECIFIED.into())
-        }
-        outcome => outcome,
-    }
+    socket::bind(spec.address, port, Type::DGRAM, prepare).map(Arc::new)
 }
 
 fn explain(port: u16, error: CallError) -> Error {
@@ -149,6 +133,10 @@ fn drops_in_proc(socket: &Socket) -> Option<u32> {
 
 #[cfg(test)]
 mod tests {
+    use std::net::{Ipv4Addr, SocketAddr};
+
+    use socket2::Domain;
+
     use super::*;
 
     #[test]

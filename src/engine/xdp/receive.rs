@@ -1,11 +1,11 @@
 //! Receiving from an AF_XDP queue.
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::engine::receiving::{PATIENCE, PortReader, Reader};
-use crate::packet::frame::{udp_datagram, udp_payload};
+use crate::packet::parse::{udp_datagram, udp_payload};
 use crate::sys::xsk::RxQueue;
-use crate::sys::{CallError, CallResult, Errno};
+use crate::sys::{CallError, CallResult, Errno, clock};
 
 pub struct XdpReceiver {
     pub queue: RxQueue,
@@ -29,7 +29,7 @@ impl XdpReceiver {
             let outcome = if self.busy_poll {
                 self.queue.socket.kick_receive()
             } else {
-                let patience = Timespec { tv_sec: 0, tv_nsec: PATIENCE.subsec_nanos().into() };
+                let patience = clock::timespec(PATIENCE);
                 poll(&mut [PollFd::new(&self.queue.socket, PollFlags::IN)], Some(&patience))
                     .map(drop)
             };

@@ -5,11 +5,11 @@ use std::net::{Shutdown, TcpStream};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::Value;
 
 use super::failure::{Code, Failure};
-use crate::sys::{Call, signal};
+use crate::sys::{Call, clock, signal};
 
 /// 36 opaque bytes and a NUL.
 pub type Cookie = [u8; 37];
@@ -38,7 +38,7 @@ pub enum State {
 }
 
 pub fn is_readable(socket: &impl AsFd, within: Duration) -> bool {
-    let within = Timespec::try_from(within).unwrap_or_default();
+    let within = clock::timespec(within);
     poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&within)).is_ok_and(|ready| ready > 0)
 }
 

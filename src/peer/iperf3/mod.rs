@@ -1,11 +1,11 @@
 //! iperf3's control protocol, its client and its server. docs/iperf3.md lists the differences.
 
-pub mod client;
+pub(crate) mod client;
 mod control;
-pub mod failure;
+pub(crate) mod failure;
 pub mod message;
 mod running;
-pub mod server;
+pub(crate) mod server;
 
 use std::time::Duration;
 

@@ -4,18 +4,17 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use socket2::{SockAddr, Socket};
+use socket2::Socket;
 
 use super::Station;
 use super::control::{Control, LOOK_UP};
 use super::failure::{Code, Failure};
 use super::message;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::record::iperf3::{CpuUse, Direction, Figures, Interval, Settings, Stream, Test};
-use crate::sys::socket::RECEIVE_BUFFER_FORCE;
-use crate::sys::{Call, signal};
+use crate::sys::{signal, socket, usage};
 use crate::tcp::tuning;
-use crate::trial::iperf3::{self as ends, Local, Mover, Quota};
+use crate::trial::iperf3::{self, Local, LocalEnd, Quota};
 
 const UDP_BUFFER_BYTES: i32 = 8 << 20;
 /// Room for the output of a long test, which a server's results may hold.
@@ -26,25 +25,20 @@ const SLIVER: f64 = 0.1;
 
 /// Sets the options of a data socket.
 pub fn tune(socket: &Socket, is_ipv4: bool, settings: &Settings) -> Result<()> {
-    if settings.is_udp
-        && settings.window == 0
-        && RECEIVE_BUFFER_FORCE.set(socket, UDP_BUFFER_BYTES).is_err()
-    {
-        socket.set_recv_buffer_size(UDP_BUFFER_BYTES as usize).call("SO_RCVBUF")?;
+    if settings.is_udp && settings.window == 0 {
+        socket::grow_receive_buffer(socket, UDP_BUFFER_BYTES)?;
     }
-    match (settings.tos, is_ipv4) {
-        (0, _) => {}
-        (tos, true) => socket.set_tos_v4(tos.into()).call("IP_TOS")?,
-        (tos, false) => socket.set_tclass_v6(tos.into()).call("IPV6_TCLASS")?,
+    if settings.tos != 0 {
+        socket::set_tos(socket, is_ipv4, settings.tos)?;
     }
-    ends::tuning(settings).apply(socket)
+    iperf3::tuning(settings).apply(socket)
 }
 
 /// A test whose engines are open. Its times count from the start, or from the end of the omitted time.
 pub struct Running<'a> {
     station: &'a Station<'a>,
     pub test: &'a mut Test,
-    movers: Vec<Box<dyn Mover>>,
+    ends: Vec<LocalEnd>,
     started: Instant,
     cpu_seconds: [f64; 2],
     is_omitting: bool,
@@ -63,20 +57,9 @@ impl<'a> Running<'a> {
         test: &'a mut Test,
         sockets: &[Arc<Socket>],
     ) -> Result<Self> {
-        let address = |found: std::io::Result<SockAddr>| {
-            let mut address = found
-                .ok()
-                .and_then(|it| it.as_socket())
-                .ok_or_else(|| Error::new("a stream has closed"))?;
-            address.set_ip(address.ip().to_canonical());
-            Ok::<_, Error>(address)
-        };
         let stream = |socket: &Arc<Socket>| {
-            Ok(Stream {
-                socket: socket.as_raw_fd(),
-                local: address(socket.local_addr())?,
-                remote: address(socket.peer_addr())?,
-            })
+            let [local, remote] = socket::addresses(socket)?;
+            Ok(Stream { socket: socket.as_raw_fd(), local, remote })
         };
         for (is_reverse, sockets) in test
             .settings
@@ -96,7 +79,7 @@ impl<'a> Running<'a> {
         }
         Ok(Self {
             station,
-            movers: ends::open(local, &test.settings, sockets, &mut test.directions)?,
+            ends: iperf3::open(local, &test.settings, sockets, &mut test.directions)?,
             started: Instant::now(),
             cpu_seconds: [0.0; 2],
             is_omitting: test.settings.omit_seconds > 0,
@@ -109,11 +92,11 @@ impl<'a> Running<'a> {
     }
 
     pub fn start(&mut self, quota: Quota) -> Result<()> {
-        (self.test.started, self.cpu_seconds) = (Some(SystemTime::now()), cpu_seconds());
+        (self.test.started, self.cpu_seconds) = (Some(SystemTime::now()), usage::process_seconds());
         self.station.observer.started(self.test);
         self.started = Instant::now();
         self.progress.1 = self.started;
-        self.movers.iter_mut().try_for_each(|mover| mover.start(quota))
+        self.ends.iter_mut().try_for_each(|end| end.start(quota))
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -126,12 +109,12 @@ impl<'a> Running<'a> {
 
     /// Whether the first direction has reached its quota or failed.
     pub fn is_done(&self) -> bool {
-        self.movers[0].is_done()
+        self.ends[0].is_done()
     }
 
     /// The first direction's bytes, the lost among them and the omitted not.
     pub fn bytes(&self) -> u64 {
-        let all = Figures::sum(&self.movers[0].counts())
+        let all = Figures::sum(&self.ends[0].counts())
             .since(&Figures::sum(&self.test.directions[0].omitted));
         if self.is_omitting {
             0
@@ -145,8 +128,8 @@ impl<'a> Running<'a> {
     }
 
     fn sample(&self) -> Vec<Vec<Figures>> {
-        let end = self.now();
-        self.movers.iter().map(|mover| stamped(mover.counts(), end)).collect()
+        let now = self.now();
+        self.ends.iter().map(|end| stamped(end.counts(), now)).collect()
     }
 
     /// Ends an interval, or the omitted time, if that is due. Returns how long the next look can wait.
@@ -199,17 +182,17 @@ impl<'a> Running<'a> {
     /// Stops the data, and fills in this end's totals.
     pub fn stop(&mut self) -> Result<()> {
         let (now, mut sample, mut outcome) = (self.now(), self.sample(), Ok(()));
-        for ((mover, direction), last) in
-            self.movers.iter_mut().zip(&mut self.test.directions).zip(&mut sample)
+        for ((end, direction), last) in
+            self.ends.iter_mut().zip(&mut self.test.directions).zip(&mut sample)
         {
-            let seconds = mover.stop(direction).unwrap_or_else(|error| {
+            let seconds = end.stop(direction).unwrap_or_else(|error| {
                 outcome = Err(error);
                 None
             });
             // A server is still sending, and what a client reads while it stops is of no time.
             if direction.is_sent || self.test.at_server {
                 *last = stamped(
-                    mover.counts(),
+                    end.counts(),
                     seconds.map_or(now, |all| (all - self.omitted_seconds).max(0.0)),
                 );
             }
@@ -220,7 +203,7 @@ impl<'a> Running<'a> {
         if rest.any(|stream| stream.bytes > 0 || stream.seconds() > SLIVER * interval) {
             self.show(sample);
         }
-        let spent = cpu_seconds();
+        let spent = usage::process_seconds();
         let [user, system] = [0, 1].map(|part| {
             100.0 * (spent[part] - self.cpu_seconds[part]) / self.elapsed().as_secs_f64()
         });
@@ -255,13 +238,4 @@ fn stamped(counts: Vec<Figures>, end: f64) -> Vec<Figures> {
 
 fn rises(now: &[Figures], before: &[Figures]) -> Vec<Figures> {
     now.iter().zip(before).map(|(now, before)| now.since(before)).collect()
-}
-
-/// Of this process, in user code and in the kernel.
-fn cpu_seconds() -> [f64; 2] {
-    const AFTER_THE_NAME: [usize; 2] = [11, 12];
-    let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
-    let ticks = |field| stat.rsplit_once(')')?.1.split_whitespace().nth(field)?.parse::<f64>().ok();
-    AFTER_THE_NAME
-        .map(|field| ticks(field).unwrap_or(0.0) / rustix::param::clock_ticks_per_second() as f64)
 }

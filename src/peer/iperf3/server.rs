@@ -15,7 +15,7 @@ use crate::error::{Context, Error, Result};
 use crate::peer::door::{Door, Ticket};
 use crate::peer::guard::Guard;
 use crate::record::iperf3::{Settings, Test};
-use crate::sys::{Call, signal};
+use crate::sys::{Call, signal, socket};
 use crate::trial::iperf3::{Local, Quota};
 
 const MAX_PARAMETERS: u32 = 8192;
@@ -247,19 +247,12 @@ fn gather<T>(
     Ok(streams)
 }
 
-fn addresses(control: &Control) -> Result<[SocketAddr; 2]> {
-    let mut both =
-        [control.0.local_addr().call("getsockname")?, control.0.peer_addr().call("getpeername")?];
-    both.iter_mut().for_each(|address| address.set_ip(address.ip().to_canonical()));
-    Ok(both)
-}
-
 fn accept_tcp(
     control: &Control,
     settings: &Settings,
     arrived: &mpsc::Receiver<Arrival>,
 ) -> Result<Vec<Arc<Socket>>, Failure> {
-    let [own, _] = addresses(control)?;
+    let [own, _] = socket::addresses(&control.0)?;
     let mut streams = gather(control, settings, || Ok(arrived.recv_timeout(LOOK_UP).ok()))?;
     streams.sort_by_key(|(number, _)| *number);
     let tuned = |(_, stream): Arrival| {
@@ -271,7 +264,7 @@ fn accept_tcp(
 
 /// Only the control connection's address can open a stream, so no data goes anywhere else.
 fn accept_udp(control: &Control, settings: &Settings) -> Result<Vec<Arc<Socket>>, Failure> {
-    let [own, client] = addresses(control)?;
+    let [own, client] = socket::addresses(&control.0)?;
     let listen = || -> Result<UdpSocket> {
         let socket = Socket::new(Domain::for_address(own), Type::DGRAM, None).call("socket")?;
         socket.set_reuse_address(true).call("SO_REUSEADDR")?;

@@ -152,12 +152,20 @@ fn stacked(
 
 pub fn costs(panel: &Panel) -> Markup {
     let names = ["sender, kernel", "sender, user", "receiver, kernel", "receiver, user"];
-    stacked("Cost a packet", panel, &names.map(String::from), |entry| {
-        let of_end = |end| {
-            [entry.cost(end, |c| c.kernel_ns_per_packet), entry.cost(end, |c| c.user_ns_per_packet)]
-        };
-        [SENDER, RECEIVER].into_iter().flat_map(of_end).collect()
-    })
+    stacked(
+        &printable(&format!("Cost a {}", panel.unit())),
+        panel,
+        &names.map(String::from),
+        |entry| {
+            let of_end = |end| {
+                [
+                    entry.cost(end, |c| c.kernel_ns_per_packet),
+                    entry.cost(end, |c| c.user_ns_per_packet),
+                ]
+            };
+            [SENDER, RECEIVER].into_iter().flat_map(of_end).collect()
+        },
+    )
 }
 
 pub fn profiles(panel: &Panel) -> Markup {

@@ -55,7 +55,13 @@ fn run(test: &Test, direction: &Direction, remote_system: usize) -> Run {
         sender,
         receiver,
         intervals: intervals.collect(),
-        notes: direction.notes.iter().cloned().chain(cut_short).collect(),
+        notes: direction
+            .notes
+            .iter()
+            .chain(&direction.cost_notes)
+            .cloned()
+            .chain(cut_short)
+            .collect(),
         ..Run::default()
     }
 }
@@ -87,9 +93,7 @@ fn parameters(test: &Test, direction: &Direction) -> Parameters {
     let other = [
         ("protocol", Some("iperf3".into())),
         ("bytes", settings.byte_limit().map(Into::into)),
-        ("window_bytes", (settings.window > 0).then(|| settings.window.into())),
         ("mss", (settings.mss > 0).then(|| settings.mss.into())),
-        ("congestion", settings.congestion.clone().map(Into::into)),
     ];
     Parameters {
         path: Some(if is_loopback { "lo" } else { "nic" }.into()),
@@ -101,6 +105,9 @@ fn parameters(test: &Test, direction: &Direction) -> Parameters {
         streams: Some(settings.parallel),
         bidir: settings.bidirectional.then_some(true),
         dscp: Some(settings.tos >> 2).filter(|&dscp| dscp > 0),
+        window_bytes: Some(settings.window).filter(|&bytes| bytes > 0),
+        congestion: settings.congestion.clone(),
+        nodelay: settings.no_delay.then_some(true),
         to: Some(test.host.clone()),
         other: other.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect(),
         ..Parameters::default()

@@ -11,7 +11,7 @@ use libc::{
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
 
 use super::{Attributes, Body, Netlink, field};
-use crate::packet::frame::Mac;
+use crate::packet::mac::Mac;
 use crate::sys::{CallResult, Errno};
 
 const HEADER_LEN: usize = 16;

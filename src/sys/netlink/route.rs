@@ -9,7 +9,7 @@ use libc::{
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP};
 
 use super::{Attributes, Body, Netlink, field};
-use crate::packet::frame::Mac;
+use crate::packet::mac::Mac;
 use crate::sys::{CallError, CallResult, Errno};
 
 const ADDRESS_HEADER_LEN: usize = 8;

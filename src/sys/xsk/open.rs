@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags, SocketAddrXdpWithSharedUmem};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
@@ -11,7 +11,7 @@ use super::ring::{Consumer, Offsets, Producer};
 use super::{Grants, RxQueue, Socket, TxFrames, TxQueue};
 use crate::sys::mapping::{HUGE_PAGE, Mapping};
 use crate::sys::socket::{Plain, SocketOption};
-use crate::sys::{Call, CallError, CallResult, Errno};
+use crate::sys::{Call, CallError, CallResult, Errno, signal};
 
 /// The kernel releases a closed socket's queue and locked memory a little later.
 const QUEUE_RELEASE: Duration = Duration::from_secs(2);
@@ -168,15 +168,8 @@ fn bind(socket: &Socket, config: &Config) -> CallResult<()> {
 }
 
 fn retry(passing: Errno, patience: Duration, call: impl Fn() -> CallResult<()>) -> CallResult<()> {
-    let started = Instant::now();
-    loop {
-        match call() {
-            Err(error) if error.errno == passing && started.elapsed() < patience => {
-                std::thread::sleep(Duration::from_millis(2));
-            }
-            result => return result,
-        }
-    }
+    let settled = || Some(call()).filter(|outcome| !outcome.is_err_and(|it| it.errno == passing));
+    signal::outwait(patience, settled).unwrap_or_else(call)
 }
 
 /// How one of the four rings is created and found.

@@ -37,7 +37,8 @@ pub fn attribute(sent: Option<&mut Outcome>, received: Option<&mut Outcome>, ran
         let count = operations.as_ref().map(|operations| operations.count);
         let count = count.or(outcome.end.packets.map(|packets| packets as f64));
         let Some(count) = count.filter(|&count| count > 0.0) else { continue };
-        let (napi_ns, mut irq_ns) = if ran_alone { machine.beyond_workers(own) } else { (0.0, 0.0) };
+        let (napi_ns, mut irq_ns) =
+            if ran_alone { machine.beyond_workers(own) } else { (0.0, 0.0) };
         if operations.is_none() && irq_ns > MOST_IRQ_NS_PER_PACKET * count {
             irq_ns = 0.0;
             outcome.note("cost-partial", "the cost leaves out interrupts outside the workers, as they took far longer than these packets could; measure on a quiet machine, or at a higher rate");

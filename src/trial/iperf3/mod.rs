@@ -13,8 +13,13 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::host::network::Network;
 use crate::host::topology::{Side, Topology};
+use crate::record::End;
 use crate::record::iperf3::{Direction, Figures, Settings};
+use crate::sys::netlink::link::Link;
+use crate::trial::cost::{self, Baseline};
+use crate::trial::ends::{Operations, Outcome};
 use crate::trial::plan::Workers;
+use crate::worker::meter::Usage;
 
 /// What this end is free to choose.
 #[derive(Clone)]
@@ -33,31 +38,94 @@ pub struct Quota {
 }
 
 /// Sends or receives all the streams of one direction. Dropping it stops it.
-pub trait Mover {
+trait Mover {
     fn start(&mut self, quota: Quota) -> Result<()>;
 
-    /// Each stream's running totals, without times.
     fn counts(&self) -> Vec<Figures>;
 
-    /// It has sent its quota, or cannot go on.
     fn is_done(&self) -> bool;
 
-    /// Adds what it counted apart to `direction`. A sender returns how many seconds it sent for.
-    fn stop(&mut self, direction: &mut Direction) -> Result<Option<f64>>;
+    /// Adds what it counted apart to `direction`.
+    fn stop(&mut self, direction: &mut Direction) -> Result<Stopped>;
 }
 
-/// A mover for each direction. `sockets` has the streams of all of them, in order.
+/// What a mover did in all, the omitted time included.
+struct Stopped {
+    /// How long a sender sent for.
+    seconds: Option<f64>,
+    bytes: u64,
+    /// Of each worker.
+    usages: Vec<Usage>,
+}
+
+/// This host's end of one direction.
+pub struct LocalEnd {
+    mover: Box<dyn Mover>,
+    network: Arc<Network>,
+    /// The route's interface.
+    link: Option<Link>,
+    settings: Settings,
+    baseline: Option<Baseline>,
+}
+
+/// An end for each direction. `sockets` has the streams of all of them, in order.
 pub fn open(
     local: &Local,
     settings: &Settings,
     sockets: &[Arc<Socket>],
     directions: &mut [Direction],
-) -> Result<Vec<Box<dyn Mover>>> {
+) -> Result<Vec<LocalEnd>> {
+    let netlink = &local.network.netlink;
+    let peer = directions.first().and_then(|it| Some(it.streams.first()?.remote.ip()));
+    let link = peer.and_then(|ip| netlink.link(netlink.route_to(ip, None).ok()?.device).ok()?);
     let parts = directions.iter_mut().zip(sockets.chunks(settings.parallel.max(1) as usize));
-    if settings.is_udp {
-        return udp::open(local, settings, parts.collect());
+    let movers = match settings.is_udp {
+        true => udp::open(local, settings, parts.collect()),
+        false => parts.map(|(it, sockets)| tcp::open(local, settings, sockets, it)).collect(),
+    };
+    let end = |mover| LocalEnd {
+        mover,
+        network: local.network.clone(),
+        link: link.clone(),
+        settings: settings.clone(),
+        baseline: None,
+    };
+    Ok(movers?.into_iter().map(end).collect())
+}
+
+impl LocalEnd {
+    pub fn start(&mut self, quota: Quota) -> Result<()> {
+        self.baseline = Some(Baseline::take(&self.network, &self.link, &End::default()));
+        self.mover.start(quota)
     }
-    parts.map(|(direction, sockets)| tcp::open(local, settings, sockets, direction)).collect()
+
+    /// Each stream's running totals, without times.
+    pub fn counts(&self) -> Vec<Figures> {
+        self.mover.counts()
+    }
+
+    /// It has sent its quota, or cannot go on.
+    pub fn is_done(&self) -> bool {
+        self.mover.is_done()
+    }
+
+    /// Adds its cost, and what it counted apart, to `direction`. A sender returns how many seconds
+    /// it sent for.
+    pub fn stop(&mut self, direction: &mut Direction) -> Result<Option<f64>> {
+        let Stopped { seconds, bytes, usages } = self.mover.stop(direction)?;
+        let Settings { is_udp, length, bidirectional, .. } = self.settings;
+        let mut outcome = Outcome {
+            end: End { packets: Some(bytes / u64::from(length)), ..End::default() },
+            spent: self.baseline.take().map(|baseline| baseline.spent(&direction.end, usages)),
+            operations: (!is_udp).then(|| Operations::megabytes(bytes)),
+            ..Outcome::default()
+        };
+        cost::attribute(Some(&mut outcome), None, !bidirectional);
+        (direction.end.cost, direction.end.operation_cost) =
+            (outcome.end.cost, outcome.end.operation_cost);
+        direction.cost_notes = outcome.notes;
+        Ok(seconds)
+    }
 }
 
 impl Local {

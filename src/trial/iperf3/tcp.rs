@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use socket2::Socket;
 
-use super::{Local, Mover, Quota};
+use super::{Local, Mover, Quota, Stopped};
 use crate::error::{Context, Error, Result};
 use crate::record::Worker;
 use crate::record::iperf3::{Direction, Figures, Settings, TcpState};
@@ -14,6 +14,7 @@ use crate::tcp::crew::Crew;
 use crate::tcp::lane::Fault;
 use crate::tcp::pump::{self, Writing};
 use crate::tcp::tuning::{Info, Tuning};
+use crate::trial::ends::not_started;
 
 /// A stock server drops what arrives after the test's end, so a client waits for it to arrive.
 const FLUSH: Duration = Duration::from_secs(2);
@@ -43,7 +44,7 @@ struct Pump {
     final_bytes: Vec<u64>,
 }
 
-pub fn open(
+pub(super) fn open(
     local: &Local,
     settings: &Settings,
     sockets: &[Arc<Socket>],
@@ -114,23 +115,20 @@ impl Mover for Pump {
         self.crew.as_ref().is_none_or(|crew| crew.is_done() || crew.has_fault())
     }
 
-    fn stop(&mut self, direction: &mut Direction) -> Result<Option<f64>> {
-        let Some(crew) = self.crew.take() else { return Ok(None) };
+    fn stop(&mut self, direction: &mut Direction) -> Result<Stopped> {
+        let crew = self.crew.take().ok_or_else(not_started)?;
         // A server sends until it hears of the end, so a client would never have read it all.
-        if direction.is_reverse && !direction.is_sent && !crew.has_fault() {
-            self.final_bytes = crew.tallies().map(|tally| tally.bytes).collect();
-            return Ok(None);
-        }
-        let report = crew.finish()?;
+        let is_endless = direction.is_reverse && !direction.is_sent && !crew.has_fault();
+        let report = if is_endless { crew.abandon() } else { crew.finish() }?;
         self.final_bytes = report.lanes.iter().map(|lane| lane.tally.bytes).collect();
-        match report
-            .lanes
-            .iter()
-            .filter_map(|lane| lane.fault)
-            .find(|fault| matches!(fault, Fault::Call(_)))
-        {
-            Some(fault) => Err(Error::new(format!("a stream failed: {fault}"))),
-            None => Ok(self.writing.map(|_| report.seconds)),
+        let mut faults = report.lanes.iter().filter_map(|lane| lane.fault);
+        if let Some(fault) = faults.find(|fault| matches!(fault, Fault::Call(_)) && !is_endless) {
+            return Err(Error::new(format!("a stream failed: {fault}")));
         }
+        Ok(Stopped {
+            seconds: self.writing.map(|_| report.seconds),
+            bytes: self.final_bytes.iter().sum(),
+            usages: report.shifts.iter().map(|shift| shift.usage).collect(),
+        })
     }
 }

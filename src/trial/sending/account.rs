@@ -29,12 +29,12 @@ impl Sender {
         let batch = self.opened.end.setup.as_ref().and_then(|setup| setup.batch);
         let most_a_frame = u64::from(batch.filter(|_| is_uncut).unwrap_or(1));
         let mut accepted = None;
-        let _ = signal::wait_for(patience, || {
+        signal::outwait(patience, || {
             let link = self.network.netlink.link(before.index).ok().flatten();
             accepted = link
                 .and_then(|link| link.counters.tx_packets.checked_sub(before.counters.tx_packets))
                 .map(|frames| frames * most_a_frame);
-            Ok::<_, ()>(accepted.is_none_or(|accepted| accepted >= claimed.packets).then_some(()))
+            accepted.is_none_or(|accepted| accepted >= claimed.packets).then_some(())
         });
         let offered = claimed.packets + claimed.dropped;
         let most = if self.engine == Engine::Gso && !is_uncut { offered } else { claimed.packets };

@@ -3,13 +3,12 @@
 mod account;
 mod layout;
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::Duration;
 
 use super::cost::Baseline;
-use super::ends::{Counts, Outcome, Participant, Progress};
+use super::ends::{Counts, Outcome, Participant, Progress, not_started};
 use super::plan::{Load, Means, Payload};
 use super::shortfall;
 use crate::engine::sending::{self, Lane, SendSpec, Senders, Transmit};
@@ -19,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::host::counters::Counters;
 use crate::host::network::Network;
 use crate::host::path::Path;
-use crate::measure::pacer::{Pacer, SLACK_NS};
+use crate::measure::pacer::{Pacer, SLACK_NS, share};
 use crate::packet::frame::Ports;
 use crate::packet::stamp::{Key, Kind};
 use crate::record::{End, Note, Worker};
@@ -50,6 +49,8 @@ pub enum Streams {
 }
 
 pub struct Sender {
+    /// First, so that the workers stop before anything else goes.
+    flight: Option<Flight>,
     network: Arc<Network>,
     path: Path,
     plan: SendPlan,
@@ -57,7 +58,6 @@ pub struct Sender {
     engine: Engine,
     engines: Senders,
     opened: Outcome,
-    flight: Option<Flight>,
 }
 
 /// A load that is under way.
@@ -75,8 +75,8 @@ struct Flight {
 type Returned = (Box<dyn Transmit>, Report, Usage);
 
 struct Shared {
-    stop: AtomicBool,
-    running: AtomicUsize,
+    /// One worker's fault ends them all.
+    has_fault: AtomicBool,
     /// Each worker's packets, bytes and drops.
     counts: Vec<Published<3>>,
 }
@@ -147,9 +147,7 @@ impl Sender {
         let kind = if load.is_warmup { Kind::Warmup } else { Kind::Data };
         let keys = (0..streams)
             .map(|local| Key::new(kind, (local * workers as usize + index) as u16, load.run));
-        let count = load.count.map_or(u64::MAX, |count| {
-            count / workers + u64::from((index as u64) < count % workers)
-        });
+        let count = share(load.count, index, self.lanes.len());
         let mut turn: Vec<u32> =
             self.plan.payload.mix(self.path.destination.ip()).iter().map(|&(_, run)| run).collect();
         if let [only] = &mut turn[..] {
@@ -157,15 +155,15 @@ impl Sender {
         }
         let after = |seconds: f64| start_ns.saturating_add((seconds * 1e9) as u64);
         let pacer = |pps: f64| {
-            let share = pps / workers as f64;
+            let own_pps = pps / workers as f64;
             let (burst, slack_ns) = match self.engine {
                 Engine::XdpLive => {
-                    (load.burst.max((share / 1000.0).min(16_384.0) as u32), LIVE_SLACK_NS)
+                    (load.burst.max((own_pps / 1000.0).min(16_384.0) as u32), LIVE_SLACK_NS)
                 }
                 _ => (load.burst, SLACK_NS),
             };
             // The workers take turns, so that their sum is as smooth as each.
-            Pacer::new(share, burst, after(index as f64 * f64::from(burst) / pps), slack_ns)
+            Pacer::new(own_pps, burst, after(index as f64 * f64::from(burst) / pps), slack_ns)
         };
         Job {
             step: SendStep::new(keys, turn),
@@ -192,13 +190,14 @@ impl Participant for Sender {
         let counters = Counters::read(&self.network, [&link]);
         let baseline = Baseline::take(&self.network, [&link], &self.opened.end);
         let counts = self.lanes.iter().map(|_| Published::default()).collect();
-        let shared =
-            Arc::new(Shared { stop: false.into(), running: self.lanes.len().into(), counts });
-        let (mut workers, mut mailboxes) = (Vec::new(), Vec::new());
+        let shared = Arc::new(Shared { has_fault: false.into(), counts });
+        let mut workers = Vec::new();
+        // Dropped first after an error, which releases the workers that wait for a job.
+        let mut mailboxes = Vec::new();
         for (index, mut engine) in self.engines.lanes.drain(..).enumerate() {
             let (mailbox, job) = mpsc::sync_channel(1);
-            let (shared, sampler) = (shared.clone(), thread::current());
-            workers.push(Pinned::spawn_metered("tx", self.lanes[index].cpu, move |mut meter| {
+            let shared = shared.clone();
+            workers.push(Pinned::spawn("tx", self.lanes[index].cpu, move |mut meter, stop| {
                 let job = job.recv();
                 let before = meter.read(0, Waiting::default());
                 let report = job.map_or_else(
@@ -206,14 +205,12 @@ impl Participant for Sender {
                     |job| {
                         send::run(&mut *engine, job, |sent| {
                             shared.counts[index].store([sent.packets, sent.bytes, sent.dropped]);
-                            !shared.stop.load(Ordering::Relaxed)
+                            !stop.is_asked() && !shared.has_fault.load(Ordering::Relaxed)
                         })
                     },
                 );
                 let usage = meter.read(report.sent.syscalls, report.waiting).since(&before);
-                shared.stop.fetch_or(report.fault.is_some(), Ordering::Relaxed);
-                shared.running.fetch_sub(1, Ordering::Relaxed);
-                sampler.unpark();
+                shared.has_fault.fetch_or(report.fault.is_some(), Ordering::Relaxed);
                 (engine, report, usage)
             })?);
             mailboxes.push(mailbox);
@@ -236,7 +233,7 @@ impl Participant for Sender {
 
     fn progress(&mut self) -> Result<Progress> {
         let flight = self.flight.as_ref().ok_or_else(not_started)?;
-        let is_over = flight.shared.running.load(Ordering::Relaxed) == 0
+        let is_over = flight.workers.iter().all(Pinned::is_over)
             || self.network.trouble_since(&flight.link).is_some();
         let of = |[packets, bytes, dropped]: [u64; 3]| Counts {
             packets,
@@ -258,8 +255,8 @@ impl Participant for Sender {
 
     fn finish(&mut self) -> Result<Outcome> {
         let mut flight = self.flight.take().ok_or_else(not_started)?;
-        let was_cut_short = flight.shared.running.load(Ordering::Relaxed) > 0;
-        flight.shared.stop.store(true, Ordering::Relaxed);
+        let was_cut_short = !flight.workers.iter().all(Pinned::is_over);
+        flight.workers.iter().for_each(Pinned::stop);
         let joined = flight.workers.drain(..).map(Pinned::join).collect::<Result<Vec<_>>>()?;
         let (reports, usages): (Vec<Report>, Vec<Usage>);
         (self.engines.lanes, reports, usages) = joined.into_iter().collect();
@@ -290,17 +287,4 @@ impl Participant for Sender {
         }
         Ok(outcome)
     }
-}
-
-impl Drop for Sender {
-    fn drop(&mut self) {
-        if let Some(flight) = self.flight.take() {
-            flight.shared.stop.store(true, Ordering::Relaxed);
-            flight.workers.into_iter().for_each(|worker| drop(worker.join()));
-        }
-    }
-}
-
-pub(super) fn not_started() -> Error {
-    Error::new("no load is under way")
 }

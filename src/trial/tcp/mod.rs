@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use self::plan::{TcpPlan, Workload};
 use super::cost::Baseline;
-use super::ends::{Counts, Operations, Outcome, Participant, Progress};
+use super::ends::{Counts, Operations, Outcome, Participant, Progress, not_started};
 use super::plan::{Load, Workers};
 use super::requesting;
 use crate::error::{Error, Result};
@@ -240,12 +240,12 @@ impl Participant for TcpEnd {
         end.retransmits = self.retransmits().and_then(|now| now.checked_sub(running.retransmits?));
         let usages = report.shifts.iter().map(|shift| shift.usage);
         outcome.spent = Some(running.baseline.spent(end, usages));
-        let (name, count) = match workload {
-            Workload::Stream => ("megabyte", bytes as f64 / 1e6),
-            Workload::Connect => ("connection", transactions as f64),
-            Workload::Http | Workload::Rtt => ("transaction", transactions as f64),
-        };
-        outcome.operations = Some(Operations { name: name.into(), count });
+        let each = |name: &str| Operations { name: name.into(), count: transactions as f64 };
+        outcome.operations = Some(match workload {
+            Workload::Stream => Operations::megabytes(bytes),
+            Workload::Connect => each("connection"),
+            Workload::Http | Workload::Rtt => each("transaction"),
+        });
         if matches!(self.job, Job::Write | Job::Call(_) | Job::Dial(_)) {
             outcome.end.seconds = Some(report.seconds);
             self.add_rates(&mut outcome, &report, running.asked_rate);
@@ -254,13 +254,12 @@ impl Participant for TcpEnd {
         }
         if let Some(fault) = report.lanes.iter().find_map(|lane| lane.fault) {
             outcome.fail("connection-failed", &Error::new(fault.to_string()).remedy(self.remedy()));
+        } else if let retries @ 1.. = report.shifts.iter().map(|shift| shift.retries).sum() {
+            let count = grouped(retries);
+            outcome.note("connections-refused", format!("{count} connections were refused and tried again; their time is in the rate, and in no percentile"));
         }
         Ok(outcome)
     }
-}
-
-fn not_started() -> Error {
-    Error::new("the TCP test has not been started")
 }
 
 /// Works out what takes both ends' figures: the throughput, and whether their counts agree.

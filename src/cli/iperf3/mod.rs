@@ -1,5 +1,8 @@
 //! `xdpbench iperf3`
 
+mod notation;
+mod screen;
+
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,9 +11,9 @@ use std::time::Duration;
 
 use clap::{ArgGroup, value_parser};
 
-use super::flags::{self, EngineChoice};
-use super::iperf3_screen::Screen;
+use self::screen::Screen;
 use super::peer_flags::Limits;
+use super::values::{self, EngineChoice};
 use super::{FAILED, interrupted, output};
 use crate::error::{Context, Error, Result};
 use crate::host::network::Network;
@@ -21,7 +24,7 @@ use crate::peer::iperf3::server::Server;
 use crate::peer::iperf3::{DEFAULT_PORT, Station, message};
 use crate::record::iperf3::Settings;
 use crate::report::iperf3::text::Unit;
-use crate::sys::signal;
+use crate::sys::{signal, socket};
 use crate::trial::iperf3::Local;
 
 const DEFAULT_UDP_BITRATE: u64 = 1 << 20;
@@ -43,19 +46,19 @@ pub struct Args {
     #[arg(short, long, value_name = "HOST", group = "role", conflicts_with_all = ["one_off", "Limits"])]
     client: Option<String>,
     /// The server's TCP and UDP port
-    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = flags::port)]
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
     /// Seconds between reports, or 0 for one report
-    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = interval)]
+    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = notation::interval)]
     interval: Duration,
     /// The unit of rates: k, m, g or t for bits, and K, M, G or T for bytes
-    #[arg(short, long, value_name = "UNIT", default_value = "a", hide_default_value = true, value_parser = unit)]
+    #[arg(short, long, value_name = "UNIT", default_value = "a", hide_default_value = true, value_parser = notation::unit)]
     format: Unit,
     /// Use this local address
     #[arg(short = 'B', long, value_name = "HOST")]
     bind: Option<String>,
     /// This end's CPU and, from a client, the server's
-    #[arg(short = 'A', long, value_name = "N[,M]", value_parser = affinity)]
+    #[arg(short = 'A', long, value_name = "N[,M]", value_parser = notation::affinity)]
     affinity: Option<(u32, Option<u32>)>,
     /// Only IPv4
     #[arg(short = '4', long, conflicts_with = "version6")]
@@ -73,7 +76,7 @@ pub struct Args {
     #[arg(short = '1', long)]
     one_off: bool,
     /// How to send and receive UDP
-    #[arg(long, value_parser = flags::receiving_engine(), default_value = "auto")]
+    #[arg(long, value_parser = values::receiving_engine(), default_value = "auto")]
     engine: EngineChoice,
     /// Also save xdpbench's own result
     #[arg(short, long, value_name = "FILE")]
@@ -91,19 +94,19 @@ struct Asked {
     #[arg(short, long)]
     udp: bool,
     /// Bytes a datagram or a write [default: the MSS for UDP, 128K for TCP]
-    #[arg(short, long, value_name = "N[KMG]", value_parser = size::<u32>)]
+    #[arg(short, long, value_name = "N[KMG]", value_parser = notation::size::<u32>)]
     length: Option<u32>,
     /// Bits a second of each stream, or 0 for no limit [default: 1M for UDP, 0 for TCP]
-    #[arg(short, long, alias = "bandwidth", value_name = "N[KMG][/BURST]", value_parser = bitrate)]
+    #[arg(short, long, alias = "bandwidth", value_name = "N[KMG][/BURST]", value_parser = notation::bitrate)]
     bitrate: Option<(u64, u32)>,
     /// Seconds to send for, or 0 for no limit [default: 10]
     #[arg(short, long, value_name = "SECONDS", conflicts_with_all = ["bytes", "blockcount"])]
     time: Option<u32>,
     /// Bytes to send
-    #[arg(short = 'n', long, value_name = "N[KMG]", value_parser = size::<u64>, conflicts_with = "blockcount")]
+    #[arg(short = 'n', long, value_name = "N[KMG]", value_parser = notation::size::<u64>, conflicts_with = "blockcount")]
     bytes: Option<u64>,
     /// Datagrams or writes to send
-    #[arg(short = 'k', long, value_name = "N[KMG]", value_parser = size::<u64>)]
+    #[arg(short = 'k', long, value_name = "N[KMG]", value_parser = notation::size::<u64>)]
     blockcount: Option<u64>,
     /// The number of streams [default: 1]
     #[arg(short = 'P', long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
@@ -118,7 +121,7 @@ struct Asked {
     #[arg(short = 'O', long, value_name = "SECONDS")]
     omit: Option<u32>,
     /// The size of the socket buffers
-    #[arg(short, long, value_name = "N[KMG]", value_parser = size::<u32>)]
+    #[arg(short, long, value_name = "N[KMG]", value_parser = notation::size::<u32>)]
     window: Option<u32>,
     /// Turn Nagle's algorithm off
     #[arg(short = 'N', long)]
@@ -130,7 +133,7 @@ struct Asked {
     #[arg(short = 'C', long, alias = "linux-congestion", value_name = "NAME")]
     congestion: Option<String>,
     /// The IP type of service, such as 184, 0xb8 or 0270
-    #[arg(short = 'S', long, value_name = "N", value_parser = tos)]
+    #[arg(short = 'S', long, value_name = "N", value_parser = notation::tos)]
     tos: Option<u8>,
     /// Count datagrams in 64 bits
     #[arg(long = "udp-counters-64bit")]
@@ -138,60 +141,6 @@ struct Asked {
     /// Also print what the server does
     #[arg(long)]
     get_server_output: bool,
-}
-
-/// A number with a suffix for a power of `base`, below what the protocol's floats hold exactly.
-fn scaled(text: &str, base: f64) -> Option<u64> {
-    let power = text
-        .chars()
-        .last()
-        .and_then(|last| "kmgt".find(last.to_ascii_lowercase()))
-        .map_or(0, |index| index + 1);
-    let value = text[..text.len() - power.min(1)].parse::<f64>().ok()? * base.powi(power as i32);
-    (value == 0.0 || (1.0..9e15).contains(&value)).then_some(value as u64)
-}
-
-fn size<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
-    scaled(text, 1024.0)
-        .and_then(|size| size.try_into().ok())
-        .ok_or("write a size such as 1400 or 128K")
-}
-
-fn bitrate(text: &str) -> Result<(u64, u32), &'static str> {
-    let (rate, burst) = text.split_once('/').unwrap_or((text, "0"));
-    scaled(rate, 1000.0)
-        .zip(burst.parse().ok())
-        .ok_or("write a rate such as 20M, or with a burst 20M/10")
-}
-
-fn interval(text: &str) -> Result<Duration, &'static str> {
-    let seconds =
-        text.parse().ok().filter(|seconds| *seconds == 0.0 || (0.1..=60.0).contains(seconds));
-    seconds
-        .map(|seconds: f64| Duration::from_secs_f64(seconds.abs()))
-        .ok_or("write 0, or from 0.1 to 60")
-}
-
-fn unit(text: &str) -> Result<Unit, &'static str> {
-    text.chars()
-        .next()
-        .filter(|&letter| "kmgtaKMGTA".contains(letter))
-        .map(Unit)
-        .ok_or("write one of k, m, g, t, K, M, G and T")
-}
-
-fn affinity(text: &str) -> Result<(u32, Option<u32>), std::num::ParseIntError> {
-    match text.split_once(',') {
-        Some((own, server)) => Ok((own.parse()?, Some(server.parse()?))),
-        None => Ok((text.parse()?, None)),
-    }
-}
-
-fn tos(text: &str) -> Result<u8, std::num::ParseIntError> {
-    match text.strip_prefix("0x") {
-        Some(digits) => u8::from_str_radix(digits, 16),
-        None => u8::from_str_radix(text, if text.starts_with('0') { 8 } else { 10 }),
-    }
 }
 
 impl Asked {
@@ -238,11 +187,8 @@ impl Args {
     fn resolve(&self, host: &str) -> Result<Vec<SocketAddr>> {
         let found =
             (host, self.port).to_socket_addrs().context(format!("cannot resolve {host:?}"))?;
-        let canonical = found.map(|mut address| {
-            address.set_ip(address.ip().to_canonical());
-            address
-        });
-        let addresses: Vec<_> = canonical
+        let addresses: Vec<_> = found
+            .map(socket::canonical)
             .filter(|it| if it.is_ipv4() { !self.version6 } else { !self.version4 })
             .collect();
         if addresses.is_empty() {
@@ -286,19 +232,4 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     screen.close()?;
     Ok(if has_failed { interrupted().unwrap_or(FAILED.into()) } else { ExitCode::SUCCESS })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_go_by_1024_and_rates_by_1000() {
-        assert_eq!((size("1.5k"), size("2M")), (Ok(1536_u32), Ok(2_u64 << 20)));
-        assert_eq!((bitrate("2.5M/10"), bitrate("0")), (Ok((2_500_000, 10)), Ok((0, 0))));
-        for text in ["", "K", "-1", "nan", "0.5", "4G", "1é"] {
-            assert!(size::<u32>(text).is_err(), "{text}");
-        }
-        assert_eq!(["184", "0xb8", "0270"].map(tos), [Ok(184), Ok(184), Ok(184)]);
-    }
 }

@@ -5,8 +5,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::output;
-use super::result_file::ResultFile;
+use crate::cli::result_file::ResultFile;
+use crate::cli::{new_document, output};
 use crate::error::{Context, Error, Result};
 use crate::host::system;
 use crate::peer::iperf3::Observer;
@@ -47,8 +47,7 @@ impl Screen {
                 .open(path)
                 .context(format!("unable to open log file {}", path.display()))
         };
-        let mut result =
-            Document::new(std::env::args_os().map(|word| word.to_string_lossy().into()).collect());
+        let mut result = new_document();
         result.systems.extend(result_path.map(|_| system::describe(None, None)));
         Ok(Self {
             is_json,
@@ -116,8 +115,7 @@ impl Screen {
             result.systems.push(System { label: test.host.clone(), ..System::default() });
         }
         result.runs.extend(runs);
-        ResultFile::check(path)?
-            .save(&(serde_json::to_string_pretty(result).context("writing JSON")? + "\n"))
+        ResultFile::check(path)?.save(&output::json(result)?)
     }
 }
 

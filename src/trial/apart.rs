@@ -1,0 +1,53 @@
+//! Says what reached a receiver and is not among its packets, and what it could not tell.
+
+use crate::engine::receiving::Missed;
+use crate::measure::settlement::Settlement;
+use crate::measure::units::grouped;
+use crate::record::Note;
+
+pub fn notes(missed: Missed, settled: &Settlement) -> impl Iterator<Item = Note> {
+    let counted_apart = [
+        (
+            missed.overrun,
+            "receiver-overrun",
+            "packets were dropped because the receiver was too slow; give it more workers or a faster engine",
+        ),
+        (
+            missed.foreign,
+            "foreign",
+            "packets on the port were not this test's, and are counted apart",
+        ),
+        (
+            missed.unserved,
+            "unserved-queue",
+            "packets arrived on a queue that has no socket; leave out --queues",
+        ),
+        (
+            missed.oversize,
+            "oversize",
+            "packets were too long for an AF_XDP buffer; receive with mmsg",
+        ),
+        (
+            settled.outside_window,
+            "outside-window",
+            "packets came too late to be told from duplicates, and count as lost",
+        ),
+        (
+            settled.untracked,
+            "untracked",
+            "packets were of streams that the table had no room for, and are counted apart",
+        ),
+        (
+            settled.joined_streams,
+            "joined-late",
+            "streams were under way already, so their earlier packets are not counted as lost",
+        ),
+        (
+            settled.split_streams,
+            "split-streams",
+            "streams reached several workers, which cannot see reordering between them",
+        ),
+    ];
+    let present = counted_apart.into_iter().filter(|(count, ..)| *count > 0);
+    present.map(|(count, code, what)| Note::new(code, format!("{} {what}", grouped(count))))
+}
