@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 use xdpbench::host::network::Network;
@@ -212,8 +212,14 @@ impl Process {
         Ok(fs::read_to_string(&self.stdout)?)
     }
 
+    /// To the program and all that it started: `timeout` leads a process group of its own.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process_group(Pid::from_child(&self.child), signal)?)
+    }
+
     pub fn interrupt(&mut self) -> Result<()> {
         if self.child.try_wait()?.is_none() {
+            let _ = self.signal(Signal::CONT);
             kill_process(Pid::from_child(&self.child), Signal::INT)?;
             self.child.wait()?;
         }

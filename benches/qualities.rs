@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::bed::{FAR, Pair};
 use crate::rounds::{Rounds, median, missed};
-use crate::sending::{blind, ours};
+use crate::sending::{blind, in_turns, ours};
 
 const HEADER: &str = "| Measure | Figure | Target |\n|---|---|---|";
 
@@ -92,10 +92,11 @@ pub fn footprint(rounds: usize) -> Result<()> {
     }
     println!();
     let with = |streams: u32| blind(&format!("{} --streams {streams}", ours("xdp-copy")));
-    Rounds::run(
+    Rounds::settle(
         rounds,
         "pps",
         &[("1,600 streams", &|| with(1600)), ("16,000 streams", &|| with(16_000))],
+        in_turns,
     )?
     .compare("16,000 streams", "1,600 streams", 0.91);
     Ok(())

@@ -8,14 +8,25 @@ use anyhow::{Context, Result};
 use statrs::distribution::{Binomial, DiscreteCDF};
 use xdpbench::measure::units::si;
 
-pub type Contender<'a> = (&'static str, &'a dyn Fn() -> Result<f64>);
+pub type Contender<'a, T> = (&'static str, &'a dyn Fn() -> Result<T>);
 
 /// Each contender's figure in each round.
 pub struct Rounds(BTreeMap<&'static str, Vec<f64>>);
 
 impl Rounds {
+    /// Measures each contender once a round.
+    pub fn run(rounds: usize, unit: &str, contenders: &[Contender<'_, f64>]) -> Result<Self> {
+        Self::settle(rounds, unit, contenders, Ok)
+    }
+
+    /// Starts each contender once a round, and has `measure` turn them all into their figures.
     /// Every other round runs backwards, so that a trend favours nobody.
-    pub fn run(rounds: usize, unit: &str, contenders: &[Contender<'_>]) -> Result<Self> {
+    pub fn settle<T>(
+        rounds: usize,
+        unit: &str,
+        contenders: &[Contender<'_, T>],
+        measure: impl Fn(Vec<T>) -> Result<Vec<f64>>,
+    ) -> Result<Self> {
         let mut figures = BTreeMap::<_, Vec<f64>>::new();
         for round in 0..rounds {
             eprint!("round {} of {rounds}\r", round + 1);
@@ -23,8 +34,9 @@ impl Rounds {
             if round % 2 == 1 {
                 order.reverse();
             }
-            for (name, measure) in order {
-                figures.entry(name).or_default().push(measure().context(name)?);
+            let started = order.iter().map(|(name, start)| start().context(*name));
+            for ((name, _), figure) in order.iter().zip(measure(started.collect::<Result<_>>()?)?) {
+                figures.entry(*name).or_default().push(figure);
             }
         }
         println!("| Contender | Median of {rounds} |\n|---|---|");
@@ -46,9 +58,9 @@ impl Rounds {
             self.0[ours].iter().zip(&self.0[theirs]).map(|(ours, theirs)| ours / theirs).collect();
         let ratio = median(&mut ratios);
         let interval = interval(&ratios)
-            .map_or("too few rounds".into(), |(low, high)| format!("{low:.2}-{high:.2}"));
+            .map_or("too few rounds".into(), |(low, high)| format!("{low:.3}-{high:.3}"));
         println!(
-            "| {ours} ÷ {theirs} | {ratio:.2} | {interval} | {target}{} |",
+            "| {ours} ÷ {theirs} | {ratio:.3} | {interval} | {target}{} |",
             missed(ratio >= target)
         );
     }

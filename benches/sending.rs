@@ -1,41 +1,81 @@
 //! One sending core and 16-byte payloads, counted by the kernel at the far end of a veth, where
-//! somebody else's XDP program drops them. Every contender is measured the same way: from outside,
-//! over a window in the middle of its run.
+//! somebody else's XDP program drops them.
+//!
+//! The machine's speed drifts within a second. So all senders are started, each on a veth of its
+//! own, and then take turns far shorter than that, with all the others stopped.
 
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use rustix::process::Signal;
 
-use crate::bed::{FAR, FAR_MAC, NEAR, Pair};
+use crate::bed::{FAR, FAR_MAC, NEAR, Pair, Process};
 use crate::rounds::Rounds;
 
-const SETTLE: Duration = Duration::from_millis(100);
-const WINDOW: Duration = Duration::from_millis(600);
+const TURNS: u32 = 16;
+/// For a sender to get going again, and to fill the caches.
+const SETTLE: Duration = Duration::from_millis(10);
+const WINDOW: Duration = Duration::from_millis(40);
 
-/// The rate of a sender that needs no far end.
-pub fn blind(line: &str) -> Result<f64> {
-    let Pair { near, far } = Pair::new()?;
-    let _dropper = far.drop_everything()?;
-    let sender = near.spawn(line)?;
-    far.await_traffic(&sender)?;
-    sleep(SETTLE);
-    far.arrival_rate(WINDOW)
+/// A sender that is stopped, and what it needs to go on.
+pub struct Flow {
+    sender: Process,
+    _far_end: Vec<Process>,
+    pair: Pair,
 }
 
-/// The rate of an iperf3 client, whose packets are dropped once it has met its server.
-fn after_handshake(line: &str) -> Result<f64> {
-    let Pair { near, far } = Pair::new()?;
+impl Flow {
+    fn stopped(sender: Process, far_end: Vec<Process>, pair: Pair) -> Result<Self> {
+        sender.signal(Signal::STOP)?;
+        Ok(Self { sender, _far_end: far_end, pair })
+    }
+
+    fn take_turn(&self) -> Result<f64> {
+        self.sender.signal(Signal::CONT)?;
+        sleep(SETTLE);
+        let rate = self.pair.far.arrival_rate(WINDOW);
+        self.sender.signal(Signal::STOP).and(rate)
+    }
+}
+
+/// Each flow's mean rate over its turns.
+pub fn in_turns(flows: Vec<Flow>) -> Result<Vec<f64>> {
+    let mut rates = vec![0.0; flows.len()];
+    for turn in 0..TURNS {
+        for (flow, mean) in flows.iter().zip(&mut rates) {
+            let rate = flow.take_turn()?;
+            // One that has ended would pass for slow.
+            ensure!(
+                rate > 0.0 || turn + 1 < TURNS,
+                "a sender fell silent:\n{}",
+                flow.sender.said()?
+            );
+            *mean += rate / f64::from(TURNS);
+        }
+    }
+    Ok(rates)
+}
+
+/// A sender that needs no far end.
+pub fn blind(line: &str) -> Result<Flow> {
+    let pair = Pair::new()?;
+    let dropper = pair.far.drop_everything()?;
+    let sender = pair.near.spawn(line)?;
+    pair.far.await_traffic(&sender)?;
+    Flow::stopped(sender, vec![dropper], pair)
+}
+
+/// An iperf3 client, whose packets are dropped once it has met its server.
+fn after_handshake(line: &str) -> Result<Flow> {
+    let pair = Pair::new()?;
     // A far end that cuts large datagrams into packets, as the dropping program makes it do later.
-    near.run("ethtool -K eth0 tx-udp-segmentation off")?;
-    let mut server = far.serve("taskset -c 0 iperf3 -s -1", 5201)?;
-    let client = near.spawn(line)?;
-    far.await_traffic(&client)?;
-    let dropper = far.drop_everything()?;
-    sleep(SETTLE);
-    let rate = far.arrival_rate(WINDOW);
-    drop((dropper, client));
-    server.interrupt().and(rate)
+    pair.near.run("ethtool -K eth0 tx-udp-segmentation off")?;
+    let server = pair.far.serve("taskset -c 0 iperf3 -s -1", 5201)?;
+    let client = pair.near.spawn(line)?;
+    pair.far.await_traffic(&client)?;
+    let dropper = pair.far.drop_everything()?;
+    Flow::stopped(client, vec![dropper, server], pair)
 }
 
 pub fn xsk_udp() -> String {
@@ -60,7 +100,7 @@ pub fn compare(rounds: usize) -> Result<()> {
     let sockperf =
         format!("taskset -c 1 sockperf throughput -i {FAR} -p 5301 -m 16 -t 60 --dontwarmup");
     let iperf3 = format!("iperf3 -c {FAR} -u -l 16 -b 0 -t 60 -A 1");
-    let all = Rounds::run(
+    let all = Rounds::settle(
         rounds,
         "pps",
         &[
@@ -76,6 +116,7 @@ pub fn compare(rounds: usize) -> Result<()> {
             ("trafgen", &|| blind(&trafgen)),
             ("sockperf", &|| blind(&sockperf)),
         ],
+        in_turns,
     )?;
     let our_best = all.best(&["xdp-copy", "gso"]);
     all.compare("xdp-copy", "bare AF_XDP loop", 0.95);
