@@ -75,6 +75,7 @@ fn after_handshake(line: &str) -> Result<Flow> {
     let client = pair.near.spawn(line)?;
     pair.far.await_traffic(&client)?;
     let dropper = pair.far.drop_everything()?;
+    server.signal(Signal::STOP)?; // with nothing to read, it would spin through the others' turns
     Flow::stopped(client, vec![dropper, server], pair)
 }
 
