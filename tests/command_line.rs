@@ -100,6 +100,12 @@ fn flags_that_contradict_each_other_are_refused() {
     for flags in ["--bitrate 1M", "--imix -l 64", "--cpus 0 --workers 1", "--json --json-stream"] {
         fails(&format!("{TX} --pps 1 {flags}"), 2, "cannot be used with");
     }
+    for flags in ["-R", "--bidir", "--rx-engine mmsg", "--drain 1", "--peer-cpus 0"] {
+        fails(&format!("{TX} --to 127.0.0.1 --pps 1 {flags}"), 2, "cannot be used with");
+    }
+    for flags in ["-R --vlan 5", "--bidir --vlan 5", "-R --dst-mac 02:00:00:00:00:01"] {
+        fails(&format!("{TX} --peer 127.0.0.1 {flags}"), 2, "what the peer sends");
+    }
     fails(&format!("{TX} --pps max --burst 8"), 2, "set a rate");
     fails(&format!("{TX} --pps 1 --max-loss 1%"), 2, "far end's count");
 }

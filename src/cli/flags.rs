@@ -7,6 +7,7 @@ use clap::value_parser;
 
 use super::values::{self, EngineChoice, List};
 use crate::campaign::matrix::{Matrix, Traffic};
+use crate::campaign::two_sided::Flow;
 use crate::campaign::variants::{Variant, Variants};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -255,6 +256,17 @@ pub struct Egress {
 }
 
 impl Egress {
+    /// A peer frames its own packets.
+    pub fn check_flow(&self, flow: Flow) -> Result<()> {
+        let flag = match flow {
+            Flow::Reverse | Flow::Both if self.vlan.is_some() => "--vlan",
+            Flow::Reverse if self.dst_mac.is_some() => "--dst-mac",
+            _ => return Ok(()),
+        };
+        Err(Error::usage(format!("{flag} does not apply to what the peer sends"))
+            .remedy("leave it out, or run the command on the other host"))
+    }
+
     pub fn wishes(&self) -> Wishes {
         Wishes {
             iface: self.iface.clone(),

@@ -77,6 +77,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         args.packets.matrix(EngineChoice::Auto, ceilings, args.cpus.workers(), args.queues.get());
     (matrix.common.time, matrix.common.warmup) = (Some(args.time), args.warmup);
 
+    let flow = if args.reverse { Flow::Reverse } else { Flow::Forward };
+    args.egress.check_flow(flow)?;
     let measuring = args.output.prepare()?;
     let peer = args.far.locate(&args.peer, args.port, &args.egress.wishes())?;
     matrix.check_lengths(&peer.path)?;
@@ -91,7 +93,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             &format!("{}: lost {}", si(trial.pps, "pps"), percent(loss)),
         );
     };
-    let flow = if args.reverse { Flow::Reverse } else { Flow::Forward };
     let case = |traffic| {
         let case = TwoSided { peer: &peer, traffic, rx_engine: args.rx_engine.named(), flow };
         Searching {

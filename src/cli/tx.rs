@@ -32,10 +32,10 @@ Examples:
   sudo xdpbench tx --to 10.0.0.2 --pps max --engine all -t 2 --repeat 5 -o engines.json")]
 pub struct Args {
     /// Where to send, with no control connection: IPv4, IPv6 or a name
-    #[arg(long, value_name = "HOST[:PORT]")]
+    #[arg(long, value_name = "HOST[:PORT]", conflicts_with_all = ["peer", "FarEnd", "reverse", "bidir", "rx_engine"])]
     to: Option<Endpoint>,
     /// A host that runs xdpbench serve, which adds its counts to the result
-    #[arg(long, value_name = "HOST[:PORT]", conflicts_with = "to")]
+    #[arg(long, value_name = "HOST[:PORT]")]
     peer: Option<Endpoint>,
     /// Have the peer send, and this host receive
     #[arg(short = 'R', long, requires = "peer")]
@@ -100,6 +100,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             (_, true) => Flow::Both,
             _ => Flow::Forward,
         };
+        args.egress.check_flow(flow)?;
         let peer = args.far.locate(endpoint, args.port, &wishes)?;
         matrix.check_lengths(&peer.path)?;
         let rx_engine = args.rx_engine.and_then(EngineChoice::named);

@@ -252,8 +252,13 @@ impl<'a> Session<'a> {
     fn tcp_sockets(&mut self, plan: &TcpPlan) -> Result<Sockets> {
         plan.check()?;
         // Of any other test, nothing tells how many packets it comes to.
-        if plan.workload != Workload::Rtt || plan.streams > 1 || plan.length > ONE_SEGMENT_BYTES {
-            self.server.guard.check_rate(None)?;
+        let is_counted =
+            plan.workload == Workload::Rtt && plan.streams == 1 && plan.length <= ONE_SEGMENT_BYTES;
+        if !is_counted && self.server.guard.max_pps.is_some() {
+            return Err(Error::new(
+                "the server limits the packet rate, and this TCP test's is not known",
+            )
+            .remedy("start it without --max-pps"));
         }
         let berth = self.berth.take().ok_or_else(|| out_of_turn("a TCP test"))?;
         if plan.workload != Workload::Connect {

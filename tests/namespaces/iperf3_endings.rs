@@ -89,6 +89,7 @@ fn other_flags_are_refused_by_name() {
         ("-c ::1 -Z", "-Z"),
         ("-c ::1 --sctp", "--sctp"),
         ("-s -D", "-D"),
+        ("-c ::1 --engine gso", "--engine is for UDP"),
         ("-s -u", "--udp"),
         ("-c ::1 -1", "--one-off"),
         ("-c ::1 -u -l 15", "block size"),

@@ -100,7 +100,7 @@ struct Asked {
     #[arg(short, long, alias = "bandwidth", value_name = "N[KMG][/BURST]", value_parser = notation::bitrate)]
     bitrate: Option<(u64, u32)>,
     /// Seconds to send for, or 0 for no limit [default: 10]
-    #[arg(short, long, value_name = "SECONDS", conflicts_with_all = ["bytes", "blockcount"])]
+    #[arg(short, long, value_name = "SECONDS", value_parser = notation::seconds, conflicts_with_all = ["bytes", "blockcount"])]
     time: Option<u32>,
     /// Bytes to send
     #[arg(short = 'n', long, value_name = "N[KMG]", value_parser = notation::size::<u64>, conflicts_with = "blockcount")]
@@ -118,7 +118,7 @@ struct Asked {
     #[arg(long)]
     bidir: bool,
     /// Seconds to send for first, which the totals leave out
-    #[arg(short = 'O', long, value_name = "SECONDS")]
+    #[arg(short = 'O', long, value_name = "SECONDS", value_parser = notation::seconds)]
     omit: Option<u32>,
     /// The size of the socket buffers
     #[arg(short, long, value_name = "N[KMG]", value_parser = notation::size::<u32>)]
@@ -201,6 +201,9 @@ impl Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let (cpu, server_cpu) = args.affinity.unzip();
     let settings = args.asked.settings(server_cpu.flatten())?;
+    if args.client.is_some() && !settings.is_udp && args.engine != EngineChoice::Auto {
+        return Err(Error::usage("--engine is for UDP").remedy("add -u, or leave it out"));
+    }
     Topology::read()?.check(cpu.as_slice())?;
     let bind =
         args.bind.as_deref().map(|host| args.resolve(host)).transpose()?.map(|found| found[0].ip());

@@ -28,6 +28,10 @@ pub fn bitrate(text: &str) -> Result<(u64, u32), &'static str> {
         .ok_or("write a rate such as 20M, or with a burst 20M/10")
 }
 
+pub fn seconds(text: &str) -> Result<u32, &'static str> {
+    text.parse().map_err(|_| "write whole seconds, as iperf3's protocol has no others")
+}
+
 pub fn interval(text: &str) -> Result<Duration, &'static str> {
     let seconds =
         text.parse().ok().filter(|seconds| *seconds == 0.0 || (0.1..=60.0).contains(seconds));

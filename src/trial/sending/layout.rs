@@ -51,7 +51,7 @@ pub(super) fn lay_out(
     }
     if streams < cpus.len() {
         return Err(Error::usage(format!(
-            "{streams} streams leave some of {} workers idle",
+            "{} workers need a stream each, and --streams is {streams}",
             cpus.len()
         ))
         .remedy("give at least as many --streams"));
