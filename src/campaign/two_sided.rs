@@ -89,14 +89,15 @@ impl TwoSided<'_> {
     ) -> Result<Direction> {
         let (path, mut plan) = (&self.peer.path, self.traffic.send_plan());
         plan.means.workers = self.share(&plan.means.workers, true);
-        let sender = Sender::open(&self.peer.network, path, &plan, spare)?;
+        let mut sender = Sender::open(&self.peer.network, path, &plan, spare)?;
         let request = Request::OpenCounter {
             means: self.receiving(self.share(&self.peer.workers, false)),
             streams: sender.opened().end.streams.unwrap_or(1) as u32,
             longest: self.traffic.payload.longest(path.destination.ip()),
         };
-        let (sender, receiver) =
-            (campaign.local(Some(&path.device), sender), remote(client, &request, campaign)?);
+        let receiver = remote(client, &request, campaign)?;
+        sender.review_device()?;
+        let sender = campaign.local(Some(&path.device), sender);
         Ok(Direction {
             heading: heading.clone(),
             load: self.traffic.load(path.destination.ip()),

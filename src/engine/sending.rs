@@ -4,6 +4,7 @@ use std::ops::Sub;
 
 use serde::{Deserialize, Serialize};
 
+pub use super::socket::describe_segmentation;
 use super::xdp::SpareQueues;
 use super::{Engine, Obtained, socket, xdp};
 use crate::error::Result;

@@ -166,3 +166,17 @@ fn a_server_with_several_addresses_answers_from_the_one_that_was_called() {
     let _server = bed.far.serve("");
     assert_reachable(&bed, "10.0.1.3");
 }
+
+#[test]
+fn gso_is_cut_into_packets_once_the_peer_has_attached_its_program() {
+    let Pair { near, far } = Pair::new();
+    near.ok("ethtool -K eth0 tx on tx-udp-segmentation on");
+    let _server = far.serve("");
+    for (engine, is_cut) in [("mmsg", false), ("xdp-copy", true)] {
+        let flags = format!("--engine gso --batch 64 --count 640 --rx-engine {engine}");
+        let before = far.frames_in();
+        let run = near.tx(&format!("--peer {FAR} {flags}"));
+        assert_eq!(far.frames_in() - before >= 640, is_cut);
+        assert_eq!(run["sender"]["setup"]["segmented"], is_cut, "{run}");
+    }
+}

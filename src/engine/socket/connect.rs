@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::host::device::Device;
 use crate::host::privileges;
 use crate::packet::frame::{self, Ports};
-use crate::record::Note;
+use crate::record::{Note, Setup};
 use crate::sys::socket::{IP_MTU, IP_RECVERR, IPV6_MTU, IPV6_RECVERR, UDP_SEGMENT, set_tos};
 use crate::sys::{Call, CallError, CallResult, Errno};
 
@@ -43,7 +43,7 @@ pub fn open_senders(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Send
             Error::new(format!("this kernel has no UDP GSO ({error})"))
                 .remedy("it needs Linux 4.18; mmsg works on any")
         })?;
-        describe_segmentation(&device, obtained);
+        describe_segmentation(&device, &mut obtained.setup, &mut obtained.notes);
     }
     obtained.setup.counted_by =
         Some("send calls that succeeded, and no more than the device's tx_packets".into());
@@ -64,7 +64,7 @@ pub fn adopt_senders(
     }
     let device = spec.network.await_carrier(&spec.path.device.link)?;
     if obtained.engine == Engine::Gso {
-        describe_segmentation(&device, obtained);
+        describe_segmentation(&device, &mut obtained.setup, &mut obtained.notes);
     }
     obtained.setup.counted_by = Some("send calls that succeeded".into());
     let lane = SocketSender::new(obtained.engine, sockets.to_vec(), spec.lengths, batch)?;
@@ -115,7 +115,7 @@ fn check_route_mtu(socket: &Socket, spec: &SendSpec<'_>, length: usize) -> Resul
 }
 
 /// Says whether anything cuts the large datagrams into packets.
-fn describe_segmentation(device: &Device, obtained: &mut Obtained) {
+pub fn describe_segmentation(device: &Device, setup: &mut Setup, notes: &mut Vec<Note>) {
     let name = device.name();
     let is_software = device.link.is_loopback || device.link.kind.is_some();
     let (segmented, note) = match device.has_feature("tx-udp-segmentation") {
@@ -134,8 +134,9 @@ fn describe_segmentation(device: &Device, obtained: &mut Obtained) {
         }
         true => (Some(true), None),
     };
-    obtained.setup.segmented = segmented;
-    obtained.notes.extend(note);
+    setup.segmented = segmented;
+    notes.retain(|note| !["not-segmented", "segmentation-unknown"].contains(&&*note.code));
+    notes.extend(note);
 }
 
 fn connect(spec: &SendSpec<'_>, ports: Ports) -> CallResult<Shared> {

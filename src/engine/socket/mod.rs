@@ -7,7 +7,7 @@ mod send;
 
 use std::sync::Arc;
 
-pub use self::connect::{adopt_senders, open_senders};
+pub use self::connect::{adopt_senders, describe_segmentation, open_senders};
 pub use self::listen::{adopt_receivers, open_receivers};
 pub use self::receive::SocketReceiver;
 

@@ -141,6 +141,16 @@ impl Sender {
         })
     }
 
+    /// Looks at the device again, after a receiver has opened: a program at the far end of a veth
+    /// makes this end cut large datagrams into packets.
+    pub fn review_device(&mut self) -> Result<()> {
+        self.engines.device = self.network.await_carrier(&self.engines.device.link)?;
+        if let (Engine::Gso, Some(setup)) = (self.engine, &mut self.opened.end.setup) {
+            sending::describe_segmentation(&self.engines.device, setup, &mut self.opened.notes);
+        }
+        Ok(())
+    }
+
     /// Worker `index`'s share of `load`.
     fn job(&self, load: &Load, index: usize, start_ns: u64) -> Job {
         let (workers, streams) = (self.lanes.len() as u64, self.lanes[index].streams.len());
