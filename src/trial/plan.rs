@@ -168,6 +168,12 @@ impl Load {
         Self { run: fastrand::u32(..), is_warmup: false, pps, burst: 1, time, count }
     }
 
+    /// The time of `count` packets or operations that took `seconds`. At a set rate it lasts until
+    /// the last one's turn is over, or a last burst would raise the rate past what was asked.
+    pub fn seconds_of(&self, count: f64, seconds: f64) -> f64 {
+        self.pps.map_or(seconds, |pps| seconds.max(count / pps))
+    }
+
     /// For values that come from a peer.
     pub fn check(&self) -> Result<()> {
         let is_sane = self.pps.is_none_or(|pps| (1e-9..=1e15).contains(&pps))

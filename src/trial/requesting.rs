@@ -21,7 +21,7 @@ use crate::worker::request::{Exchange, Limits, SILENCE_NS};
 pub struct Requester {
     end: DuplexEnd<(Exchange, Sent)>,
     drain: Duration,
-    asked_pps: Option<f64>,
+    load: Load,
 }
 
 impl Requester {
@@ -35,7 +35,7 @@ impl Requester {
     ) -> Result<Self> {
         let mut end = DuplexEnd::open(network, path, means, Side::Receiving, length, ports)?;
         end.opened.end.transactions = Some(0);
-        Ok(Self { end, drain, asked_pps: None })
+        Ok(Self { end, drain, load: Load::new(None, None, None) })
     }
 }
 
@@ -45,7 +45,7 @@ impl Participant for Requester {
     }
 
     fn start(&mut self, load: &Load) -> Result<()> {
-        self.asked_pps = load.pps;
+        self.load = load.clone();
         let limits = Limits {
             time_ns: load.time.map_or(u64::MAX, |time| time.as_nanos() as u64),
             count: load.count.unwrap_or(u64::MAX),
@@ -74,6 +74,7 @@ impl Participant for Requester {
         let ((exchange, sent), mut outcome) = self.end.finish()?;
         let (requests, replies) = (exchange.requests, exchange.replies);
         let seconds = clock::seconds((exchange.end_ns - exchange.start_ns).max(1));
+        let seconds = self.load.seconds_of(requests as f64, seconds);
         let end = &mut outcome.end;
         (end.packets, end.bytes, end.dropped) =
             (Some(sent.packets), Some(sent.bytes), Some(sent.dropped));
@@ -83,7 +84,7 @@ impl Participant for Requester {
         outcome.latency = exchange.latencies.summary();
         outcome.metric = Some(metric(
             replies as f64 / seconds,
-            outcome.latency.as_ref().filter(|_| self.asked_pps.is_some()),
+            outcome.latency.as_ref().filter(|_| self.load.pps.is_some()),
         ));
 
         if !outcome.has_failed && (exchange.fell_silent || replies == 0) {
@@ -108,7 +109,7 @@ impl Participant for Requester {
             );
         }
         if let Some(asked) =
-            self.asked_pps.filter(|asked| ((requests + 1) as f64) < 0.99 * asked * seconds)
+            self.load.pps.filter(|asked| ((requests + 1) as f64) < 0.99 * asked * seconds)
         {
             let reached = si(requests as f64 / seconds, "pps");
             outcome.note("rate-not-reached", format!("reached {reached} of the {} asked, so the times are mostly of its own backlog; ask for less", si(asked, "pps")));

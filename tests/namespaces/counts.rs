@@ -156,6 +156,14 @@ fn a_paced_sender_is_never_ahead_of_its_rate() {
 }
 
 #[test]
+fn a_last_burst_does_not_raise_the_rate() {
+    let Pair { near, far } = Pair::new();
+    far.swallow_udp();
+    let run = near.tx(&format!("--to {FAR} --pps 100 --burst 1000 -t 1"));
+    assert_eq!((far.frames_in(), run["sender"]["pps"].as_f64()), (1000, Some(100.0)), "{run}");
+}
+
+#[test]
 fn a_rate_out_of_reach_is_explained() {
     let Pair { near, far } = Pair::new();
     far.swallow_udp();

@@ -54,7 +54,9 @@ fn a_warm_up_is_left_out_and_a_rate_is_not_passed() {
     let flags = "-P 3 -l 1000 --count 100 --bitrate 4M --warmup 0.2";
     let run = measure(&near, &format!("tcp --peer {FAR_V6} {flags}"));
     assert_eq!(run.count("/receiver/bytes"), 100_000);
-    assert!(run["metric"]["value"].as_f64().unwrap() <= 4.1e6, "{run}");
+    assert!(run["metric"]["value"].as_f64().unwrap() <= 4.0001e6, "{run}");
+    let run = measure(&near, &format!("tcp --peer {FAR} -P 8 --bitrate 1M -t 0.5"));
+    assert!(run["metric"]["value"].as_f64().unwrap() <= 1.0001e6, "{run}");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use super::{Flight, Sender};
 use crate::engine::Engine;
 use crate::error::Error;
 use crate::host::counters::Counters;
+use crate::measure::units::grouped;
 use crate::sys::netlink::link::Link;
 use crate::sys::{Errno, clock, signal};
 use crate::trial::ends::{Counts, Outcome};
@@ -61,6 +62,7 @@ impl Sender {
         let end_ns = reports.iter().map(|report| report.end_ns).max().unwrap_or(0);
         let seconds = clock::seconds(end_ns.saturating_sub(flight.start_ns).max(1));
 
+        let seconds = flight.load.seconds_of((counts.packets + counts.dropped) as f64, seconds);
         let end = &mut outcome.end;
         (end.packets, end.bytes, end.dropped) =
             (Some(counts.packets), Some(counts.bytes), Some(counts.dropped));
@@ -85,7 +87,7 @@ impl Sender {
 
         let name = &flight.link.name;
         if counts.packets < claimed.packets {
-            let missing = claimed.packets - counts.packets;
+            let missing = grouped(claimed.packets - counts.packets);
             outcome.note("counted-by-device", format!("{missing} packets that the socket took never reached {name}, by its tx_packets, and count as dropped"));
         }
         let unconfirmed = reports

@@ -63,7 +63,7 @@ struct Running {
     crew: Crew,
     baseline: Baseline,
     retransmits: Option<u64>,
-    asked_rate: Option<f64>,
+    load: Load,
 }
 
 impl TcpEnd {
@@ -137,15 +137,16 @@ impl TcpEnd {
         each.sum::<Option<u64>>().filter(|_| !self.streams.is_empty())
     }
 
-    fn add_rates(&self, outcome: &mut Outcome, report: &Report, asked_rate: Option<f64>) {
+    fn add_rates(&self, outcome: &mut Outcome, report: &Report, load: &Load) {
         let mut histograms = report.shifts.iter().filter_map(|shift| shift.latencies.as_ref());
         outcome.latency = histograms.next().cloned().and_then(|mut all| {
             histograms.for_each(|other| all.add(other));
             all.summary()
         });
-        let blocks = outcome.end.bytes.unwrap_or(0) / u64::from(self.plan.length);
-        let done = outcome.end.transactions.unwrap_or(blocks) as f64;
-        let rate = done / report.seconds;
+        let blocks = outcome.end.bytes.unwrap_or(0) as f64 / f64::from(self.plan.length);
+        let done = outcome.end.transactions.map_or(blocks, |count| count as f64);
+        let seconds = *outcome.end.seconds.insert(load.seconds_of(done, report.seconds));
+        let (rate, asked_rate) = (done / seconds, load.pps);
         outcome.metric = match self.plan.workload {
             Workload::Connect => Some(Metric::higher("connections_per_second", rate)),
             Workload::Rtt => {
@@ -154,7 +155,7 @@ impl TcpEnd {
             Workload::Stream | Workload::Http => None, // the receiver's count decides
         };
         let slack = f64::from(self.plan.streams);
-        if let Some(asked) = asked_rate.filter(|it| done + slack < 0.99 * it * report.seconds) {
+        if let Some(asked) = asked_rate.filter(|it| done + slack < 0.99 * it * seconds) {
             let (scale, unit, meaning) = match self.job {
                 Job::Write => (8.0 * f64::from(self.plan.length), "bit/s", ""),
                 _ => (1.0, "/s", ", so the times are mostly of its own backlog; ask for less"),
@@ -209,7 +210,7 @@ impl Participant for TcpEnd {
                 connect::accept(listener, *client, cpus, until_stopped)
             }
         }?;
-        self.running = Some(Running { crew, baseline, retransmits, asked_rate: load.pps });
+        self.running = Some(Running { crew, baseline, retransmits, load: load.clone() });
         Ok(())
     }
 
@@ -247,8 +248,7 @@ impl Participant for TcpEnd {
             Workload::Http | Workload::Rtt => each("transaction"),
         });
         if matches!(self.job, Job::Write | Job::Call(_) | Job::Dial(_)) {
-            outcome.end.seconds = Some(report.seconds);
-            self.add_rates(&mut outcome, &report, running.asked_rate);
+            self.add_rates(&mut outcome, &report, &running.load);
         } else {
             outcome.end.seconds = report.active_seconds();
         }
