@@ -10,7 +10,7 @@ use crate::host::path::Path;
 use crate::peer::client::Client;
 use crate::peer::protocol::Request;
 use crate::peer::secret::Secret;
-use crate::record::{Run, Status};
+use crate::record::{Role, Run, Status};
 use crate::trial::drive::{self, Direction, Party, Timing, Unobserved};
 use crate::trial::plan::{Load, Workers};
 
@@ -45,14 +45,14 @@ impl Peer {
         if campaign.timing.warmup.is_zero() {
             return Ok(());
         }
-        let warm = |load: &Load| Load {
+        let warm = |Direction { heading, load, .. }: &Direction| Load {
             run: !load.run,
-            time: Some(campaign.timing.warmup),
+            time: (heading.role != Role::Load).then_some(campaign.timing.warmup),
             count: None,
             ..*load
         };
         let loads: Vec<Load> = directions.iter().map(|direction| direction.load.clone()).collect();
-        directions.iter_mut().for_each(|direction| direction.load = warm(&direction.load));
+        directions.iter_mut().for_each(|direction| direction.load = warm(direction));
         let runs = drive::run(directions, self.timing(campaign), false, &mut Unobserved)?;
         directions.iter_mut().zip(loads).for_each(|(direction, load)| direction.load = load);
         let failed = runs.iter().filter(|run| run.status == Status::Failed);

@@ -44,8 +44,9 @@ impl Case for Rtt<'_> {
             ..self.peer.describe(self.traffic.heading_on(&self.peer.path))
         };
         run.parameters.rx_engine = self.rx_engine.map(|engine| engine.to_string());
-        run.parameters.load_pps =
-            self.load.as_ref().and_then(|load| load.load(self.peer.path.destination.ip()).pps);
+        let ip = self.peer.path.destination.ip();
+        run.parameters.load_pps = self.load.as_ref().and_then(|load| load.load(ip).pps);
+        run.parameters.load_length = self.load.as_ref().map(|load| load.payload.longest(ip) as u32);
         run
     }
 
@@ -77,7 +78,9 @@ impl Case for Rtt<'_> {
             own.parameters.variant.clone_from(&heading.parameters.variant);
             load.open_forward(&client, None, &own, campaign)
         });
-        let background = background.transpose()?;
+        let mut background = background.transpose()?;
+        // It begins before the requests, and ends with them.
+        background.iter_mut().for_each(|direction| direction.load.time = None);
 
         let length = self.traffic.payload.longest(peer.path.destination.ip()) as u16;
         let path = Path { source: client.local.ip(), ..peer.path.clone() };

@@ -36,6 +36,7 @@ impl<C: Searchable> Case for Searching<'_, C> {
     fn heading(&self) -> Run {
         let mut run = Run { test: "search".into(), ..self.case.heading() };
         run.parameters.max_loss = Some(self.max_loss);
+        run.parameters.trials = Some(self.trials_a_load as u32);
         run
     }
 
@@ -147,7 +148,7 @@ fn remark(goal: &Goal) -> Option<Note> {
         (Some("generator"), _) => Note::new(
             "generator-limited",
             format!(
-                "{at}, the generator was the limit and not the path; try more --workers or a faster --engine"
+                "{at}, the generator was the limit and not the path: its CPUs, or its own NIC or shaper holding it back; tx with a higher --pps says which"
             ),
         ),
         (Some("ceiling"), _) => Note::new(

@@ -88,15 +88,21 @@ pub struct Parameters {
     pub drain_seconds: Option<f64>,
     /// The share that a search may lose.
     pub max_loss: Option<f64>,
+    /// The trials that decide each of a search's bounds.
+    pub trials: Option<u32>,
     /// Both directions ran at once.
     pub bidir: Option<bool>,
-    /// The packets a second of a background load.
+    /// The packets a second of a background load. Absent when unlimited.
     pub load_pps: Option<f64>,
+    /// The payload bytes of a background load, if there was one.
+    pub load_length: Option<u32>,
     pub peer_workers: Option<u32>,
     pub batch: Option<u32>,
     pub burst: Option<u32>,
     pub streams: Option<u32>,
     pub workers: Option<u32>,
+    /// In place of `workers`: as many as the host has room for.
+    pub all_workers: Option<bool>,
     pub busy_poll: Option<bool>,
     /// TCP's socket buffers.
     pub window_bytes: Option<u32>,
@@ -190,8 +196,18 @@ impl Run {
         self.notes.iter().any(|note| note.code == code)
     }
 
-    /// Lost packets as a share of those that should have arrived.
+    /// The requests that got no reply, and their share.
+    pub fn unanswered(&self) -> Option<(u64, f64)> {
+        let sender = self.sender.as_ref()?;
+        let (lost, answered) = (sender.lost?, sender.transactions?);
+        Some((lost, lost as f64 / lost.saturating_add(answered).max(1) as f64))
+    }
+
+    /// Lost packets as a share of those that should have arrived, or unanswered requests' share.
     pub fn loss_ratio(&self) -> Option<f64> {
+        if let Some((_, share)) = self.unanswered() {
+            return Some(share);
+        }
         let receiver = self.receiver.as_ref()?;
         let lost = receiver.lost?;
         let expected = receiver.packets?.saturating_add(lost);

@@ -1,7 +1,7 @@
 //! The table that ends a command of many runs.
 
 use super::overview::{RECEIVER, SENDER, Side};
-use super::summary::{status, unanswered};
+use super::summary::status;
 use super::table::Table;
 use super::{cost, figures, live, search, terminal};
 use crate::measure::stats;
@@ -82,7 +82,7 @@ fn row(case: &[&Run]) -> Vec<String> {
         is_uncut.then_some("datagrams, not packets"),
         case.iter().find_map(|run| status(run)),
     ];
-    let losses = values(&|run| unanswered(run).map(|(_, share)| share).or(run.loss_ratio()));
+    let losses = values(&Run::loss_ratio);
     let cost = |end: Side| {
         let time = nanoseconds(mean(&|run| end(run)?.spending()?.1.ns_per_packet())?);
         let (unit, _) = complete.iter().find_map(|run| end(run)?.spending())?;

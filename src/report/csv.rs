@@ -11,7 +11,7 @@ use crate::error::{Context, Result};
 use crate::record::Document;
 
 /// Each column's name, and where its value is in a run. The parameters follow these.
-const COLUMNS: [(&str, &str); 27] = [
+const COLUMNS: [(&str, &str); 29] = [
     ("test", "/test"),
     ("repeat", "/repeat"),
     ("started", "/started"),
@@ -24,7 +24,9 @@ const COLUMNS: [(&str, &str); 27] = [
     ("sent_pps", "/sender/pps"),
     ("received_packets", "/receiver/packets"),
     ("received_pps", "/receiver/pps"),
+    ("dropped", "/sender/dropped"),
     ("lost", "/receiver/lost"),
+    ("unanswered", "/sender/lost"),
     ("jitter_ns", "/receiver/jitter_ns"),
     ("retransmits", "/sender/retransmits"),
     ("sender_user_ns_per_packet", "/sender/cost/user_ns_per_packet"),

@@ -62,7 +62,7 @@ fn details(run: &Run) -> Vec<(&'static str, String)> {
     }
     if let Some(receiver) = &run.receiver {
         lines.extend(volume(receiver).map(|volume| ("received", volume)));
-        let faults = faults(run, receiver).filter(|_| unanswered(run).is_none());
+        let faults = faults(run, receiver).filter(|_| run.unanswered().is_none());
         lines.extend(faults.map(|faults| ("lost", faults)));
         lines.extend(workers(receiver));
         lines.extend(cost::lines(receiver));
@@ -88,13 +88,6 @@ fn details(run: &Run) -> Vec<(&'static str, String)> {
     lines
 }
 
-/// The requests that got no reply, and their share.
-pub(super) fn unanswered(run: &Run) -> Option<(u64, f64)> {
-    let sender = run.sender.as_ref()?;
-    let (lost, answered) = (sender.lost?, sender.transactions?);
-    Some((lost, lost as f64 / lost.saturating_add(answered).max(1) as f64))
-}
-
 fn transactions(run: &Run) -> Vec<(&'static str, String)> {
     let done = run.sender.as_ref().and_then(|sender| {
         let (count, seconds) = (sender.transactions?, sender.seconds?);
@@ -102,7 +95,7 @@ fn transactions(run: &Run) -> Vec<(&'static str, String)> {
         let (count, time) = (grouped(count), nanoseconds(seconds * 1e9));
         Some(("completed", format!("{count} transactions in {time}: {rate} a second")))
     });
-    let lost = unanswered(run).map(|(count, share)| {
+    let lost = run.unanswered().map(|(count, share)| {
         let outbound = run.receiver.as_ref().and_then(|end| end.lost).filter(|_| count > 0);
         let outbound = outbound
             .map(|count| format!(", {} of them as requests on the way out", grouped(count)));

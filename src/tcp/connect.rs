@@ -115,7 +115,7 @@ impl Lane for Dialer {
 
     fn step(&mut self, io: &mut Io, tally: &mut Tally) -> Result<Next, Fault> {
         let Some((socket, begun_ns)) = &self.open else {
-            if io.is_ending || tally.transactions == self.quota {
+            if io.is_ending() || tally.transactions == self.quota {
                 return Ok(Next::Never);
             }
             self.open = Some((self.begin(io)?, io.now_ns));
@@ -155,7 +155,7 @@ impl Lane for Acceptor {
     }
 
     fn step(&mut self, io: &mut Io, tally: &mut Tally) -> Result<Next, Fault> {
-        if io.is_ending {
+        if io.is_ending() {
             return Ok(Next::Never);
         }
         let accepted = match acceptfrom(&self.listener) {

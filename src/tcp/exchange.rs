@@ -114,9 +114,11 @@ impl Caller {
         let sent = self.requests.sent;
         match self.schedule {
             _ if self.requests.offset > 0 => Some(0),
-            _ if io.is_ending || sent == self.quota => None,
-            Some(schedule) => Some(schedule.due_ns(io.start_ns, sent)),
-            None => (sent == answered).then_some(0),
+            _ if sent == self.quota => None,
+            Some(schedule) => {
+                Some(schedule.due_ns(io.start_ns, sent)).filter(|&due_ns| io.owes(due_ns))
+            }
+            None => (sent == answered && !io.is_ending()).then_some(0),
         }
     }
 
@@ -180,7 +182,7 @@ impl Lane for Answerer {
     fn step(&mut self, io: &mut Io, tally: &mut Tally) -> Result<Next, Fault> {
         if self.replies.sent == tally.transactions {
             let Some(length) = io.receive(&self.stream)? else {
-                return Ok(if io.is_ending { Next::Never } else { Next::Blocked });
+                return Ok(if io.is_ending() { Next::Never } else { Next::Blocked });
             };
             let found = self.requests.feed(&io.buffer[..length])?;
             tally.bytes += found.bytes;

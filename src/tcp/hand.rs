@@ -34,7 +34,6 @@ pub(super) struct Hand<L> {
     board: Arc<Board>,
     orders: Orders,
     waiting: Waiting,
-    ending_ns: Option<u64>,
 }
 
 impl<L: Lane> Hand<L> {
@@ -51,7 +50,8 @@ impl<L: Lane> Hand<L> {
             latencies: orders.is_timed.then(Latencies::new).transpose()?,
             start_ns: 0,
             now_ns: 0,
-            is_ending: false,
+            deadline_ns: u64::MAX,
+            ending_ns: None,
             syscalls: 0,
             retries: 0,
             may_block: !orders.is_paced && matches!(&slots[..], [it] if it.lane.socket().is_some()),
@@ -70,7 +70,7 @@ impl<L: Lane> Hand<L> {
                 io.watch(socket, EventFlags::IN | EventFlags::OUT)?;
             }
         }
-        Ok(Self { slots, io, board, orders, waiting: Waiting::default(), ending_ns: None })
+        Ok(Self { slots, io, board, orders, waiting: Waiting::default() })
     }
 
     pub fn work(mut self, mut meter: Meter, stop: &Stop) -> Shift {
@@ -87,7 +87,7 @@ impl<L: Lane> Hand<L> {
             usage,
             retries: self.io.retries,
             latencies: self.io.latencies,
-            ending_ns: self.ending_ns,
+            ending_ns: self.io.ending_ns,
             lanes,
         }
     }
@@ -95,14 +95,15 @@ impl<L: Lane> Hand<L> {
     fn run(&mut self, stop: &Stop) -> CallResult<()> {
         let time_ns = self.orders.time.and_then(|time| u64::try_from(time.as_nanos()).ok());
         let deadline_ns = self.io.start_ns.saturating_add(time_ns.unwrap_or(u64::MAX));
+        self.io.deadline_ns = deadline_ns;
         let mut lull = Lull::default();
         self.io.now_ns = clock::now_ns();
         while !stop.is_asked() {
             let now = self.io.now_ns;
-            match self.ending_ns {
+            match self.io.ending_ns {
                 Some(since) if Duration::from_nanos(now - since) > self.orders.grace => break,
                 None if now >= deadline_ns || self.board.is_time_up.load(Ordering::Relaxed) => {
-                    (self.ending_ns, self.io.is_ending) = (Some(now), true);
+                    self.io.ending_ns = Some(now);
                     self.slots.iter_mut().for_each(Slot::wake);
                 }
                 _ => {}
@@ -114,7 +115,7 @@ impl<L: Lane> Hand<L> {
             }
             let Some(due_ns) = self.slots.iter().filter_map(Slot::due_ns).min() else { break };
             if self.slots.iter().any(|slot| matches!(slot.next, Next::Blocked | Next::At(_))) {
-                self.wait(if self.io.is_ending { due_ns } else { due_ns.min(deadline_ns) })?;
+                self.wait(if self.io.is_ending() { due_ns } else { due_ns.min(deadline_ns) })?;
             }
         }
         Ok(())

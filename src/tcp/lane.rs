@@ -8,6 +8,7 @@ use rustix::net::{RecvFlags, SendFlags, recv, send};
 use crate::measure::latency::Latencies;
 use crate::sys::mapping::PageAligned;
 use crate::sys::{Call, CallError, CallResult, Errno};
+use crate::worker::request::LAST_CALL_NS;
 
 /// A state machine that takes a few system calls a step.
 pub trait Lane: Send + 'static {
@@ -70,8 +71,9 @@ pub struct Io {
     /// The same for the whole crew.
     pub start_ns: u64,
     pub now_ns: u64,
-    /// The time is up: complete what is under way, and begin nothing.
-    pub is_ending: bool,
+    pub deadline_ns: u64,
+    /// When the worker learnt that the time was up, unless its lanes were done before.
+    pub ending_ns: Option<u64>,
     pub syscalls: u64,
     /// Connections that were refused, and tried again.
     pub retries: u64,
@@ -83,6 +85,20 @@ pub struct Io {
 }
 
 impl Io {
+    /// The time is up: complete what is under way, and begin nothing.
+    #[inline]
+    pub fn is_ending(&self) -> bool {
+        self.ending_ns.is_some()
+    }
+
+    /// Whether to begin what is due then. A stall at the very end must show, so for a while that
+    /// includes what was due in time.
+    pub fn owes(&self, due_ns: u64) -> bool {
+        self.ending_ns.is_none_or(|since| {
+            due_ns < since.min(self.deadline_ns) && self.now_ns < since + LAST_CALL_NS
+        })
+    }
+
     /// Makes a system call. `None` if it would block.
     #[inline]
     pub fn attempt<T>(

@@ -73,7 +73,7 @@ impl Lane for Writer {
     }
 
     fn step(&mut self, io: &mut Io, tally: &mut Tally) -> Result<Next, Fault> {
-        if io.is_ending || tally.bytes == self.quota {
+        if io.is_ending() || tally.bytes == self.quota {
             if !self.flushes || unsent_bytes(&self.stream)? == 0 {
                 return Ok(Next::Never);
             }
@@ -107,7 +107,7 @@ impl Lane for Reader {
 
     fn step(&mut self, io: &mut Io, tally: &mut Tally) -> Result<Next, Fault> {
         let Some(received) = io.receive(&self.0)? else {
-            return Ok(if io.is_ending { Next::Never } else { Next::Blocked });
+            return Ok(if io.is_ending() { Next::Never } else { Next::Blocked });
         };
         tally.bytes += received as u64;
         Ok(Next::Now)

@@ -15,6 +15,8 @@ use crate::sys::signal;
 pub(super) const TICK: Duration = Duration::from_millis(100);
 /// An interval this much shorter than the rest is too short to show.
 pub(super) const SLIVER: f64 = 0.1;
+/// A background load gets this long to fill the path's queues before anything is timed.
+const LOAD_LEAD: Duration = Duration::from_millis(500);
 
 /// Sees a trial as it happens.
 pub trait Observer {
@@ -96,8 +98,13 @@ pub fn run(
     if timing.warmup.is_zero() {
         flights.iter().for_each(|flight| observer.started(&flight.run));
     }
+    let (loads, mut in_order): (Vec<_>, Vec<_>) =
+        flights.iter_mut().partition(|flight| flight.run.role == Role::Load);
+    for load in loads {
+        load.take_off()?;
+        sleep_until(SystemTime::now() + LOAD_LEAD);
+    }
     // A peer is asked first, while nothing from here crowds out the request.
-    let mut in_order: Vec<_> = flights.iter_mut().collect();
     in_order.sort_by_key(|flight| flight.direction.sender.as_ref().is_some_and(Party::is_local));
     in_order.into_iter().try_for_each(Flight::take_off)?;
 

@@ -24,6 +24,8 @@ const MOST_PATIENCE_NS: u64 = 1_000_000_000;
 pub const SILENCE_NS: u64 = 5_000_000_000;
 /// A reply that has not come by now may be waiting for this core.
 const YIELD_AFTER_NS: u64 = 30_000;
+/// After its time is up, an open loop gets this long to send the requests that it still owes.
+pub const LAST_CALL_NS: u64 = 500_000_000;
 
 pub struct Exchange {
     step: SendStep,
@@ -91,22 +93,30 @@ impl Exchange {
     ) -> CallResult<()> {
         self.start_ns = clock::now_ns();
         let deadline_ns = self.start_ns.saturating_add(limits.time_ns);
+        let in_time = |gap_ns: f64| (limits.time_ns as f64 / gap_ns).ceil() as u64;
+        let count = self.gap_ns.map_or(u64::MAX, in_time).min(limits.count);
+        let mut last_call_ns = None;
         loop {
             let now = clock::now_ns();
-            self.end_ns = now.min(deadline_ns);
+            // A stall at the very end must show too, so what was due in time is still sent.
+            let is_over = now >= deadline_ns
+                && (self.gap_ns.is_none()
+                    || self.requests == count
+                    || now > *last_call_ns.get_or_insert(now + LAST_CALL_NS));
+            self.end_ns = if last_call_ns.is_some() { now } else { now.min(deadline_ns) };
             self.fell_silent = self
                 .unanswered_since
                 .is_some_and(|since| now - since > SILENCE_NS && self.requests - self.replies > 3);
             let is_due = now >= self.next_due_ns();
-            if now >= deadline_ns
-                || (self.requests == limits.count && is_due)
+            if is_over
+                || (self.requests == count && is_due)
                 || self.fell_silent
                 || !proceed(self, engine)
             {
                 break;
             }
             if is_due {
-                self.request(engine, limits.count, now)?;
+                self.request(engine, count, now)?;
             }
             let is_quiet = self.replies == self.requests
                 || now.saturating_sub(self.last_request_ns) > limits.drain_ns;

@@ -62,6 +62,21 @@ fn an_open_loop_shows_a_stall_of_its_own_in_every_request_that_was_due() {
 }
 
 #[test]
+fn a_stall_that_lasts_past_the_end_shows_too() {
+    for flags in ["", "--tcp"] {
+        let Pair { near, far } = Pair::new();
+        let _server = far.serve("");
+        let mut client = near.under_way(&format!("rtt --peer {FAR} --pps 100 -t 3 {flags}"));
+        client.pause();
+        thread::sleep(Duration::from_millis(3100));
+        client.signal(Signal::CONT);
+        let run = client.finish().exits(0).only_run();
+        assert_eq!(run.count("/latency/samples"), 300, "{run}");
+        assert!(run.count("/latency/p99_ns") > 3_000_000_000, "{run}");
+    }
+}
+
+#[test]
 fn a_delay_of_known_size_shows_and_waiting_for_it_is_no_cost() {
     const DELAY_NS: u64 = 40_000_000;
     let bed = Routed::new();
@@ -87,6 +102,13 @@ fn a_background_load_is_a_run_of_its_own() {
     let [rtt, load] = runs.try_into().unwrap();
     assert_eq!(rtt.count("/latency/samples"), 200);
     assert_eq!(rtt["parameters"]["load_pps"].as_f64(), Some(5000.0));
+    assert_eq!(rtt["parameters"]["load_length"], 16);
+    let [loaded, timed] = [&load, &rtt]
+        .map(|run| humantime::parse_rfc3339(run["started"].as_str().unwrap()).unwrap());
+    assert!(
+        timed >= loaded + Duration::from_millis(400),
+        "the queues are full before the first request"
+    );
     assert!(load["role"] == "load" && load["group"] == rtt["group"]);
     assert!(load.count("/sender/packets") > 0);
     assert_eq!(load["receiver"]["packets"], load["sender"]["packets"]);

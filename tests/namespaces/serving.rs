@@ -22,7 +22,7 @@ impl Host {
     pub fn under_way(&self, command: &str) -> Process {
         let mut client = self.spawn(&format!("xdpbench {command} --json-stream --interval 50ms"));
         client.wait_until("traffic", |client| {
-            client.stream().iter().any(|line| line["received"].as_u64() > Some(0))
+            client.stream().iter().any(|line| line["received_bytes"].as_u64() > Some(0))
         });
         client
     }

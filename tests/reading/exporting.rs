@@ -153,3 +153,12 @@ fn tcp_shows_its_cost_by_the_operation_and_its_transactions_over_time() {
         .into_iter()
         .for_each(|it| assert_says(&page, it));
 }
+
+#[test]
+fn requests_with_no_reply_are_loss() {
+    let document = with_runs(result(&[500.0]), |_, run| {
+        run["sender"] = json!({ "packets": 1000, "transactions": 500, "lost": 500 });
+        run["receiver"] = json!({ "packets": 1000, "lost": 0 });
+    });
+    assert_says(&Desk::new().save("a.json", &document).text("report a.json"), "50.00%");
+}

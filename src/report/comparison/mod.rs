@@ -229,6 +229,10 @@ impl Comparison {
                            paste each command above its output";
             self.warn(PARAMETERS_UNKNOWN, message);
         }
+        if base.runs.iter().chain(&new.runs).any(|run| run.has_note("replies-lost")) {
+            let message = "some requests got no reply, and those are in no percentile";
+            self.warn("replies-lost", message);
+        }
         for key in base.workload.differing_keys(&new.workload) {
             self.warn("parameters-differ", &format!("runs were matched that differ in {key}"));
         }
