@@ -25,6 +25,7 @@ pub(super) fn lines(end: &End) -> Vec<(&'static str, String)> {
         time(&format!("a {unit}"), cost.ns_per_packet()),
         time("user", cost.user_ns_per_packet.filter(|_| shows_split)),
         time("kernel", cost.kernel_ns_per_packet.filter(|_| shows_split)),
+        time("of it outside the workers", cost.outside_workers_ns_per_packet),
         cost.resolution_ns_per_packet.map(|ns| {
             if shows_split {
                 format!("in steps of {}", nanoseconds(ns))

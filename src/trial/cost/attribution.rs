@@ -3,7 +3,7 @@
 use super::Spent;
 use crate::host::cpu_time::{CpuTime, NapiThread};
 use crate::measure::units::percent;
-use crate::record::{Cost, OperationCost};
+use crate::record::{Cost, End, OperationCost};
 use crate::trial::ends::Outcome;
 use crate::worker::meter::Usage;
 
@@ -39,7 +39,7 @@ pub fn attribute(sent: Option<&mut Outcome>, received: Option<&mut Outcome>, ran
         let Some(count) = count.filter(|&count| count > 0.0) else { continue };
         let (napi_ns, mut irq_ns) =
             if ran_alone { machine.beyond_workers(own) } else { (0.0, 0.0) };
-        if operations.is_none() && irq_ns > MOST_IRQ_NS_PER_PACKET * count {
+        if irq_ns > MOST_IRQ_NS_PER_PACKET * most_packets(&outcome.end) {
             irq_ns = 0.0;
             outcome.note("cost-partial", "the cost leaves out interrupts outside the workers, as they took far longer than these packets could; measure on a quiet machine, or at a higher rate");
         }
@@ -60,6 +60,13 @@ pub fn attribute(sent: Option<&mut Outcome>, received: Option<&mut Outcome>, ran
             outcome.note("steal", format!("the hypervisor took {} of the workers' time, so the figures are unsteady; run again", percent(share)));
         }
     }
+}
+
+/// For TCP, which counts none: full segments with their acknowledgements, and a handshake's worth
+/// for each transaction.
+fn most_packets(end: &End) -> f64 {
+    let [bytes, transactions] = [end.bytes, end.transactions].map(|it| it.unwrap_or(0) as f64);
+    end.packets.map_or(bytes / 1000.0 + 8.0 * transactions, |packets| packets as f64)
 }
 
 fn cost(own: &Spent, napi_ns: f64, irq_ns: f64, packets: f64) -> Cost {

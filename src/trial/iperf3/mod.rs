@@ -115,7 +115,11 @@ impl LocalEnd {
         let Stopped { seconds, bytes, usages } = self.mover.stop(direction)?;
         let Settings { is_udp, length, bidirectional, .. } = self.settings;
         let mut outcome = Outcome {
-            end: End { packets: Some(bytes / u64::from(length)), ..End::default() },
+            end: End {
+                packets: is_udp.then(|| bytes / u64::from(length)),
+                bytes: Some(bytes),
+                ..End::default()
+            },
             spent: self.baseline.take().map(|baseline| baseline.spent(&direction.end, usages)),
             operations: (!is_udp).then(|| Operations::megabytes(bytes)),
             ..Outcome::default()
