@@ -200,3 +200,26 @@ fn udp_flows_between_global_addresses_once_the_server_allows_it() {
     let client = near.ok(&format!("{OURS} -c 172.32.0.2 -u -l 16 -k 100 -J"));
     assert_eq!(client.json().count("/end/sum_received/bytes"), 1600);
 }
+
+#[test]
+fn a_slow_last_acknowledgement_stretches_no_interval() {
+    let pair = Pair::new();
+    // What the socket takes in the second of the test needs two more to leave.
+    pair.near.ok("tc qdisc add dev eth0 root tbf rate 400kbit burst 4k limit 200k");
+    let [client, server] = run(&pair, OURS, &format!("{OURS} -J -i 0.5"), "-t 1 -w 100K -i 0.5 -J")
+        .map(|it| it.json());
+    let ends = |it: &serde_json::Value| -> Vec<f64> {
+        it["intervals"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["sum"]["end"].as_f64().unwrap())
+            .collect()
+    };
+    assert_eq!(
+        ends(&client).last().copied(),
+        client["end"]["sum_sent"]["end"].as_f64(),
+        "{client}"
+    );
+    assert!(ends(&client).len() <= 2 && ends(&server).len() >= 4, "{client}\n{server}");
+}

@@ -45,6 +45,8 @@ pub struct Running<'a> {
     omitted_seconds: f64,
     /// Each direction's running totals at the end of the last interval.
     shown: Vec<Vec<Figures>>,
+    /// The totals at a boundary that may turn out to be the end.
+    held: Option<Vec<Vec<Figures>>>,
     boundary: f64,
     /// The bytes moved so far, and when they last rose.
     progress: (u64, Instant),
@@ -86,6 +88,7 @@ impl<'a> Running<'a> {
             omitted_seconds: 0.0,
             shown: test.directions.iter().map(|direction| direction.omitted.clone()).collect(),
             boundary: station.interval.map_or(f64::INFINITY, |interval| interval.as_secs_f64()),
+            held: None,
             progress: (0, Instant::now()),
             test,
         })
@@ -94,9 +97,11 @@ impl<'a> Running<'a> {
     pub fn start(&mut self, quota: Quota) -> Result<()> {
         (self.test.started, self.cpu_seconds) = (Some(SystemTime::now()), usage::process_seconds());
         self.station.observer.started(self.test);
+        self.ends.iter_mut().try_for_each(|end| end.start(quota))?;
+        // After the workers' clocks, so that the omitted time is never more than theirs.
         self.started = Instant::now();
         self.progress.1 = self.started;
-        self.ends.iter_mut().try_for_each(|end| end.start(quota))
+        Ok(())
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -155,11 +160,14 @@ impl<'a> Running<'a> {
             }
             (self.is_omitting, self.omitted_seconds, self.boundary) = (false, now, interval);
         } else if now >= self.boundary {
-            // The last interval waits for the final counts.
-            if self.is_omitting
-                || time.is_none_or(|time| (self.boundary - time).abs() > SLIVER * interval)
+            // The last interval waits for the final counts. At a server, any from then on may be the last.
+            if self.is_omitting || time.is_none_or(|time| time - self.boundary > SLIVER * interval)
             {
                 self.show(sample);
+            } else if self.test.at_server
+                && let Some(earlier) = self.held.replace(sample)
+            {
+                self.show(earlier);
             }
             self.boundary = interval * ((now / interval).floor() + 1.0);
         }
@@ -199,6 +207,10 @@ impl<'a> Running<'a> {
             direction.own = rises(last, &direction.omitted);
         }
         let interval = self.station.interval.map_or(0.0, |interval| interval.as_secs_f64());
+        if let Some(held) = self.held.take().filter(|held| now - held[0][0].end > SLIVER * interval)
+        {
+            self.show(held);
+        }
         let mut rest = sample.iter().zip(&self.shown).flat_map(|(now, before)| rises(now, before));
         if rest.any(|stream| stream.bytes > 0 || stream.seconds() > SLIVER * interval) {
             self.show(sample);

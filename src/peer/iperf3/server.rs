@@ -193,8 +193,9 @@ impl Server<'_> {
         control.send(State::TestRunning)?;
 
         // A stock client waits for all its bytes, so lost datagrams are made up for until it has them.
-        let bytes =
-            settings.byte_limit().filter(|_| !settings.is_udp && settings.omit_seconds == 0);
+        // With both directions, the client's own bytes decide.
+        let has_quota = !settings.is_udp && settings.omit_seconds == 0 && !settings.bidirectional;
+        let bytes = settings.byte_limit().filter(|_| has_quota);
         running.start(Quota { time: Some(time), bytes })?;
         let watched = watch(&mut running, control, time);
         tenancy.give_notice();
