@@ -83,7 +83,7 @@ impl Traffic {
 
     /// The heading of a `udp` run on the path called `path`.
     pub fn heading(&self, path: &str, destination: IpAddr) -> Run {
-        let parameters = Parameters {
+        let mut parameters = Parameters {
             path: Some(path.into()),
             engine: Some(engine::wish_name(self.means.engine).into()),
             length: if let Payload::Bytes(length) = self.payload {
@@ -100,10 +100,11 @@ impl Traffic {
             batch: self.means.batch,
             burst: self.burst,
             streams: self.streams,
-            workers: self.means.workers.count(),
+
             busy_poll: self.means.busy_poll.then_some(true),
             ..Parameters::default()
         };
+        self.means.workers.describe(&mut parameters);
         Run { test: "udp".into(), parameters, ..Run::default() }
     }
 

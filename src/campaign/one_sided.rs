@@ -55,17 +55,18 @@ pub struct Receiving {
 impl Case for Receiving {
     fn heading(&self) -> Run {
         let means = &self.plan.means;
-        let parameters = Parameters {
+        let mut parameters = Parameters {
             path: Some("nic".into()),
             engine: Some(engine::wish_name(means.engine).into()),
             seconds: self.load.time.map(|time| time.as_secs_f64()),
             count: self.load.count,
             batch: means.batch,
-            workers: means.workers.count(),
+
             busy_poll: means.busy_poll.then_some(true),
             port: self.plan.ports.first().copied(),
             ..Parameters::default()
         };
+        means.workers.describe(&mut parameters);
         Run { test: "udp".into(), parameters, ..Run::default() }
     }
 

@@ -49,7 +49,7 @@ impl Tcp<'_> {
 impl Case for Tcp<'_> {
     fn heading(&self) -> Run {
         let (path, plan) = (&self.peer.path, &self.plan);
-        let parameters = Parameters {
+        let mut parameters = Parameters {
             path: Some(if path.device.link.is_loopback { "lo" } else { "nic" }.into()),
             length: (plan.workload != Workload::Connect).then_some(plan.length),
             pps: if let Rate::Pps(pps) = self.rate { Some(pps) } else { None },
@@ -58,7 +58,7 @@ impl Case for Tcp<'_> {
             count: self.count,
             warmup_seconds: (!self.warmup.is_zero()).then_some(self.warmup.as_secs_f64()),
             streams: Some(plan.streams),
-            workers: self.workers.count(),
+
             peer_workers: self.peer.workers.count(),
             window_bytes: plan.tuning.window_bytes,
             congestion: plan.tuning.congestion.clone(),
@@ -67,6 +67,7 @@ impl Case for Tcp<'_> {
             port: Some(path.destination.port()),
             ..Parameters::default()
         };
+        self.workers.describe(&mut parameters);
         let role = if self.is_reverse { Role::Reverse } else { Role::Forward };
         Run { test: plan.workload.name().into(), role, parameters, ..Run::default() }
     }

@@ -87,7 +87,10 @@ fn across(inputs: &[Input], options: &Options) -> Result<Comparison> {
             let base =
                 sides[0].iter().position(|base| sides[0].len() == 1 || base.name == subject.name);
             pairs.extend(base.filter(|_| place > 0).map(|base| (base, subjects.len())));
+            let is_unique =
+                sides.iter().flatten().filter(|other| other.name == subject.name).count() == 1;
             let name = match side.len() {
+                1 if is_unique => subject.name.clone(),
                 1 => input.name.clone(),
                 _ => format!("{} ({})", subject.name, input.name),
             };

@@ -23,7 +23,8 @@ pub fn render(document: &Document) -> String {
     }
     let header = [
         "variant", "test", "path", "engine", "into", "length", "batch", "streams", "workers",
-        "asked", "sent", "result", "no loss", "median", "p99", "lost", "tx cost", "rx cost", "",
+        "asked", "sent", "result", "no loss", "median", "p99", "dropped", "lost", "tx cost",
+        "rx cost", "",
     ];
     let mut rows: Vec<_> = cases.iter().map(|case| row(case)).collect();
     if rows.iter().all(|row| row[1] == "udp") || rows.iter().all(|row| row[1] == "search") {
@@ -49,7 +50,7 @@ pub fn render(document: &Document) -> String {
     }
     let title = document.systems.first().map(|system| system.label.clone()).unwrap_or_default();
     let table = terminal::layout(
-        &Table { title, header: header.into(), rows, figures: 5..18, ..Table::default() }
+        &Table { title, header: header.into(), rows, figures: 5..19, ..Table::default() }
             .without_empty_columns(),
     );
     [table].into_iter().chain(cost::profiles(document)).collect::<Vec<_>>().join("\n")
@@ -97,17 +98,25 @@ fn row(case: &[&Run]) -> Vec<String> {
         text(parameters.length).or(parameters.imix.map(|_| "IMIX".into())),
         text(parameters.batch),
         text(parameters.streams),
-        text(parameters.workers),
+        text(parameters.workers).or(parameters.all_workers.map(|_| "all".into())),
         parameters.pps.map(|pps| si(pps, "pps")),
         mean(&|run| run.sender.as_ref()?.pps).map(|pps| si(pps, "pps")),
         result,
         search::lossless_cell(&complete),
         mean(&|run| Some(run.latency.as_ref()?.p50_ns as f64)).map(nanoseconds),
         mean(&|run| Some(run.latency.as_ref()?.p99_ns as f64)).map(nanoseconds),
+        stats::mean(&values(&dropped_share)).filter(|&share| share > 0.0).map(percent),
         stats::mean(&losses).map(percent),
         cost(SENDER),
         cost(RECEIVER),
         Some(Vec::from_iter(remarks.into_iter().flatten()).join(", ")),
     ];
     cells.map(Option::unwrap_or_default).into()
+}
+
+/// Of the packets offered, those that never reached the sender's device.
+fn dropped_share(run: &Run) -> Option<f64> {
+    let sender = run.sender.as_ref()?;
+    let dropped = sender.dropped? as f64;
+    Some(dropped / (dropped + sender.packets? as f64).max(1.0))
 }

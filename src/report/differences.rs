@@ -30,9 +30,16 @@ type Facts = BTreeMap<String, BTreeSet<String>>;
 pub fn between(subjects: &[Subject]) -> Vec<Difference> {
     let facts: Vec<Facts> = subjects.iter().map(facts).collect();
     let keys: BTreeSet<&String> = facts.iter().flat_map(Facts::keys).collect();
+    let sections: Vec<BTreeSet<&str>> =
+        facts.iter().map(|facts| facts.keys().map(|key| section(key)).collect()).collect();
+    // A key that is missing is a difference only where the rest of its section was recorded.
+    let differs = |key: &&String| {
+        let recorded = facts.iter().zip(&sections).filter(|(_, has)| has.contains(section(key)));
+        BTreeSet::from_iter(recorded.map(|(facts, _)| facts.get(*key))).len() > 1
+    };
     let mut differences: Vec<Difference> = keys
         .into_iter()
-        .filter(|key| facts.iter().any(|other| other.get(*key) != facts[0].get(*key)))
+        .filter(differs)
         .map(|key| {
             let joined = |values: &BTreeSet<String>| Vec::from_iter(values.clone()).join(" or ");
             let values = facts.iter().map(|facts| facts.get(key).map(joined)).collect();
@@ -42,7 +49,46 @@ pub fn between(subjects: &[Subject]) -> Vec<Difference> {
         .collect();
     differences
         .sort_by_key(|difference| (difference.key != "kernel", difference.key.contains('.')));
+    differences.extend(unrecorded(&sections));
     differences
+}
+
+/// What is recorded whole or not at all, such as `cpu`, `nic` or `peer.settings`.
+fn section(key: &str) -> &str {
+    let (own, of_nic) = match key.strip_prefix("peer.") {
+        Some(own) => (own, "peer.nic"),
+        None => (key, "nic"),
+    };
+    if ["offload.", "qdisc", "irq_affinity"]
+        .iter()
+        .any(|name| own.strip_prefix("settings.").is_some_and(|it| it.starts_with(name)))
+    {
+        return of_nic;
+    }
+    &key[..key.len() - own.len() + own.find('.').unwrap_or(own.len())]
+}
+
+/// One line for the sections that some subjects have and others lack.
+fn unrecorded(sections: &[BTreeSet<&str>]) -> Option<Difference> {
+    const MOST_NAMED: usize = 3;
+    let all: BTreeSet<&str> = sections.iter().flatten().copied().collect();
+    let lacking = |has: &BTreeSet<&str>| {
+        let has_peer = has.iter().any(|section| section.starts_with("peer."));
+        let name = |&section| {
+            if !has_peer && str::starts_with(section, "peer.") { "peer" } else { section }
+        };
+        let names: BTreeSet<&str> = all.difference(has).map(name).collect();
+        Some(match names.len() {
+            0 => "nothing".into(),
+            1..=MOST_NAMED => Vec::from_iter(names).join(", "),
+            _ => "most of it".into(),
+        })
+    };
+    let is_uneven = sections.iter().any(|has| *has != all);
+    is_uneven.then(|| Difference {
+        key: "unrecorded".into(),
+        values: sections.iter().map(lacking).collect(),
+    })
 }
 
 fn facts(subject: &Subject) -> Facts {

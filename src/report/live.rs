@@ -67,7 +67,8 @@ pub fn interval(run: &Run, interval: &Interval) -> String {
     };
     let parts = match interval.transactions {
         Some(count) => {
-            vec![Some(format!("{:>9} transactions/s", si(per_second(count), "").replace(' ', "")))]
+            let what = if run.test == "tcp-connect" { "connections" } else { "transactions" };
+            vec![Some(format!("{:>9} {what}/s", si(per_second(count), "").replace(' ', "")))]
         }
         None => vec![
             flow("sent", interval.sent, interval.sent_bytes),

@@ -174,9 +174,14 @@ pub fn in_a_line(run: &Run) -> String {
     let engine = run.sender.as_ref().and_then(|end| end.engine.as_ref());
     let names =
         [run.parameters.variant.as_ref(), Some(&run.test), run.parameters.path.as_ref(), engine];
+    let names = Vec::from_iter(names.into_iter().flatten().map(String::as_str)).join(" ");
+    let cores = run.parameters.all_workers.map_or("", |_| " on all cores");
+    let streams =
+        run.parameters.streams.filter(|&count| count > 1).map(|count| format!(", {count} streams"));
     printable(&format!(
-        "{}, {}",
-        Vec::from_iter(names.into_iter().flatten().map(String::as_str)).join(" "),
+        "{}{names}{cores}{}, {}",
+        live::role(run),
+        streams.unwrap_or_default(),
         headline(run)
     ))
 }

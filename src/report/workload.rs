@@ -104,6 +104,7 @@ fn phrase(key: &str, value: &Value) -> String {
         ("seconds", _, Some(seconds)) => format!("{seconds} s"),
         ("pps", _, Some(rate)) => format!("at {}", si(rate, "pps")),
         ("bitrate", _, Some(rate)) => format!("at {}", si(rate, "bit/s")),
+        ("all_workers", ..) => "all workers".into(),
         (_, Value::Bool(true), _) => key.to_owned(),
         _ => format!("{key} {}", plain(value)),
     }

@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::host::topology::{Side, Topology};
 use crate::packet::abi::{MAX_QUEUES, STAMP_LEN};
 use crate::packet::frame;
+use crate::record::Parameters;
 
 pub const DEFAULT_PORT: u16 = 5301;
 /// A stream takes a source port from [`FIRST_SOURCE_PORT`] up.
@@ -106,6 +107,12 @@ impl Workers {
         } else {
             Ok(cpus)
         }
+    }
+
+    /// Records what was asked.
+    pub fn describe(&self, parameters: &mut Parameters) {
+        (parameters.workers, parameters.all_workers) =
+            (self.count(), (*self == Self::All).then_some(true));
     }
 
     pub fn count(&self) -> Option<u32> {

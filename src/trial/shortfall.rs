@@ -3,6 +3,7 @@
 use super::plan::Load;
 use crate::engine::Engine;
 use crate::host::device::Device;
+use crate::host::path::Path;
 use crate::host::xdp_limits::has_native_xdp;
 use crate::measure::units::{grouped, percent, si};
 use crate::record::{End, Note};
@@ -18,6 +19,7 @@ pub fn explain(
     reports: &[Report],
     engine: Engine,
     device: &Device,
+    path: &Path,
 ) -> Option<Note> {
     let (packets, dropped, seconds) = (end.packets?, end.dropped?, end.seconds?);
     let name = device.name();
@@ -45,9 +47,12 @@ pub fn explain(
     } else if share(|report| report.waited_ns) > 0.1 {
         "the workers were stalled or descheduled, and a stall is not made up for with a flood; try --cpus that nothing else uses".into()
     } else {
+        let needs_queues = end.workers.iter().any(|it| it.queue.is_some())
+            && device.tx_queues() as usize <= reports.len();
         format!(
-            "the workers' CPUs were the limit; try more --workers{}",
-            faster_engine(engine, device)
+            "the workers' CPUs were the limit; try more {}--workers{}",
+            if needs_queues { "queues and " } else { "" },
+            faster_engine(engine, device, path)
         )
     };
     let reached = packets as f64 / seconds;
@@ -60,8 +65,9 @@ pub fn explain(
     Some(Note::new("rate-not-reached", message))
 }
 
-fn faster_engine(engine: Engine, device: &Device) -> &'static str {
+fn faster_engine(engine: Engine, device: &Device, path: &Path) -> &'static str {
     match engine {
+        Engine::Send | Engine::Mmsg if device.link.mac.is_none() => ", or --engine gso",
         Engine::Send | Engine::Mmsg => ", or --engine gso or xdp-copy",
         Engine::XdpCopy if device.xdp.is_some_and(|features| features.zero_copy) => {
             ", or --engine xdp-zerocopy"
@@ -69,6 +75,7 @@ fn faster_engine(engine: Engine, device: &Device) -> &'static str {
         Engine::XdpCopy if has_native_xdp(device) && LiveFrames::load().is_ok() => {
             ", or --engine xdp-live, which makes no skb"
         }
+        Engine::XdpCopy if path.leads_nowhere => ", or --engine gso with --to",
         Engine::XdpCopy => ", or --engine gso",
         Engine::Gso | Engine::XdpLive | Engine::XdpZerocopy => "",
     }

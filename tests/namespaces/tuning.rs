@@ -47,6 +47,7 @@ fn all_workers_means_no_more_than_there_are_queues() {
     let run = pair.near.tx(&format!("--to {FAR} --workers all --pps max --count 10"));
     assert_eq!(run["sender"]["engine"], "xdp-copy");
     assert_eq!(run["sender"]["workers"].as_array().unwrap().len(), 1);
+    assert_eq!(run["parameters"]["all_workers"], true);
 }
 
 #[test]

@@ -147,13 +147,18 @@ fn weak_evidence_is_flagged_and_the_systems_differences_listed() {
     new["systems"][0] = json!({
         "label": "lab", "boot_id": "second", "kernel": "6.12.0", "settings": { "conntrack": "on" },
     });
-    let comparison = compare(&result(&[1e6]), &new);
+    new["systems"][0]["cpu"] = json!({ "model": "any", "count": 2 });
+    let mut base = result(&[1e6]);
+    base["systems"][0]["settings"] = json!({ "preemption": "none" });
+    let comparison = compare(&base, &new);
     assert_eq!(comparison["comparisons"][0]["verdict"], "inconclusive");
     assert_eq!(comparison["comparisons"][0]["ratio"], 0.5);
     assert_eq!(column(&comparison["warnings"], "/code"), json!(["single-runs", "one-boot"]));
     let expected = json!([
         { "key": "kernel", "values": ["6.1.0", "6.12.0"] },
         { "key": "settings.conntrack", "values": [null, "on"] },
+        { "key": "settings.preemption", "values": ["none", null] },
+        { "key": "unrecorded", "values": ["cpu", "nothing"] },
     ]);
     assert_eq!(comparison["differences"], expected);
 }

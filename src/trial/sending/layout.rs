@@ -9,14 +9,14 @@ use crate::host::path::Path;
 use crate::host::topology::{Side, Topology};
 use crate::packet::frame::Ports;
 use crate::record::Note;
-use crate::trial::plan::{FIRST_SOURCE_PORT, MAX_STREAMS};
+use crate::trial::plan::{FIRST_SOURCE_PORT, MAX_STREAMS, Workers};
 
 /// Chooses each worker's CPU, queue and streams.
 pub(super) fn lay_out(
     network: &Network,
     path: &Path,
     plan: &SendPlan,
-) -> Result<(Vec<Lane>, Option<Note>)> {
+) -> Result<(Vec<Lane>, Vec<Note>)> {
     let (means, topology) = (&plan.means, Topology::read()?);
     let device = Carriers::of(network, &path.device)?.devices.swap_remove(0);
     let needs_queues =
@@ -70,5 +70,21 @@ pub(super) fn lay_out(
     };
     let misgivings =
         topology.misgivings(&cpus, device.numa_node).map(|why| Note::new("poor-placement", why));
-    Ok((cpus.iter().zip(queues).enumerate().map(lane).collect(), misgivings))
+    let (cores, workers) = (topology.ideal_count(device.numa_node), cpus.len());
+    let lacks_queues = means.workers == Workers::All
+        && listed.is_none()
+        && needs_queues
+        && workers < cores
+        && workers == device.tx_queues() as usize;
+    let few = lacks_queues.then(|| {
+        let remedy = device.set_queues_command(cores as u32);
+        Note::new(
+            "few-queues",
+            format!("only {workers} of {cores} cores have a queue to send on; for more: {remedy}"),
+        )
+    });
+    Ok((
+        cpus.iter().zip(queues).enumerate().map(lane).collect(),
+        misgivings.into_iter().chain(few).collect(),
+    ))
 }

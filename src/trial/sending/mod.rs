@@ -292,6 +292,7 @@ impl Participant for Sender {
                 &reports,
                 self.engine,
                 &self.engines.device,
+                &self.path,
             );
             outcome.notes.extend(notes);
         }
