@@ -97,7 +97,7 @@ fn a_refused_connection_is_tried_again_and_not_counted() {
         far.filter(
             "input",
             &format!("tcp dport 5302 tcp flags == syn {share} counter reject with tcp reset"),
-        )
+        );
     };
     refuse("numgen inc mod 10 == 3");
     let run = measure(&near, &connect);
