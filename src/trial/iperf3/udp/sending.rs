@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use socket2::Socket;
 
 use super::{Opener, describe, outgoing_ports};
-use crate::engine::sending::{Lane, SendSpec, Senders};
+use crate::engine::sending::{Lane, SendSpec, Senders, Transmit};
 use crate::engine::xdp::SpareQueues;
 use crate::error::{Error, Result};
 use crate::measure::pacer::Pacer;
@@ -29,12 +29,14 @@ const TURNS_A_SECOND: f64 = 10_000.0;
 pub struct Sending {
     /// First, so that dropping it releases a worker that was never started.
     go: Option<mpsc::SyncSender<Quota>>,
-    /// Its result is when sending began, the report, and what it used.
-    worker: Option<Pinned<Option<(u64, Report, Usage)>>>,
+    worker: Option<Pinned<Option<Returned>>>,
     length: u64,
     highest: Arc<[Published<1>]>,
     engines: Senders,
 }
+
+/// When sending began, the report, what the worker used, and its engine.
+type Returned = (u64, Report, Usage, Box<dyn Transmit>);
 
 impl Sending {
     pub(super) fn open(
@@ -72,7 +74,7 @@ impl Sending {
             let (start_ns, before) = (job.start_ns, meter.read(0, Waiting::default()));
             let report = send::run(&mut restamper, job, |_| !stop.is_asked());
             let usage = meter.read(report.sent.syscalls, report.waiting).since(&before);
-            Some((start_ns, report, usage))
+            Some((start_ns, report, usage, restamper.engine))
         })?;
         Ok(Self { go: Some(go), worker: Some(worker), length, highest, engines })
     }
@@ -125,7 +127,9 @@ impl Mover for Sending {
         self.go = None;
         let worker = self.worker.take().ok_or_else(not_started)?;
         worker.stop();
-        let (start_ns, report, usage) = worker.join()?.ok_or_else(not_started)?;
+        let (start_ns, report, usage, engine) = worker.join()?.ok_or_else(not_started)?;
+        // Closing an AF_XDP socket takes milliseconds, which the other end would count as test time.
+        self.engines.lanes.push(engine);
         let (name, dropped) =
             (self.engines.device.name(), report.offered.saturating_sub(report.sent.packets));
         direction.end.dropped = Some(dropped);
