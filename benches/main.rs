@@ -10,6 +10,7 @@ mod rounds;
 mod sending;
 mod soak;
 mod steps;
+mod turns;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};

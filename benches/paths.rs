@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use crate::bed::{FAR, Host, Pair, number_after};
 use crate::rounds::Rounds;
-use crate::sending::xsk_udp;
+use crate::sending;
+use crate::turns::{Flow, in_turns};
 
 pub fn delivering(rounds: usize) -> Result<()> {
     let iperf3_on_lo = || {
@@ -21,43 +22,38 @@ pub fn delivering(rounds: usize) -> Result<()> {
     };
     let loopback =
         || Pair::new()?.near.metric("xdpbench loopback --path veth --engine xdp-copy --cpus 1,0");
-    let tx_into_rx = || {
-        let Pair { near, far } = Pair::new()?;
-        let mut receiver = far.spawn("xdpbench rx --iface eth0 --cpus 0 --json")?;
-        receiver.until("its socket", || Ok(receiver.said()?.contains("listening")))?;
-        let seconds = near.figure(
-            &format!("xdpbench tx --to {FAR} --pps max -t 1 --cpus 1 --json"),
-            "/runs/0/sender/seconds",
-        )?;
-        receiver.interrupt()?;
-        Ok(number_after(&receiver.said()?, "\n  received ")? / seconds)
-    };
-    let xsk_into_xsk = || {
-        let Pair { near, far } = Pair::new()?;
-        let mut receiver = far.spawn("taskset -c 0 xdp-bench xsk-drop eth0 --interval 100")?;
-        receiver.until("its program", || Ok(far.eth0()?.xdp.is_some()))?;
-        sleep(Duration::from_millis(200));
-        let mut sender = near.spawn(&xsk_udp())?;
-        // It tells no time of sending, so this is the rate of arrival times the share that was read.
-        far.await_traffic(&sender)?;
-        let rate = far.arrival_rate(Duration::from_secs(1))?;
-        sender.interrupt()?;
-        receiver.interrupt()?;
-        Ok(rate * number_after(&receiver.said()?, "Totals:")? / far.arrivals()?.0)
-    };
-    let all = Rounds::run(
+    Rounds::run(
         rounds,
         "pps",
-        &[
-            ("loopback, xdp-copy", &loopback),
-            ("iperf3 on 127.0.0.1", &iperf3_on_lo),
-            ("tx into rx", &tx_into_rx),
-            ("xsk-udp into xsk-drop", &xsk_into_xsk),
-        ],
-    )?;
-    all.compare("loopback, xdp-copy", "iperf3 on 127.0.0.1", 5.0);
-    all.compare("tx into rx", "xsk-udp into xsk-drop", 1.1);
+        &[("loopback, xdp-copy", &loopback), ("iperf3 on 127.0.0.1", &iperf3_on_lo)],
+    )?
+    .compare("loopback, xdp-copy", "iperf3 on 127.0.0.1", 5.0);
+
+    let tx_into_rx =
+        || into("xdpbench rx --iface eth0 --cpus 0", "\n  received ", &sending::ours("xdp-copy"));
+    let xsk_into_xsk = || {
+        into("taskset -c 0 xdp-bench xsk-drop eth0 --interval 100", "Totals:", &sending::xsk_udp())
+    };
+    println!();
+    Rounds::settle(
+        rounds,
+        "pps",
+        &[("tx into rx", &tx_into_rx), ("xsk-udp into xsk-drop", &xsk_into_xsk)],
+        in_turns,
+    )?
+    .compare("tx into rx", "xsk-udp into xsk-drop", 1.1);
     Ok(())
+}
+
+/// A sender whose packets an AF_XDP `reader` takes, which prints their count after `label`.
+fn into(reader: &str, label: &'static str, sender: &str) -> Result<Flow> {
+    let pair = Pair::new()?;
+    let reader = pair.far.spawn(reader)?;
+    reader.until("its program", || Ok(pair.far.eth0()?.xdp.is_some()))?;
+    sleep(Duration::from_millis(200)); // for its socket
+    let sender = pair.near.spawn(sender)?;
+    pair.far.await_traffic(&sender)?;
+    Flow::stopped(sender, Some((reader, label)), Vec::new(), pair)
 }
 
 /// Runs `measure` on the near host of a new pair whose far host serves.

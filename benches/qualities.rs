@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use crate::bed::{FAR, Pair};
 use crate::rounds::{Rounds, median, missed};
-use crate::sending::{blind, in_turns, ours};
+use crate::sending::{blind, ours};
+use crate::turns::in_turns;
 
 const HEADER: &str = "| Measure | Figure | Target |\n|---|---|---|";
 

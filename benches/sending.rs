@@ -1,61 +1,12 @@
 //! One sending core and 16-byte payloads, counted by the kernel at the far end of a veth, where
 //! somebody else's XDP program drops them.
-//!
-//! The machine's speed drifts within a second. So all senders are started, each on a veth of its
-//! own, and then take turns far shorter than that, with all the others stopped.
 
-use std::thread::sleep;
-use std::time::Duration;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rustix::process::Signal;
 
-use crate::bed::{FAR, FAR_MAC, NEAR, Pair, Process};
+use crate::bed::{FAR, FAR_MAC, NEAR, Pair};
 use crate::rounds::Rounds;
-
-const TURNS: u32 = 16;
-/// For a sender to get going again, and to fill the caches.
-const SETTLE: Duration = Duration::from_millis(10);
-const WINDOW: Duration = Duration::from_millis(40);
-
-/// A sender that is stopped, and what it needs to go on.
-pub struct Flow {
-    sender: Process,
-    _far_end: Vec<Process>,
-    pair: Pair,
-}
-
-impl Flow {
-    fn stopped(sender: Process, far_end: Vec<Process>, pair: Pair) -> Result<Self> {
-        sender.signal(Signal::STOP)?;
-        Ok(Self { sender, _far_end: far_end, pair })
-    }
-
-    fn take_turn(&self) -> Result<f64> {
-        self.sender.signal(Signal::CONT)?;
-        sleep(SETTLE);
-        let rate = self.pair.far.arrival_rate(WINDOW);
-        self.sender.signal(Signal::STOP).and(rate)
-    }
-}
-
-/// Each flow's mean rate over its turns.
-pub fn in_turns(flows: Vec<Flow>) -> Result<Vec<f64>> {
-    let mut rates = vec![0.0; flows.len()];
-    for turn in 0..TURNS {
-        for (flow, mean) in flows.iter().zip(&mut rates) {
-            let rate = flow.take_turn()?;
-            // One that has ended would pass for slow.
-            ensure!(
-                rate > 0.0 || turn + 1 < TURNS,
-                "a sender fell silent:\n{}",
-                flow.sender.said()?
-            );
-            *mean += rate / f64::from(TURNS);
-        }
-    }
-    Ok(rates)
-}
+use crate::turns::{Flow, in_turns};
 
 /// A sender that needs no far end.
 pub fn blind(line: &str) -> Result<Flow> {
@@ -63,7 +14,7 @@ pub fn blind(line: &str) -> Result<Flow> {
     let dropper = pair.far.drop_everything()?;
     let sender = pair.near.spawn(line)?;
     pair.far.await_traffic(&sender)?;
-    Flow::stopped(sender, vec![dropper], pair)
+    Flow::stopped(sender, None, vec![dropper], pair)
 }
 
 /// An iperf3 client, whose packets are dropped once it has met its server.
@@ -76,7 +27,7 @@ fn after_handshake(line: &str) -> Result<Flow> {
     pair.far.await_traffic(&client)?;
     let dropper = pair.far.drop_everything()?;
     server.signal(Signal::STOP)?; // with nothing to read, it would spin through the others' turns
-    Flow::stopped(client, vec![dropper, server], pair)
+    Flow::stopped(client, None, vec![dropper, server], pair)
 }
 
 pub fn xsk_udp() -> String {
