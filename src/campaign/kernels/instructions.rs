@@ -18,8 +18,8 @@ const PPS: u64 = 9889;
 pub const LEAST_COUNT: u64 = 100 * BURST;
 /// Takes first page faults and the filling of slab caches out of the count.
 const WARMUP_SECONDS: f64 = 0.1;
-/// Now and then a trial stays about 1% off from start to end. The median leaves it out.
-const TRIALS: usize = 3;
+/// Now and then a trial stays up to 2% off from start to end. The median leaves it out.
+const TRIALS: usize = 5;
 
 pub fn flags(count: Option<u64>) -> [String; 5] {
     [
