@@ -157,16 +157,18 @@ fn silence_slowness_and_a_cut_path_are_timed_out_on_both_sides() {
     cut.near.is_served("--reverse");
 }
 
-/// Descriptors, threads and resident kilobytes, once no client is being served.
-fn holdings(server: &Process) -> [usize; 3] {
-    let status = eventually(|| server.threads().try_into().ok().map(|[only]: [String; 1]| only));
+/// Descriptors and resident kilobytes, once no client is being served.
+fn holdings(server: &Process) -> [usize; 2] {
+    // Threads end while they are listed, so only the kernel's own count tells that one is alone.
+    let is_alone = |status: &String| status.contains("\nThreads:\t1\n");
+    let status = eventually(|| server.threads().into_iter().find(is_alone));
     let status = status.expect("every client's thread ends");
     let field = |name| {
         let rest = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
         rest.split_whitespace().next().unwrap().parse().unwrap()
     };
     let descriptors = fs::read_dir(format!("/proc/{}/fd", field("Tgid:"))).unwrap().count();
-    [descriptors, field("Threads:"), field("RssAnon:")]
+    [descriptors, field("RssAnon:")]
 }
 
 #[test]
@@ -200,7 +202,7 @@ fn a_thousand_tests_in_a_row_leak_nothing() {
         });
         holdings(&server)
     });
-    assert_eq!(before[..2], after[..2]);
-    assert!(after[2] < before[2] + 2048, "from {before:?} to {after:?}");
+    assert_eq!(before[0], after[0]);
+    assert!(after[1] < before[1] + 2048, "from {before:?} to {after:?}");
     assert_detached(&far);
 }
