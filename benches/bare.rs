@@ -7,7 +7,7 @@ use xdpbench::error::Error;
 use xdpbench::host::network::Network;
 use xdpbench::packet::frame::{Headers, Template};
 use xdpbench::sys::socket::UDP_SEGMENT;
-use xdpbench::sys::xsk::{self, Config, Descriptor, Mode, RxConfig, TxConfig};
+use xdpbench::sys::xsk::{self, Config, Mode, RxConfig, TxConfig};
 
 use crate::bed::{FAR, FAR_MAC, NEAR};
 
@@ -23,6 +23,7 @@ pub fn xdp() -> Result<()> {
         chunk: 2048,
         tx,
         rx: RxConfig { buffers: 0, wanted: false },
+        numa_node: None,
     };
     let mut queue = xsk::open(&config)?.0.context("no TX ring")?;
     let headers = Headers {
@@ -35,21 +36,11 @@ pub fn xdp() -> Result<()> {
         ttl: 64,
     };
     let frame = Template::new(&headers, 16)?.bytes;
-    queue
-        .frames
-        .bytes()
-        .chunks_exact_mut(STRIDE)
-        .for_each(|slot| slot[..frame.len()].copy_from_slice(&frame));
-    let mut addresses = (0..(FRAMES * STRIDE) as u64).step_by(STRIDE).cycle();
+    queue.build_pools(&[&frame], FRAMES);
     loop {
-        let descriptor = || Descriptor {
-            address: addresses.next().unwrap_or(0),
-            len: frame.len() as u32,
-            options: 0,
-        };
-        queue.ring.produce(FRAMES, |slots| slots.fill_with(descriptor));
+        queue.submit::<0>(0, FRAMES, 0, |_| ());
         let _ = queue.socket.kick();
-        queue.completions.consume(FRAMES, |_| ());
+        queue.reap();
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::process::Command;
 use std::sync::mpsc;
+use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
@@ -12,7 +13,7 @@ use xdpbench::measure::tally::Tally;
 use xdpbench::packet::frame::{Headers, Ports, Template};
 use xdpbench::packet::mac::Mac;
 use xdpbench::packet::stamp::{Key, Kind};
-use xdpbench::sys::xsk::simulated::Nic;
+use xdpbench::sys::xsk::simulated::{Behaviour, Nic};
 use xdpbench::worker::receive::{Loan, ReceiveStep};
 use xdpbench::worker::send::SendStep;
 
@@ -39,7 +40,7 @@ fn measured_receive(step: &mut ReceiveStep, receiver: &mut Receiver) -> Result<(
 
 /// What callgrind runs.
 pub fn exercise() -> Result<()> {
-    let (mut nic, tx, rx) = Nic::new(2048)?;
+    let (nic, mut tx, rx) = Nic::new(Behaviour::default())?;
     let (source_mac, destination_mac) = (Mac([2; 6]), Mac([4; 6]));
     let headers = Headers {
         source_mac,
@@ -51,7 +52,9 @@ pub fn exercise() -> Result<()> {
         ttl: 64,
     };
     let streams = vec![Ports { source: 9, destination: 5301 }];
-    let mut sender = XdpSender::new(tx, &[Template::new(&headers, 16)?], streams, BATCH, false);
+    let template = Template::new(&headers, 16)?;
+    tx.build_pools(&[&template.bytes], usize::MAX);
+    let mut sender = XdpSender::new(tx, &[template], streams, BATCH, false);
     let mut receiver = Receiver::Xdp(XdpReceiver::new(rx, 0, BATCH, false));
     let mut sending = SendStep::new([Key::new(Kind::Data, 0, 1)].into_iter(), vec![u32::MAX]);
     let mut receiving = ReceiveStep::default();
@@ -61,7 +64,7 @@ pub fn exercise() -> Result<()> {
 
     for batch in 0..PACKETS / u64::from(BATCH) {
         measured_send(&mut sending, &mut sender, batch * 1000)?;
-        nic.forward();
+        nic.advance(Duration::ZERO);
         receiving.now_ns = batch * 1003;
         measured_receive(&mut receiving, &mut receiver)?;
     }

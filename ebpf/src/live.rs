@@ -24,10 +24,21 @@ const LOOPBACK_IFINDEX: usize = 1;
 /// and spares each call the RCU grace periods of entering and leaving the kernel's XDP dispatcher.
 #[xdp]
 fn xdpbench_live(frame: XdpContext) -> u32 {
+    send_or_pass(&frame)
+}
+
+/// For an MTU at which a received frame may span several buffers.
+#[xdp(frags)]
+fn xdpbench_live_mb(frame: XdpContext) -> u32 {
+    send_or_pass(&frame)
+}
+
+#[inline(always)]
+fn send_or_pass(frame: &XdpContext) -> u32 {
     if frame.ingress_ifindex() != LOOPBACK_IFINDEX {
         return XDP_PASS;
     }
-    send(&frame).unwrap_or(XDP_DROP)
+    send(frame).unwrap_or(XDP_DROP)
 }
 
 #[inline(always)]

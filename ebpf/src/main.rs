@@ -9,15 +9,7 @@ mod abi;
 mod live;
 mod receive;
 
-use aya_ebpf::bindings::xdp_action::XDP_PASS;
-use aya_ebpf::macros::xdp;
 use aya_ebpf::programs::XdpContext;
-
-/// Most drivers set up their XDP transmit queues only while some program is attached.
-#[xdp]
-fn xdpbench_pass(_: XdpContext) -> u32 {
-    XDP_PASS
-}
 
 /// The `N` bytes at `offset`, if the frame has them.
 #[inline(always)]
@@ -26,10 +18,10 @@ fn bytes_at<const N: usize>(frame: &XdpContext, offset: usize) -> Option<*mut [u
     (start + N <= frame.data_end()).then_some(start as *mut [u8; N])
 }
 
+/// The verifier refuses an endless loop, and so any program that could panic.
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
-    // SAFETY: nothing here can panic, and the verifier would refuse a program that could get here.
-    unsafe { core::hint::unreachable_unchecked() }
+    loop {}
 }
 
 // SAFETY: the loaders look for exactly this symbol in exactly this section.

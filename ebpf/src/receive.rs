@@ -1,7 +1,11 @@
 //! Hands stamped UDP on the test's ports to the socket of its queue. All else goes to the stack.
+//!
+//! With no port in its filter it passes everything, which is what a zero-copy sender needs: most
+//! drivers set up their XDP transmit queues only while some program is attached.
 
 use aya_ebpf::bindings::xdp_action::XDP_PASS;
 use aya_ebpf::btf_maps::{Array, PerCpuArray, XskMap};
+use aya_ebpf::helpers::generated::bpf_xdp_get_buff_len;
 use aya_ebpf::macros::{btf_map, xdp};
 use aya_ebpf::programs::XdpContext;
 
@@ -17,11 +21,17 @@ static VERDICTS: PerCpuArray<Verdicts, 1> = PerCpuArray::new();
 
 #[xdp]
 fn xdpbench_rx(frame: XdpContext) -> u32 {
-    redirect(&frame).unwrap_or(XDP_PASS)
+    redirect::<false>(&frame).unwrap_or(XDP_PASS)
+}
+
+/// For an MTU at which a frame may span several buffers. Kernels before 5.18 cannot load it.
+#[xdp(frags)]
+fn xdpbench_rx_mb(frame: XdpContext) -> u32 {
+    redirect::<true>(&frame).unwrap_or(XDP_PASS)
 }
 
 #[inline(always)]
-fn redirect(frame: &XdpContext) -> Option<u32> {
+fn redirect<const MULTI_BUFFER: bool>(frame: &XdpContext) -> Option<u32> {
     let udp = udp_offset(frame)?;
     let header = read::<UDP_HEADER_LEN>(frame, udp)?;
     let filter = FILTER.get(0)?;
@@ -34,9 +44,13 @@ fn redirect(frame: &XdpContext) -> Option<u32> {
         && read::<STAMP_LEN>(frame, udp + UDP_HEADER_LEN).is_some_and(|stamp| {
             word(stamp, 0) & MARKER_MASK == MARKER || filter.takes_unmarked != 0
         });
+    let first_len = frame.data_end() - frame.data();
+    // SAFETY: the helper only reads the context.
+    let has_fragments =
+        MULTI_BUFFER && unsafe { bpf_xdp_get_buff_len(frame.ctx) } > first_len as u64;
     if !stamped {
         verdicts.foreign += 1;
-    } else if frame.data_end() - frame.data() > filter.max_frame as usize {
+    } else if has_fragments || first_len > filter.max_frame as usize {
         verdicts.oversize += 1;
     } else if let Ok(action) = SOCKETS.redirect(frame.rx_queue_index(), XDP_PASS.into()) {
         verdicts.redirected += 1;

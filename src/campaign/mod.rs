@@ -1,5 +1,6 @@
 //! Many trials into one document: every case, repeated and interleaved.
 
+mod diagnosis;
 pub mod kernels;
 pub mod loopback;
 pub mod matrix;
@@ -17,7 +18,9 @@ use std::time::Duration;
 
 use self::variants::Variants;
 use crate::error::{Error, Result};
+use crate::host::attachments::KeepAttached;
 use crate::host::device::Device;
+use crate::host::network::Network;
 use crate::host::system;
 use crate::record::{Document, End, Note, Run, Status, System};
 use crate::sys::signal;
@@ -27,6 +30,8 @@ use crate::trial::ends::Participant;
 /// Time to set up before `--start-at`, and well within a server's patience.
 const SET_UP_LEAD: Duration = Duration::from_secs(8);
 const ON_TIME: Duration = Duration::from_millis(250);
+/// A link that goes down within this much of a trial may be resetting after the trial before.
+const LATE_RESET_SECONDS: f64 = 2.0;
 
 /// One thing to measure.
 pub trait Case {
@@ -69,6 +74,9 @@ pub struct Campaign<'a> {
     pub wants_profile: bool,
     /// A signal came before the last trial.
     pub was_cut_short: bool,
+    /// Another trial follows the present one at once.
+    pub has_more: bool,
+    pub kept_programs: Option<KeepAttached>,
 }
 
 impl Campaign<'_> {
@@ -79,6 +87,7 @@ impl Campaign<'_> {
             drive::sleep_until(moment - SET_UP_LEAD);
         }
         let switched = self.run_trials(cases, repeats, variants);
+        self.kept_programs = None;
         self.note_late_start();
         self.errors.extend(switched.err().into_iter().chain(variants.restore().err()));
     }
@@ -115,6 +124,8 @@ impl Campaign<'_> {
             let (repeat, index) = ((trial / round.len()) as u32, trial % round.len());
             let (case, variant) = round[index];
             if let Some(variant) = variant.filter(|_| signal::received().is_none()) {
+                // The user's command may change what a program forbids changing, such as the MTU.
+                self.kept_programs = None;
                 // Even if its case is skipped, as the next command may count on it.
                 variant.switch_to()?;
             }
@@ -128,7 +139,8 @@ impl Campaign<'_> {
             let group = self.document.runs.last().map_or(0, |run| run.group + 1);
             let mut heading = Run { group, repeat, ..case.heading() };
             heading.parameters.variant = variant.map(|variant| variant.name.clone());
-            let runs = case.run(heading.clone(), self).unwrap_or_else(|error| {
+            self.has_more = trial + 1 < total && variant.is_none();
+            let runs = self.run_case(case.as_ref(), &heading).unwrap_or_else(|error| {
                 is_available[index] = repeat > 0;
                 vec![self.without_figures(heading, case.is_optional(), error)]
             });
@@ -136,6 +148,30 @@ impl Campaign<'_> {
             self.document.runs.extend(runs);
         }
         Ok(())
+    }
+
+    /// Some drivers reset the link a moment after a test has closed its sockets. The test that this
+    /// hits is repeated, once.
+    fn run_case(&mut self, case: &dyn Case, heading: &Run) -> Result<Vec<Run>> {
+        let runs = case.run(heading.clone(), self)?;
+        let was_hit = |run: &Run| {
+            let seconds = run.sender.as_ref().and_then(|sender| sender.seconds);
+            run.has_note("link-lost") && seconds.is_some_and(|it| it < LATE_RESET_SECONDS)
+        };
+        let follows_another =
+            self.document.runs.last().is_some_and(|it| it.status != Status::Failed);
+        if !follows_another || !runs.iter().any(was_hit) || signal::received().is_some() {
+            return Ok(runs);
+        }
+        let Ok(mut repeated) = case.run(heading.clone(), self) else { return Ok(runs) };
+        let message = "the link went down just after the test before, so this one was repeated";
+        repeated.iter_mut().for_each(|run| run.notes.push(Note::new("link-reset", message)));
+        Ok(repeated)
+    }
+
+    /// Leaves XDP programs attached from one trial to the next, to spare the link its resets.
+    pub fn keep_programs(&mut self, network: &Network) {
+        self.kept_programs.get_or_insert_with(|| network.attachments.keep());
     }
 
     /// The run of a case that could not be set up. One that has worked before has failed.

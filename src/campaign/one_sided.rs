@@ -33,6 +33,7 @@ impl Case for Sending<'_> {
 
     fn run(&self, heading: Run, campaign: &mut Campaign<'_>) -> Result<Vec<Run>> {
         campaign.local_system(Some(&self.path.device));
+        campaign.keep_programs(self.network);
         let sender = Sender::open(self.network, self.path, &self.traffic.send_plan(), None)?;
         let sender = Some(campaign.local(Some(&self.path.device), sender));
         campaign.drive(&mut [Direction {

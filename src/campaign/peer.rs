@@ -1,5 +1,6 @@
 //! What all cases against `serve` share.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use super::Campaign;
 use crate::error::{Error, Result};
 use crate::host::network::Network;
 use crate::host::path::Path;
-use crate::peer::client::Client;
+use crate::peer::client::{Client, ConnectOptions};
 use crate::peer::protocol::Request;
 use crate::peer::secret::Secret;
 use crate::record::{Role, Run, Status};
@@ -21,12 +22,27 @@ pub struct Peer {
     /// The far end's.
     pub workers: Workers,
     pub drain: Duration,
+    /// Whether the last attempt to connect succeeded.
+    pub has_answered: Cell<bool>,
 }
 
 impl Peer {
     pub fn connect(&self, alone: bool, campaign: &mut Campaign<'_>) -> Result<Client> {
         campaign.local_system(Some(&self.path.device));
-        Client::connect(&self.path, self.secret.as_ref(), alone)
+        campaign.keep_programs(&self.network);
+        let options = ConnectOptions {
+            alone,
+            more: campaign.has_more,
+            has_answered: self.has_answered.get(),
+        };
+        let client = Client::connect(&self.network, &self.path, self.secret.as_ref(), options);
+        self.has_answered.set(client.is_ok());
+        client
+    }
+
+    /// The path, with the interface on which the server's packets were seen to arrive.
+    pub fn path_with(&self, client: &Client) -> Result<Path> {
+        self.path.clone().with_ingress(&self.network, client.ingress)
     }
 
     /// Adds what was asked of the far end to a heading.
@@ -60,6 +76,12 @@ impl Peer {
             Some(why) => Err(Error::new(format!("the warm-up failed: {}", why.message))),
             None => Ok(()),
         }
+    }
+
+    /// A trial that nobody sees, and that is no part of the result.
+    pub fn probe(&self, directions: &mut [Direction], campaign: &Campaign<'_>) -> Result<Run> {
+        let timing = Timing { start_at: None, ..self.timing(campaign) };
+        Ok(drive::run(directions, timing, false, &mut Unobserved)?.swap_remove(0))
     }
 
     pub fn measure(

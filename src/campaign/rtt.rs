@@ -1,12 +1,12 @@
 //! UDP requests and replies with a peer, perhaps under a background load.
 
+use super::diagnosis::{self, Diagnosable, Engines};
 use super::matrix::Traffic;
 use super::peer::{Peer, remote};
 use super::two_sided::{Flow, TwoSided};
 use super::{Campaign, Case};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::host::path::Path;
 use crate::packet::frame::Ports;
 use crate::peer::protocol::Request;
 use crate::record::{Role, Run};
@@ -55,10 +55,49 @@ impl Case for Rtt<'_> {
     }
 
     fn run(&self, heading: Run, campaign: &mut Campaign<'_>) -> Result<Vec<Run>> {
+        diagnosis::measure(self, campaign, |engines, campaign| {
+            self.peer.measure(&mut self.open(engines, heading.clone(), campaign)?, campaign)
+        })
+    }
+}
+
+impl Diagnosable for Rtt<'_> {
+    fn peer(&self) -> &Peer {
+        self.peer
+    }
+
+    fn traffic(&self) -> &Traffic {
+        &self.traffic
+    }
+
+    fn asked(&self) -> Engines {
+        let sender = self.traffic.means.engine;
+        Engines { sender, receiver: self.rx_engine.or(sender) }
+    }
+
+    fn probe(
+        &self,
+        traffic: Traffic,
+        engines: Engines,
+        _: &Role,
+        campaign: &mut Campaign<'_>,
+    ) -> Result<Run> {
+        let probe = Self { peer: self.peer, traffic, rx_engine: engines.receiver, load: None };
+        self.peer.probe(&mut probe.open(engines, probe.heading(), campaign)?, campaign)
+    }
+}
+
+impl Rtt<'_> {
+    fn open(
+        &self,
+        engines: Engines,
+        heading: Run,
+        campaign: &mut Campaign<'_>,
+    ) -> Result<Vec<Direction>> {
         let (peer, asked) = (self.peer, &self.traffic.means);
-        let near = Means { engine: self.engine(asked.engine)?, ..asked.clone() };
+        let near = Means { engine: self.engine(engines.sender)?, ..asked.clone() };
         let far = Means {
-            engine: self.engine(self.rx_engine.or(asked.engine))?,
+            engine: self.engine(engines.receiver)?,
             workers: peer.workers.clone(),
             ..asked.clone()
         };
@@ -83,7 +122,7 @@ impl Case for Rtt<'_> {
         background.iter_mut().for_each(|direction| direction.load.time = None);
 
         let length = self.traffic.payload.longest(peer.path.destination.ip()) as u16;
-        let path = Path { source: client.local.ip(), ..peer.path.clone() };
+        let path = peer.path_with(&client)?.with_source(client.local.ip());
         let requester = Requester::open(&peer.network, &path, &near, length, ports, peer.drain)?;
         let sender = Some(campaign.local(Some(&path.device), requester));
         let receiver = Some(remote(
@@ -93,6 +132,6 @@ impl Case for Rtt<'_> {
         )?);
         let exchange =
             Direction { heading, load: self.traffic.load(path.destination.ip()), sender, receiver };
-        peer.measure(&mut Vec::from_iter([exchange].into_iter().chain(background)), campaign)
+        Ok([exchange].into_iter().chain(background).collect())
     }
 }

@@ -1,38 +1,29 @@
 //! The highest rate that a path carries: many trials, in one run.
 
-use std::time::Duration;
-
+use super::diagnosis;
+use super::two_sided::TwoSided;
 use super::{Campaign, Case};
 use crate::error::Result;
 use crate::measure::search::{MAX_TRIALS, RateSearch};
 use crate::measure::units::{percent, si};
 use crate::record::{Goal, Metric, Note, Run, Search, Status, Trial};
-use crate::trial::drive::{self, Direction, Timing, Unobserved};
+use crate::trial::drive::{self, Unobserved};
 use crate::trial::plan::Load;
 
 /// Notes that say how one trial went, and not what was set up.
 const OF_ONE_TRIAL: [&str; 4] =
     ["rate-not-reached", "sender-dropped", "receiver-overrun", "foreign"];
 
-/// A case whose one direction can be opened and then run many times.
-pub trait Searchable: Case {
-    fn open_direction(
-        &self,
-        heading: &Run,
-        campaign: &mut Campaign<'_>,
-    ) -> Result<(Direction, Timing)>;
-}
-
-pub struct Searching<'a, C> {
+pub struct Searching<'a> {
     /// Its time is a trial's, and its rate the ceiling.
-    pub case: C,
+    pub case: TwoSided<'a>,
     pub max_loss: f64,
     pub trials_a_load: usize,
     /// Is told of each trial, and of about how many are left.
     pub progress: &'a dyn Fn(&[Trial], usize),
 }
 
-impl<C: Searchable> Case for Searching<'_, C> {
+impl Case for Searching<'_> {
     fn heading(&self) -> Run {
         let mut run = Run { test: "search".into(), ..self.case.heading() };
         run.parameters.max_loss = Some(self.max_loss);
@@ -45,11 +36,25 @@ impl<C: Searchable> Case for Searching<'_, C> {
     }
 
     fn run(&self, heading: Run, campaign: &mut Campaign<'_>) -> Result<Vec<Run>> {
-        let (direction, timing) = self.case.open_direction(&heading, campaign)?;
-        let (ceiling, mut directions) = (direction.load.pps, [direction]);
+        diagnosis::measure(&self.case, campaign, |engines, campaign| {
+            self.search(&self.case.with_engines(engines), &heading, campaign)
+        })
+    }
+}
+
+impl Searching<'_> {
+    /// Opens the ends once, for all trials.
+    fn search(
+        &self,
+        case: &TwoSided<'_>,
+        heading: &Run,
+        campaign: &mut Campaign<'_>,
+    ) -> Result<Vec<Run>> {
+        let mut directions = case.open(heading, campaign)?;
+        case.peer.warm_up(&mut directions, campaign)?;
+        let (ceiling, timing) = (directions[0].load.pps, case.peer.timing(campaign));
         let mut measure = |pps| {
             directions[0].load = Load { run: fastrand::u32(..), pps, ..directions[0].load };
-            let timing = Timing { warmup: Duration::ZERO, ..timing };
             drive::run(&mut directions, timing, campaign.wants_profile, &mut Unobserved)
                 .map(|mut runs| runs.swap_remove(0))
         };
@@ -76,18 +81,6 @@ impl<C: Searchable> Case for Searching<'_, C> {
             runs.push(run);
         }
         Ok(vec![conclude(search, runs, cut_short)])
-    }
-}
-
-impl Searchable for super::two_sided::TwoSided<'_> {
-    fn open_direction(
-        &self,
-        heading: &Run,
-        campaign: &mut Campaign<'_>,
-    ) -> Result<(Direction, Timing)> {
-        let mut directions = self.open(heading, campaign)?;
-        self.peer.warm_up(&mut directions, campaign)?;
-        Ok((directions.swap_remove(0), self.peer.timing(campaign)))
     }
 }
 

@@ -184,5 +184,5 @@ pub fn serve_locally(label: Option<String>, drain: Duration) -> Result<Peer> {
         network: network.clone(),
     };
     thread::Builder::new().spawn(move || server.run(&door)).context("starting a server")?;
-    Ok(Peer { network, path, secret, workers: Workers::Default, drain })
+    Ok(Peer { network, path, secret, workers: Workers::Default, drain, has_answered: false.into() })
 }

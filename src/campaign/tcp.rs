@@ -74,6 +74,8 @@ impl Case for Tcp<'_> {
 
     fn run(&self, heading: Run, campaign: &mut Campaign<'_>) -> Result<Vec<Run>> {
         let (peer, plan) = (self.peer, &self.plan);
+        // A program that an earlier test left goes now, so that no connection sees the link reset.
+        peer.network.without_idle_programs(&peer.path.device.link)?;
         let client = peer.connect(true, campaign)?;
         let side = if self.is_reverse { Side::Receiving } else { Side::Sending };
         let sockets = self.sockets(&client)?;

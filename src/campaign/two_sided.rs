@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::diagnosis::{self, Diagnosable, Engines};
 use super::matrix::Traffic;
 use super::peer::{Peer, remote};
 use super::{Campaign, Case};
@@ -25,6 +26,7 @@ pub enum Flow {
     Both,
 }
 
+#[derive(Clone)]
 pub struct TwoSided<'a> {
     pub peer: &'a Peer,
     /// Its engine and batch are the sender's, and its workers and queues this host's.
@@ -34,6 +36,12 @@ pub struct TwoSided<'a> {
 }
 
 impl TwoSided<'_> {
+    pub(super) fn with_engines(&self, engines: Engines) -> Self {
+        let mut case = Self { rx_engine: engines.receiver, ..self.clone() };
+        case.traffic.means.engine = engines.sender;
+        case
+    }
+
     /// Opens every end. The connection lasts as long as they do.
     pub fn open(&self, heading: &Run, campaign: &mut Campaign<'_>) -> Result<Vec<Direction>> {
         let client = self.peer.connect(self.flow != Flow::Forward, campaign)?;
@@ -48,7 +56,7 @@ impl TwoSided<'_> {
             .remedy("for more, run tx on the other host"));
         }
         // On each host the receiver opens first, and lends the sender the other half of its queues.
-        let listener = Arc::new(self.listen(client.locate(streams)?)?);
+        let listener = Arc::new(self.listen(&client, client.locate(streams)?)?);
         let forward = (self.flow == Flow::Both)
             .then(|| self.open_forward(&client, Some(&listener.spare), heading, campaign));
         let mut directions = Vec::from_iter(forward.transpose()?);
@@ -69,7 +77,10 @@ impl TwoSided<'_> {
             },
             campaign,
         )?;
-        let receiver = campaign.local(Some(&path.device), Counter::new(listener, Some(streams)));
+        let receiver = campaign.local(
+            Some(&path.device),
+            Counter::new(listener, Some(streams)).with_sender(path.destination.ip()),
+        );
         let heading = Run { role: Role::Reverse, ..heading.clone() };
         directions.push(Direction {
             heading,
@@ -106,8 +117,8 @@ impl TwoSided<'_> {
         })
     }
 
-    fn listen(&self, ports: Vec<u16>) -> Result<Listener> {
-        let (path, local) = (&self.peer.path, &self.traffic.means);
+    fn listen(&self, client: &Client, ports: Vec<u16>) -> Result<Listener> {
+        let (path, local) = (self.peer.path_with(client)?, &self.traffic.means);
         let queues = local.queues.clone().filter(|_| self.flow == Flow::Reverse);
         let plan = ListenPlan {
             means: Means { queues, ..self.receiving(self.share(&local.workers, false)) },
@@ -116,7 +127,7 @@ impl TwoSided<'_> {
             shared_with_sender: self.flow == Flow::Both,
             ..ListenPlan::default()
         };
-        Listener::open(&self.peer.network, Some(&path.device), &plan)
+        Listener::open(&self.peer.network, Some(&path.ingress), &plan)
     }
 
     fn receiving(&self, workers: Workers) -> Means {
@@ -158,6 +169,34 @@ impl Case for TwoSided<'_> {
     }
 
     fn run(&self, heading: Run, campaign: &mut Campaign<'_>) -> Result<Vec<Run>> {
-        self.peer.measure(&mut self.open(&heading, campaign)?, campaign)
+        diagnosis::measure(self, campaign, |engines, campaign| {
+            self.peer.measure(&mut self.with_engines(engines).open(&heading, campaign)?, campaign)
+        })
+    }
+}
+
+impl Diagnosable for TwoSided<'_> {
+    fn peer(&self) -> &Peer {
+        self.peer
+    }
+
+    fn traffic(&self) -> &Traffic {
+        &self.traffic
+    }
+
+    fn asked(&self) -> Engines {
+        Engines { sender: self.traffic.means.engine, receiver: self.rx_engine }
+    }
+
+    fn probe(
+        &self,
+        traffic: Traffic,
+        engines: Engines,
+        role: &Role,
+        campaign: &mut Campaign<'_>,
+    ) -> Result<Run> {
+        let flow = if *role == Role::Reverse { Flow::Reverse } else { Flow::Forward };
+        let probe = Self { peer: self.peer, traffic, rx_engine: engines.receiver, flow };
+        self.peer.probe(&mut probe.open(&probe.heading(), campaign)?, campaign)
     }
 }

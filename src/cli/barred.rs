@@ -21,7 +21,11 @@ impl<'a> Barred<'a> {
 }
 
 impl Observer for Barred<'_> {
-    fn started(&mut self, _: &Run) {}
+    fn started(&mut self, run: &Run) {
+        // Of the notes, only this one is too late at the end.
+        let warnings = run.notes.iter().filter(|note| note.code == "offloads-off");
+        self.screen.noted(&Run { notes: warnings.cloned().collect(), ..Run::default() });
+    }
 
     fn interval(&mut self, run: &Run, interval: &Interval) {
         self.screen.interval(run, interval);

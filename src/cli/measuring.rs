@@ -139,6 +139,8 @@ impl Measuring<'_> {
             label: self.flags.label.clone(),
             wants_profile: self.flags.profile,
             was_cut_short: false,
+            has_more: false,
+            kept_programs: None,
         };
         campaign.run(cases, manner.repeats, &manner.variants);
         let Campaign { mut document, mut errors, was_cut_short, .. } = campaign;

@@ -61,6 +61,7 @@ impl FarEnd {
                 .map(|List(cpus)| Workers::Cpus(cpus))
                 .or(self.peer_workers.clone())
                 .unwrap_or_default(),
+            has_answered: false.into(),
             drain: self.drain.unwrap_or(DEFAULT_DRAIN),
         })
     }

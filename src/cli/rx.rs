@@ -1,5 +1,6 @@
 //! `xdpbench rx`
 
+use std::net::IpAddr;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -28,6 +29,9 @@ pub struct Args {
     /// The UDP port
     #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
+    /// Join these multicast groups
+    #[arg(long, value_name = "GROUP,...", value_parser = group, value_delimiter = ',')]
+    join: Vec<IpAddr>,
     /// How to receive. auto takes the first that works of xdp-zerocopy, xdp-copy and mmsg
     #[arg(long, value_parser = values::receiving_engine(), default_value = "auto")]
     engine: EngineChoice,
@@ -49,6 +53,11 @@ pub struct Args {
     output: Output,
 }
 
+fn group(text: &str) -> Result<IpAddr, String> {
+    let group = text.parse().ok().filter(IpAddr::is_multicast);
+    group.ok_or_else(|| "write a multicast address, such as 239.9.9.9 or ff05::9".into())
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
     let measuring = args.output.prepare()?;
     let network = Arc::new(Network::current()?);
@@ -64,8 +73,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         queues: args.queues.get(),
         busy_poll: args.busy_poll,
     };
-    let plan =
-        ListenPlan { means, ports: vec![args.port], only_on_device: true, ..ListenPlan::default() };
+    let plan = ListenPlan {
+        means,
+        ports: vec![args.port],
+        only_on_device: true,
+        groups: args.join.clone(),
+        ..ListenPlan::default()
+    };
     let case =
         Receiving { network, device, plan, load: Load::new(None, args.span.time, args.span.count) };
     let manner = Manner {

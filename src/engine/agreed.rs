@@ -23,9 +23,11 @@ impl Agreed<'_> {
     /// `spec` has one lane, with a stream for each socket.
     pub fn open_senders(&self, spec: &SendSpec<'_>) -> Result<(Senders, Obtained)> {
         let (senders, mut obtained) =
-            super::select(self.wish, |obtained| match self.mode(obtained.engine)? {
-                None => socket::adopt_senders(spec, self.sockets, obtained),
-                Some(mode) => xdp::open_senders(spec, mode, obtained),
+            super::select(spec.network, self.wish, |obtained| {
+                match self.mode(obtained.engine)? {
+                    None => socket::adopt_senders(spec, self.sockets, obtained),
+                    Some(mode) => xdp::open_senders(spec, mode, obtained),
+                }
             })?;
         senders.describe(spec.path, &mut obtained.setup);
         Ok((senders, obtained))
@@ -33,9 +35,11 @@ impl Agreed<'_> {
 
     pub fn open_receivers(&self, spec: &ReceiveSpec<'_>) -> Result<(Receivers, Obtained)> {
         let (receivers, mut obtained) =
-            super::select(self.wish, |obtained| match self.mode(obtained.engine)? {
-                None => socket::adopt_receivers(spec, self.sockets.to_vec(), obtained),
-                Some(mode) => xdp::open_unmarked_receivers(spec, mode, obtained),
+            super::select(spec.network, self.wish, |obtained| {
+                match self.mode(obtained.engine)? {
+                    None => socket::adopt_receivers(spec, self.sockets.to_vec(), obtained),
+                    Some(mode) => xdp::open_adopted_receivers(spec, mode, self.sockets, obtained),
+                }
             })?;
         obtained.setup.iface = spec.device.map(|device| device.name().to_owned());
         Ok((receivers, obtained))

@@ -1,6 +1,6 @@
 //! Both halves of one flow, for one worker that sends and receives.
 
-use super::receiving::{Meter, ReceiveSpec, Receiver};
+use super::receiving::{Meter, ReceiveSpec, Receiver, Receivers};
 use super::sending::{SendSpec, Senders};
 use super::socket::{self, SocketReceiver};
 use super::{Engine, Obtained, xdp};
@@ -9,22 +9,24 @@ use crate::sys::socket::{grow_receive_buffer, prefer_busy_poll};
 use crate::sys::xsk::Mode;
 
 pub struct Duplex {
-    pub senders: Senders,
     /// With AF_XDP, one for each queue, as an answer may come on any.
     pub receivers: Vec<Receiver>,
+    pub fallback: Option<Receiver>,
+    pub senders: Senders,
     /// Keeps the receive program attached.
     pub meter: Option<Box<dyn Meter>>,
 }
 
 /// Opens `spec`'s one lane, and receivers for the source port of its one stream.
 pub fn open(wish: Option<Engine>, spec: &SendSpec<'_>) -> Result<(Duplex, Obtained)> {
-    let (duplex, mut obtained) = super::select(wish, |obtained| match obtained.engine {
-        Engine::Send | Engine::Mmsg => on_socket(spec, obtained),
-        Engine::XdpCopy => on_queues(spec, Mode::Copy, obtained),
-        Engine::XdpZerocopy => on_queues(spec, Mode::ZeroCopy, obtained),
-        Engine::Gso | Engine::XdpLive => Err(Error::usage("it sends only in bulk")
-            .remedy("use send, mmsg, xdp-copy or xdp-zerocopy")),
-    })?;
+    let (duplex, mut obtained) =
+        super::select(spec.network, wish, |obtained| match obtained.engine {
+            Engine::Send | Engine::Mmsg => on_socket(spec, obtained),
+            Engine::XdpCopy => on_queues(spec, Mode::Copy, obtained),
+            Engine::XdpZerocopy => on_queues(spec, Mode::ZeroCopy, obtained),
+            Engine::Gso | Engine::XdpLive => Err(Error::usage("it sends only in bulk")
+                .remedy("use send, mmsg, xdp-copy or xdp-zerocopy")),
+        })?;
     duplex.senders.describe(spec.path, &mut obtained.setup);
     Ok((duplex, obtained))
 }
@@ -46,7 +48,7 @@ fn on_socket(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Duplex> {
     }
     obtained.setup.counted_by =
         Some("send calls that succeeded, and stamps read from the same socket".into());
-    Ok(Duplex { senders, receivers, meter: None })
+    Ok(Duplex { senders, receivers, fallback: None, meter: None })
 }
 
 fn on_queues(spec: &SendSpec<'_>, mode: Mode, obtained: &mut Obtained) -> Result<Duplex> {
@@ -54,9 +56,9 @@ fn on_queues(spec: &SendSpec<'_>, mode: Mode, obtained: &mut Obtained) -> Result
         spec.lanes.iter().flat_map(|lane| &lane.streams).map(|ports| ports.source).collect();
     let listening = ReceiveSpec {
         network: spec.network,
-        device: Some(&spec.path.device),
+        device: Some(&spec.path.ingress),
         address: None,
-        only_on_device: true,
+        only_on_device: false,
         ports: &ports,
         queues: None,
         workers: 1,
@@ -68,5 +70,6 @@ fn on_queues(spec: &SendSpec<'_>, mode: Mode, obtained: &mut Obtained) -> Result
     let receivers = xdp::open_receivers(&listening, mode, obtained)?;
     let senders =
         xdp::open_senders(&SendSpec { spare: Some(&receivers.spare), ..*spec }, mode, obtained)?;
-    Ok(Duplex { senders, receivers: receivers.all, meter: Some(receivers.meter) })
+    let Receivers { all, fallback, meter, .. } = receivers;
+    Ok(Duplex { senders, receivers: all, fallback, meter: Some(meter) })
 }

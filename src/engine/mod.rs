@@ -12,6 +12,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::host::network::Network;
 use crate::record::{Note, Refusal, Setup};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +41,15 @@ impl Engine {
             Self::XdpLive => "xdp-live",
             Self::XdpZerocopy => "xdp-zerocopy",
         }
+    }
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|engine| engine.name() == name)
+    }
+
+    /// What `auto` tries after this one.
+    pub fn slower(self) -> impl Iterator<Item = Self> {
+        Self::AUTO.into_iter().skip_while(move |&engine| engine != self).skip(1)
     }
 
     /// Whether it goes through an ordinary UDP socket.
@@ -75,9 +85,12 @@ impl Obtained {
 
 /// Opens the engine that was named, or else the fastest that works, and records why not a faster one.
 fn select<T>(
+    network: &Network,
     wish: Option<Engine>,
     open: impl Fn(&mut Obtained) -> Result<T>,
 ) -> Result<(T, Obtained)> {
+    // One attach serves all attempts.
+    let _keep = network.attachments.keep();
     let attempt = |engine| {
         let mut obtained = Obtained::new(engine);
         open(&mut obtained).map(|opened| (opened, obtained))

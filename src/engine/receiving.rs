@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 use std::ops::Sub;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::socket::{self, SocketReceiver};
+use super::socket::{self, FallbackReceiver, SocketReceiver};
 use super::xdp::{self, SpareQueues, XdpReceiver};
 use super::{Engine, Obtained};
 use crate::error::{Error, Result};
@@ -31,6 +32,7 @@ pub trait PortReader {
 pub enum Receiver {
     Socket(SocketReceiver),
     Xdp(XdpReceiver),
+    Fallback(FallbackReceiver),
 }
 
 impl Receiver {
@@ -40,6 +42,7 @@ impl Receiver {
         match self {
             Self::Socket(socket) => socket.fetch(wait),
             Self::Xdp(xdp) => xdp.fetch(wait),
+            Self::Fallback(fallback) => fallback.fetch(),
         }
     }
 
@@ -49,6 +52,7 @@ impl Receiver {
         match self {
             Self::Socket(socket) => socket.deliver(reader),
             Self::Xdp(xdp) => xdp.deliver(reader),
+            Self::Fallback(fallback) => deliver_fallback(fallback, reader),
         }
     }
 
@@ -56,8 +60,9 @@ impl Receiver {
     #[inline]
     pub fn deliver_with_ports(&mut self, reader: &mut impl PortReader) {
         match self {
-            Self::Socket(socket) => socket.deliver_with_ports(reader),
+            Self::Socket(socket) => reader.read(socket.take()),
             Self::Xdp(xdp) => xdp.deliver_with_ports(reader),
+            Self::Fallback(fallback) => reader.read(fallback.take()),
         }
     }
 
@@ -65,16 +70,24 @@ impl Receiver {
         match self {
             Self::Socket(socket) => socket.syscalls,
             Self::Xdp(xdp) => xdp.syscalls,
+            Self::Fallback(fallback) => fallback.syscalls(),
         }
     }
 
     /// The device queue that it serves.
     pub fn queue(&self) -> Option<u32> {
         match self {
-            Self::Socket(_) => None,
+            Self::Socket(_) | Self::Fallback(_) => None,
             Self::Xdp(xdp) => Some(xdp.queue_id),
         }
     }
+}
+
+/// Out of line, so that the other engines' loops keep their registers.
+#[cold]
+#[inline(never)]
+fn deliver_fallback(fallback: &mut FallbackReceiver, reader: &mut impl Reader) {
+    reader.read(fallback.take().map(|(_, payload)| payload));
 }
 
 impl AsFd for Receiver {
@@ -82,11 +95,12 @@ impl AsFd for Receiver {
         match self {
             Self::Socket(socket) => socket.socket.as_fd(),
             Self::Xdp(xdp) => xdp.queue.socket.as_fd(),
+            Self::Fallback(fallback) => fallback.as_fd(),
         }
     }
 }
 
-/// Packets that reached this host's port and not its workers.
+/// Packets that reached this host's port, and not its workers by the engine's own way.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Missed {
     /// No room in a ring or a socket.
@@ -97,6 +111,17 @@ pub struct Missed {
     pub unserved: u64,
     /// Longer than a buffer.
     pub oversize: u64,
+    /// Received all the same, by the fallback sockets.
+    pub via_stack: u64,
+    /// The part of `overrun` that those sockets dropped.
+    pub fallback_overrun: u64,
+}
+
+impl Missed {
+    /// Test packets that the XDP program left to the stack, and that no socket of ours got.
+    pub fn lost_to_stack(&self) -> u64 {
+        (self.unserved + self.oversize).saturating_sub(self.via_stack + self.fallback_overrun)
+    }
 }
 
 impl Sub for Missed {
@@ -108,6 +133,8 @@ impl Sub for Missed {
             foreign: self.foreign - before.foreign,
             unserved: self.unserved - before.unserved,
             oversize: self.oversize - before.oversize,
+            via_stack: self.via_stack - before.via_stack,
+            fallback_overrun: self.fallback_overrun - before.fallback_overrun,
         }
     }
 }
@@ -118,7 +145,7 @@ pub trait Meter: Send + Sync {
 }
 
 pub struct ReceiveSpec<'a> {
-    pub network: &'a Network,
+    pub network: &'a Arc<Network>,
     /// `None` listens on every interface, which only sockets can.
     pub device: Option<&'a Device>,
     /// For sockets. `None` is every address of both IP versions.
@@ -139,15 +166,17 @@ pub struct ReceiveSpec<'a> {
 
 pub struct Receivers {
     pub all: Vec<Receiver>,
-    /// Also keeps the programs attached.
+    /// With AF_XDP, for what reaches the stack.
+    pub fallback: Option<Receiver>,
+    pub spare: SpareQueues,
+    /// Also keeps the programs attached, and so has to outlive all of the above.
     pub meter: Box<dyn Meter>,
     /// The devices that the packets arrive on.
     pub devices: Vec<Device>,
-    pub spare: SpareQueues,
 }
 
 pub fn open(wish: Option<Engine>, spec: &ReceiveSpec<'_>) -> Result<(Receivers, Obtained)> {
-    let (receivers, mut obtained) = super::select(wish, |obtained| {
+    let (receivers, mut obtained) = super::select(spec.network, wish, |obtained| {
         spec.network.enter(|| match obtained.engine {
             Engine::Send | Engine::Mmsg | Engine::Gso => socket::open_receivers(spec, obtained),
             Engine::XdpCopy => xdp::open_receivers(spec, Mode::Copy, obtained),

@@ -1,6 +1,7 @@
 //! What every sending engine does, and opening one.
 
 use std::ops::Sub;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -89,7 +90,7 @@ pub struct Lane {
 }
 
 pub struct SendSpec<'a> {
-    pub network: &'a Network,
+    pub network: &'a Arc<Network>,
     pub path: &'a Path,
     pub lanes: &'a [Lane],
     pub lengths: &'a [usize],
@@ -109,8 +110,8 @@ pub struct Senders {
     pub device: Device,
     /// The UDP sockets of a socket engine, on which replies arrive.
     pub sockets: Vec<socket::Shared>,
-    /// A program that must stay attached while the lanes send.
-    pub(super) _program: Option<Box<dyn Send>>,
+    /// What has to outlive the lanes, such as an attached program.
+    pub(super) _held: Option<Box<dyn Send>>,
 }
 
 impl Senders {
@@ -123,7 +124,7 @@ impl Senders {
 }
 
 pub fn open(wish: Option<Engine>, spec: &SendSpec<'_>) -> Result<(Senders, Obtained)> {
-    let (senders, mut obtained) = super::select(wish, |obtained| {
+    let (senders, mut obtained) = super::select(spec.network, wish, |obtained| {
         spec.network.enter(|| match obtained.engine {
             Engine::Send | Engine::Mmsg | Engine::Gso => socket::open_senders(spec, obtained),
             Engine::XdpCopy => xdp::open_senders(spec, Mode::Copy, obtained),

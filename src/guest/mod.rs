@@ -56,7 +56,13 @@ pub enum Nic {
     Igb,
     /// Has one queue, because a QEMU hub offers no more.
     Virtio,
+    /// Without `iommu_platform`, as ordinary VMs have it, and so without zero-copy.
+    PlainVirtio,
+    /// Sends 4,000 frames a second at most, so that a sender can fill it.
+    SlowVirtio,
     E1000e,
+    /// Has LRO.
+    Vmxnet3,
 }
 
 /// How a boot ended, and what had been written by then.
@@ -162,7 +168,8 @@ impl Port {
     fn drivers(&self) -> &'static [&'static str] {
         match self.model {
             Nic::Igb => &["igb"],
-            Nic::Virtio => &["virtio_pci", "virtio_net"],
+            Nic::Virtio | Nic::PlainVirtio | Nic::SlowVirtio => &["virtio_pci", "virtio_net"],
+            Nic::Vmxnet3 => &["vmxnet3"],
             Nic::E1000e => &["e1000e"],
         }
     }

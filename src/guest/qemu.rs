@@ -113,6 +113,9 @@ fn nic_arguments(nic: &Port) -> [String; 6] {
         Nic::Igb => "igb",
         // Zero-copy needs the DMA API, which virtio uses only behind a platform IOMMU.
         Nic::Virtio => "virtio-net-pci,iommu_platform=on,disable-legacy=on",
+        Nic::PlainVirtio => "virtio-net-pci",
+        Nic::SlowVirtio => "virtio-net-pci,tx=timer,x-txtimer=2000000,x-txburst=8",
+        Nic::Vmxnet3 => "vmxnet3",
         Nic::E1000e => "e1000e",
     };
     let (index, name, mac) = (nic.index, nic.name(), nic.mac());

@@ -3,13 +3,15 @@
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use super::device::{Carriers, Device};
+use super::device::{Device, HARDWARE_GRO, LRO};
+use super::drivers::Rule;
 use super::network::Network;
 use super::privileges::{self, Capability};
-use super::{refusal, xdp_limits};
+use super::{refusal, rss, xdp_limits};
 use crate::error::{Error, Result};
-use crate::sys::bpf::XdpProgram;
+use crate::sys::bpf::Buffers;
 use crate::sys::bpf::live::LiveFrames;
+use crate::sys::bpf::redirect::Redirector;
 use crate::sys::socket::UDP_SEGMENT;
 use crate::sys::xsk;
 
@@ -50,9 +52,12 @@ impl Check {
 pub fn of_host() -> Vec<Check> {
     let works = |what: &str| format!("{what} available");
     let sockets = xsk::probe().map(|()| works("AF_XDP sockets are")).map_err(refusal::of_sockets);
-    let programs =
-        XdpProgram::pass().map(|_| works("XDP programs are")).map_err(refusal::of_programs);
-    let live = LiveFrames::load().map(|_| works("xdp-live is")).map_err(refusal::of_live_frames);
+    let programs = Redirector::load(Buffers::Single)
+        .map(|_| works("XDP programs are"))
+        .map_err(refusal::of_programs);
+    let live = LiveFrames::load(Buffers::Single)
+        .map(|_| works("xdp-live is"))
+        .map_err(refusal::of_live_frames);
     vec![
         Check::new("privileges", Health::Problem, capabilities()),
         Check::new("locked memory", Health::Limited, locked_memory()),
@@ -93,30 +98,32 @@ fn segmentation() -> Result<String> {
 pub fn of_interface(network: &Network, upper: &Device) -> Result<Vec<Check>> {
     let named = |device: &Device, check| Check { iface: Some(device.name().to_owned()), ..check };
     let mut checks = vec![named(upper, Check::new("link", Health::Problem, link(upper)))];
-    for device in Carriers::of(network, upper)?.devices {
-        let mut found = vec![
-            Check::new("driver", Health::Limited, native(&device)),
-            Check::new("zero-copy", Health::Limited, zero_copy(&device)),
-            Check::new("queues", Health::Limited, queues(&device)),
-            Check::new(
-                "XDP program",
-                Health::Problem,
-                refusal::of_other_program(&device.link).map_or(Ok("none is attached".into()), Err),
-            ),
-        ];
-        let mut obstacles: Vec<_> = xdp_limits::obstacles(&device).into_iter().map(Err).collect();
-        if obstacles.is_empty() {
-            obstacles
-                .push(Ok(format!("nothing known stands in XDP's way at MTU {}", device.link.mtu)));
+    for device in network.carriers(upper)?.devices {
+        let mut found = of_device(&device);
+        if let Some(error) = rss::single_queue(network, &device, true) {
+            found.push(Check::new("RSS", Health::Limited, Err(error)));
         }
-        found.extend(
-            obstacles
-                .into_iter()
-                .map(|outcome| Check::new("MTU and offloads", Health::Limited, outcome)),
-        );
         checks.extend(found.into_iter().map(|check| named(&device, check)));
     }
     Ok(checks)
+}
+
+fn of_device(device: &Device) -> Vec<Check> {
+    let program =
+        refusal::of_other_program(&device.link).map_or(Ok("none is attached".into()), Err);
+    let mut checks = vec![
+        Check::new("driver", Health::Limited, native(device)),
+        Check::new("zero-copy", Health::Limited, zero_copy(device)),
+        Check::new("queues", Health::Limited, queues(device)),
+        Check::new("XDP program", Health::Problem, program),
+    ];
+    let mut settings: Vec<_> = xdp_limits::obstacles(device).into_iter().map(Err).collect();
+    if settings.is_empty() {
+        settings.push(Ok(format!("nothing known stands in XDP's way at MTU {}", device.link.mtu)));
+    }
+    let check = |outcome| Check::new("MTU and offloads", Health::Limited, outcome);
+    checks.extend(settings.into_iter().map(check));
+    checks
 }
 
 fn link(device: &Device) -> Result<String> {
@@ -131,30 +138,134 @@ fn link(device: &Device) -> Result<String> {
 
 fn native(device: &Device) -> Result<String> {
     let driver = device.driver_name();
-    match device.xdp {
-        Some(features) if features.native => Ok(format!("{driver} has native XDP")),
-        Some(_) => Err(Error::new(format!("{driver} has no native XDP"))
-            .remedy("rx will use the slower generic mode")),
+    match xdp_limits::has_native_xdp(device) {
+        Some(true) => Ok(format!("{driver} has native XDP")),
+        Some(false) if device.has_feature(LRO) || device.has_feature(HARDWARE_GRO) => {
+            Err(refusal::no_native_xdp(device).remedy(
+                "rx will use the slower generic mode, and have LRO and hardware GRO off meanwhile",
+            ))
+        }
+        Some(false) => {
+            Err(refusal::no_native_xdp(device).remedy("rx will use the slower generic mode"))
+        }
         None => Ok(format!("{driver}; a kernel before 6.3 shows native XDP only when it is tried")),
     }
 }
 
 fn zero_copy(device: &Device) -> Result<String> {
-    match device.xdp {
-        Some(features) if features.zero_copy => Ok(format!("{} has it", device.driver_name())),
-        Some(_) => Err(refusal::no_zero_copy(device)),
-        None => Ok("a kernel before 6.3 shows it only when it is tried".into()),
+    let has_it = xdp_limits::has_zero_copy(device);
+    if has_it == Some(false) {
+        return Err(refusal::no_zero_copy(device));
     }
+    let obstacle = xdp_limits::zero_copy_obstacle(device);
+    if let Some(obstacle) = obstacle.or_else(|| xdp_limits::missing_virtio_feature(device)) {
+        return Err(obstacle);
+    }
+    Ok(match has_it {
+        Some(_) => format!("{} has it", device.driver_name()),
+        None => "a kernel before 6.3 shows it only when it is tried".into(),
+    })
 }
 
 fn queues(device: &Device) -> Result<String> {
     let (rx, tx) = (device.rx_queues(), device.tx_queues());
     let finding = format!("{rx} RX and {tx} TX, for one AF_XDP worker each");
-    let most = device.channels.map_or(0, |channels| channels.max_combined.max(channels.max_tx));
+    let mut most = device.channels.map_or(0, |channels| channels.max_combined.max(channels.max_tx));
+    if device.driver().rules.iter().any(|rule| rule.value == Rule::HalfTheQueues) {
+        most /= 2;
+    }
     let cpus = std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
     match most.min(cpus) {
         useful if tx == 1 && useful > 1 => Err(Error::new(finding)
             .remedy(format!("for more, run: {}", device.set_queues_command(useful)))),
         _ => Ok(finding),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::described;
+
+    /// Runs what `doctor` says until it says no more. Returns the commands, and the findings left.
+    fn follow_advice(mut device: Device) -> (Vec<String>, Vec<String>) {
+        let mut commands = Vec::new();
+        loop {
+            let mut checks = of_device(&device);
+            checks.retain(|check| check.status != Health::Ok);
+            let command =
+                |check: &Check| Some(check.remedy.as_ref()?.strip_prefix("run: ")?.to_owned());
+            let Some(command) = checks.iter().find_map(command) else {
+                return (commands, checks.into_iter().map(|check| check.finding).collect());
+            };
+            assert!(!commands.contains(&command), "`{command}` did not help");
+            device = described::after(device, &command);
+            commands.push(command);
+        }
+    }
+
+    #[test]
+    fn mainline_ena_has_native_xdp_though_it_boots_without_the_feature_bits() {
+        let ena = described::ena("6.8.0-1021-aws");
+        assert_eq!(native(&ena).unwrap(), "ena has native XDP");
+        let (commands, left) = follow_advice(ena);
+        assert_eq!(commands, ["ip link set eth0 mtu 3498", "ethtool -L eth0 combined 4"]);
+        assert_eq!(left, ["eth0's driver, ena, has no zero-copy AF_XDP"]);
+    }
+
+    #[test]
+    fn amazons_ena_keeps_its_queues_and_needs_a_smaller_mtu_only_for_zero_copy() {
+        let ena = described::ena("2.17.0g");
+        assert!(xdp_limits::obstacles(&ena).is_empty());
+        assert_eq!(follow_advice(ena), (vec!["ip link set eth0 mtu 3498".into()], vec![]));
+        assert_eq!(follow_advice(described::ena("2.13.3g")).0[1], "ethtool -L eth0 combined 4");
+    }
+
+    #[test]
+    fn gve_is_told_of_every_setting_and_of_a_vpc_mtu_that_rules_out_zero_copy() {
+        let expected = [
+            "ethtool -K eth0 rx-gro-hw off",
+            "ethtool -G eth0 rx-buf-len 2048",
+            "ethtool -L eth0 rx 4 tx 4",
+        ];
+        assert_eq!(
+            follow_advice(described::gve(1460)),
+            (expected.map(String::from).into(), vec![])
+        );
+        let (commands, left) = follow_advice(described::gve(8896));
+        assert_eq!(commands, expected);
+        assert!(
+            matches!(&left[..], [why] if why.contains("largest possible MTU, 8896")),
+            "{left:?}"
+        );
+        assert_eq!(xdp_limits::chunk_size(&described::gve(1460), true), 2048);
+        assert_eq!(xdp_limits::chunk_size(&described::gve(2000), true), 4096);
+    }
+
+    #[test]
+    fn a_gve_queue_format_without_xdp_gets_no_advice_to_halve_the_queues() {
+        let mut gve = described::gve(1460);
+        gve.xdp = Some(crate::sys::netlink::netdev::XdpFeatures::from_bits(0));
+        let (commands, left) = follow_advice(gve);
+        assert!(commands.is_empty() && left[0].contains("no native XDP"), "{commands:?} {left:?}");
+    }
+
+    #[test]
+    fn mlx5_has_zero_copy_though_an_offload_hides_it() {
+        assert_eq!(follow_advice(described::mlx5(&[])), (vec![], vec![]));
+        let mlx5 = described::mlx5(&[HARDWARE_GRO]);
+        assert_eq!(zero_copy(&mlx5).unwrap(), "mlx5_core has it");
+        assert_eq!(follow_advice(mlx5), (vec!["ethtool -K eth0 rx-gro-hw off".into()], vec![]));
+    }
+
+    #[test]
+    fn the_smaller_chunk_is_used_only_as_far_as_the_kernel_takes_it() {
+        let chunk = |driver, mtu| {
+            let mut device = described::device(driver);
+            device.link.mtu = mtu;
+            xdp_limits::chunk_size(&device, true)
+        };
+        assert_eq!([chunk("ice", 1766), chunk("ice", 1767)], [2048, 4096]);
+        assert_eq!(["igb", "igc", "ixgbe", "newnic"].map(|driver| chunk(driver, 1500)), [4096; 4]);
     }
 }

@@ -1,42 +1,39 @@
 //! A network device with what its driver says of it, and the devices beneath it.
 
-use super::network::Network;
-use crate::error::Result;
+use super::drivers::Driver;
 use crate::record::Nic;
-use crate::sys::ethtool::{Channels, Driver};
+use crate::sys::ethtool::{Channels, DriverInfo};
 use crate::sys::netlink::link::Link;
 use crate::sys::netlink::netdev::XdpFeatures;
+use crate::sys::netlink::rings::RxBuffers;
+
+pub const LRO: &str = "rx-lro";
+pub const HARDWARE_GRO: &str = "rx-gro-hw";
 
 #[derive(Debug, Clone, Default)]
 pub struct Device {
     pub link: Link,
-    pub driver: Driver,
+    pub info: DriverInfo,
     pub channels: Option<Channels>,
     /// The offloads that are on.
     pub features: Vec<String>,
     /// `None` where the kernel is too old to say.
     pub xdp: Option<XdpFeatures>,
     pub rx_ring_size: Option<u32>,
+    pub rx_buffers: RxBuffers,
     pub speed_mbps: Option<u32>,
     pub numa_node: Option<u32>,
+    /// It is a virtual function of an SR-IOV NIC.
+    pub is_vf: bool,
+    /// It is such a NIC, with virtual functions enabled.
+    pub has_vfs: bool,
+    /// The feature bits agreed with the hypervisor, as sysfs has them: a digit each, bit 0 first.
+    pub virtio_features: Option<String>,
 }
 
 impl Device {
-    pub(super) fn describe(network: &Network, link: Link) -> Self {
-        let (ethtool, name) = (&network.ethtool, link.name.as_str());
-        let driver = ethtool.driver(name).unwrap_or_default();
-        // By bus address, as /sys/class/net may show another namespace.
-        let node = super::read(format!("/sys/bus/pci/devices/{}/numa_node", driver.bus));
-        Self {
-            channels: ethtool.channels(name),
-            features: ethtool.features(name).unwrap_or_default(),
-            xdp: network.netdev.as_ref().and_then(|netdev| netdev.xdp_features(link.index)),
-            rx_ring_size: ethtool.rx_ring_size(name),
-            speed_mbps: ethtool.speed_mbps(name),
-            numa_node: node.and_then(|node| node.parse().ok()),
-            driver,
-            link,
-        }
+    pub fn driver(&self) -> &'static Driver {
+        Driver::of(&self.info, &self.link)
     }
 
     pub fn name(&self) -> &str {
@@ -44,7 +41,7 @@ impl Device {
     }
 
     pub fn driver_name(&self) -> &str {
-        if self.driver.name.is_empty() { "unnamed" } else { &self.driver.name }
+        if self.info.name.is_empty() { "unnamed" } else { &self.info.name }
     }
 
     pub fn rx_queues(&self) -> u32 {
@@ -74,10 +71,10 @@ impl Device {
             |text: &String| Some(text.clone()).filter(|text| !["", "N/A"].contains(&text.as_str()));
         Nic {
             name: self.link.name.clone(),
-            driver: known(&self.driver.name),
-            driver_version: known(&self.driver.version),
-            firmware: known(&self.driver.firmware),
-            bus: known(&self.driver.bus),
+            driver: known(&self.info.name),
+            driver_version: known(&self.info.version),
+            firmware: known(&self.info.firmware),
+            bus: known(&self.info.bus),
             mtu: Some(self.link.mtu),
             rx_queues: Some(self.rx_queues()),
             tx_queues: Some(self.tx_queues()),
@@ -96,25 +93,8 @@ pub struct Carriers {
     pub vlan: Option<u16>,
 }
 
-impl Carriers {
-    pub fn of(network: &Network, upper: &Device) -> Result<Self> {
-        let all = network.netlink.links()?;
-        let is_netvsc = |link: &Link| {
-            network.ethtool.driver(&link.name).is_some_and(|driver| driver.name == "hv_netvsc")
-        };
-        let (links, vlan) = descend(&upper.link, &all, &is_netvsc);
-        Ok(Self {
-            devices: links
-                .into_iter()
-                .map(|link| Device::describe(network, link.clone()))
-                .collect(),
-            vlan,
-        })
-    }
-}
-
 /// Goes down through one VLAN, a bond, and Azure's synthetic device to its virtual function.
-fn descend<'a>(
+pub(super) fn descend<'a>(
     upper: &'a Link,
     all: &'a [Link],
     is_netvsc: &dyn Fn(&Link) -> bool,

@@ -1,15 +1,22 @@
 //! What this machine is, and how packets leave and reach it.
 
+pub(crate) mod attachments;
 pub(crate) mod checkup;
 pub(crate) mod counters;
 pub(crate) mod cpu_time;
+#[cfg(test)]
+pub(crate) mod described;
 pub(crate) mod destination;
 pub(crate) mod device;
+pub(crate) mod drivers;
+pub(crate) mod interrupts;
 pub mod network;
+pub(crate) mod offloads;
 pub(crate) mod path;
 pub(crate) mod privileges;
 pub(crate) mod profile;
 pub(crate) mod refusal;
+pub(crate) mod rss;
 mod settings;
 pub(crate) mod system;
 pub(crate) mod topology;

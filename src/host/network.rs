@@ -1,15 +1,27 @@
 //! One network namespace: the caller's, or a private one.
 
+use std::collections::BTreeSet;
+use std::net::TcpStream;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::device::Device;
+use super::attachments::Attachments;
+use super::device::{self, Carriers, Device};
+use super::{entries, read};
 use crate::error::{Error, Result};
 use crate::sys::ethtool::Ethtool;
+use crate::sys::ingress::IngressTap;
 use crate::sys::namespace::Namespace;
 use crate::sys::netlink::Netlink;
 use crate::sys::netlink::link::Link;
 use crate::sys::netlink::netdev::Netdev;
-use crate::sys::{CallResult, signal};
+use crate::sys::netlink::rings::Rings;
+use crate::sys::{CallResult, signal, socket};
+
+/// How long a link may be out after a reset. Copper negotiates for seconds, and a switch port that
+/// runs spanning tree blocks for 30.
+pub const LINK_RESET: Duration = Duration::from_secs(40);
 
 #[derive(Debug)]
 pub struct Network {
@@ -17,6 +29,10 @@ pub struct Network {
     pub netlink: Netlink,
     pub ethtool: Ethtool,
     pub netdev: Option<Netdev>,
+    rings: Option<Rings>,
+    pub(crate) attachments: Arc<Attachments>,
+    /// The devices that had carrier when they were last waited for.
+    were_up: Mutex<BTreeSet<u32>>,
 }
 
 impl Network {
@@ -26,6 +42,9 @@ impl Network {
             netlink: Netlink::route()?,
             ethtool: Ethtool::open()?,
             netdev: Netdev::open(),
+            rings: Rings::open(),
+            attachments: Arc::default(),
+            were_up: Mutex::default(),
         })
     }
 
@@ -45,36 +64,114 @@ impl Network {
 
     pub fn device_named(&self, name: &str) -> Result<Device> {
         let links = self.netlink.links()?;
-        let Some(link) = links.iter().find(|link| link.name == name) else {
+        let Some(link) = links.iter().find(|link| link.is_called(name)) else {
             let names: Vec<_> = links.iter().map(|link| link.name.as_str()).collect();
             return Err(Error::new(format!("there is no interface {name:?}"))
                 .remedy(format!("give --iface one of: {}", names.join(", "))));
         };
-        Ok(Device::describe(self, link.clone()))
+        Ok(self.describe(link.clone()))
     }
 
     pub fn device(&self, index: u32) -> Result<Device> {
         let link =
             self.netlink.link(index)?.ok_or_else(|| vanished(&format!("interface {index}")))?;
-        Ok(Device::describe(self, link))
+        Ok(self.describe(link))
+    }
+
+    /// The devices that really carry the frames of `upper`.
+    pub fn carriers(&self, upper: &Device) -> Result<Carriers> {
+        let all = self.netlink.links()?;
+        let upper = all.iter().find(|link| link.index == upper.link.index).unwrap_or(&upper.link);
+        let is_netvsc = |link: &Link| {
+            self.ethtool.driver(&link.name).is_some_and(|driver| driver.name == "hv_netvsc")
+        };
+        let (links, vlan) = device::descend(upper, &all, &is_netvsc);
+        let devices = links.into_iter().map(|link| self.describe(link.clone())).collect();
+        Ok(Carriers { devices, vlan })
+    }
+
+    fn describe(&self, mut link: Link) -> Device {
+        let (ethtool, name) = (&self.ethtool, link.name.clone());
+        let info = ethtool.driver(&name).unwrap_or_default();
+        // By bus address, as /sys/class/net may show another namespace.
+        let pci = Path::new("/sys/bus/pci/devices").join(&info.bus);
+        let channels = ethtool.channels(&name);
+        // Without a channel query, as on ixgbevf, only sysfs tells live queues from allocated ones.
+        let queues = entries(pci.join("net").join(&name).join("queues"));
+        if channels.is_none() && !queues.is_empty() {
+            let count = |kind| queues.iter().filter(|queue| queue.starts_with(kind)).count() as u32;
+            link.rx_queues = count("rx-");
+            link.tx_queues = count("tx-");
+        }
+        let virtio = entries(&pci).into_iter().find(|entry| entry.starts_with("virtio"));
+        let rx_buffers = self.rings.as_ref().and_then(|rings| rings.rx_buffers(link.index));
+        Device {
+            channels,
+            features: ethtool.features(&name).unwrap_or_default(),
+            xdp: self.netdev.as_ref().and_then(|netdev| netdev.xdp_features(link.index)),
+            rx_ring_size: ethtool.rx_ring_size(&name),
+            rx_buffers: rx_buffers.unwrap_or_default(),
+            speed_mbps: ethtool.speed_mbps(&name),
+            numa_node: read(pci.join("numa_node")).and_then(|node| node.parse().ok()),
+            is_vf: pci.join("physfn").exists(),
+            has_vfs: read(pci.join("sriov_numvfs")).is_some_and(|count| count != "0"),
+            virtio_features: virtio.and_then(|virtio| read(pci.join(virtio).join("features"))),
+            info,
+            link,
+        }
     }
 
     /// The device once it is up and has carrier.
     ///
-    /// A NIC is given a while, as detaching or attaching an XDP program resets many.
+    /// A link that has worked is given the time of a reset, which attaching or detaching an XDP
+    /// program causes on many NICs.
     pub fn await_carrier(&self, link: &Link) -> Result<Device> {
         let name = &link.name;
-        let patience = Duration::from_millis(if link.is_kind("veth") { 1200 } else { 10_000 });
-        let ready = signal::wait_for(patience, || match self.netlink.link(link.index)? {
-            None => Err(vanished(name)),
-            Some(now) if !now.is_up => Err(Error::new(format!("{name} is down"))
-                .remedy(format!("bring it up: ip link set {name} up"))),
-            Some(now) => Ok(now.has_carrier.then_some(now)),
+        let were_up = || self.were_up.lock().unwrap_or_else(PoisonError::into_inner);
+        let was_up = were_up().contains(&link.index);
+        let timeout = match (was_up, link.is_virtual()) {
+            (true, _) => LINK_RESET,
+            (false, true) => Duration::from_millis(1200),
+            // The command before this one may have reset it. The driver's probe makes one change.
+            (false, false) if link.carrier_changes > 1 => LINK_RESET,
+            (false, false) => Duration::from_secs(10),
+        };
+        let mut is_up = true;
+        let ready = signal::wait_for(timeout, || {
+            let now = self.netlink.link(link.index)?.ok_or_else(|| vanished(name))?;
+            is_up = now.is_up;
+            Ok::<_, Error>((now.has_carrier || !(is_up || was_up)).then_some(now))
         })?;
-        ready.map(|link| Device::describe(self, link)).ok_or_else(|| {
+        if let Some(link) = ready.filter(|link| link.has_carrier) {
+            were_up().insert(link.index);
+            return Ok(self.describe(link));
+        }
+        were_up().remove(&link.index);
+        Err(if is_up {
             Error::new(format!("{name} has no carrier"))
                 .remedy(format!("check the cable and that the far end is up: ip link show {name}"))
+        } else {
+            Error::new(format!("{name} is down"))
+                .remedy(format!("bring it up: ip link set {name} up"))
         })
+    }
+
+    /// As [`Self::await_carrier`], for a test that uses no XDP program. One that an earlier test
+    /// left attached is detached first, as it would change the driver's receive path.
+    pub fn without_idle_programs(&self, link: &Link) -> Result<Device> {
+        self.attachments.detach_idle();
+        self.await_carrier(link)
+    }
+
+    /// Starts to watch where a connection's packets arrive. `None` where there is only one such
+    /// place, or without the privilege that AF_XDP would need too.
+    pub(crate) fn tap_ingress(&self, stream: &TcpStream) -> Option<IngressTap> {
+        let links = self.netlink.links().ok()?;
+        if links.iter().filter(|link| link.is_up && !link.is_loopback).count() < 2 {
+            return None;
+        }
+        let [local, remote] = socket::addresses(stream).ok()?;
+        IngressTap::open(local, remote).ok()
     }
 
     /// What has gone wrong with a device since it was as in `before`.

@@ -11,7 +11,8 @@ use super::network::Network;
 use crate::error::{Context, Error, Result};
 use crate::packet::frame;
 use crate::packet::mac::Mac;
-use crate::sys::netlink::route::Route;
+use crate::record::Note;
+use crate::sys::netlink::route::{Route, RouteQuery};
 use crate::sys::signal;
 
 /// In the range that RFC 2544 reserves for benchmarks.
@@ -36,8 +37,12 @@ pub struct Wishes {
 pub struct Path {
     /// The interface that has the addresses.
     pub device: Device,
+    /// The interface that packets from the destination arrive on, as far as is known.
+    pub ingress: Device,
     pub source: IpAddr,
     pub destination: SocketAddr,
+    /// The route's MTU, or the smaller one that a router has reported.
+    route_mtu: Option<u32>,
     /// `None` off Ethernet.
     pub next_hop: Option<Mac>,
     /// The routing table alone would choose another interface.
@@ -59,7 +64,7 @@ impl Path {
             (None, _) => None,
         };
         let named = named.map(|device| network.await_carrier(&device.link)).transpose()?;
-        let (route, is_forced) = find_route(network, ip, named.as_ref(), wishes)?;
+        let (route, is_forced) = find_route(network, destination, named.as_ref(), wishes)?;
         if route.is_broadcast && !wishes.allow_any_destination {
             return Err(destination::harmful(ip, "a broadcast address"));
         }
@@ -86,9 +91,11 @@ impl Path {
             }
         };
         Ok(Self {
+            ingress: device.clone(),
             device,
             source,
             destination,
+            route_mtu: route.mtu,
             next_hop,
             is_forced,
             leads_nowhere: false,
@@ -120,8 +127,64 @@ impl Path {
             is_forced: true,
             leads_nowhere: true,
             wishes: Wishes { ttl: wishes.ttl.or(Some(1)), ..wishes.clone() },
+            route_mtu: None,
+            ingress: device.clone(),
             device,
         })
+    }
+
+    /// The same path from another of this host's addresses.
+    #[must_use]
+    pub fn with_source(self, source: IpAddr) -> Self {
+        Self { source, ..self }
+    }
+
+    /// Takes `seen`, where the far end's packets were seen to arrive, over the route back to it.
+    /// An interface that the user named stays.
+    pub fn with_ingress(self, network: &Network, seen: Option<u32>) -> Result<Self> {
+        match seen.filter(|&seen| self.wishes.iface.is_none() && seen != self.ingress.link.index) {
+            Some(seen) => Ok(Self { ingress: network.device(seen)?, ..self }),
+            None => Ok(self),
+        }
+    }
+
+    /// What the path means for the figures.
+    pub fn note(&self, network: &Network) -> Option<Note> {
+        let (name, ip) = (self.device.name(), self.destination.ip());
+        if self.leads_nowhere {
+            let carriers = network.carriers(&self.device).map(|found| found.devices);
+            let ttl = self.wishes.ttl.unwrap_or(1);
+            return Some(no_destination(&self.device, &carriers.unwrap_or_default(), ttl));
+        }
+        (self.device.link.is_loopback && !ip.is_loopback()).then(|| {
+            let message = format!(
+                "{ip} is this host's own address, so the packets went over {name} and no NIC was used; to test a NIC, put its far end in another network namespace or host"
+            );
+            Note::new("no-nic", message)
+        })
+    }
+
+    /// As [`Self::check_length`], after a router on the way may have reported a smaller MTU.
+    pub fn recheck_length(&self, network: &Network, length: usize) -> Result<()> {
+        let device = self.is_forced.then_some(self.device.link.index);
+        let wishes = Wishes { source: Some(self.source), ..self.wishes.clone() };
+        let route = look_up(network, self.destination, device, &wishes);
+        self.check_route_mtu(route.and_then(|route| route.mtu), length)
+    }
+
+    fn check_route_mtu(&self, mtu: Option<u32>, length: usize) -> Result<()> {
+        let ip = self.destination.ip();
+        // Frames for another next hop do not take the route.
+        let follows_route = !self.leads_nowhere && self.wishes.destination_mac.is_none();
+        let Some(mtu) = mtu.filter(|_| follows_route) else { return Ok(()) };
+        let most = (mtu as usize).saturating_sub(frame::header_len(ip));
+        if length <= most {
+            return Ok(());
+        }
+        Err(Error::new(format!(
+            "a payload of {length} bytes does not fit the MTU of {mtu} on the way to {ip}"
+        ))
+        .remedy(format!("use -l {most} or less")))
     }
 
     /// Refuses a payload that the MTU does not hold.
@@ -130,7 +193,7 @@ impl Path {
         let headers = frame::header_len(self.destination.ip());
         let most = mtu.min(u16::MAX.into()).saturating_sub(headers);
         if length <= most {
-            return Ok(());
+            return self.check_route_mtu(self.route_mtu, length);
         }
         Err(Error::new(format!("a payload of {length} bytes does not fit {name}'s MTU of {mtu}"))
             .remedy(format!(
@@ -138,6 +201,22 @@ impl Path {
                 length + headers
             )))
     }
+}
+
+fn no_destination(device: &Device, carriers: &[Device], ttl: u8) -> Note {
+    let name = device.name();
+    let is_cloud_or_vf = |device: &Device| device.is_vf || device.driver().is_cloud_or_vf;
+    let fate = if carriers.iter().chain([device]).any(is_cloud_or_vf) {
+        format!(
+            ". {name} is a cloud NIC or a virtual function: a cloud may route the frames by that IP address, to a host that has it or to a metered gateway, and an SR-IOV NIC may keep them off the wire, so that the rate is not the link's. For a path that you know, use --to or --peer"
+        )
+    } else {
+        ", for the switch to discard".into()
+    };
+    let message = format!(
+        "no destination, so this measures sending alone: frames go to {name}'s own MAC address and {NOWHERE}, TTL {ttl}{fate}"
+    );
+    Note::new("no-destination", message)
 }
 
 fn check_wishes(ip: IpAddr, wishes: &Wishes) -> Result<()> {
@@ -156,32 +235,54 @@ fn check_wishes(ip: IpAddr, wishes: &Wishes) -> Result<()> {
     }
 }
 
+/// The route that a UDP socket would get. Rules can select by source, so as `ip_route_connect` does,
+/// this asks again once the source is known.
+fn look_up(
+    network: &Network,
+    destination: SocketAddr,
+    device: Option<u32>,
+    wishes: &Wishes,
+) -> Option<Route> {
+    let tos = wishes.dscp.unwrap_or(0) << 2;
+    let from =
+        |source| network.netlink.route_for(RouteQuery { destination, source, device, tos }).ok();
+    if let Some(route) = wishes.source.and_then(|source| from(Some(source))) {
+        return Some(route);
+    }
+    // A source that is not this host's has no route of its own, and can still be written into frames.
+    let first = from(None)?;
+    let second = first.source.filter(|_| destination.is_ipv4()).and_then(|ip| from(Some(ip)));
+    Some(Route { source: first.source, ..second.unwrap_or(first) })
+}
+
 /// The route, and whether it differs from what the table alone would choose.
 fn find_route(
     network: &Network,
-    ip: IpAddr,
+    destination: SocketAddr,
     named: Option<&Device>,
     wishes: &Wishes,
 ) -> Result<(Route, bool)> {
+    let ip = destination.ip();
     let no_route = |through: String| {
         Error::new(format!("there is no route to {ip}{through}"))
             .remedy("add one (ip route add), or give both --iface and --dst-mac")
     };
-    let natural = network.netlink.route_to(ip, None);
+    let natural = look_up(network, destination, None, wishes);
     let Some(device) = named else {
-        return natural.map(|route| (route, false)).map_err(|_| no_route(String::new()));
+        return natural.map(|route| (route, false)).ok_or_else(|| no_route(String::new()));
     };
     let index = device.link.index;
-    if let Some(route) = natural.ok().filter(|route| route.device == index) {
+    if let Some(route) = natural.filter(|route| route.device == index) {
         return Ok((route, false));
     }
     // Told the device, the kernel takes any IPv4 address to be on its link. So that answer counts
     // only where there is some route.
     let forced =
-        network.netlink.route_to(ip, Some(index)).ok().filter(|route| route.device == index);
-    let on_link = Route { device: index, source: None, gateway: None, is_broadcast: false };
+        look_up(network, destination, Some(index), wishes).filter(|route| route.device == index);
+    let on_link =
+        Route { device: index, source: None, gateway: None, is_broadcast: false, mtu: None };
     match forced {
-        Some(route) if natural.is_ok() || ip.is_multicast() || route.is_broadcast => {
+        Some(route) if natural.is_some() || ip.is_multicast() || route.is_broadcast => {
             Ok((route, true))
         }
         _ if wishes.destination_mac.is_some() => Ok((on_link, true)),
@@ -231,4 +332,21 @@ fn resolve_neighbour(
             )
         },
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::described;
+
+    #[test]
+    fn only_a_learning_switch_is_said_to_discard_the_frames() {
+        let message = |device: &Device| no_destination(device, &[], 1).message;
+        let vf = Device { is_vf: true, ..described::device("mlx5_core") };
+        for device in ["ena", "gve", "hv_netvsc", "iavf"].map(described::device).iter().chain([&vf])
+        {
+            assert!(message(device).contains("may route the frames by that IP address"));
+        }
+        assert!(message(&described::device("mlx5_core")).ends_with("for the switch to discard"));
+    }
 }

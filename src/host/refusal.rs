@@ -1,6 +1,7 @@
 //! Turns the kernel's refusals of AF_XDP and BPF into a cause and a remedy.
 
 use super::device::Device;
+use super::drivers::Xdp;
 use super::privileges::{self, Capability};
 use super::xdp_limits;
 use crate::error::Error;
@@ -88,30 +89,47 @@ pub fn of_queue(device: &Device, config: &Config, error: CallError) -> Error {
                 .remedy("stop the program that holds it (ss --xdp -p), or choose other --queues")
         }
         ("bind", Errno::OPNOTSUPP) if config.mode == Mode::ZeroCopy => no_zero_copy(device),
-        _ => Error::new(format!(
-            "{} refused AF_XDP on queue {queue} of {name} in {:?} mode ({error})",
-            device.driver_name(),
-            config.mode
-        ))
-        .remedy(format!("see what is in the way: xdpbench doctor --iface {name}")),
+        _ => {
+            let is_zero_copy = config.mode == Mode::ZeroCopy;
+            let known = xdp_limits::missing_virtio_feature(device).filter(|_| is_zero_copy);
+            known.unwrap_or_else(|| {
+                let mode = if is_zero_copy { "zero-copy" } else { "copy" };
+                let driver = device.driver_name();
+                Error::new(format!(
+                    "{driver} refused AF_XDP on queue {queue} of {name} in {mode} mode ({error})"
+                ))
+                .remedy("dmesg may have the driver's reason")
+            })
+        }
     }
+}
+
+pub fn no_native_xdp(device: &Device) -> Error {
+    let (name, driver) = (device.name(), device.driver_name());
+    Error::new(match device.driver().xdp.value {
+        Xdp::NoRedirect => format!("{name}'s driver, {driver}, cannot redirect in native XDP"),
+        Xdp::Native | Xdp::ZeroCopy => {
+            format!("{name}'s driver, {driver}, has no native XDP on this kernel or this device")
+        }
+        Xdp::None | Xdp::Unknown => format!("{name}'s driver, {driver}, has no native XDP"),
+    })
 }
 
 /// Why the driver did not take a program.
 pub fn of_native_attach(device: &Device, error: CallError) -> Error {
     let (name, driver) = (device.name(), device.driver_name());
-    xdp_limits::obstacles(device).into_iter().next().unwrap_or_else(|| match error.errno {
-        Errno::OPNOTSUPP => Error::new(format!("{name}'s driver, {driver}, has no native XDP")),
-        Errno::NOSPC if driver == "veth" => {
-            Error::new(format!("{name} has fewer RX queues than its peer has TX queues"))
-                .remedy("give both ends the same number: ethtool -L")
-        }
-        Errno::RANGE if driver == "veth" => {
-            Error::new(format!("the MTU of {name}'s peer is too large for XDP"))
-                .remedy("set it to 3498 or less")
-        }
+    if xdp_limits::has_native_xdp(device) == Some(false) {
+        return no_native_xdp(device);
+    }
+    // An older version of a driver may not take the multi-buffer program.
+    let known = xdp_limits::obstacles(device).into_iter().next();
+    known.or_else(|| xdp_limits::mtu_obstacle(device)).unwrap_or_else(|| match error.errno {
+        Errno::OPNOTSUPP if device.xdp.is_none() => no_native_xdp(device),
         Errno::PERM => of_programs(error),
-        _ => Error::new(format!("{driver} refused a native XDP program on {name} ({error})"))
-            .remedy("BPF links need Linux 5.9; dmesg may have the driver's reason"),
+        _ => {
+            let unknown = "dmesg may have the driver's reason; BPF links need Linux 5.9";
+            Error::new(format!("{driver} refused a native XDP program on {name} ({error})"))
+                .remedy(device.driver().other_refusals.value.unwrap_or(unknown))
+        }
     })
 }

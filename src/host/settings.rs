@@ -7,7 +7,7 @@ use std::path::Path;
 use flate2::read::GzDecoder;
 
 use super::device::Device;
-use super::{entries, read};
+use super::{interrupts, read};
 use crate::sys::netlink::nftables;
 
 type Settings = BTreeMap<String, String>;
@@ -93,9 +93,7 @@ fn of_device(device: &Device) -> Settings {
     settings.extend(device.link.qdisc.clone().map(|qdisc| ("qdisc".into(), qdisc)));
     // A key each, so that a comparison names the one that differs.
     settings.extend(device.features.iter().map(|name| (format!("offload.{name}"), "on".into())));
-    let interrupts = entries(format!("/sys/bus/pci/devices/{}/msi_irqs", device.driver.bus));
-    let mut interrupts: Vec<u32> = interrupts.iter().filter_map(|irq| irq.parse().ok()).collect();
-    interrupts.sort_unstable();
+    let interrupts = interrupts::of(device);
     let cpus = |irq: &u32| read(format!("/proc/irq/{irq}/smp_affinity_list"));
     let affinities: Vec<_> = interrupts.iter().filter_map(cpus).collect();
     if !affinities.is_empty() {

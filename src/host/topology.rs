@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
+use rustix::thread::CpuSet;
+
 use super::{entries, read};
 use crate::error::{Error, Result};
 use crate::measure::units;
+use crate::sys;
 
 #[derive(Debug, Clone, Copy)]
 struct Cpu {
@@ -16,7 +19,12 @@ struct Cpu {
 
 /// The CPUs that this process may run on.
 #[derive(Debug, Clone)]
-pub struct Topology(Vec<Cpu>);
+pub struct Topology {
+    /// Those of the inherited affinity, from which workers are chosen.
+    usual: Vec<Cpu>,
+    /// Those that a thread may ask for, isolated ones included.
+    permitted: Vec<Cpu>,
+}
 
 /// The two ends prefer different cores, so that on one host they do not meet by default.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,17 +35,35 @@ pub enum Side {
 
 impl Topology {
     pub fn read() -> Result<Self> {
-        let allowed = core_affinity::get_core_ids().filter(|ids| !ids.is_empty());
-        let allowed =
-            allowed.ok_or_else(|| Error::new("cannot read which CPUs this process may use"))?;
-        Ok(Self::from_sysfs(
-            Path::new("/sys/devices/system/cpu"),
-            allowed.iter().map(|core| core.id as u32),
-        ))
+        let ids = || -> Vec<u32> {
+            let cores = core_affinity::get_core_ids().unwrap_or_default();
+            cores.iter().map(|core| core.id as u32).collect()
+        };
+        let usual = ids();
+        if usual.is_empty() {
+            return Err(Error::new("cannot read which CPUs this process may use"));
+        }
+        // Asked for every CPU, the kernel grants those of the cpuset.
+        let permitted = sys::on_own_thread(|| {
+            let mut every = CpuSet::new();
+            (0..CpuSet::MAX_CPU).for_each(|cpu| every.set(cpu));
+            let _ = rustix::thread::sched_setaffinity(None, &every);
+            Ok(ids())
+        })?;
+        Ok(Self::from_sysfs(Path::new("/sys/devices/system/cpu"), &usual, &permitted))
     }
 
-    fn from_sysfs(root: &Path, allowed: impl Iterator<Item = u32>) -> Self {
-        let describe = |id: u32| {
+    /// With workers chosen only from the CPUs below `limit`, if there are any.
+    #[must_use]
+    pub fn below(mut self, limit: u32) -> Self {
+        if self.usual.iter().any(|cpu| cpu.id < limit) {
+            self.usual.retain(|cpu| cpu.id < limit);
+        }
+        self
+    }
+
+    fn from_sysfs(root: &Path, usual: &[u32], permitted: &[u32]) -> Self {
+        let describe = |&id: &u32| {
             let folder = root.join(format!("cpu{id}"));
             let siblings = read(folder.join("topology/thread_siblings_list"));
             let core = siblings.and_then(|list| units::parse_list(&list).ok()?.into_iter().min());
@@ -45,11 +71,13 @@ impl Topology {
                 entries(&folder).iter().find_map(|name| name.strip_prefix("node")?.parse().ok());
             Cpu { id, core: core.unwrap_or(id), node }
         };
-        Self(allowed.map(describe).collect())
+        let permitted: Vec<Cpu> = permitted.iter().map(describe).collect();
+        let usual = permitted.iter().filter(|cpu| usual.contains(&cpu.id)).copied().collect();
+        Self { usual, permitted }
     }
 
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.usual.len()
     }
 
     /// The best `count` CPUs: a physical core each on the NIC's `node`, then other nodes' cores, then
@@ -62,7 +90,7 @@ impl Topology {
             ))
             .remedy(format!("use --workers {} or fewer", self.count())));
         }
-        let mut ranked = self.0.clone();
+        let mut ranked = self.usual.clone();
         // CPU 0 comes last among its equals, as it takes most of the housekeeping.
         ranked.sort_by_key(|cpu| (self.drawbacks(cpu, node), cpu.core == 0, cpu.id));
         if side == Side::Receiving {
@@ -73,32 +101,32 @@ impl Topology {
 
     /// How many physical cores `node` has, or the machine if that node has none for us.
     pub fn ideal_count(&self, node: Option<u32>) -> usize {
-        self.0.iter().filter(|cpu| self.drawbacks(cpu, node) == (false, false)).count()
+        self.usual.iter().filter(|cpu| self.drawbacks(cpu, node) == (false, false)).count()
     }
 
     /// Whether it is a core's second thread, and whether it is on another node.
     fn drawbacks(&self, cpu: &Cpu, node: Option<u32>) -> (bool, bool) {
-        let is_second = self.0.iter().any(|other| other.core == cpu.core && other.id < cpu.id);
-        let node_is_usable = node.is_some() && self.0.iter().any(|other| other.node == node);
+        let is_second = self.usual.iter().any(|other| other.core == cpu.core && other.id < cpu.id);
+        let node_is_usable = node.is_some() && self.usual.iter().any(|other| other.node == node);
         (is_second, node_is_usable && cpu.node != node)
     }
 
     pub fn check(&self, cpus: &[u32]) -> Result<()> {
-        match cpus.iter().find(|&&id| self.0.iter().all(|cpu| cpu.id != id)) {
+        match cpus.iter().find(|&&id| self.permitted.iter().all(|cpu| cpu.id != id)) {
             None => Ok(()),
             Some(id) => Err(Error::new(format!(
                 "CPU {id} is not there, is offline, or is closed to this process"
             ))
             .remedy(format!(
                 "choose --cpus from {}",
-                units::list(self.0.iter().map(|cpu| cpu.id))
+                units::list(self.permitted.iter().map(|cpu| cpu.id))
             ))),
         }
     }
 
     /// Why these CPUs may be slower than the best ones.
     pub fn misgivings(&self, cpus: &[u32], node: Option<u32>) -> Option<String> {
-        let chosen: Vec<_> = self.0.iter().filter(|cpu| cpus.contains(&cpu.id)).collect();
+        let chosen: Vec<_> = self.permitted.iter().filter(|cpu| cpus.contains(&cpu.id)).collect();
         let twins = chosen
             .iter()
             .find_map(|a| Some((a, chosen.iter().find(|b| b.core == a.core && b.id > a.id)?)));
@@ -116,6 +144,11 @@ mod tests {
 
     /// Two nodes of four cores with two threads: CPU n and n + 8 are one core.
     fn two_sockets(allowed: impl Iterator<Item = u32>) -> Topology {
+        let allowed = Vec::from_iter(allowed);
+        isolating(&allowed, &allowed)
+    }
+
+    fn isolating(usual: &[u32], permitted: &[u32]) -> Topology {
         let root = tempfile::tempdir().unwrap();
         for id in 0..16 {
             let cpu = root.path().join(format!("cpu{id}"));
@@ -127,7 +160,7 @@ mod tests {
             )
             .unwrap();
         }
-        Topology::from_sysfs(root.path(), allowed)
+        Topology::from_sysfs(root.path(), usual, permitted)
     }
 
     #[test]
@@ -149,6 +182,19 @@ mod tests {
         let topology = two_sockets([2, 10, 11].into_iter());
         assert_eq!(topology.choose(2, Some(1), Side::Sending), Ok(vec![2, 11]));
         assert!(topology.check(&[2, 3]).unwrap_err().to_string().contains("2,10-11"));
+    }
+
+    #[test]
+    fn an_isolated_cpu_is_taken_when_named_and_never_chosen() {
+        let topology = isolating(&[0, 1], &[0, 1, 2, 3]);
+        assert_eq!(topology.check(&[3]), Ok(()));
+        assert!(topology.check(&[4]).is_err());
+        assert_eq!(topology.choose(2, None, Side::Sending), Ok(vec![1, 0]));
+    }
+
+    #[test]
+    fn a_limit_on_the_cpus_number_comes_before_the_node() {
+        assert_eq!(two_sockets(0..16).below(2).choose(2, Some(1), Side::Sending), Ok(vec![1, 0]));
     }
 
     #[test]

@@ -1,104 +1,175 @@
-//! Why a driver would refuse a native XDP program. The kernel gives only an errno.
+//! What keeps a device from native XDP or from zero-copy. The kernel gives only an errno.
 
-use super::device::Device;
+use super::device::{Device, HARDWARE_GRO, LRO};
+use super::drivers::{Chunk, Rule, Xdp, XdpTransmit, ZeroCopyRule};
 use crate::error::Error;
 
-/// Each driver's largest MTU for a program without fragments, on 4 KiB pages.
-const MTU_LIMITS: [(&str, u32); 14] = [
-    ("bnxt_en", 3502),
-    ("ena", 3498),
-    ("gve", 2032),
-    ("hv_netvsc", 3506),
-    ("i40e", 3046),
-    ("ice", 3046),
-    ("igb", 3046),
-    ("igc", 1500),
-    ("ixgbe", 3050),
-    ("mana", 3506),
-    ("mlx4_en", 3498),
-    ("mlx5_core", 3498),
-    ("veth", 3498),
-    ("virtio_net", 3506),
-];
+/// What the kernel keeps free in front of a received frame.
+pub const HEADROOM: usize = 256;
+/// Ethernet, two VLAN tags and the FCS, as `xp_assign_dev` adds them to the MTU.
+const FRAME_OVERHEAD: usize = 26;
+const SMALL_CHUNK: usize = 2048;
+const LARGE_CHUNK: usize = 4096;
 
-/// The kernel says so from Linux 6.3. Before that, only the driver's name can tell.
-pub fn has_native_xdp(device: &Device) -> bool {
-    let is_known = || MTU_LIMITS.iter().any(|(driver, _)| *driver == device.driver.name);
-    device.xdp.map_or_else(is_known, |features| features.native)
+/// The size of a receive buffer on `device`: the smaller one where that holds any frame.
+pub fn chunk_size(device: &Device, is_zero_copy: bool) -> usize {
+    let needs_large = is_zero_copy && device.driver().chunk.value == Chunk::Large;
+    let mtu = if is_zero_copy { mtu_to_hold(device) } else { device.link.mtu };
+    if needs_large || mtu > largest_mtu(SMALL_CHUNK) { LARGE_CHUNK } else { SMALL_CHUNK }
 }
 
-/// Each setting of `device` that is known to stand in the way, with the command that mends it.
+fn largest_mtu(chunk: usize) -> u32 {
+    (chunk - HEADROOM - FRAME_OVERHEAD) as u32
+}
+
+fn mtu_to_hold(device: &Device) -> u32 {
+    match device.driver().chunk.value {
+        Chunk::HoldsMaxMtu => device.link.max_mtu.unwrap_or(device.link.mtu),
+        Chunk::HoldsMtu | Chunk::Large => device.link.mtu,
+    }
+}
+
+/// The largest MTU for a single-buffer program, where it is known.
+fn mtu_limit(device: &Device) -> Option<u32> {
+    device.driver().mtu_limit.value.filter(|_| rustix::param::page_size() == 4096)
+}
+
+/// Whether the driver can run our program natively, once any [`obstacles`] are gone. `None` if only
+/// trying will tell.
+pub fn has_native_xdp(device: &Device) -> Option<bool> {
+    match (device.driver().xdp.value, device.xdp) {
+        (Xdp::NoRedirect, _) => Some(false),
+        // ena and mlx5 advertise nothing while a setting is in the way.
+        (_, Some(offered)) => Some(offered.native || hides_features(device)),
+        (Xdp::None, None) => Some(false),
+        (Xdp::Native | Xdp::ZeroCopy | Xdp::Unknown, None) => None,
+    }
+}
+
+/// As [`has_native_xdp`], for zero-copy.
+pub fn has_zero_copy(device: &Device) -> Option<bool> {
+    match (device.driver().xdp.value, device.xdp) {
+        (known, Some(_)) if hides_features(device) => Some(known == Xdp::ZeroCopy),
+        (_, Some(offered)) => Some(offered.zero_copy),
+        _ if device.link.kind.is_some() => Some(false),
+        (Xdp::ZeroCopy, None) if device.driver().vendor_build.is_some() => Some(true),
+        (Xdp::ZeroCopy | Xdp::Unknown, None) => None,
+        (Xdp::None | Xdp::NoRedirect | Xdp::Native, None) => Some(false),
+    }
+}
+
+fn hides_features(device: &Device) -> bool {
+    let driver = device.driver();
+    driver.rules_hide_features.value
+        && device.xdp.is_some_and(|offered| !offered.native)
+        && driver.rules.iter().any(|rule| breach(device, rule.value).is_some())
+}
+
+/// Whether `xdp-live` is worth suggesting.
+pub fn can_send_live_frames(device: &Device) -> bool {
+    let driver = device.driver();
+    has_native_xdp(device).unwrap_or(driver.xdp.value != Xdp::Unknown)
+        && driver.xdp_transmit.value != XdpTransmit::None
+        && obstacles(device).is_empty()
+}
+
+/// Each setting that is known to stand in native XDP's way, with the command that removes it.
 pub fn obstacles(device: &Device) -> Vec<Error> {
-    let (name, driver, mtu) = (device.name(), device.driver.name.as_str(), device.link.mtu);
-    let mut found = Vec::new();
-    let mut add = |cause: String, command: String| {
-        found.push(Error::new(cause).remedy(format!("run: {command}")));
-    };
-
-    if let Some((_, limit)) =
-        MTU_LIMITS.iter().find(|(known, limit)| *known == driver && mtu > *limit)
-    {
-        add(
-            format!("{name}'s MTU of {mtu} is past the {limit} that {driver} allows with XDP"),
-            format!("ip link set {name} mtu {limit}"),
-        );
+    if has_native_xdp(device) == Some(false) {
+        return Vec::new();
     }
-    if device.has_feature("rx-lro") && ["gve", "hv_netvsc", "ixgbe", "mlx5_core"].contains(&driver)
-    {
-        add(format!("{driver} refuses XDP while LRO is on"), format!("ethtool -K {name} lro off"));
-    }
-    if device.has_feature("rx-gro-hw") && driver == "gve" {
-        add(
-            "gve refuses XDP while hardware GRO is on".into(),
-            format!("ethtool -K {name} rx-gro-hw off"),
-        );
-    }
-    // These two take the transmit queues for XDP out of the same allowance.
-    if let Some(channels) = device.channels.filter(|_| ["ena", "gve"].contains(&driver)) {
-        let half = (channels.max_combined.max(channels.max_tx) / 2).max(1);
-        let (rx, tx) = (device.rx_queues(), device.tx_queues());
-        if tx > half || rx != tx {
-            let cause = format!(
-                "{driver} needs as many RX as TX queues for XDP, {half} at most, and {name} has {rx} and {tx}"
-            );
-            add(cause, device.set_queues_command(half.min(rx).min(tx)));
-        }
-    }
-    found
+    let driver = device.driver();
+    let mtu = mtu_obstacle(device).filter(|_| !driver.takes_multi_buffer.value);
+    mtu.into_iter().chain(driver.rules.iter().filter_map(|it| breach(device, it.value))).collect()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::sys::ethtool::Channels;
+/// The MTU, if it is too large for a single-buffer program.
+pub fn mtu_obstacle(device: &Device) -> Option<Error> {
+    let (name, driver, mtu) = (device.name(), device.driver_name(), device.link.mtu);
+    let limit = mtu_limit(device).filter(|&limit| mtu > limit)?;
+    let cause = format!("{name}'s MTU of {mtu} is past the {limit} that {driver} allows with XDP");
+    Some(Error::new(cause).remedy(format!("run: ip link set {name} mtu {limit}")))
+}
 
-    fn remedies(driver: &str, mtu: u32, features: &[&str], channels: Channels) -> Vec<String> {
-        let mut device = Device { channels: Some(channels), ..Device::default() };
-        (device.link.name, device.link.mtu, device.driver.name) =
-            ("eth0".into(), mtu, driver.into());
-        device.features = features.iter().map(|&name| name.into()).collect();
-        obstacles(&device)
-            .into_iter()
-            .map(|obstacle| obstacle.remedy.unwrap().replace("run: ", ""))
-            .collect()
-    }
+fn breach(device: &Device, rule: Rule) -> Option<Error> {
+    let (name, driver) = (device.name(), device.driver_name());
+    let (rx, tx) = (device.rx_queues(), device.tx_queues());
+    let (condition, command) = match rule {
+        Rule::NoLro if device.has_feature(LRO) => {
+            ("while LRO is on".into(), format!("ethtool -K {name} lro off"))
+        }
+        Rule::NoHardwareGro if device.has_feature(HARDWARE_GRO) => {
+            ("while hardware GRO is on".into(), format!("ethtool -K {name} rx-gro-hw off"))
+        }
+        Rule::NoHeaderSplit if device.rx_buffers.splits_headers => {
+            ("while header split is on".into(), format!("ethtool -G {name} tcp-data-split off"))
+        }
+        Rule::RxBufferLen(wanted) => {
+            let len = device.rx_buffers.len.filter(|&len| len != wanted)?;
+            let command = format!("ethtool -G {name} rx-buf-len {wanted}");
+            (format!("with receive buffers of {len} bytes"), command)
+        }
+        Rule::HalfTheQueues => {
+            let channels = device.channels?;
+            let half = (channels.max_combined.max(channels.max_tx) / 2).max(1);
+            if tx <= half && rx == tx {
+                return None;
+            }
+            let condition = format!(
+                "with {rx} RX and {tx} TX queues: it needs as many of each, and {half} at most"
+            );
+            (condition, device.set_queues_command(half.min(rx).min(tx)))
+        }
+        Rule::CombinedQueues if device.channels?.combined == 0 => {
+            let command = format!("ethtool -L {name} rx 0 tx 0 combined {}", rx.min(tx));
+            ("with separate RX and TX queues".into(), command)
+        }
+        Rule::NoVirtualFunctions if device.has_vfs => {
+            let command = format!("echo 0 >/sys/class/net/{name}/device/sriov_numvfs");
+            ("while it has virtual functions".into(), command)
+        }
+        _ => return None,
+    };
+    Some(Error::new(format!("{driver} refuses XDP {condition}")).remedy(format!("run: {command}")))
+}
 
-    #[test]
-    fn each_cloud_driver_as_it_boots_gets_its_remedies() {
-        let combined = |combined| Channels { combined, max_combined: 8, ..Channels::default() };
-        let separate = Channels { rx: 4, tx: 4, max_rx: 4, max_tx: 4, ..Channels::default() };
-        assert_eq!(
-            remedies("ena", 9001, &[], combined(8)),
-            ["ip link set eth0 mtu 3498", "ethtool -L eth0 combined 4"]
+/// What is known to stand in zero-copy's way, besides the [`obstacles`] to any native program.
+pub fn zero_copy_obstacle(device: &Device) -> Option<Error> {
+    let (name, driver, mtu) = (device.name(), device.driver_name(), device.link.mtu);
+    // A longer frame of the host's own would be cut up or dropped on the bound queues.
+    let most = mtu_limit(device).unwrap_or(u32::MAX).min(largest_mtu(LARGE_CHUNK));
+    if mtu_to_hold(device) > mtu.max(largest_mtu(LARGE_CHUNK)) {
+        let cause = format!(
+            "{driver} wants zero-copy buffers that hold {name}'s largest possible MTU, {}, and they hold {}",
+            mtu_to_hold(device),
+            largest_mtu(LARGE_CHUNK)
         );
-        assert_eq!(
-            remedies("gve", 1460, &["rx-gro-hw"], separate),
-            ["ethtool -K eth0 rx-gro-hw off", "ethtool -L eth0 rx 2 tx 2"]
+        return Some(
+            Error::new(cause).remedy("no setting of this host changes that; xdp-copy works"),
         );
-        assert_eq!(
-            remedies("hv_netvsc", 1500, &["rx-lro"], combined(8)),
-            ["ethtool -K eth0 lro off"]
-        );
-        assert_eq!(remedies("ena", 3498, &[], combined(4)), [""; 0]);
     }
+    if mtu > most {
+        let cause = format!("{name}'s MTU of {mtu} is past the {most} that zero-copy allows");
+        return Some(Error::new(cause).remedy(format!("run: ip link set {name} mtu {most}")));
+    }
+    None
+}
+
+/// The feature that the hypervisor withholds. Xen's guests do without the first, so this explains a
+/// refusal, and does not prevent trying.
+pub fn missing_virtio_feature(device: &Device) -> Option<Error> {
+    const NEEDED: [(usize, &str, &str); 2] = [
+        (33, "VIRTIO_F_ACCESS_PLATFORM", "iommu_platform=on,disable-legacy=on"),
+        (40, "VIRTIO_F_RING_RESET", "queue_reset=on"),
+    ];
+    let applies = device.driver().zero_copy_rule.value == Some(ZeroCopyRule::VirtioFeatures);
+    let bits = device.virtio_features.as_ref().filter(|_| applies)?.as_bytes();
+    let (_, feature, option) =
+        NEEDED.into_iter().find(|&(bit, ..)| bits.get(bit) == Some(&b'0'))?;
+    let cause =
+        format!("the hypervisor does not give {} {feature}, which zero-copy needs", device.name());
+    Some(
+        Error::new(cause)
+            .remedy(format!("in QEMU it is the NIC's {option}; xdp-copy works without")),
+    )
 }

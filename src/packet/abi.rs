@@ -42,6 +42,7 @@ pub struct Verdicts {
     pub foreign: u64,
     /// On a queue that has no socket of ours.
     pub unserved: u64,
+    /// Longer than a receive buffer, or spread over several.
     pub oversize: u64,
 }
 

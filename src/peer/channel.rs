@@ -8,8 +8,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::SockRef;
 
-use super::protocol::SILENCE;
+use super::protocol::{LONG_SILENCE, SILENCE};
 use crate::error::{Context, Error, Result};
+use crate::sys::signal;
 use crate::sys::socket::SocketOption;
 
 /// How long a read blocks before the caller can look at signals.
@@ -35,7 +36,7 @@ impl Channel {
         let _ = SockRef::from(&stream).set_tcp_thin_linear_timeouts(true);
         let _ = SocketOption(libc::SOL_TCP, 44, "TCP_RTO_MAX_MS").set(&stream, 1000);
         // Such quick retries would use up the kernel's patience before ours.
-        let _ = SockRef::from(&stream).set_tcp_user_timeout(Some(2 * SILENCE));
+        let _ = SockRef::from(&stream).set_tcp_user_timeout(Some(SILENCE + LONG_SILENCE));
         Ok(Self { stream, pending: Vec::new(), max_bytes })
     }
 
@@ -93,10 +94,15 @@ impl Channel {
     pub fn close(&mut self, patience: Duration) {
         let started = Instant::now();
         let _ =
-            self.stream.shutdown(Shutdown::Write).and(self.stream.set_read_timeout(Some(patience)));
-        while started.elapsed() < patience
-            && self.stream.read(&mut [0; 8192]).is_ok_and(|count| count > 0)
-        {}
+            self.stream.shutdown(Shutdown::Write).and(self.stream.set_read_timeout(Some(SLICE)));
+        while started.elapsed() < patience {
+            match self.stream.read(&mut [0; 8192]) {
+                Ok(1..) => {}
+                Err(error)
+                    if error.kind() == ErrorKind::WouldBlock && signal::received().is_none() => {}
+                Ok(0) | Err(_) => return,
+            }
+        }
     }
 }
 

@@ -10,11 +10,13 @@ use socket2::{Domain, Socket, Type};
 
 use super::channel::Channel;
 use super::locate::Beacons;
-use super::protocol::{HANDSHAKE, MAX_REPLY_BYTES, Reply, Request, SILENCE, VERSION};
+use super::protocol::{HANDSHAKE, LONG_SILENCE, MAX_REPLY_BYTES, Reply, Request, SILENCE, VERSION};
 use super::secret::{self, Secret};
 use crate::error::{Context, Error, Result};
+use crate::host::network::{LINK_RESET, Network};
 use crate::host::path::Path;
 use crate::record::System;
+use crate::sys::ingress::IngressTap;
 use crate::sys::signal;
 use crate::trial::ends::{Counts, Outcome, Participant, Progress};
 use crate::trial::plan::Load;
@@ -29,7 +31,19 @@ pub struct Client {
     connection: Rc<RefCell<Connection>>,
     /// Our end of the control connection. UDP that is to come back must leave from this address.
     pub local: SocketAddr,
+    /// The interface on which the server's packets arrive, where there is a choice.
+    pub ingress: Option<u32>,
     pub(super) token: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct ConnectOptions {
+    /// The server runs no other test meanwhile.
+    pub alone: bool,
+    /// Another test follows at once.
+    pub more: bool,
+    /// The server has answered before, so a failure to reach it may be a link's reset.
+    pub has_answered: bool,
 }
 
 struct Connection {
@@ -38,6 +52,10 @@ struct Connection {
     round_trip: Duration,
     /// When the request was sent whose reply has not come.
     asked: Option<Instant>,
+    /// How long that reply may take.
+    timeout: Duration,
+    /// The server has an XDP program to detach, which may reset its link.
+    may_reset: bool,
     /// The end whose progress was last asked for.
     polled: usize,
     /// The ends that were started and have not said that they are over, which even a late reply can.
@@ -47,17 +65,24 @@ struct Connection {
 }
 
 impl Client {
-    /// With `alone`, the server runs no other test meanwhile.
-    pub fn connect(path: &Path, secret: Option<&Secret>, alone: bool) -> Result<Self> {
-        let (server, started) = (path.destination, Instant::now());
-        let stream = dial(path)?;
+    pub fn connect(
+        network: &Network,
+        path: &Path,
+        secret: Option<&Secret>,
+        options: ConnectOptions,
+    ) -> Result<Self> {
+        let retry_time = if options.has_answered { LINK_RESET } else { Duration::ZERO };
+        let (server, (stream, round_trip)) = (path.destination, dial_for(path, retry_time)?);
+        let tap = network.tap_ingress(&stream);
         let local = stream.local_addr().context("getsockname")?;
         let channel = Channel::new(stream, MAX_REPLY_BYTES)?;
         let mut connection = Connection {
             channel,
             server,
-            round_trip: started.elapsed().min(Duration::from_millis(500)),
+            round_trip: round_trip.min(Duration::from_millis(500)),
             asked: None,
+            timeout: SILENCE,
+            may_reset: false,
             polled: 0,
             running: Vec::new(),
             failure: None,
@@ -85,10 +110,13 @@ impl Client {
         match connection.call(&Request::Hello {
             protocol: VERSION,
             proof: proof.transpose()?,
-            alone,
+            alone: options.alone,
+            more: options.more.then_some(true),
+            may_pause: (!path.device.link.is_virtual()).then_some(true),
         })? {
             Reply::Welcome { token } => {
-                Ok(Self { connection: Rc::new(RefCell::new(connection)), local, token })
+                let ingress = tap.and_then(IngressTap::device);
+                Ok(Self { connection: Rc::new(RefCell::new(connection)), local, ingress, token })
             }
             _ => Err(connection.confused()),
         }
@@ -115,10 +143,12 @@ impl Client {
     pub fn open(&self, request: &Request) -> Result<(RemoteEnd, System)> {
         let mut connection = self.connection.borrow_mut();
         match connection.call(request)? {
-            Reply::Opened { end, outcome, system } => Ok((
-                RemoteEnd { connection: self.connection.clone(), end, opened: *outcome },
-                *system,
-            )),
+            Reply::Opened { end, outcome, system } => {
+                let setup = outcome.end.setup.as_ref();
+                connection.may_reset |= setup.is_some_and(|setup| setup.attach_mode.is_some());
+                let connection = self.connection.clone();
+                Ok((RemoteEnd { connection, end, opened: *outcome, expected: None }, *system))
+            }
             _ => Err(connection.confused()),
         }
     }
@@ -126,13 +156,36 @@ impl Client {
 
 /// A TCP connection along `path`.
 pub fn dial(path: &Path) -> Result<TcpStream> {
+    dial_for(path, Duration::ZERO).map(|(stream, _)| stream)
+}
+
+/// Tries again for `retry_time` while the server cannot be reached. Also returns the handshake's time.
+fn dial_for(path: &Path, retry_time: Duration) -> Result<(TcpStream, Duration)> {
     let server = path.destination;
-    let socket = Socket::new(Domain::for_address(server), Type::STREAM, None).context("socket")?;
-    if path.wishes.source.is_some() || path.is_forced {
-        // A source that is not ours can still be written into frames, so this may fail.
-        let _ = socket.bind(&SocketAddr::new(path.source, 0).into());
-    }
-    socket.connect_timeout(&server.into(), HANDSHAKE).map(|()| socket.into()).map_err(|error| {
+    let attempt = || -> std::io::Result<_> {
+        let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
+        if path.wishes.source.is_some() || path.is_forced {
+            // A source that is not ours can still be written into frames, so this may fail.
+            let _ = socket.bind(&SocketAddr::new(path.source, 0).into());
+        }
+        let started = Instant::now();
+        socket.connect_timeout(&server.into(), HANDSHAKE)?;
+        Ok((socket.into(), started.elapsed()))
+    };
+    let started = Instant::now();
+    let outcome = loop {
+        match attempt() {
+            Err(error)
+                if error.kind() != ErrorKind::ConnectionRefused
+                    && started.elapsed() < retry_time
+                    && signal::received().is_none() =>
+            {
+                std::thread::sleep(Duration::from_millis(100));
+            }
+            outcome => break outcome,
+        }
+    };
+    outcome.map_err(|error| {
         let remedy = match error.kind() {
             ErrorKind::ConnectionRefused => "start the server there, or check the port",
             _ => "check that the host is up, and open that TCP port in the firewalls on the way",
@@ -171,6 +224,10 @@ impl Connection {
     fn send(&mut self, request: &Request) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
         self.asked = Some(Instant::now());
+        self.timeout = match request {
+            Request::Hello { .. } | Request::Locate { .. } | Request::Progress { .. } => SILENCE,
+            _ => LONG_SILENCE,
+        };
         self.channel.send(request).map_err(|error| self.lost(&error))
     }
 
@@ -199,10 +256,11 @@ impl Connection {
                 };
                 Err(self.failure.insert(refusal).clone())
             }
-            Ok(None) if self.asked.is_some_and(|asked| asked.elapsed() > SILENCE) => {
-                Err(self
-                    .lost(&Error::new(format!("it has not answered for {} s", SILENCE.as_secs()))))
-            }
+            Ok(None) if self.asked.is_some_and(|asked| asked.elapsed() > self.timeout) => Err(self
+                .lost(&Error::new(format!(
+                    "it has not answered for {} s",
+                    self.timeout.as_secs()
+                )))),
             Ok(None) => Ok(None),
             Ok(Some(reply)) => {
                 self.asked = None;
@@ -234,10 +292,10 @@ impl Connection {
 }
 
 impl Drop for Connection {
-    /// The server closes once it has tidied up, so the next test finds it free.
+    /// The server closes once it has tidied up, so the next test finds it free and its link up.
     fn drop(&mut self) {
         if self.failure.is_none() && signal::received().is_none() {
-            self.channel.close(GRACE);
+            self.channel.close(if self.may_reset { LINK_RESET } else { GRACE });
         }
     }
 }
@@ -246,6 +304,7 @@ pub struct RemoteEnd {
     connection: Rc<RefCell<Connection>>,
     end: usize,
     opened: Outcome,
+    expected: Option<u64>,
 }
 
 impl Participant for RemoteEnd {
@@ -271,9 +330,13 @@ impl Participant for RemoteEnd {
         Ok(Progress { counts, is_over: !connection.running.contains(&self.end) })
     }
 
+    fn expect(&mut self, packets: u64) {
+        self.expected = Some(packets);
+    }
+
     fn finish(&mut self) -> Result<Outcome> {
         let mut connection = self.connection.borrow_mut();
-        match connection.call(&Request::Finish { end: self.end })? {
+        match connection.call(&Request::Finish { end: self.end, sent: self.expected.take() })? {
             Reply::Finished { outcome } => {
                 connection.running.retain(|&end| end != self.end);
                 Ok(*outcome)

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::error::Error;
+use crate::host::network::LINK_RESET;
 use crate::record::System;
 use crate::trial::ends::{Outcome, Progress};
 use crate::trial::plan::{Load, Means, Payload, Workers};
@@ -20,6 +21,8 @@ pub const MAX_REPLY_BYTES: usize = 4 << 20;
 pub const HANDSHAKE: Duration = Duration::from_secs(5);
 /// For each message after that. It is long because a test may crowd out its own control connection.
 pub const SILENCE: Duration = Duration::from_secs(20);
+/// In place of [`SILENCE`], where an end may be waiting for its link or for its NIC's counters.
+pub const LONG_SILENCE: Duration = SILENCE.saturating_add(LINK_RESET);
 /// Each stream towards a client takes a port there, and a hole in any NAT on the way.
 pub const MAX_RETURN_STREAMS: u32 = 128;
 
@@ -33,6 +36,10 @@ pub enum Request {
         /// The test needs the server to itself. Only plain counting can be shared.
         #[serde(default)]
         alone: bool,
+        /// Another test follows at once, so the server may leave its XDP program attached.
+        more: Option<bool>,
+        /// The client is on a NIC, and may have to wait for it between requests.
+        may_pause: Option<bool>,
     },
     /// In place of `hello`: this connection is to carry the data of the session with that token.
     Attach {
@@ -76,6 +83,8 @@ pub enum Request {
     },
     Finish {
         end: usize,
+        /// For a counter, the packets that were sent to it.
+        sent: Option<u64>,
     },
 }
 

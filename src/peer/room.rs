@@ -1,10 +1,12 @@
 //! What a server's clients share: its seats, and its listeners.
 
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
+use crate::host::attachments::KeepAttached;
 use crate::host::device::Device;
 use crate::host::network::Network;
 use crate::trial::ends::{Outcome, Participant, Progress};
@@ -14,6 +16,8 @@ use crate::trial::receiving::Counter;
 
 /// A test that has just ended may still be tidying up.
 const WAIT_FOR_SEAT: Duration = Duration::from_secs(2);
+/// How long XDP programs stay attached for a client that has announced another test.
+const LINGER: Duration = Duration::from_secs(10);
 /// What the kernel and the workers count for the port as a whole.
 const SHARED_KEYS: [&str; 4] = ["cost", "counters", "dropped", "foreign"];
 
@@ -22,6 +26,7 @@ pub struct Room {
     seats: Mutex<Seats>,
     seat_freed: Condvar,
     posts: Mutex<Vec<Weak<Post>>>,
+    lingering: Mutex<Option<(KeepAttached, Instant)>>,
 }
 
 #[derive(Default)]
@@ -73,33 +78,47 @@ impl Room {
         device: &Device,
         plan: &ListenPlan,
         streams: u32,
+        client: IpAddr,
     ) -> Result<SharedCounter> {
         let mut posts = lock(&self.posts);
         posts.retain(|post| post.strong_count() > 0);
         let serves =
             |post: &Arc<Post>| post.device == device.link.index || post.listener.engine.is_socket();
-        let post = match posts.iter().filter_map(Weak::upgrade).find(serves) {
-            Some(post) => post.check_suits(plan).map(|()| post)?,
-            None => {
-                let listener = Arc::new(Listener::open(network, Some(device), plan)?);
-                let workers = plan.means.workers.clone();
-                let post = Arc::new(Post {
-                    listener,
-                    device: device.link.index,
-                    workers,
-                    started: 0.into(),
-                    finished: 0.into(),
-                });
-                posts.push(Arc::downgrade(&post));
-                post
-            }
+        let open: Vec<_> = posts.iter().filter_map(Weak::upgrade).collect();
+        let post = match open.iter().find(|post| serves(post)) {
+            Some(post) => post.check_suits(plan).map(|()| post.clone())?,
+            None => match (Listener::open(network, Some(device), plan), open.first()) {
+                (Ok(listener), _) => {
+                    let post = Arc::new(Post {
+                        listener: Arc::new(listener),
+                        device: device.link.index,
+                        workers: plan.means.workers.clone(),
+                        started: 0.into(),
+                        finished: 0.into(),
+                    });
+                    posts.push(Arc::downgrade(&post));
+                    post
+                }
+                // The listener on another interface holds the port, and its socket gets these too.
+                (Err(_), Some(other)) => other.check_suits(plan).map(|()| other.clone())?,
+                (Err(error), None) => return Err(error),
+            },
         };
         Ok(SharedCounter {
-            counter: Counter::new(post.listener.clone(), Some(streams)),
+            counter: Counter::new(post.listener.clone(), Some(streams)).with_sender(client),
             post,
             alone_as: None,
             is_running: false,
         })
+    }
+
+    /// Keeps the programs attached for a while, or with `None` leaves that to the sessions.
+    pub fn linger(&self, keep: Option<KeepAttached>) {
+        *lock(&self.lingering) = keep.map(|keep| (keep, Instant::now() + LINGER));
+    }
+
+    pub fn end_overdue_lingering(&self) {
+        lock(&self.lingering).take_if(|(_, deadline)| Instant::now() >= *deadline);
     }
 
     /// Drops a client's ends. Nobody opens a listener meanwhile, as it would find the port or the
@@ -165,6 +184,10 @@ impl Participant for SharedCounter {
 
     fn progress(&mut self) -> Result<Progress> {
         self.counter.progress()
+    }
+
+    fn expect(&mut self, packets: u64) {
+        self.counter.expect(packets);
     }
 
     fn finish(&mut self) -> Result<Outcome> {

@@ -8,10 +8,10 @@ use super::channel::{Broken, Channel};
 use super::dock::Dock;
 use super::door::{Door, Ticket};
 use super::guard::Guard;
-use super::protocol::{HANDSHAKE, MAX_REQUEST_BYTES, Reply, Request, SILENCE, VERSION};
+use super::protocol::{HANDSHAKE, MAX_REQUEST_BYTES, Reply, Request, VERSION};
 use super::room::{Room, Seat};
 use super::secret::{hex, unguessable};
-use super::session::Session;
+use super::session::{Session, SessionOptions};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::host::network::Network;
@@ -39,7 +39,10 @@ impl Server {
     pub fn run(&self, door: &Door) {
         let (room, dock) = (Room::default(), Dock::default());
         door.run(
-            || self.is_closing(),
+            || {
+                room.end_overdue_lingering();
+                self.is_closing()
+            },
             |stream, client, ticket| {
                 if let Err(error) = self.attend(stream, client, ticket, &room, &dock) {
                     (self.log)(&format!("{client}: {}", error.cause));
@@ -63,10 +66,11 @@ impl Server {
     ) -> Result<()> {
         let mut channel = Channel::new(stream, MAX_REQUEST_BYTES)?;
         let outcome = self.admit(&mut channel, client, room, dock).and_then(|admitted| {
-            let Some((_seat, alone)) = admitted else { return Ok(()) };
+            let Some((_seat, options)) = admitted else { return Ok(()) };
             drop(ticket);
             let [local, _] = socket::addresses(&channel.stream)?;
-            let mut session = Session::new(self, room, dock, local, client, alone)?;
+            let tap = self.network.tap_ingress(&channel.stream);
+            let mut session = Session::new(self, room, dock, [local, client], options, tap)?;
             self.converse(&mut channel, &mut session)
         });
         if let Err(error) = &outcome
@@ -84,7 +88,7 @@ impl Server {
         client: SocketAddr,
         room: &'a Room,
         dock: &Dock,
-    ) -> Result<Option<(Seat<'a>, bool)>> {
+    ) -> Result<Option<(Seat<'a>, SessionOptions)>> {
         self.guard.admit(client.ip())?;
         let challenge = hex(&unguessable::<16>()?);
         let version = env!("CARGO_PKG_VERSION").into();
@@ -97,7 +101,7 @@ impl Server {
         if let Some(Request::Attach { token }) = first {
             return dock.admit(channel, client.ip(), token).map(|()| None);
         }
-        let Some(Request::Hello { protocol, proof, alone }) = first else {
+        let Some(Request::Hello { protocol, proof, alone, more, may_pause }) = first else {
             return Err(Error::new(format!("no hello came within {} s", HANDSHAKE.as_secs())));
         };
         if protocol != VERSION {
@@ -116,13 +120,15 @@ impl Server {
                 Error::new("the shared secret is wrong").remedy("give both ends the same one")
             );
         }
-        Ok(Some((room.enter(alone, self.guard.max_clients)?, alone)))
+        let options =
+            SessionOptions { alone, more: more == Some(true), may_pause: may_pause == Some(true) };
+        Ok(Some((room.enter(alone, self.guard.max_clients)?, options)))
     }
 
     fn converse(&self, channel: &mut Channel, session: &mut Session<'_>) -> Result<()> {
         channel.send(&Reply::Welcome { token: session.token })?;
         loop {
-            let deadline = session.deadline.min(Instant::now() + SILENCE);
+            let deadline = session.deadline.min(Instant::now() + session.silence());
             let request = match channel.receive(deadline, || self.is_closing()) {
                 Ok(Some(request)) if Instant::now() < session.deadline && !self.is_closing() => {
                     request
@@ -133,7 +139,7 @@ impl Server {
                 Ok(_) => {
                     return Err(Error::new(format!(
                         "timed out: the client was silent or idle for {} s, or ran past its time",
-                        SILENCE.as_secs()
+                        session.silence().as_secs()
                     )));
                 }
                 Err(Broken::Closed) if !session.is_running() => return Ok(()),

@@ -2,20 +2,22 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::dock::{Dock, Reservation};
 use super::locate;
-use super::protocol::{MAX_RETURN_STREAMS, Reply, Request, SILENCE};
+use super::protocol::{LONG_SILENCE, MAX_RETURN_STREAMS, Reply, Request, SILENCE};
 use super::room::Room;
 use super::secret::unguessable;
 use super::server::Server;
 use crate::error::{Error, Result};
+use crate::host::attachments::KeepAttached;
 use crate::host::path::{Path, Wishes};
 use crate::host::system;
 use crate::host::topology::Side;
 use crate::measure::units::grouped;
 use crate::packet::frame::Ports;
+use crate::sys::ingress::IngressTap;
 use crate::tcp::connect;
 use crate::trial::ends::Participant;
 use crate::trial::listener::{ListenPlan, Listener};
@@ -28,6 +30,14 @@ use crate::trial::tcp::{Sockets, TcpEnd};
 /// What fits one TCP segment on nearly any path.
 const ONE_SEGMENT_BYTES: u32 = 1200;
 
+/// What the client said of itself in its hello.
+#[derive(Clone, Copy)]
+pub struct SessionOptions {
+    pub alone: bool,
+    pub more: bool,
+    pub may_pause: bool,
+}
+
 pub struct Session<'a> {
     pub token: u32,
     /// Opening an end or running a load moves it on. Asking for progress does not.
@@ -37,7 +47,12 @@ pub struct Session<'a> {
     /// The control connection's two ends, which are also the only ones that UDP is sent between.
     local: SocketAddr,
     client: SocketAddr,
-    is_alone: bool,
+    options: SessionOptions,
+    /// Until the client's first request has shown where its packets arrive.
+    tap: Option<IngressTap>,
+    ingress: Option<u32>,
+    /// Keeps the XDP programs attached until every end is closed.
+    keep: Option<KeepAttached>,
     located: Vec<u16>,
     listener: Option<Arc<Listener>>,
     /// Until a TCP end is opened, if the client has the server alone.
@@ -64,11 +79,14 @@ impl<'a> Session<'a> {
         server: &'a Server,
         room: &'a Room,
         dock: &'a Dock,
-        local: SocketAddr,
-        client: SocketAddr,
-        is_alone: bool,
+        [local, client]: [SocketAddr; 2],
+        options: SessionOptions,
+        tap: Option<IngressTap>,
     ) -> Result<Self> {
-        let (token, deadline) = (u32::from_ne_bytes(unguessable()?), Instant::now() + SILENCE);
+        let token = u32::from_ne_bytes(unguessable()?);
+        let deadline = Instant::now() + if options.may_pause { LONG_SILENCE } else { SILENCE };
+        let keep = Some(server.network.attachments.keep());
+        room.linger(None);
         Ok(Self {
             token,
             deadline,
@@ -76,10 +94,13 @@ impl<'a> Session<'a> {
             room,
             local,
             client,
-            is_alone,
+            options,
+            tap,
+            ingress: None,
+            keep,
             located: Vec::new(),
             listener: None,
-            berth: is_alone.then(|| dock.reserve(client.ip(), token)),
+            berth: options.alone.then(|| dock.reserve(client.ip(), token)),
             ends: Vec::new(),
         })
     }
@@ -88,12 +109,20 @@ impl<'a> Session<'a> {
         self.ends.iter().any(|end| end.is_running)
     }
 
+    /// How long the client may say nothing.
+    pub fn silence(&self) -> Duration {
+        if self.options.may_pause { LONG_SILENCE } else { SILENCE }
+    }
+
     pub fn answer(&mut self, request: Request) -> Result<Reply> {
+        if let Some(tap) = self.tap.take() {
+            self.ingress = tap.device();
+        }
         match request {
             Request::Hello { .. } => Err(out_of_turn("a second hello")),
             Request::Attach { .. } => Err(out_of_turn("attach")),
             Request::Locate { streams } => {
-                if !self.is_alone || !self.located.is_empty() || !self.ends.is_empty() {
+                if !self.options.alone || !self.located.is_empty() || !self.ends.is_empty() {
                     return Err(out_of_turn("locate"));
                 }
                 self.located = locate::listen(
@@ -115,9 +144,10 @@ impl<'a> Session<'a> {
                     };
                     let counter = session.room.counter(
                         &session.server.network,
-                        &path.device,
+                        &path.ingress,
                         &plan,
                         within(streams, MAX_STREAMS)?,
+                        session.client.ip(),
                     )?;
                     session.listener = Some(counter.listener());
                     Ok(Box::new(counter))
@@ -159,7 +189,7 @@ impl<'a> Session<'a> {
             Request::Progress { end } => {
                 Ok(Reply::Progress { progress: self.end(end, true)?.participant.progress()? })
             }
-            Request::Finish { end } => self.finish(end),
+            Request::Finish { end, sent } => self.finish(end, sent),
         }
     }
 
@@ -181,12 +211,22 @@ impl<'a> Session<'a> {
             allow_any_destination: true,
             ..wishes
         };
-        let path = Path::to(&self.server.network, destination, &wishes)?;
+        let network = &self.server.network;
+        let path = Path::to(network, destination, &wishes)?.with_ingress(network, self.ingress)?;
         let participant = open(self, &path)?;
+        // The note has to be here too, where whoever kills the server will look.
+        for note in participant.opened().notes.iter().filter(|note| note.code == "offloads-off") {
+            (self.server.log)(&format!("note: {}", note.message));
+        }
+        // The reply may have to wait for a link that opening has reset.
+        self.options.may_pause |= !path.device.link.is_virtual();
         let outcome = Box::new(participant.opened().clone());
-        let system = Box::new(system::describe(self.server.label.as_deref(), Some(&path.device)));
+        let system = Box::new(system::describe(
+            self.server.label.as_deref(),
+            Some(if job == Job::Count { &path.ingress } else { &path.device }),
+        ));
         self.ends.push(End { participant, job, is_running: false });
-        self.deadline = self.deadline.max(Instant::now() + SILENCE);
+        self.deadline = self.deadline.max(Instant::now() + self.silence());
         Ok(Reply::Opened { end: self.ends.len() - 1, outcome, system })
     }
 
@@ -202,13 +242,16 @@ impl<'a> Session<'a> {
         }
         end.participant.start(&load)?;
         end.is_running = true;
-        self.deadline = self.deadline.max(Instant::now() + time + SILENCE);
+        self.deadline = self.deadline.max(Instant::now() + time + self.silence());
         Ok(Reply::Started)
     }
 
-    fn finish(&mut self, index: usize) -> Result<Reply> {
+    fn finish(&mut self, index: usize, sent: Option<u64>) -> Result<Reply> {
         let end = self.end(index, true)?;
         end.is_running = false;
+        if let Some(sent) = sent {
+            end.participant.expect(sent);
+        }
         let outcome = end.participant.finish()?;
         let (packets, engine) =
             (outcome.end.packets.unwrap_or(0), outcome.end.engine.as_deref().unwrap_or_default());
@@ -226,7 +269,7 @@ impl<'a> Session<'a> {
         };
         (self.server.log)(&format!("{}: {done}", self.client));
         if !self.is_running() {
-            self.deadline = Instant::now() + SILENCE;
+            self.deadline = Instant::now() + self.silence();
         }
         Ok(Reply::Finished { outcome: Box::new(outcome) })
     }
@@ -285,6 +328,9 @@ impl Drop for Session<'_> {
     fn drop(&mut self) {
         self.ends.reverse(); // a sender may have borrowed the listener's queues
         self.room.clear((std::mem::take(&mut self.ends), self.listener.take()));
+        if self.options.more {
+            self.room.linger(self.keep.take());
+        }
     }
 }
 

@@ -46,6 +46,8 @@ pub struct End {
     pub outside_window: Option<u64>,
     /// Of streams that found no room in the table. Not in `packets`.
     pub untracked: Option<u64>,
+    /// The part of `packets` that got past the XDP program, and was read from a UDP socket.
+    pub via_stack: Option<u64>,
     /// Requests that were answered, or connections that were made.
     pub transactions: Option<u64>,
 
@@ -96,6 +98,8 @@ pub struct Setup {
     /// XDP_MAX_TX_SKB_BUDGET, where the kernel has it.
     pub tx_budget: Option<u32>,
     pub huge_pages: Option<bool>,
+    /// The NUMA node of the AF_XDP buffers, where the NIC has one.
+    pub numa_node: Option<u32>,
     pub busy_poll: Option<bool>,
     pub prefetch: Option<bool>,
     pub threaded_napi: Option<bool>,
@@ -126,6 +130,8 @@ pub struct Worker {
     /// In place of `queue`, when the worker served several.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub queues: Vec<u32>,
+    /// In zero-copy, the CPU on which the driver did its part of this worker's packets.
+    pub driver_cpu: Option<u32>,
     pub packets: Option<u64>,
     pub pps: Option<f64>,
 }

@@ -13,7 +13,8 @@ pub struct Ledger {
     /// Accepted by the sender's driver, then dropped by it.
     pub sender_nic: u64,
     pub receiver_nic: u64,
-    /// Left to the stack by the XDP program: on a queue without a socket, or too long.
+    /// Left to the stack by the XDP program: on a queue without a socket, or too long. Not those
+    /// that a UDP socket of the receiver then got.
     pub receiver_program: u64,
     pub receiver_ring: u64,
     pub receiver_socket: u64,

@@ -153,7 +153,9 @@ fn workers(end: &End) -> impl Iterator<Item = (&'static str, String)> {
     end.workers.iter().filter_map(|worker| {
         let queues = list(worker.queue.into_iter().chain(worker.queues.iter().copied()));
         let queues = if queues.is_empty() { queues } else { format!(", queue {queues}") };
-        Some(("", format!("CPU {}{queues}: {}", worker.cpu, si(worker.pps?, "pps"))))
+        let driver = worker.driver_cpu.filter(|&cpu| cpu as usize != worker.cpu);
+        let driver = driver.map(|cpu| format!(", driver on CPU {cpu}")).unwrap_or_default();
+        Some(("", format!("CPU {}{queues}{driver}: {}", worker.cpu, si(worker.pps?, "pps"))))
     })
 }
 

@@ -1,4 +1,4 @@
-//! What a driver says of its device, by the SIOCETHTOOL call that every kernel has. Reads only.
+//! What a driver says of its device, by the SIOCETHTOOL call that every kernel has.
 #![expect(unsafe_code, reason = "ioctl")]
 
 use std::collections::BTreeMap;
@@ -13,15 +13,17 @@ const GDRVINFO: u32 = 0x03;
 const GRINGPARAM: u32 = 0x10;
 const GSTRINGS: u32 = 0x1B;
 const GSTATS: u32 = 0x1D;
+const GRXFH: u32 = 0x29;
 const GSSET_INFO: u32 = 0x37;
 const GFEATURES: u32 = 0x3A;
+const SFEATURES: u32 = 0x3B;
 const GCHANNELS: u32 = 0x3C;
 const STATISTICS_SET: u32 = 1;
 const FEATURES_SET: u32 = 4;
 const NAME_LEN: usize = 32;
 
 #[derive(Debug, Clone, Default)]
-pub struct Driver {
+pub struct DriverInfo {
     pub name: String,
     pub version: String,
     pub firmware: String,
@@ -48,10 +50,14 @@ impl Ethtool {
         rustix::net::socket_with(family, SocketType::DGRAM, flags, None).map(Self).call("socket")
     }
 
-    pub fn driver(&self, device: &str) -> Option<Driver> {
+    pub fn try_clone(&self) -> CallResult<Self> {
+        self.0.try_clone().map(Self).call("dup")
+    }
+
+    pub fn driver(&self, device: &str) -> Option<DriverInfo> {
         let reply = self.ask(device, &[GDRVINFO], 196)?;
         let field = |index: usize| text(&reply[4 + index * NAME_LEN..][..NAME_LEN]);
-        Some(Driver { name: field(0), version: field(1), firmware: field(2), bus: field(3) })
+        Some(DriverInfo { name: field(0), version: field(1), firmware: field(2), bus: field(3) })
     }
 
     pub fn channels(&self, device: &str) -> Option<Channels> {
@@ -95,13 +101,47 @@ impl Ethtool {
         )
     }
 
+    /// Switches one offload on, and leaves the others as they are.
+    pub fn enable_feature(&self, device: &str, feature: &str) -> Option<()> {
+        let names = self.names(device, FEATURES_SET)?;
+        let bit = names.iter().position(|name| name == feature)?;
+        let blocks = names.len().div_ceil(32);
+        let mut request = vec![SFEATURES, blocks as u32];
+        // Each block has the bits to change, then their new values.
+        let mask = |block| if block == bit / 32 { 1 << (bit % 32) } else { 0 };
+        request.extend((0..blocks).flat_map(|block| [mask(block); 2]));
+        self.ask(device, &request, 4 * request.len()).map(drop)
+    }
+
+    /// Whether RSS takes the source port of UDP into its hash.
+    pub fn hashes_udp_ports(&self, device: &str, is_ipv4: bool) -> Option<bool> {
+        const UDP_V4_FLOW: u32 = 2;
+        const UDP_V6_FLOW: u32 = 6;
+        const RXH_L4_B_0_1: u64 = 1 << 6;
+        const RXNFC_LEN: usize = 192;
+        let flow = if is_ipv4 { UDP_V4_FLOW } else { UDP_V6_FLOW };
+        let reply = self.ask(device, &[GRXFH, flow], RXNFC_LEN)?;
+        let fields = u64::from_ne_bytes(reply.as_chunks().0[1]);
+        // A device without RSS reports no fields, and may be steered by its hypervisor.
+        (fields != 0).then_some(fields & RXH_L4_B_0_1 != 0)
+    }
+
     /// The driver's own counters, as `ethtool -S` shows them.
     pub fn statistics(&self, device: &str) -> Option<BTreeMap<String, u64>> {
         let names = self.names(device, STATISTICS_SET)?;
         let reply =
             self.ask(device, &[GSTATS, names.len() as u32], 8 + 8 * with_spare(names.len()))?;
         let values = reply[8..].as_chunks().0.iter().map(|&bytes| u64::from_ne_bytes(bytes));
-        (word(&reply, 1) as usize == names.len()).then(|| names.into_iter().zip(values).collect())
+        if word(&reply, 1) as usize != names.len() {
+            return None;
+        }
+        // vmxnet3 indents its names, and repeats them for each queue.
+        let mut statistics = BTreeMap::<String, u64>::new();
+        for (name, value) in names.iter().zip(values) {
+            let total = statistics.entry(name.trim().into()).or_default();
+            *total = total.wrapping_add(value);
+        }
+        Some(statistics)
     }
 
     fn names(&self, device: &str, set: u32) -> Option<Vec<String>> {

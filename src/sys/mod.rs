@@ -4,17 +4,19 @@ pub mod allocator;
 pub(crate) mod bpf;
 pub(crate) mod clock;
 pub(crate) mod ethtool;
+pub(crate) mod ingress;
 pub(crate) mod mapping;
 pub(crate) mod mmsg;
 pub mod namespace;
 pub mod netlink;
+mod numa;
 pub(crate) mod perf;
 pub(crate) mod signal;
 pub mod socket;
 pub(crate) mod usage;
 pub mod xsk;
 
-use std::{fmt, io};
+use std::{fmt, io, thread};
 
 pub use rustix::io::Errno;
 
@@ -53,6 +55,15 @@ impl<T, E: Into<io::Error>> Call<T> for Result<T, E> {
             errno: Errno::from_io_error(&error.into()).unwrap_or(Errno::IO),
         })
     }
+}
+
+/// For work that changes its thread's namespace, memory policy or affinity, so that the caller's
+/// stay as they are.
+pub(crate) fn on_own_thread<T: Send>(work: impl FnOnce() -> CallResult<T> + Send) -> CallResult<T> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().spawn_scoped(scope, work).call("starting a thread")?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 /// Turns libc's -1 into the errno.

@@ -3,12 +3,11 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::thread;
 
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
-use super::{Call, CallResult};
+use super::{Call, CallResult, on_own_thread};
 
 #[derive(Debug)]
 pub struct Namespace(OwnedFd);
@@ -48,12 +47,4 @@ impl AsFd for Namespace {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
-}
-
-/// A namespace belongs to a thread, so the caller's is never changed.
-fn on_own_thread<T: Send>(work: impl FnOnce() -> CallResult<T> + Send) -> CallResult<T> {
-    thread::scope(|scope| {
-        let thread = thread::Builder::new().spawn_scoped(scope, work).call("starting a thread")?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
 }

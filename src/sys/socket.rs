@@ -4,7 +4,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd};
 
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::{Domain, InterfaceIndexOrAddress, SockRef, Socket, Type};
 
 use super::{Call, CallError, CallResult, Errno, checked};
 
@@ -19,8 +19,6 @@ pub const SEND_BUFFER_FORCE: SocketOption =
 pub const IP_RECVERR: SocketOption = SocketOption(libc::SOL_IP, libc::IP_RECVERR, "IP_RECVERR");
 pub const IPV6_RECVERR: SocketOption =
     SocketOption(libc::SOL_IPV6, libc::IPV6_RECVERR, "IPV6_RECVERR");
-pub const IP_MTU: SocketOption = SocketOption(libc::SOL_IP, libc::IP_MTU, "IP_MTU");
-pub const IPV6_MTU: SocketOption = SocketOption(libc::SOL_IPV6, libc::IPV6_MTU, "IPV6_MTU");
 pub const UDP_SEGMENT: SocketOption = SocketOption(libc::SOL_UDP, 103, "UDP_SEGMENT");
 pub const UDP_GRO: SocketOption = SocketOption(libc::SOL_UDP, 104, "UDP_GRO");
 
@@ -89,6 +87,21 @@ pub fn bind(
         }
         outcome => outcome,
     }
+}
+
+/// A socket that keeps this host in a multicast group, on `device` or else on the route's.
+pub fn join_group(group: IpAddr, device: Option<u32>) -> CallResult<Socket> {
+    let socket =
+        Socket::new(Domain::for_address((group, 0).into()), Type::DGRAM, None).call("socket")?;
+    let device = device.unwrap_or(0);
+    match group {
+        IpAddr::V4(group) => {
+            socket.join_multicast_v4_n(&group, &InterfaceIndexOrAddress::Index(device))
+        }
+        IpAddr::V6(group) => socket.join_multicast_v6(&group, device),
+    }
+    .call("joining the group")?;
+    Ok(socket)
 }
 
 /// With an IPv4 address as that, and not mapped into IPv6.

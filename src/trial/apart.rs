@@ -20,12 +20,17 @@ pub fn notes(missed: Missed, settled: &Settlement) -> impl Iterator<Item = Note>
         (
             missed.unserved,
             "unserved-queue",
-            "packets arrived on a queue that has no socket; leave out --queues",
+            "packets arrived on a queue that has no AF_XDP socket, and went to the stack; leave out --queues",
         ),
         (
             missed.oversize,
             "oversize",
-            "packets were too long for an AF_XDP buffer; receive with mmsg",
+            "packets were too long for an AF_XDP buffer, and went to the stack; receive with mmsg",
+        ),
+        (
+            missed.via_stack,
+            "via-stack",
+            "packets were counted from a UDP socket, at the stack's cost: they got past the XDP program, as on another interface or in fragments",
         ),
         (
             settled.outside_window,

@@ -3,16 +3,19 @@
 use std::mem::take;
 use std::sync::Arc;
 
+use super::apart;
 use super::cost::Baseline;
 use super::ends::{Counts, Outcome, Progress, not_started};
 use super::plan::Means;
-use crate::engine::receiving::Meter;
+use crate::engine::receiving::{Meter, Missed};
 use crate::engine::sending::{Lane, SendSpec, Senders, Transmit};
 use crate::engine::{Obtained, duplex};
 use crate::error::{Error, Result};
+use crate::host::interrupts;
 use crate::host::network::Network;
 use crate::host::path::Path;
 use crate::host::topology::{Side, Topology};
+use crate::measure::settlement::Settlement;
 use crate::packet::abi::STAMP_LEN;
 use crate::packet::frame::Ports;
 use crate::record::{End, Worker};
@@ -28,11 +31,13 @@ pub struct DuplexEnd<T> {
     flight: Option<Flight<T>>,
     pub opened: Outcome,
     network: Arc<Network>,
+    path: Path,
+    length: usize,
     cpu: u32,
     /// With the worker while it runs.
     tools: Option<Tools>,
     senders: Senders,
-    _meter: Option<Box<dyn Meter>>,
+    meter: Option<Box<dyn Meter>>,
 }
 
 pub struct Tools {
@@ -53,6 +58,7 @@ impl Tools {
 
 struct Flight<T> {
     link: Link,
+    via_stack: u64,
     counts: Arc<Published<3>>,
     baseline: Baseline,
     worker: Pinned<(Tools, T, Usage, CallResult<()>)>,
@@ -95,9 +101,12 @@ impl<T: Send + 'static> DuplexEnd<T> {
             ports_matter: true,
             spare: None,
         };
-        let (duplex::Duplex { mut senders, receivers, meter }, Obtained { engine, setup, notes }) =
-            duplex::open(means.engine, &spec)?;
-        let inlets = Inlets::new(receivers, means.busy_poll)?;
+        let (
+            duplex::Duplex { mut senders, receivers, fallback, meter },
+            Obtained { engine, setup, mut notes },
+        ) = duplex::open(means.engine, &spec)?;
+        notes.extend(path.note(network));
+        let inlets = Inlets::new(receivers, fallback, means.busy_poll)?;
         let tools = senders.lanes.pop().map(|engine| Tools {
             engine,
             inlets,
@@ -115,7 +124,9 @@ impl<T: Send + 'static> DuplexEnd<T> {
             tools,
             flight: None,
             senders,
-            _meter: meter,
+            meter,
+            path: path.clone(),
+            length,
         })
     }
 
@@ -126,6 +137,8 @@ impl<T: Send + 'static> DuplexEnd<T> {
     ) -> Result<()> {
         let link = self.network.await_carrier(&self.senders.device.link)?.link;
         let mut tools = self.tools.take().ok_or_else(|| Error::new("the worker is busy"))?;
+        let via_stack =
+            self.meter.as_ref().map(|it| it.read()).transpose()?.map_or(0, |it| it.via_stack);
         let counts = Arc::new(Published::default());
         let shown = counts.clone();
         let baseline = Baseline::take(&self.network, [&link], &self.opened.end);
@@ -135,7 +148,7 @@ impl<T: Send + 'static> DuplexEnd<T> {
             let usage = tools.read(&mut meter).since(&before);
             (tools, state, usage, outcome)
         })?;
-        self.flight = Some(Flight { link, counts, baseline, worker });
+        self.flight = Some(Flight { link, via_stack, counts, baseline, worker });
         Ok(())
     }
 
@@ -157,8 +170,17 @@ impl<T: Send + 'static> DuplexEnd<T> {
         self.tools = Some(tools);
         let mut outcome = self.opened.clone();
         outcome.spent = Some(flight.baseline.spent(&outcome.end, [usage]));
+        interrupts::record_driver_cpus(&mut outcome.end, &self.senders.device, true);
+        let missed = self.meter.as_ref().map(|meter| meter.read()).transpose()?.unwrap_or_default();
+        let via_stack = missed.via_stack - flight.via_stack;
+        outcome.notes.extend(apart::notes(
+            Missed { via_stack, ..Missed::default() },
+            &Settlement::default(),
+        ));
         if let Some(trouble) = self.network.trouble_since(&flight.link) {
             outcome.fail("link-lost", &trouble);
+        } else if let Err(error) = self.path.recheck_length(&self.network, self.length) {
+            outcome.fail("send-failed", &error);
         } else if let Err(error) = worked {
             outcome.fail(
                 "send-failed",

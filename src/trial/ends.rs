@@ -56,8 +56,10 @@ pub struct Outcome {
     pub has_failed: bool,
     /// Dropped by its NIC.
     pub nic_drops: u64,
-    /// Left to the stack by its XDP program.
+    /// Left to the stack by its XDP program, and not received from there.
     pub unserved: u64,
+    /// The part of an AF_XDP receiver's `dropped` that its fallback sockets dropped.
+    pub socket_drops: u64,
     pub latency: Option<Latency>,
     /// Where the headline figure is not a packet rate.
     pub metric: Option<Metric>,
@@ -99,6 +101,9 @@ pub trait Participant {
     fn start(&mut self, load: &Load) -> Result<()>;
 
     fn progress(&mut self) -> Result<Progress>;
+
+    /// Tells a receiver how many packets were sent to it, so that it can look for the missing ones.
+    fn expect(&mut self, _packets: u64) {}
 
     /// Stops if it has not. An error means that not even partial figures are to be had.
     fn finish(&mut self) -> Result<Outcome>;

@@ -130,6 +130,8 @@ impl<'a> Flight<'a> {
     ) -> Run {
         if let Some(expected) = sent.as_ref().and_then(|sent| sent.end.packets) {
             self.drain(expected, timing.drain);
+            let left = expected.saturating_sub(sent.as_ref().map_or(0, |sent| sent.nic_drops));
+            self.direction.receiver.iter_mut().for_each(|party| party.participant.expect(left));
         }
         let mut received = finish(&mut self.direction.receiver, &mut self.errors);
         let mut run = Run { started: self.run.started.clone(), ..self.direction.heading.clone() };

@@ -6,6 +6,7 @@ use crate::record::Ledger;
 pub fn balance(sender: &Outcome, receiver: &Outcome) -> Option<Ledger> {
     let (sender_queue, overrun) = (sender.end.dropped?, receiver.end.dropped?);
     let has_rings = receiver.end.setup.as_ref()?.bind_mode.is_some();
+    let at_socket = if has_rings { receiver.socket_drops.min(overrun) } else { overrun };
     let mut ledger = Ledger {
         offered: sender.end.packets?.saturating_add(sender_queue),
         received: receiver.end.packets?,
@@ -13,8 +14,8 @@ pub fn balance(sender: &Outcome, receiver: &Outcome) -> Option<Ledger> {
         sender_nic: sender.nic_drops,
         receiver_nic: receiver.nic_drops,
         receiver_program: receiver.unserved,
-        receiver_ring: if has_rings { overrun } else { 0 },
-        receiver_socket: if has_rings { 0 } else { overrun },
+        receiver_ring: overrun - at_socket,
+        receiver_socket: at_socket,
         unaccounted: 0,
         shared: !receiver.end.shared.is_empty(),
     };

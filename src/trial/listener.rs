@@ -3,16 +3,19 @@
 use std::net::IpAddr;
 use std::sync::{Arc, mpsc};
 
+use socket2::Socket;
+
 use super::ends::Outcome;
 use super::plan::{Means, Workers};
 use crate::engine::receiving::{self, Meter, ReceiveSpec, Receiver, Receivers};
 use crate::engine::xdp::SpareQueues;
 use crate::engine::{Engine, Obtained};
-use crate::error::Result;
-use crate::host::device::{Carriers, Device};
+use crate::error::{Error, Result};
+use crate::host::device::Device;
 use crate::host::network::Network;
 use crate::host::topology::{Side, Topology};
 use crate::record::{End, Note, Worker};
+use crate::sys::socket;
 use crate::worker::Pinned;
 use crate::worker::inlets::Inlets;
 use crate::worker::receive::{self, Loan, MAX_LOANS, ReceiveStep, Status};
@@ -28,6 +31,8 @@ pub struct ListenPlan {
     /// The longest payload, where it is known.
     pub longest: Option<usize>,
     pub shared_with_sender: bool,
+    /// Multicast groups to join.
+    pub groups: Vec<IpAddr>,
 }
 
 pub struct Listener {
@@ -35,7 +40,10 @@ pub struct Listener {
     pub engine: Engine,
     /// The devices that the packets arrive on.
     pub devices: Vec<Device>,
+    /// The NICs beneath them, whose counters show their drops.
+    pub(super) nics: Vec<Device>,
     pub spare: SpareQueues,
+    _memberships: Vec<Socket>,
     pub(super) opened: Outcome,
     pub(super) meter: Box<dyn Meter>,
     pub(super) workers: Vec<Handle>,
@@ -56,7 +64,7 @@ impl Listener {
     ) -> Result<Self> {
         let (means, topology) = (&plan.means, Topology::read()?);
         let carriers = device
-            .map(|device| Carriers::of(network, device))
+            .map(|device| network.carriers(device))
             .transpose()?
             .map_or_else(Vec::new, |found| found.devices);
         let node = carriers.first().and_then(|device| device.numa_node);
@@ -66,6 +74,13 @@ impl Listener {
             .map_or_else(|| carriers.iter().map(Device::rx_queues).sum::<u32>() as usize, Vec::len);
         let usual = queues.clamp(1, topology.ideal_count(node));
         let cpus = means.workers.cpus(&topology, node, Side::Receiving, usual, usize::MAX)?;
+        let join = |&group: &IpAddr| {
+            socket::join_group(group, device.map(|device| device.link.index)).map_err(|error| {
+                Error::new(format!("cannot receive {group} ({error})"))
+                    .remedy("name an interface that has multicast with --iface")
+            })
+        };
+        let memberships = plan.groups.iter().map(join).collect::<Result<_>>()?;
         let spec = ReceiveSpec {
             network,
             device,
@@ -79,8 +94,10 @@ impl Listener {
             busy_poll: means.busy_poll,
             shared_with_sender: plan.shared_with_sender,
         };
-        let (Receivers { all, meter, devices, spare }, Obtained { engine, setup, mut notes }) =
-            receiving::open(means.engine, &spec)?;
+        let (
+            Receivers { all, mut fallback, meter, devices, spare },
+            Obtained { engine, setup, mut notes },
+        ) = receiving::open(means.engine, &spec)?;
         if all.len() < cpus.len() && !matches!(means.workers, Workers::Default | Workers::All) {
             let remedy = devices
                 .first()
@@ -104,7 +121,9 @@ impl Listener {
             network: network.clone(),
             engine,
             devices,
+            nics: carriers,
             spare,
+            _memberships: memberships,
             opened,
             meter,
             workers: Vec::new(),
@@ -114,7 +133,7 @@ impl Listener {
             .enumerate()
             .for_each(|(index, receiver)| shares[index % cpus.len()].push(receiver));
         for (&cpu, receivers) in cpus.iter().zip(shares) {
-            listener.spawn(cpu, Inlets::new(receivers, means.busy_poll)?)?;
+            listener.spawn(cpu, Inlets::new(receivers, fallback.take(), means.busy_poll)?)?;
         }
         Ok(listener)
     }

@@ -1,7 +1,9 @@
 //! The receiving end on this host: one trial's count, on a listener's workers.
 
+use std::net::IpAddr;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use super::apart;
 use super::cost::Baseline;
@@ -10,7 +12,8 @@ use super::listener::Listener;
 use super::plan::Load;
 use crate::engine::receiving::Missed;
 use crate::error::{Error, Result};
-use crate::host::counters::Counters;
+use crate::host::counters::CounterBaseline;
+use crate::host::{interrupts, rss};
 use crate::measure::settlement::{self, Settlement};
 use crate::measure::tally::Tally;
 use crate::sys::clock;
@@ -21,11 +24,15 @@ use crate::worker::receive::{Loan, Terms};
 const ANY_RUN_STREAMS: usize = 65_536;
 /// Arrival times are read once a batch, so a shorter span gives no rate worth stating.
 const SHORTEST_SPAN_NS: u64 = 5_000_000;
+/// How long to wait for a NIC's counters when the sender's count is not known. A peer that does not
+/// send it does not expect a long wait either.
+const SHORT_COUNTER_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Counter {
     listener: Arc<Listener>,
     /// How many streams the load has. `None` counts any run, as `rx` does.
     streams: Option<u32>,
+    is_ipv4: bool,
     flight: Option<Flight>,
 }
 
@@ -34,7 +41,9 @@ struct Flight {
     start_ns: u64,
     limit: Option<u64>,
     links: Vec<Link>,
-    counters: Counters,
+    counters: CounterBaseline,
+    /// The packets that the sender confirmed.
+    expected: Option<u64>,
     missed: Missed,
     baseline: Baseline,
     terms: Vec<Arc<Terms>>,
@@ -43,7 +52,13 @@ struct Flight {
 
 impl Counter {
     pub fn new(listener: Arc<Listener>, streams: Option<u32>) -> Self {
-        Self { listener, streams, flight: None }
+        Self { listener, streams, is_ipv4: true, flight: None }
+    }
+
+    /// For packets from `sender`, whose IP version decides how RSS spreads them.
+    #[must_use]
+    pub fn with_sender(self, sender: IpAddr) -> Self {
+        Self { is_ipv4: sender.is_ipv4(), ..self }
     }
 
     /// What has reached the port and no tally, by the kernel's counters and the workers'.
@@ -73,12 +88,12 @@ impl Participant for Counter {
     }
 
     fn start(&mut self, load: &Load) -> Result<()> {
-        let Listener { network, devices, workers, .. } = &*self.listener;
+        let Listener { network, devices, nics, workers, .. } = &*self.listener;
         let links = devices
             .iter()
             .map(|device| Ok(network.await_carrier(&device.link)?.link))
             .collect::<Result<Vec<_>>>()?;
-        let (counters, missed) = (Counters::read(network, &links), self.missed()?);
+        let (counters, missed) = (CounterBaseline::take(network, nics), self.missed()?);
         let (run, capacity, limit) = match self.streams {
             Some(streams) => (Some(load.run), streams as usize, None),
             None => (None, ANY_RUN_STREAMS, load.count),
@@ -90,6 +105,7 @@ impl Participant for Counter {
             limit,
             links,
             counters,
+            expected: None,
             missed,
             terms: Vec::new(),
             returned,
@@ -119,6 +135,10 @@ impl Participant for Counter {
         Ok(Progress { counts: Some(counts), is_over })
     }
 
+    fn expect(&mut self, packets: u64) {
+        self.flight.iter_mut().for_each(|flight| flight.expected = Some(packets));
+    }
+
     fn finish(&mut self) -> Result<Outcome> {
         let flight = self.flight.take().ok_or_else(not_started)?;
         flight.recall();
@@ -132,23 +152,39 @@ impl Participant for Counter {
         let spent = usages.map(|usages| flight.baseline.spent(&self.opened().end, usages));
         let settled = settlement::settle(loans.iter().map(|loan| &loan.tally), flight.start_ns);
         let missed = self.missed()? - flight.missed;
-        let trouble =
-            Counters::read(&self.listener.network, &flight.links).trouble_since(&flight.counters);
+        // The link is judged now, as the wait for the counters is no part of the trial.
+        let fault = self.trouble(&flight);
+
+        let Listener { network, nics, .. } = &*self.listener;
+        let lost =
+            flight.expected.map_or(settled.lost, |sent| sent.saturating_sub(settled.packets));
+        let missing = lost.saturating_sub(missed.overrun + missed.lost_to_stack());
+        let most = if flight.expected.is_some() { Duration::MAX } else { SHORT_COUNTER_WAIT };
+        let rise = flight.counters.settled_rise(network, missing, most);
 
         let mut outcome = self.opened().clone();
-        (outcome.nic_drops, outcome.unserved) =
-            (trouble.receive_overruns(), missed.unserved + missed.oversize);
+        // The counters also have the host's other traffic, and some repeat the ring's drops.
+        outcome.nic_drops = rise.receive_drops.min(flight.expected.map_or(u64::MAX, |_| missing));
+        outcome.unserved = missed.lost_to_stack();
+        outcome.socket_drops = missed.fallback_overrun;
+        if let [nic] = &nics[..] {
+            interrupts::record_driver_cpus(&mut outcome.end, nic, false);
+        }
+        if settled.streams > 1 {
+            let crowded = nics.iter().find_map(|nic| rss::single_queue(network, nic, self.is_ipv4));
+            crowded.into_iter().for_each(|why| outcome.note("single-rx-queue", why));
+        }
         if spent.is_none() {
             outcome
                 .note("cost-shared", "there is no cost, as the workers counted another test too");
         }
         outcome.spent = spent;
-        outcome.end.counters = trouble.0;
+        outcome.end.counters = rise.errors.0;
         for (worker, terms) in outcome.end.workers.iter_mut().zip(&flight.terms) {
             worker.packets = Some(terms.counts.load()[0]);
         }
         record(&settled, missed, &mut outcome);
-        if let Some((code, error)) = self.trouble(&flight) {
+        if let Some((code, error)) = fault {
             outcome.fail(code, &error);
         }
         Ok(outcome)
@@ -176,6 +212,7 @@ fn record(settled: &Settlement, missed: Missed, outcome: &mut Outcome) {
     (end.dropped, end.foreign, end.jitter_ns) =
         (Some(missed.overrun), Some(missed.foreign), settled.jitter_ns);
     (end.outside_window, end.untracked) = (Some(settled.outside_window), Some(settled.untracked));
+    end.via_stack = Some(missed.via_stack.min(settled.packets)).filter(|&packets| packets > 0);
     if settled.active_ns >= SHORTEST_SPAN_NS {
         // From the first arrival to the last there is one gap fewer than there are packets.
         let packets = settled.packets as f64;

@@ -4,9 +4,12 @@ use super::plan::Load;
 use crate::engine::Engine;
 use crate::host::device::Device;
 use crate::host::path::Path;
-use crate::host::xdp_limits::has_native_xdp;
+use crate::host::xdp_limits::{
+    can_send_live_frames, has_zero_copy, missing_virtio_feature, zero_copy_obstacle,
+};
 use crate::measure::units::{grouped, percent, si};
 use crate::record::{End, Note};
+use crate::sys::bpf::Buffers;
 use crate::sys::bpf::live::LiveFrames;
 use crate::worker::send::Report;
 
@@ -69,10 +72,17 @@ fn faster_engine(engine: Engine, device: &Device, path: &Path) -> &'static str {
     match engine {
         Engine::Send | Engine::Mmsg if device.link.mac.is_none() => ", or --engine gso",
         Engine::Send | Engine::Mmsg => ", or --engine gso or xdp-copy",
-        Engine::XdpCopy if device.xdp.is_some_and(|features| features.zero_copy) => {
+        Engine::XdpCopy
+            if has_zero_copy(device) == Some(true)
+                && zero_copy_obstacle(device)
+                    .or_else(|| missing_virtio_feature(device))
+                    .is_none() =>
+        {
             ", or --engine xdp-zerocopy"
         }
-        Engine::XdpCopy if has_native_xdp(device) && LiveFrames::load().is_ok() => {
+        Engine::XdpCopy
+            if can_send_live_frames(device) && LiveFrames::load(Buffers::Single).is_ok() =>
+        {
             ", or --engine xdp-live, which makes no skb"
         }
         Engine::XdpCopy if path.leads_nowhere => ", or --engine gso with --to",

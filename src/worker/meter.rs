@@ -151,6 +151,56 @@ impl Lull {
     }
 }
 
+/// A sender's turns in which the device took nothing.
+///
+/// The driver's work on this core happens within such turns: in the kick, or in a softirq that
+/// interrupts them. Completions show that it ran. So a turn is waiting only if neither it nor the
+/// next brought any. Of the other turns, only the time of an empty one is.
+#[derive(Debug, Default)]
+pub struct Blocked {
+    /// When the last turn ended, and the worker's system calls by then.
+    last: Option<(ThreadUsage, u64)>,
+    /// The CPU time of that turn, which the next may yet show to have been work.
+    pending_ns: u64,
+    empty_turns: u64,
+    empty_ns: u64,
+}
+
+impl Blocked {
+    /// Ends a turn. `syscalls` is the worker's running total.
+    pub fn turn(&mut self, waiting: &mut Waiting, syscalls: u64, has_completions: bool) {
+        let now = ThreadUsage::now();
+        let Some((then, syscalls_then)) = self.last.replace((now, syscalls)) else { return };
+        let turn_ns = now.cpu_ns.saturating_sub(then.cpu_ns);
+        waiting.syscalls += syscalls - syscalls_then;
+        waiting.context_switches += now.context_switches.saturating_sub(then.context_switches);
+        let pending_ns = std::mem::take(&mut self.pending_ns);
+        if has_completions {
+            waiting.mixed_ns += self.empty_part(pending_ns) + self.empty_part(turn_ns);
+            return;
+        }
+        if pending_ns > 0 {
+            waiting.mixed_ns += pending_ns;
+            self.empty_turns += 1;
+            self.empty_ns += pending_ns;
+        }
+        self.pending_ns = turn_ns;
+    }
+
+    /// The device takes packets again, or the worker has something else to wait for.
+    #[inline]
+    pub fn end(&mut self, waiting: &mut Waiting) {
+        if self.last.take().is_some() {
+            let pending_ns = std::mem::take(&mut self.pending_ns);
+            waiting.mixed_ns += self.empty_part(pending_ns);
+        }
+    }
+
+    fn empty_part(&self, turn_ns: u64) -> u64 {
+        turn_ns.min(self.empty_ns.checked_div(self.empty_turns).unwrap_or(0))
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

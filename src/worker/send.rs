@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use super::meter::{Lull, Waiting};
+use super::meter::{Blocked, Waiting};
 use crate::engine::sending::{Burst, Sent, Transmit};
 use crate::measure::pacer::Pacer;
 use crate::packet::stamp::{Key, Stamp};
@@ -122,9 +122,13 @@ fn send_all(
     let batch = engine.batch();
     let mut now = report.waiting.until(job.start_ns, job.shares_cpu);
     let (mut credit, mut refused_ns) = (0, 0);
-    let mut lull = Lull::default();
+    let mut blocked = Blocked::default();
     report.end_ns = now;
-    while now < job.deadline_ns && proceed(engine.sent()) {
+    while now < job.deadline_ns {
+        let sent = engine.sent();
+        if !proceed(sent) {
+            break;
+        }
         let remaining = job.count - report.offered;
         if remaining == 0 && now >= job.paced_end_ns {
             break;
@@ -144,7 +148,7 @@ fn send_all(
             now = report
                 .waiting
                 .until(next_due.min(job.deadline_ns).min(now + LONGEST_SLEEP_NS), job.shares_cpu);
-            lull = Lull::default();
+            blocked.end(&mut report.waiting);
             report.waited_ns += now - began;
             refused_ns = 0;
             report.end_ns = now.min(job.deadline_ns);
@@ -155,12 +159,14 @@ fn send_all(
         report.offered += u64::from(taken);
         if taken == 0 {
             thread::yield_now(); // what frees the device may need this core
-            lull.extend(&mut report.waiting, engine.sent().syscalls, 0);
+            let after = engine.sent();
+            blocked.turn(&mut report.waiting, after.syscalls, after.packets > sent.packets);
         }
         now = clock::now_ns();
         report.end_ns = now;
         if taken > 0 {
-            (refused_ns, lull) = (0, Lull::default());
+            refused_ns = 0;
+            blocked.end(&mut report.waiting);
         } else if refused_ns < STUCK_NS {
             // A longer turn was spent stopped or preempted, which is not the device's doing.
             refused_ns += (now - began).min(LONGEST_SLEEP_NS);
@@ -195,6 +201,7 @@ fn settle(engine: &mut dyn Transmit, report: &mut Report) -> Result<(), Fault> {
 mod tests {
     use super::*;
     use crate::packet::stamp::Kind;
+    use crate::sys::usage::ThreadUsage;
 
     /// Takes five packets a call at most, and keeps each burst's stream, size, first number and count.
     #[derive(Default)]
@@ -213,6 +220,53 @@ mod tests {
         fn batch(&self) -> u32 {
             5
         }
+    }
+
+    /// Takes a batch, is full for many turns, and then has the driver run inside the kick.
+    #[derive(Default)]
+    struct SlowNic {
+        turn: u32,
+        sent: Sent,
+        driver_ns: u64,
+    }
+
+    impl Transmit for SlowNic {
+        fn send(&mut self, burst: &Burst) -> CallResult<u32> {
+            self.turn = (self.turn + 1) % 500;
+            if self.turn == 0 {
+                let before = ThreadUsage::now().cpu_ns;
+                while ThreadUsage::now().cpu_ns < before + 1_000_000 {}
+                self.driver_ns += ThreadUsage::now().cpu_ns - before;
+                self.sent.packets += 5;
+            }
+            Ok(if self.turn == 1 { burst.count } else { 0 })
+        }
+
+        fn sent(&self) -> Sent {
+            self.sent
+        }
+
+        fn batch(&self) -> u32 {
+            5
+        }
+    }
+
+    #[test]
+    fn the_drivers_work_at_a_full_ring_is_cost_and_the_rest_is_waiting() {
+        let job = Job {
+            step: SendStep::new(keys(1), vec![5]),
+            pacer: None,
+            count: 250,
+            start_ns: 0,
+            deadline_ns: u64::MAX,
+            paced_end_ns: 0,
+            shares_cpu: true,
+        };
+        let (mut nic, before) = (SlowNic::default(), ThreadUsage::now().cpu_ns);
+        let report = run(&mut nic, job, |_| true);
+        let other_ns = ThreadUsage::now().cpu_ns - before - nic.driver_ns;
+        let share = report.waiting.mixed_ns as f64 / other_ns as f64;
+        assert!((0.5..1.05).contains(&share), "{share} of the time outside the driver is waiting");
     }
 
     fn bursts(mut step: SendStep, calls: usize) -> Vec<(usize, usize, u32, u32)> {

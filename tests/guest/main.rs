@@ -5,9 +5,11 @@
 mod bed;
 mod boot;
 mod faults;
+mod host_care;
 mod kernels;
 mod kernels_command;
 mod live;
+mod peers;
 mod stacked;
 mod traffic;
 mod zero_copy;

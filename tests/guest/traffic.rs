@@ -61,6 +61,13 @@ impl Outputs {
         Run(run)
     }
 
+    /// The runs of a command that has to have succeeded.
+    #[track_caller]
+    pub fn runs(&self, name: &str) -> Vec<Run> {
+        assert_eq!(self[name].status, 0, "{name}");
+        self[name].json()["runs"].as_array().unwrap().iter().cloned().map(Run).collect()
+    }
+
     #[track_caller]
     pub fn kernel_counts(&self, name: &str) -> KernelCounts {
         let text = self[&format!("{name}.kernel")].text();

@@ -60,3 +60,16 @@ start_sending() {
 
 arrivals() { far cat /sys/class/net/eth0/statistics/rx_packets; }
 has_passed() { [ "$(arrivals)" -gt "$1" ]; }
+
+# serve: starts a server with the default flags at the far end. `finish server TERM` ends it.
+serve() {
+  start server far xdpbench serve -t 1000
+  await grep -q listening server.err
+}
+
+# ask NAME COMMAND FLAG...: runs a test with that server.
+ask() {
+  local name="$1" command="$2"
+  shift 2
+  record "$name" xdpbench "$command" --peer 10.10.10.32 --json "$@"
+}

@@ -17,11 +17,11 @@ const ON_EVERY_DRIVER: &str = r#"
 
     listen rx --iface eth0
     for count in 1 31 33; do send into_rx$count --engine xdp-copy --count $count --pps 2k; done
-    send laps --count 5000 --pps 5k
+    send laps -l 1200 --count 5000 --pps 5k
     finish rx TERM
 
     start_sending pinged --pps 1k
-    record ping far ping -q -A -c 600 -w 60 10.10.10.16
+    record ping far ping -q -A -s 1400 -c 600 -w 60 10.10.10.16
     finish pinged TERM
     record link ip -json link show eth0
 "#;
@@ -94,7 +94,8 @@ fn the_readmes_command_gets_zero_copy_and_reaches_no_host() {
     );
     let (summary, remarks) = (outputs["readme"].text(), &outputs["readme"].stderr);
     assert!(remarks.contains(&format!("with {ENGINE}")));
-    assert!(remarks.contains("own MAC address"));
+    let first_note = remarks.lines().find(|line| line.starts_with("note: ")).unwrap();
+    assert!(first_note.contains("own MAC address") && first_note.contains("a cloud may route"));
     assert_eq!(outputs.kernel_counts("readme").valid, 0);
 
     // virtio_net leaves zero-copy frames out of tx_packets.

@@ -61,7 +61,7 @@ impl Host {
         host
     }
 
-    fn path(&self) -> String {
+    pub fn path(&self) -> String {
         format!("/proc/{}/fd/{}", std::process::id(), self.0.as_fd().as_raw_fd())
     }
 
@@ -171,7 +171,7 @@ impl Host {
 /// Joins two hosts on 10.0.`net`.0/24 and fd00:`net`::/64, the first as .1 and the second as .2.
 ///
 /// As on a wire, checksums are real and large datagrams are cut up. Neighbours are known already.
-fn join(ends: [(&Host, &str); 2], net: u8, queues: u32) {
+pub fn join(ends: [(&Host, &str); 2], net: u8, queues: u32) {
     let [(first, name), (second, peer)] = ends;
     let mac = |id| format!("02:00:00:00:{net:02}:{id:02}");
     let [one, two] =

@@ -60,10 +60,13 @@ fn another_xdp_program_is_never_replaced() {
 
 #[test]
 fn the_program_is_native_where_it_can_be_and_else_generic() {
-    // veth takes no native program while its peer has jumbo frames.
-    for (mtu, mode, kernel_mode) in [(1500, "native", 1), (9000, "generic", 2)] {
+    // veth takes no native program while it has fewer RX queues than its peer has TX queues.
+    for (mtu, queues, mode, kernel_mode) in
+        [(1500, 2, "native", 1), (9000, 2, "native", 1), (1500, 1, "generic", 2)]
+    {
         let Pair { near, far } = Pair::with_queues(2);
         near.ok(&format!("ip link set eth0 mtu {mtu}"));
+        far.ok(&format!("ethtool -L eth0 rx {queues}"));
         let rx = far.listen("--engine xdp-copy");
         assert_eq!(far.link().count("/xdp/mode"), kernel_mode);
         near.tx(&format!("--to {FAR} --workers 2 --pps 20k --count 1000"));

@@ -209,7 +209,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         args.bind.as_deref().map(|host| args.resolve(host)).transpose()?.map(|found| found[0].ip());
     let screen =
         Screen::open(args.json, args.format, args.logfile.as_deref(), args.output.as_deref())?;
-    let local = Local { network: Arc::new(Network::current()?), engine: args.engine.named(), cpu };
+    let local = Local {
+        network: Arc::new(Network::current()?),
+        engine: args.engine.named(),
+        cpu,
+        ingress: None,
+    };
     let interval = Some(args.interval).filter(|interval| !interval.is_zero());
     signal::catch()?;
 

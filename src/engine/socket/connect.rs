@@ -1,7 +1,7 @@
 //! Opens the sockets of a sender.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 use rustix::process::Resource;
@@ -15,9 +15,9 @@ use crate::engine::{self, Engine, Obtained};
 use crate::error::{Error, Result};
 use crate::host::device::Device;
 use crate::host::privileges;
-use crate::packet::frame::{self, Ports};
+use crate::packet::frame::Ports;
 use crate::record::{Note, Setup};
-use crate::sys::socket::{IP_MTU, IP_RECVERR, IPV6_MTU, IPV6_RECVERR, UDP_SEGMENT, set_tos};
+use crate::sys::socket::{IP_RECVERR, IPV6_RECVERR, UDP_SEGMENT, set_tos};
 use crate::sys::{Call, CallError, CallResult, Errno};
 
 pub fn open_senders(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Senders> {
@@ -35,9 +35,7 @@ pub fn open_senders(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Send
         all.extend(sockets.iter().cloned());
         lanes.push(Box::new(SocketSender::new(obtained.engine, sockets, spec.lengths, batch)?));
     }
-    all.iter().take(1).try_for_each(|socket| check_route_mtu(socket, spec, longest))?;
-    // An engine that was tried before this one may have reset the link.
-    let device = spec.network.await_carrier(&spec.path.device.link)?;
+    let device = spec.network.without_idle_programs(&spec.path.device.link)?;
     if obtained.engine == Engine::Gso {
         all.iter().take(1).try_for_each(|socket| UDP_SEGMENT.set(socket, 0)).map_err(|error| {
             Error::new(format!("this kernel has no UDP GSO ({error})"))
@@ -47,7 +45,7 @@ pub fn open_senders(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Send
     }
     obtained.setup.counted_by =
         Some("send calls that succeeded, and no more than the device's tx_packets".into());
-    Ok(Senders { lanes, device, sockets: all, _program: None })
+    Ok(Senders { lanes, device, sockets: all, _held: None })
 }
 
 /// One lane, on sockets that are connected already. The kernel may fragment what they send.
@@ -62,13 +60,13 @@ pub fn adopt_senders(
         reports_drops.set(socket, 1)?;
         socket.set_write_timeout(Some(PATIENCE)).call("SO_SNDTIMEO")?;
     }
-    let device = spec.network.await_carrier(&spec.path.device.link)?;
+    let device = spec.network.without_idle_programs(&spec.path.device.link)?;
     if obtained.engine == Engine::Gso {
         describe_segmentation(&device, &mut obtained.setup, &mut obtained.notes);
     }
     obtained.setup.counted_by = Some("send calls that succeeded".into());
     let lane = SocketSender::new(obtained.engine, sockets.to_vec(), spec.lengths, batch)?;
-    Ok(Senders { lanes: vec![Box::new(lane)], device, sockets: sockets.to_vec(), _program: None })
+    Ok(Senders { lanes: vec![Box::new(lane)], device, sockets: sockets.to_vec(), _held: None })
 }
 
 fn batch(spec: &SendSpec<'_>, longest: usize, obtained: &mut Obtained) -> u32 {
@@ -100,18 +98,11 @@ fn check_wishes(spec: &SendSpec<'_>) -> Result<()> {
     }
 }
 
-/// Past the route's MTU the kernel would send fragments, several packets for each one counted.
-fn check_route_mtu(socket: &Socket, spec: &SendSpec<'_>, length: usize) -> Result<()> {
-    let ip = spec.path.destination.ip();
-    let mtu: u32 = if ip.is_ipv4() { IP_MTU } else { IPV6_MTU }.get(socket)?;
-    let most = (mtu as usize).saturating_sub(frame::header_len(ip));
-    if length <= most {
-        return Ok(());
-    }
-    Err(Error::new(format!(
-        "a payload of {length} bytes does not fit the MTU of {mtu} on the way to {ip}"
-    ))
-    .remedy(format!("use -l {most} or less")))
+/// Holds the first stream's source port for an XDP sender. `__udp4_lib_err` takes a router's word
+/// on the path's MTU only if a socket has the port. If another has it, that does as well.
+pub fn hold_source_port(spec: &SendSpec<'_>) -> Option<UdpSocket> {
+    let ports = spec.lanes.first()?.streams.first().filter(|_| !spec.path.leads_nowhere)?;
+    UdpSocket::bind((spec.path.source, ports.source)).ok()
 }
 
 /// Says whether anything cuts the large datagrams into packets.
@@ -126,7 +117,7 @@ pub fn describe_segmentation(device: &Device, setup: &mut Setup, notes: &mut Vec
             );
             (Some(false), Some(Note::new("not-segmented", message)))
         }
-        true if is_software || device.driver.name == "virtio_net" => {
+        true if is_software || device.info.name == "virtio_net" => {
             let message = format!(
                 "{name} leaves the cutting to a lower layer, so only a receiver can tell whether these became packets"
             );

@@ -21,7 +21,10 @@ pub fn open_receivers(spec: &ReceiveSpec<'_>, obtained: &mut Obtained) -> Result
             .remedy("leave it out, or use an XDP engine"));
     }
     // The kernel deals a port's flows out over the sockets that share it.
-    let per_port = spec.workers.div_ceil(spec.ports.len());
+    adopt_receivers(spec, bind_ports(spec, spec.workers.div_ceil(spec.ports.len()))?, obtained)
+}
+
+pub fn bind_ports(spec: &ReceiveSpec<'_>, per_port: usize) -> Result<Vec<Shared>> {
     let is_shared = per_port > 1 || spec.shared_with_sender;
     let mut sockets = Vec::new();
     for &port in spec.ports {
@@ -33,7 +36,7 @@ pub fn open_receivers(spec: &ReceiveSpec<'_>, obtained: &mut Obtained) -> Result
             sockets.push(bind(is_shared)?);
         }
     }
-    adopt_receivers(spec, sockets, obtained)
+    Ok(sockets)
 }
 
 /// Receives on sockets that are bound already.
@@ -46,7 +49,7 @@ pub fn adopt_receivers(
         Engine::Send => engine::batch(spec.batch, 1, 1, obtained),
         _ => engine::batch(spec.batch, DEFAULT_BATCH, MAX_BATCH, obtained),
     };
-    let devices = spec.device.map(|device| spec.network.await_carrier(&device.link)).transpose()?;
+    let device = spec.device.map(|it| spec.network.without_idle_programs(&it.link)).transpose()?;
     let mut all = Vec::new();
     for socket in &sockets {
         if spec.busy_poll {
@@ -68,10 +71,9 @@ pub fn adopt_receivers(
     });
     Ok(Receivers {
         all,
-        meter: Box::new(SocketMeter(Mutex::new(
-            sockets.into_iter().map(|socket| (socket, 0)).collect(),
-        ))),
-        devices: Vec::from_iter(devices),
+        fallback: None,
+        meter: Box::new(SocketMeter::new(sockets)),
+        devices: Vec::from_iter(device),
         spare: Default::default(),
     })
 }
@@ -103,7 +105,13 @@ fn explain(port: u16, error: CallError) -> Error {
 }
 
 /// Each socket, and its drops when last read.
-struct SocketMeter(Mutex<Vec<(Shared, u64)>>);
+pub(super) struct SocketMeter(Mutex<Vec<(Shared, u64)>>);
+
+impl SocketMeter {
+    pub(super) fn new(sockets: Vec<Shared>) -> Self {
+        Self(Mutex::new(sockets.into_iter().map(|socket| (socket, 0)).collect()))
+    }
+}
 
 impl Meter for SocketMeter {
     fn read(&self) -> CallResult<Missed> {

@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 
 use super::Shared;
 use crate::engine::Engine;
-use crate::engine::receiving::{PATIENCE, PortReader, Reader};
+use crate::engine::receiving::{PATIENCE, Reader};
 use crate::packet::frame::Ports;
 use crate::sys::mmsg::Messages;
 use crate::sys::socket::UDP_GRO;
@@ -68,9 +68,10 @@ impl SocketReceiver {
         reader.read(self.messages.datagrams(std::mem::take(&mut self.fetched)));
     }
 
+    /// The datagrams that were fetched, with their ports if the socket is connected.
     #[inline]
-    pub fn deliver_with_ports(&mut self, reader: &mut impl PortReader) {
+    pub fn take(&mut self) -> impl Iterator<Item = (Ports, &[u8])> {
         let payloads = self.messages.datagrams(std::mem::take(&mut self.fetched));
-        reader.read(payloads.map(|payload| (self.ports, payload)));
+        payloads.map(|payload| (self.ports, payload))
     }
 }

@@ -1,12 +1,17 @@
 //! Sending by BPF_PROG_RUN with live frames: the kernel copies a template, and our program stamps it.
 
-use crate::engine::sending::{Burst, SendSpec, Senders, Sent, Transmit};
-use crate::engine::{self, Obtained};
+use super::program::Program;
+use super::yielding::QdiscWatch;
+use crate::engine::sending::{Burst, Lane, SendSpec, Senders, Sent, Transmit};
+use crate::engine::{self, Obtained, socket};
 use crate::error::{Error, Result};
+use crate::host::device::Device;
+use crate::host::drivers::XdpTransmit;
 use crate::host::refusal;
 use crate::packet::abi::Live;
 use crate::packet::frame::{Ports, Template};
 use crate::record::Note;
+use crate::sys::bpf::Buffers;
 use crate::sys::bpf::live::{LiveFrames, Runner};
 use crate::sys::{CallError, CallResult, Errno};
 
@@ -26,9 +31,18 @@ pub fn open_live(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Senders
             Error::new("the driver chooses a live frame's queue").remedy("leave out --queues")
         );
     }
-    let live = LiveFrames::load().map_err(refusal::of_live_frames)?;
-    let attachment = super::ensure_native_program(&device, || Ok(live.program.try_clone()?))?;
-    if attachment.is_none() {
+    check_driver(&device, spec.lanes)?;
+    // Loaded before anything is attached, so that a kernel that refuses costs no reset.
+    let mut live = LiveFrames::load(Buffers::Single).map_err(refusal::of_live_frames)?;
+    let mut program = Program::ensure_native(spec.network, &device, obtained)?;
+    let mut is_attached = false;
+    if let Some(program) = &mut program {
+        if program.buffers() == Buffers::Multi {
+            live = LiveFrames::load(Buffers::Multi).map_err(refusal::of_live_frames)?;
+        }
+        is_attached = program.replace(&live.program)?;
+    }
+    if !is_attached {
         let message = format!(
             "{} runs another XDP program, so each call waits for the kernel and pacing is coarse",
             device.name()
@@ -36,9 +50,10 @@ pub fn open_live(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Senders
         obtained.notes.push(Note::new("coarse-pacing", message));
     }
     let batch = engine::batch(spec.batch, DEFAULT_BATCH, MAX_BATCH, obtained);
-    let mut lanes = Vec::<Box<dyn Transmit>>::new();
+    let watch = QdiscWatch::start(spec.network, &device)?;
+    let mut lanes = Vec::new();
     for lane in spec.lanes {
-        lanes.push(Box::new(LiveSender {
+        lanes.push(watch.guard(LiveSender {
             runner: live.runner(lane.cpu as usize, spec.network.namespace.as_ref())?,
             device: device.link.index,
             templates: templates.clone(),
@@ -47,11 +62,33 @@ pub fn open_live(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Senders
             sent: Sent::default(),
         }));
     }
-    obtained.setup.attach_mode = Some("native".into());
     obtained.setup.counted_by =
         Some("frames that the driver accepted, by the xdp_devmap_xmit tracepoint".into());
     let device = spec.network.await_carrier(&device.link)?;
-    Ok(Senders { lanes, device, sockets: Vec::new(), _program: Some(Box::new((attachment, live))) })
+    let held = Box::new((watch, program, live, socket::hold_source_port(spec)));
+    Ok(Senders { lanes, device, sockets: Vec::new(), _held: Some(held) })
+}
+
+/// The number that the CPUs of live frames have to stay below.
+pub fn live_cpu_limit(device: &Device) -> Option<u32> {
+    (device.driver().xdp_transmit.value == XdpTransmit::CpuIsQueue).then(|| device.tx_queues())
+}
+
+fn check_driver(device: &Device, lanes: &[Lane]) -> Result<()> {
+    let (name, driver) = (device.name(), device.driver_name());
+    if device.driver().xdp_transmit.value == XdpTransmit::None {
+        return Err(Error::new(format!("{name}'s driver, {driver}, cannot transmit XDP frames"))
+            .remedy("xdp-copy works with any driver"));
+    }
+    let Some(limit) = live_cpu_limit(device) else { return Ok(()) };
+    let Some(Lane { cpu, .. }) = lanes.iter().find(|lane| lane.cpu >= limit) else { return Ok(()) };
+    Err(Error::new(format!(
+        "{driver} sends live frames on the queue with their CPU's number, and {name} has no queue {cpu}"
+    ))
+    .remedy(format!(
+        "choose --cpus below {limit}, or add queues: {}",
+        device.set_queues_command(cpu + 1)
+    )))
 }
 
 struct LiveSender {
@@ -102,5 +139,21 @@ impl Transmit for LiveSender {
 
     fn batch(&self) -> u32 {
         self.batch
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::described;
+
+    #[test]
+    fn a_driver_that_would_fail_the_frames_is_refused_beforehand() {
+        let check = |driver, cpu| {
+            check_driver(&described::device(driver), &[Lane { cpu, queue: 0, streams: Vec::new() }])
+        };
+        assert_eq!([check("mlx5_core", 7), check("ena", 8)], [Ok(()), Ok(())]);
+        assert!(check("i40e", 8).unwrap_err().to_string().contains("--cpus below 8"));
+        assert!(check("mlx4_en", 0).unwrap_err().cause.contains("cannot transmit XDP frames"));
     }
 }

@@ -3,13 +3,17 @@
 mod live;
 mod open_receivers;
 mod open_senders;
+mod program;
 mod receive;
 mod send;
+#[cfg(test)]
+mod tests;
+mod yielding;
 
 use std::sync::Mutex;
 
-pub use self::live::{SLACK_NS as LIVE_SLACK_NS, open_live};
-pub use self::open_receivers::{open_receivers, open_unmarked_receivers};
+pub use self::live::{SLACK_NS as LIVE_SLACK_NS, live_cpu_limit, open_live};
+pub use self::open_receivers::{open_adopted_receivers, open_receivers};
 pub use self::open_senders::open_senders;
 pub use self::receive::XdpReceiver;
 pub use self::send::XdpSender;
@@ -18,25 +22,29 @@ use super::sending::SendSpec;
 use crate::error::{Error, Result};
 use crate::host::device::{Carriers, Device};
 use crate::host::network::Network;
-use crate::host::refusal;
+use crate::host::{refusal, xdp_limits};
 use crate::packet::frame::{Headers, Template};
-use crate::sys::bpf::{AttachMode, Attachment, XdpProgram};
-use crate::sys::xsk::{self, Config, Grants, Mode, RxConfig, RxQueue, TxConfig, TxQueue};
+use crate::sys::xsk::{self, Config, Grants, Mode, RxQueue, TxConfig, TxQueue};
 use crate::sys::{CallError, Errno};
 
-/// What the kernel keeps free in front of a received frame.
-const HEADROOM: usize = 256;
-/// Ethernet and one VLAN tag.
-const LINK_HEADER_LEN: usize = 18;
+/// A veth's ring has 256 slots and frees them 16 at a time. With no more than this in flight it
+/// never has to drop a frame.
+const VETH_FRAMES: u32 = 240;
+/// More than a hardware ring, which may report completions only now and then.
+const NIC_FRAMES: u32 = 2048;
 const DEFAULT_TTL: u8 = 64;
 
 /// The sending halves of a receiver's queues, each with its device and queue number.
 pub type SpareQueues = Mutex<Vec<(u32, u32, TxQueue)>>;
 
-/// The size of a buffer on `device`: 2048 where that holds any frame.
-fn chunk_size(device: &Device) -> usize {
-    let is_enough = device.link.mtu as usize + LINK_HEADER_LEN + HEADROOM <= 2048;
-    if is_enough && device.driver.name != "ena" { 2048 } else { 4096 }
+/// The frames that a sender on `device` may have in flight.
+fn frames_in_flight(device: &Device, batch: u32) -> u32 {
+    if device.link.is_kind("veth") { VETH_FRAMES.max(batch) } else { NIC_FRAMES }
+}
+
+fn tx_config(frames: u32, longest_frame: usize) -> TxConfig {
+    let bytes = frames as usize * TxQueue::stride(longest_frame);
+    TxConfig { bytes, ring_size: frames.next_power_of_two() }
 }
 
 /// The devices beneath `upper`, if whole frames can be sent on them.
@@ -45,7 +53,7 @@ fn carriers(network: &Network, upper: &Device) -> Result<Carriers> {
         return Err(Error::new(format!("{} is not an Ethernet device", upper.name()))
             .remedy("the socket engines work on it"));
     }
-    Carriers::of(network, upper)
+    network.carriers(upper)
 }
 
 /// The device to send on, and a frame for each length.
@@ -80,34 +88,24 @@ fn check_fits(frame_len: usize, most: usize) -> Result<()> {
 /// Refuses what is sure to fail, before attaching a program resets the link for nothing.
 fn check_mode(device: &Device, mode: Mode) -> Result<()> {
     xsk::probe().map_err(refusal::of_sockets)?;
-    let has_zero_copy = || match device.xdp {
-        Some(features) => features.zero_copy,
-        None => {
-            let tx = Some(TxConfig { bytes: 4096, ring_size: 64 });
-            let rx = RxConfig { buffers: 0, wanted: false };
-            let config = Config { device: device.link.index, queue: 0, mode, chunk: 4096, tx, rx };
-            device.link.kind.is_none()
-                && !matches!(xsk::open(&config), Err(CallError { errno: Errno::OPNOTSUPP, .. }))
+    if mode == Mode::Copy {
+        return Ok(());
+    }
+    let is_known = xdp_limits::has_zero_copy(device);
+    if is_known == Some(false) {
+        return Err(refusal::no_zero_copy(device));
+    }
+    xdp_limits::zero_copy_obstacle(device).map_or(Ok(()), Err)?;
+    // An old kernel tells only by a bind. That restarts some devices, so it comes last, and not
+    // where a program is attached already.
+    if is_known.is_none() && device.link.xdp.is_none() {
+        xdp_limits::obstacles(device).into_iter().next().map_or(Ok(()), Err)?;
+        let probe = xsk::open(&Config::minimal(device.link.index, 0, mode));
+        if matches!(probe, Err(CallError { errno: Errno::OPNOTSUPP, .. })) {
+            return Err(refusal::no_zero_copy(device));
         }
-    };
-    if mode == Mode::ZeroCopy && !has_zero_copy() {
-        Err(refusal::no_zero_copy(device))
-    } else {
-        Ok(())
     }
-}
-
-/// Sees to it that the driver runs some program. Another's will do, and is left alone.
-fn ensure_native_program(
-    device: &Device,
-    load: impl FnOnce() -> Result<XdpProgram>,
-) -> Result<Option<Attachment>> {
-    if device.link.xdp.is_some_and(|program| program.is_native) {
-        return Ok(None);
-    }
-    refusal::of_other_program(&device.link).map_or(Ok(()), Err)?;
-    let attached = load()?.attach(device.link.index, AttachMode::Native);
-    attached.map(Some).map_err(|error| refusal::of_native_attach(device, error))
+    Ok(())
 }
 
 /// Enough buffers to fill the hardware's receive ring twice, which zero-copy needs to keep receiving.
@@ -140,5 +138,6 @@ fn describe(grants: Grants, busy_poll: bool, obtained: &mut Obtained) {
     setup.bind_mode = Some(if grants.mode == Mode::Copy { "copy" } else { "zerocopy" }.into());
     setup.need_wakeup = Some(true);
     setup.huge_pages = Some(grants.huge_pages);
+    setup.numa_node = grants.numa_node;
     setup.busy_poll = Some(busy_poll);
 }

@@ -2,43 +2,45 @@
 
 use std::sync::Mutex;
 
-use super::{HEADROOM, LINK_HEADER_LEN, XdpReceiver};
+use super::XdpReceiver;
+use super::program::Program;
 use crate::engine::receiving::{Meter, Missed, ReceiveSpec, Receiver, Receivers};
+use crate::engine::socket::{self, FallbackMeter, FallbackReceiver, Shared};
 use crate::engine::{self, Obtained};
 use crate::error::{Error, Result};
 use crate::host::device::Device;
+use crate::host::xdp_limits::{self, HEADROOM};
 use crate::host::{privileges, refusal};
 use crate::packet::abi::{Filter, MAX_QUEUES};
 use crate::record::Note;
-use crate::sys::bpf::redirect::Redirector;
-use crate::sys::bpf::{AttachMode, Attachment};
-use crate::sys::xsk::{self, Config, Mode, RxConfig, TxConfig};
-use crate::sys::{CallResult, socket};
+use crate::sys::CallResult;
+use crate::sys::socket::prefer_busy_poll;
+use crate::sys::xsk::{self, Config, Mode, RxConfig};
 
 const DEFAULT_BATCH: u32 = 64;
 const MAX_BATCH: u32 = 1024;
 /// A worker's buffers. A quarter of this loses 2% while the worker waits for its core.
 const WORKER_BYTES: usize = 16 << 20;
 const MIN_BUFFERS: u32 = 256;
-const SPARE_TX: TxConfig = TxConfig { bytes: 1 << 20, ring_size: 128 };
-/// IPv6 and UDP.
-const LONGEST_HEADERS: usize = 48;
+/// Ethernet, a VLAN tag, IPv6 and UDP.
+const LONGEST_HEADERS: usize = 66;
 
 #[derive(Default)]
 struct XdpMeter {
-    // First, so that the programs are detached before the sockets close.
-    programs: Vec<(Attachment, Redirector)>,
     sockets: Vec<xsk::Socket>,
+    /// After the sockets, as a program's last user waits for their release.
+    programs: Vec<Program>,
+    fallback: Option<FallbackMeter>,
 }
 
 impl Meter for XdpMeter {
     fn read(&self) -> CallResult<Missed> {
-        let mut missed = Missed::default();
+        let mut missed = self.fallback.as_ref().map(Meter::read).transpose()?.unwrap_or_default();
         for socket in &self.sockets {
             missed.overrun += socket.statistics()?.rx_dropped;
         }
-        for (_, redirector) in &self.programs {
-            let verdicts = redirector.verdicts()?;
+        for program in &self.programs {
+            let verdicts = program.redirector().verdicts()?;
             missed.foreign += verdicts.foreign;
             missed.unserved += verdicts.unserved;
             missed.oversize += verdicts.oversize;
@@ -52,88 +54,103 @@ pub fn open_receivers(
     mode: Mode,
     obtained: &mut Obtained,
 ) -> Result<Receivers> {
-    open(spec, mode, false, obtained)
+    open(spec, mode, None, obtained)
 }
 
-/// Also takes the payloads on the ports that lack our marker.
-pub fn open_unmarked_receivers(
+/// For another protocol's streams, whose payloads lack our marker, and whose ports `sockets` hold.
+pub fn open_adopted_receivers(
     spec: &ReceiveSpec<'_>,
     mode: Mode,
+    sockets: &[Shared],
     obtained: &mut Obtained,
 ) -> Result<Receivers> {
-    open(spec, mode, true, obtained)
+    open(spec, mode, Some(sockets), obtained)
 }
 
 fn open(
     spec: &ReceiveSpec<'_>,
     mode: Mode,
-    takes_unmarked: bool,
+    adopted: Option<&[Shared]>,
     obtained: &mut Obtained,
 ) -> Result<Receivers> {
     let upper = spec.device.ok_or_else(|| {
         Error::new("AF_XDP listens on one interface").remedy("name it with --iface")
     })?;
     let batch = engine::batch(spec.batch, DEFAULT_BATCH, MAX_BATCH, obtained);
-    let (mut all, mut devices, mut spare, mut meter) =
-        (Vec::new(), Vec::new(), Vec::new(), XdpMeter::default());
+    // Declared first, so that after an error it is dropped last.
+    let mut meter = XdpMeter::default();
+    let (mut all, mut devices, mut spare) = (Vec::new(), Vec::new(), Vec::new());
     let carriers = super::carriers(spec.network, upper)?.devices;
     let sockets_a_worker =
         carriers.iter().map(Device::rx_queues).sum::<u32>().div_ceil(spec.workers as u32);
 
     for device in &carriers {
         super::check_mode(device, mode)?;
-        let chunk = super::chunk_size(device);
-        spec.longest.iter().try_for_each(|longest| {
-            super::check_fits(longest + LONGEST_HEADERS + LINK_HEADER_LEN, chunk - HEADROOM)
-        })?;
+        let chunk = xdp_limits::chunk_size(device, mode == Mode::ZeroCopy);
+        let longest = spec.longest.map_or(chunk - HEADROOM, |payload| payload + LONGEST_HEADERS);
+        super::check_fits(longest, chunk - HEADROOM)?;
         queues(spec, device)?;
         let mut filter = Filter {
-            takes_unmarked: takes_unmarked.into(),
+            takes_unmarked: adopted.is_some().into(),
             ..Filter::new((chunk - HEADROOM) as u32)
         };
         spec.ports.iter().for_each(|&port| filter.add_port(port));
-        let (attachment, mut redirector) = attach(&filter, device, mode, obtained)?;
+        let program = Program::attach(spec.network, device, mode == Mode::Copy, obtained)?;
+        let program = meter.programs.push_mut(program);
+        program.set_filter(&filter)?;
         // Attaching may have reset the link and changed the number of queues.
         let device = spec.network.await_carrier(&device.link)?;
         let queues = queues(spec, &device)?;
-        let buffers = buffers(
-            &device,
-            mode,
-            chunk,
-            sockets_a_worker,
-            queues.len() * carriers.len(),
-            obtained,
-        );
+        let sockets = queues.len() * carriers.len();
+        let buffers = buffers(&device, mode, chunk, sockets_a_worker, sockets, obtained);
+        let tx = super::tx_config(super::frames_in_flight(&device, 0), longest);
 
         for queue in queues {
-            let tx = spec.shared_with_sender.then_some(SPARE_TX);
             let config = Config {
                 device: device.link.index,
                 queue,
                 mode,
                 chunk,
-                tx,
+                tx: spec.shared_with_sender.then_some(tx),
                 rx: RxConfig { buffers, wanted: true },
+                numa_node: device.numa_node,
             };
             let (tx, rx) = super::open_queue(&device, &config)?;
             let rx = rx.ok_or_else(|| Error::new("the queue has no RX ring"))?;
-            if spec.busy_poll {
-                socket::prefer_busy_poll(&rx.socket, batch).map_err(super::busy_poll_refused)?;
+            if mode == Mode::ZeroCopy {
+                program.add_zero_copy_queue(queue);
             }
-            redirector.add_socket(queue, &rx.socket)?;
+            if spec.busy_poll {
+                prefer_busy_poll(&rx.socket, batch).map_err(super::busy_poll_refused)?;
+            }
+            program.redirector().add_socket(queue, &rx.socket)?;
             super::describe(rx.grants, spec.busy_poll, obtained);
             spare.extend(tx.map(|tx| (config.device, queue, tx)));
             meter.sockets.push(rx.socket.clone());
             all.push(Receiver::Xdp(XdpReceiver::new(rx, queue, batch, spec.busy_poll)));
         }
-        meter.programs.push((attachment, redirector));
         devices.push(spec.network.await_carrier(&device.link)?);
-        (obtained.setup.frames, obtained.setup.frame_stride_bytes) =
-            (Some(buffers), Some(chunk as u32));
+        obtained.setup.frames = Some(buffers);
+        obtained.setup.frame_stride_bytes = Some(chunk as u32);
     }
+
+    let sockets = adopted.map_or_else(|| socket::bind_ports(spec, 1), |them| Ok(them.to_vec()));
+    let fallback = match sockets {
+        Ok(sockets) => {
+            let (receiver, counts) = FallbackReceiver::new(sockets, adopted.is_some())?;
+            meter.fallback = Some(counts);
+            Some(Receiver::Fallback(receiver))
+        }
+        Err(why) => {
+            let message =
+                format!("packets that the XDP program does not see cannot be counted: {why}");
+            obtained.notes.push(Note::new("no-fallback-socket", message));
+            None
+        }
+    };
     obtained.setup.prefetch = Some(xsk::PREFETCHES);
     obtained.setup.counted_by = Some("stamps read from AF_XDP rings".into());
-    Ok(Receivers { all, meter: Box::new(meter), devices, spare: Mutex::new(spare) })
+    Ok(Receivers { all, fallback, spare: Mutex::new(spare), meter: Box::new(meter), devices })
 }
 
 fn queues(spec: &ReceiveSpec<'_>, device: &Device) -> Result<Vec<u32>> {
@@ -145,29 +162,6 @@ fn queues(spec: &ReceiveSpec<'_>, device: &Device) -> Result<Vec<u32>> {
             None => Ok(queues.to_vec()),
         },
     }
-}
-
-/// Natively if the driver will, else generically, which zero-copy cannot use.
-fn attach(
-    filter: &Filter,
-    device: &Device,
-    mode: Mode,
-    obtained: &mut Obtained,
-) -> Result<(Attachment, Redirector)> {
-    refusal::of_other_program(&device.link).map_or(Ok(()), Err)?;
-    let redirector = Redirector::load(filter).map_err(refusal::of_programs)?;
-    let attach = |mode| redirector.program.attach(device.link.index, mode);
-    let attachment = attach(AttachMode::Native).or_else(|error| {
-        let why = refusal::of_native_attach(device, error);
-        obtained.notes.push(Note::new(
-            "generic-xdp",
-            format!("the program runs in generic mode, which is slower: {why}"),
-        ));
-        if mode == Mode::ZeroCopy { Err(why) } else { attach(AttachMode::Generic).map_err(|_| why) }
-    })?;
-    obtained.setup.attach_mode =
-        Some(if attachment.mode == AttachMode::Native { "native" } else { "generic" }.into());
-    Ok((attachment, redirector))
 }
 
 /// The buffers for each of `sockets`: a worker's share, within the locked-memory limit.

@@ -22,21 +22,21 @@ impl XdpReceiver {
 
     #[inline]
     pub fn fetch(&mut self, wait: bool) -> CallResult<bool> {
-        if self.queue.available() == 0 && (wait || self.busy_poll) {
-            self.syscalls += 1;
-            // Sleeping beats spinning wherever NAPI needs the same core. Either call also wakes a
-            // driver that ran out of buffers.
-            let outcome = if self.busy_poll {
-                self.queue.socket.kick_receive()
-            } else {
-                let patience = clock::timespec(PATIENCE);
-                poll(&mut [PollFd::new(&self.queue.socket, PollFlags::IN)], Some(&patience))
-                    .map(drop)
-            };
-            match outcome {
-                Ok(()) | Err(Errno::INTR | Errno::AGAIN) => {}
-                Err(errno) => return Err(CallError { call: "waiting on AF_XDP", errno }),
-            }
+        let is_empty = self.queue.available() == 0;
+        // Either call wakes a driver that ran out of buffers.
+        let outcome = if is_empty && wait && !self.busy_poll {
+            // Sleeping beats spinning wherever NAPI needs the same core.
+            let timeout = clock::timespec(PATIENCE);
+            poll(&mut [PollFd::new(&self.queue.socket, PollFlags::IN)], Some(&timeout)).map(drop)
+        } else if (is_empty && self.busy_poll) || self.queue.needs_wakeup() {
+            self.queue.socket.kick_receive()
+        } else {
+            return Ok(!is_empty);
+        };
+        self.syscalls += 1;
+        match outcome {
+            Ok(()) | Err(Errno::INTR | Errno::AGAIN) => {}
+            Err(errno) => return Err(CallError { call: "waiting on AF_XDP", errno }),
         }
         Ok(self.queue.available() > 0)
     }

@@ -3,31 +3,19 @@
 //! A completed frame has not always left. In copy mode a kick that returns EBUSY has dropped one
 //! frame and completes it all the same, so sent = completed − EBUSY.
 
-use std::ops::Range;
-
 use crate::engine::sending::{Burst, Sent, Transmit};
-use crate::packet::frame::{HEAD_LEN, Ports, Template};
-use crate::sys::xsk::{Descriptor, Mode, TxQueue};
+use crate::packet::frame::{Ports, Template};
+use crate::sys::xsk::{Mode, TxQueue};
 use crate::sys::{CallError, CallResult, Errno};
 
 /// The frames that one kick sends in copy mode, unless XDP_MAX_TX_SKB_BUDGET says more.
 const DEFAULT_BUDGET: u32 = 32;
 
-/// The frames of one length.
+/// The packets of one length, whose frames are the queue's pool of the same index.
 struct Pool {
     template: Template,
-    addresses: Range<u64>,
-    frames: usize,
-    /// Completions come in any order. Taking the latest first keeps the working set small.
-    free: Vec<u64>,
     submitted: u64,
     dropped: u64,
-}
-
-impl Pool {
-    fn in_flight(&self) -> u64 {
-        (self.frames - self.free.len()) as u64
-    }
 }
 
 pub struct XdpSender {
@@ -43,77 +31,34 @@ pub struct XdpSender {
 }
 
 impl XdpSender {
-    /// The distance between frames. A power of two keeps each within its chunk.
-    pub fn stride(template: &Template) -> usize {
-        template.bytes.len().next_power_of_two()
-    }
-
-    /// Builds as many frames of each template as the queue has room for.
+    /// `queue` has a pool for each template.
     pub fn new(
-        mut queue: TxQueue,
+        queue: TxQueue,
         templates: &[Template],
         streams: Vec<Ports>,
         batch: u32,
         busy_poll: bool,
     ) -> Self {
-        let widest = templates.iter().map(Self::stride).max().unwrap_or(1);
-        let memory = queue.frames.bytes();
-        let frames = (queue.grants.ring_size as usize).min(memory.len() / widest) / templates.len();
-        let pool = |(index, template): (usize, &Template)| {
-            let (start, stride) = (index * frames * widest, Self::stride(template));
-            let addresses = start..start + frames * stride;
-            for frame in memory[addresses.clone()].chunks_exact_mut(stride) {
-                frame[..template.bytes.len()].copy_from_slice(&template.bytes);
-            }
-            let addresses = addresses.start as u64..addresses.end as u64;
-            let free = addresses.clone().step_by(stride).collect();
-            Pool { template: template.clone(), addresses, frames, free, submitted: 0, dropped: 0 }
-        };
-        let pools = templates.iter().enumerate().map(pool).collect();
+        let pool =
+            |template: &Template| Pool { template: template.clone(), submitted: 0, dropped: 0 };
+        let pools = templates.iter().map(pool).collect();
         Self { queue, pools, streams, batch, busy_poll, backlog: None, syscalls: 0 }
-    }
-
-    pub fn frames(&self) -> u32 {
-        self.pools.iter().map(|pool| pool.frames as u32).sum()
     }
 
     #[inline]
     fn submit<const WIDE: bool>(&mut self, burst: &Burst) -> usize {
         let pool = &mut self.pools[burst.size];
-        let memory = self.queue.frames.bytes();
-        let heads = &mut memory[pool.template.udp_offset..];
-        let len = pool.template.bytes.len() as u32;
         let mut stamper = pool.template.stamper(self.streams[burst.stream], burst.first);
-        let free = &pool.free;
-        let count = self.queue.ring.produce(free.len().min(burst.count as usize), |slots| {
-            let addresses = &free[free.len() - slots.len()..];
-            for (slot, &address) in slots.iter_mut().zip(addresses) {
-                let start = address as u32 as usize; // so narrow that adding to it needs no overflow check
-                if let Ok(head) = (&mut heads[start..start + HEAD_LEN]).try_into() {
-                    stamper.stamp_and_step::<WIDE>(head);
-                }
-                *slot = Descriptor { address, len, options: 0 };
-            }
+        let (most, offset) = (burst.count as usize, pool.template.udp_offset);
+        let count = self.queue.submit(burst.size, most, offset, |head| {
+            stamper.stamp_and_step::<WIDE>(head);
         });
-        pool.free.truncate(pool.free.len() - count);
         pool.submitted += count as u64;
         count
     }
 
-    #[inline]
-    fn reap(&mut self) {
-        let pools = self.pools.as_mut_slice();
-        let mut recycle = |addresses: &[u64]| match pools {
-            [only] => only.free.extend_from_slice(addresses),
-            _ => {
-                for pool in &mut *pools {
-                    pool.free.extend(
-                        addresses.iter().filter(|address| pool.addresses.contains(address)),
-                    );
-                }
-            }
-        };
-        while self.queue.completions.consume(usize::MAX, &mut recycle) > 0 {}
+    fn frames_in_flight(&self) -> usize {
+        (0..self.pools.len()).map(|pool| self.queue.in_flight(pool)).sum()
     }
 
     /// Kicks until the ring is empty or the driver stays busy.
@@ -133,8 +78,8 @@ impl XdpSender {
     }
 
     fn wake_driver(&mut self) -> CallResult<()> {
-        let is_needed = self.busy_poll || self.queue.ring.needs_wakeup();
-        if !is_needed || self.pools.iter().all(|pool| pool.in_flight() == 0) {
+        let is_needed = self.busy_poll || self.queue.needs_wakeup();
+        if !is_needed || self.frames_in_flight() == 0 {
             return Ok(());
         }
         self.syscalls += 1;
@@ -169,7 +114,7 @@ impl Transmit for XdpSender {
             Mode::Copy => self.drain_backlog(),
             Mode::ZeroCopy => self.wake_driver(),
         };
-        self.reap();
+        self.queue.reap();
         kicked
     }
 
@@ -178,13 +123,14 @@ impl Transmit for XdpSender {
         if self.queue.socket.statistics()?.invalid_descriptors > 0 {
             return Err(CallError { call: "a TX descriptor", errno: Errno::INVAL });
         }
-        Ok(self.pools.iter().map(Pool::in_flight).sum())
+        Ok(self.frames_in_flight() as u64)
     }
 
     fn sent(&self) -> Sent {
         let mut sent = Sent { syscalls: self.syscalls, ..Sent::default() };
-        for pool in &self.pools {
-            let packets = (pool.submitted - pool.in_flight()).saturating_sub(pool.dropped);
+        for (index, pool) in self.pools.iter().enumerate() {
+            let completed = pool.submitted - self.queue.in_flight(index) as u64;
+            let packets = completed.saturating_sub(pool.dropped);
             sent.packets += packets;
             sent.bytes += packets * pool.template.payload_len as u64;
             sent.dropped += pool.dropped;

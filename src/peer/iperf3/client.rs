@@ -13,8 +13,9 @@ use super::running::{Running, tune};
 use super::{Station, message};
 use crate::error::{Context, Error, Result};
 use crate::record::iperf3::{Settings, Test};
+use crate::sys::ingress::IngressTap;
 use crate::sys::{Call, signal};
-use crate::trial::iperf3::Quota;
+use crate::trial::iperf3::{Local, Quota};
 
 /// Today's, and that of older servers in both byte orders.
 const HELLO_REPLIES: [[u8; 4]; 3] =
@@ -109,6 +110,7 @@ fn converse(
         test.settings.length = test.control_mss;
     }
     let settings = test.settings.clone();
+    let tap = station.local.network.tap_ingress(&control.0);
     // A busy server may have closed already, and what it said first is the better error.
     let _ = control.write(&cookie);
     control.expect(State::ParamExchange)?;
@@ -130,7 +132,8 @@ fn converse(
         sockets.push(Arc::new(socket));
     }
     // The server's clock starts with the last hello, so the engines are opened before.
-    let mut running = Running::open(station, &station.local, test, &sockets)?;
+    let local = Local { ingress: tap.and_then(IngressTap::device), ..station.local.clone() };
+    let mut running = Running::open(station, &local, test, &sockets)?;
     if settings.is_udp {
         sockets.iter().try_for_each(|socket| greet(socket, control))?;
     }

@@ -15,6 +15,7 @@ use crate::error::{Context, Error, Result};
 use crate::peer::door::{Door, Ticket};
 use crate::peer::guard::Guard;
 use crate::record::iperf3::{Settings, Test};
+use crate::sys::ingress::IngressTap;
 use crate::sys::{Call, signal, socket};
 use crate::trial::iperf3::{Local, Quota};
 
@@ -168,6 +169,7 @@ impl Server<'_> {
     ) -> Result<(), Failure> {
         control.0.set_nodelay(true).call("TCP_NODELAY")?;
         test.control_mss = SockRef::from(&control.0).tcp_mss().call("TCP_MAXSEG")?;
+        let tap = self.station.local.network.tap_ingress(&control.0);
         control.send(State::ParamExchange)?;
         test.settings =
             message::parse_parameters(&control.read_json(MAX_PARAMETERS, Code::PARAMETERS)?)?;
@@ -185,6 +187,7 @@ impl Server<'_> {
         .map_err(unready)?;
         let local = Local {
             cpu: self.station.local.cpu.or(settings.server_cpu),
+            ingress: tap.and_then(IngressTap::device),
             ..self.station.local.clone()
         };
         let mut running = Running::open(&self.station, &local, test, &sockets)

@@ -1,4 +1,4 @@
-//! Two bpf() commands, made directly.
+//! The bpf() commands that we make directly.
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
@@ -30,6 +30,14 @@ pub fn create_xdp_link(
     let link = unsafe { bpf(BPF_LINK_CREATE, &mut attributes) }.call("bpf(BPF_LINK_CREATE)")?;
     // SAFETY: the descriptor is new, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(link as i32) })
+}
+
+/// Swaps a link's program. Drivers reset only between no program and some, so the link stays up.
+pub fn update_link(link: BorrowedFd<'_>, program: BorrowedFd<'_>) -> CallResult<()> {
+    const BPF_LINK_UPDATE: i32 = 29;
+    let mut attributes = [link.as_raw_fd() as u32, program.as_raw_fd() as u32];
+    // SAFETY: the two words are this command's, and hold no pointer.
+    unsafe { bpf(BPF_LINK_UPDATE, &mut attributes) }.map(drop).call("bpf(BPF_LINK_UPDATE)")
 }
 
 #[repr(C)]

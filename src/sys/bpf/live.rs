@@ -6,7 +6,7 @@ use aya::maps::{Array, IterableMap, Map, MapData};
 use aya::programs::RawTracePoint;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::{Object, XdpProgram, command, failed};
+use super::{Buffers, Object, XdpProgram, command, failed};
 use crate::packet::abi::Live;
 use crate::sys::namespace::Namespace;
 use crate::sys::{Call, CallResult};
@@ -20,9 +20,9 @@ pub struct LiveFrames {
 
 impl LiveFrames {
     /// Fails where the kernel has no live frames or refuses them. Sends nothing.
-    pub fn load() -> CallResult<Self> {
+    pub fn load(buffers: Buffers) -> CallResult<Self> {
         let mut object = Object::load()?;
-        let program = object.xdp_program("xdpbench_live")?;
+        let program = object.xdp_program("xdpbench_live", buffers)?;
         command::run_live(program.0.as_fd(), &[0; 64], 1)?;
         for (name, event) in
             [("xdpbench_sent", "xdp_devmap_xmit"), ("xdpbench_denied", "xdp_redirect_err")]

@@ -32,11 +32,24 @@ pub enum AttachMode {
     Generic,
 }
 
+/// Whether a program accepts frames that span several buffers, as jumbo frames do. Linux 5.18.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Buffers {
+    Single,
+    Multi,
+}
+
 /// A program on a device, for as long as this value or the process lives.
 #[derive(Debug)]
 pub struct Attachment {
     pub mode: AttachMode,
-    _link: OwnedFd,
+    link: OwnedFd,
+}
+
+impl Attachment {
+    pub fn replace(&self, program: &XdpProgram) -> CallResult<()> {
+        command::update_link(self.link.as_fd(), program.0.as_fd())
+    }
 }
 
 /// A loaded XDP program.
@@ -44,18 +57,13 @@ pub struct Attachment {
 pub struct XdpProgram(ProgramFd);
 
 impl XdpProgram {
-    /// One that passes everything.
-    pub fn pass() -> CallResult<Self> {
-        Object::load()?.xdp_program("xdpbench_pass")
-    }
-
     pub fn try_clone(&self) -> CallResult<Self> {
         self.0.try_clone().map(Self).call("dup")
     }
 
     /// Never replaces another program: that gives EBUSY or EEXIST.
     pub fn attach(&self, device: u32, mode: AttachMode) -> CallResult<Attachment> {
-        Ok(Attachment { mode, _link: command::create_xdp_link(self.0.as_fd(), device, mode)? })
+        Ok(Attachment { mode, link: command::create_xdp_link(self.0.as_fd(), device, mode)? })
     }
 }
 
@@ -80,8 +88,9 @@ impl Object {
         self.0.program_mut(name).ok_or(ProgramError::NotLoaded)?.try_into()
     }
 
-    fn xdp_program(&mut self, name: &str) -> CallResult<XdpProgram> {
-        let loaded = self.program::<Xdp>(name).and_then(|program| {
+    fn xdp_program(&mut self, name: &str, buffers: Buffers) -> CallResult<XdpProgram> {
+        let suffix = if buffers == Buffers::Multi { "_mb" } else { "" };
+        let loaded = self.program::<Xdp>(&format!("{name}{suffix}")).and_then(|program| {
             program.load()?;
             Ok(program.fd()?.try_clone()?)
         });

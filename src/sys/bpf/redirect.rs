@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use aya::maps::{Array, MapData, PerCpuArray, XskMap};
 
-use super::{Object, XdpProgram, failed};
+use super::{Buffers, Object, XdpProgram, failed};
 use crate::packet::abi::{Filter, Verdicts};
 use crate::sys::CallResult;
 use crate::sys::xsk::Socket;
@@ -12,19 +12,30 @@ use crate::sys::xsk::Socket;
 /// Serves one device: its sockets are found by queue alone.
 pub struct Redirector {
     pub program: XdpProgram,
+    pub buffers: Buffers,
+    filter: Array<MapData, Filter>,
     sockets: XskMap<MapData>,
     verdicts: PerCpuArray<MapData, Verdicts>,
 }
 
 impl Redirector {
-    pub fn load(filter: &Filter) -> CallResult<Self> {
+    /// The program passes every frame until it has a filter.
+    pub fn load(buffers: Buffers) -> CallResult<Self> {
         let mut object = Object::load()?;
-        let program = object.xdp_program("xdpbench_rx")?;
-        let mut filters: Array<MapData, Filter> = object.map("FILTER")?;
-        filters.set(0, filter, 0).map_err(failed("setting the filter"))?;
-        Ok(Self { program, sockets: object.map("SOCKETS")?, verdicts: object.map("VERDICTS")? })
+        Ok(Self {
+            program: object.xdp_program("xdpbench_rx", buffers)?,
+            buffers,
+            filter: object.map("FILTER")?,
+            sockets: object.map("SOCKETS")?,
+            verdicts: object.map("VERDICTS")?,
+        })
     }
 
+    pub fn set_filter(&mut self, filter: &Filter) -> CallResult<()> {
+        self.filter.set(0, filter, 0).map_err(failed("setting the filter"))
+    }
+
+    /// The kernel takes a socket out of the map when it is closed.
     pub fn add_socket(&mut self, queue: u32, socket: &Socket) -> CallResult<()> {
         self.sockets
             .set(queue, socket.as_fd().as_raw_fd(), 0)

@@ -10,12 +10,15 @@ use libc::{
 };
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
 
-use super::{Attributes, Body, Netlink, field};
+use super::{Attributes, Body, Netlink, field, text};
 use crate::packet::mac::Mac;
 use crate::sys::{CallResult, Errno};
 
 const HEADER_LEN: usize = 16;
 const IFLA_CARRIER_CHANGES: u16 = 35;
+const IFLA_MAX_MTU: u16 = 51;
+const IFLA_PROP_LIST: u16 = 52;
+const IFLA_ALT_IFNAME: u16 = 53;
 const IFLA_XDP_ATTACHED: u16 = 2;
 const IFLA_XDP_PROG_ID: u16 = 4;
 const IFLA_VLAN_ID: u16 = 1;
@@ -29,11 +32,13 @@ const VETH_INFO_PEER: u16 = 1;
 pub struct Link {
     pub index: u32,
     pub name: String,
+    pub altnames: Vec<String>,
     /// A software device's kind: `veth`, `bond`, `vlan`, `bridge`...
     pub kind: Option<String>,
     /// Only Ethernet devices have one.
     pub mac: Option<Mac>,
     pub mtu: u32,
+    pub max_mtu: Option<u32>,
     pub is_up: bool,
     pub has_carrier: bool,
     pub is_loopback: bool,
@@ -76,6 +81,15 @@ impl Link {
         self.kind.as_deref() == Some(kind)
     }
 
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name == name || self.altnames.iter().any(|altname| altname == name)
+    }
+
+    /// Whether no NIC can be beneath it, so that its carrier and its counters are never late.
+    pub fn is_virtual(&self) -> bool {
+        self.is_loopback || self.is_kind("veth")
+    }
+
     fn parse(reply: &[u8]) -> Option<Self> {
         let is_ethernet = reply.get(2..4)? == libc::ARPHRD_ETHER.to_ne_bytes();
         let flags = field(reply, 8)? as i32;
@@ -90,8 +104,10 @@ impl Link {
         Some(Self {
             index: field(reply, 4)?,
             name: attributes.text(IFLA_IFNAME)?,
+            altnames: attributes.nested(IFLA_PROP_LIST).all(IFLA_ALT_IFNAME).map(text).collect(),
             mac: attributes.array(IFLA_ADDRESS).map(Mac).filter(|_| is_ethernet),
             mtu: attributes.u32(IFLA_MTU)?,
+            max_mtu: attributes.u32(IFLA_MAX_MTU),
             is_up: flags & libc::IFF_UP != 0,
             // IFF_RUNNING follows the carrier once the qdisc has stopped discarding.
             has_carrier: flags & libc::IFF_LOWER_UP != 0 && flags & libc::IFF_RUNNING != 0,

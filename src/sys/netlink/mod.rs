@@ -3,9 +3,11 @@
 //! Replies are read attribute by attribute, and only those asked for. A parser of whole messages
 //! fails on the first attribute whose size it does not expect, and we must run from Linux 3.10 on.
 
+mod generic;
 pub mod link;
 pub mod netdev;
 pub mod nftables;
+pub mod rings;
 pub mod route;
 
 use std::sync::{Mutex, PoisonError};
@@ -60,11 +62,16 @@ impl<'a> Attributes<'a> {
         Self(reply.get(header_len..).unwrap_or_default())
     }
 
+    fn all(self, kind: u16) -> impl Iterator<Item = &'a [u8]> {
+        let attributes = NlasIterator::new(self.0).map_while(Result::ok);
+        attributes.filter(move |nla| nla.kind() == kind).filter_map(|nla| {
+            let len = usize::from(nla.length());
+            nla.into_inner().get(4..len)
+        })
+    }
+
     fn bytes(self, kind: u16) -> Option<&'a [u8]> {
-        let found =
-            NlasIterator::new(self.0).map_while(Result::ok).find(|nla| nla.kind() == kind)?;
-        let len = usize::from(found.length());
-        found.into_inner().get(4..len)
+        self.all(kind).next()
     }
 
     fn nested(self, kind: u16) -> Self {
@@ -80,8 +87,12 @@ impl<'a> Attributes<'a> {
     }
 
     fn text(self, kind: u16) -> Option<String> {
-        Some(String::from_utf8_lossy(self.bytes(kind)?).trim_end_matches('\0').to_owned())
+        self.bytes(kind).map(text)
     }
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned()
 }
 
 /// The 32-bit field at `offset` of a fixed header.

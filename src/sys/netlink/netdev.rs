@@ -2,38 +2,41 @@
 
 use netlink_packet_core::NLM_F_DUMP;
 
-use super::{Attributes, Body, Netlink};
+use super::Attributes;
+use super::generic::{self, Family, HEADER_LEN};
 
-const HEADER_LEN: usize = 4;
 const DEV_GET: u8 = 1;
 const NAPI_GET: u8 = 11;
 const IFINDEX: u16 = 1;
 const XDP_FEATURES: u16 = 3;
 const NAPI_PID: u16 = 4;
+const NETDEV_XDP_ACT_BASIC: u64 = 1 << 0;
+const NETDEV_XDP_ACT_XSK_ZEROCOPY: u64 = 1 << 3;
 
+/// What a driver offers with its present settings.
 #[derive(Debug, Clone, Copy)]
 pub struct XdpFeatures {
     pub native: bool,
     pub zero_copy: bool,
 }
 
-#[derive(Debug)]
-pub struct Netdev {
-    netlink: Netlink,
-    family: u16,
+impl XdpFeatures {
+    /// From `enum netdev_xdp_act`.
+    pub fn from_bits(bits: u64) -> Self {
+        Self {
+            native: bits & NETDEV_XDP_ACT_BASIC != 0,
+            zero_copy: bits & NETDEV_XDP_ACT_XSK_ZEROCOPY != 0,
+        }
+    }
 }
+
+#[derive(Debug)]
+pub struct Netdev(Family);
 
 impl Netdev {
     /// `None` on a kernel without the family.
     pub fn open() -> Option<Self> {
-        let netlink = Netlink::open(libc::NETLINK_GENERIC).ok()?;
-        let body = Body::new(&[libc::CTRL_CMD_GETFAMILY as u8, 1, 0, 0])
-            .with_text(libc::CTRL_ATTR_FAMILY_NAME as u16, "netdev");
-        let replies =
-            netlink.request("CTRL_CMD_GETFAMILY", libc::GENL_ID_CTRL as u16, 0, body).ok()?;
-        let id = Attributes::after(HEADER_LEN, replies.first()?)
-            .array(libc::CTRL_ATTR_FAMILY_ID as u16)?;
-        Some(Self { netlink, family: u16::from_ne_bytes(id) })
+        Family::open("netdev").map(Self)
     }
 
     pub fn xdp_features(&self, device: u32) -> Option<XdpFeatures> {
@@ -41,7 +44,7 @@ impl Netdev {
         let bits = u64::from_ne_bytes(
             Attributes::after(HEADER_LEN, replies.first()?).array(XDP_FEATURES)?,
         );
-        Some(XdpFeatures { native: bits & 1 != 0, zero_copy: bits & 8 != 0 })
+        Some(XdpFeatures::from_bits(bits))
     }
 
     /// The ids of the device's NAPI threads, oldest first.
@@ -54,7 +57,6 @@ impl Netdev {
     }
 
     fn ask(&self, command: u8, flags: u16, device: u32) -> Vec<Vec<u8>> {
-        let body = Body::new(&[command, 1, 0, 0]).with(IFINDEX, device.to_ne_bytes());
-        self.netlink.request("netdev", self.family, flags, body).unwrap_or_default()
+        self.0.ask(flags, generic::request(command).with(IFINDEX, device.to_ne_bytes()))
     }
 }

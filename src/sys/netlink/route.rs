@@ -1,10 +1,10 @@
 //! Addresses, routes and neighbours.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use libc::{
-    IFA_ADDRESS, IFA_LOCAL, NDA_DST, NDA_LLADDR, RTA_DST, RTA_GATEWAY, RTA_OIF, RTA_PREFSRC,
-    RTM_GETADDR, RTM_GETNEIGH, RTM_GETROUTE, RTM_NEWADDR, RTM_NEWNEIGH,
+    IFA_ADDRESS, IFA_LOCAL, NDA_DST, NDA_LLADDR, RTA_DST, RTA_GATEWAY, RTA_METRICS, RTA_OIF,
+    RTA_PREFSRC, RTA_SRC, RTM_GETADDR, RTM_GETNEIGH, RTM_GETROUTE, RTM_NEWADDR, RTM_NEWNEIGH,
 };
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP};
 
@@ -17,6 +17,19 @@ const ROUTE_HEADER_LEN: usize = 12;
 const NEIGHBOUR_HEADER_LEN: usize = 12;
 /// A gateway of the other IP version.
 const RTA_VIA: u16 = 18;
+const RTA_IP_PROTO: u16 = 27;
+const RTA_DPORT: u16 = 29;
+const RTAX_MTU: u16 = 2;
+
+/// What routing rules can select a UDP packet by.
+#[derive(Debug, Clone, Copy)]
+pub struct RouteQuery {
+    pub destination: SocketAddr,
+    /// The kernel refuses an IPv4 address that is not this host's.
+    pub source: Option<IpAddr>,
+    pub device: Option<u32>,
+    pub tos: u8,
+}
 
 #[derive(Debug, Clone, Copy)]
 pub struct Route {
@@ -24,6 +37,15 @@ pub struct Route {
     pub source: Option<IpAddr>,
     pub gateway: Option<IpAddr>,
     pub is_broadcast: bool,
+    /// The route's own, or the one that a router has reported for this destination.
+    pub mtu: Option<u32>,
+}
+
+/// What waits in a device's root qdisc and what that has dropped, its children included.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct QdiscStatistics {
+    pub drops: u32,
+    pub queued: u32,
 }
 
 fn family(ip: IpAddr) -> u8 {
@@ -51,14 +73,27 @@ fn neighbour_header(device: u32, of: IpAddr, state: u16, flags: u8) -> Body {
 }
 
 impl Netlink {
-    /// The route that a packet to `destination` would take, out of `device` if one is given.
-    pub fn route_to(&self, destination: IpAddr, device: Option<u32>) -> CallResult<Route> {
+    /// The route that such a packet would take.
+    pub fn route_for(&self, query: RouteQuery) -> CallResult<Route> {
         const CALL: &str = "RTM_GETROUTE";
-        let address = octets(destination);
+        let address = octets(query.destination.ip());
+        let bits = 8 * address.len() as u8;
+        let source_bits = if query.source.is_some() { bits } else { 0 };
         let mut header = [0; ROUTE_HEADER_LEN];
-        header[..2].copy_from_slice(&[family(destination), 8 * address.len() as u8]);
-        let mut body = Body::new(&header).with(RTA_DST, address);
-        if let Some(device) = device {
+        header[..4].copy_from_slice(&[
+            family(query.destination.ip()),
+            bits,
+            source_bits,
+            query.tos,
+        ]);
+        let mut body = Body::new(&header)
+            .with(RTA_DST, address)
+            .with(RTA_IP_PROTO, [libc::IPPROTO_UDP as u8])
+            .with(RTA_DPORT, query.destination.port().to_be_bytes());
+        if let Some(source) = query.source {
+            body = body.with(RTA_SRC, octets(source));
+        }
+        if let Some(device) = query.device {
             body = body.with(RTA_OIF, device.to_ne_bytes());
         }
         let replies = self.request(CALL, RTM_GETROUTE, 0, body)?;
@@ -71,6 +106,7 @@ impl Netlink {
                 source: attributes.bytes(RTA_PREFSRC).and_then(ip),
                 gateway: gateway.and_then(ip),
                 is_broadcast: kind == libc::RTN_BROADCAST,
+                mtu: attributes.nested(RTA_METRICS).u32(RTAX_MTU),
             })
         });
         route.ok_or(CallError { call: CALL, errno: Errno::NETUNREACH })
@@ -116,8 +152,10 @@ impl Netlink {
         self.request("RTM_NEWNEIGH", RTM_NEWNEIGH, NLM_F_CREATE, body).map(drop)
     }
 
-    /// The packets that the device's root qdisc has dropped, its children's included.
-    pub fn qdisc_drops(&self, device: u32) -> CallResult<u32> {
+    pub fn qdisc_statistics(&self, device: u32) -> CallResult<QdiscStatistics> {
+        // Offsets in `struct tc_stats`.
+        const DROPS: usize = 12;
+        const QLEN: usize = 28;
         const HEADER_LEN: usize = 20;
         const TC_H_ROOT: u32 = u32::MAX;
         let replies = self.request(
@@ -131,6 +169,7 @@ impl Netlink {
             .find(|reply| [field(reply, 4), field(reply, 12)] == [Some(device), Some(TC_H_ROOT)]);
         let statistics =
             root.and_then(|reply| Attributes::after(HEADER_LEN, reply).bytes(libc::TCA_STATS));
-        Ok(statistics.and_then(|statistics| field(statistics, 12)).unwrap_or(0))
+        let read = |offset| statistics.and_then(|all| field(all, offset)).unwrap_or(0);
+        Ok(QdiscStatistics { drops: read(DROPS), queued: read(QLEN) })
     }
 }

@@ -18,15 +18,18 @@
 mod open;
 pub mod ring;
 pub mod simulated;
+mod tx;
 
+use std::fmt::Debug;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::slice;
 use std::sync::Arc;
 
 use rustix::net::{RecvFlags, SendFlags};
 
-pub use self::open::{Config, Mode, RxConfig, TxConfig, open, probe};
+pub use self::open::{Config, Mode, RxConfig, TxConfig, await_release, open, probe};
 use self::ring::{Consumer, Producer};
+pub use self::tx::TxQueue;
 use super::mapping::Mapping;
 use super::socket::{Plain, SocketOption};
 use super::{CallResult, Errno};
@@ -52,10 +55,26 @@ pub struct Statistics {
 
 /// A bound socket. A clone of it can read the statistics while a worker has the rings.
 #[derive(Debug, Clone)]
-pub struct Socket(Arc<OwnedFd>);
+pub struct Socket {
+    fd: Arc<OwnedFd>,
+    /// Takes the kernel's place, for a [`simulated`] NIC.
+    driver: Option<Arc<dyn SimulatedDriver>>,
+}
+
+trait SimulatedDriver: Debug + Send + Sync {
+    fn kick(&self) -> Result<(), Errno>;
+    fn kick_receive(&self);
+}
 
 impl Socket {
+    fn new(fd: OwnedFd) -> Self {
+        Self { fd: Arc::new(fd), driver: None }
+    }
+
     pub fn statistics(&self) -> CallResult<Statistics> {
+        if self.driver.is_some() {
+            return Ok(Statistics::default());
+        }
         // Older kernels fill in three fields, and count a full ring in the first.
         let option = SocketOption(libc::SOL_XDP, libc::XDP_STATISTICS, "XDP_STATISTICS");
         let [dropped, rx_invalid, tx_invalid, ring_full, ..]: [u64; 6] = option.get(self)?;
@@ -68,47 +87,27 @@ impl Socket {
     /// Makes the kernel look at the TX ring.
     #[inline]
     pub fn kick(&self) -> Result<(), Errno> {
-        rustix::net::send(self, &[], SendFlags::DONTWAIT).map(drop)
+        match &self.driver {
+            None => rustix::net::send(self, &[], SendFlags::DONTWAIT).map(drop),
+            Some(driver) => driver.kick(),
+        }
     }
 
     /// Makes the kernel look at the fill ring, and runs NAPI on a socket that prefers busy polling.
     #[inline]
     pub fn kick_receive(&self) -> Result<(), Errno> {
-        rustix::net::recv(self, &mut [0; 0], RecvFlags::DONTWAIT).map(drop)
+        let Some(driver) = &self.driver else {
+            return rustix::net::recv(self, &mut [0; 0], RecvFlags::DONTWAIT).map(drop);
+        };
+        driver.kick_receive();
+        Ok(())
     }
 }
 
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
-}
-
-/// The frames to send. Their offsets in here are their addresses on the rings.
-pub struct TxFrames {
-    umem: Arc<Mapping>,
-    len: usize,
-}
-
-impl TxFrames {
-    #[inline]
-    pub fn bytes(&mut self) -> &mut [u8] {
-        // SAFETY: this value alone refers to the start of the UMEM. It is never offered on the fill
-        // ring, so the kernel only reads it.
-        unsafe { slice::from_raw_parts_mut(self.umem.pointer(0, self.len), self.len) }
-    }
-}
-
-pub struct TxQueue {
-    pub socket: Socket,
-    pub frames: TxFrames,
-    pub ring: Producer<Descriptor>,
-    pub completions: Consumer<u64>,
-    pub grants: Grants,
-    /// XDP_MAX_TX_SKB_BUDGET, if the kernel took it.
-    pub budget: Option<u32>,
-    /// The socket that registered the UMEM, if that is another.
-    _owner: Socket,
 }
 
 /// What a queue was opened with.
@@ -117,6 +116,8 @@ pub struct Grants {
     pub mode: Mode,
     pub ring_size: u32,
     pub huge_pages: bool,
+    /// Where the UMEM is.
+    pub numa_node: Option<u32>,
 }
 
 pub struct RxQueue {
@@ -133,11 +134,19 @@ impl RxQueue {
         self.ring.available()
     }
 
+    /// Whether the driver ran out of buffers, and has stopped until [`Socket::kick_receive`].
+    #[inline]
+    pub fn needs_wakeup(&self) -> bool {
+        self.fill.needs_wakeup()
+    }
+
     /// Lets `read` see up to `most` frames, then hands their buffers back to the kernel.
     #[inline]
     pub fn receive(&mut self, most: usize, read: impl FnOnce(Frames<'_>)) -> usize {
         let (umem, fill) = (&*self.umem, &mut self.fill);
         self.ring.consume(most, |mut descriptors| {
+            let end = |frame: &Descriptor| frame.address as usize + frame.len as usize;
+            debug_assert!(descriptors.iter().all(|frame| end(frame) <= umem.size()));
             let umem = umem.pointer::<u8>(0, umem.size()).cast_const();
             descriptors
                 .iter()

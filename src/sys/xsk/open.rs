@@ -8,14 +8,16 @@ use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags, SocketAddrXdpWithShare
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::ring::{Consumer, Offsets, Producer};
-use super::{Grants, RxQueue, Socket, TxFrames, TxQueue};
+use super::{Grants, RxQueue, Socket, TxQueue};
 use crate::sys::mapping::{HUGE_PAGE, Mapping};
 use crate::sys::socket::{Plain, SocketOption};
-use crate::sys::{Call, CallError, CallResult, Errno, signal};
+use crate::sys::{Call, CallError, CallResult, Errno, numa, on_own_thread, signal};
 
 /// The kernel releases a closed socket's queue and locked memory a little later.
 const QUEUE_RELEASE: Duration = Duration::from_secs(2);
 const MEMORY_RELEASE: Duration = Duration::from_millis(300);
+/// Some drivers restart every queue for each one that leaves zero-copy.
+const ZERO_COPY_RELEASE: Duration = Duration::from_secs(15);
 /// For a ring that must exist but is not used.
 const UNUSED_RING: u32 = 64;
 
@@ -34,6 +36,8 @@ pub struct Config {
     pub chunk: usize,
     pub tx: Option<TxConfig>,
     pub rx: RxConfig,
+    /// Where the UMEM and the rings should be.
+    pub numa_node: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -51,6 +55,13 @@ pub struct RxConfig {
 }
 
 impl Config {
+    /// The least that binds.
+    pub fn minimal(device: u32, queue: u32, mode: Mode) -> Self {
+        let tx = Some(TxConfig { bytes: 4096, ring_size: UNUSED_RING });
+        let rx = RxConfig { buffers: 0, wanted: false };
+        Self { device, queue, mode, chunk: 4096, tx, rx, numa_node: None }
+    }
+
     fn tx_bytes(&self) -> usize {
         self.tx.map_or(0, |tx| tx.bytes).next_multiple_of(rustix::param::page_size())
     }
@@ -71,9 +82,28 @@ pub fn probe() -> CallResult<()> {
 /// The halves get a socket each. In copy mode `poll` also transmits and discards the error, so a
 /// receiver that waited on the sender's socket would hide its drops.
 pub fn open(config: &Config) -> CallResult<(Option<TxQueue>, Option<RxQueue>)> {
-    let owner = Socket(Arc::new(socket()?));
+    let Some(node) = config.numa_node else { return open_here(config, QUEUE_RELEASE) };
+    on_own_thread(|| {
+        numa::prefer(node);
+        open_here(config, QUEUE_RELEASE)
+    })
+}
+
+/// Waits until the driver has let go of a closed zero-copy socket, which `xp_release_deferred` has
+/// it do after `close` has returned. Until then the queue takes no other socket, and one in copy
+/// mode does not disturb the driver.
+pub fn await_release(device: u32, queue: u32) {
+    if signal::received().is_none() {
+        let _ = open_here(&Config::minimal(device, queue, Mode::Copy), ZERO_COPY_RELEASE);
+    }
+}
+
+/// `timeout` is how long to wait for a queue that is busy.
+fn open_here(config: &Config, timeout: Duration) -> CallResult<(Option<TxQueue>, Option<RxQueue>)> {
+    let owner = Socket::new(socket()?);
     let (umem, huge_pages) = register_umem(&owner, config)?;
-    let grants = |ring_size| Grants { mode: config.mode, ring_size, huge_pages };
+    let numa_node = config.numa_node.and_then(|_| numa::node_of(&umem));
+    let grants = |ring_size| Grants { mode: config.mode, ring_size, huge_pages, numa_node };
 
     let mut fill = FILL.producer(&owner, config.rx.buffers.max(UNUSED_RING))?;
     let mut chunks = (config.tx_bytes() as u64..).step_by(config.chunk);
@@ -95,26 +125,20 @@ pub fn open(config: &Config) -> CallResult<(Option<TxQueue>, Option<RxQueue>)> {
     });
     let rx = rx.transpose()?;
     let tx = config.tx.map(|tx| {
-        let socket = if rx.is_some() { Socket(Arc::new(socket()?)) } else { owner.clone() };
+        let socket = if rx.is_some() { Socket::new(socket()?) } else { owner.clone() };
         let ring = TX.producer(&socket, tx.ring_size)?;
         let budget = SocketOption(libc::SOL_XDP, 9, "XDP_MAX_TX_SKB_BUDGET");
         let budget = (config.mode == Mode::Copy
             && budget.set(&socket, tx.ring_size as i32).is_ok())
         .then_some(tx.ring_size);
-        let frames = TxFrames { umem, len: tx.bytes };
-        Ok(TxQueue {
-            socket,
-            frames,
-            ring,
-            completions,
-            grants: grants(tx.ring_size),
-            budget,
-            _owner: owner.clone(),
-        })
+        let (sockets, grants) = ([socket, owner.clone()], grants(tx.ring_size));
+        let mut queue = TxQueue::new(sockets, (umem, tx.bytes), ring, completions, grants);
+        queue.budget = budget;
+        Ok(queue)
     });
     let tx = tx.transpose()?;
 
-    bind(&owner, config)?;
+    bind(&owner, config, timeout)?;
     if let (Some(tx), Some(_)) = (&tx, &rx) {
         let addr =
             SocketAddrXdp::new(SocketAddrXdpFlags::XDP_SHARED_UMEM, config.device, config.queue);
@@ -149,7 +173,7 @@ fn register_umem(socket: &Socket, config: &Config) -> CallResult<(Arc<Mapping>, 
     Ok((Arc::new(umem), huge_pages))
 }
 
-fn bind(socket: &Socket, config: &Config) -> CallResult<()> {
+fn bind(socket: &Socket, config: &Config, timeout: Duration) -> CallResult<()> {
     // Without a mode flag, a refusal of zero-copy would silently give copy mode.
     let mode = match config.mode {
         Mode::Copy => SocketAddrXdpFlags::XDP_COPY,
@@ -160,7 +184,7 @@ fn bind(socket: &Socket, config: &Config) -> CallResult<()> {
         config.device,
         config.queue,
     );
-    retry(Errno::BUSY, QUEUE_RELEASE, || rustix::net::bind(socket, &address).call("bind"))?;
+    retry(Errno::BUSY, timeout, || rustix::net::bind(socket, &address).call("bind"))?;
 
     let options: u32 = SocketOption(libc::SOL_XDP, libc::XDP_OPTIONS, "XDP_OPTIONS").get(socket)?;
     let as_asked = (options & libc::XDP_OPTIONS_ZEROCOPY != 0) == (config.mode == Mode::ZeroCopy);

@@ -94,6 +94,12 @@ impl<T: Plain> Consumer<T> {
         Self(Cursor { position: cursor.shared()[1].load(Ordering::Relaxed), ..cursor })
     }
 
+    /// What a driver does when it stops watching the ring, and when it resumes.
+    pub(super) fn set_needs_wakeup(&self, is_needed: bool) {
+        let flags = if is_needed { libc::XDP_RING_NEED_WAKEUP } else { 0 };
+        self.0.shared()[2].store(flags, Ordering::Relaxed);
+    }
+
     #[inline]
     pub fn available(&self) -> usize {
         self.0.shared()[0].load(Ordering::Acquire).wrapping_sub(self.0.position) as usize

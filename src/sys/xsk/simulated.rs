@@ -1,27 +1,84 @@
-//! A zero-copy NIC in plain memory that receives what it sends. With it, tests and benchmarks run
-//! the real send and receive steps without privilege and without the kernel.
+//! A NIC in plain memory that receives what it sends, on a clock of its own. With it, tests and
+//! benchmarks run the real send and receive steps without privilege and without the kernel.
 
+use std::collections::VecDeque;
+use std::fmt;
 use std::fs::File;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use super::ring::{self, Consumer, Producer};
-use super::{Descriptor, Grants, Mode, RxQueue, Socket, TxFrames, TxQueue};
+use super::{Descriptor, Grants, Mode, RxQueue, SimulatedDriver, Socket, TxQueue};
 use crate::sys::mapping::Mapping;
-use crate::sys::{Call, CallResult};
+use crate::sys::{Call, CallResult, Errno};
 
 const CHUNK: usize = 2048;
+/// The frames that one kick sends in copy mode.
+const KICK_BUDGET: usize = 32;
 
-pub struct Nic {
+/// How the NIC and its driver behave.
+#[derive(Debug, Clone, Copy)]
+pub struct Behaviour {
+    /// In copy mode, frames leave only inside a kick.
+    pub mode: Mode,
+    /// The slots of each of the four rings.
+    pub ring_size: u32,
+    pub completion_delay: Duration,
+    /// Having found the TX ring or the fill ring empty, it looks again only after a kick.
+    pub halts_until_woken: bool,
+    /// In copy mode, the kick drops every such frame, completes it, and returns EBUSY.
+    pub drops_every: Option<u64>,
+    /// Its counters are refreshed this often.
+    pub counter_period: Duration,
+}
+
+impl Default for Behaviour {
+    fn default() -> Self {
+        Self {
+            mode: Mode::ZeroCopy,
+            ring_size: 2048,
+            completion_delay: Duration::ZERO,
+            halts_until_woken: false,
+            drops_every: None,
+            counter_period: Duration::ZERO,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct NicCounters {
+    pub tx_packets: u64,
+    pub tx_bytes: u64,
+    /// Arrived, and found no buffer.
+    pub rx_missed: u64,
+}
+
+pub struct Nic(Arc<Shared>);
+
+struct Shared(Mutex<State>);
+
+struct State {
+    behaviour: Behaviour,
+    now: Duration,
     umem: Arc<Mapping>,
     tx: Consumer<Descriptor>,
     completions: Producer<u64>,
     fill: Consumer<u64>,
     rx: Producer<Descriptor>,
+    is_tx_halted: bool,
+    is_rx_halted: bool,
+    /// Frames that it has taken, each with the time of its completion.
+    uncompleted: VecDeque<(Duration, u64)>,
+    taken: u64,
+    counters: NicCounters,
+    reported: NicCounters,
+    next_report: Duration,
 }
 
 impl Nic {
-    /// All four rings have `size` slots, and their indices start just before the wrap.
-    pub fn new(size: u32) -> CallResult<(Self, TxQueue, RxQueue)> {
+    /// The rings' indices start just before the wrap.
+    pub fn new(behaviour: Behaviour) -> CallResult<(Self, TxQueue, RxQueue)> {
+        let size = behaviour.ring_size;
         let start = 0_u32.wrapping_sub(3 * size);
         let half = size as usize * CHUNK;
         let umem = Arc::new(Mapping::anonymous(2 * half)?);
@@ -32,38 +89,138 @@ impl Nic {
         for chunk in (half as u64..).step_by(CHUNK).take(size as usize) {
             fill_ours.produce(1, |slots| slots.fill(chunk));
         }
-        // These rings never ask for a wake-up, so any descriptor will do for the socket.
-        let socket = Socket(Arc::new(File::open("/dev/null").call("open")?.into()));
-        let grants = Grants { mode: Mode::ZeroCopy, ring_size: size, huge_pages: false };
-        let tx_queue = TxQueue {
-            socket: socket.clone(),
-            frames: TxFrames { umem: umem.clone(), len: half },
-            ring: tx_ours,
-            completions: completions_ours,
-            grants,
-            budget: None,
-            _owner: socket.clone(),
-        };
-        let rx_queue =
-            RxQueue { socket, grants, umem: umem.clone(), ring: rx_ours, fill: fill_ours };
-        Ok((Self { umem, tx, completions, fill, rx }, tx_queue, rx_queue))
+        let shared = Arc::new(Shared(Mutex::new(State {
+            behaviour,
+            now: Duration::ZERO,
+            umem: umem.clone(),
+            tx,
+            completions,
+            fill,
+            rx,
+            is_tx_halted: false,
+            is_rx_halted: false,
+            uncompleted: VecDeque::new(),
+            taken: 0,
+            counters: NicCounters::default(),
+            reported: NicCounters::default(),
+            next_report: behaviour.counter_period,
+        })));
+        // Any descriptor will do for the socket. This one is always ready, so no wait blocks.
+        let fd = Arc::new(File::open("/dev/null").call("open")?.into());
+        let socket = Socket { fd, driver: Some(shared.clone()) };
+        let grants =
+            Grants { mode: behaviour.mode, ring_size: size, huge_pages: false, numa_node: None };
+        let sockets = [socket.clone(), socket.clone()];
+        let tx_queue =
+            TxQueue::new(sockets, (umem.clone(), half), tx_ours, completions_ours, grants);
+        let rx_queue = RxQueue { socket, grants, umem, ring: rx_ours, fill: fill_ours };
+        Ok((Self(shared), tx_queue, rx_queue))
     }
 
-    /// Moves every frame from the TX ring to the RX ring, and completes them in reverse order.
-    pub fn forward(&mut self) {
-        let mut sent = Vec::new();
-        while self.tx.consume(usize::MAX, |descriptors| sent.extend_from_slice(descriptors)) > 0 {}
-        for frame in &sent {
-            self.fill.consume(1, |buffer| {
-                let len = frame.len as usize;
-                let from = self.umem.pointer::<u8>(frame.address as usize, len);
-                // SAFETY: both ranges were checked, and the rings have handed both to this side.
-                unsafe { from.copy_to(self.umem.pointer(buffer[0] as usize, len), len) };
-                self.rx.produce(1, |slots| slots.fill(Descriptor { address: buffer[0], ..*frame }));
-            });
+    /// Does what the driver would do by itself, and lets `time` pass.
+    pub fn advance(&self, time: Duration) {
+        let mut state = self.0.lock();
+        if state.behaviour.mode == Mode::ZeroCopy && !state.is_tx_halted {
+            while let Some(frame) = state.take_frame() {
+                state.transmit(frame);
+            }
+            state.is_tx_halted = state.behaviour.halts_until_woken;
+            state.tx.set_needs_wakeup(state.is_tx_halted);
         }
-        for frame in sent.iter().rev() {
-            self.completions.produce(1, |slots| slots.fill(frame.address));
+        state.now += time;
+        state.complete();
+        if state.now >= state.next_report {
+            state.reported = state.counters;
+            state.next_report = state.now + state.behaviour.counter_period;
         }
+    }
+
+    /// What has really happened.
+    pub fn counters(&self) -> NicCounters {
+        self.0.lock().counters
+    }
+
+    /// What the driver would say, as of its last refresh.
+    pub fn reported_counters(&self) -> NicCounters {
+        self.0.lock().reported
+    }
+}
+
+impl State {
+    fn take_frame(&mut self) -> Option<Descriptor> {
+        let mut frame = None;
+        self.tx.consume(1, |descriptors| frame = Some(descriptors[0]));
+        self.uncompleted.push_back((self.now + self.behaviour.completion_delay, frame?.address));
+        self.taken += 1;
+        frame
+    }
+
+    fn transmit(&mut self, frame: Descriptor) {
+        self.counters.tx_packets += 1;
+        self.counters.tx_bytes += u64::from(frame.len);
+        if self.fill.available() == 0 && self.behaviour.halts_until_woken {
+            self.is_rx_halted = true;
+            self.fill.set_needs_wakeup(true);
+        }
+        let received = self.fill.consume(usize::from(!self.is_rx_halted), |buffer| {
+            let len = frame.len as usize;
+            let from = self.umem.pointer::<u8>(frame.address as usize, len);
+            // SAFETY: both ranges were checked, and the rings have handed both to this side.
+            unsafe { from.copy_to(self.umem.pointer(buffer[0] as usize, len), len) };
+            self.rx.produce(1, |slots| slots.fill(Descriptor { address: buffer[0], ..frame }));
+        });
+        self.counters.rx_missed += u64::from(received == 0);
+    }
+
+    /// In reverse order, as a sender must not count on any.
+    fn complete(&mut self) {
+        let due = self.uncompleted.partition_point(|&(time, _)| time <= self.now);
+        for (_, address) in self.uncompleted.drain(..due).rev() {
+            self.completions.produce(1, |slots| slots.fill(address));
+        }
+    }
+
+    /// As `__xsk_generic_xmit`.
+    fn transmit_in_kick(&mut self) -> Result<(), Errno> {
+        for _ in 0..KICK_BUDGET {
+            let Some(frame) = self.take_frame() else { return Ok(()) };
+            if self.behaviour.drops_every.is_some_and(|every| self.taken.is_multiple_of(every)) {
+                return Err(Errno::BUSY);
+            }
+            self.transmit(frame);
+        }
+        if self.tx.available() == 0 { Ok(()) } else { Err(Errno::AGAIN) }
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl SimulatedDriver for Shared {
+    fn kick(&self) -> Result<(), Errno> {
+        let mut state = self.lock();
+        if state.behaviour.mode == Mode::Copy {
+            let outcome = state.transmit_in_kick();
+            state.complete();
+            return outcome;
+        }
+        state.is_tx_halted = false;
+        state.tx.set_needs_wakeup(false);
+        Ok(())
+    }
+
+    fn kick_receive(&self) {
+        let mut state = self.lock();
+        state.is_rx_halted = false;
+        state.fill.set_needs_wakeup(false);
+    }
+}
+
+impl fmt::Debug for Shared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.lock().behaviour.fmt(f)
     }
 }

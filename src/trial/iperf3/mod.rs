@@ -16,6 +16,7 @@ use crate::host::topology::{Side, Topology};
 use crate::record::End;
 use crate::record::iperf3::{Direction, Figures, Settings};
 use crate::sys::netlink::link::Link;
+use crate::sys::netlink::route::RouteQuery;
 use crate::trial::cost::{self, Baseline};
 use crate::trial::ends::{Operations, Outcome};
 use crate::trial::plan::Workers;
@@ -28,6 +29,8 @@ pub struct Local {
     /// `None` is `auto`.
     pub engine: Option<Engine>,
     pub cpu: Option<u32>,
+    /// The interface on which the control connection's packets arrive.
+    pub ingress: Option<u32>,
 }
 
 /// Where a sender stops by itself.
@@ -76,8 +79,11 @@ pub fn open(
     directions: &mut [Direction],
 ) -> Result<Vec<LocalEnd>> {
     let netlink = &local.network.netlink;
-    let peer = directions.first().and_then(|it| Some(it.streams.first()?.remote.ip()));
-    let link = peer.and_then(|ip| netlink.link(netlink.route_to(ip, None).ok()?.device).ok()?);
+    let route = directions.first().and_then(|it| it.streams.first()).and_then(|stream| {
+        let (destination, source) = (stream.remote, Some(stream.local.ip()));
+        netlink.route_for(RouteQuery { destination, source, device: None, tos: 0 }).ok()
+    });
+    let link = route.and_then(|route| netlink.link(route.device).ok()?);
     let parts = directions.iter_mut().zip(sockets.chunks(settings.parallel.max(1) as usize));
     let movers = match settings.is_udp {
         true => udp::open(local, settings, parts.collect()),

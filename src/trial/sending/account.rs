@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Flight, Sender};
 use crate::engine::Engine;
 use crate::error::Error;
-use crate::host::counters::Counters;
+use crate::host::counters;
 use crate::measure::units::grouped;
 use crate::sys::netlink::link::Link;
 use crate::sys::{Errno, clock, signal};
@@ -15,11 +15,12 @@ use crate::worker::send::{Fault, Report};
 impl Sender {
     /// A socket is not told of every drop: not of those after a lost carrier or a silent neighbour,
     /// nor of which segments of a large datagram. So the device's own count is the upper bound.
+    /// `lag` is how late that count may be, and `None` reads it just once.
     pub(super) fn bounded_by_device(
         &self,
         claimed: Counts,
         before: &Link,
-        patience: Duration,
+        lag: Option<Duration>,
     ) -> Counts {
         if !self.engine.is_socket() {
             return claimed;
@@ -29,14 +30,22 @@ impl Sender {
             self.engine == Engine::Gso && self.engines.device.has_feature("tx-udp-segmentation");
         let batch = self.opened.end.setup.as_ref().and_then(|setup| setup.batch);
         let most_a_frame = u64::from(batch.filter(|_| is_uncut).unwrap_or(1));
-        let mut accepted = None;
-        signal::outwait(patience, || {
-            let link = self.network.netlink.link(before.index).ok().flatten();
-            accepted = link
-                .and_then(|link| link.counters.tx_packets.checked_sub(before.counters.tx_packets))
-                .map(|frames| frames * most_a_frame);
-            accepted.is_none_or(|accepted| accepted >= claimed.packets).then_some(())
-        });
+        let read = || {
+            let link = self.network.netlink.link(before.index).ok()??;
+            Some(link.counters.tx_packets.checked_sub(before.counters.tx_packets)? * most_a_frame)
+        };
+        let accepted = match lag {
+            None => read(),
+            Some(_) if before.is_virtual() => {
+                let is_whole = |count: &u64| *count >= claimed.packets;
+                signal::outwait(Duration::from_millis(20), || read().filter(is_whole)).or_else(read)
+            }
+            Some(lag) => {
+                let read = || read().unwrap_or(u64::MAX);
+                counters::await_refresh(lag, claimed.packets, read, counters::sleep)
+            }
+        };
+        let accepted = accepted.filter(|&accepted| accepted != u64::MAX);
         let offered = claimed.packets + claimed.dropped;
         let most = if self.engine == Engine::Gso && !is_uncut { offered } else { claimed.packets };
         let packets = accepted.map_or(claimed.packets, |accepted| accepted.min(most));
@@ -56,9 +65,9 @@ impl Sender {
             ..Counts::default()
         };
         let claimed = reports.iter().map(of).fold(Counts::default(), |sum, counts| sum + counts);
-        // Some NICs bring their counters up to date only every two seconds.
-        let patience = Duration::from_millis(if flight.link.kind.is_some() { 20 } else { 2200 });
-        let counts = self.bounded_by_device(claimed, &flight.link, patience);
+        let nics = self.network.carriers(&self.engines.device).map(|found| found.devices);
+        let lag = nics.iter().flatten().map(|nic| nic.driver().tx_packets_lag.value).max();
+        let counts = self.bounded_by_device(claimed, &flight.link, Some(lag.unwrap_or_default()));
         let end_ns = reports.iter().map(|report| report.end_ns).max().unwrap_or(0);
         let seconds = clock::seconds(end_ns.saturating_sub(flight.start_ns).max(1));
 
@@ -78,7 +87,7 @@ impl Sender {
         if let (Some(setup), Some(lane)) = (&mut end.setup, self.engines.lanes.first()) {
             setup.batch = Some(lane.batch());
         }
-        let trouble = Counters::read(&self.network, [&flight.link]).trouble_since(&flight.counters);
+        let trouble = flight.counters.rise(&self.network).errors;
         if !self.engine.is_socket() {
             // Some drivers free a frame and report success.
             outcome.nic_drops = trouble.get("link.tx_dropped").saturating_sub(counts.dropped);
@@ -117,8 +126,12 @@ impl Sender {
             Fault::Call(error)
                 if error.errno == Errno::OPNOTSUPP && self.engine == Engine::XdpLive =>
             {
-                Error::new(format!("{name} cannot send XDP frames ({error})"))
-                    .remedy("on veth, the far end needs a native XDP program, such as rx's")
+                let remedy = if self.engines.device.link.is_kind("veth") {
+                    "on veth, the far end needs a native XDP program, such as rx's"
+                } else {
+                    "xdp-copy works with any driver"
+                };
+                Error::new(format!("{name} cannot send XDP frames ({error})")).remedy(remedy)
             }
             Fault::Call(error) => Error::new(format!("sending on {name} failed ({error})"))
                 .remedy("check the link and the route, or try another --engine"),

@@ -2,8 +2,8 @@
 
 use super::{SendPlan, Streams};
 use crate::engine::sending::Lane;
+use crate::engine::{Engine, xdp};
 use crate::error::{Error, Result};
-use crate::host::device::Carriers;
 use crate::host::network::Network;
 use crate::host::path::Path;
 use crate::host::topology::{Side, Topology};
@@ -17,8 +17,11 @@ pub(super) fn lay_out(
     path: &Path,
     plan: &SendPlan,
 ) -> Result<(Vec<Lane>, Vec<Note>)> {
-    let (means, topology) = (&plan.means, Topology::read()?);
-    let device = Carriers::of(network, &path.device)?.devices.swap_remove(0);
+    let (means, mut topology) = (&plan.means, Topology::read()?);
+    let device = network.carriers(&path.device)?.devices.swap_remove(0);
+    if let (Some(Engine::XdpLive), Some(limit)) = (means.engine, xdp::live_cpu_limit(&device)) {
+        topology = topology.below(limit);
+    }
     let needs_queues =
         path.device.link.mac.is_some() && means.engine.is_none_or(|engine| !engine.is_socket());
     let streams = match &plan.streams {

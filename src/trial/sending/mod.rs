@@ -3,9 +3,9 @@
 mod account;
 mod layout;
 
+use std::slice;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
 
 use super::cost::Baseline;
 use super::ends::{Counts, Outcome, Participant, Progress, not_started};
@@ -15,13 +15,14 @@ use crate::engine::sending::{self, Lane, SendSpec, Senders, Transmit};
 use crate::engine::xdp::{LIVE_SLACK_NS, SpareQueues};
 use crate::engine::{Engine, Obtained};
 use crate::error::{Error, Result};
-use crate::host::counters::Counters;
+use crate::host::counters::CounterBaseline;
+use crate::host::interrupts;
 use crate::host::network::Network;
 use crate::host::path::Path;
 use crate::measure::pacer::{Pacer, SLACK_NS, share};
 use crate::packet::frame::Ports;
 use crate::packet::stamp::{Key, Kind};
-use crate::record::{End, Note, Worker};
+use crate::record::{End, Worker};
 use crate::sys::clock;
 use crate::sys::netlink::link::Link;
 use crate::worker::meter::{Usage, Waiting};
@@ -65,7 +66,7 @@ struct Flight {
     load: Load,
     start_ns: u64,
     link: Link,
-    counters: Counters,
+    counters: CounterBaseline,
     baseline: Baseline,
     shared: Arc<Shared>,
     workers: Vec<Pinned<Returned>>,
@@ -106,15 +107,7 @@ impl Sender {
         let (engines, Obtained { engine, setup, mut notes }) =
             sending::open(plan.means.engine, &spec)?;
         notes.extend(misgivings);
-        if path.leads_nowhere {
-            let message = format!(
-                "no destination, so this measures sending alone: frames go to {}'s own MAC address and {}, TTL {}, for the switch to discard",
-                path.device.name(),
-                path.destination.ip(),
-                path.wishes.ttl.unwrap_or(1)
-            );
-            notes.push(Note::new("no-destination", message));
-        }
+        notes.splice(..0, path.note(network));
         let has_queues = matches!(engine, Engine::XdpCopy | Engine::XdpZerocopy);
         let worker = |lane: &Lane| Worker {
             cpu: lane.cpu as usize,
@@ -149,6 +142,12 @@ impl Sender {
             sending::describe_segmentation(&self.engines.device, setup, &mut self.opened.notes);
         }
         Ok(())
+    }
+
+    /// A router reports a smaller MTU only once it has had a packet that is too long.
+    fn check_path_mtu(&self) -> Result<()> {
+        let longest = self.plan.payload.longest(self.path.destination.ip());
+        self.path.recheck_length(&self.network, longest)
     }
 
     /// Worker `index`'s share of `load`.
@@ -197,7 +196,7 @@ impl Participant for Sender {
 
     fn start(&mut self, load: &Load) -> Result<()> {
         let link = self.network.await_carrier(&self.engines.device.link)?.link;
-        let counters = Counters::read(&self.network, [&link]);
+        let counters = CounterBaseline::take(&self.network, slice::from_ref(&self.engines.device));
         let baseline = Baseline::take(&self.network, [&link], &self.opened.end);
         let counts = self.lanes.iter().map(|_| Published::default()).collect();
         let shared = Arc::new(Shared { has_fault: false.into(), counts });
@@ -244,7 +243,8 @@ impl Participant for Sender {
     fn progress(&mut self) -> Result<Progress> {
         let flight = self.flight.as_ref().ok_or_else(not_started)?;
         let is_over = flight.workers.iter().all(Pinned::is_over)
-            || self.network.trouble_since(&flight.link).is_some();
+            || self.network.trouble_since(&flight.link).is_some()
+            || self.check_path_mtu().is_err();
         let of = |[packets, bytes, dropped]: [u64; 3]| Counts {
             packets,
             bytes,
@@ -256,9 +256,9 @@ impl Participant for Sender {
             .counts
             .iter()
             .fold(Counts::default(), |sum, worker| sum + of(worker.load()));
-        // Only there is the device's count up to date, with nothing waiting in a queue.
+        // tx_packets is current only on a veth with no qdisc, where nothing waits in a queue.
         if flight.link.is_kind("veth") && flight.link.qdisc.as_deref() == Some("noqueue") {
-            counts = self.bounded_by_device(counts, &flight.link, Duration::ZERO);
+            counts = self.bounded_by_device(counts, &flight.link, None);
         }
         Ok(Progress { counts: Some(counts), is_over })
     }
@@ -273,9 +273,12 @@ impl Participant for Sender {
 
         let mut outcome = self.opened.clone();
         outcome.spent = Some(flight.baseline.spent(&outcome.end, usages));
+        interrupts::record_driver_cpus(&mut outcome.end, &self.engines.device, true);
         self.account(&flight, &reports, &mut outcome);
         if let Some(trouble) = self.network.trouble_since(&flight.link) {
             outcome.fail("link-lost", &trouble);
+        } else if let Err(error) = self.check_path_mtu() {
+            outcome.fail("send-failed", &error);
         } else if let Some(fault) = reports.iter().find_map(|report| report.fault) {
             outcome.fail("send-failed", &self.explain(fault));
         } else if outcome.end.packets == Some(0) && !was_cut_short {

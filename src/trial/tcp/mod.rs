@@ -77,6 +77,7 @@ impl TcpEnd {
         sockets: Sockets,
     ) -> Result<Self> {
         plan.check()?;
+        let link = network.without_idle_programs(&path.device.link)?.link;
         let (topology, node) = (Topology::read()?, path.device.numa_node);
         let (lanes, length) = (plan.streams as usize, plan.length as usize);
         let usual = topology.ideal_count(node).min(lanes);
@@ -126,8 +127,12 @@ impl TcpEnd {
             streams: streams.into_iter().map(Arc::new).collect(),
             cpus,
             network: network.clone(),
-            link: path.device.link.clone(),
-            opened: Outcome { end, ..Outcome::default() },
+            link,
+            opened: Outcome {
+                end,
+                notes: Vec::from_iter(path.note(network)),
+                ..Outcome::default()
+            },
         })
     }
 

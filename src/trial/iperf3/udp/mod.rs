@@ -46,7 +46,8 @@ pub(super) fn open(
         allow_any_destination: true,
         ..Wishes::default()
     };
-    let path = Path::to(&local.network, other, &wishes)?;
+    let path =
+        Path::to(&local.network, other, &wishes)?.with_ingress(&local.network, local.ingress)?;
     let counter = if settings.wide_counters { Counter::Wide } else { Counter::Narrow };
     let opener = Opener { local, settings, path, counter };
 

@@ -28,8 +28,8 @@ pub struct Receiving {
     worker: Option<Pinned<Option<Returned>>>,
     length: u64,
     counts: Arc<[Published<4>]>,
-    meter: Box<dyn Meter>,
     pub spare: SpareQueues,
+    meter: Box<dyn Meter>,
 }
 
 /// What the worker hands back.
@@ -46,7 +46,7 @@ impl Receiving {
         let streams: Vec<_> = outgoing_ports(sockets)?.into_iter().map(incoming).collect();
         let spec = ReceiveSpec {
             network: &opener.local.network,
-            device: Some(&opener.path.device),
+            device: Some(&opener.path.ingress),
             address: None,
             only_on_device: false,
             ports: &Vec::from_iter(streams.iter().map(|ports| ports.destination)),
@@ -57,7 +57,7 @@ impl Receiving {
             busy_poll: false,
             shared_with_sender: opener.settings.bidirectional,
         };
-        let (Receivers { all, meter, spare, .. }, obtained) =
+        let (Receivers { all, fallback, meter, spare, .. }, obtained) =
             opener.agreed(sockets, false).open_receivers(&spec)?;
         describe(obtained, cpu, direction);
 
@@ -67,7 +67,8 @@ impl Receiving {
         step.loans.push(Box::new(Loan::new(tally, mpsc::sync_channel(0).0)));
         let mut interpreter =
             Interpreter { step, counter: opener.counter, length, streams, counts: counts.clone() };
-        let (mut inlets, (go, started)) = (Inlets::new(all, false)?, mpsc::sync_channel(1));
+        let (mut inlets, (go, started)) =
+            (Inlets::new(all, fallback, false)?, mpsc::sync_channel(1));
         let worker = Pinned::spawn("rx", cpu, move |mut meter, stop| {
             // Until then, the sockets may have hellos on them that are not the worker's.
             started.recv().ok()?;

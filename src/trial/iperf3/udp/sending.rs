@@ -8,6 +8,7 @@ use super::{Opener, describe, outgoing_ports};
 use crate::engine::sending::{Lane, SendSpec, Senders, Transmit};
 use crate::engine::xdp::SpareQueues;
 use crate::error::{Error, Result};
+use crate::host::interrupts;
 use crate::measure::pacer::Pacer;
 use crate::measure::units::grouped;
 use crate::packet::stamp::Key;
@@ -66,6 +67,7 @@ impl Sending {
             highest: highest.clone(),
         };
         describe(obtained, cpu, direction);
+        interrupts::record_driver_cpus(&mut direction.end, &engines.device, true);
 
         let shares_cpu = settings.bidirectional && cpu == opener.cpu(false)?;
         let (length, (go, quota)) = (settings.length.into(), mpsc::sync_channel(1));

@@ -19,8 +19,15 @@ use crate::abi::{Filter, Verdicts};
 use crate::frames::Fate;
 
 const OBJECT: &[u8] = include_bytes!("../../../../src/sys/bpf/xdpbench.bpf.o");
-const PROGRAMS: [&str; 5] =
-    ["xdpbench_denied", "xdpbench_live", "xdpbench_pass", "xdpbench_rx", "xdpbench_sent"];
+const RECEIVERS: [&str; 2] = ["xdpbench_rx", "xdpbench_rx_mb"];
+const PROGRAMS: [&str; 6] = [
+    "xdpbench_denied",
+    "xdpbench_live",
+    "xdpbench_live_mb",
+    "xdpbench_rx",
+    "xdpbench_rx_mb",
+    "xdpbench_sent",
+];
 const XDP_DROP: u32 = 1;
 const XDP_PASS: u32 = 2;
 const XDP_REDIRECT: u32 = 4;
@@ -34,14 +41,10 @@ fn main() -> Result<()> {
     ensure!(names == PROGRAMS, "the object has the programs {names:?}");
 
     let frame = frames::stamped();
-    ensure!(
-        action(&mut object, "xdpbench_pass", &frame)? == XDP_PASS,
-        "xdpbench_pass did not pass"
-    );
-    ensure!(
-        action(&mut object, "xdpbench_live", &frame)? == XDP_DROP,
-        "xdpbench_live sent unasked"
-    );
+    check(&mut object, "a frame with no filter", &frame, Fate::Ignored)?;
+    for live in ["xdpbench_live", "xdpbench_live_mb"] {
+        ensure!(action(&mut object, live, &frame)? == XDP_DROP, "{live} sent unasked");
+    }
 
     let mut filter = Filter::new(frames::MAX_FRAME as u32);
     frames::PORTS.into_iter().for_each(|port| filter.add_port(port));
@@ -55,12 +58,17 @@ fn main() -> Result<()> {
     for (name, frame, fate) in &table {
         check(&mut object, name, frame, *fate)?;
     }
+    // BPF_PROG_RUN puts what does not fit a page into fragments.
+    set_filter(&object, &Filter { max_frame: u32::MAX, ..filter })?;
+    let jumbo = [frame, vec![0; 8000]].concat();
+    check_program(&mut object, "xdpbench_rx_mb", "a frame with fragments", &jumbo, Fate::Oversize)?;
+
     set_filter(&object, &Filter { takes_unmarked: 1, ..filter })?;
     let unmarked = frames::unmarked_table();
     for (name, frame, fate) in &unmarked {
         check(&mut object, name, frame, *fate)?;
     }
-    let (programs, frames) = (names.len(), table.len() + unmarked.len() + 1);
+    let (programs, frames) = (names.len(), table.len() + unmarked.len() + 3);
     Ok(writeln!(io::stdout(), "libbpf loaded {programs} programs; {frames} frames met their fate")?)
 }
 
@@ -70,8 +78,18 @@ fn set_filter(object: &Object, filter: &Filter) -> Result<()> {
     Ok(map(object, "FILTER")?.update(&FIRST, &bytes, MapFlags::ANY)?)
 }
 
-/// The receive program returns the action of `fate`, and raises that counter alone.
 fn check(object: &mut Object, name: &str, frame: &[u8], fate: Fate) -> Result<()> {
+    RECEIVERS.iter().try_for_each(|program| check_program(object, program, name, frame, fate))
+}
+
+/// The program returns the action of `fate`, and raises that counter alone.
+fn check_program(
+    object: &mut Object,
+    program: &str,
+    name: &str,
+    frame: &[u8],
+    fate: Fate,
+) -> Result<()> {
     let mut counters = verdicts(object)?;
     match fate {
         Fate::Redirected => counters.redirected += 1,
@@ -81,8 +99,8 @@ fn check(object: &mut Object, name: &str, frame: &[u8], fate: Fate) -> Result<()
         Fate::Ignored => {}
     }
     let expected = (if fate == Fate::Redirected { XDP_REDIRECT } else { XDP_PASS }, counters);
-    let found = (action(object, "xdpbench_rx", frame).context(name.to_owned())?, verdicts(object)?);
-    ensure!(found == expected, "{name}: expected {expected:?}, found {found:?}");
+    let found = (action(object, program, frame).context(name.to_owned())?, verdicts(object)?);
+    ensure!(found == expected, "{program}, {name}: expected {expected:?}, found {found:?}");
     Ok(())
 }
 

@@ -1,0 +1,156 @@
+//! An engine's use of our XDP program on one device.
+
+use std::sync::{Arc, MutexGuard, PoisonError};
+
+use crate::engine::Obtained;
+use crate::error::{Error, Result};
+use crate::host::attachments::Attached;
+use crate::host::device::Device;
+use crate::host::drivers::Xdp;
+use crate::host::network::Network;
+use crate::host::offloads::Offloads;
+use crate::host::{refusal, xdp_limits};
+use crate::packet::abi::Filter;
+use crate::record::Note;
+use crate::sys::bpf::redirect::Redirector;
+use crate::sys::bpf::{AttachMode, Buffers, XdpProgram};
+use crate::sys::{CallResult, xsk};
+
+/// Dropping it undoes what this user changed. Its AF_XDP sockets have to be closed by then.
+pub struct Program {
+    network: Arc<Network>,
+    /// `None` only while it is dropped.
+    attached: Option<Arc<Attached>>,
+    has_filter: bool,
+    is_replaced: bool,
+}
+
+impl Program {
+    /// Natively if the driver will, else generically if `allows_generic`.
+    pub fn attach(
+        network: &Arc<Network>,
+        device: &Device,
+        allows_generic: bool,
+        obtained: &mut Obtained,
+    ) -> Result<Self> {
+        let attach = || attach(network, device, allows_generic);
+        let attached = network.attachments.get_or_attach(device.link.index, attach)?;
+        let program = Self {
+            network: network.clone(),
+            attached: Some(attached),
+            has_filter: false,
+            is_replaced: false,
+        };
+        let Attached { native_refusal, offloads, .. } = program.attached();
+        if let Some(why) = native_refusal {
+            if !allows_generic {
+                return Err(why.clone());
+            }
+            let message = format!("the program runs in generic mode, which is slower: {why}");
+            obtained.notes.push(Note::new("generic-xdp", message));
+        }
+        if let Some(commands) = offloads.commands() {
+            let message = format!(
+                "attaching a program has switched receive offloads off until the test ends; if xdpbench is killed with SIGKILL, restore them with: {commands}"
+            );
+            obtained.notes.push(Note::new("offloads-off", message));
+        }
+        let mode = if native_refusal.is_none() { "native" } else { "generic" };
+        obtained.setup.attach_mode = Some(mode.into());
+        Ok(program)
+    }
+
+    /// For a sender, which needs only that the driver runs some program. `None` if it runs
+    /// another's, which is left alone.
+    pub fn ensure_native(
+        network: &Arc<Network>,
+        device: &Device,
+        obtained: &mut Obtained,
+    ) -> Result<Option<Self>> {
+        let is_native = device.link.xdp.is_some_and(|program| program.is_native);
+        if is_native && !network.attachments.has(device.link.index) {
+            obtained.setup.attach_mode = Some("native".into());
+            return Ok(None);
+        }
+        Self::attach(network, device, false, obtained).map(Some)
+    }
+
+    fn attached(&self) -> &Attached {
+        self.attached.as_ref().unwrap_or_else(|| unreachable!("only drop takes it"))
+    }
+
+    pub fn buffers(&self) -> Buffers {
+        self.redirector().buffers
+    }
+
+    pub fn redirector(&self) -> MutexGuard<'_, Redirector> {
+        self.attached().redirector.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Has the program redirect the frames that `filter` selects.
+    pub fn set_filter(&mut self, filter: &Filter) -> CallResult<()> {
+        self.has_filter = true;
+        self.redirector().set_filter(filter)
+    }
+
+    /// Puts `other` in the program's place, unless a receiver of ours needs that. Returns whether it did.
+    pub fn replace(&mut self, other: &XdpProgram) -> CallResult<bool> {
+        if self.attached.as_ref().is_some_and(Attached::has_one_user) {
+            self.attached().link.replace(other)?;
+            self.is_replaced = true;
+        }
+        Ok(self.is_replaced)
+    }
+
+    /// Notes a zero-copy bind, whose end the last user waits for.
+    pub fn add_zero_copy_queue(&self, queue: u32) {
+        let queues = &self.attached().zero_copy_queues;
+        queues.lock().unwrap_or_else(PoisonError::into_inner).push(queue);
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // Both fail only if the device is gone.
+        if self.has_filter {
+            let _ = self.redirector().set_filter(&Filter::new(0));
+        }
+        if self.is_replaced {
+            let _ = self.attached().link.replace(&self.redirector().program);
+        }
+        let Some(attached) = self.attached.take() else { return };
+        // An unbind restarts the queue, and on some drivers the link. It must not hit the next test.
+        self.network.attachments.release(attached, |attached| {
+            let mut queues =
+                attached.zero_copy_queues.lock().unwrap_or_else(PoisonError::into_inner);
+            queues.drain(..).for_each(|queue| xsk::await_release(attached.device, queue));
+        });
+    }
+}
+
+fn attach(network: &Network, device: &Device, allows_generic: bool) -> Result<Attached> {
+    refusal::of_other_program(&device.link).map_or(Ok(()), Err)?;
+    let index = device.link.index;
+    let single = Redirector::load(Buffers::Single).map_err(refusal::of_programs)?;
+    let offloads = Offloads::save(&network.ethtool, &device.link, &network.netlink.links()?)?;
+
+    let why: Error = if device.driver().xdp.value == Xdp::NoRedirect {
+        refusal::no_native_xdp(device)
+    } else {
+        match single.program.attach(index, AttachMode::Native) {
+            Ok(link) => return Ok(Attached::new(index, link, single, offloads, None)),
+            Err(error) => refusal::of_native_attach(device, error),
+        }
+    };
+    // The single-buffer program goes first: it is the faster, and loads on every kernel.
+    if xdp_limits::has_native_xdp(device) != Some(false)
+        && let Ok(multi) = Redirector::load(Buffers::Multi)
+        && let Ok(link) = multi.program.attach(index, AttachMode::Native)
+    {
+        return Ok(Attached::new(index, link, multi, offloads, None));
+    }
+    match allows_generic.then(|| single.program.attach(index, AttachMode::Generic)) {
+        Some(Ok(link)) => Ok(Attached::new(index, link, single, offloads, Some(why))),
+        Some(Err(_)) | None => Err(why),
+    }
+}

@@ -1,0 +1,115 @@
+//! A NIC's interrupts, and the CPU that serves each queue.
+
+use super::device::Device;
+use super::drivers::ZeroCopyCpu;
+use super::{entries, read};
+use crate::record::End;
+
+/// The device's MSI interrupts, in order.
+pub fn of(device: &Device) -> Vec<u32> {
+    let names = entries(format!("/sys/bus/pci/devices/{}/msi_irqs", device.info.bus));
+    let mut interrupts: Vec<u32> = names.iter().filter_map(|name| name.parse().ok()).collect();
+    interrupts.sort_unstable();
+    interrupts
+}
+
+/// Gives each worker of a zero-copy end the CPU on which the driver works for it. With busy polling
+/// or threaded NAPI the interrupt does not tell.
+pub fn record_driver_cpus(end: &mut End, device: &Device, is_sending: bool) {
+    let Some(setup) = &end.setup else { return };
+    let threaded =
+        format!("/sys/bus/pci/devices/{}/net/{}/threaded", device.info.bus, device.name());
+    if setup.bind_mode.as_deref() != Some("zerocopy")
+        || setup.busy_poll == Some(true)
+        || read(threaded).is_some_and(|state| state != "0")
+    {
+        return;
+    }
+    for worker in &mut end.workers {
+        let cpu_of = |&queue: &u32| match is_sending {
+            true => sending_cpu(device, queue, worker.cpu as u32),
+            false => cpu_of_queue(device, queue, ["rx", "input"]),
+        };
+        let first = worker.queue.or(worker.queues.first().copied()).unwrap_or(0);
+        let cpu = cpu_of(&first);
+        worker.driver_cpu = cpu.filter(|_| worker.queues.iter().all(|queue| cpu_of(queue) == cpu));
+    }
+}
+
+fn sending_cpu(device: &Device, queue: u32, worker_cpu: u32) -> Option<u32> {
+    match device.driver().zero_copy_cpu.value {
+        ZeroCopyCpu::Worker => Some(worker_cpu),
+        ZeroCopyCpu::QueueNumber => Some(queue),
+        ZeroCopyCpu::Interrupt => cpu_of_queue(device, queue, ["tx", "output"]),
+    }
+}
+
+fn cpu_of_queue(device: &Device, queue: u32, direction: [&str; 2]) -> Option<u32> {
+    // An interrupt's handler is the one folder in its own.
+    let handler = |irq| {
+        let folder = format!("/proc/irq/{irq}");
+        let is_folder = |name: &String| std::path::Path::new(&folder).join(name).is_dir();
+        Some((irq, entries(&folder).into_iter().find(is_folder)?))
+    };
+    let mut handlers: Vec<_> = of(device).into_iter().filter_map(handler).collect();
+    handlers.retain(|(_, name)| name != device.name());
+    let irq = choose(&handlers, queue, direction, device.driver().has_tx_irqs_first.value)?;
+    read(format!("/proc/irq/{irq}/effective_affinity_list"))?.parse().ok()
+}
+
+/// Drivers end a handler's name with its queue's number, and perhaps with `@` and a bus address.
+fn choose(
+    handlers: &[(u32, String)],
+    queue: u32,
+    direction: [&str; 2],
+    has_tx_irqs_first: bool,
+) -> Option<u32> {
+    let numbered = handlers.iter().filter_map(|(irq, name)| {
+        let name = name.split('@').next()?.to_lowercase();
+        let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let number: u32 = name[stem.len()..].parse().ok()?;
+        Some((
+            *irq,
+            number,
+            direction.iter().any(|word| stem.contains(word)),
+            stem.contains("async"),
+        ))
+    });
+    let queues: Vec<_> = numbered.filter(|&(.., is_for_events)| !is_for_events).collect();
+    let wanted = queue + if has_tx_irqs_first { queues.len() as u32 / 2 } else { 0 };
+    let candidates = queues.into_iter().filter(|&(_, number, ..)| number == wanted);
+    candidates.max_by_key(|&(_, _, names_direction, _)| names_direction).map(|(irq, ..)| irq)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The position among `names` of the interrupt that receives for queue 1.
+    fn chosen(names: &str, has_tx_irqs_first: bool) -> Option<u32> {
+        let handlers: Vec<_> = (0..).zip(names.split(' ').map(String::from)).collect();
+        choose(&handlers, 1, ["rx", "input"], has_tx_irqs_first)
+    }
+
+    #[test]
+    fn a_queues_interrupt_is_found_by_each_drivers_names() {
+        assert_eq!(chosen("ice-eth1-TxRx-0 ice-eth1-TxRx-1 ice-eth1-TxRx-11", false), Some(1));
+        assert_eq!(chosen("eth0-rx-0 eth0-rx-1 eth0-tx-0 eth0-tx-1", false), Some(1));
+        assert_eq!(chosen("virtio1-config virtio1-input.1 virtio1-output.1", false), Some(1));
+        assert_eq!(
+            chosen(
+                "mlx5_comp0@pci:0000:3b:00.1 mlx5_comp1@pci:0000:3b:00.1 mlx5_async1@pci",
+                false
+            ),
+            Some(1)
+        );
+        assert_eq!(
+            chosen(
+                "gve-ntfy-blk0@pci gve-ntfy-blk1@pci gve-ntfy-blk2@pci gve-ntfy-blk3@pci gve-mgmnt@pci",
+                true
+            ),
+            Some(3)
+        );
+        assert_eq!(chosen("eth0-TxRx-0", false), None);
+    }
+}

@@ -1,0 +1,65 @@
+//! Puts back the receive offloads that attaching an XDP program switches off for good.
+//!
+//! `generic_xdp_install` clears LRO and hardware GRO, LRO on the devices beneath too, and
+//! `vmxnet3_xdp_set` clears LRO. Detaching restores none of them.
+
+use super::device::{HARDWARE_GRO, LRO};
+use crate::sys::CallResult;
+use crate::sys::ethtool::Ethtool;
+use crate::sys::netlink::link::Link;
+
+/// Offloads that were on. Dropping this switches them on again.
+#[derive(Debug)]
+pub struct Offloads {
+    ethtool: Ethtool,
+    /// Each with its device's name.
+    saved: Vec<(String, &'static str)>,
+}
+
+impl Offloads {
+    /// Of `device` and of those among `all` that lie beneath it.
+    pub fn save(ethtool: &Ethtool, device: &Link, all: &[Link]) -> CallResult<Self> {
+        let mut stack = vec![device];
+        let mut next = 0;
+        while let Some(&upper) = stack.get(next) {
+            let is_lower = |link: &&Link| {
+                let is_parent = upper.parent == Some(link.index) && !upper.is_kind("veth");
+                link.index != upper.index && (is_parent || link.master == Some(upper.index))
+            };
+            stack.extend(all.iter().filter(is_lower));
+            next += 1;
+        }
+        let mut saved = Vec::new();
+        for link in stack {
+            let on = ethtool.features(&link.name).unwrap_or_default();
+            let at_risk =
+                [LRO, HARDWARE_GRO].into_iter().filter(|&it| on.iter().any(|on| on == it));
+            saved.extend(at_risk.map(|feature| (link.name.clone(), feature)));
+        }
+        Ok(Self { ethtool: ethtool.try_clone()?, saved })
+    }
+
+    /// Forgets those that are still on, so that only our own change is undone.
+    pub fn keep_switched_off(&mut self) {
+        self.saved.retain(|(device, feature)| {
+            self.ethtool.features(device).is_some_and(|on| on.iter().all(|on| on != feature))
+        });
+    }
+
+    /// The commands that do by hand what dropping does.
+    pub fn commands(&self) -> Option<String> {
+        let command =
+            |(device, feature): &(String, &str)| format!("ethtool -K {device} {feature} on");
+        let commands: Vec<_> = self.saved.iter().rev().map(command).collect();
+        (!commands.is_empty()).then(|| commands.join("; "))
+    }
+}
+
+impl Drop for Offloads {
+    fn drop(&mut self) {
+        // An upper device has LRO only while all beneath it do.
+        for (device, feature) in self.saved.iter().rev() {
+            self.ethtool.enable_feature(device, feature);
+        }
+    }
+}

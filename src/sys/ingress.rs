@@ -1,0 +1,51 @@
+//! Finds the interface on which a TCP connection's packets arrive, which no socket option tells.
+#![expect(unsafe_code, reason = "reading a sockaddr_ll")]
+
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+
+use libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+use socket2::{Domain, SockFilter, Socket, Type};
+
+use super::{Call, CallResult};
+
+/// A packet socket that takes one byte of each packet of one connection. It needs CAP_NET_RAW.
+pub struct IngressTap(Socket);
+
+impl IngressTap {
+    pub fn open(local: SocketAddr, remote: SocketAddr) -> CallResult<Self> {
+        // The EtherType, and where the protocol and the ports are behind a plain IP header.
+        let (ether_type, protocol_at, ports_at) =
+            if local.is_ipv4() { (libc::ETH_P_IP, 9, 20) } else { (libc::ETH_P_IPV6, 6, 40) };
+        let protocol = i32::from((ether_type as u16).to_be()).into();
+        let socket = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(protocol))
+            .call("socket(AF_PACKET)")?;
+        let step = |code: u32, skip_if_false, k| SockFilter::new(code as u16, 0, skip_if_false, k);
+        let ports = u32::from(remote.port()) << 16 | u32::from(local.port());
+        let filter = [
+            step(BPF_LD | BPF_B | BPF_ABS, 0, protocol_at),
+            step(BPF_JMP | BPF_JEQ | BPF_K, 3, libc::IPPROTO_TCP as u32),
+            step(BPF_LD | BPF_W | BPF_ABS, 0, ports_at),
+            step(BPF_JMP | BPF_JEQ | BPF_K, 1, ports),
+            step(BPF_RET | BPF_K, 0, 1),
+            step(BPF_RET | BPF_K, 0, 0),
+        ];
+        socket.attach_filter(&filter).call("SO_ATTACH_FILTER")?;
+        let tap = Self(socket);
+        // Other packets may have come before the filter did.
+        while tap.next_device().is_some() {}
+        Ok(tap)
+    }
+
+    /// The interface of the latest packet, if one has come.
+    pub fn device(self) -> Option<u32> {
+        std::iter::from_fn(|| self.next_device()).last()
+    }
+
+    fn next_device(&self) -> Option<u32> {
+        let (_, address) = self.0.recv_from(&mut [MaybeUninit::uninit()]).ok()?;
+        let mut storage = address.as_storage();
+        // SAFETY: a packet socket's addresses are of this type.
+        Some(unsafe { storage.view_as::<libc::sockaddr_ll>() }.sll_ifindex as u32)
+    }
+}

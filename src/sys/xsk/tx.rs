@@ -1,0 +1,141 @@
+//! The sending half of a queue. It lends a frame only while the kernel does not have it.
+
+use std::ops::Range;
+use std::slice;
+use std::sync::Arc;
+
+use super::ring::{Consumer, Producer};
+use super::{Descriptor, Grants, Socket};
+use crate::sys::mapping::Mapping;
+
+pub struct TxQueue {
+    pub socket: Socket,
+    pub grants: Grants,
+    /// XDP_MAX_TX_SKB_BUDGET, if the kernel took it.
+    pub budget: Option<u32>,
+    umem: Arc<Mapping>,
+    /// The start of the UMEM, up to here, is this half's. It is never offered on the fill ring.
+    umem_len: usize,
+    ring: Producer<Descriptor>,
+    completions: Consumer<u64>,
+    pools: Vec<Pool>,
+    /// The socket that registered the UMEM, if that is another.
+    _owner: Socket,
+}
+
+/// The frames of one length.
+struct Pool {
+    addresses: Range<u64>,
+    frame_len: usize,
+    frames: usize,
+    /// Completions come in any order. Taking the latest first keeps the working set small.
+    free: Vec<u64>,
+}
+
+impl TxQueue {
+    pub(super) fn new(
+        [socket, owner]: [Socket; 2],
+        (umem, umem_len): (Arc<Mapping>, usize),
+        ring: Producer<Descriptor>,
+        completions: Consumer<u64>,
+        grants: Grants,
+    ) -> Self {
+        let pools = Vec::new();
+        Self {
+            socket,
+            grants,
+            budget: None,
+            umem,
+            umem_len,
+            ring,
+            completions,
+            pools,
+            _owner: owner,
+        }
+    }
+
+    /// The distance between frames of that length. A power of two keeps each within its chunk.
+    pub fn stride(frame_len: usize) -> usize {
+        frame_len.next_power_of_two()
+    }
+
+    /// Makes a pool of copies of each template, with `most` frames in all if there is room.
+    pub fn build_pools(&mut self, templates: &[&[u8]], most: usize) {
+        assert!(self.pools.is_empty(), "a queue's frames are built once");
+        let widest = templates.iter().map(|it| Self::stride(it.len())).max().unwrap_or(1);
+        let room = (self.grants.ring_size as usize).min(self.umem_len / widest);
+        let frames = most.min(room) / templates.len();
+        // SAFETY: the range is this half's, and with no pool yet the kernel has none of it.
+        let memory = unsafe {
+            slice::from_raw_parts_mut(self.umem.pointer(0, self.umem_len), self.umem_len)
+        };
+        for (index, template) in templates.iter().enumerate() {
+            let (start, stride) = (index * frames * widest, Self::stride(template.len()));
+            let end = start + frames * stride;
+            for frame in memory[start..end].chunks_exact_mut(stride) {
+                frame[..template.len()].copy_from_slice(template);
+            }
+            let addresses = start as u64..end as u64;
+            let free = addresses.clone().step_by(stride).collect();
+            self.pools.push(Pool { addresses, frame_len: template.len(), frames, free });
+        }
+    }
+
+    pub fn frames(&self) -> usize {
+        self.pools.iter().map(|pool| pool.frames).sum()
+    }
+
+    /// The frames of a pool that the kernel has not completed.
+    #[inline]
+    pub fn in_flight(&self, pool: usize) -> usize {
+        self.pools[pool].frames - self.pools[pool].free.len()
+    }
+
+    #[inline]
+    pub fn needs_wakeup(&self) -> bool {
+        self.ring.needs_wakeup()
+    }
+
+    /// Lets `write` change the `N` bytes at `offset` of up to `most` free frames of a pool, puts
+    /// those frames on the TX ring, and returns how many there were.
+    #[inline]
+    pub fn submit<const N: usize>(
+        &mut self,
+        pool: usize,
+        most: usize,
+        offset: usize,
+        mut write: impl FnMut(&mut [u8; N]),
+    ) -> usize {
+        let pool = &mut self.pools[pool];
+        assert!(offset + N <= pool.frame_len);
+        let first_field = self.umem.pointer::<u8>(offset, N);
+        let (free, len) = (&pool.free, pool.frame_len as u32);
+        let count = self.ring.produce(free.len().min(most), |slots| {
+            let addresses = &free[free.len() - slots.len()..];
+            for (slot, &address) in slots.iter_mut().zip(addresses) {
+                // SAFETY: a free address is a frame of this pool that the kernel has completed or
+                // never had, and the bytes lie within the frame.
+                write(unsafe { &mut *first_field.add(address as usize).cast() });
+                *slot = Descriptor { address, len, options: 0 };
+            }
+        });
+        pool.free.truncate(pool.free.len() - count);
+        count
+    }
+
+    /// Takes back the frames that the kernel has completed.
+    #[inline]
+    pub fn reap(&mut self) {
+        let pools = self.pools.as_mut_slice();
+        let mut recycle = |addresses: &[u64]| match pools {
+            [only] => only.free.extend_from_slice(addresses),
+            _ => {
+                for pool in &mut *pools {
+                    let own = addresses.iter().filter(|address| pool.addresses.contains(address));
+                    pool.free.extend(own);
+                }
+            }
+        };
+        while self.completions.consume(usize::MAX, &mut recycle) > 0 {}
+    }
+}
