@@ -59,6 +59,7 @@ fn on_queues(spec: &SendSpec<'_>, mode: Mode, obtained: &mut Obtained) -> Result
         device: Some(&spec.path.ingress),
         address: None,
         only_on_device: false,
+        takes_multicast: false,
         ports: &ports,
         queues: None,
         workers: 1,

@@ -152,6 +152,8 @@ pub struct ReceiveSpec<'a> {
     pub address: Option<IpAddr>,
     /// Sockets, too, take only what arrives on the device.
     pub only_on_device: bool,
+    /// The host has joined multicast groups for it.
+    pub takes_multicast: bool,
     pub ports: &'a [u16],
     /// `None` is every queue.
     pub queues: Option<&'a [u32]>,

@@ -9,7 +9,7 @@ use super::destination;
 use super::device::Device;
 use super::network::Network;
 use crate::error::{Context, Error, Result};
-use crate::packet::frame;
+use crate::packet::frame::{self, Ports};
 use crate::packet::mac::Mac;
 use crate::record::Note;
 use crate::sys::netlink::route::{Route, RouteQuery};
@@ -164,6 +164,24 @@ impl Path {
         })
     }
 
+    /// Whether a socket with these ports sends by the path's interface. A rule or a multipath route
+    /// can choose another for some flows.
+    pub fn carries(&self, network: &Network, ports: Ports) -> bool {
+        let mut destination = self.destination;
+        destination.set_port(ports.destination);
+        let query = RouteQuery {
+            destination,
+            source: Some(self.source),
+            source_port: ports.source,
+            device: None,
+            tos: self.wishes.dscp.unwrap_or(0) << 2,
+        };
+        let route = network.netlink.route_for(query);
+        self.is_forced
+            || route.is_err()
+            || route.is_ok_and(|it| it.device == self.device.link.index)
+    }
+
     /// As [`Self::check_length`], after a router on the way may have reported a smaller MTU.
     pub fn recheck_length(&self, network: &Network, length: usize) -> Result<()> {
         let device = self.is_forced.then_some(self.device.link.index);
@@ -244,8 +262,12 @@ fn look_up(
     wishes: &Wishes,
 ) -> Option<Route> {
     let tos = wishes.dscp.unwrap_or(0) << 2;
-    let from =
-        |source| network.netlink.route_for(RouteQuery { destination, source, device, tos }).ok();
+    let from = |source| {
+        network
+            .netlink
+            .route_for(RouteQuery { destination, source, source_port: 0, device, tos })
+            .ok()
+    };
     if let Some(route) = wishes.source.and_then(|source| from(Some(source))) {
         return Some(route);
     }

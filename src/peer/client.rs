@@ -25,6 +25,9 @@ use crate::trial::plan::Load;
 const GRACE: Duration = Duration::from_secs(2);
 /// Counts that take longer than this, beyond the round trip, no longer describe the moment asked about.
 const FRESH: Duration = Duration::from_millis(30);
+/// Short segments keep the control connection alive where a link or a driver loses long frames, so
+/// that the client can find that out.
+const CONTROL_MSS: u32 = 900;
 const BEACON_PERIOD: Duration = Duration::from_millis(20);
 
 pub struct Client {
@@ -72,7 +75,8 @@ impl Client {
         options: ConnectOptions,
     ) -> Result<Self> {
         let retry_time = if options.has_answered { LINK_RESET } else { Duration::ZERO };
-        let (server, (stream, round_trip)) = (path.destination, dial_for(path, retry_time)?);
+        let (server, (stream, round_trip)) =
+            (path.destination, dial_for(path, Some(CONTROL_MSS), retry_time)?);
         let tap = network.tap_ingress(&stream);
         let local = stream.local_addr().context("getsockname")?;
         let channel = Channel::new(stream, MAX_REPLY_BYTES)?;
@@ -156,11 +160,11 @@ impl Client {
 
 /// A TCP connection along `path`.
 pub fn dial(path: &Path) -> Result<TcpStream> {
-    dial_for(path, Duration::ZERO).map(|(stream, _)| stream)
+    dial_for(path, None, Duration::ZERO).map(|(stream, _)| stream)
 }
 
 /// Tries again for `retry_time` while the server cannot be reached. Also returns the handshake's time.
-fn dial_for(path: &Path, retry_time: Duration) -> Result<(TcpStream, Duration)> {
+fn dial_for(path: &Path, mss: Option<u32>, retry_time: Duration) -> Result<(TcpStream, Duration)> {
     let server = path.destination;
     let attempt = || -> std::io::Result<_> {
         let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
@@ -168,6 +172,7 @@ fn dial_for(path: &Path, retry_time: Duration) -> Result<(TcpStream, Duration)> 
             // A source that is not ours can still be written into frames, so this may fail.
             let _ = socket.bind(&SocketAddr::new(path.source, 0).into());
         }
+        mss.map(|mss| socket.set_tcp_mss(mss)).transpose()?;
         let started = Instant::now();
         socket.connect_timeout(&server.into(), HANDSHAKE)?;
         Ok((socket.into(), started.elapsed()))

@@ -86,6 +86,7 @@ impl Listener {
             device,
             address: plan.address,
             only_on_device: plan.only_on_device,
+            takes_multicast: !plan.groups.is_empty(),
             ports: &plan.ports,
             queues: means.queues.as_deref(),
             workers: cpus.len(),
@@ -98,7 +99,11 @@ impl Listener {
             Receivers { all, mut fallback, meter, devices, spare },
             Obtained { engine, setup, mut notes },
         ) = receiving::open(means.engine, &spec)?;
-        if all.len() < cpus.len() && !matches!(means.workers, Workers::Default | Workers::All) {
+        let has_idle =
+            all.len() < cpus.len() && !matches!(means.workers, Workers::Default | Workers::All);
+        if has_idle && engine.is_socket() {
+            notes.push(Note::new("idle-workers", "only one worker can read a multicast socket"));
+        } else if has_idle {
             let remedy = devices
                 .first()
                 .map(|device| device.set_queues_command(cpus.len() as u32))

@@ -69,16 +69,7 @@ fn packets_that_get_past_the_program_are_counted() {
     assert_eq!(run.count("/receiver/via_stack"), far.filtered());
     assert!(run.note("via-stack").contains("UDP socket"));
     assert_eq!(run["ledger"]["unaccounted"], 0);
-}
-
-#[test]
-fn packets_on_a_queue_without_a_socket_are_counted_too() {
-    let Pair { near, far } = Pair::with_queues(2);
-    let rx = far.listen("--queues 1");
-    near.tx(&format!("--to {FAR} --workers 2 --pps 20k --count 1000"));
-    let run = rx.drain().exits(0).only_run();
-    assert_eq!([run.count("/receiver/packets"), run.count("/receiver/via_stack")], [1000, 500]);
-    assert!(run.note("unserved-queue").starts_with("500 packets"));
+    assert!(run.note("several-routes").contains("eth0"));
 }
 
 #[test]
@@ -155,12 +146,13 @@ fn an_interface_is_found_by_its_altname() {
 #[test]
 fn a_receiver_can_join_a_group() {
     for (engine, group) in [("mmsg", "239.9.9.9"), ("xdp-copy", "239.9.9.9"), ("mmsg", "ff05::9")] {
-        let Pair { near, far } = Pair::new();
+        let Pair { near, far } = Pair::with_queues(2);
         let rx = far.listen(&format!("--engine {engine} --join {group}"));
         near.tx(&format!(
             "--to {group} --iface eth0 --allow-any-destination --pps 10k --count 100"
         ));
-        assert_eq!(rx.drain().exits(0).only_run().count("/receiver/packets"), 100, "{group}");
+        let run = rx.drain().exits(0).only_run();
+        assert_eq!([run.count("/receiver/packets"), run.count("/receiver/duplicates")], [100, 0]);
     }
     Host::new().run("xdpbench rx --join 10.0.0.1").exits(2).says("multicast address");
 }

@@ -51,12 +51,13 @@ fn all_workers_means_no_more_than_there_are_queues() {
 }
 
 #[test]
-fn packets_on_a_queue_that_was_left_out_are_named() {
+fn packets_on_a_queue_that_was_left_out_are_named_and_counted() {
     let Pair { near, far } = Pair::with_queues(2);
     let rx = far.listen("--queues 0");
     near.tx(&format!("--to {FAR} --workers 2 --pps 10k --count 200"));
     let run = rx.drain().exits(0).only_run();
-    assert_eq!((run.count("/receiver/packets"), far.counter("Udp", "NoPorts")), (100, 100));
+    assert_eq!([run.count("/receiver/packets"), run.count("/receiver/lost")], [200, 0]);
+    assert_eq!([run.count("/receiver/via_stack"), far.counter("Udp", "InDatagrams")], [100; 2]);
     assert!(run.note("unserved-queue").starts_with("100 packets"));
 }
 

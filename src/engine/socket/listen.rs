@@ -20,8 +20,9 @@ pub fn open_receivers(spec: &ReceiveSpec<'_>, obtained: &mut Obtained) -> Result
         return Err(Error::new("a socket cannot honour --queues")
             .remedy("leave it out, or use an XDP engine"));
     }
-    // The kernel deals a port's flows out over the sockets that share it.
-    adopt_receivers(spec, bind_ports(spec, spec.workers.div_ceil(spec.ports.len()))?, obtained)
+    // The kernel deals a port's flows out over the sockets that share it, but copies multicast to all.
+    let per_port = if spec.takes_multicast { 1 } else { spec.workers.div_ceil(spec.ports.len()) };
+    adopt_receivers(spec, bind_ports(spec, per_port)?, obtained)
 }
 
 pub fn bind_ports(spec: &ReceiveSpec<'_>, per_port: usize) -> Result<Vec<Shared>> {
@@ -85,6 +86,10 @@ fn bind(spec: &ReceiveSpec<'_>, port: u16, is_shared: bool) -> CallResult<Shared
         }
         if let Some(device) = spec.device.filter(|_| spec.only_on_device) {
             socket.bind_device(Some(device.name().as_bytes())).call("SO_BINDTODEVICE")?;
+        }
+        if spec.takes_multicast {
+            // An IPv6 socket otherwise gets only the IPv4 groups that it has joined itself.
+            socket.set_multicast_all_v4(true).call("IP_MULTICAST_ALL")?;
         }
         socket::grow_receive_buffer(socket, BUFFER_BYTES)
     };

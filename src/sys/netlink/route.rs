@@ -18,6 +18,7 @@ const NEIGHBOUR_HEADER_LEN: usize = 12;
 /// A gateway of the other IP version.
 const RTA_VIA: u16 = 18;
 const RTA_IP_PROTO: u16 = 27;
+const RTA_SPORT: u16 = 28;
 const RTA_DPORT: u16 = 29;
 const RTAX_MTU: u16 = 2;
 
@@ -27,6 +28,8 @@ pub struct RouteQuery {
     pub destination: SocketAddr,
     /// The kernel refuses an IPv4 address that is not this host's.
     pub source: Option<IpAddr>,
+    /// 0 if it is not known.
+    pub source_port: u16,
     pub device: Option<u32>,
     pub tos: u8,
 }
@@ -89,6 +92,7 @@ impl Netlink {
         let mut body = Body::new(&header)
             .with(RTA_DST, address)
             .with(RTA_IP_PROTO, [libc::IPPROTO_UDP as u8])
+            .with(RTA_SPORT, query.source_port.to_be_bytes())
             .with(RTA_DPORT, query.destination.port().to_be_bytes());
         if let Some(source) = query.source {
             body = body.with(RTA_SRC, octets(source));

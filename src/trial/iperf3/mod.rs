@@ -81,7 +81,15 @@ pub fn open(
     let netlink = &local.network.netlink;
     let route = directions.first().and_then(|it| it.streams.first()).and_then(|stream| {
         let (destination, source) = (stream.remote, Some(stream.local.ip()));
-        netlink.route_for(RouteQuery { destination, source, device: None, tos: 0 }).ok()
+        netlink
+            .route_for(RouteQuery {
+                destination,
+                source,
+                source_port: stream.local.port(),
+                device: None,
+                tos: 0,
+            })
+            .ok()
     });
     let link = route.and_then(|route| netlink.link(route.device).ok()?);
     let parts = directions.iter_mut().zip(sockets.chunks(settings.parallel.max(1) as usize));

@@ -22,7 +22,7 @@ impl Sender {
         before: &Link,
         lag: Option<Duration>,
     ) -> Counts {
-        if !self.engine.is_socket() {
+        if !self.is_bounded_by_device {
             return claimed;
         }
         // A device that takes large datagrams whole may count each as one packet.

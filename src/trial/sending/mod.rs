@@ -22,7 +22,7 @@ use crate::host::path::Path;
 use crate::measure::pacer::{Pacer, SLACK_NS, share};
 use crate::packet::frame::Ports;
 use crate::packet::stamp::{Key, Kind};
-use crate::record::{End, Worker};
+use crate::record::{End, Note, Worker};
 use crate::sys::clock;
 use crate::sys::netlink::link::Link;
 use crate::worker::meter::{Usage, Waiting};
@@ -58,6 +58,8 @@ pub struct Sender {
     lanes: Vec<Lane>,
     engine: Engine,
     engines: Senders,
+    /// The device's `tx_packets` bounds the count: sockets send, and all by that device.
+    is_bounded_by_device: bool,
     opened: Outcome,
 }
 
@@ -108,6 +110,15 @@ impl Sender {
             sending::open(plan.means.engine, &spec)?;
         notes.extend(misgivings);
         notes.splice(..0, path.note(network));
+        let mut streams = lanes.iter().flat_map(|lane| &lane.streams);
+        let is_split = engine.is_socket() && streams.any(|&ports| !path.carries(network, ports));
+        if is_split {
+            let name = path.device.name();
+            let message = format!(
+                "the routes send some streams by another interface than {name}, so its tx_packets cannot confirm the count"
+            );
+            notes.push(Note::new("several-routes", message));
+        }
         let has_queues = matches!(engine, Engine::XdpCopy | Engine::XdpZerocopy);
         let worker = |lane: &Lane| Worker {
             cpu: lane.cpu as usize,
@@ -129,6 +140,7 @@ impl Sender {
             lanes,
             engine,
             engines,
+            is_bounded_by_device: engine.is_socket() && !is_split,
             opened,
             flight: None,
         })

@@ -49,6 +49,7 @@ impl Receiving {
             device: Some(&opener.path.ingress),
             address: None,
             only_on_device: false,
+            takes_multicast: false,
             ports: &Vec::from_iter(streams.iter().map(|ports| ports.destination)),
             queues: None,
             workers: 1,
