@@ -9,7 +9,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use xdpbench::guest::{Acceleration, Guest, Kernel, Nic, Outcome};
+use xdpbench::boot::{Acceleration, Guest, Kernel, Nic, Outcome};
 
 use crate::bed::{FAR, FAR_MAC, NEAR, built, cache};
 use crate::rounds::missed;

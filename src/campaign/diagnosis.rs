@@ -10,9 +10,9 @@ use super::peer::Peer;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::packet::abi::STAMP_LEN;
-use crate::record::{End, Note, Refusal, Role, Run, Status};
+use crate::record::{End, Note, NoteCode, Refusal, Role, Run, Status};
 use crate::sys::signal;
-use crate::trial::plan::{Means, Payload, Rate};
+use crate::trial::plan::{IoConfig, Payload, Rate};
 
 const PROBE_PACKETS: u64 = 10;
 const PROBE_PPS: f64 = 100.0;
@@ -129,7 +129,7 @@ pub fn measure(
         if side.of(&mut engines).is_some() || !was_auto {
             empty.status = Status::Failed;
             let message = format!("{}; use another engine, or auto", reason(engine));
-            empty.notes.push(Note::new("engine-failed", message));
+            empty.notes.push(Note::new(NoteCode::EngineFailed, message));
             continue;
         }
         let mut refused = setup.refused;
@@ -148,14 +148,14 @@ pub fn measure(
             format!("auto stepped down to {next} and repeated the trial: {}", reason(engine)),
         ));
     }
-    if empty.has_note("engine-failed") {
+    if empty.has_note(NoteCode::EngineFailed) {
         return Ok(runs);
     }
     if steps.is_empty() {
         let message = format!(
             "a few packets of {length} bytes do arrive, and neither engine alone stops them; try a lower rate"
         );
-        empty.notes.push(Note::new("probed", message));
+        empty.notes.push(Note::new(NoteCode::Probed, message));
         return Ok(runs);
     }
 
@@ -165,7 +165,7 @@ pub fn measure(
             if let Some(setup) = side.end(run).and_then(|end| end.setup.as_mut()) {
                 setup.refused.clone_from(refused);
             }
-            run.notes.push(Note::new("engine-fallback", message));
+            run.notes.push(Note::new(NoteCode::EngineFallback, message));
         }
     }
     Ok(runs)
@@ -177,13 +177,18 @@ fn delivered(run: &Run) -> Option<u64> {
 
 /// Whether packets were offered, none arrived, and no cause is known.
 fn is_unexplained(case: &impl Diagnosable, run: &Run) -> bool {
-    let has_any = |codes: &[&str]| codes.iter().any(|code| run.has_note(code));
+    let has_any = |codes: &[NoteCode]| codes.iter().any(|code| run.has_note(code.clone()));
     let Peer { network, path, .. } = case.peer();
     let length = case.traffic().payload.longest(path.destination.ip());
     run.role != Role::Load
         && delivered(run) == Some(0)
-        && has_any(&["nothing-received", "nothing-sent", "send-failed", "exchange-failed"])
-        && !has_any(&["link-lost", "end-lost"])
+        && has_any(&[
+            NoteCode::NothingReceived,
+            NoteCode::NothingSent,
+            NoteCode::SendFailed,
+            NoteCode::ExchangeFailed,
+        ])
+        && !has_any(&[NoteCode::LinkLost, NoteCode::EndLost])
         && signal::received().is_none()
         && path.recheck_length(network, length).is_ok()
 }
@@ -199,7 +204,7 @@ fn probe(
     // No faster than the test, which the server has allowed.
     let pps = case.traffic().load(case.peer().path.destination.ip()).pps;
     let traffic = Traffic {
-        means: Means { engine: engines.sender, ..Means::default() },
+        means: IoConfig { engine: engines.sender, ..IoConfig::default() },
         payload: Payload::Bytes(length as u16),
         rate: pps.map_or(Rate::Max, |pps| Rate::Pps(pps.min(PROBE_PPS))),
         time: Some(case.traffic().time.map_or(PROBE_TIME, |time| time.min(PROBE_TIME))),
@@ -207,7 +212,8 @@ fn probe(
         ..Traffic::default()
     };
     let run = case.probe(traffic, engines, role, campaign);
-    let run = run.ok().filter(|run| !run.has_note("link-lost") && signal::received().is_none())?;
+    let run =
+        run.ok().filter(|run| !run.has_note(NoteCode::LinkLost) && signal::received().is_none())?;
     delivered(&run).map(|packets| packets > 0)
 }
 
@@ -219,5 +225,5 @@ fn path_at_fault(length: usize, short_ones_arrive: bool) -> Note {
     } else {
         "nothing arrives through sockets either, so the engines are not the cause".into()
     };
-    Note::new("probed", message)
+    Note::new(NoteCode::Probed, message)
 }

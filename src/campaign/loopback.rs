@@ -8,15 +8,15 @@ use super::{Campaign, Case};
 use crate::engine::{self, Engine};
 use crate::error::{Context, Error, Result};
 use crate::host::network::Network;
-use crate::host::path::{Path, Wishes};
-use crate::host::topology::{Side, Topology};
+use crate::host::path::{Path, PathOptions};
+use crate::host::topology::{CpuPreference, Topology};
 use crate::host::veth::{self, VethPair};
 use crate::packet::frame;
-use crate::record::Run;
+use crate::record::{AttachMode, NoteCode, PathKind, Run};
 use crate::trial::drive::Direction;
 use crate::trial::ends::{Outcome, Participant};
 use crate::trial::listener::{ListenPlan, Listener};
-use crate::trial::plan::{DEFAULT_PORT, Means, Workers};
+use crate::trial::plan::{DEFAULT_PORT, IoConfig, Workers};
 use crate::trial::receiving::Counter;
 use crate::trial::sending::{SendPlan, Sender};
 
@@ -39,8 +39,13 @@ impl Cores {
     /// The first half sends and the rest receive. A single CPU does both.
     pub fn split(workers: &Workers) -> Result<Self> {
         let topology = Topology::read()?;
-        let mut senders =
-            workers.cpus(&topology, None, Side::Sending, topology.count().min(2), usize::MAX)?;
+        let mut senders = workers.cpus(
+            &topology,
+            None,
+            CpuPreference::Sending,
+            topology.count().min(2),
+            usize::MAX,
+        )?;
         let receivers = if senders.len() == 1 {
             senders.clone()
         } else {
@@ -74,9 +79,10 @@ impl Loopback {
             Route::Veth => self.open_veth()?,
         };
         if self.cores.are_shared() {
-            listener
-                .opened_mut()
-                .note("shared-core", format!("both ends share CPU {}", self.cores.senders[0]));
+            listener.opened_mut().note(
+                NoteCode::SharedCore,
+                format!("both ends share CPU {}", self.cores.senders[0]),
+            );
         }
         let counter = Counter::new(
             Arc::new(listener),
@@ -100,11 +106,11 @@ impl Loopback {
     fn listen_plan(&self, engine: Option<Engine>, address: IpAddr, port: u16) -> ListenPlan {
         let workers = Workers::Cpus(self.cores.receivers.clone());
         ListenPlan {
-            means: Means {
+            means: IoConfig {
                 engine,
                 workers,
                 busy_poll: self.traffic.means.busy_poll,
-                ..Means::default()
+                ..IoConfig::default()
             },
             ports: vec![port],
             address: Some(address),
@@ -117,7 +123,7 @@ impl Loopback {
         let network = Arc::new(Network::current()?);
         network.await_carrier(&network.device_named("lo")?.link)?;
         let port = self.port.map_or_else(free_port, Ok)?;
-        let path = Path::to(&network, (LOCALHOST, port).into(), &Wishes::default())?;
+        let path = Path::to(&network, (LOCALHOST, port).into(), &PathOptions::default())?;
         let mut plan = self.send_plan();
         let engine = *plan.means.engine.get_or_insert(Engine::Mmsg);
         let sender = Sender::open(&network, &path, &plan, None)?;
@@ -134,7 +140,7 @@ impl Loopback {
         let mtu =
             (self.traffic.payload.longest(veth::FAR) + frame::header_len(veth::FAR)).max(1500);
         let pair = VethPair::create(self.cores.senders.len() as u32, mtu as u32)?;
-        let path = Path::to(&pair.near, (veth::FAR, port).into(), &Wishes::default())?;
+        let path = Path::to(&pair.near, (veth::FAR, port).into(), &PathOptions::default())?;
         let far = pair.far.device_named(veth::NAME)?;
         // veth never has zero-copy, so `auto` need not say that it tried.
         let open = |engine| {
@@ -154,14 +160,14 @@ impl Loopback {
             .end
             .setup
             .as_mut()
-            .filter(|setup| setup.attach_mode.as_deref() == Some("native"))
+            .filter(|setup| setup.attach_mode == Some(AttachMode::Native))
         else {
             return;
         };
         let threaded = pair.thread_far_napi(&self.cores.receivers);
         setup.threaded_napi = Some(threaded.is_ok());
         if let Err(error) = threaded {
-            receiver.note("no-threaded-napi", format!("the receive work stays on the sender's core, which about halves the rate ({error}); Linux 5.12 can move it"));
+            receiver.note(NoteCode::NoThreadedNapi, format!("the receive work stays on the sender's core, which about halves the rate ({error}); Linux 5.12 can move it"));
         }
     }
 }
@@ -180,8 +186,10 @@ pub fn free_port() -> Result<u16> {
 
 impl Case for Loopback {
     fn heading(&self) -> Run {
-        let mut run =
-            self.traffic.heading(if self.route == Route::Lo { "lo" } else { "veth" }, LOCALHOST);
+        let mut run = self.traffic.heading(
+            if self.route == Route::Lo { PathKind::Lo } else { PathKind::Veth },
+            LOCALHOST,
+        );
         run.parameters.rx_engine =
             self.rx_engine.map(|engine| engine::wish_name(Some(engine)).into());
         run.parameters.port = self.port;

@@ -6,14 +6,14 @@ use std::time::Duration;
 use crate::engine::{self, Engine};
 use crate::error::Result;
 use crate::host::path::Path;
-use crate::record::{Parameters, Run};
-use crate::trial::plan::{Load, Means, Payload, Rate};
+use crate::record::{Parameters, PathKind, Run, TestKind};
+use crate::trial::plan::{IoConfig, Load, Payload, Rate};
 use crate::trial::sending::{SendPlan, Streams};
 
 /// A UDP load: one of the combinations.
 #[derive(Debug, Clone, Default)]
 pub struct Traffic {
-    pub means: Means,
+    pub means: IoConfig,
     /// The engine is there because of `all`, and need not work.
     pub is_optional: bool,
     pub payload: Payload,
@@ -49,7 +49,7 @@ impl Matrix {
                         &self.batches[..]
                     };
                     all.extend(batches.iter().map(|&batch| Traffic {
-                        means: Means { engine, batch, ..self.common.means.clone() },
+                        means: IoConfig { engine, batch, ..self.common.means.clone() },
                         payload,
                         rate,
                         ..self.common.clone()
@@ -82,9 +82,9 @@ impl Traffic {
     }
 
     /// The heading of a `udp` run on the path called `path`.
-    pub fn heading(&self, path: &str, destination: IpAddr) -> Run {
+    pub fn heading(&self, path: PathKind, destination: IpAddr) -> Run {
         let mut parameters = Parameters {
-            path: Some(path.into()),
+            path: Some(path),
             engine: Some(engine::wish_name(self.means.engine).into()),
             length: if let Payload::Bytes(length) = self.payload {
                 Some(length.into())
@@ -105,20 +105,20 @@ impl Traffic {
             ..Parameters::default()
         };
         self.means.workers.describe(&mut parameters);
-        Run { test: "udp".into(), parameters, ..Run::default() }
+        Run { test: TestKind::Udp, parameters, ..Run::default() }
     }
 
     /// The same on a path through an interface.
     pub fn heading_on(&self, path: &Path) -> Run {
         let mut run = self.heading(
-            if path.device.link.is_loopback { "lo" } else { "nic" },
+            if path.device.link.is_loopback { PathKind::Lo } else { PathKind::Nic },
             path.destination.ip(),
         );
         let parameters = &mut run.parameters;
-        parameters.to = (!path.leads_nowhere).then(|| path.destination.ip().to_string());
+        parameters.to = (!path.has_no_destination).then(|| path.destination.ip().to_string());
         parameters.port = Some(path.destination.port());
         (parameters.vlan, parameters.dscp, parameters.ttl) =
-            (path.wishes.vlan, path.wishes.dscp, path.wishes.ttl);
+            (path.options.vlan, path.options.dscp, path.options.ttl);
         run
     }
 }

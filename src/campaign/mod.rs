@@ -22,7 +22,7 @@ use crate::host::attachments::KeepAttached;
 use crate::host::device::Device;
 use crate::host::network::Network;
 use crate::host::system;
-use crate::record::{Document, End, Note, Run, Status, System};
+use crate::record::{Document, End, Note, NoteCode, Run, Status, System};
 use crate::sys::signal;
 use crate::trial::drive::{self, Direction, Observer, Party, Timing};
 use crate::trial::ends::Participant;
@@ -104,7 +104,7 @@ impl Campaign<'_> {
                 "it started {:.1} s after --start-at; give a later time",
                 late.as_secs_f64()
             );
-            first.notes.push(Note::new("started-late", message));
+            first.notes.push(Note::new(NoteCode::StartedLate, message));
             self.audience.noted(first);
         }
     }
@@ -156,7 +156,7 @@ impl Campaign<'_> {
         let runs = case.run(heading.clone(), self)?;
         let was_hit = |run: &Run| {
             let seconds = run.sender.as_ref().and_then(|sender| sender.seconds);
-            run.has_note("link-lost") && seconds.is_some_and(|it| it < LATE_RESET_SECONDS)
+            run.has_note(NoteCode::LinkLost) && seconds.is_some_and(|it| it < LATE_RESET_SECONDS)
         };
         let follows_another =
             self.document.runs.last().is_some_and(|it| it.status != Status::Failed);
@@ -165,7 +165,7 @@ impl Campaign<'_> {
         }
         let Ok(mut repeated) = case.run(heading.clone(), self) else { return Ok(runs) };
         let message = "the link went down just after the test before, so this one was repeated";
-        repeated.iter_mut().for_each(|run| run.notes.push(Note::new("link-reset", message)));
+        repeated.iter_mut().for_each(|run| run.notes.push(Note::new(NoteCode::LinkReset, message)));
         Ok(repeated)
     }
 
@@ -177,9 +177,9 @@ impl Campaign<'_> {
     /// The run of a case that could not be set up. One that has worked before has failed.
     fn without_figures(&mut self, mut run: Run, is_optional: bool, error: Error) -> Run {
         let (status, code) = if run.repeat == 0 {
-            (Status::Unavailable, "unavailable")
+            (Status::Unavailable, NoteCode::Unavailable)
         } else {
-            (Status::Failed, "set-up-failed")
+            (Status::Failed, NoteCode::SetUpFailed)
         };
         run.status = status;
         run.notes.push(Note::new(code, &error));

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::host::device::Device;
 use crate::host::network::Network;
 use crate::host::path::Path;
-use crate::record::{Note, Parameters, Run};
+use crate::record::{Note, NoteCode, Parameters, PathKind, Run, TestKind};
 use crate::trial::drive::Direction;
 use crate::trial::listener::{ListenPlan, Listener};
 use crate::trial::plan::Load;
@@ -57,7 +57,7 @@ impl Case for Receiving {
     fn heading(&self) -> Run {
         let means = &self.plan.means;
         let mut parameters = Parameters {
-            path: Some("nic".into()),
+            path: Some(PathKind::Nic),
             engine: Some(engine::wish_name(means.engine).into()),
             seconds: self.load.time.map(|time| time.as_secs_f64()),
             count: self.load.count,
@@ -68,7 +68,7 @@ impl Case for Receiving {
             ..Parameters::default()
         };
         means.workers.describe(&mut parameters);
-        Run { test: "udp".into(), parameters, ..Run::default() }
+        Run { test: TestKind::Udp, parameters, ..Run::default() }
     }
 
     fn run(&self, mut heading: Run, campaign: &mut Campaign<'_>) -> Result<Vec<Run>> {
@@ -85,10 +85,10 @@ impl Case for Receiving {
             receiver,
         }])?;
         for run in &mut runs {
-            run.notes.retain(|note| warmup.is_zero() || note.code != "joined-late");
+            run.notes.retain(|note| warmup.is_zero() || note.code != NoteCode::JoinedLate);
             if run.receiver.as_ref().is_some_and(|end| end.packets == Some(0)) {
                 run.notes.push(Note::new(
-                    "nothing-received",
+                    NoteCode::NothingReceived,
                     "no test packet arrived; check the sender's --to and --port, and the firewalls",
                 ));
             }

@@ -9,9 +9,9 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::packet::frame::Ports;
 use crate::peer::protocol::Request;
-use crate::record::{Role, Run};
+use crate::record::{Role, Run, TestKind};
 use crate::trial::drive::Direction;
-use crate::trial::plan::Means;
+use crate::trial::plan::IoConfig;
 use crate::trial::requesting::Requester;
 
 pub struct Rtt<'a> {
@@ -40,7 +40,7 @@ impl Rtt<'_> {
 impl Case for Rtt<'_> {
     fn heading(&self) -> Run {
         let mut run = Run {
-            test: "rtt".into(),
+            test: TestKind::Rtt,
             ..self.peer.describe(self.traffic.heading_on(&self.peer.path))
         };
         run.parameters.rx_engine = self.rx_engine.map(|engine| engine.to_string());
@@ -95,8 +95,8 @@ impl Rtt<'_> {
         campaign: &mut Campaign<'_>,
     ) -> Result<Vec<Direction>> {
         let (peer, asked) = (self.peer, &self.traffic.means);
-        let near = Means { engine: self.engine(engines.sender)?, ..asked.clone() };
-        let far = Means {
+        let near = IoConfig { engine: self.engine(engines.sender)?, ..asked.clone() };
+        let far = IoConfig {
             engine: self.engine(engines.receiver)?,
             workers: peer.workers.clone(),
             ..asked.clone()
@@ -127,7 +127,7 @@ impl Rtt<'_> {
         let sender = Some(campaign.local(Some(&path.device), requester));
         let receiver = Some(remote(
             &client,
-            &Request::OpenReflector { means: far, length, dscp: path.wishes.dscp },
+            &Request::OpenReflector { means: far, length, dscp: path.options.dscp },
             campaign,
         )?);
         let exchange =

@@ -6,13 +6,19 @@ use super::{Campaign, Case};
 use crate::error::Result;
 use crate::measure::search::{MAX_TRIALS, RateSearch};
 use crate::measure::units::{percent, si};
-use crate::record::{Goal, Metric, Note, Run, Search, Status, Trial};
+use crate::record::{
+    Goal, LimitedBy, Metric, MetricName, Note, NoteCode, Run, Search, Status, TestKind, Trial,
+};
 use crate::trial::drive::{self, Unobserved};
 use crate::trial::plan::Load;
 
 /// Notes that say how one trial went, and not what was set up.
-const OF_ONE_TRIAL: [&str; 4] =
-    ["rate-not-reached", "sender-dropped", "receiver-overrun", "foreign"];
+const OF_ONE_TRIAL: [NoteCode; 4] = [
+    NoteCode::RateNotReached,
+    NoteCode::SenderDropped,
+    NoteCode::ReceiverOverrun,
+    NoteCode::Foreign,
+];
 
 pub struct Searching<'a> {
     /// Its time is a trial's, and its rate the ceiling.
@@ -25,7 +31,7 @@ pub struct Searching<'a> {
 
 impl Case for Searching<'_> {
     fn heading(&self) -> Run {
-        let mut run = Run { test: "search".into(), ..self.case.heading() };
+        let mut run = Run { test: TestKind::Search, ..self.case.heading() };
         run.parameters.max_loss = Some(self.max_loss);
         run.parameters.trials = Some(self.trials_a_load as u32);
         run
@@ -68,7 +74,7 @@ impl Searching<'_> {
             (self.progress)(&search.trials, search.trials_left());
             let Some(pps) = search.next() else { break };
             let run = measure(Some(pps)).unwrap_or_else(|error| Run {
-                notes: vec![Note::new("set-up-failed", error)],
+                notes: vec![Note::new(NoteCode::SetUpFailed, error)],
                 ..heading.clone()
             });
             match as_trial(&run, Some(pps)) {
@@ -105,9 +111,9 @@ fn conclude(search: RateSearch, mut runs: Vec<Run>, cut_short: Option<Run>) -> R
     let typical = headline.lower_pps.and_then(|pps| search.typical_trial(pps, headline.max_loss));
     let started = runs[0].started.clone();
     let mut run = Run { started, intervals: Vec::new(), ..runs.swap_remove(typical.unwrap_or(0)) };
-    run.notes.retain(|note| !OF_ONE_TRIAL.contains(&note.code.as_str()));
+    run.notes.retain(|note| !OF_ONE_TRIAL.contains(&note.code));
     let found_none = headline.limited_by.as_ref().map(|_| 0.0);
-    run.metric = headline.pps.or(found_none).map(|pps| Metric::higher("max_loss_pps", pps));
+    run.metric = headline.pps.or(found_none).map(|pps| Metric::higher(MetricName::MaxLossPps, pps));
     match cut_short {
         Some(last) => {
             run.status = if last.status == Status::Interrupted {
@@ -124,28 +130,28 @@ fn conclude(search: RateSearch, mut runs: Vec<Run>, cut_short: Option<Run>) -> R
 
 fn remark(goal: &Goal) -> Option<Note> {
     let at = format!("at {} loss", percent(goal.max_loss));
-    Some(match (goal.limited_by.as_deref(), goal.upper_pps.filter(|_| goal.pps.is_none())) {
+    Some(match (&goal.limited_by, goal.upper_pps.filter(|_| goal.pps.is_none())) {
         (None, _) => Note::new(
-            "not-converged",
+            NoteCode::NotConverged,
             format!(
                 "{at}, {MAX_TRIALS} trials were too noisy to close in, so the rate is a lower bound; try a longer -t"
             ),
         ),
         (Some(_), Some(lowest)) => Note::new(
-            "no-rate-passed",
+            NoteCode::NoRatePassed,
             format!(
                 "{at}, not even {} passed; the path loses packets at any rate",
                 si(lowest, "pps")
             ),
         ),
-        (Some("generator"), _) => Note::new(
-            "generator-limited",
+        (Some(LimitedBy::Generator), _) => Note::new(
+            NoteCode::GeneratorLimited,
             format!(
                 "{at}, the generator was the limit and not the path: its CPUs, or its own NIC or shaper holding it back; tx with a higher --pps says which"
             ),
         ),
-        (Some("ceiling"), _) => Note::new(
-            "ceiling-reached",
+        (Some(LimitedBy::Ceiling), _) => Note::new(
+            NoteCode::CeilingReached,
             format!("{at}, the rate given as the ceiling was the limit and not the path"),
         ),
         _ => return None,

@@ -16,14 +16,14 @@ use super::{Campaign, Case};
 use crate::engine::Engine;
 use crate::error::{Context, Error, Result};
 use crate::host::network::Network;
-use crate::host::path::{Path, Wishes};
+use crate::host::path::{Path, PathOptions};
 use crate::peer::door::Door;
 use crate::peer::guard::Guard;
-use crate::peer::secret::{Secret, hex, unguessable};
+use crate::peer::secret::{Secret, hex, random_bytes};
 use crate::peer::server::{Defaults, Server};
 use crate::record::Run;
 use crate::tcp::tuning::Tuning;
-use crate::trial::plan::{DEFAULT_PORT, Means, Payload, Rate, Workers};
+use crate::trial::plan::{DEFAULT_PORT, IoConfig, Payload, Rate, Workers};
 use crate::trial::tcp::plan::{TcpPlan, Workload};
 
 const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -83,8 +83,11 @@ impl<'a> Suite<'a> {
             [(Workers::Count(1), Workers::Default), (Workers::All, Workers::All)]
         {
             for engine in Engine::ALL {
-                let means =
-                    Means { engine: Some(engine), workers: workers.clone(), ..Means::default() };
+                let means = IoConfig {
+                    engine: Some(engine),
+                    workers: workers.clone(),
+                    ..IoConfig::default()
+                };
                 let traffic = Traffic { means, is_optional: true, ..self.traffic() };
                 if !self.is_local {
                     cases.push(portable(self.udp(traffic)));
@@ -108,7 +111,8 @@ impl<'a> Suite<'a> {
 
     /// On this host's own loopback device, nothing but sockets is used.
     fn traffic(&self) -> Traffic {
-        let means = Means { engine: self.is_local.then_some(Engine::Mmsg), ..Means::default() };
+        let means =
+            IoConfig { engine: self.is_local.then_some(Engine::Mmsg), ..IoConfig::default() };
         Traffic { means, time: Some(self.time), ..Traffic::default() }
     }
 
@@ -167,8 +171,8 @@ pub fn serve_locally(label: Option<String>, drain: Duration) -> Result<Peer> {
         .filter(is_free)
         .find_map(|port| Door::open(Some(LOCALHOST), port).ok())
         .ok_or_else(|| Error::new("no port is free on 127.0.0.1").remedy("check that lo is up"))?;
-    let path = Path::to(&network, door.address()?, &Wishes::default())?;
-    let secret = Some(Secret::new(hex(&unguessable::<16>()?).as_bytes(), "the suite")?);
+    let path = Path::to(&network, door.address()?, &PathOptions::default())?;
+    let secret = Some(Secret::new(hex(&random_bytes::<16>()?).as_bytes(), "the suite")?);
     let server = Server {
         guard: Guard {
             allowed: vec![LOCALHOST.into()],

@@ -8,7 +8,7 @@ use super::{Campaign, Case};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::measure::stats::{self, Estimate};
-use crate::record::{CostSplit, Explanation, Run, Status, SweepPoint};
+use crate::record::{CostSplit, Explanation, PathKind, Run, Status, SweepPoint};
 use crate::sys::signal;
 use crate::trial::drive::{self, Timing, Unobserved};
 
@@ -68,7 +68,7 @@ impl Case for Sweep {
     }
 }
 
-fn explain(path: String, sweeps: Vec<(Engine, Vec<SweepPoint>)>) -> Option<Explanation> {
+fn explain(path: PathKind, sweeps: Vec<(Engine, Vec<SweepPoint>)>) -> Option<Explanation> {
     let split = |(engine, points): (Engine, Vec<SweepPoint>)| {
         let xy = points.iter().map(|point| (point.syscalls_per_packet, point.ns_per_packet));
         let line = stats::fit_line(&Vec::from_iter(xy))?;
@@ -112,7 +112,7 @@ mod tests {
     fn known_costs_are_found_again() {
         let sweeps =
             vec![(Engine::Mmsg, points(300.0, 2000.0)), (Engine::XdpCopy, points(200.0, 700.0))];
-        let found = explain("veth".into(), sweeps).unwrap();
+        let found = explain(PathKind::Veth, sweeps).unwrap();
         let is = |it: Estimate, truth: f64| (it.value - truth).abs() < 1e-6 && it.low < truth - 1.0;
         assert!(is(found.engines[0].ns_per_syscall, 300.0));
         assert!(is(found.engines[1].ns_per_packet, 700.0));
@@ -122,7 +122,7 @@ mod tests {
     #[test]
     fn an_engine_without_points_is_absent() {
         let sweeps = vec![(Engine::Mmsg, points(300.0, 2000.0)), (Engine::XdpCopy, Vec::new())];
-        let found = explain("veth".into(), sweeps).unwrap();
+        let found = explain(PathKind::Veth, sweeps).unwrap();
         assert_eq!((found.engines.len(), found.stack_ns_per_packet), (1, None));
     }
 }

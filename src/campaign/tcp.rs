@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::peer::{Peer, remote};
 use super::{Campaign, Case};
 use crate::error::Result;
-use crate::host::topology::Side;
+use crate::host::topology::CpuPreference;
 use crate::peer::client::Client;
 use crate::peer::dock;
 use crate::peer::protocol::Request;
-use crate::record::{Parameters, Role, Run};
+use crate::record::{Parameters, PathKind, Role, Run};
 use crate::tcp::connect::{self, Target};
 use crate::trial::drive::Direction;
 use crate::trial::plan::{Load, Rate, Workers};
@@ -37,7 +37,7 @@ impl Tcp<'_> {
         if self.plan.workload == Workload::Connect {
             return Ok(Sockets::Dialing(Target {
                 address: connect::address_beside(path.destination)?,
-                source: path.wishes.source.map(|_| client.local.ip()),
+                source: path.options.source.map(|_| client.local.ip()),
                 lanes: self.plan.streams as usize,
             }));
         }
@@ -50,7 +50,7 @@ impl Case for Tcp<'_> {
     fn heading(&self) -> Run {
         let (path, plan) = (&self.peer.path, &self.plan);
         let mut parameters = Parameters {
-            path: Some(if path.device.link.is_loopback { "lo" } else { "nic" }.into()),
+            path: Some(if path.device.link.is_loopback { PathKind::Lo } else { PathKind::Nic }),
             length: (plan.workload != Workload::Connect).then_some(plan.length),
             pps: if let Rate::Pps(pps) = self.rate { Some(pps) } else { None },
             bitrate: if let Rate::Bits(bits) = self.rate { Some(bits) } else { None },
@@ -69,7 +69,12 @@ impl Case for Tcp<'_> {
         };
         self.workers.describe(&mut parameters);
         let role = if self.is_reverse { Role::Reverse } else { Role::Forward };
-        Run { test: plan.workload.name().into(), role, parameters, ..Run::default() }
+        Run {
+            test: plan.workload.name().parse().unwrap_or_default(),
+            role,
+            parameters,
+            ..Run::default()
+        }
     }
 
     fn run(&self, heading: Run, campaign: &mut Campaign<'_>) -> Result<Vec<Run>> {
@@ -77,7 +82,7 @@ impl Case for Tcp<'_> {
         // A program that an earlier test left goes now, so that no connection sees the link reset.
         peer.network.without_idle_programs(&peer.path.device.link)?;
         let client = peer.connect(true, campaign)?;
-        let side = if self.is_reverse { Side::Receiving } else { Side::Sending };
+        let side = if self.is_reverse { CpuPreference::Receiving } else { CpuPreference::Sending };
         let sockets = self.sockets(&client)?;
         let near = TcpEnd::open(&peer.network, &peer.path, plan, &self.workers, side, sockets)?;
         let near = Some(campaign.local(Some(&peer.path.device), near));

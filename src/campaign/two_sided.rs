@@ -15,7 +15,7 @@ use crate::record::{Role, Run};
 use crate::trial::drive::Direction;
 use crate::trial::ends::Participant;
 use crate::trial::listener::{ListenPlan, Listener};
-use crate::trial::plan::{Means, Workers};
+use crate::trial::plan::{IoConfig, Workers};
 use crate::trial::receiving::Counter;
 use crate::trial::sending::Sender;
 
@@ -61,8 +61,8 @@ impl TwoSided<'_> {
             .then(|| self.open_forward(&client, Some(&listener.spare), heading, campaign));
         let mut directions = Vec::from_iter(forward.transpose()?);
 
-        let (path, wishes) = (&self.peer.path, &self.peer.path.wishes);
-        let means = Means {
+        let (path, options) = (&self.peer.path, &self.peer.path.options);
+        let means = IoConfig {
             workers: self.share(&self.peer.workers, true),
             queues: None,
             ..self.traffic.means.clone()
@@ -72,8 +72,8 @@ impl TwoSided<'_> {
             &Request::OpenSender {
                 means,
                 payload: self.traffic.payload,
-                dscp: wishes.dscp,
-                ttl: wishes.ttl,
+                dscp: options.dscp,
+                ttl: options.ttl,
             },
             campaign,
         )?;
@@ -121,7 +121,7 @@ impl TwoSided<'_> {
         let (path, local) = (self.peer.path_with(client)?, &self.traffic.means);
         let queues = local.queues.clone().filter(|_| self.flow == Flow::Reverse);
         let plan = ListenPlan {
-            means: Means { queues, ..self.receiving(self.share(&local.workers, false)) },
+            means: IoConfig { queues, ..self.receiving(self.share(&local.workers, false)) },
             ports,
             longest: Some(self.traffic.payload.longest(path.destination.ip())),
             shared_with_sender: self.flow == Flow::Both,
@@ -130,16 +130,16 @@ impl TwoSided<'_> {
         Listener::open(&self.peer.network, Some(&path.ingress), &plan)
     }
 
-    fn receiving(&self, workers: Workers) -> Means {
+    fn receiving(&self, workers: Workers) -> IoConfig {
         // A queue is bound in one mode, so in both directions a named AF_XDP engine goes for both halves.
         let same_queues = self.traffic.means.engine.filter(|engine| {
             self.flow == Flow::Both && matches!(engine, Engine::XdpCopy | Engine::XdpZerocopy)
         });
-        Means {
+        IoConfig {
             engine: self.rx_engine.or(same_queues),
             workers,
             busy_poll: self.traffic.means.busy_poll,
-            ..Means::default()
+            ..IoConfig::default()
         }
     }
 

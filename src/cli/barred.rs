@@ -4,7 +4,7 @@ use super::output;
 use super::progress::Bar;
 use super::screen::Screen;
 use crate::campaign::Audience;
-use crate::record::{Interval, Run};
+use crate::record::{Interval, NoteCode, Run};
 use crate::report::summary;
 use crate::trial::drive::Observer;
 
@@ -23,7 +23,7 @@ impl<'a> Barred<'a> {
 impl Observer for Barred<'_> {
     fn started(&mut self, run: &Run) {
         // Of the notes, only this one is too late at the end.
-        let warnings = run.notes.iter().filter(|note| note.code == "offloads-off");
+        let warnings = run.notes.iter().filter(|note| note.code == NoteCode::OffloadsOff);
         self.screen.noted(&Run { notes: warnings.cloned().collect(), ..Run::default() });
     }
 
@@ -40,7 +40,7 @@ impl Audience for Barred<'_> {
     fn finished(&mut self, runs: &[Run], done: usize, total: usize) {
         let Some(run) = runs.first() else { return };
         if let Some(why) = run.notes.iter().find(|note| note.is_failure()) {
-            output::tell(&format!("error: {}: {}", run.test, why.message));
+            output::eprint(&format!("error: {}: {}", run.test, why.message));
         }
         self.bar.show(done, total, &summary::in_a_line(run));
     }

@@ -7,10 +7,10 @@ use super::gate::Gate;
 use super::inputs::{self, Input};
 use super::output;
 use crate::error::{Error, Result};
+use crate::measure::text::printable;
 use crate::report::comparison::{self, Comparison, Options};
 use crate::report::comparison_text;
 use crate::report::series::Subject;
-use crate::report::text::printable;
 
 const EXAMPLES: &str = "\
 Examples:

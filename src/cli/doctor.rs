@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::host::checkup::{self, Check, Health};
 use crate::host::network::Network;
 use crate::host::system;
-use crate::report::text::printable;
+use crate::measure::text::printable;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

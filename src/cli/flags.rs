@@ -11,12 +11,12 @@ use crate::campaign::two_sided::Flow;
 use crate::campaign::variants::{Variant, Variants};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::host::path::Wishes;
+use crate::host::path::PathOptions;
 use crate::host::topology::Topology;
 use crate::measure::units;
 use crate::packet::mac::Mac;
 use crate::tcp::tuning::Tuning;
-use crate::trial::plan::{MAX_BURST, MAX_STREAMS, Means, Payload, Rate, Workers};
+use crate::trial::plan::{IoConfig, MAX_BURST, MAX_STREAMS, Payload, Rate, Workers};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Workers")]
@@ -132,7 +132,7 @@ impl Packets {
         let choices = if self.engine.is_empty() { &[default_engine] } else { &self.engine[..] };
         let is_all = choices.contains(&EngineChoice::All);
         let common = Traffic {
-            means: Means { workers, queues, busy_poll: self.busy_poll, ..Means::default() },
+            means: IoConfig { workers, queues, busy_poll: self.busy_poll, ..IoConfig::default() },
             is_optional: is_all,
             payload: Payload::Imix,
             rate: Rate::Max,
@@ -267,8 +267,8 @@ impl Egress {
             .remedy("leave it out, or run the command on the other host"))
     }
 
-    pub fn wishes(&self) -> Wishes {
-        Wishes {
+    pub fn options(&self) -> PathOptions {
+        PathOptions {
             iface: self.iface.clone(),
             source: self.src,
             destination_mac: self.dst_mac,

@@ -52,7 +52,7 @@ impl Gate {
         if !self.bisect {
             return Err(error);
         }
-        output::complain(&error);
+        output::print_error(&error);
         Ok(ExitCode::from(BISECT_SKIP))
     }
 }

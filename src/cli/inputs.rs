@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
 use crate::import;
+use crate::measure::text::printable;
 use crate::record::Document;
 use crate::report::series;
-use crate::report::text::printable;
 
 /// What `report` writes, and so what may lie in a folder beside the results.
 const REPORT_EXTENSIONS: [&str; 3] = ["html", "csv", "md"];

@@ -13,10 +13,10 @@ use super::output;
 use super::progress::Bar;
 use super::result_file::ResultFile;
 use super::values::{self, EngineChoice};
+use crate::boot::{Acceleration, Kernel};
 use crate::campaign::kernels::{self, Kernels, LEAST_COUNT, Side, Span};
 use crate::engine::Engine;
 use crate::error::{Context, Error, Result};
-use crate::guest::{Acceleration, Kernel};
 use crate::measure::units;
 use crate::record::Document;
 use crate::report::comparison::{self, Comparison};
@@ -176,7 +176,7 @@ fn measure_and_print(args: &Args) -> Result<Findings> {
     if campaign.sides.len() > 1 && comparison.comparisons.is_empty() && errors.is_empty() {
         errors.push(Error::new("no two sides completed a like run, so nothing was compared"));
     }
-    errors.iter().for_each(output::complain);
+    errors.iter().for_each(output::print_error);
     Ok(Findings { comparison, is_whole: errors.is_empty() })
 }
 
@@ -185,7 +185,7 @@ fn deliver(document: &Document, text: &str, file: Option<ResultFile>, as_json: b
     let json = output::json(document)?;
     let saved = file.map_or(Ok(()), |file| file.save(&json));
     if as_json || saved.is_err() {
-        text.lines().for_each(output::tell);
+        text.lines().for_each(output::eprint);
         return saved.and(output::print(&json));
     }
     output::print(text)
@@ -212,7 +212,7 @@ impl Machine {
         match Acceleration::check_kvm() {
             Ok(()) => Acceleration::Kvm,
             Err(error) => {
-                output::tell(&format!("note: emulating, for want of KVM ({})", error.cause));
+                output::eprint(&format!("note: emulating, for want of KVM ({})", error.cause));
                 Acceleration::Emulated
             }
         }

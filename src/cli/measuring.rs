@@ -156,7 +156,7 @@ impl Measuring<'_> {
                 !reasons.contains(&error.to_string()) || std::mem::take(&mut is_first)
             });
             let last = errors.pop();
-            errors.iter().for_each(output::complain);
+            errors.iter().for_each(output::print_error);
             return match (last, super::interrupted().filter(|_| was_cut_short)) {
                 (Some(error), _) => Err(error),
                 (None, Some(status)) => Ok(status),
@@ -174,7 +174,7 @@ impl Measuring<'_> {
             .map(|comparison| format!("\n{}", comparison_text::render(&comparison)))
             .unwrap_or_default();
         if self.flags.format() != Format::Text {
-            verdicts.lines().for_each(output::tell);
+            verdicts.lines().for_each(output::eprint);
         }
         let text = table + &cost::explanation(&document) + &verdicts;
         errors.extend(self.deliver(&document, &text).err());
@@ -183,9 +183,9 @@ impl Measuring<'_> {
         reasons_unavailable(&document)
             .iter()
             .filter(|reason| !is_an_error(reason))
-            .for_each(|reason| output::tell(&format!("note: {reason}")));
-        errors.iter().for_each(output::complain);
-        breaches.iter().for_each(|breach| output::tell(&format!("threshold: {breach}")));
+            .for_each(|reason| output::eprint(&format!("note: {reason}")));
+        errors.iter().for_each(output::print_error);
+        breaches.iter().for_each(|breach| output::eprint(&format!("threshold: {breach}")));
 
         let has_failed =
             !errors.is_empty() || document.runs.iter().any(|run| run.status == Status::Failed);

@@ -96,7 +96,7 @@ pub fn main() -> ExitCode {
     outcome.unwrap_or_else(|error| {
         // A wait that a signal cut short looks like a failure, and is none.
         interrupted().unwrap_or_else(|| {
-            output::complain(&error);
+            output::print_error(&error);
             ExitCode::from(if error.is_usage { BAD_USAGE } else { FAILED })
         })
     })

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use serde::Serialize;
 
 use crate::error::{Context, Error, Result};
-use crate::report::text::printable;
+use crate::measure::text::printable;
 
 /// A reader that has left, as `head` does, is no failure.
 pub fn print(text: &str) -> Result<()> {
@@ -24,11 +24,11 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     print(&json(value)?)
 }
 
-pub fn complain(error: &Error) {
-    tell(&format!("error: {error}"));
+pub fn print_error(error: &Error) {
+    eprint(&format!("error: {error}"));
 }
 
 /// A line on standard error. With that gone there is nobody left to tell.
-pub fn tell(line: &str) {
+pub fn eprint(line: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(line));
 }

@@ -11,9 +11,9 @@ use ipnet::IpNet;
 use super::values::{self, List};
 use crate::campaign::peer::Peer;
 use crate::error::Result;
-use crate::host::destination::Endpoint;
+use crate::host::destination::HostPort;
 use crate::host::network::Network;
-use crate::host::path::{Path, Wishes};
+use crate::host::path::{Path, PathOptions};
 use crate::measure::units;
 use crate::peer::guard::Guard;
 use crate::peer::secret::Secret;
@@ -49,11 +49,11 @@ fn drain(text: &str) -> Result<Duration, String> {
 
 impl FarEnd {
     /// Finds the path to the peer. Nothing is sent to it yet.
-    pub fn locate(&self, endpoint: &Endpoint, port: u16, wishes: &Wishes) -> Result<Peer> {
+    pub fn locate(&self, endpoint: &HostPort, port: u16, options: &PathOptions) -> Result<Peer> {
         let network = Arc::new(Network::current()?);
         Ok(Peer {
             secret: Secret::load(self.secret_file.as_deref())?,
-            path: Path::to(&network, endpoint.resolve(port)?, wishes)?,
+            path: Path::to(&network, endpoint.resolve(port)?, options)?,
             network,
             workers: self
                 .peer_cpus

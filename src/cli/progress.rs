@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::output;
-use crate::report::text::printable;
+use crate::measure::text::printable;
 
 #[derive(Default)]
 pub struct Bar(RefCell<Option<ProgressBar>>);
@@ -31,7 +31,7 @@ impl Bar {
         if bar.is_hidden() {
             let is_timed = !is_first && done < total;
             let left = is_timed.then(|| format!(" ({} left)", HumanDuration(bar.eta())));
-            output::tell(&format!("[{done}/{total}] {message}{}", left.unwrap_or_default()));
+            output::eprint(&format!("[{done}/{total}] {message}{}", left.unwrap_or_default()));
         }
         if done >= total {
             *shown = None;

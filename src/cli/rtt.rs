@@ -13,8 +13,8 @@ use crate::campaign::matrix::{Matrix, Traffic};
 use crate::campaign::rtt::Rtt;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::host::destination::Endpoint;
-use crate::trial::plan::{DEFAULT_PORT, Means, Payload, Rate};
+use crate::host::destination::HostPort;
+use crate::trial::plan::{DEFAULT_PORT, IoConfig, Payload, Rate};
 use crate::trial::tcp::plan::{TcpPlan, Workload};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
@@ -37,7 +37,7 @@ Examples:
 pub struct Args {
     /// A host that runs xdpbench serve
     #[arg(long, value_name = "HOST[:PORT]")]
-    peer: Endpoint,
+    peer: HostPort,
     /// The peer's TCP and UDP port
     #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
@@ -93,7 +93,7 @@ fn over_tcp(args: &Args) -> Result<ExitCode> {
     let plans = args.length.iter().copied().map(plan).collect();
     let Args { options, span, repeat, output, .. } = args;
     let tests = Tests { plans, rates: &args.pps, workers, options, span, repeat, output };
-    tests.run(|| args.far.locate(&args.peer, args.port, &args.egress.wishes()))
+    tests.run(|| args.far.locate(&args.peer, args.port, &args.egress.options()))
 }
 
 fn over_udp(args: &Args) -> Result<ExitCode> {
@@ -110,7 +110,7 @@ fn over_udp(args: &Args) -> Result<ExitCode> {
         warmup: args.span.warmup,
         ..Traffic::default()
     };
-    let means = Means { workers, busy_poll: args.busy_poll, ..Means::default() };
+    let means = IoConfig { workers, busy_poll: args.busy_poll, ..IoConfig::default() };
     let matrix = Matrix {
         common: Traffic { means, is_optional: is_all, count: args.span.count, ..plain.clone() },
         engines: if is_all {
@@ -126,7 +126,7 @@ fn over_udp(args: &Args) -> Result<ExitCode> {
         args.load.map(|rate| Traffic { payload: Payload::Bytes(args.load_length), rate, ..plain });
 
     let measuring = args.output.prepare()?;
-    let peer = args.far.locate(&args.peer, args.port, &args.egress.wishes())?;
+    let peer = args.far.locate(&args.peer, args.port, &args.egress.options())?;
     matrix.check_lengths(&peer.path)?;
     let rx_engine = args.rx_engine.and_then(EngineChoice::named);
     let case = |traffic| Rtt { peer: &peer, traffic, rx_engine, load: load.clone() };

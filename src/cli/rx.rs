@@ -12,7 +12,7 @@ use crate::campaign::one_sided::Receiving;
 use crate::error::Result;
 use crate::host::network::Network;
 use crate::trial::listener::ListenPlan;
-use crate::trial::plan::{DEFAULT_PORT, Load, Means};
+use crate::trial::plan::{DEFAULT_PORT, IoConfig, Load};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -66,7 +66,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .as_ref()
         .map(|name| network.await_carrier(&network.device_named(name)?.link))
         .transpose()?;
-    let means = Means {
+    let means = IoConfig {
         engine: args.engine.named(),
         batch: args.batch,
         workers: args.cpus.workers(),

@@ -41,9 +41,13 @@ impl Screen {
     fn notes(&mut self, run: &Run) {
         for note in &run.notes {
             // Among many trials the table has the figures, and only the first of a kind is spelled out.
-            let key = if self.in_full || note.is_failure() { &note.message } else { &note.code };
-            if self.notes_shown.insert(key.clone()) {
-                output::tell(&format!(
+            let key = if self.in_full || note.is_failure() {
+                note.message.clone()
+            } else {
+                note.code.to_string()
+            };
+            if self.notes_shown.insert(key) {
+                output::eprint(&format!(
                     "{}: {}",
                     if note.is_failure() { "error" } else { "note" },
                     note.message
@@ -55,7 +59,7 @@ impl Screen {
     fn figures(&self, text: &str) {
         match self.format {
             Format::Text => drop(output::print(text)),
-            Format::Json | Format::JsonStream => text.lines().for_each(output::tell),
+            Format::Json | Format::JsonStream => text.lines().for_each(output::eprint),
         }
     }
 }
@@ -63,7 +67,7 @@ impl Screen {
 impl Observer for Screen {
     fn started(&mut self, run: &Run) {
         if self.in_full {
-            output::tell(&live::announcement(run));
+            output::eprint(&live::announcement(run));
         }
         self.notes(run);
     }
@@ -85,7 +89,7 @@ impl Audience for Screen {
     }
 
     fn doing(&mut self, what: &str) {
-        output::tell(what);
+        output::eprint(what);
     }
 
     fn finished(&mut self, runs: &[Run], done: usize, total: usize) {
@@ -95,7 +99,7 @@ impl Audience for Screen {
         if self.in_full {
             self.figures(&summary::of_trial(runs));
         } else if let Some(run) = runs.first() {
-            output::tell(&format!("[{done}/{total}] {}", summary::in_a_line(run)));
+            output::eprint(&format!("[{done}/{total}] {}", summary::in_a_line(run)));
         }
         runs.iter().for_each(|run| self.notes(run));
     }

@@ -13,7 +13,7 @@ use crate::campaign::boxed;
 use crate::campaign::search::Searching;
 use crate::campaign::two_sided::{Flow, TwoSided};
 use crate::error::Result;
-use crate::host::destination::Endpoint;
+use crate::host::destination::HostPort;
 use crate::measure::units::{self, percent, si};
 use crate::record::Trial;
 use crate::trial::plan::{DEFAULT_PORT, Rate};
@@ -28,7 +28,7 @@ Examples:
 pub struct Args {
     /// A host that runs xdpbench serve
     #[arg(long, value_name = "HOST[:PORT]")]
-    peer: Endpoint,
+    peer: HostPort,
     /// The peer's TCP and UDP port
     #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
@@ -80,7 +80,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let flow = if args.reverse { Flow::Reverse } else { Flow::Forward };
     args.egress.check_flow(flow)?;
     let measuring = args.output.prepare()?;
-    let peer = args.far.locate(&args.peer, args.port, &args.egress.wishes())?;
+    let peer = args.far.locate(&args.peer, args.port, &args.egress.options())?;
     matrix.check_lengths(&peer.path)?;
     let bar = Bar::default();
     let progress = |trials: &[Trial], left: usize| {

@@ -12,7 +12,7 @@ use super::peer_flags::{self, Limits};
 use super::values::{self, EngineChoice};
 use crate::error::Result;
 use crate::host::network::Network;
-use crate::host::topology::{Side, Topology};
+use crate::host::topology::{CpuPreference, Topology};
 use crate::measure::units;
 use crate::peer::door::Door;
 use crate::peer::secret::Secret;
@@ -68,7 +68,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     // What would fail every test fails now.
     defaults.iface.iter().try_for_each(|name| network.device_named(name).map(drop))?;
-    defaults.workers.cpus(&Topology::read()?, None, Side::Receiving, 1, usize::MAX)?;
+    defaults.workers.cpus(&Topology::read()?, None, CpuPreference::Receiving, 1, usize::MAX)?;
     let guard =
         args.limits.guard(Secret::load(args.secret_file.as_deref())?, args.max_clients.into());
 
@@ -80,9 +80,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         (allowed, _) => allowed.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
     };
     let proof = if guard.secret.is_some() { " with the secret" } else { "" };
-    output::tell(&format!("listening on {}, for {whom}{proof}", door.address()?));
+    output::eprint(&format!("listening on {}, for {whom}{proof}", door.address()?));
     let deadline = args.time.map(|time| Instant::now() + time);
-    Server { guard, defaults, label: args.label.clone(), deadline, log: output::tell, network }
+    Server { guard, defaults, label: args.label.clone(), deadline, log: output::eprint, network }
         .run(&door);
     Ok(ExitCode::SUCCESS)
 }

@@ -9,8 +9,8 @@ use super::peer_flags::FarEnd;
 use super::values::{self};
 use crate::campaign::suite::{Suite, serve_locally};
 use crate::error::Result;
-use crate::host::destination::Endpoint;
-use crate::host::path::Wishes;
+use crate::host::destination::HostPort;
+use crate::host::path::PathOptions;
 use crate::measure::units;
 use crate::trial::plan::DEFAULT_PORT;
 
@@ -27,7 +27,7 @@ Examples:
 pub struct Args {
     /// A host that runs xdpbench serve [default: this host, which needs no server]
     #[arg(long, value_name = "HOST[:PORT]")]
-    peer: Option<Endpoint>,
+    peer: Option<HostPort>,
     /// The peer's TCP and UDP port. The connect test also takes the TCP port after it
     #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port, requires = "peer")]
     port: u16,
@@ -57,9 +57,10 @@ fn finite_bitrate(text: &str) -> Result<f64, String> {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let measuring = args.output.prepare()?;
-    let wishes = Wishes { allow_any_destination: args.allow_any_destination, ..Wishes::default() };
+    let options =
+        PathOptions { allow_any_destination: args.allow_any_destination, ..PathOptions::default() };
     let peer = match &args.peer {
-        Some(endpoint) => args.far.locate(endpoint, args.port, &wishes)?,
+        Some(endpoint) => args.far.locate(endpoint, args.port, &options)?,
         None => serve_locally(args.output.label.clone(), LOCAL_DRAIN)?,
     };
     let suite = Suite {

@@ -12,8 +12,8 @@ use crate::campaign::boxed;
 use crate::campaign::peer::Peer;
 use crate::campaign::tcp::Tcp;
 use crate::error::{Error, Result};
-use crate::host::destination::Endpoint;
-use crate::host::path::Wishes;
+use crate::host::destination::HostPort;
+use crate::host::path::PathOptions;
 use crate::tcp::tuning::Tuning;
 use crate::trial::plan::{DEFAULT_PORT, Rate, Workers};
 use crate::trial::tcp::plan::{TcpPlan, Workload};
@@ -47,7 +47,7 @@ Examples:
 pub struct Args {
     /// A host that runs xdpbench serve
     #[arg(long, value_name = "HOST[:PORT]")]
-    peer: Endpoint,
+    peer: HostPort,
     /// The peer's TCP port
     #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
@@ -107,17 +107,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let plans: Vec<_> = (lengths.iter())
         .map(|&length| TcpPlan { workload, streams, length, tuning: tuning.clone() })
         .collect();
-    let wishes = Wishes {
+    let path_options = PathOptions {
         source: args.src,
         allow_any_destination: args.allow_any_destination,
-        ..Wishes::default()
+        ..PathOptions::default()
     };
     let Args { options, far, span, repeat, output, .. } = args;
     if far.drain.is_some() {
         return Err(Error::usage("TCP loses nothing, so it has no use for --drain"));
     }
     let tests = Tests { plans, rates: &args.bitrate, workers, options, span, repeat, output };
-    tests.run(|| far.locate(&args.peer, args.port, &wishes))
+    tests.run(|| far.locate(&args.peer, args.port, &path_options))
 }
 
 /// Every plan at every rate, as `tcp` and `rtt --tcp` run them.

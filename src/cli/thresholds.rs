@@ -2,7 +2,7 @@
 
 use super::values;
 use crate::measure::units::{self, percent, si};
-use crate::record::{Document, Note, Role, Run, Status};
+use crate::record::{Document, Note, NoteCode, Role, Run, Status};
 
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
 #[command(next_help_heading = "Thresholds (exit status 3)")]
@@ -25,7 +25,7 @@ impl Thresholds {
             .filter(|run| run.status == Status::Complete && run.role != Role::Load)
         {
             let breaches = self.breaches(run);
-            run.notes.extend(breaches.iter().map(|breach| Note::new("threshold", breach)));
+            run.notes.extend(breaches.iter().map(|breach| Note::new(NoteCode::Threshold, breach)));
             all.extend(breaches);
         }
         all

@@ -13,7 +13,7 @@ use crate::campaign::boxed;
 use crate::campaign::one_sided::Sending;
 use crate::campaign::two_sided::{Flow, TwoSided};
 use crate::error::{Error, Result};
-use crate::host::destination::Endpoint;
+use crate::host::destination::HostPort;
 use crate::host::network::Network;
 use crate::host::path::Path;
 use crate::trial::plan::{DEFAULT_PORT, Rate};
@@ -33,10 +33,10 @@ Examples:
 pub struct Args {
     /// Where to send, with no control connection: IPv4, IPv6 or a name
     #[arg(long, value_name = "HOST[:PORT]", conflicts_with_all = ["peer", "FarEnd", "reverse", "bidir", "rx_engine"])]
-    to: Option<Endpoint>,
+    to: Option<HostPort>,
     /// A host that runs xdpbench serve, which adds its counts to the result
     #[arg(long, value_name = "HOST[:PORT]")]
-    peer: Option<Endpoint>,
+    peer: Option<HostPort>,
     /// Have the peer send, and this host receive
     #[arg(short = 'R', long, requires = "peer")]
     reverse: bool,
@@ -93,7 +93,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         ..Manner::repeating(&args.repeat, args.span.warmup)?
     };
     let measuring = args.output.prepare()?;
-    let wishes = args.egress.wishes();
+    let options = args.egress.options();
     if let Some(endpoint) = &args.peer {
         let flow = match (args.reverse, args.bidir) {
             (true, _) => Flow::Reverse,
@@ -101,16 +101,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             _ => Flow::Forward,
         };
         args.egress.check_flow(flow)?;
-        let peer = args.far.locate(endpoint, args.port, &wishes)?;
+        let peer = args.far.locate(endpoint, args.port, &options)?;
         matrix.check_lengths(&peer.path)?;
         let rx_engine = args.rx_engine.and_then(EngineChoice::named);
         let case = |traffic| TwoSided { peer: &peer, traffic, rx_engine, flow };
         return measuring.run(&boxed(matrix.combinations().into_iter().map(case)), &manner);
     }
     let network = Arc::new(Network::current()?);
-    let path = match (&args.to, &wishes.iface) {
-        (Some(to), _) => Path::to(&network, to.resolve(args.port)?, &wishes)?,
-        (None, Some(iface)) => Path::nowhere(&network, iface, args.port, &wishes)?,
+    let path = match (&args.to, &options.iface) {
+        (Some(to), _) => Path::to(&network, to.resolve(args.port)?, &options)?,
+        (None, Some(iface)) => Path::without_destination(&network, iface, args.port, &options)?,
         (None, None) => {
             return Err(Error::usage("tx needs somewhere to send")
                 .remedy("give --to HOST, --peer HOST or --iface"));

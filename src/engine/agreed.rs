@@ -8,7 +8,7 @@ use socket2::Socket;
 
 use super::receiving::{ReceiveSpec, Receivers};
 use super::sending::{SendSpec, Senders};
-use super::{Engine, Obtained, socket, xdp};
+use super::{Engine, EngineInfo, socket, xdp};
 use crate::error::{Error, Result};
 use crate::sys::xsk::Mode;
 
@@ -21,7 +21,7 @@ pub struct Agreed<'a> {
 
 impl Agreed<'_> {
     /// `spec` has one lane, with a stream for each socket.
-    pub fn open_senders(&self, spec: &SendSpec<'_>) -> Result<(Senders, Obtained)> {
+    pub fn open_senders(&self, spec: &SendSpec<'_>) -> Result<(Senders, EngineInfo)> {
         let (senders, mut obtained) =
             super::select(spec.network, self.wish, |obtained| {
                 match self.mode(obtained.engine)? {
@@ -33,7 +33,7 @@ impl Agreed<'_> {
         Ok((senders, obtained))
     }
 
-    pub fn open_receivers(&self, spec: &ReceiveSpec<'_>) -> Result<(Receivers, Obtained)> {
+    pub fn open_receivers(&self, spec: &ReceiveSpec<'_>) -> Result<(Receivers, EngineInfo)> {
         let (receivers, mut obtained) =
             super::select(spec.network, self.wish, |obtained| {
                 match self.mode(obtained.engine)? {

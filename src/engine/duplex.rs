@@ -3,7 +3,7 @@
 use super::receiving::{Meter, ReceiveSpec, Receiver, Receivers};
 use super::sending::{SendSpec, Senders};
 use super::socket::{self, SocketReceiver};
-use super::{Engine, Obtained, xdp};
+use super::{Engine, EngineInfo, xdp};
 use crate::error::{Error, Result};
 use crate::sys::socket::{grow_receive_buffer, prefer_busy_poll};
 use crate::sys::xsk::Mode;
@@ -18,7 +18,7 @@ pub struct Duplex {
 }
 
 /// Opens `spec`'s one lane, and receivers for the source port of its one stream.
-pub fn open(wish: Option<Engine>, spec: &SendSpec<'_>) -> Result<(Duplex, Obtained)> {
+pub fn open(wish: Option<Engine>, spec: &SendSpec<'_>) -> Result<(Duplex, EngineInfo)> {
     let (duplex, mut obtained) =
         super::select(spec.network, wish, |obtained| match obtained.engine {
             Engine::Send | Engine::Mmsg => on_socket(spec, obtained),
@@ -31,7 +31,7 @@ pub fn open(wish: Option<Engine>, spec: &SendSpec<'_>) -> Result<(Duplex, Obtain
     Ok((duplex, obtained))
 }
 
-fn on_socket(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Duplex> {
+fn on_socket(spec: &SendSpec<'_>, obtained: &mut EngineInfo) -> Result<Duplex> {
     const BUFFER_BYTES: i32 = 4 << 20;
     let senders = socket::open_senders(spec, obtained)?;
     let mut receivers = Vec::new();
@@ -51,7 +51,7 @@ fn on_socket(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Duplex> {
     Ok(Duplex { senders, receivers, fallback: None, meter: None })
 }
 
-fn on_queues(spec: &SendSpec<'_>, mode: Mode, obtained: &mut Obtained) -> Result<Duplex> {
+fn on_queues(spec: &SendSpec<'_>, mode: Mode, obtained: &mut EngineInfo) -> Result<Duplex> {
     let ports: Vec<u16> =
         spec.lanes.iter().flat_map(|lane| &lane.streams).map(|ports| ports.source).collect();
     let listening = ReceiveSpec {

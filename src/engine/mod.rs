@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::host::network::Network;
-use crate::record::{Note, Refusal, Setup};
+use crate::record::{Note, NoteCode, Refusal, Setup};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -71,13 +71,13 @@ pub fn wish_name(wish: Option<Engine>) -> &'static str {
 
 /// What an engine obtained, for the result.
 #[derive(Debug, Clone)]
-pub struct Obtained {
+pub struct EngineInfo {
     pub engine: Engine,
     pub setup: Setup,
     pub notes: Vec<Note>,
 }
 
-impl Obtained {
+impl EngineInfo {
     fn new(engine: Engine) -> Self {
         Self { engine, setup: Setup::default(), notes: Vec::new() }
     }
@@ -87,12 +87,12 @@ impl Obtained {
 fn select<T>(
     network: &Network,
     wish: Option<Engine>,
-    open: impl Fn(&mut Obtained) -> Result<T>,
-) -> Result<(T, Obtained)> {
+    open: impl Fn(&mut EngineInfo) -> Result<T>,
+) -> Result<(T, EngineInfo)> {
     // One attach serves all attempts.
     let _keep = network.attachments.keep();
     let attempt = |engine| {
-        let mut obtained = Obtained::new(engine);
+        let mut obtained = EngineInfo::new(engine);
         open(&mut obtained).map(|opened| (opened, obtained))
     };
     if let Some(engine) = wish {
@@ -108,7 +108,7 @@ fn select<T>(
             Ok((opened, mut obtained)) => {
                 if !refused.is_empty() {
                     obtained.notes.push(Note::new(
-                        "engine-fallback",
+                        NoteCode::EngineFallback,
                         format!("auto chose {engine}. {}", reasons(&refused)),
                     ));
                 }
@@ -134,11 +134,11 @@ fn reasons(refused: &[(Engine, Error)]) -> String {
 }
 
 /// The batch that was asked for, within what the engine can do.
-fn batch(asked: Option<u32>, default: u32, most: u32, obtained: &mut Obtained) -> u32 {
+fn batch(asked: Option<u32>, default: u32, most: u32, obtained: &mut EngineInfo) -> u32 {
     let batch = asked.unwrap_or(default).min(most);
     if asked.is_some_and(|asked| asked > most) {
         obtained.notes.push(Note::new(
-            "batch-limited",
+            NoteCode::BatchLimited,
             format!("{} takes batches of {most} at most", obtained.engine),
         ));
     }

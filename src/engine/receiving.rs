@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::socket::{self, FallbackReceiver, SocketReceiver};
 use super::xdp::{self, SpareQueues, XdpReceiver};
-use super::{Engine, Obtained};
+use super::{Engine, EngineInfo};
 use crate::error::{Error, Result};
 use crate::host::device::Device;
 use crate::host::network::Network;
@@ -177,7 +177,7 @@ pub struct Receivers {
     pub devices: Vec<Device>,
 }
 
-pub fn open(wish: Option<Engine>, spec: &ReceiveSpec<'_>) -> Result<(Receivers, Obtained)> {
+pub fn open(wish: Option<Engine>, spec: &ReceiveSpec<'_>) -> Result<(Receivers, EngineInfo)> {
     let (receivers, mut obtained) = super::select(spec.network, wish, |obtained| {
         spec.network.enter(|| match obtained.engine {
             Engine::Send | Engine::Mmsg | Engine::Gso => socket::open_receivers(spec, obtained),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub use super::socket::describe_segmentation;
 use super::xdp::SpareQueues;
-use super::{Engine, Obtained, socket, xdp};
+use super::{Engine, EngineInfo, socket, xdp};
 use crate::error::Result;
 use crate::host::device::Device;
 use crate::host::network::Network;
@@ -123,7 +123,7 @@ impl Senders {
     }
 }
 
-pub fn open(wish: Option<Engine>, spec: &SendSpec<'_>) -> Result<(Senders, Obtained)> {
+pub fn open(wish: Option<Engine>, spec: &SendSpec<'_>) -> Result<(Senders, EngineInfo)> {
     let (senders, mut obtained) = super::select(spec.network, wish, |obtained| {
         spec.network.enter(|| match obtained.engine {
             Engine::Send | Engine::Mmsg | Engine::Gso => socket::open_senders(spec, obtained),

@@ -98,7 +98,7 @@ fn segmentation() -> Result<String> {
 pub fn of_interface(network: &Network, upper: &Device) -> Result<Vec<Check>> {
     let named = |device: &Device, check| Check { iface: Some(device.name().to_owned()), ..check };
     let mut checks = vec![named(upper, Check::new("link", Health::Problem, link(upper)))];
-    for device in network.carriers(upper)?.devices {
+    for device in network.lower_devices(upper)?.devices {
         let mut found = of_device(&device);
         if let Some(error) = rss::single_queue(network, &device, true) {
             found.push(Check::new("RSS", Health::Limited, Err(error)));

@@ -11,12 +11,12 @@ use crate::sys::socket;
 
 /// `HOST[:PORT]`, as typed.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Endpoint {
+pub struct HostPort {
     pub host: String,
     pub port: Option<u16>,
 }
 
-impl FromStr for Endpoint {
+impl FromStr for HostPort {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -37,7 +37,7 @@ impl FromStr for Endpoint {
     }
 }
 
-impl Endpoint {
+impl HostPort {
     pub fn resolve(&self, default_port: u16) -> Result<SocketAddr> {
         let found = (self.host.as_str(), self.port.unwrap_or(default_port)).to_socket_addrs();
         let found = found.and_then(|mut all| all.next().ok_or(std::io::ErrorKind::NotFound.into()));
@@ -96,10 +96,10 @@ mod tests {
             ("[fd00::2]:9", "fd00::2", Some(9)),
             ("fe80::2%eth0", "fe80::2%eth0", None),
         ] {
-            assert_eq!(text.parse(), Ok(Endpoint { host: host.into(), port }));
+            assert_eq!(text.parse(), Ok(HostPort { host: host.into(), port }));
         }
         for text in ["", ":9", "far:", "far:0", "far:65536", "a:b:9"] {
-            assert!(text.parse::<Endpoint>().is_err(), "{text}");
+            assert!(text.parse::<HostPort>().is_err(), "{text}");
         }
     }
 

@@ -86,7 +86,7 @@ impl Device {
 
 /// The devices that really carry an interface's frames. AF_XDP sockets must be bound to these.
 #[derive(Debug, Clone)]
-pub struct Carriers {
+pub struct LowerDevices {
     /// Frames may arrive on any. The first is the one to send on.
     pub devices: Vec<Device>,
     /// The tag that a VLAN interface would have added.

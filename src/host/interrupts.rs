@@ -3,7 +3,7 @@
 use super::device::Device;
 use super::drivers::ZeroCopyCpu;
 use super::{entries, read};
-use crate::record::End;
+use crate::record::{BindMode, End};
 
 /// The device's MSI interrupts, in order.
 pub fn of(device: &Device) -> Vec<u32> {
@@ -19,7 +19,7 @@ pub fn record_driver_cpus(end: &mut End, device: &Device, is_sending: bool) {
     let Some(setup) = &end.setup else { return };
     let threaded =
         format!("/sys/bus/pci/devices/{}/net/{}/threaded", device.info.bus, device.name());
-    if setup.bind_mode.as_deref() != Some("zerocopy")
+    if setup.bind_mode != Some(BindMode::ZeroCopy)
         || setup.busy_poll == Some(true)
         || read(threaded).is_some_and(|state| state != "0")
     {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::attachments::Attachments;
-use super::device::{self, Carriers, Device};
+use super::device::{self, Device, LowerDevices};
 use super::{entries, read};
 use crate::error::{Error, Result};
 use crate::sys::ethtool::Ethtool;
@@ -79,7 +79,7 @@ impl Network {
     }
 
     /// The devices that really carry the frames of `upper`.
-    pub fn carriers(&self, upper: &Device) -> Result<Carriers> {
+    pub fn lower_devices(&self, upper: &Device) -> Result<LowerDevices> {
         let all = self.netlink.links()?;
         let upper = all.iter().find(|link| link.index == upper.link.index).unwrap_or(&upper.link);
         let is_netvsc = |link: &Link| {
@@ -87,7 +87,7 @@ impl Network {
         };
         let (links, vlan) = device::descend(upper, &all, &is_netvsc);
         let devices = links.into_iter().map(|link| self.describe(link.clone())).collect();
-        Ok(Carriers { devices, vlan })
+        Ok(LowerDevices { devices, vlan })
     }
 
     fn describe(&self, mut link: Link) -> Device {
@@ -175,7 +175,7 @@ impl Network {
     }
 
     /// What has gone wrong with a device since it was as in `before`.
-    pub fn trouble_since(&self, before: &Link) -> Option<Error> {
+    pub fn link_error_since(&self, before: &Link) -> Option<Error> {
         let name = &before.name;
         match self.netlink.link(before.index) {
             Err(error) => Some(error.into()),

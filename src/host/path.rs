@@ -11,7 +11,7 @@ use super::network::Network;
 use crate::error::{Context, Error, Result};
 use crate::packet::frame::{self, Ports};
 use crate::packet::mac::Mac;
-use crate::record::Note;
+use crate::record::{Note, NoteCode};
 use crate::sys::netlink::route::{Route, RouteQuery};
 use crate::sys::signal;
 
@@ -19,11 +19,11 @@ use crate::sys::signal;
 const NOWHERE: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
 const FROM_NOWHERE: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 /// The kernel gives up on a neighbour after three probes a second apart.
-const NEIGHBOUR_PATIENCE: Duration = Duration::from_millis(3200);
+const NEIGHBOUR_TIMEOUT: Duration = Duration::from_millis(3200);
 
 /// What the user said of the path. The rest comes from the kernel's tables.
 #[derive(Debug, Clone, Default)]
-pub struct Wishes {
+pub struct PathOptions {
     pub iface: Option<String>,
     pub source: Option<IpAddr>,
     pub destination_mac: Option<Mac>,
@@ -48,15 +48,19 @@ pub struct Path {
     /// The routing table alone would choose another interface.
     pub is_forced: bool,
     /// The frames are addressed to the interface itself, for the switch to discard.
-    pub leads_nowhere: bool,
-    pub wishes: Wishes,
+    pub has_no_destination: bool,
+    pub options: PathOptions,
 }
 
 impl Path {
-    pub fn to(network: &Network, mut destination: SocketAddr, wishes: &Wishes) -> Result<Self> {
+    pub fn to(
+        network: &Network,
+        mut destination: SocketAddr,
+        options: &PathOptions,
+    ) -> Result<Self> {
         let ip = destination.ip();
-        check_wishes(ip, wishes)?;
-        let named = match (&wishes.iface, destination) {
+        check_options(ip, options)?;
+        let named = match (&options.iface, destination) {
             (Some(name), _) => Some(network.device_named(name)?),
             (None, SocketAddr::V6(v6)) if v6.scope_id() != 0 => {
                 Some(network.device(v6.scope_id())?)
@@ -64,8 +68,8 @@ impl Path {
             (None, _) => None,
         };
         let named = named.map(|device| network.await_carrier(&device.link)).transpose()?;
-        let (route, is_forced) = find_route(network, destination, named.as_ref(), wishes)?;
-        if route.is_broadcast && !wishes.allow_any_destination {
+        let (route, is_forced) = find_route(network, destination, named.as_ref(), options)?;
+        if route.is_broadcast && !options.allow_any_destination {
             return Err(destination::harmful(ip, "a broadcast address"));
         }
         let device = network.await_carrier(&network.device(route.device)?.link)?;
@@ -74,14 +78,14 @@ impl Path {
         {
             v6.set_scope_id(route.device);
         }
-        let source = match wishes.source.or(route.source) {
+        let source = match options.source.or(route.source) {
             Some(source) => source,
             None => own_address(network, &device, ip)?.ok_or_else(|| {
                 Error::new(format!("{} has no address to send to {ip} from", device.name()))
                     .remedy("give it one, or name one with --src")
             })?,
         };
-        let next_hop = match wishes.destination_mac {
+        let next_hop = match options.destination_mac {
             Some(mac) => Some(mac),
             None if !device.link.resolves_neighbours => device.link.mac,
             None if route.is_broadcast => Some(Mac([0xFF; 6])),
@@ -98,14 +102,19 @@ impl Path {
             route_mtu: route.mtu,
             next_hop,
             is_forced,
-            leads_nowhere: false,
-            wishes: wishes.clone(),
+            has_no_destination: false,
+            options: options.clone(),
         })
     }
 
     /// A path that ends at the first switch, which discards a frame addressed to the port it came from.
-    pub fn nowhere(network: &Network, iface: &str, port: u16, wishes: &Wishes) -> Result<Self> {
-        check_wishes(NOWHERE.into(), wishes)?;
+    pub fn without_destination(
+        network: &Network,
+        iface: &str,
+        port: u16,
+        options: &PathOptions,
+    ) -> Result<Self> {
+        check_options(NOWHERE.into(), options)?;
         let device = network.device_named(iface)?;
         let turns_back = ["bridge", "macvlan", "macvtap", "ipvlan"]
             .iter()
@@ -119,14 +128,14 @@ impl Path {
             .remedy("give a destination with --to HOST"));
         }
         let device = network.await_carrier(&device.link)?;
-        let source = wishes.source.or(own_address(network, &device, NOWHERE.into())?);
+        let source = options.source.or(own_address(network, &device, NOWHERE.into())?);
         Ok(Self {
             source: source.unwrap_or(FROM_NOWHERE.into()),
             destination: (NOWHERE, port).into(),
-            next_hop: wishes.destination_mac.or(device.link.mac),
+            next_hop: options.destination_mac.or(device.link.mac),
             is_forced: true,
-            leads_nowhere: true,
-            wishes: Wishes { ttl: wishes.ttl.or(Some(1)), ..wishes.clone() },
+            has_no_destination: true,
+            options: PathOptions { ttl: options.ttl.or(Some(1)), ..options.clone() },
             route_mtu: None,
             ingress: device.clone(),
             device,
@@ -142,7 +151,7 @@ impl Path {
     /// Takes `seen`, where the far end's packets were seen to arrive, over the route back to it.
     /// An interface that the user named stays.
     pub fn with_ingress(self, network: &Network, seen: Option<u32>) -> Result<Self> {
-        match seen.filter(|&seen| self.wishes.iface.is_none() && seen != self.ingress.link.index) {
+        match seen.filter(|&seen| self.options.iface.is_none() && seen != self.ingress.link.index) {
             Some(seen) => Ok(Self { ingress: network.device(seen)?, ..self }),
             None => Ok(self),
         }
@@ -151,16 +160,16 @@ impl Path {
     /// What the path means for the figures.
     pub fn note(&self, network: &Network) -> Option<Note> {
         let (name, ip) = (self.device.name(), self.destination.ip());
-        if self.leads_nowhere {
-            let carriers = network.carriers(&self.device).map(|found| found.devices);
-            let ttl = self.wishes.ttl.unwrap_or(1);
-            return Some(no_destination(&self.device, &carriers.unwrap_or_default(), ttl));
+        if self.has_no_destination {
+            let lower = network.lower_devices(&self.device).map(|found| found.devices);
+            let ttl = self.options.ttl.unwrap_or(1);
+            return Some(no_destination(&self.device, &lower.unwrap_or_default(), ttl));
         }
         (self.device.link.is_loopback && !ip.is_loopback()).then(|| {
             let message = format!(
                 "{ip} is this host's own address, so the packets went over {name} and no NIC was used; to test a NIC, put its far end in another network namespace or host"
             );
-            Note::new("no-nic", message)
+            Note::new(NoteCode::NoNic, message)
         })
     }
 
@@ -174,7 +183,7 @@ impl Path {
             source: Some(self.source),
             source_port: ports.source,
             device: None,
-            tos: self.wishes.dscp.unwrap_or(0) << 2,
+            tos: self.options.dscp.unwrap_or(0) << 2,
         };
         let route = network.netlink.route_for(query);
         self.is_forced
@@ -185,15 +194,15 @@ impl Path {
     /// As [`Self::check_length`], after a router on the way may have reported a smaller MTU.
     pub fn recheck_length(&self, network: &Network, length: usize) -> Result<()> {
         let device = self.is_forced.then_some(self.device.link.index);
-        let wishes = Wishes { source: Some(self.source), ..self.wishes.clone() };
-        let route = look_up(network, self.destination, device, &wishes);
+        let options = PathOptions { source: Some(self.source), ..self.options.clone() };
+        let route = look_up(network, self.destination, device, &options);
         self.check_route_mtu(route.and_then(|route| route.mtu), length)
     }
 
     fn check_route_mtu(&self, mtu: Option<u32>, length: usize) -> Result<()> {
         let ip = self.destination.ip();
         // Frames for another next hop do not take the route.
-        let follows_route = !self.leads_nowhere && self.wishes.destination_mac.is_none();
+        let follows_route = !self.has_no_destination && self.options.destination_mac.is_none();
         let Some(mtu) = mtu.filter(|_| follows_route) else { return Ok(()) };
         let most = (mtu as usize).saturating_sub(frame::header_len(ip));
         if length <= most {
@@ -221,10 +230,10 @@ impl Path {
     }
 }
 
-fn no_destination(device: &Device, carriers: &[Device], ttl: u8) -> Note {
+fn no_destination(device: &Device, lower: &[Device], ttl: u8) -> Note {
     let name = device.name();
     let is_cloud_or_vf = |device: &Device| device.is_vf || device.driver().is_cloud_or_vf;
-    let fate = if carriers.iter().chain([device]).any(is_cloud_or_vf) {
+    let fate = if lower.iter().chain([device]).any(is_cloud_or_vf) {
         format!(
             ". {name} is a cloud NIC or a virtual function: a cloud may route the frames by that IP address, to a host that has it or to a metered gateway, and an SR-IOV NIC may keep them off the wire, so that the rate is not the link's. For a path that you know, use --to or --peer"
         )
@@ -234,18 +243,18 @@ fn no_destination(device: &Device, carriers: &[Device], ttl: u8) -> Note {
     let message = format!(
         "no destination, so this measures sending alone: frames go to {name}'s own MAC address and {NOWHERE}, TTL {ttl}{fate}"
     );
-    Note::new("no-destination", message)
+    Note::new(NoteCode::NoDestination, message)
 }
 
-fn check_wishes(ip: IpAddr, wishes: &Wishes) -> Result<()> {
-    if let Some(source) = wishes.source.filter(|source| source.is_ipv4() != ip.is_ipv4()) {
+fn check_options(ip: IpAddr, options: &PathOptions) -> Result<()> {
+    if let Some(source) = options.source.filter(|source| source.is_ipv4() != ip.is_ipv4()) {
         return Err(Error::usage(format!(
             "--src {source} and the destination {ip} are of different IP versions"
         ))
         .remedy("give both as IPv4 or both as IPv6"));
     }
-    match wishes.destination_mac {
-        _ if wishes.allow_any_destination => Ok(()),
+    match options.destination_mac {
+        _ if options.allow_any_destination => Ok(()),
         Some(mac) if mac.is_group() => {
             Err(destination::harmful(mac, "a broadcast or multicast MAC address"))
         }
@@ -259,16 +268,16 @@ fn look_up(
     network: &Network,
     destination: SocketAddr,
     device: Option<u32>,
-    wishes: &Wishes,
+    options: &PathOptions,
 ) -> Option<Route> {
-    let tos = wishes.dscp.unwrap_or(0) << 2;
+    let tos = options.dscp.unwrap_or(0) << 2;
     let from = |source| {
         network
             .netlink
             .route_for(RouteQuery { destination, source, source_port: 0, device, tos })
             .ok()
     };
-    if let Some(route) = wishes.source.and_then(|source| from(Some(source))) {
+    if let Some(route) = options.source.and_then(|source| from(Some(source))) {
         return Some(route);
     }
     // A source that is not this host's has no route of its own, and can still be written into frames.
@@ -282,14 +291,14 @@ fn find_route(
     network: &Network,
     destination: SocketAddr,
     named: Option<&Device>,
-    wishes: &Wishes,
+    options: &PathOptions,
 ) -> Result<(Route, bool)> {
     let ip = destination.ip();
     let no_route = |through: String| {
         Error::new(format!("there is no route to {ip}{through}"))
             .remedy("add one (ip route add), or give both --iface and --dst-mac")
     };
-    let natural = look_up(network, destination, None, wishes);
+    let natural = look_up(network, destination, None, options);
     let Some(device) = named else {
         return natural.map(|route| (route, false)).ok_or_else(|| no_route(String::new()));
     };
@@ -300,14 +309,14 @@ fn find_route(
     // Told the device, the kernel takes any IPv4 address to be on its link. So that answer counts
     // only where there is some route.
     let forced =
-        look_up(network, destination, Some(index), wishes).filter(|route| route.device == index);
+        look_up(network, destination, Some(index), options).filter(|route| route.device == index);
     let on_link =
         Route { device: index, source: None, gateway: None, is_broadcast: false, mtu: None };
     match forced {
         Some(route) if natural.is_some() || ip.is_multicast() || route.is_broadcast => {
             Ok((route, true))
         }
-        _ if wishes.destination_mac.is_some() => Ok((on_link, true)),
+        _ if options.destination_mac.is_some() => Ok((on_link, true)),
         _ => Err(no_route(format!(" through {}", device.name()))),
     }
 }
@@ -342,7 +351,7 @@ fn resolve_neighbour(
             Ok(socket)
         })?),
     };
-    signal::wait_for(NEIGHBOUR_PATIENCE, || network.netlink.neighbour(index, hop))?.ok_or_else(
+    signal::wait_for(NEIGHBOUR_TIMEOUT, || network.netlink.neighbour(index, hop))?.ok_or_else(
         || {
             let protocol = if hop.is_ipv4() { "ARP" } else { "neighbour discovery" };
             Error::new(format!(

@@ -28,7 +28,7 @@ pub struct Topology {
 
 /// The two ends prefer different cores, so that on one host they do not meet by default.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Side {
+pub enum CpuPreference {
     Sending,
     Receiving,
 }
@@ -82,7 +82,7 @@ impl Topology {
 
     /// The best `count` CPUs: a physical core each on the NIC's `node`, then other nodes' cores, then
     /// second threads.
-    pub fn choose(&self, count: usize, node: Option<u32>, side: Side) -> Result<Vec<u32>> {
+    pub fn choose(&self, count: usize, node: Option<u32>, side: CpuPreference) -> Result<Vec<u32>> {
         if count > self.count() {
             return Err(Error::new(format!(
                 "{count} workers need a CPU each, and only {} can be used here",
@@ -93,7 +93,7 @@ impl Topology {
         let mut ranked = self.usual.clone();
         // CPU 0 comes last among its equals, as it takes most of the housekeeping.
         ranked.sort_by_key(|cpu| (self.drawbacks(cpu, node), cpu.core == 0, cpu.id));
-        if side == Side::Receiving {
+        if side == CpuPreference::Receiving {
             ranked[..self.ideal_count(node)].rotate_left(1);
         }
         Ok(ranked.iter().take(count).map(|cpu| cpu.id).collect())
@@ -125,7 +125,7 @@ impl Topology {
     }
 
     /// Why these CPUs may be slower than the best ones.
-    pub fn misgivings(&self, cpus: &[u32], node: Option<u32>) -> Option<String> {
+    pub fn placement_warning(&self, cpus: &[u32], node: Option<u32>) -> Option<String> {
         let chosen: Vec<_> = self.permitted.iter().filter(|cpu| cpus.contains(&cpu.id)).collect();
         let twins = chosen
             .iter()
@@ -167,20 +167,20 @@ mod tests {
     fn physical_cores_on_the_nics_node_come_first() {
         let topology = two_sockets(0..16);
         assert_eq!(topology.ideal_count(Some(1)), 4);
-        assert_eq!(topology.choose(4, Some(1), Side::Sending), Ok(vec![4, 5, 6, 7]));
+        assert_eq!(topology.choose(4, Some(1), CpuPreference::Sending), Ok(vec![4, 5, 6, 7]));
         assert_eq!(
-            topology.choose(9, Some(1), Side::Sending),
+            topology.choose(9, Some(1), CpuPreference::Sending),
             Ok(vec![4, 5, 6, 7, 1, 2, 3, 0, 12])
         );
-        assert_eq!(topology.choose(1, Some(0), Side::Sending), Ok(vec![1]));
-        assert_eq!(topology.choose(1, Some(0), Side::Receiving), Ok(vec![2]));
-        assert!(topology.choose(17, None, Side::Sending).is_err());
+        assert_eq!(topology.choose(1, Some(0), CpuPreference::Sending), Ok(vec![1]));
+        assert_eq!(topology.choose(1, Some(0), CpuPreference::Receiving), Ok(vec![2]));
+        assert!(topology.choose(17, None, CpuPreference::Sending).is_err());
     }
 
     #[test]
     fn the_affinity_mask_bounds_the_choice() {
         let topology = two_sockets([2, 10, 11].into_iter());
-        assert_eq!(topology.choose(2, Some(1), Side::Sending), Ok(vec![2, 11]));
+        assert_eq!(topology.choose(2, Some(1), CpuPreference::Sending), Ok(vec![2, 11]));
         assert!(topology.check(&[2, 3]).unwrap_err().to_string().contains("2,10-11"));
     }
 
@@ -189,19 +189,22 @@ mod tests {
         let topology = isolating(&[0, 1], &[0, 1, 2, 3]);
         assert_eq!(topology.check(&[3]), Ok(()));
         assert!(topology.check(&[4]).is_err());
-        assert_eq!(topology.choose(2, None, Side::Sending), Ok(vec![1, 0]));
+        assert_eq!(topology.choose(2, None, CpuPreference::Sending), Ok(vec![1, 0]));
     }
 
     #[test]
     fn a_limit_on_the_cpus_number_comes_before_the_node() {
-        assert_eq!(two_sockets(0..16).below(2).choose(2, Some(1), Side::Sending), Ok(vec![1, 0]));
+        assert_eq!(
+            two_sockets(0..16).below(2).choose(2, Some(1), CpuPreference::Sending),
+            Ok(vec![1, 0])
+        );
     }
 
     #[test]
     fn a_poor_choice_is_named() {
         let topology = two_sockets(0..16);
-        assert_eq!(topology.misgivings(&[1, 2], Some(0)), None);
-        assert!(topology.misgivings(&[1, 9], Some(0)).unwrap().contains("one core"));
-        assert!(topology.misgivings(&[5], Some(0)).unwrap().contains("NUMA"));
+        assert_eq!(topology.placement_warning(&[1, 2], Some(0)), None);
+        assert!(topology.placement_warning(&[1, 9], Some(0)).unwrap().contains("one core"));
+        assert!(topology.placement_warning(&[5], Some(0)).unwrap().contains("NUMA"));
     }
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::json_error;
 use crate::error::{Error, Result};
-use crate::record::{Better, Document, Note, SCHEMA};
+use crate::record::{Better, Document, Note, NoteCode, SCHEMA};
 
 fn newer_schema(value: &Value) -> Option<u64> {
     value["schema"].as_u64().filter(|schema| *schema > u64::from(SCHEMA))
@@ -31,7 +31,7 @@ pub fn read(mut value: Value, text: &str, line: usize) -> Result<Document> {
     for (index, run) in document.runs.iter_mut().enumerate() {
         if unranked.contains(&index) {
             let message = "only a later release knows which way its metric is better";
-            run.notes.push(Note::new("metric-unknown", message));
+            run.notes.push(Note::new(NoteCode::MetricUnknown, message));
         }
         let system =
             run.sender.iter().chain(&run.receiver).map(|end| end.system).max().unwrap_or(0);

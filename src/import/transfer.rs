@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use super::counts::Counts;
 use crate::record::{
-    End, Interval, Metric, Note, PARAMETERS_UNKNOWN, Parameters, Role, Run, Setup, Source, Status,
+    End, Interval, Metric, MetricName, Note, NoteCode, Parameters, Role, Run, Setup, Source,
+    Status, TestKind,
 };
 
 const DEFAULT_TCP_LENGTH: u32 = 128 << 10;
@@ -84,21 +85,23 @@ impl Transfer {
         }
         if self.asked.is_none() {
             let message = "the log does not say what was asked, so unlike runs may pass for alike";
-            notes.push(Note::new(PARAMETERS_UNKNOWN, message));
+            notes.push(Note::new(NoteCode::ParametersUnknown, message));
         }
         let metric = self.metric();
         let (status, flaw) = match self.flaw.take().or_else(|| self.shortfall(metric.as_ref())) {
             None => (Status::Complete, None),
-            Some(Flaw::CutShort(why)) => (Status::Interrupted, Some(Note::new("cut-short", why))),
+            Some(Flaw::CutShort(why)) => {
+                (Status::Interrupted, Some(Note::new(NoteCode::CutShort, why)))
+            }
             Some(Flaw::UnreadableLine(line)) => {
                 let message = format!("line {line} is not a row as iperf prints it");
-                (Status::Failed, Some(Note::new("unreadable", message)))
+                (Status::Failed, Some(Note::new(NoteCode::Unreadable, message)))
             }
         };
         let end = |counts: Option<Counts>| counts.map(|counts| self.end(counts, system));
         let (sender, receiver) = (end(self.sender), end(self.receiver));
         Run {
-            test: if self.udp { "udp" } else { "tcp-stream" }.into(),
+            test: if self.udp { TestKind::Udp } else { TestKind::TcpStream },
             role: if self.reverse { Role::Reverse } else { Role::Forward },
             metric: metric.filter(|_| status == Status::Complete),
             status,
@@ -116,10 +119,12 @@ impl Transfer {
 
     fn metric(&self) -> Option<Metric> {
         match (self.udp, self.sender, self.receiver) {
-            (true, _, Some(receiver)) => Some(Metric::higher("received_pps", receiver.pps()?)),
-            (true, sender, None) => Some(Metric::higher("sent_pps", sender?.pps()?)),
+            (true, _, Some(receiver)) => {
+                Some(Metric::higher(MetricName::ReceivedPps, receiver.pps()?))
+            }
+            (true, sender, None) => Some(Metric::higher(MetricName::SentPps, sender?.pps()?)),
             (false, sender, receiver) => {
-                Some(Metric::higher("bits_per_second", receiver.or(sender)?.bitrate))
+                Some(Metric::higher(MetricName::BitsPerSecond, receiver.or(sender)?.bitrate))
             }
         }
     }
@@ -156,7 +161,7 @@ impl Transfer {
                 (end.packets, end.lost) = (Some(counted.round() as u64), None);
                 let message =
                     "iperf3's datagrams and bytes disagree, so the count is from the bytes";
-                note = Some(Note::new("recounted", message));
+                note = Some(Note::new(NoteCode::Recounted, message));
             }
         }
         note

@@ -41,7 +41,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn it_follows_the_rfc_across_the_wrap_of_both_clocks(

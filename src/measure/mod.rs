@@ -8,4 +8,5 @@ pub(crate) mod sequence;
 pub mod settlement;
 pub(crate) mod stats;
 pub mod tally;
+pub mod text;
 pub mod units;

@@ -132,7 +132,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn a_coarse_clock_changes_the_batch_and_not_the_rate(

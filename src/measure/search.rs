@@ -4,7 +4,7 @@
 //! lowest load that fails. Single trials steer a bisection, and only the two bounds that it ends on
 //! are measured until they are certain. If one of them then changes sides, the bisection goes on.
 
-use crate::record::{Goal, Trial};
+use crate::record::{Goal, LimitedBy, Trial};
 
 /// The bounds end this close together.
 const WIDTH: f64 = 0.005;
@@ -139,16 +139,18 @@ impl RateSearch {
                 .and_then(|lower| self.typical_trial(lower, max_loss))
                 .map(|index| &self.trials[index]);
             let limited_by = match upper {
-                Some(_) => "path",
-                None if self.has_set_ceiling && !typical.is_some_and(fell_short) => "ceiling",
-                None => "generator",
+                Some(_) => LimitedBy::Path,
+                None if self.has_set_ceiling && !typical.is_some_and(fell_short) => {
+                    LimitedBy::Ceiling
+                }
+                None => LimitedBy::Generator,
             };
             Goal {
                 max_loss,
                 pps: typical.map(|trial| trial.received_pps),
                 lower_pps: lower,
                 upper_pps: upper,
-                limited_by: self.next_for(max_loss).is_none().then(|| limited_by.into()),
+                limited_by: self.next_for(max_loss).is_none().then_some(limited_by),
             }
         };
         self.goals.iter().map(goal).collect()
@@ -201,7 +203,7 @@ mod tests {
     }
 
     fn limits(search: &RateSearch) -> Vec<String> {
-        search.goals().into_iter().map(|goal| goal.limited_by.unwrap()).collect()
+        search.goals().into_iter().map(|goal| goal.limited_by.unwrap().to_string()).collect()
     }
 
     #[test]

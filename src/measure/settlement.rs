@@ -242,7 +242,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         /// Each packet is lost, delivered or duplicated, and each copy is delayed by some places.
         #[test]

@@ -217,7 +217,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn booking_bursts_at_once_changes_no_figure(

@@ -52,7 +52,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn macs_round_trip(mac: [u8; 6]) {

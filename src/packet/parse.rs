@@ -58,7 +58,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn a_payload_lies_within_its_frame(frame in prop::collection::vec(any::<u8>(), 0..90)) {

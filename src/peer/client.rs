@@ -168,7 +168,7 @@ fn dial_for(path: &Path, mss: Option<u32>, retry_time: Duration) -> Result<(TcpS
     let server = path.destination;
     let attempt = || -> std::io::Result<_> {
         let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
-        if path.wishes.source.is_some() || path.is_forced {
+        if path.options.source.is_some() || path.is_forced {
             // A source that is not ours can still be written into frames, so this may fail.
             let _ = socket.bind(&SocketAddr::new(path.source, 0).into());
         }

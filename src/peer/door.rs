@@ -15,7 +15,7 @@ use crate::sys::{Call, Errno, clock, socket};
 /// Connections that have not yet been admitted. One more pushes out the oldest, so that silent ones
 /// cannot keep a real client out.
 const MAX_WAITING: usize = 256;
-const LOOK_UP: Timespec = clock::timespec(Duration::from_millis(50));
+const POLL_INTERVAL: Timespec = clock::timespec(Duration::from_millis(50));
 
 pub struct Door {
     listener: TcpListener,
@@ -57,7 +57,8 @@ impl Door {
     ) {
         thread::scope(|scope| {
             for number in (0..).take_while(|_| !is_closing()) {
-                let _ = poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&LOOK_UP));
+                let _ =
+                    poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&POLL_INTERVAL));
                 match self
                     .listener
                     .accept()

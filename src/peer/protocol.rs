@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::host::network::LINK_RESET;
 use crate::record::System;
 use crate::trial::ends::{Outcome, Progress};
-use crate::trial::plan::{Load, Means, Payload, Workers};
+use crate::trial::plan::{IoConfig, Load, Payload, Workers};
 use crate::trial::tcp::plan::TcpPlan;
 
 pub const VERSION: u32 = 1;
@@ -50,20 +50,20 @@ pub enum Request {
         streams: u32,
     },
     OpenCounter {
-        means: Means,
+        means: IoConfig,
         streams: u32,
         longest: usize,
     },
     /// One stream to each located port.
     OpenSender {
-        means: Means,
+        means: IoConfig,
         payload: Payload,
         dscp: Option<u8>,
         ttl: Option<u8>,
     },
     /// Answers requests, to the first located port.
     OpenReflector {
-        means: Means,
+        means: IoConfig,
         length: u16,
         dscp: Option<u8>,
     },

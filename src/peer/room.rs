@@ -9,6 +9,7 @@ use crate::error::{Error, Result};
 use crate::host::attachments::KeepAttached;
 use crate::host::device::Device;
 use crate::host::network::Network;
+use crate::record::NoteCode;
 use crate::trial::ends::{Outcome, Participant, Progress};
 use crate::trial::listener::{ListenPlan, Listener};
 use crate::trial::plan::{Load, Workers};
@@ -194,7 +195,7 @@ impl Participant for SharedCounter {
         let mut outcome = self.counter.finish()?;
         if self.alone_as != Some(self.post.started.load(Ordering::SeqCst)) {
             outcome.end.shared = SHARED_KEYS.map(String::from).into();
-            outcome.note("shared-receiver", "other tests used it at the same time: packets and loss are this test's alone, but its drops, counters and cost are of all");
+            outcome.note(NoteCode::SharedReceiver, "other tests used it at the same time: packets and loss are this test's alone, but its drops, counters and cost are of all");
         }
         self.leave();
         Ok(outcome)

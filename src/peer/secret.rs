@@ -60,7 +60,7 @@ impl Secret {
 }
 
 /// Bytes that no peer can guess.
-pub fn unguessable<const N: usize>() -> Result<[u8; N]> {
+pub fn random_bytes<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes).context("getrandom")?;
     Ok(bytes)

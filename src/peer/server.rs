@@ -10,7 +10,7 @@ use super::door::{Door, Ticket};
 use super::guard::Guard;
 use super::protocol::{HANDSHAKE, MAX_REQUEST_BYTES, Reply, Request, VERSION};
 use super::room::{Room, Seat};
-use super::secret::{hex, unguessable};
+use super::secret::{hex, random_bytes};
 use super::session::{Session, SessionOptions};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -90,7 +90,7 @@ impl Server {
         dock: &Dock,
     ) -> Result<Option<(Seat<'a>, SessionOptions)>> {
         self.guard.admit(client.ip())?;
-        let challenge = hex(&unguessable::<16>()?);
+        let challenge = hex(&random_bytes::<16>()?);
         let version = env!("CARGO_PKG_VERSION").into();
         channel.send(&Reply::Greeting {
             protocol: VERSION,

@@ -8,20 +8,21 @@ use super::dock::{Dock, Reservation};
 use super::locate;
 use super::protocol::{LONG_SILENCE, MAX_RETURN_STREAMS, Reply, Request, SILENCE};
 use super::room::Room;
-use super::secret::unguessable;
+use super::secret::random_bytes;
 use super::server::Server;
 use crate::error::{Error, Result};
 use crate::host::attachments::KeepAttached;
-use crate::host::path::{Path, Wishes};
+use crate::host::path::{Path, PathOptions};
 use crate::host::system;
-use crate::host::topology::Side;
+use crate::host::topology::CpuPreference;
 use crate::measure::units::grouped;
 use crate::packet::frame::Ports;
+use crate::record::NoteCode;
 use crate::sys::ingress::IngressTap;
 use crate::tcp::connect;
 use crate::trial::ends::Participant;
 use crate::trial::listener::{ListenPlan, Listener};
-use crate::trial::plan::{Load, MAX_STREAMS, Means, Workers};
+use crate::trial::plan::{IoConfig, Load, MAX_STREAMS, Workers};
 use crate::trial::reflecting::Reflector;
 use crate::trial::sending::{SendPlan, Sender, Streams};
 use crate::trial::tcp::plan::{TcpPlan, Workload};
@@ -83,7 +84,7 @@ impl<'a> Session<'a> {
         options: SessionOptions,
         tap: Option<IngressTap>,
     ) -> Result<Self> {
-        let token = u32::from_ne_bytes(unguessable()?);
+        let token = u32::from_ne_bytes(random_bytes()?);
         let deadline = Instant::now() + if options.may_pause { LONG_SILENCE } else { SILENCE };
         let keep = Some(server.network.attachments.keep());
         room.linger(None);
@@ -134,7 +135,7 @@ impl<'a> Session<'a> {
                 Ok(Reply::Located)
             }
             Request::OpenCounter { means, streams, longest } => {
-                self.open(Job::Count, Wishes::default(), |session, path| {
+                self.open(Job::Count, PathOptions::default(), |session, path| {
                     let plan = ListenPlan {
                         means: session.means(means)?,
                         ports: vec![session.local.port()],
@@ -153,8 +154,10 @@ impl<'a> Session<'a> {
                     Ok(Box::new(counter))
                 })
             }
-            Request::OpenSender { means, payload, dscp, ttl } => {
-                self.open(Job::Send, Wishes { dscp, ttl, ..Wishes::default() }, |session, path| {
+            Request::OpenSender { means, payload, dscp, ttl } => self.open(
+                Job::Send,
+                PathOptions { dscp, ttl, ..PathOptions::default() },
+                |session, path| {
                     let plan = SendPlan {
                         means: session.means(means)?,
                         payload,
@@ -163,10 +166,12 @@ impl<'a> Session<'a> {
                     };
                     let spare = session.listener.as_ref().map(|listener| &listener.spare);
                     Ok(Box::new(Sender::open(&session.server.network, path, &plan, spare)?))
-                })
-            }
-            Request::OpenReflector { means, length, dscp } => {
-                self.open(Job::Reflect, Wishes { dscp, ..Wishes::default() }, |session, path| {
+                },
+            ),
+            Request::OpenReflector { means, length, dscp } => self.open(
+                Job::Reflect,
+                PathOptions { dscp, ..PathOptions::default() },
+                |session, path| {
                     let ports = session.ports_back()?[0];
                     Ok(Box::new(Reflector::open(
                         &session.server.network,
@@ -175,12 +180,14 @@ impl<'a> Session<'a> {
                         length,
                         ports,
                     )?))
-                })
-            }
+                },
+            ),
             Request::OpenTcp { plan, workers, reverse } => {
-                self.open(Job::Tcp(plan.workload), Wishes::default(), |session, path| {
-                    let workers = session.means(Means { workers, ..Means::default() })?.workers;
-                    let side = if reverse { Side::Sending } else { Side::Receiving };
+                self.open(Job::Tcp(plan.workload), PathOptions::default(), |session, path| {
+                    let workers =
+                        session.means(IoConfig { workers, ..IoConfig::default() })?.workers;
+                    let side =
+                        if reverse { CpuPreference::Sending } else { CpuPreference::Receiving };
                     let (sockets, network) = (session.tcp_sockets(&plan)?, &session.server.network);
                     Ok(Box::new(TcpEnd::open(network, path, &plan, &workers, side, sockets)?))
                 })
@@ -196,7 +203,7 @@ impl<'a> Session<'a> {
     fn open(
         &mut self,
         job: Job,
-        wishes: Wishes,
+        options: PathOptions,
         open: impl FnOnce(&mut Self, &Path) -> Result<Box<dyn Participant>>,
     ) -> Result<Reply> {
         if self.ends.iter().any(|end| end.job == job) {
@@ -205,17 +212,19 @@ impl<'a> Session<'a> {
         let mut destination = self.client;
         destination.set_port(self.located.first().copied().unwrap_or(self.local.port()));
         // From the address that the client called, whichever of ours that is. It has been admitted already.
-        let wishes = Wishes {
+        let options = PathOptions {
             iface: self.server.defaults.iface.clone(),
             source: Some(self.local.ip()),
             allow_any_destination: true,
-            ..wishes
+            ..options
         };
         let network = &self.server.network;
-        let path = Path::to(network, destination, &wishes)?.with_ingress(network, self.ingress)?;
+        let path = Path::to(network, destination, &options)?.with_ingress(network, self.ingress)?;
         let participant = open(self, &path)?;
         // The note has to be here too, where whoever kills the server will look.
-        for note in participant.opened().notes.iter().filter(|note| note.code == "offloads-off") {
+        for note in
+            participant.opened().notes.iter().filter(|note| note.code == NoteCode::OffloadsOff)
+        {
             (self.server.log)(&format!("note: {}", note.message));
         }
         // The reply may have to wait for a link that opening has reset.
@@ -281,7 +290,7 @@ impl<'a> Session<'a> {
             .ok_or_else(|| out_of_turn("a request about an end"))
     }
 
-    fn means(&self, asked: Means) -> Result<Means> {
+    fn means(&self, asked: IoConfig) -> Result<IoConfig> {
         asked.check()?;
         let defaults = &self.server.defaults;
         let workers = if asked.workers == Workers::Default {
@@ -289,7 +298,7 @@ impl<'a> Session<'a> {
         } else {
             asked.workers.clone()
         };
-        Ok(Means { engine: asked.engine.or(defaults.engine), workers, ..asked })
+        Ok(IoConfig { engine: asked.engine.or(defaults.engine), workers, ..asked })
     }
 
     fn tcp_sockets(&mut self, plan: &TcpPlan) -> Result<Sockets> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{Cost, OperationCost};
+use super::{AttachMode, BindMode, Cost, OperationCost};
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -88,9 +88,9 @@ pub struct Setup {
     pub destination: Option<String>,
     pub destination_mac: Option<String>,
     /// How the XDP program is attached: `native` or `generic`.
-    pub attach_mode: Option<String>,
+    pub attach_mode: Option<AttachMode>,
     /// How the AF_XDP socket is bound: `copy` or `zerocopy`.
-    pub bind_mode: Option<String>,
+    pub bind_mode: Option<BindMode>,
     pub need_wakeup: Option<bool>,
     /// Frames a socket.
     pub frames: Option<u32>,

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::PathKind;
+
 /// A figure and its 95% interval.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -17,7 +19,7 @@ pub struct Estimate {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Explanation {
-    pub path: String,
+    pub path: PathKind,
     pub engines: Vec<CostSplit>,
     /// What a packet costs `mmsg` beyond what it costs `xdp-copy`, system calls aside.
     pub stack_ns_per_packet: Option<Estimate>,

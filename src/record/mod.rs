@@ -10,6 +10,8 @@ pub(crate) mod iperf3;
 mod latency;
 mod ledger;
 mod merge;
+mod names;
+mod note;
 mod profile;
 mod run;
 mod search;
@@ -21,6 +23,8 @@ pub use end::*;
 pub use explanation::*;
 pub use latency::*;
 pub use ledger::*;
+pub use names::*;
+pub use note::*;
 pub use profile::*;
 pub use run::*;
 pub use search::*;
@@ -70,13 +74,6 @@ mod tests {
             serde_json::to_string_pretty(&generator.into_root_schema_for::<super::Document>())
                 .unwrap()
                 + "\n";
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/result.schema.json");
-        if std::env::var_os("INSTA_UPDATE").is_some_and(|mode| mode == "always") {
-            std::fs::write(path, &schema).unwrap();
-        }
-        assert!(
-            std::fs::read_to_string(path).unwrap() == schema,
-            "run again with INSTA_UPDATE=always"
-        );
+        crate::testing::assert_file("docs/result.schema.json", &schema);
     }
 }

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{End, Latency, Ledger, Profile, Search, Source};
+use super::{
+    End, Latency, Ledger, MetricName, Note, NoteCode, PathKind, Profile, Search, Source, TestKind,
+};
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -13,7 +15,7 @@ use super::{End, Latency, Ledger, Profile, Search, Source};
 #[serde(default)]
 pub struct Run {
     /// The workload, such as `udp`.
-    pub test: String,
+    pub test: TestKind,
     pub role: Role,
     /// Runs that happened at the same time share a group.
     pub group: u32,
@@ -69,7 +71,7 @@ pub enum Status {
 #[serde(default)]
 pub struct Parameters {
     /// `nic`, `veth` or `lo`.
-    pub path: Option<String>,
+    pub path: Option<PathKind>,
     pub engine: Option<String>,
     pub rx_engine: Option<String>,
     /// Payload bytes. Absent with `imix`.
@@ -132,14 +134,14 @@ fn whole_if_possible<S: serde::Serializer>(rate: &Option<f64>, out: S) -> Result
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Metric {
-    pub name: String,
+    pub name: MetricName,
     pub value: f64,
     pub better: Better,
 }
 
 impl Metric {
-    pub fn higher(name: &str, value: f64) -> Self {
-        Self { name: name.to_owned(), value, better: Better::Higher }
+    pub fn higher(name: MetricName, value: f64) -> Self {
+        Self { name, value, better: Better::Higher }
     }
 }
 
@@ -171,28 +173,8 @@ pub struct Interval {
     pub foreign: Option<u64>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Note {
-    /// Stable, for scripts. The message is for people and may change.
-    pub code: String,
-    pub message: String,
-}
-
-impl Note {
-    pub fn new(code: &str, message: impl ToString) -> Self {
-        Self { code: code.to_owned(), message: message.to_string() }
-    }
-
-    /// Whether it says why its run failed.
-    pub fn is_failure(&self) -> bool {
-        self.code.ends_with("-failed")
-            || ["link-lost", "end-lost", "nothing-sent"].contains(&&*self.code)
-    }
-}
-
 impl Run {
-    pub fn has_note(&self, code: &str) -> bool {
+    pub fn has_note(&self, code: NoteCode) -> bool {
         self.notes.iter().any(|note| note.code == code)
     }
 

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::LimitedBy;
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
@@ -25,7 +27,7 @@ pub struct Goal {
     pub lower_pps: Option<f64>,
     pub upper_pps: Option<f64>,
     /// `path`, `generator` or `ceiling`. Absent if the search did not get to an end.
-    pub limited_by: Option<String>,
+    pub limited_by: Option<LimitedBy>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

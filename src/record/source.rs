@@ -3,9 +3,6 @@
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-/// The code of the note on a run whose log does not say what was asked.
-pub const PARAMETERS_UNKNOWN: &str = "parameters-unknown";
-
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

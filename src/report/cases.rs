@@ -6,7 +6,11 @@ use super::table::Table;
 use super::{cost, figures, live, search, terminal};
 use crate::measure::stats;
 use crate::measure::units::{nanoseconds, percent, si};
-use crate::record::{Document, End, Run, Status};
+use crate::record::{Document, End, MetricName, Run, Status, TestKind};
+
+const TEST_COLUMN: usize = 1;
+const SENT_COLUMN: usize = 10;
+const RESULT_COLUMN: usize = 11;
 
 /// A row for each case, with the typical figure of its complete repeats.
 pub fn render(document: &Document) -> String {
@@ -27,24 +31,23 @@ pub fn render(document: &Document) -> String {
         "rx cost", "",
     ];
     let mut rows: Vec<_> = cases.iter().map(|case| row(case)).collect();
-    if rows.iter().all(|row| row[1] == "udp") || rows.iter().all(|row| row[1] == "search") {
-        rows.iter_mut().for_each(|row| row[1].clear());
+    let all_are = |test: TestKind| {
+        document.runs.iter().all(|run| run.test == test && live::role(run).is_empty())
+    };
+    if all_are(TestKind::Udp) || all_are(TestKind::Search) {
+        rows.iter_mut().for_each(|row| row[TEST_COLUMN].clear());
     }
     let metrics: Vec<_> =
         document.runs.iter().filter_map(|run| Some(&run.metric.as_ref()?.name)).collect();
     let mut header = header.map(String::from);
-    match metrics
-        .first()
-        .filter(|first| metrics.iter().all(|name| name == *first))
-        .map(|name| name.as_str())
-    {
-        Some("sent_pps") => rows.iter_mut().for_each(|row| row[10].clear()),
-        Some("received_pps") => header[11] = "received".into(),
-        Some("transactions_per_second") => header[11] = "transactions".into(),
-        Some("p99_ns") => rows.iter_mut().for_each(|row| row[11].clear()),
-        Some("max_loss_pps") => {
+    match metrics.first().filter(|first| metrics.iter().all(|name| name == *first)) {
+        Some(MetricName::SentPps) => rows.iter_mut().for_each(|row| row[SENT_COLUMN].clear()),
+        Some(MetricName::ReceivedPps) => header[RESULT_COLUMN] = "received".into(),
+        Some(MetricName::TransactionsPerSecond) => header[RESULT_COLUMN] = "transactions".into(),
+        Some(MetricName::P99Ns) => rows.iter_mut().for_each(|row| row[RESULT_COLUMN].clear()),
+        Some(MetricName::MaxLossPps) => {
             let max_loss = document.runs.iter().find_map(|run| run.parameters.max_loss);
-            header[11] = format!("≤ {} loss", percent(max_loss.unwrap_or(0.0)));
+            header[RESULT_COLUMN] = format!("≤ {} loss", percent(max_loss.unwrap_or(0.0)));
         }
         _ => {}
     }
@@ -92,7 +95,7 @@ fn row(case: &[&Run]) -> Vec<String> {
     let cells = [
         parameters.variant.clone(),
         Some(format!("{}{}", live::role(first), first.test)),
-        parameters.path.clone(),
+        parameters.path.as_ref().map(ToString::to_string),
         engine(&first.sender),
         engine(&first.receiver),
         text(parameters.length).or(parameters.imix.map(|_| "IMIX".into())),

@@ -6,9 +6,9 @@ use super::profile_shift::mean_groups;
 use super::series::Subject;
 use super::table::Table;
 use super::terminal;
-use super::text::printable;
 use super::workload::varying_keys;
 use crate::measure::stats::Estimate;
+use crate::measure::text::printable;
 use crate::measure::units::{nanoseconds, percent, si};
 use crate::record::{Document, End, Profile, System};
 

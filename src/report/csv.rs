@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::series::home;
-use super::text::printable;
 use super::workload::Workload;
 use crate::error::{Context, Result};
+use crate::measure::text::printable;
 use crate::record::Document;
 
 /// Each column's name, and where its value is in a run. The parameters follow these.

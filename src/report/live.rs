@@ -1,8 +1,8 @@
 //! The lines shown while a run is under way.
 
-use super::text::printable;
+use crate::measure::text::printable;
 use crate::measure::units::{grouped, list, si};
-use crate::record::{End, Interval, Role, Run};
+use crate::record::{End, Interval, Role, Run, TestKind};
 
 /// What is about to happen, in one line.
 pub fn announcement(run: &Run) -> String {
@@ -16,13 +16,13 @@ pub fn announcement(run: &Run) -> String {
         let destination = sender.setup.as_ref().and_then(|setup| setup.destination.as_ref());
         let pace = match parameters.pps {
             Some(pps) => format!(" at {}", si(pps, "pps")),
-            None if run.test == "rtt" => ", each after the last reply".into(),
+            None if run.test == TestKind::Rtt => ", each after the last reply".into(),
             None => " at full speed".into(),
         };
         let to = destination.map(|destination| format!(" to {destination}")).unwrap_or_default();
         parts.push(format!(
             "sending {}{to}{pace}, {}",
-            size.unwrap_or_else(|| run.test.clone()),
+            size.unwrap_or_else(|| run.test.to_string()),
             means(sender)
         ));
     }
@@ -67,7 +67,8 @@ pub fn interval(run: &Run, interval: &Interval) -> String {
     };
     let parts = match interval.transactions {
         Some(count) => {
-            let what = if run.test == "tcp-connect" { "connections" } else { "transactions" };
+            let what =
+                if run.test == TestKind::TcpConnect { "connections" } else { "transactions" };
             vec![Some(format!("{:>9} {what}/s", si(per_second(count), "").replace(' ', "")))]
         }
         None => vec![

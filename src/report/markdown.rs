@@ -2,7 +2,7 @@
 
 use super::overview::Overview;
 use super::table::Table;
-use super::text::printable;
+use crate::measure::text::printable;
 use crate::record::Document;
 
 pub fn render(document: &Document) -> String {

@@ -20,5 +20,4 @@ pub(crate) mod sides;
 pub mod summary;
 mod table;
 pub mod terminal;
-pub(crate) mod text;
 pub(crate) mod workload;

@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use super::workload::{Workload, plain};
 use crate::measure::stats;
-use crate::record::{Better, Document, Interval, Run, Status, System};
+use crate::record::{Better, Document, Interval, MetricName, Run, Status, System, TestKind};
 
 /// One party to a report or a comparison: a machine with one kernel, or a variant.
 #[derive(Debug, Clone)]
@@ -147,7 +147,7 @@ pub fn why_left_out(run: &Run) -> String {
 /// A run's rate over time.
 pub struct Timeline {
     /// The metric that the rates are in.
-    pub metric: &'static str,
+    pub metric: MetricName,
     /// The middle of each interval, in seconds, and its rate.
     pub points: Vec<(f64, f64)>,
 }
@@ -155,25 +155,27 @@ pub struct Timeline {
 impl Timeline {
     /// In the run's own metric, or for want of that in packets sent.
     pub fn of(run: &Run) -> Option<Self> {
-        let sent = || Self::count(run, "sent_pps", 1.0, |interval| interval.sent);
-        match run.metric.as_ref()?.name.as_str() {
+        let sent = || Self::count(run, MetricName::SentPps, 1.0, |interval| interval.sent);
+        match run.metric.as_ref()?.name {
             // The intervals of a search are trials at different rates.
-            _ if run.test == "search" => None,
-            "sent_pps" => sent(),
-            "received_pps" => Self::count(run, "received_pps", 1.0, |i| i.received).or_else(sent),
-            "transactions_per_second" => {
-                Self::count(run, "transactions_per_second", 1.0, |i| i.transactions)
+            _ if run.test == TestKind::Search => None,
+            MetricName::SentPps => sent(),
+            MetricName::ReceivedPps => {
+                Self::count(run, MetricName::ReceivedPps, 1.0, |i| i.received).or_else(sent)
             }
-            "bits_per_second" => {
-                Self::count(run, "bits_per_second", 8.0, |i| i.received_bytes.or(i.sent_bytes))
+            MetricName::TransactionsPerSecond => {
+                Self::count(run, MetricName::TransactionsPerSecond, 1.0, |i| i.transactions)
             }
+            MetricName::BitsPerSecond => Self::count(run, MetricName::BitsPerSecond, 8.0, |i| {
+                i.received_bytes.or(i.sent_bytes)
+            }),
             _ => None,
         }
     }
 
     fn count(
         run: &Run,
-        metric: &'static str,
+        metric: MetricName,
         scale: f64,
         count: fn(&Interval) -> Option<u64>,
     ) -> Option<Self> {

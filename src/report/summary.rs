@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use super::text::printable;
 use super::{cost, figures, latency, live, search};
+use crate::measure::text::printable;
 use crate::measure::units::{grouped, list, nanoseconds, percent, si};
 use crate::record::{End, Ledger, Run, Status};
 
@@ -173,10 +173,13 @@ fn drops(ledger: &Ledger) -> String {
 
 /// What was run and what came of it.
 pub fn in_a_line(run: &Run) -> String {
-    let engine = run.sender.as_ref().and_then(|end| end.engine.as_ref());
-    let names =
-        [run.parameters.variant.as_ref(), Some(&run.test), run.parameters.path.as_ref(), engine];
-    let names = Vec::from_iter(names.into_iter().flatten().map(String::as_str)).join(" ");
+    let names = [
+        run.parameters.variant.clone(),
+        Some(run.test.to_string()),
+        run.parameters.path.as_ref().map(ToString::to_string),
+        run.sender.as_ref().and_then(|end| end.engine.clone()),
+    ];
+    let names = Vec::from_iter(names.into_iter().flatten()).join(" ");
     let cores = run.parameters.all_workers.map_or("", |_| " on all cores");
     let streams =
         run.parameters.streams.filter(|&count| count > 1).map(|count| format!(", {count} streams"));
@@ -191,20 +194,20 @@ pub fn in_a_line(run: &Run) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::Metric;
+    use crate::record::{Metric, MetricName};
 
     #[test]
     fn an_end_without_packets_is_told_in_bytes_transactions_and_retransmits() {
         let end = End { bytes: Some(4_000_000), seconds: Some(2.0), ..End::default() };
         let run = Run {
             status: Status::Complete,
-            metric: Some(Metric::higher("transactions_per_second", 24_450.0)),
+            metric: Some(Metric::higher(MetricName::TransactionsPerSecond, 24_450.0)),
             sender: Some(End { transactions: Some(48_900), retransmits: Some(3), ..end.clone() }),
             receiver: Some(end),
             ..Run::default()
         };
         let expected = "\
-24.45k transactions a second
+24.45k transactions per second
   completed 48,900 transactions in 2.000 s: 24.45k a second
   sent      4.000 MB in 2.000 s: 16.00 Mbit/s of payload
   resent    3 TCP segments

@@ -4,7 +4,7 @@ use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Width, pr
 
 use super::overview::Overview;
 use super::table::Table;
-use super::text::printable;
+use crate::measure::text::printable;
 use crate::record::Document;
 
 /// Longer cells, such as kernel command lines, are wrapped.

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::figures;
 use crate::measure::units::si;
-use crate::record::{End, Role, Run};
+use crate::record::{End, MetricName, Role, Run, TestKind};
 
 /// Said first in a description, in this order. The rest follow by name.
 const LEADING: [&str; 5] = ["variant", "path", "engine", "rx_engine", "length"];
@@ -15,8 +15,8 @@ const LEADING: [&str; 5] = ["variant", "path", "engine", "rx_engine", "length"];
 /// Runs on one system with equal workloads are repeats of each other.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub struct Workload {
-    pub test: String,
-    pub metric: String,
+    pub test: TestKind,
+    pub metric: MetricName,
     /// The datagrams were never cut into packets, so the figure does not rank with others.
     pub unsegmented: bool,
     /// Every parameter, with the engines obtained in place of those asked, and any `role`.
@@ -61,9 +61,9 @@ impl Workload {
 
     /// Such as `udp, received pps`.
     pub fn kind(&self) -> String {
-        let metric = (!self.metric.is_empty()).then(|| figures::name(&self.metric));
+        let metric = (self.metric != MetricName::default()).then(|| figures::name(&self.metric));
         let caveat = self.unsegmented.then(|| "never cut into packets".to_owned());
-        let parts = [Some(self.test.clone()), metric, caveat];
+        let parts = [Some(self.test.to_string()), metric, caveat];
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 

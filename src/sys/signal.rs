@@ -56,7 +56,10 @@ pub fn wait_for<T, E>(
 }
 
 /// As [`wait_for`], for what the result of an interrupted run needs too.
-pub fn outwait<T>(patience: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+pub fn retry_uninterruptible<T>(
+    patience: Duration,
+    mut attempt: impl FnMut() -> Option<T>,
+) -> Option<T> {
     let Ok(value) = retry(patience, || false, || Ok::<_, Infallible>(attempt()));
     value
 }

@@ -19,7 +19,7 @@ use crate::worker::Stop;
 use crate::worker::meter::{Lull, Meter, WAKE_UP_NS, Waiting};
 
 /// The longest that a worker waits before it looks at the clock and the stop flag.
-const LOOK_UP: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 struct Slot<L> {
     lane: L,
@@ -63,8 +63,8 @@ impl<L: Lane> Hand<L> {
             if io.may_block {
                 let socket = SockRef::from(&socket);
                 socket.set_nonblocking(false).call("FIONBIO")?;
-                socket.set_read_timeout(Some(LOOK_UP)).call("SO_RCVTIMEO")?;
-                socket.set_write_timeout(Some(LOOK_UP)).call("SO_SNDTIMEO")?;
+                socket.set_read_timeout(Some(POLL_INTERVAL)).call("SO_RCVTIMEO")?;
+                socket.set_write_timeout(Some(POLL_INTERVAL)).call("SO_SNDTIMEO")?;
             } else {
                 io.lane = index;
                 io.watch(socket, EventFlags::IN | EventFlags::OUT)?;
@@ -156,8 +156,8 @@ impl<L: Lane> Hand<L> {
         let io = &mut self.io;
         let margin_ns = if self.orders.is_timed && self.orders.is_paced { WAKE_UP_NS } else { 0 };
         let left = Duration::from_nanos(due_ns.saturating_sub(io.now_ns + margin_ns));
-        let mut patience = clock::timespec(left.min(LOOK_UP));
-        if !left.is_zero() && left < LOOK_UP {
+        let mut patience = clock::timespec(left.min(POLL_INTERVAL));
+        if !left.is_zero() && left < POLL_INTERVAL {
             // epoll_wait counts in milliseconds.
             let polled = poll(&mut [PollFd::new(&io.epoll, PollFlags::IN)], Some(&patience));
             io.attempt("ppoll", polled)?;

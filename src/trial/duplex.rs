@@ -6,19 +6,19 @@ use std::sync::Arc;
 use super::apart;
 use super::cost::Baseline;
 use super::ends::{Counts, Outcome, Progress, not_started};
-use super::plan::Means;
+use super::plan::IoConfig;
 use crate::engine::receiving::{Meter, Missed};
 use crate::engine::sending::{Lane, SendSpec, Senders, Transmit};
-use crate::engine::{Obtained, duplex};
+use crate::engine::{EngineInfo, duplex};
 use crate::error::{Error, Result};
 use crate::host::interrupts;
 use crate::host::network::Network;
 use crate::host::path::Path;
-use crate::host::topology::{Side, Topology};
+use crate::host::topology::{CpuPreference, Topology};
 use crate::measure::settlement::Settlement;
 use crate::packet::abi::STAMP_LEN;
 use crate::packet::frame::Ports;
-use crate::record::{End, Worker};
+use crate::record::{End, NoteCode, Worker};
 use crate::sys::CallResult;
 use crate::sys::netlink::link::Link;
 use crate::worker::inlets::Inlets;
@@ -82,8 +82,8 @@ impl<T: Send + 'static> DuplexEnd<T> {
     pub fn open(
         network: &Arc<Network>,
         path: &Path,
-        means: &Means,
-        side: Side,
+        means: &IoConfig,
+        side: CpuPreference,
         length: u16,
         ports: Ports,
     ) -> Result<Self> {
@@ -103,7 +103,7 @@ impl<T: Send + 'static> DuplexEnd<T> {
         };
         let (
             duplex::Duplex { mut senders, receivers, fallback, meter },
-            Obtained { engine, setup, mut notes },
+            EngineInfo { engine, setup, mut notes },
         ) = duplex::open(means.engine, &spec)?;
         notes.extend(path.note(network));
         let inlets = Inlets::new(receivers, fallback, means.busy_poll)?;
@@ -155,7 +155,8 @@ impl<T: Send + 'static> DuplexEnd<T> {
     pub fn progress(&self) -> Result<Progress> {
         let flight = self.flight.as_ref().ok_or_else(not_started)?;
         let [packets, bytes, transactions] = flight.counts.load();
-        let is_over = flight.worker.is_over() || self.network.trouble_since(&flight.link).is_some();
+        let is_over =
+            flight.worker.is_over() || self.network.link_error_since(&flight.link).is_some();
         Ok(Progress {
             counts: Some(Counts { packets, bytes, transactions, ..Counts::default() }),
             is_over,
@@ -177,13 +178,13 @@ impl<T: Send + 'static> DuplexEnd<T> {
             Missed { via_stack, ..Missed::default() },
             &Settlement::default(),
         ));
-        if let Some(trouble) = self.network.trouble_since(&flight.link) {
-            outcome.fail("link-lost", &trouble);
+        if let Some(trouble) = self.network.link_error_since(&flight.link) {
+            outcome.fail(NoteCode::LinkLost, &trouble);
         } else if let Err(error) = self.path.recheck_length(&self.network, self.length) {
-            outcome.fail("send-failed", &error);
+            outcome.fail(NoteCode::SendFailed, &error);
         } else if let Err(error) = worked {
             outcome.fail(
-                "send-failed",
+                NoteCode::SendFailed,
                 &Error::from(error).remedy("check the link and the route, or try another engine"),
             );
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::cost::Spent;
 use super::plan::Load;
 use crate::error::{Error, Result};
-use crate::record::{End, Latency, Metric, Note};
+use crate::record::{End, Latency, Metric, Note, NoteCode};
 
 /// An end's counts since it was started.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -82,11 +82,11 @@ impl Operations {
 }
 
 impl Outcome {
-    pub fn note(&mut self, code: &str, message: impl ToString) {
+    pub fn note(&mut self, code: NoteCode, message: impl ToString) {
         self.notes.push(Note::new(code, message));
     }
 
-    pub fn fail(&mut self, code: &str, error: &Error) {
+    pub fn fail(&mut self, code: NoteCode, error: &Error) {
         self.has_failed = true;
         self.note(code, error);
     }

@@ -9,7 +9,7 @@ use super::intervals::{Sample, Series};
 use super::outcomes::{attach, metric, reconcile, totals, unsteadiness};
 use super::{cost, ledger};
 use crate::error::{Error, Result};
-use crate::record::{Note, Run, Status};
+use crate::record::{Note, NoteCode, Run, Status};
 
 /// A direction while it runs.
 pub struct Flight<'a> {
@@ -34,7 +34,7 @@ impl<'a> Flight<'a> {
         attach(&mut run, opened(&direction.sender), opened(&direction.receiver));
         let mut series =
             Series::new(run.sender.as_ref().is_some_and(|end| end.transactions.is_some()));
-        series.has_packets = !run.test.starts_with("tcp");
+        series.has_packets = !run.test.to_string().starts_with("tcp");
         Self {
             direction,
             run,
@@ -115,7 +115,7 @@ impl<'a> Flight<'a> {
             let message = format!(
                 "the server stopped after {offered} of {asked} packets; raise its --max-time"
             );
-            Note::new("count-not-reached", message)
+            Note::new(NoteCode::CountNotReached, message)
         })
     }
 
@@ -165,11 +165,11 @@ impl<'a> Flight<'a> {
             self.series.close(totals, timing.interval.as_secs_f64() * SLIVER);
         remainder.inspect(|interval| observer.interval(&self.run, interval));
         attach(&mut run, sent, received);
-        if run.has_note("split-streams") {
+        if run.has_note(NoteCode::SplitStreams) {
             run.intervals.iter_mut().for_each(|interval| interval.lost = None); // one worker's gap was another's packet
         }
         run.notes.extend(unsteadiness(&run.intervals));
-        run.notes.extend(self.errors.first().map(|error| Note::new("end-lost", error)));
+        run.notes.extend(self.errors.first().map(|error| Note::new(NoteCode::EndLost, error)));
         run
     }
 }

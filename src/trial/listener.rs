@@ -6,15 +6,15 @@ use std::sync::{Arc, mpsc};
 use socket2::Socket;
 
 use super::ends::Outcome;
-use super::plan::{Means, Workers};
+use super::plan::{IoConfig, Workers};
 use crate::engine::receiving::{self, Meter, ReceiveSpec, Receiver, Receivers};
 use crate::engine::xdp::SpareQueues;
-use crate::engine::{Engine, Obtained};
+use crate::engine::{Engine, EngineInfo};
 use crate::error::{Error, Result};
 use crate::host::device::Device;
 use crate::host::network::Network;
-use crate::host::topology::{Side, Topology};
-use crate::record::{End, Note, Worker};
+use crate::host::topology::{CpuPreference, Topology};
+use crate::record::{End, Note, NoteCode, Worker};
 use crate::sys::socket;
 use crate::worker::Pinned;
 use crate::worker::inlets::Inlets;
@@ -22,7 +22,7 @@ use crate::worker::receive::{self, Loan, MAX_LOANS, ReceiveStep, Status};
 
 #[derive(Debug, Clone, Default)]
 pub struct ListenPlan {
-    pub means: Means,
+    pub means: IoConfig,
     pub ports: Vec<u16>,
     /// For sockets. `None` is every address.
     pub address: Option<IpAddr>,
@@ -63,17 +63,18 @@ impl Listener {
         plan: &ListenPlan,
     ) -> Result<Self> {
         let (means, topology) = (&plan.means, Topology::read()?);
-        let carriers = device
-            .map(|device| network.carriers(device))
+        let lower = device
+            .map(|device| network.lower_devices(device))
             .transpose()?
             .map_or_else(Vec::new, |found| found.devices);
-        let node = carriers.first().and_then(|device| device.numa_node);
+        let node = lower.first().and_then(|device| device.numa_node);
         let queues = means
             .queues
             .as_ref()
-            .map_or_else(|| carriers.iter().map(Device::rx_queues).sum::<u32>() as usize, Vec::len);
+            .map_or_else(|| lower.iter().map(Device::rx_queues).sum::<u32>() as usize, Vec::len);
         let usual = queues.clamp(1, topology.ideal_count(node));
-        let cpus = means.workers.cpus(&topology, node, Side::Receiving, usual, usize::MAX)?;
+        let cpus =
+            means.workers.cpus(&topology, node, CpuPreference::Receiving, usual, usize::MAX)?;
         let join = |&group: &IpAddr| {
             socket::join_group(group, device.map(|device| device.link.index)).map_err(|error| {
                 Error::new(format!("cannot receive {group} ({error})"))
@@ -97,19 +98,22 @@ impl Listener {
         };
         let (
             Receivers { all, mut fallback, meter, devices, spare },
-            Obtained { engine, setup, mut notes },
+            EngineInfo { engine, setup, mut notes },
         ) = receiving::open(means.engine, &spec)?;
         let has_idle =
             all.len() < cpus.len() && !matches!(means.workers, Workers::Default | Workers::All);
         if has_idle && engine.is_socket() {
-            notes.push(Note::new("idle-workers", "only one worker can read a multicast socket"));
+            notes.push(Note::new(
+                NoteCode::IdleWorkers,
+                "only one worker can read a multicast socket",
+            ));
         } else if has_idle {
             let remedy = devices
                 .first()
                 .map(|device| device.set_queues_command(cpus.len() as u32))
                 .unwrap_or_default();
             notes.push(Note::new(
-                "idle-workers",
+                NoteCode::IdleWorkers,
                 format!(
                     "only {} of {} workers have a queue to serve; for more: {remedy}",
                     all.len(),
@@ -118,7 +122,11 @@ impl Listener {
             ));
         }
         let cpus = &cpus[..cpus.len().min(all.len())];
-        notes.extend(topology.misgivings(cpus, node).map(|why| Note::new("poor-placement", why)));
+        notes.extend(
+            topology
+                .placement_warning(cpus, node)
+                .map(|why| Note::new(NoteCode::PoorPlacement, why)),
+        );
 
         let end = End { engine: Some(engine.to_string()), setup: Some(setup), ..End::default() };
         let opened = Outcome { end, notes, ..Outcome::default() };
@@ -126,7 +134,7 @@ impl Listener {
             network: network.clone(),
             engine,
             devices,
-            nics: carriers,
+            nics: lower,
             spare,
             _memberships: memberships,
             opened,

@@ -2,7 +2,7 @@
 
 use super::ends::{Counts, Outcome};
 use crate::measure::units::si;
-use crate::record::{End, Interval, Metric, Note, Run};
+use crate::record::{End, Interval, Metric, MetricName, Note, NoteCode, Run};
 
 /// A run is unsteady if its fastest interval is this many times as fast as its slowest.
 const UNSTEADY_FACTOR: f64 = 1.5;
@@ -25,7 +25,7 @@ pub fn attach(run: &mut Run, sent: Option<Outcome>, received: Option<Outcome>) {
 
 /// With the sender's count, loss is exact, the tail included, and the rate is over the time of sending.
 pub fn reconcile(sent: &End, received: &mut Outcome) -> Option<Note> {
-    received.notes.retain(|note| note.code != "joined-late");
+    received.notes.retain(|note| note.code != NoteCode::JoinedLate);
     let (packets, arrived) = (sent.packets?, received.end.packets?);
     received.end.lost = Some(packets.saturating_sub(arrived));
     // A queue that drains after the sender has stopped must not raise the rate. The span of a few
@@ -34,11 +34,11 @@ pub fn reconcile(sent: &End, received: &mut Outcome) -> Option<Note> {
     received.end.set_seconds(sent.seconds?.max(span));
     match arrived {
         0 if packets > 0 => Some(Note::new(
-            "nothing-received",
+            NoteCode::NothingReceived,
             "no packet arrived; check the firewalls on the way, for this UDP port",
         )),
         _ if arrived > packets => Some(Note::new(
-            "count-mismatch",
+            NoteCode::CountMismatch,
             format!("{arrived} packets arrived, and the sender could confirm only {packets}"),
         )),
         _ => None,
@@ -52,8 +52,8 @@ pub fn metric(sent: Option<&Outcome>, received: Option<&Outcome>) -> Option<Metr
     let own = received.into_iter().chain(sent).find_map(|outcome| outcome.metric.clone());
     own.or_else(|| {
         received.map_or_else(
-            || rate("sent_pps", &sent?.end),
-            |received| rate("received_pps", &received.end),
+            || rate(MetricName::SentPps, &sent?.end),
+            |received| rate(MetricName::ReceivedPps, &received.end),
         )
     })
 }
@@ -66,7 +66,7 @@ pub fn unsteadiness(intervals: &[Interval]) -> Option<Note> {
     let is_unsteady =
         fastest > UNSTEADY_FACTOR * slowest && fastest * whole.first()?.seconds >= FEWEST_PACKETS;
     let [slowest, fastest] = [slowest, fastest].map(|rate| si(rate, "pps"));
-    is_unsteady.then(|| Note::new("unsteady", format!("the rate swung between {slowest} and {fastest}; use --repeat to see how sure the figures are")))
+    is_unsteady.then(|| Note::new(NoteCode::Unsteady, format!("the rate swung between {slowest} and {fastest}; use --repeat to see how sure the figures are")))
 }
 
 pub fn totals(outcome: &Outcome) -> Option<Counts> {

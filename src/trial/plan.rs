@@ -8,7 +8,7 @@ use serde_with::{DurationSecondsWithFrac, serde_as};
 
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::host::topology::{Side, Topology};
+use crate::host::topology::{CpuPreference, Topology};
 use crate::packet::abi::{MAX_QUEUES, STAMP_LEN};
 use crate::packet::frame;
 use crate::record::Parameters;
@@ -92,7 +92,7 @@ impl Workers {
         &self,
         topology: &Topology,
         node: Option<u32>,
-        side: Side,
+        side: CpuPreference,
         usual: usize,
         useful: usize,
     ) -> Result<Vec<u32>> {
@@ -127,7 +127,7 @@ impl Workers {
 /// How one end moves its packets.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Means {
+pub struct IoConfig {
     /// `None` is `auto`.
     pub engine: Option<Engine>,
     pub batch: Option<u32>,
@@ -136,7 +136,7 @@ pub struct Means {
     pub busy_poll: bool,
 }
 
-impl Means {
+impl IoConfig {
     /// For values that come from a peer.
     pub fn check(&self) -> Result<()> {
         let cpus = if let Workers::Cpus(cpus) = &self.workers { Some(cpus) } else { None };

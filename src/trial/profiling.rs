@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::host::profile::Profiler;
-use crate::record::{End, Note, Run};
+use crate::record::{End, Note, NoteCode, Run};
 
 /// Does nothing unless a profile is wanted.
 pub struct Profiling(Option<Result<Profiler>>);
@@ -37,11 +37,13 @@ impl Profiling {
         let Some(run) = runs.first_mut() else { return };
         if profiler.as_ref().is_ok_and(Profiler::has_gaps) {
             let message = "the kernel dropped samples, so the profile is incomplete";
-            run.notes.push(Note::new("profile-gaps", message));
+            run.notes.push(Note::new(NoteCode::ProfileGaps, message));
         }
         match profiler.and_then(|profiler| profiler.profile(packets, kernel_ns)) {
             Ok(profile) => run.profile = Some(profile),
-            Err(error) => run.notes.push(Note::new("no-profile", format!("no profile: {error}"))),
+            Err(error) => {
+                run.notes.push(Note::new(NoteCode::NoProfile, format!("no profile: {error}")));
+            }
         }
     }
 }

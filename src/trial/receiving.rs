@@ -16,6 +16,7 @@ use crate::host::counters::CounterBaseline;
 use crate::host::{interrupts, rss};
 use crate::measure::settlement::{self, Settlement};
 use crate::measure::tally::Tally;
+use crate::record::NoteCode;
 use crate::sys::clock;
 use crate::sys::netlink::link::Link;
 use crate::worker::receive::{Loan, Terms};
@@ -69,16 +70,16 @@ impl Counter {
         Ok(Missed { foreign: missed.foreign + foreign, ..missed })
     }
 
-    fn trouble(&self, flight: &Flight) -> Option<(&'static str, Error)> {
+    fn trouble(&self, flight: &Flight) -> Option<(NoteCode, Error)> {
         let of_link =
-            flight.links.iter().find_map(|link| self.listener.network.trouble_since(link));
+            flight.links.iter().find_map(|link| self.listener.network.link_error_since(link));
         let fault = self.listener.workers.iter().find_map(|worker| worker.status.fault.get());
         let of_worker = fault.map(|fault| {
             Error::new(format!("receiving failed ({fault})")).remedy("try another engine")
         });
         of_link
-            .map(|error| ("link-lost", error))
-            .or(of_worker.map(|error| ("receive-failed", error)))
+            .map(|error| (NoteCode::LinkLost, error))
+            .or(of_worker.map(|error| (NoteCode::ReceiveFailed, error)))
     }
 }
 
@@ -172,11 +173,13 @@ impl Participant for Counter {
         }
         if settled.streams > 1 {
             let crowded = nics.iter().find_map(|nic| rss::single_queue(network, nic, self.is_ipv4));
-            crowded.into_iter().for_each(|why| outcome.note("single-rx-queue", why));
+            crowded.into_iter().for_each(|why| outcome.note(NoteCode::SingleRxQueue, why));
         }
         if spent.is_none() {
-            outcome
-                .note("cost-shared", "there is no cost, as the workers counted another test too");
+            outcome.note(
+                NoteCode::CostShared,
+                "there is no cost, as the workers counted another test too",
+            );
         }
         outcome.spent = spent;
         outcome.end.counters = rise.errors.0;

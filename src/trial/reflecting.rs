@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::duplex::DuplexEnd;
 use super::ends::{Outcome, Participant, Progress};
-use super::plan::{Load, Means};
+use super::plan::{IoConfig, Load};
 use crate::error::Result;
 use crate::host::network::Network;
 use crate::host::path::Path;
-use crate::host::topology::Side;
+use crate::host::topology::CpuPreference;
 use crate::packet::frame::Ports;
 use crate::worker::reflect::Mirror;
 
@@ -22,11 +22,11 @@ impl Reflector {
     pub fn open(
         network: &Arc<Network>,
         path: &Path,
-        means: &Means,
+        means: &IoConfig,
         length: u16,
         ports: Ports,
     ) -> Result<Self> {
-        DuplexEnd::open(network, path, means, Side::Sending, length, ports)
+        DuplexEnd::open(network, path, means, CpuPreference::Sending, length, ports)
             .map(|end| Self { end, length })
     }
 }

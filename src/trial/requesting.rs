@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use super::duplex::DuplexEnd;
 use super::ends::{Outcome, Participant, Progress};
-use super::plan::{Load, Means};
+use super::plan::{IoConfig, Load};
 use crate::engine::sending::Sent;
 use crate::error::{Error, Result};
 use crate::host::network::Network;
 use crate::host::path::Path;
-use crate::host::topology::Side;
+use crate::host::topology::CpuPreference;
 use crate::measure::latency::Latencies;
 use crate::measure::units::{grouped, percent, si};
 use crate::packet::frame::Ports;
-use crate::record::{Better, Latency, Metric};
+use crate::record::{Better, Latency, Metric, MetricName, NoteCode};
 use crate::sys::clock;
 use crate::worker::request::{Exchange, Limits, SILENCE_NS};
 
@@ -28,12 +28,13 @@ impl Requester {
     pub fn open(
         network: &Arc<Network>,
         path: &Path,
-        means: &Means,
+        means: &IoConfig,
         length: u16,
         ports: Ports,
         drain: Duration,
     ) -> Result<Self> {
-        let mut end = DuplexEnd::open(network, path, means, Side::Receiving, length, ports)?;
+        let mut end =
+            DuplexEnd::open(network, path, means, CpuPreference::Receiving, length, ports)?;
         end.opened.end.transactions = Some(0);
         Ok(Self { end, drain, load: Load::new(None, None, None) })
     }
@@ -94,13 +95,13 @@ impl Participant for Requester {
                 format!("no reply came for {} s", clock::seconds(SILENCE_NS))
             };
             outcome.fail(
-                "exchange-failed",
+                NoteCode::ExchangeFailed,
                 &Error::new(cause).remedy("check the server, and the firewalls in both directions"),
             );
         } else if replies < requests {
             let share = percent((requests - replies) as f64 / requests as f64);
             outcome.note(
-                "replies-lost",
+                NoteCode::RepliesLost,
                 format!(
                     "{} of {} requests ({share}) got no reply, and are in no percentile",
                     grouped(requests - replies),
@@ -112,7 +113,7 @@ impl Participant for Requester {
             self.load.pps.filter(|asked| ((requests + 1) as f64) < 0.99 * asked * seconds)
         {
             let reached = si(requests as f64 / seconds, "pps");
-            outcome.note("rate-not-reached", format!("reached {reached} of the {} asked, so the times are mostly of its own backlog; ask for less", si(asked, "pps")));
+            outcome.note(NoteCode::RateNotReached, format!("reached {reached} of the {} asked, so the times are mostly of its own backlog; ask for less", si(asked, "pps")));
         }
         Ok(outcome)
     }
@@ -122,8 +123,8 @@ impl Participant for Requester {
 pub fn metric(per_second: f64, of_open_loop: Option<&Latency>) -> Metric {
     match of_open_loop {
         Some(latency) => {
-            Metric { name: "p99_ns".into(), value: latency.p99_ns as f64, better: Better::Lower }
+            Metric { name: MetricName::P99Ns, value: latency.p99_ns as f64, better: Better::Lower }
         }
-        None => Metric::higher("transactions_per_second", per_second),
+        None => Metric::higher(MetricName::TransactionsPerSecond, per_second),
     }
 }

@@ -8,7 +8,7 @@ use crate::host::xdp_limits::{
     can_send_live_frames, has_zero_copy, missing_virtio_feature, zero_copy_obstacle,
 };
 use crate::measure::units::{grouped, percent, si};
-use crate::record::{End, Note};
+use crate::record::{End, Note, NoteCode};
 use crate::sys::bpf::Buffers;
 use crate::sys::bpf::live::LiveFrames;
 use crate::worker::send::Report;
@@ -35,7 +35,7 @@ pub fn explain(
         ((packets + u64::from(load.burst)) as f64) < asked * seconds * (1.0 - TOLERANCE)
     };
     let Some(asked) = load.pps.filter(is_short) else {
-        return (dropped > 0).then(|| Note::new("sender-dropped", drops));
+        return (dropped > 0).then(|| Note::new(NoteCode::SenderDropped, drops));
     };
 
     let share = |ns: fn(&Report) -> u64| {
@@ -65,7 +65,7 @@ pub fn explain(
         si(asked, "pps"),
         percent(reached / asked)
     );
-    Some(Note::new("rate-not-reached", message))
+    Some(Note::new(NoteCode::RateNotReached, message))
 }
 
 fn faster_engine(engine: Engine, device: &Device, path: &Path) -> &'static str {
@@ -85,7 +85,7 @@ fn faster_engine(engine: Engine, device: &Device, path: &Path) -> &'static str {
         {
             ", or --engine xdp-live, which makes no skb"
         }
-        Engine::XdpCopy if path.leads_nowhere => ", or --engine gso with --to",
+        Engine::XdpCopy if path.has_no_destination => ", or --engine gso with --to",
         Engine::XdpCopy => ", or --engine gso",
         Engine::Gso | Engine::XdpLive | Engine::XdpZerocopy => "",
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use serde_json::Value;
-use xdpbench::guest::{Boot, Guest, Kernel, Nic, Outcome};
+use xdpbench::boot::{Boot, Guest, Kernel, Nic, Outcome};
 
 /// A program, not a function, so that `start` and `timeout` can signal what it runs.
 const FAR: &str = "#!/bin/sh\nexec /usr/local/bin/ip netns exec far \"$@\"\n";

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use xdpbench::guest::{Acceleration, Guest, Kernel, Outcome};
+use xdpbench::boot::{Acceleration, Guest, Kernel, Outcome};
 
 use crate::bed::{Bed, Linux};
 

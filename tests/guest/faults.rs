@@ -1,6 +1,6 @@
 //! A cable pulled and a NIC unplugged in mid-run.
 
-use xdpbench::guest::Nic;
+use xdpbench::boot::Nic;
 
 use crate::bed::{Bed, Linux};
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use xdpbench::guest::Nic;
+use xdpbench::boot::Nic;
 
 use crate::bed::{Bed, Linux};
 

@@ -1,6 +1,6 @@
 //! Copy mode, the fallbacks and `loopback`, on each kernel.
 
-use xdpbench::guest::Nic;
+use xdpbench::boot::Nic;
 
 use crate::bed::{Bed, Linux, Outputs};
 use crate::traffic::{Run, SMALL_COUNTS};

@@ -1,6 +1,6 @@
 //! `xdp-live`, whose system call reports success whatever became of the frames.
 
-use xdpbench::guest::Nic;
+use xdpbench::boot::Nic;
 
 use crate::bed::{Bed, Linux, Outputs};
 use crate::traffic::{LARGE_COUNT, SMALL_COUNTS};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use xdpbench::guest::Nic;
+use xdpbench::boot::Nic;
 
 use crate::bed::{Bed, Linux, Outputs};
 use crate::traffic::Run;

@@ -1,6 +1,6 @@
 //! Bonds and VLANs: the addresses are the upper interface's, and the socket is on the NIC beneath.
 
-use xdpbench::guest::Nic;
+use xdpbench::boot::Nic;
 
 use crate::bed::{Bed, Linux};
 

@@ -1,6 +1,6 @@
 //! Zero-copy AF_XDP on the two emulated NICs whose drivers have it.
 
-use xdpbench::guest::Nic;
+use xdpbench::boot::Nic;
 
 use crate::bed::{Bed, Linux, Outputs};
 use crate::traffic::{LARGE_COUNT, SMALL_COUNTS};

@@ -5,7 +5,7 @@
 //! decides how often the ends swap and how much is lost. So they take turns instead: the sender
 //! sends a burst and sleeps, and the receiver reads all of it.
 
-use crate::record::{Better, Cost, Document, End, Metric, Note, Run, Status};
+use crate::record::{Better, Cost, Document, End, Metric, MetricName, Note, NoteCode, Run, Status};
 
 /// Under SCHED_FIFO neither end preempts the other.
 pub const LAUNCHER: [&str; 3] = ["chrt", "--fifo", "1"];
@@ -44,12 +44,12 @@ pub fn restate(result: &mut Document, started: &str) {
         }
         match per_packet(run) {
             Ok(value) => {
-                let name = "instructions_per_packet".into();
+                let name = MetricName::InstructionsPerPacket;
                 run.metric = Some(Metric { name, value, better: Better::Lower });
             }
             Err(why) => {
                 run.status = Status::Failed;
-                run.notes.insert(0, Note::new("counting-failed", why));
+                run.notes.insert(0, Note::new(NoteCode::CountingFailed, why));
             }
         }
     }
@@ -111,7 +111,7 @@ mod tests {
         };
         let mut run = Run {
             status: Status::Complete,
-            metric: Some(Metric::higher("received_pps", PPS as f64)),
+            metric: Some(Metric::higher(MetricName::ReceivedPps, PPS as f64)),
             sender: Some(end(640, 3050.0, Some(50.0))),
             receiver: Some(end(received, 900.0, None)),
             ..Run::default()
@@ -133,7 +133,10 @@ mod tests {
     #[test]
     fn the_median_stands_for_a_workloads_trials_unless_one_failed() {
         let trial = |(length, value): (u32, Option<f64>)| {
-            let mut run = Run { metric: value.map(|v| Metric::higher("", v)), ..Run::default() };
+            let mut run = Run {
+                metric: value.map(|v| Metric::higher(MetricName::InstructionsPerPacket, v)),
+                ..Run::default()
+            };
             run.parameters.length = Some(length);
             run
         };
@@ -147,7 +150,7 @@ mod tests {
     #[test]
     fn a_run_that_lost_a_packet_has_no_figure() {
         let run = restated(639);
-        assert!(run.has_note("counting-failed"));
+        assert!(run.has_note(NoteCode::CountingFailed));
         assert_eq!((run.status, run.metric), (Status::Failed, None));
     }
 }

@@ -8,10 +8,10 @@ use std::time::{Duration, SystemTime};
 
 pub use self::instructions::LEAST_COUNT;
 pub use self::side::Side;
+use crate::boot::{Acceleration, Boot, Guest, Outcome};
 use crate::error::{Context, Error, Result};
-use crate::guest::{Acceleration, Boot, Guest, Outcome};
 use crate::import;
-use crate::record::{Document, End, Note, Run, Status, System};
+use crate::record::{Document, End, Note, NoteCode, Run, Status, System, TestKind};
 
 /// The exit status with which `loopback` refuses its flags.
 const BAD_USAGE: u8 = 2;
@@ -41,15 +41,15 @@ pub struct Span {
 pub fn caveat(acceleration: Acceleration) -> Note {
     match acceleration {
         Acceleration::Kvm => Note::new(
-            "virtual-machine",
+            NoteCode::VirtualMachine,
             "these are a KVM guest's figures, and the host's own mitigations are in all of them",
         ),
         Acceleration::Emulated => Note::new(
-            "emulated-time",
+            NoteCode::EmulatedTime,
             "emulated time does not show what mitigations cost, nor how fast a real CPU would be",
         ),
         Acceleration::CountInstructions => Note::new(
-            "instruction-counts",
+            NoteCode::InstructionCounts,
             "instruction counts show changes in code; they do not show what mitigations cost, \
              nor cache misses or contention",
         ),
@@ -155,23 +155,23 @@ impl Kernels<'_> {
     fn without_figures(&self, side: &Side<'_>, boot: &Boot) -> Document {
         let cause = match boot.outcome {
             Outcome::Panicked => Note::new(
-                "guest-panicked",
+                NoteCode::GuestPanicked,
                 boot.panic_message().map_or_else(
                     || "the guest reset or stopped without a word".into(),
                     |message| format!("the guest panicked: {message}"),
                 ),
             ),
             Outcome::Hung => Note::new(
-                "guest-hung",
+                NoteCode::GuestHung,
                 format!(
                     "the guest hung, or needs more than --timeout {}",
                     self.deadline.as_secs_f64()
                 ),
             ),
-            Outcome::Exited(_) => Note::new("guest-failed", complaint(boot)),
+            Outcome::Exited(_) => Note::new(NoteCode::GuestFailed, complaint(boot)),
         };
         let console = Some(boot.console_tail()).filter(|tail| !tail.is_empty());
-        let console = console.map(|tail| Note::new("guest-console", tail));
+        let console = console.map(|tail| Note::new(NoteCode::GuestConsole, tail));
         let mut result = Document::new(Vec::new());
         result.systems.push(System {
             kernel: Some(side.kernel.release().into()),
@@ -179,7 +179,7 @@ impl Kernels<'_> {
             ..System::default()
         });
         result.runs.push(Run {
-            test: "udp".into(),
+            test: TestKind::Udp,
             status: Status::Failed,
             sender: Some(End { system: 0, ..End::default() }),
             notes: [cause].into_iter().chain(console).collect(),

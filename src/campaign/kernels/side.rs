@@ -1,6 +1,6 @@
 //! The sides of a comparison between kernels, and their names.
 
-use crate::guest::Kernel;
+use crate::boot::Kernel;
 
 /// One kernel with one set of boot flags.
 pub struct Side<'a> {

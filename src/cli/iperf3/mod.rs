@@ -233,7 +233,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             guard,
             refuses_ipv4: args.version6,
             is_one_off: args.one_off,
-            log: output::tell,
+            log: output::eprint,
         }
         .run(&door);
         args.one_off && screen.has_shown_an_error()

@@ -150,11 +150,11 @@ impl Observer for Screen {
             self.text(test).summary()
         });
         for note in test.directions.iter().flat_map(|direction| &direction.notes) {
-            output::tell(&format!("xdpbench: {}", note.message));
+            output::eprint(&format!("xdpbench: {}", note.message));
         }
         if let Some(error) = &test.error {
             self.state().has_shown_an_error = true;
-            output::tell(&format!("iperf3: {error}"));
+            output::eprint(&format!("iperf3: {error}"));
             if self.log.is_some() {
                 self.print_text(|| format!("iperf3: {error}\n"));
             }

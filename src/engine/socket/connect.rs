@@ -11,17 +11,17 @@ use super::send::{MAX_DATAGRAM, MAX_SEGMENTS, SocketSender};
 use super::{DEFAULT_BATCH, MAX_BATCH, Shared};
 use crate::engine::receiving::PATIENCE;
 use crate::engine::sending::{SendSpec, Senders, Transmit};
-use crate::engine::{self, Engine, Obtained};
+use crate::engine::{self, Engine, EngineInfo};
 use crate::error::{Error, Result};
 use crate::host::device::Device;
 use crate::host::privileges;
 use crate::packet::frame::Ports;
-use crate::record::{Note, Setup};
+use crate::record::{Note, NoteCode, Setup};
 use crate::sys::socket::{IP_RECVERR, IPV6_RECVERR, UDP_SEGMENT, set_tos};
 use crate::sys::{Call, CallError, CallResult, Errno};
 
-pub fn open_senders(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Senders> {
-    check_wishes(spec)?;
+pub fn open_senders(spec: &SendSpec<'_>, obtained: &mut EngineInfo) -> Result<Senders> {
+    check_options(spec)?;
     let longest = spec.lengths.iter().copied().max().unwrap_or(1);
     let batch = batch(spec, longest, obtained);
     privileges::raise_limit(Resource::Nofile);
@@ -52,7 +52,7 @@ pub fn open_senders(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Send
 pub fn adopt_senders(
     spec: &SendSpec<'_>,
     sockets: &[Shared],
-    obtained: &mut Obtained,
+    obtained: &mut EngineInfo,
 ) -> Result<Senders> {
     let batch = batch(spec, spec.lengths.iter().copied().max().unwrap_or(1), obtained);
     let reports_drops = if spec.path.destination.is_ipv4() { IP_RECVERR } else { IPV6_RECVERR };
@@ -69,7 +69,7 @@ pub fn adopt_senders(
     Ok(Senders { lanes: vec![Box::new(lane)], device, sockets: sockets.to_vec(), _held: None })
 }
 
-fn batch(spec: &SendSpec<'_>, longest: usize, obtained: &mut Obtained) -> u32 {
+fn batch(spec: &SendSpec<'_>, longest: usize, obtained: &mut EngineInfo) -> u32 {
     match obtained.engine {
         Engine::Gso => {
             let most = MAX_SEGMENTS.min((MAX_DATAGRAM / longest).max(1) as u32);
@@ -80,15 +80,15 @@ fn batch(spec: &SendSpec<'_>, longest: usize, obtained: &mut Obtained) -> u32 {
     }
 }
 
-fn check_wishes(spec: &SendSpec<'_>) -> Result<()> {
-    if spec.path.leads_nowhere {
+fn check_options(spec: &SendSpec<'_>) -> Result<()> {
+    if spec.path.has_no_destination {
         return Err(Error::new("a socket cannot choose its MAC address, so without a destination it would flood the gateway")
             .remedy("give one with --to HOST"));
     }
-    let wishes = &spec.path.wishes;
+    let options = &spec.path.options;
     let raw_only = [
-        ("--dst-mac", wishes.destination_mac.is_some()),
-        ("--vlan", wishes.vlan.is_some()),
+        ("--dst-mac", options.destination_mac.is_some()),
+        ("--vlan", options.vlan.is_some()),
         ("--queues", spec.queues_matter),
     ];
     match raw_only.iter().find(|(_, given)| *given) {
@@ -101,7 +101,7 @@ fn check_wishes(spec: &SendSpec<'_>) -> Result<()> {
 /// Holds the first stream's source port for an XDP sender. `__udp4_lib_err` takes a router's word
 /// on the path's MTU only if a socket has the port. If another has it, that does as well.
 pub fn hold_source_port(spec: &SendSpec<'_>) -> Option<UdpSocket> {
-    let ports = spec.lanes.first()?.streams.first().filter(|_| !spec.path.leads_nowhere)?;
+    let ports = spec.lanes.first()?.streams.first().filter(|_| !spec.path.has_no_destination)?;
     UdpSocket::bind((spec.path.source, ports.source)).ok()
 }
 
@@ -115,40 +115,42 @@ pub fn describe_segmentation(device: &Device, setup: &mut Setup, notes: &mut Vec
             let message = format!(
                 "{name} passes each batch on whole, so these are datagrams, not packets, and cannot be ranked beside them"
             );
-            (Some(false), Some(Note::new("not-segmented", message)))
+            (Some(false), Some(Note::new(NoteCode::NotSegmented, message)))
         }
         true if is_software || device.info.name == "virtio_net" => {
             let message = format!(
                 "{name} leaves the cutting to a lower layer, so only a receiver can tell whether these became packets"
             );
-            (None, Some(Note::new("segmentation-unknown", message)))
+            (None, Some(Note::new(NoteCode::SegmentationUnknown, message)))
         }
         true => (Some(true), None),
     };
     setup.segmented = segmented;
-    notes.retain(|note| !["not-segmented", "segmentation-unknown"].contains(&&*note.code));
+    notes.retain(|note| {
+        ![NoteCode::NotSegmented, NoteCode::SegmentationUnknown].contains(&note.code)
+    });
     notes.extend(note);
 }
 
 fn connect(spec: &SendSpec<'_>, ports: Ports) -> CallResult<Shared> {
-    let (path, wishes) = (spec.path, &spec.path.wishes);
+    let (path, options) = (spec.path, &spec.path.options);
     let socket =
         Socket::new(Domain::for_address(path.destination), Type::DGRAM, None).call("socket")?;
     // Without RECVERR, the kernel reports a packet that it dropped as sent.
     if path.destination.is_ipv4() {
         IP_RECVERR.set(&socket, 1)?;
-        socket.set_broadcast(wishes.allow_any_destination).call("SO_BROADCAST")?;
+        socket.set_broadcast(options.allow_any_destination).call("SO_BROADCAST")?;
         let set_ttl =
             |ttl: u8| socket.set_ttl_v4(ttl.into()).and(socket.set_multicast_ttl_v4(ttl.into()));
-        wishes.ttl.map(set_ttl).transpose().call("IP_TTL")?;
+        options.ttl.map(set_ttl).transpose().call("IP_TTL")?;
     } else {
         IPV6_RECVERR.set(&socket, 1)?;
         let set_hops = |ttl: u8| {
             socket.set_unicast_hops_v6(ttl.into()).and(socket.set_multicast_hops_v6(ttl.into()))
         };
-        wishes.ttl.map(set_hops).transpose().call("IPV6_UNICAST_HOPS")?;
+        options.ttl.map(set_hops).transpose().call("IPV6_UNICAST_HOPS")?;
     }
-    if let Some(dscp) = wishes.dscp {
+    if let Some(dscp) = options.dscp {
         set_tos(&socket, path.destination.is_ipv4(), dscp << 2)?;
     }
     socket.set_write_timeout(Some(PATIENCE)).call("SO_SNDTIMEO")?;

@@ -6,7 +6,7 @@ use socket2::{Socket, Type};
 
 use super::{DEFAULT_BATCH, MAX_BATCH, Shared, SocketReceiver};
 use crate::engine::receiving::{Meter, Missed, ReceiveSpec, Receiver, Receivers};
-use crate::engine::{self, Engine, Obtained};
+use crate::engine::{self, Engine, EngineInfo};
 use crate::error::{Error, Result};
 use crate::host::privileges;
 use crate::sys::socket;
@@ -15,7 +15,7 @@ use crate::sys::{Call, CallError, CallResult, Errno};
 /// Room for about as many small packets as an AF_XDP receiver has buffers, twice over.
 const BUFFER_BYTES: i32 = 8 << 20;
 
-pub fn open_receivers(spec: &ReceiveSpec<'_>, obtained: &mut Obtained) -> Result<Receivers> {
+pub fn open_receivers(spec: &ReceiveSpec<'_>, obtained: &mut EngineInfo) -> Result<Receivers> {
     if spec.queues.is_some() {
         return Err(Error::new("a socket cannot honour --queues")
             .remedy("leave it out, or use an XDP engine"));
@@ -44,7 +44,7 @@ pub fn bind_ports(spec: &ReceiveSpec<'_>, per_port: usize) -> Result<Vec<Shared>
 pub fn adopt_receivers(
     spec: &ReceiveSpec<'_>,
     sockets: Vec<Shared>,
-    obtained: &mut Obtained,
+    obtained: &mut EngineInfo,
 ) -> Result<Receivers> {
     let batch = match obtained.engine {
         Engine::Send => engine::batch(spec.batch, 1, 1, obtained),

@@ -3,14 +3,14 @@
 use super::program::Program;
 use super::yielding::QdiscWatch;
 use crate::engine::sending::{Burst, Lane, SendSpec, Senders, Sent, Transmit};
-use crate::engine::{self, Obtained, socket};
+use crate::engine::{self, EngineInfo, socket};
 use crate::error::{Error, Result};
 use crate::host::device::Device;
 use crate::host::drivers::XdpTransmit;
 use crate::host::refusal;
 use crate::packet::abi::Live;
 use crate::packet::frame::{Ports, Template};
-use crate::record::Note;
+use crate::record::{Note, NoteCode};
 use crate::sys::bpf::Buffers;
 use crate::sys::bpf::live::{LiveFrames, Runner};
 use crate::sys::{CallError, CallResult, Errno};
@@ -23,7 +23,7 @@ const MAX_FRAME: usize = 3400;
 /// How late the pacer lets it be: a call can take this long.
 pub const SLACK_NS: u64 = 50_000_000;
 
-pub fn open_live(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Senders> {
+pub fn open_live(spec: &SendSpec<'_>, obtained: &mut EngineInfo) -> Result<Senders> {
     let (device, templates) = super::frames_to_send(spec)?;
     templates.iter().try_for_each(|template| super::check_fits(template.bytes.len(), MAX_FRAME))?;
     if spec.queues_matter {
@@ -47,7 +47,7 @@ pub fn open_live(spec: &SendSpec<'_>, obtained: &mut Obtained) -> Result<Senders
             "{} runs another XDP program, so each call waits for the kernel and pacing is coarse",
             device.name()
         );
-        obtained.notes.push(Note::new("coarse-pacing", message));
+        obtained.notes.push(Note::new(NoteCode::CoarsePacing, message));
     }
     let batch = engine::batch(spec.batch, DEFAULT_BATCH, MAX_BATCH, obtained);
     let watch = QdiscWatch::start(spec.network, &device)?;

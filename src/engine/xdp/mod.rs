@@ -17,14 +17,15 @@ pub use self::open_receivers::{open_adopted_receivers, open_receivers};
 pub use self::open_senders::open_senders;
 pub use self::receive::XdpReceiver;
 pub use self::send::XdpSender;
-use super::Obtained;
+use super::EngineInfo;
 use super::sending::SendSpec;
 use crate::error::{Error, Result};
-use crate::host::device::{Carriers, Device};
+use crate::host::device::{Device, LowerDevices};
 use crate::host::network::Network;
 use crate::host::{refusal, xdp_limits};
 use crate::packet::frame::{Headers, Template};
-use crate::sys::xsk::{self, Config, Grants, Mode, RxQueue, TxConfig, TxQueue};
+use crate::record::BindMode;
+use crate::sys::xsk::{self, Config, Mode, QueueInfo, RxQueue, TxConfig, TxQueue};
 use crate::sys::{CallError, Errno};
 
 /// A veth's ring has 256 slots and frees them 16 at a time. With no more than this in flight it
@@ -48,30 +49,30 @@ fn tx_config(frames: u32, longest_frame: usize) -> TxConfig {
 }
 
 /// The devices beneath `upper`, if whole frames can be sent on them.
-fn carriers(network: &Network, upper: &Device) -> Result<Carriers> {
+fn lower_devices(network: &Network, upper: &Device) -> Result<LowerDevices> {
     if upper.link.mac.is_none() {
         return Err(Error::new(format!("{} is not an Ethernet device", upper.name()))
             .remedy("the socket engines work on it"));
     }
-    network.carriers(upper)
+    network.lower_devices(upper)
 }
 
 /// The device to send on, and a frame for each length.
 fn frames_to_send(spec: &SendSpec<'_>) -> Result<(Device, Vec<Template>)> {
     let path = spec.path;
-    let Carriers { mut devices, vlan } = carriers(spec.network, &path.device)?;
-    if vlan.is_some() && path.wishes.vlan.is_some() {
+    let LowerDevices { mut devices, vlan } = lower_devices(spec.network, &path.device)?;
+    if vlan.is_some() && path.options.vlan.is_some() {
         return Err(Error::new(format!("{} tags its frames already", path.device.name()))
             .remedy("leave out --vlan, or name the parent interface"));
     }
     let headers = Headers {
         source_mac: path.device.link.mac.unwrap_or_default(),
         destination_mac: path.next_hop.unwrap_or_default(),
-        vlan: vlan.or(path.wishes.vlan),
+        vlan: vlan.or(path.options.vlan),
         source: path.source,
         destination: path.destination.ip(),
-        dscp: path.wishes.dscp.unwrap_or(0),
-        ttl: path.wishes.ttl.unwrap_or(DEFAULT_TTL),
+        dscp: path.options.dscp.unwrap_or(0),
+        ttl: path.options.ttl.unwrap_or(DEFAULT_TTL),
     };
     let templates = spec.lengths.iter().map(|&length| Template::new(&headers, length));
     Ok((devices.swap_remove(0), templates.collect::<Result<_>>()?))
@@ -133,11 +134,12 @@ pub(super) fn busy_poll_refused(error: CallError) -> Error {
         .remedy("it needs Linux 5.11 and CAP_NET_ADMIN; leave out --busy-poll")
 }
 
-fn describe(grants: Grants, busy_poll: bool, obtained: &mut Obtained) {
+fn describe(info: QueueInfo, busy_poll: bool, obtained: &mut EngineInfo) {
     let setup = &mut obtained.setup;
-    setup.bind_mode = Some(if grants.mode == Mode::Copy { "copy" } else { "zerocopy" }.into());
+    setup.bind_mode =
+        Some(if info.mode == Mode::Copy { BindMode::Copy } else { BindMode::ZeroCopy });
     setup.need_wakeup = Some(true);
-    setup.huge_pages = Some(grants.huge_pages);
-    setup.numa_node = grants.numa_node;
+    setup.huge_pages = Some(info.huge_pages);
+    setup.numa_node = info.numa_node;
     setup.busy_poll = Some(busy_poll);
 }

@@ -6,13 +6,13 @@ use super::XdpReceiver;
 use super::program::Program;
 use crate::engine::receiving::{Meter, Missed, ReceiveSpec, Receiver, Receivers};
 use crate::engine::socket::{self, FallbackMeter, FallbackReceiver, Shared};
-use crate::engine::{self, Obtained};
+use crate::engine::{self, EngineInfo};
 use crate::error::{Error, Result};
 use crate::host::device::Device;
 use crate::host::xdp_limits::{self, HEADROOM};
 use crate::host::{privileges, refusal};
 use crate::packet::abi::{Filter, MAX_QUEUES};
-use crate::record::Note;
+use crate::record::{Note, NoteCode};
 use crate::sys::CallResult;
 use crate::sys::socket::prefer_busy_poll;
 use crate::sys::xsk::{self, Config, Mode, RxConfig};
@@ -52,7 +52,7 @@ impl Meter for XdpMeter {
 pub fn open_receivers(
     spec: &ReceiveSpec<'_>,
     mode: Mode,
-    obtained: &mut Obtained,
+    obtained: &mut EngineInfo,
 ) -> Result<Receivers> {
     open(spec, mode, None, obtained)
 }
@@ -62,7 +62,7 @@ pub fn open_adopted_receivers(
     spec: &ReceiveSpec<'_>,
     mode: Mode,
     sockets: &[Shared],
-    obtained: &mut Obtained,
+    obtained: &mut EngineInfo,
 ) -> Result<Receivers> {
     open(spec, mode, Some(sockets), obtained)
 }
@@ -71,7 +71,7 @@ fn open(
     spec: &ReceiveSpec<'_>,
     mode: Mode,
     adopted: Option<&[Shared]>,
-    obtained: &mut Obtained,
+    obtained: &mut EngineInfo,
 ) -> Result<Receivers> {
     let upper = spec.device.ok_or_else(|| {
         Error::new("AF_XDP listens on one interface").remedy("name it with --iface")
@@ -80,11 +80,11 @@ fn open(
     // Declared first, so that after an error it is dropped last.
     let mut meter = XdpMeter::default();
     let (mut all, mut devices, mut spare) = (Vec::new(), Vec::new(), Vec::new());
-    let carriers = super::carriers(spec.network, upper)?.devices;
+    let lower = super::lower_devices(spec.network, upper)?.devices;
     let sockets_a_worker =
-        carriers.iter().map(Device::rx_queues).sum::<u32>().div_ceil(spec.workers as u32);
+        lower.iter().map(Device::rx_queues).sum::<u32>().div_ceil(spec.workers as u32);
 
-    for device in &carriers {
+    for device in &lower {
         super::check_mode(device, mode)?;
         let chunk = xdp_limits::chunk_size(device, mode == Mode::ZeroCopy);
         let longest = spec.longest.map_or(chunk - HEADROOM, |payload| payload + LONGEST_HEADERS);
@@ -101,7 +101,7 @@ fn open(
         // Attaching may have reset the link and changed the number of queues.
         let device = spec.network.await_carrier(&device.link)?;
         let queues = queues(spec, &device)?;
-        let sockets = queues.len() * carriers.len();
+        let sockets = queues.len() * lower.len();
         let buffers = buffers(&device, mode, chunk, sockets_a_worker, sockets, obtained);
         let tx = super::tx_config(super::frames_in_flight(&device, 0), longest);
 
@@ -124,7 +124,7 @@ fn open(
                 prefer_busy_poll(&rx.socket, batch).map_err(super::busy_poll_refused)?;
             }
             program.redirector().add_socket(queue, &rx.socket)?;
-            super::describe(rx.grants, spec.busy_poll, obtained);
+            super::describe(rx.info, spec.busy_poll, obtained);
             spare.extend(tx.map(|tx| (config.device, queue, tx)));
             meter.sockets.push(rx.socket.clone());
             all.push(Receiver::Xdp(XdpReceiver::new(rx, queue, batch, spec.busy_poll)));
@@ -144,7 +144,7 @@ fn open(
         Err(why) => {
             let message =
                 format!("packets that the XDP program does not see cannot be counted: {why}");
-            obtained.notes.push(Note::new("no-fallback-socket", message));
+            obtained.notes.push(Note::new(NoteCode::NoFallbackSocket, message));
             None
         }
     };
@@ -171,7 +171,7 @@ fn buffers(
     chunk: usize,
     sockets_a_worker: u32,
     sockets: usize,
-    obtained: &mut Obtained,
+    obtained: &mut EngineInfo,
 ) -> u32 {
     let floor_power = |count: usize| 1_u32 << count.clamp(1, 1 << 20).ilog2();
     let least = if mode == Mode::ZeroCopy { super::hardware_buffers(device) } else { MIN_BUFFERS };
@@ -184,7 +184,7 @@ fn buffers(
             "locked memory allows {granted} of {wanted} receive buffers a queue, so bursts may be lost; {}",
             refusal::MORE_LOCKED_MEMORY
         );
-        obtained.notes.push(Note::new("few-buffers", message));
+        obtained.notes.push(Note::new(NoteCode::FewBuffers, message));
     }
     granted
 }

@@ -8,7 +8,7 @@ use super::program::Program;
 use super::yielding::QdiscWatch;
 use super::{VETH_FRAMES, XdpSender};
 use crate::engine::sending::{SendSpec, Senders, Transmit};
-use crate::engine::{self, Obtained, socket};
+use crate::engine::{self, EngineInfo, socket};
 use crate::error::{Error, Result};
 use crate::host::device::Device;
 use crate::host::drivers::ZeroCopyRule;
@@ -18,7 +18,7 @@ use crate::sys::xsk::{Config, Mode, RxConfig, TxQueue};
 
 const MAX_BATCH: u32 = 1024;
 
-pub fn open_senders(spec: &SendSpec<'_>, mode: Mode, obtained: &mut Obtained) -> Result<Senders> {
+pub fn open_senders(spec: &SendSpec<'_>, mode: Mode, obtained: &mut EngineInfo) -> Result<Senders> {
     let (device, templates) = super::frames_to_send(spec)?;
     super::check_mode(&device, mode)?;
     let chunk = xdp_limits::chunk_size(&device, mode == Mode::ZeroCopy);
@@ -68,7 +68,7 @@ pub fn open_senders(spec: &SendSpec<'_>, mode: Mode, obtained: &mut Obtained) ->
             prefer_busy_poll(&queue.socket, batch).map_err(super::busy_poll_refused)?;
         }
         queue.build_pools(&bytes, frames as usize);
-        super::describe(queue.grants, spec.busy_poll, obtained);
+        super::describe(queue.info, spec.busy_poll, obtained);
         obtained.setup.tx_budget = queue.budget;
         obtained.setup.frames = Some(queue.frames() as u32);
         let sender = XdpSender::new(queue, &templates, lane.streams.clone(), batch, spec.busy_poll);
@@ -91,7 +91,7 @@ fn take_spare(spec: &SendSpec<'_>, device: &Device, config: &Config) -> Result<O
     else {
         return Ok(None);
     };
-    if spare[index].2.grants.mode != config.mode {
+    if spare[index].2.info.mode != config.mode {
         let name = device.name();
         return Err(Error::new(format!("the receiver holds {name}'s queues in the other mode"))
             .remedy("name the same AF_XDP engine for both directions"));

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, MutexGuard, PoisonError};
 
-use crate::engine::Obtained;
+use crate::engine::EngineInfo;
 use crate::error::{Error, Result};
 use crate::host::attachments::Attached;
 use crate::host::device::Device;
@@ -11,9 +11,9 @@ use crate::host::network::Network;
 use crate::host::offloads::Offloads;
 use crate::host::{refusal, xdp_limits};
 use crate::packet::abi::Filter;
-use crate::record::Note;
+use crate::record::{AttachMode, Note, NoteCode};
 use crate::sys::bpf::redirect::Redirector;
-use crate::sys::bpf::{AttachMode, Buffers, XdpProgram};
+use crate::sys::bpf::{self, Buffers, XdpProgram};
 use crate::sys::{CallResult, xsk};
 
 /// Dropping it undoes what this user changed. Its AF_XDP sockets have to be closed by then.
@@ -31,7 +31,7 @@ impl Program {
         network: &Arc<Network>,
         device: &Device,
         allows_generic: bool,
-        obtained: &mut Obtained,
+        obtained: &mut EngineInfo,
     ) -> Result<Self> {
         let attach = || attach(network, device, allows_generic);
         let attached = network.attachments.get_or_attach(device.link.index, attach)?;
@@ -47,16 +47,16 @@ impl Program {
                 return Err(why.clone());
             }
             let message = format!("the program runs in generic mode, which is slower: {why}");
-            obtained.notes.push(Note::new("generic-xdp", message));
+            obtained.notes.push(Note::new(NoteCode::GenericXdp, message));
         }
         if let Some(commands) = offloads.commands() {
             let message = format!(
                 "attaching a program has switched receive offloads off until the test ends; if xdpbench is killed with SIGKILL, restore them with: {commands}"
             );
-            obtained.notes.push(Note::new("offloads-off", message));
+            obtained.notes.push(Note::new(NoteCode::OffloadsOff, message));
         }
-        let mode = if native_refusal.is_none() { "native" } else { "generic" };
-        obtained.setup.attach_mode = Some(mode.into());
+        let mode = if native_refusal.is_none() { AttachMode::Native } else { AttachMode::Generic };
+        obtained.setup.attach_mode = Some(mode);
         Ok(program)
     }
 
@@ -65,11 +65,11 @@ impl Program {
     pub fn ensure_native(
         network: &Arc<Network>,
         device: &Device,
-        obtained: &mut Obtained,
+        obtained: &mut EngineInfo,
     ) -> Result<Option<Self>> {
         let is_native = device.link.xdp.is_some_and(|program| program.is_native);
         if is_native && !network.attachments.has(device.link.index) {
-            obtained.setup.attach_mode = Some("native".into());
+            obtained.setup.attach_mode = Some(AttachMode::Native);
             return Ok(None);
         }
         Self::attach(network, device, false, obtained).map(Some)
@@ -137,7 +137,7 @@ fn attach(network: &Network, device: &Device, allows_generic: bool) -> Result<At
     let why: Error = if device.driver().xdp.value == Xdp::NoRedirect {
         refusal::no_native_xdp(device)
     } else {
-        match single.program.attach(index, AttachMode::Native) {
+        match single.program.attach(index, bpf::AttachMode::Native) {
             Ok(link) => return Ok(Attached::new(index, link, single, offloads, None)),
             Err(error) => refusal::of_native_attach(device, error),
         }
@@ -145,11 +145,11 @@ fn attach(network: &Network, device: &Device, allows_generic: bool) -> Result<At
     // The single-buffer program goes first: it is the faster, and loads on every kernel.
     if xdp_limits::has_native_xdp(device) != Some(false)
         && let Ok(multi) = Redirector::load(Buffers::Multi)
-        && let Ok(link) = multi.program.attach(index, AttachMode::Native)
+        && let Ok(link) = multi.program.attach(index, bpf::AttachMode::Native)
     {
         return Ok(Attached::new(index, link, multi, offloads, None));
     }
-    match allows_generic.then(|| single.program.attach(index, AttachMode::Generic)) {
+    match allows_generic.then(|| single.program.attach(index, bpf::AttachMode::Generic)) {
         Some(Ok(link)) => Ok(Attached::new(index, link, single, offloads, Some(why))),
         Some(Err(_)) | None => Err(why),
     }

@@ -92,7 +92,7 @@ impl XdpSender {
     #[inline]
     fn offer<const WIDE: bool>(&mut self, burst: &Burst) -> CallResult<u32> {
         let count = if self.backlog.is_none() { self.submit::<WIDE>(burst) } else { 0 };
-        if count > 0 && self.queue.grants.mode == Mode::Copy {
+        if count > 0 && self.queue.info.mode == Mode::Copy {
             self.backlog = Some(burst.size);
         }
         self.flush()?;
@@ -110,7 +110,7 @@ impl Transmit for XdpSender {
     }
 
     fn flush(&mut self) -> CallResult<()> {
-        let kicked = match self.queue.grants.mode {
+        let kicked = match self.queue.info.mode {
             Mode::Copy => self.drain_backlog(),
             Mode::ZeroCopy => self.wake_driver(),
         };

@@ -6,9 +6,6 @@ use std::time::Duration;
 use super::table::{DRIVERS, UNKNOWN};
 use super::{Chunk, Driver, Rule, Xdp, XdpTransmit, ZeroCopyCpu, ZeroCopyRule};
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/drivers.md");
-const MARKER: &str = "<!-- Generated from src/host/drivers/table.rs -->\n";
-
 fn name(driver: &Driver) -> String {
     match driver.vendor_build {
         Some(build) => {
@@ -143,12 +140,9 @@ fn the_manual_has_todays_tables() {
         ),
         table("Sources", &["Functions"], DRIVERS.iter(), sources),
     ];
-    let page = std::fs::read_to_string(PAGE).unwrap();
-    let (prose, _) = page.split_once(MARKER).unwrap();
-    let expected = format!("{prose}{MARKER}{}", tables.concat());
-    if std::env::var_os("INSTA_UPDATE").is_some_and(|mode| mode == "always") {
-        std::fs::write(PAGE, &expected).unwrap();
-    }
-    let is_current = std::fs::read_to_string(PAGE).unwrap() == expected;
-    assert!(is_current, "run: INSTA_UPDATE=always cargo test --lib drivers");
+    crate::testing::assert_generated(
+        "docs/drivers.md",
+        "src/host/drivers/table.rs",
+        tables.concat().trim_start(),
+    );
 }

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 use rustix::net::{RecvFlags, recv};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use super::control::{Control, Cookie, HELLO, HELLO_REPLY, LOOK_UP, PATIENCE, State, is_readable};
+use super::control::{
+    Control, Cookie, HELLO, HELLO_REPLY, PATIENCE, POLL_INTERVAL, State, is_readable,
+};
 use super::failure::{Code, Failure};
 use super::running::{Running, tune};
 use super::{Station, message};
@@ -147,7 +149,7 @@ fn converse(
     watched?;
     // A stream fails when the server does, and the control connection has the reason.
     control.expect_nothing(match (&stopped, settings.reverse) {
-        (Err(_), _) => 4 * LOOK_UP,
+        (Err(_), _) => 4 * POLL_INTERVAL,
         (Ok(()), true) => Duration::ZERO,
         (Ok(()), false) => DRAIN,
     })?;
@@ -166,7 +168,7 @@ fn converse(
 fn greet(socket: &Socket, control: &Control) -> Result<(), Failure> {
     socket.send(&HELLO).context("unable to write to stream socket")?;
     let started = Instant::now();
-    while !is_readable(socket, LOOK_UP) {
+    while !is_readable(socket, POLL_INTERVAL) {
         // The start of the test may overtake the last reply. Anything else is an objection.
         if control.has_other_than(State::TestStart) || signal::received().is_some() {
             control.expect_nothing(Duration::ZERO)?;

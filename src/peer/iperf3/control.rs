@@ -19,7 +19,7 @@ pub const HELLO_REPLY: [u8; 4] = *b"6789";
 /// For each step of the peer's.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 /// How often a wait looks for a signal.
-pub const LOOK_UP: Duration = Duration::from_millis(50);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -70,7 +70,7 @@ impl Control {
                 return Err(Failure::Interrupted);
             } else if started.elapsed() > PATIENCE {
                 return Err(Failure::Silent);
-            } else if is_readable(&self.0, LOOK_UP) {
+            } else if is_readable(&self.0, POLL_INTERVAL) {
                 match (&self.0).read(unfilled) {
                     Ok(count @ 1..) => unfilled = &mut unfilled[count..],
                     Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -146,7 +146,7 @@ impl Control {
         };
         let _ = self.0.shutdown(Shutdown::Write);
         // To close with bytes unread would reset the connection, perhaps before the peer has read ours.
-        if is_readable(&self.0, LOOK_UP) {
+        if is_readable(&self.0, POLL_INTERVAL) {
             let _ = (&self.0).read(&mut [0; 8192]);
         }
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use socket2::Socket;
 
 use super::Station;
-use super::control::{Control, LOOK_UP};
+use super::control::{Control, POLL_INTERVAL};
 use super::failure::{Code, Failure};
 use super::message;
 use crate::error::Result;
@@ -172,7 +172,7 @@ impl<'a> Running<'a> {
             self.boundary = interval * ((now / interval).floor() + 1.0);
         }
         let next = if self.is_omitting { self.boundary.min(omit) } else { self.boundary };
-        Duration::from_secs_f64((next - self.now()).clamp(0.0, LOOK_UP.as_secs_f64()))
+        Duration::from_secs_f64((next - self.now()).clamp(0.0, POLL_INTERVAL.as_secs_f64()))
     }
 
     fn show(&mut self, sample: Vec<Vec<Figures>>) {

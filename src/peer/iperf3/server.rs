@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use socket2::{Domain, SockRef, Socket, Type};
 
-use super::control::{Control, Cookie, HELLO_REPLY, LOOK_UP, PATIENCE, State, is_readable};
+use super::control::{Control, Cookie, HELLO_REPLY, PATIENCE, POLL_INTERVAL, State, is_readable};
 use super::failure::{Code, Failure};
 use super::running::{Running, tune};
 use super::{Station, message};
@@ -257,7 +257,7 @@ fn accept_tcp(
     arrived: &mpsc::Receiver<Arrival>,
 ) -> Result<Vec<Arc<Socket>>, Failure> {
     let [own, _] = socket::addresses(&control.0)?;
-    let mut streams = gather(control, settings, || Ok(arrived.recv_timeout(LOOK_UP).ok()))?;
+    let mut streams = gather(control, settings, || Ok(arrived.recv_timeout(POLL_INTERVAL).ok()))?;
     streams.sort_by_key(|(number, _)| *number);
     let tuned = |(_, stream): Arrival| {
         let socket = Socket::from(stream);
@@ -272,7 +272,7 @@ fn accept_udp(control: &Control, settings: &Settings) -> Result<Vec<Arc<Socket>>
     let listen = || -> Result<UdpSocket> {
         let socket = Socket::new(Domain::for_address(own), Type::DGRAM, None).call("socket")?;
         socket.set_reuse_address(true).call("SO_REUSEADDR")?;
-        socket.set_read_timeout(Some(LOOK_UP)).call("SO_RCVTIMEO")?;
+        socket.set_read_timeout(Some(POLL_INTERVAL)).call("SO_RCVTIMEO")?;
         tune(&socket, own.is_ipv4(), settings)?;
         socket.bind(&own.into()).context(format!("cannot listen on UDP port {}", own.port()))?;
         Ok(socket.into())

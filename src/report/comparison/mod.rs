@@ -9,7 +9,7 @@ use super::differences::{self, Difference};
 use super::profile_shift::ProfileShift;
 use super::series::{Series, Subject, why_left_out};
 use super::workload::Workload;
-use crate::record::{Better, Document, Note, PARAMETERS_UNKNOWN, Run, Status};
+use crate::record::{Better, Document, MetricName, Note, NoteCode, Run, Status};
 pub use judge::{Judgement, Method, Verdict};
 
 pub const DEFAULT_THRESHOLD: f64 = 0.02;
@@ -157,9 +157,11 @@ fn reached_its_rate(series: &Series) -> bool {
     let share_of_asked = |run: &Run| {
         let (asked, metric) = (&run.parameters, run.metric.as_ref()?);
         let pps = asked.pps.or_else(|| Some(asked.bitrate? / (8.0 * f64::from(asked.length?))));
-        match metric.name.as_str() {
-            "bits_per_second" => Some(metric.value / asked.bitrate?),
-            "sent_pps" | "received_pps" | "transactions_per_second" => Some(metric.value / pps?),
+        match metric.name {
+            MetricName::BitsPerSecond => Some(metric.value / asked.bitrate?),
+            MetricName::SentPps | MetricName::ReceivedPps | MetricName::TransactionsPerSecond => {
+                Some(metric.value / pps?)
+            }
             _ => None,
         }
     };
@@ -206,7 +208,7 @@ impl Comparison {
         {
             let message = "a side was measured in one boot only, and boots of one system differ too; \
                            reboot between repeats";
-            self.warn("one-boot", message);
+            self.warn(NoteCode::OneBoot, message);
         }
     }
 
@@ -214,31 +216,37 @@ impl Comparison {
         if base.runs.len().min(new.runs.len()) == 1 {
             let message = "a verdict rests on a single run, which cannot show how much runs differ; \
                            measure each side with --repeat 10";
-            self.warn("single-runs", message);
+            self.warn(NoteCode::SingleRuns, message);
         }
         if judgement.method == Method::Zeros {
-            self.warn("zero-result", "some runs measured nothing, so their ratio has no interval");
+            self.warn(
+                NoteCode::ZeroResult,
+                "some runs measured nothing, so their ratio has no interval",
+            );
         }
         if reached_its_rate(base) || reached_its_rate(new) {
             let message = "some runs reached the rate that they were asked for, which hides any \
                            change above it; measure at the highest rate";
-            self.warn("rate-limited", message);
+            self.warn(NoteCode::RateLimited, message);
         }
-        if base.runs.iter().chain(&new.runs).any(|run| run.has_note(PARAMETERS_UNKNOWN)) {
+        if base.runs.iter().chain(&new.runs).any(|run| run.has_note(NoteCode::ParametersUnknown)) {
             let message = "a log does not say what was asked, so unlike runs may pass for alike; \
                            paste each command above its output";
-            self.warn(PARAMETERS_UNKNOWN, message);
+            self.warn(NoteCode::ParametersUnknown, message);
         }
-        if base.runs.iter().chain(&new.runs).any(|run| run.has_note("replies-lost")) {
+        if base.runs.iter().chain(&new.runs).any(|run| run.has_note(NoteCode::RepliesLost)) {
             let message = "some requests got no reply, and those are in no percentile";
-            self.warn("replies-lost", message);
+            self.warn(NoteCode::RepliesLost, message);
         }
         for key in base.workload.differing_keys(&new.workload) {
-            self.warn("parameters-differ", &format!("runs were matched that differ in {key}"));
+            self.warn(
+                NoteCode::ParametersDiffer,
+                &format!("runs were matched that differ in {key}"),
+            );
         }
     }
 
-    fn warn(&mut self, code: &str, message: &str) {
+    fn warn(&mut self, code: NoteCode, message: &str) {
         let warning = Note::new(code, message);
         if !self.warnings.contains(&warning) {
             self.warnings.push(warning);

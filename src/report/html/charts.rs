@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 
 use maud::{Markup, html};
 
+use crate::measure::text::printable;
 use crate::measure::units::nanoseconds;
 use crate::record::Latency;
 use crate::report::figures;
 use crate::report::overview::{Entry, Panel, RECEIVER, SENDER};
 use crate::report::profile_shift::mean_groups;
 use crate::report::series::Timeline;
-use crate::report::text::printable;
 
 /// As many as style.css has.
 const COLOURS: usize = 7;
@@ -97,7 +97,7 @@ pub fn timelines(panel: &Panel) -> Markup {
     let (end, full) = (largest(points().map(|p| p.0)), largest(points().map(|p| p.1)));
 
     let rows = all.iter().filter_map(|(entry, lines)| {
-        let metric = lines.first()?.metric;
+        let metric = &lines.first()?.metric;
         let rates = || lines.iter().flat_map(|line| &line.points).map(|(_, rate)| *rate);
         let [low, high] =
             [rates().reduce(f64::min)?, largest(rates())].map(|r| figures::value(metric, r));
@@ -106,7 +106,7 @@ pub fn timelines(panel: &Panel) -> Markup {
                 @for line in lines { polyline points=(polyline(&line.points, end, full)) {} }
             }
         };
-        let stand_in = if metric == entry.series.workload.metric { "" } else { " sent" };
+        let stand_in = if *metric == entry.series.workload.metric { "" } else { " sent" };
         Some(Row { entry, picture, figure: format!("{low} to {high}{stand_in}") })
     });
     let key = html! { "A line a repeat, on one scale from zero, to " (format!("{end:.1}")) " s." };

@@ -6,7 +6,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::overview::{Overview, Panel};
 use super::table::Table;
-use super::text::printable;
+use crate::measure::text::printable;
 use crate::record::Document;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";

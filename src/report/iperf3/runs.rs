@@ -1,7 +1,10 @@
 //! A test as runs of our own result, in which a packet that was lost or dropped is not counted.
 
 use crate::record::iperf3::{Direction, Figures, Test};
-use crate::record::{End, Interval, Metric, Note, Parameters, Role, Run, Status};
+use crate::record::{
+    End, Interval, Metric, MetricName, Note, NoteCode, Parameters, PathKind, Role, Run, Status,
+    TestKind,
+};
 
 /// One for each direction, if data has flowed. This host is system 0.
 pub fn runs(test: &Test, group: u32, remote_system: usize) -> Vec<Run> {
@@ -17,9 +20,9 @@ fn run(test: &Test, direction: &Direction, remote_system: usize) -> Run {
     let [sent, received] = direction.totals();
     let (sender, receiver) = (end(test, sender, sent, true), end(test, receiver, received, false));
     let metric = receiver.as_ref().and_then(|receiver| match is_udp {
-        true => Some(Metric::higher("received_pps", receiver.pps?)),
+        true => Some(Metric::higher(MetricName::ReceivedPps, receiver.pps?)),
         false => Some(Metric::higher(
-            "bits_per_second",
+            MetricName::BitsPerSecond,
             8.0 * receiver.bytes? as f64 / receiver.seconds?,
         )),
     });
@@ -40,9 +43,9 @@ fn run(test: &Test, direction: &Direction, remote_system: usize) -> Run {
             },
         }
     });
-    let cut_short = test.error.iter().map(|error| Note::new("cut-short", error));
+    let cut_short = test.error.iter().map(|error| Note::new(NoteCode::CutShort, error));
     Run {
-        test: if is_udp { "udp" } else { "tcp-stream" }.into(),
+        test: if is_udp { TestKind::Udp } else { TestKind::TcpStream },
         role: if direction.is_reverse { Role::Reverse } else { Role::Forward },
         started: test.started.map(|time| humantime::format_rfc3339_millis(time).to_string()),
         status: match &test.error {
@@ -96,7 +99,7 @@ fn parameters(test: &Test, direction: &Direction) -> Parameters {
         ("mss", (settings.mss > 0).then(|| settings.mss.into())),
     ];
     Parameters {
-        path: Some(if is_loopback { "lo" } else { "nic" }.into()),
+        path: Some(if is_loopback { PathKind::Lo } else { PathKind::Nic }),
         length: Some(settings.length),
         bitrate: positive(settings.bitrate).map(|each| each * f64::from(settings.parallel)),
         burst: Some(settings.burst).filter(|&burst| burst > 1),

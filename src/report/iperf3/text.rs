@@ -1,8 +1,8 @@
 //! iperf3's terminal output.
 
 use super::totals;
+use crate::measure::text::printable;
 use crate::record::iperf3::{Direction, Figures, ServerOutput, Test};
-use crate::report::text::printable;
 
 const RULE: &str = "- - - - - - - - - - - - - - - - - - - - - - - - -\n";
 const BANNER: &str = "-----------------------------------------------------------";

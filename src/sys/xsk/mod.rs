@@ -112,7 +112,7 @@ impl AsFd for Socket {
 
 /// What a queue was opened with.
 #[derive(Debug, Clone, Copy)]
-pub struct Grants {
+pub struct QueueInfo {
     pub mode: Mode,
     pub ring_size: u32,
     pub huge_pages: bool,
@@ -122,7 +122,7 @@ pub struct Grants {
 
 pub struct RxQueue {
     pub socket: Socket,
-    pub grants: Grants,
+    pub info: QueueInfo,
     umem: Arc<Mapping>,
     ring: Consumer<Descriptor>,
     fill: Producer<u64>,

@@ -8,7 +8,7 @@ use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags, SocketAddrXdpWithShare
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::ring::{Consumer, Offsets, Producer};
-use super::{Grants, RxQueue, Socket, TxQueue};
+use super::{QueueInfo, RxQueue, Socket, TxQueue};
 use crate::sys::mapping::{HUGE_PAGE, Mapping};
 use crate::sys::socket::{Plain, SocketOption};
 use crate::sys::{Call, CallError, CallResult, Errno, numa, on_own_thread, signal};
@@ -103,7 +103,7 @@ fn open_here(config: &Config, timeout: Duration) -> CallResult<(Option<TxQueue>,
     let owner = Socket::new(socket()?);
     let (umem, huge_pages) = register_umem(&owner, config)?;
     let numa_node = config.numa_node.and_then(|_| numa::node_of(&umem));
-    let grants = |ring_size| Grants { mode: config.mode, ring_size, huge_pages, numa_node };
+    let info = |ring_size| QueueInfo { mode: config.mode, ring_size, huge_pages, numa_node };
 
     let mut fill = FILL.producer(&owner, config.rx.buffers.max(UNUSED_RING))?;
     let mut chunks = (config.tx_bytes() as u64..).step_by(config.chunk);
@@ -117,7 +117,7 @@ fn open_here(config: &Config, timeout: Duration) -> CallResult<(Option<TxQueue>,
         let ring = RX.consumer(&owner, config.rx.buffers)?;
         Ok(RxQueue {
             socket: owner.clone(),
-            grants: grants(config.rx.buffers),
+            info: info(config.rx.buffers),
             umem: umem.clone(),
             ring,
             fill,
@@ -131,8 +131,8 @@ fn open_here(config: &Config, timeout: Duration) -> CallResult<(Option<TxQueue>,
         let budget = (config.mode == Mode::Copy
             && budget.set(&socket, tx.ring_size as i32).is_ok())
         .then_some(tx.ring_size);
-        let (sockets, grants) = ([socket, owner.clone()], grants(tx.ring_size));
-        let mut queue = TxQueue::new(sockets, (umem, tx.bytes), ring, completions, grants);
+        let (sockets, info) = ([socket, owner.clone()], info(tx.ring_size));
+        let mut queue = TxQueue::new(sockets, (umem, tx.bytes), ring, completions, info);
         queue.budget = budget;
         Ok(queue)
     });
@@ -193,7 +193,7 @@ fn bind(socket: &Socket, config: &Config, timeout: Duration) -> CallResult<()> {
 
 fn retry(passing: Errno, patience: Duration, call: impl Fn() -> CallResult<()>) -> CallResult<()> {
     let settled = || Some(call()).filter(|outcome| !outcome.is_err_and(|it| it.errno == passing));
-    signal::outwait(patience, settled).unwrap_or_else(call)
+    signal::retry_uninterruptible(patience, settled).unwrap_or_else(call)
 }
 
 /// How one of the four rings is created and found.

@@ -165,7 +165,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn a_ring_is_a_bounded_queue_across_the_wrap_of_its_indices(

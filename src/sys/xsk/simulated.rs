@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::ring::{self, Consumer, Producer};
-use super::{Descriptor, Grants, Mode, RxQueue, SimulatedDriver, Socket, TxQueue};
+use super::{Descriptor, Mode, QueueInfo, RxQueue, SimulatedDriver, Socket, TxQueue};
 use crate::sys::mapping::Mapping;
 use crate::sys::{Call, CallResult, Errno};
 
@@ -108,12 +108,11 @@ impl Nic {
         // Any descriptor will do for the socket. This one is always ready, so no wait blocks.
         let fd = Arc::new(File::open("/dev/null").call("open")?.into());
         let socket = Socket { fd, driver: Some(shared.clone()) };
-        let grants =
-            Grants { mode: behaviour.mode, ring_size: size, huge_pages: false, numa_node: None };
+        let info =
+            QueueInfo { mode: behaviour.mode, ring_size: size, huge_pages: false, numa_node: None };
         let sockets = [socket.clone(), socket.clone()];
-        let tx_queue =
-            TxQueue::new(sockets, (umem.clone(), half), tx_ours, completions_ours, grants);
-        let rx_queue = RxQueue { socket, grants, umem, ring: rx_ours, fill: fill_ours };
+        let tx_queue = TxQueue::new(sockets, (umem.clone(), half), tx_ours, completions_ours, info);
+        let rx_queue = RxQueue { socket, info, umem, ring: rx_ours, fill: fill_ours };
         Ok((Self(shared), tx_queue, rx_queue))
     }
 

@@ -5,12 +5,12 @@ use std::slice;
 use std::sync::Arc;
 
 use super::ring::{Consumer, Producer};
-use super::{Descriptor, Grants, Socket};
+use super::{Descriptor, QueueInfo, Socket};
 use crate::sys::mapping::Mapping;
 
 pub struct TxQueue {
     pub socket: Socket,
-    pub grants: Grants,
+    pub info: QueueInfo,
     /// XDP_MAX_TX_SKB_BUDGET, if the kernel took it.
     pub budget: Option<u32>,
     umem: Arc<Mapping>,
@@ -38,20 +38,10 @@ impl TxQueue {
         (umem, umem_len): (Arc<Mapping>, usize),
         ring: Producer<Descriptor>,
         completions: Consumer<u64>,
-        grants: Grants,
+        info: QueueInfo,
     ) -> Self {
         let pools = Vec::new();
-        Self {
-            socket,
-            grants,
-            budget: None,
-            umem,
-            umem_len,
-            ring,
-            completions,
-            pools,
-            _owner: owner,
-        }
+        Self { socket, info, budget: None, umem, umem_len, ring, completions, pools, _owner: owner }
     }
 
     /// The distance between frames of that length. A power of two keeps each within its chunk.
@@ -63,7 +53,7 @@ impl TxQueue {
     pub fn build_pools(&mut self, templates: &[&[u8]], most: usize) {
         assert!(self.pools.is_empty(), "a queue's frames are built once");
         let widest = templates.iter().map(|it| Self::stride(it.len())).max().unwrap_or(1);
-        let room = (self.grants.ring_size as usize).min(self.umem_len / widest);
+        let room = (self.info.ring_size as usize).min(self.umem_len / widest);
         let frames = most.min(room) / templates.len();
         // SAFETY: the range is this half's, and with no pool yet the kernel has none of it.
         let memory = unsafe {

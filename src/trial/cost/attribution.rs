@@ -3,7 +3,7 @@
 use super::Spent;
 use crate::host::cpu_time::{CpuTime, NapiThread};
 use crate::measure::units::percent;
-use crate::record::{Cost, End, OperationCost};
+use crate::record::{Cost, End, NoteCode, OperationCost};
 use crate::trial::ends::Outcome;
 use crate::worker::meter::Usage;
 
@@ -41,7 +41,7 @@ pub fn attribute(sent: Option<&mut Outcome>, received: Option<&mut Outcome>, ran
             if ran_alone { machine.beyond_workers(own) } else { (0.0, 0.0) };
         if irq_ns > MOST_IRQ_NS_PER_PACKET * most_packets(&outcome.end) {
             irq_ns = 0.0;
-            outcome.note("cost-partial", "the cost leaves out interrupts outside the workers, as they took far longer than these packets could; measure on a quiet machine, or at a higher rate");
+            outcome.note(NoteCode::CostPartial, "the cost leaves out interrupts outside the workers, as they took far longer than these packets could; measure on a quiet machine, or at a higher rate");
         }
         let each = cost(own, napi_ns, irq_ns, count);
         match operations {
@@ -49,15 +49,15 @@ pub fn attribute(sent: Option<&mut Outcome>, received: Option<&mut Outcome>, ran
             None => outcome.end.cost = Some(each),
         }
         if !ran_alone {
-            outcome.note("cost-partial", "the cost is the workers' alone, as interrupts and NAPI threads served other traffic of this test too");
+            outcome.note(NoteCode::CostPartial, "the cost is the workers' alone, as interrupts and NAPI threads served other traffic of this test too");
         } else if own.napi_threads.is_none() {
-            outcome.note("cost-partial", "the cost leaves out the device's NAPI threads, which cannot be seen from here; run outside the container");
+            outcome.note(NoteCode::CostPartial, "the cost leaves out the device's NAPI threads, which cannot be seen from here; run outside the container");
         }
         if ran_alone {
             machine.note_busy_core(own, outcome);
         }
         if let Some(share) = own.steal_share().filter(|&share| own.is_disturbing(share)) {
-            outcome.note("steal", format!("the hypervisor took {} of the workers' time, so the figures are unsteady; run again", percent(share)));
+            outcome.note(NoteCode::Steal, format!("the hypervisor took {} of the workers' time, so the figures are unsteady; run again", percent(share)));
         }
     }
 }
@@ -164,7 +164,7 @@ impl Machine<'_> {
         let mut shares =
             self.main.cpus.iter().filter(|time| own.works_on(time.cpu)).map(others_share);
         if let Some((cpu, share)) = shares.find(|&(_, share)| self.main.is_disturbing(share)) {
-            outcome.note("busy-core", format!("other work took {} of CPU {cpu}, which lowers the rate and raises the cost; choose idle --cpus", percent(share.min(1.0))));
+            outcome.note(NoteCode::BusyCore, format!("other work took {} of CPU {cpu}, which lowers the rate and raises the cost; choose idle --cpus", percent(share.min(1.0))));
         }
     }
 }
@@ -230,7 +230,7 @@ mod tests {
         let [sent, received] = &mut ends;
         attribute(Some(sent), Some(received), true);
         assert_eq!(received.end.cost.as_ref().unwrap().kernel_ns_per_packet, Some(300.0 + 200.0));
-        assert_eq!(received.notes[0].code, "cost-partial");
+        assert_eq!(received.notes[0].code, NoteCode::CostPartial);
     }
 
     #[test]
@@ -245,8 +245,8 @@ mod tests {
         let mut outcome = end("a", 2, 400.0);
         outcome.spent.as_mut().unwrap().cpus[2].steal_ns = 300.0;
         attribute(Some(&mut outcome), None, true);
-        let codes: Vec<_> = outcome.notes.iter().map(|note| &note.code).collect();
-        assert_eq!(codes, ["busy-core", "steal"]);
+        let codes: Vec<_> = outcome.notes.iter().map(|note| note.code.clone()).collect();
+        assert_eq!(codes, [NoteCode::BusyCore, NoteCode::Steal]);
         assert_eq!(outcome.end.cost.unwrap().steal_percent, Some(30.0));
     }
 }

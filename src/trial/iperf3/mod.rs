@@ -12,7 +12,7 @@ pub use self::tcp::tuning;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::host::network::Network;
-use crate::host::topology::{Side, Topology};
+use crate::host::topology::{CpuPreference, Topology};
 use crate::record::End;
 use crate::record::iperf3::{Direction, Figures, Settings};
 use crate::sys::netlink::link::Link;
@@ -148,7 +148,7 @@ impl LocalEnd {
 
 impl Local {
     fn cpus(&self, node: Option<u32>, is_sent: bool, most: usize) -> Result<Vec<u32>> {
-        let side = if is_sent { Side::Sending } else { Side::Receiving };
+        let side = if is_sent { CpuPreference::Sending } else { CpuPreference::Receiving };
         let workers = self.cpu.map_or(Workers::All, |cpu| Workers::Cpus(vec![cpu]));
         workers.cpus(&Topology::read()?, node, side, 1, most)
     }

@@ -7,6 +7,7 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::host::counters;
 use crate::measure::units::grouped;
+use crate::record::NoteCode;
 use crate::sys::netlink::link::Link;
 use crate::sys::{Errno, clock, signal};
 use crate::trial::ends::{Counts, Outcome};
@@ -38,7 +39,8 @@ impl Sender {
             None => read(),
             Some(_) if before.is_virtual() => {
                 let is_whole = |count: &u64| *count >= claimed.packets;
-                signal::outwait(Duration::from_millis(20), || read().filter(is_whole)).or_else(read)
+                signal::retry_uninterruptible(Duration::from_millis(20), || read().filter(is_whole))
+                    .or_else(read)
             }
             Some(lag) => {
                 let read = || read().unwrap_or(u64::MAX);
@@ -65,7 +67,7 @@ impl Sender {
             ..Counts::default()
         };
         let claimed = reports.iter().map(of).fold(Counts::default(), |sum, counts| sum + counts);
-        let nics = self.network.carriers(&self.engines.device).map(|found| found.devices);
+        let nics = self.network.lower_devices(&self.engines.device).map(|found| found.devices);
         let lag = nics.iter().flatten().map(|nic| nic.driver().tx_packets_lag.value).max();
         let counts = self.bounded_by_device(claimed, &flight.link, Some(lag.unwrap_or_default()));
         let end_ns = reports.iter().map(|report| report.end_ns).max().unwrap_or(0);
@@ -97,7 +99,7 @@ impl Sender {
         let name = &flight.link.name;
         if counts.packets < claimed.packets {
             let missing = grouped(claimed.packets - counts.packets);
-            outcome.note("counted-by-device", format!("{missing} packets that the socket took never reached {name}, by its tx_packets, and count as dropped"));
+            outcome.note(NoteCode::CountedByDevice, format!("{missing} packets that the socket took never reached {name}, by its tx_packets, and count as dropped"));
         }
         let unconfirmed = reports
             .iter()
@@ -105,11 +107,11 @@ impl Sender {
             .sum::<u64>()
             .saturating_sub(claimed.packets + claimed.dropped);
         if unconfirmed > 0 {
-            outcome.note("unconfirmed", format!("{name} never completed the last {unconfirmed} frames, so they count as neither sent nor dropped"));
+            outcome.note(NoteCode::Unconfirmed, format!("{name} never completed the last {unconfirmed} frames, so they count as neither sent nor dropped"));
         }
         if reports.iter().any(|report| report.sent.rejections > 0) {
             outcome.note(
-                "rejected",
+                NoteCode::Rejected,
                 format!(
                     "{} answered with ICMP errors: is a receiver listening there?",
                     self.path.destination

@@ -6,9 +6,9 @@ use crate::engine::{Engine, xdp};
 use crate::error::{Error, Result};
 use crate::host::network::Network;
 use crate::host::path::Path;
-use crate::host::topology::{Side, Topology};
+use crate::host::topology::{CpuPreference, Topology};
 use crate::packet::frame::Ports;
-use crate::record::Note;
+use crate::record::{Note, NoteCode};
 use crate::trial::plan::{FIRST_SOURCE_PORT, MAX_STREAMS, Workers};
 
 /// Chooses each worker's CPU, queue and streams.
@@ -18,7 +18,7 @@ pub(super) fn lay_out(
     plan: &SendPlan,
 ) -> Result<(Vec<Lane>, Vec<Note>)> {
     let (means, mut topology) = (&plan.means, Topology::read()?);
-    let device = network.carriers(&path.device)?.devices.swap_remove(0);
+    let device = network.lower_devices(&path.device)?.devices.swap_remove(0);
     if let (Some(Engine::XdpLive), Some(limit)) = (means.engine, xdp::live_cpu_limit(&device)) {
         topology = topology.below(limit);
     }
@@ -38,7 +38,7 @@ pub(super) fn lay_out(
     let cpus = means.workers.cpus(
         &topology,
         device.numa_node,
-        Side::Sending,
+        CpuPreference::Sending,
         listed.unwrap_or(1),
         useful.unwrap_or(usize::MAX),
     )?;
@@ -71,8 +71,9 @@ pub(super) fn lay_out(
         queue,
         streams: (index..streams).step_by(cpus.len()).map(ports).collect(),
     };
-    let misgivings =
-        topology.misgivings(&cpus, device.numa_node).map(|why| Note::new("poor-placement", why));
+    let warnings = topology
+        .placement_warning(&cpus, device.numa_node)
+        .map(|why| Note::new(NoteCode::PoorPlacement, why));
     let (cores, workers) = (topology.ideal_count(device.numa_node), cpus.len());
     let lacks_queues = means.workers == Workers::All
         && listed.is_none()
@@ -82,12 +83,12 @@ pub(super) fn lay_out(
     let few = lacks_queues.then(|| {
         let remedy = device.set_queues_command(cores as u32);
         Note::new(
-            "few-queues",
+            NoteCode::FewQueues,
             format!("only {workers} of {cores} cores have a queue to send on; for more: {remedy}"),
         )
     });
     Ok((
         cpus.iter().zip(queues).enumerate().map(lane).collect(),
-        misgivings.into_iter().chain(few).collect(),
+        warnings.into_iter().chain(few).collect(),
     ))
 }

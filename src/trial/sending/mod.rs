@@ -9,11 +9,11 @@ use std::sync::{Arc, mpsc};
 
 use super::cost::Baseline;
 use super::ends::{Counts, Outcome, Participant, Progress, not_started};
-use super::plan::{Load, Means, Payload};
+use super::plan::{IoConfig, Load, Payload};
 use super::shortfall;
 use crate::engine::sending::{self, Lane, SendSpec, Senders, Transmit};
 use crate::engine::xdp::{LIVE_SLACK_NS, SpareQueues};
-use crate::engine::{Engine, Obtained};
+use crate::engine::{Engine, EngineInfo};
 use crate::error::{Error, Result};
 use crate::host::counters::CounterBaseline;
 use crate::host::interrupts;
@@ -22,7 +22,7 @@ use crate::host::path::Path;
 use crate::measure::pacer::{Pacer, SLACK_NS, share};
 use crate::packet::frame::Ports;
 use crate::packet::stamp::{Key, Kind};
-use crate::record::{End, Note, Worker};
+use crate::record::{End, Note, NoteCode, Worker};
 use crate::sys::clock;
 use crate::sys::netlink::link::Link;
 use crate::worker::meter::{Usage, Waiting};
@@ -34,7 +34,7 @@ const LEAD_NS: u64 = 300_000;
 
 #[derive(Debug, Clone)]
 pub struct SendPlan {
-    pub means: Means,
+    pub means: IoConfig,
     pub payload: Payload,
     pub streams: Streams,
     /// A receiving worker has the same CPU.
@@ -94,7 +94,7 @@ impl Sender {
         let lengths: Vec<_> =
             plan.payload.mix(path.destination.ip()).iter().map(|&(length, _)| length).collect();
         lengths.iter().try_for_each(|&length| path.check_length(length))?;
-        let (lanes, misgivings) = layout::lay_out(network, path, plan)?;
+        let (lanes, warnings) = layout::lay_out(network, path, plan)?;
         let spec = SendSpec {
             network,
             path,
@@ -106,9 +106,9 @@ impl Sender {
             ports_matter: matches!(plan.streams, Streams::Exactly(_)),
             spare,
         };
-        let (engines, Obtained { engine, setup, mut notes }) =
+        let (engines, EngineInfo { engine, setup, mut notes }) =
             sending::open(plan.means.engine, &spec)?;
-        notes.extend(misgivings);
+        notes.extend(warnings);
         notes.splice(..0, path.note(network));
         let mut streams = lanes.iter().flat_map(|lane| &lane.streams);
         let is_split = engine.is_socket() && streams.any(|&ports| !path.carries(network, ports));
@@ -117,7 +117,7 @@ impl Sender {
             let message = format!(
                 "the routes send some streams by another interface than {name}, so its tx_packets cannot confirm the count"
             );
-            notes.push(Note::new("several-routes", message));
+            notes.push(Note::new(NoteCode::SeveralRoutes, message));
         }
         let has_queues = matches!(engine, Engine::XdpCopy | Engine::XdpZerocopy);
         let worker = |lane: &Lane| Worker {
@@ -255,7 +255,7 @@ impl Participant for Sender {
     fn progress(&mut self) -> Result<Progress> {
         let flight = self.flight.as_ref().ok_or_else(not_started)?;
         let is_over = flight.workers.iter().all(Pinned::is_over)
-            || self.network.trouble_since(&flight.link).is_some()
+            || self.network.link_error_since(&flight.link).is_some()
             || self.check_path_mtu().is_err();
         let of = |[packets, bytes, dropped]: [u64; 3]| Counts {
             packets,
@@ -287,19 +287,21 @@ impl Participant for Sender {
         outcome.spent = Some(flight.baseline.spent(&outcome.end, usages));
         interrupts::record_driver_cpus(&mut outcome.end, &self.engines.device, true);
         self.account(&flight, &reports, &mut outcome);
-        if let Some(trouble) = self.network.trouble_since(&flight.link) {
-            outcome.fail("link-lost", &trouble);
+        if let Some(trouble) = self.network.link_error_since(&flight.link) {
+            outcome.fail(NoteCode::LinkLost, &trouble);
         } else if let Err(error) = self.check_path_mtu() {
-            outcome.fail("send-failed", &error);
+            outcome.fail(NoteCode::SendFailed, &error);
         } else if let Some(fault) = reports.iter().find_map(|report| report.fault) {
-            outcome.fail("send-failed", &self.explain(fault));
+            outcome.fail(NoteCode::SendFailed, &self.explain(fault));
         } else if outcome.end.packets == Some(0) && !was_cut_short {
             let error = Error::new(format!(
                 "nothing left {}: every packet was dropped or never completed",
                 flight.link.name
             ));
-            outcome
-                .fail("nothing-sent", &error.remedy("check the link, the firewall and the qdisc"));
+            outcome.fail(
+                NoteCode::NothingSent,
+                &error.remedy("check the link, the firewall and the qdisc"),
+            );
         } else {
             let notes = shortfall::explain(
                 &flight.load,

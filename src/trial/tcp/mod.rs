@@ -14,9 +14,9 @@ use super::requesting;
 use crate::error::{Error, Result};
 use crate::host::network::Network;
 use crate::host::path::Path;
-use crate::host::topology::{Side, Topology};
+use crate::host::topology::{CpuPreference, Topology};
 use crate::measure::units::{grouped, si};
-use crate::record::{End, Metric, Note, Run, Setup, Status, Worker};
+use crate::record::{End, Metric, MetricName, Note, NoteCode, Run, Setup, Status, Worker};
 use crate::sys::netlink::link::Link;
 use crate::tcp::connect::{self, Target};
 use crate::tcp::crew::{Crew, Orders, Report};
@@ -73,7 +73,7 @@ impl TcpEnd {
         path: &Path,
         plan: &TcpPlan,
         workers: &Workers,
-        side: Side,
+        side: CpuPreference,
         sockets: Sockets,
     ) -> Result<Self> {
         plan.check()?;
@@ -91,9 +91,13 @@ impl TcpEnd {
         let (job, streams) = match (sockets, plan.workload, side) {
             (Sockets::Dialing(target), ..) => (Job::Dial(target), Vec::new()),
             (Sockets::Listening(it, client), ..) => (Job::Accept(it.into(), client), Vec::new()),
-            (Sockets::Connected(streams), Workload::Stream, Side::Sending) => (Job::Write, streams),
+            (Sockets::Connected(streams), Workload::Stream, CpuPreference::Sending) => {
+                (Job::Write, streams)
+            }
             (Sockets::Connected(streams), Workload::Stream, _) => (Job::Read, streams),
-            (Sockets::Connected(streams), _, Side::Sending) => (Job::Call(dialect), streams),
+            (Sockets::Connected(streams), _, CpuPreference::Sending) => {
+                (Job::Call(dialect), streams)
+            }
             (Sockets::Connected(streams), ..) => (Job::Answer(dialect), streams),
         };
         // Nagle's algorithm would hold back the tail of each request.
@@ -108,7 +112,7 @@ impl TcpEnd {
             iface: Some(path.device.link.name.clone()),
             congestion: first.and_then(|stream| tuning::congestion(stream).ok()),
             socket_buffer_bytes: buffers
-                .map(|[send, receive]| if side == Side::Sending { send } else { receive } as u64),
+                .map(|[send, receive]| if side == CpuPreference::Sending { send } else { receive } as u64),
             ..Setup::default()
         };
         let worker = |&cpu: &u32| Worker { cpu: cpu as usize, ..Worker::default() };
@@ -153,7 +157,7 @@ impl TcpEnd {
         let seconds = *outcome.end.seconds.insert(load.seconds_of(done, report.seconds));
         let (rate, asked_rate) = (done / seconds, load.pps);
         outcome.metric = match self.plan.workload {
-            Workload::Connect => Some(Metric::higher("connections_per_second", rate)),
+            Workload::Connect => Some(Metric::higher(MetricName::ConnectionsPerSecond, rate)),
             Workload::Rtt => {
                 Some(requesting::metric(rate, asked_rate.and(outcome.latency.as_ref())))
             }
@@ -166,8 +170,10 @@ impl TcpEnd {
                 _ => (1.0, "/s", ", so the times are mostly of its own backlog; ask for less"),
             };
             let [rate, asked] = [rate, asked].map(|rate| si(rate * scale, unit));
-            outcome
-                .note("rate-not-reached", format!("reached {rate} of the {asked} asked{meaning}"));
+            outcome.note(
+                NoteCode::RateNotReached,
+                format!("reached {rate} of the {asked} asked{meaning}"),
+            );
         }
     }
 
@@ -258,10 +264,13 @@ impl Participant for TcpEnd {
             outcome.end.seconds = report.active_seconds();
         }
         if let Some(fault) = report.lanes.iter().find_map(|lane| lane.fault) {
-            outcome.fail("connection-failed", &Error::new(fault.to_string()).remedy(self.remedy()));
+            outcome.fail(
+                NoteCode::ConnectionFailed,
+                &Error::new(fault.to_string()).remedy(self.remedy()),
+            );
         } else if let retries @ 1.. = report.shifts.iter().map(|shift| shift.retries).sum() {
             let count = grouped(retries);
-            outcome.note("connections-refused", format!("{count} connections were refused and tried again; their time is in the rate, and in no percentile"));
+            outcome.note(NoteCode::ConnectionsRefused, format!("{count} connections were refused and tried again; their time is in the rate, and in no percentile"));
         }
         Ok(outcome)
     }
@@ -279,10 +288,11 @@ pub fn settle(run: &mut Run, workload: Workload) {
     let seconds = sending_seconds.max(receiver.seconds.unwrap_or(0.0));
     receiver.seconds = Some(seconds);
     if matches!(workload, Workload::Stream | Workload::Http) {
-        run.metric = Some(Metric::higher("bits_per_second", 8.0 * received as f64 / seconds));
+        run.metric =
+            Some(Metric::higher(MetricName::BitsPerSecond, 8.0 * received as f64 / seconds));
         if seconds < SHORTEST_SECONDS {
             let why = "so short a transfer shows the socket buffers more than the path; run longer";
-            run.notes.push(Note::new("too-short", why));
+            run.notes.push(Note::new(NoteCode::TooShort, why));
         }
     }
     let [made, seen] = match workload {
@@ -291,6 +301,6 @@ pub fn settle(run: &mut Run, workload: Workload) {
     };
     if made != seen && run.status != Status::Failed {
         let counts = format!("the ends counted {} and {}", grouped(made), grouped(seen));
-        run.notes.push(Note::new("count-mismatch", counts));
+        run.notes.push(Note::new(NoteCode::CountMismatch, counts));
     }
 }

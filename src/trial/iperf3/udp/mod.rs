@@ -10,10 +10,10 @@ use socket2::Socket;
 use self::receiving::Receiving;
 use self::sending::Sending;
 use super::{Local, Mover};
-use crate::engine::Obtained;
+use crate::engine::EngineInfo;
 use crate::engine::agreed::Agreed;
 use crate::error::{Error, Result};
-use crate::host::path::{Path, Wishes};
+use crate::host::path::{Path, PathOptions};
 use crate::packet::frame::Ports;
 use crate::packet::iperf3::Counter;
 use crate::record::Worker;
@@ -40,14 +40,14 @@ pub(super) fn open(
         .ok_or_else(|| Error::new("a test needs a stream"))?;
     let [own, other] = socket::addresses(first)?;
     // Whatever its address, the other end has agreed to this test over the control connection.
-    let wishes = Wishes {
+    let options = PathOptions {
         source: Some(own.ip()),
         dscp: Some(settings.tos >> 2),
         allow_any_destination: true,
-        ..Wishes::default()
+        ..PathOptions::default()
     };
     let path =
-        Path::to(&local.network, other, &wishes)?.with_ingress(&local.network, local.ingress)?;
+        Path::to(&local.network, other, &options)?.with_ingress(&local.network, local.ingress)?;
     let counter = if settings.wide_counters { Counter::Wide } else { Counter::Narrow };
     let opener = Opener { local, settings, path, counter };
 
@@ -77,7 +77,7 @@ fn outgoing_ports(sockets: &[Arc<Socket>]) -> Result<Vec<Ports>> {
     sockets.iter().map(ports).collect()
 }
 
-fn describe(Obtained { engine, setup, notes }: Obtained, cpu: u32, direction: &mut Direction) {
+fn describe(EngineInfo { engine, setup, notes }: EngineInfo, cpu: u32, direction: &mut Direction) {
     let end = &mut direction.end;
     (end.engine, end.setup) = (Some(engine.to_string()), Some(setup));
     end.workers = vec![Worker { cpu: cpu as usize, ..Worker::default() }];

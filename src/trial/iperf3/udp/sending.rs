@@ -12,8 +12,8 @@ use crate::host::interrupts;
 use crate::measure::pacer::Pacer;
 use crate::measure::units::grouped;
 use crate::packet::stamp::Key;
-use crate::record::Note;
 use crate::record::iperf3::{Direction, Figures, Settings};
+use crate::record::{Note, NoteCode};
 use crate::sys::clock;
 use crate::trial::ends::not_started;
 use crate::trial::iperf3::{Mover, Quota, Stopped};
@@ -140,7 +140,7 @@ impl Mover for Sending {
                 "{name} dropped {} packets, which iperf3's figures count as sent and lost",
                 grouped(dropped)
             );
-            direction.notes.push(Note::new("dropped-as-lost", message));
+            direction.notes.push(Note::new(NoteCode::DroppedAsLost, message));
         }
         match report.fault {
             None => Ok(Stopped {

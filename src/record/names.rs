@@ -1,0 +1,92 @@
+//! The names in a result that code acts on. `Other` keeps a later release's value as it is.
+
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+macro_rules! open_enum {
+    ($(#[$doc:meta])* $name:ident, $case:literal, $($variant:ident),*) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
+        #[derive(strum::Display, strum::EnumString)]
+        #[strum(serialize_all = $case)]
+        pub enum $name {
+            $($variant,)*
+            #[strum(default)]
+            Other(String),
+        }
+
+        /// A name that the result left out.
+        impl Default for $name {
+            fn default() -> Self {
+                Self::Other(String::new())
+            }
+        }
+
+        #[cfg(test)]
+        impl schemars::JsonSchema for $name {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                String::schema_name()
+            }
+
+            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                String::json_schema(generator)
+            }
+        }
+    };
+}
+
+open_enum! {
+    /// What a run measured.
+    TestKind, "kebab-case", Udp, Rtt, Search, TcpStream, TcpConnect, TcpHttp, TcpRtt
+}
+
+open_enum! {
+    /// A run's headline figure.
+    MetricName, "snake_case",
+    SentPps, ReceivedPps, MaxLossPps, BitsPerSecond, TransactionsPerSecond, ConnectionsPerSecond,
+    P99Ns, InstructionsPerPacket
+}
+
+open_enum! {
+    /// What the packets travelled over.
+    PathKind, "lowercase", Nic, Veth, Lo
+}
+
+open_enum! {
+    /// How an XDP program is attached.
+    AttachMode, "lowercase", Native, Generic
+}
+
+open_enum! {
+    /// How an AF_XDP socket is bound.
+    BindMode, "lowercase", Copy, ZeroCopy
+}
+
+open_enum! {
+    /// What kept a search from a higher rate.
+    LimitedBy, "lowercase", Path, Generator, Ceiling
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_released_spellings_are_read_and_written() {
+        let names = json!(["tcp-rtt", "p99_ns", "max_loss_pps", "zerocopy", "quic"]);
+        let expected = (
+            TestKind::TcpRtt,
+            MetricName::P99Ns,
+            MetricName::MaxLossPps,
+            BindMode::ZeroCopy,
+            TestKind::Other("quic".into()),
+        );
+        assert_eq!(json!(expected), names);
+        assert_eq!(from_value(names).ok(), Some(expected));
+    }
+}

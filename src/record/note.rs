@@ -1,0 +1,361 @@
+//! Notes: every fallback, caveat and failure of a run. docs/notes.md is generated from this file.
+
+use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Note {
+    /// Stable, for scripts. The message is for people and may change.
+    #[cfg_attr(test, schemars(with = "String"))]
+    pub code: NoteCode,
+    pub message: String,
+}
+
+impl Note {
+    pub fn new(code: NoteCode, message: impl ToString) -> Self {
+        Self { code, message: message.to_string() }
+    }
+
+    /// Whether the note says why its run failed.
+    pub fn is_failure(&self) -> bool {
+        self.code.describe().severity == Severity::Failure
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Severity {
+    Info,
+    Warning,
+    Failure,
+}
+
+/// What a code means in general. A note's message has the particulars.
+pub struct Description {
+    pub severity: Severity,
+    pub meaning: &'static str,
+    /// Empty where there is nothing to do.
+    pub remedy: &'static str,
+}
+
+macro_rules! note_codes {
+    ($($name:ident = $code:literal, $severity:ident, $meaning:literal, $remedy:literal;)*) => {
+        #[derive(Debug, Clone, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
+        #[derive(strum::Display, strum::EnumString, strum::EnumIter)]
+        pub enum NoteCode {
+            $(#[doc = $meaning] #[strum(to_string = $code)] $name,)*
+            /// A code of a later release.
+            #[strum(default)]
+            Other(String),
+        }
+
+        impl NoteCode {
+            pub fn describe(&self) -> Description {
+                let (severity, meaning, remedy) = match self {
+                    $(Self::$name => (Severity::$severity, $meaning, $remedy),)*
+                    Self::Other(_) => (Severity::Warning, "", ""),
+                };
+                Description { severity, meaning, remedy }
+            }
+        }
+    };
+}
+
+note_codes! {
+    // Failures
+    LinkLost = "link-lost", Failure,
+        "The interface went down or lost its carrier during the run",
+        "Run again when the link is steady";
+    EndLost = "end-lost", Failure,
+        "An endpoint, usually the server's, stopped answering",
+        "Check that the server runs and can be reached";
+    NothingSent = "nothing-sent", Failure,
+        "Every packet was dropped before it left",
+        "Check the link, the firewall and the qdisc";
+    SendFailed = "send-failed", Failure,
+        "A send call failed, the device stopped taking packets, or the path's MTU is too small",
+        "Follow the message, or try another engine";
+    ReceiveFailed = "receive-failed", Failure,
+        "A receive call failed",
+        "Try another engine";
+    ExchangeFailed = "exchange-failed", Failure,
+        "No reply came to the requests of `rtt`",
+        "Check the server, and the firewalls in both directions";
+    ConnectionFailed = "connection-failed", Failure,
+        "A TCP connection was closed, reset or stalled",
+        "Check the other end and the path";
+    EngineFailed = "engine-failed", Failure,
+        "A named XDP engine moved no packets, and sockets did",
+        "Use `auto` or another engine";
+    SetUpFailed = "set-up-failed", Failure,
+        "A test that had worked could not be set up again",
+        "Follow the message";
+    CutShort = "cut-short", Failure,
+        "An iperf3 test or an imported log ended early",
+        "Run again";
+    Unreadable = "unreadable", Failure,
+        "A run of an imported log could not be read",
+        "Import the log as the tool printed it";
+    GuestFailed = "guest-failed", Failure,
+        "`loopback` failed in a guest",
+        "Follow the message";
+    GuestPanicked = "guest-panicked", Failure,
+        "A guest's kernel panicked or reset",
+        "See the note `guest-console`";
+    GuestHung = "guest-hung", Failure,
+        "A guest did not finish in time",
+        "Raise `--timeout`, or see the note `guest-console`";
+    CountingFailed = "counting-failed", Failure,
+        "Instructions could not be counted in a guest",
+        "Run again";
+
+    // Set-up
+    Unavailable = "unavailable", Warning,
+        "The test could not be set up here",
+        "Follow the message";
+    EngineFallback = "engine-fallback", Info,
+        "`auto` chose a slower engine",
+        "Remove the obstacle that the message names";
+    GenericXdp = "generic-xdp", Warning,
+        "The driver refused a native XDP program",
+        "Run the command in the message";
+    OffloadsOff = "offloads-off", Warning,
+        "Attaching a program switched LRO or hardware GRO off until the end",
+        "After SIGKILL, run the command in the message";
+    NoFallbackSocket = "no-fallback-socket", Warning,
+        "Packets that get past the XDP program cannot be counted",
+        "Free the UDP port";
+    BatchLimited = "batch-limited", Info,
+        "The engine's largest batch is smaller than the one asked for",
+        "";
+    FewBuffers = "few-buffers", Warning,
+        "The locked-memory limit allows fewer receive buffers",
+        "`ulimit -l unlimited`";
+    FewQueues = "few-queues", Warning,
+        "Some cores have no queue to send on",
+        "Run the command in the message";
+    IdleWorkers = "idle-workers", Warning,
+        "Some receiving workers have no queue or socket",
+        "Add queues, or use fewer workers";
+    OnePeerWorker = "one-peer-worker", Warning,
+        "An older server cannot say how many workers it has, so it sends with one",
+        "Give `--streams`, or upgrade the server";
+    PoorPlacement = "poor-placement", Warning,
+        "Workers share a physical core, or are off the NIC's NUMA node",
+        "Choose other `--cpus`";
+    SharedCore = "shared-core", Warning,
+        "A sender and a receiver share a CPU",
+        "Use fewer workers, or other `--cpus`";
+    CoarsePacing = "coarse-pacing", Warning,
+        "Another XDP program makes each `xdp-live` call slow",
+        "Detach that program";
+    NoThreadedNapi = "no-threaded-napi", Warning,
+        "On veth, the receive work stays on the sender's core",
+        "Use Linux 5.12 or later";
+    NoDestination = "no-destination", Info,
+        "Only sending is measured",
+        "Give `--to` or `--peer`";
+    NoNic = "no-nic", Warning,
+        "The destination is this host, so no NIC was used",
+        "Put the far end in another namespace or host";
+    SeveralRoutes = "several-routes", Warning,
+        "Streams leave by several interfaces, so no device counter confirms the count",
+        "Give `--iface`";
+    NotSegmented = "not-segmented", Warning,
+        "Nothing cut `gso`'s datagrams into packets",
+        "Do not rank the run with others";
+    SegmentationUnknown = "segmentation-unknown", Warning,
+        "A lower layer may not have cut `gso`'s datagrams into packets",
+        "Confirm the count with `--peer`";
+    StartedLate = "started-late", Warning,
+        "The run began after `--start-at`",
+        "Give a later time";
+    LinkReset = "link-reset", Info,
+        "The link went down just after the previous test, so this one was repeated",
+        "";
+
+    // Sending
+    RateNotReached = "rate-not-reached", Warning,
+        "The rate was more than 1% below the one asked for",
+        "The message names the limit";
+    CountNotReached = "count-not-reached", Warning,
+        "The server stopped before `--count` was reached",
+        "Raise its `--max-time`";
+    SenderDropped = "sender-dropped", Warning,
+        "The driver, qdisc or firewall dropped packets before they left",
+        "Ask for a lower rate";
+    CountedByDevice = "counted-by-device", Info,
+        "The device's counter was below the sockets' count, and replaced it",
+        "";
+    Unconfirmed = "unconfirmed", Warning,
+        "The device never completed the last frames",
+        "Check the link and dmesg";
+    Rejected = "rejected", Warning,
+        "The destination answered with ICMP errors",
+        "Start a receiver there";
+    DroppedAsLost = "dropped-as-lost", Info,
+        "iperf3's figures count the sender's own drops as loss",
+        "Read the result that `-o` saves";
+    Unsteady = "unsteady", Warning,
+        "The fastest interval was over 1.5 times as fast as the slowest",
+        "Use `--repeat`";
+
+    // Receiving
+    NothingReceived = "nothing-received", Warning,
+        "No test packet arrived",
+        "Check the port and the firewalls";
+    Probed = "probed", Info,
+        "What a few probe packets showed after nothing arrived",
+        "Follow the message";
+    CountMismatch = "count-mismatch", Warning,
+        "The two ends' counts disagree",
+        "Check for duplication on the path, and dmesg";
+    ReceiverOverrun = "receiver-overrun", Warning,
+        "A ring or socket buffer was full",
+        "Use more workers, more streams or a faster engine";
+    Foreign = "foreign", Info,
+        "Other UDP arrived on the port, and is counted separately",
+        "";
+    UnservedQueue = "unserved-queue", Warning,
+        "Packets arrived on a queue without an AF_XDP socket",
+        "Leave out `--queues`";
+    Oversize = "oversize", Warning,
+        "Packets were too long for an AF_XDP buffer",
+        "Receive with `mmsg`";
+    ViaStack = "via-stack", Warning,
+        "Packets got past the XDP program, and were counted from a UDP socket",
+        "Name their interface with `--iface`";
+    OutsideWindow = "outside-window", Warning,
+        "Packets came too late to be told from duplicates, and count as lost",
+        "";
+    Untracked = "untracked", Warning,
+        "The stream table was full",
+        "Use fewer streams";
+    JoinedLate = "joined-late", Info,
+        "Streams had begun before `rx` did",
+        "Start `rx` first";
+    SplitStreams = "split-streams", Info,
+        "A stream reached several workers, so some reordering is not seen",
+        "";
+    SingleRxQueue = "single-rx-queue", Warning,
+        "The NIC sends all streams to one queue",
+        "Run the command in the message";
+    SharedReceiver = "shared-receiver", Info,
+        "Other tests used the server's receiver at the same time",
+        "Run alone for drops and cost";
+
+    // Requests and TCP
+    RepliesLost = "replies-lost", Warning,
+        "Some requests got no reply, and are in no percentile",
+        "Ask for a lower rate";
+    ConnectionsRefused = "connections-refused", Warning,
+        "Some connections were refused and tried again",
+        "";
+    TooShort = "too-short", Warning,
+        "The TCP transfer took under 0.1 s",
+        "Run longer";
+
+    // Search
+    NotConverged = "not-converged", Warning,
+        "The trials were too noisy to settle the rate",
+        "Use a longer `-t`";
+    NoRatePassed = "no-rate-passed", Warning,
+        "The path lost packets at every rate",
+        "Check the path";
+    GeneratorLimited = "generator-limited", Info,
+        "The sender was the limit, not the path",
+        "Use more workers or a faster engine";
+    CeilingReached = "ceiling-reached", Info,
+        "The rate given as the ceiling passed",
+        "Raise it";
+
+    // Cost
+    CostPartial = "cost-partial", Info,
+        "The cost leaves out some interrupt or NAPI time",
+        "Measure one direction at a time, on a quiet host";
+    CostShared = "cost-shared", Info,
+        "A worker counted two tests at once, so there is no cost",
+        "Run alone";
+    BusyCore = "busy-core", Warning,
+        "Other work took over 10% of a worker's CPU",
+        "Choose idle `--cpus`";
+    Steal = "steal", Warning,
+        "The hypervisor took over 10% of the workers' time",
+        "Run again";
+    NoProfile = "no-profile", Warning,
+        "The kernel could not be sampled",
+        "Run as root";
+    ProfileGaps = "profile-gaps", Warning,
+        "The kernel dropped samples",
+        "Run again";
+
+    // Guests
+    VirtualMachine = "virtual-machine", Info,
+        "The figures are a KVM guest's",
+        "";
+    EmulatedTime = "emulated-time", Info,
+        "The figures are of an emulated CPU",
+        "";
+    InstructionCounts = "instruction-counts", Info,
+        "The figures are instructions, not time",
+        "";
+    GuestConsole = "guest-console", Info,
+        "The last lines of a failed guest's console",
+        "";
+
+    // Thresholds, imports and comparisons
+    Threshold = "threshold", Warning,
+        "The run missed `--min-pps` or `--max-loss`",
+        "";
+    ParametersUnknown = "parameters-unknown", Warning,
+        "An imported log does not say what was asked",
+        "Paste the command above its output";
+    Recounted = "recounted", Info,
+        "An imported packet count was worked out again from the bytes",
+        "";
+    MetricUnknown = "metric-unknown", Warning,
+        "The metric is from a later release",
+        "Upgrade xdpbench";
+    OneBoot = "one-boot", Warning,
+        "One side of a comparison comes from a single boot",
+        "Reboot between repeats";
+    SingleRuns = "single-runs", Warning,
+        "A verdict rests on a single run",
+        "Use `--repeat 10`";
+    ZeroResult = "zero-result", Warning,
+        "Some compared runs measured nothing",
+        "";
+    RateLimited = "rate-limited", Warning,
+        "Compared runs reached the rate asked for, which hides changes above it",
+        "Measure at `--pps max`";
+    ParametersDiffer = "parameters-differ", Warning,
+        "Runs with different parameters were compared",
+        "";
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::IntoEnumIterator;
+
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_code() {
+        let mut table =
+            "| Code | Severity | Meaning | What to do |\n|---|---|---|---|\n".to_owned();
+        for code in NoteCode::iter().filter(|code| !matches!(code, NoteCode::Other(_))) {
+            let Description { severity, meaning, remedy } = code.describe();
+            table += &format!("| `{code}` | {severity} | {meaning} | {remedy} |\n");
+        }
+        crate::testing::assert_generated("docs/notes.md", "src/record/note.rs", &table);
+    }
+
+    #[test]
+    fn a_code_of_a_later_release_is_kept() {
+        let text = r#"{"code":"solar-flare","message":"m"}"#;
+        let note: Note = serde_json::from_str(text).unwrap();
+        assert_eq!(note.code, NoteCode::Other("solar-flare".into()));
+        assert_eq!(serde_json::to_string(&note).unwrap(), text);
+    }
+}
