@@ -9,26 +9,35 @@ use socket2::{Domain, SockFilter, Socket, Type};
 
 use super::{Call, CallResult};
 
+const IPV4_PROTOCOL_OFFSET: u32 = 9;
+const IPV4_HEADER_LEN: u32 = 20;
+const IPV6_NEXT_HEADER_OFFSET: u32 = 6;
+const IPV6_HEADER_LEN: u32 = 40;
+
 /// A packet socket that takes one byte of each packet of one connection. It needs CAP_NET_RAW.
 pub struct IngressTap(Socket);
 
 impl IngressTap {
     pub fn open(local: SocketAddr, remote: SocketAddr) -> CallResult<Self> {
-        // The EtherType, and where the protocol and the ports are behind a plain IP header.
-        let (ether_type, protocol_at, ports_at) =
-            if local.is_ipv4() { (libc::ETH_P_IP, 9, 20) } else { (libc::ETH_P_IPV6, 6, 40) };
+        // The offsets of the protocol number and of the ports, with no IP options or extensions.
+        let (ether_type, protocol_offset, ports_offset) = if local.is_ipv4() {
+            (libc::ETH_P_IP, IPV4_PROTOCOL_OFFSET, IPV4_HEADER_LEN)
+        } else {
+            (libc::ETH_P_IPV6, IPV6_NEXT_HEADER_OFFSET, IPV6_HEADER_LEN)
+        };
         let protocol = i32::from((ether_type as u16).to_be()).into();
         let socket = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(protocol))
             .call("socket(AF_PACKET)")?;
-        let step = |code: u32, skip_if_false, k| SockFilter::new(code as u16, 0, skip_if_false, k);
+        let instruction =
+            |code: u32, skip_if_false, k| SockFilter::new(code as u16, 0, skip_if_false, k);
         let ports = u32::from(remote.port()) << 16 | u32::from(local.port());
         let filter = [
-            step(BPF_LD | BPF_B | BPF_ABS, 0, protocol_at),
-            step(BPF_JMP | BPF_JEQ | BPF_K, 3, libc::IPPROTO_TCP as u32),
-            step(BPF_LD | BPF_W | BPF_ABS, 0, ports_at),
-            step(BPF_JMP | BPF_JEQ | BPF_K, 1, ports),
-            step(BPF_RET | BPF_K, 0, 1),
-            step(BPF_RET | BPF_K, 0, 0),
+            instruction(BPF_LD | BPF_B | BPF_ABS, 0, protocol_offset),
+            instruction(BPF_JMP | BPF_JEQ | BPF_K, 3, libc::IPPROTO_TCP as u32),
+            instruction(BPF_LD | BPF_W | BPF_ABS, 0, ports_offset),
+            instruction(BPF_JMP | BPF_JEQ | BPF_K, 1, ports),
+            instruction(BPF_RET | BPF_K, 0, 1),
+            instruction(BPF_RET | BPF_K, 0, 0),
         ];
         socket.attach_filter(&filter).call("SO_ATTACH_FILTER")?;
         let tap = Self(socket);

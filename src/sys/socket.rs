@@ -1,9 +1,11 @@
 //! The socket options and calls that neither socket2 nor rustix has.
 #![expect(unsafe_code, reason = "raw socket options")]
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd};
 
+use bytemuck::Pod;
 use socket2::{Domain, InterfaceIndexOrAddress, SockRef, Socket, Type};
 
 use super::{Call, CallError, CallResult, Errno, checked};
@@ -19,22 +21,22 @@ pub const SEND_BUFFER_FORCE: SocketOption =
 pub const IP_RECVERR: SocketOption = SocketOption(libc::SOL_IP, libc::IP_RECVERR, "IP_RECVERR");
 pub const IPV6_RECVERR: SocketOption =
     SocketOption(libc::SOL_IPV6, libc::IPV6_RECVERR, "IPV6_RECVERR");
-pub const UDP_SEGMENT: SocketOption = SocketOption(libc::SOL_UDP, 103, "UDP_SEGMENT");
-pub const UDP_GRO: SocketOption = SocketOption(libc::SOL_UDP, 104, "UDP_GRO");
-
-/// A kernel structure that is valid whatever its bytes.
-///
-/// # Safety
-/// The type holds nothing but integers.
-pub unsafe trait Plain: Copy {}
-// SAFETY: integers.
-unsafe impl Plain for i32 {}
-// SAFETY: integers.
-unsafe impl Plain for u32 {}
-// SAFETY: integers.
-unsafe impl Plain for u64 {}
-// SAFETY: an array of integers.
-unsafe impl<T: Plain, const N: usize> Plain for [T; N] {}
+pub const UDP_SEGMENT: SocketOption = SocketOption(libc::SOL_UDP, libc::UDP_SEGMENT, "UDP_SEGMENT");
+pub const UDP_GRO: SocketOption = SocketOption(libc::SOL_UDP, libc::UDP_GRO, "UDP_GRO");
+/// Leaves the choice of a source port to `connect`, which can reuse one across destinations.
+pub const IP_BIND_ADDRESS_NO_PORT: SocketOption =
+    SocketOption(libc::SOL_IP, libc::IP_BIND_ADDRESS_NO_PORT, "IP_BIND_ADDRESS_NO_PORT");
+/// The longest retransmission timeout, in milliseconds. Linux 6.15.
+pub const TCP_RTO_MAX_MS: SocketOption =
+    SocketOption(libc::SOL_TCP, linux_raw_sys::net::TCP_RTO_MAX_MS as i32, "TCP_RTO_MAX_MS");
+const TCP_INFO: SocketOption = SocketOption(libc::SOL_TCP, libc::TCP_INFO, "TCP_INFO");
+const SO_MEMINFO: SocketOption = SocketOption(libc::SOL_SOCKET, libc::SO_MEMINFO, "SO_MEMINFO");
+const SO_BUSY_POLL: SocketOption =
+    SocketOption(libc::SOL_SOCKET, libc::SO_BUSY_POLL, "SO_BUSY_POLL");
+const SO_PREFER_BUSY_POLL: SocketOption =
+    SocketOption(libc::SOL_SOCKET, libc::SO_PREFER_BUSY_POLL, "SO_PREFER_BUSY_POLL");
+const SO_BUSY_POLL_BUDGET: SocketOption =
+    SocketOption(libc::SOL_SOCKET, libc::SO_BUSY_POLL_BUDGET, "SO_BUSY_POLL_BUDGET");
 
 impl SocketOption {
     /// For options that take a number. One that takes an address needs [`Self::set_raw`].
@@ -46,23 +48,61 @@ impl SocketOption {
     /// # Safety
     /// Memory whose address is in `value` must be fit for what the option does with it.
     pub(super) unsafe fn set_raw<T>(self, socket: impl AsFd, value: &T) -> CallResult<()> {
-        let (fd, len) = (socket.as_fd().as_raw_fd(), size_of::<T>() as libc::socklen_t);
+        let Self(level, number, name) = self;
+        let fd = socket.as_fd().as_raw_fd();
+        let len = size_of::<T>() as libc::socklen_t;
         // SAFETY: the kernel reads `len` bytes of `value`.
         let returned =
-            unsafe { libc::setsockopt(fd, self.0, self.1, (&raw const *value).cast(), len) };
-        checked(returned).map(drop).call(self.2)
+            unsafe { libc::setsockopt(fd, level, number, (&raw const *value).cast(), len) };
+        checked(returned).map(drop).call(name)
     }
 
-    /// What an older kernel does not fill in stays zero.
-    pub fn get<T: Plain>(self, socket: impl AsFd) -> CallResult<T> {
-        // SAFETY: `T` is plain.
-        let mut value: T = unsafe { std::mem::zeroed() };
-        let (fd, mut len) = (socket.as_fd().as_raw_fd(), size_of::<T>() as libc::socklen_t);
-        // SAFETY: the kernel writes at most `len` bytes, and `T` is plain.
-        let returned =
-            unsafe { libc::getsockopt(fd, self.0, self.1, (&raw mut value).cast(), &mut len) };
-        checked(returned).map(|_| value).call(self.2)
+    /// Reads the option. Fields that an older kernel does not have are zero.
+    pub fn get<T: Pod>(self, socket: impl AsFd) -> CallResult<T> {
+        // SAFETY: any bytes are a valid `Pod`.
+        unsafe { self.get_raw(socket) }
     }
+
+    /// As [`Self::get`], for libc's structures, which do not implement `Pod`.
+    ///
+    /// # Safety
+    /// Any bytes must be a valid `T`.
+    unsafe fn get_raw<T>(self, socket: impl AsFd) -> CallResult<T> {
+        let Self(level, number, name) = self;
+        let fd = socket.as_fd().as_raw_fd();
+        let mut len = size_of::<T>() as libc::socklen_t;
+        // SAFETY: the caller promises that zeros are a valid `T`.
+        let mut value: T = unsafe { std::mem::zeroed() };
+        // SAFETY: the kernel writes at most `len` bytes, and any bytes are a valid `T`.
+        let returned =
+            unsafe { libc::getsockopt(fd, level, number, (&raw mut value).cast(), &mut len) };
+        checked(returned).call(name)?;
+        Ok(value)
+    }
+}
+
+/// The state of a TCP connection, from TCP_INFO.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct TcpInfo {
+    /// Segments retransmitted since the connection began.
+    pub retransmits: u64,
+    pub cwnd_bytes: u64,
+    pub rtt_us: u32,
+    pub rtt_variance_us: u32,
+    pub path_mtu: u32,
+}
+
+pub fn tcp_info(socket: impl AsFd) -> io::Result<TcpInfo> {
+    // SAFETY: `struct tcp_info` holds only integers.
+    let info = unsafe { TCP_INFO.get_raw::<libc::tcp_info>(socket) };
+    let info = info.map_err(|error| error.errno)?;
+    Ok(TcpInfo {
+        retransmits: info.tcpi_total_retrans.into(),
+        cwnd_bytes: u64::from(info.tcpi_snd_cwnd) * u64::from(info.tcpi_snd_mss),
+        rtt_us: info.tcpi_rtt,
+        rtt_variance_us: info.tcpi_rttvar,
+        path_mtu: info.tcpi_pmtu,
+    })
 }
 
 /// A bound socket. With no `ip` it is on every address of both IP versions, or of the one there is.
@@ -113,8 +153,8 @@ pub fn canonical(mut address: SocketAddr) -> SocketAddr {
 /// A connected socket's own address and its peer's.
 pub fn addresses(socket: &impl AsFd) -> CallResult<[SocketAddr; 2]> {
     let socket = SockRef::from(socket);
-    let of_ip = |found: std::io::Result<socket2::SockAddr>| {
-        found?.as_socket().map(canonical).ok_or(std::io::Error::from(Errno::AFNOSUPPORT))
+    let of_ip = |found: io::Result<socket2::SockAddr>| {
+        found?.as_socket().map(canonical).ok_or(io::Error::from(Errno::AFNOSUPPORT))
     };
     Ok([
         of_ip(socket.local_addr()).call("getsockname")?,
@@ -140,16 +180,16 @@ pub fn set_tos(socket: &Socket, is_ipv4: bool, tos: u8) -> CallResult<()> {
 /// Makes the socket's own calls run the device's NAPI, in place of interrupts.
 pub fn prefer_busy_poll(socket: impl AsFd, budget: u32) -> CallResult<()> {
     const MICROSECONDS: i32 = 20;
-    SocketOption(libc::SOL_SOCKET, 69, "SO_PREFER_BUSY_POLL").set(&socket, 1)?;
-    SocketOption(libc::SOL_SOCKET, 46, "SO_BUSY_POLL").set(&socket, MICROSECONDS)?;
-    SocketOption(libc::SOL_SOCKET, 70, "SO_BUSY_POLL_BUDGET").set(&socket, budget as i32)
+    SO_PREFER_BUSY_POLL.set(&socket, 1)?;
+    SO_BUSY_POLL.set(&socket, MICROSECONDS)?;
+    SO_BUSY_POLL_BUDGET.set(&socket, budget as i32)
 }
 
 /// The datagrams that a socket had no room for. Linux 4.12.
 pub fn drops(socket: impl AsFd) -> CallResult<u32> {
-    const SK_MEMINFO_DROPS: usize = 8;
-    let info: [u32; 9] = SocketOption(libc::SOL_SOCKET, 55, "SO_MEMINFO").get(socket)?;
-    Ok(info[SK_MEMINFO_DROPS])
+    const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
+    let info: [u32; DROPS + 1] = SO_MEMINFO.get(socket)?;
+    Ok(info[DROPS])
 }
 
 /// The memory held by datagrams that have not yet left the host.

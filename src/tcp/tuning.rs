@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use socket2::SockRef;
 
 use crate::error::{Error, Result};
-use crate::sys::socket::SocketOption;
+use crate::sys::socket;
 use crate::sys::{Call, CallResult};
 
 /// What is not given is left as it is.
@@ -72,18 +72,13 @@ pub struct Info {
     pub cwnd_bytes: u64,
     pub rtt_us: u32,
     pub rtt_variance_us: u32,
-    pub mss: u32,
     pub path_mtu: u32,
 }
 
 impl Info {
     pub fn of(socket: impl AsFd) -> CallResult<Self> {
-        // `struct tcp_info` in words, as far as every kernel has it.
-        let words: [u32; 26] =
-            SocketOption(libc::SOL_TCP, libc::TCP_INFO, "TCP_INFO").get(socket)?;
-        let [_, _, _, _, mss, .., path_mtu, _, rtt_us, rtt_variance_us, _, cwnd, _, _, _, _, total] =
-            words;
-        let cwnd_bytes = u64::from(cwnd) * u64::from(mss);
-        Ok(Self { retransmits: total, cwnd_bytes, rtt_us, rtt_variance_us, mss, path_mtu })
+        let socket::TcpInfo { retransmits, cwnd_bytes, rtt_us, rtt_variance_us, path_mtu } =
+            socket::tcp_info(socket).call("TCP_INFO")?;
+        Ok(Self { retransmits: retransmits as u32, cwnd_bytes, rtt_us, rtt_variance_us, path_mtu })
     }
 }

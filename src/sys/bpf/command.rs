@@ -2,14 +2,32 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
-use super::AttachMode;
+use linux_raw_sys::netlink::{XDP_FLAGS_DRV_MODE, XDP_FLAGS_SKB_MODE};
+
 use crate::sys::{Call, CallResult, Errno, checked};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AttachMode {
+    /// In the driver.
+    Native,
+    /// In the stack, on an skb.
+    Generic,
+}
 
 /// # Safety
 /// `attributes` is the start of `union bpf_attr` for `command`, and its pointers are valid.
 unsafe fn bpf<T>(command: i32, attributes: &mut T) -> Result<usize, Errno> {
     // SAFETY: as the caller promises.
     checked(unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut *attributes, size_of::<T>()) })
+}
+
+/// `bpf_attr.link_create`
+#[repr(C)]
+struct LinkCreate {
+    prog_fd: u32,
+    target_ifindex: u32,
+    attach_type: u32,
+    flags: u32,
 }
 
 /// Where a link is refused, aya would attach by netlink instead. That replaces other people's
@@ -22,37 +40,53 @@ pub fn create_xdp_link(
     const BPF_LINK_CREATE: i32 = 28;
     const BPF_XDP: u32 = 37;
     let flags = match mode {
-        AttachMode::Generic => 1 << 1,
-        AttachMode::Native => 1 << 2,
+        AttachMode::Generic => XDP_FLAGS_SKB_MODE,
+        AttachMode::Native => XDP_FLAGS_DRV_MODE,
     };
-    let mut attributes = [program.as_raw_fd() as u32, device, BPF_XDP, flags];
-    // SAFETY: the four words are this command's, and hold no pointer.
+    let mut attributes = LinkCreate {
+        prog_fd: program.as_raw_fd() as u32,
+        target_ifindex: device,
+        attach_type: BPF_XDP,
+        flags,
+    };
+    // SAFETY: the structure is this command's, and holds no pointer.
     let link = unsafe { bpf(BPF_LINK_CREATE, &mut attributes) }.call("bpf(BPF_LINK_CREATE)")?;
     // SAFETY: the descriptor is new, so nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(link as i32) })
 }
 
+/// `bpf_attr.link_update`
+#[repr(C)]
+struct LinkUpdate {
+    link_fd: u32,
+    new_prog_fd: u32,
+}
+
 /// Swaps a link's program. Drivers reset only between no program and some, so the link stays up.
 pub fn update_link(link: BorrowedFd<'_>, program: BorrowedFd<'_>) -> CallResult<()> {
     const BPF_LINK_UPDATE: i32 = 29;
-    let mut attributes = [link.as_raw_fd() as u32, program.as_raw_fd() as u32];
-    // SAFETY: the two words are this command's, and hold no pointer.
+    let mut attributes =
+        LinkUpdate { link_fd: link.as_raw_fd() as u32, new_prog_fd: program.as_raw_fd() as u32 };
+    // SAFETY: the structure is this command's, and holds no pointer.
     unsafe { bpf(BPF_LINK_UPDATE, &mut attributes) }.map(drop).call("bpf(BPF_LINK_UPDATE)")
 }
 
+/// `bpf_attr.test`
 #[repr(C)]
 #[derive(Default)]
 struct TestRun {
-    program: u32,
-    returned: u32,
+    prog_fd: u32,
+    retval: u32,
     data_size_in: u32,
     data_size_out: u32,
     data_in: u64,
     data_out: u64,
     repeat: u32,
     duration: u32,
-    context_sizes: [u32; 2],
-    contexts: [u64; 2],
+    ctx_size_in: u32,
+    ctx_size_out: u32,
+    ctx_in: u64,
+    ctx_out: u64,
     flags: u32,
     cpu: u32,
     batch_size: u32,
@@ -65,7 +99,7 @@ pub fn run_live(program: BorrowedFd<'_>, frame: &[u8], count: u32) -> CallResult
     const BPF_F_TEST_XDP_LIVE_FRAMES: u32 = 1 << 1;
     const DEFAULT_BATCH: u32 = 64;
     let mut attributes = TestRun {
-        program: program.as_raw_fd() as u32,
+        prog_fd: program.as_raw_fd() as u32,
         data_size_in: frame.len() as u32,
         data_in: frame.as_ptr() as u64,
         repeat: count,

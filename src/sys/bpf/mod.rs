@@ -12,6 +12,7 @@ use aya::maps::{Map, MapError};
 use aya::programs::{Program, ProgramError, ProgramFd, Xdp};
 use aya::{Ebpf, EbpfLoader, Pod};
 
+pub use self::command::AttachMode;
 use super::{Call, CallError, CallResult, Errno};
 use crate::packet::abi::{Filter, Live, Verdicts};
 
@@ -23,14 +24,6 @@ unsafe impl Pod for Filter {}
 unsafe impl Pod for Verdicts {}
 // SAFETY: integers, without padding.
 unsafe impl Pod for Live {}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum AttachMode {
-    /// In the driver.
-    Native,
-    /// In the stack, on an skb.
-    Generic,
-}
 
 /// Whether a program accepts frames that span several buffers, as jumbo frames do. Linux 5.18.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

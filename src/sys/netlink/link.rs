@@ -2,32 +2,65 @@
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+use bytemuck::{Pod, Zeroable};
 use libc::{
-    IFLA_ADDRESS, IFLA_IFNAME, IFLA_INFO_DATA, IFLA_INFO_KIND, IFLA_INFO_SLAVE_DATA,
-    IFLA_INFO_SLAVE_KIND, IFLA_LINK, IFLA_LINK_NETNSID, IFLA_LINKINFO, IFLA_MASTER, IFLA_MTU,
-    IFLA_NET_NS_FD, IFLA_NUM_RX_QUEUES, IFLA_NUM_TX_QUEUES, IFLA_QDISC, IFLA_STATS64, IFLA_XDP,
-    RTM_GETLINK, RTM_NEWLINK,
+    IFLA_ADDRESS, IFLA_ALT_IFNAME, IFLA_CARRIER_CHANGES, IFLA_IFNAME, IFLA_INFO_DATA,
+    IFLA_INFO_KIND, IFLA_INFO_SLAVE_DATA, IFLA_INFO_SLAVE_KIND, IFLA_LINK, IFLA_LINK_NETNSID,
+    IFLA_LINKINFO, IFLA_MASTER, IFLA_MAX_MTU, IFLA_MTU, IFLA_NET_NS_FD, IFLA_NUM_RX_QUEUES,
+    IFLA_NUM_TX_QUEUES, IFLA_PROP_LIST, IFLA_QDISC, IFLA_STATS64, IFLA_XDP, RTM_GETLINK,
+    RTM_NEWLINK,
 };
+use linux_raw_sys::netlink as uapi;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
 
-use super::{Attributes, Body, Netlink, field, text};
+use super::{Attributes, Body, Netlink, read_prefix, text};
 use crate::packet::mac::Mac;
 use crate::sys::{CallResult, Errno};
 
-const HEADER_LEN: usize = 16;
-const IFLA_CARRIER_CHANGES: u16 = 35;
-const IFLA_MAX_MTU: u16 = 51;
-const IFLA_PROP_LIST: u16 = 52;
-const IFLA_ALT_IFNAME: u16 = 53;
-const IFLA_XDP_ATTACHED: u16 = 2;
-const IFLA_XDP_PROG_ID: u16 = 4;
-const IFLA_VLAN_ID: u16 = 1;
-const IFLA_BOND_ACTIVE_SLAVE: u16 = 2;
-const IFLA_BOND_SLAVE_STATE: u16 = 1;
+const IFLA_XDP_ATTACHED: u16 = uapi::IFLA_XDP_ATTACHED as u16;
+const IFLA_XDP_PROG_ID: u16 = uapi::IFLA_XDP_PROG_ID as u16;
+const IFLA_VLAN_ID: u16 = uapi::IFLA_VLAN_ID as u16;
+const IFLA_BOND_ACTIVE_SLAVE: u16 = uapi::IFLA_BOND_ACTIVE_SLAVE as u16;
+const IFLA_BOND_SLAVE_STATE: u16 = uapi::IFLA_BOND_SLAVE_STATE as u16;
+const XDP_ATTACHED_DRV: u8 = uapi::XDP_ATTACHED_DRV as u8;
 const BOND_STATE_BACKUP: u8 = 1;
 const VETH_INFO_PEER: u16 = 1;
 
-/// A device at one moment.
+/// `struct ifinfomsg`
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+struct IfInfoMsg {
+    ifi_family: u8,
+    padding: u8,
+    ifi_type: u16,
+    ifi_index: u32,
+    ifi_flags: i32,
+    ifi_change: i32,
+}
+
+/// The start of `struct rtnl_link_stats64`, which every kernel has.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+struct LinkStats64 {
+    rx_packets: u64,
+    tx_packets: u64,
+    rx_bytes: u64,
+    tx_bytes: u64,
+    rx_errors: u64,
+    tx_errors: u64,
+    rx_dropped: u64,
+    tx_dropped: u64,
+    multicast: u64,
+    collisions: u64,
+    rx_length_errors: u64,
+    rx_over_errors: u64,
+    rx_crc_errors: u64,
+    rx_frame_errors: u64,
+    rx_fifo_errors: u64,
+    rx_missed_errors: u64,
+}
+
+/// A snapshot of a network device.
 #[derive(Debug, Clone, Default)]
 pub struct Link {
     pub index: u32,
@@ -91,28 +124,28 @@ impl Link {
     }
 
     fn parse(reply: &[u8]) -> Option<Self> {
-        let is_ethernet = reply.get(2..4)? == libc::ARPHRD_ETHER.to_ne_bytes();
-        let flags = field(reply, 8)? as i32;
-        let attributes = Attributes::after(HEADER_LEN, reply);
+        let header: IfInfoMsg = read_prefix(reply)?;
+        let is_ethernet = header.ifi_type == libc::ARPHRD_ETHER;
+        let has_flag = |flag| header.ifi_flags & flag != 0;
+        let attributes = Attributes::after::<IfInfoMsg>(reply);
         let info = attributes.nested(IFLA_LINKINFO);
         let kind = info.text(IFLA_INFO_KIND);
         let data_of =
             |wanted| (kind.as_deref() == Some(wanted)).then(|| info.nested(IFLA_INFO_DATA));
         let xdp = attributes.nested(IFLA_XDP);
-        let counters = attributes.bytes(IFLA_STATS64)?.as_chunks().0;
-        let counter = |index: usize| counters.get(index).copied().map(u64::from_ne_bytes);
+        let stats: LinkStats64 = read_prefix(attributes.bytes(IFLA_STATS64)?)?;
         Some(Self {
-            index: field(reply, 4)?,
+            index: header.ifi_index,
             name: attributes.text(IFLA_IFNAME)?,
             altnames: attributes.nested(IFLA_PROP_LIST).all(IFLA_ALT_IFNAME).map(text).collect(),
             mac: attributes.array(IFLA_ADDRESS).map(Mac).filter(|_| is_ethernet),
             mtu: attributes.u32(IFLA_MTU)?,
             max_mtu: attributes.u32(IFLA_MAX_MTU),
-            is_up: flags & libc::IFF_UP != 0,
+            is_up: has_flag(libc::IFF_UP),
             // IFF_RUNNING follows the carrier once the qdisc has stopped discarding.
-            has_carrier: flags & libc::IFF_LOWER_UP != 0 && flags & libc::IFF_RUNNING != 0,
-            is_loopback: flags & libc::IFF_LOOPBACK != 0,
-            resolves_neighbours: is_ethernet && flags & libc::IFF_NOARP == 0,
+            has_carrier: has_flag(libc::IFF_LOWER_UP) && has_flag(libc::IFF_RUNNING),
+            is_loopback: has_flag(libc::IFF_LOOPBACK),
+            resolves_neighbours: is_ethernet && !has_flag(libc::IFF_NOARP),
             carrier_changes: attributes.u32(IFLA_CARRIER_CHANGES).unwrap_or(0),
             rx_queues: attributes.u32(IFLA_NUM_RX_QUEUES).unwrap_or(1),
             tx_queues: attributes.u32(IFLA_NUM_TX_QUEUES).unwrap_or(1),
@@ -130,25 +163,30 @@ impl Link {
                     == Some([BOND_STATE_BACKUP]),
             xdp: xdp.u32(IFLA_XDP_PROG_ID).map(|id| AttachedProgram {
                 id,
-                is_native: xdp.array(IFLA_XDP_ATTACHED) == Some([1]),
+                is_native: xdp.array(IFLA_XDP_ATTACHED) == Some([XDP_ATTACHED_DRV]),
             }),
             counters: LinkCounters {
-                rx_packets: counter(0)?,
-                tx_packets: counter(1)?,
-                rx_dropped: counter(6)?,
-                tx_dropped: counter(7)?,
-                rx_over_errors: counter(11)?,
-                rx_fifo_errors: counter(14)?,
-                rx_missed_errors: counter(15)?,
+                rx_packets: stats.rx_packets,
+                tx_packets: stats.tx_packets,
+                rx_dropped: stats.rx_dropped,
+                tx_dropped: stats.tx_dropped,
+                rx_over_errors: stats.rx_over_errors,
+                rx_fifo_errors: stats.rx_fifo_errors,
+                rx_missed_errors: stats.rx_missed_errors,
             },
             kind,
         })
     }
 }
 
-/// `struct ifinfomsg`, which switches `flags` on.
+/// A request about the device `index` that switches `flags` on.
 fn header(index: u32, flags: i32) -> Body {
-    Body::new([0, index, flags as u32, flags as u32].map(u32::to_ne_bytes).as_flattened())
+    Body::new(IfInfoMsg {
+        ifi_index: index,
+        ifi_flags: flags,
+        ifi_change: flags,
+        ..IfInfoMsg::default()
+    })
 }
 
 impl Netlink {

@@ -12,6 +12,7 @@ pub mod route;
 
 use std::sync::{Mutex, PoisonError};
 
+use bytemuck::Pod;
 use netlink_packet_core::{
     DefaultNla, Emitable, NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
     NlasIterator,
@@ -20,7 +21,9 @@ use netlink_sys::Socket;
 
 use super::{Call, CallError, CallResult, Errno};
 
-const HEADER_LEN: usize = 16;
+const NLMSG_HDRLEN: usize = size_of::<libc::nlmsghdr>();
+const NLA_HDRLEN: usize = size_of::<libc::nlattr>();
+const NLMSG_ALIGNTO: usize = 4;
 
 /// Speaks to the namespace that it was opened in.
 #[derive(Debug)]
@@ -31,8 +34,8 @@ pub struct Netlink(Mutex<Socket>);
 struct Body(Vec<u8>);
 
 impl Body {
-    fn new(header: &[u8]) -> Self {
-        Self(header.to_vec())
+    fn new(header: impl Pod) -> Self {
+        Self(bytemuck::bytes_of(&header).to_vec())
     }
 
     fn with(mut self, kind: u16, value: impl AsRef<[u8]>) -> Self {
@@ -58,15 +61,16 @@ impl AsRef<[u8]> for Body {
 struct Attributes<'a>(&'a [u8]);
 
 impl<'a> Attributes<'a> {
-    fn after(header_len: usize, reply: &'a [u8]) -> Self {
-        Self(reply.get(header_len..).unwrap_or_default())
+    /// The attributes of a reply whose fixed header is a `Header`.
+    fn after<Header: Pod>(reply: &'a [u8]) -> Self {
+        Self(reply.get(size_of::<Header>()..).unwrap_or_default())
     }
 
     fn all(self, kind: u16) -> impl Iterator<Item = &'a [u8]> {
         let attributes = NlasIterator::new(self.0).map_while(Result::ok);
         attributes.filter(move |nla| nla.kind() == kind).filter_map(|nla| {
             let len = usize::from(nla.length());
-            nla.into_inner().get(4..len)
+            nla.into_inner().get(NLA_HDRLEN..len)
         })
     }
 
@@ -95,9 +99,9 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned()
 }
 
-/// The 32-bit field at `offset` of a fixed header.
-fn field(reply: &[u8], offset: usize) -> Option<u32> {
-    reply.get(offset..)?.first_chunk().copied().map(u32::from_ne_bytes)
+/// The structure that `bytes` start with. Newer kernels may append fields, which are ignored.
+fn read_prefix<T: Pod>(bytes: &[u8]) -> Option<T> {
+    bytes.get(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
 }
 
 impl Netlink {
@@ -106,7 +110,8 @@ impl Netlink {
     }
 
     fn open(protocol: i32) -> CallResult<Self> {
-        Ok(Self(Mutex::new(Socket::new(protocol as isize).call("socket(AF_NETLINK)")?)))
+        let socket = Socket::new(protocol as isize).call("socket(AF_NETLINK)")?;
+        Ok(Self(Mutex::new(socket)))
     }
 
     /// Sends one request and returns the body of each reply.
@@ -117,7 +122,7 @@ impl Netlink {
         flags: u16,
         body: Body,
     ) -> CallResult<Vec<Vec<u8>>> {
-        let mut request = [&[0; HEADER_LEN], body.as_ref()].concat();
+        let mut request = [&[0; NLMSG_HDRLEN], body.as_ref()].concat();
         let len = request.len() as u32;
         let mut header = NetlinkBuffer::new(&mut request);
         header.set_length(len);
@@ -132,14 +137,15 @@ impl Netlink {
             let mut rest = datagram.as_slice();
             while let Ok(message) = NetlinkBuffer::new_checked(rest) {
                 if let NLMSG_ERROR | NLMSG_DONE = message.message_type() {
-                    return match field(message.payload(), 0).unwrap_or(0) as i32 {
+                    // Both messages start with a negative errno, or with 0 for success.
+                    return match read_prefix::<i32>(message.payload()).unwrap_or(0) {
                         0.. => Ok(replies),
                         code => Err(CallError { call, errno: Errno::from_raw_os_error(-code) }),
                     };
                 }
                 replies.push(message.payload().to_vec());
-                rest =
-                    rest.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+                let padded_len = (message.length() as usize).next_multiple_of(NLMSG_ALIGNTO);
+                rest = rest.get(padded_len..).unwrap_or_default();
             }
         }
     }

@@ -2,14 +2,14 @@
 
 use netlink_packet_core::NLM_F_DUMP;
 
-use super::Attributes;
-use super::generic::{self, Family, HEADER_LEN};
+use super::generic::{self, Family};
 
-const DEV_GET: u8 = 1;
-const NAPI_GET: u8 = 11;
-const IFINDEX: u16 = 1;
-const XDP_FEATURES: u16 = 3;
-const NAPI_PID: u16 = 4;
+const NETDEV_CMD_DEV_GET: u8 = 1;
+const NETDEV_CMD_NAPI_GET: u8 = 11;
+/// NETDEV_A_DEV_IFINDEX and NETDEV_A_NAPI_IFINDEX, which are equal.
+const NETDEV_A_IFINDEX: u16 = 1;
+const NETDEV_A_DEV_XDP_FEATURES: u16 = 3;
+const NETDEV_A_NAPI_PID: u16 = 4;
 const NETDEV_XDP_ACT_BASIC: u64 = 1 << 0;
 const NETDEV_XDP_ACT_XSK_ZEROCOPY: u64 = 1 << 3;
 
@@ -40,23 +40,21 @@ impl Netdev {
     }
 
     pub fn xdp_features(&self, device: u32) -> Option<XdpFeatures> {
-        let replies = self.ask(DEV_GET, 0, device);
-        let bits = u64::from_ne_bytes(
-            Attributes::after(HEADER_LEN, replies.first()?).array(XDP_FEATURES)?,
-        );
-        Some(XdpFeatures::from_bits(bits))
+        let replies = self.request(NETDEV_CMD_DEV_GET, 0, device);
+        let bits = generic::attributes(replies.first()?).array(NETDEV_A_DEV_XDP_FEATURES)?;
+        Some(XdpFeatures::from_bits(u64::from_ne_bytes(bits)))
     }
 
     /// The ids of the device's NAPI threads, oldest first.
     pub fn napi_threads(&self, device: u32) -> Vec<u32> {
-        let replies = self.ask(NAPI_GET, NLM_F_DUMP, device);
-        let pid = |reply: &Vec<u8>| Attributes::after(HEADER_LEN, reply).u32(NAPI_PID);
+        let replies = self.request(NETDEV_CMD_NAPI_GET, NLM_F_DUMP, device);
+        let pid = |reply: &Vec<u8>| generic::attributes(reply).u32(NETDEV_A_NAPI_PID);
         let mut threads: Vec<u32> = replies.iter().filter_map(pid).collect();
         threads.sort_unstable();
         threads
     }
 
-    fn ask(&self, command: u8, flags: u16, device: u32) -> Vec<Vec<u8>> {
-        self.0.ask(flags, generic::request(command).with(IFINDEX, device.to_ne_bytes()))
+    fn request(&self, command: u8, flags: u16, device: u32) -> Vec<Vec<u8>> {
+        self.0.send(flags, generic::request(command).with(NETDEV_A_IFINDEX, device.to_ne_bytes()))
     }
 }

@@ -2,25 +2,88 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use bytemuck::{Pod, Zeroable};
 use libc::{
     IFA_ADDRESS, IFA_LOCAL, NDA_DST, NDA_LLADDR, RTA_DST, RTA_GATEWAY, RTA_METRICS, RTA_OIF,
     RTA_PREFSRC, RTA_SRC, RTM_GETADDR, RTM_GETNEIGH, RTM_GETROUTE, RTM_NEWADDR, RTM_NEWNEIGH,
 };
+use linux_raw_sys::netlink::{self as uapi, rtattr_type_t};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP};
 
-use super::{Attributes, Body, Netlink, field};
+use super::{Attributes, Body, Netlink, read_prefix};
 use crate::packet::mac::Mac;
 use crate::sys::{CallError, CallResult, Errno};
 
-const ADDRESS_HEADER_LEN: usize = 8;
-const ROUTE_HEADER_LEN: usize = 12;
-const NEIGHBOUR_HEADER_LEN: usize = 12;
-/// A gateway of the other IP version.
-const RTA_VIA: u16 = 18;
-const RTA_IP_PROTO: u16 = 27;
-const RTA_SPORT: u16 = 28;
-const RTA_DPORT: u16 = 29;
-const RTAX_MTU: u16 = 2;
+/// A gateway of the other IP version: a `struct rtvia`.
+const RTA_VIA: u16 = rtattr_type_t::RTA_VIA as u16;
+const RTA_IP_PROTO: u16 = rtattr_type_t::RTA_IP_PROTO as u16;
+const RTA_SPORT: u16 = rtattr_type_t::RTA_SPORT as u16;
+const RTA_DPORT: u16 = rtattr_type_t::RTA_DPORT as u16;
+const RTAX_MTU: u16 = uapi::RTAX_MTU as u16;
+const TC_H_ROOT: u32 = u32::MAX;
+
+/// `struct rtmsg`
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+struct RtMsg {
+    rtm_family: u8,
+    rtm_dst_len: u8,
+    rtm_src_len: u8,
+    rtm_tos: u8,
+    rtm_table: u8,
+    rtm_protocol: u8,
+    rtm_scope: u8,
+    rtm_type: u8,
+    rtm_flags: u32,
+}
+
+/// `struct ifaddrmsg`
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+struct IfAddrMsg {
+    ifa_family: u8,
+    ifa_prefixlen: u8,
+    ifa_flags: u8,
+    ifa_scope: u8,
+    ifa_index: u32,
+}
+
+/// `struct ndmsg`
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+struct NdMsg {
+    ndm_family: u8,
+    padding: [u8; 3],
+    ndm_ifindex: u32,
+    ndm_state: u16,
+    ndm_flags: u8,
+    ndm_type: u8,
+}
+
+/// `struct tcmsg`
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+struct TcMsg {
+    tcm_family: u8,
+    padding: [u8; 3],
+    tcm_ifindex: u32,
+    tcm_handle: u32,
+    tcm_parent: u32,
+    tcm_info: u32,
+}
+
+/// The start of `struct tc_stats`.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+struct TcStats {
+    bytes: u64,
+    packets: u32,
+    drops: u32,
+    overlimits: u32,
+    bps: u32,
+    pps: u32,
+    qlen: u32,
+}
 
 /// What routing rules can select a UDP packet by.
 #[derive(Debug, Clone, Copy)]
@@ -67,12 +130,25 @@ fn ip(octets: &[u8]) -> Option<IpAddr> {
     v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
 }
 
-/// `struct ndmsg`
-fn neighbour_header(device: u32, of: IpAddr, state: u16, flags: u8) -> Body {
-    Body::new(
-        &[&[family(of), 0, 0, 0][..], &device.to_ne_bytes(), &state.to_ne_bytes(), &[flags, 0]]
-            .concat(),
-    )
+fn neighbour_header(device: u32, address: IpAddr) -> NdMsg {
+    NdMsg { ndm_family: family(address), ndm_ifindex: device, ..NdMsg::default() }
+}
+
+/// `None` for an unreachable route.
+fn parse_route(reply: &[u8]) -> Option<Route> {
+    let header: RtMsg = read_prefix(reply)?;
+    if header.rtm_type == libc::RTN_UNREACHABLE {
+        return None;
+    }
+    let attributes = Attributes::after::<RtMsg>(reply);
+    let via = || attributes.bytes(RTA_VIA)?.get(size_of::<libc::sa_family_t>()..);
+    Some(Route {
+        device: attributes.u32(RTA_OIF)?,
+        source: attributes.bytes(RTA_PREFSRC).and_then(ip),
+        gateway: attributes.bytes(RTA_GATEWAY).or_else(via).and_then(ip),
+        is_broadcast: header.rtm_type == libc::RTN_BROADCAST,
+        mtu: attributes.nested(RTA_METRICS).u32(RTAX_MTU),
+    })
 }
 
 impl Netlink {
@@ -81,15 +157,14 @@ impl Netlink {
         const CALL: &str = "RTM_GETROUTE";
         let address = octets(query.destination.ip());
         let bits = 8 * address.len() as u8;
-        let source_bits = if query.source.is_some() { bits } else { 0 };
-        let mut header = [0; ROUTE_HEADER_LEN];
-        header[..4].copy_from_slice(&[
-            family(query.destination.ip()),
-            bits,
-            source_bits,
-            query.tos,
-        ]);
-        let mut body = Body::new(&header)
+        let header = RtMsg {
+            rtm_family: family(query.destination.ip()),
+            rtm_dst_len: bits,
+            rtm_src_len: if query.source.is_some() { bits } else { 0 },
+            rtm_tos: query.tos,
+            ..RtMsg::default()
+        };
+        let mut body = Body::new(header)
             .with(RTA_DST, address)
             .with(RTA_IP_PROTO, [libc::IPPROTO_UDP as u8])
             .with(RTA_SPORT, query.source_port.to_be_bytes())
@@ -101,79 +176,73 @@ impl Netlink {
             body = body.with(RTA_OIF, device.to_ne_bytes());
         }
         let replies = self.request(CALL, RTM_GETROUTE, 0, body)?;
-        let route = replies.first().and_then(|reply| {
-            let (kind, attributes) = (*reply.get(7)?, Attributes::after(ROUTE_HEADER_LEN, reply));
-            let gateway =
-                attributes.bytes(RTA_GATEWAY).or_else(|| attributes.bytes(RTA_VIA)?.get(2..));
-            Some(Route {
-                device: attributes.u32(RTA_OIF).filter(|_| kind != libc::RTN_UNREACHABLE)?,
-                source: attributes.bytes(RTA_PREFSRC).and_then(ip),
-                gateway: gateway.and_then(ip),
-                is_broadcast: kind == libc::RTN_BROADCAST,
-                mtu: attributes.nested(RTA_METRICS).u32(RTAX_MTU),
-            })
-        });
+        let route = replies.first().and_then(|reply| parse_route(reply));
         route.ok_or(CallError { call: CALL, errno: Errno::NETUNREACH })
     }
 
     pub fn addresses(&self, device: u32) -> CallResult<Vec<IpAddr>> {
-        let body = Body::new(&[0; ADDRESS_HEADER_LEN]);
+        let body = Body::new(IfAddrMsg::default());
         let replies = self.request("RTM_GETADDR", RTM_GETADDR, NLM_F_DUMP, body)?;
-        let ours = replies.iter().filter(|reply| field(reply, 4) == Some(device));
-        let attributes = ours.map(|reply| Attributes::after(ADDRESS_HEADER_LEN, reply));
-        Ok(attributes
-            .filter_map(|all| ip(all.bytes(IFA_LOCAL).or(all.bytes(IFA_ADDRESS))?))
-            .collect())
+        let addresses = replies.iter().filter_map(|reply| {
+            read_prefix::<IfAddrMsg>(reply).filter(|header| header.ifa_index == device)?;
+            let attributes = Attributes::after::<IfAddrMsg>(reply);
+            ip(attributes.bytes(IFA_LOCAL).or(attributes.bytes(IFA_ADDRESS))?)
+        });
+        Ok(addresses.collect())
     }
 
     pub fn add_address(&self, device: u32, address: IpAddr, prefix_len: u8) -> CallResult<()> {
-        let flags = libc::IFA_F_NODAD as u8;
-        let header = [[family(address), prefix_len, flags, 0], device.to_ne_bytes()];
-        let body = Body::new(header.as_flattened()).with(IFA_LOCAL, octets(address));
+        let header = IfAddrMsg {
+            ifa_family: family(address),
+            ifa_prefixlen: prefix_len,
+            ifa_flags: libc::IFA_F_NODAD as u8,
+            ifa_scope: libc::RT_SCOPE_UNIVERSE,
+            ifa_index: device,
+        };
+        let body = Body::new(header).with(IFA_LOCAL, octets(address));
         self.request("RTM_NEWADDR", RTM_NEWADDR, NLM_F_CREATE, body).map(drop)
     }
 
     /// The MAC address of a resolved neighbour.
     pub fn neighbour(&self, device: u32, address: IpAddr) -> CallResult<Option<Mac>> {
-        let body = neighbour_header(0, address, 0, 0);
-        let replies = self.request("RTM_GETNEIGH", RTM_GETNEIGH, NLM_F_DUMP, body)?;
-        let ours = replies.iter().filter(|reply| field(reply, 4) == Some(device));
-        let mut attributes = ours.map(|reply| Attributes::after(NEIGHBOUR_HEADER_LEN, reply));
-        let entry = attributes.find(|all| all.bytes(NDA_DST).and_then(ip) == Some(address));
-        Ok(entry.and_then(|all| all.array(NDA_LLADDR)).map(Mac))
+        let body = Body::new(neighbour_header(0, address));
+        for reply in self.request("RTM_GETNEIGH", RTM_GETNEIGH, NLM_F_DUMP, body)? {
+            let Some(header) = read_prefix::<NdMsg>(&reply) else { continue };
+            let attributes = Attributes::after::<NdMsg>(&reply);
+            if header.ndm_ifindex == device
+                && attributes.bytes(NDA_DST).and_then(ip) == Some(address)
+            {
+                return Ok(attributes.array(NDA_LLADDR).map(Mac));
+            }
+        }
+        Ok(None)
     }
 
-    /// Has the kernel resolve a neighbour as if a packet were waiting for it.
+    /// Makes the kernel resolve a neighbour, as if a packet were waiting for it.
     pub fn solicit_neighbour(&self, device: u32, address: IpAddr) -> CallResult<()> {
-        let body =
-            neighbour_header(device, address, 0, libc::NTF_USE).with(NDA_DST, octets(address));
+        let header = NdMsg { ndm_flags: libc::NTF_USE, ..neighbour_header(device, address) };
+        let body = Body::new(header).with(NDA_DST, octets(address));
         self.request("RTM_NEWNEIGH", RTM_NEWNEIGH, NLM_F_CREATE, body).map(drop)
     }
 
     pub fn add_neighbour(&self, device: u32, address: IpAddr, mac: Mac) -> CallResult<()> {
-        let header = neighbour_header(device, address, libc::NUD_PERMANENT, 0);
-        let body = header.with(NDA_DST, octets(address)).with(NDA_LLADDR, mac.0);
+        let header = NdMsg { ndm_state: libc::NUD_PERMANENT, ..neighbour_header(device, address) };
+        let body = Body::new(header).with(NDA_DST, octets(address)).with(NDA_LLADDR, mac.0);
         self.request("RTM_NEWNEIGH", RTM_NEWNEIGH, NLM_F_CREATE, body).map(drop)
     }
 
+    /// All zero for a device without a qdisc.
     pub fn qdisc_statistics(&self, device: u32) -> CallResult<QdiscStatistics> {
-        // Offsets in `struct tc_stats`.
-        const DROPS: usize = 12;
-        const QLEN: usize = 28;
-        const HEADER_LEN: usize = 20;
-        const TC_H_ROOT: u32 = u32::MAX;
-        let replies = self.request(
-            "RTM_GETQDISC",
-            libc::RTM_GETQDISC,
-            NLM_F_DUMP,
-            Body::new(&[0; HEADER_LEN]),
-        )?;
-        let root = replies
+        let body = Body::new(TcMsg::default());
+        let replies = self.request("RTM_GETQDISC", libc::RTM_GETQDISC, NLM_F_DUMP, body)?;
+        let is_root =
+            |header: TcMsg| header.tcm_ifindex == device && header.tcm_parent == TC_H_ROOT;
+        let stats: TcStats = replies
             .iter()
-            .find(|reply| [field(reply, 4), field(reply, 12)] == [Some(device), Some(TC_H_ROOT)]);
-        let statistics =
-            root.and_then(|reply| Attributes::after(HEADER_LEN, reply).bytes(libc::TCA_STATS));
-        let read = |offset| statistics.and_then(|all| field(all, offset)).unwrap_or(0);
-        Ok(QdiscStatistics { drops: read(DROPS), queued: read(QLEN) })
+            .find(|reply| read_prefix(reply).is_some_and(is_root))
+            .and_then(|reply| Attributes::after::<TcMsg>(reply).bytes(libc::TCA_STATS))
+            .and_then(read_prefix)
+            .unwrap_or_default();
+        Ok(QdiscStatistics { drops: stats.drops, queued: stats.qlen })
     }
 }

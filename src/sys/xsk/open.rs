@@ -4,13 +4,16 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytemuck::{Pod, Zeroable};
 use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags, SocketAddrXdpWithSharedUmem};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::ring::{Consumer, Offsets, Producer};
-use super::{QueueInfo, RxQueue, Socket, TxQueue};
+use super::rx::RxQueue;
+use super::socket::{Mode, QueueInfo, Socket};
+use super::tx::TxQueue;
 use crate::sys::mapping::{HUGE_PAGE, Mapping};
-use crate::sys::socket::{Plain, SocketOption};
+use crate::sys::socket::SocketOption;
 use crate::sys::{Call, CallError, CallResult, Errno, numa, on_own_thread, signal};
 
 /// The kernel releases a closed socket's queue and locked memory a little later.
@@ -21,11 +24,15 @@ const ZERO_COPY_RELEASE: Duration = Duration::from_secs(15);
 /// For a ring that must exist but is not used.
 const UNUSED_RING: u32 = 64;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    Copy,
-    ZeroCopy,
-}
+const XDP_UMEM_REG: SocketOption = SocketOption(libc::SOL_XDP, libc::XDP_UMEM_REG, "XDP_UMEM_REG");
+const XDP_MMAP_OFFSETS: SocketOption =
+    SocketOption(libc::SOL_XDP, libc::XDP_MMAP_OFFSETS, "XDP_MMAP_OFFSETS");
+const XDP_OPTIONS: SocketOption = SocketOption(libc::SOL_XDP, libc::XDP_OPTIONS, "XDP_OPTIONS");
+const XDP_MAX_TX_SKB_BUDGET: SocketOption = SocketOption(
+    libc::SOL_XDP,
+    linux_raw_sys::xdp::XDP_MAX_TX_SKB_BUDGET as i32,
+    "XDP_MAX_TX_SKB_BUDGET",
+);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Config {
@@ -113,30 +120,23 @@ fn open_here(config: &Config, timeout: Duration) -> CallResult<(Option<TxQueue>,
     let completions =
         COMPLETION.consumer(&owner, config.tx.map_or(UNUSED_RING, |tx| tx.ring_size))?;
 
-    let rx = config.rx.wanted.then(|| {
+    let mut rx = None;
+    if config.rx.wanted {
         let ring = RX.consumer(&owner, config.rx.buffers)?;
-        Ok(RxQueue {
-            socket: owner.clone(),
-            info: info(config.rx.buffers),
-            umem: umem.clone(),
-            ring,
-            fill,
-        })
-    });
-    let rx = rx.transpose()?;
-    let tx = config.tx.map(|tx| {
+        let info = info(config.rx.buffers);
+        rx = Some(RxQueue { socket: owner.clone(), info, umem: umem.clone(), ring, fill });
+    }
+    let mut tx = None;
+    if let Some(TxConfig { bytes, ring_size }) = config.tx {
         let socket = if rx.is_some() { Socket::new(socket()?) } else { owner.clone() };
-        let ring = TX.producer(&socket, tx.ring_size)?;
-        let budget = SocketOption(libc::SOL_XDP, 9, "XDP_MAX_TX_SKB_BUDGET");
-        let budget = (config.mode == Mode::Copy
-            && budget.set(&socket, tx.ring_size as i32).is_ok())
-        .then_some(tx.ring_size);
-        let (sockets, info) = ([socket, owner.clone()], info(tx.ring_size));
-        let mut queue = TxQueue::new(sockets, (umem, tx.bytes), ring, completions, info);
-        queue.budget = budget;
-        Ok(queue)
-    });
-    let tx = tx.transpose()?;
+        let ring = TX.producer(&socket, ring_size)?;
+        let has_budget = config.mode == Mode::Copy
+            && XDP_MAX_TX_SKB_BUDGET.set(&socket, ring_size as i32).is_ok();
+        let mut queue =
+            TxQueue::new(socket, owner.clone(), umem, bytes, ring, completions, info(ring_size));
+        queue.budget = has_budget.then_some(ring_size);
+        tx = Some(queue);
+    }
 
     bind(&owner, config, timeout)?;
     if let (Some(tx), Some(_)) = (&tx, &rx) {
@@ -167,9 +167,10 @@ fn register_umem(socket: &Socket, config: &Config) -> CallResult<(Arc<Mapping>, 
         flags: 0,
         tx_metadata_len: 0,
     };
-    let option = SocketOption(libc::SOL_XDP, libc::XDP_UMEM_REG, "XDP_UMEM_REG");
     // SAFETY: the kernel pins the pages, and writes only to the chunks offered on the fill ring.
-    retry(Errno::NOBUFS, MEMORY_RELEASE, || unsafe { option.set_raw(socket, &registration) })?;
+    retry(Errno::NOBUFS, MEMORY_RELEASE, || unsafe {
+        XDP_UMEM_REG.set_raw(socket, &registration)
+    })?;
     Ok((Arc::new(umem), huge_pages))
 }
 
@@ -186,60 +187,82 @@ fn bind(socket: &Socket, config: &Config, timeout: Duration) -> CallResult<()> {
     );
     retry(Errno::BUSY, timeout, || rustix::net::bind(socket, &address).call("bind"))?;
 
-    let options: u32 = SocketOption(libc::SOL_XDP, libc::XDP_OPTIONS, "XDP_OPTIONS").get(socket)?;
-    let as_asked = (options & libc::XDP_OPTIONS_ZEROCOPY != 0) == (config.mode == Mode::ZeroCopy);
-    if as_asked { Ok(()) } else { Err(CallError { call: "bind", errno: Errno::OPNOTSUPP }) }
+    let options: u32 = XDP_OPTIONS.get(socket)?;
+    let is_zero_copy = options & libc::XDP_OPTIONS_ZEROCOPY != 0;
+    if is_zero_copy != (config.mode == Mode::ZeroCopy) {
+        return Err(CallError { call: "bind", errno: Errno::OPNOTSUPP });
+    }
+    Ok(())
 }
 
-fn retry(passing: Errno, patience: Duration, call: impl Fn() -> CallResult<()>) -> CallResult<()> {
-    let settled = || Some(call()).filter(|outcome| !outcome.is_err_and(|it| it.errno == passing));
-    signal::retry_uninterruptible(patience, settled).unwrap_or_else(call)
+/// Repeats `call` while it fails with `transient`, for up to `timeout`.
+fn retry(transient: Errno, timeout: Duration, call: impl Fn() -> CallResult<()>) -> CallResult<()> {
+    let attempt = || match call() {
+        Err(error) if error.errno == transient => None,
+        outcome => Some(outcome),
+    };
+    signal::retry_uninterruptible(timeout, attempt).unwrap_or_else(call)
 }
 
-/// How one of the four rings is created and found.
+/// `struct xdp_mmap_offsets`
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct MmapOffsets {
+    rx: Offsets,
+    tx: Offsets,
+    fill: Offsets,
+    completion: Offsets,
+}
+
+/// How one of the four rings is created and mapped.
 struct RingKind {
+    /// Creates the ring, with the number of slots as its value.
     option: SocketOption,
-    /// Its place in `struct xdp_mmap_offsets`.
-    index: usize,
+    offsets: fn(MmapOffsets) -> Offsets,
     page_offset: u64,
 }
 
-const fn ring_kind(option: i32, name: &'static str, index: usize, page_offset: u64) -> RingKind {
-    RingKind { option: SocketOption(libc::SOL_XDP, option, name), index, page_offset }
-}
-
-const RX: RingKind = ring_kind(libc::XDP_RX_RING, "XDP_RX_RING", 0, libc::XDP_PGOFF_RX_RING as u64);
-const TX: RingKind = ring_kind(libc::XDP_TX_RING, "XDP_TX_RING", 1, libc::XDP_PGOFF_TX_RING as u64);
-const FILL: RingKind =
-    ring_kind(libc::XDP_UMEM_FILL_RING, "XDP_UMEM_FILL_RING", 2, libc::XDP_UMEM_PGOFF_FILL_RING);
-const COMPLETION: RingKind = ring_kind(
-    libc::XDP_UMEM_COMPLETION_RING,
-    "XDP_UMEM_COMPLETION_RING",
-    3,
-    libc::XDP_UMEM_PGOFF_COMPLETION_RING,
-);
+const RX: RingKind = RingKind {
+    option: SocketOption(libc::SOL_XDP, libc::XDP_RX_RING, "XDP_RX_RING"),
+    offsets: |all| all.rx,
+    page_offset: libc::XDP_PGOFF_RX_RING as u64,
+};
+const TX: RingKind = RingKind {
+    option: SocketOption(libc::SOL_XDP, libc::XDP_TX_RING, "XDP_TX_RING"),
+    offsets: |all| all.tx,
+    page_offset: libc::XDP_PGOFF_TX_RING as u64,
+};
+const FILL: RingKind = RingKind {
+    option: SocketOption(libc::SOL_XDP, libc::XDP_UMEM_FILL_RING, "XDP_UMEM_FILL_RING"),
+    offsets: |all| all.fill,
+    page_offset: libc::XDP_UMEM_PGOFF_FILL_RING,
+};
+const COMPLETION: RingKind = RingKind {
+    option: SocketOption(libc::SOL_XDP, libc::XDP_UMEM_COMPLETION_RING, "XDP_UMEM_COMPLETION_RING"),
+    offsets: |all| all.completion,
+    page_offset: libc::XDP_UMEM_PGOFF_COMPLETION_RING,
+};
 
 impl RingKind {
     fn create<T>(&self, socket: &Socket, size: u32) -> CallResult<(Arc<Mapping>, Offsets)> {
         self.option.set(socket, size as i32)?;
-        let option = SocketOption(libc::SOL_XDP, libc::XDP_MMAP_OFFSETS, "XDP_MMAP_OFFSETS");
-        let all: [Offsets; 4] = option.get(socket)?;
-        if all[3] == [0; 4] {
+        let all: MmapOffsets = XDP_MMAP_OFFSETS.get(socket)?;
+        if all.completion == Offsets::zeroed() {
             // Before Linux 5.4 the structure is shorter, and the rings have no need_wakeup flag.
             return Err(CallError { call: "XDP_USE_NEED_WAKEUP", errno: Errno::NOSYS });
         }
-        let offsets = all[self.index];
-        let len = offsets[2] as usize + size as usize * size_of::<T>();
+        let offsets = (self.offsets)(all);
+        let len = offsets.desc as usize + size as usize * size_of::<T>();
         Ok((Arc::new(Mapping::shared(socket.as_fd(), self.page_offset, len)?), offsets))
     }
 
-    fn producer<T: Plain>(&self, socket: &Socket, size: u32) -> CallResult<Producer<T>> {
+    fn producer<T: Pod>(&self, socket: &Socket, size: u32) -> CallResult<Producer<T>> {
         let (mapping, offsets) = self.create::<T>(socket, size)?;
         // SAFETY: the ring is new, and the kernel is its consumer.
         Ok(unsafe { Producer::new(mapping, offsets, size) })
     }
 
-    fn consumer<T: Plain>(&self, socket: &Socket, size: u32) -> CallResult<Consumer<T>> {
+    fn consumer<T: Pod>(&self, socket: &Socket, size: u32) -> CallResult<Consumer<T>> {
         let (mapping, offsets) = self.create::<T>(socket, size)?;
         // SAFETY: the ring is new, and the kernel is its producer.
         Ok(unsafe { Consumer::new(mapping, offsets, size) })

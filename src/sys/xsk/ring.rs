@@ -5,11 +5,30 @@ use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use crate::sys::mapping::Mapping;
-use crate::sys::socket::Plain;
+use bytemuck::{Pod, Zeroable};
 
-/// `struct xdp_ring_offset`: where the producer, consumer, slots and flags are in a ring's mapping.
-pub(super) type Offsets = [u64; 4];
+use crate::sys::CallResult;
+use crate::sys::mapping::Mapping;
+
+/// `struct xdp_desc`: an entry of the TX ring or the RX ring.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+pub struct Descriptor {
+    /// The frame's offset in the UMEM.
+    pub address: u64,
+    pub len: u32,
+    pub options: u32,
+}
+
+/// `struct xdp_ring_offset`: where the parts of a ring are in its mapping.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Pod, Zeroable)]
+pub(super) struct Offsets {
+    producer: u64,
+    consumer: u64,
+    pub(super) desc: u64,
+    flags: u64,
+}
 
 /// One side's view. Both indices run freely and wrap at 2³².
 struct Cursor<T> {
@@ -24,26 +43,38 @@ struct Cursor<T> {
 }
 
 // SAFETY: the pointers are into the mapping that the cursor keeps alive, and belong to no thread.
-unsafe impl<T: Plain> Send for Cursor<T> {}
+unsafe impl<T: Pod> Send for Cursor<T> {}
 
-impl<T: Plain> Cursor<T> {
-    fn new(mapping: Arc<Mapping>, [producer, consumer, slots, flags]: Offsets, size: u32) -> Self {
+impl<T: Pod> Cursor<T> {
+    fn new(mapping: Arc<Mapping>, offsets: Offsets, size: u32) -> Self {
         assert!(size.is_power_of_two());
         Self {
             position: 0,
-            producer: mapping.pointer(producer as usize, 1),
-            consumer: mapping.pointer(consumer as usize, 1),
-            flags: mapping.pointer(flags as usize, 1),
-            slots: mapping.pointer(slots as usize, size as usize),
+            producer: mapping.pointer(offsets.producer as usize, 1),
+            consumer: mapping.pointer(offsets.consumer as usize, 1),
+            flags: mapping.pointer(offsets.flags as usize, 1),
+            slots: mapping.pointer(offsets.desc as usize, size as usize),
             size,
             _mapping: mapping,
         }
     }
 
     #[inline]
-    fn shared(&self) -> [&AtomicU32; 3] {
-        // SAFETY: `Mapping::pointer` checked all three, and both sides access them atomically.
-        [self.producer, self.consumer, self.flags].map(|word| unsafe { &*word })
+    fn producer(&self) -> &AtomicU32 {
+        // SAFETY: `Mapping::pointer` checked the address, and both sides access it atomically.
+        unsafe { &*self.producer }
+    }
+
+    #[inline]
+    fn consumer(&self) -> &AtomicU32 {
+        // SAFETY: `Mapping::pointer` checked the address, and both sides access it atomically.
+        unsafe { &*self.consumer }
+    }
+
+    #[inline]
+    fn flags(&self) -> &AtomicU32 {
+        // SAFETY: `Mapping::pointer` checked the address, and both sides access it atomically.
+        unsafe { &*self.flags }
     }
 
     /// Up to `count` slots from our position, stopping at the ring's end.
@@ -56,53 +87,53 @@ impl<T: Plain> Cursor<T> {
 
 pub struct Producer<T>(Cursor<T>);
 
-impl<T: Plain> Producer<T> {
+impl<T: Pod> Producer<T> {
     /// # Safety
     /// A ring has one producer.
     pub(super) unsafe fn new(mapping: Arc<Mapping>, offsets: Offsets, size: u32) -> Self {
         let cursor = Cursor::new(mapping, offsets, size);
-        Self(Cursor { position: cursor.shared()[0].load(Ordering::Relaxed), ..cursor })
+        Self(Cursor { position: cursor.producer().load(Ordering::Relaxed), ..cursor })
     }
 
     /// Lets `write` fill up to `most` free slots, publishes them, and returns how many there were.
     /// They are contiguous, so at the ring's end there are fewer than are free.
     #[inline]
     pub fn produce(&mut self, most: usize, write: impl FnOnce(&mut [T])) -> usize {
-        let used = self.0.position.wrapping_sub(self.0.shared()[1].load(Ordering::Acquire));
+        let used = self.0.position.wrapping_sub(self.0.consumer().load(Ordering::Acquire));
         let (start, count) = self.0.span((self.0.size - used).min(most as u32));
         // SAFETY: the consumer has released these slots, and cannot see them before the store below.
         write(unsafe { slice::from_raw_parts_mut(start, count) });
         self.0.position = self.0.position.wrapping_add(count as u32);
-        self.0.shared()[0].store(self.0.position, Ordering::Release);
+        self.0.producer().store(self.0.position, Ordering::Release);
         count
     }
 
     /// Whether the kernel has stopped watching the ring and needs a system call.
     #[inline]
     pub fn needs_wakeup(&self) -> bool {
-        self.0.shared()[2].load(Ordering::Relaxed) & libc::XDP_RING_NEED_WAKEUP != 0
+        self.0.flags().load(Ordering::Relaxed) & libc::XDP_RING_NEED_WAKEUP != 0
     }
 }
 
 pub struct Consumer<T>(Cursor<T>);
 
-impl<T: Plain> Consumer<T> {
+impl<T: Pod> Consumer<T> {
     /// # Safety
     /// A ring has one consumer.
     pub(super) unsafe fn new(mapping: Arc<Mapping>, offsets: Offsets, size: u32) -> Self {
         let cursor = Cursor::new(mapping, offsets, size);
-        Self(Cursor { position: cursor.shared()[1].load(Ordering::Relaxed), ..cursor })
+        Self(Cursor { position: cursor.consumer().load(Ordering::Relaxed), ..cursor })
     }
 
     /// What a driver does when it stops watching the ring, and when it resumes.
     pub(super) fn set_needs_wakeup(&self, is_needed: bool) {
         let flags = if is_needed { libc::XDP_RING_NEED_WAKEUP } else { 0 };
-        self.0.shared()[2].store(flags, Ordering::Relaxed);
+        self.0.flags().store(flags, Ordering::Relaxed);
     }
 
     #[inline]
     pub fn available(&self) -> usize {
-        self.0.shared()[0].load(Ordering::Acquire).wrapping_sub(self.0.position) as usize
+        self.0.producer().load(Ordering::Acquire).wrapping_sub(self.0.position) as usize
     }
 
     /// Lets `read` see up to `most` entries, releases them, and returns how many there were.
@@ -114,22 +145,20 @@ impl<T: Plain> Consumer<T> {
             // SAFETY: the producer has published these slots, and cannot reuse them before the store below.
             read(unsafe { slice::from_raw_parts(start, count) });
             self.0.position = self.0.position.wrapping_add(count as u32);
-            self.0.shared()[1].store(self.0.position, Ordering::Release);
+            self.0.consumer().store(self.0.position, Ordering::Release);
         }
         count
     }
 }
 
 /// Both sides of a ring in plain memory, with both indices at `start`.
-pub(super) fn in_memory<T: Plain>(
-    size: u32,
-    start: u32,
-) -> crate::sys::CallResult<(Producer<T>, Consumer<T>)> {
-    const OFFSETS: Offsets = [0, 64, 192, 128];
-    let mapping = Arc::new(Mapping::anonymous(192 + size as usize * size_of::<T>())?);
-    for index in &Cursor::<T>::new(mapping.clone(), OFFSETS, size).shared()[..2] {
-        index.store(start, Ordering::Relaxed);
-    }
+pub(super) fn in_memory<T: Pod>(size: u32, start: u32) -> CallResult<(Producer<T>, Consumer<T>)> {
+    const OFFSETS: Offsets = Offsets { producer: 0, consumer: 64, flags: 128, desc: 192 };
+    let len = OFFSETS.desc as usize + size as usize * size_of::<T>();
+    let mapping = Arc::new(Mapping::anonymous(len)?);
+    let cursor = Cursor::<T>::new(mapping.clone(), OFFSETS, size);
+    cursor.producer().store(start, Ordering::Relaxed);
+    cursor.consumer().store(start, Ordering::Relaxed);
     // SAFETY: the mapping is new, so these are its only two sides.
     Ok(unsafe {
         (Producer::new(mapping.clone(), OFFSETS, size), Consumer::new(mapping, OFFSETS, size))

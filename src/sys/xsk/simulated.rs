@@ -7,8 +7,10 @@ use std::fs::File;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::ring::{self, Consumer, Producer};
-use super::{Descriptor, Mode, QueueInfo, RxQueue, SimulatedDriver, Socket, TxQueue};
+use super::ring::{self, Consumer, Descriptor, Producer};
+use super::rx::RxQueue;
+use super::socket::{Mode, QueueInfo, SimulatedDriver, Socket};
+use super::tx::TxQueue;
 use crate::sys::mapping::Mapping;
 use crate::sys::{Call, CallResult, Errno};
 
@@ -106,12 +108,19 @@ impl Nic {
             next_report: behaviour.counter_period,
         })));
         // Any descriptor will do for the socket. This one is always ready, so no wait blocks.
-        let fd = Arc::new(File::open("/dev/null").call("open")?.into());
-        let socket = Socket { fd, driver: Some(shared.clone()) };
+        let fd = File::open("/dev/null").call("open")?.into();
+        let socket = Socket::simulated(fd, shared.clone());
         let info =
             QueueInfo { mode: behaviour.mode, ring_size: size, huge_pages: false, numa_node: None };
-        let sockets = [socket.clone(), socket.clone()];
-        let tx_queue = TxQueue::new(sockets, (umem.clone(), half), tx_ours, completions_ours, info);
+        let tx_queue = TxQueue::new(
+            socket.clone(),
+            socket.clone(),
+            umem.clone(),
+            half,
+            tx_ours,
+            completions_ours,
+            info,
+        );
         let rx_queue = RxQueue { socket, info, umem, ring: rx_ours, fill: fill_ours };
         Ok((Self(shared), tx_queue, rx_queue))
     }

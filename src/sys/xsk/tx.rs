@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
-use super::ring::{Consumer, Producer};
-use super::{Descriptor, QueueInfo, Socket};
+use super::ring::{Consumer, Descriptor, Producer};
+use super::socket::{QueueInfo, Socket};
 use crate::sys::mapping::Mapping;
 
 pub struct TxQueue {
@@ -34,8 +34,10 @@ struct Pool {
 
 impl TxQueue {
     pub(super) fn new(
-        [socket, owner]: [Socket; 2],
-        (umem, umem_len): (Arc<Mapping>, usize),
+        socket: Socket,
+        owner: Socket,
+        umem: Arc<Mapping>,
+        umem_len: usize,
         ring: Producer<Descriptor>,
         completions: Consumer<u64>,
         info: QueueInfo,

@@ -1,0 +1,95 @@
+//! The receiving half of a queue: the RX ring and the fill ring.
+
+use std::slice;
+use std::sync::Arc;
+
+use super::ring::{Consumer, Descriptor, Producer};
+use super::socket::{QueueInfo, Socket};
+use crate::sys::mapping::Mapping;
+
+pub struct RxQueue {
+    pub socket: Socket,
+    pub info: QueueInfo,
+    pub(super) umem: Arc<Mapping>,
+    pub(super) ring: Consumer<Descriptor>,
+    pub(super) fill: Producer<u64>,
+}
+
+impl RxQueue {
+    #[inline]
+    pub fn available(&self) -> usize {
+        self.ring.available()
+    }
+
+    /// Whether the driver ran out of buffers, and has stopped until [`Socket::kick_receive`].
+    #[inline]
+    pub fn needs_wakeup(&self) -> bool {
+        self.fill.needs_wakeup()
+    }
+
+    /// Lets `read` see up to `most` frames, then hands their buffers back to the kernel.
+    #[inline]
+    pub fn receive(&mut self, most: usize, read: impl FnOnce(Frames<'_>)) -> usize {
+        let umem = &*self.umem;
+        let fill = &mut self.fill;
+        self.ring.consume(most, |mut descriptors| {
+            let end = |frame: &Descriptor| frame.address as usize + frame.len as usize;
+            debug_assert!(descriptors.iter().all(|frame| end(frame) <= umem.size()));
+            let umem = umem.pointer::<u8>(0, umem.size()).cast_const();
+            for descriptor in descriptors {
+                prefetch(umem.wrapping_add(descriptor.address as usize));
+            }
+            read(Frames { umem, descriptors: descriptors.iter() });
+            // The fill ring has a slot for every buffer, so this ends.
+            while !descriptors.is_empty() {
+                let filled = fill.produce(descriptors.len(), |slots| {
+                    for (slot, used) in slots.iter_mut().zip(descriptors) {
+                        *slot = used.address;
+                    }
+                });
+                descriptors = &descriptors[filled..];
+            }
+        })
+    }
+}
+
+/// A batch of received frames.
+pub struct Frames<'a> {
+    umem: *const u8,
+    descriptors: slice::Iter<'a, Descriptor>,
+}
+
+impl<'a> Iterator for Frames<'a> {
+    type Item = &'a [u8];
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<&'a [u8]> {
+        let descriptor = self.descriptors.next()?;
+        // SAFETY: the kernel describes a frame within a chunk that we offered, and leaves it alone
+        // until it is back on the fill ring, which is after this borrow.
+        Some(unsafe {
+            slice::from_raw_parts(
+                self.umem.add(descriptor.address as usize),
+                descriptor.len as usize,
+            )
+        })
+    }
+}
+
+/// Whether received frames are fetched into the cache ahead of being read.
+pub const PREFETCHES: bool = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
+
+#[inline(always)]
+fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint, and never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch is a hint, and never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}

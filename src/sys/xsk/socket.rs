@@ -1,0 +1,109 @@
+//! A bound AF_XDP socket: its wake-up calls and its statistics.
+
+use std::fmt::Debug;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use rustix::net::{RecvFlags, SendFlags};
+
+use crate::sys::socket::SocketOption;
+use crate::sys::{CallResult, Errno};
+
+const XDP_STATISTICS: SocketOption =
+    SocketOption(libc::SOL_XDP, libc::XDP_STATISTICS, "XDP_STATISTICS");
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Copy,
+    ZeroCopy,
+}
+
+/// `struct xdp_statistics`
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+struct XdpStatistics {
+    rx_dropped: u64,
+    rx_invalid_descs: u64,
+    tx_invalid_descs: u64,
+    rx_ring_full: u64,
+    rx_fill_ring_empty_descs: u64,
+    tx_ring_empty_descs: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Statistics {
+    /// No buffer in the fill ring, or no room in the RX ring.
+    pub rx_dropped: u64,
+    pub invalid_descriptors: u64,
+}
+
+/// A bound socket. A clone of it can read the statistics while a worker has the rings.
+#[derive(Debug, Clone)]
+pub struct Socket {
+    fd: Arc<OwnedFd>,
+    /// Takes the kernel's place, for a simulated NIC.
+    driver: Option<Arc<dyn SimulatedDriver>>,
+}
+
+pub(super) trait SimulatedDriver: Debug + Send + Sync {
+    fn kick(&self) -> Result<(), Errno>;
+    fn kick_receive(&self);
+}
+
+impl Socket {
+    pub(super) fn new(fd: OwnedFd) -> Self {
+        Self { fd: Arc::new(fd), driver: None }
+    }
+
+    pub(super) fn simulated(fd: OwnedFd, driver: Arc<dyn SimulatedDriver>) -> Self {
+        Self { fd: Arc::new(fd), driver: Some(driver) }
+    }
+
+    pub fn statistics(&self) -> CallResult<Statistics> {
+        if self.driver.is_some() {
+            return Ok(Statistics::default());
+        }
+        // Before Linux 5.9 there is no `rx_ring_full`, and `rx_dropped` includes those drops.
+        let raw: XdpStatistics = XDP_STATISTICS.get(self)?;
+        Ok(Statistics {
+            rx_dropped: raw.rx_dropped + raw.rx_ring_full,
+            invalid_descriptors: raw.rx_invalid_descs + raw.tx_invalid_descs,
+        })
+    }
+
+    /// Makes the kernel look at the TX ring.
+    #[inline]
+    pub fn kick(&self) -> Result<(), Errno> {
+        match &self.driver {
+            None => rustix::net::send(self, &[], SendFlags::DONTWAIT).map(drop),
+            Some(driver) => driver.kick(),
+        }
+    }
+
+    /// Makes the kernel look at the fill ring, and runs NAPI on a socket that prefers busy polling.
+    #[inline]
+    pub fn kick_receive(&self) -> Result<(), Errno> {
+        let Some(driver) = &self.driver else {
+            return rustix::net::recv(self, &mut [0; 0], RecvFlags::DONTWAIT).map(drop);
+        };
+        driver.kick_receive();
+        Ok(())
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+/// What a queue was opened with.
+#[derive(Debug, Clone, Copy)]
+pub struct QueueInfo {
+    pub mode: Mode,
+    pub ring_size: u32,
+    pub huge_pages: bool,
+    /// Where the UMEM is.
+    pub numa_node: Option<u32>,
+}
