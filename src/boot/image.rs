@@ -54,7 +54,7 @@ fn payload(bzimage: &[u8]) -> Option<&[u8]> {
     let length = u32::from_le_bytes(field(bzimage, PAYLOAD_LENGTH)?) as usize;
     let payload = bzimage.get(setup + offset..)?.get(..length)?;
     // The unpacked size comes last. Only in gzip is that part of the format.
-    if payload.starts_with(b"\x1f\x8b") {
+    if payload.starts_with(tools::GZIP_MAGIC) {
         Some(payload)
     } else {
         payload.get(..length.checked_sub(4)?)

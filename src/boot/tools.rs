@@ -1,11 +1,17 @@
 //! The host's programs: finding them, and asking them things.
 
 use std::env;
-use std::io::{Seek, Write};
+use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use flate2::read::MultiGzDecoder;
+
 use crate::error::{Context, Error, Result};
+
+pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+const XZ_MAGIC: &[u8] = b"\xfd7zXZ";
+const ZSTD_MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
 
 /// Looks a bare name up on PATH, and in the sbin folders that a user's PATH leaves out.
 pub fn find(program: &Path) -> Option<PathBuf> {
@@ -37,16 +43,42 @@ pub fn stdout(command: &mut Command) -> Result<Vec<u8>> {
     Err(Error::new(format!("{status}: {}", String::from_utf8_lossy(&stderr).trim())))
 }
 
-/// Undoes xz, zstd or gzip. Anything else is returned as it is.
+/// Decompresses gzip, xz or zstd. Any other data is returned unchanged.
 pub fn decompress(data: &[u8]) -> Result<Vec<u8>> {
-    let program = match data {
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => "xz",
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => "zstd",
-        [0x1f, 0x8b, ..] => "gzip",
-        _ => return Ok(data.to_vec()),
-    };
-    let input = tempfile::tempfile()
-        .and_then(|mut file| file.write_all(data).and_then(|()| file.rewind()).map(|()| file))
-        .context("writing a temporary file")?;
+    if data.starts_with(GZIP_MAGIC) {
+        let mut unpacked = Vec::new();
+        MultiGzDecoder::new(data).read_to_end(&mut unpacked).context("decompressing gzip")?;
+        Ok(unpacked)
+    } else if data.starts_with(XZ_MAGIC) {
+        decompress_with("xz", data)
+    } else if data.starts_with(ZSTD_MAGIC) {
+        decompress_with("zstd", data)
+    } else {
+        Ok(data.to_vec())
+    }
+}
+
+fn decompress_with(program: &str, data: &[u8]) -> Result<Vec<u8>> {
+    const STEP: &str = "writing a temporary file";
+    let mut input = tempfile::tempfile().context(STEP)?;
+    input.write_all(data).context(STEP)?;
+    input.rewind().context(STEP)?;
     stdout(Command::new(program).arg("-dc").stdin(input))
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::Compression;
+    use flate2::write::GzEncoder;
+
+    use super::*;
+
+    #[test]
+    fn gzip_is_decompressed_and_a_truncated_file_is_an_error() {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+        encoder.write_all(b"\x7fELF module").unwrap();
+        let packed = encoder.finish().unwrap();
+        assert_eq!(decompress(&packed).unwrap(), b"\x7fELF module");
+        assert!(decompress(&packed[..packed.len() - 4]).is_err());
+    }
 }
