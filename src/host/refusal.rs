@@ -7,7 +7,7 @@ use super::xdp_limits;
 use crate::error::Error;
 use crate::sys::netlink::link::Link;
 use crate::sys::xsk::{Config, Mode};
-use crate::sys::{CallError, Errno};
+use crate::sys::{CallError, Errno, SetupCall};
 
 pub const MORE_LOCKED_MEMORY: &str =
     "raise the limit (ulimit -l unlimited), or run with CAP_IPC_LOCK, as sudo gives";
@@ -38,8 +38,8 @@ pub fn of_programs(error: CallError) -> Error {
 
 pub fn of_live_frames(error: CallError) -> Error {
     let refusal = denied("live frames", &privileges::FOR_PROGRAMS, error);
-    match error.call {
-        "bpf(BPF_PROG_RUN)" => {
+    match error.setup_call() {
+        Some(SetupCall::RunProgram) => {
             refusal.remedy("they need Linux 5.18 and its consent; xdp-copy needs neither")
         }
         _ => refusal,
@@ -72,23 +72,25 @@ pub fn of_other_program(link: &Link) -> Option<Error> {
 /// Why a queue could not be opened.
 pub fn of_queue(device: &Device, config: &Config, error: CallError) -> Error {
     let (name, queue) = (device.name(), config.queue);
-    match (error.call, error.errno) {
-        ("socket(AF_XDP)", Errno::MFILE) => {
+    match (error.setup_call(), error.errno) {
+        (Some(SetupCall::XdpSocket), Errno::MFILE) => {
             Error::new(error.to_string()).remedy("raise the limit of open files: ulimit -n")
         }
-        ("socket(AF_XDP)" | "XDP_USE_NEED_WAKEUP", _) => of_sockets(error),
-        ("XDP_UMEM_REG", Errno::NOBUFS | Errno::NOMEM) => {
+        (Some(SetupCall::XdpSocket | SetupCall::NeedWakeup), _) => of_sockets(error),
+        (Some(SetupCall::RegisterUmem), Errno::NOBUFS | Errno::NOMEM) => {
             let wanted = config.umem_bytes() >> 10;
             Error::new(format!(
                 "too little locked memory for the {wanted} KiB of {name}'s queue {queue} ({error})"
             ))
             .remedy(MORE_LOCKED_MEMORY)
         }
-        ("bind", Errno::BUSY) => {
+        (Some(SetupCall::XdpBind), Errno::BUSY) => {
             Error::new(format!("queue {queue} of {name} has another AF_XDP socket"))
                 .remedy("stop the program that holds it (ss --xdp -p), or choose other --queues")
         }
-        ("bind", Errno::OPNOTSUPP) if config.mode == Mode::ZeroCopy => no_zero_copy(device),
+        (Some(SetupCall::XdpBind), Errno::OPNOTSUPP) if config.mode == Mode::ZeroCopy => {
+            no_zero_copy(device)
+        }
         _ => {
             let is_zero_copy = config.mode == Mode::ZeroCopy;
             let known = xdp_limits::missing_virtio_feature(device).filter(|_| is_zero_copy);
@@ -132,4 +134,23 @@ pub fn of_native_attach(device: &Device, error: CallError) -> Error {
                 .remedy(device.driver().other_refusals.value.unwrap_or(unknown))
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::described;
+
+    #[test]
+    fn the_remedy_depends_on_the_call_that_failed() {
+        let device = described::device("ice");
+        let config = Config::minimal(2, 0, Mode::Copy);
+        let remedy =
+            |call: SetupCall, errno| of_queue(&device, &config, call.failed(errno)).remedy.unwrap();
+        assert!(remedy(SetupCall::XdpSocket, Errno::MFILE).contains("ulimit -n"));
+        assert!(remedy(SetupCall::XdpBind, Errno::BUSY).contains("ss --xdp"));
+        assert!(remedy(SetupCall::XdpBind, Errno::NOMEM).contains("dmesg"));
+        assert_eq!(remedy(SetupCall::RegisterUmem, Errno::NOMEM), MORE_LOCKED_MEMORY);
+        assert_eq!(remedy(SetupCall::NeedWakeup, Errno::NOSYS), USE_SOCKETS);
+    }
 }

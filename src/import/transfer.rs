@@ -4,8 +4,8 @@ use std::net::IpAddr;
 
 use super::counts::Counts;
 use crate::record::{
-    End, Interval, Metric, MetricName, Note, NoteCode, Parameters, Role, Run, Setup, Source,
-    Status, TestKind,
+    End, Interval, Metric, MetricName, Note, NoteCode, Parameters, PathKind, Role, Run, Setup,
+    Source, Status, TestKind,
 };
 
 const DEFAULT_TCP_LENGTH: u32 = 128 << 10;
@@ -202,7 +202,10 @@ impl Transfer {
             (!asked.flags.is_empty()).then(|| ("flags", asked.flags.join(" ").into())),
         ];
         Parameters {
-            path: self.host.as_ref().map(|_| if self.is_loopback() { "lo" } else { "nic" }.into()),
+            path: self
+                .host
+                .as_ref()
+                .map(|_| if self.is_loopback() { PathKind::Lo } else { PathKind::Nic }),
             length: if self.udp { self.length } else { tcp_length },
             pps: asked.stream_pps.map(in_all),
             bitrate: asked.stream_bitrate.map(in_all),

@@ -60,6 +60,12 @@ pub struct End {
 }
 
 impl End {
+    /// What the cost is divided by, such as `megabyte`, where that is not packets.
+    pub fn cost_operation(&self) -> Option<&str> {
+        let cost = self.operation_cost.as_ref().filter(|_| self.cost.is_none())?;
+        Some(&cost.operation)
+    }
+
     /// What its cost is divided by, such as `packet` or `megabyte`, and that cost.
     pub fn spending(&self) -> Option<(&str, Cost)> {
         let of_operations = self.operation_cost.as_ref().map(|it| (&*it.operation, it.each()));

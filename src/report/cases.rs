@@ -89,8 +89,10 @@ fn row(case: &[&Run]) -> Vec<String> {
     let losses = values(&Run::loss_ratio);
     let cost = |end: Side| {
         let time = nanoseconds(mean(&|run| end(run)?.spending()?.1.ns_per_packet())?);
-        let (unit, _) = complete.iter().find_map(|run| end(run)?.spending())?;
-        Some(if unit == "packet" { time } else { format!("{time} a {unit}") })
+        Some(match complete.iter().find_map(|run| end(run)?.cost_operation()) {
+            None => time,
+            Some(operation) => format!("{time} a {operation}"),
+        })
     };
     let cells = [
         parameters.variant.clone(),

@@ -82,17 +82,17 @@ impl<'a> Panel<'a> {
         }
     }
 
-    /// What its costs are divided by.
-    pub fn unit(&self) -> &str {
+    /// What the costs are divided by, where that is not packets.
+    pub fn cost_operation(&self) -> Option<&str> {
         let runs = self.entries.iter().flat_map(|entry| &entry.series.runs);
         let mut ends = runs.flat_map(|run| run.sender.iter().chain(&run.receiver));
-        ends.find_map(End::spending).map_or("packet", |(unit, _)| unit)
+        ends.find_map(End::cost_operation)
     }
 
     pub fn table(&self) -> Table {
-        let [sending, receiving] = ["send", "receive"].map(|verb| match self.unit() {
-            "packet" => format!("{verb} cost"),
-            unit => format!("{verb} cost a {unit}"),
+        let [sending, receiving] = ["send", "receive"].map(|verb| match self.cost_operation() {
+            None => format!("{verb} cost"),
+            Some(operation) => format!("{verb} cost a {operation}"),
         });
         let header = [
             "system",

@@ -29,6 +29,34 @@ pub struct CallError {
 
 pub type CallResult<T> = Result<T, CallError>;
 
+/// The AF_XDP and BPF set-up calls whose failures have remedies of their own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
+pub enum SetupCall {
+    #[strum(serialize = "socket(AF_XDP)")]
+    XdpSocket,
+    #[strum(serialize = "XDP_USE_NEED_WAKEUP")]
+    NeedWakeup,
+    #[strum(serialize = "XDP_UMEM_REG")]
+    RegisterUmem,
+    #[strum(serialize = "bind")]
+    XdpBind,
+    #[strum(serialize = "bpf(BPF_PROG_RUN)")]
+    RunProgram,
+}
+
+impl SetupCall {
+    pub fn failed(self, errno: Errno) -> CallError {
+        CallError { call: self.into(), errno }
+    }
+}
+
+impl CallError {
+    /// The set-up call that failed, or `None` for any other call.
+    pub fn setup_call(self) -> Option<SetupCall> {
+        self.call.parse().ok()
+    }
+}
+
 impl fmt::Display for CallError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.call, self.errno)

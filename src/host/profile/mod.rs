@@ -5,6 +5,7 @@ mod symbols;
 
 use std::collections::BTreeMap;
 
+use groups::Group;
 use symbols::Symbols;
 
 use super::cpu_time::CpuTime;
@@ -18,7 +19,7 @@ pub struct Profiler {
     samplers: Vec<KernelSampler>,
     symbols: Symbols,
     /// Samples by group and function.
-    counts: BTreeMap<(&'static str, String), u64>,
+    counts: BTreeMap<(Group, String), u64>,
 }
 
 impl Profiler {
@@ -74,22 +75,33 @@ impl Profiler {
                 .remedy("run for longer, or at a higher rate"));
         };
         let step = sample_ns / packets as f64;
-        let (mut functions, mut by_group) = (Vec::new(), BTreeMap::<_, f64>::new());
+        let mut functions = Vec::new();
+        let mut by_group = BTreeMap::<Group, f64>::new();
         for ((group, name), &count) in &self.counts {
             let ns_per_packet = count as f64 * step;
             *by_group.entry(*group).or_default() += ns_per_packet;
-            let (name, group) = (name.clone(), (*group).into());
-            functions.push(ProfileFunction { name, group, ns_per_packet });
+            functions.push(ProfileFunction {
+                name: name.clone(),
+                group: group.to_string(),
+                ns_per_packet,
+            });
         }
-        let group = |(name, ns_per_packet): (&str, f64)| ProfileGroup {
-            name: name.into(),
-            ns_per_packet,
-            lower_bound: name == groups::ENTRY,
-        };
-        let mut groups: Vec<_> = by_group.into_iter().map(group).collect();
+        let mut groups: Vec<_> = by_group
+            .into_iter()
+            .map(|(group, ns_per_packet)| ProfileGroup {
+                name: group.to_string(),
+                ns_per_packet,
+                lower_bound: group.is_undercounted(),
+            })
+            .collect();
         groups.sort_by(|a, b| b.ns_per_packet.total_cmp(&a.ns_per_packet));
         functions.sort_by(|a, b| b.ns_per_packet.total_cmp(&a.ns_per_packet));
-        let (event, resolution_ns_per_packet) = (Some(event.into()), Some(step));
-        Ok(Profile { samples, event, resolution_ns_per_packet, groups, functions })
+        Ok(Profile {
+            samples,
+            event: Some(event.into()),
+            resolution_ns_per_packet: Some(step),
+            groups,
+            functions,
+        })
     }
 }

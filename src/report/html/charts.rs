@@ -153,7 +153,7 @@ fn stacked(
 pub fn costs(panel: &Panel) -> Markup {
     let names = ["sender, kernel", "sender, user", "receiver, kernel", "receiver, user"];
     stacked(
-        &printable(&format!("Cost a {}", panel.unit())),
+        &printable(&format!("Cost a {}", panel.cost_operation().unwrap_or("packet"))),
         panel,
         &names.map(String::from),
         |entry| {

@@ -4,7 +4,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use linux_raw_sys::netlink::{XDP_FLAGS_DRV_MODE, XDP_FLAGS_SKB_MODE};
 
-use crate::sys::{Call, CallResult, Errno, checked};
+use crate::sys::{Call, CallResult, Errno, SetupCall, checked};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum AttachMode {
@@ -109,5 +109,7 @@ pub fn run_live(program: BorrowedFd<'_>, frame: &[u8], count: u32) -> CallResult
         ..Default::default()
     };
     // SAFETY: the structure is this command's, and its one pointer is to `frame`, which is only read.
-    unsafe { bpf(BPF_PROG_RUN, &mut attributes) }.map(drop).call("bpf(BPF_PROG_RUN)")
+    unsafe { bpf(BPF_PROG_RUN, &mut attributes) }
+        .map(drop)
+        .map_err(|errno| SetupCall::RunProgram.failed(errno))
 }

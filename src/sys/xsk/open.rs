@@ -14,7 +14,7 @@ use super::socket::{Mode, QueueInfo, Socket};
 use super::tx::TxQueue;
 use crate::sys::mapping::{HUGE_PAGE, Mapping};
 use crate::sys::socket::SocketOption;
-use crate::sys::{Call, CallError, CallResult, Errno, numa, on_own_thread, signal};
+use crate::sys::{CallResult, Errno, SetupCall, numa, on_own_thread, signal};
 
 /// The kernel releases a closed socket's queue and locked memory a little later.
 const QUEUE_RELEASE: Duration = Duration::from_secs(2);
@@ -143,14 +143,15 @@ fn open_here(config: &Config, timeout: Duration) -> CallResult<(Option<TxQueue>,
         let addr =
             SocketAddrXdp::new(SocketAddrXdpFlags::XDP_SHARED_UMEM, config.device, config.queue);
         let address = SocketAddrXdpWithSharedUmem { addr, shared_umem_fd: owner.as_fd() };
-        rustix::net::bind(&tx.socket, &address).call("bind")?;
+        rustix::net::bind(&tx.socket, &address)
+            .map_err(|errno| SetupCall::XdpBind.failed(errno))?;
     }
     Ok((tx, rx))
 }
 
 fn socket() -> CallResult<OwnedFd> {
     rustix::net::socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None)
-        .call("socket(AF_XDP)")
+        .map_err(|errno| SetupCall::XdpSocket.failed(errno))
 }
 
 fn register_umem(socket: &Socket, config: &Config) -> CallResult<(Arc<Mapping>, bool)> {
@@ -168,9 +169,9 @@ fn register_umem(socket: &Socket, config: &Config) -> CallResult<(Arc<Mapping>, 
         tx_metadata_len: 0,
     };
     // SAFETY: the kernel pins the pages, and writes only to the chunks offered on the fill ring.
-    retry(Errno::NOBUFS, MEMORY_RELEASE, || unsafe {
-        XDP_UMEM_REG.set_raw(socket, &registration)
-    })?;
+    let register = || unsafe { XDP_UMEM_REG.set_raw(socket, &registration) };
+    retry(Errno::NOBUFS, MEMORY_RELEASE, register)
+        .map_err(|error| SetupCall::RegisterUmem.failed(error.errno))?;
     Ok((Arc::new(umem), huge_pages))
 }
 
@@ -185,12 +186,14 @@ fn bind(socket: &Socket, config: &Config, timeout: Duration) -> CallResult<()> {
         config.device,
         config.queue,
     );
-    retry(Errno::BUSY, timeout, || rustix::net::bind(socket, &address).call("bind"))?;
+    retry(Errno::BUSY, timeout, || {
+        rustix::net::bind(socket, &address).map_err(|errno| SetupCall::XdpBind.failed(errno))
+    })?;
 
     let options: u32 = XDP_OPTIONS.get(socket)?;
     let is_zero_copy = options & libc::XDP_OPTIONS_ZEROCOPY != 0;
     if is_zero_copy != (config.mode == Mode::ZeroCopy) {
-        return Err(CallError { call: "bind", errno: Errno::OPNOTSUPP });
+        return Err(SetupCall::XdpBind.failed(Errno::OPNOTSUPP));
     }
     Ok(())
 }
@@ -249,7 +252,7 @@ impl RingKind {
         let all: MmapOffsets = XDP_MMAP_OFFSETS.get(socket)?;
         if all.completion == Offsets::zeroed() {
             // Before Linux 5.4 the structure is shorter, and the rings have no need_wakeup flag.
-            return Err(CallError { call: "XDP_USE_NEED_WAKEUP", errno: Errno::NOSYS });
+            return Err(SetupCall::NeedWakeup.failed(Errno::NOSYS));
         }
         let offsets = (self.offsets)(all);
         let len = offsets.desc as usize + size as usize * size_of::<T>();
