@@ -6,7 +6,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{Guest, tools};
+use super::guest::Guest;
+use super::tools;
 use crate::error::{Context, Error, Result};
 
 const FOLDER: u32 = 0o040_755;

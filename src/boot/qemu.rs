@@ -8,7 +8,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use super::{Acceleration, Boot, Guest, Nic, Outcome, Port, monitor, tools};
+use super::guest::{Acceleration, Boot, Guest, Nic, Outcome, Port};
+use super::{initramfs, monitor, tools};
 use crate::error::{Context, Error, Result};
 use crate::sys::signal;
 
@@ -28,7 +29,19 @@ const BOOT_FLAGS: &str = "console=ttyS0 quiet panic=-1 oops=panic cryptomgr.note
 /// How long a signal may go unnoticed.
 const SIGNAL_CHECK: Duration = Duration::from_millis(50);
 
-pub fn boot(guest: &Guest, initramfs: &[u8], folder: &Path) -> Result<Boot> {
+impl Guest<'_> {
+    /// Boots, runs `script` as root in busybox's shell, and stops the machine. A signal that the
+    /// process catches stops it early, with an error.
+    ///
+    /// In the script, `monitor COMMAND` returns once QEMU's monitor has run COMMAND, such as
+    /// `set_link nic0 off` or `device_del nic1`.
+    pub fn run(&self, script: &str) -> Result<Boot> {
+        let folder = tempfile::tempdir().context("making a folder for the guest")?;
+        boot(self, &initramfs::build(self, script)?, folder.path())
+    }
+}
+
+fn boot(guest: &Guest, initramfs: &[u8], folder: &Path) -> Result<Boot> {
     let mut command = command(guest)?;
     for (name, contents) in [(KERNEL, &guest.kernel.image.bootable[..]), (INITRAMFS, initramfs)] {
         fs::write(folder.join(name), contents).context(format!("writing the guest's {name}"))?;

@@ -1,6 +1,6 @@
 //! Naming systems after the headings and `uname` output between runs.
 
-use super::regex;
+use super::pattern::regex;
 use crate::record::System;
 
 /// Longer lines are prose.

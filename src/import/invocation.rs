@@ -2,7 +2,7 @@
 
 use lexopt::Arg::{Long, Short, Value};
 
-use super::regex;
+use super::pattern::regex;
 use super::transfer::{Asked, Tool};
 
 const DEFAULT_SECONDS: f64 = 10.0;

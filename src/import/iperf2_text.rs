@@ -1,7 +1,7 @@
 //! What iperf2 prints under one banner: a client's test, or all the tests that a server saw.
 
 use super::counts::{self, Counts};
-use super::regex;
+use super::pattern::regex;
 use super::row::{Row, is_row};
 use super::transfer::{Asked, Flaw, Tool, Transfer};
 

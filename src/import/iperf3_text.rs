@@ -1,7 +1,7 @@
 //! One test as iperf3 prints it, at the client or the server.
 
 use super::counts::{self, Counts};
-use super::regex;
+use super::pattern::regex;
 use super::row::{Mark, Row, is_row};
 use super::transfer::{Asked, Flaw, Transfer};
 

@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use super::headings::Headings;
 use super::invocation::Invocation;
+use super::pattern::regex;
 use super::row::is_row;
 use super::transfer::{Asked, Transfer};
-use super::{iperf2_text, iperf3_json, iperf3_text, regex};
+use super::{iperf2_text, iperf3_json, iperf3_text};
 use crate::error::{Error, Result};
 use crate::record::{Document, Run, System};
 

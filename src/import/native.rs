@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::json_error;
+use super::json::json_error;
 use crate::error::{Error, Result};
 use crate::record::{Better, Document, Note, NoteCode, SCHEMA};
 

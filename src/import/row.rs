@@ -2,7 +2,7 @@
 
 use super::counts::Counts;
 use super::invocation::scaled;
-use super::regex;
+use super::pattern::regex;
 
 pub struct Row {
     /// `None` for `[SUM]`.

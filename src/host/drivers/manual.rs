@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::facts::{Chunk, Driver, Rule, Xdp, XdpTransmit, ZeroCopyCpu, ZeroCopyRule};
 use super::table::{DRIVERS, UNKNOWN};
-use super::{Chunk, Driver, Rule, Xdp, XdpTransmit, ZeroCopyCpu, ZeroCopyRule};
 
 fn name(driver: &Driver) -> String {
     match driver.vendor_build {

@@ -2,7 +2,22 @@
 
 use std::time::Duration;
 
-use super::{Chunk, Driver, Fact, Rule, VendorBuild, Xdp, XdpTransmit, ZeroCopyCpu, ZeroCopyRule};
+use super::facts::{
+    Chunk, Driver, Fact, Rule, VendorBuild, Xdp, XdpTransmit, ZeroCopyCpu, ZeroCopyRule,
+};
+use crate::sys::ethtool::DriverInfo;
+use crate::sys::netlink::link::Link;
+
+impl Driver {
+    pub fn of(info: &DriverInfo, link: &Link) -> &'static Self {
+        let known = DRIVERS.iter().find(|driver| {
+            driver.name == info.name
+                && driver.vendor_build.is_none_or(|build| build.matches(&info.version))
+        });
+        let is_software = link.kind.is_some() || link.is_loopback;
+        known.unwrap_or(if is_software { &SOFTWARE } else { &UNKNOWN })
+    }
+}
 
 const fn by<T>(value: T, source: &'static str) -> Fact<T> {
     Fact { value, source }
@@ -321,3 +336,30 @@ pub const DRIVERS: &[Driver] = &[
         ..USUAL
     },
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn of(name: &str, version: &str) -> &'static Driver {
+        let info = DriverInfo { name: name.into(), version: version.into(), ..Default::default() };
+        Driver::of(&info, &Link::default())
+    }
+
+    #[test]
+    fn amazons_ena_is_told_from_mainline_by_its_version() {
+        let since = |version| of("ena", version).vendor_build.map(|build| build.since);
+        assert_eq!(since("6.8.0-1021-aws"), None);
+        assert_eq!(since("2.13.3g"), Some((2, 13)));
+        assert_eq!(since("2.17.0g"), Some((2, 17)));
+        assert_eq!(since("3.0.0g"), Some((2, 17)));
+    }
+
+    #[test]
+    fn an_unknown_driver_gets_the_cautious_values() {
+        let driver = of("newnic", "1.0");
+        assert_eq!(driver.chunk.value, Chunk::Large);
+        assert!(driver.drops_lag.value >= Duration::from_secs(2));
+        assert!(driver.tx_packets_lag.value >= Duration::from_secs(10));
+    }
+}

@@ -1,0 +1,155 @@
+//! The description of a guest machine, and how its boot ended.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::kernel::Kernel;
+use crate::error::{Error, Result};
+
+/// A machine to boot: `Guest { cpus: 2, ..Guest::new(&kernel) }`.
+#[derive(Clone)]
+pub struct Guest<'a> {
+    pub kernel: &'a Kernel,
+    /// Comes after the guest's own boot flags, and so overrides them.
+    pub cmdline: String,
+    pub cpus: u32,
+    pub memory_mib: u32,
+    pub acceleration: Acceleration,
+    /// Each pair is two NICs on a hub of their own. They are `nic0` and `nic1`, `nic2` and `nic3`
+    /// and so on, both in the guest and to QEMU's monitor. Their drivers are loaded.
+    pub nic_pairs: Vec<Nic>,
+    /// Loaded in this order before the script starts, each after those it depends on.
+    pub modules: Vec<String>,
+    /// Host programs, by path or by name, to put on the guest's PATH with their libraries.
+    pub programs: Vec<PathBuf>,
+    /// Paths in the guest, and their contents. Scripts and ELF files are executable.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// For the boot and the script together, on the host's clock.
+    pub deadline: Duration,
+    /// Defaults to `$XDPBENCH_QEMU`, then to `qemu-system-x86_64` on PATH.
+    pub qemu: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Acceleration {
+    Kvm,
+    Emulated,
+    /// Emulated, with a clock that advances one nanosecond an instruction. One CPU only.
+    CountInstructions,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Nic {
+    /// Needs QEMU 8.0 or later.
+    Igb,
+    /// Has one queue, because a QEMU hub offers no more.
+    Virtio,
+    /// Without `iommu_platform`, as ordinary VMs have it, and so without zero-copy.
+    PlainVirtio,
+    /// Sends 4,000 frames a second at most, so that a sender can fill it.
+    SlowVirtio,
+    E1000e,
+    /// Has LRO.
+    Vmxnet3,
+}
+
+/// How a boot ended, and what had been written by then.
+#[derive(Debug)]
+pub struct Boot {
+    pub outcome: Outcome,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+    pub console: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    /// The script ran to its end, with this exit status.
+    Exited(u8),
+    /// The deadline passed first.
+    Hung,
+    /// The machine stopped first: a panic, an oops or a reset.
+    Panicked,
+}
+
+impl<'a> Guest<'a> {
+    pub fn new(kernel: &'a Kernel) -> Self {
+        Self {
+            kernel,
+            cmdline: String::new(),
+            cpus: 1,
+            memory_mib: 512,
+            acceleration: Acceleration::Emulated,
+            nic_pairs: Vec::new(),
+            modules: Vec::new(),
+            programs: Vec::new(),
+            files: Vec::new(),
+            deadline: Duration::from_secs(120),
+            qemu: None,
+        }
+    }
+
+    pub(super) fn nics(&self) -> impl Iterator<Item = Port> {
+        let models = self.nic_pairs.iter().flat_map(|&model| [model; 2]);
+        models.enumerate().map(|(index, model)| Port { index, model })
+    }
+}
+
+impl Acceleration {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kvm => "kvm",
+            Self::Emulated => "emulated",
+            Self::CountInstructions => "icount",
+        }
+    }
+
+    pub fn check_kvm() -> Result<()> {
+        File::options().read(true).write(true).open("/dev/kvm").map(drop).map_err(|error| {
+            Error::new(format!("opening /dev/kvm: {error}"))
+                .remedy("join the kvm group, or use emulation")
+        })
+    }
+}
+
+impl Boot {
+    /// The console's first word of a fatal fault, without its timestamp.
+    pub fn panic_message(&self) -> Option<&str> {
+        const OPENINGS: [&str; 4] = ["BUG: ", "kernel BUG at", "Oops: ", "Kernel panic"];
+        self.console
+            .lines()
+            .find_map(|line| line.get(OPENINGS.iter().find_map(|opening| line.find(opening))?..))
+    }
+
+    /// The console's last lines: enough for a panic's message and its call trace.
+    pub fn console_tail(&self) -> String {
+        let lines: Vec<_> = self.console.lines().collect();
+        lines[lines.len().saturating_sub(60)..].join("\n")
+    }
+}
+
+/// One NIC of a pair. Its address is how the guest learns the name that QEMU knows it by.
+pub(super) struct Port {
+    pub(super) index: usize,
+    pub(super) model: Nic,
+}
+
+impl Port {
+    pub(super) fn name(&self) -> String {
+        format!("nic{}", self.index)
+    }
+
+    pub(super) fn mac(&self) -> String {
+        format!("52:54:00:00:00:{:02x}", self.index)
+    }
+
+    pub(super) fn drivers(&self) -> &'static [&'static str] {
+        match self.model {
+            Nic::Igb => &["igb"],
+            Nic::Virtio | Nic::PlainVirtio | Nic::SlowVirtio => &["virtio_pci", "virtio_net"],
+            Nic::Vmxnet3 => &["vmxnet3"],
+            Nic::E1000e => &["e1000e"],
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! The top level of a result, and the merging of results.
+
+use serde::{Deserialize, Serialize};
+
+use super::{End, Explanation, Run, System};
+
+pub const SCHEMA: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Document {
+    pub schema: u32,
+    /// The xdpbench release that wrote the document.
+    pub version: String,
+    pub command: Vec<String>,
+    pub systems: Vec<System>,
+    pub runs: Vec<Run>,
+    /// Of the first system.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub explanation: Option<Explanation>,
+}
+
+impl Document {
+    pub fn new(command: Vec<String>) -> Self {
+        let version = env!("CARGO_PKG_VERSION").to_owned();
+        Self {
+            schema: SCHEMA,
+            version,
+            command,
+            systems: Vec::new(),
+            runs: Vec::new(),
+            explanation: None,
+        }
+    }
+
+    /// Adds another document's systems and runs, keeping its groups apart from those here.
+    pub fn append(&mut self, mut other: Self) {
+        let next_group = self.runs.iter().map(|run| run.group.saturating_add(1)).max();
+        for run in &mut other.runs {
+            run.group = run.group.saturating_add(next_group.unwrap_or(0));
+            // A run with no ends is its document's first system's, which would be lost here.
+            if run.sender.is_none() && run.receiver.is_none() && !self.systems.is_empty() {
+                run.sender = Some(End::default());
+            }
+            for end in run.sender.iter_mut().chain(&mut run.receiver) {
+                end.system += self.systems.len();
+            }
+        }
+        self.systems.append(&mut other.systems);
+        self.runs.append(&mut other.runs);
+    }
+
+    /// As [`Self::append`], with the other's repeats numbered on from those here.
+    pub fn append_repeats(&mut self, mut other: Self) {
+        let next_repeat = self.runs.iter().map(|run| run.repeat.saturating_add(1)).max();
+        for run in &mut other.runs {
+            run.repeat = run.repeat.saturating_add(next_repeat.unwrap_or(0));
+        }
+        self.append(other);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use schemars::generate::SchemaSettings;
+
+    #[test]
+    fn the_published_schema_is_that_of_the_types() {
+        let generator = SchemaSettings::draft2020_12().for_serialize().into_generator();
+        let schema =
+            serde_json::to_string_pretty(&generator.into_root_schema_for::<super::Document>())
+                .unwrap()
+                + "\n";
+        crate::testing::assert_file("docs/result.schema.json", &schema);
+    }
+}
