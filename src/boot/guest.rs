@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 #[derive(Clone)]
 pub struct Guest<'a> {
     pub kernel: &'a Kernel,
-    /// Comes after the guest's own boot flags, and so overrides them.
+    /// Kernel parameters. They are appended to the built-in ones, and so override them.
     pub cmdline: String,
     pub cpus: u32,
     pub memory_mib: u32,
@@ -19,13 +19,13 @@ pub struct Guest<'a> {
     /// Each pair is two NICs on a hub of their own. They are `nic0` and `nic1`, `nic2` and `nic3`
     /// and so on, both in the guest and to QEMU's monitor. Their drivers are loaded.
     pub nic_pairs: Vec<Nic>,
-    /// Loaded in this order before the script starts, each after those it depends on.
+    /// Modules to load, in this order and with their dependencies, before the script starts.
     pub modules: Vec<String>,
     /// Host programs, by path or by name, to put on the guest's PATH with their libraries.
     pub programs: Vec<PathBuf>,
     /// Paths in the guest, and their contents. Scripts and ELF files are executable.
     pub files: Vec<(PathBuf, Vec<u8>)>,
-    /// For the boot and the script together, on the host's clock.
+    /// The time limit for the boot and the script together, on the host's clock.
     pub deadline: Duration,
     /// Defaults to `$XDPBENCH_QEMU`, then to `qemu-system-x86_64` on PATH.
     pub qemu: Option<PathBuf>,
@@ -35,7 +35,7 @@ pub struct Guest<'a> {
 pub enum Acceleration {
     Kvm,
     Emulated,
-    /// Emulated, with a clock that advances one nanosecond an instruction. One CPU only.
+    /// Emulated, with a clock that advances one nanosecond per instruction. One CPU only.
     CountInstructions,
 }
 
@@ -47,7 +47,7 @@ pub enum Nic {
     Virtio,
     /// Without `iommu_platform`, as ordinary VMs have it, and so without zero-copy.
     PlainVirtio,
-    /// Sends 4,000 frames a second at most, so that a sender can fill it.
+    /// Sends at most 4,000 frames per second, so that a sender can fill its queue.
     SlowVirtio,
     E1000e,
     /// Has LRO.
@@ -114,7 +114,7 @@ impl Acceleration {
 }
 
 impl Boot {
-    /// The console's first word of a fatal fault, without its timestamp.
+    /// The console's first message about a fatal fault, without its timestamp.
     pub fn panic_message(&self) -> Option<&str> {
         const OPENINGS: [&str; 4] = ["BUG: ", "kernel BUG at", "Oops: ", "Kernel panic"];
         self.console
@@ -129,7 +129,7 @@ impl Boot {
     }
 }
 
-/// One NIC of a pair. Its address is how the guest learns the name that QEMU knows it by.
+/// One NIC of a pair. The guest finds it by MAC address, and gives it the name that QEMU uses.
 pub(super) struct Port {
     pub(super) index: usize,
     pub(super) model: Nic,

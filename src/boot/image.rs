@@ -30,7 +30,8 @@ impl Image {
             Error::new(format!("{} is not an x86 kernel image", path.display()))
                 .remedy("give a vmlinuz or bzImage file, a .deb, or a folder that holds one")
         })?;
-        // An emulated CPU takes seconds to decompress a kernel, so do it here where QEMU allows.
+        // An emulated CPU takes seconds to decompress a kernel, so do it here if QEMU can boot the
+        // result.
         let vmlinux = payload(&bzimage).and_then(|payload| tools::decompress(payload).ok());
         let bootable = vmlinux.filter(|vmlinux| has_pvh_entry(vmlinux)).unwrap_or(bzimage);
         Ok(Self { release, bootable })
@@ -53,7 +54,7 @@ fn payload(bzimage: &[u8]) -> Option<&[u8]> {
     let offset = u32::from_le_bytes(field(bzimage, PAYLOAD_OFFSET)?) as usize;
     let length = u32::from_le_bytes(field(bzimage, PAYLOAD_LENGTH)?) as usize;
     let payload = bzimage.get(setup + offset..)?.get(..length)?;
-    // The unpacked size comes last. Only in gzip is that part of the format.
+    // The last four bytes are the unpacked size, which is part of the format only in gzip.
     if payload.starts_with(tools::GZIP_MAGIC) {
         Some(payload)
     } else {

@@ -23,11 +23,16 @@ impl Kernel {
     /// Opens one kernel from its parts. Each is a .deb, an image, or a folder: an unpacked
     /// package, a modules folder or a built source tree.
     pub fn open(parts: &[impl AsRef<Path>]) -> Result<Self> {
-        let (mut images, mut files, mut packages) = (Vec::new(), Vec::new(), Vec::new());
+        let mut images = Vec::new();
+        let mut files = Vec::new();
+        let mut packages = Vec::new();
         for part in parts.iter().map(AsRef::as_ref) {
             if part.is_dir() {
                 list_files(part, &mut files)?;
-                images.extend(Some(part.join(IMAGE_IN_SOURCE_TREE)).filter(|path| path.is_file()));
+                let built = part.join(IMAGE_IN_SOURCE_TREE);
+                if built.is_file() {
+                    images.push(built);
+                }
             } else if part.extension().is_some_and(|extension| extension == "deb") {
                 let package = unpack(part)?;
                 list_files(package.path(), &mut files)?;
@@ -48,7 +53,8 @@ impl Kernel {
                     .remedy("add the package or file that holds vmlinuz, or build bzImage"));
             }
             [first, second, ..] => {
-                let (first, second) = (first.display(), second.display());
+                let first = first.display();
+                let second = second.display();
                 return Err(Error::new(format!("{first} and {second} are both kernel images"))
                     .remedy("name one image and its modules folder"));
             }
@@ -81,7 +87,7 @@ fn unpack(deb: &Path) -> Result<TempDir> {
     Ok(folder)
 }
 
-/// Links are left out: a modules folder has one that leads to the whole source tree.
+/// Symbolic links are skipped: a modules folder has one to the whole source tree.
 fn list_files(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
     let step = || format!("listing {}", folder.display());
     for entry in fs::read_dir(folder).context(step())? {

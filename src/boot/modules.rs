@@ -13,7 +13,7 @@ use crate::error::{Context, Error, Result};
 
 pub struct Modules {
     release: String,
-    /// A folder such as /lib/modules has several files of a name, one for each release.
+    /// Files by module name. A folder such as /lib/modules has one per kernel release.
     loadable: HashMap<String, Vec<PathBuf>>,
     built_in: HashSet<String>,
 }
@@ -25,7 +25,8 @@ pub struct Module {
 
 impl Modules {
     pub fn index(release: &str, files: &[PathBuf]) -> Result<Self> {
-        let (mut loadable, mut built_in) = (HashMap::<_, Vec<_>>::new(), HashSet::new());
+        let mut loadable = HashMap::<_, Vec<_>>::new();
+        let mut built_in = HashSet::new();
         for path in files {
             if let Some(name) = module_name(path) {
                 loadable.entry(name).or_default().push(path.clone());
@@ -38,9 +39,10 @@ impl Modules {
         Ok(Self { release: release.to_owned(), loadable, built_in })
     }
 
-    /// The named modules and all that they need, dependencies first, less those built in.
+    /// The named modules and their dependencies, in load order, without those that are built in.
     pub fn resolve<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<Vec<Module>> {
-        let (mut seen, mut ordered) = (HashSet::new(), Vec::new());
+        let mut seen = HashSet::new();
+        let mut ordered = Vec::new();
         for name in names {
             self.visit(name, &mut seen, &mut ordered)?;
         }
@@ -84,7 +86,7 @@ impl Modules {
     }
 }
 
-/// The kernel takes `-` and `_` in a module's name for the same.
+/// The kernel treats `-` and `_` in a module's name as the same.
 fn module_name(path: &Path) -> Option<String> {
     let (name, extension) = path.file_name()?.to_str()?.split_once('.')?;
     matches!(extension, "ko" | "ko.xz" | "ko.zst" | "ko.gz").then(|| name.replace('-', "_"))

@@ -1,4 +1,4 @@
-//! Runs one command of QEMU's monitor. It goes by way of QMP, which says where a reply ends.
+//! Runs one command of QEMU's human monitor. It is sent over QMP, which delimits the replies.
 
 use std::io::{self, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use serde_json::{Deserializer, Value, json};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What the monitor printed: as `Err` if that is a refusal.
+/// Returns what the monitor printed, as `Err` if the command failed.
 pub fn run(socket: &Path, command: &str) -> Result<String, String> {
     let reply = exchange(socket, command).map_err(|error| format!("QEMU's monitor: {error}\n"))?;
     let text = reply["return"].as_str().ok_or_else(|| format!("{reply}\n"))?.replace('\r', "");
-    // The monitor has no status, only these ways of complaining.
+    // The human monitor returns no status, so its error messages are the only sign of failure.
     let refused = text.starts_with("Error")
         || text.starts_with("unknown command")
         || text.contains("Try \"help");
@@ -22,11 +22,11 @@ pub fn run(socket: &Path, command: &str) -> Result<String, String> {
 
 fn exchange(socket: &Path, command: &str) -> io::Result<Value> {
     let stream = UnixStream::connect(socket)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     let mut messages = Deserializer::from_reader(BufReader::new(&stream)).into_iter::<Value>();
     let mut ask = |request: Value| -> io::Result<Value> {
         (&stream).write_all(request.to_string().as_bytes())?;
-        // The greeting and events come in between.
+        // Skip the greeting and any events.
         loop {
             let message = messages.next().ok_or(io::ErrorKind::UnexpectedEof)??;
             if message.get("return").or(message.get("error")).is_some() {

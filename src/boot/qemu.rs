@@ -1,4 +1,4 @@
-//! The QEMU process: its arguments, and its life from start to verdict.
+//! The QEMU process: building its arguments, starting it, and waiting for the guest's outcome.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
@@ -20,14 +20,14 @@ const CONSOLE: &str = "console";
 const STDOUT: &str = "stdout";
 const STDERR: &str = "stderr";
 const MONITOR: &str = "monitor";
-const COMPLAINTS: &str = "complaints";
+const QEMU_LOG: &str = "qemu.log";
 
 /// With `-no-reboot`, `panic=-1` ends QEMU at a panic. The last two skip self-tests that are slow,
 /// or that fail on a busy host.
 const BOOT_FLAGS: &str = "console=ttyS0 quiet panic=-1 oops=panic cryptomgr.notests no_timer_check";
 
 /// How long a signal may go unnoticed.
-const SIGNAL_CHECK: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Guest<'_> {
     /// Boots, runs `script` as root in busybox's shell, and stops the machine. A signal that the
@@ -57,7 +57,7 @@ fn boot(guest: &Guest, initramfs: &[u8], folder: &Path) -> Result<Boot> {
 }
 
 fn command(guest: &Guest) -> Result<Command> {
-    let mut command = dying_with_caller(&locate(guest)?);
+    let mut command = killed_with_parent(&locate(guest)?);
     let (processor, clock_flags) = processor(guest)?;
     command.args("-nodefaults -no-user-config -no-reboot -display none".split(' '));
     command.args(["-machine", "q35,sata=off,smbus=off,i8042=off"]).args(processor.split(' '));
@@ -87,8 +87,9 @@ fn locate(guest: &Guest) -> Result<PathBuf> {
     })
 }
 
-/// No destructor runs after SIGKILL. Where there is setpriv, the kernel then kills the child.
-fn dying_with_caller(program: &Path) -> Command {
+/// A command that the kernel kills when this process dies, even by SIGKILL. Without setpriv, it is
+/// an ordinary command.
+fn killed_with_parent(program: &Path) -> Command {
     let through_setpriv = |program: &Path| {
         let mut command = Command::new("setpriv");
         command.args(["--pdeathsig", "KILL"]).arg(program);
@@ -106,10 +107,10 @@ fn processor(guest: &Guest) -> Result<(String, &'static str)> {
         Acceleration::Kvm => {
             Acceleration::check_kvm().map(|()| ("-accel kvm -cpu host".into(), ""))
         }
-        // Left to judge an emulated TSC, the kernel may swap it for a much slower clock.
+        // The kernel's watchdog may otherwise replace an emulated TSC with a much slower clock.
         Acceleration::Emulated => Ok((EMULATED.into(), "tsc=reliable")),
-        // The TSC ticks once an instruction. Saying so spares the early calibration. With
-        // `noirqtime`, softirq work is on its thread's clock whatever the kernel's configuration.
+        // The TSC ticks once per instruction, and `tsc_early_khz` skips its calibration. With
+        // `noirqtime`, softirq time is charged to the running thread in every kernel configuration.
         Acceleration::CountInstructions if guest.cpus == 1 => Ok((
             format!("{EMULATED} -icount shift=0,sleep=off"),
             "tsc=reliable tsc=noirqtime tsc_early_khz=1000000",
@@ -120,7 +121,7 @@ fn processor(guest: &Guest) -> Result<(String, &'static str)> {
     }
 }
 
-/// A root port each, which igb needs and which lets any of them be unplugged.
+/// Each NIC gets its own PCIe root port, which igb and hot unplugging both need.
 fn nic_arguments(nic: &Port) -> [String; 6] {
     let device = match nic.model {
         Nic::Igb => "igb",
@@ -131,7 +132,9 @@ fn nic_arguments(nic: &Port) -> [String; 6] {
         Nic::Vmxnet3 => "vmxnet3",
         Nic::E1000e => "e1000e",
     };
-    let (index, name, mac) = (nic.index, nic.name(), nic.mac());
+    let index = nic.index;
+    let name = nic.name();
+    let mac = nic.mac();
     [
         "-netdev".into(),
         format!("hubport,id=wire{index},hubid={}", index / 2),
@@ -151,8 +154,8 @@ struct Qemu<'a> {
 
 impl<'a> Qemu<'a> {
     fn start(command: &mut Command, folder: &'a Path) -> Result<Self> {
-        let complaints = File::create(folder.join(COMPLAINTS)).context("making QEMU's log")?;
-        command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(complaints);
+        let log = File::create(folder.join(QEMU_LOG)).context("making QEMU's log")?;
+        command.current_dir(folder).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log);
         let (sender, requests) = mpsc::channel();
         let mut qemu = Self { child: command.spawn().context("starting QEMU")?, requests, folder };
         if let Some(port) = qemu.child.stdout.take() {
@@ -170,10 +173,10 @@ impl<'a> Qemu<'a> {
             if signal::received().is_some() {
                 return Err(Error::new("a signal stopped the guest"));
             }
-            let request = match self.requests.recv_timeout(left.min(SIGNAL_CHECK)) {
+            let request = match self.requests.recv_timeout(left.min(POLL_INTERVAL)) {
                 Ok(request) => request,
                 Err(RecvTimeoutError::Timeout) => continue,
-                Err(RecvTimeoutError::Disconnected) => return self.explain_silence(),
+                Err(RecvTimeoutError::Disconnected) => return self.outcome_after_close(),
             };
             match request.split_once(' ') {
                 Some(("monitor", command)) => self.serve_monitor(command),
@@ -202,15 +205,15 @@ impl<'a> Qemu<'a> {
         }
     }
 
-    /// The control port closed with no verdict: either the guest gave up, or QEMU did.
-    fn explain_silence(&mut self) -> Result<Outcome> {
+    /// The control port closed without an exit status: either the guest panicked, or QEMU failed.
+    fn outcome_after_close(&mut self) -> Result<Outcome> {
         let status = self.child.wait().context("waiting for QEMU")?;
-        let log = fs::read_to_string(self.folder.join(COMPLAINTS)).unwrap_or_default();
+        let log = fs::read_to_string(self.folder.join(QEMU_LOG)).unwrap_or_default();
         if status.success() && !log.contains("terminating on signal") {
             return Ok(Outcome::Panicked);
         }
-        let complaints: Vec<_> = log.lines().filter(|line| !line.contains("warning:")).collect();
-        let error = Error::new(format!("QEMU stopped ({status}): {}", complaints.join(" ")));
+        let errors: Vec<_> = log.lines().filter(|line| !line.contains("warning:")).collect();
+        let error = Error::new(format!("QEMU stopped ({status}): {}", errors.join(" ")));
         Err(if log.contains("not a valid device model") {
             error.remedy("set XDPBENCH_QEMU to QEMU 8.0 or later")
         } else if log.to_lowercase().contains("kvm") {

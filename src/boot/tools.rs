@@ -1,4 +1,4 @@
-//! The host's programs: finding them, and asking them things.
+//! Finding and running the host's programs, and decompressing files.
 
 use std::env;
 use std::io::{Read, Seek, Write};

@@ -1,4 +1,4 @@
-//! What this host and a NIC can do, and what is in the way. It sends nothing and changes nothing.
+//! The checks of `doctor`: what this host and a NIC support. They send and change nothing.
 
 use serde::Serialize;
 use serde_with::skip_serializing_none;
@@ -15,14 +15,14 @@ use crate::sys::bpf::redirect::Redirector;
 use crate::sys::socket::UDP_SEGMENT;
 use crate::sys::xsk;
 
-/// What one receiving worker would like to lock.
+/// The locked memory that one receiving worker needs for its full number of buffers.
 const WANTED_LOCKED_MIB: u64 = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Health {
     Ok,
-    /// Some engine or speed is out of reach.
+    /// Some engine is unavailable, or will be slower than it could be.
     Limited,
     /// AF_XDP, or any test at all, will not run.
     Problem,
@@ -119,7 +119,7 @@ fn of_device(device: &Device) -> Vec<Check> {
     ];
     let mut settings: Vec<_> = xdp_limits::obstacles(device).into_iter().map(Err).collect();
     if settings.is_empty() {
-        settings.push(Ok(format!("nothing known stands in XDP's way at MTU {}", device.link.mtu)));
+        settings.push(Ok(format!("no known obstacle to XDP at MTU {}", device.link.mtu)));
     }
     let check = |outcome| Check::new("MTU and offloads", Health::Limited, outcome);
     checks.extend(settings.into_iter().map(check));
@@ -153,29 +153,31 @@ fn native(device: &Device) -> Result<String> {
 }
 
 fn zero_copy(device: &Device) -> Result<String> {
-    let has_it = xdp_limits::has_zero_copy(device);
-    if has_it == Some(false) {
+    let is_supported = xdp_limits::has_zero_copy(device);
+    if is_supported == Some(false) {
         return Err(refusal::no_zero_copy(device));
     }
     let obstacle = xdp_limits::zero_copy_obstacle(device);
     if let Some(obstacle) = obstacle.or_else(|| xdp_limits::missing_virtio_feature(device)) {
         return Err(obstacle);
     }
-    Ok(match has_it {
+    Ok(match is_supported {
         Some(_) => format!("{} has it", device.driver_name()),
         None => "a kernel before 6.3 shows it only when it is tried".into(),
     })
 }
 
 fn queues(device: &Device) -> Result<String> {
-    let (rx, tx) = (device.rx_queues(), device.tx_queues());
+    let rx = device.rx_queues();
+    let tx = device.tx_queues();
     let finding = format!("{rx} RX and {tx} TX, for one AF_XDP worker each");
-    let mut most = device.channels.map_or(0, |channels| channels.max_combined.max(channels.max_tx));
+    let mut max_queues =
+        device.channels.map_or(0, |channels| channels.max_combined.max(channels.max_tx));
     if device.driver().rules.iter().any(|rule| rule.value == Rule::HalfTheQueues) {
-        most /= 2;
+        max_queues /= 2;
     }
     let cpus = std::thread::available_parallelism().map_or(1, |count| count.get() as u32);
-    match most.min(cpus) {
+    match max_queues.min(cpus) {
         useful if tx == 1 && useful > 1 => Err(Error::new(finding)
             .remedy(format!("for more, run: {}", device.set_queues_command(useful)))),
         _ => Ok(finding),
@@ -187,7 +189,8 @@ mod tests {
     use super::*;
     use crate::host::described;
 
-    /// Runs what `doctor` says until it says no more. Returns the commands, and the findings left.
+    /// Applies the commands that `doctor` advises until there are none. Returns those commands, and
+    /// the remaining findings.
     fn follow_advice(mut device: Device) -> (Vec<String>, Vec<String>) {
         let mut commands = Vec::new();
         loop {

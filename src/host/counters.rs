@@ -8,7 +8,7 @@ use super::drivers::Driver;
 use super::network::Network;
 use crate::sys::signal;
 
-/// Parts of the names that drivers give to error counters. The names move between versions.
+/// Substrings of the names of drivers' error counters. The full names change between versions.
 const ERROR_WORDS: [&str; 15] = [
     "alloc_err",
     "alloc_fail",
@@ -27,8 +27,8 @@ const ERROR_WORDS: [&str; 15] = [
     "rx OOB",
 ];
 
-/// Parts of names that have one of those words, and count a cache, a poll or a lookup.
-const HARMLESS_WORDS: [&str; 8] = [
+/// Substrings of names that match [`ERROR_WORDS`] but count caches, polls or lookups, not packets.
+const IGNORED_WORDS: [&str; 8] = [
     "bp_missed",
     "busy_poll",
     "cache",
@@ -39,7 +39,7 @@ const HARMLESS_WORDS: [&str; 8] = [
     "recycle",
 ];
 
-/// A refresh this soon after the end may have been taken before it, and one may be this late.
+/// The uncertainty of a driver's refresh: its values may be this old, and it may be this late.
 const REFRESH_MARGIN: Duration = Duration::from_millis(200);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -48,7 +48,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub struct Counters(pub BTreeMap<String, u64>);
 
 impl Counters {
-    /// Of a device that is gone, nothing.
+    /// Empty if the device is gone.
     fn read(network: &Network, device: &Device) -> Self {
         // ethtool goes first, as it makes some drivers refresh the link's statistics too.
         let mut all = network.ethtool.statistics(device.name()).unwrap_or_default();
@@ -74,7 +74,7 @@ impl Counters {
         });
         let is_error = |name: &str| {
             let has = |word: &&str| name.contains(word);
-            ERROR_WORDS.iter().any(has) && !HARMLESS_WORDS.iter().any(has)
+            ERROR_WORDS.iter().any(has) && !IGNORED_WORDS.iter().any(has)
         };
         Self(risen.filter(|(name, rise)| *rise > 0 && is_error(name)).collect())
     }
@@ -102,7 +102,7 @@ fn matches(pattern: &str, name: &str) -> bool {
 /// The counters of some devices at the start of a trial.
 pub struct CounterBaseline(Vec<(Device, Counters)>);
 
-/// How far they have risen since, summed over the devices.
+/// How far the counters have risen since the baseline, summed over the devices.
 #[derive(Debug, Default)]
 pub struct CounterRise {
     pub errors: Counters,
@@ -126,18 +126,18 @@ impl CounterBaseline {
         rise
     }
 
-    /// As [`Self::rise`], once drop counters that lag have explained `missing` packets or are
-    /// current. Read any sooner, this trial's drops would show in the next.
-    pub fn settled_rise(&self, network: &Network, missing: u64, most: Duration) -> CounterRise {
+    /// As [`Self::rise`], but first waits up to `max_wait` for lagging drop counters to account for
+    /// `missing` packets or to be refreshed. Otherwise this trial's drops would show in the next.
+    pub fn settled_rise(&self, network: &Network, missing: u64, max_wait: Duration) -> CounterRise {
         let lag = self.0.iter().map(|(device, _)| device.driver().drops_lag.value).max();
         if let Some(lag) = lag.filter(|lag| !lag.is_zero()) {
-            await_refresh(lag.min(most), missing, || self.rise(network).receive_drops, sleep);
+            await_refresh(lag.min(max_wait), missing, || self.rise(network).receive_drops, sleep);
         }
         self.rise(network)
     }
 }
 
-/// Returns whether to go on waiting.
+/// Sleeps, and returns false if a signal has asked the process to stop.
 pub fn sleep(time: Duration) -> bool {
     std::thread::sleep(time);
     signal::received().is_none()
@@ -145,15 +145,16 @@ pub fn sleep(time: Duration) -> bool {
 
 /// The final value of a counter that the driver refreshes every `lag`, after the last packet.
 ///
-/// It is final once it reaches `expected`, when it moves, or when `lag` has passed. `None` if
-/// `sleep` gave up before that.
+/// The value is final once it reaches `expected`, when it changes, or when `lag` has passed. `None`
+/// if `sleep` returned false before that.
 pub fn await_refresh(
     lag: Duration,
     expected: u64,
     mut read: impl FnMut() -> u64,
     mut sleep: impl FnMut(Duration) -> bool,
 ) -> Option<u64> {
-    let (mut value, mut waited) = (read(), Duration::ZERO);
+    let mut value = read();
+    let mut waited = Duration::ZERO;
     while value < expected && waited < lag + 2 * REFRESH_MARGIN {
         let pause = POLL_INTERVAL.max(lag / 100);
         if !sleep(pause) && waited >= REFRESH_MARGIN + lag.min(REFRESH_MARGIN) {

@@ -1,10 +1,10 @@
-//! Devices that the tests cannot run, as their drivers describe them.
+//! Test models of devices that the tests cannot run, based on their drivers' source.
 
 use super::device::{Device, HARDWARE_GRO, LRO};
 use crate::sys::ethtool::Channels;
 use crate::sys::netlink::netdev::XdpFeatures;
 
-/// Of `enum netdev_xdp_act`: BASIC and REDIRECT, then XSK_ZEROCOPY and RX_SG.
+/// Bits of `enum netdev_xdp_act`. NATIVE is BASIC and REDIRECT.
 const NATIVE: u64 = 0b11;
 const ZERO_COPY: u64 = 1 << 3;
 const RX_SG: u64 = 1 << 5;
@@ -20,7 +20,7 @@ pub fn device(driver: &str) -> Device {
     device
 }
 
-/// On EC2, with the driver of that version.
+/// An ENA device on EC2, with that version of the driver.
 pub fn ena(version: &str) -> Device {
     let mut ena = device("ena");
     ena.link.mtu = 9001;
@@ -28,7 +28,7 @@ pub fn ena(version: &str) -> Device {
     advertise(ena)
 }
 
-/// On one of GCP's newer machine types, in a VPC with that MTU.
+/// A gVNIC on one of GCP's newer machine types, in a VPC with that MTU.
 pub fn gve(max_mtu: u32) -> Device {
     let mut gve = device("gve");
     gve.link.mtu = 1460;

@@ -1,4 +1,4 @@
-//! Where packets are aimed: reading it, resolving it, and refusing what could do harm.
+//! Destination addresses: parsing, resolving, and refusing those where a flood could do harm.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
@@ -46,7 +46,7 @@ impl HostPort {
                 .remedy("check the name, or give an IP address")
         })?;
         if address.ip().is_unspecified() {
-            return Err(Error::usage(format!("{} is no destination", address.ip()))
+            return Err(Error::usage(format!("{} is not a valid destination", address.ip()))
                 .remedy("give a host's address"));
         }
         Ok(address)

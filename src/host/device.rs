@@ -1,4 +1,4 @@
-//! A network device with what its driver says of it, and the devices beneath it.
+//! A network device with its driver's settings, and its lower devices.
 
 use super::drivers::Driver;
 use crate::record::Nic;
@@ -17,17 +17,17 @@ pub struct Device {
     pub channels: Option<Channels>,
     /// The offloads that are on.
     pub features: Vec<String>,
-    /// `None` where the kernel is too old to say.
+    /// `None` before Linux 6.3, which does not report XDP features.
     pub xdp: Option<XdpFeatures>,
     pub rx_ring_size: Option<u32>,
     pub rx_buffers: RxBuffers,
     pub speed_mbps: Option<u32>,
     pub numa_node: Option<u32>,
-    /// It is a virtual function of an SR-IOV NIC.
+    /// The device is a virtual function of an SR-IOV NIC.
     pub is_vf: bool,
-    /// It is such a NIC, with virtual functions enabled.
+    /// The device is an SR-IOV NIC with virtual functions enabled.
     pub has_vfs: bool,
-    /// The feature bits agreed with the hypervisor, as sysfs has them: a digit each, bit 0 first.
+    /// The virtio feature bits, as in sysfs: one digit per bit, bit 0 first.
     pub virtio_features: Option<String>,
 }
 
@@ -84,16 +84,17 @@ impl Device {
     }
 }
 
-/// The devices that really carry an interface's frames. AF_XDP sockets must be bound to these.
+/// The lower devices that carry an interface's frames. AF_XDP sockets must be bound to these.
 #[derive(Debug, Clone)]
 pub struct LowerDevices {
-    /// Frames may arrive on any. The first is the one to send on.
+    /// Frames may arrive on any of these. They are sent on the first.
     pub devices: Vec<Device>,
     /// The tag that a VLAN interface would have added.
     pub vlan: Option<u16>,
 }
 
-/// Goes down through one VLAN, a bond, and Azure's synthetic device to its virtual function.
+/// Finds the lower devices through one VLAN, then a bond or Azure's synthetic device (netvsc). Also
+/// returns the VLAN's tag.
 pub(super) fn descend<'a>(
     upper: &'a Link,
     all: &'a [Link],
@@ -127,7 +128,7 @@ mod tests {
         }
     }
 
-    fn beneath(all: &[Link], name: &str) -> (Vec<String>, Option<u16>) {
+    fn lower_names(all: &[Link], name: &str) -> (Vec<String>, Option<u16>) {
         let upper = all.iter().find(|link| link.name == name).unwrap();
         let (links, vlan) = descend(upper, all, &|link| link.name == "synthetic");
         (links.iter().map(|link| link.name.clone()).collect(), vlan)
@@ -136,8 +137,8 @@ mod tests {
     #[test]
     fn azure_traffic_is_on_the_virtual_function_while_there_is_one() {
         let all = [link(2, "synthetic", None, None), link(3, "vf", None, Some(2))];
-        assert_eq!(beneath(&all, "synthetic").0, ["vf"]);
-        assert_eq!(beneath(&all[..1], "synthetic").0, ["synthetic"]);
+        assert_eq!(lower_names(&all, "synthetic").0, ["vf"]);
+        assert_eq!(lower_names(&all[..1], "synthetic").0, ["synthetic"]);
     }
 
     #[test]
@@ -150,14 +151,14 @@ mod tests {
             link(4, "b", None, Some(2)),
             vlan,
         ];
-        assert_eq!(beneath(&all, "vlan"), (vec!["a".into(), "b".into()], Some(7)));
+        assert_eq!(lower_names(&all, "vlan"), (vec!["a".into(), "b".into()], Some(7)));
         all[0].active_member = Some(4);
-        assert_eq!(beneath(&all, "bond").0, ["b"]);
+        assert_eq!(lower_names(&all, "bond").0, ["b"]);
     }
 
     #[test]
-    fn a_bridge_is_its_own_carrier() {
+    fn a_bridge_has_no_lower_devices() {
         let all = [link(2, "bridge", Some("bridge"), None), link(3, "port", None, Some(2))];
-        assert_eq!(beneath(&all, "bridge").0, ["bridge"]);
+        assert_eq!(lower_names(&all, "bridge").0, ["bridge"]);
     }
 }

@@ -13,8 +13,8 @@ pub fn of(device: &Device) -> Vec<u32> {
     interrupts
 }
 
-/// Gives each worker of a zero-copy end the CPU on which the driver works for it. With busy polling
-/// or threaded NAPI the interrupt does not tell.
+/// Records, for each zero-copy worker, the CPU on which the driver handles its queues. With busy
+/// polling or threaded NAPI that is not the interrupt's CPU, so nothing is recorded.
 pub fn record_driver_cpus(end: &mut End, device: &Device, is_sending: bool) {
     let Some(setup) = &end.setup else { return };
     let threaded =
@@ -45,7 +45,7 @@ fn sending_cpu(device: &Device, queue: u32, worker_cpu: u32) -> Option<u32> {
 }
 
 fn cpu_of_queue(device: &Device, queue: u32, direction: [&str; 2]) -> Option<u32> {
-    // An interrupt's handler is the one folder in its own.
+    // /proc/irq/N has one subdirectory, named after the handler.
     let handler = |irq| {
         let folder = format!("/proc/irq/{irq}");
         let is_folder = |name: &String| std::path::Path::new(&folder).join(name).is_dir();
@@ -64,21 +64,32 @@ fn choose(
     direction: [&str; 2],
     has_tx_irqs_first: bool,
 ) -> Option<u32> {
-    let numbered = handlers.iter().filter_map(|(irq, name)| {
-        let name = name.split('@').next()?.to_lowercase();
+    let mut queue_irqs = Vec::new();
+    for (irq, name) in handlers {
+        let name = name.split('@').next().unwrap_or_default().to_lowercase();
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
-        let number: u32 = name[stem.len()..].parse().ok()?;
-        Some((
-            *irq,
-            number,
-            direction.iter().any(|word| stem.contains(word)),
-            stem.contains("async"),
-        ))
-    });
-    let queues: Vec<_> = numbered.filter(|&(.., is_for_events)| !is_for_events).collect();
-    let wanted = queue + if has_tx_irqs_first { queues.len() as u32 / 2 } else { 0 };
-    let candidates = queues.into_iter().filter(|&(_, number, ..)| number == wanted);
-    candidates.max_by_key(|&(_, _, names_direction, _)| names_direction).map(|(irq, ..)| irq)
+        // mlx5 also numbers its interrupts for asynchronous events, which serve no queue.
+        if let Ok(number) = name[stem.len()..].parse()
+            && !stem.contains("async")
+        {
+            let names_direction = direction.iter().any(|word| stem.contains(word));
+            queue_irqs.push(QueueIrq { irq: *irq, number, names_direction });
+        }
+    }
+    let first_number = if has_tx_irqs_first { queue_irqs.len() as u32 / 2 } else { 0 };
+    queue_irqs
+        .into_iter()
+        .filter(|candidate| candidate.number == first_number + queue)
+        .max_by_key(|candidate| candidate.names_direction)
+        .map(|chosen| chosen.irq)
+}
+
+struct QueueIrq {
+    irq: u32,
+    /// The number at the end of the handler's name.
+    number: u32,
+    /// Whether the name includes the wanted direction, such as `rx`.
+    names_direction: bool,
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! What this machine is, and how packets leave and reach it.
+//! This machine: its devices, drivers, routes, privileges and settings.
 
 pub(crate) mod attachments;
 pub(crate) mod checkup;

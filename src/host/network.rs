@@ -19,8 +19,8 @@ use crate::sys::netlink::netdev::Netdev;
 use crate::sys::netlink::rings::Rings;
 use crate::sys::{CallResult, signal, socket};
 
-/// How long a link may be out after a reset. Copper negotiates for seconds, and a switch port that
-/// runs spanning tree blocks for 30.
+/// How long a link may stay down after a reset. Copper autonegotiation takes seconds, and a switch
+/// port that runs spanning tree blocks for 30 s.
 pub const LINK_RESET: Duration = Duration::from_secs(40);
 
 #[derive(Debug)]
@@ -54,7 +54,7 @@ impl Network {
         Ok(Self { namespace: Some(namespace), ..inside })
     }
 
-    /// Runs `work` where the sockets that it opens belong to this network.
+    /// Runs `work` in this network's namespace.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
         match &self.namespace {
             Some(namespace) => namespace.enter(work)?,
@@ -73,12 +73,14 @@ impl Network {
     }
 
     pub fn device(&self, index: u32) -> Result<Device> {
-        let link =
-            self.netlink.link(index)?.ok_or_else(|| vanished(&format!("interface {index}")))?;
+        let link = self
+            .netlink
+            .link(index)?
+            .ok_or_else(|| removed_error(&format!("interface {index}")))?;
         Ok(self.describe(link))
     }
 
-    /// The devices that really carry the frames of `upper`.
+    /// The lower devices that carry the frames of `upper`.
     pub fn lower_devices(&self, upper: &Device) -> Result<LowerDevices> {
         let all = self.netlink.links()?;
         let upper = all.iter().find(|link| link.index == upper.link.index).unwrap_or(&upper.link);
@@ -91,12 +93,14 @@ impl Network {
     }
 
     fn describe(&self, mut link: Link) -> Device {
-        let (ethtool, name) = (&self.ethtool, link.name.clone());
+        let ethtool = &self.ethtool;
+        let name = link.name.clone();
         let info = ethtool.driver(&name).unwrap_or_default();
-        // By bus address, as /sys/class/net may show another namespace.
+        // Look the device up by bus address, as /sys/class/net may show another namespace.
         let pci = Path::new("/sys/bus/pci/devices").join(&info.bus);
         let channels = ethtool.channels(&name);
-        // Without a channel query, as on ixgbevf, only sysfs tells live queues from allocated ones.
+        // Some drivers, such as ixgbevf, report no channels. Only sysfs then shows how many of the
+        // allocated queues are in use.
         let queues = entries(pci.join("net").join(&name).join("queues"));
         if channels.is_none() && !queues.is_empty() {
             let count = |kind| queues.iter().filter(|queue| queue.starts_with(kind)).count() as u32;
@@ -121,10 +125,10 @@ impl Network {
         }
     }
 
-    /// The device once it is up and has carrier.
+    /// Waits until the device is up and has carrier.
     ///
-    /// A link that has worked is given the time of a reset, which attaching or detaching an XDP
-    /// program causes on many NICs.
+    /// A link that was up before gets [`LINK_RESET`], because attaching or detaching an XDP program
+    /// resets many NICs.
     pub fn await_carrier(&self, link: &Link) -> Result<Device> {
         let name = &link.name;
         let were_up = || self.were_up.lock().unwrap_or_else(PoisonError::into_inner);
@@ -132,13 +136,14 @@ impl Network {
         let timeout = match (was_up, link.is_virtual()) {
             (true, _) => LINK_RESET,
             (false, true) => Duration::from_millis(1200),
-            // The command before this one may have reset it. The driver's probe makes one change.
+            // A previous command may have reset the link. The driver's probe accounts for one
+            // change.
             (false, false) if link.carrier_changes > 1 => LINK_RESET,
             (false, false) => Duration::from_secs(10),
         };
         let mut is_up = true;
         let ready = signal::wait_for(timeout, || {
-            let now = self.netlink.link(link.index)?.ok_or_else(|| vanished(name))?;
+            let now = self.netlink.link(link.index)?.ok_or_else(|| removed_error(name))?;
             is_up = now.is_up;
             Ok::<_, Error>((now.has_carrier || !(is_up || was_up)).then_some(now))
         })?;
@@ -163,8 +168,8 @@ impl Network {
         self.await_carrier(link)
     }
 
-    /// Starts to watch where a connection's packets arrive. `None` where there is only one such
-    /// place, or without the privilege that AF_XDP would need too.
+    /// Starts to watch which interface a connection's packets arrive on. `None` if only one
+    /// interface is up, or without CAP_NET_RAW, which AF_XDP would also need.
     pub(crate) fn tap_ingress(&self, stream: &TcpStream) -> Option<IngressTap> {
         let links = self.netlink.links().ok()?;
         if links.iter().filter(|link| link.is_up && !link.is_loopback).count() < 2 {
@@ -174,12 +179,12 @@ impl Network {
         IngressTap::open(local, remote).ok()
     }
 
-    /// What has gone wrong with a device since it was as in `before`.
+    /// The error to report if a device has gone, gone down or failed over since `before`.
     pub fn link_error_since(&self, before: &Link) -> Option<Error> {
         let name = &before.name;
         match self.netlink.link(before.index) {
             Err(error) => Some(error.into()),
-            Ok(None) => Some(vanished(name)),
+            Ok(None) => Some(removed_error(name)),
             Ok(Some(now)) if !now.is_up => Some(
                 Error::new(format!("{name} was taken down"))
                     .remedy(format!("bring it up and run again: ip link set {name} up")),
@@ -201,7 +206,7 @@ impl Network {
     }
 }
 
-fn vanished(name: &str) -> Error {
+fn removed_error(name: &str) -> Error {
     Error::new(format!("{name} is gone: it was removed or unplugged"))
         .remedy("run again when it is back")
 }

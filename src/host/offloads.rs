@@ -1,6 +1,6 @@
-//! Puts back the receive offloads that attaching an XDP program switches off for good.
+//! Restores the receive offloads that attaching an XDP program switches off.
 //!
-//! `generic_xdp_install` clears LRO and hardware GRO, LRO on the devices beneath too, and
+//! `generic_xdp_install` clears LRO and hardware GRO, and LRO on the lower devices too.
 //! `vmxnet3_xdp_set` clears LRO. Detaching restores none of them.
 
 use super::device::{HARDWARE_GRO, LRO};
@@ -12,12 +12,12 @@ use crate::sys::netlink::link::Link;
 #[derive(Debug)]
 pub struct Offloads {
     ethtool: Ethtool,
-    /// Each with its device's name.
+    /// Pairs of a device's name and a feature.
     saved: Vec<(String, &'static str)>,
 }
 
 impl Offloads {
-    /// Of `device` and of those among `all` that lie beneath it.
+    /// Records the offloads of `device`, and of its lower devices among `all`.
     pub fn save(ethtool: &Ethtool, device: &Link, all: &[Link]) -> CallResult<Self> {
         let mut stack = vec![device];
         let mut next = 0;
@@ -39,14 +39,14 @@ impl Offloads {
         Ok(Self { ethtool: ethtool.try_clone()?, saved })
     }
 
-    /// Forgets those that are still on, so that only our own change is undone.
+    /// Forgets the offloads that are still on, so that only our own change is undone.
     pub fn keep_switched_off(&mut self) {
         self.saved.retain(|(device, feature)| {
             self.ethtool.features(device).is_some_and(|on| on.iter().all(|on| on != feature))
         });
     }
 
-    /// The commands that do by hand what dropping does.
+    /// The `ethtool` commands that restore the offloads by hand.
     pub fn commands(&self) -> Option<String> {
         let command =
             |(device, feature): &(String, &str)| format!("ethtool -K {device} {feature} on");
@@ -57,7 +57,7 @@ impl Offloads {
 
 impl Drop for Offloads {
     fn drop(&mut self) {
-        // An upper device has LRO only while all beneath it do.
+        // Lower devices go first: an upper device can have LRO only while all of them do.
         for (device, feature) in self.saved.iter().rev() {
             self.ethtool.enable_feature(device, feature);
         }

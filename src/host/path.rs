@@ -15,13 +15,13 @@ use crate::record::{Note, NoteCode};
 use crate::sys::netlink::route::{Route, RouteQuery};
 use crate::sys::signal;
 
-/// In the range that RFC 2544 reserves for benchmarks.
-const NOWHERE: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
-const FROM_NOWHERE: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
-/// The kernel gives up on a neighbour after three probes a second apart.
+/// The addresses of frames with no destination, from the range that RFC 2544 reserves.
+const DUMMY_DESTINATION: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
+const DUMMY_SOURCE: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+/// The kernel gives up on a neighbour after three probes at intervals of one second.
 const NEIGHBOUR_TIMEOUT: Duration = Duration::from_millis(3200);
 
-/// What the user said of the path. The rest comes from the kernel's tables.
+/// The parts of the path that the user gave. The rest comes from the kernel's tables.
 #[derive(Debug, Clone, Default)]
 pub struct PathOptions {
     pub iface: Option<String>,
@@ -43,7 +43,7 @@ pub struct Path {
     pub destination: SocketAddr,
     /// The route's MTU, or the smaller one that a router has reported.
     route_mtu: Option<u32>,
-    /// `None` off Ethernet.
+    /// `None` on a device that is not Ethernet.
     pub next_hop: Option<Mac>,
     /// The routing table alone would choose another interface.
     pub is_forced: bool,
@@ -114,13 +114,13 @@ impl Path {
         port: u16,
         options: &PathOptions,
     ) -> Result<Self> {
-        check_options(NOWHERE.into(), options)?;
+        check_options(DUMMY_DESTINATION.into(), options)?;
         let device = network.device_named(iface)?;
-        let turns_back = ["bridge", "macvlan", "macvtap", "ipvlan"]
+        let local_switch = ["bridge", "macvlan", "macvtap", "ipvlan"]
             .iter()
             .find(|kind| device.link.is_kind(kind));
         if let Some(what) =
-            turns_back.copied().or(device.link.mac.is_none().then_some("device without Ethernet"))
+            local_switch.copied().or(device.link.mac.is_none().then_some("device without Ethernet"))
         {
             return Err(Error::new(format!(
                 "{iface} is a {what}, where frames addressed to itself do not reach a wire"
@@ -128,10 +128,10 @@ impl Path {
             .remedy("give a destination with --to HOST"));
         }
         let device = network.await_carrier(&device.link)?;
-        let source = options.source.or(own_address(network, &device, NOWHERE.into())?);
+        let source = options.source.or(own_address(network, &device, DUMMY_DESTINATION.into())?);
         Ok(Self {
-            source: source.unwrap_or(FROM_NOWHERE.into()),
-            destination: (NOWHERE, port).into(),
+            source: source.unwrap_or(DUMMY_SOURCE.into()),
+            destination: (DUMMY_DESTINATION, port).into(),
             next_hop: options.destination_mac.or(device.link.mac),
             is_forced: true,
             has_no_destination: true,
@@ -148,8 +148,8 @@ impl Path {
         Self { source, ..self }
     }
 
-    /// Takes `seen`, where the far end's packets were seen to arrive, over the route back to it.
-    /// An interface that the user named stays.
+    /// Sets the ingress interface to `seen`, where the far end's packets were observed to arrive.
+    /// An interface that the user named is not replaced.
     pub fn with_ingress(self, network: &Network, seen: Option<u32>) -> Result<Self> {
         match seen.filter(|&seen| self.options.iface.is_none() && seen != self.ingress.link.index) {
             Some(seen) => Ok(Self { ingress: network.device(seen)?, ..self }),
@@ -157,9 +157,10 @@ impl Path {
         }
     }
 
-    /// What the path means for the figures.
+    /// A note for a path that does not measure what the user may expect.
     pub fn note(&self, network: &Network) -> Option<Note> {
-        let (name, ip) = (self.device.name(), self.destination.ip());
+        let name = self.device.name();
+        let ip = self.destination.ip();
         if self.has_no_destination {
             let lower = network.lower_devices(&self.device).map(|found| found.devices);
             let ttl = self.options.ttl.unwrap_or(1);
@@ -201,30 +202,31 @@ impl Path {
 
     fn check_route_mtu(&self, mtu: Option<u32>, length: usize) -> Result<()> {
         let ip = self.destination.ip();
-        // Frames for another next hop do not take the route.
+        // With an explicit next hop, frames do not follow the route, so its MTU does not apply.
         let follows_route = !self.has_no_destination && self.options.destination_mac.is_none();
         let Some(mtu) = mtu.filter(|_| follows_route) else { return Ok(()) };
-        let most = (mtu as usize).saturating_sub(frame::header_len(ip));
-        if length <= most {
+        let max_length = (mtu as usize).saturating_sub(frame::header_len(ip));
+        if length <= max_length {
             return Ok(());
         }
         Err(Error::new(format!(
             "a payload of {length} bytes does not fit the MTU of {mtu} on the way to {ip}"
         ))
-        .remedy(format!("use -l {most} or less")))
+        .remedy(format!("use -l {max_length} or less")))
     }
 
     /// Refuses a payload that the MTU does not hold.
     pub fn check_length(&self, length: usize) -> Result<()> {
-        let (name, mtu) = (self.device.name(), self.device.link.mtu as usize);
+        let name = self.device.name();
+        let mtu = self.device.link.mtu as usize;
         let headers = frame::header_len(self.destination.ip());
-        let most = mtu.min(u16::MAX.into()).saturating_sub(headers);
-        if length <= most {
+        let max_length = mtu.min(u16::MAX.into()).saturating_sub(headers);
+        if length <= max_length {
             return self.check_route_mtu(self.route_mtu, length);
         }
         Err(Error::new(format!("a payload of {length} bytes does not fit {name}'s MTU of {mtu}"))
             .remedy(format!(
-                "use -l {most} or less, or raise the MTU: ip link set {name} mtu {}",
+                "use -l {max_length} or less, or raise the MTU: ip link set {name} mtu {}",
                 length + headers
             )))
     }
@@ -233,7 +235,7 @@ impl Path {
 fn no_destination(device: &Device, lower: &[Device], ttl: u8) -> Note {
     let name = device.name();
     let is_cloud_or_vf = |device: &Device| device.is_vf || device.driver().is_cloud_or_vf;
-    let fate = if lower.iter().chain([device]).any(is_cloud_or_vf) {
+    let caveat = if lower.iter().chain([device]).any(is_cloud_or_vf) {
         format!(
             ". {name} is a cloud NIC or a virtual function: a cloud may route the frames by that IP address, to a host that has it or to a metered gateway, and an SR-IOV NIC may keep them off the wire, so that the rate is not the link's. For a path that you know, use --to or --peer"
         )
@@ -241,7 +243,7 @@ fn no_destination(device: &Device, lower: &[Device], ttl: u8) -> Note {
         ", for the switch to discard".into()
     };
     let message = format!(
-        "no destination, so this measures sending alone: frames go to {name}'s own MAC address and {NOWHERE}, TTL {ttl}{fate}"
+        "no destination, so this measures sending alone: frames go to {name}'s own MAC address and {DUMMY_DESTINATION}, TTL {ttl}{caveat}"
     );
     Note::new(NoteCode::NoDestination, message)
 }
@@ -298,22 +300,22 @@ fn find_route(
         Error::new(format!("there is no route to {ip}{through}"))
             .remedy("add one (ip route add), or give both --iface and --dst-mac")
     };
-    let natural = look_up(network, destination, None, options);
+    let unforced = look_up(network, destination, None, options);
     let Some(device) = named else {
-        return natural.map(|route| (route, false)).ok_or_else(|| no_route(String::new()));
+        return unforced.map(|route| (route, false)).ok_or_else(|| no_route(String::new()));
     };
     let index = device.link.index;
-    if let Some(route) = natural.filter(|route| route.device == index) {
+    if let Some(route) = unforced.filter(|route| route.device == index) {
         return Ok((route, false));
     }
-    // Told the device, the kernel takes any IPv4 address to be on its link. So that answer counts
-    // only where there is some route.
+    // Given a device, the kernel treats any IPv4 address as on-link. That answer is used only if
+    // the destination also has an ordinary route.
     let forced =
         look_up(network, destination, Some(index), options).filter(|route| route.device == index);
     let on_link =
         Route { device: index, source: None, gateway: None, is_broadcast: false, mtu: None };
     match forced {
-        Some(route) if natural.is_some() || ip.is_multicast() || route.is_broadcast => {
+        Some(route) if unforced.is_some() || ip.is_multicast() || route.is_broadcast => {
             Ok((route, true))
         }
         _ if options.destination_mac.is_some() => Ok((on_link, true)),
@@ -336,8 +338,8 @@ fn resolve_neighbour(
     if let Some(mac) = network.netlink.neighbour(index, hop)? {
         return Ok(mac);
     }
-    // Asking takes privilege, and for IPv6 a link-local address to ask from. A TCP connection
-    // attempt has the same effect, and is no test packet.
+    // Soliciting by netlink needs CAP_NET_ADMIN, and for IPv6 a link-local source address.
+    // Otherwise a TCP connection attempt triggers resolution without sending a test packet.
     let is_link_local = |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
     let can_ask = hop.is_ipv4() || network.netlink.addresses(index)?.iter().any(is_link_local);
     let _attempt = match can_ask && network.netlink.solicit_neighbour(index, hop).is_ok() {
@@ -351,18 +353,14 @@ fn resolve_neighbour(
             Ok(socket)
         })?),
     };
-    signal::wait_for(NEIGHBOUR_TIMEOUT, || network.netlink.neighbour(index, hop))?.ok_or_else(
-        || {
-            let protocol = if hop.is_ipv4() { "ARP" } else { "neighbour discovery" };
-            Error::new(format!(
-                "the next hop {hop} does not answer {protocol} on {}",
-                device.name()
-            ))
-            .remedy(
-                "check that it is up and the address right, or give its MAC address with --dst-mac",
-            )
-        },
-    )
+    let resolved = signal::wait_for(NEIGHBOUR_TIMEOUT, || network.netlink.neighbour(index, hop))?;
+    resolved.ok_or_else(|| {
+        let protocol = if hop.is_ipv4() { "ARP" } else { "neighbour discovery" };
+        let name = device.name();
+        Error::new(format!("the next hop {hop} does not answer {protocol} on {name}")).remedy(
+            "check that it is up and the address right, or give its MAC address with --dst-mac",
+        )
+    })
 }
 
 #[cfg(test)]

@@ -1,9 +1,9 @@
-//! What this process is allowed to do, and how to be allowed more.
+//! This process's capabilities and limits, and advice on raising them.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 
-/// All that the XDP engines need, short of being root.
+/// The capabilities that the XDP engines need when not run as root.
 const FILE_CAPABILITIES: &str = "cap_net_raw,cap_net_admin,cap_bpf,cap_perfmon,cap_ipc_lock";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,11 +38,11 @@ impl Capability {
     }
 }
 
-/// What loading and attaching our XDP programs takes.
+/// The capabilities needed to load and attach our XDP programs.
 pub const FOR_PROGRAMS: [Capability; 3] =
     [Capability::NetAdmin, Capability::Bpf, Capability::Perfmon];
 
-/// The names of those not held, if any.
+/// The names of the capabilities in `needed` that this process lacks, if any.
 pub fn missing(needed: &[Capability]) -> Option<String> {
     let names: Vec<_> =
         needed.iter().filter(|capability| !capability.is_held()).map(|c| c.name()).collect();

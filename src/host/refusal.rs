@@ -39,9 +39,8 @@ pub fn of_programs(error: CallError) -> Error {
 pub fn of_live_frames(error: CallError) -> Error {
     let refusal = denied("live frames", &privileges::FOR_PROGRAMS, error);
     match error.setup_call() {
-        Some(SetupCall::RunProgram) => {
-            refusal.remedy("they need Linux 5.18 and its consent; xdp-copy needs neither")
-        }
+        Some(SetupCall::RunProgram) => refusal
+            .remedy("they need Linux 5.18 and permission for BPF_PROG_RUN; xdp-copy needs neither"),
         _ => refusal,
     }
 }
@@ -56,7 +55,8 @@ pub fn no_zero_copy(device: &Device) -> Error {
 }
 
 pub fn of_other_program(link: &Link) -> Option<Error> {
-    let (name, program) = (&link.name, link.xdp?);
+    let name = &link.name;
+    let program = link.xdp?;
     let mode = if program.is_native { "xdp" } else { "xdpgeneric" };
     Some(
         Error::new(format!(
@@ -71,7 +71,8 @@ pub fn of_other_program(link: &Link) -> Option<Error> {
 
 /// Why a queue could not be opened.
 pub fn of_queue(device: &Device, config: &Config, error: CallError) -> Error {
-    let (name, queue) = (device.name(), config.queue);
+    let name = device.name();
+    let queue = config.queue;
     match (error.setup_call(), error.errno) {
         (Some(SetupCall::XdpSocket), Errno::MFILE) => {
             Error::new(error.to_string()).remedy("raise the limit of open files: ulimit -n")
@@ -107,7 +108,8 @@ pub fn of_queue(device: &Device, config: &Config, error: CallError) -> Error {
 }
 
 pub fn no_native_xdp(device: &Device) -> Error {
-    let (name, driver) = (device.name(), device.driver_name());
+    let name = device.name();
+    let driver = device.driver_name();
     Error::new(match device.driver().xdp.value {
         Xdp::NoRedirect => format!("{name}'s driver, {driver}, cannot redirect in native XDP"),
         Xdp::Native | Xdp::ZeroCopy => {
@@ -119,7 +121,8 @@ pub fn no_native_xdp(device: &Device) -> Error {
 
 /// Why the driver did not take a program.
 pub fn of_native_attach(device: &Device, error: CallError) -> Error {
-    let (name, driver) = (device.name(), device.driver_name());
+    let name = device.name();
+    let driver = device.driver_name();
     if xdp_limits::has_native_xdp(device) == Some(false) {
         return no_native_xdp(device);
     }

@@ -4,18 +4,19 @@ use super::device::Device;
 use super::network::Network;
 use crate::error::Error;
 
-/// Says so if all streams of one sender would land on one of several queues.
+/// A warning if all of one sender's streams would land on one of the device's several queues.
 pub fn single_queue(network: &Network, device: &Device, is_ipv4: bool) -> Option<Error> {
-    judge(device, network.ethtool.hashes_udp_ports(device.name(), is_ipv4), is_ipv4)
+    check(device, network.ethtool.hashes_udp_ports(device.name(), is_ipv4), is_ipv4)
 }
 
 /// `reported` is the driver's answer to `ethtool -n`, if it gives one.
-fn judge(device: &Device, reported: Option<bool>, is_ipv4: bool) -> Option<Error> {
+fn check(device: &Device, reported: Option<bool>, is_ipv4: bool) -> Option<Error> {
     let hashes_ports = reported.or(device.driver().hashes_udp_ports.value)?;
     if hashes_ports || device.rx_queues() < 2 {
         return None;
     }
-    let (name, flow) = (device.name(), if is_ipv4 { "udp4" } else { "udp6" });
+    let name = device.name();
+    let flow = if is_ipv4 { "udp4" } else { "udp6" };
     let error = Error::new(format!(
         "{name} leaves UDP ports out of its RSS hash, so one queue takes all of a sender's streams"
     ));
@@ -32,7 +33,7 @@ mod tests {
 
     #[test]
     fn the_drivers_answer_comes_before_its_default() {
-        let remedy = |driver, reported| judge(&described::device(driver), reported, true)?.remedy;
+        let remedy = |driver, reported| check(&described::device(driver), reported, true)?.remedy;
         assert_eq!(
             remedy("ixgbe", Some(false)).unwrap(),
             "run: ethtool -N eth0 rx-flow-hash udp4 sdfn"

@@ -1,4 +1,5 @@
-//! The settings that may explain why two systems differ. None is a counter, so like systems match.
+//! The settings that may explain why two systems differ. Counters are left out, so that identical
+//! systems compare equal.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -12,7 +13,7 @@ use crate::sys::netlink::nftables;
 
 type Settings = BTreeMap<String, String>;
 
-/// Not those that the kernel derives from the amount of memory, which varies from boot to boot.
+/// Sysctls that the kernel derives from the memory size are left out, as they vary between boots.
 const SYSCTLS: &str = "net.core.rmem_default net.core.rmem_max net.core.wmem_default \
     net.core.wmem_max net.core.netdev_budget net.core.netdev_budget_usecs \
     net.core.netdev_max_backlog net.core.netdev_tstamp_prequeue net.core.dev_weight \
@@ -22,7 +23,7 @@ const SYSCTLS: &str = "net.core.rmem_default net.core.rmem_max net.core.wmem_def
     net.ipv4.conf.all.rp_filter net.ipv4.tcp_congestion_control net.ipv4.tcp_timestamps \
     net.ipv4.tcp_sack net.ipv4.tcp_autocorking net.ipv4.tcp_tw_reuse kernel.bpf_stats_enabled \
     kernel.numa_balancing";
-/// How the names of the build options start that cost time on every packet or system call.
+/// Prefixes of the kernel build options that cost time on every packet or system call.
 const OPTIONS: &str = "HZ= NO_HZ_ PREEMPT= PREEMPT_NONE= PREEMPT_VOLUNTARY= PREEMPT_LAZY= \
     PREEMPT_DYNAMIC= PREEMPT_RT= IRQ_TIME_ACCOUNTING VIRT_CPU_ACCOUNTING MITIGATION_ RETPOLINE \
     RETHUNK PAGE_TABLE_ISOLATION HARDENED_USERCOPY FORTIFY_SOURCE INIT_ON_ INIT_STACK_ \
@@ -45,20 +46,24 @@ pub fn gather(kernel: &str, device: Option<&Device>) -> Settings {
         .split(' ')
         .map(|name| (format!("sysctl.{name}"), format!("/proc/sys/{}", name.replace('.', "/"))));
     for (key, path) in sysctls.chain(FILES.map(|(key, path)| (key.into(), path.into()))) {
-        settings.extend(read(path).map(|text| (key, words(text.split_whitespace()))));
+        if let Some(text) = read(path) {
+            settings.insert(key, words(text.split_whitespace()));
+        }
     }
 
     let has_conntrack = Path::new("/proc/sys/net/netfilter/nf_conntrack_max").exists();
     let conntrack = if has_conntrack { "loaded" } else { "not loaded" };
     settings.insert("netfilter.conntrack".into(), conntrack.into());
-    // Asking would load the module, and describing a system must not change it.
+    // Query nftables only if it is loaded: the query would load it, and so change the system.
     let has_nftables = Path::new("/sys/module/nf_tables").exists()
         || settings.get("config.NF_TABLES").is_some_and(|value| value == "y");
     if let Some(mut tables) = has_nftables.then(nftables::table_names).flatten() {
         tables.sort();
         settings.insert("netfilter.nftables".into(), words(tables.iter().map(String::as_str)));
     }
-    settings.extend(device.into_iter().flat_map(of_device));
+    if let Some(device) = device {
+        settings.extend(of_device(device));
+    }
     settings
 }
 
@@ -69,20 +74,21 @@ fn words<'a>(words: impl Iterator<Item = &'a str>) -> String {
 
 fn kernel_config(kernel: &str) -> Option<String> {
     read(format!("/boot/config-{kernel}")).or_else(|| {
-        let (file, mut text) = (std::fs::File::open("/proc/config.gz").ok()?, String::new());
+        let file = std::fs::File::open("/proc/config.gz").ok()?;
+        let mut text = String::new();
         GzDecoder::new(file).read_to_string(&mut text).ok().map(|_| text)
     })
 }
 
 fn build_options(config: &str) -> Settings {
-    let starts: Vec<_> = OPTIONS.split(' ').collect();
+    let prefixes: Vec<_> = OPTIONS.split(' ').collect();
     let option = |line: &str| {
         let unset = line.strip_prefix("# CONFIG_").and_then(|it| it.strip_suffix(" is not set"));
         let (name, value) = unset
             .map(|name| (name, "n"))
             .or_else(|| line.strip_prefix("CONFIG_")?.split_once('='))?;
         let whole = format!("{name}=");
-        let matters = starts.iter().any(|start| whole.starts_with(start));
+        let matters = prefixes.iter().any(|start| whole.starts_with(start));
         matters.then(|| (format!("config.{name}"), value.to_owned()))
     };
     config.lines().filter_map(option).collect()
@@ -90,8 +96,10 @@ fn build_options(config: &str) -> Settings {
 
 fn of_device(device: &Device) -> Settings {
     let mut settings = Settings::new();
-    settings.extend(device.link.qdisc.clone().map(|qdisc| ("qdisc".into(), qdisc)));
-    // A key each, so that a comparison names the one that differs.
+    if let Some(qdisc) = &device.link.qdisc {
+        settings.insert("qdisc".into(), qdisc.clone());
+    }
+    // One key per offload, so that a comparison names the one that differs.
     settings.extend(device.features.iter().map(|name| (format!("offload.{name}"), "on".into())));
     let interrupts = interrupts::of(device);
     let cpus = |irq: &u32| read(format!("/proc/irq/{irq}/smp_affinity_list"));

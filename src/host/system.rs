@@ -9,7 +9,7 @@ use crate::sys::usage;
 
 const CPUS: &str = "/sys/devices/system/cpu";
 
-/// Without a `label`, the system goes by its kernel release.
+/// Describes this machine. The label defaults to the kernel release.
 pub fn describe(label: Option<&str>, device: Option<&Device>) -> System {
     let uname = rustix::system::uname();
     let kernel = uname.release().to_string_lossy().into_owned();
@@ -34,7 +34,7 @@ pub fn describe(label: Option<&str>, device: Option<&Device>) -> System {
             })
         }),
         cpu: Some(Cpu {
-            // Arm names no model, only numbers.
+            // Arm's /proc/cpuinfo has no model name, only numbers.
             model: cpu_field("model name").or_else(|| {
                 Some(format!(
                     "implementer {} part {}",
@@ -85,7 +85,7 @@ fn iommu() -> Option<String> {
         .then(|| if kinds.is_empty() { "off".into() } else { Vec::from_iter(kinds).join(", ") })
 }
 
-/// For guests without DMI, such as Firecracker's.
+/// Guesses the hypervisor from the clock sources, for guests without DMI such as Firecracker's.
 fn paravirtual_hypervisor() -> String {
     let clocks = read("/sys/devices/system/clocksource/clocksource0/available_clocksource")
         .unwrap_or_default();
@@ -144,7 +144,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn clouds_and_hypervisors_are_told_apart() {
+    fn clouds_and_hypervisors_are_recognised() {
         let known = |vendor: &str, product: &str, asset_tag: &str| {
             let dmi = Dmi {
                 vendor: vendor.into(),

@@ -1,4 +1,4 @@
-//! Two private hosts joined by a veth pair. Nothing of them outlives the process.
+//! Two private network namespaces joined by a veth pair. They are removed when the process ends.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::AsFd;
@@ -10,7 +10,7 @@ use rustix::thread::{CpuSet, Pid};
 use super::network::Network;
 use super::privileges::{self, Capability};
 use crate::error::{Error, Result};
-use crate::sys::{Call, CallResult};
+use crate::sys::Call;
 
 pub const NAME: &str = "veth0";
 const NEAR: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1));
@@ -32,16 +32,18 @@ impl VethPair {
 
     pub fn create(queues: u32, mtu: u32) -> Result<Self> {
         Self::check_allowed()?;
-        let (near, far) = (Network::private()?, Network::private()?);
+        let near = Network::private()?;
+        let far = Network::private()?;
         for network in [&near, &far] {
-            // Silence on the link keeps the device's counters to our packets alone.
+            // Disable IPv6, so that the device's counters show only our packets.
             let _ = network
                 .enter(|| Ok(std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1")));
         }
         if let Some(namespace) = &far.namespace {
             near.netlink.add_veth(NAME, namespace.as_fd(), queues, mtu)?;
         }
-        let (near_link, far_link) = (near.device_named(NAME)?.link, far.device_named(NAME)?.link);
+        let near_link = near.device_named(NAME)?.link;
+        let far_link = far.device_named(NAME)?.link;
         for (network, link, address) in [(&near, &near_link, NEAR), (&far, &far_link, FAR)] {
             network.netlink.add_address(link.index, address, 30)?;
             network.netlink.set_up(link.index)?;
@@ -53,19 +55,16 @@ impl VethPair {
     /// Moves the far end's receive work from the sender's softirq to threads on `cpus`, and returns
     /// the ids of those that could be found. An XDP program must be attached there first.
     pub fn thread_far_napi(&self, cpus: &[u32]) -> Result<Vec<u32>> {
-        let switch_on = |namespace: &crate::sys::namespace::Namespace| -> CallResult<()> {
+        if let Some(namespace) = &self.far.namespace {
             let path = format!("class/net/{NAME}/threaded");
-            let file = rustix::fs::openat(
-                namespace.sysfs()?,
-                path,
-                OFlags::WRONLY | OFlags::CLOEXEC,
-                Mode::empty(),
-            );
-            file.and_then(|file| rustix::io::write(file, b"1")).map(drop).call("threaded NAPI")
-        };
-        self.far.namespace.iter().try_for_each(switch_on)?;
+            let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+            let file = rustix::fs::openat(namespace.sysfs()?, path, flags, Mode::empty())
+                .call("threaded NAPI")?;
+            rustix::io::write(file, b"1").call("threaded NAPI")?;
+        }
 
-        // Before Linux 6.8, or inside a PID namespace, the threads cannot be named and stay unpinned.
+        // Before Linux 6.8, or inside a PID namespace, the threads cannot be found and stay
+        // unpinned.
         let index = self.far.device_named(NAME)?.link.index;
         let mut threads =
             self.far.netdev.as_ref().map(|netdev| netdev.napi_threads(index)).unwrap_or_default();

@@ -1,17 +1,17 @@
-//! What keeps a device from native XDP or from zero-copy. The kernel gives only an errno.
+//! Finds the settings that prevent native XDP or zero-copy. The kernel reports only an errno.
 
 use super::device::{Device, HARDWARE_GRO, LRO};
 use super::drivers::{Chunk, Rule, Xdp, XdpTransmit, ZeroCopyRule};
 use crate::error::Error;
 
-/// What the kernel keeps free in front of a received frame.
+/// XDP_PACKET_HEADROOM: the space that the kernel reserves in front of a received frame.
 pub const HEADROOM: usize = 256;
 /// Ethernet, two VLAN tags and the FCS, as `xp_assign_dev` adds them to the MTU.
 const FRAME_OVERHEAD: usize = 26;
 const SMALL_CHUNK: usize = 2048;
 const LARGE_CHUNK: usize = 4096;
 
-/// The size of a receive buffer on `device`: the smaller one where that holds any frame.
+/// The size of a receive buffer on `device`: 2048 bytes if every frame fits, and otherwise 4096.
 pub fn chunk_size(device: &Device, is_zero_copy: bool) -> usize {
     let needs_large = is_zero_copy && device.driver().chunk.value == Chunk::Large;
     let mtu = if is_zero_copy { mtu_to_hold(device) } else { device.link.mtu };
@@ -39,7 +39,7 @@ fn mtu_limit(device: &Device) -> Option<u32> {
 pub fn has_native_xdp(device: &Device) -> Option<bool> {
     match (device.driver().xdp.value, device.xdp) {
         (Xdp::NoRedirect, _) => Some(false),
-        // ena and mlx5 advertise nothing while a setting is in the way.
+        // ena and mlx5 advertise no XDP features while a setting prevents XDP.
         (_, Some(offered)) => Some(offered.native || hides_features(device)),
         (Xdp::None, None) => Some(false),
         (Xdp::Native | Xdp::ZeroCopy | Xdp::Unknown, None) => None,
@@ -62,7 +62,7 @@ fn hides_features(device: &Device) -> bool {
     let driver = device.driver();
     driver.rules_hide_features.value
         && device.xdp.is_some_and(|offered| !offered.native)
-        && driver.rules.iter().any(|rule| breach(device, rule.value).is_some())
+        && driver.rules.iter().any(|rule| violation(device, rule.value).is_some())
 }
 
 /// Whether `xdp-live` is worth suggesting.
@@ -73,27 +73,33 @@ pub fn can_send_live_frames(device: &Device) -> bool {
         && obstacles(device).is_empty()
 }
 
-/// Each setting that is known to stand in native XDP's way, with the command that removes it.
+/// Each setting that is known to prevent native XDP, with the command that changes it.
 pub fn obstacles(device: &Device) -> Vec<Error> {
     if has_native_xdp(device) == Some(false) {
         return Vec::new();
     }
     let driver = device.driver();
     let mtu = mtu_obstacle(device).filter(|_| !driver.takes_multi_buffer.value);
-    mtu.into_iter().chain(driver.rules.iter().filter_map(|it| breach(device, it.value))).collect()
+    mtu.into_iter()
+        .chain(driver.rules.iter().filter_map(|it| violation(device, it.value)))
+        .collect()
 }
 
 /// The MTU, if it is too large for a single-buffer program.
 pub fn mtu_obstacle(device: &Device) -> Option<Error> {
-    let (name, driver, mtu) = (device.name(), device.driver_name(), device.link.mtu);
+    let name = device.name();
+    let driver = device.driver_name();
+    let mtu = device.link.mtu;
     let limit = mtu_limit(device).filter(|&limit| mtu > limit)?;
-    let cause = format!("{name}'s MTU of {mtu} is past the {limit} that {driver} allows with XDP");
+    let cause = format!("{name}'s MTU of {mtu} is above the {limit} that {driver} allows with XDP");
     Some(Error::new(cause).remedy(format!("run: ip link set {name} mtu {limit}")))
 }
 
-fn breach(device: &Device, rule: Rule) -> Option<Error> {
-    let (name, driver) = (device.name(), device.driver_name());
-    let (rx, tx) = (device.rx_queues(), device.tx_queues());
+fn violation(device: &Device, rule: Rule) -> Option<Error> {
+    let name = device.name();
+    let driver = device.driver_name();
+    let rx = device.rx_queues();
+    let tx = device.tx_queues();
     let (condition, command) = match rule {
         Rule::NoLro if device.has_feature(LRO) => {
             ("while LRO is on".into(), format!("ethtool -K {name} lro off"))
@@ -133,14 +139,16 @@ fn breach(device: &Device, rule: Rule) -> Option<Error> {
     Some(Error::new(format!("{driver} refuses XDP {condition}")).remedy(format!("run: {command}")))
 }
 
-/// What is known to stand in zero-copy's way, besides the [`obstacles`] to any native program.
+/// A known obstacle to zero-copy, other than the [`obstacles`] to any native program.
 pub fn zero_copy_obstacle(device: &Device) -> Option<Error> {
-    let (name, driver, mtu) = (device.name(), device.driver_name(), device.link.mtu);
+    let name = device.name();
+    let driver = device.driver_name();
+    let mtu = device.link.mtu;
     // A longer frame of the host's own would be cut up or dropped on the bound queues.
-    let most = mtu_limit(device).unwrap_or(u32::MAX).min(largest_mtu(LARGE_CHUNK));
+    let max_mtu = mtu_limit(device).unwrap_or(u32::MAX).min(largest_mtu(LARGE_CHUNK));
     if mtu_to_hold(device) > mtu.max(largest_mtu(LARGE_CHUNK)) {
         let cause = format!(
-            "{driver} wants zero-copy buffers that hold {name}'s largest possible MTU, {}, and they hold {}",
+            "{driver} needs zero-copy buffers that hold {name}'s largest possible MTU, {}, and they hold {}",
             mtu_to_hold(device),
             largest_mtu(LARGE_CHUNK)
         );
@@ -148,15 +156,15 @@ pub fn zero_copy_obstacle(device: &Device) -> Option<Error> {
             Error::new(cause).remedy("no setting of this host changes that; xdp-copy works"),
         );
     }
-    if mtu > most {
-        let cause = format!("{name}'s MTU of {mtu} is past the {most} that zero-copy allows");
-        return Some(Error::new(cause).remedy(format!("run: ip link set {name} mtu {most}")));
+    if mtu > max_mtu {
+        let cause = format!("{name}'s MTU of {mtu} is above the {max_mtu} that zero-copy allows");
+        return Some(Error::new(cause).remedy(format!("run: ip link set {name} mtu {max_mtu}")));
     }
     None
 }
 
-/// The feature that the hypervisor withholds. Xen's guests do without the first, so this explains a
-/// refusal, and does not prevent trying.
+/// The virtio feature that zero-copy needs and the hypervisor does not offer. Xen guests do not
+/// need ACCESS_PLATFORM, so this only explains a refusal and never prevents an attempt.
 pub fn missing_virtio_feature(device: &Device) -> Option<Error> {
     const NEEDED: [(usize, &str, &str); 2] = [
         (33, "VIRTIO_F_ACCESS_PLATFORM", "iommu_platform=on,disable-legacy=on"),

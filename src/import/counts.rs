@@ -19,11 +19,12 @@ pub struct Counts {
 impl Counts {
     /// iperf's total is the highest sequence number seen, so it includes the lost.
     pub fn set_loss(&mut self, lost: u64, total: u64) -> Option<()> {
-        (self.packets, self.lost) = (Some(total.checked_sub(lost)?), Some(lost));
+        self.packets = Some(total.checked_sub(lost)?);
+        self.lost = Some(lost);
         Some(())
     }
 
-    /// A sender's view of figures that come with loss and jitter, which it cannot know.
+    /// The sender's counts, from a row that also has the receiver's loss and jitter.
     pub fn as_sent(self) -> Self {
         let packets = self.packets.map(|packets| packets.saturating_add(self.lost.unwrap_or(0)));
         Self { packets, lost: None, jitter_ns: None, ..self }
@@ -33,7 +34,7 @@ impl Counts {
         self.bytes.unwrap_or(0) == 0 && self.packets.unwrap_or(0) == 0
     }
 
-    /// Parallel streams together.
+    /// The total of parallel streams.
     pub fn total(streams: impl IntoIterator<Item = Self>) -> Option<Self> {
         let streams: Vec<Self> = streams.into_iter().collect();
         let sum = |count: fn(&Self) -> Option<u64>| {
@@ -56,7 +57,8 @@ impl Counts {
     }
 
     pub fn mean_length(&self) -> Option<f64> {
-        let (bytes, packets) = (self.bytes?, self.packets?);
+        let bytes = self.bytes?;
+        let packets = self.packets?;
         (bytes > 0 && packets > 0).then(|| bytes as f64 / packets as f64)
     }
 }

@@ -1,4 +1,4 @@
-//! Undoing what editors, terminals and web pages do to text.
+//! Normalises text that has been through editors, terminals and web pages.
 
 /// The file as text with `\n` line ends and no colour codes. It is UTF-8, unless a byte order mark
 /// says UTF-16.
@@ -13,7 +13,7 @@ pub fn text(bytes: &[u8]) -> String {
     if !text.contains('\x1b') {
         return text;
     }
-    // Line by line, so that a code left open cannot swallow the runs after it.
+    // Strip line by line, so that an unterminated escape code cannot remove the runs after it.
     let plain = |line: &str| strip_ansi_escapes::strip_str(line.replace('\t', " ")) + "\n";
     text.lines().map(plain).collect()
 }

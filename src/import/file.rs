@@ -23,7 +23,8 @@ pub fn read(bytes: &[u8], default_label: &str) -> Result<Document> {
 
     let mut document: Option<Document> = None;
     let mut log = Log::default();
-    let (mut rest, mut line) = (text.as_str(), 1);
+    let mut rest = text.as_str();
+    let mut line = 1;
     while !rest.is_empty() {
         let length = if starts_json(rest) {
             let (value, length) = first_json(rest, line)?;

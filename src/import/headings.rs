@@ -4,13 +4,13 @@ use super::pattern::regex;
 use crate::record::System;
 
 /// Longer lines are prose.
-const MOST_WORDS: usize = 8;
+const MAX_WORDS: usize = 8;
 
 #[derive(Default)]
 pub struct Headings {
     heading: Option<String>,
     kernel: Option<String>,
-    /// Whether each of the two was read since the last run.
+    /// Whether the heading, and the kernel, were read since the last run.
     fresh_heading: bool,
     fresh_kernel: bool,
     /// The lines after a prompt are a command's output, up to the next blank one.
@@ -19,17 +19,19 @@ pub struct Headings {
 }
 
 impl Headings {
-    /// Takes a line that belongs to no run.
+    /// Reads a line that belongs to no run.
     pub fn read(&mut self, line: &str) {
         let after_uname = std::mem::take(&mut self.after_uname);
         if line.is_empty() {
-            (self.in_output, self.after_uname) = (false, after_uname);
+            self.in_output = false;
+            self.after_uname = after_uname;
         } else if let Some(kernel) = kernel_release(line, after_uname) {
             self.set_kernel(kernel);
         } else if let Some(marked) = regex!(r"^(?:##+ (.+)|# ([A-Z].*))$").captures(line) {
             self.set_heading(marked.get(1).or(marked.get(2)).map_or(line, |text| text.as_str()));
         } else if is_prompt(line) {
-            (self.in_output, self.after_uname) = (true, line.contains("uname"));
+            self.in_output = true;
+            self.after_uname = line.contains("uname");
         } else if !self.in_output && is_heading(line) {
             self.set_heading(line);
         }
@@ -49,12 +51,15 @@ impl Headings {
         if is_another && !self.fresh_heading {
             self.heading = None;
         }
-        (self.kernel, self.fresh_kernel) = (Some(kernel.to_owned()), true);
+        self.kernel = Some(kernel.to_owned());
+        self.fresh_kernel = true;
     }
 
     /// The system of the run that starts now. Its label is empty if nothing named it.
     pub fn system(&mut self) -> System {
-        (self.fresh_heading, self.fresh_kernel, self.in_output) = (false, false, false);
+        self.fresh_heading = false;
+        self.fresh_kernel = false;
+        self.in_output = false;
         let label = self.heading.clone().or(self.kernel.clone()).unwrap_or_default();
         System { label, kernel: self.kernel.clone(), ..System::default() }
     }
@@ -79,5 +84,5 @@ fn is_heading(line: &str) -> bool {
     let words = line.split(' ').count();
     let is_sentence = line.ends_with(['.', ',', '!', '?']) || (line.ends_with(':') && words > 3);
     let is_markup = line.starts_with(['`', '~', '[', '<', '^', '/']);
-    words <= MOST_WORDS && !is_sentence && !is_markup && line.contains(char::is_alphanumeric)
+    words <= MAX_WORDS && !is_sentence && !is_markup && line.contains(char::is_alphanumeric)
 }

@@ -12,7 +12,7 @@ const DEFAULT_UDP_BITRATE: f64 = 1_048_576.0;
 pub struct Invocation {
     /// `None` if a value cannot be read, as with a shell variable.
     pub asked: Option<Asked>,
-    /// In a shell loop, so it stands for every run up to the next command.
+    /// The command is in a shell loop, so it applies to every run up to the next command.
     pub repeats: bool,
 }
 
@@ -32,7 +32,8 @@ impl Invocation {
 
 fn parse(tool: Tool, words: Vec<String>) -> Option<Asked> {
     let mut asked = Asked { seconds: Some(DEFAULT_SECONDS), ..Asked::default() };
-    let (mut udp, mut rate_given) = (false, false);
+    let mut udp = false;
+    let mut rate_given = false;
     let mut parser = lexopt::Parser::from_args(words);
     while let Some(argument) = parser.next().ok()? {
         let flag = match argument {
@@ -56,7 +57,7 @@ fn parse(tool: Tool, words: Vec<String>) -> Option<Asked> {
                 asked.seconds = None;
                 asked.flags.push(format!("{flag} {}", value()?));
             }
-            // These show in the output, or change only its look.
+            // These flags are visible in the output, or change only its format.
             "-c" | "--client" | "-p" | "--port" | "-i" | "--interval" | "-f" | "--format"
             | "-T" | "--title" | "--logfile" | "-B" | "--bind" | "--cport" => drop(value()?),
             "-R"

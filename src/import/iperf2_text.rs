@@ -10,10 +10,11 @@ const DEFAULT_PORT: &str = "5001";
 pub struct Session {
     common: Transfer,
     at_server: bool,
-    /// From the banner, which recent releases may print after the first connections.
+    /// The port in the banner, which recent releases may print after the first connections.
     port: Option<String>,
     streams: Vec<Stream>,
-    /// Connections made before any of them reports belong to one test.
+    /// The index of the current test. Connections that are made before any has printed a row belong
+    /// to the same test.
     tests: usize,
 }
 
@@ -36,7 +37,8 @@ impl Session {
     pub fn start(line: &str, number: usize) -> Option<Self> {
         let banner = regex!(r"(Client connecting to \S+|Server listening on) (TCP|UDP) port (\d+)");
         let found = banner.captures(line)?;
-        let (tool, udp) = (Tool::Iperf2, &found[2] == "UDP");
+        let tool = Tool::Iperf2;
+        let udp = &found[2] == "UDP";
         Some(Self {
             common: Transfer { tool, udp, line: number, rounded: true, ..Transfer::default() },
             at_server: found[1].starts_with("Server"),
@@ -46,7 +48,7 @@ impl Session {
         })
     }
 
-    /// The session that `line` starts with no banner, if it tells of a connection.
+    /// The session that `line` starts without a banner, if it reports a connection.
     pub fn headless(line: &str, number: usize) -> Option<Self> {
         let (local_port, _) = connection(line)?;
         Some(Self {
@@ -63,14 +65,15 @@ impl Session {
         })
     }
 
-    pub fn introduce(&mut self, asked: Option<Asked>) {
+    pub fn set_context(&mut self, asked: Option<Asked>) {
         self.common.asked = asked;
     }
 
     /// Whether the banner of `next` is this session's: a late one, or the second of `-d` or `-r`.
     pub fn absorbs(&mut self, next: &Self) -> bool {
         if self.port.is_none() && !self.has_rows() {
-            (self.port, self.common.udp) = (next.port.clone(), next.common.udp);
+            self.port = next.port.clone();
+            self.common.udp = next.common.udp;
             return true;
         }
         if !self.at_server || next.at_server {
@@ -119,7 +122,8 @@ impl Session {
     fn connect(&mut self, id: u32, line: usize, host: Option<String>, sending: bool) {
         let follows_rows = self.streams.last().is_some_and(|last| !last.rows.is_empty());
         self.tests += usize::from(follows_rows && host.is_some());
-        let (test, reverse) = (self.tests, sending == self.at_server);
+        let test = self.tests;
+        let reverse = sending == self.at_server;
         self.streams.push(Stream { id, test, line, host, reverse, sending, ..Stream::default() });
     }
 

@@ -160,9 +160,11 @@ impl Test {
     }
 
     fn direction(&self, reverse: bool, line: usize) -> Transfer {
-        let (start, settings) = (&self.start, &self.start.test_start);
+        let start = &self.start;
+        let settings = &self.start.test_start;
         let at_server = start.accepted_connection.is_some();
-        let (udp, sending) = (settings.protocol == Protocol::Udp, at_server == reverse);
+        let udp = settings.protocol == Protocol::Udp;
+        let sending = at_server == reverse;
         let (mut sender, mut receiver) = if udp {
             self.udp_totals(reverse, sending)
         } else {
@@ -170,13 +172,19 @@ impl Test {
         };
         // A server, or a client that was stopped, writes zeros for the far end.
         if at_server || self.error.is_some() {
-            *(if sending { &mut receiver } else { &mut sender }) = None;
+            if sending {
+                receiver = None;
+            } else {
+                sender = None;
+            }
         }
         let rows = self.intervals.iter().flat_map(|interval| {
             // The streams' clocks differ a little.
             let start = interval.streams.first().map_or(0.0, |first| first.start);
-            let rows =
-                interval.streams.iter().filter(|row| !row.omitted && self.goes(row, sending));
+            let rows = interval
+                .streams
+                .iter()
+                .filter(|row| !row.omitted && self.is_in_direction(row, sending));
             rows.map(move |row| (start, row.counts()))
         });
         let time = |stamp: &Timestamp| UNIX_EPOCH + Duration::from_secs(stamp.timesecs.into());
@@ -217,14 +225,16 @@ impl Test {
         })
     }
 
-    fn goes(&self, figures: &Figures, sending: bool) -> bool {
+    fn is_in_direction(&self, figures: &Figures, sending: bool) -> bool {
         !self.is_bidirectional() || figures.sender == Some(sending)
     }
 
-    /// From the streams, because 3.9 writes the sums of both directions under the same keys.
+    /// Sums the streams, because 3.9 writes the sums of both directions under the same keys.
     fn total(&self, sending: bool, part: fn(&Stream) -> Option<Figures>) -> Option<Counts> {
         let parts = self.end.streams.iter().filter_map(part);
-        Counts::total(parts.filter(|figures| self.goes(figures, sending)).map(Figures::counts))
+        Counts::total(
+            parts.filter(|figures| self.is_in_direction(figures, sending)).map(Figures::counts),
+        )
     }
 
     fn udp_totals(&self, reverse: bool, sending: bool) -> (Option<Counts>, Option<Counts>) {
@@ -238,7 +248,7 @@ impl Test {
             return (Some(sent.counts()), Some(received.counts()));
         }
         // Older releases have one set of figures: the sender's bytes, packets and time, with the
-        // receiver's loss. Only `sum` has the receiver's time, which `--omit` puts out of step.
+        // receiver's loss. Only `sum` has the receiver's time, and it is wrong with `--omit`.
         let both = self.total(sending, |stream| stream.udp);
         let sum = end.sum.filter(|_| !self.is_bidirectional() && self.start.test_start.omit == 0.0);
         let received = both.map(|both| Counts {

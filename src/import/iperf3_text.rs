@@ -10,7 +10,7 @@ pub struct Test {
     common: Transfer,
     at_server: bool,
     connections: u32,
-    /// Release 3.1 heads its rates "Bandwidth", and sums up UDP in one unmarked row.
+    /// Release 3.1 calls its rate column "Bandwidth", and has one unmarked summary row for UDP.
     old_style: bool,
     past_intervals: bool,
     intervals: Vec<Row>,
@@ -35,11 +35,12 @@ impl Test {
         Self { common: Transfer { line, rounded: true, ..Transfer::default() }, ..Self::default() }
     }
 
-    pub fn introduce(&mut self, asked: Option<Asked>, version: Option<String>) {
-        (self.common.asked, self.common.version) = (asked.filter(|_| !self.at_server), version);
+    pub fn set_context(&mut self, asked: Option<Asked>, version: Option<String>) {
+        self.common.asked = asked.filter(|_| !self.at_server);
+        self.common.version = version;
     }
 
-    /// `-V` prints lines of many kinds before the first row.
+    /// Whether no row has been read yet. `-V` prints many kinds of line before the first.
     pub fn is_starting(&self) -> bool {
         self.intervals.is_empty() && !self.has_summary() && self.common.flaw.is_none()
     }
@@ -49,7 +50,7 @@ impl Test {
     }
 
     /// Whether `line` is a row that this test's summary already has, and so another test's.
-    pub fn is_past(&self, line: &str) -> bool {
+    pub fn starts_next_test(&self, line: &str) -> bool {
         self.has_summary()
             && Row::parse(line).is_some_and(|row| {
                 let place = |row: &Row| (row.stream, row.reverse, row.mark);
@@ -116,7 +117,8 @@ impl Test {
         transfer.streams = (streams > 0).then_some(streams);
 
         let total = |mark| self.total(tag, mark, streams);
-        let (sender, receiver) = (total(Some(Mark::Sender)), total(Some(Mark::Receiver)));
+        let sender = total(Some(Mark::Sender));
+        let receiver = total(Some(Mark::Receiver));
         let server_sends = || {
             sender.is_some_and(|sender| !sender.is_zero())
                 || (transfer.udp && self.intervals.first().is_some_and(|row| !row.has_loss()))
@@ -124,11 +126,17 @@ impl Test {
         transfer.reverse = tag.unwrap_or(transfer.reverse || (self.at_server && server_sends()));
         let sending = self.at_server == transfer.reverse;
 
-        (transfer.sender, transfer.receiver) = match total(None) {
+        match total(None) {
             // The one row of 3.1 has the sender's bytes and the receiver's loss.
-            Some(both) => (Some(both.as_sent()), Some(Counts { bytes: None, ..both })),
-            None => (sender.map(Counts::as_sent), receiver),
-        };
+            Some(both) => {
+                transfer.sender = Some(both.as_sent());
+                transfer.receiver = Some(Counts { bytes: None, ..both });
+            }
+            None => {
+                transfer.sender = sender.map(Counts::as_sent);
+                transfer.receiver = receiver;
+            }
+        }
         // A server never learns the client's figures, nor does a client that is stopped: both
         // print zeros. After "iperf Done." zeros are real.
         let far_end = if sending { &mut transfer.receiver } else { &mut transfer.sender };

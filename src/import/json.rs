@@ -16,7 +16,7 @@ pub fn first_json(text: &str, line: usize) -> Result<(Value, usize)> {
     Ok((value.unwrap_or_default(), values.byte_offset()))
 }
 
-/// Places an error within a value that starts on `first_line` of the file.
+/// Converts an error in a value that starts on `first_line` to one with the file's line number.
 pub fn json_error(error: &serde_json::Error, first_line: usize) -> Error {
     if error.is_eof() {
         return Error::new(format!("line {first_line}: the JSON that starts here is cut short"))
@@ -25,5 +25,5 @@ pub fn json_error(error: &serde_json::Error, first_line: usize) -> Error {
     let message = error.to_string();
     let what = message.rsplit_once(" at line ").map_or(message.as_str(), |(what, _)| what);
     Error::new(format!("line {}: {what}", first_line + error.line().saturating_sub(1)))
-        .remedy("mend that line, or use the file as the program wrote it")
+        .remedy("fix that line, or use the file as the program wrote it")
 }

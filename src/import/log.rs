@@ -17,13 +17,13 @@ pub struct Log {
     systems: Vec<System>,
     runs: Vec<Run>,
     headings: Headings,
-    /// These two are read before the test that they describe.
+    /// The command line and the version, which come before the test that they describe.
     invocation: Option<Invocation>,
     version: Option<String>,
     open: Option<(Open, System)>,
     /// `--get-server-output` shows the client's test a second time.
     in_server_output: bool,
-    /// The `--json-stream` being put together, and its first line.
+    /// The `--json-stream` events collected so far, and the line number of the first.
     events: Option<(Value, usize)>,
 }
 
@@ -65,7 +65,7 @@ impl Log {
         }
         let is_headless = match &self.open {
             None => is_row(line) || regex!(r"\] (?:Interval|local .* connected to)").is_match(line),
-            Some((Open::Iperf3(test), _)) => test.is_past(line),
+            Some((Open::Iperf3(test), _)) => test.starts_next_test(line),
             Some((Open::Iperf2(_), _)) => false,
         };
         if is_headless {
@@ -99,7 +99,7 @@ impl Log {
 
     fn open_iperf3(&mut self, mut test: iperf3_text::Test) {
         self.close();
-        test.introduce(self.take_asked(), self.version.take());
+        test.set_context(self.take_asked(), self.version.take());
         self.open = Some((Open::Iperf3(test), self.headings.system()));
     }
 
@@ -110,7 +110,7 @@ impl Log {
             return;
         }
         self.close();
-        session.introduce(self.take_asked());
+        session.set_context(self.take_asked());
         self.open = Some((Open::Iperf2(session), self.headings.system()));
     }
 

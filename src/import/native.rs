@@ -24,7 +24,7 @@ pub fn read(mut value: Value, text: &str, line: usize) -> Result<Document> {
     }
     let unranked = take_unrankable_metrics(&mut value);
     let mut document = Document::deserialize(value).map_err(|error| {
-        // Only the text knows the line.
+        // A `Value` has no line numbers, so parse the text again to locate the error.
         json_error(&serde_json::from_str::<Document>(text).err().unwrap_or(error), line)
     })?;
 
@@ -43,7 +43,7 @@ pub fn read(mut value: Value, text: &str, line: usize) -> Result<Document> {
     Ok(document)
 }
 
-/// Removes each metric whose `better` is a later release's, and returns the indices of its runs.
+/// Removes each metric whose `better` is unknown to this release, and returns those runs' indices.
 fn take_unrankable_metrics(document: &mut Value) -> Vec<usize> {
     let runs = document.get_mut("runs").and_then(Value::as_array_mut).into_iter().flatten();
     let taken = runs.enumerate().filter_map(|(index, run)| {

@@ -42,7 +42,7 @@ impl Row {
         let seconds = scaled(&found["end"], 1.0)? - start_seconds;
         let bytes = scaled(&found["bytes"], 1024.0)?;
         let bitrate = match &found["unit"] {
-            // Under `-f G` a slow link's rate has hardly a digit left.
+            // With `-f G`, a slow link's rate has too few digits, so compute it from the bytes.
             _ if found["rate"].starts_with("0.") && seconds > 0.0 => 8.0 * bytes / seconds,
             "bits" => scaled(&found["rate"], 1000.0)?,
             _ => 8.0 * scaled(&found["rate"], 1024.0)?,

@@ -12,7 +12,7 @@ const DEFAULT_TCP_LENGTH: u32 = 128 << 10;
 /// The most that a figure printed with three digits is off by.
 const ROUNDING: f64 = 0.006;
 /// A run with less than this share of its time was stopped early.
-const WHOLE: f64 = 0.95;
+const MIN_DURATION_SHARE: f64 = 0.95;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Tool {
@@ -42,7 +42,7 @@ pub struct Asked {
     pub omit_seconds: Option<f64>,
     /// UDP GSO or GRO.
     pub offloaded: bool,
-    /// Any others that may change the result.
+    /// Any other flags that may change the result.
     pub flags: Vec<String>,
 }
 
@@ -84,7 +84,7 @@ impl Transfer {
             notes.extend(self.recount_from_bytes());
         }
         if self.asked.is_none() {
-            let message = "the log does not say what was asked, so unlike runs may pass for alike";
+            let message = "the log does not say what was asked, so runs with different parameters may be matched";
             notes.push(Note::new(NoteCode::ParametersUnknown, message));
         }
         let metric = self.metric();
@@ -99,14 +99,15 @@ impl Transfer {
             }
         };
         let end = |counts: Option<Counts>| counts.map(|counts| self.end(counts, system));
-        let (sender, receiver) = (end(self.sender), end(self.receiver));
+        let sender = end(self.sender);
+        let receiver = end(self.receiver);
         Run {
             test: if self.udp { TestKind::Udp } else { TestKind::TcpStream },
             role: if self.reverse { Role::Reverse } else { Role::Forward },
             metric: metric.filter(|_| status == Status::Complete),
             status,
             parameters: self.parameters(),
-            // Even a run with no figures must say whose it is.
+            // A run with no figures still needs an end, to record its system.
             sender: sender.or_else(|| receiver.is_none().then(|| End { system, ..End::default() })),
             receiver,
             notes: flaw.into_iter().chain(notes).collect(),
@@ -134,7 +135,7 @@ impl Transfer {
             return Some(Flaw::CutShort("its summary is missing".into()));
         };
         let asked = self.asked.as_ref()?.seconds?;
-        (seconds < WHOLE * asked)
+        (seconds < MIN_DURATION_SHARE * asked)
             .then(|| Flaw::CutShort(format!("it lasted {seconds:.2} s of {asked} s")))
     }
 
@@ -144,7 +145,7 @@ impl Transfer {
         let asked = self.asked.as_ref().and_then(|asked| asked.length);
         let fits =
             |length: &u32| seen.is_none_or(|seen| (seen / f64::from(*length) - 1.0).abs() < 0.1);
-        // Three digits of bytes pin down only a small length.
+        // Byte counts have three digits, which determine the length only if it is small.
         let implied = seen.filter(|seen| seen * ROUNDING < 0.5).map(|seen| seen.round() as u32);
         self.length.or(asked.filter(fits)).or(implied).filter(|length| *length > 0)
     }
@@ -158,7 +159,8 @@ impl Transfer {
             let Some((bytes, packets)) = end.bytes.zip(end.packets) else { continue };
             let counted = bytes as f64 / length;
             if (counted - packets as f64).abs() > tolerance * counted + 1.0 {
-                (end.packets, end.lost) = (Some(counted.round() as u64), None);
+                end.packets = Some(counted.round() as u64);
+                end.lost = None;
                 let message =
                     "iperf3's datagrams and bytes disagree, so the count is from the bytes";
                 note = Some(Note::new(NoteCode::Recounted, message));
@@ -195,7 +197,7 @@ impl Transfer {
     fn parameters(&self) -> Parameters {
         let asked = self.asked.clone().unwrap_or_default();
         let streams = asked.streams.or(self.streams);
-        let in_all = |rate: f64| rate * f64::from(streams.unwrap_or(1));
+        let for_all_streams = |rate: f64| rate * f64::from(streams.unwrap_or(1));
         let tcp_length = self.length.or(asked.length).filter(|l| *l != DEFAULT_TCP_LENGTH);
         let other = [
             asked.offloaded.then(|| ("gsro", true.into())),
@@ -207,8 +209,8 @@ impl Transfer {
                 .as_ref()
                 .map(|_| if self.is_loopback() { PathKind::Lo } else { PathKind::Nic }),
             length: if self.udp { self.length } else { tcp_length },
-            pps: asked.stream_pps.map(in_all),
-            bitrate: asked.stream_bitrate.map(in_all),
+            pps: asked.stream_pps.map(for_all_streams),
+            bitrate: asked.stream_bitrate.map(for_all_streams),
             burst: asked.burst,
             seconds: asked.seconds,
             warmup_seconds: asked.omit_seconds,

@@ -21,7 +21,7 @@ impl Jitter {
         self.scaled = self.scaled - ((self.scaled + 8) >> 4) + u64::from(change);
     }
 
-    /// For `count` more packets that took just as long as the last.
+    /// Updates for `count` more packets with the same transit time as the last.
     #[inline]
     pub fn repeat(&mut self, count: u64) {
         for _ in 0..count {

@@ -5,8 +5,8 @@ use hdrhistogram::Histogram;
 use crate::error::{Context, Result};
 use crate::record::{Bucket, Latency};
 
-/// An hour. Longer times count as this.
-const LONGEST_NS: u64 = 3_600_000_000_000;
+/// One hour. Longer times are clamped to it.
+const MAX_NS: u64 = 3_600_000_000_000;
 /// Every percentile is right to this many digits.
 const DIGITS: u8 = 3;
 
@@ -18,29 +18,31 @@ pub struct Latencies {
 }
 
 impl Latencies {
-    /// Allocates all that it will ever need.
+    /// Allocates the whole histogram, so that recording never allocates.
     pub fn new() -> Result<Self> {
-        let histogram =
-            Histogram::new_with_max(LONGEST_NS, DIGITS).context("making a histogram")?;
+        let histogram = Histogram::new_with_max(MAX_NS, DIGITS).context("making a histogram")?;
         Ok(Self { histogram, min_ns: u64::MAX, max_ns: 0 })
     }
 
     #[inline]
     pub fn record(&mut self, ns: u64) {
         self.histogram.saturating_record(ns);
-        (self.min_ns, self.max_ns) = (self.min_ns.min(ns), self.max_ns.max(ns));
+        self.min_ns = self.min_ns.min(ns);
+        self.max_ns = self.max_ns.max(ns);
     }
 
     pub fn add(&mut self, other: &Self) {
         self.histogram += &other.histogram;
-        (self.min_ns, self.max_ns) = (self.min_ns.min(other.min_ns), self.max_ns.max(other.max_ns));
+        self.min_ns = self.min_ns.min(other.min_ns);
+        self.max_ns = self.max_ns.max(other.max_ns);
     }
 
     pub fn summary(&self) -> Option<Latency> {
         let samples = Some(self.histogram.len()).filter(|&samples| samples > 0)?;
         let at =
             |quantile| self.histogram.value_at_quantile(quantile).clamp(self.min_ns, self.max_ns);
-        let (min_ns, max_ns) = (self.min_ns, self.max_ns);
+        let min_ns = self.min_ns;
+        let max_ns = self.max_ns;
         Some(Latency {
             samples,
             min_ns,
@@ -52,7 +54,7 @@ impl Latencies {
         })
     }
 
-    /// Round bounds, six to a decade, from the first that has samples to the last.
+    /// Buckets with round bounds, six per decade, from the first that has samples to the last.
     fn buckets(&self) -> Vec<Bucket> {
         let mut bounds =
             (0..13).flat_map(|power| [10, 15, 20, 30, 50, 70].map(|step| step * 10_u64.pow(power)));
@@ -62,11 +64,9 @@ impl Latencies {
             while buckets.last().is_none_or(|last| last.up_to_ns < ns) {
                 buckets.push(Bucket { up_to_ns: bounds.next().unwrap_or(u64::MAX), count: 0 });
             }
-            buckets
-                .iter_mut()
-                .last()
-                .into_iter()
-                .for_each(|last| last.count += recorded.count_at_value());
+            if let Some(last) = buckets.last_mut() {
+                last.count += recorded.count_at_value();
+            }
         }
         buckets.into_iter().skip_while(|bucket| bucket.count == 0).collect()
     }

@@ -1,22 +1,22 @@
 //! Finds the highest load whose loss is within a goal, when any trial may be spoiled by noise.
 //!
-//! As in MLRsearch, a load is judged by the majority of its trials, and the answer lies below the
-//! lowest load that fails. Single trials steer a bisection, and only the two bounds that it ends on
-//! are measured until they are certain. If one of them then changes sides, the bisection goes on.
+//! As in MLRsearch, a load is judged by the majority of its trials, and the answer is below the
+//! lowest load that fails. The bisection uses one trial per load, and only its final two bounds are
+//! repeated until they have a majority. If a bound's verdict flips, the bisection resumes.
 
 use crate::record::{Goal, LimitedBy, Trial};
 
-/// The bounds end this close together.
+/// The search ends when the bounds differ by less than this share.
 const WIDTH: f64 = 0.005;
 /// A generator within this share of its load has reached it.
 const SHORTFALL: f64 = 0.01;
 /// Below this many packets, a trial can pass by luck.
-const FEWEST_PACKETS: f64 = 1000.0;
+const MIN_PACKETS: f64 = 1000.0;
 pub const MAX_TRIALS: usize = 150;
 
 #[derive(Debug, Clone)]
 pub struct RateSearch {
-    /// Shares of loss, rising.
+    /// The loss ratios to search for, in ascending order.
     goals: Vec<f64>,
     /// This many trials that agree make a load certain.
     majority: usize,
@@ -33,8 +33,8 @@ struct Verdict {
     failed: usize,
 }
 
-/// A generator that falls short does not fail a trial. The result is the rate that was really
-/// delivered, never the one asked for, so that cannot raise it.
+/// A trial does not fail because the generator fell short. The result is the delivered rate, not
+/// the requested one, so a shortfall cannot inflate it.
 fn passes(trial: &Trial, goal: f64) -> bool {
     trial.offered.saturating_sub(trial.received) as f64 <= goal * trial.offered as f64
 }
@@ -44,11 +44,11 @@ fn fell_short(trial: &Trial) -> bool {
 }
 
 impl RateSearch {
-    /// Starts from a trial at the highest load: a ceiling that was set, or all that the generator gives.
-    /// Each bound is decided by the best of `trials_a_load`.
-    pub fn new(max_loss: f64, trials_a_load: usize, first: Trial, has_set_ceiling: bool) -> Self {
+    /// Starts from a trial at the highest load: the user's ceiling, or the generator's maximum.
+    /// Each bound is decided by a majority of `trials_per_load`.
+    pub fn new(max_loss: f64, trials_per_load: usize, first: Trial, has_set_ceiling: bool) -> Self {
         let goals = if max_loss > 0.0 { vec![0.0, max_loss] } else { vec![0.0] };
-        Self { goals, majority: trials_a_load / 2 + 1, trials: vec![first], has_set_ceiling }
+        Self { goals, majority: trials_per_load / 2 + 1, trials: vec![first], has_set_ceiling }
     }
 
     /// The load to try next. The goal that allows loss goes first, as its trials bound the other.
@@ -72,7 +72,7 @@ impl RateSearch {
                 Some((lower.pps * upper.pps).sqrt())
             }
             (None, Some(upper)) if upper.pps > self.floor() => {
-                // What got through is the best guess. Each step down without a pass is a longer one.
+                // The delivered rate is the best guess. The steps down grow until a load passes.
                 let delivered =
                     self.at(upper.pps).map(|trial| trial.received_pps).fold(0.0, f64::max);
                 Some(
@@ -88,7 +88,7 @@ impl RateSearch {
     /// The lowest load worth trying.
     fn floor(&self) -> f64 {
         let first = &self.trials[0];
-        let enough_packets = FEWEST_PACKETS / first.seconds;
+        let enough_packets = MIN_PACKETS / first.seconds;
         if first.received == 0 {
             enough_packets
         } else {
@@ -100,7 +100,7 @@ impl RateSearch {
         self.trials.iter().filter(move |trial| trial.pps == pps)
     }
 
-    /// By rising load.
+    /// One verdict per load, in ascending order.
     fn verdicts(&self, goal: f64) -> Vec<Verdict> {
         let mut trials = self.trials.clone();
         trials.sort_by(|a, b| a.pps.total_cmp(&b.pps));
@@ -111,7 +111,7 @@ impl RateSearch {
         trials.chunk_by(|a, b| a.pps == b.pps).map(verdict).collect()
     }
 
-    /// A guess, for a progress bar.
+    /// An estimate of the trials that remain, for the progress bar.
     pub fn trials_left(&self) -> usize {
         let left = |&goal: &f64| match (self.next_for(goal), bounds(&self.verdicts(goal))) {
             (None, _) => 0,
@@ -126,7 +126,7 @@ impl RateSearch {
         self.goals.iter().map(left).sum()
     }
 
-    /// Each goal as it stands. Only a load that is certain counts as a lower bound.
+    /// The current result for each goal. Only a load with a majority counts as a lower bound.
     pub fn goals(&self) -> Vec<Goal> {
         let goal = |&max_loss: &f64| {
             let verdicts = self.verdicts(max_loss);
@@ -169,7 +169,8 @@ impl RateSearch {
     }
 }
 
-/// The lowest load that does not lean to passing, and the load below it.
+/// The lower and upper bounds. The upper is the lowest load that failed at least as often as it
+/// passed, and the lower is the load below it.
 fn bounds(verdicts: &[Verdict]) -> (Option<Verdict>, Option<Verdict>) {
     let passing = verdicts.iter().take_while(|verdict| verdict.passed > verdict.failed).count();
     (verdicts[..passing].last().copied(), verdicts.get(passing).copied())
@@ -181,7 +182,7 @@ mod tests {
 
     const GENERATOR_PPS: f64 = 2e6;
 
-    /// Searches a path on which `carry` says how many of the packets offered in a second get through.
+    /// Searches a simulated path. `carry` maps the offered rate to the delivered rate.
     fn search(ceiling: Option<f64>, mut carry: impl FnMut(f64) -> f64) -> RateSearch {
         let mut trial = |pps: f64| {
             let offered = pps.min(GENERATOR_PPS).round();
@@ -208,7 +209,8 @@ mod tests {
 
     #[test]
     fn it_converges_in_a_bounded_number_of_trials_when_some_are_spoiled() {
-        let (mut random, mut within_width) = (fastrand::Rng::with_seed(5301), 0);
+        let mut random = fastrand::Rng::with_seed(5301);
+        let mut within_width = 0;
         for _ in 0..1000 {
             let capacity = 10_f64.powf(4.0 + 2.2 * random.f64());
             let found = search(None, |offered| {

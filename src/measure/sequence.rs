@@ -1,13 +1,13 @@
 //! One stream's sequence numbers: which are new, late or repeated (RFC 4737).
 
-/// How far behind the highest number a packet can still be told late from duplicated.
+/// How far behind the highest number a late packet can still be distinguished from a duplicate.
 pub const WINDOW: u64 = 4096;
 /// Widened numbers start here, so that one just before the first seen is not negative.
 pub const ORIGIN: u64 = 1 << 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Arrival {
-    /// Higher than any before, after `skipped` that have not come.
+    /// Higher than any number before it. `skipped` numbers in between have not arrived.
     InOrder {
         skipped: u64,
     },
@@ -36,7 +36,7 @@ impl Sequence {
         Self { next: first, lowest: first, seen: [0; _] }
     }
 
-    /// Takes `number` if it is the very next one, as it nearly always is.
+    /// Records `number` and returns true if it is the expected one, as it nearly always is.
     #[inline(always)]
     pub fn advance(&mut self, number: u32) -> bool {
         let expected = number == self.next as u32;
@@ -47,12 +47,13 @@ impl Sequence {
         expected
     }
 
-    /// Takes the very next `count` numbers.
+    /// Records the next `count` numbers as seen.
     #[inline]
     pub fn advance_by(&mut self, count: u64) {
         let end = self.next + count;
         while self.next < end {
-            let (first_bit, bits) = (self.next % 64, (end - self.next).min(64 - self.next % 64));
+            let first_bit = self.next % 64;
+            let bits = (end - self.next).min(64 - self.next % 64);
             *self.word(self.next) |= u64::MAX >> (64 - bits) << first_bit;
             self.next += bits;
         }
@@ -73,8 +74,8 @@ impl Sequence {
             Arrival::Duplicate
         } else {
             self.mark(number);
-            let (fills_gap, skipped) =
-                (number > self.lowest, self.lowest.saturating_sub(number + 1));
+            let fills_gap = number > self.lowest;
+            let skipped = self.lowest.saturating_sub(number + 1);
             self.lowest = self.lowest.min(number);
             Arrival::Reordered { fills_gap, skipped }
         }

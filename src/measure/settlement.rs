@@ -1,4 +1,5 @@
-//! Merges the workers' tallies. A stream may change queue, so only now is a gap a loss.
+//! Merges the workers' tallies. A stream may move between queues, so a gap counts as loss only
+//! after the merge.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use super::tally::{Stream, Tally};
 pub struct Settlement {
     pub packets: u64,
     pub bytes: u64,
-    /// Missing before each stream's highest number. Loss after it cannot be seen from here.
+    /// Packets missing below each stream's highest number. Later loss is invisible to the receiver.
     pub lost: u64,
     pub reordered: u64,
     pub duplicates: u64,
@@ -26,7 +27,7 @@ pub struct Settlement {
     pub active_ns: u64,
 }
 
-/// Settles tallies that began to count at `since_ns`.
+/// Merges tallies that began to count at `since_ns`.
 pub fn settle<'a>(tallies: impl IntoIterator<Item = &'a Tally>, since_ns: u64) -> Settlement {
     let mut all = Settlement::default();
     let mut parts: Vec<&Stream> = Vec::new();
@@ -69,9 +70,9 @@ pub fn settle<'a>(tallies: impl IntoIterator<Item = &'a Tally>, since_ns: u64) -
     all
 }
 
-/// Whether a run began while we listened, so that the numbers before the lowest seen are loss.
+/// Whether a run began after `since_ns`, so that the numbers below the lowest seen are loss.
 ///
-/// It is judged whole: one of many streams is seen too seldom to have a rate of its own.
+/// The run's streams are judged together, as each alone may have too few packets to give a rate.
 fn began_after(since_ns: u64, streams: &[(u16, Extent)]) -> bool {
     if streams.iter().any(|(stream, extent)| *stream == 0 && extent.head() == 0) {
         return true;
@@ -83,7 +84,7 @@ fn began_after(since_ns: u64, streams: &[(u16, Extent)]) -> bool {
     let last_ns = extents().map(|extent| extent.last_ns).max().unwrap_or(0);
     let silence_ns = first_ns.saturating_sub(since_ns);
     match last_ns - first_ns {
-        // One batch has no rate to go by, and vouches for no more than its own size.
+        // A single batch gives no rate, so accept only a gap that is smaller than the batch.
         0 => unseen == 0 || (silence_ns > 0 && unseen < numbers),
         span_ns => unseen as f64 <= (numbers - 1) as f64 / span_ns as f64 * silence_ns as f64,
     }
@@ -100,7 +101,8 @@ struct Extent {
 
 impl Extent {
     fn of(part: &Stream) -> Self {
-        let (lowest, next) = (part.sequence.lowest, part.sequence.next);
+        let lowest = part.sequence.lowest;
+        let next = part.sequence.next;
         Self { lowest, next, first_ns: part.first_ns, last_ns: part.last_ns }
     }
 
@@ -141,11 +143,13 @@ fn active_ns(parts: &[&Stream]) -> u64 {
     let mut runs = BTreeMap::new();
     for part in parts {
         let (first, last) = runs.entry(part.key.run()).or_insert((part.first_ns, part.last_ns));
-        (*first, *last) = (part.first_ns.min(*first), part.last_ns.max(*last));
+        *first = part.first_ns.min(*first);
+        *last = part.last_ns.max(*last);
     }
     let mut spans: Vec<(u64, u64)> = runs.into_values().collect();
     spans.sort_unstable();
-    let (mut total, mut covered_to) = (0, 0);
+    let mut total = 0;
+    let mut covered_to = 0;
     for (first, last) in spans {
         total += last.saturating_sub(first.max(covered_to));
         covered_to = covered_to.max(last);
@@ -170,7 +174,7 @@ mod tests {
         }
     }
 
-    /// One stream, a packet a microsecond from `start_ns`.
+    /// One stream, with one packet per microsecond from `start_ns`.
     fn tally_of(numbers: impl IntoIterator<Item = u64>, start_ns: u64) -> Tally {
         let mut tally = Tally::new(None, 4, None);
         for (index, number) in numbers.into_iter().enumerate() {
@@ -256,7 +260,9 @@ mod tests {
                 arrivals.extend([(late, number), (late + 7, number)].into_iter().take(copies));
             }
             arrivals.sort_unstable();
-            let (mut seen, mut highest, mut reordered) = (HashSet::new(), 0, 0);
+            let mut seen = HashSet::new();
+            let mut highest = 0;
+            let mut reordered = 0;
             for &(_, number) in &arrivals {
                 reordered += u64::from(seen.insert(number) && number < highest);
                 highest = highest.max(number);

@@ -9,12 +9,13 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 
 pub use crate::record::Estimate;
 
-/// Left out at each end, rounded down. The customary 20% loses too much power at ten repeats.
+/// The share trimmed from each end, rounded down. The usual 20% loses too much statistical power at
+/// ten repeats.
 const TRIMMED_PERCENT: usize = 15;
-/// Neighbouring seconds of a run are alike, so they are averaged into this many stretches.
-const STRETCHES: usize = 5;
-/// Past this many repeats, a quieter machine is the better advice.
-pub const MOST_REPEATS: usize = 1000;
+/// Neighbouring intervals of a run are correlated, so they are averaged into this many blocks.
+const BLOCKS: usize = 5;
+/// The most repeats worth advising. Beyond that, the user needs a quieter machine.
+pub const MAX_REPEATS: usize = 1000;
 
 impl Estimate {
     fn around(value: f64, standard_error: f64, freedom: f64) -> Option<Self> {
@@ -55,17 +56,17 @@ pub fn trimmed_mean(values: &[f64]) -> Option<f64> {
     mean(&kept(values))
 }
 
-/// The trimmed mean of repeats, with its interval. It takes two or more.
+/// The trimmed mean of two or more repeats, with its interval.
 pub fn typical(values: &[f64]) -> Option<Estimate> {
     let level = Level::of(values)?;
     Estimate::around(level.centre, level.variance.sqrt(), level.freedom)
 }
 
-/// Where a sample lies, and how well that is known.
+/// A sample's trimmed mean and its uncertainty.
 #[derive(Debug, Clone, Copy)]
 struct Level {
     centre: f64,
-    /// Of the centre, not of the values.
+    /// The variance of the trimmed mean, not of the values.
     variance: f64,
     freedom: f64,
 }
@@ -89,25 +90,25 @@ impl Level {
 pub struct Sample(Level);
 
 impl Sample {
-    /// It takes two or more, all positive.
+    /// Needs two or more values, all positive.
     pub fn of_repeats(values: &[f64]) -> Option<Self> {
         Level::of(&values.iter().map(|value| value.ln()).collect::<Vec<_>>()).map(Self)
     }
 
-    /// A lone run, as uncertain as its `rates` over time (three or more) were unsteady. That
-    /// misses whatever changes only from run to run.
+    /// A single run, with an uncertainty estimated from three or more `rates` over time. That
+    /// misses any variation from run to run.
     pub fn of_one_run(value: f64, rates: &[f64]) -> Option<Self> {
-        let count = rates.len().min(STRETCHES);
+        let count = rates.len().min(BLOCKS);
         if count < 3 {
             return None;
         }
-        let stretch = |i: usize| &rates[i * rates.len() / count..(i + 1) * rates.len() / count];
-        let means: Vec<f64> = (0..count).filter_map(|i| mean(stretch(i))).collect();
+        let block = |i: usize| &rates[i * rates.len() / count..(i + 1) * rates.len() / count];
+        let means: Vec<f64> = (0..count).filter_map(|i| mean(block(i))).collect();
         Some(Self(Level { centre: value.ln(), ..Self::of_repeats(&means)?.0 }))
     }
 }
 
-/// New ÷ base, from samples taken apart.
+/// New ÷ base, from independent samples.
 pub fn unpaired_ratio(Sample(base): Sample, Sample(new): Sample) -> Option<Estimate> {
     let variance = base.variance + new.variance;
     let freedom = if variance > 0.0 {
@@ -146,8 +147,8 @@ pub fn change(ratio: Estimate, threshold: f64) -> Change {
     }
 }
 
-/// How many repeats in all would settle a ratio taken from `repeats`, if its estimate and its
-/// noise stayed as they are. `None` if [`MOST_REPEATS`] would not.
+/// The total repeats needed for a verdict on a ratio taken from `repeats`, if its estimate and its
+/// noise stay the same. `None` if that is over [`MAX_REPEATS`].
 pub fn repeats_needed(ratio: Estimate, repeats: usize, threshold: f64) -> Option<usize> {
     let margin_per_noise = |count: usize| {
         let kept = count - 2 * (count * TRIMMED_PERCENT / 100);
@@ -162,7 +163,7 @@ pub fn repeats_needed(ratio: Estimate, repeats: usize, threshold: f64) -> Option
             change(narrowed, threshold) != Change::Unsettled
         })
     };
-    (repeats + 1..=MOST_REPEATS).find(settles)
+    (repeats + 1..=MAX_REPEATS).find(settles)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -177,7 +178,9 @@ pub fn fit_line(points: &[(f64, f64)]) -> Option<Line> {
     if xs.len() < 3 || xs.iter().all(|x| *x == xs[0]) {
         return None;
     }
-    let (mean_x, mean_y, spread_x) = (mean(&xs)?, mean(&ys)?, sum_of_squares(&xs)?);
+    let mean_x = mean(&xs)?;
+    let mean_y = mean(&ys)?;
+    let spread_x = sum_of_squares(&xs)?;
     let slope = points.iter().map(|(x, y)| (x - mean_x) * (y - mean_y)).sum::<f64>() / spread_x;
     let intercept = mean_y - slope * mean_x;
 
@@ -278,7 +281,7 @@ mod tests {
         assert_eq!(repeats_needed(on_the_edge, 5, 0.02), None);
     }
 
-    /// Runs with 5% noise, on a machine whose speed wanders 1% a run, where one run in fifty is
+    /// Runs with 5% noise, on a machine whose speed wanders 1% per run, where one run in fifty is
     /// disturbed and loses 20 to 50%.
     struct Machine {
         random: fastrand::Rng,

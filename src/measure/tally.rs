@@ -1,4 +1,4 @@
-//! One worker's count of the streams that it has seen, in memory that is fixed from the start.
+//! One worker's per-stream counts, in memory that is allocated up front.
 
 use super::jitter::Jitter;
 use super::sequence::{Arrival, Sequence};
@@ -9,7 +9,8 @@ pub struct Totals {
     /// Distinct packets.
     pub packets: u64,
     pub bytes: u64,
-    /// Numbers missing between those seen. Another worker may have them, so this is not yet loss.
+    /// Sequence numbers missing between those seen. Another worker may have them, so they are not
+    /// yet loss.
     pub gaps: u64,
     pub reordered: u64,
     pub duplicates: u64,
@@ -74,7 +75,8 @@ impl Tally {
         key.kind() == Some(Kind::Data) && self.run.is_none_or(|run| run == key.run())
     }
 
-    /// The stream of `stamp`, which the caller goes on to count. `None` if there is no room for it.
+    /// A cursor on the stream of `stamp`, which is not yet counted. `None` if the stream table is
+    /// full or the packet limit is reached.
     pub fn cursor(&mut self, stamp: Stamp, now_ns: u64) -> Option<Cursor<'_>> {
         if self.totals.packets == self.limit {
             return None;
@@ -128,7 +130,8 @@ impl Cursor<'_> {
         payload_len: usize,
         rest: &mut impl Iterator<Item = P>,
     ) -> Option<P> {
-        let (mut stamp, mut payload_len) = (first, payload_len);
+        let mut stamp = first;
+        let mut payload_len = payload_len;
         loop {
             let is_highest = self.count(stamp, payload_len)
                 && self.stream.sequence.next as u32 == stamp.next().sequence;
@@ -136,15 +139,16 @@ impl Cursor<'_> {
                 if is_highest { self.count_burst(stamp.next(), rest) } else { rest.next() }?;
             match packet.stamp() {
                 Some(next) if next.key == first.key => {
-                    (stamp, payload_len) = (next, packet.payload_len());
+                    stamp = next;
+                    payload_len = packet.payload_len();
                 }
                 _ => return Some(packet),
             }
         }
     }
 
-    /// Counts the packets from `expected` on that were sent together with the last, in order. At
-    /// high rates that is nearly all, and they are booked at once.
+    /// Counts consecutive packets from `expected` on that have the same send time. At high rates
+    /// that is nearly all of them, and the counters are updated once for the whole burst.
     #[inline(always)]
     fn count_burst<P: Stamped>(
         &mut self,
@@ -152,7 +156,9 @@ impl Cursor<'_> {
         rest: &mut impl Iterator<Item = P>,
     ) -> Option<P> {
         let room = self.limit - self.totals.packets;
-        let (mut packets, mut bytes, mut tail) = (0, 0, expected.tail());
+        let mut packets = 0;
+        let mut bytes = 0;
+        let mut tail = expected.tail();
         let other = rest.find(|packet| {
             let follows = packets < room
                 && packet
@@ -172,7 +178,7 @@ impl Cursor<'_> {
         other
     }
 
-    /// Whether the packet counted.
+    /// Counts one packet. Returns false if it is a duplicate, too late, or over the limit.
     #[inline(always)]
     fn count(&mut self, stamp: Stamp, payload_len: usize) -> bool {
         let counts = self.totals.packets < self.limit
@@ -185,7 +191,7 @@ impl Cursor<'_> {
         counts
     }
 
-    /// Books a number that was not the next one.
+    /// Records an out-of-sequence number, and returns whether it is a new packet.
     #[cold]
     fn is_new(&mut self, number: u32) -> bool {
         let (opened, closed) = match self.stream.sequence.record(number) {
@@ -220,13 +226,14 @@ mod tests {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
-        fn booking_bursts_at_once_changes_no_figure(
+        fn counting_bursts_at_once_changes_no_figure(
             bursts in prop::collection::vec((-5000_i32..300, 1_u32..200, 0_u32..3), 1..60),
             limit in 1_u64..12_000,
         ) {
             let key = Key::new(Kind::Data, 0, 1);
             let [mut at_once, mut one_by_one] = [(); 2].map(|()| Tally::new(None, 1, Some(limit)));
-            let (mut sequence, mut packets) = (u32::MAX - 500, Vec::new());
+            let mut sequence = u32::MAX - 500;
+            let mut packets = Vec::new();
             for (jump, count, sent) in bursts {
                 let first = sequence.wrapping_add_signed(jump.max(-150) * (jump % 2));
                 sequence = first.wrapping_add(count);

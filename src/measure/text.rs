@@ -1,7 +1,7 @@
-//! Text from files and peers, made harmless.
+//! Escaping of untrusted text from files and peers.
 
-/// Spells out whatever a terminal would obey rather than show: control characters, which start
-/// escape codes and forge lines, and the marks that reverse the direction of what follows.
+/// Escapes the characters that a terminal would act on: control characters, which start escape
+/// codes and forge lines, and bidirectional overrides.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {

@@ -36,12 +36,12 @@ fn rate(text: &str, units: &[&str], example: &str) -> Result<Option<f64>, String
     }
 }
 
-/// Packets a second; `None` is `max`.
+/// Packets per second; `None` is `max`.
 pub fn parse_pps(text: &str) -> Result<Option<f64>, String> {
     rate(text, &["pps"], "5M, 2.5Mpps, 100k, 5_000_000")
 }
 
-/// Bits a second; `None` is `max`.
+/// Bits per second; `None` is `max`.
 pub fn parse_bitrate(text: &str) -> Result<Option<f64>, String> {
     rate(text, &["bps", "bit/s", "bits/sec", "bit"], "20M, 1.5Gbps, 20_000_000")
 }
@@ -118,10 +118,12 @@ pub fn list(items: impl IntoIterator<Item = u32>) -> String {
 
 /// Four significant digits and a decimal prefix: `si(156_250.0, "pps")` is `156.2 kpps`.
 pub fn si(value: f64, unit: &str) -> String {
-    let (mut value, mut prefix) = (value, "");
+    let mut value = value;
+    let mut prefix = "";
     for larger in ["k", "M", "G", "T"] {
         if value.abs() >= 999.95 {
-            (value, prefix) = (value / 1000.0, larger);
+            value /= 1000.0;
+            prefix = larger;
         }
     }
     format!("{} {prefix}{unit}", significant(value))
@@ -154,7 +156,7 @@ pub fn grouped(count: u64) -> String {
     groups.join(",")
 }
 
-/// A share as a percentage. Some is never rounded to none, nor nearly all to all.
+/// A share as a percentage. It shows 0% or 100% only if that is exact.
 pub fn percent(share: f64) -> String {
     match share * 100.0 {
         0.0 => "0%".into(),

@@ -1,4 +1,4 @@
-//! What a packet, or another operation, cost one end.
+//! One end's CPU cost per packet, or per other operation.
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -10,7 +10,8 @@ use serde_with::skip_serializing_none;
 pub struct Cost {
     pub user_ns_per_packet: Option<f64>,
     pub kernel_ns_per_packet: Option<f64>,
-    /// The part of the kernel's time in NAPI threads, and in interrupts that no worker's clock has.
+    /// The part of the kernel time spent in NAPI threads, and in interrupts not charged to a
+    /// worker.
     pub outside_workers_ns_per_packet: Option<f64>,
     /// The smallest step that the times above can show.
     pub resolution_ns_per_packet: Option<f64>,
@@ -27,7 +28,7 @@ impl Cost {
     }
 }
 
-/// As [`Cost`], with each figure for one `operation`.
+/// As [`Cost`], with each figure per `operation`.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

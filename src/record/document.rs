@@ -15,7 +15,7 @@ pub struct Document {
     pub command: Vec<String>,
     pub systems: Vec<System>,
     pub runs: Vec<Run>,
-    /// Of the first system.
+    /// The split of the sending cost on the first system.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub explanation: Option<Explanation>,
 }
@@ -33,12 +33,13 @@ impl Document {
         }
     }
 
-    /// Adds another document's systems and runs, keeping its groups apart from those here.
+    /// Adds another document's systems and runs, renumbering its groups to follow those here.
     pub fn append(&mut self, mut other: Self) {
         let next_group = self.runs.iter().map(|run| run.group.saturating_add(1)).max();
         for run in &mut other.runs {
             run.group = run.group.saturating_add(next_group.unwrap_or(0));
-            // A run with no ends is its document's first system's, which would be lost here.
+            // A run with no ends belongs to its document's first system. Give it an end to keep
+            // that link.
             if run.sender.is_none() && run.receiver.is_none() && !self.systems.is_empty() {
                 run.sender = Some(End::default());
             }

@@ -18,7 +18,7 @@ pub struct End {
     pub setup: Option<Setup>,
     /// Sender: accepted by the device. Receiver: a duplicated packet counts once.
     pub packets: Option<u64>,
-    /// Payload.
+    /// Payload bytes.
     pub bytes: Option<u64>,
     /// Sender: dropped on the way to the device. Receiver: dropped at its own ring or socket.
     pub dropped: Option<u64>,
@@ -27,31 +27,31 @@ pub struct End {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub workers: Vec<Worker>,
     pub cost: Option<Cost>,
-    /// In place of `cost`, where packets are not what is counted.
+    /// Replaces `cost` in tests that count something other than packets.
     pub operation_cost: Option<OperationCost>,
     /// TCP segments sent again.
     pub retransmits: Option<u64>,
 
     pub lost: Option<u64>,
-    /// RFC 4737.
+    /// Reordered packets, as in RFC 4737.
     pub reordered: Option<u64>,
     pub duplicates: Option<u64>,
-    /// RFC 3550.
+    /// Interarrival jitter, as in RFC 3550.
     pub jitter_ns: Option<f64>,
     /// Streams seen.
     pub streams: Option<u64>,
     /// UDP on the port that was not this test's.
     pub foreign: Option<u64>,
-    /// Too far behind their stream to tell late from duplicated. Not in `packets`.
+    /// Packets so late that they cannot be distinguished from duplicates. Not in `packets`.
     pub outside_window: Option<u64>,
-    /// Of streams that found no room in the table. Not in `packets`.
+    /// Packets of streams that did not fit in the stream table. Not in `packets`.
     pub untracked: Option<u64>,
     /// The part of `packets` that got past the XDP program, and was read from a UDP socket.
     pub via_stack: Option<u64>,
     /// Requests that were answered, or connections that were made.
     pub transactions: Option<u64>,
 
-    /// How far each of the link's and the driver's counters of trouble rose.
+    /// How far each of the link's and the driver's error counters rose.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: BTreeMap<String, u64>,
     /// The keys whose figures include other tests that ran at the same time.
@@ -66,7 +66,7 @@ impl End {
         Some(&cost.operation)
     }
 
-    /// What its cost is divided by, such as `packet` or `megabyte`, and that cost.
+    /// The unit that the cost is per, such as `packet` or `megabyte`, and that cost.
     pub fn spending(&self) -> Option<(&str, Cost)> {
         let of_operations = self.operation_cost.as_ref().map(|it| (&*it.operation, it.each()));
         self.cost.clone().map(|cost| ("packet", cost)).or(of_operations)
@@ -75,12 +75,15 @@ impl End {
     /// Sets the time that the packets took, and with it every rate.
     pub fn set_seconds(&mut self, seconds: f64) {
         let rate = |packets: Option<u64>| packets.map(|packets| packets as f64 / seconds);
-        (self.seconds, self.pps) = (Some(seconds), rate(self.packets));
-        self.workers.iter_mut().for_each(|worker| worker.pps = rate(worker.packets));
+        self.seconds = Some(seconds);
+        self.pps = rate(self.packets);
+        for worker in &mut self.workers {
+            worker.pps = rate(worker.packets);
+        }
     }
 }
 
-/// What was obtained.
+/// The configuration that an end really ran with.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -98,7 +101,7 @@ pub struct Setup {
     /// How the AF_XDP socket is bound: `copy` or `zerocopy`.
     pub bind_mode: Option<BindMode>,
     pub need_wakeup: Option<bool>,
-    /// Frames a socket.
+    /// Frames per socket.
     pub frames: Option<u32>,
     pub frame_stride_bytes: Option<u32>,
     /// XDP_MAX_TX_SKB_BUDGET, where the kernel has it.
@@ -136,7 +139,7 @@ pub struct Worker {
     /// In place of `queue`, when the worker served several.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub queues: Vec<u32>,
-    /// In zero-copy, the CPU on which the driver did its part of this worker's packets.
+    /// In zero-copy, the CPU on which the driver handled this worker's packets.
     pub driver_cpu: Option<u32>,
     pub packets: Option<u64>,
     pub pps: Option<f64>,

@@ -1,4 +1,4 @@
-//! What sending costs by the system call and by the packet, from a sweep of batch sizes.
+//! The cost of sending per system call and per packet, from a sweep of batch sizes.
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -21,7 +21,7 @@ pub struct Estimate {
 pub struct Explanation {
     pub path: PathKind,
     pub engines: Vec<CostSplit>,
-    /// What a packet costs `mmsg` beyond what it costs `xdp-copy`, system calls aside.
+    /// The cost per packet of `mmsg` minus that of `xdp-copy`, without system calls.
     pub stack_ns_per_packet: Option<Estimate>,
 }
 

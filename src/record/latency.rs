@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Every figure is required: one that defaulted to 0 would pass for measured.
+/// Round-trip times. Every figure is required, as a default of 0 would look like a measurement.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Latency {

@@ -1,4 +1,4 @@
-//! Where each packet of a run ended, each entry by a counter of its own.
+//! Where each packet of a run ended up. Each entry comes from a separate counter.
 
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,8 @@ pub struct Ledger {
     pub receiver_program: u64,
     pub receiver_ring: u64,
     pub receiver_socket: u64,
-    /// The path, or a drop that no counter shows. Negative if counters saw others' packets.
+    /// Lost on the path, or dropped without a counter. Negative if the counters include other
+    /// traffic.
     pub unaccounted: i64,
     /// The receiver's drops include those of other tests that ran at the same time.
     pub shared: bool,

@@ -31,7 +31,7 @@ pub enum Severity {
     Failure,
 }
 
-/// What a code means in general. A note's message has the particulars.
+/// What a code means in general. A note's message has the details.
 pub struct Description {
     pub severity: Severity,
     pub meaning: &'static str,

@@ -11,7 +11,7 @@ pub struct Profile {
     pub samples: u64,
     /// `cycles` or `cpu-clock`.
     pub event: Option<String>,
-    /// What one sample stands for.
+    /// The time per packet that one sample represents.
     pub resolution_ns_per_packet: Option<f64>,
     pub groups: Vec<ProfileGroup>,
     pub functions: Vec<ProfileFunction>,

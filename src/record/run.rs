@@ -55,7 +55,7 @@ pub enum Role {
 pub enum Status {
     Complete,
     Interrupted,
-    /// Also the default, so that a run never passes for complete by omission.
+    /// Also the default, so that a run without a status is never taken as complete.
     #[default]
     Failed,
     Unavailable,
@@ -64,7 +64,7 @@ pub enum Status {
     Other(String),
 }
 
-/// What was asked. What was obtained is in each end's `setup`.
+/// What was requested. What was obtained is in each end's `setup`.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -80,7 +80,7 @@ pub struct Parameters {
     /// Absent when unlimited.
     #[serde(serialize_with = "whole_if_possible")]
     pub pps: Option<f64>,
-    /// Payload bits a second, when the rate was given that way.
+    /// Payload bits per second, when the rate was given that way.
     #[serde(serialize_with = "whole_if_possible")]
     pub bitrate: Option<f64>,
     pub seconds: Option<f64>,
@@ -88,13 +88,13 @@ pub struct Parameters {
     pub warmup_seconds: Option<f64>,
     /// How long the receiver waited for the next late packet.
     pub drain_seconds: Option<f64>,
-    /// The share that a search may lose.
+    /// The loss ratio that a search allows.
     pub max_loss: Option<f64>,
     /// The trials that decide each of a search's bounds.
     pub trials: Option<u32>,
     /// Both directions ran at once.
     pub bidir: Option<bool>,
-    /// The packets a second of a background load. Absent when unlimited.
+    /// The packets per second of a background load. Absent when unlimited.
     pub load_pps: Option<f64>,
     /// The payload bytes of a background load, if there was one.
     pub load_length: Option<u32>,
@@ -117,7 +117,8 @@ pub struct Parameters {
     pub port: Option<u16>,
     /// The side of an alternating comparison that this run belongs to.
     pub variant: Option<String>,
-    /// Those of later releases and other tools, kept so that unlike runs never pass for repeats.
+    /// Parameters of later releases and other tools, kept so that different runs are never taken as
+    /// repeats.
     #[serde(flatten)]
     pub other: BTreeMap<String, serde_json::Value>,
 }
@@ -153,7 +154,7 @@ pub enum Better {
     Lower,
 }
 
-/// Packets within one stretch of a run.
+/// The counts of one interval of a run.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -168,7 +169,7 @@ pub struct Interval {
     pub transactions: Option<u64>,
     pub received: Option<u64>,
     pub received_bytes: Option<u64>,
-    /// Gaps that opened less gaps that closed, so negative when late packets arrive.
+    /// Sequence gaps opened minus gaps filled, so negative when late packets arrive.
     pub lost: Option<i64>,
     pub foreign: Option<u64>,
 }
@@ -181,7 +182,8 @@ impl Run {
     /// The requests that got no reply, and their share.
     pub fn unanswered(&self) -> Option<(u64, f64)> {
         let sender = self.sender.as_ref()?;
-        let (lost, answered) = (sender.lost?, sender.transactions?);
+        let lost = sender.lost?;
+        let answered = sender.transactions?;
         Some((lost, lost as f64 / lost.saturating_add(answered).max(1) as f64))
     }
 

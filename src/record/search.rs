@@ -9,7 +9,7 @@ use super::LimitedBy;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Search {
-    /// No loss first, then `max_loss`.
+    /// The goal of no loss, then that of `max_loss`.
     pub goals: Vec<Goal>,
     /// In the order run.
     pub trials: Vec<Trial>,
@@ -26,7 +26,7 @@ pub struct Goal {
     /// The highest load that passed, below the lowest that failed.
     pub lower_pps: Option<f64>,
     pub upper_pps: Option<f64>,
-    /// `path`, `generator` or `ceiling`. Absent if the search did not get to an end.
+    /// `path`, `generator` or `ceiling`. Absent if the search did not finish.
     pub limited_by: Option<LimitedBy>,
 }
 

@@ -30,7 +30,7 @@ pub struct System {
     pub nic: Option<Nic>,
     /// The time of a system call that does nothing.
     pub null_syscall_ns: Option<f64>,
-    /// Whatever else may explain a difference: sysctls, kernel options, offloads.
+    /// Other settings that may explain a difference: sysctls, kernel options, offloads.
     pub settings: BTreeMap<String, String>,
 }
 

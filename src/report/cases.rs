@@ -35,16 +35,16 @@ pub fn render(document: &Document) -> String {
         document.runs.iter().all(|run| run.test == test && live::role(run).is_empty())
     };
     if all_are(TestKind::Udp) || all_are(TestKind::Search) {
-        rows.iter_mut().for_each(|row| row[TEST_COLUMN].clear());
+        clear_column(&mut rows, TEST_COLUMN);
     }
     let metrics: Vec<_> =
         document.runs.iter().filter_map(|run| Some(&run.metric.as_ref()?.name)).collect();
     let mut header = header.map(String::from);
     match metrics.first().filter(|first| metrics.iter().all(|name| name == *first)) {
-        Some(MetricName::SentPps) => rows.iter_mut().for_each(|row| row[SENT_COLUMN].clear()),
+        Some(MetricName::SentPps) => clear_column(&mut rows, SENT_COLUMN),
         Some(MetricName::ReceivedPps) => header[RESULT_COLUMN] = "received".into(),
         Some(MetricName::TransactionsPerSecond) => header[RESULT_COLUMN] = "transactions".into(),
-        Some(MetricName::P99Ns) => rows.iter_mut().for_each(|row| row[RESULT_COLUMN].clear()),
+        Some(MetricName::P99Ns) => clear_column(&mut rows, RESULT_COLUMN),
         Some(MetricName::MaxLossPps) => {
             let max_loss = document.runs.iter().find_map(|run| run.parameters.max_loss);
             header[RESULT_COLUMN] = format!("≤ {} loss", percent(max_loss.unwrap_or(0.0)));
@@ -59,8 +59,15 @@ pub fn render(document: &Document) -> String {
     [table].into_iter().chain(cost::profiles(document)).collect::<Vec<_>>().join("\n")
 }
 
+fn clear_column(rows: &mut [Vec<String>], column: usize) {
+    for row in rows {
+        row[column].clear();
+    }
+}
+
 fn row(case: &[&Run]) -> Vec<String> {
-    let (first, parameters) = (case[0], &case[0].parameters);
+    let first = case[0];
+    let parameters = &case[0].parameters;
     let complete: Vec<_> =
         case.iter().copied().filter(|run| run.status == Status::Complete).collect();
     let values = |of: &dyn Fn(&Run) -> Option<f64>| {
@@ -91,7 +98,7 @@ fn row(case: &[&Run]) -> Vec<String> {
         let time = nanoseconds(mean(&|run| end(run)?.spending()?.1.ns_per_packet())?);
         Some(match complete.iter().find_map(|run| end(run)?.cost_operation()) {
             None => time,
-            Some(operation) => format!("{time} a {operation}"),
+            Some(operation) => format!("{time} per {operation}"),
         })
     };
     let cells = [

@@ -7,7 +7,7 @@ use super::table::Table;
 use super::terminal::{layout, list};
 use super::workload::varying_keys;
 use super::{differences, figures};
-use crate::measure::stats::MOST_REPEATS;
+use crate::measure::stats::MAX_REPEATS;
 use crate::measure::units::nanoseconds;
 
 pub fn render(comparison: &Comparison) -> String {
@@ -30,8 +30,8 @@ pub fn render(comparison: &Comparison) -> String {
 
 fn verdicts(title: String, matches: &[&Match]) -> Table {
     let varying = varying_keys(matches.iter().map(|found| &found.workload));
-    let like_together = group_by(matches, |found| &found.workload);
-    let rows = like_together.into_iter().flat_map(|(_, like)| like).map(|found| {
+    let by_workload = group_by(matches, |found| &found.workload);
+    let rows = by_workload.into_iter().flat_map(|(_, like)| like).map(|found| {
         let Match { workload, base, new, judgement, .. } = found;
         let paired = if judgement.method == Method::Paired { " paired" } else { "" };
         vec![
@@ -67,11 +67,12 @@ fn verdict(judgement: &Judgement) -> String {
         (_, Method::Zeros, _) => "inconclusive".into(),
         (_, Method::WithinRun, _) => "inconclusive: needs repeats".into(),
         (_, _, Some(repeats)) => format!("inconclusive: needs about {repeats} repeats"),
-        (_, _, None) => format!("inconclusive: needs over {MOST_REPEATS} repeats"),
+        (_, _, None) => format!("inconclusive: needs over {MAX_REPEATS} repeats"),
     }
 }
 
-/// Where nothing is known to have changed, the moves would be a list of noise.
+/// The profile's changes. They are shown only with a `slower` or `faster` verdict, as otherwise
+/// they are noise.
 fn shifts(found: &Match) -> Option<Table> {
     let has_changed = matches!(found.judgement.verdict, Verdict::Slower | Verdict::Faster);
     let profile = found.profile.as_ref().filter(|_| has_changed)?;
@@ -90,7 +91,7 @@ fn shifts(found: &Match) -> Option<Table> {
     let functions = profile.functions.iter().map(|shift| row("function", shift));
     Some(Table {
         title: format!(
-            "Where the time a packet moved, {} to {}",
+            "Change in kernel time per packet, {} to {}",
             found.base.system, found.new.system
         ),
         caption: found.workload.describe(|_| true),

@@ -12,7 +12,7 @@ use crate::measure::text::printable;
 use crate::measure::units::{nanoseconds, percent, si};
 use crate::record::{Document, End, Profile, System};
 
-const MOST_FUNCTIONS: usize = 8;
+const MAX_FUNCTIONS: usize = 8;
 const LINE_WIDTH: usize = 100;
 
 /// A summary's lines for one end.
@@ -22,7 +22,7 @@ pub(super) fn lines(end: &End) -> Vec<(&'static str, String)> {
     let count = |label, count: Option<f64>| Some(format!("{} {label}", si(count?, "").trim_end()));
     let shows_split = cost.resolution_ns_per_packet < cost.ns_per_packet();
     let times = [
-        time(&format!("a {unit}"), cost.ns_per_packet()),
+        time(&format!("per {unit}"), cost.ns_per_packet()),
         time("user", cost.user_ns_per_packet.filter(|_| shows_split)),
         time("kernel", cost.kernel_ns_per_packet.filter(|_| shows_split)),
         time("of it outside the workers", cost.outside_workers_ns_per_packet),
@@ -58,10 +58,10 @@ pub(super) fn profile_lines(profile: &Profile) -> Vec<(&'static str, String)> {
     let line = |time: String, name: &str| ("", format!("{time:>11}  {name}"));
     let groups =
         profile.groups.iter().map(|it| line(bounded(it.ns_per_packet, it.lower_bound), &it.name));
-    let functions = profile.functions.iter().take(MOST_FUNCTIONS);
+    let functions = profile.functions.iter().take(MAX_FUNCTIONS);
     let functions = functions
         .map(|it| line(nanoseconds(it.ns_per_packet), &format!("{} ({})", it.name, it.group)));
-    let heading = ("profile", format!("kernel time a packet, from {} samples", profile.samples));
+    let heading = ("profile", format!("kernel time per packet, from {} samples", profile.samples));
     let between = ("", "the costliest functions".into());
     [heading].into_iter().chain(groups).chain([between]).chain(functions).collect()
 }
@@ -84,7 +84,7 @@ pub(super) fn profiles(document: &Document) -> Option<String> {
             .collect()
     };
     let table = Table {
-        title: "Kernel time a packet".into(),
+        title: "Kernel time per packet".into(),
         header: [""].into_iter().chain(names.keys().map(|name| **name)).map(String::from).collect(),
         rows: cases.iter().map(row).collect(),
         figures: 1..names.len() + 1,
@@ -93,7 +93,7 @@ pub(super) fn profiles(document: &Document) -> Option<String> {
     (!cases.is_empty()).then(|| terminal::layout(&table))
 }
 
-/// Empty for a document without one.
+/// The cost per system call and per packet. Empty if the document has no explanation.
 pub fn explanation(document: &Document) -> String {
     let Some(explanation) = &document.explanation else { return String::new() };
     let mut rows: Vec<_> = explanation
@@ -114,7 +114,7 @@ pub fn explanation(document: &Document) -> String {
     format!("\n{}{context}", terminal::layout(&table))
 }
 
-/// An interval that holds 0 says only how large the cost is not.
+/// An interval that includes 0 gives only an upper bound.
 fn estimate(Estimate { value, low, high }: Estimate) -> String {
     if low <= 0.0 && high > 0.0 {
         format!("under {}", nanoseconds(high))
@@ -143,7 +143,7 @@ fn context(system: &System) -> String {
         + "\n  Only a comparison with them off shows what they cost.\n"
 }
 
-/// The first clause of each. A line that starts with `Vulnerable` can still name one in force.
+/// The first clause of each active mitigation. A line that starts with `Vulnerable` can name one.
 fn mitigations(system: &System) -> Vec<String> {
     let in_force = |(name, state): (&String, &String)| {
         let partly = state.strip_prefix("Vulnerable: ").filter(|rest| {

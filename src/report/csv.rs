@@ -1,4 +1,4 @@
-//! A report as CSV: one row a run, unrounded, for a spreadsheet or a script.
+//! A report as CSV: one row per run, unrounded, for a spreadsheet or a script.
 
 use std::collections::BTreeSet;
 
@@ -54,7 +54,8 @@ pub fn render(document: &Document) -> Result<String> {
         .write_record(names.chain(keys.iter().map(|key| key.as_str())).map(text))
         .context(STEP)?;
     for (run, workload) in document.runs.iter().zip(&workloads) {
-        let (system, run) = (json!(home(&document.systems, run)), json!(run));
+        let system = json!(home(&document.systems, run));
+        let run = json!(run);
         let cells = [system.get("label"), system.get("kernel")]
             .into_iter()
             .chain(COLUMNS.map(|(_, path)| run.pointer(path)))

@@ -11,7 +11,7 @@ use super::workload::plain;
 use crate::measure::{stats, units};
 use crate::record::System;
 
-/// Names, and a figure that is never the same twice.
+/// Keys that are not compared as settings: two names, and a measurement that always varies.
 const NOT_SETTINGS: [&str; 3] = ["label", "boot_id", NULL_SYSCALL];
 const NULL_SYSCALL: &str = "null_syscall_ns";
 /// Null system calls closer than this factor are noise.
@@ -53,7 +53,8 @@ pub fn between(subjects: &[Subject]) -> Vec<Difference> {
     differences
 }
 
-/// What is recorded whole or not at all, such as `cpu`, `nic` or `peer.settings`.
+/// The section of a key, such as `cpu`, `nic` or `peer.settings`. A section is recorded whole or
+/// not at all.
 fn section(key: &str) -> &str {
     let (own, of_nic) = match key.strip_prefix("peer.") {
         Some(own) => (own, "peer.nic"),
@@ -65,12 +66,14 @@ fn section(key: &str) -> &str {
     {
         return of_nic;
     }
-    &key[..key.len() - own.len() + own.find('.').unwrap_or(own.len())]
+    let prefix_len = key.len() - own.len();
+    let name_len = own.find('.').unwrap_or(own.len());
+    &key[..prefix_len + name_len]
 }
 
 /// One line for the sections that some subjects have and others lack.
 fn unrecorded(sections: &[BTreeSet<&str>]) -> Option<Difference> {
-    const MOST_NAMED: usize = 3;
+    const MAX_NAMED: usize = 3;
     let all: BTreeSet<&str> = sections.iter().flatten().copied().collect();
     let lacking = |has: &BTreeSet<&str>| {
         let has_peer = has.iter().any(|section| section.starts_with("peer."));
@@ -80,7 +83,7 @@ fn unrecorded(sections: &[BTreeSet<&str>]) -> Option<Difference> {
         let names: BTreeSet<&str> = all.difference(has).map(name).collect();
         Some(match names.len() {
             0 => "nothing".into(),
-            1..=MOST_NAMED => Vec::from_iter(names).join(", "),
+            1..=MAX_NAMED => Vec::from_iter(names).join(", "),
             _ => "most of it".into(),
         })
     };
@@ -108,7 +111,9 @@ fn facts(subject: &Subject) -> Facts {
 
 fn flatten(key: String, value: &Value, facts: &mut Facts) {
     if let Value::Object(fields) = value {
-        fields.iter().for_each(|(name, value)| flatten(format!("{key}.{name}"), value, facts));
+        for (name, value) in fields {
+            flatten(format!("{key}.{name}"), value, facts);
+        }
     } else {
         facts.entry(key).or_default().insert(plain(value));
     }
@@ -126,7 +131,7 @@ fn null_syscall(subjects: &[Subject]) -> Option<Difference> {
     })
 }
 
-/// Laid out with the longer of the two lists running down the page.
+/// The table of differences, with the longer of the two lists running down the page.
 pub(super) fn table(names: &[String], differences: &[Difference]) -> Option<Table> {
     let header = ["system".to_owned()].into_iter().chain(names.iter().cloned()).collect();
     let rows = differences.iter().map(|difference| {

@@ -19,8 +19,8 @@ pub(super) fn lines(latency: &Latency) -> Vec<(&'static str, String)> {
     [("latency", marks.join(", "))].into_iter().chain(bars).collect()
 }
 
-/// Any sample at all shows as a mark, as the tail is what people look for. Empty buckets in a row
-/// share a line.
+/// Every non-empty bucket gets at least one mark, so that the tail is visible. Consecutive empty
+/// buckets share a line.
 fn histogram(latency: &Latency) -> Vec<String> {
     let tallest = latency.histogram.iter().map(|bucket| bucket.count).max().unwrap_or(0).max(1);
     let rows = latency.histogram.chunk_by(|a, b| a.count == 0 && b.count == 0);

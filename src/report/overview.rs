@@ -1,4 +1,4 @@
-//! What a report says, before it has a format.
+//! The content of a report, independent of the output format.
 
 use super::series::{Series, Subject, group_by, why_left_out};
 use super::table::Table;
@@ -25,7 +25,7 @@ pub struct Panel<'a> {
 
 pub struct Entry<'a> {
     pub system: String,
-    /// The parameters that set this entry apart within its panel.
+    /// The parameters that distinguish this entry within its panel.
     pub run: String,
     pub series: Series<'a>,
 }
@@ -68,9 +68,9 @@ impl<'a> Panel<'a> {
     fn new(kind: &str, members: Vec<(&Subject, &Series<'a>)>) -> Self {
         let first = members[0].1;
         let varying = varying_keys(members.iter().map(|(_, series)| &series.workload));
-        let like_together = group_by(members.iter().copied(), |(_, series)| &series.workload);
+        let by_workload = group_by(members.iter().copied(), |(_, series)| &series.workload);
         let entries =
-            like_together.into_iter().flat_map(|(_, like)| like).map(|(subject, series)| {
+            by_workload.into_iter().flat_map(|(_, like)| like).map(|(subject, series)| {
                 let run = series.workload.describe(|key| varying.contains(key));
                 Entry { system: subject.name.clone(), run, series: series.clone() }
             });
@@ -92,7 +92,7 @@ impl<'a> Panel<'a> {
     pub fn table(&self) -> Table {
         let [sending, receiving] = ["send", "receive"].map(|verb| match self.cost_operation() {
             None => format!("{verb} cost"),
-            Some(operation) => format!("{verb} cost a {operation}"),
+            Some(operation) => format!("{verb} cost per {operation}"),
         });
         let header = [
             "system",
@@ -123,7 +123,7 @@ impl Entry<'_> {
         figures::value(&self.series.workload.metric, value)
     }
 
-    /// No rate is negative, however few the repeats.
+    /// The 95% interval, cut off at zero, as a rate cannot be negative.
     pub fn interval(&self) -> Option<Estimate> {
         stats::typical(&self.series.values()).map(|it| Estimate { low: it.low.max(0.0), ..it })
     }
@@ -136,7 +136,7 @@ impl Entry<'_> {
         self.series.typical(|run| Some(figure(run.latency.as_ref()?) as f64))
     }
 
-    /// Over all repeats, untrimmed: a loss in only one of them still happened.
+    /// The mean loss ratio. It is not trimmed, so that loss in a single repeat still shows.
     fn loss(&self) -> Option<f64> {
         stats::mean(&self.series.each(Run::loss_ratio))
     }

@@ -7,9 +7,9 @@ use serde::Serialize;
 use super::series::Series;
 use crate::record::Profile;
 
-const MOST_FUNCTIONS: usize = 5;
+const MAX_FUNCTIONS: usize = 5;
 
-/// Each list starts with the largest move.
+/// Each list is sorted by the size of the change, largest first.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct ProfileShift {
     pub groups: Vec<Shift>,
@@ -31,7 +31,7 @@ impl Shift {
     }
 }
 
-/// A name, its nanoseconds a packet, and whether those are a lower bound.
+/// A name, its nanoseconds per packet, and whether that is a lower bound.
 type Line<'a> = (&'a str, f64, bool);
 
 fn groups(profile: &Profile) -> Vec<Line<'_>> {
@@ -52,7 +52,7 @@ fn profiles<'a>(series: &Series<'a>) -> Vec<&'a Profile> {
     profiles.filter(|profile| profile.samples > 0).collect()
 }
 
-/// The mean over the repeats. What a profile does not list had no samples in it.
+/// The mean over the repeats. A name that a profile does not list counts as zero there.
 fn means<'a>(
     series: &Series<'a>,
     lines: fn(&Profile) -> Vec<Line>,
@@ -67,7 +67,7 @@ fn means<'a>(
     means
 }
 
-/// Each group's mean nanoseconds a packet, and whether that is a lower bound.
+/// Each group's mean nanoseconds per packet, and whether that is a lower bound.
 pub(super) fn mean_groups<'a>(series: &Series<'a>) -> BTreeMap<&'a str, (f64, bool)> {
     means(series, groups)
 }
@@ -79,13 +79,14 @@ impl ProfileShift {
             return None;
         }
         let mut functions = shifts(base, new, functions);
-        functions.truncate(MOST_FUNCTIONS);
+        functions.truncate(MAX_FUNCTIONS);
         Some(Self { groups: shifts(base, new, groups), functions })
     }
 }
 
 fn shifts(base: &Series, new: &Series, lines: fn(&Profile) -> Vec<Line>) -> Vec<Shift> {
-    let (base, new) = (means(base, lines), means(new, lines));
+    let base = means(base, lines);
+    let new = means(new, lines);
     let names = base.keys().chain(new.keys().filter(|name| !base.contains_key(*name)));
     let mut shifts: Vec<Shift> = names
         .map(|name| {

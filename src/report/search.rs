@@ -13,7 +13,7 @@ pub(super) fn condition(max_loss: f64) -> String {
     }
 }
 
-/// A summary's lines: each goal, and what the lines after them are of.
+/// A summary's lines: each goal, and which trial the lines after them describe.
 pub(super) fn lines(search: &Search) -> Vec<(&'static str, String)> {
     let goals = search.goals.iter().map(|goal| ("rate", in_words(goal)));
     let has_result = search.goals.last().is_some_and(|goal| goal.pps.is_some());

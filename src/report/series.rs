@@ -1,4 +1,4 @@
-//! Sorting a document's runs by whose they are and what they measured.
+//! Groups a document's runs by system and by workload.
 
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
@@ -7,14 +7,14 @@ use super::workload::{Workload, plain};
 use crate::measure::stats;
 use crate::record::{Better, Document, Interval, MetricName, Run, Status, System, TestKind};
 
-/// One party to a report or a comparison: a machine with one kernel, or a variant.
+/// One subject of a report or a comparison: a machine with one kernel, or a variant.
 #[derive(Debug, Clone)]
 pub struct Subject<'a> {
     pub name: String,
-    /// What the runs' ends point into.
+    /// The document's systems, which the runs' ends refer to by index.
     systems: &'a [System],
     pub series: Vec<Series<'a>>,
-    /// The runs that have no figure to go by.
+    /// The runs that are incomplete or have no metric.
     pub left_out: Vec<&'a Run>,
 }
 
@@ -31,7 +31,8 @@ pub(super) fn group_by<T, K: Clone + Eq + Hash>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,
 ) -> Vec<(K, Vec<T>)> {
-    let (mut groups, mut places) = (Vec::new(), HashMap::new());
+    let mut groups = Vec::new();
+    let mut places = HashMap::new();
     for item in items {
         let place = *places.entry(key(&item)).or_insert_with_key(|key| {
             groups.push((key.clone(), Vec::new()));
@@ -52,7 +53,7 @@ pub fn home<'a>(systems: &'a [System], run: &Run) -> Option<&'a System> {
 }
 
 impl<'a> Subject<'a> {
-    /// One for each label. Under one label, runs on different kernels stay apart.
+    /// One subject per label. Runs with the same label but different kernels are separate subjects.
     pub fn by_system(document: &'a Document) -> Vec<Self> {
         let groups = group_by(&document.runs, |run| {
             let system = home(&document.systems, run);
@@ -108,7 +109,7 @@ impl<'a> Subject<'a> {
         })
     }
 
-    /// The boots on record.
+    /// The boot ids of the subject's systems.
     pub fn boots(&self) -> BTreeSet<&'a str> {
         self.home_systems().iter().filter_map(|system| system.boot_id.as_deref()).collect()
     }
@@ -153,7 +154,7 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    /// In the run's own metric, or for want of that in packets sent.
+    /// The timeline in the run's own metric, or in packets sent if the intervals lack that.
     pub fn of(run: &Run) -> Option<Self> {
         let sent = || Self::count(run, MetricName::SentPps, 1.0, |interval| interval.sent);
         match run.metric.as_ref()?.name {
@@ -179,7 +180,7 @@ impl Timeline {
         scale: f64,
         count: fn(&Interval) -> Option<u64>,
     ) -> Option<Self> {
-        // The sliver at the end of a run has no meaningful rate.
+        // A short last interval has no meaningful rate.
         let longest = run.intervals.iter().map(|interval| interval.seconds).fold(0.0, f64::max);
         let whole = run.intervals.iter().filter(|interval| interval.seconds > longest / 2.0);
         let points: Vec<_> = whole

@@ -45,18 +45,16 @@ fn details(run: &Run) -> Vec<(&'static str, String)> {
     lines.extend(run.latency.iter().flat_map(latency::lines));
     if let Some(sender) = &run.sender {
         lines.extend(volume(sender).map(|volume| ("sent", volume)));
-        let achieved = run.parameters.pps.zip(sender.pps).filter(|_| run.search.is_none());
-        lines.extend(achieved.map(|(asked, pps)| {
-            ("asked", format!("{}, achieved {}", si(asked, "pps"), percent(pps / asked)))
-        }));
-        lines.extend(
-            sender
-                .dropped
-                .map(|count| ("dropped", format!("{} before the device", grouped(count)))),
-        );
-        lines.extend(
-            sender.retransmits.map(|count| ("resent", format!("{} TCP segments", grouped(count)))),
-        );
+        if let (Some(asked), Some(pps), None) = (run.parameters.pps, sender.pps, &run.search) {
+            let achieved = percent(pps / asked);
+            lines.push(("asked", format!("{}, achieved {achieved}", si(asked, "pps"))));
+        }
+        if let Some(count) = sender.dropped {
+            lines.push(("dropped", format!("{} before the device", grouped(count))));
+        }
+        if let Some(count) = sender.retransmits {
+            lines.push(("resent", format!("{} TCP segments", grouped(count))));
+        }
         lines.extend(workers(sender));
         lines.extend(cost::lines(sender));
     }
@@ -67,49 +65,46 @@ fn details(run: &Run) -> Vec<(&'static str, String)> {
         lines.extend(workers(receiver));
         lines.extend(cost::lines(receiver));
     }
-    lines.extend(
-        run.ledger
-            .as_ref()
-            .filter(|ledger| ledger.received != ledger.offered)
-            .map(|ledger| ("ledger", drops(ledger))),
-    );
-    for (name, end) in [("sender", &run.sender), ("receiver", &run.receiver)] {
-        let counters: Vec<_> = end
-            .iter()
-            .flat_map(|end| &end.counters)
-            .map(|(name, rise)| format!("{name} +{rise}"))
-            .collect();
-        lines.extend(
-            (!counters.is_empty())
-                .then(|| ("counters", format!("{name}: {}", counters.join(", ")))),
-        );
+    if let Some(ledger) = &run.ledger
+        && ledger.received != ledger.offered
+    {
+        lines.push(("ledger", drops(ledger)));
     }
-    lines.extend(run.profile.iter().flat_map(cost::profile_lines));
+    for (side, end) in [("sender", &run.sender), ("receiver", &run.receiver)] {
+        if let Some(end) = end
+            && !end.counters.is_empty()
+        {
+            let counters: Vec<_> =
+                end.counters.iter().map(|(name, rise)| format!("{name} +{rise}")).collect();
+            lines.push(("counters", format!("{side}: {}", counters.join(", "))));
+        }
+    }
+    if let Some(profile) = &run.profile {
+        lines.extend(cost::profile_lines(profile));
+    }
     lines
 }
 
 fn transactions(run: &Run) -> Vec<(&'static str, String)> {
-    let done = run.sender.as_ref().and_then(|sender| {
-        let (count, seconds) = (sender.transactions?, sender.seconds?);
-        let rate = si(count as f64 / seconds, "").replace(' ', "");
-        let (count, time) = (grouped(count), nanoseconds(seconds * 1e9));
-        Some(("completed", format!("{count} transactions in {time}: {rate} a second")))
-    });
-    let lost = run.unanswered().map(|(count, share)| {
-        let outbound = run.receiver.as_ref().and_then(|end| end.lost).filter(|_| count > 0);
-        let outbound = outbound
-            .map(|count| format!(", {} of them as requests on the way out", grouped(count)));
-        (
-            "lost",
-            format!(
-                "{} replies ({}){}",
-                grouped(count),
-                percent(share),
-                outbound.unwrap_or_default()
-            ),
-        )
-    });
-    done.into_iter().chain(lost).collect()
+    let mut lines = Vec::new();
+    if let Some(sender) = &run.sender
+        && let (Some(count), Some(seconds)) = (sender.transactions, sender.seconds)
+    {
+        let rate = figures::compact(count as f64 / seconds);
+        let time = nanoseconds(seconds * 1e9);
+        let text = format!("{} transactions in {time}: {rate} per second", grouped(count));
+        lines.push(("completed", text));
+    }
+    if let Some((count, share)) = run.unanswered() {
+        let mut text = format!("{} replies ({})", grouped(count), percent(share));
+        if count > 0
+            && let Some(requests) = run.receiver.as_ref().and_then(|end| end.lost)
+        {
+            text += &format!(", {} of them as requests on the way out", grouped(requests));
+        }
+        lines.push(("lost", text));
+    }
+    lines
 }
 
 fn volume(end: &End) -> Option<String> {
@@ -130,23 +125,24 @@ fn volume(end: &End) -> Option<String> {
 }
 
 fn faults(run: &Run, end: &End) -> Option<String> {
-    let share = run.loss_ratio().map(|ratio| format!(" ({})", percent(ratio))).unwrap_or_default();
+    let mut text = grouped(end.lost?);
+    if let Some(ratio) = run.loss_ratio() {
+        text += &format!(" ({})", percent(ratio));
+    }
     let counts = [
         ("reordered", end.reordered),
         ("duplicates", end.duplicates),
         ("dropped here", end.dropped),
     ];
-    let counts =
-        counts.into_iter().filter_map(|(name, count)| Some(format!("{name} {}", grouped(count?))));
-    let jitter = end.jitter_ns.map(|ns| format!("jitter {}", nanoseconds(ns)));
-    Some(
-        [format!("{}{share}", grouped(end.lost?))]
-            .into_iter()
-            .chain(counts)
-            .chain(jitter)
-            .collect::<Vec<_>>()
-            .join(", "),
-    )
+    for (name, count) in counts {
+        if let Some(count) = count {
+            text += &format!(", {name} {}", grouped(count));
+        }
+    }
+    if let Some(ns) = end.jitter_ns {
+        text += &format!(", jitter {}", nanoseconds(ns));
+    }
+    Some(text)
 }
 
 fn workers(end: &End) -> impl Iterator<Item = (&'static str, String)> {
@@ -160,7 +156,7 @@ fn workers(end: &End) -> impl Iterator<Item = (&'static str, String)> {
 }
 
 fn drops(ledger: &Ledger) -> String {
-    let booked = ledger
+    let attributed = ledger
         .drops()
         .into_iter()
         .filter(|(_, count)| *count > 0)
@@ -168,10 +164,10 @@ fn drops(ledger: &Ledger) -> String {
     let shared =
         if ledger.shared { " (the receiver's drops are shared with other tests)" } else { "" };
     let rest = format!("unaccounted {}{shared}", ledger.unaccounted);
-    booked.chain([rest]).collect::<Vec<_>>().join(", ")
+    attributed.chain([rest]).collect::<Vec<_>>().join(", ")
 }
 
-/// What was run and what came of it.
+/// A run's description and result in one line.
 pub fn in_a_line(run: &Run) -> String {
     let names = [
         run.parameters.variant.clone(),
@@ -208,7 +204,7 @@ mod tests {
         };
         let expected = "\
 24.45k transactions per second
-  completed 48,900 transactions in 2.000 s: 24.45k a second
+  completed 48,900 transactions in 2.000 s: 24.45k per second
   sent      4.000 MB in 2.000 s: 16.00 Mbit/s of payload
   resent    3 TCP segments
   received  4.000 MB in 2.000 s: 16.00 Mbit/s of payload

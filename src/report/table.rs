@@ -1,4 +1,4 @@
-//! A table in no format yet. Its text is untrusted: each exporter escapes it.
+//! A table, independent of the output format. Its text is untrusted: each exporter escapes it.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ pub struct Table {
     /// What the rows have in common.
     pub caption: String,
     pub header: Vec<String>,
-    /// Each as long as the header.
+    /// Each row has as many cells as the header.
     pub rows: Vec<Vec<String>>,
     /// The columns that are aligned to the right.
     pub figures: Range<usize>,
@@ -32,7 +32,8 @@ impl Table {
         let column = |index: usize| -> Vec<String> {
             [&self.header].into_iter().chain(&self.rows).map(|row| row[index].clone()).collect()
         };
-        let (header, rows) = (column(0), (1..self.header.len()).map(column).collect());
+        let header = column(0);
+        let rows = (1..self.header.len()).map(column).collect();
         Self { header, rows, figures: 0..0, ..self }
     }
 }

@@ -30,7 +30,8 @@ pub(super) fn layout(table: &Table) -> String {
         }
     }
     let separator = if table.caption.is_empty() { "" } else { ": " };
-    let (title, caption) = (printable(&table.title), printable(&table.caption));
+    let title = printable(&table.title);
+    let caption = printable(&table.caption);
     format!("{title}{separator}{caption}\n{}\n", grid.trim_fmt())
 }
 

@@ -1,4 +1,4 @@
-//! What makes runs alike.
+//! The key that decides which runs are repeats of each other.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,7 +9,7 @@ use super::figures;
 use crate::measure::units::si;
 use crate::record::{End, MetricName, Role, Run, TestKind};
 
-/// Said first in a description, in this order. The rest follow by name.
+/// The parameters that come first in a description. The rest follow by name.
 const LEADING: [&str; 5] = ["variant", "path", "engine", "rx_engine", "length"];
 
 /// Runs on one system with equal workloads are repeats of each other.
@@ -31,10 +31,12 @@ impl Workload {
         };
         let engine = |end: &Option<End>| end.as_ref()?.engine.clone();
         for (key, end) in [("engine", &run.sender), ("rx_engine", &run.receiver)] {
-            parameters.extend(engine(end).map(|engine| (key.to_owned(), engine.into())));
+            if let Some(engine) = engine(end) {
+                parameters.insert(key.to_owned(), engine.into());
+            }
         }
         if run.role != Role::Forward {
-            parameters.extend(serde_json::to_value(&run.role).map(|role| ("role".into(), role)));
+            parameters.insert("role".into(), serde_json::json!(run.role));
         }
         // A switch that is off is the same as one that an older release did not have.
         parameters.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
@@ -81,10 +83,10 @@ impl Workload {
             self.parameters.iter().filter(|(key, _)| wanted(key)).collect();
         parameters
             .sort_by_key(|(key, _)| LEADING.iter().position(|k| k == key).unwrap_or(usize::MAX));
-        let goes_without_saying = |key: &str, value: &Value| {
+        let is_redundant = |key: &str, value: &Value| {
             key == "rx_engine" && wanted("engine") && self.parameters.get("engine") == Some(value)
         };
-        parameters.retain(|(key, value)| !goes_without_saying(key, value));
+        parameters.retain(|(key, value)| !is_redundant(key, value));
         parameters.iter().map(|(key, value)| phrase(key, value)).collect::<Vec<_>>().join(", ")
     }
 }

@@ -14,7 +14,7 @@ pub fn seconds(ns: u64) -> f64 {
     ns as f64 / 1e9
 }
 
-/// As `poll` and `epoll` take a time-out.
+/// Converts a timeout to the form that `poll` and `epoll` take.
 pub const fn timespec(time: Duration) -> Timespec {
     Timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos() as _ }
 }

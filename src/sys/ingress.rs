@@ -1,4 +1,4 @@
-//! Finds the interface on which a TCP connection's packets arrive, which no socket option tells.
+//! Finds the interface on which a TCP connection's packets arrive. No socket option reports it.
 #![expect(unsafe_code, reason = "reading a sockaddr_ll")]
 
 use std::mem::MaybeUninit;
@@ -14,7 +14,7 @@ const IPV4_HEADER_LEN: u32 = 20;
 const IPV6_NEXT_HEADER_OFFSET: u32 = 6;
 const IPV6_HEADER_LEN: u32 = 40;
 
-/// A packet socket that takes one byte of each packet of one connection. It needs CAP_NET_RAW.
+/// A packet socket that captures one byte of each packet of one connection. Needs CAP_NET_RAW.
 pub struct IngressTap(Socket);
 
 impl IngressTap {
@@ -41,12 +41,12 @@ impl IngressTap {
         ];
         socket.attach_filter(&filter).call("SO_ATTACH_FILTER")?;
         let tap = Self(socket);
-        // Other packets may have come before the filter did.
+        // Discard the packets that were queued before the filter was attached.
         while tap.next_device().is_some() {}
         Ok(tap)
     }
 
-    /// The interface of the latest packet, if one has come.
+    /// The interface of the latest packet, if any has arrived.
     pub fn device(self) -> Option<u32> {
         std::iter::from_fn(|| self.next_device()).last()
     }

@@ -10,6 +10,8 @@ use rustix::mm::{self, MapFlags, ProtFlags};
 use super::{Call, CallResult};
 
 pub const HUGE_PAGE: usize = 2 << 20;
+/// Linux 6.1. libc has it only for glibc targets.
+const MADV_COLLAPSE: i32 = 25;
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 #[derive(Debug)]
@@ -18,13 +20,13 @@ pub struct Mapping {
     len: usize,
 }
 
-// SAFETY: a `Mapping` only owns an address range. Whoever dereferences it answers for that.
+// SAFETY: a `Mapping` only owns an address range. Code that dereferences it has its own proof.
 unsafe impl Send for Mapping {}
-// SAFETY: as above.
+// SAFETY: a shared `Mapping` hands out only raw pointers.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Zeroed and page-aligned.
+    /// Maps zeroed, page-aligned memory.
     pub fn anonymous(len: usize) -> CallResult<Self> {
         Self::private(len, MapFlags::empty())
     }
@@ -32,7 +34,6 @@ impl Mapping {
     /// Zeroed memory on huge pages, reserved or transparent. `len` is a multiple of [`HUGE_PAGE`].
     pub fn huge(len: usize) -> Option<Self> {
         Self::private(len, MapFlags::HUGETLB | MapFlags::HUGE_2MB).ok().or_else(|| {
-            const MADV_COLLAPSE: i32 = 25;
             let mapping = Self::anonymous(len).ok()?;
             if !mapping.start.addr().is_multiple_of(HUGE_PAGE) {
                 return None; // kernels before 6.7 do not align large mappings
@@ -82,8 +83,8 @@ impl Drop for Mapping {
 
 /// Zeroed bytes that start on a page.
 ///
-/// A large `Vec` starts 16 bytes into one, and on some processors the kernel copies between that and
-/// its own pages far more slowly.
+/// A large `Vec` starts 16 bytes into a page, and on some processors that makes the kernel's copies
+/// to and from it much slower.
 pub struct PageAligned(Mapping);
 
 impl PageAligned {

@@ -1,4 +1,4 @@
-//! Buffers for a batch of datagrams, with the headers that sendmmsg and recvmmsg want.
+//! Buffers for a batch of datagrams, with their headers for sendmmsg and recvmmsg.
 #![expect(unsafe_code, reason = "the headers point into the buffers")]
 
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -31,7 +31,7 @@ unsafe impl Send for Messages {}
 impl Messages {
     /// `count` zeroed buffers of `capacity` bytes. Only the pages that get used take memory.
     pub fn new(count: usize, capacity: usize) -> CallResult<Self> {
-        // The odd cache line keeps the buffers' starts out of each other's cache sets.
+        // One extra cache line per buffer spreads their starts over the cache sets.
         let stride = capacity.next_multiple_of(128) + 64;
         let buffers = Mapping::anonymous(count * stride)?;
         let vector = |index| libc::iovec {
@@ -66,14 +66,15 @@ impl Messages {
     /// Fills buffers by recvmmsg. With `wait`, blocks for the first datagram.
     pub fn receive(&mut self, socket: BorrowedFd<'_>, wait: bool) -> Result<usize, Errno> {
         let flags = if wait { libc::MSG_WAITFORONE } else { libc::MSG_DONTWAIT };
-        let (fd, count) = (socket.as_raw_fd(), self.headers.len() as u32);
+        let fd = socket.as_raw_fd();
+        let count = self.headers.len() as u32;
         // SAFETY: each header points at its own buffer and, if at any, at its own `Control`.
         checked(unsafe {
             libc::recvmmsg(fd, self.headers.as_mut_ptr(), count, flags as _, ptr::null_mut())
         })
     }
 
-    /// The same for a socket with UDP_GRO, where one buffer may get many datagrams.
+    /// As [`Self::receive`], for a socket with UDP_GRO, where one buffer may get many datagrams.
     pub fn receive_coalesced(
         &mut self,
         socket: BorrowedFd<'_>,
@@ -99,13 +100,14 @@ impl Messages {
     #[inline]
     pub fn datagrams(&self, count: usize) -> impl Iterator<Item = &[u8]> {
         (0..count).flat_map(|index| {
-            let (len, control) = (self.headers[index].msg_len as usize, &self.controls[index]);
+            let len = self.headers[index].msg_len as usize;
+            let control = &self.controls[index];
             let start = self.buffers.pointer::<u8>(index * self.stride, len);
             // SAFETY: `pointer` checked the range, and nothing writes while `self` is borrowed.
             let received = unsafe { slice::from_raw_parts(start, len) };
             let coalesced = control.header.cmsg_type == UDP_GRO.1;
             let segment_len = if coalesced { control.segment_len as usize } else { len };
-            // An empty datagram has no chunks, and is a datagram all the same.
+            // `chunks` yields nothing for an empty datagram, which must still be counted.
             received.chunks(segment_len.max(1)).chain((len == 0).then_some(received))
         })
     }

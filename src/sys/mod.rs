@@ -1,4 +1,4 @@
-//! The kernel's interfaces behind safe types, one concept a file. All unsafe code is here.
+//! The kernel's interfaces behind safe types, one concept per file. All unsafe code is here.
 
 pub mod allocator;
 pub(crate) mod bpf;
@@ -20,7 +20,7 @@ use std::{fmt, io, thread};
 
 pub use rustix::io::Errno;
 
-/// A failed system call, by name.
+/// A failed system call: its name and its errno.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct CallError {
     pub call: &'static str,
@@ -85,8 +85,8 @@ impl<T, E: Into<io::Error>> Call<T> for Result<T, E> {
     }
 }
 
-/// For work that changes its thread's namespace, memory policy or affinity, so that the caller's
-/// stay as they are.
+/// Runs `work` on a new thread, so that changes to its namespace, memory policy or affinity do not
+/// affect the caller.
 pub(crate) fn on_own_thread<T: Send>(work: impl FnOnce() -> CallResult<T> + Send) -> CallResult<T> {
     thread::scope(|scope| {
         let thread = thread::Builder::new().spawn_scoped(scope, work).call("starting a thread")?;

@@ -23,7 +23,7 @@ impl Namespace {
         })
     }
 
-    /// Runs `work` inside. The sockets that it opens stay there.
+    /// Runs `work` inside the namespace. Sockets that it opens stay in the namespace.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> CallResult<T> {
         on_own_thread(|| {
             let kind = Some(LinkNameSpaceType::Network);
@@ -32,7 +32,7 @@ impl Namespace {
         })
     }
 
-    /// A sysfs that shows this namespace's devices, as /sys does not. It is mounted nowhere.
+    /// A detached sysfs mount that shows this namespace's devices, which /sys does not.
     pub fn sysfs(&self) -> CallResult<OwnedFd> {
         self.enter(|| {
             let sysfs = mount::fsopen("sysfs", FsOpenFlags::FSOPEN_CLOEXEC).call("fsopen")?;

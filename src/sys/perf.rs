@@ -6,10 +6,11 @@ use perf_event::{Builder, Counter, SampleFlag, Sampler};
 
 use super::{Call, CallResult};
 
-/// About 2,000 samples a second. Primes, so that they fall in step with no pacer and no tick.
+/// About 2,000 samples per second. The periods are prime, so that sampling does not synchronise
+/// with a pacer or the tick.
 pub const CLOCK_PERIOD_NS: u64 = 499_979;
 const CYCLES_PERIOD: u64 = 1_499_977;
-/// Holds 0.4 s of deep call chains, and is within what a user may lock for each CPU.
+/// The sample ring holds 0.4 s of deep call chains, and is within a user's per-CPU lock limit.
 const RING_BYTES: usize = 256 << 10;
 /// Addresses from here up are markers in a call chain: PERF_CONTEXT_MAX.
 const FIRST_MARKER: u64 = -4095_i64 as u64;
@@ -18,7 +19,7 @@ const FIRST_MARKER: u64 = -4095_i64 as u64;
 pub struct ThreadCounters([Counter; 2]);
 
 impl ThreadCounters {
-    /// `None` without counters, or without the right to count the kernel.
+    /// `None` if the CPU has no counters, or counting in the kernel is not permitted.
     pub fn open() -> Option<Self> {
         // A pinned counter counts all the time or cannot be read, so it is never an estimate.
         let open =
@@ -47,7 +48,7 @@ pub struct Sample<'a> {
 
 pub struct KernelSampler {
     ring: Sampler,
-    /// Samples that found the ring full, and times that the kernel held sampling back.
+    /// Samples lost to a full ring, plus the times that the kernel throttled sampling.
     pub gaps: u64,
 }
 

@@ -12,7 +12,7 @@ use super::{Call, CallResult};
 
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
-/// From now on these signals only set what [`received`] reads.
+/// Installs handlers that only record the signal, for [`received`] to read.
 pub fn catch() -> CallResult<()> {
     // Under nohup SIGHUP is ignored, and a handler would undo that.
     let hang_up = (!is_ignored(SIGHUP)).then_some(SIGHUP);
@@ -47,32 +47,32 @@ pub fn notice_closed_output() {
     }
 }
 
-/// Tries `attempt` until it yields a value, `patience` runs out or a signal comes.
+/// Repeats `attempt` until it returns a value, `timeout` passes or a signal arrives.
 pub fn wait_for<T, E>(
-    patience: Duration,
+    timeout: Duration,
     attempt: impl FnMut() -> Result<Option<T>, E>,
 ) -> Result<Option<T>, E> {
-    retry(patience, || received().is_some(), attempt)
+    retry(timeout, || received().is_some(), attempt)
 }
 
-/// As [`wait_for`], for what the result of an interrupted run needs too.
+/// As [`wait_for`], but ignores signals. For steps that an interrupted run must also complete.
 pub fn retry_uninterruptible<T>(
-    patience: Duration,
+    timeout: Duration,
     mut attempt: impl FnMut() -> Option<T>,
 ) -> Option<T> {
-    let Ok(value) = retry(patience, || false, || Ok::<_, Infallible>(attempt()));
+    let Ok(value) = retry(timeout, || false, || Ok::<_, Infallible>(attempt()));
     value
 }
 
 fn retry<T, E>(
-    patience: Duration,
+    timeout: Duration,
     give_up: fn() -> bool,
     mut attempt: impl FnMut() -> Result<Option<T>, E>,
 ) -> Result<Option<T>, E> {
     let started = Instant::now();
     loop {
         let value = attempt()?;
-        if value.is_some() || started.elapsed() >= patience || give_up() {
+        if value.is_some() || started.elapsed() >= timeout || give_up() {
             return Ok(value);
         }
         std::thread::sleep(

@@ -39,14 +39,14 @@ const SO_BUSY_POLL_BUDGET: SocketOption =
     SocketOption(libc::SOL_SOCKET, libc::SO_BUSY_POLL_BUDGET, "SO_BUSY_POLL_BUDGET");
 
 impl SocketOption {
-    /// For options that take a number. One that takes an address needs [`Self::set_raw`].
+    /// Sets an integer option. An option that takes a pointer needs [`Self::set_raw`].
     pub fn set(self, socket: impl AsFd, value: i32) -> CallResult<()> {
         // SAFETY: no socket option treats an int as an address.
         unsafe { self.set_raw(socket, &value) }
     }
 
     /// # Safety
-    /// Memory whose address is in `value` must be fit for what the option does with it.
+    /// Any pointer in `value` must be valid for what the option does with it.
     pub(super) unsafe fn set_raw<T>(self, socket: impl AsFd, value: &T) -> CallResult<()> {
         let Self(level, number, name) = self;
         let fd = socket.as_fd().as_raw_fd();
@@ -105,7 +105,8 @@ pub fn tcp_info(socket: impl AsFd) -> io::Result<TcpInfo> {
     })
 }
 
-/// A bound socket. With no `ip` it is on every address of both IP versions, or of the one there is.
+/// Creates and binds a socket. With no `ip` it binds to the dual-stack wildcard address, or to
+/// IPv4's on a host without IPv6.
 pub fn bind(
     ip: Option<IpAddr>,
     port: u16,
@@ -129,7 +130,8 @@ pub fn bind(
     }
 }
 
-/// A socket that keeps this host in a multicast group, on `device` or else on the route's.
+/// Joins a multicast group for as long as the returned socket is open. With no `device`, the
+/// routing table chooses one.
 pub fn join_group(group: IpAddr, device: Option<u32>) -> CallResult<Socket> {
     let socket =
         Socket::new(Domain::for_address((group, 0).into()), Type::DGRAM, None).call("socket")?;
@@ -144,7 +146,7 @@ pub fn join_group(group: IpAddr, device: Option<u32>) -> CallResult<Socket> {
     Ok(socket)
 }
 
-/// With an IPv4 address as that, and not mapped into IPv6.
+/// Converts an IPv4-mapped IPv6 address to plain IPv4.
 pub fn canonical(mut address: SocketAddr) -> SocketAddr {
     address.set_ip(address.ip().to_canonical());
     address
@@ -162,14 +164,14 @@ pub fn addresses(socket: &impl AsFd) -> CallResult<[SocketAddr; 2]> {
     ])
 }
 
-/// Without privilege, net.core.rmem_max is the most that is granted.
+/// Sets the receive buffer's size. Without CAP_NET_ADMIN, net.core.rmem_max caps it.
 pub fn grow_receive_buffer(socket: &Socket, bytes: i32) -> CallResult<()> {
     RECEIVE_BUFFER_FORCE
         .set(socket, bytes)
         .or_else(|_| socket.set_recv_buffer_size(bytes as usize).call("SO_RCVBUF"))
 }
 
-/// IPv4's type of service, or IPv6's traffic class.
+/// Sets the IPv4 type of service, or the IPv6 traffic class.
 pub fn set_tos(socket: &Socket, is_ipv4: bool, tos: u8) -> CallResult<()> {
     match is_ipv4 {
         true => socket.set_tos_v4(tos.into()).call("IP_TOS"),
@@ -185,7 +187,7 @@ pub fn prefer_busy_poll(socket: impl AsFd, budget: u32) -> CallResult<()> {
     SO_BUSY_POLL_BUDGET.set(&socket, budget as i32)
 }
 
-/// The datagrams that a socket had no room for. Linux 4.12.
+/// The number of datagrams dropped because the receive buffer was full. Linux 4.12.
 pub fn drops(socket: impl AsFd) -> CallResult<u32> {
     const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
     let info: [u32; DROPS + 1] = SO_MEMINFO.get(socket)?;

@@ -1,23 +1,24 @@
-//! What the calling thread or process has used, and how finely the kernel keeps track of that.
+//! CPU time of the calling thread or process, and the resolution of the kernel's accounting.
 #![expect(unsafe_code, reason = "getrusage")]
 
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use super::clock;
 
-/// Since the thread began.
+/// Totals since the thread started.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ThreadUsage {
-    /// Exact.
+    /// Total CPU time, which is exact.
     pub cpu_ns: u64,
-    /// The part of `cpu_ns` in the kernel, which most kernels sample once a tick.
+    /// The part of `cpu_ns` spent in the kernel, which most kernels sample once per tick.
     pub system_ns: u64,
     pub context_switches: u64,
 }
 
 impl ThreadUsage {
     pub fn now() -> Self {
-        // Reading the clock first also brings up to date the time that getrusage divides.
+        // Read the clock first: that updates the run time that getrusage splits into user and
+        // system.
         let cpu_ns = nanoseconds(clock_gettime(ClockId::ThreadCPUTime));
         let usage = rusage(libc::RUSAGE_THREAD);
         let context_switches = (usage.ru_nvcsw + usage.ru_nivcsw) as u64;
@@ -25,7 +26,7 @@ impl ThreadUsage {
     }
 }
 
-/// What the whole process has used, in user code and in the kernel.
+/// The whole process's CPU seconds: user, then system.
 pub fn process_seconds() -> [f64; 2] {
     let usage = rusage(libc::RUSAGE_SELF);
     [usage.ru_utime, usage.ru_stime].map(|time| microseconds(time) as f64 / 1e6)
@@ -48,12 +49,13 @@ fn nanoseconds(time: Timespec) -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// The scheduler's tick, by which the coarse clock moves.
+/// The length of a scheduler tick, which is the resolution of the coarse clock.
 pub fn tick_ns() -> u64 {
     nanoseconds(clock_getres(ClockId::MonotonicCoarse))
 }
 
-/// The time of `getppid`, which does next to nothing. The fastest round is the undisturbed one.
+/// The time of a trivial system call, `getppid`. The fastest of several rounds is taken, as it is
+/// the least disturbed.
 pub fn null_syscall_ns() -> Option<f64> {
     const ROUNDS: usize = 16;
     const CALLS: u32 = 250;

@@ -17,7 +17,7 @@ fn every_engine_times_each_transaction_and_both_ends_have_a_cost() {
         let rtt = near.ok(&format!(
             "xdpbench rtt --peer {peer} --engine {engine} -l 1400 --count 200 --json"
         ));
-        let run = rtt.says("transactions a second").says("p99.9").says("####").only_run();
+        let run = rtt.says("transactions per second").says("p99.9").says("####").only_run();
         let counts = ["/sender/transactions", "/receiver/packets", "/latency/samples"];
         assert_eq!(counts.map(|key| run.count(key)), [200; 3]);
         assert_eq!(run.sum("/latency/histogram", "count"), 200);

@@ -146,10 +146,12 @@ fn tcp_shows_its_cost_by_the_operation_and_its_transactions_over_time() {
     });
     let desk = Desk::new();
     let table = desk.save("a.json", &document).text("report a.json");
-    ["send cost a transaction", "7.500 µs"].into_iter().for_each(|part| assert_says(&table, part));
+    ["send cost per transaction", "7.500 µs"]
+        .into_iter()
+        .for_each(|part| assert_says(&table, part));
     assert_says(&desk.text("report a.json --csv"), ",transaction,500.0,7000.0,");
     let page = page(&desk, "a.json");
-    ["Cost a transaction", "9.000 k/s to 11.00 k/s"]
+    ["Cost per transaction", "9.000 k/s to 11.00 k/s"]
         .into_iter()
         .for_each(|it| assert_says(&page, it));
 }

@@ -11,38 +11,38 @@ pub struct Fact<T> {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Driver {
-    /// As `ethtool -i` has it.
+    /// The name that `ethtool -i` shows.
     pub name: &'static str,
-    /// Tells an out-of-tree driver from the mainline one of the same name.
+    /// Distinguishes an out-of-tree driver from the mainline one of the same name.
     pub vendor_build: Option<VendorBuild>,
-    /// Whether the tests run it. The rest is from its source alone.
+    /// Whether the tests run this driver. If not, the facts come from its source alone.
     pub is_tested: bool,
-    /// Behind it is a cloud's fabric or an SR-IOV switch, and not a learning switch.
+    /// The NIC is attached to a cloud's fabric or an SR-IOV switch, not to a learning switch.
     pub is_cloud_or_vf: bool,
 
-    /// The most that it offers, whatever its present settings hide.
+    /// The best XDP support that the driver has with any settings.
     pub xdp: Fact<Xdp>,
     pub xdp_transmit: Fact<XdpTransmit>,
     /// The largest MTU for a single-buffer program, on 4 KiB pages.
     pub mtu_limit: Fact<Option<u32>>,
     /// A multi-buffer program lifts that limit.
     pub takes_multi_buffer: Fact<bool>,
-    /// What makes it refuse a native program.
+    /// The conditions that a native program needs.
     pub rules: &'static [Fact<Rule>],
-    /// While one of them is broken, it advertises no XDP at all.
+    /// While a rule is violated, the driver advertises no XDP features.
     pub rules_hide_features: Fact<bool>,
-    /// A refusal that only the driver can see coming, and what to do about it.
+    /// Advice for a refusal whose cause cannot be detected from user space.
     pub other_refusals: Fact<Option<&'static str>>,
 
     pub chunk: Fact<Chunk>,
     pub zero_copy_rule: Fact<Option<ZeroCopyRule>>,
     pub zero_copy_cpu: Fact<ZeroCopyCpu>,
-    /// The first half of its interrupts serves only the stack's transmit queues.
+    /// The first half of the device's interrupts serves only the stack's transmit queues.
     pub has_tx_irqs_first: Fact<bool>,
 
-    /// Where packets that found no buffer are counted. Each inner list is one stage, whose counters
-    /// overlap, so the largest counts. The stages add up. `*` stands for a queue's number, and
-    /// `link.` for the statistics that every device has.
+    /// The counters of packets dropped for lack of a buffer. Each inner list is one stage; its
+    /// counters overlap, so the largest is taken. The stages are summed. `*` stands for a queue
+    /// number, and `link.` for the statistics that every device has.
     pub drops: Fact<&'static [&'static [&'static str]]>,
     /// How old those counters can be, after `ethtool -S` has asked for them.
     pub drops_lag: Fact<Duration>,
@@ -55,7 +55,8 @@ pub struct Driver {
 #[derive(Debug, Clone, Copy)]
 pub struct VendorBuild {
     pub vendor: &'static str,
-    /// Its version is MAJOR.MINOR.PATCH and this letter. A mainline driver's is the kernel's release.
+    /// The vendor's versions are MAJOR.MINOR.PATCH and this letter. A mainline driver reports the
+    /// kernel's release.
     pub suffix: char,
     /// The first version that the row describes.
     pub since: (u32, u32),
@@ -65,7 +66,7 @@ pub struct VendorBuild {
 pub enum Xdp {
     Unknown,
     None,
-    /// It runs a program, but drops what that redirects. AF_XDP needs generic mode there.
+    /// The driver runs programs but drops redirected packets, so AF_XDP needs generic mode.
     NoRedirect,
     Native,
     ZeroCopy,
@@ -76,7 +77,7 @@ pub enum Xdp {
 pub enum XdpTransmit {
     None,
     AnyCpu,
-    /// By the CPU's number, and it fails past the last queue.
+    /// The queue number is the CPU number. Sending fails on CPUs beyond the last queue.
     CpuIsQueue,
 }
 
@@ -92,11 +93,11 @@ pub enum Rule {
     NoVirtualFunctions,
 }
 
-/// What a zero-copy receive buffer has to be.
+/// The size that a zero-copy receive buffer must have.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Chunk {
     HoldsMtu,
-    /// It compares the buffer with the largest MTU that the device could have.
+    /// The buffer must hold the largest MTU that the device supports.
     HoldsMaxMtu,
     /// 4096 bytes at any MTU.
     Large,
@@ -104,18 +105,18 @@ pub enum Chunk {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ZeroCopyRule {
-    /// VIRTIO_F_ACCESS_PLATFORM and VIRTIO_F_RING_RESET, though zero-copy is always advertised.
+    /// Needs VIRTIO_F_ACCESS_PLATFORM and VIRTIO_F_RING_RESET, though it is always advertised.
     VirtioFeatures,
-    /// Before Linux 6.1, the zero-copy twin of queue Q is Q plus the number of queues.
+    /// Before Linux 6.1, zero-copy on queue Q uses queue Q plus the number of queues.
     UpperQueuesOnOldKernels,
 }
 
-/// Where the driver's half of zero-copy sending runs.
+/// The CPU on which the driver transmits for a zero-copy socket.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ZeroCopyCpu {
-    /// The kick only raises the queue's interrupt.
+    /// The CPU of the queue's interrupt, which the kick raises.
     Interrupt,
-    /// Inside the kick, unless an interrupt has scheduled NAPI already.
+    /// The worker's CPU, inside the kick, unless an interrupt has already scheduled NAPI.
     Worker,
     /// On the CPU that has the queue's number.
     QueueNumber,

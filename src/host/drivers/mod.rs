@@ -1,4 +1,4 @@
-//! What NIC drivers do differently, where the kernel has no way to ask.
+//! Differences between NIC drivers that the kernel has no interface to query.
 //!
 //! `table.rs` has the facts. `doctor`, the refusals, the ledger and docs/drivers.md all read them.
 

@@ -31,7 +31,7 @@ const fn seconds(count: u64, source: &'static str) -> Fact<Duration> {
     by(Duration::from_secs(count), source)
 }
 
-/// What holds for a known driver unless its row says otherwise.
+/// The defaults for a known driver.
 const USUAL: Driver = Driver {
     name: "",
     vendor_build: None,
@@ -54,10 +54,10 @@ const USUAL: Driver = Driver {
     hashes_udp_ports: default(None),
 };
 
-/// Bridges, VLANs, `lo` and their like, which have no ring of their own.
+/// Software devices such as bridges, VLANs and `lo`, which have no rings.
 pub const SOFTWARE: Driver = Driver { xdp: default(Xdp::Unknown), ..USUAL };
 
-/// The values that are right for the most drivers, at the price of memory and of waiting.
+/// Cautious values that suit most drivers, at the cost of more memory and longer waits.
 pub const UNKNOWN: Driver = Driver {
     name: "any other",
     xdp: default(Xdp::Unknown),

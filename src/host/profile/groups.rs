@@ -1,4 +1,4 @@
-//! What a call chain was doing, by the names of its functions, innermost first.
+//! Classifies kernel call chains by their function names. A chain is listed innermost first.
 
 /// A part of the kernel. The names are those in the result.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
@@ -21,7 +21,7 @@ impl Group {
     }
 }
 
-/// How names start, after any underscores.
+/// Prefixes of function names, after any leading underscores.
 const ENTRY_PREFIXES: &str = "entry_ do_syscall_ x64_sys_call syscall_e syscall_return exit_to_user \
     x86_indirect_ x86_return_thunk srso_ retbleed_ its_ clear_bhb el0_svc el0t_ invoke_syscall";
 /// The first match counts.
@@ -51,7 +51,7 @@ const GROUPS: [(Group, &str); 6] = [
         "handle_softirqs do_softirq local_bh_enable net_rx_action net_tx_action process_backlog \
          napi_ netif_rx netif_receive enqueue_to_backlog gro_",
     ),
-    // The scheduler, which would otherwise count for whatever woke or slept.
+    // The scheduler, which would otherwise be attributed to the code that woke or slept.
     (Group::Other, "schedule try_to_wake_up wake_up"),
 ];
 
@@ -69,7 +69,7 @@ pub fn group(chain: &[&str]) -> Group {
     chain.iter().find_map(matching).map_or(Group::Other, |&(group, _)| group)
 }
 
-/// Whether it handles packets, whichever thread it does so on.
+/// Whether the chain is processing packets, on any thread.
 pub fn is_network_work(chain: &[&str]) -> bool {
     chain.iter().any(|name| has_prefix("net_rx_action net_tx_action napi_threaded_poll", name))
 }

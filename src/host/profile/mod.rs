@@ -1,4 +1,4 @@
-//! Where in the kernel a load's time goes, by sampling every CPU.
+//! A profile of the kernel's time during a test, by sampling every CPU.
 
 mod groups;
 mod symbols;
@@ -23,7 +23,7 @@ pub struct Profiler {
 }
 
 impl Profiler {
-    /// The symbols are those of this moment, so XDP programs must be loaded already.
+    /// Reads the kernel's symbols now, so the XDP programs must already be loaded.
     pub fn open() -> Result<Self> {
         let cpus = CpuTime::read_all();
         let open = |event| -> CallResult<_> {
@@ -39,10 +39,13 @@ impl Profiler {
     }
 
     pub fn start(&mut self) -> Result<()> {
-        Ok(self.samplers.iter_mut().try_for_each(KernelSampler::enable)?)
+        for sampler in &mut self.samplers {
+            sampler.enable()?;
+        }
+        Ok(())
     }
 
-    /// Empties the kernel's buffers, which must be done several times a second.
+    /// Drains the kernel's sample buffers. Call it several times per second.
     pub fn collect(&mut self) {
         let own = std::process::id();
         for sampler in &mut self.samplers {
@@ -63,7 +66,7 @@ impl Profiler {
         self.samplers.iter().any(|sampler| sampler.gaps > 0)
     }
 
-    /// A cycle has no fixed length, so samples of cycles share out the measured `kernel_ns`.
+    /// A cycle has no fixed duration, so cycle samples are scaled to the measured `kernel_ns`.
     pub fn profile(&self, packets: u64, kernel_ns: Option<f64>) -> Result<Profile> {
         let samples: u64 = self.counts.values().sum();
         let (event, sample_ns) = match self.event {
@@ -71,7 +74,7 @@ impl Profiler {
             Event::CpuClock => ("cpu-clock", Some(CLOCK_PERIOD_NS as f64)),
         };
         let Some(sample_ns) = sample_ns.filter(|_| samples > 0 && packets > 0) else {
-            return Err(Error::new("no sample can be booked to a packet")
+            return Err(Error::new("there are no samples to attribute to packets")
                 .remedy("run for longer, or at a higher rate"));
         };
         let step = sample_ns / packets as f64;

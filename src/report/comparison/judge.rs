@@ -23,7 +23,7 @@ pub enum Verdict {
 pub enum Method {
     Paired,
     Unpaired,
-    /// A side has one run, whose own intervals stand in for repeats.
+    /// One side has a single run, whose intervals are used in place of repeats.
     WithinRun,
     /// Some results are zero, which has no logarithm.
     Zeros,
@@ -38,7 +38,7 @@ pub struct Judgement {
     /// The ratio's 95% interval.
     pub interval: Option<[f64; 2]>,
     pub method: Method,
-    /// With `inconclusive`: about how many repeats a side would settle it.
+    /// With `inconclusive`: about how many repeats per side would give a verdict.
     pub repeats_needed: Option<usize>,
 }
 
@@ -70,13 +70,13 @@ impl Judgement {
     }
 }
 
-/// Whether what always worked `before` never does `after`, which takes no statistics.
+/// Whether every result `before` is positive and every result `after` is zero.
 fn stopped(before: &Series, after: &Series) -> bool {
     before.values().iter().all(|value| *value > 0.0)
         && after.values().iter().all(|value| *value == 0.0)
 }
 
-/// The method, the ratio, and the repeats a side that it rests on.
+/// The method, the ratio, and the number of repeats per side that it is based on.
 fn estimate(base: &Series, new: &Series) -> (Method, Option<Estimate>, usize) {
     let repeats = base.runs.len().min(new.runs.len());
     if base.values().into_iter().chain(new.values()).any(|value| value <= 0.0) {
@@ -97,7 +97,8 @@ fn sample(series: &Series) -> Option<Sample> {
     Sample::of_one_run(series.typical_value(), &rates)
 }
 
-/// For the variants of one campaign. Runs that share a repeat are not independent, and count as one.
+/// Pairs the variants of one campaign by repeat. Runs that share a repeat are not independent, and
+/// count as one.
 fn pairs_by_repeat(base: &Series, new: &Series) -> Option<Vec<(f64, f64)>> {
     let is_subject = |series: &Series| {
         series.runs[0].parameters.variant.is_some()
@@ -119,7 +120,7 @@ fn pairs_by_repeat(base: &Series, new: &Series) -> Option<Vec<(f64, f64)>> {
     Some(pairs.collect())
 }
 
-/// For runs that took turns, in either order within a turn.
+/// Pairs runs that alternated in time, in either order within a pair.
 fn pairs_by_time(base: &Series, new: &Series) -> Option<Vec<(f64, f64)>> {
     let mut runs = Vec::new();
     for (is_new, series) in [(false, base), (true, new)] {

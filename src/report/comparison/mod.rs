@@ -1,4 +1,4 @@
-//! Did it change? Matches like runs across subjects and judges each match.
+//! Matches equivalent runs across subjects, and judges whether each match changed.
 
 mod judge;
 
@@ -13,7 +13,7 @@ use crate::record::{Better, Document, MetricName, Note, NoteCode, Run, Status};
 pub use judge::{Judgement, Method, Verdict};
 
 pub const DEFAULT_THRESHOLD: f64 = 0.02;
-/// Where and for how long a run went. Failing an exact match, these may differ.
+/// Parameters that may differ between matched runs if there is no exact match.
 const INCIDENTAL: [&str; 5] = ["to", "port", "seconds", "count", "warmup_seconds"];
 /// A paced run within this share of its rate reached it.
 const PACED: f64 = 0.01;
@@ -71,7 +71,7 @@ pub struct Omission {
     pub system: String,
     #[serde(flatten)]
     pub workload: Workload,
-    /// Of a run that was left out.
+    /// The status of a run that was left out.
     pub status: Option<Status>,
     pub reason: String,
 }
@@ -117,7 +117,7 @@ fn omission(subject: &Subject, workload: &Workload, reason: String) -> Omission 
     Omission { system: subject.name.clone(), workload: workload.clone(), status: None, reason }
 }
 
-/// The one series of `among` that `series` stands against: its equal, or else the only near one.
+/// The series of `among` to compare with `series`: an exact match, or else the only near match.
 fn counterpart<'s, 'a>(
     series: &Series,
     among: &'s Subject<'a>,
@@ -138,8 +138,9 @@ fn counterpart<'s, 'a>(
 }
 
 fn why_unmatched(series: &Series, among: &Subject) -> String {
-    let kin = among.series.iter().filter(|other| other.workload.ranks_with(&series.workload));
-    let differing = kin.map(|other| other.workload.differing_keys(&series.workload));
+    let comparable =
+        among.series.iter().filter(|other| other.workload.ranks_with(&series.workload));
+    let differing = comparable.map(|other| other.workload.differing_keys(&series.workload));
     match differing.min_by_key(|keys| keys.len()).filter(|keys| !keys.is_empty()) {
         Some(keys) => {
             format!(
@@ -152,10 +153,11 @@ fn why_unmatched(series: &Series, among: &Subject) -> String {
     }
 }
 
-/// Whether the runs did what their pacer asked, and so show nothing of what the system can do.
+/// Whether the runs reached their requested rate, and so do not show the system's limit.
 fn reached_its_rate(series: &Series) -> bool {
     let share_of_asked = |run: &Run| {
-        let (asked, metric) = (&run.parameters, run.metric.as_ref()?);
+        let asked = &run.parameters;
+        let metric = run.metric.as_ref()?;
         let pps = asked.pps.or_else(|| Some(asked.bitrate? / (8.0 * f64::from(asked.length?))));
         match metric.name {
             MetricName::BitsPerSecond => Some(metric.value / asked.bitrate?),
@@ -200,13 +202,14 @@ impl Comparison {
         for series in base.series.iter().filter(|series| !matched.contains(&&series.workload)) {
             self.unmatched.push(omission(base, &series.workload, why_unmatched(series, new)));
         }
-        // Within one and the same boot, there is no difference between boots to mistake for a change.
-        let (base_boots, new_boots) = (base.boots(), new.boots());
+        // If both sides come from the same boot, variation between boots cannot look like a change.
+        let base_boots = base.boots();
+        let new_boots = new.boots();
         if !matched.is_empty()
             && base_boots != new_boots
             && base_boots.len().min(new_boots.len()) == 1
         {
-            let message = "a side was measured in one boot only, and boots of one system differ too; \
+            let message = "one side was measured in a single boot, and results vary between boots; \
                            reboot between repeats";
             self.warn(NoteCode::OneBoot, message);
         }
@@ -230,7 +233,7 @@ impl Comparison {
             self.warn(NoteCode::RateLimited, message);
         }
         if base.runs.iter().chain(&new.runs).any(|run| run.has_note(NoteCode::ParametersUnknown)) {
-            let message = "a log does not say what was asked, so unlike runs may pass for alike; \
+            let message = "a log does not say what was asked, so runs with different parameters may be matched; \
                            paste each command above its output";
             self.warn(NoteCode::ParametersUnknown, message);
         }

@@ -13,10 +13,10 @@ use crate::report::overview::{Entry, Panel, RECEIVER, SENDER};
 use crate::report::profile_shift::mean_groups;
 use crate::report::series::Timeline;
 
-/// As many as style.css has.
+/// The number of colour classes in style.css.
 const COLOURS: usize = 7;
 /// Keeps the page small however long the runs were.
-const MOST_POINTS: usize = 300;
+const MAX_POINTS: usize = 300;
 
 struct Row<'a> {
     entry: &'a Entry<'a>,
@@ -94,7 +94,8 @@ pub fn timelines(panel: &Panel) -> Markup {
     };
     let all: Vec<_> = panel.entries.iter().map(|entry| (entry, of_entry(entry))).collect();
     let points = || all.iter().flat_map(|(_, lines)| lines).flat_map(|line| &line.points);
-    let (end, full) = (largest(points().map(|p| p.0)), largest(points().map(|p| p.1)));
+    let end = largest(points().map(|p| p.0));
+    let full = largest(points().map(|p| p.1));
 
     let rows = all.iter().filter_map(|(entry, lines)| {
         let metric = &lines.first()?.metric;
@@ -109,13 +110,14 @@ pub fn timelines(panel: &Panel) -> Markup {
         let stand_in = if *metric == entry.series.workload.metric { "" } else { " sent" };
         Some(Row { entry, picture, figure: format!("{low} to {high}{stand_in}") })
     });
-    let key = html! { "A line a repeat, on one scale from zero, to " (format!("{end:.1}")) " s." };
+    let key =
+        html! { "One line per repeat, on one scale from zero, to " (format!("{end:.1}")) " s." };
     chart("Rate over time", key, &rows.collect::<Vec<_>>())
 }
 
 fn polyline(points: &[(f64, f64)], end: f64, full: f64) -> String {
-    // Thinning keeps each stretch's extremes, so that no stall is lost.
-    let kept = points.chunks(points.len().div_ceil(MOST_POINTS)).flat_map(|stretch| {
+    // Downsampling keeps each chunk's minimum and maximum, so that stalls stay visible.
+    let kept = points.chunks(points.len().div_ceil(MAX_POINTS)).flat_map(|stretch| {
         let by_rate = |a: &&(f64, f64), b: &&(f64, f64)| a.1.total_cmp(&b.1);
         stretch.iter().min_by(by_rate).into_iter().chain(stretch.iter().max_by(by_rate))
     });
@@ -152,20 +154,15 @@ fn stacked(
 
 pub fn costs(panel: &Panel) -> Markup {
     let names = ["sender, kernel", "sender, user", "receiver, kernel", "receiver, user"];
-    stacked(
-        &printable(&format!("Cost a {}", panel.cost_operation().unwrap_or("packet"))),
-        panel,
-        &names.map(String::from),
-        |entry| {
-            let of_end = |end| {
-                [
-                    entry.cost(end, |c| c.kernel_ns_per_packet),
-                    entry.cost(end, |c| c.user_ns_per_packet),
-                ]
-            };
-            [SENDER, RECEIVER].into_iter().flat_map(of_end).collect()
-        },
-    )
+    let title = printable(&format!("Cost per {}", panel.cost_operation().unwrap_or("packet")));
+    stacked(&title, panel, &names.map(String::from), |entry| {
+        let mut parts = Vec::new();
+        for end in [SENDER, RECEIVER] {
+            parts.push(entry.cost(end, |cost| cost.kernel_ns_per_packet));
+            parts.push(entry.cost(end, |cost| cost.user_ns_per_packet));
+        }
+        parts
+    })
 }
 
 pub fn profiles(panel: &Panel) -> Markup {
@@ -175,7 +172,7 @@ pub fn profiles(panel: &Panel) -> Markup {
     let name = |(name, is_bound): &(&str, bool)| {
         format!("{name}{}", if *is_bound { " (a lower bound)" } else { "" })
     };
-    stacked("Kernel time a packet", panel, &Vec::from_iter(groups.iter().map(name)), |entry| {
+    stacked("Kernel time per packet", panel, &Vec::from_iter(groups.iter().map(name)), |entry| {
         let means = mean_groups(&entry.series);
         let part = |(name, is_bound): &(&str, bool)| {
             means.get(name).filter(|(_, bound)| bound == is_bound).map(|(ns, _)| *ns)

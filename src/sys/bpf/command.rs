@@ -8,9 +8,9 @@ use crate::sys::{Call, CallResult, Errno, SetupCall, checked};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum AttachMode {
-    /// In the driver.
+    /// The program runs in the driver.
     Native,
-    /// In the stack, on an skb.
+    /// The program runs in the network stack, on an skb.
     Generic,
 }
 
@@ -30,8 +30,8 @@ struct LinkCreate {
     flags: u32,
 }
 
-/// Where a link is refused, aya would attach by netlink instead. That replaces other people's
-/// programs and outlives SIGKILL.
+/// Attaches a program with a BPF link. aya's own call falls back to netlink, which replaces other
+/// programs and leaves ours attached after SIGKILL.
 pub fn create_xdp_link(
     program: BorrowedFd<'_>,
     device: u32,
@@ -62,7 +62,8 @@ struct LinkUpdate {
     new_prog_fd: u32,
 }
 
-/// Swaps a link's program. Drivers reset only between no program and some, so the link stays up.
+/// Replaces a link's program. Drivers reset only when the first program is attached or the last is
+/// detached, so the carrier stays up.
 pub fn update_link(link: BorrowedFd<'_>, program: BorrowedFd<'_>) -> CallResult<()> {
     const BPF_LINK_UPDATE: i32 = 29;
     let mut attributes =
@@ -93,7 +94,7 @@ struct TestRun {
     padding: u32,
 }
 
-/// Runs `program` on `count` copies of `frame`, and carries out what it decides. Linux 5.18.
+/// Runs `program` on `count` copies of `frame`, and acts on its verdicts. Linux 5.18.
 pub fn run_live(program: BorrowedFd<'_>, frame: &[u8], count: u32) -> CallResult<()> {
     const BPF_PROG_RUN: i32 = 10;
     const BPF_F_TEST_XDP_LIVE_FRAMES: u32 = 1 << 1;

@@ -9,7 +9,7 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use super::{Buffers, Object, XdpProgram, command, failed};
 use crate::packet::abi::Live;
 use crate::sys::namespace::Namespace;
-use crate::sys::{Call, CallResult};
+use crate::sys::{Call, CallResult, Errno};
 
 pub struct LiveFrames {
     pub program: XdpProgram,
@@ -19,7 +19,7 @@ pub struct LiveFrames {
 }
 
 impl LiveFrames {
-    /// Fails where the kernel has no live frames or refuses them. Sends nothing.
+    /// Loads the programs, and fails if the kernel does not allow live frames. Nothing is sent.
     pub fn load(buffers: Buffers) -> CallResult<Self> {
         let mut object = Object::load()?;
         let program = object.xdp_program("xdpbench_live", buffers)?;
@@ -36,7 +36,7 @@ impl LiveFrames {
         Ok(Self { program, states: object.map("LIVE")?, _object: object })
     }
 
-    /// For a thread that is pinned to `cpu`, and sends on a device of `namespace`.
+    /// A runner for a thread that is pinned to `cpu` and sends on a device in `namespace`.
     pub fn runner(&self, cpu: usize, namespace: Option<&Namespace>) -> CallResult<Runner> {
         let namespace = namespace.map(|namespace| namespace.as_fd().try_clone_to_owned());
         let program = self.program.try_clone()?;
@@ -66,15 +66,15 @@ impl Runner {
     /// Sends `count` copies of `frame`, stamped from `state` on, and returns the state after them.
     /// A signal ends the call early, which the state shows.
     pub fn run(&mut self, frame: &[u8], state: Live, count: u32) -> CallResult<Live> {
-        // Unlike a socket, the call has no namespace of its own and takes the thread's. In any other,
-        // the device's index would name some other interface, and the frames would leave by that.
+        // BPF_PROG_RUN looks the ifindex up in the calling thread's namespace. In the wrong
+        // namespace the frames would leave by some other interface.
         if let Some(namespace) = &self.namespace {
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
                 .call("setns")?;
         }
         self.states.set(self.cpu, state, 0).map_err(failed("bpf(BPF_MAP_UPDATE_ELEM)"))?;
         match command::run_live(self.program.0.as_fd(), frame, count) {
-            Err(error) if error.errno != crate::sys::Errno::INTR => Err(error),
+            Err(error) if error.errno != Errno::INTR => Err(error),
             _ => self.states.get(&self.cpu, 0).map_err(failed("bpf(BPF_MAP_LOOKUP_ELEM)")),
         }
     }

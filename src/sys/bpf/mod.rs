@@ -32,7 +32,7 @@ pub enum Buffers {
     Multi,
 }
 
-/// A program on a device, for as long as this value or the process lives.
+/// An attached program. It is detached when this value is dropped or the process ends.
 #[derive(Debug)]
 pub struct Attachment {
     pub mode: AttachMode,
@@ -54,7 +54,7 @@ impl XdpProgram {
         self.0.try_clone().map(Self).call("dup")
     }
 
-    /// Never replaces another program: that gives EBUSY or EEXIST.
+    /// Fails with EBUSY or EEXIST if the device has another program.
     pub fn attach(&self, device: u32, mode: AttachMode) -> CallResult<Attachment> {
         Ok(Attachment { mode, link: command::create_xdp_link(self.0.as_fd(), device, mode)? })
     }
@@ -65,7 +65,8 @@ struct Object(Ebpf);
 
 impl Object {
     fn load() -> CallResult<Self> {
-        // Linux 5.10 and older charge maps to locked memory. Where raising fails, little is needed.
+        // Linux 5.10 and older count maps as locked memory. The maps are small, so a failure to
+        // raise the limit is ignored.
         let unlimited = rustix::process::Rlimit { current: None, maximum: None };
         let _ = rustix::process::setrlimit(rustix::process::Resource::Memlock, unlimited);
         let cpus =
@@ -96,7 +97,7 @@ impl Object {
     }
 }
 
-/// Digs the errno out of one of aya's errors.
+/// Converts one of aya's errors, taking the errno from its chain of sources.
 fn failed<E: std::error::Error + 'static>(call: &'static str) -> impl Fn(E) -> CallError {
     move |error| {
         let errno =

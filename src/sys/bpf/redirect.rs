@@ -9,7 +9,7 @@ use crate::packet::abi::{Filter, Verdicts};
 use crate::sys::CallResult;
 use crate::sys::xsk::Socket;
 
-/// Serves one device: its sockets are found by queue alone.
+/// The receive program of one device. Its sockets are looked up by queue number alone.
 pub struct Redirector {
     pub program: XdpProgram,
     pub buffers: Buffers,

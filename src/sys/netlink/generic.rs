@@ -31,7 +31,7 @@ pub(super) fn attributes(reply: &[u8]) -> Attributes<'_> {
 }
 
 impl Family {
-    /// `None` on a kernel without it.
+    /// `None` if the kernel does not have the family.
     pub fn open(name: &str) -> Option<Self> {
         let netlink = Netlink::open(libc::NETLINK_GENERIC).ok()?;
         let controller = Self { netlink, id: libc::GENL_ID_CTRL as u16 };
@@ -42,7 +42,7 @@ impl Family {
         Some(Self { id: u16::from_ne_bytes(id), ..controller })
     }
 
-    /// The replies, of which a refused request has none.
+    /// Sends a request and returns the replies. A refused request has none.
     pub(super) fn send(&self, flags: u16, body: Body) -> Vec<Vec<u8>> {
         self.netlink.request("generic netlink", self.id, flags, body).unwrap_or_default()
     }

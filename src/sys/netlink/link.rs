@@ -68,7 +68,7 @@ pub struct Link {
     pub altnames: Vec<String>,
     /// A software device's kind: `veth`, `bond`, `vlan`, `bridge`...
     pub kind: Option<String>,
-    /// Only Ethernet devices have one.
+    /// `None` unless the device is Ethernet.
     pub mac: Option<Mac>,
     pub mtu: u32,
     pub max_mtu: Option<u32>,
@@ -77,12 +77,12 @@ pub struct Link {
     pub is_loopback: bool,
     pub resolves_neighbours: bool,
     pub carrier_changes: u32,
-    /// Allocated, which may be more than are in use.
+    /// The number of queues allocated, which may be more than are in use.
     pub rx_queues: u32,
     pub tx_queues: u32,
     pub qdisc: Option<String>,
     pub master: Option<u32>,
-    /// The device beneath, if it is in this namespace.
+    /// The lower device, if it is in this namespace.
     pub parent: Option<u32>,
     pub vlan_id: Option<u16>,
     pub active_member: Option<u32>,
@@ -118,7 +118,8 @@ impl Link {
         self.name == name || self.altnames.iter().any(|altname| altname == name)
     }
 
-    /// Whether no NIC can be beneath it, so that its carrier and its counters are never late.
+    /// Whether the device is `lo` or a veth. No NIC is below those, so their carrier state and
+    /// counters are always current.
     pub fn is_virtual(&self) -> bool {
         self.is_loopback || self.is_kind("veth")
     }
@@ -142,7 +143,7 @@ impl Link {
             mtu: attributes.u32(IFLA_MTU)?,
             max_mtu: attributes.u32(IFLA_MAX_MTU),
             is_up: has_flag(libc::IFF_UP),
-            // IFF_RUNNING follows the carrier once the qdisc has stopped discarding.
+            // IFF_RUNNING is set a little after the carrier, once the qdisc is active.
             has_carrier: has_flag(libc::IFF_LOWER_UP) && has_flag(libc::IFF_RUNNING),
             is_loopback: has_flag(libc::IFF_LOOPBACK),
             resolves_neighbours: is_ethernet && !has_flag(libc::IFF_NOARP),

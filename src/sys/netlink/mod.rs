@@ -25,7 +25,7 @@ const NLMSG_HDRLEN: usize = size_of::<libc::nlmsghdr>();
 const NLA_HDRLEN: usize = size_of::<libc::nlattr>();
 const NLMSG_ALIGNTO: usize = 4;
 
-/// Speaks to the namespace that it was opened in.
+/// A netlink socket. It stays in the network namespace that it was opened in.
 #[derive(Debug)]
 pub struct Netlink(Mutex<Socket>);
 

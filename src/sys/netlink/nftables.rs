@@ -17,7 +17,7 @@ struct NfGenMsg {
     res_id: u16,
 }
 
-/// `None` without CAP_NET_ADMIN. Asking makes the kernel load nf_tables, if it has not.
+/// `None` without CAP_NET_ADMIN. The request makes the kernel load nf_tables.
 pub fn table_names() -> Option<Vec<String>> {
     let netlink = Netlink::open(libc::NETLINK_NETFILTER).ok()?;
     let every_family = Body::new(NfGenMsg::default());

@@ -85,7 +85,7 @@ struct TcStats {
     qlen: u32,
 }
 
-/// What routing rules can select a UDP packet by.
+/// The fields of a UDP packet that routing rules can match.
 #[derive(Debug, Clone, Copy)]
 pub struct RouteQuery {
     pub destination: SocketAddr,
@@ -103,11 +103,11 @@ pub struct Route {
     pub source: Option<IpAddr>,
     pub gateway: Option<IpAddr>,
     pub is_broadcast: bool,
-    /// The route's own, or the one that a router has reported for this destination.
+    /// The route's MTU, or the path MTU that a router has reported for this destination.
     pub mtu: Option<u32>,
 }
 
-/// What waits in a device's root qdisc and what that has dropped, its children included.
+/// The backlog and drops of a device's root qdisc, its children included.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct QdiscStatistics {
     pub drops: u32,

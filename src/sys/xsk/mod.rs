@@ -11,8 +11,8 @@
 //!             └───────────────────── RX ring ◀───────────────┘
 //! ```
 //!
-//! The UMEM starts with the frames to send, packed closely, and goes on with whole chunks to receive
-//! into. The two halves share nothing else, so each can go to a thread of its own.
+//! The UMEM starts with the TX frames, tightly packed, followed by whole chunks for RX. The TX and
+//! RX halves share no memory, so each can run on its own thread.
 #![expect(unsafe_code, reason = "the UMEM is shared with the kernel")]
 
 mod open;

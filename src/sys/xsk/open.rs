@@ -16,12 +16,13 @@ use crate::sys::mapping::{HUGE_PAGE, Mapping};
 use crate::sys::socket::SocketOption;
 use crate::sys::{CallResult, Errno, SetupCall, numa, on_own_thread, signal};
 
-/// The kernel releases a closed socket's queue and locked memory a little later.
+/// The kernel releases a closed socket's queue and locked memory asynchronously. These are the
+/// longest waits for each.
 const QUEUE_RELEASE: Duration = Duration::from_secs(2);
 const MEMORY_RELEASE: Duration = Duration::from_millis(300);
 /// Some drivers restart every queue for each one that leaves zero-copy.
 const ZERO_COPY_RELEASE: Duration = Duration::from_secs(15);
-/// For a ring that must exist but is not used.
+/// The size of a ring that must exist but is not used.
 const UNUSED_RING: u32 = 64;
 
 const XDP_UMEM_REG: SocketOption = SocketOption(libc::SOL_XDP, libc::XDP_UMEM_REG, "XDP_UMEM_REG");
@@ -43,7 +44,7 @@ pub struct Config {
     pub chunk: usize,
     pub tx: Option<TxConfig>,
     pub rx: RxConfig,
-    /// Where the UMEM and the rings should be.
+    /// The preferred NUMA node for the UMEM and the rings.
     pub numa_node: Option<u32>,
 }
 
@@ -55,14 +56,14 @@ pub struct TxConfig {
 
 #[derive(Debug, Clone, Copy)]
 pub struct RxConfig {
-    /// Zero or a power of two. Zero-copy needs them even when it only sends: the queue's ordinary
-    /// traffic then arrives in them.
+    /// The number of receive buffers: zero or a power of two. A zero-copy socket needs them even if
+    /// it only sends, because the queue's ordinary traffic arrives in them.
     pub buffers: u32,
     pub wanted: bool,
 }
 
 impl Config {
-    /// The least that binds.
+    /// The smallest configuration that can be bound.
     pub fn minimal(device: u32, queue: u32, mode: Mode) -> Self {
         let tx = Some(TxConfig { bytes: 4096, ring_size: UNUSED_RING });
         let rx = RxConfig { buffers: 0, wanted: false };
@@ -73,21 +74,21 @@ impl Config {
         self.tx.map_or(0, |tx| tx.bytes).next_multiple_of(rustix::param::page_size())
     }
 
-    /// The memory that gets locked.
+    /// The size of the UMEM, all of which counts as locked memory.
     pub fn umem_bytes(&self) -> usize {
         self.tx_bytes() + self.rx.buffers as usize * self.chunk
     }
 }
 
-/// Whether this process may have AF_XDP sockets.
+/// Checks that this process can create AF_XDP sockets.
 pub fn probe() -> CallResult<()> {
     socket().map(drop)
 }
 
-/// Opens a queue. It takes only one UMEM, so this yields both halves.
+/// Opens a queue. A queue can have only one UMEM, so both halves are opened together.
 ///
-/// The halves get a socket each. In copy mode `poll` also transmits and discards the error, so a
-/// receiver that waited on the sender's socket would hide its drops.
+/// Each half has its own socket. In copy mode `xsk_poll` also transmits and discards the error, so
+/// a receiver that polled the sender's socket would hide TX drops.
 pub fn open(config: &Config) -> CallResult<(Option<TxQueue>, Option<RxQueue>)> {
     let Some(node) = config.numa_node else { return open_here(config, QUEUE_RELEASE) };
     on_own_thread(|| {
@@ -96,9 +97,9 @@ pub fn open(config: &Config) -> CallResult<(Option<TxQueue>, Option<RxQueue>)> {
     })
 }
 
-/// Waits until the driver has let go of a closed zero-copy socket, which `xp_release_deferred` has
-/// it do after `close` has returned. Until then the queue takes no other socket, and one in copy
-/// mode does not disturb the driver.
+/// Waits until the driver has released a closed zero-copy socket, which `xp_release_deferred` does
+/// after `close` returns. Until then no other socket can bind to the queue. The test is a bind in
+/// copy mode, which does not disturb the driver.
 pub fn await_release(device: u32, queue: u32) {
     if signal::received().is_none() {
         let _ = open_here(&Config::minimal(device, queue, Mode::Copy), ZERO_COPY_RELEASE);

@@ -30,9 +30,9 @@ pub(super) struct Offsets {
     flags: u64,
 }
 
-/// One side's view. Both indices run freely and wrap at 2³².
+/// One side's view of a ring. Both indices only increase, and wrap at 2³².
 struct Cursor<T> {
-    /// Our own index. The shared one follows it.
+    /// This side's index. The shared copy is updated from it after each batch.
     position: u32,
     producer: *const AtomicU32,
     consumer: *const AtomicU32,
@@ -95,12 +95,12 @@ impl<T: Pod> Producer<T> {
         Self(Cursor { position: cursor.producer().load(Ordering::Relaxed), ..cursor })
     }
 
-    /// Lets `write` fill up to `most` free slots, publishes them, and returns how many there were.
-    /// They are contiguous, so at the ring's end there are fewer than are free.
+    /// Passes up to `max` free slots to `write`, publishes them, and returns their number. The
+    /// slots are contiguous, so a batch stops at the end of the ring.
     #[inline]
-    pub fn produce(&mut self, most: usize, write: impl FnOnce(&mut [T])) -> usize {
+    pub fn produce(&mut self, max: usize, write: impl FnOnce(&mut [T])) -> usize {
         let used = self.0.position.wrapping_sub(self.0.consumer().load(Ordering::Acquire));
-        let (start, count) = self.0.span((self.0.size - used).min(most as u32));
+        let (start, count) = self.0.span((self.0.size - used).min(max as u32));
         // SAFETY: the consumer has released these slots, and cannot see them before the store below.
         write(unsafe { slice::from_raw_parts_mut(start, count) });
         self.0.position = self.0.position.wrapping_add(count as u32);
@@ -125,7 +125,7 @@ impl<T: Pod> Consumer<T> {
         Self(Cursor { position: cursor.consumer().load(Ordering::Relaxed), ..cursor })
     }
 
-    /// What a driver does when it stops watching the ring, and when it resumes.
+    /// Sets the flag as a driver does when it stops or resumes polling the ring.
     pub(super) fn set_needs_wakeup(&self, is_needed: bool) {
         let flags = if is_needed { libc::XDP_RING_NEED_WAKEUP } else { 0 };
         self.0.flags().store(flags, Ordering::Relaxed);
@@ -136,11 +136,11 @@ impl<T: Pod> Consumer<T> {
         self.0.producer().load(Ordering::Acquire).wrapping_sub(self.0.position) as usize
     }
 
-    /// Lets `read` see up to `most` entries, releases them, and returns how many there were.
-    /// They are contiguous, so at the ring's end there are fewer than are available.
+    /// Passes up to `max` entries to `read`, releases them, and returns their number. The entries
+    /// are contiguous, so a batch stops at the end of the ring.
     #[inline]
-    pub fn consume(&mut self, most: usize, read: impl FnOnce(&[T])) -> usize {
-        let (start, count) = self.0.span(self.available().min(most) as u32);
+    pub fn consume(&mut self, max: usize, read: impl FnOnce(&[T])) -> usize {
+        let (start, count) = self.0.span(self.available().min(max) as u32);
         if count > 0 {
             // SAFETY: the producer has published these slots, and cannot reuse them before the store below.
             read(unsafe { slice::from_raw_parts(start, count) });
@@ -180,8 +180,8 @@ mod tests {
         std::thread::spawn(move || {
             let mut numbers = 0..COUNT;
             while !numbers.is_empty() {
-                let most = (numbers.end - numbers.start).min(37) as usize;
-                producer.produce(most, |slots| slots.fill_with(|| numbers.next().unwrap()));
+                let max = (numbers.end - numbers.start).min(37) as usize;
+                producer.produce(max, |slots| slots.fill_with(|| numbers.next().unwrap()));
                 std::thread::yield_now();
             }
         });
@@ -202,10 +202,11 @@ mod tests {
             steps in prop::collection::vec((0_usize..24, 0_usize..24), 1..100),
         ) {
             let (mut producer, mut consumer) = in_memory::<u64>(16, u32::MAX - before_wrap).unwrap();
-            let (mut model, mut numbers) = (VecDeque::new(), 0..);
+            let mut model = VecDeque::new();
+            let mut numbers = 0..;
             for (offered, wanted) in steps {
                 let room = offered.min(16 - model.len());
-                let mut produce = |most| producer.produce(most, |slots| {
+                let mut produce = |max| producer.produce(max, |slots| {
                     slots.fill_with(|| numbers.next().unwrap());
                     model.extend(slots.iter().copied());
                 });

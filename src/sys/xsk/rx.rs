@@ -27,12 +27,12 @@ impl RxQueue {
         self.fill.needs_wakeup()
     }
 
-    /// Lets `read` see up to `most` frames, then hands their buffers back to the kernel.
+    /// Passes up to `max` frames to `read`, then returns their buffers to the fill ring.
     #[inline]
-    pub fn receive(&mut self, most: usize, read: impl FnOnce(Frames<'_>)) -> usize {
+    pub fn receive(&mut self, max: usize, read: impl FnOnce(Frames<'_>)) -> usize {
         let umem = &*self.umem;
         let fill = &mut self.fill;
-        self.ring.consume(most, |mut descriptors| {
+        self.ring.consume(max, |mut descriptors| {
             let end = |frame: &Descriptor| frame.address as usize + frame.len as usize;
             debug_assert!(descriptors.iter().all(|frame| end(frame) <= umem.size()));
             let umem = umem.pointer::<u8>(0, umem.size()).cast_const();
@@ -40,7 +40,7 @@ impl RxQueue {
                 prefetch(umem.wrapping_add(descriptor.address as usize));
             }
             read(Frames { umem, descriptors: descriptors.iter() });
-            // The fill ring has a slot for every buffer, so this ends.
+            // The fill ring has a slot for every buffer, so this loop terminates.
             while !descriptors.is_empty() {
                 let filled = fill.produce(descriptors.len(), |slots| {
                     for (slot, used) in slots.iter_mut().zip(descriptors) {

@@ -1,5 +1,5 @@
-//! A NIC in plain memory that receives what it sends, on a clock of its own. With it, tests and
-//! benchmarks run the real send and receive steps without privilege and without the kernel.
+//! A simulated NIC that receives what it sends, on a simulated clock. Tests and benchmarks use it
+//! to run the real send and receive code without privilege and without the kernel.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -26,11 +26,11 @@ pub struct Behaviour {
     /// The slots of each of the four rings.
     pub ring_size: u32,
     pub completion_delay: Duration,
-    /// Having found the TX ring or the fill ring empty, it looks again only after a kick.
+    /// When the TX ring or the fill ring is empty, the driver stops polling it until a kick.
     pub halts_until_woken: bool,
-    /// In copy mode, the kick drops every such frame, completes it, and returns EBUSY.
+    /// In copy mode, every Nth frame is dropped and completed, and the kick returns EBUSY.
     pub drops_every: Option<u64>,
-    /// Its counters are refreshed this often.
+    /// The time between refreshes of the reported counters.
     pub counter_period: Duration,
 }
 
@@ -51,7 +51,7 @@ impl Default for Behaviour {
 pub struct NicCounters {
     pub tx_packets: u64,
     pub tx_bytes: u64,
-    /// Arrived, and found no buffer.
+    /// Frames dropped because the fill ring was empty.
     pub rx_missed: u64,
 }
 
@@ -69,7 +69,7 @@ struct State {
     rx: Producer<Descriptor>,
     is_tx_halted: bool,
     is_rx_halted: bool,
-    /// Frames that it has taken, each with the time of its completion.
+    /// Frames taken from the TX ring: the time at which each completes, and its address.
     uncompleted: VecDeque<(Duration, u64)>,
     taken: u64,
     counters: NicCounters,
@@ -125,7 +125,7 @@ impl Nic {
         Ok((Self(shared), tx_queue, rx_queue))
     }
 
-    /// Does what the driver would do by itself, and lets `time` pass.
+    /// Does the driver's background work, and advances the clock by `time`.
     pub fn advance(&self, time: Duration) {
         let mut state = self.0.lock();
         if state.behaviour.mode == Mode::ZeroCopy && !state.is_tx_halted {
@@ -143,12 +143,12 @@ impl Nic {
         }
     }
 
-    /// What has really happened.
+    /// The true counts.
     pub fn counters(&self) -> NicCounters {
         self.0.lock().counters
     }
 
-    /// What the driver would say, as of its last refresh.
+    /// The counts as of the driver's last refresh.
     pub fn reported_counters(&self) -> NicCounters {
         self.0.lock().reported
     }
@@ -180,7 +180,7 @@ impl State {
         self.counters.rx_missed += u64::from(received == 0);
     }
 
-    /// In reverse order, as a sender must not count on any.
+    /// Completes the frames that are due, in reverse order, as a sender must not rely on the order.
     fn complete(&mut self) {
         let due = self.uncompleted.partition_point(|&(time, _)| time <= self.now);
         for (_, address) in self.uncompleted.drain(..due).rev() {
@@ -188,7 +188,7 @@ impl State {
         }
     }
 
-    /// As `__xsk_generic_xmit`.
+    /// Models `__xsk_generic_xmit`.
     fn transmit_in_kick(&mut self) -> Result<(), Errno> {
         for _ in 0..KICK_BUDGET {
             let Some(frame) = self.take_frame() else { return Ok(()) };

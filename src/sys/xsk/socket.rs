@@ -33,7 +33,7 @@ struct XdpStatistics {
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Statistics {
-    /// No buffer in the fill ring, or no room in the RX ring.
+    /// Packets dropped because the fill ring was empty or the RX ring was full.
     pub rx_dropped: u64,
     pub invalid_descriptors: u64,
 }
@@ -42,7 +42,7 @@ pub struct Statistics {
 #[derive(Debug, Clone)]
 pub struct Socket {
     fd: Arc<OwnedFd>,
-    /// Takes the kernel's place, for a simulated NIC.
+    /// Replaces the system calls when the NIC is simulated.
     driver: Option<Arc<dyn SimulatedDriver>>,
 }
 
@@ -72,7 +72,7 @@ impl Socket {
         })
     }
 
-    /// Makes the kernel look at the TX ring.
+    /// Wakes the kernel to process the TX ring.
     #[inline]
     pub fn kick(&self) -> Result<(), Errno> {
         match &self.driver {
@@ -81,7 +81,7 @@ impl Socket {
         }
     }
 
-    /// Makes the kernel look at the fill ring, and runs NAPI on a socket that prefers busy polling.
+    /// Wakes the driver to take buffers from the fill ring. With busy polling, this also runs NAPI.
     #[inline]
     pub fn kick_receive(&self) -> Result<(), Errno> {
         let Some(driver) = &self.driver else {
@@ -104,6 +104,6 @@ pub struct QueueInfo {
     pub mode: Mode,
     pub ring_size: u32,
     pub huge_pages: bool,
-    /// Where the UMEM is.
+    /// The NUMA node that holds the UMEM.
     pub numa_node: Option<u32>,
 }

@@ -1,4 +1,5 @@
-//! The sending half of a queue. It lends a frame only while the kernel does not have it.
+//! The sending half of a queue: the TX ring and the completion ring. A frame can be written only
+//! while the kernel does not own it.
 
 use std::ops::Range;
 use std::slice;
@@ -11,15 +12,15 @@ use crate::sys::mapping::Mapping;
 pub struct TxQueue {
     pub socket: Socket,
     pub info: QueueInfo,
-    /// XDP_MAX_TX_SKB_BUDGET, if the kernel took it.
+    /// The value of XDP_MAX_TX_SKB_BUDGET, if the kernel accepted it.
     pub budget: Option<u32>,
     umem: Arc<Mapping>,
-    /// The start of the UMEM, up to here, is this half's. It is never offered on the fill ring.
+    /// The length of the TX area at the start of the UMEM. It is never put on the fill ring.
     umem_len: usize,
     ring: Producer<Descriptor>,
     completions: Consumer<u64>,
     pools: Vec<Pool>,
-    /// The socket that registered the UMEM, if that is another.
+    /// Keeps the socket that registered the UMEM open. It may differ from `socket`.
     _owner: Socket,
 }
 
@@ -28,7 +29,7 @@ struct Pool {
     addresses: Range<u64>,
     frame_len: usize,
     frames: usize,
-    /// Completions come in any order. Taking the latest first keeps the working set small.
+    /// A stack, as completions come in any order and reusing the latest keeps the cache warm.
     free: Vec<u64>,
 }
 
@@ -51,18 +52,19 @@ impl TxQueue {
         frame_len.next_power_of_two()
     }
 
-    /// Makes a pool of copies of each template, with `most` frames in all if there is room.
-    pub fn build_pools(&mut self, templates: &[&[u8]], most: usize) {
+    /// Builds one pool of frames per template, with up to `max` frames in total.
+    pub fn build_pools(&mut self, templates: &[&[u8]], max: usize) {
         assert!(self.pools.is_empty(), "a queue's frames are built once");
         let widest = templates.iter().map(|it| Self::stride(it.len())).max().unwrap_or(1);
         let room = (self.info.ring_size as usize).min(self.umem_len / widest);
-        let frames = most.min(room) / templates.len();
+        let frames = max.min(room) / templates.len();
         // SAFETY: the range is this half's, and with no pool yet the kernel has none of it.
         let memory = unsafe {
             slice::from_raw_parts_mut(self.umem.pointer(0, self.umem_len), self.umem_len)
         };
         for (index, template) in templates.iter().enumerate() {
-            let (start, stride) = (index * frames * widest, Self::stride(template.len()));
+            let start = index * frames * widest;
+            let stride = Self::stride(template.len());
             let end = start + frames * stride;
             for frame in memory[start..end].chunks_exact_mut(stride) {
                 frame[..template.len()].copy_from_slice(template);
@@ -88,21 +90,22 @@ impl TxQueue {
         self.ring.needs_wakeup()
     }
 
-    /// Lets `write` change the `N` bytes at `offset` of up to `most` free frames of a pool, puts
-    /// those frames on the TX ring, and returns how many there were.
+    /// Submits up to `max` free frames of a pool to the TX ring, and returns their number. `write`
+    /// first updates the `N` bytes at `offset` in each.
     #[inline]
     pub fn submit<const N: usize>(
         &mut self,
         pool: usize,
-        most: usize,
+        max: usize,
         offset: usize,
         mut write: impl FnMut(&mut [u8; N]),
     ) -> usize {
         let pool = &mut self.pools[pool];
         assert!(offset + N <= pool.frame_len);
         let first_field = self.umem.pointer::<u8>(offset, N);
-        let (free, len) = (&pool.free, pool.frame_len as u32);
-        let count = self.ring.produce(free.len().min(most), |slots| {
+        let free = &pool.free;
+        let len = pool.frame_len as u32;
+        let count = self.ring.produce(free.len().min(max), |slots| {
             let addresses = &free[free.len() - slots.len()..];
             for (slot, &address) in slots.iter_mut().zip(addresses) {
                 // SAFETY: a free address is a frame of this pool that the kernel has completed or
