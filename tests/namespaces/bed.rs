@@ -212,6 +212,14 @@ impl Pair {
         join([(&near, "eth0"), (&far, "eth0")], 0, queues);
         Self { near, far }
     }
+
+    pub fn with_mtu(mtu: u32) -> Self {
+        let pair = Self::new();
+        for host in [&pair.near, &pair.far] {
+            host.ok(&format!("ip link set eth0 mtu {mtu}"));
+        }
+        pair
+    }
 }
 
 /// Hosts whose `eth0` are 10.0.0.1, .2 and so on, on one switch that the first has inside.

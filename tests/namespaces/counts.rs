@@ -1,6 +1,6 @@
 //! What a sender says has left is what the far end's kernel saw.
 
-use crate::bed::{self, ENGINES, FAR, FAR_V6, Pair};
+use crate::bed::{self, ENGINES, FAR, FAR_V6, Pair, Routed};
 use crate::process::Json;
 
 fn exactly_that_many_arrive(engine: &str) {
@@ -114,6 +114,37 @@ fn what_a_shaper_drops_is_not_sent_and_is_named_as_the_limit() {
 }
 
 #[test]
+fn segments_that_a_shaper_drops_silently_are_found_by_the_devices_counter() {
+    let Pair { near, far } = Pair::new();
+    far.swallow_udp();
+    // tbf_segment() splits a datagram that exceeds the burst, and succeeds if any segment is queued.
+    near.ok("tc qdisc add dev eth0 root tbf rate 100mbit burst 2k limit 2k");
+    let run = near.tx(&format!("--to {FAR} --engine gso -l 100 --batch 64 --pps max --count 64"));
+    let arrived = far.frames_in();
+    assert!((1..64).contains(&arrived), "{arrived} arrived");
+    assert_eq!(run.count("/sender/packets"), arrived);
+    assert_eq!(run.count("/sender/dropped"), 64 - arrived);
+    assert!(run.note("counted-by-device").starts_with(&format!("{} packets", 64 - arrived)));
+}
+
+#[test]
+fn frames_that_never_complete_count_as_neither_sent_nor_dropped() {
+    let Routed { near, router, far } = Routed::new();
+    // In copy mode xsk_destruct_skb() completes a frame. One that the router forwards before
+    // ip_rcv_core() can orphan it therefore stays in flight while it waits in the shaper, which
+    // passes 11 frames at once and then one every six seconds.
+    let chain = "type filter hook ingress device eth0 priority 0; udp dport 5301 fwd to eth1";
+    router.ok(&format!("nft 'table netdev wire {{ chain in {{ {chain}; }}; }}'"));
+    router.ok("tc qdisc add dev eth1 root tbf rate 80bit burst 700 limit 100k");
+    let run = near.tx(&format!("--to {} --engine xdp-copy --pps max --count 40", Routed::FAR));
+    let sent = run.count("/sender/packets");
+    assert!((1..40).contains(&sent), "{run}");
+    assert!(sent <= far.frames_in(), "{run}");
+    assert_eq!(run.count("/sender/dropped"), 0);
+    assert!(run.note("unconfirmed").contains(&format!("the last {} frames", 40 - sent)));
+}
+
+#[test]
 fn a_run_in_which_nothing_left_fails() {
     let Pair { near, far } = Pair::new();
     near.filter("output", "meta l4proto udp drop");
@@ -147,7 +178,22 @@ fn a_paced_sender_is_never_ahead_of_its_rate() {
     let Pair { near, far } = Pair::new();
     far.swallow_udp();
     for engine in ENGINES {
+        let capture = far
+            .spawn("tcpdump -i eth0 -Q in -nn -q -tt -s 96 -Z root --immediate-mode -c 200 udp")
+            .once_it_says("listening on");
         let run = near.tx(&format!("--to {FAR} --engine {engine} --pps 1000 --count 200"));
+
+        // The result's `seconds` is never below count / rate, so only the far end can show pacing.
+        let frames = capture.finish().exits(0).stdout;
+        let arrival_seconds: Vec<f64> =
+            frames.lines().map(|line| line.split(' ').next().unwrap().parse().unwrap()).collect();
+        assert_eq!(arrival_seconds.len(), 200, "{frames}");
+        for (index, arrival) in arrival_seconds.iter().enumerate() {
+            // If the first packet was late, the others gain on it by 1.5% and a few packets.
+            let allowed = 1015.0 * (arrival - arrival_seconds[0]) + 5.0;
+            assert!(index as f64 <= allowed, "{engine}: packet {index} is early:\n{frames}");
+        }
+
         let [seconds, pps] = ["seconds", "pps"].map(|key| run["sender"][key].as_f64().unwrap());
         assert!(seconds >= 0.2, "{run}");
         assert!((pps * seconds - 200.0).abs() < 1e-6, "{run}");

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::bed::{self, FAR, FAR_V6, Pair, Routed};
+use crate::bed::{self, FAR, FAR_V6, Pair, Routed, join};
 use crate::process::{Json, eventually};
 
 #[track_caller]
@@ -58,6 +58,51 @@ fn what_the_senders_firewall_drops_is_booked_to_the_sender() {
     let run = near.tx(&format!("--peer {FAR} --engine send --pps 10k --count 500"));
     assert_whole(&run, 450);
     assert_eq!([run.count("/ledger/offered"), run.count("/ledger/sender_queue")], [500, 50]);
+}
+
+#[test]
+fn a_warm_up_is_sent_and_left_out_in_each_direction() {
+    let Routed { near, router, far } = Routed::new();
+    let _server = far.serve("");
+    router.filter("forward", "udp length 108 counter");
+    for engine in ["mmsg", "xdp-copy"] {
+        for (direction, directions) in [("", 1), ("--reverse", 1), ("--bidir", 2)] {
+            let flags = format!(
+                "--peer {} --engine {engine} --rx-engine {engine} {direction} \
+                 -l 100 --pps 2k --warmup 0.3 --count 100 --json",
+                Routed::FAR
+            );
+            let before = router.filtered();
+            let runs = near.ok(&format!("xdpbench tx {flags}")).runs();
+            assert!(router.filtered() - before > 100 * directions, "no warm-up with {flags}");
+            assert_eq!(runs.len() as u64, directions);
+            for run in &runs {
+                assert_whole(run, 100);
+                assert_eq!(run.count("/ledger/offered"), 100);
+                assert_eq!(run.count("/receiver/foreign"), 0, "{run}");
+                assert_eq!(run.sum("/intervals", "sent"), 100, "{run}");
+                assert_eq!(run["parameters"]["warmup_seconds"], 0.3);
+            }
+        }
+    }
+}
+
+#[test]
+fn more_packets_than_the_senders_device_counted_is_a_mismatch() {
+    let Pair { near, far } = Pair::new();
+    // A firewall mark, which the sender cannot see, routes every second packet through eth1.
+    join([(&near, "eth1"), (&far, "eth1")], 1, 1);
+    far.sysctl("ipv4/conf/all/rp_filter", "0");
+    far.sysctl("ipv4/conf/eth1/rp_filter", "0");
+    near.ok(&format!("ip route add {FAR} via 10.0.1.2 table 7"));
+    near.ok("ip rule add fwmark 7 table 7");
+    let chain = "type route hook output priority 0; udp length 108 numgen inc mod 2 0 mark set 7";
+    near.ok(&format!("nft 'table ip divert {{ chain out {{ {chain}; }}; }}'"));
+    let _server = far.serve("--engine mmsg");
+    let run = near.tx(&format!("--peer {FAR} --engine mmsg -l 100 --pps 20k --count 2000"));
+    assert_eq!(run.count("/receiver/packets"), 2000);
+    assert!(run.count("/sender/packets") < 2000, "{run}");
+    assert!(run.note("count-mismatch").contains("packets arrived"));
 }
 
 #[test]

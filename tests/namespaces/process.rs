@@ -40,6 +40,10 @@ impl Process {
         Self { line: line.to_owned(), child, stdout, stderr }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn stdout(&self) -> String {
         fs::read_to_string(&self.stdout).unwrap()
     }
@@ -83,7 +87,7 @@ impl Process {
 
     /// Each thread's status in /proc.
     pub fn threads(&self) -> Vec<String> {
-        let tasks = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap();
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.id())).unwrap();
         tasks.flatten().flat_map(|task| fs::read_to_string(task.path().join("status"))).collect()
     }
 
@@ -166,10 +170,14 @@ impl Finished {
 pub trait Json {
     /// The whole number at a JSON pointer.
     fn count(&self, pointer: &str) -> u64;
+    /// The number at a JSON pointer.
+    fn number(&self, pointer: &str) -> f64;
     /// The sum of `key` over the array at a JSON pointer.
     fn sum(&self, pointer: &str, key: &str) -> u64;
     /// The message of a run's note.
     fn note(&self, code: &str) -> &str;
+    /// Whether a run has a note with this code.
+    fn has_note(&self, code: &str) -> bool;
 }
 
 impl Json for Value {
@@ -177,6 +185,12 @@ impl Json for Value {
     fn count(&self, pointer: &str) -> u64 {
         let count = self.pointer(pointer).and_then(Value::as_u64);
         count.unwrap_or_else(|| panic!("no count at {pointer} in {self}"))
+    }
+
+    #[track_caller]
+    fn number(&self, pointer: &str) -> f64 {
+        let number = self.pointer(pointer).and_then(Value::as_f64);
+        number.unwrap_or_else(|| panic!("no number at {pointer} in {self}"))
     }
 
     #[track_caller]
@@ -190,5 +204,9 @@ impl Json for Value {
         let note = self["notes"].as_array().unwrap().iter().find(|note| note["code"] == code);
         note.and_then(|note| note["message"].as_str())
             .unwrap_or_else(|| panic!("no note {code} in {self}"))
+    }
+
+    fn has_note(&self, code: &str) -> bool {
+        self["notes"].as_array().is_some_and(|notes| notes.iter().any(|note| note["code"] == code))
     }
 }

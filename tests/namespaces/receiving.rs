@@ -1,6 +1,8 @@
 //! What a receiver reports of traffic whose faults are known.
 
 use std::net::UdpSocket;
+use std::thread;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use serde_json::Value;
@@ -130,6 +132,62 @@ fn packets_dropped_before_the_first_that_arrived_are_loss() {
     rx.wait_until("intervals", |rx| rx.stream().len() > 10);
     near.tx(&format!("--to {FAR} --pps 5k --count 1000"));
     assert_eq!(received_lost_reordered_duplicates(&rx.drain().only_run()), [997, 3, 0, 0]);
+}
+
+#[test]
+fn a_receivers_warm_up_starts_with_the_first_packet_and_is_left_out() {
+    for engine in ["mmsg", "xdp-copy"] {
+        let Pair { near, far } = Pair::new();
+        let mut rx = far.listen(&format!("--engine {engine} --warmup 0.5"));
+        thread::sleep(Duration::from_millis(700));
+        // While it is paused, so that all are waiting when the warm-up starts.
+        rx.pause();
+        assert!(rx.stream().is_empty(), "it measures before any packet has arrived");
+        send(&near, (0..30).map(stamp));
+        rx.signal(Signal::CONT);
+        rx.wait_until("interval", |rx| !rx.stream().is_empty());
+
+        near.tx(&format!("--to {FAR} --pps 5k --count 100"));
+        let run = rx.drain().exits(0).only_run();
+        assert_eq!(far.frames_in(), 130);
+        assert_eq!(received_lost_reordered_duplicates(&run), [100, 0, 0, 0], "{run}");
+        assert_eq!(run.sum("/intervals", "received"), 100);
+        assert_eq!(run["parameters"]["warmup_seconds"], 0.5);
+    }
+}
+
+#[test]
+fn a_stream_that_reaches_two_workers_is_named_and_shows_no_loss() {
+    for engine in ["mmsg", "xdp-copy"] {
+        let Pair { near, far } = Pair::with_queues(2);
+        let rx = far.listen(&format!("--engine {engine} --workers 2"));
+        // Each packet has a source port of its own, so the flow hash spreads the stream.
+        for sequence in 0..64 {
+            send(&near, [stamp(sequence)]);
+        }
+        let run = rx.drain().exits(0).only_run();
+        for worker in run["receiver"]["workers"].as_array().unwrap() {
+            assert!(worker.count("/packets") > 0, "{run}");
+        }
+        assert_eq!(received_lost_reordered_duplicates(&run), [64, 0, 0, 0], "{run}");
+        assert_eq!(run.count("/receiver/streams"), 1);
+        assert!(run.note("split-streams").contains("several workers"));
+        for interval in run["intervals"].as_array().unwrap() {
+            assert!(interval["lost"].is_null(), "one worker's gaps are not loss: {run}");
+        }
+    }
+}
+
+#[test]
+fn packets_too_long_for_an_af_xdp_buffer_are_named_and_counted() {
+    let Pair { near, far } = Pair::with_mtu(9000);
+    let rx = far.listen("--engine xdp-copy");
+    near.ok(&format!("xdpbench tx --to {FAR} --engine mmsg -l 100,8000 --pps 2k --count 20"));
+    let run = rx.drain().exits(0).only_run();
+    assert_eq!(received_lost_reordered_duplicates(&run), [40, 0, 0, 0], "{run}");
+    assert_eq!(run.count("/receiver/via_stack"), 20);
+    assert_eq!(far.counter("Udp", "InDatagrams"), 20);
+    assert!(run.note("oversize").starts_with("20 packets"));
 }
 
 #[test]

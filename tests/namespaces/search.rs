@@ -14,10 +14,26 @@ fn behind_a_shaper_it_finds_about_that_rate_and_blames_the_path() {
     let search = near.ok(&format!("xdpbench search --peer {} {flags}", Routed::FAR));
     let run = search.says("with no loss").says("limited by the path").only_run();
     let [lossless, lossy] = [0, 1].map(|goal| &run["search"]["goals"][goal]);
-    // A stalled sender can only make it less.
-    assert!((250.0..1500.0).contains(&lossy["pps"].as_f64().unwrap()), "{run}");
-    assert!(lossless["lower_pps"].as_f64() <= lossy["lower_pps"].as_f64());
-    assert!(lossy["lower_pps"].as_f64() < lossy["upper_pps"].as_f64());
+    for goal in [lossless, lossy] {
+        // The bounds are loads asked for. A stalled sender can raise them, but never lower them.
+        let lower = goal.number("/lower_pps");
+        let upper = goal.number("/upper_pps");
+        assert!(upper > 1000.0, "a load that the shaper passes has failed: {run}");
+        assert!(lower < upper && lower >= 0.995 * upper, "{run}");
+        assert_eq!(goal["limited_by"], "path");
+
+        // The rate is the one delivered in a trial at the lower bound.
+        let trials = run["search"]["trials"].as_array().unwrap();
+        let trial = trials.iter().find(|trial| {
+            trial["pps"] == goal["lower_pps"] && trial["received_pps"] == goal["pps"]
+        });
+        let trial = trial.unwrap_or_else(|| panic!("no trial gave {goal} in {run}"));
+        let lost = trial.number("/offered") - trial.number("/received");
+        assert!(lost <= goal.number("/max_loss") * trial.number("/offered"), "{run}");
+    }
+    // The shaper passes 1000 + 30 / 0.15 packets per second. A stalled sender delivers less.
+    assert!((250.0..1220.0).contains(&lossy.number("/pps")), "{run}");
+    assert!(lossless.number("/lower_pps") <= lossy.number("/lower_pps"), "{run}");
     assert_eq!(run["metric"]["value"], lossy["pps"]);
 }
 

@@ -120,6 +120,7 @@ fn a_server_that_dies_leaves_the_client_its_own_half() {
         server.stop(signal);
         let run = client.finish().exits(1).says("the server at").only_run();
         assert_eq!(run["status"], "failed");
+        assert!(run.note("end-lost").contains("the server at"));
         assert!(run.count(&format!("/{own}/packets")) > 0);
         assert!(run[other]["packets"].is_null() && run["ledger"].is_null(), "{run}");
         assert_detached(&far);
@@ -152,6 +153,7 @@ fn silence_slowness_and_a_cut_path_are_timed_out_on_both_sides() {
 
     let run = client.finish().exits(1).says("has not answered for 20 s").only_run();
     assert!(run.count("/sender/packets") > 0 && run["receiver"]["packets"].is_null());
+    assert!(run.note("end-lost").contains("has not answered"));
     assert_detached(&cut.far);
     cut.far.ok("nft flush table inet test");
     cut.near.is_served("--reverse");

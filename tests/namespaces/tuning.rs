@@ -1,9 +1,11 @@
 //! Workers, queues, and the record of what was obtained.
 
+use std::fs;
+
 use serde_json::json;
 
 use crate::bed::{self, FAR, Host, Pair};
-use crate::process::Json;
+use crate::process::{Json, Process};
 
 /// The frames that each of eth0's first queues gave its XDP program.
 fn frames_by_queue<const N: usize>(host: &Host) -> [u64; N] {
@@ -12,6 +14,23 @@ fn frames_by_queue<const N: usize>(host: &Host) -> [u64; N] {
         let name = format!("rx_queue_{queue}_xdp_packets: ");
         statistics.lines().find_map(|line| line.trim().strip_prefix(&name)?.parse().ok()).unwrap()
     })
+}
+
+/// Whether the kernel shows huge pages in a mapping for which the process asked for them.
+fn has_huge_pages(process: &Process) -> bool {
+    let smaps = fs::read_to_string(format!("/proc/{}/smaps", process.id())).unwrap();
+    let mut has_transparent_pages = false;
+    for line in smaps.lines() {
+        let words: Vec<_> = line.split_whitespace().collect();
+        match words[0] {
+            "AnonHugePages:" => has_transparent_pages = words[1] != "0",
+            // A mapping's last line. `ht` is MAP_HUGETLB, and `hg` is MADV_HUGEPAGE.
+            "VmFlags:" if words.contains(&"ht") => return true,
+            "VmFlags:" if words.contains(&"hg") && has_transparent_pages => return true,
+            _ => {}
+        }
+    }
+    false
 }
 
 #[test]
@@ -68,6 +87,7 @@ fn tuning_is_recorded_and_busy_polling_loses_nothing() {
     for (flag, busy_poll) in [("", false), ("--busy-poll", true)] {
         let rx = far.listen(&format!("--batch 8 {flag}"));
         let sent = near.tx(&format!("--to {FAR} --batch 8 {flag} --pps 10k --count 200"));
+        let receiver_has_huge_pages = has_huge_pages(&rx);
         let received = rx.drain().exits(0).only_run();
         for end in [&sent["sender"], &received["receiver"]] {
             let setup = &end["setup"];
@@ -79,23 +99,46 @@ fn tuning_is_recorded_and_busy_polling_loses_nothing() {
             assert_eq!(setup["refused"][0]["engine"], "xdp-zerocopy");
         }
         assert_eq!(sent.count("/sender/setup/frame_stride_bytes"), 64);
-        assert!(received["receiver"]["setup"]["prefetch"].is_boolean());
+        // With 64 bytes per frame, the sender's UMEM is smaller than one huge page.
+        assert_eq!(sent["sender"]["setup"]["huge_pages"], false);
+        let setup = &received["receiver"]["setup"];
+        assert_eq!(setup["huge_pages"], receiver_has_huge_pages);
+        assert_eq!(setup["prefetch"], cfg!(any(target_arch = "x86_64", target_arch = "aarch64")));
     }
 }
 
+/// Whether the kernel refused live frames, by strace's list of the bpf() calls that failed.
+fn kernel_refused_live_frames(failed_calls: &str) -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version: Vec<u32> = release.split(['.', '-']).take(2).flat_map(str::parse).collect();
+    // Since Linux 5.18, EINVAL would mean that our own call is wrong.
+    let refusal = if version < vec![5, 18] { "EINVAL" } else { "EPERM" };
+    failed_calls.lines().any(|call| call.contains("BPF_PROG_TEST_RUN") && call.contains(refusal))
+}
+
+/// The guest tests run `xdp-live` on kernels that are known to allow it.
 #[test]
-fn xdp_live_is_exact_where_doctor_finds_it_and_else_unavailable() {
+fn xdp_live_is_exact_unless_the_kernel_refuses_it_and_doctor_agrees() {
     let Pair { near, far } = Pair::new();
     let rx = far.listen("--engine xdp-copy");
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    let strace = format!("strace -f --failed-only -e trace=bpf -o {}", trace.path().display());
     let flags = format!("--to {FAR} --engine xdp-live --pps 10k --count 1000 --json");
-    let tx = near.run(&format!("xdpbench tx {flags}"));
+    let tx = near.run(&format!("{strace} xdpbench tx {flags}"));
     let arrived = rx.drain().only_run().count("/receiver/packets");
-    if near.ok("xdpbench doctor").stdout.contains("xdp-live is available") {
+
+    let failed_calls = fs::read_to_string(&trace).unwrap();
+    let is_available = !kernel_refused_live_frames(&failed_calls);
+    let doctor = near.ok("xdpbench doctor").stdout;
+    assert_eq!(doctor.contains("xdp-live is available"), is_available, "{doctor}{failed_calls}");
+    if is_available {
         let run = tx.exits(0).only_run();
+        assert!(arrived > 0, "{run}");
         assert_eq!(run.count("/sender/packets"), arrived);
         assert_eq!(run.count("/sender/dropped"), 1000 - arrived);
     } else {
-        assert_eq!(tx.exits(1).says("xdp-live is unavailable").only_run()["status"], "unavailable");
+        let run = tx.exits(1).says("xdp-live is unavailable").says("live frames").only_run();
+        assert_eq!(run["status"], "unavailable");
         assert_eq!(arrived, 0);
     }
 }
