@@ -1,9 +1,10 @@
 //! A recorded exchange of protocol version 1 is still understood, and still answered.
 
 use std::io::Write;
+use std::mem::discriminant;
 use std::net::TcpListener;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use xdpbench::packet::stamp::Kind;
 use xdpbench::peer::protocol::{Reply, Request};
 
@@ -13,15 +14,57 @@ use crate::serving::{Script, socket, stamp};
 
 /// The lines of several connections as they were sent. Each starts with its greeting.
 const RECORDING: &str = include_str!("../fixtures/control-1.jsonl");
+/// The same for TCP streams and request/response, each way, from release da34686. Each control
+/// connection is followed by its data connections, up to `attached`. The host's description and
+/// boot id are replaced by examples.
+const TCP_RECORDING: &str = include_str!("../fixtures/control-1-tcp.jsonl");
 
-/// Each reply, with the request that it answered.
-fn exchanges() -> Vec<(Option<Value>, Value)> {
-    let mut lines = RECORDING.lines().map(|line| line.parse::<Value>().unwrap());
-    let next = || match lines.next()? {
-        greeting if greeting["type"] == "greeting" => Some((None, greeting)),
-        request => Some((Some(request), lines.next().unwrap())),
-    };
-    std::iter::from_fn(next).collect()
+/// A reply, with the request that it answered. A greeting answers none.
+type Exchange = (Option<Value>, Value);
+
+fn exchanges(recording: &str) -> Vec<Exchange> {
+    let mut lines = recording.lines().map(|line| line.parse::<Value>().unwrap());
+    let mut exchanges = Vec::new();
+    while let Some(line) = lines.next() {
+        if line["type"] == "greeting" {
+            exchanges.push((None, line));
+        } else {
+            exchanges.push((Some(line), lines.next().unwrap()));
+        }
+    }
+    exchanges
+}
+
+/// The requests and replies of each connection, without its greeting.
+fn connections(recording: &str) -> Vec<Vec<(Value, Value)>> {
+    let mut connections = Vec::new();
+    for (request, reply) in exchanges(recording) {
+        match request {
+            None => connections.push(Vec::new()),
+            Some(request) => connections.last_mut().unwrap().push((request, reply)),
+        }
+    }
+    connections
+}
+
+/// Asserts that `new` has every key that has a value in `old`, with a value of the same type.
+#[track_caller]
+fn assert_same_shape(new: &Value, old: &Value, path: &str) {
+    match (new, old) {
+        (_, Value::Null) => {}
+        (Value::Object(_), Value::Object(keys)) => {
+            for (key, old) in keys {
+                assert_same_shape(&new[key], old, &format!("{path}/{key}"));
+            }
+        }
+        // Their lengths depend on the host.
+        (Value::Array(new), Value::Array(old)) => {
+            for (new, old) in new.iter().zip(old) {
+                assert_same_shape(new, old, &format!("{path}[]"));
+            }
+        }
+        _ => assert!(discriminant(new) == discriminant(old), "{path} was {old}, and is {new}"),
+    }
 }
 
 /// Whether `new` has every key of `old`, with the same value.
@@ -39,7 +82,7 @@ fn keeps(new: &Value, old: &Value) -> bool {
 
 #[test]
 fn todays_types_read_every_line_and_lose_nothing() {
-    for (request, reply) in exchanges() {
+    for (request, reply) in [RECORDING, TCP_RECORDING].into_iter().flat_map(exchanges) {
         let read: Reply = serde_json::from_value(reply.clone()).unwrap();
         assert!(keeps(&serde_json::to_value(read).unwrap(), &reply), "{reply}");
         let Some(request) = request else { continue };
@@ -53,10 +96,10 @@ fn todays_server_answers_the_recorded_requests() {
     let Pair { near, far } = Pair::new();
     let _server = far.serve("");
     let own = socket(&near, "10.0.0.1");
-    for connection in exchanges().chunk_by(|_, (request, _)| request.is_some()) {
-        let (mut script, mut token) = (Script::greeted(&near), 0);
-        for (request, recorded) in &connection[1..] {
-            let request = request.clone().unwrap();
+    for connection in connections(RECORDING) {
+        let mut script = Script::greeted(&near);
+        let mut token = 0;
+        for (request, recorded) in connection {
             let reply = match request["type"].as_str() {
                 Some("locate") => script.locate(&[(&own, stamp(Kind::Hello, token, 0))]),
                 _ => script.ask(request),
@@ -65,6 +108,87 @@ fn todays_server_answers_the_recorded_requests() {
             assert_eq!(reply["end"], recorded["end"]);
             if reply["type"] == "welcome" {
                 token = reply.count("/token");
+            }
+        }
+    }
+}
+
+/// Plays the client's part on the data connections of the test that `open` asked for.
+fn move_tcp_data(open: &Value, count: u64, streams: &mut [Script]) {
+    let mut message = vec![0; open.count("/plan/length") as usize];
+    for index in 0..count as usize {
+        let stream = &mut streams[index % streams.len()];
+        match (open["plan"]["workload"].as_str().unwrap(), open["reverse"] == true) {
+            ("stream", false) => assert!(stream.write(&message)),
+            ("stream", true) => stream.read_exact(&mut message),
+            ("rtt", false) => {
+                assert!(stream.write(&message));
+                stream.read_exact(&mut message);
+            }
+            ("rtt", true) => {
+                stream.read_exact(&mut message);
+                assert!(stream.write(&message));
+            }
+            other => panic!("{other:?} is not in the recording"),
+        }
+    }
+}
+
+#[test]
+fn todays_server_runs_the_recorded_tcp_tests_and_gives_the_same_outcomes() {
+    let Pair { near, far } = Pair::new();
+    let _server = far.serve("");
+    let connections = connections(TCP_RECORDING);
+    let tests: Vec<_> = connections.chunk_by(|_, next| next[0].0["type"] == "attach").collect();
+    assert_eq!(tests.len(), 4);
+    for test in tests {
+        let (control, data) = test.split_first().unwrap();
+        let mut script = Script::greeted(&near);
+        let mut streams = Vec::new();
+        let mut open = &Value::Null;
+        for (request, recorded) in control {
+            let reply = script.ask(request.clone());
+            assert_eq!(reply["type"], recorded["type"], "{reply}");
+            assert_same_shape(&reply, recorded, request["type"].as_str().unwrap());
+            for key in [
+                "/end",
+                "/outcome/end/engine",
+                "/outcome/end/streams",
+                "/outcome/end/bytes",
+                "/outcome/end/transactions",
+                "/outcome/has_failed",
+                "/outcome/latency/samples",
+                "/outcome/metric/name",
+                "/outcome/operations",
+            ] {
+                // An absent key and a null one mean the same.
+                let [new, old] = [&reply, recorded]
+                    .map(|reply| reply.pointer(key).filter(|value| !value.is_null()));
+                assert_eq!(new, old, "{key} in {reply}");
+            }
+
+            match request["type"].as_str().unwrap() {
+                "hello" => {
+                    for connection in data {
+                        let (mut attach, attached) = connection[0].clone();
+                        attach["token"] = reply["token"].clone();
+                        let mut stream = Script::greeted(&near);
+                        assert_eq!(stream.ask(attach), attached);
+                        streams.push(stream);
+                    }
+                }
+                "open-tcp" => open = request,
+                "start" => {
+                    let count = request.count("/load/count");
+                    move_tcp_data(open, count, &mut streams);
+                    let all_bytes = count * open.count("/plan/length");
+                    let counted = eventually(|| {
+                        let progress = script.get(json!({"type": "progress", "end": 0}));
+                        (progress.count("/progress/counts/bytes") == all_bytes).then_some(())
+                    });
+                    counted.expect("the server counts every byte");
+                }
+                _ => {}
             }
         }
     }

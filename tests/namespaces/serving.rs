@@ -1,6 +1,6 @@
 //! A server under test, and the clients that tests aim at it.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpStream, UdpSocket};
 use std::time::Duration;
 
@@ -68,6 +68,12 @@ impl Script {
     /// Whether the server still took it.
     pub fn write(&mut self, bytes: &[u8]) -> bool {
         self.0.get_mut().write_all(bytes).is_ok()
+    }
+
+    /// Reads data, on a connection that has been attached.
+    #[track_caller]
+    pub fn read_exact(&mut self, bytes: &mut [u8]) {
+        self.0.read_exact(bytes).unwrap();
     }
 
     pub fn say(&mut self, request: &Value) {
