@@ -144,3 +144,26 @@ fn it_limits_rate_duration_clients_and_message_size() {
     seated.assert_refused("longer than 65536 bytes");
     near.is_served("");
 }
+
+#[test]
+fn it_sends_no_burst_longer_than_a_tenth_of_a_second_at_its_rate_limit() {
+    for (max_pps, longest_burst) in [(100, 10), (5, 1)] {
+        let Pair { near, far } = Pair::new();
+        let _server = far.serve(&format!("--max-pps {max_pps} --engine mmsg"));
+        far.filter("output", "udp length 108 counter");
+        let flags = format!("--peer {FAR} -l 100 --pps {max_pps}");
+        for direction in ["--reverse", "--bidir"] {
+            for burst in [3000, longest_burst + 1] {
+                near.run(&format!("xdpbench tx {flags} {direction} --burst {burst} -t 0.1"))
+                    .exits(1)
+                    .says("--max-pps");
+            }
+        }
+        assert_eq!(far.filtered(), 0);
+
+        let allowed = format!("--burst {longest_burst} --count {longest_burst}");
+        let run = near.tx(&format!("{flags} --reverse {allowed}"));
+        assert_eq!(run.count("/receiver/packets"), longest_burst);
+        assert_eq!(far.filtered(), longest_burst);
+    }
+}

@@ -142,6 +142,25 @@ fn both_directions_at_once_and_omitted_time_work_in_both_roles() {
 }
 
 #[test]
+fn drops_in_the_omitted_time_are_not_subtracted_from_the_measured_packets() {
+    let Pair { near, far } = Pair::new();
+    let _server = serve(&far, &format!("{OURS} --engine mmsg"));
+    // The sender's veth drops frames that exceed the far end's MTU.
+    far.ok("ip link set eth0 mtu 1280");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let flags = "-u -l 1400 -b 2M -O 5 -t 1 --engine xdp-copy -J";
+    let mut client = near.spawn(&format!("{OURS} -c {FAR} {flags} -o {}", file.path().display()));
+    client.wait_until("drops", |_| near.link().count("/stats64/tx/dropped") >= 10);
+    far.ok("ip link set eth0 mtu 1500");
+
+    let measured_bytes = client.finish().exits(0).json().count("/end/sum_sent/bytes");
+    let result: serde_json::Value = fs::read_to_string(&file).unwrap().parse().unwrap();
+    assert!(measured_bytes > 0);
+    assert_eq!(result.count("/runs/0/sender/packets"), measured_bytes / 1400, "{result}");
+    assert_eq!(result.count("/runs/0/sender/dropped"), 0, "{result}");
+}
+
+#[test]
 fn a_stock_client_gets_all_the_bytes_that_it_waits_for() {
     // Release 3.9 never ends such a test, even against itself.
     for release in ["3.12", "3.22"] {

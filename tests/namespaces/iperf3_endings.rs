@@ -1,10 +1,13 @@
 //! iperf3 tests that are refused or cut short end with iperf3's own kind of error.
 
-use rustix::process::Signal;
+use std::fs;
 
-use crate::bed::Host;
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::bed::{FAR, Host, Pair};
 use crate::iperf3::{OURS, serve, stock, with_each_release};
-use crate::process::Process;
+use crate::process::{Json, Process};
 
 fn under_way(host: &Host, program: &str, protocol: &str) -> Process {
     let mut client = host.spawn(&format!("{program} -c 127.0.0.1 {protocol} -b 1M -t 300 -i 0.1"));
@@ -95,5 +98,44 @@ fn other_flags_are_refused_by_name() {
         ("-c ::1 -u -l 15", "block size"),
     ] {
         host.run(&format!("{OURS} {flags}")).exits(2).says(name);
+    }
+}
+
+#[test]
+fn the_server_sends_no_burst_longer_than_a_tenth_of_a_second_at_its_rate_limit() {
+    let Pair { near, far } = Pair::new();
+    let server = serve(&far, &format!("{OURS} --max-pps 100 --engine mmsg"));
+    far.filter("output", "udp length 108 counter");
+    // 50 packets per second.
+    let flags = format!("-c {FAR} -u -R -l 100 -t 1 -b 40K");
+    for client in [OURS, &stock("3.22")] {
+        for burst in [1000, 11] {
+            // iperf3's protocol carries only an error number, so the server's log names the flag.
+            near.run(&format!("{client} {flags}/{burst}")).exits(1).says("iperf3: error");
+        }
+    }
+    let _server = server.once_it_says("--max-pps");
+    assert_eq!(far.filtered(), 0);
+    near.ok(&format!("{OURS} {flags}/10"));
+    assert!(far.filtered() >= 10);
+}
+
+#[test]
+fn a_udp_sender_whose_link_goes_down_fails_and_names_the_link() {
+    for engine in ["mmsg", "xdp-copy"] {
+        let Pair { near, far } = Pair::new();
+        let _server = serve(&far, OURS);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let flags = format!("-u -l 100 -b 1M -t 300 -i 0.1 --engine {engine}");
+        let mut client =
+            near.spawn(&format!("{OURS} -c {FAR} {flags} -o {}", file.path().display()));
+        client.wait_until("interval", |client| client.stdout().contains("/sec"));
+        far.ok("ip link set eth0 down");
+        client.finish().exits(1);
+
+        let result: Value = fs::read_to_string(&file).unwrap().parse().unwrap();
+        let run = &result["runs"][0];
+        assert_eq!(run["status"], "failed", "{run}");
+        assert!(run.note("link-lost").contains("eth0"));
     }
 }

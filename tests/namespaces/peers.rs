@@ -180,6 +180,77 @@ fn senders_at_the_same_time_are_counted_apart_and_marked_shared() {
     }
 }
 
+#[test]
+fn a_client_that_a_shared_receiver_does_not_suit_is_refused() {
+    // `first` sets the receiver up. Alone, each `second` would get a receiver that suits it.
+    for (first, second) in [("", "-l 8000"), ("", "--busy-poll"), ("--busy-poll", "")] {
+        let Pair { near, far } = Pair::with_mtu(9000);
+        let _server = far.serve("");
+        let running = near.under_way(&format!("tx --peer {FAR} --pps 100 -t 200 {first}"));
+        near.filter("output", "meta l4proto udp counter");
+
+        let flags = format!("--peer {FAR} --engine mmsg --pps 1k --count 20 {second}");
+        let refused = near.run(&format!("xdpbench tx {flags} --json")).exits(1).says("busy");
+        assert!(!refused.stdout.contains("\"lost\""), "{}", refused.stdout);
+        assert_eq!(near.filtered(), 0, "the refused client sent packets");
+
+        let run = running.stop(Signal::INT).exits(130).only_run();
+        assert_eq!(run["receiver"]["engine"], "xdp-copy");
+        assert_whole(&run, run.count("/sender/packets"));
+        assert_whole(&near.tx(&flags), 20);
+    }
+}
+
+/// The CPUs of the workers of a run's `sender` or `receiver`.
+fn worker_cpus(end: &Value) -> Vec<u64> {
+    end["workers"].as_array().unwrap().iter().map(|worker| worker.count("/cpu")).collect()
+}
+
+/// In front of a command, confines it to two CPUs.
+fn on_two_cpus() -> String {
+    let [first, second] = bed::cpus();
+    format!("taskset -c {first},{second}")
+}
+
+#[test]
+fn all_peer_workers_send_in_reverse() {
+    let Pair { near, far } = Pair::with_queues(2);
+    let _server = far.serve("");
+    let run = near.tx(&format!("--peer {FAR} --reverse --peer-workers all --pps 2k --count 200"));
+    assert_whole(&run, 200);
+    let workers = run["sender"]["workers"].as_array().unwrap();
+    let packets: Vec<_> = workers.iter().map(|worker| worker.count("/packets")).collect();
+    assert_eq!(packets, [100, 100], "{run}");
+    assert_eq!(run["parameters"]["all_peer_workers"], true);
+}
+
+#[test]
+fn in_both_directions_each_host_sends_and_receives_on_different_cpus() {
+    let Pair { near, far } = Pair::new();
+    let taskset = on_two_cpus();
+    let _server = far.spawn(&format!("{taskset} xdpbench serve -t 300")).once_it_says("listening");
+    let tx = format!("{taskset} xdpbench tx --peer {FAR} --bidir --pps 2k --count 100 --json");
+    let [forward, reverse] = near.ok(&tx).runs().try_into().unwrap();
+    for (sending, receiving) in [(&forward, &reverse), (&reverse, &forward)] {
+        let [sender] = worker_cpus(&sending["sender"]).try_into().unwrap();
+        let [receiver] = worker_cpus(&receiving["receiver"]).try_into().unwrap();
+        assert_ne!(sender, receiver);
+        assert!(!sending.has_note("shared-core"), "{sending}");
+    }
+}
+
+#[test]
+fn in_both_directions_workers_that_must_share_cpus_are_named() {
+    let Pair { near, far } = Pair::with_queues(2);
+    let _server = far.serve("");
+    let flags = format!("--peer {FAR} --bidir --workers 2 --pps 2k --count 100 --json");
+    let tx = near.ok(&format!("{} xdpbench tx {flags}", on_two_cpus()));
+    let [forward, reverse] = tx.runs().try_into().unwrap();
+    assert_eq!(worker_cpus(&forward["sender"]).len(), 2);
+    assert_eq!(worker_cpus(&reverse["receiver"]).len(), 2);
+    assert!(forward.has_note("shared-core") || reverse.has_note("shared-core"), "{}", tx.stderr);
+}
+
 /// Every kind of test that needs a way back, on both kinds of engine.
 fn assert_reachable(bed: &Routed, peer: &str) {
     for engine in ["mmsg", "xdp-copy"] {
