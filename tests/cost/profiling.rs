@@ -12,7 +12,8 @@ fn a_long_firewall_chain_is_slower_and_netfilter_is_named_first() {
            --variant none='nft flush ruleset' --variant long='nft -f long.nft'
          $XDPBENCH compare result.json --json"
     ));
-    let (found, shown) = (&json(&output)["comparisons"][0], text(&output.stderr));
+    let found = &json(&output)["comparisons"][0];
+    let shown = text(&output.stderr);
     assert_eq!(found["verdict"], "slower", "{shown}");
     assert_eq!(found["profile"]["groups"][0]["name"], "netfilter", "{shown}");
     assert!(shown.contains("slower"), "{shown}");

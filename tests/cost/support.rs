@@ -11,8 +11,8 @@ pub const SEND_ON_LO: &str = "$XDPBENCH loopback --path lo --engine send";
 /// Runs a bash script in an empty folder and a new namespace, where only `lo` exists.
 pub fn isolated(script: &str) -> Output {
     // Interrupt time is the whole machine's, so tests must not overlap.
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    static LOCK: Mutex<()> = Mutex::new(());
+    let _lock = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
     let folder = tempfile::tempdir().unwrap();
     Command::new("timeout")
         .args(["-k", "5", "120", "unshare", "--net", "bash", "-c"])

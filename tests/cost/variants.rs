@@ -2,7 +2,7 @@
 
 use crate::support::{SEND_ON_LO, each, isolated, json, text};
 
-fn said(stderr: &[u8]) -> Vec<String> {
+fn commands_run(stderr: &[u8]) -> Vec<String> {
     text(stderr).lines().filter_map(|line| Some(line.strip_prefix("ran ")?.to_owned())).collect()
 }
 
@@ -13,7 +13,7 @@ fn variants_alternate_and_their_output_stays_out_of_the_result() {
            --variant a='echo ran a' --variant b='echo ran b' --restore 'echo ran restore'"
     ));
     assert!(output.status.success());
-    assert_eq!(said(&output.stderr), ["a", "b", "a", "b", "restore"]);
+    assert_eq!(commands_run(&output.stderr), ["a", "b", "a", "b", "restore"]);
     let runs = &json(&output)["runs"];
     assert_eq!(each(runs, "/parameters/variant"), ["a", "b", "a", "b"]);
     assert_eq!(each(runs, "/repeat"), [0, 0, 1, 1]);
@@ -21,7 +21,7 @@ fn variants_alternate_and_their_output_stays_out_of_the_result() {
 }
 
 #[test]
-fn a_failing_command_ends_the_campaign_and_is_restored_after() {
+fn a_failing_command_ends_the_experiment_and_is_restored_after() {
     for (variants, runs) in [("a= --variant b='exit 7'", 1), ("b='exit 7' --variant a=", 0)] {
         let output = isolated(&format!(
             "{SEND_ON_LO} --count 100 --repeat 2 --json --variant {variants} \
@@ -31,7 +31,7 @@ fn a_failing_command_ends_the_campaign_and_is_restored_after() {
         assert_eq!(output.status.code(), Some(1));
         assert!(stderr.contains("--variant b failed (exit status: 7)"), "{stderr}");
         assert!(stderr.contains("--restore failed"), "{stderr}");
-        assert_eq!(said(&output.stderr), ["restore"]);
+        assert_eq!(commands_run(&output.stderr), ["restore"]);
         assert_eq!(json(&output)["runs"].as_array().unwrap().len(), runs);
     }
 }
@@ -44,7 +44,7 @@ fn an_interrupt_is_restored_after_whether_in_a_command_or_in_a_run() {
                --restore 'echo ran restore'"
         ));
         assert_eq!(output.status.code(), Some(130), "{}", text(&output.stderr));
-        assert_eq!(said(&output.stderr), ["restore"]);
+        assert_eq!(commands_run(&output.stderr), ["restore"]);
     }
 }
 

@@ -37,7 +37,7 @@ fn the_guest_is_the_machine_that_was_asked_for() {
 }
 
 #[test]
-fn output_errors_console_and_status_arrive_whole_and_apart() {
+fn output_errors_console_and_status_arrive_complete_and_separate() {
     let boot = Bed::new(Linux::V6_12).boot(
         r"sleep 600 &
           seq 20000; printf '\0\377\r\n'

@@ -11,7 +11,7 @@ const ENGINES: [&str; 4] = ["xdp-zerocopy", "xdp-copy", "xdp-live", "mmsg"];
 fn a_run_ends_by_itself_names_the_cause_and_keeps_its_count() {
     for nic in [Nic::Virtio, Nic::Igb] {
         let outputs = Bed::nics(Linux::V7, nic).run(&format!(
-            "introduce eth0
+            "add_neighbours eth0
              cut() {{ start_sending $1 --engine $1 --pps 1k; monitor set_link nic0 off; finish $1; }}
              for engine in {}; do
                  counting $engine cut $engine
@@ -34,7 +34,8 @@ fn a_run_ends_by_itself_names_the_cause_and_keeps_its_count() {
             let least = if engine == "mmsg" { 1 } else { outputs.kernel_counts(engine).arrived };
             assert!(run.sent() >= least, "{engine} on {nic:?}");
         }
-        let (tx, rx) = (outputs.run("tx", "failed"), outputs.run("rx", "failed"));
+        let tx = outputs.run("tx", "failed");
+        let rx = outputs.run("rx", "failed");
         for run in [&tx, &rx] {
             let cause = run.note("link-lost");
             assert!(cause.contains("is gone") || cause.contains("taken down"), "{cause}");

@@ -9,7 +9,7 @@ use crate::bed::{Bed, Linux};
 #[test]
 fn the_hosts_own_traffic_gets_out_beside_a_sender_that_fills_the_nic() {
     let outputs = Bed::nics(Linux::V7, Nic::SlowVirtio).run(
-        "introduce eth0
+        "add_neighbours eth0
          start_sending flood --engine xdp-copy --pps max
          record ping ping -q -A -c 5 -w 30 10.10.10.32
          finish flood TERM
@@ -52,7 +52,7 @@ fn an_ordinary_user_with_the_documented_capabilities_runs_on_old_kernels() {
         bed.guest.programs.extend(["setcap".into(), "setpriv".into()]);
         // From a shell of that user, so that it is the exec which gains the capabilities.
         let outputs = bed.run(&format!(
-            r#"introduce eth0
+            r#"add_neighbours eth0
                mkdir /opt
                mount -t tmpfs tmpfs /opt
                cp /usr/local/bin/xdpbench /opt
@@ -74,7 +74,7 @@ fn a_tuned_machine_gets_its_isolated_cpu_its_node_and_its_interrupts_right() {
     bed.guest.cpus = 2;
     bed.guest.cmdline = "isolcpus=1 numa=fake=2".into();
     let outputs = bed.run(
-        r#"introduce eth0
+        r#"add_neighbours eth0
            umem_nodes() { grep -v file= /proc/$(cat $1.pid)/numa_maps | grep -E 'anon=[0-9]{3}'; }
            for node in 0 1; do
                echo $node >/sys/class/net/eth0/device/numa_node

@@ -10,7 +10,7 @@ const SCRIPT: &str = r#"
     # The NICs here have the same indices as its private veths, and must get none of their frames.
     record loopback xdpbench loopback --count 2000 --pps 10k --json
 
-    introduce eth0
+    add_neighbours eth0
     for count in 1 31 33 10007; do send tx$count --count $count --pps max; done
     listen native --iface eth0
     send into_native --engine xdp-copy --count 1000 --pps 5k
@@ -23,7 +23,7 @@ const SCRIPT: &str = r#"
     ip link delete eth0
     ip netns delete far
     join nic0 nic1
-    introduce eth0
+    add_neighbours eth0
     listen generic --iface eth0
     send into_generic --count 1000 --pps 2k
     finish generic TERM

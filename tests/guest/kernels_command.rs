@@ -16,7 +16,7 @@ use crate::bed::{Bed, Linux};
 const ONE_SHORT_RUN: &str = "--emulate --guest-cpus 1 --path lo --engine mmsg --count 640";
 /// With no first process and no disk, the kernel panics.
 const PANIC: &str = "rdinit=/absent";
-/// It waits for a disk for ever.
+/// The kernel waits for a disk for ever.
 const HANG: &str = "rdinit=/absent root=/dev/absent rootwait";
 
 /// The command, with a temporary folder of its own to show what it leaves behind.
@@ -48,7 +48,7 @@ impl Kernels {
     /// Standard output and standard error.
     #[track_caller]
     fn exits_with(mut self, expected: i32) -> (String, String) {
-        let _turn = turn();
+        let _lock = lock_qemu();
         let Output { status, stdout, stderr } = self.command.output().unwrap();
         let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert_eq!(status.code(), Some(expected), "{stderr}");
@@ -66,10 +66,10 @@ impl Kernels {
     }
 }
 
-/// One guest at a time.
-fn turn() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+/// Held while a guest runs, so that only one runs at a time.
+fn lock_qemu() -> MutexGuard<'static, ()> {
+    static LOCK: Mutex<()> = Mutex::new(());
+    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn runs(result: &Value) -> &[Value] {
@@ -152,7 +152,7 @@ fn hangs_are_results_that_bisecting_skips() {
 fn an_interrupt_keeps_what_was_measured_and_leaves_nothing() {
     let flags = format!("{ONE_SHORT_RUN} --json");
     let mut kernels = Kernels::new(&[Linux::V6_1.folder()], &flags).cmdlines(&["", HANG]);
-    let _turn = turn();
+    let _lock = lock_qemu();
     let mut child = kernels.command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut progress = BufReader::new(child.stderr.take().unwrap()).lines();
     assert!(progress.any(|line| line.unwrap().contains(HANG)));

@@ -8,7 +8,7 @@ use crate::traffic::{LARGE_COUNT, SMALL_COUNTS};
 const ENGINE: &str = "xdp-live";
 
 const ON_EVERY_DRIVER: &str = r#"
-    introduce eth0
+    add_neighbours eth0
     for count in 1 31 33; do send tx$count --engine xdp-live --count $count --pps max; done
     listen rx --iface eth0
     send paced --engine xdp-live --pps 1k -t 1 --streams 3
@@ -23,7 +23,7 @@ fn assert_what_holds_on_every_driver(outputs: &Outputs, receiving_engine: &str) 
         outputs.assert_delivered(&format!("tx{count}"), ENGINE, count);
     }
     let sent = outputs.run("paced", "complete").sent();
-    assert!((3..=1001).contains(&sent), "{sent} packets in a second at 1,000 a second");
+    assert!((3..=1001).contains(&sent), "{sent} packets in 1 s at 1,000 pps");
     outputs.assert_sent("paced", ENGINE, sent);
     let received = outputs.assert_received("rx", receiving_engine, sent);
     assert_eq!(received.number("receiver", "streams"), 3);
@@ -43,7 +43,7 @@ fn veth_gets_every_frame_with_every_checksum() {
     let mut bed = Bed::veth(Linux::V7, 1);
     bed.guest.programs.push("chrt".into());
     let outputs = bed.run(&format!(
-        "introduce eth0
+        "add_neighbours eth0
          send unready --engine xdp-live --count 33 --pps max
          # With GRO a veth takes XDP frames, and hands them to its stack.
          far ethtool -K eth0 gro on
@@ -96,7 +96,7 @@ fn nics_are_credited_with_what_their_drivers_accepted() {
 #[test]
 fn it_is_suggested_where_copy_mode_falls_short() {
     let outputs = Bed::veth(Linux::V6_1, 1).run(
-        "introduce eth0
+        "add_neighbours eth0
          far ethtool -K eth0 gro on
          send too_fast --pps 100M -t 0.5
          send suggested --engine xdp-live --count 33 --pps max",
@@ -111,7 +111,7 @@ fn it_is_suggested_where_copy_mode_falls_short() {
 #[test]
 fn an_old_kernel_refuses_it_with_the_reason() {
     let outputs = Bed::veth(Linux::V5_10, 1).run(
-        "introduce eth0
+        "add_neighbours eth0
          send refused --engine xdp-live --count 33 --pps max
          send too_fast --pps 100M -t 0.2",
     );

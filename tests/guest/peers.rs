@@ -66,7 +66,8 @@ fn assert_engines(run: &Run, engine: &str) {
 
 fn assert_every_test_is_exact(outputs: &Outputs, engine: &str) {
     for direction in DIRECTIONS {
-        let (sized, mixed) = (outputs.runs(direction), outputs.runs(&format!("{direction}.imix")));
+        let sized = outputs.runs(direction);
+        let mixed = outputs.runs(&format!("{direction}.imix"));
         let each = if direction == "bidir" { 2 } else { 1 };
         assert_eq!([sized.len(), mixed.len()], [4 * each, each]);
         for run in sized.iter().chain(&mixed) {
@@ -138,7 +139,7 @@ fn a_jumbo_mtu_stays_native() {
     }
 }
 
-fn assert_suite_is_whole(nic: Nic) -> Outputs {
+fn assert_suite_completes(nic: Nic) -> Outputs {
     let outputs = bed(nic).run(SUITE);
     let runs = outputs.runs("suite");
     assert_eq!(runs.len(), 24);
@@ -153,18 +154,19 @@ fn assert_suite_is_whole(nic: Nic) -> Outputs {
 }
 
 #[test]
-fn the_suite_runs_whole_on_igb_and_seldom_resets_its_links() {
-    let outputs = assert_suite_is_whole(Nic::Igb);
+fn the_suite_completes_on_igb_and_seldom_resets_its_links() {
+    let outputs = assert_suite_completes(Nic::Igb);
     let changes = |name: &str| -> Vec<u64> {
         outputs[name].text().lines().map(|line| line.parse().unwrap()).collect()
     };
-    let (before, after) = (changes("before"), changes("after"));
+    let before = changes("before");
+    let after = changes("after");
     // Each attach and each detach takes the carrier down and up. The client attaches for one core
     // and for all, with socket engines between, and the server once.
     assert_eq!([after[0] - before[0], after[1] - before[1]], [8, 4]);
 }
 
 #[test]
-fn the_suite_runs_whole_on_virtio_net() {
-    assert_suite_is_whole(Nic::Virtio);
+fn the_suite_completes_on_virtio_net() {
+    assert_suite_completes(Nic::Virtio);
 }

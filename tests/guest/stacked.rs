@@ -6,7 +6,7 @@ use crate::bed::{Bed, Linux};
 
 /// igb filters and strips tags in hardware, and attaching a program takes the VLAN's carrier too.
 #[test]
-fn a_vlan_is_tagged_on_the_way_out_and_heard_on_its_parent() {
+fn a_vlan_is_tagged_on_the_way_out_and_received_on_its_parent() {
     for nic in [Nic::Virtio, Nic::Igb] {
         let mut bed = Bed::nics(Linux::V7, nic);
         bed.guest.modules.push("8021q".into());
@@ -17,7 +17,7 @@ fn a_vlan_is_tagged_on_the_way_out_and_heard_on_its_parent() {
                }
                tag 10.10.10.16 | ip -batch -
                tag 10.10.10.32 | ip -netns far -batch -
-               introduce up0
+               add_neighbours up0
                for engine in xdp-zerocopy xdp-copy xdp-live mmsg; do
                    send $engine --engine $engine --count 33 --pps 2k
                done
@@ -53,7 +53,7 @@ fn a_bond_sends_on_a_member_and_listens_on_all_that_are_in_use() {
                members 10.10.10.32 $1 | ip -netns far -batch -
                await grep -qx up /sys/class/net/eth1/bonding_slave/mii_status
                await far grep -qx up /sys/class/net/eth1/bonding_slave/mii_status
-               introduce up0
+               add_neighbours up0
            }
 
            bond balance-rr
@@ -90,6 +90,6 @@ fn a_bond_sends_on_a_member_and_listens_on_all_that_are_in_use() {
     let active = outputs.assert_received("active", "xdp-zerocopy", 33);
     assert_eq!(active.0["receiver"]["setup"]["iface"], "eth1");
 
-    // Its socket is on a member that no longer gets the packets, which must not pass for loss.
+    // The socket is on a member that no longer gets the packets. That must not count as loss.
     assert!(outputs.run("deserted", "failed").note("link-lost").contains("active member"));
 }

@@ -87,7 +87,7 @@ impl Outputs {
         run
     }
 
-    /// As [`Self::assert_sent`], and the far end's stack found every datagram sound.
+    /// As [`Self::assert_sent`], and the far end's stack found every datagram valid.
     #[track_caller]
     pub fn assert_delivered(&self, name: &str, engine: &str, count: u64) -> Run {
         let run = self.assert_sent(name, engine, count);
@@ -95,7 +95,7 @@ impl Outputs {
         run
     }
 
-    /// `engine` received exactly `count` packets, whose stamps show nothing amiss.
+    /// `engine` received exactly `count` packets, with no loss, duplicate or reordering.
     #[track_caller]
     pub fn assert_received(&self, name: &str, engine: &str, count: u64) -> Run {
         let run = self.run(name, "complete");

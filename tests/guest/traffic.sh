@@ -2,7 +2,7 @@
 # shellcheck shell=dash
 
 # With each end's MAC address known to the other, the wire carries nothing but the test.
-introduce() {
+add_neighbours() {
   local near_mac far_mac
   near_mac=$(cat "/sys/class/net/$1/address")
   far_mac=$(far cat "/sys/class/net/$1/address")
@@ -21,7 +21,7 @@ kernel_counts() {
     END { print left + 0, arrived + 0, valid + 0 }' /proc/1/net/dev /proc/net/dev /proc/net/snmp /proc/net/snmp6
 }
 
-# counting NAME COMMAND...: runs it, and records the kernel's counts before it and once they rest.
+# counting NAME COMMAND...: runs it, and records the kernel's counts before it and once they settle.
 counting() {
   local name="$1" before after='' earlier=none
   shift

@@ -10,7 +10,7 @@ const ENGINE: &str = "xdp-zerocopy";
 /// Paced, because emulated igb loses frames when it is flooded. There are more pings, and more
 /// packets of `laps`, than a sender has buffers, so each buffer has to come back.
 const ON_EVERY_DRIVER: &str = r#"
-    introduce eth0
+    add_neighbours eth0
     record changes_before cat /sys/class/net/eth0/carrier_changes
     for count in 1 31 33; do send tx$count --engine xdp-zerocopy --count $count --pps 2k; done
     record changes_after cat /sys/class/net/eth0/carrier_changes
@@ -54,7 +54,7 @@ fn two_workers_split_a_count_exactly() {
     let mut bed = Bed::nics(Linux::V7, Nic::Igb);
     bed.guest.cpus = 2;
     let outputs = bed.run(
-        "introduce eth0
+        "add_neighbours eth0
          listen rx --iface eth0
          for engine in xdp-zerocopy xdp-live; do
              send $engine --engine $engine --workers 2 --streams 32 --count 1001 --pps 1k
@@ -92,9 +92,10 @@ fn the_readmes_command_gets_zero_copy_and_reaches_no_host() {
         "counting readme record readme xdpbench tx --iface eth0 -l 16 --pps 5M
          record driver ethtool -S eth0",
     );
-    let (summary, remarks) = (outputs["readme"].text(), &outputs["readme"].stderr);
-    assert!(remarks.contains(&format!("with {ENGINE}")));
-    let first_note = remarks.lines().find(|line| line.starts_with("note: ")).unwrap();
+    let summary = outputs["readme"].text();
+    let stderr = &outputs["readme"].stderr;
+    assert!(stderr.contains(&format!("with {ENGINE}")));
+    let first_note = stderr.lines().find(|line| line.starts_with("note: ")).unwrap();
     assert!(first_note.contains("own MAC address") && first_note.contains("a cloud may route"));
     assert_eq!(outputs.kernel_counts("readme").valid, 0);
 

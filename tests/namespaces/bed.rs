@@ -26,10 +26,10 @@ pub const ENGINES: [&str; 4] = ["send", "mmsg", "gso", "xdp-copy"];
 /// In front of a command, leaves it no more capabilities than an ordinary user has.
 pub const UNPRIVILEGED: &str = "setpriv --bounding-set=-all --inh-caps=-all";
 
-/// Held by tests that fill a core, so that they take turns.
-pub fn heavy() -> MutexGuard<'static, ()> {
-    static TURN: Mutex<()> = Mutex::new(());
-    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+/// Held by tests that fill a core, so that only one of them runs at a time.
+pub fn lock_cpus() -> MutexGuard<'static, ()> {
+    static LOCK: Mutex<()> = Mutex::new(());
+    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Two CPUs that the tests may use.
@@ -50,7 +50,7 @@ pub fn cached(name: &str) -> PathBuf {
 pub struct Host(Namespace);
 
 impl Host {
-    /// A host with only `lo`, that sends nothing unasked.
+    /// A host with only `lo`, which sends no router solicitations or multicast reports.
     pub fn new() -> Self {
         let host = Self(Namespace::create().expect("these tests need root"));
         host.sysctl("ipv6/conf/default/addr_gen_mode", "1");
@@ -65,7 +65,7 @@ impl Host {
         format!("/proc/{}/fd/{}", std::process::id(), self.0.as_fd().as_raw_fd())
     }
 
-    /// Runs `work` on a thread inside. The sockets that it opens stay there.
+    /// Runs `work` on a thread in the namespace. The sockets that it opens stay in the namespace.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         self.0.enter(work).unwrap()
     }
@@ -97,13 +97,13 @@ impl Host {
         self.ok(&format!("xdpbench tx --json {flags}")).only_run()
     }
 
-    /// An `rx` on eth0 that is ready. [`Process::drain`] ends it.
+    /// Starts `rx` on eth0, and waits until it listens. [`Process::drain`] ends it.
     #[track_caller]
     pub fn listen(&self, flags: &str) -> Process {
         self.spawn(&format!(
             "xdpbench rx --iface eth0 -t 300 --json-stream --interval 30ms {flags}"
         ))
-        .once_it_says("listening")
+        .wait_for_stderr("listening")
     }
 
     /// A tcpdump that is ready to describe the next `count` frames to arrive on eth0.
@@ -111,7 +111,7 @@ impl Host {
         self.spawn(&format!(
             "tcpdump -i eth0 -Q in -nn -e -vv -s 1600 -Z root --immediate-mode -c {count}"
         ))
-        .once_it_says("listening on")
+        .wait_for_stderr("listening on")
     }
 
     /// A kernel socket on [`PORT`] for both IP versions, with room for 100,000 small packets.
@@ -141,7 +141,7 @@ impl Host {
     }
 
     /// Counts and drops the test's UDP, so that no ICMP error answers it.
-    pub fn swallow_udp(&self) {
+    pub fn count_and_drop_udp(&self) {
         self.filter("input", &format!("udp dport {PORT} counter drop"));
     }
 
@@ -170,7 +170,7 @@ impl Host {
 
 /// Joins two hosts on 10.0.`net`.0/24 and fd00:`net`::/64, the first as .1 and the second as .2.
 ///
-/// As on a wire, checksums are real and large datagrams are cut up. Neighbours are known already.
+/// As on a wire, checksums are real and large datagrams are segmented. Neighbours are static.
 pub fn join(ends: [(&Host, &str); 2], net: u8, queues: u32) {
     let [(first, name), (second, peer)] = ends;
     let mac = |id| format!("02:00:00:00:{net:02}:{id:02}");
@@ -208,7 +208,8 @@ impl Pair {
     }
 
     pub fn with_queues(queues: u32) -> Self {
-        let (near, far) = (Host::new(), Host::new());
+        let near = Host::new();
+        let far = Host::new();
         join([(&near, "eth0"), (&far, "eth0")], 0, queues);
         Self { near, far }
     }
@@ -222,7 +223,7 @@ impl Pair {
     }
 }
 
-/// Hosts whose `eth0` are 10.0.0.1, .2 and so on, on one switch that the first has inside.
+/// Hosts whose `eth0` are 10.0.0.1, .2 and so on, on a bridge in the first host.
 pub fn switched<const N: usize>() -> [Host; N] {
     let hosts = [(); N].map(|()| Host::new());
     hosts[0].ok("sh -ec 'ip link add eth0 up type bridge; ip address add 10.0.0.1/24 dev eth0'");
@@ -248,7 +249,8 @@ impl Routed {
     pub const FAR_V6: &str = "fd00:1::2";
 
     pub fn new() -> Self {
-        let (Pair { near, far: router }, far) = (Pair::new(), Host::new());
+        let Pair { near, far: router } = Pair::new();
+        let far = Host::new();
         router.sysctl("ipv4/ip_forward", "1");
         router.sysctl("ipv6/conf/all/forwarding", "1");
         join([(&router, "eth1"), (&far, "eth0")], 1, 1);

@@ -14,7 +14,7 @@ use crate::process::Json;
 
 #[test]
 fn all_else_passes_while_the_receiver_is_stalled() {
-    let _turn = bed::heavy();
+    let _lock = bed::lock_cpus();
     let Pair { near, far } = Pair::new();
     let mut rx = far.listen("--engine xdp-copy");
     rx.pause();
@@ -24,17 +24,18 @@ fn all_else_passes_while_the_receiver_is_stalled() {
     near.ok(&format!("ping -c 1 -w 20 {FAR}"));
     near.ok(&format!("ping -c 1 -w 20 {FAR_V6}"));
 
-    let (patience, mut word) = (Duration::from_secs(20), [0; 5]);
+    let timeout = Duration::from_secs(20);
+    let mut message = [0; 5];
     let listener = far.enter(|| TcpListener::bind((FAR, bed::PORT))).unwrap();
     let address = listener.local_addr().unwrap();
-    near.enter(|| TcpStream::connect_timeout(&address, patience)?.write_all(b"hello")).unwrap();
+    near.enter(|| TcpStream::connect_timeout(&address, timeout)?.write_all(b"hello")).unwrap();
     let (mut stream, _) = listener.accept().unwrap();
-    stream.set_read_timeout(Some(patience)).unwrap();
-    stream.read_exact(&mut word).unwrap();
-    assert_eq!(&word, b"hello");
+    stream.set_read_timeout(Some(timeout)).unwrap();
+    stream.read_exact(&mut message).unwrap();
+    assert_eq!(&message, b"hello");
 
     let other_port = far.enter(|| UdpSocket::bind((FAR, 5302))).unwrap();
-    other_port.set_read_timeout(Some(patience)).unwrap();
+    other_port.set_read_timeout(Some(timeout)).unwrap();
     near.tx(&format!("--to {FAR}:5302 --pps max --count 1"));
     assert_eq!(other_port.recv(&mut [0; 64]).unwrap(), 16);
 }
@@ -114,7 +115,7 @@ fn without_bpf_and_af_xdp_auto_runs_on_mmsg_and_says_why() {
 #[test]
 fn the_socket_engines_need_no_privilege_even_for_a_cold_neighbour() {
     let Pair { near, far } = Pair::new();
-    far.swallow_udp();
+    far.count_and_drop_udp();
     near.ok("ip neighbour flush dev eth0 nud all");
     let flags = format!("--to {FAR} --engine auto,send,gso --pps max --count 100 --json");
     let runs = near.ok(&format!("{UNPRIVILEGED} xdpbench tx {flags}")).runs();

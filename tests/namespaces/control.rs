@@ -10,7 +10,7 @@ use xdpbench::peer::protocol::{Reply, Request};
 
 use crate::bed::{FAR, PORT, Pair};
 use crate::process::{Json, eventually};
-use crate::serving::{Script, socket, stamp};
+use crate::serving::{ScriptedClient, socket, stamp};
 
 /// The lines of several connections as they were sent. Each starts with its greeting.
 const RECORDING: &str = include_str!("../fixtures/control-1.jsonl");
@@ -97,12 +97,12 @@ fn todays_server_answers_the_recorded_requests() {
     let _server = far.serve("");
     let own = socket(&near, "10.0.0.1");
     for connection in connections(RECORDING) {
-        let mut script = Script::greeted(&near);
+        let mut script = ScriptedClient::connect(&near);
         let mut token = 0;
         for (request, recorded) in connection {
             let reply = match request["type"].as_str() {
                 Some("locate") => script.locate(&[(&own, stamp(Kind::Hello, token, 0))]),
-                _ => script.ask(request),
+                _ => script.request(request),
             };
             assert_eq!(reply["type"], recorded["type"], "{reply}");
             assert_eq!(reply["end"], recorded["end"]);
@@ -114,7 +114,7 @@ fn todays_server_answers_the_recorded_requests() {
 }
 
 /// Plays the client's part on the data connections of the test that `open` asked for.
-fn move_tcp_data(open: &Value, count: u64, streams: &mut [Script]) {
+fn move_tcp_data(open: &Value, count: u64, streams: &mut [ScriptedClient]) {
     let mut message = vec![0; open.count("/plan/length") as usize];
     for index in 0..count as usize {
         let stream = &mut streams[index % streams.len()];
@@ -143,11 +143,11 @@ fn todays_server_runs_the_recorded_tcp_tests_and_gives_the_same_outcomes() {
     assert_eq!(tests.len(), 4);
     for test in tests {
         let (control, data) = test.split_first().unwrap();
-        let mut script = Script::greeted(&near);
+        let mut script = ScriptedClient::connect(&near);
         let mut streams = Vec::new();
         let mut open = &Value::Null;
         for (request, recorded) in control {
-            let reply = script.ask(request.clone());
+            let reply = script.request(request.clone());
             assert_eq!(reply["type"], recorded["type"], "{reply}");
             assert_same_shape(&reply, recorded, request["type"].as_str().unwrap());
             for key in [
@@ -172,8 +172,8 @@ fn todays_server_runs_the_recorded_tcp_tests_and_gives_the_same_outcomes() {
                     for connection in data {
                         let (mut attach, attached) = connection[0].clone();
                         attach["token"] = reply["token"].clone();
-                        let mut stream = Script::greeted(&near);
-                        assert_eq!(stream.ask(attach), attached);
+                        let mut stream = ScriptedClient::connect(&near);
+                        assert_eq!(stream.request(attach), attached);
                         streams.push(stream);
                     }
                 }
@@ -183,7 +183,7 @@ fn todays_server_runs_the_recorded_tcp_tests_and_gives_the_same_outcomes() {
                     move_tcp_data(open, count, &mut streams);
                     let all_bytes = count * open.count("/plan/length");
                     let counted = eventually(|| {
-                        let progress = script.get(json!({"type": "progress", "end": 0}));
+                        let progress = script.request_ok(json!({"type": "progress", "end": 0}));
                         (progress.count("/progress/counts/bytes") == all_bytes).then_some(())
                     });
                     counted.expect("the server counts every byte");
@@ -199,14 +199,14 @@ fn a_client_says_when_the_server_is_older_or_something_else() {
     let Pair { near, far } = Pair::new();
     let tx = format!("xdpbench tx --peer {FAR} --count 1");
     near.run(&tx).exits(1).says("start the server there");
-    let door = far.enter(|| TcpListener::bind((FAR, PORT))).unwrap();
-    door.set_nonblocking(true).unwrap();
+    let listener = far.enter(|| TcpListener::bind((FAR, PORT))).unwrap();
+    listener.set_nonblocking(true).unwrap();
     for (greeting, advice) in [
         (r#"{"type":"greeting","protocol":0,"version":"0.0.1"}"#, "update it"),
         ("SSH-2.0-OpenSSH", "check that both ends are xdpbench"),
     ] {
         let client = near.spawn(&tx);
-        let (mut stream, _) = eventually(|| door.accept().ok()).unwrap();
+        let (mut stream, _) = eventually(|| listener.accept().ok()).unwrap();
         writeln!(stream, "{greeting}").unwrap();
         client.finish().exits(1).says(advice);
     }

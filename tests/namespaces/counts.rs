@@ -4,9 +4,9 @@ use crate::bed::{self, ENGINES, FAR, FAR_V6, Pair, Routed};
 use crate::process::Json;
 
 fn exactly_that_many_arrive(engine: &str) {
-    let _turn = bed::heavy();
+    let _lock = bed::lock_cpus();
     let Pair { near, far } = Pair::new();
-    far.swallow_udp();
+    far.count_and_drop_udp();
     let mut total = 0;
     for count in [1, 31, 33, 1_000_003] {
         let run = near.tx(&format!("--to {FAR} --engine {engine} --pps max --count {count}"));
@@ -43,7 +43,7 @@ fn xdp_copy_is_exact() {
 /// The headers stay the same, so each value of the payload's sum is one value of the checksum.
 fn the_kernel_accepts_every_checksum(to: &str) {
     const ROUND: usize = 50_000;
-    let _turn = bed::heavy();
+    let _lock = bed::lock_cpus();
     let Pair { near, far } = Pair::new();
     let socket = far.udp_socket();
     let mut is_seen = vec![false; 0xFFFF];
@@ -91,7 +91,7 @@ fn odd_and_full_lengths_reach_a_kernel_socket() {
 fn what_the_firewall_drops_is_not_sent() {
     for engine in ["send", "mmsg", "gso"] {
         let Pair { near, far } = Pair::new();
-        far.swallow_udp();
+        far.count_and_drop_udp();
         near.filter("output", "meta l4proto udp numgen inc mod 4 0 drop");
         let run = near.tx(&format!("--to {FAR} --engine {engine} --pps max --count 2000"));
         assert_eq!(run.count("/sender/packets"), far.frames_in(), "{engine}");
@@ -104,7 +104,7 @@ fn what_the_firewall_drops_is_not_sent() {
 fn what_a_shaper_drops_is_not_sent_and_is_named_as_the_limit() {
     for engine in ["send", "mmsg", "gso"] {
         let Pair { near, far } = Pair::new();
-        far.swallow_udp();
+        far.count_and_drop_udp();
         near.ok("tc qdisc add dev eth0 root tbf rate 500kbit burst 2k limit 3k");
         let run = near.tx(&format!("--to {FAR} --engine {engine} --pps 1M --count 5000"));
         assert_eq!(run.count("/sender/packets"), far.frames_in(), "{engine}");
@@ -116,7 +116,7 @@ fn what_a_shaper_drops_is_not_sent_and_is_named_as_the_limit() {
 #[test]
 fn segments_that_a_shaper_drops_silently_are_found_by_the_devices_counter() {
     let Pair { near, far } = Pair::new();
-    far.swallow_udp();
+    far.count_and_drop_udp();
     // tbf_segment() splits a datagram that exceeds the burst, and succeeds if any segment is queued.
     near.ok("tc qdisc add dev eth0 root tbf rate 100mbit burst 2k limit 2k");
     let run = near.tx(&format!("--to {FAR} --engine gso -l 100 --batch 64 --pps max --count 64"));
@@ -176,11 +176,11 @@ fn icmp_errors_neither_stop_a_sender_nor_change_its_count() {
 #[test]
 fn a_paced_sender_is_never_ahead_of_its_rate() {
     let Pair { near, far } = Pair::new();
-    far.swallow_udp();
+    far.count_and_drop_udp();
     for engine in ENGINES {
         let capture = far
             .spawn("tcpdump -i eth0 -Q in -nn -q -tt -s 96 -Z root --immediate-mode -c 200 udp")
-            .once_it_says("listening on");
+            .wait_for_stderr("listening on");
         let run = near.tx(&format!("--to {FAR} --engine {engine} --pps 1000 --count 200"));
 
         // The result's `seconds` is never below count / rate, so only the far end can show pacing.
@@ -204,7 +204,7 @@ fn a_paced_sender_is_never_ahead_of_its_rate() {
 #[test]
 fn a_last_burst_does_not_raise_the_rate() {
     let Pair { near, far } = Pair::new();
-    far.swallow_udp();
+    far.count_and_drop_udp();
     let run = near.tx(&format!("--to {FAR} --pps 100 --burst 1000 -t 1"));
     assert_eq!((far.frames_in(), run["sender"]["pps"].as_f64()), (1000, Some(100.0)), "{run}");
 }
@@ -212,7 +212,7 @@ fn a_last_burst_does_not_raise_the_rate() {
 #[test]
 fn a_rate_out_of_reach_is_explained() {
     let Pair { near, far } = Pair::new();
-    far.swallow_udp();
+    far.count_and_drop_udp();
     let run = near.tx(&format!("--to {FAR} --pps 900M --count 20000"));
     let why = run.note("rate-not-reached");
     assert!(why.contains("900") && why.contains("try"), "{why}");

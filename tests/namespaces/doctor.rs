@@ -1,4 +1,4 @@
-//! `doctor` finds what is in the way, and its commands mend it.
+//! `doctor` finds what would stop a test, and its commands fix it.
 
 use serde_json::Value;
 
@@ -31,14 +31,15 @@ fn it_names_missing_privileges_and_locked_memory() {
 }
 
 #[test]
-fn its_commands_mend_what_it_finds() {
+fn its_commands_fix_what_it_finds() {
     let Pair { near, far: _far } = Pair::with_queues(2);
-    for (harm, name) in [("ethtool -L eth0 rx 1 tx 1", "queues"), ("ip link set eth0 down", "link")]
+    for (fault, name) in
+        [("ethtool -L eth0 rx 1 tx 1", "queues"), ("ip link set eth0 down", "link")]
     {
-        near.ok(harm);
+        near.ok(fault);
         let found = check(&near, "", name);
         near.ok(found["remedy"].as_str().unwrap().split_once("run: ").unwrap().1);
-        let is_mended = || check(&near, "", name)["status"] == "ok";
-        assert!(eventually(|| is_mended().then_some(())).is_some(), "{found}");
+        let is_fixed = || check(&near, "", name)["status"] == "ok";
+        assert!(eventually(|| is_fixed().then_some(())).is_some(), "{found}");
     }
 }

@@ -18,7 +18,7 @@ fn sending(host: &Host, flags: &str) -> Process {
 fn a_signal_interrupts_a_sender_and_its_count_is_exact() {
     for (engine, signal) in ENGINES.into_iter().zip([Signal::INT, Signal::TERM].repeat(2)) {
         let Pair { near, far } = Pair::new();
-        far.swallow_udp();
+        far.count_and_drop_udp();
         let tx = sending(&near, &format!("--engine {engine} --pps max"));
         let run = tx.stop(signal).exits(128 + signal.as_raw()).only_run();
         assert_eq!(run["status"], "interrupted");
@@ -51,7 +51,7 @@ fn sigkill_leaves_nothing_on_the_interface() {
 #[test]
 fn a_closed_pipe_ends_the_run_and_the_result_is_saved() {
     let Pair { near, far } = Pair::new();
-    far.swallow_udp();
+    far.count_and_drop_udp();
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = file.path().display();
     let tx = format!("xdpbench tx --to {FAR} --pps 1k -t 90 --interval 50ms -o {path}");
@@ -63,10 +63,10 @@ fn a_closed_pipe_ends_the_run_and_the_result_is_saved() {
 
 #[test]
 fn nothing_more_is_counted_once_the_far_end_is_down() {
-    let _turn = bed::heavy();
+    let _lock = bed::lock_cpus();
     for engine in ENGINES {
         let Pair { near, far } = Pair::new();
-        far.swallow_udp();
+        far.count_and_drop_udp();
         let tx = sending(&near, &format!("--engine {engine} --pps max"));
         far.ok("ip link set eth0 down");
         let run = tx.finish().exits(1).only_run();
@@ -78,9 +78,9 @@ fn nothing_more_is_counted_once_the_far_end_is_down() {
 
 #[test]
 fn uncut_gso_counts_nothing_more_once_the_far_end_is_down() {
-    let _turn = bed::heavy();
+    let _lock = bed::lock_cpus();
     let Pair { near, far } = Pair::new();
-    far.swallow_udp();
+    far.count_and_drop_udp();
     near.ok("ethtool -K eth0 tx on tx-udp-segmentation on");
     let tx = sending(&near, "--engine gso --batch 64 --pps max");
     far.ok("ip link set eth0 down");
@@ -105,7 +105,7 @@ fn a_vanishing_interface_ends_both_ends_and_keeps_their_counts() {
 
 #[test]
 fn fifty_runs_back_to_back_all_start() {
-    let _turn = bed::heavy();
+    let _lock = bed::lock_cpus();
     let Pair { near, far } = Pair::new();
     for _ in 0..50 {
         near.tx(&format!("--to {FAR} --engine xdp-copy --pps max --count 10"));
@@ -118,7 +118,8 @@ fn fifty_runs_back_to_back_all_start() {
 
 #[test]
 fn a_full_disk_leaves_the_earlier_file_whole_and_the_result_on_standard_output() {
-    let (host, folder) = (Host::new(), tempfile::tempdir().unwrap());
+    let host = Host::new();
+    let folder = tempfile::tempdir().unwrap();
     let folder = folder.path().display();
     let finished = host.run(&format!(
         "unshare --mount sh -c 'mount -t tmpfs -o size=1 full {folder} && cd {folder} || exit 99

@@ -5,27 +5,29 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::bed::{Host, cached, heavy, switched};
+use crate::bed::{Host, cached, lock_cpus, switched};
 use crate::process::{Json, Process};
 
 /// An sshd with its own users and /run, so that it needs and changes nothing of the machine's.
 fn sshd(host: &Host, folder: &Path) -> Process {
-    let (program, folder) = (cached("sshd").join("usr/sbin/sshd"), folder.display());
+    let program = cached("sshd").join("usr/sbin/sshd");
+    let folder = folder.display();
     let script = format!(
         "mount -t tmpfs none /run; mkdir /run/sshd; mount --bind {folder}/passwd /etc/passwd
         exec {} -D -e -f /dev/null -h {folder}/key -o AuthorizedKeysFile={folder}/key.pub -o StrictModes=no \
         -o PidFile=none -o UseDNS=no -o PasswordAuthentication=no",
         program.display()
     );
-    host.spawn(&format!("unshare --mount sh -ec '{script}'")).once_it_says("listening")
+    host.spawn(&format!("unshare --mount sh -ec '{script}'")).wait_for_stderr("listening")
 }
 
 #[test]
 fn pairs_and_many_to_one_start_together_and_go_on_without_the_host_that_fails() {
-    let _turn = heavy();
+    let _lock = lock_cpus();
     let [controller, hosts @ ..] = &switched::<5>();
     let folder = tempfile::tempdir().unwrap();
-    let (path, here) = (folder.path(), folder.path().display());
+    let path = folder.path();
+    let here = folder.path().display();
     controller.ok(&format!("ssh-keygen -q -t ed25519 -N '' -f {here}/key"));
     fs::write(
         path.join("passwd"),

@@ -8,7 +8,7 @@ use xdpbench::packet::stamp::Kind;
 use crate::bed::{FAR, PORT, Pair, Routed};
 use crate::process::Json;
 use crate::relay;
-use crate::serving::{Script, socket, stamp};
+use crate::serving::{ScriptedClient, socket, stamp};
 
 /// Globally routable, though here it is only a test host's.
 const GLOBAL: &str = "172.32.0.1";
@@ -26,11 +26,11 @@ fn a_global_peer_is_refused_until_a_list_or_a_secret_admits_it() {
         near.run(&tx).exits(1).says(why).says(&format!("--allow {GLOBAL}"));
     }
     let server = far.serve("--allow 172.32.0.0/24");
-    near.is_served("--reverse");
+    near.assert_served("--reverse");
     drop(server);
     let with_secret = format!("env XDPBENCH_SECRET={SECRET}");
     let _server =
-        far.spawn(&format!("{with_secret} xdpbench serve -t 300")).once_it_says("listening");
+        far.spawn(&format!("{with_secret} xdpbench serve -t 300")).wait_for_stderr("listening");
     near.run(&tx).exits(1).says("asks for a shared secret");
     near.ok(&format!("{with_secret} {tx}"));
 }
@@ -43,21 +43,22 @@ fn the_secret_is_proved_and_never_sent_and_a_proof_works_once() {
     let from_file = format!("--secret-file {}", file.path().display());
     let _server = bed.far.serve(&from_file);
     let tx = format!("xdpbench tx --peer {FAR} --count 1 --json");
-    let overhear = |line: String| relay::through(&bed, Duration::ZERO, || bed.near.run(&line));
+    let run_through_relay =
+        |line: String| relay::through(&bed, Duration::ZERO, || bed.near.run(&line));
 
-    overhear(format!("env XDPBENCH_SECRET=guess {tx}")).0.exits(1).says("secret is wrong");
+    run_through_relay(format!("env XDPBENCH_SECRET=guess {tx}")).0.exits(1).says("secret is wrong");
     let mut hellos = Vec::new();
     for line in [format!("{tx} {from_file}"), format!("env XDPBENCH_SECRET={SECRET} {tx}")] {
-        let (client, said) = overhear(line);
-        assert!(!said.contains(SECRET) && !client.exits(0).stdout.contains(SECRET));
-        hellos.push(said.lines().next().unwrap().to_owned());
+        let (client, control) = run_through_relay(line);
+        assert!(!control.contains(SECRET) && !client.exits(0).stdout.contains(SECRET));
+        hellos.push(control.lines().next().unwrap().to_owned());
     }
     assert!(hellos[0].contains("proof") && hellos[0] != hellos[1]);
 
     let Pair { near, far } = Pair::new();
     let _server = far.serve(&from_file);
-    let mut replay = Script::greeted(&near);
-    replay.say(&hellos[0].parse().unwrap());
+    let mut replay = ScriptedClient::connect(&near);
+    replay.send(&hellos[0].parse().unwrap());
     replay.assert_refused("secret is wrong");
 }
 
@@ -71,12 +72,13 @@ fn it_sends_only_to_the_control_connections_address_once_that_has_answered() {
         json!({"type": "open-sender", "means": {}, "payload": {"bytes": 16}}),
         json!({"type": "open-reflector", "means": {}, "length": 16}),
     ] {
-        let (mut script, _) = Script::admitted(&near);
-        script.say(&request);
+        let (mut script, _) = ScriptedClient::admitted(&near);
+        script.send(&request);
         script.assert_refused("has answered");
     }
-    let (own, other) = (socket(&near, "10.0.0.1"), socket(&near, "10.0.0.9"));
-    let (mut script, token) = Script::admitted(&near);
+    let own = socket(&near, "10.0.0.1");
+    let other = socket(&near, "10.0.0.9");
+    let (mut script, token) = ScriptedClient::admitted(&near);
     let [right, wrong] = [token, token ^ 1].map(|token| stamp(Kind::Hello, token, 0));
     let reply = script.locate(&[(&other, right), (&own, wrong)]);
     assert!(reply["cause"].as_str().unwrap().contains("no UDP from 10.0.0.1"), "{reply}");
@@ -90,16 +92,19 @@ fn it_reflects_only_a_running_tests_requests_and_never_amplifies() {
         near.ok("ip address add 10.0.0.9/24 dev eth0");
         near.filter("input", "meta l4proto udp counter");
         let _server = far.serve("");
-        let (own, other) = (socket(&near, "10.0.0.1"), socket(&near, "10.0.0.9"));
+        let own = socket(&near, "10.0.0.1");
+        let other = socket(&near, "10.0.0.9");
         let padded = |kind, run, number| [stamp(kind, run, number), [0; 16]].concat();
         let send =
             |kind, run, number| own.send_to(&padded(kind, run, number), (FAR, PORT)).unwrap();
         send(Kind::Request, 7, 0);
 
-        let (mut script, token) = Script::admitted(&near);
+        let (mut script, token) = ScriptedClient::admitted(&near);
         assert_eq!(script.locate(&[(&own, stamp(Kind::Hello, token, 0))])["type"], "located");
-        script.get(json!({"type": "open-reflector", "means": {"engine": engine}, "length": 32}));
-        script.get(json!({"type": "start", "end": 0, "load": {"run": 7, "burst": 1}}));
+        script.request_ok(
+            json!({"type": "open-reflector", "means": {"engine": engine}, "length": 32}),
+        );
+        script.request_ok(json!({"type": "start", "end": 0, "load": {"run": 7, "burst": 1}}));
         send(Kind::Request, 8, 1);
         send(Kind::Reply, 7, 2);
         send(Kind::Data, 7, 3);
@@ -109,12 +114,12 @@ fn it_reflects_only_a_running_tests_requests_and_never_amplifies() {
         let mut reply = [0; 16];
         own.recv(&mut reply).unwrap();
         assert_eq!(reply, stamp(Kind::Reply, 7, 5));
-        let finished = script.get(json!({"type": "finish", "end": 0}));
+        let finished = script.request_ok(json!({"type": "finish", "end": 0}));
         assert_eq!(finished.count("/outcome/end/packets"), 1);
 
         send(Kind::Request, 7, 6);
         drop(script);
-        near.is_served("");
+        near.assert_served("");
         assert_eq!(near.filtered(), 1);
     }
 }
@@ -133,16 +138,16 @@ fn it_limits_rate_duration_clients_and_message_size() {
         near.run(&format!("xdpbench {command} --peer {FAR}")).exits(1).says(why);
     }
     let run = near.tx(&format!("--peer {FAR} --reverse --pps 100 --count 1000000"));
-    assert!(run.count("/sender/packets") <= 101, "a count is no way round the time limit");
+    assert!(run.count("/sender/packets") <= 101, "--count must not bypass --max-time");
     assert!(run.note("count-not-reached").contains("--max-time"));
 
-    let (mut seated, _) = Script::admitted(&near);
+    let (mut admitted, _) = ScriptedClient::admitted(&near);
     near.run(&format!("xdpbench tx --peer {FAR} --pps 1k -t 0.1"))
         .exits(1)
         .says("limit of 1 clients");
-    seated.write(&[b' '; 65 << 10]);
-    seated.assert_refused("longer than 65536 bytes");
-    near.is_served("");
+    admitted.write(&[b' '; 65 << 10]);
+    admitted.assert_refused("longer than 65536 bytes");
+    near.assert_served("");
 }
 
 #[test]

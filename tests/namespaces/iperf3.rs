@@ -34,7 +34,7 @@ fn run(pair: &Pair, client: &str, server: &str, flags: &str) -> [Finished; 2] {
     [pair.near.ok(&format!("{client} -c {FAR} {flags}")), server.finish().exits(0)]
 }
 
-/// Of each row of the summary: the transfer, for UDP the lost and total datagrams, and the end.
+/// For each row of the summary: its transfer, its lost/total datagrams if UDP, and its role.
 fn totals(output: &str) -> Vec<String> {
     let rows = output.lines().filter(|line| line.ends_with("sender") || line.ends_with("receiver"));
     let total = |row: &str| {
@@ -104,7 +104,10 @@ fn stock_receivers_find_only_the_loss_that_the_path_has() {
 #[test]
 fn our_receivers_count_what_a_stock_sender_lost_on_the_way() {
     let pair = Pair::new();
-    pair.near.ok(&format!("nft 'table netdev wire {{ chain out {{ type filter hook egress device eth0 priority 0; {}; }}; }}'", "udp length 108 @th,128,64 { 1, 5, 6 } drop"));
+    // iperf3's 64-bit sequence number is 128 bits into the UDP datagram.
+    let rule = "udp length 108 @th,128,64 { 1, 5, 6 } drop";
+    let chain = format!("type filter hook egress device eth0 priority 0; {rule}");
+    pair.near.ok(&format!("nft 'table netdev wire {{ chain out {{ {chain}; }}; }}'"));
     for engine in ["xdp-copy", "mmsg", "send", "gso"] {
         let server = format!("{OURS} -J --engine {engine}");
         let flags = "-u -l 100 -b 100K -P 2 -t 1 --udp-counters-64bit -J";
@@ -171,7 +174,8 @@ fn a_stock_client_gets_all_the_bytes_that_it_waits_for() {
 
 #[test]
 fn auto_takes_af_xdp_and_falls_back_on_standard_error_alone() {
-    let (pair, folder) = (Pair::new(), tempfile::tempdir().unwrap());
+    let pair = Pair::new();
+    let folder = tempfile::tempdir().unwrap();
     let saved = folder.path().join("result.json");
     let _server = serve(&pair.far, OURS);
     for (prefix, engine) in [("", "xdp-copy"), (UNPRIVILEGED, "mmsg")] {
@@ -189,7 +193,8 @@ fn auto_takes_af_xdp_and_falls_back_on_standard_error_alone() {
 
 #[test]
 fn report_reads_our_text_and_json_and_result() {
-    let (host, folder) = (Host::new(), tempfile::tempdir().unwrap());
+    let host = Host::new();
+    let folder = tempfile::tempdir().unwrap();
     let _server = serve(&host, OURS);
     let cases = [("-u -l 100 -k 90 -P 2", 9000), ("-n 1M", 1 << 20), ("-n 1M -R -P 2", 1 << 20)];
     for (index, (flags, bytes)) in cases.into_iter().enumerate() {

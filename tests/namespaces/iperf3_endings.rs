@@ -9,7 +9,7 @@ use crate::bed::{FAR, Host, Pair};
 use crate::iperf3::{OURS, serve, stock, with_each_release};
 use crate::process::{Json, Process};
 
-fn under_way(host: &Host, program: &str, protocol: &str) -> Process {
+fn start_client(host: &Host, program: &str, protocol: &str) -> Process {
     let mut client = host.spawn(&format!("{program} -c 127.0.0.1 {protocol} -b 1M -t 300 -i 0.1"));
     client.wait_until("interval", |client| client.stdout().contains("/sec"));
     client
@@ -20,7 +20,8 @@ fn a_busy_server_says_so() {
     with_each_release(|stock| {
         for (client, server) in [(OURS, stock), (stock, OURS)] {
             let host = Host::new();
-            let (_server, _first) = (serve(&host, server), under_way(&host, client, "-u"));
+            let _server = serve(&host, server);
+            let _first = start_client(&host, client, "-u");
             host.run(&format!("{client} -c 127.0.0.1")).exits(1).says("the server is busy");
         }
     });
@@ -53,22 +54,21 @@ fn a_peer_that_dies_ends_the_test() {
         for (signal, protocol) in
             [(Signal::KILL, "-u"), (Signal::KILL, "-R"), (Signal::TERM, "-u -R")]
         {
-            let words = |killed, told| if signal == Signal::KILL { killed } else { told };
+            let (client_error, server_error) = if signal == Signal::KILL {
+                ("control socket has closed unexpectedly", "the client has unexpectedly closed")
+            } else {
+                ("the server has terminated", "the client has terminated")
+            };
             let host = Host::new();
-            let (server, client) = (serve(&host, stock), under_way(&host, OURS, protocol));
+            let server = serve(&host, stock);
+            let client = start_client(&host, OURS, protocol);
             server.stop(signal);
-            client
-                .finish()
-                .exits(1)
-                .says(words("control socket has closed unexpectedly", "the server has terminated"));
+            client.finish().exits(1).says(client_error);
 
             let server = serve(&host, OURS);
-            under_way(&host, stock, protocol).stop(signal);
-            let server = server.once_it_says(words(
-                "the client has unexpectedly closed",
-                "the client has terminated",
-            ));
-            let next = under_way(&host, stock, protocol);
+            start_client(&host, stock, protocol).stop(signal);
+            let server = server.wait_for_stderr(server_error);
+            let next = start_client(&host, stock, protocol);
             server.stop(Signal::TERM).exits(0);
             next.finish().says("iperf3: ");
         }
@@ -80,9 +80,9 @@ fn an_interrupted_client_keeps_its_figures_and_tells_the_server() {
     let host = Host::new();
     let server = serve(&host, &stock("3.12"));
     let client =
-        under_way(&host, OURS, "-u").stop(Signal::INT).exits(130).says("iperf3: interrupt");
+        start_client(&host, OURS, "-u").stop(Signal::INT).exits(130).says("iperf3: interrupt");
     assert!(client.stdout.contains("sender") && !client.stdout.contains("iperf Done"));
-    server.once_it_says("the client has terminated");
+    server.wait_for_stderr("the client has terminated");
 }
 
 #[test]
@@ -114,7 +114,7 @@ fn the_server_sends_no_burst_longer_than_a_tenth_of_a_second_at_its_rate_limit()
             near.run(&format!("{client} {flags}/{burst}")).exits(1).says("iperf3: error");
         }
     }
-    let _server = server.once_it_says("--max-pps");
+    let _server = server.wait_for_stderr("--max-pps");
     assert_eq!(far.filtered(), 0);
     near.ok(&format!("{OURS} {flags}/10"));
     assert!(far.filtered() >= 10);

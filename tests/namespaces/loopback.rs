@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::bed::{self, ENGINES, Host, UNPRIVILEGED};
 use crate::process::Json;
 
-/// The path and engine of each complete run, once its books are seen to balance.
+/// The path and engine of each complete run, after checking that received + lost = sent.
 fn measured(runs: &[Value]) -> Vec<String> {
     let complete = runs.iter().filter(|run| run["status"] == "complete");
     let checked = complete.map(|run| {
@@ -23,7 +23,8 @@ fn on(path: &str, engines: &[&str]) -> Vec<String> {
 
 #[test]
 fn it_runs_every_engine_on_both_paths_and_leaves_nothing() {
-    let (_turn, host) = (bed::heavy(), Host::new());
+    let _lock = bed::lock_cpus();
+    let host = Host::new();
     let links = host.ok("ip -brief link").stdout;
     let runs = host.ok("xdpbench loopback -t 0.2 --json").runs();
     assert_eq!(measured(&runs), [on("lo", &ENGINES[..3]), on("veth", &ENGINES)].concat());

@@ -4,13 +4,13 @@
 #![allow(clippy::unwrap_used, reason = "a failed step is a failed test")]
 
 mod bed;
-mod campaigns;
 mod coexistence;
 mod control;
 mod counts;
 mod diagnosis;
 mod doctor;
 mod endings;
+mod experiments;
 mod fleet;
 mod guards;
 mod iperf3;

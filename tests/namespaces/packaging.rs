@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use boon::{Compiler, Schemas};
 use serde_json::Value;
 
-use crate::bed::{FAR, Host, Pair, heavy};
+use crate::bed::{FAR, Host, Pair, lock_cpus};
 use crate::process::Json;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -15,13 +15,14 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 fn the_documented_capabilities_let_another_user_use_af_xdp() {
     let folder = tempfile::tempdir().unwrap();
     fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)).unwrap();
-    let (Pair { near, far }, binary) = (Pair::new(), folder.path().join("xdpbench"));
+    let Pair { near, far } = Pair::new();
+    let binary = folder.path().join("xdpbench");
     near.ok(&format!("install {} {}", env!("CARGO_BIN_EXE_xdpbench"), binary.display()));
     let as_nobody =
         format!("setpriv --reuid=65534 --regid=65534 --clear-groups {}", binary.display());
     let send =
         || near.ok(&format!("{as_nobody} tx --to {FAR} --pps 10k --count 33 --json")).only_run();
-    far.swallow_udp();
+    far.count_and_drop_udp();
     assert_eq!(send()["sender"]["engine"], "mmsg");
 
     let manual = fs::read_to_string(format!("{ROOT}/docs/install.md")).unwrap();
@@ -29,17 +30,19 @@ fn the_documented_capabilities_let_another_user_use_af_xdp() {
     near.ok(&format!("setcap {capabilities} {}", binary.display()));
     let receiver = far
         .spawn(&format!("{as_nobody} rx --iface eth0 --count 33 -t 60 --json"))
-        .once_it_says("listening");
-    let (sent, received) = (send(), receiver.finish().exits(0).only_run());
+        .wait_for_stderr("listening");
+    let sent = send();
+    let received = receiver.finish().exits(0).only_run();
     assert_eq!([&sent["sender"]["engine"], &received["receiver"]["engine"]], ["xdp-copy"; 2]);
     assert_eq!(received.count("/receiver/packets"), 33);
 }
 
 #[test]
 fn the_phoronix_template_finds_the_metric_for_every_option() {
-    let (host, home) = (Host::new(), tempfile::tempdir().unwrap());
-    let (profile, here) =
-        (format!("{ROOT}/scripts/phoronix/xdpbench-1.0.0"), home.path().display());
+    let host = Host::new();
+    let home = tempfile::tempdir().unwrap();
+    let profile = format!("{ROOT}/scripts/phoronix/xdpbench-1.0.0");
+    let here = home.path().display();
     let elements = |file: &str, tag: &str| -> Vec<String> {
         let xml = fs::read_to_string(format!("{profile}/{file}")).unwrap();
         xml.split(&format!("<{tag}>"))
@@ -59,7 +62,8 @@ fn the_phoronix_template_finds_the_metric_for_every_option() {
         .partition(|value| value.starts_with("--"));
     for (path, length) in paths.iter().zip(lengths.iter().cycle()) {
         run(&format!("./xdpbench {usual} {path} -l {length} --count 1000"));
-        let metric = serde_json::from_str::<Value>(&read("result.json")).unwrap()["runs"][0]["metric"]["value"].as_f64().unwrap();
+        let result: Value = read("result.json").parse().unwrap();
+        let metric = result.number("/runs/0/metric/value");
         assert_eq!(
             read("log").lines().last().unwrap(),
             template.replace("#_RESULT_#", &metric.floor().to_string())
@@ -72,12 +76,12 @@ fn the_phoronix_template_finds_the_metric_for_every_option() {
 
 #[test]
 fn real_results_match_the_schema() {
-    let _turn = heavy();
+    let _lock = lock_cpus();
     let mut schemas = Schemas::new();
     let schema =
         Compiler::new().compile(&format!("{ROOT}/docs/result.schema.json"), &mut schemas).unwrap();
     let Pair { near, far } = Pair::new();
-    let _server = far.spawn("xdpbench serve -t 120").once_it_says("listening");
+    let _server = far.spawn("xdpbench serve -t 120").wait_for_stderr("listening");
     for command in [
         "tx --iface eth0 --pps 1k -t 0.1".to_owned(),
         "rx -t 0.05".to_owned(),

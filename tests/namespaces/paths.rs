@@ -24,7 +24,8 @@ fn with_no_destination_frames_go_to_the_interfaces_own_address() {
 fn the_destination_is_enough_to_find_a_cold_gateway() {
     let Routed { near, router: _router, far } = Routed::new();
     let socket = far.udp_socket();
-    let (v4, v6) = ((Routed::FAR, "10.0.0.1"), (Routed::FAR_V6, "fd00::1"));
+    let v4 = (Routed::FAR, "10.0.0.1");
+    let v6 = (Routed::FAR_V6, "fd00::1");
     for ((to, source), has_link_local) in [(v4, false), (v6, false), (v6, true)] {
         if has_link_local {
             near.ok("ip address add fe80::1/64 dev eth0 nodad");

@@ -1,4 +1,4 @@
-//! `tx --peer`: both ends in one result, and each lost packet booked to where it ended.
+//! `tx --peer`: both ends in one result, and each lost packet attributed to where it was dropped.
 
 use rustix::process::Signal;
 use serde_json::Value;
@@ -7,13 +7,13 @@ use crate::bed::{self, FAR, FAR_V6, Pair, Routed, join};
 use crate::process::{Json, eventually};
 
 #[track_caller]
-fn assert_whole(run: &Value, count: u64) {
+fn assert_all_received(run: &Value, count: u64) {
     let counts = ["/sender/packets", "/receiver/packets", "/receiver/lost", "/ledger/unaccounted"];
     assert_eq!(counts.map(|key| run.count(key)), [count, count, 0, 0], "{run}");
 }
 
 #[test]
-fn every_hundredth_packet_dropped_on_the_way_is_booked_to_neither_host() {
+fn every_hundredth_packet_dropped_on_the_way_is_attributed_to_neither_host() {
     let Routed { near, router, far } = Routed::new();
     let _server = far.serve("");
     // The very last packet is among them, and no gap shows that one.
@@ -32,13 +32,13 @@ fn every_hundredth_packet_dropped_on_the_way_is_booked_to_neither_host() {
 }
 
 #[test]
-fn a_paused_receivers_loss_is_booked_to_its_ring_or_socket() {
-    let _turn = bed::heavy();
+fn a_paused_receivers_loss_is_attributed_to_its_ring_or_socket() {
+    let _lock = bed::lock_cpus();
     for (engine, place) in [("xdp-copy", "receiver_ring"), ("mmsg", "receiver_socket")] {
         let Pair { near, far } = Pair::new();
         let mut server = far.serve("");
         let flags = format!("--engine mmsg --rx-engine {engine} -l 1400 --pps 100k -t 100");
-        let client = near.under_way(&format!("tx --peer {FAR} {flags}"));
+        let client = near.start_client(&format!("tx --peer {FAR} {flags}"));
         server.pause();
         let enough = near.frames_out() + 70_000;
         eventually(|| (near.frames_out() > enough).then_some(())).unwrap();
@@ -51,12 +51,12 @@ fn a_paused_receivers_loss_is_booked_to_its_ring_or_socket() {
 }
 
 #[test]
-fn what_the_senders_firewall_drops_is_booked_to_the_sender() {
+fn what_the_senders_firewall_drops_is_attributed_to_the_sender() {
     let Pair { near, far } = Pair::new();
     let _server = far.serve("");
     near.filter("output", "meta l4proto udp numgen inc mod 10 0 drop");
     let run = near.tx(&format!("--peer {FAR} --engine send --pps 10k --count 500"));
-    assert_whole(&run, 450);
+    assert_all_received(&run, 450);
     assert_eq!([run.count("/ledger/offered"), run.count("/ledger/sender_queue")], [500, 50]);
 }
 
@@ -77,7 +77,7 @@ fn a_warm_up_is_sent_and_left_out_in_each_direction() {
             assert!(router.filtered() - before > 100 * directions, "no warm-up with {flags}");
             assert_eq!(runs.len() as u64, directions);
             for run in &runs {
-                assert_whole(run, 100);
+                assert_all_received(run, 100);
                 assert_eq!(run.count("/ledger/offered"), 100);
                 assert_eq!(run.count("/receiver/foreign"), 0, "{run}");
                 assert_eq!(run.sum("/intervals", "sent"), 100, "{run}");
@@ -106,7 +106,7 @@ fn more_packets_than_the_senders_device_counted_is_a_mismatch() {
 }
 
 #[test]
-fn a_devices_counter_of_trouble_that_moved_is_shown() {
+fn a_devices_error_counter_that_rose_is_shown() {
     let Pair { near, far } = Pair::new();
     far.ok("ip link set eth0 mtu 1280");
     let _server = far.serve("--engine mmsg");
@@ -130,7 +130,7 @@ fn one_result_has_both_ends_with_the_far_engine_and_workers_asked_for() {
         let flags = format!("--rx-engine {engine} --peer-cpus {first},{second} -P 8");
         let tx = near.ok(&format!("xdpbench tx --peer {FAR} --json --pps 2k --count 400 {flags}"));
         let run = tx.only_run();
-        assert_whole(&run, 400);
+        assert_all_received(&run, 400);
         assert_eq!(run["receiver"]["engine"], engine);
         assert_eq!(
             [0, 1].map(|at| run.count(&format!("/receiver/workers/{at}/cpu")) as usize),
@@ -158,20 +158,23 @@ fn reverse_and_both_directions_are_exact_over_both_ip_versions() {
         assert_eq!(runs.map(|run| &run["role"]), ["reverse", "forward", "reverse"]);
         assert_eq!(runs.map(|run| run.count("/sender/system")), [1, 0, 1]);
         assert_eq!(both[0]["group"], both[1]["group"]);
-        runs.into_iter().for_each(|run| assert_whole(run, 300));
+        for run in runs {
+            assert_all_received(run, 300);
+        }
     }
 }
 
 #[test]
-fn senders_at_the_same_time_are_counted_apart_and_marked_shared() {
+fn senders_at_the_same_time_are_counted_separately_and_marked_shared() {
     for engine in ["mmsg", "xdp-copy"] {
         let Pair { near, far } = Pair::new();
         let _server = far.serve(&format!("--engine {engine}"));
-        let first = near.under_way(&format!("tx --peer {FAR} --engine xdp-copy --pps 1k -t 100"));
+        let first =
+            near.start_client(&format!("tx --peer {FAR} --engine xdp-copy --pps 1k -t 100"));
         let second = near.tx(&format!("--peer {FAR} --engine mmsg --pps 5k --count 777"));
         let first = first.stop(Signal::INT).exits(130).only_run();
-        assert_whole(&second, 777);
-        assert_whole(&first, first.count("/sender/packets"));
+        assert_all_received(&second, 777);
+        assert_all_received(&first, first.count("/sender/packets"));
         for run in [first, second] {
             assert!(run["receiver"]["shared"].as_array().unwrap().contains(&"dropped".into()));
             assert_eq!(run["ledger"]["shared"], true);
@@ -186,7 +189,7 @@ fn a_client_that_a_shared_receiver_does_not_suit_is_refused() {
     for (first, second) in [("", "-l 8000"), ("", "--busy-poll"), ("--busy-poll", "")] {
         let Pair { near, far } = Pair::with_mtu(9000);
         let _server = far.serve("");
-        let running = near.under_way(&format!("tx --peer {FAR} --pps 100 -t 200 {first}"));
+        let running = near.start_client(&format!("tx --peer {FAR} --pps 100 -t 200 {first}"));
         near.filter("output", "meta l4proto udp counter");
 
         let flags = format!("--peer {FAR} --engine mmsg --pps 1k --count 20 {second}");
@@ -196,8 +199,8 @@ fn a_client_that_a_shared_receiver_does_not_suit_is_refused() {
 
         let run = running.stop(Signal::INT).exits(130).only_run();
         assert_eq!(run["receiver"]["engine"], "xdp-copy");
-        assert_whole(&run, run.count("/sender/packets"));
-        assert_whole(&near.tx(&flags), 20);
+        assert_all_received(&run, run.count("/sender/packets"));
+        assert_all_received(&near.tx(&flags), 20);
     }
 }
 
@@ -217,7 +220,7 @@ fn all_peer_workers_send_in_reverse() {
     let Pair { near, far } = Pair::with_queues(2);
     let _server = far.serve("");
     let run = near.tx(&format!("--peer {FAR} --reverse --peer-workers all --pps 2k --count 200"));
-    assert_whole(&run, 200);
+    assert_all_received(&run, 200);
     let workers = run["sender"]["workers"].as_array().unwrap();
     let packets: Vec<_> = workers.iter().map(|worker| worker.count("/packets")).collect();
     assert_eq!(packets, [100, 100], "{run}");
@@ -228,7 +231,8 @@ fn all_peer_workers_send_in_reverse() {
 fn in_both_directions_each_host_sends_and_receives_on_different_cpus() {
     let Pair { near, far } = Pair::new();
     let taskset = on_two_cpus();
-    let _server = far.spawn(&format!("{taskset} xdpbench serve -t 300")).once_it_says("listening");
+    let _server =
+        far.spawn(&format!("{taskset} xdpbench serve -t 300")).wait_for_stderr("listening");
     let tx = format!("{taskset} xdpbench tx --peer {FAR} --bidir --pps 2k --count 100 --json");
     let [forward, reverse] = near.ok(&tx).runs().try_into().unwrap();
     for (sending, receiving) in [(&forward, &reverse), (&reverse, &forward)] {
@@ -251,14 +255,16 @@ fn in_both_directions_workers_that_must_share_cpus_are_named() {
     assert!(forward.has_note("shared-core") || reverse.has_note("shared-core"), "{}", tx.stderr);
 }
 
-/// Every kind of test that needs a way back, on both kinds of engine.
+/// Every kind of test in which the server sends, on both kinds of engine.
 fn assert_reachable(bed: &Routed, peer: &str) {
     for engine in ["mmsg", "xdp-copy"] {
         let flags =
             format!("--peer {peer} --engine {engine} --rx-engine {engine} --count 100 --json");
         let both = bed.near.ok(&format!("xdpbench tx {flags} --pps 5k --bidir -P 2")).runs();
         assert_eq!(both.len(), 2);
-        both.iter().for_each(|run| assert_whole(run, 100));
+        for run in &both {
+            assert_all_received(run, 100);
+        }
         let rtt = bed.near.ok(&format!("xdpbench rtt {flags}")).only_run();
         assert_eq!(rtt.count("/sender/transactions"), 100);
     }
@@ -275,7 +281,7 @@ fn it_works_through_a_nat_that_changes_ports() {
 }
 
 #[test]
-fn a_server_with_several_addresses_answers_from_the_one_that_was_called() {
+fn a_server_with_several_addresses_answers_from_the_one_that_the_client_used() {
     let bed = Routed::new();
     bed.far.ok("ip address add 10.0.1.3/24 dev eth0");
     bed.router.filter("forward", &format!("ip saddr {} drop", Routed::FAR));
@@ -284,15 +290,15 @@ fn a_server_with_several_addresses_answers_from_the_one_that_was_called() {
 }
 
 #[test]
-fn gso_is_cut_into_packets_once_the_peer_has_attached_its_program() {
+fn gso_is_segmented_once_the_peer_has_attached_its_program() {
     let Pair { near, far } = Pair::new();
     near.ok("ethtool -K eth0 tx on tx-udp-segmentation on");
     let _server = far.serve("");
-    for (engine, is_cut) in [("mmsg", false), ("xdp-copy", true)] {
+    for (engine, is_segmented) in [("mmsg", false), ("xdp-copy", true)] {
         let flags = format!("--engine gso --batch 64 --count 640 --rx-engine {engine}");
         let before = far.frames_in();
         let run = near.tx(&format!("--peer {FAR} {flags}"));
-        assert_eq!(far.frames_in() - before >= 640, is_cut);
-        assert_eq!(run["sender"]["setup"]["segmented"], is_cut, "{run}");
+        assert_eq!(far.frames_in() - before >= 640, is_segmented);
+        assert_eq!(run["sender"]["setup"]["segmented"], is_segmented, "{run}");
     }
 }

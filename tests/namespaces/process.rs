@@ -1,4 +1,4 @@
-//! A program that a test started, and what it left behind.
+//! A program that a test started, and its output.
 
 use std::fs;
 use std::process::{Child, Command, Stdio};
@@ -10,16 +10,16 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 /// Far more than any step takes on a loaded machine. A run that must end early asks for longer.
-const DEADLINE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Polls until `attempt` yields a value. `None` if the deadline comes first.
+/// Polls until `attempt` yields a value. `None` after the timeout.
 pub fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let started = Instant::now();
-    while started.elapsed() < DEADLINE {
+    while started.elapsed() < TIMEOUT {
         if let Some(value) = attempt() {
             return Some(value);
         }
-        thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(1), DEADLINE / 3000));
+        thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(1), TIMEOUT / 3000));
     }
     None
 }
@@ -34,7 +34,8 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command, line: &str) -> Self {
-        let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        let stdout = NamedTempFile::new().unwrap();
+        let stderr = NamedTempFile::new().unwrap();
         command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap());
         let child = command.stdin(Stdio::null()).spawn().expect("util-linux is installed");
         Self { line: line.to_owned(), child, stdout, stderr }
@@ -52,7 +53,7 @@ impl Process {
         fs::read_to_string(&self.stderr).unwrap()
     }
 
-    /// The whole lines that `--json-stream` has printed so far.
+    /// The complete lines that `--json-stream` has printed so far.
     pub fn stream(&self) -> Vec<Value> {
         self.stdout().lines().map_while(|line| serde_json::from_str(line).ok()).collect()
     }
@@ -61,14 +62,20 @@ impl Process {
     pub fn wait_until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) {
         let held = eventually(|| {
             let has_ended = self.child.try_wait().unwrap().is_some();
-            Some(holds(self)).filter(|&held| held || has_ended)
+            if holds(self) {
+                Some(true)
+            } else if has_ended {
+                Some(false)
+            } else {
+                None
+            }
         });
         assert!(held == Some(true), "no {what} from `{}`:\n{}", self.line, self.stderr());
     }
 
     /// Waits for `text` on standard error.
     #[track_caller]
-    pub fn once_it_says(mut self, text: &str) -> Self {
+    pub fn wait_for_stderr(mut self, text: &str) -> Self {
         self.wait_until(text, |process| process.stderr().contains(text));
         self
     }
@@ -95,7 +102,8 @@ impl Process {
     pub fn finish(mut self) -> Finished {
         let status = eventually(|| self.child.try_wait().unwrap());
         let Some(status) = status else { panic!("`{}` hangs:\n{}", self.line, self.stderr()) };
-        let (stdout, stderr) = (self.stdout(), self.stderr());
+        let stdout = self.stdout();
+        let stderr = self.stderr();
         assert!(!stderr.contains("panicked"), "`{}`:\n{stderr}", self.line);
         Finished { line: self.line.clone(), code: status.code(), stdout, stderr }
     }
@@ -110,7 +118,7 @@ impl Process {
     #[track_caller]
     pub fn drain(mut self) -> Finished {
         let seen = self.stream().len();
-        self.wait_until("quiet", |process| {
+        self.wait_until("idle intervals", |process| {
             let latest = process.stream().split_off(seen);
             latest.last_chunk::<3>().is_some_and(|last| last.iter().all(|it| it["received"] == 0))
         });
@@ -140,6 +148,7 @@ impl Finished {
         self
     }
 
+    /// Asserts that standard error contains `text`.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
         assert!(self.stderr.contains(text), "no {text:?} from `{}`:\n{}", self.line, self.stderr);

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::bed::{self, ENGINES, FAR, FAR_V6, Host, PORT, Pair, Routed};
 use crate::process::Json;
 
-/// Written out from the format, so that it owes nothing to the code under test.
+/// Written out from the format, independently of the code under test.
 fn stamp(sequence: u32) -> Vec<u8> {
     [[0xB5, 0xD8, 0, 0], [0, 0, 0, 7], sequence.to_be_bytes(), [0; 4]].concat()
 }
@@ -78,7 +78,7 @@ fn loss_is_what_the_router_dropped() {
 
 #[test]
 fn what_a_paused_receiver_got_and_dropped_adds_up_to_what_was_sent() {
-    let _turn = bed::heavy();
+    let _lock = bed::lock_cpus();
     for engine in ENGINES {
         let Pair { near, far } = Pair::new();
         let mut rx = far.listen(&format!("--engine {engine}"));
@@ -100,7 +100,7 @@ fn what_a_paused_receiver_got_and_dropped_adds_up_to_what_was_sent() {
 }
 
 #[test]
-fn other_udp_on_the_port_is_counted_apart() {
+fn other_udp_on_the_port_is_counted_separately() {
     for engine in ENGINES {
         let Pair { near, far } = Pair::new();
         let rx = far.listen(&format!("--engine {engine}"));
@@ -118,7 +118,7 @@ fn packets_sent_before_the_receiver_began_are_not_loss() {
     far.filter("output", "icmp type destination-unreachable drop");
     // So many streams at this rate that the receiver sees each of them only once.
     let mut tx = near.spawn(&format!("xdpbench tx --to {FAR} --pps 2000 -P 2000 --batch 1 -t 300"));
-    tx.wait_until("second turn", |_| far.frames_in() > 2500);
+    tx.wait_until("second round of streams", |_| far.frames_in() > 2500);
     let run = far.ok("xdpbench rx --engine mmsg --count 500 -t 50 --json").only_run();
     assert_eq!(received_lost_reordered_duplicates(&run), [500, 0, 0, 0]);
     assert!(run.note("joined-late").contains("under way"));

@@ -67,7 +67,7 @@ fn no_carrier_or_a_link_that_is_down() {
 #[test]
 fn a_silent_next_hop() {
     let Pair { near, far } = Pair::new();
-    far.swallow_udp();
+    far.count_and_drop_udp();
     far.sysctl("ipv4/conf/eth0/arp_ignore", "8");
     near.ok("ip neighbour flush dev eth0 nud all");
     near.run(&format!("{TX} --to {FAR}")).exits(1).says("does not answer ARP").says("--dst-mac");
@@ -125,7 +125,7 @@ fn a_destination_that_could_harm_others_needs_a_flag() {
     for (flags, what) in harmful {
         refuses(&pair, &format!("{TX} {flags}"), 2, [what, "--allow-any-destination"]);
     }
-    pair.far.swallow_udp();
+    pair.far.count_and_drop_udp();
     for (done, (flags, _)) in (1..).zip(harmful) {
         pair.near.ok(&format!("{TX} {flags} --allow-any-destination"));
         assert_eq!(pair.far.filtered(), 5 * done, "{flags}");

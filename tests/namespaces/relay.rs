@@ -1,4 +1,5 @@
-//! A stand-in for the server on the router, which passes one client on, late, and listens in.
+//! A proxy on the router. It relays one client to the server, delays its datagrams, and records
+//! the control connection.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream, UdpSocket};
@@ -10,14 +11,15 @@ use std::time::{Duration, Instant};
 use crate::bed::{FAR, PORT, Routed};
 use crate::process::eventually;
 
-/// Runs `client`, which must call [`FAR`] once. Its datagrams are held back for `delay`.
-/// Also returns all that was said on the control connection.
+/// Runs `client`, which must connect to [`FAR`] once. Its datagrams are delayed by `delay`.
+/// Also returns all that was sent on the control connection.
 pub fn through<T>(bed: &Routed, delay: Duration, client: impl FnOnce() -> T) -> (T, String) {
-    let (door, front, back) = bed.router.enter(|| {
+    let (listener, client_side, server_side) = bed.router.enter(|| {
         let udp = |port| UdpSocket::bind(("0.0.0.0", port)).unwrap();
         (TcpListener::bind((FAR, PORT)).unwrap(), udp(PORT), udp(0))
     });
-    let (is_over, caller) = (AtomicBool::new(false), OnceLock::new());
+    let is_over = AtomicBool::new(false);
+    let client_address = OnceLock::new();
     let each_datagram = |socket: &UdpSocket, pass: &dyn Fn(&[u8], _)| {
         socket.set_read_timeout(Some(Duration::from_millis(50))).unwrap();
         let mut payload = [0; 2048];
@@ -31,30 +33,32 @@ pub fn through<T>(bed: &Routed, delay: Duration, client: impl FnOnce() -> T) -> 
     thread::scope(|scope| {
         scope.spawn(|| {
             let hold = hold;
-            each_datagram(&front, &|payload, from| {
-                caller.get_or_init(|| from);
+            each_datagram(&client_side, &|payload, from| {
+                client_address.get_or_init(|| from);
                 hold.send((Instant::now() + delay, payload.to_vec())).unwrap();
             });
         });
         scope.spawn(|| {
             for (due, payload) in held {
                 thread::sleep(due.saturating_duration_since(Instant::now()));
-                back.send_to(&payload, (Routed::FAR, PORT)).unwrap();
+                server_side.send_to(&payload, (Routed::FAR, PORT)).unwrap();
             }
         });
         scope.spawn(|| {
-            each_datagram(&back, &|payload, _| drop(front.send_to(payload, caller.wait())));
+            each_datagram(&server_side, &|payload, _| {
+                let _ = client_side.send_to(payload, client_address.wait());
+            });
         });
-        let control = scope.spawn(|| pass_control(bed, &door));
+        let control = scope.spawn(|| relay_control(bed, &listener));
         let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(client));
         is_over.store(true, Ordering::Relaxed);
         (result.unwrap(), control.join().unwrap())
     })
 }
 
-fn pass_control(bed: &Routed, door: &TcpListener) -> String {
-    door.set_nonblocking(true).unwrap();
-    let (client, _) = eventually(|| door.accept().ok()).expect("the client calls");
+fn relay_control(bed: &Routed, listener: &TcpListener) -> String {
+    listener.set_nonblocking(true).unwrap();
+    let (client, _) = eventually(|| listener.accept().ok()).expect("the client connects");
     let server = bed.router.enter(|| TcpStream::connect((Routed::FAR, PORT))).unwrap();
     thread::scope(|scope| {
         let replies = scope.spawn(|| copy(&server, &client));
@@ -63,11 +67,12 @@ fn pass_control(bed: &Routed, door: &TcpListener) -> String {
 }
 
 fn copy(mut from: &TcpStream, mut to: &TcpStream) -> String {
-    let (mut heard, mut chunk) = (Vec::new(), [0; 65_536]);
+    let mut recorded = Vec::new();
+    let mut chunk = [0; 65_536];
     while let Ok(len @ 1..) = from.read(&mut chunk) {
-        heard.extend(&chunk[..len]);
+        recorded.extend(&chunk[..len]);
         let _ = to.write_all(&chunk[..len]);
     }
     let _ = to.shutdown(Shutdown::Write);
-    String::from_utf8(heard).unwrap()
+    String::from_utf8(recorded).unwrap()
 }

@@ -1,13 +1,13 @@
-//! Packets leave by the route that the kernel would take, and are heard where they arrive.
+//! Packets leave by the route that the kernel would take, and are received where they arrive.
 
 use serde_json::Value;
 
 use crate::bed::{self, ENGINES, FAR, Host, PORT, Pair, Routed, join};
 use crate::process::Json;
 
-/// All arrived, and on AF_XDP.
+/// Asserts that every packet was received through AF_XDP on `iface`.
 #[track_caller]
-fn assert_heard_on(run: &Value, iface: &str, count: u64) {
+fn assert_received_on(run: &Value, iface: &str, count: u64) {
     assert_eq!(run["receiver"]["setup"]["iface"], iface, "{run}");
     assert_eq!(run["receiver"]["engine"], "xdp-copy");
     assert_eq!([run.count("/sender/packets"), run.count("/receiver/packets")], [count; 2]);
@@ -33,8 +33,8 @@ fn each_end_listens_where_packets_arrive_and_not_on_the_route_back() {
     let flags = "--peer 10.0.1.2 --pps 20k --count 2000 --json";
     let [forward, reverse] =
         near.ok(&format!("xdpbench tx --bidir {flags}")).runs().try_into().unwrap();
-    assert_heard_on(&forward, "eth1", 2000);
-    assert_heard_on(&reverse, "eth0", 2000);
+    assert_received_on(&forward, "eth1", 2000);
+    assert_received_on(&reverse, "eth0", 2000);
 
     let rtt = near.ok("xdpbench rtt --peer 10.0.1.2 --count 100 --json").only_run();
     assert_eq!(rtt.count("/sender/transactions"), 100);
@@ -106,7 +106,7 @@ fn a_source_rule_chooses_the_nic_for_every_engine() {
                 [500; 2],
                 "{engine}"
             );
-            assert_heard_on(&near.tx(&format!("{flags} -R")), "eth1", 500);
+            assert_received_on(&near.tx(&format!("{flags} -R")), "eth1", 500);
         }
     }
     let mut server = far.spawn("xdpbench iperf3 -s -1 --engine mmsg -p 5399");
@@ -171,7 +171,8 @@ fn a_test_to_this_hosts_own_address_says_that_no_nic_was_used() {
 
 #[test]
 fn a_cpu_outside_the_inherited_affinity_can_be_named() {
-    let (Pair { near, far: _far }, [first, second]) = (Pair::new(), bed::cpus());
+    let Pair { near, far: _far } = Pair::new();
+    let [first, second] = bed::cpus();
     let flags = format!("--iface eth0 --cpus {second} --pps 10k --count 7 --json");
     let run = near.ok(&format!("taskset -c {first} xdpbench tx {flags}")).only_run();
     assert_eq!(run["sender"]["workers"][0]["cpu"], second);

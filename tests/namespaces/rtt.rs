@@ -51,7 +51,7 @@ fn lost_replies_are_counted_and_never_hang_it() {
 fn an_open_loop_shows_a_stall_of_its_own_in_every_request_that_was_due() {
     let Pair { near, far } = Pair::new();
     let _server = far.serve("");
-    let mut client = near.under_way(&format!("rtt --peer {FAR} --pps 500 --count 1000"));
+    let mut client = near.start_client(&format!("rtt --peer {FAR} --pps 500 --count 1000"));
     client.pause();
     thread::sleep(Duration::from_millis(400));
     client.signal(Signal::CONT);
@@ -66,7 +66,7 @@ fn a_stall_that_lasts_past_the_end_shows_too() {
     for flags in ["", "--tcp"] {
         let Pair { near, far } = Pair::new();
         let _server = far.serve("");
-        let mut client = near.under_way(&format!("rtt --peer {FAR} --pps 100 -t 3 {flags}"));
+        let mut client = near.start_client(&format!("rtt --peer {FAR} --pps 100 -t 3 {flags}"));
         client.pause();
         thread::sleep(Duration::from_millis(3100));
         client.signal(Signal::CONT);
@@ -93,7 +93,7 @@ fn a_delay_of_known_size_shows_and_waiting_for_it_is_no_cost() {
 
 #[test]
 fn a_background_load_is_a_run_of_its_own() {
-    let _turn = bed::heavy();
+    let _lock = bed::lock_cpus();
     let Pair { near, far } = Pair::new();
     let _server = far.serve("");
     let runs = near

@@ -4,11 +4,11 @@ use crate::bed::{self, FAR, Pair, Routed};
 use crate::process::Json;
 
 #[test]
-fn behind_a_shaper_it_finds_about_that_rate_and_blames_the_path() {
-    let _turn = bed::heavy();
+fn behind_a_shaper_it_finds_about_that_rate_and_names_the_path_as_the_limit() {
+    let _lock = bed::lock_cpus();
     let Routed { near, router, far } = Routed::new();
     let _server = far.serve("");
-    // 1000 frames of 1000 bytes a second. In a trial, bucket and queue let 30 more through.
+    // 1000 frames of 1000 bytes per second. The bucket and the queue pass 30 more per trial.
     router.ok("tc qdisc add dev eth1 root tbf rate 8mbit burst 20000 limit 10000");
     let flags = "-l 958 --pps 20k -t 0.15 --trials 1 --drain 30ms --max-loss 5% --json";
     let search = near.ok(&format!("xdpbench search --peer {} {flags}", Routed::FAR));
@@ -39,7 +39,7 @@ fn behind_a_shaper_it_finds_about_that_rate_and_blames_the_path() {
 
 #[test]
 fn it_says_when_the_generator_or_the_ceiling_was_the_limit() {
-    let _turn = bed::heavy();
+    let _lock = bed::lock_cpus();
     let Pair { near, far } = Pair::new();
     let _server = far.serve("");
     // A queue longer than its socket's buffer holds the sender back, and drops nothing.

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use serde_json::Value;
 
-use crate::bed::{FAR, Host, PORT, Pair, UNPRIVILEGED, heavy};
+use crate::bed::{FAR, Host, PORT, Pair, UNPRIVILEGED, lock_cpus};
 
 const BRIEFLY: &str = "-t 0.05 -P 3 --bitrate 10M --json";
 
@@ -14,7 +14,8 @@ fn complete(runs: &[Value], test: &str) -> usize {
 
 #[test]
 fn alone_it_needs_neither_a_server_nor_privilege() {
-    let (host, _turn) = (Host::new(), heavy());
+    let _lock = lock_cpus();
+    let host = Host::new();
     let runs = host
         .ok(&format!("{UNPRIVILEGED} xdpbench suite {BRIEFLY}"))
         .says("[1/")
@@ -26,7 +27,8 @@ fn alone_it_needs_neither_a_server_nor_privilege() {
 
 #[test]
 fn with_a_peer_a_test_that_fails_is_recorded_and_the_rest_go_on() {
-    let (Pair { near, far }, _turn) = (Pair::new(), heavy());
+    let _lock = lock_cpus();
+    let Pair { near, far } = Pair::new();
     let _server = far.serve("");
     let _in_the_way = far.enter(|| TcpListener::bind((FAR, PORT + 1))).unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();

@@ -1,4 +1,4 @@
-//! Whatever becomes of one side, the other says so and nothing is left behind.
+//! When one side dies, stalls or misbehaves, the other reports it and frees what the test held.
 
 use std::time::Duration;
 use std::{fs, thread};
@@ -9,7 +9,7 @@ use xdpbench::packet::stamp::Kind;
 
 use crate::bed::{FAR, Host, PORT, Pair};
 use crate::process::{Json, Process, eventually};
-use crate::serving::{Script, socket, stamp};
+use crate::serving::{ScriptedClient, socket, stamp};
 
 #[track_caller]
 fn assert_detached(host: &Host) {
@@ -17,13 +17,13 @@ fn assert_detached(host: &Host) {
 }
 
 #[test]
-fn a_killed_client_costs_nothing_lasting() {
+fn the_server_cleans_up_after_a_killed_client() {
     let Pair { near, far } = Pair::new();
     let _server = far.serve("--max-clients 1");
     for command in ["tx", "tx --reverse", "tx --bidir", "rtt"] {
-        near.under_way(&format!("{command} --peer {FAR} --pps 1k -t 200")).stop(Signal::KILL);
+        near.start_client(&format!("{command} --peer {FAR} --pps 1k -t 200")).stop(Signal::KILL);
         assert_detached(&far);
-        near.is_served("--reverse");
+        near.assert_served("--reverse");
     }
 }
 
@@ -39,11 +39,11 @@ fn garbage_and_other_versions_are_refused_with_the_reason() {
         (b"{\"type\":\"hello\",\"protocol\":2}\n", "version 2"),
         (b"{\"type\":\"finish\",\"end\":0}\n", "no hello"),
     ] {
-        let mut script = Script::greeted(&near);
+        let mut script = ScriptedClient::connect(&near);
         script.write(bytes);
         script.assert_refused(why);
     }
-    near.is_served("");
+    near.assert_served("");
     server.stop(Signal::INT).exits(0);
 }
 
@@ -88,21 +88,23 @@ fn absurd_values_are_refused() {
         cases.extend([vec![counter(means.clone())], vec![sender(means, 16)]]);
     }
     for mut requests in cases {
-        let (mut script, token) = Script::admitted(&near);
+        let (mut script, token) = ScriptedClient::admitted(&near);
         script.locate(&[(&own, stamp(Kind::Hello, token, 0))]);
         let absurd = requests.pop().unwrap();
-        requests.into_iter().for_each(|request| drop(script.get(request)));
-        assert_eq!(script.ask(absurd.clone())["type"], "refused", "{absurd}");
+        for request in requests {
+            script.request_ok(request);
+        }
+        assert_eq!(script.request(absurd.clone())["type"], "refused", "{absurd}");
     }
     for engine in ["mmsg", "gso", "xdp-copy"] {
-        let (mut script, token) = Script::admitted(&near);
+        let (mut script, token) = ScriptedClient::admitted(&near);
         script.locate(&[(&own, stamp(Kind::Hello, token, 0))]);
         let means = json!({"engine": engine, "batch": u32::MAX});
         for request in [counter(means.clone()), sender(means, 16)] {
-            assert!(script.get(request).count("/outcome/end/setup/batch") <= 65_536);
+            assert!(script.request_ok(request).count("/outcome/end/setup/batch") <= 65_536);
         }
     }
-    near.is_served("");
+    near.assert_served("");
     server.stop(Signal::INT).exits(0);
 }
 
@@ -116,7 +118,7 @@ fn a_server_that_dies_leaves_the_client_its_own_half() {
         ("rtt", Signal::KILL, "sender", "receiver"),
     ] {
         let server = far.serve("");
-        let client = near.under_way(&format!("{command} --peer {FAR} --pps 1k -t 200"));
+        let client = near.start_client(&format!("{command} --peer {FAR} --pps 1k -t 200"));
         server.stop(signal);
         let run = client.finish().exits(1).says("the server at").only_run();
         assert_eq!(run["status"], "failed");
@@ -127,41 +129,44 @@ fn a_server_that_dies_leaves_the_client_its_own_half() {
     }
 }
 
-/// One test, so that the time-outs run side by side.
+/// One test, so that the timeouts run concurrently.
 #[test]
 fn silence_slowness_and_a_cut_path_are_timed_out_on_both_sides() {
-    let (cut, calm) = (Pair::new(), Pair::new());
-    let _servers = [&cut, &calm].map(|pair| pair.far.serve("--max-clients 2"));
-    let client = cut.near.under_way(&format!("tx --peer {FAR} --pps 100 -t 200"));
+    let cut = Pair::new();
+    let intact = Pair::new();
+    let _servers = [&cut, &intact].map(|pair| pair.far.serve("--max-clients 2"));
+    let client = cut.near.start_client(&format!("tx --peer {FAR} --pps 100 -t 200"));
     for hook in ["input", "output"] {
         cut.far.filter(hook, "meta l4proto tcp drop");
     }
 
-    let mut idle = Script::greeted(&calm.near);
-    idle.get(json!({"type": "hello", "protocol": 1}));
-    let silent: Vec<_> = (0..20).map(|_| Script::greeted(&calm.near)).collect();
-    let mut slow = Script::greeted(&calm.near);
-    calm.near.is_served("");
+    let mut idle = ScriptedClient::connect(&intact.near);
+    idle.request_ok(json!({"type": "hello", "protocol": 1}));
+    let silent: Vec<_> = (0..20).map(|_| ScriptedClient::connect(&intact.near)).collect();
+    let mut slow = ScriptedClient::connect(&intact.near);
+    intact.near.assert_served("");
     let is_dropped = (0..150).any(|_| {
         thread::sleep(Duration::from_millis(100));
         !slow.write(b" ")
     });
-    assert!(is_dropped, "a trickle does not hold the door open");
-    silent.into_iter().for_each(|script| script.assert_refused("no hello came"));
+    assert!(is_dropped, "a client that sends slowly must time out too");
+    for script in silent {
+        script.assert_refused("no hello came");
+    }
     idle.assert_refused("timed out");
-    calm.near.is_served("--reverse");
+    intact.near.assert_served("--reverse");
 
     let run = client.finish().exits(1).says("has not answered for 20 s").only_run();
     assert!(run.count("/sender/packets") > 0 && run["receiver"]["packets"].is_null());
     assert!(run.note("end-lost").contains("has not answered"));
     assert_detached(&cut.far);
     cut.far.ok("nft flush table inet test");
-    cut.near.is_served("--reverse");
+    cut.near.assert_served("--reverse");
 }
 
 /// Descriptors and resident kilobytes, once no client is being served.
-fn holdings(server: &Process) -> [usize; 2] {
-    // Threads end while they are listed, so only the kernel's own count tells that one is alone.
+fn resource_usage(server: &Process) -> [usize; 2] {
+    // Threads end while they are listed, so only the kernel's own count shows that one is left.
     let is_alone = |status: &String| status.contains("\nThreads:\t1\n");
     let status = eventually(|| server.threads().into_iter().find(is_alone));
     let status = status.expect("every client's thread ends");
@@ -176,20 +181,23 @@ fn holdings(server: &Process) -> [usize; 2] {
 #[test]
 fn a_thousand_tests_in_a_row_leak_nothing() {
     let Pair { near, far } = Pair::new();
-    let server = far.spawn("xdpbench serve -t 600").once_it_says("listening");
+    let server = far.spawn("xdpbench serve -t 600").wait_for_stderr("listening");
     let own = socket(&near, "10.0.0.1");
     let test = |run: u64| {
         let engine = if run.is_multiple_of(25) { "xdp-copy" } else { "mmsg" };
-        let (mut script, _) = Script::admitted(&near);
-        script.get(json!({"type": "open-counter", "means": {"engine": engine}, "streams": 1, "longest": 16}));
-        script.get(json!({"type": "start", "end": 0, "load": {"run": run, "burst": 1}}));
+        let (mut script, _) = ScriptedClient::admitted(&near);
+        let means = json!({"engine": engine});
+        script.request_ok(
+            json!({"type": "open-counter", "means": means, "streams": 1, "longest": 16}),
+        );
+        script.request_ok(json!({"type": "start", "end": 0, "load": {"run": run, "burst": 1}}));
         own.send_to(&stamp(Kind::Data, run, 0), (FAR, PORT)).unwrap();
         let progress = json!({"type": "progress", "end": 0});
-        while script.get(progress.clone()).count("/progress/counts/packets") == 0 {
+        while script.request_ok(progress.clone()).count("/progress/counts/packets") == 0 {
             thread::yield_now();
         }
         assert_eq!(
-            script.get(json!({"type": "finish", "end": 0})).count("/outcome/end/packets"),
+            script.request_ok(json!({"type": "finish", "end": 0})).count("/outcome/end/packets"),
             1
         );
     };
@@ -202,7 +210,7 @@ fn a_thousand_tests_in_a_row_leak_nothing() {
                 thread::sleep(Duration::from_micros(500));
             }
         });
-        holdings(&server)
+        resource_usage(&server)
     });
     assert_eq!(before[0], after[0]);
     assert!(after[1] < before[1] + 2048, "from {before:?} to {after:?}");

@@ -1,9 +1,9 @@
-//! The TCP workloads, with their counts held against the kernel's.
+//! The TCP workloads, with their counts checked against the kernel's.
 
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::bed::{FAR, FAR_V6, Host, Pair, heavy};
+use crate::bed::{FAR, FAR_V6, Host, Pair, lock_cpus};
 use crate::process::Json;
 
 /// Counts the segments that arrive with 1000 bytes of payload, which no control message has.
@@ -31,13 +31,15 @@ fn assert_metric(run: &Value, name: &str, amount: u64, end: &str) {
 
 #[test]
 fn a_stream_counts_the_bytes_that_the_device_carried_each_way() {
-    let (Pair { near, far }, _turn) = (Pair::new(), heavy());
+    let _lock = lock_cpus();
+    let Pair { near, far } = Pair::new();
     let _server = far.serve("");
     for (flags, receiver) in [("", &far), ("-P 5 -R -w 64K", &near), ("-P 3 --workers 1", &far)] {
         let carried = || receiver.link().count("/stats64/rx/bytes");
         let before = carried();
         let run = measure(&near, &format!("tcp --peer {FAR} -t 0.4 --interval 0.1 {flags}"));
-        let (bytes, carried) = (run.count("/receiver/bytes"), carried() - before);
+        let bytes = run.count("/receiver/bytes");
+        let carried = carried() - before;
         // The rest is headers, segments sent again, and control messages.
         let again = 1500 * run.count("/sender/retransmits");
         assert!(bytes < carried && carried < bytes * 11 / 10 + again + 100_000, "{carried} {run}");
@@ -48,7 +50,7 @@ fn a_stream_counts_the_bytes_that_the_device_carried_each_way() {
 }
 
 #[test]
-fn a_warm_up_is_left_out_and_a_rate_is_not_passed() {
+fn a_warm_up_is_left_out_and_a_rate_is_not_exceeded() {
     let Pair { near, far } = Pair::new();
     let _server = far.serve("");
     let flags = "-P 3 -l 1000 --count 100 --bitrate 4M --warmup 0.2";
@@ -65,7 +67,8 @@ fn retransmits_are_the_kernels() {
     let _server = far.serve("");
     far.filter("input", "ip length > 1000 numgen inc mod 50 == 7 counter drop");
     let run = measure(&near, &format!("tcp --peer {FAR} -l 10K --count 200"));
-    let (ours, kernels) = (run.count("/sender/retransmits"), near.counter("Tcp", "RetransSegs"));
+    let ours = run.count("/sender/retransmits");
+    let kernels = near.counter("Tcp", "RetransSegs");
     assert_eq!(run.count("/receiver/bytes"), 200 * 10_240);
     assert!(far.filtered() > 0 && ours >= far.filtered(), "{run}");
     // On a loaded machine the control connection has a few of its own.
@@ -74,7 +77,8 @@ fn retransmits_are_the_kernels() {
 
 #[test]
 fn connections_do_not_run_out_of_two_hundred_ports() {
-    let (Pair { near, far }, _turn) = (Pair::new(), heavy());
+    let _lock = lock_cpus();
+    let Pair { near, far } = Pair::new();
     let _server = far.serve("");
     near.sysctl("ipv4/ip_local_port_range", "40000 40199");
     near.sysctl("ipv4/tcp_tw_reuse", "0");
@@ -113,7 +117,8 @@ fn a_refused_connection_is_tried_again_and_not_counted() {
 
 #[test]
 fn http_counts_bodies_and_not_heads() {
-    let (Pair { near, far }, _turn) = (Pair::new(), heavy());
+    let _lock = lock_cpus();
+    let Pair { near, far } = Pair::new();
     let _server = far.serve("");
     for flags in ["-t 0.3", "-t 0.3 -P 3 -R"] {
         let run = measure(&near, &format!("tcp --peer {FAR} --test http -l 300000 {flags}"));
@@ -125,9 +130,11 @@ fn http_counts_bodies_and_not_heads() {
 
 #[test]
 fn each_transaction_is_a_segment_each_way() {
-    let (Pair { near, far }, _turn) = (Pair::new(), heavy());
+    let _lock = lock_cpus();
+    let Pair { near, far } = Pair::new();
     let _server = far.serve("");
-    [&near, &far].into_iter().for_each(count_segments);
+    count_segments(&near);
+    count_segments(&far);
     let run = measure(&near, &format!("rtt --tcp --peer {FAR} -l 1000 -t 0.3 -P 3"));
     let transactions = run.count("/sender/transactions");
     assert_eq!(run.count("/latency/samples"), transactions);
@@ -156,7 +163,8 @@ fn an_open_loop_shows_a_stall_in_every_request_that_it_held_up() {
 
 #[test]
 fn a_peer_that_dies_fails_the_run_and_leaves_no_throughput() {
-    let (Pair { near, far }, _turn) = (Pair::new(), heavy());
+    let _lock = lock_cpus();
+    let Pair { near, far } = Pair::new();
     for test in ["tcp", "tcp -R", "tcp --test http", "tcp --test connect", "rtt --tcp"] {
         let server = far.serve("");
         let flags = "-t 200 --interval 50ms --json-stream";
@@ -171,7 +179,8 @@ fn a_peer_that_dies_fails_the_run_and_leaves_no_throughput() {
 
 #[test]
 fn an_interrupt_keeps_the_result_and_frees_the_server() {
-    let (Pair { near, far }, _turn) = (Pair::new(), heavy());
+    let _lock = lock_cpus();
+    let Pair { near, far } = Pair::new();
     let _server = far.serve("");
     let flags = "-t 200 --interval 50ms --json-stream";
     let mut client = near.spawn(&format!("xdpbench tcp --peer {FAR} {flags}"));

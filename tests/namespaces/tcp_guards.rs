@@ -9,12 +9,12 @@ use socket2::{Domain, Socket, Type};
 
 use crate::bed::{FAR, Host, PORT, Pair};
 use crate::process::Json;
-use crate::serving::Script;
+use crate::serving::ScriptedClient;
 
 const OWN: &str = "10.0.0.1";
 const OTHER: &str = "10.0.0.3";
 
-fn dial(host: &Host, source: &str, port: u16) -> std::io::Result<TcpStream> {
+fn connect_from(host: &Host, source: &str, port: u16) -> std::io::Result<TcpStream> {
     let address = |ip: &str, port| SocketAddr::new(ip.parse().unwrap(), port).into();
     let socket = host.enter(|| Socket::new(Domain::IPV4, Type::STREAM, None))?;
     socket.bind(&address(source, 0))?;
@@ -22,9 +22,10 @@ fn dial(host: &Host, source: &str, port: u16) -> std::io::Result<TcpStream> {
     socket.connect(&address(FAR, port)).map(|()| socket.into())
 }
 
-fn open(control: &mut Script, workload: &str, length: u32) -> Value {
+fn open(control: &mut ScriptedClient, workload: &str, length: u32) -> Value {
     let plan = json!({"workload": workload, "streams": 1, "length": length});
-    control.ask(json!({"type": "open-tcp", "plan": plan, "workers": "default", "reverse": false}))
+    control
+        .request(json!({"type": "open-tcp", "plan": plan, "workers": "default", "reverse": false}))
 }
 
 fn pair_with_second_address() -> Pair {
@@ -38,12 +39,12 @@ fn data_connections_are_taken_only_from_the_client_and_before_its_test() {
     let Pair { near, far } = pair_with_second_address();
     let _server = far.serve("");
     let attach = |source, token: u64| {
-        Script::over(dial(&near, source, PORT).unwrap())
-            .ask(json!({"type": "attach", "token": token}))["type"]
+        ScriptedClient::from_stream(connect_from(&near, source, PORT).unwrap())
+            .request(json!({"type": "attach", "token": token}))["type"]
             .take()
     };
     assert_eq!(attach(OWN, 0), "refused");
-    let (mut control, token) = Script::admitted(&near);
+    let (mut control, token) = ScriptedClient::admitted(&near);
     assert_eq!(attach(OWN, token ^ 1), "refused");
     assert_eq!(attach(OTHER, token), "refused");
     assert_eq!(attach(OWN, token), "attached");
@@ -55,19 +56,20 @@ fn data_connections_are_taken_only_from_the_client_and_before_its_test() {
 fn the_next_port_is_open_only_during_a_test_and_counts_only_the_client() {
     let Pair { near, far } = pair_with_second_address();
     let _server = far.serve("");
-    let knock = |source| dial(&near, source, PORT + 1)?.read(&mut [0]);
-    assert_eq!(knock(OWN).unwrap_err().kind(), ErrorKind::ConnectionRefused);
-    let (mut control, _) = Script::admitted(&near);
+    let connect_and_read = |source| connect_from(&near, source, PORT + 1)?.read(&mut [0]);
+    assert_eq!(connect_and_read(OWN).unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    let (mut control, _) = ScriptedClient::admitted(&near);
     assert_eq!(open(&mut control, "connect", 1)["type"], "opened");
-    control.ask(json!({"type": "start", "end": 0, "load": {"run": 1, "burst": 1, "seconds": 30}}));
-    assert_eq!(knock(OTHER).unwrap_err().kind(), ErrorKind::ConnectionReset);
-    assert_eq!(knock(OWN).unwrap(), 0);
-    let finished = control.ask(json!({"type": "finish", "end": 0}));
+    control
+        .request(json!({"type": "start", "end": 0, "load": {"run": 1, "burst": 1, "seconds": 30}}));
+    assert_eq!(connect_and_read(OTHER).unwrap_err().kind(), ErrorKind::ConnectionReset);
+    assert_eq!(connect_and_read(OWN).unwrap(), 0);
+    let finished = control.request(json!({"type": "finish", "end": 0}));
     assert_eq!(finished.count("/outcome/end/transactions"), 1);
 
     drop(control);
-    let (mut next, _) = Script::admitted(&near);
-    assert_eq!(knock(OWN).unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    let (mut next, _) = ScriptedClient::admitted(&near);
+    assert_eq!(connect_and_read(OWN).unwrap_err().kind(), ErrorKind::ConnectionRefused);
     assert_eq!(open(&mut next, "http", u32::MAX)["type"], "refused");
 }
 

@@ -85,7 +85,7 @@ fn a_burst_leaves_at_once_and_a_slow_rate_one_by_one() {
     let socket = far.udp_socket();
     for (flags, together) in [("--pps 200 --burst 10", 10), ("--pps 200", 1)] {
         near.tx(&format!("--to {FAR} {flags} --count 30"));
-        // The clock is read once a batch.
+        // The clock is read once per batch.
         let send_times = [(); 30].map(|()| {
             let mut stamp = [0; 16];
             socket.recv(&mut stamp).unwrap();

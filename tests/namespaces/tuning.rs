@@ -82,7 +82,7 @@ fn packets_on_a_queue_that_was_left_out_are_named_and_counted() {
 
 #[test]
 fn tuning_is_recorded_and_busy_polling_loses_nothing() {
-    let _turn = bed::heavy();
+    let _lock = bed::lock_cpus();
     let Pair { near, far } = Pair::new();
     for (flag, busy_poll) in [("", false), ("--busy-poll", true)] {
         let rx = far.listen(&format!("--batch 8 {flag}"));

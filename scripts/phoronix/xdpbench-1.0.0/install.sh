@@ -11,7 +11,7 @@ cat >xdpbench <<'END'
 ./xdpbench-program "$@" --json >result.json 2>"$LOG_FILE"
 status=$?
 [ $status != 0 ] ||
-  sed -n '/"metric": {/,/}/s/.*"value": \([0-9]*\).*/Packets received a second: \1/p' result.json >>"$LOG_FILE"
+  sed -n '/"metric": {/,/}/s/.*"value": \([0-9]*\).*/Packets received per second: \1/p' result.json >>"$LOG_FILE"
 echo $status >~/test-exit-status
 END
 chmod +x xdpbench

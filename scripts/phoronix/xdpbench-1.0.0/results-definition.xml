@@ -1,6 +1,6 @@
 <?xml version="1.0"?>
 <PhoronixTestSuite>
   <ResultsParser>
-    <OutputTemplate>Packets received a second: #_RESULT_#</OutputTemplate>
+    <OutputTemplate>Packets received per second: #_RESULT_#</OutputTemplate>
   </ResultsParser>
 </PhoronixTestSuite>

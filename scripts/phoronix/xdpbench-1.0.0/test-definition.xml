@@ -3,7 +3,7 @@
   <TestInformation>
     <Title>xdpbench</Title>
     <AppVersion>0.1.0</AppVersion>
-    <Description>Small UDP packets a second between two pinned cores of this host, through the kernel's sockets or AF_XDP. It uses the xdpbench on PATH, and the veth path needs root.</Description>
+    <Description>Small UDP packets per second between two pinned cores of this host, through the kernel's sockets or AF_XDP. It uses the xdpbench on PATH, and the veth path needs root.</Description>
     <ResultScale>Packets Per Second</ResultScale>
     <Proportion>HIB</Proportion>
     <TimesToRun>5</TimesToRun>

@@ -10,7 +10,7 @@ use crate::process::Json;
 #[test]
 fn lists_and_repeats_run_interleaved() {
     let Pair { near, far } = Pair::new();
-    far.swallow_udp();
+    far.count_and_drop_udp();
     let flags = "--engine mmsg,xdp-copy -l 16,100 --pps max --count 10 --repeat 2 --json";
     let runs = near.ok(&format!("xdpbench tx --to {FAR} {flags}")).runs();
     let describe =
@@ -62,7 +62,8 @@ fn both_ends_leave_the_senders_warm_up_out() {
 
 #[test]
 fn the_stream_is_a_line_an_interval_and_then_the_saved_result() {
-    let (pair, file) = (Pair::new(), tempfile::NamedTempFile::new().unwrap());
+    let pair = Pair::new();
+    let file = tempfile::NamedTempFile::new().unwrap();
     let flags = format!("-t 1 --interval 0.2 --json-stream -o {}", file.path().display());
     let tx = pair.near.ok(&format!("xdpbench tx --to {FAR} --pps 1k {flags}"));
     let mut lines: Vec<Value> = tx.stdout.lines().map(|line| line.parse().unwrap()).collect();
