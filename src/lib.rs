@@ -1,25 +1,42 @@
-//! The implementation of the `xdpbench` command. It promises no Rust API, and exports only what its
-//! tests, benchmarks and fuzz targets need.
+//! The implementation of the `xdpbench` command. It promises no Rust API. What it exports is for its
+//! own tests, benchmarks and fuzz targets, and is hidden from the documentation.
 //!
-//! Data flows one way: flags → plan → trial → record → report. A module imports only from those
-//! listed above it in docs/architecture.md.
+//! Data flows one way: flags → plan → runner → record → report. A module imports only from those
+//! above it in docs/architecture.md, which `tests/layers.rs` checks.
 
+#[doc(hidden)]
 pub mod boot;
-mod campaign;
+#[doc(hidden)]
 pub mod cli;
+#[doc(hidden)]
+pub mod control;
+#[doc(hidden)]
 pub mod engine;
+#[doc(hidden)]
 pub mod error;
+mod experiment;
+#[doc(hidden)]
 pub mod host;
+#[doc(hidden)]
 pub mod import;
+#[doc(hidden)]
+pub mod iperf3;
+#[doc(hidden)]
 pub mod measure;
+#[doc(hidden)]
 pub mod packet;
-pub mod peer;
+#[doc(hidden)]
+pub mod plan;
+#[doc(hidden)]
 pub mod record;
+#[doc(hidden)]
 pub mod report;
+mod runner;
+#[doc(hidden)]
 pub mod sys;
-mod tcp;
-mod trial;
-pub mod worker;
+mod worker;
+#[doc(hidden)]
+pub mod workload;
 
 #[cfg(test)]
 mod testing;

@@ -29,3 +29,8 @@ pub fn assert_generated(page: &str, source: &str, expected: &str) {
     let (introduction, _) = text.split_once(&marker).unwrap();
     assert_file(page, &format!("{introduction}{marker}{expected}"));
 }
+
+/// A CPU that this process may pin a thread to.
+pub fn usable_cpu() -> u32 {
+    core_affinity::get_core_ids().unwrap()[0].id as u32
+}

@@ -1,41 +1,20 @@
-//! The command line: one file per command, flags in and a plan out.
+//! The command line: flags in, plans to [`crate::experiment`], and results out.
 
-mod barred;
-mod compare;
-mod doctor;
+mod commands;
+mod exit;
 mod flags;
-mod gate;
 mod inputs;
-mod iperf3;
-mod kernels;
-mod loopback;
-mod measuring;
+mod measure;
 mod output;
-mod peer_flags;
-mod progress;
-mod report;
-mod result_file;
-mod rtt;
-mod rx;
-mod screen;
-mod search;
-mod serve;
-mod suite;
-mod tcp;
-mod thresholds;
-mod tx;
-mod values;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::record::Document;
-use crate::sys::signal;
-
-const FAILED: u8 = 1;
-const BAD_USAGE: u8 = 2;
-const BELOW_THRESHOLD: u8 = 3;
+use self::commands::{
+    compare, doctor, iperf3, kernels, loopback, report, rtt, rx, search, serve, suite, tcp, tx,
+};
+use self::output::print;
 
 /// Small-packet network benchmark for Linux, on AF_XDP, with counts that can be trusted
 #[derive(Parser)]
@@ -47,15 +26,15 @@ pub enum Command {
     Rx(rx::Args),
     /// Sender and receiver on this host, every engine in turn, with no set-up
     Loopback(loopback::Args),
-    /// What this host and NIC can do, what is in the way, and the command that mends it
+    /// What this host and NIC can do, what is in the way, and the command that fixes it
     Doctor(doctor::Args),
     /// The far end for every command that takes --peer
     Serve(serve::Args),
-    /// Request and response: transactions a second and latency percentiles
+    /// Request and response: transactions per second and latency percentiles
     Rtt(rtt::Args),
     /// The highest rate with no loss, and with at most a given loss
     Search(search::Args),
-    /// The kernel's TCP path: bulk, connections a second, HTTP
+    /// The kernel's TCP path: bulk, connections per second, HTTP
     Tcp(tcp::Args),
     /// The standard set of all these, into one result
     Suite(suite::Args),
@@ -94,19 +73,10 @@ pub fn main() -> ExitCode {
         Command::Kernels(args) => kernels::run(&args),
     };
     outcome.unwrap_or_else(|error| {
-        // A wait that a signal cut short looks like a failure, and is none.
-        interrupted().unwrap_or_else(|| {
-            output::print_error(&error);
-            ExitCode::from(if error.is_usage { BAD_USAGE } else { FAILED })
+        // A wait that a signal cut short returns an error, which is not worth printing.
+        exit::interrupted().unwrap_or_else(|| {
+            print::error(&error);
+            ExitCode::from(if error.is_usage { exit::BAD_USAGE } else { exit::FAILED })
         })
     })
-}
-
-/// The result of this command, with no runs yet.
-fn new_document() -> Document {
-    Document::new(std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect())
-}
-
-fn interrupted() -> Option<ExitCode> {
-    signal::received().map(|signal| ExitCode::from(128 + signal as u8))
 }

@@ -3,6 +3,7 @@
 //! Attaching and detaching reset the link on most NICs. So while a [`KeepAttached`] lives, a native
 //! program outlasts its users, and passes every frame until the next one comes.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -10,6 +11,7 @@ use super::offloads::Offloads;
 use crate::error::{Error, Result};
 use crate::sys::bpf::redirect::Redirector;
 use crate::sys::bpf::{AttachMode, Attachment};
+use crate::sys::xsk::TxQueue;
 
 pub struct Attached {
     pub device: u32,
@@ -21,6 +23,9 @@ pub struct Attached {
     pub native_refusal: Option<Error>,
     /// The queues that its present users have bound for zero-copy.
     pub zero_copy_queues: Mutex<Vec<u32>>,
+    /// The sending halves of the queues that a receiver holds, by queue number. A queue takes one
+    /// UMEM, so a sender on the same queue has to use these.
+    pub spare_tx: Mutex<BTreeMap<u32, TxQueue>>,
 }
 
 impl Attached {
@@ -33,8 +38,15 @@ impl Attached {
         native_refusal: Option<Error>,
     ) -> Self {
         offloads.keep_switched_off();
-        let (redirector, zero_copy_queues) = (Mutex::new(redirector), Mutex::default());
-        Self { device, link, redirector, offloads, native_refusal, zero_copy_queues }
+        Self {
+            device,
+            link,
+            redirector: Mutex::new(redirector),
+            offloads,
+            native_refusal,
+            zero_copy_queues: Mutex::default(),
+            spare_tx: Mutex::default(),
+        }
     }
 
     pub fn has_one_user(self: &Arc<Self>) -> bool {
@@ -47,7 +59,7 @@ pub struct Attachments(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// One is idle while this holds the only reference to it.
+    /// A program is idle while this list holds the only reference to it.
     programs: Vec<Arc<Attached>>,
     keepers: usize,
 }
@@ -74,11 +86,18 @@ impl Attachments {
         Ok(program)
     }
 
-    /// Ends one use of a program. If it was the last, `tidy` runs before the program may go.
-    pub fn release(&self, program: Arc<Attached>, tidy: impl FnOnce(&Attached)) {
+    /// The sending half of `queue`, if a receiver of ours holds that queue.
+    pub fn take_spare_tx(&self, device: u32, queue: u32) -> Option<TxQueue> {
+        let state = self.state();
+        let program = state.programs.iter().find(|program| program.device == device)?;
+        program.spare_tx.lock().unwrap_or_else(PoisonError::into_inner).remove(&queue)
+    }
+
+    /// Ends one use of a program. After the last, `clean_up` runs before the program is detached.
+    pub fn release(&self, program: Arc<Attached>, clean_up: impl FnOnce(&Attached)) {
         let mut state = self.state();
         if program.has_one_user() {
-            tidy(&program);
+            clean_up(&program);
         }
         drop(program);
         let is_kept = state.keepers > 0;

@@ -1,7 +1,5 @@
 //! CPU time that no worker's own clock shows: each CPU's, and that of a device's NAPI threads.
 
-use serde::{Deserialize, Serialize};
-
 use super::network::Network;
 use super::{entries, read};
 use crate::sys::netlink::link::Link;
@@ -10,13 +8,12 @@ use crate::sys::netlink::link::Link;
 const NAME_LEN: usize = 15;
 
 /// A line of /proc/stat.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct CpuTime {
     pub cpu: u32,
     pub user_ns: f64,
     pub system_ns: f64,
-    /// Hard and soft.
+    /// Hard and soft interrupts.
     pub irq_ns: f64,
     pub steal_ns: f64,
 }
@@ -27,7 +24,7 @@ impl CpuTime {
         1e9 / rustix::param::clock_ticks_per_second() as f64
     }
 
-    /// Of every CPU that is online.
+    /// The totals of every CPU that is online.
     pub fn read_all() -> Vec<Self> {
         let text = read("/proc/stat").unwrap_or_default();
         text.lines().filter_map(|line| Self::parse(line, Self::unit_ns())).collect()
@@ -57,8 +54,7 @@ impl CpuTime {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct NapiThread {
     pub id: u32,
     /// Where it last ran.

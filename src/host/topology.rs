@@ -31,6 +31,8 @@ pub struct Topology {
 pub enum CpuPreference {
     Sending,
     Receiving,
+    /// Beside a sender of the same test, which takes the first half of the cores.
+    ReceivingBesideSender,
 }
 
 impl Topology {
@@ -80,9 +82,14 @@ impl Topology {
         self.usual.len()
     }
 
-    /// The best `count` CPUs: a physical core each on the NIC's `node`, then other nodes' cores, then
+    /// The best `count` CPUs: one physical core each on the NIC's `node`, then other nodes' cores, then
     /// second threads.
-    pub fn choose(&self, count: usize, node: Option<u32>, side: CpuPreference) -> Result<Vec<u32>> {
+    pub fn choose(
+        &self,
+        count: usize,
+        node: Option<u32>,
+        preference: CpuPreference,
+    ) -> Result<Vec<u32>> {
         if count > self.count() {
             return Err(Error::new(format!(
                 "{count} workers need a CPU each, and only {} can be used here",
@@ -93,9 +100,12 @@ impl Topology {
         let mut ranked = self.usual.clone();
         // CPU 0 comes last among its equals, as it takes most of the housekeeping.
         ranked.sort_by_key(|cpu| (self.drawbacks(cpu, node), cpu.core == 0, cpu.id));
-        if side == CpuPreference::Receiving {
-            ranked[..self.ideal_count(node)].rotate_left(1);
-        }
+        let ideal = self.ideal_count(node);
+        ranked[..ideal].rotate_left(match preference {
+            CpuPreference::Sending => 0,
+            CpuPreference::Receiving => 1,
+            CpuPreference::ReceivingBesideSender => ideal.div_ceil(2),
+        });
         Ok(ranked.iter().take(count).map(|cpu| cpu.id).collect())
     }
 
@@ -175,6 +185,13 @@ mod tests {
         assert_eq!(topology.choose(1, Some(0), CpuPreference::Sending), Ok(vec![1]));
         assert_eq!(topology.choose(1, Some(0), CpuPreference::Receiving), Ok(vec![2]));
         assert!(topology.choose(17, None, CpuPreference::Sending).is_err());
+    }
+
+    #[test]
+    fn a_receiver_beside_a_sender_takes_the_other_cores() {
+        let choose = |preference| two_sockets(0..16).choose(2, Some(1), preference);
+        assert_eq!(choose(CpuPreference::Sending), Ok(vec![4, 5]));
+        assert_eq!(choose(CpuPreference::ReceivingBesideSender), Ok(vec![6, 7]));
     }
 
     #[test]

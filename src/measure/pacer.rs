@@ -1,26 +1,22 @@
-//! When packets are due.
-//!
-//! Two schedules must both allow a packet. The first runs at the asked rate and remembers up to
-//! [`DEBT_NS`] of lateness, so the average is exact. The second runs 1.5% faster and remembers
-//! almost none, so a stall is repaid gently instead of with a flood.
+//! When packets and requests are due: a [`Pacer`] for streams, a [`Schedule`] for open loops.
 
-/// How much lateness is repaid at all.
-const DEBT_NS: u64 = 100_000_000;
+/// The most lateness that a pacer makes up for.
+const MAX_LAG_NS: u64 = 100_000_000;
 const CATCH_UP: f64 = 1.015;
-/// Lateness up to this is repaid at once: it is what waking up, or one large batch, may take.
+/// Lateness up to this is made up for at once. Waking up, or one large batch, can take this long.
 pub const SLACK_NS: u64 = 1_000_000;
 /// Times carry this many binary places, so that no rate is rounded noticeably.
 const FRACTION: u32 = 32;
 
 /// The generic cell rate algorithm.
 #[derive(Debug, Clone)]
-struct Schedule {
+struct Gcra {
     due: u128,
     gap: u128,
     memory_ns: u64,
 }
 
-impl Schedule {
+impl Gcra {
     fn new(per_second: f64, start_ns: u64, memory_ns: u64) -> Self {
         // Rounded up, so that no packet is ever early.
         let gap = ((1e9 / per_second).next_up() * (1_u64 << FRACTION) as f64).ceil() as u128;
@@ -34,10 +30,13 @@ impl Schedule {
     }
 }
 
+/// Two limits must both allow a packet. `average` runs at the asked rate and remembers up to
+/// [`MAX_LAG_NS`] of lateness, so the mean rate is exact. `peak` runs 1.5% faster and remembers
+/// almost none, so a stall is not followed by a flood.
 #[derive(Debug, Clone)]
 pub struct Pacer {
-    average: Schedule,
-    peak: Schedule,
+    average: Gcra,
+    peak: Gcra,
     burst: u32,
 }
 
@@ -46,8 +45,8 @@ impl Pacer {
     pub fn new(pps: f64, burst: u32, start_ns: u64, slack_ns: u64) -> Self {
         let bursts = pps / f64::from(burst);
         Self {
-            average: Schedule::new(bursts, start_ns, DEBT_NS),
-            peak: Schedule::new(bursts * CATCH_UP, start_ns, slack_ns),
+            average: Gcra::new(bursts, start_ns, MAX_LAG_NS),
+            peak: Gcra::new(bursts * CATCH_UP, start_ns, slack_ns),
             burst,
         }
     }
@@ -66,7 +65,36 @@ impl Pacer {
     }
 }
 
-/// The part of `total` that falls to one of `count` workers or lanes. No total is no limit.
+/// Fixed times for numbered operations. Unlike a pacer, a schedule never forgives lateness, so
+/// latency that is timed from it includes any stall.
+#[derive(Debug, Clone, Copy)]
+pub struct Schedule {
+    offset_ns: f64,
+    gap_ns: f64,
+}
+
+impl Schedule {
+    pub fn new(per_second: f64) -> Self {
+        Self { offset_ns: 0.0, gap_ns: 1e9 / per_second }
+    }
+
+    /// The operations of connection `index`, when `count` connections take turns.
+    #[must_use]
+    pub fn share(self, index: usize, count: usize) -> Self {
+        Self { offset_ns: self.gap_ns * index as f64, gap_ns: self.gap_ns * count as f64 }
+    }
+
+    pub fn due_ns(self, start_ns: u64, number: u64) -> u64 {
+        start_ns.saturating_add((self.offset_ns + number as f64 * self.gap_ns) as u64)
+    }
+
+    /// How many operations are due in the first `time_ns`.
+    pub fn count_within(self, time_ns: u64) -> u64 {
+        ((time_ns as f64 - self.offset_ns) / self.gap_ns).ceil() as u64
+    }
+}
+
+/// The part of `total` for one of `count` workers or connections. `None` is unlimited.
 pub fn share(total: Option<u64>, index: usize, count: usize) -> u64 {
     let (index, count) = (index as u64, count as u64);
     total.map_or(u64::MAX, |total| total / count + u64::from(index < total % count))
@@ -117,10 +145,21 @@ mod tests {
     }
 
     #[test]
-    fn a_short_stall_is_repaid_in_the_end() {
+    fn a_short_stall_is_made_up_for_in_the_end() {
         let mut pacer = Pacer::new(100_000.0, 1, START, SLACK_NS);
         let taken = follow(&mut pacer, START + SECOND / 200, START + SECOND, 100);
         assert_eq!(total(&taken), 100_000);
+    }
+
+    #[test]
+    fn connections_that_share_a_schedule_take_turns() {
+        let whole = Schedule::new(1000.0);
+        assert_eq!(whole.count_within(SECOND), 1000);
+        assert_eq!(whole.share(2, 3).due_ns(START, 5), whole.due_ns(START, 17));
+        assert_eq!(
+            [0, 1, 2].map(|index| whole.share(index, 3).count_within(SECOND)),
+            [334, 333, 333]
+        );
     }
 
     #[test]

@@ -7,12 +7,12 @@ use etherparse::{IpDscp, IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuil
 use super::abi::{STAMP_LEN, UDP_HEADER_LEN, next_checksum};
 use super::checksum;
 use super::mac::Mac;
-use super::stamp::{Stamp, TAIL_STEP};
+use super::payload::Header;
 use crate::error::{Context, Error, Result};
 
 /// The shortest Ethernet frame, without its checksum.
 const MIN_FRAME_LEN: usize = 60;
-/// The UDP header and the stamp: the only bytes that differ between packets.
+/// The UDP header and the payload's header: the only bytes that differ between packets.
 pub const HEAD_LEN: usize = UDP_HEADER_LEN + STAMP_LEN;
 
 /// The bytes of IP and UDP header in front of a payload.
@@ -76,6 +76,14 @@ pub struct Ports {
     pub destination: u16,
 }
 
+impl Ports {
+    /// The ports of the packets that come back.
+    #[must_use]
+    pub fn reversed(self) -> Self {
+        Self { source: self.destination, destination: self.source }
+    }
+}
+
 /// A whole frame, with ports and stamp left zero.
 #[derive(Debug, Clone)]
 pub struct Template {
@@ -100,26 +108,20 @@ impl Template {
         Ok(Self { bytes, udp_offset, payload_len, blank_checksum })
     }
 
-    /// Stamps consecutive packets from `first` on, up to the wrap of the sequence number.
+    /// Stamps consecutive packets from `first` on, up to the wrap of the counter's low 32 bits.
     #[inline]
-    pub fn stamper(&self, ports: Ports, first: Stamp) -> Stamper {
+    pub fn stamper(&self, ports: Ports, first: Header) -> Stamper {
         let ports = u32::from(ports.source) << 16 | u32::from(ports.destination);
-        let key = first.key.0;
-        let fields = [ports, (key >> 32) as u32, key as u32, first.sequence, first.sent_ns];
-        Stamper {
-            ports,
-            checksum: checksum::with_fields(self.blank_checksum, fields),
-            key,
-            tail: first.tail(),
-        }
+        let Header { head, tail, .. } = first;
+        let fields = [ports, (head >> 32) as u32, head as u32, (tail >> 32) as u32, tail as u32];
+        Stamper { ports, checksum: checksum::with_fields(self.blank_checksum, fields), next: first }
     }
 }
 
 pub struct Stamper {
     ports: u32,
     checksum: u16,
-    key: u64,
-    tail: u64,
+    next: Header,
 }
 
 impl Stamper {
@@ -128,21 +130,15 @@ impl Stamper {
         self.checksum
     }
 
-    /// Writes the next packet over a copy of the template; `head` starts at its `udp_offset`.
+    /// Writes the next packet over a copy of the template. `udp` starts at its `udp_offset`.
     #[inline(always)]
-    pub fn stamp(&mut self, head: &mut [u8; HEAD_LEN]) {
-        self.stamp_and_step::<false>(head);
-    }
-
-    /// As [`Self::stamp`], counting as [`Stamp::step`] does.
-    #[inline(always)]
-    pub fn stamp_and_step<const WIDE: bool>(&mut self, head: &mut [u8; HEAD_LEN]) {
-        head[..4].copy_from_slice(&self.ports.to_be_bytes());
-        head[6..8].copy_from_slice(&self.checksum.to_be_bytes());
-        head[8..16].copy_from_slice(&self.key.to_be_bytes());
-        head[16..].copy_from_slice(&self.tail.to_be_bytes());
+    pub fn stamp(&mut self, udp: &mut [u8; HEAD_LEN]) {
+        udp[..4].copy_from_slice(&self.ports.to_be_bytes());
+        udp[6..8].copy_from_slice(&self.checksum.to_be_bytes());
+        udp[8..16].copy_from_slice(&self.next.head.to_be_bytes());
+        udp[16..].copy_from_slice(&self.next.tail.to_be_bytes());
         self.checksum = next_checksum(self.checksum);
-        self.tail = self.tail.wrapping_add(if WIDE { 1 } else { TAIL_STEP });
+        self.next = self.next.after(1);
     }
 }
 
@@ -152,26 +148,38 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::packet::parse::udp_datagram;
+    use crate::packet::iperf3::Counter;
+    use crate::packet::parse::Datagram;
+    use crate::packet::parse::Frame;
+    use crate::packet::payload::Format;
     use crate::packet::stamp::Key;
+
+    const FORMATS: [Format; 3] =
+        [Format::Stamp, Format::Iperf3(Counter::Narrow), Format::Iperf3(Counter::Wide)];
 
     fn headers(ipv6: bool, vlan: Option<u16>, seed: u128) -> Headers {
         let address = |bits: u128| match ipv6 {
             true => IpAddr::from(Ipv6Addr::from(bits)),
             false => IpAddr::from(Ipv4Addr::from(bits as u32)),
         };
-        let (source, destination) = (address(seed), address(seed.rotate_left(45)));
-        let (source_mac, destination_mac) = (Mac([2; 6]), Mac([4; 6]));
-        Headers { source_mac, destination_mac, vlan, source, destination, dscp: 46, ttl: 9 }
+        Headers {
+            source_mac: Mac([2; 6]),
+            destination_mac: Mac([4; 6]),
+            vlan,
+            source: address(seed),
+            destination: address(seed.rotate_left(45)),
+            dscp: 46,
+            ttl: 9,
+        }
     }
 
     /// Stamps `count` packets, and checks each against a checksum computed from scratch.
-    fn check(headers: &Headers, length: usize, ports: Ports, first: Stamp, count: u32) {
+    fn check(headers: &Headers, length: usize, ports: Ports, first: Header, count: u32) {
         let template = Template::new(headers, length).unwrap();
         let mut stamper = template.stamper(ports, first);
         let mut frame = template.bytes.clone();
         assert!(frame.len() >= MIN_FRAME_LEN);
-        for sequence in (first.sequence..=u32::MAX).take(count as usize) {
+        for index in 0..count {
             stamper.stamp(frame[template.udp_offset..].first_chunk_mut().unwrap());
             let packet = SlicedPacket::from_ethernet(&frame).unwrap();
             let Some(TransportSlice::Udp(udp)) = packet.transport else { panic!("not UDP") };
@@ -192,14 +200,14 @@ mod tests {
                 (ports.source, ports.destination)
             );
             assert_eq!(udp.payload().len(), length);
-            assert_eq!(udp_datagram(&frame), Some((ports, udp.payload())));
-            assert_eq!(Stamp::read(udp.payload()), Some(Stamp { sequence, ..first }));
+            assert_eq!((Frame(&frame).ports(), Frame(&frame).payload()), (ports, udp.payload()));
+            assert_eq!(udp.payload()[..STAMP_LEN], first.after(index).to_bytes());
         }
     }
 
     #[test]
     fn every_checksum_value_is_right() {
-        let first = Stamp { key: Key(7), sequence: 0, sent_ns: 0 };
+        let first = Format::Stamp.header(Key(7), 0, 0);
         for ipv6 in [false, true] {
             check(&headers(ipv6, None, 99), 16, Ports { source: 1, destination: 2 }, first, 70_000);
         }
@@ -212,10 +220,12 @@ mod tests {
         fn stamped_frames_are_valid(
             (ipv6, seed, vlan) in (any::<bool>(), any::<u128>(), prop::option::of(1_u16..4095)),
             (length, source, destination) in (16_usize..1473, any::<u16>(), any::<u16>()),
-            (key, sequence, sent_ns) in any::<(u64, u32, u32)>(),
+            (key, number, now_ns) in any::<(u64, u64, u64)>(),
+            format in prop::sample::select(&FORMATS[..]),
         ) {
-            let first = Stamp { key: Key(key), sequence, sent_ns };
-            check(&headers(ipv6, vlan, seed), length, Ports { source, destination }, first, 40);
+            let first = format.header(Key(key), number, now_ns);
+            let count = (u32::MAX - number as u32).min(39) + 1;
+            check(&headers(ipv6, vlan, seed), length, Ports { source, destination }, first, count);
         }
     }
 }

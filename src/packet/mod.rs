@@ -1,4 +1,4 @@
-//! What is on the wire: frames, checksums and the stamp. Pure.
+//! What is on the wire: frames, checksums and payload formats. Pure.
 
 #[allow(dead_code, reason = "some of it is for the XDP programs alone")]
 pub(crate) mod abi;
@@ -7,4 +7,5 @@ pub mod frame;
 pub(crate) mod iperf3;
 pub mod mac;
 pub mod parse;
+pub mod payload;
 pub mod stamp;

@@ -1,4 +1,4 @@
-//! Taking a received frame apart.
+//! Finds the UDP payload and ports in a received frame.
 
 use std::hint::cold_path;
 
@@ -41,18 +41,51 @@ pub fn udp_payload(frame: &[u8]) -> &[u8] {
     })
 }
 
-/// As [`udp_payload`], with the ports in front of it.
-#[inline(always)]
-pub fn udp_datagram(frame: &[u8]) -> Option<(Ports, &[u8])> {
-    let payload = Some(udp_payload(frame)).filter(|payload| !payload.is_empty())?;
-    let udp = payload.as_ptr().addr() - frame.as_ptr().addr() - UDP_HEADER_LEN;
-    let &[a, b, c, d] = frame.get(udp..)?.first_chunk()?;
-    let [source, destination] = [[a, b], [c, d]].map(u16::from_be_bytes);
-    Some((Ports { source, destination }, payload))
+/// A received UDP datagram. Its ports are parsed only if the reader asks for them.
+pub trait Datagram<'a>: Copy {
+    fn payload(self) -> &'a [u8];
+    fn ports(self) -> Ports;
+}
+
+/// A whole Ethernet frame, from an AF_XDP ring.
+#[derive(Clone, Copy)]
+pub struct Frame<'a>(pub &'a [u8]);
+
+impl<'a> Datagram<'a> for Frame<'a> {
+    #[inline(always)]
+    fn payload(self) -> &'a [u8] {
+        udp_payload(self.0)
+    }
+
+    /// Zero if the frame has no payload.
+    #[inline]
+    fn ports(self) -> Ports {
+        let payload_offset = self.payload().first().and_then(|first| self.0.element_offset(first));
+        match payload_offset.and_then(|offset| self.0[offset - UDP_HEADER_LEN..].first_chunk()) {
+            Some(&[a, b, c, d]) => Ports {
+                source: u16::from_be_bytes([a, b]),
+                destination: u16::from_be_bytes([c, d]),
+            },
+            None => Ports::default(),
+        }
+    }
+}
+
+/// A payload from a socket, with that socket's ports.
+impl<'a> Datagram<'a> for (Ports, &'a [u8]) {
+    #[inline(always)]
+    fn payload(self) -> &'a [u8] {
+        self.1
+    }
+
+    fn ports(self) -> Ports {
+        self.0
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use etherparse::PacketBuilder;
     use proptest::prelude::*;
 
     use super::*;
@@ -63,6 +96,19 @@ mod tests {
         #[test]
         fn a_payload_lies_within_its_frame(frame in prop::collection::vec(any::<u8>(), 0..90)) {
             prop_assert!(udp_payload(&frame).len() <= frame.len().saturating_sub(42));
+        }
+
+        #[test]
+        fn padding_is_left_out_and_a_cut_frame_has_no_payload(
+            payload in prop::collection::vec(any::<u8>(), 16..90),
+            padding in 0_usize..20,
+        ) {
+            let mut frame = Vec::new();
+            let headers = PacketBuilder::ethernet2([2; 6], [4; 6]).ipv4([1; 4], [2; 4], 64);
+            headers.udp(7, 9).write(&mut frame, &payload).unwrap();
+            prop_assert_eq!(udp_payload(&frame[..frame.len() - 1]), []);
+            frame.resize(frame.len() + padding, 0xEE);
+            prop_assert_eq!(udp_payload(&frame), &payload);
         }
     }
 }

@@ -8,7 +8,7 @@ pub enum Kind {
     Request = 1,
     Reply = 2,
     Hello = 3,
-    /// Sent during `--warmup`. Receivers leave it out, so both ends count the same packets.
+    /// Sent during a one-sided `--warmup`. Receivers ignore it, so both ends count the same packets.
     Warmup = 4,
 }
 
@@ -59,12 +59,12 @@ impl Stamp {
         bytes
     }
 
-    /// Reads the fields without judging them: see [`Key::kind`].
+    /// Reads the fields without validating them. [`Key::kind`] checks the marker.
     #[inline]
     pub fn read(payload: &[u8]) -> Option<Self> {
         let bytes: &[u8; STAMP_LEN] = payload.first_chunk()?;
-        let (key, tail) =
-            (u64::from_be_bytes(*bytes.first_chunk()?), u64::from_be_bytes(*bytes.last_chunk()?));
+        let key = u64::from_be_bytes(*bytes.first_chunk()?);
+        let tail = u64::from_be_bytes(*bytes.last_chunk()?);
         Some(Self { key: Key(key), sequence: (tail >> 32) as u32, sent_ns: tail as u32 })
     }
 
@@ -79,16 +79,9 @@ impl Stamp {
     pub fn next(self) -> Self {
         Self { sequence: self.sequence.wrapping_add(1), ..self }
     }
-
-    /// The next packet's stamp. With `WIDE` the last word counts, as in iperf3's 64-bit counter.
-    #[inline]
-    #[must_use]
-    pub fn step<const WIDE: bool>(self) -> Self {
-        if WIDE { Self { sent_ns: self.sent_ns.wrapping_add(1), ..self } } else { self.next() }
-    }
 }
 
-/// A packet in some format, which says or implies what a stamp does.
+/// A received packet, reduced to what counting needs.
 pub trait Stamped: Copy {
     fn stamp(self) -> Option<Stamp>;
     fn payload_len(self) -> usize;

@@ -67,7 +67,7 @@ impl End {
     }
 
     /// The unit that the cost is per, such as `packet` or `megabyte`, and that cost.
-    pub fn spending(&self) -> Option<(&str, Cost)> {
+    pub fn cost_per_unit(&self) -> Option<(&str, Cost)> {
         let of_operations = self.operation_cost.as_ref().map(|it| (&*it.operation, it.each()));
         self.cost.clone().map(|cost| ("packet", cost)).or(of_operations)
     }

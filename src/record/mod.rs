@@ -7,7 +7,6 @@ mod cost;
 mod document;
 mod end;
 mod explanation;
-pub(crate) mod iperf3;
 mod latency;
 mod ledger;
 mod names;

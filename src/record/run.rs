@@ -99,6 +99,8 @@ pub struct Parameters {
     /// The payload bytes of a background load, if there was one.
     pub load_length: Option<u32>,
     pub peer_workers: Option<u32>,
+    /// In place of `peer_workers`: as many as the peer has room for.
+    pub all_peer_workers: Option<bool>,
     pub batch: Option<u32>,
     pub burst: Option<u32>,
     pub streams: Option<u32>,

@@ -95,7 +95,7 @@ fn row(case: &[&Run]) -> Vec<String> {
     ];
     let losses = values(&Run::loss_ratio);
     let cost = |end: Side| {
-        let time = nanoseconds(mean(&|run| end(run)?.spending()?.1.ns_per_packet())?);
+        let time = nanoseconds(mean(&|run| end(run)?.cost_per_unit()?.1.ns_per_packet())?);
         Some(match complete.iter().find_map(|run| end(run)?.cost_operation()) {
             None => time,
             Some(operation) => format!("{time} per {operation}"),

@@ -17,7 +17,7 @@ const LINE_WIDTH: usize = 100;
 
 /// A summary's lines for one end.
 pub(super) fn lines(end: &End) -> Vec<(&'static str, String)> {
-    let Some((unit, cost)) = end.spending() else { return Vec::new() };
+    let Some((unit, cost)) = end.cost_per_unit() else { return Vec::new() };
     let time = |label: &str, ns: Option<f64>| ns.map(|ns| format!("{} {label}", nanoseconds(ns)));
     let count = |label, count: Option<f64>| Some(format!("{} {label}", si(count?, "").trim_end()));
     let shows_split = cost.resolution_ns_per_packet < cost.ns_per_packet();

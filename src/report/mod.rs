@@ -8,7 +8,6 @@ pub mod csv;
 pub(crate) mod differences;
 mod figures;
 pub mod html;
-pub(crate) mod iperf3;
 mod latency;
 pub(crate) mod live;
 pub mod markdown;

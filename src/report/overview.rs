@@ -129,7 +129,7 @@ impl Entry<'_> {
     }
 
     pub fn cost(&self, end: Side, figure: fn(&Cost) -> Option<f64>) -> Option<f64> {
-        self.series.typical(|run| figure(&end(run)?.spending()?.1))
+        self.series.typical(|run| figure(&end(run)?.cost_per_unit()?.1))
     }
 
     pub fn latency(&self, figure: fn(&Latency) -> u64) -> Option<f64> {

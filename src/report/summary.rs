@@ -168,7 +168,7 @@ fn drops(ledger: &Ledger) -> String {
 }
 
 /// A run's description and result in one line.
-pub fn in_a_line(run: &Run) -> String {
+pub fn one_line(run: &Run) -> String {
     let names = [
         run.parameters.variant.clone(),
         Some(run.test.to_string()),

@@ -8,11 +8,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::event::{Timespec, epoll};
 
-use super::listen::SocketMeter;
-use super::{Shared, SocketReceiver};
-use crate::engine::Engine;
-use crate::engine::receiving::{Meter, Missed};
-use crate::packet::frame::Ports;
+use socket2::Socket;
+
+use super::drops::SocketDrops;
+use super::receive::SocketReceiver;
+use crate::engine::kind::Engine;
+use crate::engine::reader::{DropCounters, Reader, RxDrops};
+
 use crate::packet::stamp::{Kind, Stamp};
 use crate::sys::{Call, CallError, CallResult, Errno};
 
@@ -28,13 +30,16 @@ pub struct FallbackReceiver {
     packets: Arc<AtomicU64>,
 }
 
-pub struct FallbackMeter {
-    drops: SocketMeter,
+pub struct FallbackDrops {
+    drops: SocketDrops,
     packets: Arc<AtomicU64>,
 }
 
 impl FallbackReceiver {
-    pub fn new(sockets: Vec<Shared>, takes_unmarked: bool) -> CallResult<(Self, FallbackMeter)> {
+    pub fn new(
+        sockets: Vec<Arc<Socket>>,
+        takes_unmarked: bool,
+    ) -> CallResult<(Self, FallbackDrops)> {
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC).call("epoll_create")?;
         let mut receivers = Vec::new();
         for (index, socket) in (0..).zip(&sockets) {
@@ -43,14 +48,14 @@ impl FallbackReceiver {
             receivers.push(SocketReceiver::new(Engine::Mmsg, socket.clone(), BATCH)?);
         }
         let packets = Arc::<AtomicU64>::default();
-        let meter = FallbackMeter { drops: SocketMeter::new(sockets), packets: packets.clone() };
+        let drops = FallbackDrops { drops: SocketDrops::new(sockets), packets: packets.clone() };
         Ok((
             Self { sockets: receivers, poller, polls: 0, ready: 0, takes_unmarked, packets },
-            meter,
+            drops,
         ))
     }
 
-    /// Never waits.
+    /// Whether a batch is ready. It never blocks.
     pub fn fetch(&mut self) -> CallResult<bool> {
         self.polls += 1;
         let mut events = [MaybeUninit::uninit()];
@@ -62,16 +67,16 @@ impl FallbackReceiver {
         self.sockets[self.ready].fetch(false)
     }
 
-    /// The datagrams that were fetched, less those that the XDP program counts as foreign.
-    pub fn take(&mut self) -> impl Iterator<Item = (Ports, &[u8])> {
-        let (takes_unmarked, packets) = (self.takes_unmarked, &self.packets);
-        self.sockets[self.ready].take().filter(move |(_, payload)| {
+    /// Hands over the fetched datagrams, less those that the XDP program has counted as foreign.
+    pub fn deliver(&mut self, reader: &mut impl Reader) {
+        let datagrams = self.sockets[self.ready].take().filter(|(_, payload)| {
             let Some(stamp) = Stamp::read(payload) else { return false };
             let kind = stamp.key.kind();
             let is_measured = matches!(kind, Some(Kind::Data | Kind::Request | Kind::Reply));
-            packets.fetch_add((takes_unmarked || is_measured).into(), Ordering::Relaxed);
-            takes_unmarked || kind.is_some()
-        })
+            self.packets.fetch_add((self.takes_unmarked || is_measured).into(), Ordering::Relaxed);
+            self.takes_unmarked || kind.is_some()
+        });
+        reader.read(datagrams);
     }
 
     pub fn syscalls(&self) -> u64 {
@@ -85,10 +90,8 @@ impl AsFd for FallbackReceiver {
     }
 }
 
-impl Meter for FallbackMeter {
-    fn read(&self) -> CallResult<Missed> {
-        let overrun = self.drops.read()?.overrun;
-        let via_stack = self.packets.load(Ordering::Relaxed);
-        Ok(Missed { overrun, fallback_overrun: overrun, via_stack, ..Missed::default() })
+impl DropCounters for FallbackDrops {
+    fn read(&self) -> CallResult<RxDrops> {
+        Ok(RxDrops { via_stack: self.packets.load(Ordering::Relaxed), ..self.drops.read()? })
     }
 }

@@ -1,28 +1,30 @@
 //! Receiving on a UDP socket.
 
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
-use super::Shared;
-use crate::engine::Engine;
-use crate::engine::receiving::{PATIENCE, Reader};
+use socket2::Socket;
+
+use crate::engine::kind::Engine;
+use crate::engine::reader::{IO_TIMEOUT, Reader};
 use crate::packet::frame::Ports;
 use crate::sys::mmsg::Messages;
 use crate::sys::socket::UDP_GRO;
 use crate::sys::{Call, CallError, CallResult, Errno};
 
 pub struct SocketReceiver {
-    pub socket: Shared,
+    pub socket: Arc<Socket>,
     pub syscalls: u64,
     engine: Engine,
     messages: Messages,
     fetched: usize,
-    /// Those of what arrives, if the socket is connected.
+    /// The ports of arriving datagrams, if the socket is connected.
     ports: Ports,
 }
 
 impl SocketReceiver {
-    pub fn new(engine: Engine, socket: Shared, batch: u32) -> CallResult<Self> {
-        socket.set_read_timeout(Some(PATIENCE)).call("SO_RCVTIMEO")?;
+    pub fn new(engine: Engine, socket: Arc<Socket>, batch: u32) -> CallResult<Self> {
+        socket.set_read_timeout(Some(IO_TIMEOUT)).call("SO_RCVTIMEO")?;
         if engine == Engine::Gso {
             UDP_GRO.set(&socket, 1)?;
         }
@@ -65,13 +67,14 @@ impl SocketReceiver {
 
     #[inline]
     pub fn deliver(&mut self, reader: &mut impl Reader) {
-        reader.read(self.messages.datagrams(std::mem::take(&mut self.fetched)));
+        reader.read(self.take());
     }
 
     /// The datagrams that were fetched, with their ports if the socket is connected.
     #[inline]
     pub fn take(&mut self) -> impl Iterator<Item = (Ports, &[u8])> {
         let payloads = self.messages.datagrams(std::mem::take(&mut self.fetched));
-        payloads.map(|payload| (self.ports, payload))
+        let ports = self.ports;
+        payloads.map(move |payload| (ports, payload))
     }
 }

@@ -1,12 +1,13 @@
-//! Sending on connected sockets, one a stream.
+//! Sending on connected sockets, one per stream.
 
 use std::os::fd::AsFd;
+use std::sync::Arc;
 
 use rustix::net::SendFlags;
+use socket2::Socket;
 
-use super::Shared;
-use crate::engine::Engine;
-use crate::engine::sending::{Burst, Sent, Transmit};
+use crate::engine::kind::Engine;
+use crate::engine::transmit::{Burst, Sent, Transmit};
 use crate::packet::abi::STAMP_LEN;
 use crate::sys::mmsg::Messages;
 use crate::sys::socket::{self, UDP_SEGMENT};
@@ -17,12 +18,14 @@ pub const MAX_SEGMENTS: u32 = 128;
 const OLD_MAX_SEGMENTS: u32 = 64;
 /// What fits the 16-bit length, behind an IPv6 header.
 pub const MAX_DATAGRAM: usize = 65_487;
-/// An ICMP error fails one call. This many in a row is the route's own failure.
+/// An ICMP error fails one call. This many in a row mean that the route itself has failed.
 const MAX_REJECTIONS_IN_A_ROW: u32 = 1000;
 
 pub struct SocketSender {
+    /// A packet that the kernel refuses is offered again, and is not counted as dropped.
+    pub retries_drops: bool,
     engine: Engine,
-    sockets: Vec<Shared>,
+    sockets: Vec<Arc<Socket>>,
     /// For each length: the length, and buffers that are zero behind the stamp.
     sizes: Vec<(usize, Messages)>,
     /// The segment size that each socket is set to.
@@ -35,7 +38,7 @@ pub struct SocketSender {
 impl SocketSender {
     pub fn new(
         engine: Engine,
-        sockets: Vec<Shared>,
+        sockets: Vec<Arc<Socket>>,
         lengths: &[usize],
         batch: u32,
     ) -> CallResult<Self> {
@@ -46,6 +49,7 @@ impl SocketSender {
         let sizes = lengths.iter().map(buffers).collect::<CallResult<_>>()?;
         let segment_lens = vec![0; sockets.len()];
         Ok(Self {
+            retries_drops: false,
             engine,
             sockets,
             sizes,
@@ -56,18 +60,19 @@ impl SocketSender {
         })
     }
 
-    /// Makes one system call. Returns how many packets an error would be about, and the outcome.
+    /// Makes one system call. Returns how many packets an error would affect, and the outcome.
     #[inline]
-    fn call<const WIDE: bool>(&mut self, burst: &Burst) -> CallResult<(u32, Result<u32, Errno>)> {
-        let (socket, count) = (self.sockets[burst.stream].as_fd(), burst.count.min(self.batch));
+    fn call(&mut self, burst: &Burst) -> CallResult<(u32, Result<u32, Errno>)> {
+        let socket = self.sockets[burst.stream].as_fd();
+        let count = burst.count.min(self.batch);
         let (length, messages) = &mut self.sizes[burst.size];
-        let mut stamp = burst.first;
-        let mut write_stamp = |payload: &mut [u8]| {
-            payload[..STAMP_LEN].copy_from_slice(&stamp.to_bytes());
-            stamp = stamp.step::<WIDE>();
+        let mut header = burst.first;
+        let mut write_header = |payload: &mut [u8]| {
+            payload[..STAMP_LEN].copy_from_slice(&header.to_bytes());
+            header = header.after(1);
         };
         if self.engine == Engine::Mmsg {
-            (0..count as usize).for_each(|index| write_stamp(messages.buffer(index)));
+            (0..count as usize).for_each(|index| write_header(messages.buffer(index)));
             // An error after the first message is not reported, and that message is offered again.
             return Ok((1, messages.send(socket, count as usize).map(|sent| sent as u32)));
         }
@@ -78,12 +83,14 @@ impl SocketSender {
             self.sent.syscalls += 1;
         }
         let datagram = &mut messages.buffer(0)[..*length * count as usize];
-        datagram.chunks_exact_mut(*length).for_each(write_stamp);
+        datagram.chunks_exact_mut(*length).for_each(write_header);
         Ok((count, rustix::net::send(socket, datagram, SendFlags::empty()).map(|_| count)))
     }
+}
 
-    fn offer<const WIDE: bool>(&mut self, burst: &Burst) -> CallResult<u32> {
-        let (at_stake, outcome) = self.call::<WIDE>(burst)?;
+impl Transmit for SocketSender {
+    fn send(&mut self, burst: &Burst) -> CallResult<u32> {
+        let (affected, outcome) = self.call(burst)?;
         self.sent.syscalls += 1;
         match outcome {
             Ok(count) => {
@@ -93,37 +100,28 @@ impl SocketSender {
                 Ok(count)
             }
             // The qdisc or the driver had no room, or the firewall dropped it.
+            Err(Errno::NOBUFS | Errno::PERM) if self.retries_drops => Ok(0),
             Err(Errno::NOBUFS | Errno::PERM) => {
-                self.sent.dropped += u64::from(at_stake);
-                Ok(at_stake)
+                self.sent.dropped += u64::from(affected);
+                Ok(affected)
             }
             Err(Errno::AGAIN | Errno::INTR) => Ok(0),
-            Err(Errno::INVAL) if at_stake > OLD_MAX_SEGMENTS => {
+            Err(Errno::INVAL) if affected > OLD_MAX_SEGMENTS => {
                 self.batch = OLD_MAX_SEGMENTS;
-                self.offer::<WIDE>(burst)
+                self.send(burst)
             }
             Err(Errno::CONNREFUSED | Errno::HOSTUNREACH | Errno::NETUNREACH | Errno::ACCESS)
                 if self.rejections_in_a_row < MAX_REJECTIONS_IN_A_ROW =>
             {
                 self.rejections_in_a_row += 1;
                 self.sent.rejections += 1;
-                self.offer::<WIDE>(burst)
+                self.send(burst)
             }
             Err(errno) => Err(CallError {
                 call: if self.engine == Engine::Mmsg { "sendmmsg" } else { "send" },
                 errno,
             }),
         }
-    }
-}
-
-impl Transmit for SocketSender {
-    fn send(&mut self, burst: &Burst) -> CallResult<u32> {
-        self.offer::<false>(burst)
-    }
-
-    fn send_wide(&mut self, burst: &Burst) -> CallResult<u32> {
-        self.offer::<true>(burst)
     }
 
     fn in_flight(&self) -> CallResult<u64> {

@@ -1,16 +1,19 @@
 //! Sending by BPF_PROG_RUN with live frames: the kernel copies a template, and our program stamps it.
 
 use super::program::Program;
+use super::setup;
 use super::yielding::QdiscWatch;
-use crate::engine::sending::{Burst, Lane, SendSpec, Senders, Sent, Transmit};
-use crate::engine::{self, EngineInfo, socket};
+use crate::engine::opened::OpenEngine;
+use crate::engine::socket::connect;
+use crate::engine::spec::{OpenSpec, TxAssignment};
+use crate::engine::transmit::{Burst, Sent, Transmit};
 use crate::error::{Error, Result};
 use crate::host::device::Device;
 use crate::host::drivers::XdpTransmit;
 use crate::host::refusal;
 use crate::packet::abi::Live;
 use crate::packet::frame::{Ports, Template};
-use crate::record::{Note, NoteCode};
+use crate::record::NoteCode;
 use crate::sys::bpf::Buffers;
 use crate::sys::bpf::live::{LiveFrames, Runner};
 use crate::sys::{CallError, CallResult, Errno};
@@ -20,21 +23,23 @@ const DEFAULT_BATCH: u32 = 16_384;
 const MAX_BATCH: u32 = 1 << 20;
 /// A page, less the kernel's headroom and bookkeeping.
 const MAX_FRAME: usize = 3400;
-/// How late the pacer lets it be: a call can take this long.
-pub const SLACK_NS: u64 = 50_000_000;
 
-pub fn open_live(spec: &SendSpec<'_>, obtained: &mut EngineInfo) -> Result<Senders> {
-    let (device, templates) = super::frames_to_send(spec)?;
-    templates.iter().try_for_each(|template| super::check_fits(template.bytes.len(), MAX_FRAME))?;
-    if spec.queues_matter {
+pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
+    let Some(send) = &spec.send else { return Ok(()) };
+    let info = &mut opened.info;
+    let (device, templates) = setup::frames_to_send(spec.network, send)?;
+    for template in &templates {
+        setup::check_fits(template.bytes.len(), MAX_FRAME)?;
+    }
+    if send.has_fixed_queues {
         return Err(
             Error::new("the driver chooses a live frame's queue").remedy("leave out --queues")
         );
     }
-    check_driver(&device, spec.lanes)?;
+    check_driver(&device, send.workers)?;
     // Loaded before anything is attached, so that a kernel that refuses costs no reset.
     let mut live = LiveFrames::load(Buffers::Single).map_err(refusal::of_live_frames)?;
-    let mut program = Program::ensure_native(spec.network, &device, obtained)?;
+    let mut program = Program::ensure_native(spec.network, &device, info)?;
     let mut is_attached = false;
     if let Some(program) = &mut program {
         if program.buffers() == Buffers::Multi {
@@ -47,41 +52,44 @@ pub fn open_live(spec: &SendSpec<'_>, obtained: &mut EngineInfo) -> Result<Sende
             "{} runs another XDP program, so each call waits for the kernel and pacing is coarse",
             device.name()
         );
-        obtained.notes.push(Note::new(NoteCode::CoarsePacing, message));
+        info.note(NoteCode::CoarsePacing, message);
     }
-    let batch = engine::batch(spec.batch, DEFAULT_BATCH, MAX_BATCH, obtained);
+    let batch = info.choose_batch(spec.batch, DEFAULT_BATCH, MAX_BATCH);
     let watch = QdiscWatch::start(spec.network, &device)?;
-    let mut lanes = Vec::new();
-    for lane in spec.lanes {
-        lanes.push(watch.guard(LiveSender {
-            runner: live.runner(lane.cpu as usize, spec.network.namespace.as_ref())?,
+    let mut senders = Vec::new();
+    for worker in send.workers {
+        senders.push(watch.guard(LiveSender {
+            runner: live.runner(worker.cpu as usize, spec.network.namespace.as_ref())?,
             device: device.link.index,
             templates: templates.clone(),
-            streams: lane.streams.clone(),
+            streams: worker.streams.clone(),
             batch,
             sent: Sent::default(),
         }));
     }
-    obtained.setup.counted_by =
-        Some("frames that the driver accepted, by the xdp_devmap_xmit tracepoint".into());
-    let device = spec.network.await_carrier(&device.link)?;
-    let held = Box::new((watch, program, live, socket::hold_source_port(spec)));
-    Ok(Senders { lanes, device, sockets: Vec::new(), _held: Some(held) })
+    info.counted_by("frames that the driver accepted, by the xdp_devmap_xmit tracepoint");
+    info.tx_device = Some(spec.network.await_carrier(&device.link)?);
+    opened.senders = senders;
+    opened.resources.guards.push(Box::new((watch, program, live, connect::hold_source_port(send))));
+    Ok(())
 }
 
 /// The number that the CPUs of live frames have to stay below.
-pub fn live_cpu_limit(device: &Device) -> Option<u32> {
+pub fn cpu_limit(device: &Device) -> Option<u32> {
     (device.driver().xdp_transmit.value == XdpTransmit::CpuIsQueue).then(|| device.tx_queues())
 }
 
-fn check_driver(device: &Device, lanes: &[Lane]) -> Result<()> {
-    let (name, driver) = (device.name(), device.driver_name());
+fn check_driver(device: &Device, workers: &[TxAssignment]) -> Result<()> {
+    let name = device.name();
+    let driver = device.driver_name();
     if device.driver().xdp_transmit.value == XdpTransmit::None {
         return Err(Error::new(format!("{name}'s driver, {driver}, cannot transmit XDP frames"))
             .remedy("xdp-copy works with any driver"));
     }
-    let Some(limit) = live_cpu_limit(device) else { return Ok(()) };
-    let Some(Lane { cpu, .. }) = lanes.iter().find(|lane| lane.cpu >= limit) else { return Ok(()) };
+    let Some(limit) = cpu_limit(device) else { return Ok(()) };
+    let Some(TxAssignment { cpu, .. }) = workers.iter().find(|worker| worker.cpu >= limit) else {
+        return Ok(());
+    };
     Err(Error::new(format!(
         "{driver} sends live frames on the queue with their CPU's number, and {name} has no queue {cpu}"
     ))
@@ -107,7 +115,7 @@ impl Transmit for LiveSender {
         let before = Live {
             ifindex: self.device,
             udp_offset: template.udp_offset as u32,
-            sequence: burst.first.sequence,
+            sequence: (burst.first.tail >> 32) as u32,
             checksum: stamper.checksum().into(),
             ..Live::default()
         };
@@ -119,7 +127,7 @@ impl Transmit for LiveSender {
         self.sent.packets += u64::from(after.accepted);
         self.sent.bytes += u64::from(after.accepted) * template.payload_len as u64;
         self.sent.dropped += u64::from(taken.saturating_sub(after.accepted));
-        self.sent.syscalls += self.runner.syscalls_a_run();
+        self.sent.syscalls += self.runner.syscalls_per_run();
         if after.pending != 0 {
             return Err(CallError { call: "counting live frames", errno: Errno::NODATA });
         }
@@ -150,7 +158,10 @@ mod tests {
     #[test]
     fn a_driver_that_would_fail_the_frames_is_refused_beforehand() {
         let check = |driver, cpu| {
-            check_driver(&described::device(driver), &[Lane { cpu, queue: 0, streams: Vec::new() }])
+            check_driver(
+                &described::device(driver),
+                &[TxAssignment { cpu, queue: 0, streams: Vec::new() }],
+            )
         };
         assert_eq!([check("mlx5_core", 7), check("ena", 8)], [Ok(()), Ok(())]);
         assert!(check("i40e", 8).unwrap_err().to_string().contains("--cpus below 8"));

@@ -1,20 +1,22 @@
 //! Attaches the receive program and opens an AF_XDP socket on each queue.
 
-use std::sync::Mutex;
-
-use super::XdpReceiver;
 use super::program::Program;
-use crate::engine::receiving::{Meter, Missed, ReceiveSpec, Receiver, Receivers};
-use crate::engine::socket::{self, FallbackMeter, FallbackReceiver, Shared};
-use crate::engine::{self, EngineInfo};
+use super::receive::XdpReceiver;
+use super::setup;
+use crate::engine::opened::{EngineInfo, OpenEngine};
+use crate::engine::reader::{DropCounters, RxDrops};
+use crate::engine::receiver::Receiver;
+use crate::engine::socket::fallback::{FallbackDrops, FallbackReceiver};
+use crate::engine::socket::listen;
+use crate::engine::spec::{Listen, OpenSpec, ReceiveSpec};
 use crate::error::{Error, Result};
 use crate::host::device::Device;
 use crate::host::xdp_limits::{self, HEADROOM};
 use crate::host::{privileges, refusal};
 use crate::packet::abi::{Filter, MAX_QUEUES};
-use crate::record::{Note, NoteCode};
+use crate::record::NoteCode;
 use crate::sys::CallResult;
-use crate::sys::socket::prefer_busy_poll;
+
 use crate::sys::xsk::{self, Config, Mode, RxConfig};
 
 const DEFAULT_BATCH: u32 = 64;
@@ -26,131 +28,125 @@ const MIN_BUFFERS: u32 = 256;
 const LONGEST_HEADERS: usize = 66;
 
 #[derive(Default)]
-struct XdpMeter {
+struct XdpDrops {
     sockets: Vec<xsk::Socket>,
     /// After the sockets, as a program's last user waits for their release.
     programs: Vec<Program>,
-    fallback: Option<FallbackMeter>,
+    fallback: Option<FallbackDrops>,
 }
 
-impl Meter for XdpMeter {
-    fn read(&self) -> CallResult<Missed> {
-        let mut missed = self.fallback.as_ref().map(Meter::read).transpose()?.unwrap_or_default();
+impl DropCounters for XdpDrops {
+    fn read(&self) -> CallResult<RxDrops> {
+        let mut drops = match &self.fallback {
+            Some(fallback) => fallback.read()?,
+            None => RxDrops::default(),
+        };
         for socket in &self.sockets {
-            missed.overrun += socket.statistics()?.rx_dropped;
+            drops.overrun += socket.statistics()?.rx_dropped;
         }
         for program in &self.programs {
             let verdicts = program.redirector().verdicts()?;
-            missed.foreign += verdicts.foreign;
-            missed.unserved += verdicts.unserved;
-            missed.oversize += verdicts.oversize;
+            drops.foreign += verdicts.foreign;
+            drops.unserved += verdicts.unserved;
+            drops.oversize += verdicts.oversize;
         }
-        Ok(missed)
+        Ok(drops)
     }
 }
 
-pub fn open_receivers(
-    spec: &ReceiveSpec<'_>,
+pub fn open(
+    spec: &OpenSpec<'_>,
+    receive: &ReceiveSpec<'_>,
     mode: Mode,
-    obtained: &mut EngineInfo,
-) -> Result<Receivers> {
-    open(spec, mode, None, obtained)
-}
+    opened: &mut OpenEngine,
+) -> Result<()> {
+    let Listen { device: Some(upper), ports, longest, shared_with_sender, .. } = receive.listen
+    else {
+        return Err(Error::new("AF_XDP listens on one interface").remedy("name it with --iface"));
+    };
+    let info = &mut opened.info;
+    let batch = info.choose_batch(spec.batch, DEFAULT_BATCH, MAX_BATCH);
+    // Declared first, so that after an error the programs are dropped after the sockets.
+    let mut drops = XdpDrops::default();
+    let mut receivers = Vec::new();
 
-/// For another protocol's streams, whose payloads lack our marker, and whose ports `sockets` hold.
-pub fn open_adopted_receivers(
-    spec: &ReceiveSpec<'_>,
-    mode: Mode,
-    sockets: &[Shared],
-    obtained: &mut EngineInfo,
-) -> Result<Receivers> {
-    open(spec, mode, Some(sockets), obtained)
-}
-
-fn open(
-    spec: &ReceiveSpec<'_>,
-    mode: Mode,
-    adopted: Option<&[Shared]>,
-    obtained: &mut EngineInfo,
-) -> Result<Receivers> {
-    let upper = spec.device.ok_or_else(|| {
-        Error::new("AF_XDP listens on one interface").remedy("name it with --iface")
-    })?;
-    let batch = engine::batch(spec.batch, DEFAULT_BATCH, MAX_BATCH, obtained);
-    // Declared first, so that after an error it is dropped last.
-    let mut meter = XdpMeter::default();
-    let (mut all, mut devices, mut spare) = (Vec::new(), Vec::new(), Vec::new());
-    let lower = super::lower_devices(spec.network, upper)?.devices;
-    let sockets_a_worker =
-        lower.iter().map(Device::rx_queues).sum::<u32>().div_ceil(spec.workers as u32);
-
+    let lower = setup::lower_devices(spec.network, upper)?.devices;
+    let all_queues: u32 = lower.iter().map(Device::rx_queues).sum();
+    let sockets_per_worker = all_queues.div_ceil(receive.workers as u32);
     for device in &lower {
-        super::check_mode(device, mode)?;
+        setup::check_mode(device, mode)?;
         let chunk = xdp_limits::chunk_size(device, mode == Mode::ZeroCopy);
-        let longest = spec.longest.map_or(chunk - HEADROOM, |payload| payload + LONGEST_HEADERS);
-        super::check_fits(longest, chunk - HEADROOM)?;
-        queues(spec, device)?;
-        let mut filter = Filter {
-            takes_unmarked: adopted.is_some().into(),
-            ..Filter::new((chunk - HEADROOM) as u32)
-        };
-        spec.ports.iter().for_each(|&port| filter.add_port(port));
-        let program = Program::attach(spec.network, device, mode == Mode::Copy, obtained)?;
-        let program = meter.programs.push_mut(program);
+        let max_frame = chunk - HEADROOM;
+        let longest_frame = longest.map_or(max_frame, |payload| payload + LONGEST_HEADERS);
+        setup::check_fits(longest_frame, max_frame)?;
+        queues(receive, device)?;
+
+        let takes_unmarked = spec.adopted.is_some().into();
+        let mut filter = Filter { takes_unmarked, ..Filter::new(max_frame as u32) };
+        ports.iter().for_each(|&port| filter.add_port(port));
+        let program = Program::attach(spec.network, device, mode == Mode::Copy, info)?;
+        let program = drops.programs.push_mut(program);
         program.set_filter(&filter)?;
+
         // Attaching may have reset the link and changed the number of queues.
         let device = spec.network.await_carrier(&device.link)?;
-        let queues = queues(spec, &device)?;
+        let queues = queues(receive, &device)?;
         let sockets = queues.len() * lower.len();
-        let buffers = buffers(&device, mode, chunk, sockets_a_worker, sockets, obtained);
-        let tx = super::tx_config(super::frames_in_flight(&device, 0), longest);
-
+        let buffers = buffers(&device, mode, chunk, sockets_per_worker, sockets, info);
+        let tx = setup::tx_config(setup::frames_in_flight(&device, 0), longest_frame);
         for queue in queues {
             let config = Config {
                 device: device.link.index,
                 queue,
                 mode,
                 chunk,
-                tx: spec.shared_with_sender.then_some(tx),
+                tx: shared_with_sender.then_some(tx),
                 rx: RxConfig { buffers, wanted: true },
                 numa_node: device.numa_node,
             };
-            let (tx, rx) = super::open_queue(&device, &config)?;
+            let (tx, rx) = setup::open_queue(&device, &config)?;
             let rx = rx.ok_or_else(|| Error::new("the queue has no RX ring"))?;
             if mode == Mode::ZeroCopy {
                 program.add_zero_copy_queue(queue);
             }
+            if let Some(tx) = tx {
+                program.add_spare_tx(queue, tx);
+            }
             if spec.busy_poll {
-                prefer_busy_poll(&rx.socket, batch).map_err(super::busy_poll_refused)?;
+                listen::enable_busy_poll(&rx.socket, batch)?;
             }
             program.redirector().add_socket(queue, &rx.socket)?;
-            super::describe(rx.info, spec.busy_poll, obtained);
-            spare.extend(tx.map(|tx| (config.device, queue, tx)));
-            meter.sockets.push(rx.socket.clone());
-            all.push(Receiver::Xdp(XdpReceiver::new(rx, queue, batch, spec.busy_poll)));
+            setup::describe(rx.info, spec.busy_poll, info);
+            drops.sockets.push(rx.socket.clone());
+            receivers.push(Receiver::Xdp(XdpReceiver::new(rx, queue, batch, spec.busy_poll)));
         }
-        devices.push(spec.network.await_carrier(&device.link)?);
-        obtained.setup.frames = Some(buffers);
-        obtained.setup.frame_stride_bytes = Some(chunk as u32);
+        info.rx_devices.push(spec.network.await_carrier(&device.link)?);
+        info.max_payload = Some(max_frame - LONGEST_HEADERS);
+        info.setup.frames = Some(buffers);
+        info.setup.frame_stride_bytes = Some(chunk as u32);
     }
+    info.setup.prefetch = Some(xsk::PREFETCHES);
+    info.counted_by("stamps read from AF_XDP rings");
 
-    let sockets = adopted.map_or_else(|| socket::bind_ports(spec, 1), |them| Ok(them.to_vec()));
-    let fallback = match sockets {
+    let fallback_sockets = match spec.adopted {
+        Some(adopted) => Ok(adopted.sockets.clone()),
+        None => listen::bind_ports(receive.listen, 1),
+    };
+    match fallback_sockets {
         Ok(sockets) => {
-            let (receiver, counts) = FallbackReceiver::new(sockets, adopted.is_some())?;
-            meter.fallback = Some(counts);
-            Some(Receiver::Fallback(receiver))
+            let (receiver, counters) = FallbackReceiver::new(sockets, spec.adopted.is_some())?;
+            drops.fallback = Some(counters);
+            opened.fallback = Some(Receiver::Fallback(receiver));
         }
         Err(why) => {
             let message =
                 format!("packets that the XDP program does not see cannot be counted: {why}");
-            obtained.notes.push(Note::new(NoteCode::NoFallbackSocket, message));
-            None
+            info.note(NoteCode::NoFallbackSocket, message);
         }
-    };
-    obtained.setup.prefetch = Some(xsk::PREFETCHES);
-    obtained.setup.counted_by = Some("stamps read from AF_XDP rings".into());
-    Ok(Receivers { all, fallback, spare: Mutex::new(spare), meter: Box::new(meter), devices })
+    }
+    opened.receivers = receivers;
+    opened.resources.drop_counters = Some(Box::new(drops));
+    Ok(())
 }
 
 fn queues(spec: &ReceiveSpec<'_>, device: &Device) -> Result<Vec<u32>> {
@@ -158,7 +154,7 @@ fn queues(spec: &ReceiveSpec<'_>, device: &Device) -> Result<Vec<u32>> {
     match spec.queues {
         None => Ok((0..count).collect()),
         Some(queues) => match queues.iter().find(|&&queue| queue >= count) {
-            Some(&queue) => Err(super::no_such_queue(device, queue, count)),
+            Some(&queue) => Err(setup::no_such_queue(device, queue, count)),
             None => Ok(queues.to_vec()),
         },
     }
@@ -169,22 +165,22 @@ fn buffers(
     device: &Device,
     mode: Mode,
     chunk: usize,
-    sockets_a_worker: u32,
+    sockets_per_worker: u32,
     sockets: usize,
-    obtained: &mut EngineInfo,
+    info: &mut EngineInfo,
 ) -> u32 {
     let floor_power = |count: usize| 1_u32 << count.clamp(1, 1 << 20).ilog2();
-    let least = if mode == Mode::ZeroCopy { super::hardware_buffers(device) } else { MIN_BUFFERS };
-    let wanted = floor_power(WORKER_BYTES / chunk / sockets_a_worker.max(1) as usize).max(least);
+    let least = if mode == Mode::ZeroCopy { setup::hardware_buffers(device) } else { MIN_BUFFERS };
+    let wanted = floor_power(WORKER_BYTES / chunk / sockets_per_worker.max(1) as usize).max(least);
     let Some(limit) = privileges::lockable_bytes() else { return wanted };
     // The limit covers all of the user's processes, so half is left for a sender.
     let granted = floor_power(limit as usize / 2 / chunk / sockets.max(1)).clamp(least, wanted);
     if granted < wanted {
         let message = format!(
-            "locked memory allows {granted} of {wanted} receive buffers a queue, so bursts may be lost; {}",
+            "locked memory allows {granted} of {wanted} receive buffers per queue, so bursts may be lost; {}",
             refusal::MORE_LOCKED_MEMORY
         );
-        obtained.notes.push(Note::new(NoteCode::FewBuffers, message));
+        info.note(NoteCode::FewBuffers, message);
     }
     granted
 }

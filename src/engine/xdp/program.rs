@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, MutexGuard, PoisonError};
 
-use crate::engine::EngineInfo;
+use crate::engine::opened::EngineInfo;
 use crate::error::{Error, Result};
 use crate::host::attachments::Attached;
 use crate::host::device::Device;
@@ -11,10 +11,11 @@ use crate::host::network::Network;
 use crate::host::offloads::Offloads;
 use crate::host::{refusal, xdp_limits};
 use crate::packet::abi::Filter;
-use crate::record::{AttachMode, Note, NoteCode};
+use crate::record::{AttachMode, NoteCode};
+use crate::sys::CallResult;
 use crate::sys::bpf::redirect::Redirector;
 use crate::sys::bpf::{self, Buffers, XdpProgram};
-use crate::sys::{CallResult, xsk};
+use crate::sys::xsk::{self, TxQueue};
 
 /// Dropping it undoes what this user changed. Its AF_XDP sockets have to be closed by then.
 pub struct Program {
@@ -31,7 +32,7 @@ impl Program {
         network: &Arc<Network>,
         device: &Device,
         allows_generic: bool,
-        obtained: &mut EngineInfo,
+        info: &mut EngineInfo,
     ) -> Result<Self> {
         let attach = || attach(network, device, allows_generic);
         let attached = network.attachments.get_or_attach(device.link.index, attach)?;
@@ -47,16 +48,16 @@ impl Program {
                 return Err(why.clone());
             }
             let message = format!("the program runs in generic mode, which is slower: {why}");
-            obtained.notes.push(Note::new(NoteCode::GenericXdp, message));
+            info.note(NoteCode::GenericXdp, message);
         }
         if let Some(commands) = offloads.commands() {
             let message = format!(
                 "attaching a program has switched receive offloads off until the test ends; if xdpbench is killed with SIGKILL, restore them with: {commands}"
             );
-            obtained.notes.push(Note::new(NoteCode::OffloadsOff, message));
+            info.note(NoteCode::OffloadsOff, message);
         }
         let mode = if native_refusal.is_none() { AttachMode::Native } else { AttachMode::Generic };
-        obtained.setup.attach_mode = Some(mode);
+        info.setup.attach_mode = Some(mode);
         Ok(program)
     }
 
@@ -65,14 +66,14 @@ impl Program {
     pub fn ensure_native(
         network: &Arc<Network>,
         device: &Device,
-        obtained: &mut EngineInfo,
+        info: &mut EngineInfo,
     ) -> Result<Option<Self>> {
         let is_native = device.link.xdp.is_some_and(|program| program.is_native);
         if is_native && !network.attachments.has(device.link.index) {
-            obtained.setup.attach_mode = Some(AttachMode::Native);
+            info.setup.attach_mode = Some(AttachMode::Native);
             return Ok(None);
         }
-        Self::attach(network, device, false, obtained).map(Some)
+        Self::attach(network, device, false, info).map(Some)
     }
 
     fn attached(&self) -> &Attached {
@@ -102,7 +103,12 @@ impl Program {
         Ok(self.is_replaced)
     }
 
-    /// Notes a zero-copy bind, whose end the last user waits for.
+    /// Keeps the sending half of a receiver's queue, for a sender that opens later.
+    pub fn add_spare_tx(&self, queue: u32, tx: TxQueue) {
+        self.attached().spare_tx.lock().unwrap_or_else(PoisonError::into_inner).insert(queue, tx);
+    }
+
+    /// Records a zero-copy bind, so that the last user can wait for the kernel to release it.
     pub fn add_zero_copy_queue(&self, queue: u32) {
         let queues = &self.attached().zero_copy_queues;
         queues.lock().unwrap_or_else(PoisonError::into_inner).push(queue);
@@ -111,8 +117,9 @@ impl Program {
 
 impl Drop for Program {
     fn drop(&mut self) {
-        // Both fail only if the device is gone.
+        // These calls fail only if the device is gone.
         if self.has_filter {
+            self.attached().spare_tx.lock().unwrap_or_else(PoisonError::into_inner).clear();
             let _ = self.redirector().set_filter(&Filter::new(0));
         }
         if self.is_replaced {

@@ -2,8 +2,8 @@
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::engine::receiving::{PATIENCE, PortReader, Reader};
-use crate::packet::parse::{udp_datagram, udp_payload};
+use crate::engine::reader::{IO_TIMEOUT, Reader};
+use crate::packet::parse::Frame;
 use crate::sys::xsk::RxQueue;
 use crate::sys::{CallError, CallResult, Errno, clock};
 
@@ -26,7 +26,7 @@ impl XdpReceiver {
         // Either call wakes a driver that ran out of buffers.
         let outcome = if is_empty && wait && !self.busy_poll {
             // Sleeping beats spinning wherever NAPI needs the same core.
-            let timeout = clock::timespec(PATIENCE);
+            let timeout = clock::timespec(IO_TIMEOUT);
             poll(&mut [PollFd::new(&self.queue.socket, PollFlags::IN)], Some(&timeout)).map(drop)
         } else if (is_empty && self.busy_poll) || self.queue.needs_wakeup() {
             self.queue.socket.kick_receive()
@@ -43,16 +43,6 @@ impl XdpReceiver {
 
     #[inline]
     pub fn deliver(&mut self, reader: &mut impl Reader) {
-        // A frame without a whole payload becomes an empty one, so that it is counted as foreign.
-        self.queue.receive(self.batch, |frames| {
-            reader.read(frames.map(udp_payload));
-        });
-    }
-
-    #[inline]
-    pub fn deliver_with_ports(&mut self, reader: &mut impl PortReader) {
-        self.queue.receive(self.batch, |frames| {
-            reader.read(frames.map(|frame| udp_datagram(frame).unwrap_or_default()));
-        });
+        self.queue.receive(self.batch, |frames| reader.read(frames.map(Frame)));
     }
 }

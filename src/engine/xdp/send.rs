@@ -3,7 +3,7 @@
 //! A completed frame has not always left. In copy mode a kick that returns EBUSY has dropped one
 //! frame and completes it all the same, so sent = completed − EBUSY.
 
-use crate::engine::sending::{Burst, Sent, Transmit};
+use crate::engine::transmit::{Burst, Sent, Transmit};
 use crate::packet::frame::{Ports, Template};
 use crate::sys::xsk::{Mode, TxQueue};
 use crate::sys::{CallError, CallResult, Errno};
@@ -25,7 +25,7 @@ pub struct XdpSender {
     batch: u32,
     busy_poll: bool,
     /// In copy mode, the pool whose frames are still in the TX ring. Never two at once, so that a
-    /// drop is booked to the right length.
+    /// drop is attributed to the right length.
     backlog: Option<usize>,
     syscalls: u64,
 }
@@ -46,13 +46,12 @@ impl XdpSender {
     }
 
     #[inline]
-    fn submit<const WIDE: bool>(&mut self, burst: &Burst) -> usize {
+    fn submit(&mut self, burst: &Burst) -> usize {
         let pool = &mut self.pools[burst.size];
         let mut stamper = pool.template.stamper(self.streams[burst.stream], burst.first);
-        let (most, offset) = (burst.count as usize, pool.template.udp_offset);
-        let count = self.queue.submit(burst.size, most, offset, |head| {
-            stamper.stamp_and_step::<WIDE>(head);
-        });
+        let offset = pool.template.udp_offset;
+        let count =
+            self.queue.submit(burst.size, burst.count as usize, offset, |udp| stamper.stamp(udp));
         pool.submitted += count as u64;
         count
     }
@@ -88,25 +87,16 @@ impl XdpSender {
             Err(errno) => Err(CallError { call: "sendto(AF_XDP)", errno }),
         }
     }
+}
 
-    #[inline]
-    fn offer<const WIDE: bool>(&mut self, burst: &Burst) -> CallResult<u32> {
-        let count = if self.backlog.is_none() { self.submit::<WIDE>(burst) } else { 0 };
+impl Transmit for XdpSender {
+    fn send(&mut self, burst: &Burst) -> CallResult<u32> {
+        let count = if self.backlog.is_none() { self.submit(burst) } else { 0 };
         if count > 0 && self.queue.info.mode == Mode::Copy {
             self.backlog = Some(burst.size);
         }
         self.flush()?;
         Ok(count as u32)
-    }
-}
-
-impl Transmit for XdpSender {
-    fn send(&mut self, burst: &Burst) -> CallResult<u32> {
-        self.offer::<false>(burst)
-    }
-
-    fn send_wide(&mut self, burst: &Burst) -> CallResult<u32> {
-        self.offer::<true>(burst)
     }
 
     fn flush(&mut self) -> CallResult<()> {

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use super::{XdpReceiver, XdpSender};
-use crate::engine::receiving::Reader;
-use crate::engine::sending::{Burst, Transmit};
+use super::receive::XdpReceiver;
+use super::send::XdpSender;
+use super::setup;
+use crate::engine::reader::Reader;
+use crate::engine::transmit::{Burst, Transmit};
 use crate::host::{counters, described};
 use crate::packet::frame::{Headers, Ports, Template};
 use crate::packet::mac::Mac;
+use crate::packet::parse::Datagram;
 use crate::packet::stamp::{Key, Kind, Stamp};
 use crate::sys::xsk::Mode;
 use crate::sys::xsk::simulated::{Behaviour, Nic};
@@ -29,8 +32,8 @@ struct Bench {
 struct Sequences(Vec<u32>);
 
 impl Reader for Sequences {
-    fn read<'a>(&mut self, payloads: impl Iterator<Item = &'a [u8]>) {
-        self.0.extend(payloads.map(|payload| Stamp::read(payload).unwrap().sequence));
+    fn read<'a>(&mut self, datagrams: impl Iterator<Item = impl Datagram<'a>>) {
+        self.0.extend(datagrams.map(|datagram| Stamp::read(datagram.payload()).unwrap().sequence));
     }
 }
 
@@ -49,7 +52,7 @@ impl Bench {
         let templates: Vec<_> =
             lengths.iter().map(|&it| Template::new(&headers, it).unwrap()).collect();
         let (nic, mut tx, rx) = Nic::new(behaviour).unwrap();
-        let frames = super::frames_in_flight(&described::device("ice"), BATCH);
+        let frames = setup::frames_in_flight(&described::device("ice"), BATCH);
         tx.build_pools(&Vec::from_iter(templates.iter().map(|it| &it.bytes[..])), frames as usize);
         let streams = vec![Ports { source: 9, destination: 5301 }];
         let sender = XdpSender::new(tx, &templates, streams, BATCH, false);
@@ -59,7 +62,8 @@ impl Bench {
 
     /// Offers a batch of one length, and lets a microsecond pass.
     fn send(&mut self, size: usize) {
-        let first = Stamp { key: Key::new(Kind::Data, 0, 1), sequence: self.offered, sent_ns: 0 };
+        let first =
+            Stamp { key: Key::new(Kind::Data, 0, 1), sequence: self.offered, sent_ns: 0 }.into();
         self.offered += self.sender.send(&Burst { stream: 0, size, first, count: BATCH }).unwrap();
         self.nic.advance(MICROSECOND);
     }

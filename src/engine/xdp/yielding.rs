@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use crate::engine::sending::{Burst, Sent, Transmit};
+use crate::engine::transmit::{Burst, Sent, Transmit};
 use crate::error::{Context, Result};
 use crate::host::device::Device;
 use crate::host::network::Network;
@@ -21,7 +21,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(4);
 /// For a qdisc that stays full whatever we do, as a shaper does.
 const MAX_POLL_INTERVAL: Duration = Duration::from_millis(500);
 const PAUSED_POLL_INTERVAL: Duration = Duration::from_micros(100);
-/// With nothing of ours in flight for this long, it is not we who hold the qdisc up.
+/// With nothing of ours in flight for this long, something else is holding the qdisc up.
 const MAX_IDLE_NS: u64 = 5_000_000;
 
 #[derive(Default)]
@@ -69,7 +69,7 @@ impl Drop for QdiscWatch {
     }
 }
 
-/// It asks the kernel only while the device is full, so a run that the CPU limits is left alone.
+/// The watcher asks the kernel only while the device is full, so a run that the CPU limits is left alone.
 fn watch(flags: &Flags, has_backlog: impl Fn() -> bool) {
     let is_running = || !flags.is_stopped.load(Ordering::Relaxed);
     let mut interval = POLL_INTERVAL;
@@ -97,22 +97,6 @@ struct Yielding<T> {
 }
 
 impl<T: Transmit> Yielding<T> {
-    #[inline]
-    fn offer(&mut self, send: impl FnOnce(&mut T) -> CallResult<u32>) -> CallResult<u32> {
-        if self.flags.is_paused.load(Ordering::Relaxed) {
-            return self.pause().map(|()| 0);
-        }
-        self.idle_since_ns = None;
-        let taken = send(&mut self.sender)?;
-        // Live frames have no back-pressure, and a full device drops them.
-        let dropped = std::mem::replace(&mut self.dropped, self.sender.sent().dropped);
-        let is_full = taken == 0 || self.dropped > dropped;
-        if is_full && !self.flags.is_full.load(Ordering::Relaxed) {
-            self.flags.is_full.store(true, Ordering::Relaxed);
-        }
-        Ok(taken)
-    }
-
     #[cold]
     fn pause(&mut self) -> CallResult<()> {
         self.sender.flush()?;
@@ -128,11 +112,18 @@ impl<T: Transmit> Yielding<T> {
 
 impl<T: Transmit> Transmit for Yielding<T> {
     fn send(&mut self, burst: &Burst) -> CallResult<u32> {
-        self.offer(|sender| sender.send(burst))
-    }
-
-    fn send_wide(&mut self, burst: &Burst) -> CallResult<u32> {
-        self.offer(|sender| sender.send_wide(burst))
+        if self.flags.is_paused.load(Ordering::Relaxed) {
+            return self.pause().map(|()| 0);
+        }
+        self.idle_since_ns = None;
+        let taken = self.sender.send(burst)?;
+        // Live frames have no back-pressure, and a full device drops them.
+        let dropped = std::mem::replace(&mut self.dropped, self.sender.sent().dropped);
+        let is_full = taken == 0 || self.dropped > dropped;
+        if is_full && !self.flags.is_full.load(Ordering::Relaxed) {
+            self.flags.is_full.store(true, Ordering::Relaxed);
+        }
+        Ok(taken)
     }
 
     fn flush(&mut self) -> CallResult<()> {

@@ -59,7 +59,7 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn syscalls_a_run(&self) -> u64 {
+    pub fn syscalls_per_run(&self) -> u64 {
         3 + u64::from(self.namespace.is_some())
     }
 

@@ -1,0 +1,111 @@
+//! `xdpbench compare`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use crate::cli::flags::regression::RegressionFlags;
+use crate::cli::inputs::{self, Input};
+use crate::cli::output::print;
+use crate::error::{Error, Result};
+use crate::measure::text::printable;
+use crate::report::comparison::{self, Comparison, Options};
+use crate::report::comparison_text;
+use crate::report::series::Subject;
+
+const EXAMPLES: &str = "\
+Examples:
+  xdpbench compare before.json after.json
+  xdpbench compare 6.1/ 6.12/ --threshold 5% --fail-on-regression
+  xdpbench compare variants.json          each variant, or each system, against the first
+  xdpbench compare mmsg.json xdp.json --ignore engine,rx_engine";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A result, an iperf3 or iperf2 log, or a folder of repeats; - is standard input
+    base: PathBuf,
+    /// What to compare with it
+    new: Vec<PathBuf>,
+    /// Match runs even if these parameters differ
+    #[arg(long, value_name = "KEYS", value_delimiter = ',')]
+    ignore: Vec<String>,
+    #[command(flatten)]
+    regression: RegressionFlags,
+    /// Print the comparison as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    match compare_and_print(args) {
+        Ok(comparison) => Ok(args.regression.status(&comparison, true)),
+        Err(error) => args.regression.without_verdict(error),
+    }
+}
+
+fn compare_and_print(args: &Args) -> Result<Comparison> {
+    let options = Options {
+        ignored: args.ignore.iter().map(|key| key.replace('-', "_")).collect(),
+        ..args.regression.options()
+    };
+    let paths: Vec<PathBuf> = [&args.base].into_iter().chain(&args.new).cloned().collect();
+    let comparison = match inputs::load(&paths)?.as_slice() {
+        [input] => within(input, &options)?,
+        inputs => across(inputs, &options)?,
+    };
+    if args.json {
+        print::json(&comparison)?;
+    } else {
+        print::stdout(&comparison_text::render(&comparison))?;
+    }
+    if comparison.comparisons.is_empty() {
+        return Err(Error::new("no two complete runs are alike, so nothing was compared").remedy(
+            "measure both sides with the same flags, or name what may differ with --ignore",
+        ));
+    }
+    Ok(comparison)
+}
+
+fn within(input: &Input, options: &Options) -> Result<Comparison> {
+    if let Some(comparison) = comparison::of_variants(&input.document, options) {
+        return Ok(comparison);
+    }
+    let systems = Subject::by_system(&input.document);
+    if systems.len() < 2 {
+        let cause = format!("{} holds one system and no variants", printable(&input.name));
+        return Err(Error::usage(cause).remedy("name a second result to compare it with"));
+    }
+    Ok(comparison::with_first(&systems, options))
+}
+
+/// A base with one system is compared with every other system. With several, each is compared with
+/// the systems that have its label.
+fn across(inputs: &[Input], options: &Options) -> Result<Comparison> {
+    let sides: Vec<_> = inputs.iter().map(|input| Subject::by_system(&input.document)).collect();
+    let mut subjects = Vec::new();
+    let mut pairs = Vec::new();
+    for (place, (input, side)) in inputs.iter().zip(&sides).enumerate() {
+        for subject in side {
+            let base =
+                sides[0].iter().position(|base| sides[0].len() == 1 || base.name == subject.name);
+            pairs.extend(base.filter(|_| place > 0).map(|base| (base, subjects.len())));
+            let is_unique =
+                sides.iter().flatten().filter(|other| other.name == subject.name).count() == 1;
+            let name = match side.len() {
+                1 if is_unique => subject.name.clone(),
+                1 => input.name.clone(),
+                _ => format!("{} ({})", subject.name, input.name),
+            };
+            let mut subject = subject.clone();
+            subject.name = name;
+            subjects.push(subject);
+        }
+    }
+    if pairs.is_empty() {
+        let names = Vec::from_iter(sides[0].iter().map(|base| base.name.as_str())).join(", ");
+        let cause =
+            format!("the base holds several systems ({names}), and no other has their labels");
+        return Err(Error::new(printable(&cause)).remedy("give a base of one system"));
+    }
+    Ok(comparison::of_pairs(&subjects, &pairs, options))
+}

@@ -1,0 +1,176 @@
+//! Where `xdpbench iperf3` writes: iperf3's output, our notes on standard error, and our own result.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::cli::output::print;
+use crate::cli::output::result_file::{ResultFile, new_document};
+use crate::error::{Context, Error, Result};
+use crate::host::system;
+use crate::iperf3::context::Printer;
+use crate::iperf3::test::{ServerOutput, Test};
+use crate::iperf3::text::{self, Text, Unit};
+use crate::iperf3::{json, runs};
+use crate::record::{Document, System};
+
+pub struct Iperf3Sink {
+    is_json: bool,
+    unit: Unit,
+    log: Option<File>,
+    result_path: Option<PathBuf>,
+    state: Mutex<State>,
+}
+
+struct State {
+    result: Document,
+    /// The port to announce again after each test.
+    port: Option<u16>,
+    has_shown_an_error: bool,
+    /// The first failure to write.
+    write_error: Option<Error>,
+}
+
+impl Iperf3Sink {
+    pub fn open(
+        is_json: bool,
+        unit: Unit,
+        log: Option<&Path>,
+        result_path: Option<&Path>,
+    ) -> Result<Self> {
+        result_path.map(ResultFile::check).transpose()?;
+        let append = |path: &Path| {
+            File::options()
+                .create(true)
+                .append(true)
+                .open(path)
+                .context(format!("unable to open log file {}", path.display()))
+        };
+        let mut result = new_document();
+        result.systems.extend(result_path.map(|_| system::describe(None, None)));
+        Ok(Self {
+            is_json,
+            unit,
+            log: log.map(append).transpose()?,
+            result_path: result_path.map(Into::into),
+            state: Mutex::new(State {
+                result,
+                port: None,
+                has_shown_an_error: false,
+                write_error: None,
+            }),
+        })
+    }
+
+    pub fn listen(&self, port: u16, repeatedly: bool) {
+        self.state().port = repeatedly.then_some(port);
+        self.print_text(|| text::listening(port));
+    }
+
+    pub fn has_shown_an_error(&self) -> bool {
+        self.state().has_shown_an_error
+    }
+
+    pub fn close(self) -> Result<()> {
+        self.state().write_error.take().map_or(Ok(()), Err)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn remember_error(&self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            self.state().write_error.get_or_insert(error);
+        }
+    }
+
+    fn print(&self, text: &str) {
+        self.remember_error(match self.log.as_ref() {
+            Some(mut log) => log.write_all(text.as_bytes()).context("writing the log file"),
+            None => print::stdout(text),
+        });
+    }
+
+    fn print_text(&self, text: impl FnOnce() -> String) {
+        if !self.is_json {
+            self.print(&text());
+        }
+    }
+
+    fn text<'a>(&self, test: &'a Test) -> Text<'a> {
+        Text { test, unit: self.unit }
+    }
+
+    /// A server's file grows by each test.
+    fn save(&self, test: &Test, path: &Path) -> Result<()> {
+        let result = &mut self.state().result;
+        let known = result.systems.iter().skip(1).position(|system| system.label == test.host);
+        let remote = known.map_or(result.systems.len(), |index| index + 1);
+        let runs = runs::runs(test, result.runs.last().map_or(0, |run| run.group + 1), remote);
+        if runs.is_empty() {
+            return Ok(());
+        } else if known.is_none() {
+            result.systems.push(System { label: test.host.clone(), ..System::default() });
+        }
+        result.runs.extend(runs);
+        ResultFile::check(path)?.save(&print::to_json(result)?)
+    }
+}
+
+fn document(test: &Test) -> serde_json::Value {
+    let uname = rustix::system::uname();
+    let parts =
+        [uname.sysname(), uname.nodename(), uname.release(), uname.version(), uname.machine()];
+    json::document(test, &parts.map(|part| part.to_string_lossy()).join(" "))
+}
+
+impl Printer for Iperf3Sink {
+    fn connecting(&self, test: &Test) {
+        self.print_text(|| self.text(test).connecting());
+    }
+
+    fn started(&self, test: &Test) {
+        self.print_text(|| self.text(test).streams());
+    }
+
+    fn interval(&self, test: &Test) {
+        if let Some(latest) =
+            test.directions.first().and_then(|it| it.intervals.len().checked_sub(1))
+        {
+            self.print_text(|| self.text(test).interval(latest));
+        }
+    }
+
+    fn finished(&self, test: &Test) {
+        self.print(&if self.is_json {
+            format!("{:#}\n", document(test))
+        } else {
+            self.text(test).summary()
+        });
+        for note in runs::printed_notes(test) {
+            print::stderr(&format!("xdpbench: {}", note.message));
+        }
+        if let Some(error) = test.error_line() {
+            self.state().has_shown_an_error = true;
+            print::stderr(&format!("iperf3: {error}"));
+            if self.log.is_some() {
+                self.print_text(|| format!("iperf3: {error}\n"));
+            }
+        }
+        if let Some(path) = &self.result_path {
+            self.remember_error(self.save(test, path));
+        }
+        let port = self.state().port;
+        self.print_text(|| port.map(text::listening).unwrap_or_default());
+    }
+
+    fn transcript(&self, test: &Test) -> ServerOutput {
+        if self.is_json {
+            ServerOutput::Json(document(test))
+        } else {
+            ServerOutput::Text(self.text(test).whole())
+        }
+    }
+}

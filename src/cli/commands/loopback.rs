@@ -1,0 +1,120 @@
+//! `xdpbench loopback`
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use crate::cli::flags::common::{Cpus, Packets, Rates, Repeat, Span};
+use crate::cli::flags::output::Output;
+use crate::cli::flags::thresholds::Thresholds;
+use crate::cli::flags::values::{self, EngineChoice};
+use crate::cli::measure::Measurement;
+use crate::cli::output::console::Detail;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::experiment::state::Host;
+use crate::host::topology::Topology;
+use crate::host::veth::VethPair;
+use crate::plan::{Cores, LocalPath, Loopback, Rate, Route, TestPlan, Workload};
+
+const DEFAULT_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum PathFlag {
+    /// Socket engines on 127.0.0.1, through this host's own firewall. Needs no root
+    Lo,
+    /// Every sending engine over a private veth pair, into one and the same receiver
+    Veth,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+By default it runs every engine at full speed for 1 s on each path, then sweeps batch sizes
+to split the cost of sending. Of the CPUs, the first half send and the rest receive; a single one
+does both.
+
+Examples:
+  sudo xdpbench loopback
+  xdpbench loopback --path lo --engine send -l 16 --bitrate 20M,40M
+  sudo xdpbench loopback --path veth --engine xdp-copy --repeat 10 -o before.json
+  sudo xdpbench loopback --path lo --engine send --repeat 10 --profile \\
+      --variant off='nft delete table inet trial || true' --variant on='nft -f trial.nft'")]
+pub struct Args {
+    /// Where the packets go [default: both]
+    #[arg(long, value_name = "PATH,...", value_delimiter = ',')]
+    path: Vec<PathFlag>,
+    /// The UDP port [default: 5301 if it is free]
+    #[arg(short, long, value_parser = values::port)]
+    port: Option<u16>,
+    /// How to receive. auto is the sender's engine on lo, and xdp-copy on veth
+    #[arg(long, value_name = "ENGINE", value_parser = values::receiving_engine(), default_value = "auto")]
+    rx_engine: EngineChoice,
+    #[command(flatten)]
+    rates: Rates,
+    #[command(flatten)]
+    packets: Packets,
+    #[command(flatten)]
+    span: Span,
+    #[command(flatten)]
+    repeat: Repeat,
+    #[command(flatten)]
+    cpus: Cpus,
+    #[command(flatten)]
+    thresholds: Thresholds,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let rates = args.rates.given().unwrap_or_else(|| vec![Rate::Max]);
+    args.packets.check_burst(&rates)?;
+    let cores = Cores::choose(&args.cpus.workers(), &Topology::read()?)?;
+    let can_make_veth = VethPair::check_allowed().is_ok();
+
+    let mut plans = Vec::new();
+    let mut sweep = None;
+    for (flag, path) in [(PathFlag::Lo, LocalPath::Lo), (PathFlag::Veth, LocalPath::Veth)] {
+        let is_named = args.path.contains(&flag);
+        if !is_named && !args.path.is_empty() {
+            continue;
+        }
+        let route = Route::Loopback(Loopback { path, cores: cores.clone(), port: args.port });
+        let base = TestPlan {
+            io: args.cpus.io(None),
+            rx_engine: args.rx_engine.named(),
+            ..args.span.apply(TestPlan::new(Workload::UdpStream, route), Some(DEFAULT_TIME))
+        };
+        let can_work = path == LocalPath::Lo || can_make_veth;
+        for mut plan in args.packets.plans(base, EngineChoice::All, rates.clone()) {
+            let suits_lo =
+                [plan.io.engine, plan.rx_engine].into_iter().flatten().all(Engine::uses_stack);
+            if path == LocalPath::Lo && !suits_lo {
+                continue;
+            }
+            // Without root, the run on lo is enough.
+            plan.is_optional |= !can_work && !is_named && suits_lo;
+            // veth comes last and so is preferred: only there can AF_XDP be held against the stack.
+            if can_work {
+                sweep = Some(plan.clone());
+            }
+            plans.push(plan);
+        }
+    }
+    if plans.is_empty() {
+        return Err(Error::usage("the lo path takes only the socket engines: send, mmsg and gso")
+            .remedy("use --path veth for the others"));
+    }
+
+    let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
+    let has_variants = !measurement.options.variants.is_empty();
+    let is_default_run = !args.packets.names_engine_or_batch()
+        && args.packets.has_one_length()
+        && args.rates.given().is_none()
+        && args.span.count.is_none()
+        && !has_variants;
+    measurement.options.sweep = sweep.filter(|_| is_default_run);
+    measurement.thresholds = args.thresholds;
+    if plans.len() > 1 || args.repeat.repeat > 1 || has_variants {
+        measurement.detail = Detail::Line;
+    }
+    measurement.run(&plans, &Host::current()?)
+}

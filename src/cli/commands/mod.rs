@@ -1,0 +1,15 @@
+//! One module per command: its flags, and the plans that they stand for.
+
+pub mod compare;
+pub mod doctor;
+pub mod iperf3;
+pub mod kernels;
+pub mod loopback;
+pub mod report;
+pub mod rtt;
+pub mod rx;
+pub mod search;
+pub mod serve;
+pub mod suite;
+pub mod tcp;
+pub mod tx;

@@ -1,0 +1,134 @@
+//! `xdpbench rtt`
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use super::tcp;
+use crate::cli::flags::common::{Cpus, Egress, Repeat, Span, TcpOptions};
+use crate::cli::flags::output::Output;
+use crate::cli::flags::peer::FarEnd;
+use crate::cli::flags::values::{self, EngineChoice};
+use crate::cli::measure::Measurement;
+use crate::error::{Error, Result};
+use crate::experiment::state::Host;
+use crate::host::destination::HostPort;
+use crate::plan::{
+    BackgroundLoad, DEFAULT_PORT, Direction, IoConfig, Matrix, Payload, Rate, TcpKind, TcpPlan,
+    TestPlan, Workload,
+};
+
+const DEFAULT_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Debug, clap::Args)]
+#[command(
+    mut_group("TcpOptions", |group| group.requires("tcp")),
+    mut_arg("cpus", |cpus| cpus.help("The worker's CPU. With --tcp, a list such as 2-5,8")),
+    mut_arg("workers", |workers| workers.help("With --tcp, this many workers, or all")),
+    after_help = "\
+By default each request follows the reply to the last, for 10 s. With --pps, requests keep to a
+schedule and are timed from when they were due, so a stall is not hidden.
+
+Examples:
+  sudo xdpbench rtt --peer 10.0.0.2
+  sudo xdpbench rtt --peer 10.0.0.2 --pps 10k --load 1M
+  xdpbench rtt --peer 10.0.0.2 --engine send -l 16,1024
+  xdpbench rtt --peer 10.0.0.2 --tcp -l 1")]
+pub struct Args {
+    /// A host that runs xdpbench serve
+    #[arg(long, value_name = "HOST[:PORT]")]
+    peer: HostPort,
+    /// The peer's TCP and UDP port
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
+    port: u16,
+    /// Over TCP connections, in place of UDP
+    #[arg(long, conflicts_with_all = ["engine", "rx_engine", "busy_poll", "load", "iface", "dst_mac", "vlan", "dscp", "ttl", "drain"])]
+    tcp: bool,
+    /// Payload bytes of a request, and of its reply: from 16, or with --tcp from 1
+    #[arg(short, long, value_name = "BYTES,...", value_parser = values::size, value_delimiter = ',', default_value = "16")]
+    length: Vec<u32>,
+    /// Requests a second, or max for a closed loop
+    #[arg(long, value_name = "RATE,...", value_parser = values::pps, value_delimiter = ',', default_value = "max")]
+    pps: Vec<Rate>,
+    /// How to send and receive. auto takes the first that works of xdp-zerocopy, xdp-copy and mmsg
+    #[arg(long, value_name = "ENGINE,...", value_parser = values::sending_engine(), value_delimiter = ',', default_value = "auto")]
+    engine: Vec<EngineChoice>,
+    /// The peer's engine [default: as --engine]
+    #[arg(long, value_name = "ENGINE", value_parser = values::receiving_engine())]
+    rx_engine: Option<EngineChoice>,
+    /// Run the device's NAPI from the workers' own system calls, in place of interrupts
+    #[arg(long)]
+    busy_poll: bool,
+    /// Meanwhile, send the peer this many packets a second. The requests then use sockets
+    #[arg(long, value_name = "RATE", value_parser = values::pps)]
+    load: Option<Rate>,
+    /// Payload bytes of the load
+    #[arg(long, value_name = "BYTES", value_parser = values::length, default_value = "16", requires = "load")]
+    load_length: u16,
+    #[command(flatten)]
+    options: TcpOptions,
+    #[command(flatten)]
+    far: FarEnd,
+    #[command(flatten)]
+    egress: Egress,
+    #[command(flatten)]
+    span: Span,
+    #[command(flatten)]
+    repeat: Repeat,
+    #[command(flatten)]
+    cpus: Cpus,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    if args.tcp { over_tcp(args) } else { over_udp(args) }
+}
+
+fn over_tcp(args: &Args) -> Result<ExitCode> {
+    let streams = args.options.streams(&args.cpus.workers())?;
+    let common = TcpPlan { kind: TcpKind::Rtt, streams, length: 0, tuning: args.options.tuning() };
+    let workloads = tcp::workloads(&common, &args.length, &args.output)?;
+    let measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
+    let (host, base) = locate(args)?;
+    measurement.run(&tcp::plans(&base, &workloads, &args.pps), &host)
+}
+
+fn over_udp(args: &Args) -> Result<ExitCode> {
+    let payload = |length: &u32| values::length(&length.to_string()).map(Payload::Bytes);
+    let matrix = Matrix {
+        payloads: args
+            .length
+            .iter()
+            .map(payload)
+            .collect::<Result<_, _>>()
+            .map_err(Error::usage)?,
+        rates: args.pps.clone(),
+        engines: EngineChoice::expand(&args.engine, |engine| engine.capabilities().can_exchange),
+        is_optional: args.engine.contains(&EngineChoice::All),
+        batches: vec![None],
+    };
+    if args.cpus.workers().count().is_some_and(|count| count > 1) {
+        return Err(Error::usage("rtt has one worker").remedy("give --cpus a single CPU"));
+    }
+    let measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
+    let (host, base) = locate(args)?;
+    let base = TestPlan {
+        workload: Workload::UdpRr,
+        rx_engine: args.rx_engine.and_then(EngineChoice::named),
+        background: args
+            .load
+            .map(|rate| BackgroundLoad { payload: Payload::Bytes(args.load_length), rate }),
+        ..base
+    };
+    measurement.run(&matrix.expand(&base), &host)
+}
+
+fn locate(args: &Args) -> Result<(Host, TestPlan)> {
+    let (host, base) = args.far.locate(&args.peer, args.port, &args.egress.options())?;
+    let base = TestPlan {
+        direction: Direction::new(args.options.reverse, false),
+        io: IoConfig { busy_poll: args.busy_poll, ..args.cpus.io(None) },
+        ..args.span.apply(base, Some(DEFAULT_TIME))
+    };
+    Ok((host, base))
+}

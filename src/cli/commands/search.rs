@@ -1,0 +1,87 @@
+//! `xdpbench search`
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use crate::cli::flags::common::{Cpus, Egress, Packets, Queues, Rates, Repeat};
+use crate::cli::flags::output::Output;
+use crate::cli::flags::peer::FarEnd;
+use crate::cli::flags::values::{self, EngineChoice};
+use crate::cli::measure::Measurement;
+use crate::error::Result;
+use crate::host::destination::HostPort;
+use crate::measure::units;
+use crate::plan::{DEFAULT_PORT, Direction, Limit, Rate, SearchPlan, TestPlan};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+--pps or --bitrate sets a ceiling. Short trials give a higher figure than RFC 2544's 60 s do.
+
+Examples:
+  sudo xdpbench search --peer 10.0.0.2
+  sudo xdpbench search --peer 10.0.0.2 -l 18,210,1472 --max-loss 0.1% -t 5 --workers 4")]
+pub struct Args {
+    /// A host that runs xdpbench serve
+    #[arg(long, value_name = "HOST[:PORT]")]
+    peer: HostPort,
+    /// The peer's TCP and UDP port
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
+    port: u16,
+    /// Have the peer send, and this host receive
+    #[arg(short = 'R', long)]
+    reverse: bool,
+    /// How the receiving end receives
+    #[arg(long, value_name = "ENGINE", value_parser = values::receiving_engine(), default_value = "auto")]
+    rx_engine: EngineChoice,
+    /// The loss that the second goal allows. The first allows none
+    #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent, default_value = "0.5%")]
+    max_loss: f64,
+    /// The length of a trial
+    #[arg(short, long, value_parser = units::parse_positive_time, default_value = "1")]
+    time: Duration,
+    /// Each bound is decided by the best of this many trials
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..=21))]
+    trials: u8,
+    /// Run this long before the first trial
+    #[arg(long, value_name = "TIME", value_parser = units::parse_time, default_value = "0")]
+    warmup: Duration,
+    /// Exit with 3 if the rate at --max-loss is lower
+    #[arg(long, value_name = "RATE", value_parser = values::finite_pps)]
+    min_pps: Option<f64>,
+    #[command(flatten)]
+    far: FarEnd,
+    #[command(flatten)]
+    egress: Egress,
+    #[command(flatten)]
+    rates: Rates,
+    #[command(flatten)]
+    packets: Packets,
+    #[command(flatten)]
+    repeat: Repeat,
+    #[command(flatten)]
+    cpus: Cpus,
+    #[command(flatten)]
+    queues: Queues,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let direction = Direction::new(args.reverse, false);
+    args.egress.check_direction(direction)?;
+    let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
+    measurement.thresholds.min_pps = args.min_pps;
+
+    let (host, base) = args.far.locate(&args.peer, args.port, &args.egress.options())?;
+    let base = TestPlan {
+        direction,
+        io: args.cpus.io(Some(&args.queues)),
+        rx_engine: args.rx_engine.named(),
+        limit: Limit::time(args.time),
+        warmup: args.warmup,
+        search: Some(SearchPlan { max_loss: args.max_loss, trials_per_rate: args.trials.into() }),
+        ..base
+    };
+    let ceilings = args.rates.given().unwrap_or_else(|| vec![Rate::Max]);
+    measurement.run(&args.packets.plans(base, EngineChoice::Auto, ceilings), &host)
+}

@@ -1,0 +1,83 @@
+//! `xdpbench suite`
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use crate::cli::flags::common::Repeat;
+use crate::cli::flags::output::Output;
+use crate::cli::flags::peer::FarEnd;
+use crate::cli::flags::values;
+use crate::cli::measure::Measurement;
+use crate::cli::output::console::Detail;
+use crate::error::Result;
+use crate::experiment::state::Host;
+use crate::experiment::suite::{Suite, serve_locally};
+use crate::host::destination::HostPort;
+use crate::host::path::PathOptions;
+use crate::measure::units;
+use crate::plan::{DEFAULT_PORT, TestPlan, Workload};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+It measures small packets on every engine, on one core and on all; the no-drop rate; UDP at a set
+bit rate with 5, 10 and 20 streams; UDP and TCP request and response; TCP with one and many streams
+each way; connections a second; and HTTP. A test that fails is recorded, and the rest go on.
+
+Examples:
+  sudo xdpbench suite -o this-host.json
+  sudo xdpbench suite --peer 10.0.0.2 -t 10 --label c7i.large -o c7i.json
+  xdpbench report c7i.json c7g.json")]
+pub struct Args {
+    /// A host that runs xdpbench serve [default: this host, which needs no server]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    peer: Option<HostPort>,
+    /// The peer's TCP and UDP port. The connect test also takes the TCP port after it
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port, requires = "peer")]
+    port: u16,
+    /// The length of each test. A trial of the search takes a fifth of it
+    #[arg(short, long, value_parser = units::parse_positive_time, default_value = "5")]
+    time: Duration,
+    /// Payload bits a second of the UDP streams together
+    #[arg(long, value_name = "RATE", value_parser = finite_bitrate, default_value = "1G")]
+    bitrate: f64,
+    /// Connections of the TCP tests that have many
+    #[arg(short = 'P', long, value_name = "N", value_parser = values::connections(), default_value_t = 8)]
+    streams: u32,
+    /// Allow a globally routable peer
+    #[arg(long, requires = "peer")]
+    allow_any_destination: bool,
+    #[command(flatten)]
+    far: FarEnd,
+    #[command(flatten)]
+    repeat: Repeat,
+    #[command(flatten)]
+    output: Output,
+}
+
+fn finite_bitrate(text: &str) -> Result<f64, String> {
+    units::parse_bitrate(text)?.ok_or_else(|| "write a rate such as 500M".into())
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
+    measurement.detail = Detail::Bar;
+    let (host, base) = if let Some(peer) = &args.peer {
+        let options = PathOptions {
+            allow_any_destination: args.allow_any_destination,
+            ..PathOptions::default()
+        };
+        args.far.locate(peer, args.port, &options)?
+    } else {
+        let mut host = Host::current()?;
+        let route = serve_locally(&mut host, args.output.label.clone())?;
+        (host, TestPlan::new(Workload::UdpStream, route))
+    };
+    let suite = Suite {
+        base,
+        is_local: args.peer.is_none(),
+        time: args.time,
+        bitrate: args.bitrate,
+        streams: args.streams,
+    };
+    measurement.run(&suite.plans()?, &host)
+}

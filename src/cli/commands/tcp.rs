@@ -1,0 +1,145 @@
+//! `xdpbench tcp`
+
+use std::net::IpAddr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use crate::cli::flags::common::{Cpus, Repeat, Span, TcpOptions};
+use crate::cli::flags::output::Output;
+use crate::cli::flags::peer::FarEnd;
+use crate::cli::flags::values;
+use crate::cli::measure::Measurement;
+use crate::error::{Error, Result};
+use crate::host::destination::HostPort;
+use crate::host::path::PathOptions;
+use crate::plan::{DEFAULT_PORT, Direction, Rate, TcpKind, TcpPlan, TestPlan, Tuning, Workload};
+
+const DEFAULT_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Test {
+    /// Bulk throughput, counted at the receiver
+    Stream,
+    /// Connections a second. It also takes the TCP port after the peer's
+    Connect,
+    /// The throughput of HTTP/1.1 uploads
+    Http,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(
+    mut_arg("count", |count| count.help("Stop after this many writes, connections or requests")),
+    mut_arg("drain", |drain| drain.hide(true)),
+    mut_arg("profile", |profile| profile.hide(true)),
+    after_help = "\
+It runs for 10 s by default, with a worker for each connection as far as the cores go.
+For request and response, see rtt --tcp.
+
+Examples:
+  xdpbench tcp --peer 10.0.0.2
+  xdpbench tcp --peer 10.0.0.2 -P 8 --reverse -w 2M
+  xdpbench tcp --peer 10.0.0.2 --test connect -P 16
+  xdpbench tcp --peer 10.0.0.2 --test http -l 16K,1M --repeat 5")]
+pub struct Args {
+    /// A host that runs xdpbench serve
+    #[arg(long, value_name = "HOST[:PORT]")]
+    peer: HostPort,
+    /// The peer's TCP port
+    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
+    port: u16,
+    /// What to measure
+    #[arg(long, default_value = "stream")]
+    test: Test,
+    /// Bytes of a write or an upload, K being 1024 [default: 128K for stream, 1M for http]
+    #[arg(short, long, value_name = "BYTES,...", value_parser = values::size, value_delimiter = ',')]
+    length: Vec<u32>,
+    /// For stream, bits a second in all: 20M, 1G, or max
+    #[arg(long, value_name = "RATE,...", value_parser = values::bitrate, value_delimiter = ',', default_value = "max")]
+    bitrate: Vec<Rate>,
+    /// Turn Nagle's algorithm off for stream, as it always is for the others
+    #[arg(short = 'N', long)]
+    no_delay: bool,
+    /// The source address [default: the route's]
+    #[arg(long, value_name = "IP")]
+    src: Option<IpAddr>,
+    /// Allow a globally routable peer
+    #[arg(long)]
+    allow_any_destination: bool,
+    #[command(flatten)]
+    options: TcpOptions,
+    #[command(flatten)]
+    far: FarEnd,
+    #[command(flatten)]
+    span: Span,
+    #[command(flatten)]
+    repeat: Repeat,
+    #[command(flatten)]
+    cpus: Cpus,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let kind = match args.test {
+        Test::Stream => TcpKind::Stream,
+        Test::Connect => TcpKind::Connect,
+        Test::Http => TcpKind::Http,
+    };
+    let tuning = Tuning { nodelay: args.no_delay, ..args.options.tuning() };
+    let shapes_data =
+        args.options.reverse || !args.length.is_empty() || tuning != Tuning::default();
+    if kind == TcpKind::Connect && shapes_data {
+        return Err(Error::usage(
+            "connect sends no data, so it takes none of -R, -l, -w, -C and -N",
+        ));
+    }
+    if kind != TcpKind::Stream && args.bitrate != [Rate::Max] {
+        return Err(Error::usage("--bitrate is for --test stream"));
+    }
+    if args.far.drain.is_some() {
+        return Err(Error::usage("TCP loses nothing, so it has no use for --drain"));
+    }
+    let streams = args.options.streams(&args.cpus.workers())?;
+    let default = [kind.default_length()];
+    let lengths = if args.length.is_empty() { &default[..] } else { &args.length };
+    let workloads =
+        workloads(&TcpPlan { kind, streams, length: 0, tuning }, lengths, &args.output)?;
+
+    let measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
+    let options = PathOptions {
+        source: args.src,
+        allow_any_destination: args.allow_any_destination,
+        ..PathOptions::default()
+    };
+    let (host, base) = args.far.locate(&args.peer, args.port, &options)?;
+    let base = TestPlan {
+        direction: Direction::new(args.options.reverse, false),
+        io: args.cpus.io(None),
+        ..args.span.apply(base, Some(DEFAULT_TIME))
+    };
+    measurement.run(&plans(&base, &workloads, &args.bitrate), &host)
+}
+
+/// `common` at each of `lengths`, for `tcp` and `rtt --tcp`.
+pub fn workloads(common: &TcpPlan, lengths: &[u32], output: &Output) -> Result<Vec<Workload>> {
+    if output.profile {
+        return Err(Error::usage("a profile is per packet, and TCP tests count none")
+            .remedy("leave out --profile"));
+    }
+    let workload = |&length| {
+        let plan = TcpPlan { length, ..common.clone() };
+        plan.check().map(|()| Workload::Tcp(plan))
+    };
+    lengths.iter().map(workload).collect()
+}
+
+/// Every workload at every rate.
+pub fn plans(base: &TestPlan, workloads: &[Workload], rates: &[Rate]) -> Vec<TestPlan> {
+    let mut plans = Vec::new();
+    for workload in workloads {
+        for &rate in rates {
+            plans.push(TestPlan { workload: workload.clone(), rate, ..base.clone() });
+        }
+    }
+    plans
+}

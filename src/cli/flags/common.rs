@@ -1,0 +1,271 @@
+//! The flags for workers, duration, traffic and the path.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use clap::value_parser;
+
+use super::values::{self, EngineChoice, List};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::experiment::variants::{Variant, Variants};
+use crate::host::path::PathOptions;
+use crate::host::topology::Topology;
+use crate::measure::units;
+use crate::packet::mac::Mac;
+use crate::plan::{
+    Direction, IoConfig, Limit, MAX_BURST, MAX_STREAMS, Matrix, Payload, Rate, TestPlan, Tuning,
+    Workers,
+};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Workers")]
+pub struct Cpus {
+    /// One pinned worker on each of these CPUs, such as 2-5,8
+    #[arg(long, value_name = "LIST", value_parser = values::list)]
+    cpus: Option<List>,
+    /// This many workers, or all, on physical cores near the NIC
+    #[arg(long, value_name = "N|all", value_parser = values::workers, conflicts_with = "cpus")]
+    workers: Option<Workers>,
+}
+
+impl Cpus {
+    pub fn io(&self, queues: Option<&Queues>) -> IoConfig {
+        let queues = queues.and_then(|flag| flag.queues.clone()).map(|List(queues)| queues);
+        IoConfig { workers: self.workers(), queues, ..IoConfig::default() }
+    }
+
+    pub fn workers(&self) -> Workers {
+        self.cpus
+            .clone()
+            .map(|List(cpus)| Workers::Cpus(cpus))
+            .or(self.workers.clone())
+            .unwrap_or_default()
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Workers")]
+pub struct Queues {
+    /// The device queues to use, such as 0-3 [default: from 0 to send, all to receive]
+    #[arg(long, value_name = "LIST", value_parser = values::list)]
+    queues: Option<List>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Duration")]
+pub struct Span {
+    /// Stop after this time: 10, 0.5, 200ms, 2m
+    #[arg(short, long, value_parser = units::parse_positive_time)]
+    pub time: Option<Duration>,
+    /// Stop after this many packets
+    #[arg(long, value_name = "N", value_parser = units::parse_count)]
+    pub count: Option<u64>,
+    /// Run this long first, and leave it out of the result
+    #[arg(long, value_name = "TIME", value_parser = units::parse_time, default_value = "0")]
+    pub warmup: Duration,
+}
+
+impl Span {
+    /// `plan` with these limits. With a count and no time, the count alone ends the run.
+    pub fn apply(&self, plan: TestPlan, default_time: Option<Duration>) -> TestPlan {
+        let time = self.time.or(default_time.filter(|_| self.count.is_none()));
+        TestPlan { limit: Limit { time, count: self.count }, warmup: self.warmup, ..plan }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Duration")]
+pub struct Repeat {
+    /// Repeat every run. Comma lists and repeats are interleaved
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=100_000))]
+    pub repeat: u32,
+    /// Run this shell command before each repeat. Given twice or more, the variants alternate and are compared with the first
+    #[arg(long, value_name = "NAME=COMMAND", help_heading = "Comparing")]
+    variant: Vec<Variant>,
+    /// Run this shell command at the end, also after a failure or an interrupt
+    #[arg(long, value_name = "COMMAND", requires = "variant", help_heading = "Comparing")]
+    restore: Option<String>,
+}
+
+impl Repeat {
+    pub fn variants(&self) -> Result<Variants> {
+        Variants::new(self.variant.clone(), self.restore.clone())
+    }
+}
+
+/// What the packets are like, and how they are sent.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Traffic")]
+pub struct Packets {
+    /// Payload bytes, from 16 to what the MTU holds
+    #[arg(short, long, value_name = "BYTES,...", value_parser = values::length, value_delimiter = ',', default_value = "16")]
+    length: Vec<u16>,
+    /// Frames of 64, 594 and 1518 bytes, 7 to 4 to 1, in place of one length
+    #[arg(long, conflicts_with = "length")]
+    imix: bool,
+    /// UDP source ports, dealt out over the workers [default: one a worker]
+    #[arg(short = 'P', long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_STREAMS)))]
+    streams: Option<u32>,
+    /// At a set rate, send this many packets back to back, then pause
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_BURST)))]
+    burst: Option<u32>,
+    /// How to send. auto takes the first that works of xdp-zerocopy, xdp-copy and mmsg
+    #[arg(long, value_name = "ENGINE,...", value_parser = values::sending_engine(), value_delimiter = ',')]
+    engine: Vec<EngineChoice>,
+    /// The most packets in one system call [default: the engine's best]
+    #[arg(long, value_name = "N,...", value_parser = value_parser!(u32).range(1..), value_delimiter = ',')]
+    batch: Vec<u32>,
+    /// Run the device's NAPI from the workers' own system calls, in place of interrupts
+    #[arg(long)]
+    busy_poll: bool,
+}
+
+impl Packets {
+    /// One copy of `base` for each combination of lengths, `rates`, engines and batches.
+    pub fn plans(
+        &self,
+        base: TestPlan,
+        default_engine: EngineChoice,
+        rates: Vec<Rate>,
+    ) -> Vec<TestPlan> {
+        let choices = if self.engine.is_empty() { &[default_engine] } else { &self.engine[..] };
+        let matrix = Matrix {
+            payloads: if self.imix {
+                vec![Payload::Imix]
+            } else {
+                self.length.iter().copied().map(Payload::Bytes).collect()
+            },
+            rates,
+            engines: EngineChoice::expand(choices, |_| true),
+            is_optional: choices.contains(&EngineChoice::All),
+            batches: if self.batch.is_empty() {
+                vec![None]
+            } else {
+                self.batch.iter().copied().map(Some).collect()
+            },
+        };
+        let io = IoConfig { busy_poll: self.busy_poll, ..base.io };
+        matrix.expand(&TestPlan { io, streams: self.streams, burst: self.burst, ..base })
+    }
+
+    pub fn has_one_length(&self) -> bool {
+        self.length.len() == 1
+    }
+
+    pub fn names_engine_or_batch(&self) -> bool {
+        !self.engine.is_empty() || !self.batch.is_empty()
+    }
+
+    pub fn check_burst(&self, rates: &[Rate]) -> Result<()> {
+        if self.burst.is_some() && rates.iter().all(|&rate| rate == Rate::Max) {
+            return Err(Error::usage("--burst needs pauses, and full speed has none")
+                .remedy("set a rate with --pps or --bitrate"));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Traffic")]
+pub struct Rates {
+    /// Packets a second in all: 5M, 2.5Mpps, 5_000_000, or max
+    #[arg(long, value_name = "RATE,...", value_parser = values::pps, value_delimiter = ',')]
+    pps: Vec<Rate>,
+    /// Payload bits a second in all: 20M, 1G, or max
+    #[arg(long, value_name = "RATE,...", value_parser = values::bitrate, value_delimiter = ',', conflicts_with = "pps")]
+    bitrate: Vec<Rate>,
+}
+
+impl Rates {
+    pub fn given(&self) -> Option<Vec<Rate>> {
+        Some([&self.pps[..], &self.bitrate].concat()).filter(|rates| !rates.is_empty())
+    }
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "TCP")]
+pub struct TcpOptions {
+    /// Connections at once, dealt out over the workers [default: one a worker]
+    #[arg(short = 'P', long, value_name = "N", value_parser = values::connections())]
+    streams: Option<u32>,
+    /// Have the peer send, and this host receive
+    #[arg(short = 'R', long)]
+    pub reverse: bool,
+    /// Both socket buffers at both ends, such as 2M [default: the kernel tunes them]
+    #[arg(short, long, value_name = "BYTES", value_parser = values::size)]
+    window: Option<u32>,
+    /// The congestion control at both ends [default: each host's]
+    #[arg(short = 'C', long, value_name = "NAME")]
+    congestion: Option<String>,
+}
+
+impl TcpOptions {
+    pub fn tuning(&self) -> Tuning {
+        Tuning {
+            window_bytes: self.window,
+            congestion: self.congestion.clone(),
+            ..Tuning::default()
+        }
+    }
+
+    pub fn streams(&self, workers: &Workers) -> Result<u32> {
+        Ok(match (self.streams, workers) {
+            (Some(streams), _) => streams,
+            (None, Workers::All) => Topology::read()?.ideal_count(None) as u32,
+            (None, _) => workers.count().unwrap_or(1),
+        })
+    }
+}
+
+/// How packets leave this host.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Path")]
+pub struct Egress {
+    /// The interface [default: the route's]
+    #[arg(long)]
+    pub iface: Option<String>,
+    /// The source address [default: the route's]
+    #[arg(long, value_name = "IP")]
+    src: Option<IpAddr>,
+    /// The next hop's MAC address [default: the neighbour table's]
+    #[arg(long, value_name = "MAC")]
+    dst_mac: Option<Mac>,
+    /// Tag the frames with this VLAN id
+    #[arg(long, value_name = "ID", value_parser = value_parser!(u16).range(0..4095))]
+    vlan: Option<u16>,
+    /// The DSCP of the packets, from 0 to 63
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(0..64))]
+    dscp: Option<u8>,
+    /// The TTL or hop limit of the packets
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..))]
+    ttl: Option<u8>,
+    /// Allow a globally routable, broadcast or multicast destination
+    #[arg(long)]
+    allow_any_destination: bool,
+}
+
+impl Egress {
+    /// A peer frames its own packets.
+    pub fn check_direction(&self, direction: Direction) -> Result<()> {
+        let flag = match direction {
+            Direction::Reverse | Direction::Both if self.vlan.is_some() => "--vlan",
+            Direction::Reverse if self.dst_mac.is_some() => "--dst-mac",
+            _ => return Ok(()),
+        };
+        Err(Error::usage(format!("{flag} does not apply to what the peer sends"))
+            .remedy("leave it out, or run the command on the other host"))
+    }
+
+    pub fn options(&self) -> PathOptions {
+        PathOptions {
+            iface: self.iface.clone(),
+            source: self.src,
+            destination_mac: self.dst_mac,
+            vlan: self.vlan,
+            dscp: self.dscp,
+            ttl: self.ttl,
+            allow_any_destination: self.allow_any_destination,
+        }
+    }
+}

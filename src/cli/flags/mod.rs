@@ -1,0 +1,8 @@
+//! The flags that several commands share. Each means the same in all of them.
+
+pub mod common;
+pub mod output;
+pub mod peer;
+pub mod regression;
+pub mod thresholds;
+pub mod values;

@@ -1,0 +1,158 @@
+//! What all measuring commands do with their plans: run them, deliver the result, and choose the
+//! exit status.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use super::exit::{self, BELOW_THRESHOLD, FAILED};
+use super::flags::common::Repeat;
+use super::flags::output::Output;
+use super::flags::thresholds::Thresholds;
+use super::output::console::{ConsoleSink, Detail, Format};
+use super::output::print;
+use super::output::result_file::{self, ResultFile};
+use crate::error::{Context, Error, Result};
+use crate::experiment::repeats::{self, ExperimentOptions, Outcome, Unavailable};
+use crate::experiment::state::Host;
+use crate::plan::TestPlan;
+use crate::record::{Document, Status};
+use crate::report::{cases, comparison, comparison_text, cost};
+use crate::sys::signal;
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A command whose output file is known to be writable, and which signals no longer kill.
+pub struct Measurement {
+    pub options: ExperimentOptions,
+    pub thresholds: Thresholds,
+    pub detail: Detail,
+    /// A signal is the command's normal end.
+    pub runs_until_stopped: bool,
+    /// `--interval` was given, so intervals are shown whatever `detail` says.
+    wants_intervals: bool,
+    format: Format,
+    file: Option<ResultFile>,
+}
+
+impl Measurement {
+    pub fn prepare(output: &Output, repeat: Option<&Repeat>) -> Result<Self> {
+        let options = ExperimentOptions {
+            repeats: repeat.map_or(1, |repeat| repeat.repeat),
+            variants: repeat.map(Repeat::variants).transpose()?.unwrap_or_default(),
+            interval: output.interval.unwrap_or(DEFAULT_INTERVAL),
+            start_at: output.start_at,
+            profile: output.profile,
+            label: output.label.clone(),
+            sweep: None,
+        };
+        let file = output.output.as_deref().map(ResultFile::check).transpose()?;
+        signal::catch()?;
+        Ok(Self {
+            options,
+            thresholds: Thresholds::default(),
+            detail: Detail::Full,
+            runs_until_stopped: false,
+            wants_intervals: output.interval.is_some(),
+            format: output.format(),
+            file,
+        })
+    }
+
+    pub fn run(mut self, plans: &[TestPlan], host: &Host) -> Result<ExitCode> {
+        // A length that the path cannot carry is refused before anything is sent.
+        plans.iter().try_for_each(TestPlan::check_length)?;
+        if self.wants_intervals {
+            self.detail = Detail::Full;
+        }
+        let mut sink = ConsoleSink::new(self.format, self.detail);
+        let document = result_file::new_document();
+        let mut outcome =
+            repeats::run(plans, &self.options, host, document, &mut |event| sink.handle(event));
+        drop(sink);
+        if outcome.document.runs.iter().all(|run| run.status == Status::Unavailable) {
+            return self.end_without_result(outcome);
+        }
+
+        let breaches = self.thresholds.judge(&mut outcome.document);
+        let Outcome { document, unavailable, command_errors, was_cut_short } = outcome;
+        let (mut errors, notes) = reasons(unavailable);
+        errors.extend(command_errors);
+        errors.extend(self.deliver(&document).err());
+        notes.iter().for_each(|reason| print::stderr(&format!("note: {reason}")));
+        errors.iter().for_each(print::error);
+        breaches.iter().for_each(|breach| print::stderr(&format!("threshold: {breach}")));
+
+        let has = |status| document.runs.iter().any(|run| run.status == status);
+        let is_incomplete = was_cut_short || plans.len() > 1 || has(Status::Interrupted);
+        if let Some(status) = exit::interrupted()
+            && is_incomplete
+            && !self.runs_until_stopped
+        {
+            return Ok(status);
+        }
+        Ok(ExitCode::from(if !errors.is_empty() || has(Status::Failed) {
+            FAILED
+        } else if !breaches.is_empty() {
+            BELOW_THRESHOLD
+        } else {
+            0
+        }))
+    }
+
+    /// Nothing was measured, so no earlier result is overwritten. The first plan's error says enough.
+    fn end_without_result(&self, outcome: Outcome) -> Result<ExitCode> {
+        self.print_json(&outcome.document)?;
+        let (mut errors, notes) = reasons(outcome.unavailable);
+        errors.truncate(1);
+        errors.extend(outcome.command_errors);
+        let last = errors.pop();
+        errors.iter().for_each(print::error);
+        match (last, exit::interrupted().filter(|_| outcome.was_cut_short)) {
+            (Some(error), _) => Err(error),
+            (None, Some(status)) => Ok(status),
+            (None, None) => {
+                Err(Error::new(Vec::from_iter(notes.iter().map(Error::to_string)).join(". ")))
+            }
+        }
+    }
+
+    fn deliver(&mut self, document: &Document) -> Result<()> {
+        let verdicts = comparison::of_variants(document, &comparison::Options::default())
+            .map(|comparison| format!("\n{}", comparison_text::render(&comparison)))
+            .unwrap_or_default();
+        if self.format != Format::Text {
+            verdicts.lines().for_each(print::stderr);
+            let saved = result_file::save_or_print(document, self.file.take(), true);
+            return saved.and(self.print_json(document));
+        }
+        let is_shown =
+            self.detail == Detail::Full && document.runs.iter().all(|run| run.group == 0);
+        let table = if is_shown { String::new() } else { format!("\n{}", cases::render(document)) };
+        let printed = print::stdout(&(table + &cost::explanation(document) + &verdicts));
+        result_file::save_or_print(document, self.file.take(), false).and(printed)
+    }
+
+    fn print_json(&self, document: &Document) -> Result<()> {
+        match self.format {
+            Format::Text => Ok(()),
+            Format::Json => print::json(document),
+            Format::JsonStream => {
+                print::stdout(&(serde_json::to_string(document).context("writing JSON")? + "\n"))
+            }
+        }
+    }
+}
+
+/// The distinct reasons of the plans that had to work, and the other reasons of the optional ones.
+fn reasons(mut unavailable: Vec<Unavailable>) -> (Vec<Error>, Vec<Error>) {
+    unavailable.sort_by_key(|it| it.is_optional);
+    let mut required = Vec::new();
+    let mut optional = Vec::new();
+    for Unavailable { error, is_optional } in unavailable {
+        if !required.contains(&error) && !optional.contains(&error) {
+            let list = if is_optional { &mut optional } else { &mut required };
+            list.push(error);
+        }
+    }
+    (required, optional)
+}

@@ -1,0 +1,106 @@
+//! Accepts TCP connections and gives each a thread, in bounded numbers.
+
+use std::collections::VecDeque;
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use socket2::{Socket, Type};
+
+use crate::error::{Context, Error, Result};
+use crate::sys::{Call, Errno, clock, socket};
+
+/// The most connections that are not yet admitted. One more closes the oldest, so that silent ones
+/// cannot keep a real client out.
+const MAX_WAITING: usize = 256;
+const POLL_INTERVAL: Timespec = clock::timespec(Duration::from_millis(50));
+
+pub struct Acceptor {
+    listener: TcpListener,
+    waiting: Mutex<VecDeque<(u64, TcpStream)>>,
+}
+
+/// A connection's place among those waiting. Dropping it means that it is admitted, or gone.
+pub struct PendingConnection<'a> {
+    acceptor: &'a Acceptor,
+    number: u64,
+}
+
+impl Acceptor {
+    /// `None` listens on every address of both IP versions.
+    pub fn open(address: Option<IpAddr>, port: u16) -> Result<Self> {
+        let reuse = |socket: &Socket| socket.set_reuse_address(true).call("SO_REUSEADDR");
+        let socket = socket::bind(address, port, Type::STREAM.nonblocking(), reuse)
+            .and_then(|socket| socket.listen(1024).call("listen").map(|()| socket));
+        let socket = socket.map_err(|error| {
+            let remedy = if error.errno == Errno::ADDRNOTAVAIL {
+                "give an address of this host"
+            } else {
+                "choose another port, or stop its owner"
+            };
+            Error::new(format!("cannot listen on TCP port {port} ({error})")).remedy(remedy)
+        })?;
+        Ok(Self { listener: socket.into(), waiting: Mutex::default() })
+    }
+
+    pub fn address(&self) -> Result<SocketAddr> {
+        self.listener.local_addr().context("getsockname")
+    }
+
+    /// Serves until `is_closing`, and returns when every `serve` has.
+    pub fn run(
+        &self,
+        is_closing: impl Fn() -> bool,
+        serve: impl Fn(TcpStream, SocketAddr, PendingConnection<'_>) + Sync,
+    ) {
+        thread::scope(|scope| {
+            for number in (0..).take_while(|_| !is_closing()) {
+                let _ =
+                    poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&POLL_INTERVAL));
+                match self
+                    .listener
+                    .accept()
+                    .and_then(|(stream, peer)| Ok((self.queue(number, &stream)?, stream, peer)))
+                {
+                    Ok((pending, stream, peer)) => {
+                        let (serve, peer) = (&serve, socket::canonical(peer));
+                        let _ = thread::Builder::new()
+                            .spawn_scoped(scope, move || serve(stream, peer, pending));
+                    }
+                    Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {}
+                    Err(_) => thread::sleep(Duration::from_millis(10)), // out of descriptors, for now
+                }
+            }
+        });
+    }
+
+    fn queue(&self, number: u64, stream: &TcpStream) -> std::io::Result<PendingConnection<'_>> {
+        let mut waiting = self.waiting();
+        if waiting.len() == MAX_WAITING
+            && let Some((_, oldest)) = waiting.pop_front()
+        {
+            let _ = oldest.shutdown(Shutdown::Both);
+        }
+        waiting.push_back((number, stream.try_clone()?));
+        Ok(PendingConnection { acceptor: self, number })
+    }
+
+    fn waiting(&self) -> MutexGuard<'_, VecDeque<(u64, TcpStream)>> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl PendingConnection<'_> {
+    /// The connection's place in the order of arrival.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+}
+
+impl Drop for PendingConnection<'_> {
+    fn drop(&mut self) {
+        self.acceptor.waiting().retain(|(number, _)| *number != self.number);
+    }
+}

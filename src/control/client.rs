@@ -1,0 +1,379 @@
+//! The client's side of the control protocol: ends on a server that behave like local ones.
+
+use std::cell::RefCell;
+use std::io::ErrorKind;
+use std::net::{SocketAddr, TcpStream};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use socket2::{Domain, Socket, Type};
+
+use super::channel::Channel;
+use super::hole_punch::HolePunch;
+use super::secret::{self, Secret};
+use super::wire::{
+    HANDSHAKE_TIMEOUT, IDLE_TIMEOUT, LONG_IDLE_TIMEOUT, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Reply,
+    Request, SenderQuery, VERSION,
+};
+use crate::error::{Context, Error, Result};
+use crate::host::network::{LINK_RESET, Network};
+use crate::host::path::Path;
+use crate::plan::Stage;
+use crate::record::System;
+use crate::sys::ingress::IngressTap;
+use crate::sys::signal;
+use crate::worker::counters::Counts;
+use crate::workload::endpoint::{Endpoint, EndpointReport, Progress};
+
+/// After a signal, the server gets this long to hand over its figures.
+const GRACE: Duration = Duration::from_secs(2);
+/// Counts that take longer than this, beyond the round trip, no longer describe the moment asked about.
+const MAX_SAMPLE_DELAY: Duration = Duration::from_millis(30);
+/// Short segments keep the control connection alive where a link or a driver loses long frames, so
+/// that the client can find that out.
+const CONTROL_MSS: u32 = 900;
+const MAX_HELLO_INTERVAL: Duration = Duration::from_millis(20);
+
+pub struct Client {
+    connection: Rc<RefCell<Connection>>,
+    /// Our end of the control connection. UDP that is to come back must leave from this address.
+    pub local: SocketAddr,
+    /// The interface on which the server's packets arrive, where there is a choice.
+    pub ingress: Option<u32>,
+    /// How many workers the server would send with. An older server does not say.
+    pub sender_workers: Option<u32>,
+    token: u32,
+}
+
+#[derive(Debug, Clone)]
+pub struct ConnectOptions {
+    /// The server runs no other test meanwhile.
+    pub alone: bool,
+    /// Another test follows at once.
+    pub more: bool,
+    /// The server has answered before, so a failure to reach it may be a link's reset.
+    pub has_answered: bool,
+    pub sender: Option<SenderQuery>,
+}
+
+struct Connection {
+    channel: Channel,
+    server: SocketAddr,
+    round_trip: Duration,
+    /// When the request was sent whose reply has not come.
+    asked: Option<Instant>,
+    /// How long that reply may take.
+    timeout: Duration,
+    /// The server has an XDP program to detach, which may reset its link.
+    may_reset: bool,
+    /// The end whose progress was last asked for.
+    polled: usize,
+    /// The ends that were started, until a reply says that they are over. A late reply counts too.
+    running: Vec<usize>,
+    /// Once set, the connection is not used again.
+    failure: Option<Error>,
+}
+
+impl Client {
+    pub fn connect(
+        network: &Network,
+        path: &Path,
+        secret: Option<&Secret>,
+        options: ConnectOptions,
+    ) -> Result<Self> {
+        let retry_time = if options.has_answered { LINK_RESET } else { Duration::ZERO };
+        let server = path.destination;
+        let (stream, round_trip) = dial(path, Some(CONTROL_MSS), retry_time)?;
+        let tap = network.tap_ingress(&stream);
+        let local = stream.local_addr().context("getsockname")?;
+        let channel = Channel::new(stream, MAX_REPLY_BYTES)?;
+        let mut connection = Connection {
+            channel,
+            server,
+            round_trip: round_trip.min(Duration::from_millis(500)),
+            asked: None,
+            timeout: IDLE_TIMEOUT,
+            may_reset: false,
+            polled: 0,
+            running: Vec::new(),
+            failure: None,
+        };
+
+        let Some(Reply::Greeting { protocol, version, challenge }) =
+            connection.receive(Instant::now() + HANDSHAKE_TIMEOUT)?
+        else {
+            return Err(Error::new(format!("{server} does not greet as xdpbench serve does"))
+                .remedy("check the port, and what listens on it"));
+        };
+        // A later server names its own version, and still speaks ours.
+        if protocol < VERSION {
+            return Err(Error::new(format!(
+                "{server} runs xdpbench {version}, with control protocol version {protocol}"
+            ))
+            .remedy("update it"));
+        }
+        let proof = challenge.map(|challenge| {
+            secret.map(|secret| secret.prove(&challenge)).ok_or_else(|| {
+                Error::new(format!("{server} asks for a shared secret"))
+                    .remedy(format!("give it with --secret-file or {}", secret::VARIABLE))
+            })
+        });
+        match connection.call(&Request::Hello {
+            protocol: VERSION,
+            proof: proof.transpose()?,
+            alone: options.alone,
+            more: options.more.then_some(true),
+            may_pause: (!path.device.link.is_virtual()).then_some(true),
+            sender: options.sender,
+        })? {
+            Reply::Welcome { token, sender_workers } => {
+                let ingress = tap.and_then(IngressTap::device);
+                Ok(Self {
+                    connection: Rc::new(RefCell::new(connection)),
+                    local,
+                    ingress,
+                    sender_workers,
+                    token,
+                })
+            }
+            _ => Err(connection.unexpected_reply()),
+        }
+    }
+
+    /// Shows the server the way back to as many local UDP ports, and returns them.
+    pub fn locate(&self, streams: u32) -> Result<Vec<u16>> {
+        let punch = HolePunch::open(self.local, streams)?;
+        let mut connection = self.connection.borrow_mut();
+        connection.send(&Request::Locate { streams })?;
+        // The first hellos may come before the server listens, so the pause starts short.
+        let mut pause = Duration::from_millis(1);
+        loop {
+            match connection.receive(Instant::now() + pause)? {
+                Some(Reply::Located) => return punch.into_ports(),
+                Some(_) => return Err(connection.unexpected_reply()),
+                None => punch.send_hellos(connection.server, self.token),
+            }
+            pause = (2 * pause).min(MAX_HELLO_INTERVAL);
+        }
+    }
+
+    /// Opens an end on the server, which also describes itself.
+    pub fn open(&self, request: &Request) -> Result<(RemoteEndpoint, System)> {
+        let mut connection = self.connection.borrow_mut();
+        match connection.call(request)? {
+            Reply::Opened { end, outcome, system } => {
+                let setup = outcome.end.setup.as_ref();
+                connection.may_reset |= setup.is_some_and(|setup| setup.attach_mode.is_some());
+                let connection = self.connection.clone();
+                Ok((RemoteEndpoint { connection, end, opened: (*outcome).into() }, *system))
+            }
+            _ => Err(connection.unexpected_reply()),
+        }
+    }
+
+    /// Opens one more data connection for this session's TCP test.
+    pub fn attach(&self, path: &Path) -> Result<TcpStream> {
+        let (stream, _) = dial(path, None, Duration::ZERO)?;
+        let mut channel = Channel::new(stream, MAX_REQUEST_BYTES)?;
+        channel.send(&Request::Attach { token: self.token })?;
+        let server = path.destination;
+        let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
+        loop {
+            match channel.receive(deadline, || signal::received().is_some())? {
+                Some(Reply::Greeting { .. }) if Instant::now() < deadline => {}
+                Some(Reply::Attached) => return channel.data_stream(),
+                Some(Reply::Refused { cause, remedy }) => {
+                    return Err(refusal(server, &cause, remedy));
+                }
+                _ => return Err(Error::new(format!("{server} did not take a data connection"))),
+            }
+        }
+    }
+}
+
+fn refusal(server: SocketAddr, cause: &str, remedy: Option<String>) -> Error {
+    Error { remedy, ..Error::new(format!("the server at {server} refused: {cause}")) }
+}
+
+/// Tries again for `retry_time` while the server cannot be reached. Also returns the handshake's time.
+fn dial(path: &Path, mss: Option<u32>, retry_time: Duration) -> Result<(TcpStream, Duration)> {
+    let server = path.destination;
+    let attempt = || -> std::io::Result<_> {
+        let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
+        if path.options.source.is_some() || path.is_forced {
+            // A source that is not ours can still be written into frames, so this may fail.
+            let _ = socket.bind(&SocketAddr::new(path.source, 0).into());
+        }
+        if let Some(mss) = mss {
+            socket.set_tcp_mss(mss)?;
+        }
+        let started = Instant::now();
+        socket.connect_timeout(&server.into(), HANDSHAKE_TIMEOUT)?;
+        Ok((socket.into(), started.elapsed()))
+    };
+    let started = Instant::now();
+    let outcome = loop {
+        match attempt() {
+            Err(error)
+                if error.kind() != ErrorKind::ConnectionRefused
+                    && started.elapsed() < retry_time
+                    && signal::received().is_none() =>
+            {
+                std::thread::sleep(Duration::from_millis(100));
+            }
+            outcome => break outcome,
+        }
+    };
+    outcome.map_err(|error| {
+        let remedy = match error.kind() {
+            ErrorKind::ConnectionRefused => "start the server there, or check the port",
+            _ => "check that the host is up, and open that TCP port in the firewalls on the way",
+        };
+        Error::new(format!("cannot connect to {server}: {error}")).remedy(remedy)
+    })
+}
+
+impl Connection {
+    fn call(&mut self, request: &Request) -> Result<Reply> {
+        if self.asked.is_some() {
+            self.await_reply()?; // a late reply to a request for progress
+        }
+        self.send(request)?;
+        self.await_reply()
+    }
+
+    fn fresh_counts(&mut self, end: usize) -> Result<Option<Counts>> {
+        let is_behind = self.asked.is_some();
+        if is_behind && self.receive(Instant::now() + Duration::from_millis(1))?.is_none() {
+            return Ok(None);
+        }
+        // Where replies are always late, the ends must take turns or one would never be heard.
+        if is_behind && self.polled == end && self.running.len() > 1 {
+            return Ok(None);
+        }
+        self.send(&Request::Progress { end })?;
+        self.polled = end;
+        match self.receive(Instant::now() + self.round_trip + MAX_SAMPLE_DELAY)? {
+            Some(Reply::Progress { progress }) => Ok(progress.counts.map(Counts::from)),
+            Some(_) => Err(self.unexpected_reply()),
+            None => Ok(None),
+        }
+    }
+
+    fn send(&mut self, request: &Request) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        self.asked = Some(Instant::now());
+        self.timeout = match request {
+            Request::Hello { .. } | Request::Locate { .. } | Request::Progress { .. } => {
+                IDLE_TIMEOUT
+            }
+            _ => LONG_IDLE_TIMEOUT,
+        };
+        self.channel.send(request).map_err(|error| self.lost(&error))
+    }
+
+    fn await_reply(&mut self) -> Result<Reply> {
+        let mut signalled = None;
+        loop {
+            if let Some(reply) = self.receive(Instant::now() + MAX_SAMPLE_DELAY)? {
+                return Ok(reply);
+            }
+            if signal::received().is_some()
+                && signalled.get_or_insert_with(Instant::now).elapsed() > GRACE
+            {
+                return Err(self.lost(&Error::new("it did not answer before the interrupt")));
+            }
+        }
+    }
+
+    /// `None` if the reply is late, but not yet overdue.
+    fn receive(&mut self, deadline: Instant) -> Result<Option<Reply>> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        match self.channel.receive(deadline, || false) {
+            Ok(Some(Reply::Refused { cause, remedy })) => {
+                Err(self.failure.insert(refusal(self.server, &cause, remedy)).clone())
+            }
+            Ok(None) if self.asked.is_some_and(|asked| asked.elapsed() > self.timeout) => Err(self
+                .lost(&Error::new(format!(
+                    "it has not answered for {} s",
+                    self.timeout.as_secs()
+                )))),
+            Ok(None) => Ok(None),
+            Ok(Some(reply)) => {
+                self.asked = None;
+                if matches!(&reply, Reply::Progress { progress } if progress.is_over) {
+                    self.running.retain(|&end| end != self.polled);
+                }
+                Ok(Some(reply))
+            }
+            Err(error) => Err(self.lost(&error.into())),
+        }
+    }
+
+    fn lost(&mut self, why: &Error) -> Error {
+        let remedy = why
+            .remedy
+            .as_deref()
+            .unwrap_or("its figures are missing; check that it still runs and can be reached");
+        self.failure
+            .insert(
+                Error::new(format!("lost the server at {}: {}", self.server, why.cause))
+                    .remedy(remedy),
+            )
+            .clone()
+    }
+
+    fn unexpected_reply(&mut self) -> Error {
+        self.lost(&Error::new("its reply does not match the request"))
+    }
+}
+
+impl Drop for Connection {
+    /// The server closes once it has cleaned up, so the next test finds it free and its link up.
+    fn drop(&mut self) {
+        if self.failure.is_none() && signal::received().is_none() {
+            self.channel.close(if self.may_reset { LINK_RESET } else { GRACE });
+        }
+    }
+}
+
+pub struct RemoteEndpoint {
+    connection: Rc<RefCell<Connection>>,
+    end: usize,
+    opened: EndpointReport,
+}
+
+impl Endpoint for RemoteEndpoint {
+    fn opened(&self) -> &EndpointReport {
+        &self.opened
+    }
+
+    fn start(&mut self, stage: &Stage) -> Result<()> {
+        let mut connection = self.connection.borrow_mut();
+        match connection.call(&Request::Start { end: self.end, load: (*stage).into() })? {
+            Reply::Started => {
+                connection.running.push(self.end);
+                Ok(())
+            }
+            _ => Err(connection.unexpected_reply()),
+        }
+    }
+
+    /// Never waits long: the test itself may be crowding out the answer.
+    fn progress(&mut self) -> Result<Progress> {
+        let mut connection = self.connection.borrow_mut();
+        let counts = connection.fresh_counts(self.end)?;
+        Ok(Progress { counts, is_over: !connection.running.contains(&self.end) })
+    }
+
+    fn finish(&mut self, sent: Option<u64>) -> Result<EndpointReport> {
+        let mut connection = self.connection.borrow_mut();
+        match connection.call(&Request::Finish { end: self.end, sent })? {
+            Reply::Finished { outcome } => {
+                connection.running.retain(|&end| end != self.end);
+                Ok((*outcome).into())
+            }
+            _ => Err(connection.unexpected_reply()),
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! Maps between the wire types and the program's own. Renaming a field elsewhere fails to compile
+//! here, and cannot change the protocol.
+
+use super::wire;
+use crate::engine::Engine;
+use crate::error::Error;
+use crate::host::cpu_time::{CpuTime, NapiThread};
+use crate::plan::{IoConfig, Limit, Payload, Stage, StageKind, TcpKind, TcpPlan, Tuning, Workers};
+use crate::record::NoteCode;
+use crate::worker::counters::Counts;
+use crate::worker::meter::Usage;
+use crate::workload::cpu::CpuAccounting;
+use crate::workload::endpoint::{Drops, EndpointReport, Operations, Progress};
+
+/// Both conversions for a type that has the same fields or variants as its namesake in [`wire`].
+/// A field can name a function that converts its value.
+macro_rules! same_shape {
+    (struct $name:ident { $($field:ident $(: $map:expr)?),* $(,)? }) => {
+        same_shape!(@struct $name, wire::$name, $($field $(: $map)?),*);
+        same_shape!(@struct wire::$name, $name, $($field $(: $map)?),*);
+    };
+    (enum $name:ident { $($variant:ident $(($value:ident))?),* $(,)? }) => {
+        same_shape!(@enum $name, wire::$name, $($variant $(($value))?),*);
+        same_shape!(@enum wire::$name, $name, $($variant $(($value))?),*);
+    };
+    (@struct $from:ty, $to:ty, $($field:ident $(: $map:expr)?),*) => {
+        impl From<$from> for $to {
+            fn from(from: $from) -> Self {
+                Self { $($field: $($map)?(from.$field)),* }
+            }
+        }
+    };
+    (@enum $from:ty, $to:ty, $($variant:ident $(($value:ident))?),*) => {
+        impl From<$from> for $to {
+            fn from(from: $from) -> Self {
+                type Source = $from;
+                match from { $(Source::$variant $(($value))? => Self::$variant $(($value))?),* }
+            }
+        }
+    };
+}
+
+same_shape!(
+    enum Engine {
+        Send,
+        Mmsg,
+        Gso,
+        XdpCopy,
+        XdpLive,
+        XdpZerocopy,
+    }
+);
+same_shape!(
+    enum Workers {
+        Default,
+        Count(count),
+        All,
+        Cpus(cpus),
+    }
+);
+same_shape!(
+    enum Payload {
+        Bytes(length),
+        Imix,
+    }
+);
+same_shape!(
+    enum TcpKind {
+        Stream,
+        Connect,
+        Http,
+        Rtt,
+    }
+);
+same_shape!(struct IoConfig { engine: optional, batch, workers: Into::into, queues, busy_poll });
+same_shape!(struct Tuning { window_bytes, mss, nodelay, congestion });
+same_shape!(struct Progress { counts: optional, is_over });
+same_shape!(struct Operations { name, count });
+same_shape!(struct NapiThread { id, cpu, cpu_ns });
+same_shape!(struct CpuTime { cpu, user_ns, system_ns, irq_ns, steal_ns });
+same_shape!(struct Usage {
+    user_ns, kernel_ns, syscalls, context_switches, cycles_and_instructions, gross_ns,
+    gross_kernel_ns
+});
+same_shape!(struct CpuAccounting {
+    boot_id, elapsed_ns, tick_ns, unit_ns, workers: per_cpu, napi_threads: optional_list, cpus: list
+});
+
+fn optional<A: Into<B>, B>(value: Option<A>) -> Option<B> {
+    value.map(Into::into)
+}
+
+fn list<A: Into<B>, B>(values: Vec<A>) -> Vec<B> {
+    values.into_iter().map(Into::into).collect()
+}
+
+fn optional_list<A: Into<B>, B>(values: Option<Vec<A>>) -> Option<Vec<B>> {
+    values.map(list)
+}
+
+fn per_cpu<A: Into<B>, B>(values: Vec<(u32, A)>) -> Vec<(u32, B)> {
+    values.into_iter().map(|(cpu, value)| (cpu, value.into())).collect()
+}
+
+impl From<Stage> for wire::Stage {
+    fn from(stage: Stage) -> Self {
+        Self {
+            run: stage.run,
+            is_warmup: stage.kind == StageKind::MarkedWarmup,
+            pps: stage.rate,
+            burst: stage.burst,
+            seconds: stage.limit.time,
+            count: stage.limit.count,
+        }
+    }
+}
+
+impl From<wire::Stage> for Stage {
+    fn from(stage: wire::Stage) -> Self {
+        Self {
+            kind: if stage.is_warmup { StageKind::MarkedWarmup } else { StageKind::Measure },
+            run: stage.run,
+            rate: stage.pps,
+            burst: stage.burst,
+            limit: Limit { time: stage.seconds, count: stage.count },
+        }
+    }
+}
+
+impl From<TcpPlan> for wire::TcpPlan {
+    fn from(TcpPlan { kind, streams, length, tuning }: TcpPlan) -> Self {
+        Self { workload: kind.into(), streams, length, tuning: tuning.into() }
+    }
+}
+
+impl From<wire::TcpPlan> for TcpPlan {
+    fn from(wire::TcpPlan { workload, streams, length, tuning }: wire::TcpPlan) -> Self {
+        Self { kind: workload.into(), streams, length, tuning: tuning.into() }
+    }
+}
+
+impl From<Counts> for wire::Counts {
+    fn from(Counts { packets, bytes, dropped, gaps, foreign, transactions, .. }: Counts) -> Self {
+        Self { packets, bytes, dropped, gaps, foreign, transactions }
+    }
+}
+
+impl From<wire::Counts> for Counts {
+    fn from(counts: wire::Counts) -> Self {
+        let wire::Counts { packets, bytes, dropped, gaps, foreign, transactions } = counts;
+        Self { packets, bytes, dropped, gaps, foreign, transactions, ..Self::default() }
+    }
+}
+
+impl From<EndpointReport> for wire::EndpointReport {
+    fn from(report: EndpointReport) -> Self {
+        Self {
+            end: report.end,
+            notes: report.notes,
+            has_failed: report.has_failed,
+            nic_drops: report.drops.nic,
+            unserved: report.drops.program,
+            socket_drops: Some(report.drops.socket),
+            latency: report.latency,
+            metric: report.metric,
+            spent: optional(report.cpu),
+            operations: optional(report.operations),
+        }
+    }
+}
+
+impl From<wire::EndpointReport> for EndpointReport {
+    fn from(mut report: wire::EndpointReport) -> Self {
+        // A receiver of the first release has either rings or sockets, and all drops are theirs.
+        let has_rings = report.end.setup.as_ref().is_some_and(|setup| setup.bind_mode.is_some());
+        let socket_drops = report.socket_drops.or(report.end.dropped.filter(|_| !has_rings));
+        // It also says when it joined a stream late, which the sender's count makes irrelevant.
+        report.notes.retain(|note| note.code != NoteCode::JoinedLate);
+        Self {
+            end: report.end,
+            notes: report.notes,
+            has_failed: report.has_failed,
+            drops: Drops {
+                nic: report.nic_drops,
+                program: report.unserved,
+                socket: socket_drops.unwrap_or(0),
+            },
+            latency: report.latency,
+            metric: report.metric,
+            cpu: optional(report.spent),
+            operations: optional(report.operations),
+        }
+    }
+}
+
+impl From<Error> for wire::Reply {
+    fn from(error: Error) -> Self {
+        Self::Refused { cause: error.cause, remedy: error.remedy }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json, to_value};
+
+    use super::*;
+
+    #[test]
+    fn a_recorded_report_survives_the_programs_own_types() {
+        let recordings = [
+            include_str!("../../tests/fixtures/control-1.jsonl"),
+            include_str!("../../tests/fixtures/control-1-tcp.jsonl"),
+        ];
+        let lines = recordings.iter().flat_map(|text| text.lines());
+        let finished = lines
+            .map(|line| line.parse::<Value>().unwrap())
+            .filter(|line| line["type"] == "finished");
+        let mut count = 0;
+        for line in finished {
+            let sent: wire::EndpointReport = from_value(line["outcome"].clone()).unwrap();
+            let again = wire::EndpointReport::from(EndpointReport::from(sent.clone()));
+            let again = wire::EndpointReport { socket_drops: None, ..again };
+            assert_eq!(to_value(again).unwrap(), to_value(sent).unwrap());
+            count += 1;
+        }
+        assert!(count >= 7, "{count} reports");
+    }
+
+    #[test]
+    fn an_older_receivers_drops_are_its_sockets_unless_it_has_rings() {
+        let socket_drops = |setup| {
+            let report = json!({ "end": { "dropped": 5, "setup": setup } });
+            EndpointReport::from(from_value::<wire::EndpointReport>(report).unwrap()).drops.socket
+        };
+        assert_eq!([json!({}), json!({ "bind_mode": "copy" })].map(socket_drops), [5, 0]);
+    }
+}

@@ -1,0 +1,65 @@
+//! Data connections for a TCP test. They come in by the control port, and are kept for their session.
+
+use std::net::{IpAddr, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::channel::Channel;
+use super::wire::Reply;
+use crate::error::{Error, Result};
+use crate::plan::MAX_CONNECTIONS;
+
+/// A TCP test has the server to itself, so at most one session expects connections.
+#[derive(Default)]
+pub struct DataConnections(Mutex<Option<Expected>>);
+
+struct Expected {
+    client: IpAddr,
+    token: u32,
+    streams: Vec<Arc<TcpStream>>,
+}
+
+/// Dropping it closes the connections that were not claimed, and refuses later ones.
+pub struct Reservation<'a>(&'a DataConnections);
+
+impl DataConnections {
+    pub fn reserve(&self, client: IpAddr, token: u32) -> Reservation<'_> {
+        *self.expected() = Some(Expected { client, token, streams: Vec::new() });
+        Reservation(self)
+    }
+
+    /// Keeps the connection if it is from the client that holds the reservation.
+    pub fn admit(&self, channel: &mut Channel, from: IpAddr, token: u32) -> Result<()> {
+        let mut expected = self.expected();
+        let Some(expected) = expected.as_mut().filter(|it| it.client == from && it.token == token)
+        else {
+            return Err(Error::new("no test of this address awaits a data connection"));
+        };
+        if expected.streams.len() >= MAX_CONNECTIONS as usize {
+            return Err(Error::new(format!("a test has {MAX_CONNECTIONS} connections at most")));
+        }
+        channel.send(&Reply::Attached)?;
+        expected.streams.push(Arc::new(channel.data_stream()?));
+        Ok(())
+    }
+
+    fn expected(&self) -> MutexGuard<'_, Option<Expected>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Reservation<'_> {
+    /// Takes the connections, of which there must be `count`.
+    pub fn claim(self, count: u32) -> Result<Vec<Arc<TcpStream>>> {
+        let streams = self.0.expected().take().map(|it| it.streams).unwrap_or_default();
+        if streams.len() == count as usize {
+            return Ok(streams);
+        }
+        Err(Error::new(format!("{} of {count} data connections are attached", streams.len())))
+    }
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        *self.0.expected() = None;
+    }
+}

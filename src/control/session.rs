@@ -1,0 +1,396 @@
+//! One admitted client's endpoints on the server. Everything that it asks for is validated.
+
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::data_connections::Reservation;
+use super::hole_punch;
+use super::secret::random_bytes;
+use super::server_state::{ServerConfig, ServerState};
+use super::wire::{
+    self, IDLE_TIMEOUT, LONG_IDLE_TIMEOUT, MAX_RETURN_STREAMS, Reply, Request, SenderQuery,
+};
+use crate::engine::spec::Listen;
+use crate::error::{Error, Result};
+use crate::host::attachments::KeepAttached;
+use crate::host::path::{Path, PathOptions};
+use crate::host::system;
+use crate::measure::units::grouped;
+use crate::packet::frame::Ports;
+use crate::plan::{IoConfig, MAX_STREAMS, Stage, TcpKind, TcpPlan, Workers, Workload};
+use crate::record::{End, NoteCode};
+use crate::sys::ingress::IngressTap;
+use crate::sys::socket;
+use crate::workload::endpoint::Endpoint;
+use crate::workload::tcp::connect;
+use crate::workload::tcp::endpoint::{BulkOptions, Sockets, TcpSpec};
+use crate::workload::udp_rr::endpoint::RrSpec;
+use crate::workload::udp_stream::layout::{Layout, Streams};
+use crate::workload::udp_stream::receiver::ReceiverSpec;
+use crate::workload::udp_stream::rx_pool::RxPoolSpec;
+use crate::workload::udp_stream::sender::SenderSpec;
+use crate::workload::{self, EndpointSpec};
+
+/// What fits one TCP segment on nearly any path.
+const ONE_SEGMENT_BYTES: u32 = 1200;
+
+/// What the client said of itself. [`Request::Hello`] describes the fields.
+pub struct Hello {
+    pub alone: bool,
+    pub more: bool,
+    pub may_pause: bool,
+    pub sender: Option<SenderQuery>,
+}
+
+pub struct Session<'a> {
+    /// Opening an endpoint or starting a stage extends it. Asking for progress does not.
+    pub deadline: Instant,
+    config: &'a ServerConfig,
+    state: &'a ServerState,
+    token: u32,
+    /// The control connection's two ends. UDP is sent between these addresses only.
+    local: SocketAddr,
+    client: SocketAddr,
+    hello: Hello,
+    /// Open until the client's first request has shown on which interface its packets arrive.
+    tap: Option<IngressTap>,
+    ingress: Option<u32>,
+    /// Keeps the XDP programs attached until every endpoint is closed.
+    keep: Option<KeepAttached>,
+    /// The client's UDP ports, as seen from here.
+    client_ports: Vec<u16>,
+    receiver_cpus: Vec<u32>,
+    /// Held until a TCP endpoint is opened, if the client has the server alone.
+    reservation: Option<Reservation<'a>>,
+    slots: Vec<Slot>,
+}
+
+struct Slot {
+    endpoint: Box<dyn Endpoint>,
+    role: Role,
+    is_running: bool,
+}
+
+#[derive(Clone, PartialEq)]
+enum Role {
+    Receiver,
+    Sender,
+    Reflector,
+    Tcp(TcpPlan),
+}
+
+impl<'a> Session<'a> {
+    pub fn new(
+        config: &'a ServerConfig,
+        state: &'a ServerState,
+        control: &TcpStream,
+        hello: Hello,
+    ) -> Result<Self> {
+        let [local, client] = socket::addresses(control)?;
+        let token = u32::from_ne_bytes(random_bytes()?);
+        let keep = Some(config.network.attachments.keep());
+        state.linger(None);
+        let mut session = Self {
+            deadline: Instant::now(),
+            config,
+            state,
+            token,
+            local,
+            client,
+            tap: config.network.tap_ingress(control),
+            ingress: None,
+            keep,
+            client_ports: Vec::new(),
+            receiver_cpus: Vec::new(),
+            reservation: hello.alone.then(|| state.data_connections.reserve(client.ip(), token)),
+            hello,
+            slots: Vec::new(),
+        };
+        session.extend_deadline(Duration::ZERO);
+        Ok(session)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.slots.iter().any(|slot| slot.is_running)
+    }
+
+    /// How long the client may say nothing.
+    pub fn idle_timeout(&self) -> Duration {
+        if self.hello.may_pause { LONG_IDLE_TIMEOUT } else { IDLE_TIMEOUT }
+    }
+
+    pub fn welcome(&mut self) -> Result<Reply> {
+        let mut sender_workers = None;
+        if let Some(SenderQuery { means, both_ways }) = self.hello.sender.take() {
+            let path = self.path(PathOptions::default())?;
+            let layout = Layout::choose(
+                &self.config.network,
+                &path,
+                &self.io(means)?,
+                &Streams::OnePerWorker,
+                both_ways,
+            )?;
+            sender_workers = Some(layout.workers.len() as u32);
+        }
+        Ok(Reply::Welcome { token: self.token, sender_workers })
+    }
+
+    pub fn answer(&mut self, request: Request) -> Result<Reply> {
+        if let Some(tap) = self.tap.take() {
+            self.ingress = tap.device();
+        }
+        match request {
+            Request::Hello { .. } => Err(out_of_turn("a second hello")),
+            Request::Attach { .. } => Err(out_of_turn("attach")),
+            Request::Locate { streams } => self.locate(streams),
+            Request::OpenCounter { means, streams, longest } => {
+                let path = self.path_for(&Role::Receiver, PathOptions::default())?;
+                let spec = self.receiver_spec(&path, self.io(means)?, streams, longest)?;
+                self.open(Role::Receiver, &path, EndpointSpec::UdpReceiver(spec))
+            }
+            Request::OpenSender { means, payload, dscp, ttl } => {
+                let path = self
+                    .path_for(&Role::Sender, PathOptions { dscp, ttl, ..PathOptions::default() })?;
+                let io = self.io(means)?;
+                let streams = Streams::Exactly(self.ports_to_client()?);
+                let spec = SenderSpec {
+                    receiver_cpus: self.receiver_cpus.clone(),
+                    ..SenderSpec::new(path.clone(), io, payload.into(), streams)
+                };
+                self.open(Role::Sender, &path, EndpointSpec::UdpSender(spec))
+            }
+            Request::OpenReflector { means, length, dscp } => {
+                let path = self
+                    .path_for(&Role::Reflector, PathOptions { dscp, ..PathOptions::default() })?;
+                let ports = self.ports_to_client()?[0];
+                let spec = RrSpec {
+                    path: path.clone(),
+                    io: self.io(means)?,
+                    length,
+                    ports,
+                    drain: Duration::ZERO,
+                };
+                self.open(Role::Reflector, &path, EndpointSpec::Reflector(spec))
+            }
+            Request::OpenTcp { plan, workers, reverse } => {
+                let plan = TcpPlan::from(plan);
+                let role = Role::Tcp(plan.clone());
+                let path = self.path_for(&role, PathOptions::default())?;
+                let spec = TcpSpec {
+                    path: path.clone(),
+                    workers: self
+                        .io(wire::IoConfig { workers, ..wire::IoConfig::default() })?
+                        .workers,
+                    is_sender: reverse && plan.kind != TcpKind::Connect,
+                    sockets: self.tcp_sockets(&plan)?,
+                    plan,
+                    bulk: BulkOptions::default(),
+                };
+                self.open(role, &path, EndpointSpec::Tcp(spec))
+            }
+            Request::Start { end, load } => self.start(end, load.into()),
+            Request::Progress { end } => {
+                let progress = self.slot(end, true)?.endpoint.progress()?;
+                Ok(Reply::Progress { progress: progress.into() })
+            }
+            Request::Finish { end, sent } => self.finish(end, sent),
+        }
+    }
+
+    fn locate(&mut self, streams: u32) -> Result<Reply> {
+        if !self.hello.alone || !self.client_ports.is_empty() || !self.slots.is_empty() {
+            return Err(out_of_turn("locate"));
+        }
+        check_streams(streams, MAX_RETURN_STREAMS)?;
+        self.client_ports = hole_punch::listen(self.local, self.client, self.token, streams)?;
+        Ok(Reply::Located)
+    }
+
+    /// The path for a new endpoint. A session has at most one of each role.
+    fn path_for(&self, role: &Role, options: PathOptions) -> Result<Path> {
+        if self.slots.iter().any(|slot| slot.role == *role) {
+            return Err(out_of_turn("one more end"));
+        }
+        self.path(options)
+    }
+
+    /// The path back to the client, from whichever of our addresses it called.
+    fn path(&self, options: PathOptions) -> Result<Path> {
+        let mut destination = self.client;
+        destination.set_port(self.client_ports.first().copied().unwrap_or(self.local.port()));
+        let options = PathOptions {
+            iface: self.config.defaults.iface.clone(),
+            source: Some(self.local.ip()),
+            allow_any_destination: true, // the access policy has admitted this address
+            ..options
+        };
+        let network = &self.config.network;
+        Path::to(network, destination, &options)?.with_ingress(network, self.ingress)
+    }
+
+    /// What the client asked for, with the server's defaults for the rest.
+    fn io(&self, asked: wire::IoConfig) -> Result<IoConfig> {
+        let mut io = IoConfig::from(asked);
+        io.check()?;
+        io.engine = io.engine.or(self.config.defaults.engine);
+        if io.workers == Workers::Default {
+            io.workers = self.config.defaults.workers.clone();
+        }
+        Ok(io)
+    }
+
+    fn receiver_spec(
+        &mut self,
+        path: &Path,
+        io: IoConfig,
+        streams: u32,
+        longest: usize,
+    ) -> Result<ReceiverSpec> {
+        check_streams(streams, MAX_STREAMS)?;
+        let listen = Listen {
+            device: Some(path.ingress.clone()),
+            ports: vec![self.local.port()],
+            longest: Some(longest.min(u16::MAX.into())),
+            shared_with_sender: !self.client_ports.is_empty(),
+            ..Listen::default()
+        };
+        let pool = self
+            .state
+            .pools
+            .get_or_open(&RxPoolSpec { io, listen, adopted: None }, &self.config.network)?;
+        self.receiver_cpus = pool.cpus();
+        Ok(ReceiverSpec { pool, streams: Some(streams), is_ipv4: self.client.is_ipv4() })
+    }
+
+    fn ports_to_client(&self) -> Result<Vec<Ports>> {
+        if self.client_ports.is_empty() {
+            return Err(Error::new("the server sends only to an address that has answered")
+                .remedy("locate first"));
+        }
+        let ports = |&destination| Ports { source: self.local.port(), destination };
+        Ok(self.client_ports.iter().map(ports).collect())
+    }
+
+    fn tcp_sockets(&mut self, plan: &TcpPlan) -> Result<Sockets> {
+        plan.check()?;
+        // For any other TCP test, the number of packets per second is not known.
+        let is_one_packet_each =
+            plan.kind == TcpKind::Rtt && plan.streams == 1 && plan.length <= ONE_SEGMENT_BYTES;
+        if !is_one_packet_each && self.config.policy.max_pps.is_some() {
+            return Err(Error::new(
+                "the server limits the packet rate, and this TCP test's is not known",
+            )
+            .remedy("start it without --max-pps"));
+        }
+        let reservation = self.reservation.take().ok_or_else(|| out_of_turn("a TCP test"))?;
+        if plan.kind != TcpKind::Connect {
+            return reservation.claim(plan.streams).map(Sockets::Connected);
+        }
+        let listener = connect::listen(connect::address_beside(self.local)?)?;
+        Ok(Sockets::Listening(Arc::new(listener), self.client.ip()))
+    }
+
+    fn open(&mut self, role: Role, path: &Path, spec: EndpointSpec) -> Result<Reply> {
+        let endpoint = workload::open(spec, &self.config.network)?;
+        let opened = endpoint.opened().clone();
+        // Whoever kills the server needs this note too, and will look for it here.
+        for note in opened.notes.iter().filter(|note| note.code == NoteCode::OffloadsOff) {
+            (self.config.log)(&format!("note: {}", note.message));
+        }
+        let device = if role == Role::Receiver { &path.ingress } else { &path.device };
+        let system = system::describe(self.config.label.as_deref(), Some(device));
+        self.slots.push(Slot { endpoint, role, is_running: false });
+
+        // The reply may have to wait for a link that opening has reset.
+        self.hello.may_pause |= !path.device.link.is_virtual();
+        self.extend_deadline(Duration::ZERO);
+        Ok(Reply::Opened {
+            end: self.slots.len() - 1,
+            outcome: Box::new(opened.into()),
+            system: Box::new(system),
+        })
+    }
+
+    fn start(&mut self, index: usize, mut stage: Stage) -> Result<Reply> {
+        stage.check()?;
+        let policy = &self.config.policy;
+        let time = *stage.limit.time.insert(policy.check_time(stage.limit.time)?);
+        let slot = self.slot(index, false)?;
+        // A closed loop has one request out at a time, whatever rate that comes to.
+        let is_closed_loop = stage.rate.is_none()
+            && matches!(slot.role, Role::Reflector | Role::Tcp(TcpPlan { kind: TcpKind::Rtt, .. }));
+        if !is_closed_loop {
+            policy.check_rate(stage.rate)?;
+        }
+        if slot.role == Role::Sender {
+            policy.admit_burst(stage.burst)?;
+        }
+        slot.endpoint.start(&stage)?;
+        slot.is_running = true;
+        self.extend_deadline(time);
+        Ok(Reply::Started)
+    }
+
+    fn finish(&mut self, index: usize, sent: Option<u64>) -> Result<Reply> {
+        let slot = self.slot(index, true)?;
+        slot.is_running = false;
+        let report = slot.endpoint.finish(sent)?;
+        let summary = slot.role.summarize(&report.end);
+        (self.config.log)(&format!("{}: {summary}", self.client));
+        if !self.is_running() {
+            self.deadline = Instant::now() + self.idle_timeout();
+        }
+        Ok(Reply::Finished { outcome: Box::new(report.into()) })
+    }
+
+    fn slot(&mut self, index: usize, is_running: bool) -> Result<&mut Slot> {
+        let slot = self.slots.get_mut(index).filter(|slot| slot.is_running == is_running);
+        slot.ok_or_else(|| out_of_turn("a request about an end"))
+    }
+
+    fn extend_deadline(&mut self, busy_for: Duration) {
+        self.deadline = self.deadline.max(Instant::now() + busy_for + self.idle_timeout());
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.slots.reverse(); // a sender may be using the receiver's queues
+        self.state.pools.close(std::mem::take(&mut self.slots));
+        if self.hello.more {
+            self.state.linger(self.keep.take());
+        }
+    }
+}
+
+impl Role {
+    /// A line for the server's log.
+    fn summarize(&self, end: &End) -> String {
+        let packets = grouped(end.packets.unwrap_or(0));
+        let engine = end.engine.as_deref().unwrap_or_default();
+        match self {
+            Self::Receiver => format!("received {packets} packets with {engine}"),
+            Self::Sender => format!("sent {packets} packets with {engine}"),
+            Self::Reflector => format!("reflected {packets} packets with {engine}"),
+            Self::Tcp(plan) => {
+                let test = Workload::Tcp(plan.clone()).test_kind();
+                match end.transactions {
+                    Some(count) => format!("{} transactions of {test}", grouped(count)),
+                    None => format!("{} bytes of {test}", grouped(end.bytes.unwrap_or(0))),
+                }
+            }
+        }
+    }
+}
+
+fn check_streams(streams: u32, most: u32) -> Result<()> {
+    if (1..=most).contains(&streams) {
+        return Ok(());
+    }
+    Err(Error::new(format!("this takes from 1 to {most} streams, not {streams}")))
+}
+
+fn out_of_turn(what: &str) -> Error {
+    Error::new(format!("{what} is out of turn"))
+}

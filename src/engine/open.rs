@@ -1,0 +1,93 @@
+//! Opens the engine that was named, or else the fastest that works.
+
+use super::kind::Engine;
+use super::opened::OpenEngine;
+use super::spec::OpenSpec;
+use super::{socket, xdp};
+use crate::error::{Error, Result};
+use crate::host::device::Device;
+use crate::record::{NoteCode, Refusal};
+use crate::sys::xsk::Mode;
+
+/// `None` is `auto`, which records why it did not take a faster engine. A named engine never falls
+/// back.
+pub fn open(requested: Option<Engine>, spec: &OpenSpec<'_>) -> Result<OpenEngine> {
+    // One attach serves all attempts.
+    let _keep = spec.network.attachments.keep();
+    if let Some(engine) = requested {
+        return open_engine(engine, spec).map_err(|error| Error {
+            cause: format!("{engine} is unavailable: {}", error.cause),
+            ..error
+        });
+    }
+    let mut refused = Vec::new();
+    for engine in Engine::AUTO {
+        let mut opened = match open_engine(engine, spec) {
+            Ok(opened) => opened,
+            Err(error) => {
+                refused.push((engine, error));
+                continue;
+            }
+        };
+        if !refused.is_empty() {
+            let message = format!("auto chose {engine}. {}", reasons(&refused));
+            opened.info.note(NoteCode::EngineFallback, message);
+        }
+        for (engine, error) in refused {
+            let refusal = Refusal { engine: engine.to_string(), reason: error.to_string() };
+            opened.info.setup.refused.push(refusal);
+        }
+        return Ok(opened);
+    }
+    Err(Error::new(format!("no engine works here. {}", reasons(&refused))))
+}
+
+fn open_engine(engine: Engine, spec: &OpenSpec<'_>) -> Result<OpenEngine> {
+    check_capabilities(engine, spec)?;
+    let mut opened = OpenEngine::new(engine);
+    spec.network.enter(|| match engine {
+        Engine::Send | Engine::Mmsg | Engine::Gso => socket::open(spec, &mut opened),
+        Engine::XdpCopy => xdp::open(spec, Mode::Copy, &mut opened),
+        Engine::XdpZerocopy => xdp::open(spec, Mode::ZeroCopy, &mut opened),
+        Engine::XdpLive => xdp::live::open(spec, &mut opened),
+    })?;
+
+    let info = &mut opened.info;
+    let names: Vec<_> = match &info.tx_device {
+        Some(device) => vec![device.name()],
+        None => info.rx_devices.iter().map(Device::name).collect(),
+    };
+    info.setup.iface = (!names.is_empty()).then(|| names.join(","));
+    if let Some(send) = &spec.send {
+        info.setup.source = Some(send.path.source.to_string());
+        info.setup.destination = Some(send.path.destination.to_string());
+        info.setup.destination_mac = send.path.next_hop.map(|mac| mac.to_string());
+    }
+    Ok(opened)
+}
+
+fn check_capabilities(engine: Engine, spec: &OpenSpec<'_>) -> Result<()> {
+    let capabilities = engine.capabilities();
+    if spec.send.is_some() && spec.receive.is_some() && !capabilities.can_exchange {
+        return Err(Error::usage("it sends only in bulk")
+            .remedy("use send, mmsg, xdp-copy or xdp-zerocopy"));
+    }
+    if spec.receive.is_some() && !capabilities.can_receive {
+        return Err(Error::usage("it only sends").remedy("receive with another engine"));
+    }
+    let Some(adopted) = spec.adopted else { return Ok(()) };
+    match adopted.needs_stack {
+        Some(why) if !capabilities.uses_stack => Err(Error::new(why)),
+        _ if !capabilities.takes_any_format => Err(Error::usage("it serves only our own protocol")),
+        _ => Ok(()),
+    }
+}
+
+/// One sentence for each distinct reason.
+fn reasons(refused: &[(Engine, Error)]) -> String {
+    let sentences = refused.chunk_by(|a, b| a.1 == b.1).map(|alike| {
+        let names: Vec<_> = alike.iter().map(|(engine, _)| engine.name()).collect();
+        format!("Not {}: {}.", names.join(" or "), alike[0].1)
+    });
+    sentences.collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,89 @@
+//! An engine that has been opened: its senders and receivers, and what it obtained.
+
+use super::kind::Engine;
+use super::reader::{DropCounters, RxDrops};
+use super::receiver::Receiver;
+use super::transmit::Transmit;
+use crate::host::device::Device;
+use crate::record::{Note, NoteCode, Setup};
+use crate::sys::CallResult;
+
+pub struct OpenEngine {
+    pub info: EngineInfo,
+    /// One per sending worker.
+    pub senders: Vec<Box<dyn Transmit>>,
+    pub receivers: Vec<Receiver>,
+    /// With AF_XDP, receives the packets that reach the stack.
+    pub fallback: Option<Receiver>,
+    /// Declared after the sockets, which must be closed first.
+    pub resources: Resources,
+}
+
+pub struct EngineInfo {
+    pub engine: Engine,
+    pub setup: Setup,
+    pub notes: Vec<Note>,
+    /// The device that takes the packets. With XDP it is the one beneath any VLAN or bond.
+    pub tx_device: Option<Device>,
+    /// The devices that the packets arrive on.
+    pub rx_devices: Vec<Device>,
+    /// The longest payload that fits a receive buffer. `None` is any.
+    pub max_payload: Option<usize>,
+}
+
+/// What has to outlive the senders and receivers, such as an attached program.
+#[derive(Default)]
+pub struct Resources {
+    pub(super) guards: Vec<Box<dyn Send + Sync>>,
+    pub(super) drop_counters: Option<Box<dyn DropCounters>>,
+}
+
+impl OpenEngine {
+    pub(super) fn new(engine: Engine) -> Self {
+        let info = EngineInfo {
+            engine,
+            setup: Setup::default(),
+            notes: Vec::new(),
+            tx_device: None,
+            rx_devices: Vec::new(),
+            max_payload: None,
+        };
+        Self {
+            info,
+            senders: Vec::new(),
+            receivers: Vec::new(),
+            fallback: None,
+            resources: Resources::default(),
+        }
+    }
+}
+
+impl EngineInfo {
+    pub(super) fn note(&mut self, code: NoteCode, message: impl ToString) {
+        self.notes.push(Note::new(code, message));
+    }
+
+    /// Records and returns the batch that was asked for, within what the engine can do.
+    pub(super) fn choose_batch(&mut self, asked: Option<u32>, default: u32, most: u32) -> u32 {
+        if asked.is_some_and(|asked| asked > most) {
+            let message = format!("{} takes batches of {most} at most", self.engine);
+            self.note(NoteCode::BatchLimited, message);
+        }
+        *self.setup.batch.insert(asked.unwrap_or(default).min(most))
+    }
+
+    /// Records what the counts come from. An engine that sends and receives has two sources.
+    pub(super) fn counted_by(&mut self, source: &str) {
+        self.setup.counted_by = Some(match &self.setup.counted_by {
+            Some(first) => format!("{first}; {source}"),
+            None => source.into(),
+        });
+    }
+}
+
+impl Resources {
+    /// The totals since the engine was opened.
+    pub fn rx_drops(&self) -> CallResult<RxDrops> {
+        self.drop_counters.as_ref().map_or(Ok(RxDrops::default()), |counters| counters.read())
+    }
+}

@@ -1,0 +1,59 @@
+//! What a receiving engine hands over: batches of datagrams, and the kernel's counts of drops.
+
+use std::ops::Sub;
+use std::time::Duration;
+
+use crate::packet::parse::Datagram;
+use crate::sys::CallResult;
+
+/// The longest that an engine blocks, so that its worker notices a request to stop.
+pub const IO_TIMEOUT: Duration = Duration::from_millis(20);
+
+/// Takes a batch. The iterator's type is the engine's, so nothing is dispatched per packet.
+pub trait Reader {
+    fn read<'a>(&mut self, datagrams: impl Iterator<Item = impl Datagram<'a>>);
+}
+
+/// Packets that reached this host's port and were not delivered by the engine's rings or sockets.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct RxDrops {
+    /// Dropped by a full ring or socket.
+    pub overrun: u64,
+    /// Passed to the stack for having no stamp.
+    pub foreign: u64,
+    /// Passed to the stack, because their queue has no AF_XDP socket.
+    pub unserved: u64,
+    /// Passed to the stack for being longer than a buffer.
+    pub oversize: u64,
+    /// Received from the stack, by the fallback sockets.
+    pub via_stack: u64,
+    /// The part of `overrun` that UDP sockets dropped. AF_XDP rings dropped the rest.
+    pub socket_overrun: u64,
+}
+
+impl RxDrops {
+    /// Test packets that the XDP program left to the stack, and that no socket of ours got.
+    pub fn lost_to_stack(&self) -> u64 {
+        (self.unserved + self.oversize).saturating_sub(self.via_stack + self.socket_overrun)
+    }
+}
+
+impl Sub for RxDrops {
+    type Output = Self;
+
+    fn sub(self, before: Self) -> Self {
+        Self {
+            overrun: self.overrun - before.overrun,
+            foreign: self.foreign - before.foreign,
+            unserved: self.unserved - before.unserved,
+            oversize: self.oversize - before.oversize,
+            via_stack: self.via_stack - before.via_stack,
+            socket_overrun: self.socket_overrun - before.socket_overrun,
+        }
+    }
+}
+
+/// Reads the kernel's counters, from any thread, while the workers have the receivers.
+pub trait DropCounters: Send + Sync {
+    fn read(&self) -> CallResult<RxDrops>;
+}

@@ -1,0 +1,67 @@
+//! Reads how many datagrams the kernel dropped at full UDP sockets.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use socket2::Socket;
+
+use crate::engine::reader::{DropCounters, RxDrops};
+use crate::sys::{CallResult, socket};
+
+/// Each socket, and its drops when last read.
+pub(super) struct SocketDrops(Mutex<Vec<(Arc<Socket>, u64)>>);
+
+impl SocketDrops {
+    pub(super) fn new(sockets: Vec<Arc<Socket>>) -> Self {
+        Self(Mutex::new(sockets.into_iter().map(|socket| (socket, 0)).collect()))
+    }
+}
+
+impl DropCounters for SocketDrops {
+    fn read(&self) -> CallResult<RxDrops> {
+        let mut overrun = 0;
+        for (socket, total) in self.0.lock().unwrap_or_else(PoisonError::into_inner).iter_mut() {
+            let now =
+                socket::drops(&**socket).or_else(|error| drops_in_proc(socket).ok_or(error))?;
+            // The kernel's counter has 32 bits, which a flood fills within the hour.
+            *total += u64::from(now.wrapping_sub(*total as u32));
+            overrun += *total;
+        }
+        Ok(RxDrops { overrun, socket_overrun: overrun, ..RxDrops::default() })
+    }
+}
+
+/// For kernels without SO_MEMINFO.
+fn drops_in_proc(socket: &Socket) -> Option<u32> {
+    let inode = rustix::fs::fstat(socket).ok()?.st_ino.to_string();
+    let tables = ["/proc/net/udp", "/proc/net/udp6"]
+        .map(|path| std::fs::read_to_string(path).unwrap_or_default());
+    let line = tables
+        .iter()
+        .flat_map(|table| table.lines())
+        .find(|line| line.split_whitespace().nth(9) == Some(&inode))?;
+    line.split_whitespace().last()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Ipv4Addr, SocketAddr};
+
+    use socket2::Domain;
+
+    use super::*;
+
+    #[test]
+    fn old_kernels_show_the_same_drops_in_proc() {
+        let socket = Socket::new(Domain::IPV4, Type::DGRAM, None).unwrap();
+        assert_eq!(drops_in_proc(&socket), None);
+        socket.bind(&SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)).into()).unwrap();
+        assert_eq!(drops_in_proc(&socket), Some(socket::drops(&socket).unwrap()));
+    }
+
+    #[test]
+    fn drops_keep_rising_when_the_kernels_counter_wraps() {
+        let socket = Arc::new(Socket::new(Domain::IPV4, Type::DGRAM, None).unwrap());
+        let drops = SocketDrops(Mutex::new(vec![(socket, u64::from(u32::MAX) - 4)]));
+        assert_eq!(drops.read().unwrap().overrun, 1 << 32);
+    }
+}

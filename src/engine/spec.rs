@@ -1,0 +1,76 @@
+//! What an engine is opened for.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use socket2::Socket;
+
+use crate::host::device::Device;
+use crate::host::network::Network;
+use crate::host::path::Path;
+use crate::packet::frame::Ports;
+
+/// With both `send` and `receive`, one worker exchanges packets on one stream.
+pub struct OpenSpec<'a> {
+    pub network: &'a Arc<Network>,
+    /// `None` is the engine's default.
+    pub batch: Option<u32>,
+    pub busy_poll: bool,
+    pub send: Option<SendSpec<'a>>,
+    pub receive: Option<ReceiveSpec<'a>>,
+    pub adopted: Option<&'a AdoptedSockets>,
+}
+
+pub struct SendSpec<'a> {
+    pub path: &'a Path,
+    pub workers: &'a [TxAssignment],
+    pub lengths: &'a [usize],
+    /// The user chose the workers' queues, which only AF_XDP can honour.
+    pub has_fixed_queues: bool,
+    /// The streams' source ports were agreed with a peer, so no others will do.
+    pub has_fixed_ports: bool,
+}
+
+/// One worker's share of the sending.
+#[derive(Debug, Clone)]
+pub struct TxAssignment {
+    pub cpu: u32,
+    pub queue: u32,
+    pub streams: Vec<Ports>,
+}
+
+pub struct ReceiveSpec<'a> {
+    pub listen: &'a Listen,
+    /// `None` is every queue.
+    pub queues: Option<&'a [u32]>,
+    pub workers: usize,
+}
+
+/// Where packets are expected.
+#[derive(Debug, Clone, Default)]
+pub struct Listen {
+    /// `None` is every interface, which only sockets can do.
+    pub device: Option<Device>,
+    /// Sockets, too, take only what arrives on `device`.
+    pub only_on_device: bool,
+    /// The address that sockets bind. `None` is every address of both IP versions.
+    pub address: Option<IpAddr>,
+    pub ports: Vec<u16>,
+    /// Multicast groups to join.
+    pub groups: Vec<IpAddr>,
+    /// The longest payload, where it is known.
+    pub longest: Option<usize>,
+    /// A sender of ours will use the same queues or ports.
+    pub shared_with_sender: bool,
+}
+
+/// The connected sockets of streams that another protocol has set up, one per stream.
+///
+/// The socket engines send and receive on them. With AF_XDP they hold the ports, and serve as the
+/// fallback sockets.
+#[derive(Debug, Clone)]
+pub struct AdoptedSockets {
+    pub sockets: Vec<Arc<Socket>>,
+    /// Why only an engine that uses the stack will do.
+    pub needs_stack: Option<&'static str>,
+}

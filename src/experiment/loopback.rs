@@ -1,0 +1,145 @@
+//! Opens a sender and a receiver on this host, over its loopback device or a private veth pair.
+
+use std::net::{IpAddr, UdpSocket};
+use std::sync::Arc;
+
+use crate::engine::Engine;
+use crate::engine::spec::Listen;
+use crate::error::{Context, Error, Result};
+use crate::host::device::Device;
+use crate::host::network::Network;
+use crate::host::path::{Path, PathOptions};
+use crate::host::veth::{self, VethPair};
+use crate::packet::frame;
+use crate::plan::{DEFAULT_PORT, IoConfig, LOCALHOST, LocalPath, Loopback, TestPlan, Workers};
+use crate::record::{AttachMode, Note, NoteCode, Role};
+use crate::runner::{Flow, PlacedEndpoint};
+use crate::workload::udp_stream::receiver::ReceiverSpec;
+use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
+use crate::workload::udp_stream::sender::SenderSpec;
+use crate::workload::{self, EndpointSpec};
+
+const MIN_MTU: usize = 1500;
+
+/// The endpoints keep their namespaces alive.
+pub fn open(plan: &TestPlan, route: &Loopback, network: &Arc<Network>) -> Result<Flow> {
+    let opener = Opener { plan, route };
+    match route.path {
+        LocalPath::Lo => opener.on_lo(network),
+        LocalPath::Veth => opener.on_veth(),
+    }
+}
+
+struct Opener<'a> {
+    plan: &'a TestPlan,
+    route: &'a Loopback,
+}
+
+impl Opener<'_> {
+    /// By default the receiver has the sender's engine.
+    fn on_lo(&self, network: &Arc<Network>) -> Result<Flow> {
+        network.await_carrier(&network.device_named("lo")?.link)?;
+        let port = self.route.port.map_or_else(free_port, Ok)?;
+        let path = Path::to(network, (LOCALHOST, port).into(), &PathOptions::default())?;
+        let engine = self.plan.io.engine.or(Some(Engine::PORTABLE));
+        let sender = self.open_sender(engine, &path, network)?;
+        let spec = self.pool_spec(self.plan.rx_engine.or(engine), None, LOCALHOST, port);
+        self.flow(sender, RxPool::open(&spec, network)?, network)
+    }
+
+    /// By default the receiver has the fastest engine, whatever the sender has.
+    fn on_veth(&self) -> Result<Flow> {
+        let cores = &self.route.cores;
+        let port = self.route.port.unwrap_or(DEFAULT_PORT);
+        let mtu = (self.plan.longest_payload() + frame::header_len(veth::FAR)).max(MIN_MTU);
+        let pair = VethPair::create(cores.senders.len() as u32, mtu as u32)?;
+        let path = Path::to(&pair.near, (veth::FAR, port).into(), &PathOptions::default())?;
+        let far = pair.far.device_named(veth::NAME)?;
+
+        let open =
+            |engine| RxPool::open(&self.pool_spec(engine, Some(&far), veth::FAR, port), &pair.far);
+        let mut pool = match self.plan.rx_engine {
+            Some(engine) => open(Some(engine))?,
+            // veth never has zero-copy, so `auto` is needed only to explain a fallback to sockets.
+            None => open(Some(Engine::XdpCopy)).or_else(|_| open(None))?,
+        };
+        // Without a thread of its own, the receiver's NAPI runs on the sender's core.
+        if pool.info.setup.attach_mode == Some(AttachMode::Native)
+            && cores.senders != cores.receivers
+            && !self.plan.io.busy_poll
+        {
+            let threaded = pair.thread_far_napi(&cores.receivers);
+            pool.info.setup.threaded_napi = Some(threaded.is_ok());
+            if let Err(error) = threaded {
+                let message = format!(
+                    "the receive work stays on the sender's core, which about halves the rate \
+                     ({error}); Linux 5.12 can move it"
+                );
+                pool.info.notes.push(Note::new(NoteCode::NoThreadedNapi, message));
+            }
+        }
+        let sender = self.open_sender(self.plan.io.engine, &path, &pair.near)?;
+        self.flow(sender, pool, &pair.far)
+    }
+
+    fn open_sender(
+        &self,
+        engine: Option<Engine>,
+        path: &Path,
+        network: &Arc<Network>,
+    ) -> Result<PlacedEndpoint> {
+        let workers = Workers::Cpus(self.route.cores.senders.clone());
+        let spec = SenderSpec {
+            io: IoConfig { engine, workers, ..self.plan.io.clone() },
+            receiver_cpus: self.route.cores.receivers.clone(),
+            ..SenderSpec::of(self.plan, path)
+        };
+        workload::open(EndpointSpec::UdpSender(spec), network).map(PlacedEndpoint::local)
+    }
+
+    fn pool_spec(
+        &self,
+        engine: Option<Engine>,
+        device: Option<&Device>,
+        address: IpAddr,
+        port: u16,
+    ) -> RxPoolSpec {
+        let workers = Workers::Cpus(self.route.cores.receivers.clone());
+        RxPoolSpec {
+            io: IoConfig {
+                engine,
+                workers,
+                busy_poll: self.plan.io.busy_poll,
+                ..IoConfig::default()
+            },
+            listen: Listen {
+                device: device.cloned(),
+                address: Some(address),
+                ports: vec![port],
+                longest: Some(self.plan.longest_payload()),
+                ..Listen::default()
+            },
+            adopted: None,
+        }
+    }
+
+    fn flow(&self, sender: PlacedEndpoint, pool: RxPool, network: &Arc<Network>) -> Result<Flow> {
+        let streams = sender.endpoint.opened().end.streams.map(|streams| streams as u32);
+        let spec = ReceiverSpec { pool: Arc::new(pool), streams, is_ipv4: true };
+        let receiver =
+            PlacedEndpoint::local(workload::open(EndpointSpec::UdpReceiver(spec), network)?);
+        Ok(Flow::new(self.plan, Role::Forward, Some(sender), Some(receiver)))
+    }
+}
+
+/// The default port, or any other if something holds it.
+fn free_port() -> Result<u16> {
+    let socket =
+        UdpSocket::bind((LOCALHOST, DEFAULT_PORT)).or_else(|_| UdpSocket::bind((LOCALHOST, 0)));
+    let address = socket
+        .and_then(|socket| socket.local_addr())
+        .context("finding a free UDP port on 127.0.0.1");
+    address
+        .map(|address| address.port())
+        .map_err(|error: Error| error.remedy("check that lo is up"))
+}

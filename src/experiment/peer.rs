@@ -1,0 +1,284 @@
+//! Opens a test between this host and `xdpbench serve`. The control connection lasts as long as the
+//! remote endpoints do.
+
+use std::sync::Arc;
+
+use super::state::{Engines, Experiment};
+use crate::control::client::{Client, ConnectOptions};
+use crate::control::wire::{MAX_RETURN_STREAMS, Request, SenderQuery};
+use crate::engine::Engine;
+use crate::engine::spec::Listen;
+use crate::error::{Error, Result};
+use crate::host::path::Path;
+use crate::packet::frame::Ports;
+use crate::plan::{Direction, IoConfig, Peer, TcpKind, TcpPlan, TestPlan, Workers, Workload};
+use crate::record::{Note, NoteCode, Role};
+use crate::runner::{Flow, PlacedEndpoint};
+use crate::workload::EndpointSpec;
+use crate::workload::tcp::connect::{self, Target};
+use crate::workload::tcp::endpoint::{BulkOptions, Sockets, TcpSpec};
+use crate::workload::udp_rr::endpoint::RrSpec;
+use crate::workload::udp_stream::receiver::ReceiverSpec;
+use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
+use crate::workload::udp_stream::sender::SenderSpec;
+
+pub fn open(
+    plan: &TestPlan,
+    peer: &Peer,
+    engines: Engines,
+    experiment: &mut Experiment<'_>,
+) -> Result<Vec<Flow>> {
+    match &plan.workload {
+        Workload::UdpStream => {
+            let ends = StreamEnds::of(plan, peer, engines);
+            let query = ends.sender_query(plan);
+            let alone = plan.direction != Direction::Forward;
+            Session::connect(peer, alone, query, experiment)?.udp_streams(plan, &ends)
+        }
+        Workload::UdpRr => {
+            let sender = beside_load(engines.sender, plan)?;
+            let receiver = beside_load(engines.receiver, plan)?;
+            Session::connect(peer, true, None, experiment)?
+                .udp_rr(plan, Engines { sender, receiver })
+        }
+        Workload::Tcp(tcp) => {
+            // A program that an earlier test left goes now, so that no connection sees the link reset.
+            experiment.host.network.without_idle_programs(&peer.path.device.link)?;
+            Ok(vec![Session::connect(peer, true, None, experiment)?.tcp(plan, tcp)?])
+        }
+    }
+}
+
+/// Beside a load, requests use sockets: a queue takes one AF_XDP socket, and the load needs it.
+fn beside_load(engine: Option<Engine>, plan: &TestPlan) -> Result<Option<Engine>> {
+    match engine {
+        _ if plan.background.is_none() => Ok(engine),
+        None => Ok(Some(Engine::PORTABLE)),
+        Some(engine) if engine.uses_stack() => Ok(Some(engine)),
+        Some(engine) => {
+            Err(Error::usage(format!("{engine} cannot share its queues with a background load"))
+                .remedy("use send or mmsg for the requests"))
+        }
+    }
+}
+
+/// How each possible end of a UDP stream test moves its packets.
+struct StreamEnds {
+    local_sender: IoConfig,
+    local_receiver: IoConfig,
+    remote_sender: IoConfig,
+    remote_receiver: IoConfig,
+    /// The streams towards this host, where the flags decide their number.
+    return_streams: Option<u32>,
+}
+
+impl StreamEnds {
+    fn of(plan: &TestPlan, peer: &Peer, engines: Engines) -> Self {
+        let is_both = plan.direction == Direction::Both;
+        let split = |workers: &Workers| {
+            if is_both { workers.split() } else { (workers.clone(), workers.clone()) }
+        };
+        let (local_senders, local_receivers) = split(&plan.io.workers);
+        let (remote_senders, remote_receivers) = split(&peer.workers);
+
+        let sending = IoConfig { engine: engines.sender, ..plan.io.clone() };
+        // A queue is bound in one mode, so in both directions a named AF_XDP engine also receives.
+        let same_queues =
+            engines.sender.filter(|engine| is_both && engine.capabilities().binds_queues);
+        let receiving = IoConfig {
+            engine: engines.receiver.or(same_queues),
+            busy_poll: plan.io.busy_poll,
+            ..IoConfig::default()
+        };
+        Self {
+            local_sender: IoConfig { workers: local_senders, ..sending.clone() },
+            local_receiver: IoConfig {
+                workers: local_receivers,
+                queues: plan.io.queues.clone().filter(|_| !is_both),
+                ..receiving.clone()
+            },
+            remote_sender: IoConfig { workers: remote_senders, queues: None, ..sending },
+            remote_receiver: IoConfig { workers: remote_receivers, ..receiving },
+            return_streams: plan.streams.or(peer.workers.count()),
+        }
+    }
+
+    /// There is one stream per sending worker by default, and only the server may know how many it has.
+    fn sender_query(&self, plan: &TestPlan) -> Option<SenderQuery> {
+        (plan.direction != Direction::Forward && self.return_streams.is_none()).then(|| {
+            SenderQuery {
+                means: self.remote_sender.clone().into(),
+                both_ways: plan.direction == Direction::Both,
+            }
+        })
+    }
+}
+
+struct Session<'a, 'e> {
+    peer: &'a Peer,
+    client: Client,
+    experiment: &'a mut Experiment<'e>,
+}
+
+impl<'a, 'e> Session<'a, 'e> {
+    fn connect(
+        peer: &'a Peer,
+        alone: bool,
+        sender: Option<SenderQuery>,
+        experiment: &'a mut Experiment<'e>,
+    ) -> Result<Self> {
+        let host = experiment.host;
+        let options = ConnectOptions {
+            alone,
+            more: experiment.has_more,
+            has_answered: experiment.peer_has_answered,
+            sender,
+        };
+        let client = Client::connect(&host.network, &peer.path, host.secret.as_ref(), options);
+        experiment.peer_has_answered = client.is_ok();
+        Ok(Self { peer, client: client?, experiment })
+    }
+
+    /// On each host the receiver opens first, because it opens both halves of each AF_XDP queue.
+    fn udp_streams(&mut self, plan: &TestPlan, ends: &StreamEnds) -> Result<Vec<Flow>> {
+        if plan.direction == Direction::Forward {
+            return Ok(vec![self.forward(plan, Role::Forward, ends, Vec::new())?]);
+        }
+        let streams = ends.return_streams.or(self.client.sender_workers).unwrap_or(1);
+        if streams > MAX_RETURN_STREAMS {
+            let cause =
+                format!("towards this host there can be {MAX_RETURN_STREAMS} streams at most");
+            return Err(Error::usage(cause).remedy("for more, run tx on the other host"));
+        }
+        let listen = Listen {
+            ports: self.client.locate(streams)?,
+            device: Some(self.return_path()?.ingress),
+            longest: Some(plan.longest_payload()),
+            shared_with_sender: plan.direction == Direction::Both,
+            ..Listen::default()
+        };
+        let spec = RxPoolSpec { io: ends.local_receiver.clone(), listen, adopted: None };
+        let pool = Arc::new(RxPool::open(&spec, &self.experiment.host.network)?);
+
+        let mut flows = Vec::new();
+        if plan.direction == Direction::Both {
+            flows.push(self.forward(plan, Role::Forward, ends, pool.cpus())?);
+        }
+        let path = &self.peer.path;
+        let sender = self.open_remote(&Request::OpenSender {
+            means: ends.remote_sender.clone().into(),
+            payload: plan.payload.into(),
+            dscp: path.options.dscp,
+            ttl: path.options.ttl,
+        })?;
+        let spec =
+            ReceiverSpec { pool, streams: Some(streams), is_ipv4: path.destination.is_ipv4() };
+        let receiver = self.experiment.open_local(EndpointSpec::UdpReceiver(spec))?;
+        let reverse = flows.push_mut(Flow::new(plan, Role::Reverse, Some(sender), Some(receiver)));
+        if self.peer.workers == Workers::All
+            && ends.return_streams.or(self.client.sender_workers).is_none()
+        {
+            let message = "the server is too old to say how many workers it has, so it sends with \
+                           one; give --streams, or update it";
+            reverse.notes.push(Note::new(NoteCode::OnePeerWorker, message));
+        }
+        Ok(flows)
+    }
+
+    /// A UDP stream from this host to the peer.
+    fn forward(
+        &mut self,
+        plan: &TestPlan,
+        role: Role,
+        ends: &StreamEnds,
+        receiver_cpus: Vec<u32>,
+    ) -> Result<Flow> {
+        let spec = SenderSpec {
+            io: ends.local_sender.clone(),
+            receiver_cpus,
+            ..SenderSpec::of(plan, &self.peer.path)
+        };
+        let sender = self.experiment.open_local(EndpointSpec::UdpSender(spec))?;
+        let receiver = self.open_remote(&Request::OpenCounter {
+            means: ends.remote_receiver.clone().into(),
+            streams: sender.endpoint.opened().end.streams.unwrap_or(1) as u32,
+            longest: plan.longest_payload(),
+        })?;
+        Ok(Flow::new(plan, role, Some(sender), Some(receiver)))
+    }
+
+    fn udp_rr(&mut self, plan: &TestPlan, engines: Engines) -> Result<Vec<Flow>> {
+        let ports = Ports {
+            source: self.client.locate(1)?[0],
+            destination: self.peer.path.destination.port(),
+        };
+        let mut flows = Vec::new();
+        if let Some(load) = plan.background_plan() {
+            let ends = StreamEnds::of(&load, self.peer, Engines::of(&load));
+            flows.push(self.forward(&load, Role::Load, &ends, Vec::new())?);
+        }
+
+        let length = plan.longest_payload() as u16;
+        let requester = self.experiment.open_local(EndpointSpec::Requester(RrSpec {
+            path: self.return_path()?.with_source(self.client.local.ip()),
+            io: IoConfig { engine: engines.sender, ..plan.io.clone() },
+            length,
+            ports,
+            drain: plan.drain,
+        }))?;
+        let remote = IoConfig {
+            engine: engines.receiver,
+            workers: self.peer.workers.clone(),
+            ..plan.io.clone()
+        };
+        let dscp = self.peer.path.options.dscp;
+        let reflector =
+            self.open_remote(&Request::OpenReflector { means: remote.into(), length, dscp })?;
+        flows.insert(0, Flow::new(plan, Role::Forward, Some(requester), Some(reflector)));
+        Ok(flows)
+    }
+
+    fn tcp(&mut self, plan: &TestPlan, tcp: &TcpPlan) -> Result<Flow> {
+        let path = &self.peer.path;
+        let sockets = if tcp.kind == TcpKind::Connect {
+            Sockets::Dialing(Target {
+                address: connect::address_beside(path.destination)?,
+                source: path.options.source.map(|_| self.client.local.ip()),
+            })
+        } else {
+            let streams = (0..tcp.streams).map(|_| self.client.attach(path).map(Arc::new));
+            Sockets::Connected(streams.collect::<Result<_>>()?)
+        };
+        let is_reverse = plan.direction == Direction::Reverse;
+        let local = self.experiment.open_local(EndpointSpec::Tcp(TcpSpec {
+            path: path.clone(),
+            plan: tcp.clone(),
+            workers: plan.io.workers.clone(),
+            is_sender: !is_reverse,
+            sockets,
+            bulk: BulkOptions::default(),
+        }))?;
+        let remote = self.open_remote(&Request::OpenTcp {
+            plan: tcp.clone().into(),
+            workers: self.peer.workers.clone().into(),
+            reverse: is_reverse,
+        })?;
+        Ok(match is_reverse {
+            true => Flow::new(plan, Role::Reverse, Some(remote), Some(local)),
+            false => Flow::new(plan, Role::Forward, Some(local), Some(remote)),
+        })
+    }
+
+    /// The path, with the interface on which the server's packets were seen to arrive.
+    fn return_path(&self) -> Result<Path> {
+        self.peer.path.clone().with_ingress(&self.experiment.host.network, self.client.ingress)
+    }
+
+    fn open_remote(&mut self, request: &Request) -> Result<PlacedEndpoint> {
+        let (endpoint, system) = self.client.open(request)?;
+        Ok(PlacedEndpoint {
+            system: self.experiment.add_remote_system(system),
+            endpoint: Box::new(endpoint),
+        })
+    }
+}

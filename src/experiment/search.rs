@@ -1,0 +1,120 @@
+//! The highest rate that a path carries: many trials, in one run.
+
+use super::state::Experiment;
+use crate::error::Result;
+use crate::measure::search::{MAX_TRIALS, RateSearch};
+use crate::measure::units::{percent, si};
+use crate::plan::{SearchPlan, Stage};
+use crate::record::{
+    Goal, LimitedBy, Metric, MetricName, Note, NoteCode, Run, Search, Status, Trial,
+};
+use crate::runner::{Event, Flow};
+
+/// Notes that say how one trial went, and not what was set up.
+const OF_ONE_TRIAL: [NoteCode; 4] = [
+    NoteCode::RateNotReached,
+    NoteCode::SenderDropped,
+    NoteCode::ReceiverOverrun,
+    NoteCode::Foreign,
+];
+
+/// `flows` has one flow, which stays open for all trials. The first trial is at the ceiling.
+pub fn run(plan: SearchPlan, flows: &mut [Flow], experiment: &mut Experiment<'_>) -> Result<Run> {
+    let profile = experiment.options.profile;
+    let ceiling = flows[0].stage.rate;
+    let first = experiment.run_quietly(flows, profile)?;
+    let Some(trial) = as_trial(&first, ceiling) else { return Ok(first) };
+    let mut search =
+        RateSearch::new(plan.max_loss, plan.trials_per_rate as usize, trial, ceiling.is_some());
+    let mut runs = vec![first];
+    loop {
+        (experiment.events)(Event::SearchProgress {
+            trials: &search.trials,
+            left: search.trials_left(),
+        });
+        let Some(pps) = search.next() else { return Ok(conclude(search, runs, None)) };
+        flows[0].stage = Stage { rate: Some(pps), ..flows[0].plan.stage() };
+        let run = experiment.run_quietly(flows, profile).unwrap_or_else(|error| Run {
+            status: Status::Failed,
+            notes: vec![Note::new(NoteCode::SetUpFailed, error)],
+            ..Run::default()
+        });
+        let Some(trial) = as_trial(&run, Some(pps)) else {
+            return Ok(conclude(search, runs, Some(run)));
+        };
+        search.trials.push(trial);
+        runs.push(run);
+    }
+}
+
+/// `None` unless the run is complete. Without an asked rate, the load is what the generator gave.
+fn as_trial(run: &Run, asked: Option<f64>) -> Option<Trial> {
+    let sender = run.sender.as_ref()?;
+    let receiver = run.receiver.as_ref()?;
+    let offered = sender.packets?.saturating_add(sender.dropped?);
+    let seconds = sender.seconds?;
+    let trial = Trial {
+        pps: asked.unwrap_or(offered as f64 / seconds),
+        seconds,
+        offered,
+        received: receiver.packets?,
+        received_pps: receiver.pps?,
+    };
+    (run.status == Status::Complete && trial.pps.is_normal()).then_some(trial)
+}
+
+/// The search as one run. Its ends are those of the trial that gave the result.
+fn conclude(search: RateSearch, mut runs: Vec<Run>, cut_short: Option<Run>) -> Run {
+    let goals = search.goals();
+    let headline = goals.last().cloned().unwrap_or_default();
+    let typical = headline.lower_pps.and_then(|pps| search.typical_trial(pps, headline.max_loss));
+    let started = runs[0].started.clone();
+    let mut run = Run { started, intervals: Vec::new(), ..runs.swap_remove(typical.unwrap_or(0)) };
+    run.notes.retain(|note| !OF_ONE_TRIAL.contains(&note.code));
+    let found_none = headline.limited_by.as_ref().map(|_| 0.0);
+    run.metric = headline.pps.or(found_none).map(|pps| Metric::higher(MetricName::MaxLossPps, pps));
+    match cut_short {
+        Some(last) => {
+            run.status = if last.status == Status::Interrupted {
+                Status::Interrupted
+            } else {
+                Status::Failed
+            };
+            run.notes.extend(last.notes.into_iter().filter(Note::is_failure));
+        }
+        None => run.notes.extend(goals.iter().filter_map(remark)),
+    }
+    Run { search: Some(Search { goals, trials: search.trials }), ..run }
+}
+
+fn remark(goal: &Goal) -> Option<Note> {
+    let at = format!("at {} loss", percent(goal.max_loss));
+    Some(match (&goal.limited_by, goal.upper_pps.filter(|_| goal.pps.is_none())) {
+        (None, _) => Note::new(
+            NoteCode::NotConverged,
+            format!(
+                "{at}, {MAX_TRIALS} trials were too noisy to converge, so the rate is a lower \
+                 bound; try a longer -t"
+            ),
+        ),
+        (Some(_), Some(lowest)) => Note::new(
+            NoteCode::NoRatePassed,
+            format!(
+                "{at}, not even {} passed; the path loses packets at any rate",
+                si(lowest, "pps")
+            ),
+        ),
+        (Some(LimitedBy::Generator), _) => Note::new(
+            NoteCode::GeneratorLimited,
+            format!(
+                "{at}, the generator was the limit and not the path: its CPUs, or its own \
+                 NIC or shaper holding it back; tx with a higher --pps says which"
+            ),
+        ),
+        (Some(LimitedBy::Ceiling), _) => Note::new(
+            NoteCode::CeilingReached,
+            format!("{at}, the rate given as the ceiling was the limit and not the path"),
+        ),
+        _ => return None,
+    })
+}

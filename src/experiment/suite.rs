@@ -1,0 +1,163 @@
+//! The standard set of tests, the same on every host so that their results line up.
+
+use std::net::{TcpListener, UdpSocket};
+use std::sync::Mutex;
+use std::thread;
+use std::time::Duration;
+
+use super::state::Host;
+use crate::control::acceptor::Acceptor;
+use crate::control::access::AccessPolicy;
+use crate::control::secret::{Secret, hex, random_bytes};
+use crate::control::server;
+use crate::control::server_state::{Defaults, ServerConfig};
+use crate::engine::Engine;
+use crate::error::{Context, Error, Result};
+use crate::host::path::{Path, PathOptions};
+use crate::host::topology::Topology;
+use crate::plan::{
+    Cores, DEFAULT_PORT, Direction, IoConfig, LOCALHOST, Limit, LocalPath, Loopback, Payload, Peer,
+    Rate, Route, SearchPlan, TcpKind, TcpPlan, TestPlan, Tuning, Workers, Workload,
+};
+
+const UDP_STREAMS: [u32; 3] = [5, 10, 20];
+/// It fits the smallest MTU of IPv6.
+const UDP_BULK_BYTES: u16 = 1200;
+/// A search makes some tens of trials, so each is this much shorter than a test.
+const SEARCH_TRIAL_DIVISOR: u32 = 5;
+
+pub struct Suite {
+    /// A UDP stream to the peer, which the other plans vary.
+    pub base: TestPlan,
+    /// The peer is [`serve_locally`]'s.
+    pub is_local: bool,
+    /// The length of each test.
+    pub time: Duration,
+    /// The payload bits per second of the UDP streams together.
+    pub bitrate: f64,
+    /// The connections of the TCP tests that have many.
+    pub streams: u32,
+}
+
+impl Suite {
+    pub fn plans(&self) -> Result<Vec<TestPlan>> {
+        let mut plans = self.small_packets()?;
+        plans.push(TestPlan {
+            search: Some(SearchPlan { max_loss: 0.0, trials_per_rate: 3 }),
+            limit: Limit::time(self.time / SEARCH_TRIAL_DIVISOR),
+            ..self.udp()
+        });
+        plans.extend(UDP_STREAMS.map(|streams| TestPlan {
+            payload: Payload::Bytes(UDP_BULK_BYTES),
+            rate: Rate::Bits(self.bitrate),
+            streams: Some(streams),
+            ..self.udp()
+        }));
+        plans.push(TestPlan { workload: Workload::UdpRr, ..self.udp() });
+        plans.push(self.tcp(TcpKind::Rtt, 1));
+
+        let mut counts = vec![1, self.streams];
+        counts.dedup();
+        for streams in counts {
+            for direction in [Direction::Forward, Direction::Reverse] {
+                plans.push(TestPlan { direction, ..self.tcp(TcpKind::Stream, streams) });
+            }
+        }
+        plans.push(self.tcp(TcpKind::Connect, self.streams));
+        plans.push(self.tcp(TcpKind::Http, self.streams));
+        Ok(plans)
+    }
+
+    /// Every engine, on one core and on all.
+    fn small_packets(&self) -> Result<Vec<TestPlan>> {
+        let topology = Topology::read()?;
+        let mut plans = Vec::new();
+        for (workers, both_ends) in
+            [(Workers::Count(1), Workers::Default), (Workers::All, Workers::All)]
+        {
+            for &engine in Engine::ALL {
+                let io = IoConfig {
+                    engine: Some(engine),
+                    workers: workers.clone(),
+                    ..IoConfig::default()
+                };
+                let plan = TestPlan { io, is_optional: true, ..self.udp() };
+                if !self.is_local {
+                    plans.push(plan);
+                    continue;
+                }
+                for path in [LocalPath::Lo, LocalPath::Veth] {
+                    if path == LocalPath::Veth || engine.uses_stack() {
+                        let cores = Cores::choose(&both_ends, &topology)?;
+                        plans.push(TestPlan {
+                            route: Route::Loopback(Loopback { path, cores, port: None }),
+                            ..plan.clone()
+                        });
+                    }
+                }
+            }
+        }
+        Ok(plans)
+    }
+
+    /// On this host's own loopback device, only sockets are used.
+    fn udp(&self) -> TestPlan {
+        TestPlan {
+            io: IoConfig {
+                engine: self.is_local.then_some(Engine::PORTABLE),
+                ..IoConfig::default()
+            },
+            limit: Limit::time(self.time),
+            is_portable: true,
+            ..self.base.clone()
+        }
+    }
+
+    fn tcp(&self, kind: TcpKind, streams: u32) -> TestPlan {
+        let plan =
+            TcpPlan { kind, streams, length: kind.default_length(), tuning: Tuning::default() };
+        TestPlan { workload: Workload::Tcp(plan), ..self.udp() }
+    }
+}
+
+/// Starts a server on 127.0.0.1 that lasts as long as this process, and gives `host` its secret, so
+/// that it admits nobody else.
+pub fn serve_locally(host: &mut Host, label: Option<String>) -> Result<Route> {
+    let network = &host.network;
+    network.await_carrier(&network.device_named("lo")?.link)?;
+    let is_free = |&port: &u16| {
+        UdpSocket::bind((LOCALHOST, port)).is_ok()
+            && TcpListener::bind((LOCALHOST, port + 1)).is_ok()
+    };
+    let acceptor = (DEFAULT_PORT + 10..DEFAULT_PORT + 100)
+        .step_by(2)
+        .filter(is_free)
+        .find_map(|port| Acceptor::open(Some(LOCALHOST), port).ok())
+        .ok_or_else(|| Error::new("no port is free on 127.0.0.1").remedy("check that lo is up"))?;
+    let path = Path::to(network, acceptor.address()?, &PathOptions::default())?;
+    host.secret = Some(Secret::new(hex(&random_bytes::<16>()?).as_bytes(), "the suite")?);
+
+    let config = ServerConfig {
+        policy: AccessPolicy {
+            allowed: vec![LOCALHOST.into()],
+            secret: host.secret.clone(),
+            max_pps: None,
+            max_time: Duration::MAX,
+            max_clients: 1,
+            next_start: Mutex::default(),
+        },
+        defaults: Defaults {
+            iface: None,
+            engine: Some(Engine::PORTABLE),
+            workers: Workers::Default,
+        },
+        label,
+        deadline: None,
+        log: |_| {},
+        network: network.clone(),
+    };
+    thread::Builder::new()
+        .spawn(move || server::run(&config, &acceptor))
+        .context("starting a server")?;
+    Ok(Route::Peer(Box::new(Peer { path, workers: Workers::Default })))
+}

@@ -1,0 +1,153 @@
+//! The control connection: states of one byte, and JSON behind its length. No wait is endless.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use serde_json::Value;
+
+use super::failure::{Code, Failure};
+use crate::sys::{Call, clock, signal};
+
+/// 36 opaque bytes and a NUL.
+pub type Cookie = [u8; 37];
+
+pub const HELLO: [u8; 4] = *b"9876";
+pub const HELLO_REPLY: [u8; 4] = *b"6789";
+/// How long the peer may take for each step of the protocol.
+pub const STEP_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often a wait looks for a signal.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    TestStart = 1,
+    TestRunning = 2,
+    TestEnd = 4,
+    ParamExchange = 9,
+    CreateStreams = 10,
+    ServerTerminate = 11,
+    ClientTerminate = 12,
+    ExchangeResults = 13,
+    DisplayResults = 14,
+    Done = 16,
+    AccessDenied = -1,
+    ServerError = -2,
+}
+
+pub fn is_readable(socket: &impl AsFd, within: Duration) -> bool {
+    let within = clock::timespec(within);
+    poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&within)).is_ok_and(|ready| ready > 0)
+}
+
+pub struct Control(pub TcpStream);
+
+impl Control {
+    pub fn new(stream: TcpStream) -> Result<Self, Failure> {
+        stream.set_write_timeout(Some(STEP_TIMEOUT)).call("SO_SNDTIMEO")?;
+        Ok(Self(stream))
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
+        (&self.0).write_all(bytes).map_err(|_| Failure::Closed)
+    }
+
+    pub fn send(&self, state: State) -> Result<(), Failure> {
+        self.write(&[state as u8])
+    }
+
+    pub fn send_json(&self, message: &Value) -> Result<(), Failure> {
+        let text = message.to_string();
+        self.write(&[&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat())
+    }
+
+    fn fill(&self, mut unfilled: &mut [u8]) -> Result<(), Failure> {
+        let started = Instant::now();
+        while !unfilled.is_empty() {
+            if signal::received().is_some() {
+                return Err(Failure::Interrupted);
+            } else if started.elapsed() > STEP_TIMEOUT {
+                return Err(Failure::Silent);
+            } else if is_readable(&self.0, POLL_INTERVAL) {
+                match (&self.0).read(unfilled) {
+                    Ok(count @ 1..) => unfilled = &mut unfilled[count..],
+                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                    _ => return Err(Failure::Closed),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn read<const N: usize>(&self) -> Result<[u8; N], Failure> {
+        let mut bytes = [0; N];
+        self.fill(&mut bytes).map(|()| bytes)
+    }
+
+    /// A message of more than `most` bytes is refused with `code`.
+    pub fn read_json(&self, most: u32, code: Code) -> Result<Vec<u8>, Failure> {
+        let length =
+            Some(u32::from_be_bytes(self.read()?)).filter(|&length| length <= most).ok_or(code)?;
+        let mut bytes = vec![0; length as usize];
+        self.fill(&mut bytes).map(|()| bytes)
+    }
+
+    pub fn expect(&self, state: State) -> Result<(), Failure> {
+        let [found] = self.read()?;
+        if found == state as u8 { Ok(()) } else { Err(self.unexpected(found)) }
+    }
+
+    /// Waits for `time`, in which the peer has nothing to say unless it gives up.
+    pub fn expect_nothing(&self, time: Duration) -> Result<(), Failure> {
+        if is_readable(&self.0, time) || signal::received().is_some() {
+            let [found] = self.read()?;
+            return Err(self.unexpected(found));
+        }
+        Ok(())
+    }
+
+    /// Whether the peer has closed, or has said anything but `state`. Reads nothing.
+    pub fn has_other_than(&self, state: State) -> bool {
+        let mut next = [0];
+        is_readable(&self.0, Duration::ZERO)
+            && (self.0.peek(&mut next).is_err() || next != [state as u8])
+    }
+
+    /// The failure that a state other than the expected one stands for.
+    fn unexpected(&self, found: u8) -> Failure {
+        let is = |state: State| found == state as u8;
+        if is(State::AccessDenied) {
+            Failure::Busy
+        } else if is(State::ServerTerminate) || is(State::ClientTerminate) {
+            Failure::PeerTerminated
+        } else if is(State::ServerError) {
+            let word = || self.read().map(i32::from_be_bytes);
+            word()
+                .and_then(|code| Ok(Failure::Refused(Code(code), word()?)))
+                .unwrap_or_else(|failure| failure)
+        } else {
+            Code::STATE.into()
+        }
+    }
+
+    /// Tells the peer why this end gives up, as far as the protocol can.
+    pub fn abort(&self, failure: &Failure, at_server: bool) {
+        let error =
+            |Code(code)| [&[State::ServerError as u8][..], &code.to_be_bytes(), &[0; 4]].concat();
+        let _ = match (at_server, failure) {
+            (_, Failure::Closed | Failure::PeerTerminated | Failure::Refused(..))
+            | (false, Failure::Busy) => Ok(()),
+            (false, _) => self.send(State::ClientTerminate),
+            (true, Failure::Busy) => self.send(State::AccessDenied),
+            (true, Failure::Refusing(code, _)) => self.write(&error(*code)),
+            (true, _) => self.send(State::ServerTerminate),
+        };
+        let _ = self.0.shutdown(Shutdown::Write);
+        // To close with bytes unread would reset the connection, perhaps before the peer has read ours.
+        if is_readable(&self.0, POLL_INTERVAL) {
+            let _ = (&self.0).read(&mut [0; 8192]);
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! The document of `iperf3 -J`.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde_json::{Map, Value, json};
+
+use super::test::{Direction, Figures, ServerOutput, Test};
+use crate::sys::socket::TcpInfo;
+
+/// `system_info` is what `uname` says.
+pub fn document(test: &Test, system_info: &str) -> Value {
+    let count = test.directions.first().map_or(0, |direction| direction.intervals.len());
+    let intervals: Vec<_> = (0..count).map(|index| interval(test, index)).collect();
+    let mut document =
+        json!({ "start": start(test, system_info), "intervals": intervals, "end": end(test) });
+    match &test.server_output {
+        Some(ServerOutput::Text(text)) => document["server_output_text"] = text.as_str().into(),
+        Some(ServerOutput::Json(json)) => document["server_output_json"] = json.clone(),
+        None => {}
+    }
+    if let Some(failure) = &test.failure {
+        document["error"] = failure.message(test.at_server).into();
+    }
+    document
+}
+
+fn with(mut object: Value, more: Value) -> Value {
+    if let (Some(keys), Value::Object(more)) = (object.as_object_mut(), more) {
+        keys.extend(more);
+    }
+    object
+}
+
+fn start(test: &Test, system_info: &str) -> Value {
+    let connected = test.directions.iter().flat_map(|direction| &direction.streams).map(|stream| {
+        json!({
+            "socket": stream.socket,
+            "local_host": stream.local.ip(),
+            "local_port": stream.local.port(),
+            "remote_host": stream.remote.ip(),
+            "remote_port": stream.remote.port(),
+        })
+    });
+    let always = json!({
+        "connected": connected.collect::<Vec<_>>(),
+        "version": concat!("iperf 3 (xdpbench ", env!("CARGO_PKG_VERSION"), ")"),
+        "system_info": system_info,
+    });
+    let Some(started) = test.started else { return always };
+    let settings = &test.settings;
+    let mut more = json!({
+        "timestamp": timestamp(started),
+        (if test.at_server { "accepted_connection" } else { "connecting_to" }): { "host": test.host, "port": test.port },
+        "cookie": test.cookie,
+        "target_bitrate": settings.bitrate,
+        "fq_rate": 0,
+        "sock_bufsize": settings.window,
+        "sndbuf_actual": test.buffer_bytes[0],
+        "rcvbuf_actual": test.buffer_bytes[1],
+        "test_start": {
+            "protocol": if settings.is_udp { "UDP" } else { "TCP" },
+            "num_streams": settings.parallel,
+            "blksize": settings.length,
+            "omit": settings.omit_seconds,
+            "duration": settings.seconds,
+            "bytes": settings.bytes,
+            "blocks": settings.blocks,
+            "reverse": u8::from(settings.reverse),
+            "tos": settings.tos,
+            "target_bitrate": settings.bitrate,
+            "bidir": u8::from(settings.bidirectional),
+            "fqrate": 0,
+        },
+    });
+    match (settings.is_udp, settings.mss) {
+        (true, _) => {}
+        (false, 0) => more["tcp_mss_default"] = test.control_mss.into(),
+        (false, mss) => more["tcp_mss"] = mss.into(),
+    }
+    with(always, more)
+}
+
+fn timestamp(time: SystemTime) -> Value {
+    let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    json!({ "time": httpdate::fmt_http_date(UNIX_EPOCH + since), "timesecs": since.as_secs(), "timemillisecs": since.as_millis() as u64 })
+}
+
+/// `sender` is, in most places, whether the end that writes the document sent the stream.
+fn basics(figures: &Figures, sender: bool) -> Value {
+    let mut object = json!({
+        "start": figures.start,
+        "end": figures.end,
+        "seconds": figures.seconds(),
+        "bytes": figures.bytes,
+        "bits_per_second": figures.bits_per_second(),
+        "sender": sender,
+    });
+    if let Some(count) = figures.retransmits {
+        object["retransmits"] = count.into();
+    }
+    object
+}
+
+fn with_loss(figures: &Figures, sender: bool) -> Value {
+    let loss = json!({
+        "jitter_ms": 1e3 * figures.jitter_seconds,
+        "lost_packets": figures.lost,
+        "packets": figures.packets,
+        "lost_percent": figures.lost_percent(),
+    });
+    with(basics(figures, sender), loss)
+}
+
+fn suffix(test: &Test, direction: &Direction) -> &'static str {
+    if test.settings.bidirectional && direction.is_reverse { "_bidir_reverse" } else { "" }
+}
+
+fn interval(test: &Test, index: usize) -> Value {
+    let mut object = Map::new();
+    let mut streams = Vec::new();
+    for direction in &test.directions {
+        let Some(interval) = direction.intervals.get(index) else { continue };
+        let row = |figures: &Figures| {
+            let more = match (test.settings.is_udp, figures.tcp) {
+                (true, _) if direction.is_sent => json!({ "packets": figures.packets }),
+                (true, _) => with_loss(figures, false),
+                (false, Some(tcp)) => {
+                    json!({ "snd_cwnd": tcp.cwnd_bytes, "rtt": tcp.rtt_us, "rttvar": tcp.rtt_variance_us, "pmtu": tcp.path_mtu })
+                }
+                (false, None) => Value::Null,
+            };
+            with(
+                with(basics(figures, direction.is_sent), more),
+                json!({ "omitted": interval.is_omitted }),
+            )
+        };
+        let rows = direction.streams.iter().zip(&interval.streams);
+        streams.extend(
+            rows.map(|(stream, figures)| with(row(figures), json!({ "socket": stream.socket }))),
+        );
+        object.insert(
+            format!("sum{}", suffix(test, direction)),
+            row(&Figures::sum(&interval.streams)),
+        );
+    }
+    with(object.into(), json!({ "streams": streams }))
+}
+
+/// iperf3's one set of UDP figures: the sender's bytes and packets, with the receiver's loss.
+fn blend(sent: &Figures, received: &Figures) -> Figures {
+    let packets = if sent.packets > 0 { sent.packets } else { received.packets };
+    Figures { end: sent.end, bytes: sent.bytes, packets, ..*received }
+}
+
+/// Over the samples that the intervals took.
+fn tcp_extremes(direction: &Direction, stream: usize) -> Value {
+    let states: Vec<TcpInfo> =
+        direction.intervals.iter().filter_map(|it| it.streams.get(stream)?.tcp).collect();
+    let rtts = || states.iter().map(|state| u64::from(state.rtt_us));
+    let Some(mean_rtt) = rtts().sum::<u64>().checked_div(states.len() as u64) else {
+        return Value::Null;
+    };
+    let cwnd = states.iter().map(|state| state.cwnd_bytes).max();
+    json!({ "max_snd_cwnd": cwnd, "max_rtt": rtts().max(), "min_rtt": rtts().min(), "mean_rtt": mean_rtt })
+}
+
+fn end(test: &Test) -> Value {
+    let mut object = Map::new();
+    let mut streams = Vec::new();
+    for direction in test.directions.iter().filter(|direction| !direction.own.is_empty()) {
+        let [sent, received] = direction.printed_totals();
+        let sender = direction.is_sent;
+        for (index, (stream, (sent, received))) in
+            direction.streams.iter().zip(sent.iter().zip(&received)).enumerate()
+        {
+            let of = |figures| with(figures, json!({ "socket": stream.socket }));
+            streams.push(match test.settings.is_udp {
+                true => json!({ "udp": with(of(with_loss(&blend(sent, received), sender)), json!({ "out_of_order": received.reordered })) }),
+                false => json!({
+                    "sender": with(of(basics(sent, sender)), tcp_extremes(direction, index)),
+                    "receiver": of(basics(received, sender)),
+                }),
+            });
+        }
+        let (sent, received) = (Figures::sum(&sent), Figures::sum(&received));
+        let sums = match test.settings.is_udp {
+            true => vec![
+                ("sum", with_loss(&blend(&sent, &received), sender)),
+                ("sum_sent", with_loss(&sent, true)),
+                ("sum_received", with_loss(&received, false)),
+            ],
+            false => vec![
+                ("sum_sent", basics(&sent, sender)),
+                ("sum_received", basics(&received, sender)),
+            ],
+        };
+        object.extend(
+            sums.into_iter().map(|(key, sum)| (format!("{key}{}", suffix(test, direction)), sum)),
+        );
+        let (own, remote) = (&test.congestion, &test.remote_congestion);
+        let keys = ["sender_tcp_congestion", "receiver_tcp_congestion"];
+        for (key, name) in keys.into_iter().zip(if sender { [own, remote] } else { [remote, own] })
+        {
+            if let Some(name) = name {
+                object.entry(key).or_insert_with(|| name.as_str().into());
+            }
+        }
+    }
+    if streams.is_empty() {
+        return object.into();
+    }
+    let (own, remote) = (test.cpu, test.remote_cpu);
+    let cpu = json!({
+        "host_total": own.total, "host_user": own.user, "host_system": own.system,
+        "remote_total": remote.total, "remote_user": remote.user, "remote_system": remote.system,
+    });
+    with(object.into(), json!({ "streams": streams, "cpu_utilization_percent": cpu }))
+}

@@ -1,0 +1,289 @@
+//! The two JSON messages: the client's parameters, and each end's results. Pure.
+
+use serde_json::{Map, Value, json};
+
+use super::failure::Code;
+use super::test::{CpuUse, Direction, Figures, ServerOutput, Settings, Test};
+
+pub const MAX_STREAMS: u32 = 128;
+pub const MAX_SECONDS: u32 = 86_400;
+pub const MAX_OMIT_SECONDS: u32 = 600;
+pub const MAX_BURST: u32 = 1000;
+pub const DEFAULT_TCP_LENGTH: u32 = 128 << 10;
+const MAX_TCP_LENGTH: u32 = 1 << 20;
+const MAX_UDP_LENGTH: u32 = 65_507;
+/// Release 3.1's.
+const OLD_DEFAULT_UDP_LENGTH: u32 = 8192;
+
+/// Whole numbers come as floats too, and −1 as 2⁶⁴ − 1.
+fn integer(value: &Value) -> Option<i64> {
+    value
+        .as_i64()
+        .or(value.as_u64().map(|wrapped| wrapped as i64))
+        .or(value.as_f64().map(|float| float as i64))
+}
+
+fn count(value: &Value) -> Option<u64> {
+    integer(value)?.try_into().ok()
+}
+
+fn real(value: &Value) -> f64 {
+    value.as_f64().filter(|real| (0.0..1e12).contains(real)).unwrap_or(0.0)
+}
+
+/// Whether an end can run `settings`.
+pub fn check(settings: &Settings, at_server: bool) -> Result<(), Code> {
+    // Old clients send shorter datagrams than our engines do.
+    let only_receives = settings.directions() == [!at_server];
+    let shortest = if at_server && only_receives && !settings.wide_counters { 12 } else { 16 };
+    let faults = [
+        (!(1..=MAX_STREAMS).contains(&settings.parallel), Code::STREAMS),
+        (settings.seconds > MAX_SECONDS, Code::DURATION),
+        (settings.omit_seconds > MAX_OMIT_SECONDS, Code::OMIT),
+        (settings.burst > MAX_BURST, Code::BURST),
+        (
+            settings.is_udp && !(shortest..=MAX_UDP_LENGTH).contains(&settings.length),
+            Code::UDP_LENGTH,
+        ),
+        (!(1..=MAX_TCP_LENGTH).contains(&settings.length), Code::BLOCK_SIZE),
+    ];
+    faults.into_iter().find(|(holds, _)| *holds).map_or(Ok(()), |(_, code)| Err(code))
+}
+
+/// Reads and checks what a client asks for.
+pub fn parse_parameters(bytes: &[u8]) -> Result<Settings, Code> {
+    let keys: Map<String, Value> = serde_json::from_slice(bytes).map_err(|_| Code::PARAMETERS)?;
+    // A switch is on if it is there at all.
+    let has = |key| keys.contains_key(key);
+    let wide = |key| keys.get(key).map_or(Ok(0), |value| count(value).ok_or(Code::PARAMETERS));
+    let narrow = |key| wide(key).map(|number| u32::try_from(number).unwrap_or(u32::MAX));
+    // To ignore one of these would be to run another test than the client reports.
+    if has("sctp")
+        || has("authtoken")
+        || wide("fqrate")? > 0
+        || wide("mptcp").is_ok_and(|on| on > 0)
+    {
+        return Err(Code::UNIMPLEMENTED);
+    }
+    let settings = Settings {
+        is_udp: has("udp"),
+        reverse: has("reverse"),
+        bidirectional: has("bidirectional"),
+        parallel: if has("parallel") { narrow("parallel")? } else { 1 },
+        length: match narrow("len")? {
+            0 if has("udp") => OLD_DEFAULT_UDP_LENGTH,
+            0 => DEFAULT_TCP_LENGTH,
+            length => length,
+        },
+        bitrate: wide("bandwidth")?,
+        burst: narrow("burst")?,
+        seconds: narrow("time")?,
+        omit_seconds: narrow("omit")?,
+        bytes: wide("num")?,
+        blocks: wide("blockcount")?,
+        window: narrow("window")?,
+        mss: narrow("MSS")?,
+        tos: wide("TOS")?.try_into().map_err(|_| Code::PARAMETERS)?,
+        no_delay: has("nodelay"),
+        congestion: keys.get("congestion").and_then(Value::as_str).map(String::from),
+        wide_counters: has("udp_counters_64bit"),
+        gso: wide("gso")? > 0,
+        server_cpu: keys.get("server_affinity").and_then(|cpu| count(cpu)?.try_into().ok()),
+        wants_server_output: has("get_server_output"),
+    };
+    check(&settings, true).map(|()| settings)
+}
+
+/// Release 3.22 ignores a key of the wrong type, so some switches are `true` and some 1.
+pub fn parameters(settings: &Settings) -> Value {
+    let mut message = json!({
+        "omit": settings.omit_seconds,
+        "time": settings.seconds,
+        "parallel": settings.parallel,
+        "len": settings.length,
+        "client_version": concat!("xdpbench ", env!("CARGO_PKG_VERSION")),
+    });
+    let switch = |is_on: bool| is_on.then_some(Value::Bool(true));
+    let number = |number: u64| (number > 0).then(|| number.into());
+    let optional = [
+        (if settings.is_udp { "udp" } else { "tcp" }, switch(true)),
+        ("reverse", switch(settings.reverse)),
+        ("bidirectional", switch(settings.bidirectional)),
+        ("nodelay", switch(settings.no_delay)),
+        ("udp_counters_64bit", number(settings.wide_counters.into())),
+        ("get_server_output", number(settings.wants_server_output.into())),
+        ("bandwidth", number(settings.bitrate)),
+        ("burst", number(settings.burst.into())),
+        ("num", number(settings.bytes)),
+        ("blockcount", number(settings.blocks)),
+        ("window", number(settings.window.into())),
+        ("MSS", number(settings.mss.into())),
+        ("TOS", number(settings.tos.into())),
+        ("congestion", settings.congestion.clone().map(Value::from)),
+        ("server_affinity", settings.server_cpu.map(Value::from)),
+    ];
+    for (key, value) in optional.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+        message[key] = value;
+    }
+    message
+}
+
+/// In the order of creation.
+fn stream_ids() -> impl Iterator<Item = u64> {
+    [1].into_iter().chain(3..)
+}
+
+/// What the other end counted.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Results {
+    /// In the order of creation, without what was omitted. `end` is 0 if the peer does not say.
+    pub streams: Vec<Figures>,
+    pub cpu: CpuUse,
+    pub congestion: Option<String>,
+    pub server_output: Option<ServerOutput>,
+}
+
+pub fn parse_results(bytes: &[u8], settings: &Settings) -> Result<Results, Code> {
+    let message: Value = serde_json::from_slice(bytes).map_err(|_| Code::RESULTS)?;
+    let listed = message["streams"].as_array().ok_or(Code::RESULTS)?;
+    let has_retransmits = integer(&message["sender_has_retransmits"]) == Some(1);
+    let figures = |id| {
+        let stream = listed.iter().find(|stream| count(&stream["id"]) == Some(id))?;
+        let bytes = count(&stream["bytes"])?;
+        let omitted = |key| count(&stream[key]).unwrap_or(0) as i64;
+        let lost = integer(&stream["errors"])?.saturating_sub(omitted("omitted_errors"));
+        let packets = integer(&stream["packets"])?.saturating_sub(omitted("omitted_packets"));
+        // Older releases do not say how many were omitted, and count in 31 bits. Their bytes are right.
+        let datagrams = bytes / u64::from(settings.length.max(1));
+        let is_unsound = (settings.omit_seconds > 0 && count(&stream["omitted_packets"]).is_none())
+            || (settings.is_udp && datagrams > i32::MAX as u64);
+        Some(Figures {
+            end: (real(&stream["end_time"]) - real(&stream["start_time"])).max(0.0),
+            bytes,
+            packets: if is_unsound {
+                datagrams.saturating_add_signed(lost)
+            } else {
+                packets.max(0) as u64
+            },
+            lost,
+            jitter_seconds: real(&stream["jitter"]),
+            retransmits: count(&stream["retransmits"]).filter(|_| has_retransmits),
+            ..Figures::default()
+        })
+    };
+    let ids = stream_ids().take(settings.parallel as usize * settings.directions().len());
+    let [total, user, system] =
+        ["cpu_util_total", "cpu_util_user", "cpu_util_system"].map(|key| real(&message[key]));
+    let text = |key| message.get(key).and_then(Value::as_str).map(String::from);
+    let json = message.get("server_output_json").cloned().map(ServerOutput::Json);
+    Ok(Results {
+        streams: ids.map(figures).collect::<Option<_>>().ok_or(Code::RESULTS)?,
+        cpu: CpuUse { total, user, system },
+        congestion: text("congestion_used"),
+        server_output: json.or(text("server_output_text").map(ServerOutput::Text)),
+    })
+}
+
+/// Adds the other end's results to `test`.
+pub(super) fn add_results(test: &mut Test, bytes: &[u8]) -> Result<(), Code> {
+    let results = parse_results(bytes, &test.settings)?;
+    let of_each = results.streams.chunks(test.settings.parallel as usize);
+    for (direction, remote) in test.directions.iter_mut().zip(of_each) {
+        // Release 3.1 states no times.
+        let timed = |(remote, own): (&Figures, &Figures)| Figures {
+            end: if remote.end > 0.0 { remote.end } else { own.end },
+            ..*remote
+        };
+        direction.remote = remote.iter().zip(&direction.own).map(timed).collect();
+    }
+    test.remote_cpu = results.cpu;
+    test.remote_congestion = results.congestion;
+    test.server_output = results.server_output.filter(|_| !test.at_server);
+    Ok(())
+}
+
+/// This end's results.
+pub fn results(test: &Test, output: Option<ServerOutput>) -> Value {
+    let streams =
+        test.directions.iter().flat_map(|Direction { own, omitted, .. }| own.iter().zip(omitted));
+    let stream = |((own, omitted), id): ((&Figures, &Figures), u64)| {
+        json!({
+            "id": id,
+            "bytes": own.bytes,
+            "retransmits": own.retransmits.map_or(-1, |count| count as i64),
+            "jitter": own.jitter_seconds,
+            "errors": own.lost + omitted.lost,
+            "omitted_errors": omitted.lost,
+            "packets": own.packets + omitted.packets,
+            "omitted_packets": omitted.packets,
+            "start_time": 0,
+            "end_time": own.seconds(),
+        })
+    };
+    let sends = test.directions.iter().any(|direction| direction.is_sent);
+    let mut message = json!({
+        "cpu_util_total": test.cpu.total,
+        "cpu_util_user": test.cpu.user,
+        "cpu_util_system": test.cpu.system,
+        "sender_has_retransmits": if sends { i32::from(!test.settings.is_udp) } else { -1 },
+        "streams": streams.zip(stream_ids()).map(stream).collect::<Vec<_>>(),
+    });
+    if let Some(name) = &test.congestion {
+        message["congestion_used"] = name.as_str().into();
+    }
+    match output {
+        Some(ServerOutput::Text(text)) => message["server_output_text"] = text.into(),
+        Some(ServerOutput::Json(json)) => message["server_output_json"] = json,
+        None => {}
+    }
+    message
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn asked(text: &str) -> Result<Settings, Code> {
+        parse_parameters(text.as_bytes())
+    }
+
+    #[test]
+    fn parameters_survive_the_wire() {
+        let all = r#"{"udp":true,"reverse":true,"parallel":3,"len":20,"bandwidth":5,"burst":2,"time":4,"omit":1,
+            "num":6,"window":7,"MSS":8,"TOS":9,"nodelay":true,"congestion":"x","udp_counters_64bit":1,
+            "server_affinity":0,"get_server_output":1}"#;
+        let settings = asked(all).unwrap();
+        assert_eq!(asked(&parameters(&settings).to_string()), Ok(settings));
+    }
+
+    #[test]
+    fn senseless_parameters_get_iperf3s_codes() {
+        let cases = [
+            ("[]", Code::PARAMETERS),
+            (r#"{"time":-1}"#, Code::PARAMETERS),
+            (r#"{"parallel":0}"#, Code::STREAMS),
+            (r#"{"parallel":4294967297}"#, Code::STREAMS),
+            (r#"{"time":86401}"#, Code::DURATION),
+            (r#"{"len":1e12}"#, Code::BLOCK_SIZE),
+            (r#"{"udp":true,"len":12,"reverse":true}"#, Code::UDP_LENGTH),
+            (r#"{"sctp":true}"#, Code::UNIMPLEMENTED),
+        ];
+        for (text, code) in cases {
+            assert_eq!(asked(text), Err(code), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_older_releases_count_is_rid_of_the_omitted_time() {
+        let settings = asked(r#"{"udp":true,"len":100,"omit":1}"#).unwrap();
+        let message =
+            br#"{"sender_has_retransmits":18446744073709551615,"streams":[{"id":1,"bytes":900,
+            "retransmits":18446744073709551615,"jitter":0,"errors":1,"packets":20}]}"#;
+        let expected = Figures { bytes: 900, packets: 10, lost: 1, ..Figures::default() };
+        assert_eq!(parse_results(message, &settings).unwrap().streams, [expected]);
+        assert_eq!(
+            parse_results(message, &Settings { parallel: 2, ..settings }),
+            Err(Code::RESULTS)
+        );
+    }
+}

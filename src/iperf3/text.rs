@@ -1,0 +1,210 @@
+//! iperf3's terminal output.
+
+use super::test::{Direction, Figures, ServerOutput, Test};
+use crate::measure::text::printable;
+
+const RULE: &str = "- - - - - - - - - - - - - - - - - - - - - - - - -\n";
+const BANNER: &str = "-----------------------------------------------------------";
+
+/// `-f`: one of `kmgt` for bits, or of `KMGT` for bytes. With `a` and `A` the prefix suits the value.
+#[derive(Debug, Clone, Copy)]
+pub struct Unit(pub char);
+
+impl Unit {
+    fn format(self, bytes: f64) -> String {
+        let (value, base, name) = if self.0.is_uppercase() {
+            (bytes, 1024_f64, "Bytes")
+        } else {
+            (8.0 * bytes, 1000.0, "bits")
+        };
+        let suited = || (1..=4).take_while(|&power| value >= base.powi(power)).count();
+        let power = "kmgt".find(self.0.to_ascii_lowercase()).map_or_else(suited, |index| index + 1);
+        let value = value / base.powi(power as i32);
+        let decimals = usize::from(value < 9.995) + usize::from(value < 99.95);
+        format!("{value:4.decimals$} {}{name}", ["", "K", "M", "G", "T"][power])
+    }
+}
+
+pub fn listening(port: u16) -> String {
+    format!("{BANNER}\nServer listening on {port}\n{BANNER}\n")
+}
+
+pub struct Text<'a> {
+    pub test: &'a Test,
+    pub unit: Unit,
+}
+
+impl Text<'_> {
+    pub fn connecting(&self) -> String {
+        let Test { host, port, .. } = self.test;
+        if self.test.at_server {
+            return format!("Accepted connection from {host}, port {port}\n");
+        }
+        let reverse = self
+            .test
+            .settings
+            .reverse
+            .then(|| format!("Reverse mode, remote host {host} is sending\n"));
+        format!("Connecting to host {host}, port {port}\n{}", reverse.unwrap_or_default())
+    }
+
+    pub fn streams(&self) -> String {
+        let streams = self.test.directions.iter().flat_map(|direction| &direction.streams);
+        let lines = streams.map(|it| {
+            let (local, remote) = (it.local, it.remote);
+            format!(
+                "[{:3}] local {} port {} connected to {} port {}\n",
+                it.socket,
+                local.ip(),
+                local.port(),
+                remote.ip(),
+                remote.port()
+            )
+        });
+        lines.collect()
+    }
+
+    pub fn interval(&self, index: usize) -> String {
+        let Test { settings, directions, .. } = self.test;
+        let mut text = match (index, settings.is_udp, directions.as_slice()) {
+            (1.., ..) if settings.parallel > 1 => RULE.into(),
+            (1.., ..) => String::new(),
+            (0, true, [only]) if only.is_sent => self.heading("         Total Datagrams"),
+            (0, true, _) => self.heading("         Jitter    Lost/Total Datagrams"),
+            (0, false, [only]) if !only.is_sent => self.heading(""),
+            (0, false, _) => self.heading("         Retr  Cwnd"),
+        };
+        for direction in directions {
+            let Some(interval) = direction.intervals.get(index) else { continue };
+            let mark = if interval.is_omitted { "(omitted)" } else { "" };
+            for (id, figures) in with_sum(direction, &interval.streams) {
+                let rest = match (figures.retransmits, figures.tcp) {
+                    _ if settings.is_udp && !direction.is_sent => loss(&figures),
+                    _ if settings.is_udp && settings.bidirectional => {
+                        format!("            {}  ", figures.packets)
+                    }
+                    _ if settings.is_udp => format!("  {}  ", figures.packets),
+                    (Some(count), Some(tcp)) => {
+                        format!("  {count:3}   {}       ", Unit('A').format(tcp.cwnd_bytes as f64))
+                    }
+                    _ => retransmits(&figures),
+                };
+                text += &self.row(&id, direction, &figures, &(rest + mark));
+            }
+        }
+        text
+    }
+
+    /// Nothing if no data has flowed.
+    pub fn summary(&self) -> String {
+        let Test { settings, directions, at_server, .. } = self.test;
+        if directions.iter().all(|direction| direction.own.is_empty()) {
+            return String::new();
+        }
+        let mut senders =
+            directions.iter().filter(|it| it.is_sent || !at_server).flat_map(|it| it.totals()[0]);
+        let mut text = RULE.to_owned()
+            + &self.heading(match settings.is_udp {
+                true => "         Jitter    Lost/Total Datagrams",
+                false if senders.any(|it| it.retransmits.is_some()) => "         Retr",
+                false => "",
+            });
+        let rest = if settings.is_udp { loss } else { retransmits };
+        for direction in directions {
+            let [sent, received] =
+                direction.printed_totals().map(|streams| with_sum(direction, &streams));
+            for ((id, sent), (_, received)) in sent.iter().zip(&received) {
+                // A server prints only its own end.
+                if !at_server || direction.is_sent {
+                    text += &self.row(id, direction, sent, &(rest(sent) + "sender"));
+                }
+                if !at_server || !direction.is_sent {
+                    text += &self.row(id, direction, received, &(rest(received) + "receiver"));
+                }
+            }
+        }
+        match &self.test.server_output {
+            Some(ServerOutput::Text(output)) => {
+                text += "\nServer output:\n";
+                text.extend(output.lines().map(|line| printable(line) + "\n"));
+            }
+            Some(ServerOutput::Json(output)) => {
+                text += &format!("\nServer JSON output:\n{output:#}\n");
+            }
+            None => {}
+        }
+        if !at_server && self.test.failure.is_none() {
+            text += "\niperf Done.\n";
+        }
+        text
+    }
+
+    pub fn whole(&self) -> String {
+        let count = self.test.directions.first().map_or(0, |direction| direction.intervals.len());
+        let intervals: String = (0..count).map(|index| self.interval(index)).collect();
+        [self.connecting(), self.streams(), intervals, self.summary()].concat()
+    }
+
+    fn heading(&self, rest: &str) -> String {
+        let role = if self.test.settings.bidirectional { "[Role]" } else { "" };
+        format!("[ ID]{role} Interval           Transfer     Bitrate{rest}\n")
+    }
+
+    fn row(&self, id: &str, direction: &Direction, figures: &Figures, rest: &str) -> String {
+        let role = match (self.test.settings.bidirectional, direction.is_sent, self.test.at_server)
+        {
+            (false, ..) => "",
+            (true, true, false) => "[TX-C]",
+            (true, false, false) => "[RX-C]",
+            (true, true, true) => "[TX-S]",
+            (true, false, true) => "[RX-S]",
+        };
+        let (transfer, rate) = (
+            Unit('A').format(figures.bytes as f64),
+            self.unit.format(figures.bits_per_second() / 8.0),
+        );
+        format!(
+            "[{id:>3}]{role} {:6.2}-{:<6.2} sec  {transfer}  {rate}/sec{rest}\n",
+            figures.start, figures.end
+        )
+    }
+}
+
+/// Each stream by its ID, and their sum if there are several.
+fn with_sum(direction: &Direction, figures: &[Figures]) -> Vec<(String, Figures)> {
+    let ids = direction.streams.iter().map(|stream| stream.socket.to_string());
+    let sum = (figures.len() > 1).then(|| ("SUM".into(), Figures::sum(figures)));
+    ids.zip(figures.iter().copied()).chain(sum).collect()
+}
+
+fn loss(figures: &Figures) -> String {
+    let Figures { lost, packets, .. } = figures;
+    let two_digits: f64 = format!("{:.1e}", figures.lost_percent()).parse().unwrap_or_default();
+    format!("  {:5.3} ms  {lost}/{packets} ({two_digits}%)  ", 1e3 * figures.jitter_seconds)
+}
+
+fn retransmits(figures: &Figures) -> String {
+    format!(
+        "  {:>3}             ",
+        figures.retransmits.map(|count| count.to_string()).unwrap_or_default()
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_go_by_1024_and_bits_by_1000() {
+        let shown = ['A', 'a', 'm', 'K', 'g'].map(|unit| Unit(unit).format(250_000.0));
+        assert_eq!(shown, [" 244 KBytes", "2.00 Mbits", "2.00 Mbits", " 244 KBytes", "0.00 Gbits"]);
+        assert_eq!(Unit('A').format(0.0), "0.00 Bytes");
+    }
+
+    #[test]
+    fn loss_has_two_digits() {
+        let figures =
+            Figures { lost: 153, packets: 7808, jitter_seconds: 11e-6, ..Figures::default() };
+        assert_eq!(loss(&figures), "  0.011 ms  153/7808 (2%)  ");
+    }
+}

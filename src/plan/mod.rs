@@ -1,0 +1,16 @@
+//! What a test is. The command line builds [`TestPlan`]s, and everything after it reads them. Pure.
+
+mod io;
+mod matrix;
+mod parameters;
+mod route;
+mod stage;
+mod test;
+mod workload;
+
+pub use self::io::{Cores, IoConfig, Workers};
+pub use self::matrix::Matrix;
+pub use self::route::{DEFAULT_PORT, Direction, LOCALHOST, LocalPath, Loopback, Peer, Route};
+pub use self::stage::{Limit, MAX_BURST, Rate, Stage, StageKind};
+pub use self::test::{BackgroundLoad, MAX_STREAMS, SearchPlan, TestPlan};
+pub use self::workload::{MAX_CONNECTIONS, Payload, TcpKind, TcpPlan, Tuning, Workload};

@@ -1,0 +1,106 @@
+//! Writes a plan into the result. Runs are repeats of each other if these values are equal, so a
+//! change here decides which saved results still match.
+
+use super::io::Workers;
+use super::route::{Direction, LocalPath, Route};
+use super::stage::Rate;
+use super::test::TestPlan;
+use super::workload::{Payload, TcpKind, TcpPlan, Workload};
+use crate::engine::Engine;
+use crate::host::path::Path;
+use crate::record::{Parameters, PathKind, TestKind};
+
+impl TestPlan {
+    pub fn test_kind(&self) -> TestKind {
+        if self.search.is_some() { TestKind::Search } else { self.workload.test_kind() }
+    }
+
+    pub fn parameters(&self) -> Parameters {
+        let mut parameters = Parameters {
+            seconds: self.limit.time.map(|time| time.as_secs_f64()),
+            count: self.limit.count,
+            warmup_seconds: (!self.warmup.is_zero()).then_some(self.warmup.as_secs_f64()),
+            workers: self.io.workers.count(),
+            all_workers: (self.io.workers == Workers::All).then_some(true),
+            bidir: (self.direction == Direction::Both).then_some(true),
+            max_loss: self.search.map(|search| search.max_loss),
+            trials: self.search.map(|search| search.trials_per_rate),
+            ..Parameters::default()
+        };
+        match self.rate {
+            Rate::Max => {}
+            Rate::Pps(pps) => parameters.pps = Some(pps),
+            Rate::Bits(bits) => parameters.bitrate = Some(bits),
+        }
+        match &self.workload {
+            Workload::UdpStream | Workload::UdpRr => self.describe_udp(&mut parameters),
+            Workload::Tcp(plan) => describe_tcp(plan, &mut parameters),
+        }
+        self.describe_route(&mut parameters);
+        parameters
+    }
+
+    fn describe_udp(&self, parameters: &mut Parameters) {
+        parameters.engine = Some(self.io.engine.map_or("auto", Engine::name).into());
+        parameters.rx_engine = self.rx_engine.map(|engine| engine.to_string());
+        parameters.pps = self.per_second();
+        parameters.batch = self.io.batch;
+        parameters.burst = self.burst;
+        parameters.streams = self.streams;
+        parameters.busy_poll = self.io.busy_poll.then_some(true);
+        match (&self.route, self.payload) {
+            (Route::Listen(_), _) => {}
+            (_, Payload::Bytes(length)) => parameters.length = Some(length.into()),
+            (_, Payload::Imix) => parameters.imix = Some(true),
+        }
+        if let Route::Peer(_) = self.route {
+            parameters.drain_seconds = Some(self.drain.as_secs_f64());
+        }
+        if let Some(load) = self.background_plan() {
+            parameters.load_pps = load.per_second();
+            parameters.load_length = Some(load.longest_payload() as u32);
+        }
+    }
+
+    fn describe_route(&self, parameters: &mut Parameters) {
+        match &self.route {
+            Route::To(path) => self.describe_path(path, parameters),
+            Route::Peer(peer) => {
+                self.describe_path(&peer.path, parameters);
+                parameters.peer_workers = peer.workers.count();
+                parameters.all_peer_workers = (peer.workers == Workers::All).then_some(true);
+            }
+            Route::Listen(listen) => {
+                parameters.path = Some(PathKind::Nic);
+                parameters.port = listen.ports.first().copied();
+            }
+            Route::Loopback(loopback) => {
+                parameters.path = Some(match loopback.path {
+                    LocalPath::Lo => PathKind::Lo,
+                    LocalPath::Veth => PathKind::Veth,
+                });
+                parameters.port = loopback.port;
+            }
+        }
+    }
+
+    fn describe_path(&self, path: &Path, parameters: &mut Parameters) {
+        parameters.path =
+            Some(if path.device.link.is_loopback { PathKind::Lo } else { PathKind::Nic });
+        parameters.vlan = path.options.vlan;
+        parameters.dscp = path.options.dscp;
+        parameters.ttl = path.options.ttl;
+        if !self.is_portable {
+            parameters.to = (!path.has_no_destination).then(|| path.destination.ip().to_string());
+            parameters.port = Some(path.destination.port());
+        }
+    }
+}
+
+fn describe_tcp(plan: &TcpPlan, parameters: &mut Parameters) {
+    parameters.length = (plan.kind != TcpKind::Connect).then_some(plan.length);
+    parameters.streams = Some(plan.streams);
+    parameters.window_bytes = plan.tuning.window_bytes;
+    parameters.congestion = plan.tuning.congestion.clone();
+    parameters.nodelay = plan.tuning.nodelay.then_some(true);
+}

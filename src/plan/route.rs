@@ -1,0 +1,78 @@
+//! Where a test's packets go, and who is at the other end.
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use super::io::{Cores, Workers};
+use crate::engine::spec::Listen;
+use crate::host::path::Path;
+
+pub const DEFAULT_PORT: u16 = 5301;
+pub const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+
+#[derive(Debug, Clone)]
+pub enum Route {
+    /// This host sends, and controls no receiver.
+    To(Path),
+    /// This host receives, and controls no sender.
+    Listen(Listen),
+    /// The other end is an `xdpbench serve`.
+    Peer(Box<Peer>),
+    /// Both ends are on this host.
+    Loopback(Loopback),
+}
+
+#[derive(Debug, Clone)]
+pub struct Peer {
+    pub path: Path,
+    /// The workers on the peer.
+    pub workers: Workers,
+}
+
+#[derive(Debug, Clone)]
+pub struct Loopback {
+    pub path: LocalPath,
+    pub cores: Cores,
+    /// `None` is the default port, or another if that is taken.
+    pub port: Option<u16>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LocalPath {
+    Lo,
+    /// A veth pair between two private namespaces.
+    Veth,
+}
+
+/// Who sends, as seen from the client.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Forward,
+    Reverse,
+    Both,
+}
+
+impl Direction {
+    pub fn new(is_reverse: bool, is_both: bool) -> Self {
+        match (is_both, is_reverse) {
+            (true, _) => Self::Both,
+            (false, true) => Self::Reverse,
+            (false, false) => Self::Forward,
+        }
+    }
+}
+
+impl Route {
+    /// The path out of this host, where it is known before the test.
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::To(path) => Some(path),
+            Self::Peer(peer) => Some(&peer.path),
+            Self::Listen(_) | Self::Loopback(_) => None,
+        }
+    }
+
+    /// An address of the packets' IP version, which decides the length of their headers.
+    pub fn destination(&self) -> IpAddr {
+        self.path().map_or(LOCALHOST, |path| path.destination.ip())
+    }
+}

@@ -1,0 +1,84 @@
+//! One stretch of a test at one rate: a warm-up, a measurement, or a trial of a search.
+
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+
+pub const MAX_BURST: u32 = 1_000_000;
+
+/// A rate as the user gave it.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Rate {
+    #[default]
+    Max,
+    Pps(f64),
+    /// Payload bits per second.
+    Bits(f64),
+}
+
+impl Rate {
+    /// Packets, or writes, of `mean_length` bytes per second. `None` is unlimited.
+    pub fn per_second(self, mean_length: f64) -> Option<f64> {
+        match self {
+            Self::Max => None,
+            Self::Pps(pps) => Some(pps),
+            Self::Bits(bits) => Some(bits / 8.0 / mean_length),
+        }
+    }
+}
+
+/// A stage ends at the first limit that it reaches. With neither, it runs until it is stopped.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Limit {
+    pub time: Option<Duration>,
+    /// Of packets, writes, requests or connections, in all.
+    pub count: Option<u64>,
+}
+
+impl Limit {
+    pub fn time(time: Duration) -> Self {
+        Self { time: Some(time), count: None }
+    }
+
+    /// When the time is up. `u64::MAX` is never.
+    pub fn deadline_ns(&self, start_ns: u64) -> u64 {
+        let time_ns = self.time.and_then(|time| u64::try_from(time.as_nanos()).ok());
+        start_ns.saturating_add(time_ns.unwrap_or(u64::MAX))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StageKind {
+    Measure,
+    /// Both ends take part as in a measurement, and the result is discarded.
+    Warmup,
+    /// A warm-up whose stamps say so, for a receiver that this process does not control.
+    MarkedWarmup,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Stage {
+    pub kind: StageKind,
+    /// The run number in the stamp. It keeps late packets out of the next stage's count.
+    pub run: u32,
+    /// Packets, writes or requests per second, in all. `None` is unlimited.
+    pub rate: Option<f64>,
+    pub burst: u32,
+    pub limit: Limit,
+}
+
+impl Stage {
+    /// The time that `count` operations took, of which the last began after `seconds`. At a set
+    /// rate the pause after it counts too, or a final burst would raise the rate past what was asked.
+    pub fn seconds_of(&self, count: f64, seconds: f64) -> f64 {
+        self.rate.map_or(seconds, |rate| seconds.max(count / rate))
+    }
+
+    /// Validates values that come from a peer.
+    pub fn check(&self) -> Result<()> {
+        let is_valid = self.rate.is_none_or(|rate| (1e-9..=1e15).contains(&rate))
+            && (1..=MAX_BURST).contains(&self.burst)
+            && self.limit.count != Some(0);
+        if is_valid { Ok(()) } else { Err(Error::usage("the rate, burst or count makes no sense")) }
+    }
+}

@@ -1,0 +1,285 @@
+//! Turns CPU time into a cost per packet. Each nanosecond is attributed to one end, once.
+
+use crate::host::cpu_time::{CpuTime, NapiThread};
+use crate::measure::units::percent;
+use crate::record::{Cost, End, NoteCode, OperationCost};
+use crate::worker::meter::Usage;
+use crate::workload::cpu::CpuAccounting;
+use crate::workload::endpoint::EndpointReport;
+
+/// The difference of two readings of several rounded counters can be off by this many of their units.
+const ROUNDING_UNITS: f64 = 2.0;
+/// Steal, or other work on a worker's core, is worth a note from this share of the time.
+const DISTURBING_SHARE: f64 = 0.1;
+/// No packet takes this long in interrupts. More is other traffic's, or other devices'.
+const MAX_IRQ_NS_PER_PACKET: f64 = 100_000.0;
+
+/// Gives each end its cost. Unless the flow `ran_alone`, only its workers' time is its own.
+pub fn attribute(
+    mut sender: Option<&mut EndpointReport>,
+    mut receiver: Option<&mut EndpointReport>,
+    ran_alone: bool,
+) {
+    let sending = sender.as_mut().and_then(|report| report.cpu.take());
+    let receiving = receiver.as_mut().and_then(|report| report.cpu.take());
+    let shared = match (&sending, &receiving) {
+        (Some(sending), Some(receiving))
+            if sending.boot_id.is_some() && sending.boot_id == receiving.boot_id =>
+        {
+            Some(Machine { main: receiving, second: Some(sending) })
+        }
+        _ => None,
+    };
+    for (report, own) in [(sender, &sending), (receiver, &receiving)] {
+        if let (Some(report), Some(own)) = (report, own) {
+            let machine = shared.unwrap_or(Machine { main: own, second: None });
+            attribute_to(report, own, machine, ran_alone);
+        }
+    }
+}
+
+fn attribute_to(
+    report: &mut EndpointReport,
+    own: &CpuAccounting,
+    machine: Machine<'_>,
+    ran_alone: bool,
+) {
+    let operations = report.operations.take();
+    let count = match &operations {
+        Some(operations) => operations.count,
+        None => report.end.packets.unwrap_or(0) as f64,
+    };
+    if own.workers.is_empty() || count <= 0.0 {
+        return;
+    }
+
+    let (napi_ns, mut irq_ns) = if ran_alone { machine.beyond_workers(own) } else { (0.0, 0.0) };
+    if irq_ns > MAX_IRQ_NS_PER_PACKET * most_packets(&report.end) {
+        irq_ns = 0.0;
+        let message = "the cost leaves out interrupts outside the workers, as they took far longer \
+                       than these packets could; measure on a quiet machine, or at a higher rate";
+        report.note(NoteCode::CostPartial, message);
+    }
+    let each = cost(own, napi_ns, irq_ns, count);
+    match operations {
+        Some(it) => report.end.operation_cost = Some(OperationCost::new(it.name, &each)),
+        None => report.end.cost = Some(each),
+    }
+
+    if ran_alone {
+        if own.napi_threads.is_none() {
+            let message = "the cost leaves out the device's NAPI threads, which cannot be seen \
+                           from here; run outside the container";
+            report.note(NoteCode::CostPartial, message);
+        }
+        machine.note_busy_core(own, report);
+    } else {
+        let message = "the cost is the workers' alone, as interrupts and NAPI threads served other \
+                       traffic of this test too";
+        report.note(NoteCode::CostPartial, message);
+    }
+    if let Some(share) = own.steal_share().filter(|&share| own.is_disturbing(share)) {
+        let message = format!(
+            "the hypervisor took {} of the workers' time, so the figures are unsteady; run again",
+            percent(share)
+        );
+        report.note(NoteCode::Steal, message);
+    }
+}
+
+/// An end's packets. TCP counts none, so this estimates full segments with their acknowledgements,
+/// and a handshake per transaction.
+fn most_packets(end: &End) -> f64 {
+    let [bytes, transactions] = [end.bytes, end.transactions].map(|it| it.unwrap_or(0) as f64);
+    end.packets.map_or(bytes / 1000.0 + 8.0 * transactions, |packets| packets as f64)
+}
+
+fn cost(own: &CpuAccounting, napi_ns: f64, irq_ns: f64, packets: f64) -> Cost {
+    let usages = || own.workers.iter().map(|(_, usage)| usage);
+    let each = |of: fn(&Usage) -> f64| usages().map(of).sum::<f64>() / packets;
+    let counted = |index: usize| {
+        let count = |usage: &Usage| Some(usage.cycles_and_instructions?[index] as f64 / packets);
+        usages().map(count).sum()
+    };
+    let step_ns = if irq_ns > 0.0 { own.unit_ns.max(own.tick_ns) } else { own.tick_ns };
+    let elsewhere = (napi_ns + irq_ns) / packets;
+    Cost {
+        user_ns_per_packet: Some(each(|usage| usage.user_ns)),
+        kernel_ns_per_packet: Some(each(|usage| usage.kernel_ns) + elsewhere),
+        outside_workers_ns_per_packet: (elsewhere > 0.0).then_some(elsewhere),
+        resolution_ns_per_packet: Some(step_ns * own.workers.len() as f64 / packets),
+        syscalls_per_packet: Some(each(|usage| usage.syscalls as f64)),
+        context_switches_per_packet: Some(each(|usage| usage.context_switches as f64)),
+        steal_percent: own.steal_share().map(|share| 100.0 * share),
+        cycles_per_packet: counted(0),
+        instructions_per_packet: counted(1),
+    }
+}
+
+impl CpuAccounting {
+    fn works_on(&self, cpu: u32) -> bool {
+        self.workers.iter().any(|&(own, _)| own == cpu)
+    }
+
+    fn steal_share(&self) -> Option<f64> {
+        let own: Vec<_> = self.cpus.iter().filter(|time| self.works_on(time.cpu)).collect();
+        let stolen_ns: f64 = own.iter().map(|time| time.steal_ns).sum();
+        (!own.is_empty() && self.elapsed_ns >= self.unit_ns / DISTURBING_SHARE)
+            .then(|| (stolen_ns / (own.len() as f64 * self.elapsed_ns)).min(1.0))
+    }
+
+    fn is_disturbing(&self, share: f64) -> bool {
+        (share - DISTURBING_SHARE) * self.elapsed_ns > ROUNDING_UNITS * self.unit_ns
+    }
+}
+
+/// The ends that share a machine. With two, the receiver is the main one: it starts first and ends
+/// last, so its view of the CPUs holds the sender's.
+#[derive(Clone, Copy)]
+struct Machine<'a> {
+    main: &'a CpuAccounting,
+    second: Option<&'a CpuAccounting>,
+}
+
+impl Machine<'_> {
+    fn main_threads(&self) -> impl Iterator<Item = &NapiThread> {
+        self.main.napi_threads.iter().flatten()
+    }
+
+    fn second_threads(&self) -> impl Iterator<Item = &NapiThread> {
+        let threads = self.second.iter().flat_map(|second| second.napi_threads.iter().flatten());
+        threads.filter(|thread| self.main_threads().all(|other| other.id != thread.id))
+    }
+
+    /// The time of the workers and NAPI threads on `cpu`.
+    fn known_ns(&self, cpu: u32, of: fn(&Usage) -> f64) -> f64 {
+        let workers =
+            self.second.iter().flat_map(|second| &second.workers).chain(&self.main.workers);
+        let threads = self.main_threads().chain(self.second_threads());
+        let workers = workers.map(|(cpu, usage)| (*cpu, of(usage)));
+        let all = workers.chain(threads.map(|thread| (thread.cpu, thread.cpu_ns)));
+        all.filter(|&(on, _)| on == cpu).map(|(_, ns)| ns).sum()
+    }
+
+    /// On most kernels, an interrupt's time is also on the clock of the thread that it interrupted.
+    fn unclaimed_irq_ns(&self, time: &CpuTime) -> f64 {
+        let known_ns = self.known_ns(time.cpu, |usage| usage.gross_kernel_ns);
+        let rest_ns = (time.system_ns + time.irq_ns - known_ns).min(time.irq_ns);
+        if rest_ns > ROUNDING_UNITS * self.main.unit_ns { rest_ns } else { 0.0 }
+    }
+
+    /// The time of `own` in NAPI threads, and in interrupts that no thread's clock has.
+    fn beyond_workers(&self, own: &CpuAccounting) -> (f64, f64) {
+        let is_second = !std::ptr::eq(own, self.main);
+        let napi_ns = if is_second {
+            self.second_threads().map(|thread| thread.cpu_ns).sum()
+        } else {
+            self.main_threads().map(|thread| thread.cpu_ns).sum()
+        };
+        let belongs_to_second = |cpu| {
+            self.second.is_some_and(|second| second.works_on(cpu)) && !self.main.works_on(cpu)
+        };
+        let cpus = self.main.cpus.iter().filter(|time| belongs_to_second(time.cpu) == is_second);
+        (napi_ns, cpus.map(|time| self.unclaimed_irq_ns(time)).sum())
+    }
+
+    fn note_busy_core(&self, own: &CpuAccounting, report: &mut EndpointReport) {
+        let others_share = |time: &CpuTime| {
+            let busy_ns = time.user_ns + time.system_ns + time.irq_ns;
+            let ours_ns = self.known_ns(time.cpu, |it| it.gross_ns) + self.unclaimed_irq_ns(time);
+            (time.cpu, (busy_ns - ours_ns) / self.main.elapsed_ns)
+        };
+        let mut shares =
+            self.main.cpus.iter().filter(|time| own.works_on(time.cpu)).map(others_share);
+        if let Some((cpu, share)) = shares.find(|&(_, share)| self.main.is_disturbing(share)) {
+            let message = format!(
+                "other work took {} of CPU {cpu}, which lowers the rate and raises the cost; \
+                 choose idle --cpus",
+                percent(share.min(1.0))
+            );
+            report.note(NoteCode::BusyCore, message);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One packet. The sender fills CPU 0, softirq included. The receiver and a NAPI thread share
+    /// CPU 1, and CPU 2 takes interrupts.
+    fn end(boot_id: &str, cpu: u32, kernel_ns: f64) -> EndpointReport {
+        let time =
+            |cpu, system_ns, irq_ns| CpuTime { cpu, system_ns, irq_ns, ..CpuTime::default() };
+        let usage = Usage {
+            kernel_ns,
+            gross_ns: kernel_ns,
+            gross_kernel_ns: kernel_ns,
+            ..Usage::default()
+        };
+        let accounting = CpuAccounting {
+            boot_id: Some(boot_id.into()),
+            elapsed_ns: 1000.0,
+            tick_ns: 4.0,
+            unit_ns: 10.0,
+            workers: vec![(cpu, usage)],
+            napi_threads: Some(vec![NapiThread { id: 7, cpu: 1, cpu_ns: 200.0 }]),
+            cpus: vec![time(0, 410.0, 600.0), time(1, 500.0, 0.0), time(2, 900.0, 50.0)],
+        };
+        let mut report = EndpointReport { cpu: Some(accounting), ..EndpointReport::default() };
+        report.end.packets = Some(1);
+        report
+    }
+
+    fn kernel_ns(mut ends: [EndpointReport; 2], ran_alone: bool) -> [Option<f64>; 2] {
+        let [sent, received] = &mut ends;
+        attribute(Some(sent), Some(received), ran_alone);
+        ends.map(|report| report.end.cost?.kernel_ns_per_packet)
+    }
+
+    #[test]
+    fn on_one_machine_nothing_is_counted_twice() {
+        let ends = [end("a", 0, 1000.0), end("a", 1, 300.0)];
+        assert_eq!(kernel_ns(ends, true), [Some(1000.0), Some(300.0 + 200.0 + 50.0)]);
+    }
+
+    #[test]
+    fn on_two_machines_each_end_has_all_of_its_own() {
+        let ends = [end("a", 0, 1000.0), end("b", 1, 300.0)];
+        assert_eq!(kernel_ns(ends, true), [Some(1250.0), Some(300.0 + 200.0 + 650.0)]);
+    }
+
+    #[test]
+    fn beside_other_flows_only_the_workers_count() {
+        let ends = [end("a", 0, 1000.0), end("a", 1, 300.0)];
+        assert_eq!(kernel_ns(ends, false), [Some(1000.0), Some(300.0)]);
+    }
+
+    #[test]
+    fn interrupts_far_beyond_what_the_packets_could_take_are_left_out() {
+        let mut ends = [end("a", 0, 1000.0), end("a", 1, 300.0)];
+        ends[1].cpu.as_mut().unwrap().cpus[2].irq_ns = 40e6;
+        let [sent, received] = &mut ends;
+        attribute(Some(sent), Some(received), true);
+        assert_eq!(received.end.cost.as_ref().unwrap().kernel_ns_per_packet, Some(300.0 + 200.0));
+        assert_eq!(received.notes[0].code, NoteCode::CostPartial);
+    }
+
+    #[test]
+    fn without_packets_or_parts_there_is_no_cost() {
+        let mut ends = [end("a", 0, 1000.0), end("a", 1, 300.0)];
+        ends[0].cpu = None;
+        ends[1].end.packets = Some(0);
+        assert_eq!(kernel_ns(ends, true), [None, None]);
+    }
+
+    #[test]
+    fn steal_and_other_work_on_the_core_are_noted() {
+        let mut report = end("a", 2, 400.0);
+        report.cpu.as_mut().unwrap().cpus[2].steal_ns = 300.0;
+        attribute(Some(&mut report), None, true);
+        let codes: Vec<_> = report.notes.iter().map(|note| note.code.clone()).collect();
+        assert_eq!(codes, [NoteCode::BusyCore, NoteCode::Steal]);
+        assert_eq!(report.end.cost.unwrap().steal_percent, Some(30.0));
+    }
+}

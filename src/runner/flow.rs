@@ -1,0 +1,74 @@
+//! One direction of a test: its endpoints, and the stages that they are to run.
+
+use crate::plan::{Stage, TestPlan};
+use crate::record::{Note, Parameters, Role, Run};
+use crate::workload::endpoint::Endpoint;
+
+pub struct Flow {
+    pub plan: TestPlan,
+    pub role: Role,
+    /// Runs once, before the first measured stage.
+    pub warmup: Option<Stage>,
+    pub stage: Stage,
+    /// Declared before the receiver, so that it is closed first: it may use the receiver's queues.
+    pub sender: Option<PlacedEndpoint>,
+    pub receiver: Option<PlacedEndpoint>,
+    /// Notes from setting the flow up, which belong to neither end.
+    pub notes: Vec<Note>,
+}
+
+pub struct PlacedEndpoint {
+    /// Index into the document's `systems`. This host is 0.
+    pub system: usize,
+    pub endpoint: Box<dyn Endpoint>,
+}
+
+/// Where a test's runs stand in their document.
+#[derive(Debug, Clone, Default)]
+pub struct Position {
+    pub group: u32,
+    pub repeat: u32,
+    pub variant: Option<String>,
+}
+
+impl Flow {
+    pub fn new(
+        plan: &TestPlan,
+        role: Role,
+        sender: Option<PlacedEndpoint>,
+        receiver: Option<PlacedEndpoint>,
+    ) -> Self {
+        let mut stage = plan.stage();
+        let mut warmup = plan.warmup_stage();
+        if role == Role::Load {
+            // A background load begins before the other flows, and is stopped when they end.
+            stage.limit.time = None;
+            warmup = warmup.map(|warmup| Stage { limit: stage.limit, ..warmup });
+        }
+        Self { plan: plan.clone(), role, warmup, stage, sender, receiver, notes: Vec::new() }
+    }
+}
+
+impl PlacedEndpoint {
+    pub fn local(endpoint: Box<dyn Endpoint>) -> Self {
+        Self { system: 0, endpoint }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.system == 0
+    }
+}
+
+impl Position {
+    /// A run of `plan` that has no ends or figures yet.
+    pub fn empty_run(&self, plan: &TestPlan, role: Role) -> Run {
+        Run {
+            test: plan.test_kind(),
+            role,
+            group: self.group,
+            repeat: self.repeat,
+            parameters: Parameters { variant: self.variant.clone(), ..plan.parameters() },
+            ..Run::default()
+        }
+    }
+}

@@ -1,0 +1,281 @@
+//! One flow during one stage, from its first sample to its run.
+
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::cost;
+use super::event::{Event, Events};
+use super::flow::{Flow, PlacedEndpoint, Position};
+use super::intervals::{self, Sample, Series};
+use crate::error::{Error, Result};
+use crate::plan::Stage;
+use crate::record::{Note, NoteCode, Role, Run, Status};
+use crate::worker::counters::Counts;
+use crate::workload;
+use crate::workload::endpoint::{Endpoint, EndpointReport, Progress};
+
+/// The longest pause between two polls of a receiver that is draining.
+const MAX_DRAIN_POLL: Duration = Duration::from_millis(100);
+
+pub struct FlowState<'a> {
+    pub flow: &'a mut Flow,
+    pub stage: Stage,
+    position: Position,
+    /// The run as listeners see it: with its ends' set-up, and no figures.
+    pub preview: Run,
+    series: Series,
+    started: Instant,
+    pub sample: Sample,
+    pub is_over: bool,
+    /// Why an endpoint stopped answering.
+    errors: Vec<Error>,
+}
+
+impl<'a> FlowState<'a> {
+    pub fn new(flow: &'a mut Flow, stage: Stage, position: &Position) -> Self {
+        let mut preview = position.empty_run(&flow.plan, flow.role.clone());
+        preview.notes.clone_from(&flow.notes);
+        let opened = |placed: &PlacedEndpoint| on_system(placed.endpoint.opened().clone(), placed);
+        add_ends(
+            &mut preview,
+            flow.sender.as_ref().map(opened),
+            flow.receiver.as_ref().map(opened),
+        );
+        Self {
+            series: Series::new(&flow.plan.workload),
+            flow,
+            stage,
+            position: position.clone(),
+            preview,
+            started: Instant::now(),
+            sample: Sample { seconds: 0.0, sent: None, received: None },
+            is_over: false,
+            errors: Vec::new(),
+        }
+    }
+
+    pub fn is_background(&self) -> bool {
+        self.flow.role == Role::Load
+    }
+
+    /// The flow's first endpoint. A flow that has only one is this host's end of it.
+    pub fn endpoint(&mut self) -> Option<&mut dyn Endpoint> {
+        let placed = self.flow.sender.as_mut().or(self.flow.receiver.as_mut())?;
+        Some(&mut *placed.endpoint)
+    }
+
+    pub fn start_receiver(&mut self) -> Result<()> {
+        match &mut self.flow.receiver {
+            Some(receiver) => receiver.endpoint.start(&self.stage),
+            None => Ok(()),
+        }
+    }
+
+    /// Starts the sender, and with it this flow's clock.
+    pub fn start_sender(&mut self) -> Result<()> {
+        self.preview.started =
+            Some(humantime::format_rfc3339_millis(SystemTime::now()).to_string());
+        if let Some(sender) = &mut self.flow.sender {
+            sender.endpoint.start(&self.stage)?;
+        }
+        self.started = Instant::now();
+        Ok(())
+    }
+
+    /// When the flow ends by the clock, since it has no sender to end it.
+    pub fn own_time_limit(&self) -> Option<Duration> {
+        self.stage.limit.time.filter(|_| self.flow.sender.is_none())
+    }
+
+    pub fn poll_local(&mut self) {
+        let elapsed = self.started.elapsed();
+        self.sample.seconds = elapsed.as_secs_f64();
+        self.is_over |= self.own_time_limit().is_some_and(|limit| elapsed >= limit);
+        self.poll(PlacedEndpoint::is_local);
+    }
+
+    pub fn poll_remote(&mut self) {
+        self.poll(|placed| !placed.is_local());
+    }
+
+    fn poll(&mut self, is_wanted: fn(&PlacedEndpoint) -> bool) {
+        let ends = [
+            (&mut self.flow.sender, &mut self.sample.sent),
+            (&mut self.flow.receiver, &mut self.sample.received),
+        ];
+        for (placed, counts) in ends {
+            let Some(placed) = placed.as_mut().filter(|placed| is_wanted(placed)) else { continue };
+            let progress = placed.endpoint.progress().unwrap_or_else(|error| {
+                self.errors.push(error);
+                Progress { counts: None, is_over: true }
+            });
+            *counts = progress.counts;
+            self.is_over |= progress.is_over;
+        }
+    }
+
+    /// Ends an interval at the latest sample.
+    pub fn end_interval(&mut self, events: &mut Events<'_>) {
+        events(Event::Interval(&self.preview, &self.series.add(self.sample)));
+    }
+
+    pub fn finish_sender(&mut self) -> Option<EndpointReport> {
+        Some(finish(self.flow.sender.as_mut()?, None, &mut self.errors))
+    }
+
+    /// Finishes the receiver once the path has drained.
+    pub fn finish_receiver(&mut self, sender: Option<&EndpointReport>) -> Option<EndpointReport> {
+        let receiver = self.flow.receiver.as_mut()?;
+        let mut expected = None;
+        if let Some(sender) = sender
+            && let Some(sent) = sender.end.packets
+        {
+            drain(&mut *receiver.endpoint, sent, self.flow.plan.drain);
+            expected = Some(sent.saturating_sub(sender.drops.nic));
+        }
+        Some(finish(receiver, expected, &mut self.errors))
+    }
+
+    /// Turns the ends' reports into the result.
+    pub fn into_run(
+        self,
+        mut sender: Option<EndpointReport>,
+        mut receiver: Option<EndpointReport>,
+        ending: Ending,
+        events: &mut Events<'_>,
+    ) -> Run {
+        let mut run = self.position.empty_run(&self.flow.plan, self.flow.role.clone());
+        let reconciled =
+            workload::reconcile(&self.flow.plan.workload, sender.as_ref(), receiver.as_mut());
+        cost::attribute(sender.as_mut(), receiver.as_mut(), ending.ran_alone);
+        run.started.clone_from(&self.preview.started);
+        run.metric = reconciled.metric;
+        run.ledger = reconciled.ledger;
+        run.latency = sender.as_ref().and_then(|sender| sender.latency.clone());
+        run.notes = [self.flow.notes.clone(), reconciled.notes].concat();
+
+        let has_failed = sender.iter().chain(&receiver).any(|report| report.has_failed);
+        // A signal is the usual end of a receiver that is alone.
+        run.status = if has_failed || !self.errors.is_empty() {
+            Status::Failed
+        } else if ending.was_interrupted && sender.is_some() {
+            Status::Interrupted
+        } else {
+            Status::Complete
+        };
+        if run.status == Status::Complete {
+            run.notes.extend(sender.as_ref().and_then(|sender| self.cut_by_peer(sender)));
+        }
+
+        let totals = Sample {
+            seconds: sender
+                .as_ref()
+                .and_then(|sender| sender.end.seconds)
+                .unwrap_or(self.sample.seconds),
+            sent: sender.as_ref().and_then(totals),
+            received: receiver.as_ref().and_then(totals),
+        };
+        let (intervals, last) = self.series.close(totals, ending.interval_seconds);
+        if let Some(last) = &last {
+            events(Event::Interval(&self.preview, last));
+        }
+        run.intervals = intervals;
+        add_ends(&mut run, sender, receiver);
+        if run.has_note(NoteCode::SplitStreams) {
+            // One worker's gap was another's packet, so the running count of gaps was not loss.
+            run.intervals.iter_mut().for_each(|interval| interval.lost = None);
+        }
+        run.notes.extend(intervals::unsteadiness(&run.intervals));
+        run.notes.extend(self.errors.first().map(|error| Note::new(NoteCode::EndLost, error)));
+        run
+    }
+
+    /// A server applies its own time limit to a stage that has only a count.
+    fn cut_by_peer(&self, sender: &EndpointReport) -> Option<Note> {
+        let asked = self.stage.limit.count.filter(|_| self.stage.limit.time.is_none())?;
+        let offered = sender.end.packets?.saturating_add(sender.end.dropped?);
+        if self.flow.sender.as_ref()?.is_local() || offered >= asked {
+            return None;
+        }
+        let message =
+            format!("the server stopped after {offered} of {asked} packets; raise its --max-time");
+        Some(Note::new(NoteCode::CountNotReached, message))
+    }
+}
+
+/// What a run depends on beyond its own flow.
+#[derive(Clone, Copy)]
+pub struct Ending {
+    /// No other flow ran at the same time.
+    pub ran_alone: bool,
+    pub was_interrupted: bool,
+    pub interval_seconds: f64,
+}
+
+/// Waits until `expected` packets are accounted for, or none has arrived for `timeout`.
+fn drain(receiver: &mut dyn Endpoint, expected: u64, timeout: Duration) {
+    let started = Instant::now();
+    let mut last_arrival = started;
+    let mut arrived = 0;
+    while let Ok(Progress { counts, is_over: false }) = receiver.progress() {
+        match counts {
+            Some(counts) if counts.packets.saturating_add(counts.dropped) >= expected => return,
+            Some(counts) if counts.packets != arrived => {
+                arrived = counts.packets;
+                last_arrival = Instant::now();
+            }
+            Some(_) if last_arrival.elapsed() >= timeout => return,
+            _ if started.elapsed() >= timeout.saturating_mul(10) => return,
+            _ => {}
+        }
+        thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(1), MAX_DRAIN_POLL));
+    }
+}
+
+/// An endpoint that cannot report leaves its set-up, without figures.
+fn finish(
+    placed: &mut PlacedEndpoint,
+    sent: Option<u64>,
+    errors: &mut Vec<Error>,
+) -> EndpointReport {
+    let report = placed.endpoint.finish(sent).unwrap_or_else(|error| {
+        errors.push(error);
+        placed.endpoint.opened().clone()
+    });
+    on_system(report, placed)
+}
+
+fn on_system(mut report: EndpointReport, placed: &PlacedEndpoint) -> EndpointReport {
+    report.end.system = placed.system;
+    report
+}
+
+/// With two ends, each note says which one it is about.
+fn add_ends(run: &mut Run, sender: Option<EndpointReport>, receiver: Option<EndpointReport>) {
+    let has_both = sender.is_some() && receiver.is_some();
+    for (name, report, end) in
+        [("sender", sender, &mut run.sender), ("receiver", receiver, &mut run.receiver)]
+    {
+        let Some(report) = report else { continue };
+        *end = Some(report.end);
+        for mut note in report.notes {
+            if has_both {
+                note.message = format!("{name}: {}", note.message);
+            }
+            run.notes.push(note);
+        }
+    }
+}
+
+fn totals(report: &EndpointReport) -> Option<Counts> {
+    let end = &report.end;
+    Some(Counts {
+        packets: end.packets.unwrap_or(0),
+        bytes: end.bytes?,
+        dropped: end.dropped.unwrap_or(0),
+        gaps: end.lost.unwrap_or(0),
+        foreign: end.foreign.unwrap_or(0),
+        transactions: end.transactions.unwrap_or(0),
+        ..Counts::default()
+    })
+}

@@ -1,0 +1,16 @@
+//! Starts the endpoints of a test, samples them, emits events, and writes the runs.
+
+mod cost;
+mod event;
+mod flow;
+mod flow_state;
+mod intervals;
+mod profiling;
+mod run;
+mod trial;
+
+pub use self::event::{Event, Events};
+pub use self::flow::{Flow, PlacedEndpoint, Position};
+pub use self::intervals::{MAX_INTERVALS, MIN_INTERVAL_SHARE};
+pub use self::run::{run, sleep_until};
+pub use self::trial::{Boundary, RunOptions, Trial};

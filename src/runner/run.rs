@@ -1,0 +1,185 @@
+//! Runs a test's flows together: the warm-up, and then the measured stage.
+
+use std::thread;
+use std::time::{Duration, SystemTime};
+
+use super::event::Events;
+use super::flow::Flow;
+use super::profiling::Profiling;
+use super::trial::{POLL_INTERVAL, RunOptions, Trial};
+use crate::error::{Error, Result};
+use crate::record::{Run, Status};
+use crate::sys::signal;
+
+/// Returns one run per flow. An error means that nothing was measured.
+pub fn run(flows: &mut [Flow], options: &RunOptions, events: &mut Events<'_>) -> Result<Vec<Run>> {
+    let mut profiling = Profiling::prepare(options.profile);
+    if let Some(moment) = options.start_at {
+        sleep_until(moment);
+    }
+    let has_warmup = flows.iter().any(|flow| flow.warmup.is_some());
+    if has_warmup {
+        warm_up(flows, options, events)?;
+    }
+
+    profiling.start();
+    let mut trial = Trial::start_receivers(flows, |flow| flow.stage, options)?;
+    if !has_warmup {
+        trial.announce(events);
+    }
+    let mut runs = complete(trial, &mut profiling, events)?;
+    profiling.finish(&mut runs);
+    Ok(runs)
+}
+
+/// Sleeps until `moment` by the wall clock, or until a signal comes.
+pub fn sleep_until(moment: SystemTime) {
+    while let (Ok(left), None) = (moment.duration_since(SystemTime::now()), signal::received()) {
+        thread::sleep(left.min(POLL_INTERVAL));
+    }
+}
+
+/// A stage like any other, whose runs are discarded.
+fn warm_up(flows: &mut [Flow], options: &RunOptions, events: &mut Events<'_>) -> Result<()> {
+    let is_alone = flows[0].sender.is_none();
+    let timeout = flows[0].stage.limit.time.unwrap_or(Duration::MAX);
+    let mut trial =
+        Trial::start_receivers(flows, |flow| flow.warmup.unwrap_or(flow.stage), options)?;
+    trial.announce(events);
+    if is_alone {
+        // A receiver that is alone counts its warm-up from the first packet.
+        signal::wait_for(timeout, || trial.has_received().map(|has| has.then_some(())))?;
+    }
+    let runs = complete(trial, &mut Profiling::prepare(false), &mut |_| {})?;
+    for flow in flows {
+        flow.warmup = None;
+    }
+
+    let failed = runs.iter().filter(|run| run.status == Status::Failed);
+    match failed.flat_map(|run| &run.notes).find(|note| note.is_failure()) {
+        Some(why) => Err(Error::new(format!("the warm-up failed: {}", why.message))),
+        None => Ok(()),
+    }
+}
+
+/// Starts the senders, and samples until the trial is over or a signal comes.
+fn complete(
+    mut trial: Trial<'_>,
+    profiling: &mut Profiling,
+    events: &mut Events<'_>,
+) -> Result<Vec<Run>> {
+    trial.start_senders()?;
+    loop {
+        // A worker that ends its job unparks this thread.
+        thread::park_timeout(trial.until_next_sample());
+        trial.sample(events);
+        profiling.collect();
+        if trial.is_over() || signal::received().is_some() {
+            let was_interrupted = !trial.is_over();
+            return Ok(trial.finish(was_interrupted, events));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+    use std::time::Instant;
+
+    use super::super::event::Event;
+    use super::super::flow::PlacedEndpoint;
+    use super::*;
+    use crate::engine::spec::Listen;
+    use crate::plan::{Route, Stage, StageKind, TestPlan, Workload};
+    use crate::record::Role;
+    use crate::worker::counters::Counts;
+    use crate::workload::endpoint::{Endpoint, EndpointReport, Progress};
+
+    /// Counts one packet per millisecond, and takes `delay` to say so.
+    struct Ticker {
+        delay: Duration,
+        last_packet: u64,
+        started: Instant,
+        stages: Arc<Mutex<Vec<StageKind>>>,
+        opened: EndpointReport,
+    }
+
+    impl Endpoint for Ticker {
+        fn opened(&self) -> &EndpointReport {
+            &self.opened
+        }
+
+        fn start(&mut self, stage: &Stage) -> Result<()> {
+            thread::sleep(self.delay);
+            self.stages.lock().unwrap().push(stage.kind);
+            self.started = Instant::now();
+            Ok(())
+        }
+
+        fn progress(&mut self) -> Result<Progress> {
+            thread::sleep(self.delay);
+            let packets = self.started.elapsed().as_millis() as u64;
+            let counts = Some(Counts { packets, ..Counts::default() });
+            Ok(Progress { counts, is_over: packets > self.last_packet })
+        }
+
+        fn finish(&mut self, _: Option<u64>) -> Result<EndpointReport> {
+            Ok(EndpointReport::default())
+        }
+    }
+
+    fn ticker(delay_ms: u64, last_packet: u64) -> Ticker {
+        Ticker {
+            delay: Duration::from_millis(delay_ms),
+            last_packet,
+            started: Instant::now(),
+            stages: Arc::default(),
+            opened: EndpointReport::default(),
+        }
+    }
+
+    fn flow(system: usize, warmup: Duration, sender: Ticker) -> Flow {
+        let plan = TestPlan {
+            warmup,
+            ..TestPlan::new(Workload::UdpStream, Route::Listen(Listen::default()))
+        };
+        Flow::new(
+            &plan,
+            Role::Forward,
+            Some(PlacedEndpoint { system, endpoint: Box::new(sender) }),
+            None,
+        )
+    }
+
+    fn options() -> RunOptions {
+        RunOptions { interval: POLL_INTERVAL, ..RunOptions::default() }
+    }
+
+    #[test]
+    fn a_slow_peer_does_not_skew_the_local_intervals() {
+        let mut flows = [(0, 0), (1, 400), (0, 0)]
+            .map(|(system, delay_ms)| flow(system, Duration::ZERO, ticker(delay_ms, 1200)));
+        let runs = run(&mut flows, &options(), &mut |_| {}).unwrap();
+        for first in [&runs[0].intervals[0], &runs[2].intervals[0]] {
+            assert!((first.sent.unwrap() as f64 - 1e3 * first.seconds).abs() < 200.0, "{first:?}");
+        }
+    }
+
+    #[test]
+    fn a_warm_up_runs_once_and_each_run_is_announced_once() {
+        let sender = ticker(0, 0);
+        let stages = sender.stages.clone();
+        let mut flows = [flow(0, POLL_INTERVAL, sender)];
+        let mut announced = 0;
+        for _ in 0..2 {
+            let mut count =
+                |event: Event<'_>| announced += u32::from(matches!(event, Event::Started(_)));
+            assert_eq!(run(&mut flows, &options(), &mut count).unwrap().len(), 1);
+        }
+        assert_eq!(
+            *stages.lock().unwrap(),
+            [StageKind::Warmup, StageKind::Measure, StageKind::Measure]
+        );
+        assert_eq!(announced, 2);
+    }
+}

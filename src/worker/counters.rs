@@ -1,0 +1,68 @@
+//! Running counts, which one thread writes and another samples.
+
+use std::iter::Sum;
+use std::ops::Add;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crossbeam_utils::CachePadded;
+
+macro_rules! counts {
+    ($($(#[$doc:meta])* $field:ident,)*) => {
+        /// What a stream, a worker or an endpoint has counted since its stage began.
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+        pub struct Counts {
+            $($(#[$doc])* pub $field: u64,)*
+        }
+
+        #[derive(Debug, Default)]
+        struct AtomicCounts {
+            $($field: AtomicU64,)*
+        }
+
+        impl Add for Counts {
+            type Output = Self;
+
+            fn add(self, other: Self) -> Self {
+                Self { $($field: self.$field + other.$field,)* }
+            }
+        }
+
+        impl SharedCounts {
+            #[inline]
+            pub fn store(&self, counts: Counts) {
+                $(self.0.$field.store(counts.$field, Ordering::Relaxed);)*
+            }
+
+            pub fn load(&self) -> Counts {
+                Counts { $($field: self.0.$field.load(Ordering::Relaxed),)* }
+            }
+        }
+    };
+}
+
+counts! {
+    packets,
+    bytes,
+    /// By a sender on the way to its device, or by a receiver's ring or socket.
+    dropped,
+    /// Sequence numbers that are missing so far.
+    gaps,
+    /// Packets on the port that belong to no test.
+    foreign,
+    /// Requests that were answered, or connections that were made.
+    transactions,
+    /// Published for single streams only.
+    reordered,
+    /// Published for single streams only.
+    jitter_ns,
+}
+
+/// [`Counts`] in a cache line of their own.
+#[derive(Debug, Default)]
+pub struct SharedCounts(CachePadded<AtomicCounts>);
+
+impl Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        counts.fold(Self::default(), Add::add)
+    }
+}

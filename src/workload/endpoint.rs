@@ -1,0 +1,116 @@
+//! What the runner needs of a sender or a receiver, whether it is on this host or on a peer.
+
+use super::cpu::CpuAccounting;
+use crate::engine::opened::EngineInfo;
+use crate::error::{Error, Result};
+use crate::plan::Stage;
+use crate::record::{End, Latency, Ledger, Metric, Note, NoteCode, Worker};
+use crate::worker::counters::Counts;
+
+/// One end of a flow, with its engine open. It can be started and finished any number of times.
+pub trait Endpoint {
+    /// The engine, set-up and notes, without figures.
+    fn opened(&self) -> &EndpointReport;
+
+    /// A sender starts to send `stage`, and a receiver to count it.
+    fn start(&mut self, stage: &Stage) -> Result<()>;
+
+    fn progress(&mut self) -> Result<Progress>;
+
+    /// Each stream's counts, for an endpoint on adopted sockets. They stay readable after a stop.
+    fn stream_counts(&self) -> Vec<Counts> {
+        Vec::new()
+    }
+
+    /// Stops the workers, without the wait for device counters that [`Self::finish`] may need.
+    fn stop(&mut self) -> Result<Stopped> {
+        Ok(Stopped::default())
+    }
+
+    /// Stops the workers if they still run, and accounts for the stage. `sent` tells a receiver how
+    /// many packets to look for. An error means that there are not even partial figures.
+    fn finish(&mut self, sent: Option<u64>) -> Result<EndpointReport>;
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Progress {
+    /// `None` while a peer's answer is late.
+    pub counts: Option<Counts>,
+    /// The endpoint has completed its stage, or cannot go on. Its report says which.
+    pub is_over: bool,
+}
+
+/// What is known as soon as an endpoint's workers have stopped.
+#[derive(Debug, Default)]
+pub struct Stopped {
+    /// How long a sender's workers ran.
+    pub sending_seconds: Option<f64>,
+    pub failure: Option<Note>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct EndpointReport {
+    /// The endpoint's part of the result, less what depends on the other end.
+    pub end: End,
+    pub notes: Vec<Note>,
+    /// One of the notes says why.
+    pub has_failed: bool,
+    pub drops: Drops,
+    pub latency: Option<Latency>,
+    /// The headline figure of a sender of requests.
+    pub metric: Option<Metric>,
+    /// The parts of the cost, which is worked out once the other end's are known.
+    pub cpu: Option<CpuAccounting>,
+    /// What the cost is divided by, where that is not packets.
+    pub operations: Option<Operations>,
+}
+
+/// Where packets were dropped, for the ledger.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Drops {
+    pub nic: u64,
+    /// Passed to the stack by the XDP program, and not received from there.
+    pub program: u64,
+    /// The part of a receiver's `dropped` that UDP sockets dropped. AF_XDP rings dropped the rest.
+    pub socket: u64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Operations {
+    pub name: String,
+    pub count: f64,
+}
+
+/// What a flow's ends say together.
+#[derive(Debug, Default)]
+pub struct Reconciled {
+    pub metric: Option<Metric>,
+    pub ledger: Option<Ledger>,
+    pub notes: Vec<Note>,
+}
+
+impl EndpointReport {
+    /// The report of an endpoint that has just opened its engine.
+    pub fn new(info: &EngineInfo, workers: Vec<Worker>) -> Self {
+        let end = End {
+            engine: Some(info.engine.to_string()),
+            setup: Some(info.setup.clone()),
+            workers,
+            ..End::default()
+        };
+        Self { end, notes: info.notes.clone(), ..Self::default() }
+    }
+
+    pub fn note(&mut self, code: NoteCode, message: impl ToString) {
+        self.notes.push(Note::new(code, message));
+    }
+
+    pub fn fail(&mut self, why: Note) {
+        self.has_failed = true;
+        self.notes.push(why);
+    }
+}
+
+pub(super) fn not_started() -> Error {
+    Error::new("the endpoint has not been started")
+}

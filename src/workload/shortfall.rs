@@ -1,0 +1,40 @@
+//! Whether a sender reached the rate that was asked.
+
+use crate::measure::units::{percent, si};
+use crate::plan::Stage;
+use crate::record::{Note, NoteCode};
+
+/// A rate within this share of the asked one counts as reached.
+pub const TOLERANCE: f64 = 0.01;
+/// What a shortfall means for the latencies of an open loop.
+pub const BACKLOG: &str = "the times are mostly of the sender's own backlog; ask for less";
+
+pub struct Shortfall {
+    reached: f64,
+    asked: f64,
+}
+
+impl Shortfall {
+    /// `None` if `done` operations in `seconds` are the stage's rate. Up to `pending` more may have
+    /// been about to fall due.
+    pub fn of(stage: &Stage, done: f64, pending: u32, seconds: f64) -> Option<Self> {
+        let asked = stage.rate?;
+        let is_short = done + f64::from(pending) < asked * seconds * (1.0 - TOLERANCE);
+        is_short.then_some(Self { reached: done / seconds, asked })
+    }
+
+    /// The same in a unit of which each operation has `factor`.
+    pub fn scaled(self, factor: f64) -> Self {
+        Self { reached: self.reached * factor, asked: self.asked * factor }
+    }
+
+    pub fn note(self, unit: &str, why: &str) -> Note {
+        let message = format!(
+            "reached {} of the {} asked ({}): {why}",
+            si(self.reached, unit),
+            si(self.asked, unit),
+            percent(self.reached / self.asked)
+        );
+        Note::new(NoteCode::RateNotReached, message)
+    }
+}

@@ -1,0 +1,149 @@
+//! The interface between a connection's state machine and the event loop that steps it.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+
+use crate::measure::latency::Latencies;
+use crate::sys::mapping::PageAligned;
+use crate::sys::{Call, CallError, CallResult, Errno};
+use crate::worker::counters::Counts;
+use crate::workload::udp_rr::request::OVERTIME_NS;
+
+/// A state machine that takes a few system calls per step.
+pub trait Connection: Send + 'static {
+    /// The socket that it keeps throughout. One that opens new sockets passes each to [`Io::watch`].
+    fn socket(&self) -> Option<BorrowedFd<'_>>;
+
+    fn step(&mut self, io: &mut Io, counts: &mut Counts) -> Result<Next, Fault>;
+}
+
+/// When a connection wants its next step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Next {
+    Now,
+    /// A call would have blocked: when the socket changes.
+    Blocked,
+    /// At this time, or when the socket changes.
+    At(u64),
+    Never,
+}
+
+/// Why a connection ended before it was done.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    /// The other end closed the connection in an orderly way.
+    Closed,
+    /// What was under way at the end did not complete.
+    Stalled,
+    Garbled,
+    Call(CallError),
+}
+
+impl From<CallError> for Fault {
+    fn from(error: CallError) -> Self {
+        Self::Call(error)
+    }
+}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Closed => f.write_str("the other end closed the connection"),
+            Self::Stalled => f.write_str("the connection stalled"),
+            Self::Garbled => f.write_str("the other end sent what the test does not"),
+            Self::Call(error) => error.fmt(f),
+        }
+    }
+}
+
+/// What a worker's connections share.
+pub struct Io {
+    /// What was last received, or what there is to send.
+    pub buffer: PageAligned,
+    pub latencies: Option<Latencies>,
+    /// The same for all workers.
+    pub start_ns: u64,
+    pub now_ns: u64,
+    pub deadline_ns: u64,
+    /// When the worker learnt that the time was up, unless its connections were done before.
+    pub ending_ns: Option<u64>,
+    pub syscalls: u64,
+    /// Connections that were refused, and tried again.
+    pub retries: u64,
+    /// A connection that has its worker to itself blocks in the call, which saves two more calls.
+    pub(super) may_block: bool,
+    pub(super) epoll: OwnedFd,
+    /// The index of the connection that is being stepped.
+    pub(super) current: usize,
+}
+
+impl Io {
+    /// The time is up: complete what is under way, and begin nothing.
+    #[inline]
+    pub fn is_ending(&self) -> bool {
+        self.ending_ns.is_some()
+    }
+
+    /// Whether to send a request that is due at `due_ns`. A stall at the very end must show, so
+    /// requests that were due before the end are still sent for a while after it.
+    pub fn should_send(&self, due_ns: u64) -> bool {
+        self.ending_ns.is_none_or(|since| {
+            due_ns < since.min(self.deadline_ns) && self.now_ns < since + OVERTIME_NS
+        })
+    }
+
+    /// Counts a system call, and returns `None` if it would have blocked.
+    #[inline]
+    pub fn attempt<T>(
+        &mut self,
+        name: &'static str,
+        outcome: Result<T, Errno>,
+    ) -> CallResult<Option<T>> {
+        self.syscalls += 1;
+        match outcome {
+            Err(Errno::AGAIN | Errno::INTR | Errno::INPROGRESS) => Ok(None),
+            other => other.map(Some).call(name),
+        }
+    }
+
+    #[inline]
+    pub fn send(&mut self, socket: impl AsFd, bytes: &[u8]) -> CallResult<Option<usize>> {
+        self.attempt("send", send(socket, bytes, self.send_flags()))
+    }
+
+    /// Sends the first `length` bytes of the buffer.
+    #[inline]
+    pub fn send_buffer(&mut self, socket: impl AsFd, length: usize) -> CallResult<Option<usize>> {
+        self.attempt("send", send(socket, &self.buffer[..length], self.send_flags()))
+    }
+
+    /// Reads into the buffer, and returns the length, which is never 0.
+    #[inline]
+    pub fn receive(&mut self, socket: impl AsFd) -> Result<Option<usize>, Fault> {
+        let flags = if self.may_block { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
+        let received = recv(socket, &mut self.buffer[..], flags).map(|(length, _)| length);
+        match self.attempt("recv", received)? {
+            Some(0) => Err(Fault::Closed),
+            length => Ok(length),
+        }
+    }
+
+    /// Has the current connection stepped whenever one of `events` happens, until the socket is closed.
+    pub fn watch(&mut self, socket: impl AsFd, events: EventFlags) -> CallResult<()> {
+        self.syscalls += 1;
+        let data = EventData::new_u64(self.current as u64);
+        epoll::add(&self.epoll, socket, data, events | EventFlags::ET).call("epoll_ctl")
+    }
+
+    pub fn record_latency(&mut self, ns: u64) {
+        if let Some(latencies) = &mut self.latencies {
+            latencies.record(ns);
+        }
+    }
+
+    fn send_flags(&self) -> SendFlags {
+        SendFlags::NOSIGNAL | if self.may_block { SendFlags::empty() } else { SendFlags::DONTWAIT }
+    }
+}

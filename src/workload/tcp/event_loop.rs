@@ -1,0 +1,226 @@
+//! One TCP worker's loop: it steps the connections that are due, and waits for their sockets.
+
+use std::thread;
+use std::time::Duration;
+
+use rustix::event::epoll::{self, Event, EventData, EventFlags};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use socket2::SockRef;
+
+use super::connection::{Connection, Fault, Io, Next};
+use crate::error::Result;
+use crate::measure::latency::Latencies;
+use crate::plan::Limit;
+use crate::sys::mapping::PageAligned;
+use crate::sys::{Call, CallResult, clock};
+use crate::worker::counters::Counts;
+use crate::worker::idle::{IdleSpan, IdleTime, WAKE_UP_NS};
+use crate::worker::meter::Effort;
+use crate::worker::pool::{Task, WorkerContext};
+
+/// The longest that a worker blocks before it checks the clock and the stop flag.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct LoopConfig {
+    pub buffer_bytes: usize,
+    /// Only its time applies. Each connection has its own share of the count.
+    pub limit: Limit,
+    /// How long connections get, after the time is up, to complete what is under way.
+    pub grace: Duration,
+    /// The connections keep to a schedule, so they must not block in a call.
+    pub is_paced: bool,
+    /// The connections time their work, so they need a histogram and must not wake late.
+    pub is_timed: bool,
+}
+
+pub struct EventLoop {
+    slots: Vec<Slot>,
+    pub io: Io,
+    config: LoopConfig,
+    idle: IdleTime,
+}
+
+pub struct Slot {
+    connection: Box<dyn Connection>,
+    /// Its index among the connections of all workers.
+    number: usize,
+    next: Next,
+    pub counts: Counts,
+    /// When the counts first and last rose.
+    pub active_ns: Option<(u64, u64)>,
+    pub fault: Option<Fault>,
+}
+
+/// Runs one event loop per stage, and returns it with its counts.
+#[derive(Default)]
+pub struct TcpTask(Effort);
+
+impl Task for TcpTask {
+    type Job = EventLoop;
+    type Output = EventLoop;
+
+    fn run(&mut self, mut job: EventLoop, cx: &mut WorkerContext<'_>) -> EventLoop {
+        job.io.syscalls = 0; // those of the set-up are no part of the cost
+        let fault = job.run(cx).map_or_else(Fault::Call, |()| Fault::Stalled);
+        for slot in job.slots.iter_mut().filter(|slot| slot.next != Next::Never) {
+            slot.fault = Some(fault);
+            cx.report_fault();
+        }
+        self.0.syscalls += job.io.syscalls;
+        self.0.idle = self.0.idle + job.idle;
+        job
+    }
+
+    fn effort(&self) -> Effort {
+        self.0
+    }
+}
+
+impl EventLoop {
+    /// Each connection comes with its index among those of all workers.
+    pub fn new(connections: Vec<(usize, Box<dyn Connection>)>, config: LoopConfig) -> Result<Self> {
+        let slot = |(number, connection)| Slot {
+            connection,
+            number,
+            next: Next::Now,
+            counts: Counts::default(),
+            active_ns: None,
+            fault: None,
+        };
+        let slots: Vec<_> = connections.into_iter().map(slot).collect();
+        // Random, so that nothing on the way can compress it, and so that its pages exist.
+        let mut buffer = PageAligned::new(config.buffer_bytes.max(1))?;
+        fastrand::fill(&mut buffer);
+        let has_one_socket = matches!(&slots[..], [only] if only.connection.socket().is_some());
+        let mut io = Io {
+            buffer,
+            latencies: config.is_timed.then(Latencies::new).transpose()?,
+            start_ns: 0,
+            now_ns: 0,
+            deadline_ns: u64::MAX,
+            ending_ns: None,
+            syscalls: 0,
+            retries: 0,
+            may_block: has_one_socket && !config.is_paced,
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC).call("epoll_create")?,
+            current: 0,
+        };
+        for (index, slot) in slots.iter().enumerate() {
+            let Some(socket) = slot.connection.socket() else { continue };
+            if io.may_block {
+                let socket = SockRef::from(&socket);
+                socket.set_nonblocking(false).call("FIONBIO")?;
+                socket.set_read_timeout(Some(POLL_INTERVAL)).call("SO_RCVTIMEO")?;
+                socket.set_write_timeout(Some(POLL_INTERVAL)).call("SO_SNDTIMEO")?;
+            } else {
+                io.current = index;
+                io.watch(socket, EventFlags::IN | EventFlags::OUT)?;
+            }
+        }
+        Ok(Self { slots, io, config, idle: IdleTime::default() })
+    }
+
+    pub fn slots(&self) -> &[Slot] {
+        &self.slots
+    }
+
+    fn run(&mut self, cx: &WorkerContext<'_>) -> CallResult<()> {
+        let deadline_ns = self.config.limit.deadline_ns(cx.start_ns);
+        self.io.start_ns = cx.start_ns;
+        self.io.deadline_ns = deadline_ns;
+        self.io.now_ns = clock::now_ns();
+        let mut idle_span = IdleSpan::default();
+        while !cx.is_closing() {
+            let now = self.io.now_ns;
+            match self.io.ending_ns {
+                Some(since) if Duration::from_nanos(now - since) > self.config.grace => break,
+                None if now >= deadline_ns || cx.should_stop() => {
+                    self.io.ending_ns = Some(now);
+                    self.slots.iter_mut().for_each(Slot::wake);
+                }
+                _ => {}
+            }
+            if self.step_all(cx) {
+                idle_span = IdleSpan::default();
+            } else if self.config.is_paced {
+                idle_span.extend(&mut self.idle, self.io.syscalls, 0);
+            }
+            let Some(due_ns) = self.slots.iter().filter_map(Slot::due_ns).min() else { break };
+            if self.slots.iter().any(|slot| matches!(slot.next, Next::Blocked | Next::At(_))) {
+                self.wait(if self.io.is_ending() { due_ns } else { due_ns.min(deadline_ns) })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Steps each connection that is due once, and returns whether any was.
+    fn step_all(&mut self, cx: &WorkerContext<'_>) -> bool {
+        let mut any = false;
+        for (index, slot) in self.slots.iter_mut().enumerate() {
+            if slot.due_ns().is_none_or(|due_ns| due_ns > self.io.now_ns) {
+                continue;
+            }
+            any = true;
+            self.io.current = index;
+            let before = slot.counts;
+            match slot.connection.step(&mut self.io, &mut slot.counts) {
+                Ok(Next::Blocked) if self.io.may_block => {} // the call timed out, and is made again
+                Ok(next) => slot.next = next,
+                Err(fault) => {
+                    slot.fault = Some(fault);
+                    slot.next = Next::Never;
+                    cx.report_fault();
+                }
+            }
+            let now = clock::now_ns();
+            self.io.now_ns = now;
+            if slot.counts != before {
+                slot.active_ns = Some((slot.active_ns.map_or(now, |(first, _)| first), now));
+                cx.publish_stream(slot.number, slot.counts);
+            }
+        }
+        any
+    }
+
+    /// Wakes the connections whose sockets have events, waiting for one until `due_ns` at most.
+    fn wait(&mut self, due_ns: u64) -> CallResult<()> {
+        let io = &mut self.io;
+        let margin_ns = if self.config.is_timed && self.config.is_paced { WAKE_UP_NS } else { 0 };
+        let left = Duration::from_nanos(due_ns.saturating_sub(io.now_ns + margin_ns));
+        let mut timeout = clock::timespec(left.min(POLL_INTERVAL));
+        if !left.is_zero() && left < POLL_INTERVAL {
+            // epoll_wait counts in milliseconds, so ppoll does the waiting.
+            let polled = poll(&mut [PollFd::new(&io.epoll, PollFlags::IN)], Some(&timeout));
+            io.attempt("ppoll", polled)?;
+            timeout = Timespec::default();
+        } else if left.is_zero() && due_ns > io.now_ns {
+            thread::yield_now(); // the other end may be waiting for this core
+        }
+        let mut events = [Event { flags: EventFlags::empty(), data: EventData::new_u64(0) }; 64];
+        let count = epoll::wait(&io.epoll, &mut events[..], Some(&timeout));
+        for event in &events[..io.attempt("epoll_wait", count)?.unwrap_or(0)] {
+            self.slots[{ event.data }.u64() as usize].wake();
+        }
+        io.now_ns = clock::now_ns();
+        Ok(())
+    }
+}
+
+impl Slot {
+    fn wake(&mut self) {
+        if self.next != Next::Never {
+            self.next = Next::Now;
+        }
+    }
+
+    /// `None` once the connection is done.
+    fn due_ns(&self) -> Option<u64> {
+        match self.next {
+            Next::Now => Some(0),
+            Next::At(due_ns) => Some(due_ns),
+            Next::Blocked => Some(u64::MAX),
+            Next::Never => None,
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! Which sending worker gets which CPU, queue and streams.
+
+use crate::engine::advice;
+use crate::engine::spec::TxAssignment;
+use crate::error::{Error, Result};
+use crate::host::device::Device;
+use crate::host::network::Network;
+use crate::host::path::Path;
+use crate::host::topology::{CpuPreference, Topology};
+use crate::packet::frame::Ports;
+use crate::plan::{IoConfig, MAX_STREAMS, Workers};
+use crate::record::{Note, NoteCode};
+
+/// Fixed, so that a stream lands on the same receive queue in every run.
+const FIRST_SOURCE_PORT: u16 = 49_152;
+
+#[derive(Debug, Clone)]
+pub enum Streams {
+    OnePerWorker,
+    Count(u32),
+    /// Ports that were agreed with a peer.
+    Exactly(Vec<Ports>),
+}
+
+pub struct Layout {
+    pub workers: Vec<TxAssignment>,
+    pub notes: Vec<Note>,
+}
+
+impl Layout {
+    /// With `beside_receiver`, half of the cores are left to a receiver of the same test.
+    pub fn choose(
+        network: &Network,
+        path: &Path,
+        io: &IoConfig,
+        streams: &Streams,
+        beside_receiver: bool,
+    ) -> Result<Self> {
+        let device = network.lower_devices(&path.device)?.devices.swap_remove(0);
+        let mut topology = Topology::read()?;
+        if let Some(limit) = io.engine.and_then(|engine| advice::cpu_limit(engine, &device)) {
+            topology = topology.below(limit);
+        }
+        let node = device.numa_node;
+        let cores = topology.ideal_count(node).div_ceil(if beside_receiver { 2 } else { 1 });
+
+        let needs_queues =
+            path.device.link.mac.is_some() && io.engine.is_none_or(|engine| !engine.uses_stack());
+        let listed_queues = io.queues.as_ref().map(Vec::len);
+        let queue_limit = listed_queues.or(needs_queues.then(|| device.tx_queues() as usize));
+        let stream_count = match streams {
+            Streams::OnePerWorker => None,
+            Streams::Count(count) => Some((*count).clamp(1, MAX_STREAMS) as usize),
+            Streams::Exactly(ports) => Some(ports.len()),
+        };
+        let most = [queue_limit, stream_count].into_iter().flatten().fold(cores, usize::min);
+        let cpus = io.workers.cpus(
+            &topology,
+            node,
+            CpuPreference::Sending,
+            listed_queues.unwrap_or(1),
+            most,
+        )?;
+        let queues = io.queues.clone().unwrap_or_else(|| (0..cpus.len() as u32).collect());
+        let stream_count = stream_count.unwrap_or(cpus.len());
+        check_counts(cpus.len(), queues.len(), stream_count)?;
+
+        let ports = |stream: usize| match streams {
+            Streams::Exactly(ports) => ports[stream],
+            _ => Ports {
+                source: FIRST_SOURCE_PORT + stream as u16,
+                destination: path.destination.port(),
+            },
+        };
+        let mut layout = Self { workers: Vec::new(), notes: Vec::new() };
+        for (index, (&cpu, queue)) in cpus.iter().zip(queues).enumerate() {
+            let streams = (index..stream_count).step_by(cpus.len()).map(ports).collect();
+            layout.workers.push(TxAssignment { cpu, queue, streams });
+        }
+
+        if let Some(why) = topology.placement_warning(&cpus, node) {
+            layout.notes.push(Note::new(NoteCode::PoorPlacement, why));
+        }
+        let is_limited_by_device = listed_queues.is_none() && queue_limit == Some(cpus.len());
+        if io.workers == Workers::All && is_limited_by_device && cpus.len() < cores {
+            layout.notes.push(few_queues(&device, cores));
+        }
+        Ok(layout)
+    }
+}
+
+fn check_counts(workers: usize, queues: usize, streams: usize) -> Result<()> {
+    if queues != workers {
+        return Err(Error::usage(format!("{queues} queues do not match {workers} workers"))
+            .remedy("list one queue for each"));
+    }
+    if streams < workers {
+        return Err(Error::usage(format!(
+            "{workers} workers need a stream each, and --streams is {streams}"
+        ))
+        .remedy("give at least as many --streams"));
+    }
+    Ok(())
+}
+
+fn few_queues(device: &Device, cores: usize) -> Note {
+    let message = format!(
+        "only {} of {cores} cores have a queue to send on; for more: {}",
+        device.tx_queues(),
+        device.set_queues_command(cores as u32)
+    );
+    Note::new(NoteCode::FewQueues, message)
+}

@@ -1,0 +1,13 @@
+//! One-way UDP streams: `tx`, `rx`, `loopback`, `search`, and iperf3's UDP.
+//!
+//! The hot paths are [`send_loop`] and [`receive_loop`]. The other files set them up, and turn what
+//! they counted into a report.
+
+mod account;
+pub(crate) mod layout;
+pub mod receive_loop;
+pub(crate) mod receiver;
+pub(super) mod reconcile;
+pub(crate) mod rx_pool;
+pub mod send_loop;
+pub(crate) mod sender;

@@ -1,0 +1,330 @@
+//! The receiving endpoint: one stage's count, on a pool of receiving workers.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use super::receive_loop::{Subscription, SubscriptionState};
+use super::rx_pool::RxPool;
+use crate::engine::reader::RxDrops;
+use crate::error::{Error, Result};
+use crate::host::counters::CounterBaseline;
+use crate::host::network::Network;
+use crate::host::{interrupts, rss};
+use crate::measure::settlement::{self, Settlement};
+use crate::measure::tally::Tally;
+use crate::measure::units::grouped;
+use crate::plan::Stage;
+use crate::record::{End, Note, NoteCode};
+use crate::sys::clock;
+use crate::worker::counters::Counts;
+use crate::workload::cpu::CpuAccounting;
+use crate::workload::endpoint::{Drops, Endpoint, EndpointReport, Progress, Stopped, not_started};
+use crate::workload::monitor::Monitor;
+
+/// The most streams that a worker tracks when it counts every run that arrives.
+const ANY_RUN_STREAMS: usize = 65_536;
+/// Arrival times are read once per batch, so a shorter span gives no usable rate.
+const MIN_SPAN_NS: u64 = 5_000_000;
+/// How long to wait for a NIC's counters when the sender's count is not known. A peer that does not
+/// send that count does not expect a long wait either.
+const SHORT_COUNTER_WAIT: Duration = Duration::from_secs(2);
+/// The figures that the kernel and the workers keep for the port as a whole.
+const SHARED_KEYS: [&str; 4] = ["cost", "counters", "dropped", "foreign"];
+
+pub struct ReceiverSpec {
+    pub pool: Arc<RxPool>,
+    /// The sender's number of streams. `None` counts every run that arrives, as `rx` does.
+    pub streams: Option<u32>,
+    /// The IP version decides how RSS spreads the streams.
+    pub is_ipv4: bool,
+}
+
+pub struct UdpReceiver {
+    running: Option<Running>,
+    spec: ReceiverSpec,
+    network: Arc<Network>,
+    opened: EndpointReport,
+    has_warmed_up: bool,
+}
+
+/// A count that is under way. Dropping it cancels its subscriptions.
+struct Running {
+    pool: Arc<RxPool>,
+    /// The count's number in its pool, if no other was under way when it began.
+    exclusive_number: Option<u64>,
+    start_ns: u64,
+    packet_limit: Option<u64>,
+    monitor: Monitor,
+    nic_counters: CounterBaseline,
+    drops_before: RxDrops,
+    /// One per worker.
+    subscriptions: Vec<Arc<SubscriptionState>>,
+    returned: mpsc::Receiver<Box<Subscription>>,
+    collected: Option<Collected>,
+}
+
+/// What a count came to when its workers stopped counting.
+struct Collected {
+    totals: Settlement,
+    drops: RxDrops,
+    cpu: Option<CpuAccounting>,
+    failure: Option<Note>,
+}
+
+impl UdpReceiver {
+    pub fn new(spec: ReceiverSpec, network: &Arc<Network>) -> Self {
+        let opened = EndpointReport::new(&spec.pool.info, spec.pool.placement.clone());
+        Self { running: None, spec, network: network.clone(), opened, has_warmed_up: false }
+    }
+
+    fn add_notes(&self, totals: &Settlement, drops: RxDrops, report: &mut EndpointReport) {
+        let pool = &self.spec.pool;
+        if totals.streams > 1
+            && let Some(why) = pool
+                .nics
+                .iter()
+                .find_map(|nic| rss::single_queue(&self.network, nic, self.spec.is_ipv4))
+        {
+            report.note(NoteCode::SingleRxQueue, why);
+        }
+        if report.cpu.is_none() {
+            report.note(
+                NoteCode::CostShared,
+                "there is no cost, as the workers counted another test too",
+            );
+        }
+        // A late join is no news after a warm-up, or where the sender's count decides the loss.
+        let is_alone = self.spec.streams.is_none() && !self.has_warmed_up;
+        let joined_late = if is_alone { totals.joined_streams } else { 0 };
+        let counts = [
+            (
+                drops.overrun,
+                NoteCode::ReceiverOverrun,
+                "packets were dropped because the receiver was too slow; give it more workers or a \
+                 faster engine",
+            ),
+            (
+                drops.foreign,
+                NoteCode::Foreign,
+                "packets on the port were not this test's, and are counted separately",
+            ),
+            (
+                drops.unserved,
+                NoteCode::UnservedQueue,
+                "packets arrived on a queue that has no AF_XDP socket, and went to the stack; leave \
+                 out --queues",
+            ),
+            (
+                drops.oversize,
+                NoteCode::Oversize,
+                "packets were too long for an AF_XDP buffer, and went to the stack; receive with mmsg",
+            ),
+            (drops.via_stack, NoteCode::ViaStack, VIA_STACK),
+            (
+                totals.outside_window,
+                NoteCode::OutsideWindow,
+                "packets came too late to be told from duplicates, and count as lost",
+            ),
+            (
+                totals.untracked,
+                NoteCode::Untracked,
+                "packets were of streams that the table had no room for, and are counted separately",
+            ),
+            (
+                joined_late,
+                NoteCode::JoinedLate,
+                "streams were under way already, so their earlier packets are not counted as lost",
+            ),
+            (
+                totals.split_streams,
+                NoteCode::SplitStreams,
+                "streams reached several workers, which cannot see reordering between them",
+            ),
+        ];
+        for (count, code, what) in counts {
+            if count > 0 {
+                report.note(code, format!("{} {what}", grouped(count)));
+            }
+        }
+    }
+}
+
+/// Follows a number of packets in a `via-stack` note.
+pub const VIA_STACK: &str = "packets were counted from a UDP socket, at the stack's cost: they got \
+    past the XDP program, as on another interface or in fragments";
+
+impl Endpoint for UdpReceiver {
+    fn opened(&self) -> &EndpointReport {
+        &self.opened
+    }
+
+    fn start(&mut self, stage: &Stage) -> Result<()> {
+        let pool = &self.spec.pool;
+        let (run, capacity, packet_limit) = match self.spec.streams {
+            Some(streams) => {
+                ((!pool.has_adopted_sockets).then_some(stage.run), streams as usize, None)
+            }
+            None => (None, ANY_RUN_STREAMS, stage.limit.count),
+        };
+        let (reply_to, returned) = mpsc::sync_channel(pool.placement.len());
+        let subscribe =
+            |_| Subscription::new(Tally::new(run, capacity, packet_limit), reply_to.clone());
+        let subscriptions: Vec<_> = pool.placement.iter().map(subscribe).collect();
+        let has_threaded_napi = pool.info.setup.threaded_napi == Some(true);
+        self.running = Some(Running {
+            monitor: Monitor::start(&self.network, &pool.info.rx_devices, has_threaded_napi)?,
+            nic_counters: CounterBaseline::take(&self.network, &pool.nics),
+            drops_before: pool.resources.rx_drops()?,
+            pool: pool.clone(),
+            exclusive_number: pool.begin_count(),
+            start_ns: clock::now_ns(),
+            packet_limit,
+            subscriptions: subscriptions.iter().map(|it| it.state.clone()).collect(),
+            returned,
+            collected: None,
+        });
+        pool.subscribe(subscriptions)
+    }
+
+    fn progress(&mut self) -> Result<Progress> {
+        let running = self.running.as_mut().ok_or_else(not_started)?;
+        let drops = running.drops()?;
+        let counts = Counts { dropped: drops.overrun, foreign: drops.foreign, ..running.counts() };
+        let is_over = running.packet_limit.is_some_and(|limit| counts.packets >= limit)
+            || running.pool.fault.get().is_some()
+            || running.monitor.has_failed();
+        Ok(Progress { counts: Some(counts), is_over })
+    }
+
+    fn stream_counts(&self) -> Vec<Counts> {
+        self.spec.pool.stream_counts()
+    }
+
+    fn stop(&mut self) -> Result<Stopped> {
+        let running = self.running.as_mut().ok_or_else(not_started)?;
+        let collected = running.collect()?;
+        let failure = running.collected.insert(collected).failure.clone();
+        Ok(Stopped { sending_seconds: None, failure })
+    }
+
+    fn finish(&mut self, sent: Option<u64>) -> Result<EndpointReport> {
+        let mut running = self.running.take().ok_or_else(not_started)?;
+        let Collected { totals, drops, cpu, failure } = running.collect()?;
+        let pool = &self.spec.pool;
+
+        let lost = sent.map_or(totals.lost, |sent| sent.saturating_sub(totals.packets));
+        let unexplained = lost.saturating_sub(drops.overrun + drops.lost_to_stack());
+        let timeout = if sent.is_some() { Duration::MAX } else { SHORT_COUNTER_WAIT };
+        let rise = running.nic_counters.settled_rise(&self.network, unexplained, timeout);
+
+        let mut report = EndpointReport { cpu, ..self.opened.clone() };
+        report.drops = Drops {
+            // A NIC's counters include the host's other traffic, and some repeat the ring's drops.
+            nic: rise.receive_drops.min(sent.map_or(u64::MAX, |_| unexplained)),
+            program: drops.lost_to_stack(),
+            socket: drops.socket_overrun,
+        };
+        report.end.counters = rise.errors.0;
+        for (worker, subscription) in report.end.workers.iter_mut().zip(&running.subscriptions) {
+            worker.packets = Some(subscription.counts.load().packets);
+        }
+        record_totals(&totals, drops, &mut report.end);
+        if let [nic] = &pool.nics[..] {
+            interrupts::record_driver_cpus(&mut report.end, nic, false);
+        }
+
+        self.add_notes(&totals, drops, &mut report);
+        if let Some(failure) = failure {
+            report.fail(failure);
+        }
+        if running.exclusive_number != Some(pool.counts_begun.load(Ordering::SeqCst)) {
+            report.end.shared = SHARED_KEYS.map(String::from).into();
+            let message = "other tests used it at the same time: packets and loss are this test's \
+                           alone, but its drops, counters and cost are of all";
+            report.note(NoteCode::SharedReceiver, message);
+        }
+        self.has_warmed_up = true;
+        Ok(report)
+    }
+}
+
+impl Running {
+    fn counts(&self) -> Counts {
+        self.subscriptions.iter().map(|it| it.counts.load()).sum()
+    }
+
+    /// What has reached the port and no tally, by the kernel's counters and the workers'.
+    fn drops(&self) -> Result<RxDrops> {
+        let drops = self.pool.resources.rx_drops()? - self.drops_before;
+        Ok(RxDrops { foreign: drops.foreign + self.counts().foreign, ..drops })
+    }
+
+    fn cancel(&self) {
+        for subscription in &self.subscriptions {
+            subscription.is_cancelled.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Gets the tallies back from the workers, unless an earlier stop has done that.
+    fn collect(&mut self) -> Result<Collected> {
+        if let Some(collected) = self.collected.take() {
+            return Ok(collected);
+        }
+        self.cancel();
+        let mut returned: Vec<_> = self.returned.iter().take(self.subscriptions.len()).collect();
+        if returned.len() < self.subscriptions.len() {
+            return Err(Error::new("a receiving worker has ended, and its count is lost"));
+        }
+        // The workers answer in any order.
+        returned.sort_by_key(|it| {
+            self.subscriptions.iter().position(|state| Arc::ptr_eq(state, &it.state))
+        });
+        let usage: Option<Vec<_>> = self
+            .pool
+            .cpus()
+            .into_iter()
+            .zip(&returned)
+            .map(|(cpu, it)| Some((cpu, it.usage?)))
+            .collect();
+
+        let fault = self.pool.fault.get().map(|fault| {
+            let error =
+                Error::new(format!("receiving failed ({fault})")).remedy("try another engine");
+            Note::new(NoteCode::ReceiveFailed, error)
+        });
+        Ok(Collected {
+            cpu: usage.map(|usage| self.monitor.cpu_accounting(usage)),
+            totals: settlement::settle(returned.iter().map(|it| &it.tally), self.start_ns),
+            drops: self.drops()?,
+            failure: self.monitor.failure().or(fault),
+        })
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.cancel();
+        self.pool.counts_ended.fetch_add(1, Ordering::SeqCst);
+    }
+}
+
+fn record_totals(totals: &Settlement, drops: RxDrops, end: &mut End) {
+    end.packets = Some(totals.packets);
+    end.bytes = Some(totals.bytes);
+    end.streams = Some(totals.streams);
+    end.lost = Some(totals.lost);
+    end.reordered = Some(totals.reordered);
+    end.duplicates = Some(totals.duplicates);
+    end.jitter_ns = totals.jitter_ns;
+    end.outside_window = Some(totals.outside_window);
+    end.untracked = Some(totals.untracked);
+    end.dropped = Some(drops.overrun);
+    end.foreign = Some(drops.foreign);
+    end.via_stack = Some(drops.via_stack.min(totals.packets)).filter(|&packets| packets > 0);
+    if totals.active_ns >= MIN_SPAN_NS {
+        // From the first arrival to the last, there is one gap fewer than there are packets.
+        let packets = totals.packets as f64;
+        end.set_seconds(clock::seconds(totals.active_ns) * packets / (packets - 1.0).max(1.0));
+    }
+}

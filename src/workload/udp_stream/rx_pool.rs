@@ -1,0 +1,213 @@
+//! Receiving workers on a port. Any number of [`super::receiver::UdpReceiver`]s count on them.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+
+use socket2::Socket;
+
+use super::receive_loop::{
+    MAX_SUBSCRIPTIONS, ReceiveStep, ReceiveTask, StreamsByPort, Subscription,
+};
+use crate::engine;
+use crate::engine::opened::{EngineInfo, OpenEngine, Resources};
+use crate::engine::receiver::Receiver;
+use crate::engine::spec::{AdoptedSockets, Listen, OpenSpec, ReceiveSpec};
+use crate::error::{Error, Result};
+use crate::host::device::Device;
+use crate::host::network::Network;
+use crate::host::topology::{CpuPreference, Topology};
+use crate::plan::IoConfig;
+use crate::record::{Note, NoteCode, Worker};
+use crate::sys::{CallError, socket};
+use crate::worker::counters::Counts;
+use crate::worker::poller::RxPoller;
+use crate::worker::pool::WorkerPool;
+
+pub struct RxPoolSpec {
+    pub io: IoConfig,
+    pub listen: Listen,
+    /// Another protocol's streams. Their sockets are not read before the first subscription, because
+    /// that protocol's handshake may still be using them.
+    pub adopted: Option<(AdoptedSockets, StreamsByPort)>,
+}
+
+pub struct RxPool {
+    /// Declared first, so that the workers close their sockets before any program is detached.
+    workers: Mutex<WorkerPool<ReceiveTask>>,
+    inboxes: Vec<mpsc::SyncSender<Box<Subscription>>>,
+    pub(super) resources: Resources,
+    pub info: EngineInfo,
+    /// What was asked for.
+    pub io: IoConfig,
+    /// Each worker's CPU and queues.
+    pub(super) placement: Vec<Worker>,
+    /// The NICs beneath the interface, whose counters show their drops.
+    pub(super) nics: Vec<Device>,
+    pub(super) fault: Arc<OnceLock<CallError>>,
+    pub(super) has_adopted_sockets: bool,
+    /// How many counts have begun and ended, which tells whether two overlapped.
+    pub(super) counts_begun: AtomicU64,
+    pub(super) counts_ended: AtomicU64,
+    _memberships: Vec<Socket>,
+}
+
+impl RxPool {
+    pub fn open(spec: &RxPoolSpec, network: &Arc<Network>) -> Result<Self> {
+        let RxPoolSpec { io, listen, adopted } = spec;
+        let (sockets, by_port) = adopted.clone().unzip();
+        let topology = Topology::read()?;
+        let nics = match &listen.device {
+            Some(device) => network.lower_devices(device)?.devices,
+            None => Vec::new(),
+        };
+        let node = nics.first().and_then(|nic| nic.numa_node);
+        let mut cpus = choose_cpus(io, listen, &nics, &topology)?;
+        let memberships = join_groups(listen)?;
+
+        let receive = ReceiveSpec { listen, queues: io.queues.as_deref(), workers: cpus.len() };
+        let open = OpenSpec {
+            network,
+            batch: io.batch,
+            busy_poll: io.busy_poll,
+            send: None,
+            receive: Some(receive),
+            adopted: sockets.as_ref(),
+        };
+        // Bound in this order, so that after an error the sockets are dropped before the resources.
+        let OpenEngine { resources, mut info, receivers, mut fallback, .. } =
+            engine::open(io.engine, &open)?;
+        if receivers.len() < cpus.len() && io.workers.count().is_some() {
+            info.notes.push(idle_workers(&info, receivers.len(), cpus.len()));
+        }
+        cpus.truncate(receivers.len());
+        if let Some(why) = topology.placement_warning(&cpus, node) {
+            info.notes.push(Note::new(NoteCode::PoorPlacement, why));
+        }
+
+        let mut shares: Vec<Vec<Receiver>> = cpus.iter().map(|_| Vec::new()).collect();
+        for (index, receiver) in receivers.into_iter().enumerate() {
+            shares[index % cpus.len()].push(receiver);
+        }
+        let fault = Arc::<OnceLock<_>>::default();
+        let mut tasks = Vec::new();
+        let mut inboxes = Vec::new();
+        let mut placement = Vec::new();
+        for (cpu, receivers) in cpus.into_iter().zip(shares) {
+            placement.push(describe_worker(cpu, &receivers));
+            let (sender, inbox) = mpsc::sync_channel(MAX_SUBSCRIPTIONS);
+            inboxes.push(sender);
+            let task = ReceiveTask {
+                poller: RxPoller::new(receivers, fallback.take(), io.busy_poll)?,
+                step: ReceiveStep::default(),
+                by_port: by_port.clone(),
+                inbox,
+                fault: fault.clone(),
+            };
+            tasks.push((cpu, task));
+        }
+        let streams = by_port.map_or(0, |streams| streams.ports.len());
+        let pool = Self {
+            workers: Mutex::new(WorkerPool::spawn("rx", tasks, streams)?),
+            inboxes,
+            resources,
+            info,
+            io: io.clone(),
+            placement,
+            nics,
+            fault,
+            has_adopted_sockets: sockets.is_some(),
+            counts_begun: 0.into(),
+            counts_ended: 0.into(),
+            _memberships: memberships,
+        };
+        if !pool.has_adopted_sockets {
+            pool.ensure_started()?;
+        }
+        Ok(pool)
+    }
+
+    pub fn cpus(&self) -> Vec<u32> {
+        self.placement.iter().map(|worker| worker.cpu as u32).collect()
+    }
+
+    /// Gives each worker one subscription.
+    pub(super) fn subscribe(
+        &self,
+        subscriptions: impl IntoIterator<Item = Box<Subscription>>,
+    ) -> Result<()> {
+        for (inbox, subscription) in self.inboxes.iter().zip(subscriptions) {
+            inbox.send(subscription).map_err(|_| Error::new("a receiving worker has ended"))?;
+        }
+        self.ensure_started()
+    }
+
+    pub(super) fn stream_counts(&self) -> Vec<Counts> {
+        self.workers().stream_counts()
+    }
+
+    /// Registers a count. Returns its number, if no other count is under way.
+    pub(super) fn begin_count(&self) -> Option<u64> {
+        let earlier = self.counts_begun.fetch_add(1, Ordering::SeqCst);
+        (earlier == self.counts_ended.load(Ordering::SeqCst)).then_some(earlier + 1)
+    }
+
+    fn ensure_started(&self) -> Result<()> {
+        let mut workers = self.workers();
+        if workers.is_over() {
+            workers.start(vec![(); self.inboxes.len()])?;
+        }
+        Ok(())
+    }
+
+    fn workers(&self) -> MutexGuard<'_, WorkerPool<ReceiveTask>> {
+        self.workers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// By default, one worker per queue, as far as the cores go. Beside a sender, that is half the cores.
+fn choose_cpus(
+    io: &IoConfig,
+    listen: &Listen,
+    nics: &[Device],
+    topology: &Topology,
+) -> Result<Vec<u32>> {
+    let node = nics.first().and_then(|nic| nic.numa_node);
+    let cores = topology.ideal_count(node);
+    let (preference, most) = match listen.shared_with_sender {
+        true => (CpuPreference::ReceivingBesideSender, (cores / 2).max(1)),
+        false => (CpuPreference::Receiving, cores),
+    };
+    let queues = match &io.queues {
+        Some(queues) => queues.len(),
+        None => nics.iter().map(Device::rx_queues).sum::<u32>() as usize,
+    };
+    io.workers.cpus(topology, node, preference, queues.clamp(1, most), most)
+}
+
+fn join_groups(listen: &Listen) -> Result<Vec<Socket>> {
+    let device = listen.device.as_ref().map(|device| device.link.index);
+    let join = |&group| {
+        socket::join_group(group, device).map_err(|error| {
+            Error::new(format!("cannot receive {group} ({error})"))
+                .remedy("name an interface that has multicast with --iface")
+        })
+    };
+    listen.groups.iter().map(join).collect()
+}
+
+fn idle_workers(info: &EngineInfo, busy: usize, all: usize) -> Note {
+    let message = match info.rx_devices.first() {
+        Some(device) if info.engine.capabilities().binds_queues => {
+            let remedy = device.set_queues_command(all as u32);
+            format!("only {busy} of {all} workers have a queue to serve; for more: {remedy}")
+        }
+        _ => "only one worker can read a multicast socket".into(),
+    };
+    Note::new(NoteCode::IdleWorkers, message)
+}
+
+fn describe_worker(cpu: u32, receivers: &[Receiver]) -> Worker {
+    let mut queues: Vec<u32> = receivers.iter().filter_map(Receiver::queue).collect();
+    let queue = if queues.len() == 1 { queues.pop() } else { None };
+    Worker { cpu: cpu as usize, queue, queues, ..Worker::default() }
+}

@@ -1,0 +1,386 @@
+//! The send step, and the loop that repeats it at a set rate.
+
+use std::thread;
+
+use crate::engine::transmit::{Burst, Sent, Transmit};
+use crate::measure::pacer::Pacer;
+use crate::packet::payload::Format;
+use crate::packet::stamp::Key;
+use crate::plan::Limit;
+use crate::sys::{CallError, CallResult, clock};
+use crate::worker::counters::Counts;
+use crate::worker::idle::{DeviceFull, IdleTime};
+use crate::worker::meter::Effort;
+use crate::worker::pool::{Task, WorkerContext};
+
+/// A sleeping worker checks this often whether it is to stop.
+pub const MAX_SLEEP_NS: u64 = 20_000_000;
+/// A device that takes nothing for this long has stopped.
+const STUCK_NS: u64 = 5_000_000_000;
+/// At the end, frames in flight get this long after the last completion.
+const COMPLETION_TIMEOUT_NS: u64 = 300_000_000;
+const COMPLETION_POLL_NS: u64 = 20_000;
+
+/// Numbers packets, and deals them out to streams and lengths.
+pub struct SendStep {
+    format: Format,
+    streams: Vec<Stream>,
+    /// The stream whose turn it is.
+    stream: usize,
+    /// How many packets of each length a stream sends in one turn.
+    mix: Vec<u32>,
+    /// The length whose turn it is.
+    size: usize,
+    sent_of_size: u32,
+}
+
+struct Stream {
+    key: Key,
+    next_number: u64,
+}
+
+impl SendStep {
+    pub fn new(format: Format, keys: impl IntoIterator<Item = Key>, mix: Vec<u32>) -> Self {
+        let stream = |key| Stream { key, next_number: format.first_number() };
+        let streams = keys.into_iter().map(stream).collect();
+        Self { format, streams, stream: 0, mix, size: 0, sent_of_size: 0 }
+    }
+
+    /// Offers up to `most` packets, and returns how many the engine took.
+    #[inline]
+    pub fn send(&mut self, engine: &mut dyn Transmit, most: u32, now_ns: u64) -> CallResult<u32> {
+        let stream = &mut self.streams[self.stream];
+        let left_of_size = self.mix[self.size] - self.sent_of_size;
+        let before_wrap = (u32::MAX - stream.next_number as u32).saturating_add(1);
+        let taken = engine.send(&Burst {
+            stream: self.stream,
+            size: self.size,
+            first: self.format.header(stream.key, stream.next_number, now_ns),
+            count: most.min(before_wrap).min(left_of_size),
+        })?;
+        stream.next_number += u64::from(taken);
+
+        // With a single length, every burst ends the turn, so streams interleave at low rates too.
+        if taken == left_of_size || (self.mix.len() == 1 && taken > 0) {
+            self.sent_of_size = 0;
+            self.size += 1;
+            if self.size == self.mix.len() {
+                self.size = 0;
+                self.stream =
+                    if self.stream + 1 == self.streams.len() { 0 } else { self.stream + 1 };
+            }
+        } else {
+            self.sent_of_size += taken;
+        }
+        Ok(taken)
+    }
+
+    /// How many sequence numbers `stream` has used.
+    fn offered(&self, stream: usize) -> u64 {
+        self.streams[stream].next_number - self.format.first_number()
+    }
+}
+
+/// One worker's share of a stage.
+pub(super) struct SendJob {
+    pub step: SendStep,
+    pub pacing: Option<WorkerPacing>,
+    pub limit: Limit,
+    /// Another worker needs the same CPU, so waiting must not spin.
+    pub shares_cpu: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct WorkerPacing {
+    pub pps: f64,
+    pub burst: u32,
+    /// When the first burst is due. Workers start in turn, so that their sum is as smooth as each.
+    pub offset_ns: u64,
+    pub slack_ns: u64,
+    /// How long the whole stage's count takes at its rate. The worker does not end before.
+    pub min_time_ns: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum SendFault {
+    Call(CallError),
+    Stuck,
+}
+
+impl From<CallError> for SendFault {
+    fn from(error: CallError) -> Self {
+        Self::Call(error)
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct SendReport {
+    pub sent: Sent,
+    /// Taken by the engine. More than were sent or dropped, if some never completed.
+    pub offered: u64,
+    pub batch: u32,
+    pub end_ns: u64,
+    /// Time spent waiting for the pacer.
+    pub paced_ns: u64,
+    /// Time spent waiting for the device.
+    pub blocked_ns: u64,
+    /// The worker was stopped before its limit.
+    pub was_stopped: bool,
+    pub fault: Option<SendFault>,
+}
+
+pub(super) struct SendTask {
+    engine: Box<dyn Transmit>,
+    idle: IdleTime,
+}
+
+impl Task for SendTask {
+    type Job = SendJob;
+    type Output = SendReport;
+
+    fn run(&mut self, mut job: SendJob, cx: &mut WorkerContext<'_>) -> SendReport {
+        let before = self.engine.sent();
+        let mut report = SendReport::default();
+        let sending = self.send_all(&mut job, &mut report, cx);
+        let completing = self.await_completions(&mut report);
+        report.fault = sending.and(completing).err();
+        if report.fault.is_some() {
+            cx.report_fault();
+        }
+        report.sent = self.engine.sent() - before;
+        report.batch = self.engine.batch();
+        report
+    }
+
+    fn effort(&self) -> Effort {
+        Effort { syscalls: self.engine.sent().syscalls, idle: self.idle }
+    }
+}
+
+impl SendTask {
+    pub fn new(engine: Box<dyn Transmit>) -> Self {
+        Self { engine, idle: IdleTime::default() }
+    }
+
+    fn send_all(
+        &mut self,
+        job: &mut SendJob,
+        report: &mut SendReport,
+        cx: &WorkerContext<'_>,
+    ) -> Result<(), SendFault> {
+        let engine = &mut *self.engine;
+        let batch = engine.batch();
+        let before = engine.sent();
+        let count = job.limit.count.unwrap_or(u64::MAX);
+        let deadline_ns = job.limit.deadline_ns(cx.start_ns);
+        let earliest_end_ns = cx.start_ns.saturating_add(job.pacing.map_or(0, |it| it.min_time_ns));
+        let mut pacer = job.pacing.map(|it| {
+            Pacer::new(it.pps, it.burst, cx.start_ns.saturating_add(it.offset_ns), it.slack_ns)
+        });
+
+        // Packets that the pacer has released and the engine has not yet taken.
+        let mut credit = 0;
+        let mut refused_ns = 0;
+        let mut device_full = DeviceFull::default();
+        let mut now = clock::now_ns();
+        report.end_ns = now;
+        while now < deadline_ns {
+            let sent = engine.sent();
+            let Sent { packets, bytes, dropped, .. } = sent - before;
+            cx.publish(Counts { packets, bytes, dropped, ..Counts::default() });
+            if cx.should_stop() || cx.has_fault() {
+                report.was_stopped = true;
+                break;
+            }
+            let remaining = count - report.offered;
+            if remaining == 0 && now >= earliest_end_ns {
+                break;
+            }
+            if credit == 0 {
+                credit = pacer.as_mut().map_or(batch, |pacer| pacer.take(now, batch));
+            }
+            let most = remaining.min(credit.min(batch).into()) as u32;
+            let began = now;
+
+            if most == 0 {
+                engine.flush()?;
+                let due_ns = match &pacer {
+                    Some(pacer) if remaining > 0 => pacer.next_due_ns(),
+                    _ => earliest_end_ns,
+                };
+                now = self
+                    .idle
+                    .wait_until(due_ns.min(deadline_ns).min(now + MAX_SLEEP_NS), job.shares_cpu);
+                device_full.end(&mut self.idle);
+                refused_ns = 0;
+                report.paced_ns += now - began;
+                report.end_ns = now.min(deadline_ns);
+                continue;
+            }
+
+            let stream = job.step.stream;
+            let taken = job.step.send(engine, most, now)?;
+            if taken > 0 {
+                credit -= taken;
+                report.offered += u64::from(taken);
+                cx.publish_stream(
+                    stream,
+                    Counts { packets: job.step.offered(stream), ..Counts::default() },
+                );
+                device_full.end(&mut self.idle);
+                refused_ns = 0;
+            } else {
+                thread::yield_now(); // the softirq or thread that frees the device may need this core
+                let after = engine.sent();
+                device_full.attempted(&mut self.idle, after.syscalls, after.packets > sent.packets);
+            }
+            now = clock::now_ns();
+            report.end_ns = now;
+            if taken == 0 {
+                // The rest of a longer attempt was spent preempted, which is not the device's doing.
+                refused_ns += (now - began).min(MAX_SLEEP_NS);
+                report.blocked_ns += now - began;
+                if refused_ns > STUCK_NS {
+                    return Err(SendFault::Stuck);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for the frames in flight. The stage lasts until the last of them has left.
+    fn await_completions(&mut self, report: &mut SendReport) -> Result<(), SendFault> {
+        let started = clock::now_ns();
+        let mut last_progress = started;
+        let mut in_flight = self.engine.in_flight()?;
+        while in_flight > 0 {
+            self.engine.flush()?;
+            let left = self.engine.in_flight()?;
+            let now = clock::now_ns();
+            if left < in_flight {
+                in_flight = left;
+                last_progress = now;
+                report.end_ns = now;
+            } else if now - last_progress > COMPLETION_TIMEOUT_NS || now - started > STUCK_NS {
+                break;
+            } else {
+                self.idle.wait_until(now + COMPLETION_POLL_NS, true);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicU64, Ordering};
+
+    use super::*;
+    use crate::packet::iperf3::Counter;
+    use crate::packet::stamp::Kind;
+    use crate::sys::usage::ThreadUsage;
+    use crate::testing::usable_cpu;
+    use crate::worker::pool::WorkerPool;
+
+    /// Takes at most five packets per call, and keeps each burst's stream, size, first number and count.
+    #[derive(Default)]
+    struct Recorder(Vec<(usize, usize, u32, u32)>);
+
+    impl Transmit for Recorder {
+        fn send(&mut self, burst: &Burst) -> CallResult<u32> {
+            let number = (burst.first.tail >> 32) as u32;
+            self.0.push((burst.stream, burst.size, number, burst.count.min(5)));
+            Ok(burst.count.min(5))
+        }
+
+        fn sent(&self) -> Sent {
+            Sent::default()
+        }
+
+        fn batch(&self) -> u32 {
+            5
+        }
+    }
+
+    /// Takes a batch, is full for many turns, and then has the driver run inside the kick.
+    #[derive(Default)]
+    struct SlowNic {
+        turn: u32,
+        sent: Sent,
+        driver_ns: Arc<AtomicU64>,
+    }
+
+    impl Transmit for SlowNic {
+        fn send(&mut self, burst: &Burst) -> CallResult<u32> {
+            self.turn = (self.turn + 1) % 500;
+            if self.turn == 0 {
+                let before = ThreadUsage::now().cpu_ns;
+                while ThreadUsage::now().cpu_ns < before + 1_000_000 {}
+                self.driver_ns.fetch_add(ThreadUsage::now().cpu_ns - before, Ordering::Relaxed);
+                self.sent.packets += 5;
+            }
+            Ok(if self.turn == 1 { burst.count } else { 0 })
+        }
+
+        fn sent(&self) -> Sent {
+            self.sent
+        }
+
+        fn batch(&self) -> u32 {
+            5
+        }
+    }
+
+    #[test]
+    fn the_drivers_work_at_a_full_ring_is_cost_and_the_rest_is_waiting() {
+        let nic = SlowNic::default();
+        let driver_ns = nic.driver_ns.clone();
+        let mut pool =
+            WorkerPool::spawn("test", vec![(usable_cpu(), SendTask::new(Box::new(nic)))], 0)
+                .unwrap();
+        let step = SendStep::new(Format::Stamp, keys(1), vec![5]);
+        let limit = Limit { time: None, count: Some(250) };
+        pool.start(vec![SendJob { step, pacing: None, limit, shares_cpu: true }]).unwrap();
+        while !pool.is_over() {
+            thread::park();
+        }
+        pool.stop().unwrap();
+
+        let (_, usage) = pool.usage()[0];
+        let idle_ns = usage.gross_ns - usage.user_ns - usage.kernel_ns;
+        let share = idle_ns / (usage.gross_ns - driver_ns.load(Ordering::Relaxed) as f64);
+        assert!((0.5..1.05).contains(&share), "{share} of the time outside the driver is waiting");
+    }
+
+    fn bursts(mut step: SendStep, calls: usize) -> Vec<(usize, usize, u32, u32)> {
+        let mut recorder = Recorder::default();
+        for _ in 0..calls {
+            step.send(&mut recorder, 64, 0).unwrap();
+        }
+        recorder.0
+    }
+
+    fn keys(count: u16) -> impl Iterator<Item = Key> {
+        (0..count).map(|stream| Key::new(Kind::Data, stream, 1))
+    }
+
+    #[test]
+    fn each_stream_gets_the_whole_mix_in_turn() {
+        let expected = [(0, 0, 0, 5), (0, 0, 5, 2), (0, 1, 7, 4), (0, 2, 11, 1), (1, 0, 0, 5)];
+        assert_eq!(bursts(SendStep::new(Format::Stamp, keys(2), vec![7, 4, 1]), 5), expected);
+    }
+
+    #[test]
+    fn iperf3s_numbers_start_at_one() {
+        let step = SendStep::new(Format::Iperf3(Counter::Narrow), keys(1), vec![64]);
+        assert_eq!(bursts(step, 2), [(0, 0, 1, 5), (0, 0, 6, 5)]);
+    }
+
+    #[test]
+    fn a_burst_ends_where_the_sequence_number_wraps() {
+        let mut step = SendStep::new(Format::Stamp, keys(1), vec![64]);
+        step.streams[0].next_number = u64::from(u32::MAX) - 2;
+        assert_eq!(bursts(step, 2), [(0, 0, u32::MAX - 2, 3), (0, 0, 0, 5)]);
+    }
+}

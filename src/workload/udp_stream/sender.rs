@@ -1,0 +1,323 @@
+//! The sending endpoint: opens the engine, and gives each worker its share of a stage.
+
+use std::slice;
+use std::sync::Arc;
+
+use super::account::{self, Accountant};
+use super::layout::{Layout, Streams};
+use super::send_loop::{SendFault, SendJob, SendStep, SendTask, WorkerPacing};
+use crate::engine::opened::{OpenEngine, Resources};
+use crate::engine::spec::{AdoptedSockets, OpenSpec, SendSpec, TxAssignment};
+use crate::engine::{self, Engine, advice};
+use crate::error::{Error, Result};
+use crate::host::device::Device;
+use crate::host::interrupts;
+use crate::host::network::Network;
+use crate::host::path::Path;
+use crate::measure::pacer::share;
+use crate::measure::units::list;
+use crate::packet::payload::Format;
+use crate::packet::stamp::{Key, Kind};
+use crate::plan::{IoConfig, Limit, Payload, Stage, StageKind, TestPlan};
+use crate::record::{Note, NoteCode, Worker};
+use crate::sys::clock;
+use crate::worker::counters::Counts;
+use crate::worker::pool::WorkerPool;
+use crate::workload::endpoint::{Endpoint, EndpointReport, Progress, Stopped, not_started};
+use crate::workload::monitor::Monitor;
+
+/// With [`Pacing::PerStream`], a stall up to this long is made up for at once.
+const CATCH_UP_NS: u64 = 100_000_000;
+/// With [`Pacing::PerStream`], the turn passes to the next stream at least this often.
+const TURNS_PER_SECOND: f64 = 10_000.0;
+
+pub struct SenderSpec {
+    pub path: Path,
+    pub io: IoConfig,
+    pub payload: Payload,
+    pub streams: Streams,
+    /// The CPUs of this test's receiver, if it is on the same host.
+    pub receiver_cpus: Vec<u32>,
+    pub format: Format,
+    pub pacing: Pacing,
+    pub adopted: Option<AdoptedSockets>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pacing {
+    /// The streams together keep the rate, and a stall is not followed by a flood.
+    Smooth,
+    /// Each stream keeps its share of the rate, and a stall is made up for at once, as in iperf3.
+    PerStream,
+}
+
+impl SenderSpec {
+    /// For stamped packets, on the sender's own sockets.
+    pub fn new(path: Path, io: IoConfig, payload: Payload, streams: Streams) -> Self {
+        Self {
+            path,
+            io,
+            payload,
+            streams,
+            receiver_cpus: Vec::new(),
+            format: Format::Stamp,
+            pacing: Pacing::Smooth,
+            adopted: None,
+        }
+    }
+
+    /// The sender of `plan`, when that is this host.
+    pub fn of(plan: &TestPlan, path: &Path) -> Self {
+        let streams = plan.streams.map_or(Streams::OnePerWorker, Streams::Count);
+        Self::new(path.clone(), plan.io.clone(), plan.payload, streams)
+    }
+}
+
+pub struct UdpSender {
+    /// Declared first, so that the workers close their sockets before any program is detached.
+    pool: WorkerPool<SendTask>,
+    _resources: Resources,
+    network: Arc<Network>,
+    spec: SenderSpec,
+    engine: Engine,
+    device: Device,
+    workers: Vec<TxAssignment>,
+    /// Sockets send every stream by `device`, so its `tx_packets` bounds their count.
+    is_bounded_by_device: bool,
+    opened: EndpointReport,
+    running: Option<Running>,
+}
+
+struct Running {
+    stage: Stage,
+    start_ns: u64,
+    monitor: Monitor,
+    accountant: Accountant,
+}
+
+impl UdpSender {
+    pub fn open(spec: SenderSpec, network: &Arc<Network>) -> Result<Self> {
+        let SenderSpec { path, io, .. } = &spec;
+        let lengths: Vec<_> =
+            spec.payload.mix(path.destination.ip()).iter().map(|&(length, _)| length).collect();
+        if spec.adopted.is_none() {
+            path.check_length(spec.payload.longest(path.destination.ip()))?;
+        }
+        let Layout { workers, notes } =
+            Layout::choose(network, path, io, &spec.streams, !spec.receiver_cpus.is_empty())?;
+        let send = SendSpec {
+            path,
+            workers: &workers,
+            lengths: &lengths,
+            has_fixed_queues: io.queues.is_some(),
+            has_fixed_ports: matches!(spec.streams, Streams::Exactly(_)),
+        };
+        let open = OpenSpec {
+            network,
+            batch: io.batch,
+            busy_poll: io.busy_poll,
+            send: Some(send),
+            receive: None,
+            adopted: spec.adopted.as_ref(),
+        };
+        let OpenEngine { resources, info, senders, .. } = engine::open(io.engine, &open)?;
+        let engine = info.engine;
+
+        let describe = |worker: &TxAssignment| Worker {
+            cpu: worker.cpu as usize,
+            queue: engine.capabilities().binds_queues.then_some(worker.queue),
+            ..Worker::default()
+        };
+        let mut opened = EndpointReport::new(&info, workers.iter().map(describe).collect());
+        let streams = || workers.iter().flat_map(|worker| &worker.streams);
+        opened.end.streams = Some(streams().count() as u64);
+        opened.notes.splice(..0, path.note(network));
+        opened.notes.extend(notes);
+        let cpus = || workers.iter().map(|worker| worker.cpu);
+        let mut shared: Vec<_> = cpus().filter(|cpu| spec.receiver_cpus.contains(cpu)).collect();
+        if !shared.is_empty() {
+            shared.sort_unstable();
+            let message = format!("sending and receiving workers share CPU {}", list(shared));
+            opened.note(NoteCode::SharedCore, message);
+        }
+        let has_several_routes =
+            engine.uses_stack() && streams().any(|&ports| !path.carries(network, ports));
+        if has_several_routes {
+            let message = format!(
+                "the routes send some streams by another interface than {}, so its tx_packets \
+                 cannot confirm the count",
+                path.device.name()
+            );
+            opened.note(NoteCode::SeveralRoutes, message);
+        }
+
+        let tasks = cpus().zip(senders.into_iter().map(SendTask::new)).collect();
+        let stream_counters = spec.adopted.as_ref().map_or(0, |adopted| adopted.sockets.len());
+        Ok(Self {
+            pool: WorkerPool::spawn("tx", tasks, stream_counters)?,
+            _resources: resources,
+            network: network.clone(),
+            engine,
+            device: info.tx_device.unwrap_or_else(|| path.device.clone()),
+            is_bounded_by_device: engine.uses_stack() && !has_several_routes,
+            spec,
+            workers,
+            opened,
+            running: None,
+        })
+    }
+
+    /// Worker `index`'s share of `stage`.
+    fn job(&self, stage: &Stage, index: usize) -> SendJob {
+        let worker = &self.workers[index];
+        let streams = worker.streams.len();
+        let kind = if stage.kind == StageKind::MarkedWarmup { Kind::Warmup } else { Kind::Data };
+        let key = |own: usize| Key::new(kind, (own * self.workers.len() + index) as u16, stage.run);
+        let count = share(stage.limit.count, index, self.workers.len());
+        let pacing = stage.rate.map(|pps| self.pacing(stage, pps, index));
+
+        let mix = self.spec.payload.mix(self.spec.path.destination.ip());
+        let mut mix: Vec<u32> = mix.into_iter().map(|(_, packets)| packets).collect();
+        if let [turn] = &mut mix[..] {
+            // Short enough that a small count reaches every stream.
+            *turn = (count / streams as u64).clamp(1, u32::MAX.into()) as u32;
+            if let Some(pacing) = pacing
+                && self.spec.pacing == Pacing::PerStream
+                && streams > 1
+            {
+                *turn = (*turn).min(pacing.burst.max((pacing.pps / TURNS_PER_SECOND) as u32));
+            }
+        }
+        SendJob {
+            step: SendStep::new(self.spec.format, (0..streams).map(key), mix),
+            pacing,
+            limit: Limit { count: Some(count), ..stage.limit },
+            shares_cpu: self.spec.receiver_cpus.contains(&worker.cpu),
+        }
+    }
+
+    fn pacing(&self, stage: &Stage, total_pps: f64, index: usize) -> WorkerPacing {
+        let capabilities = self.engine.capabilities();
+        let pps = total_pps / self.workers.len() as f64;
+        let batch = self.opened.end.setup.as_ref().and_then(|setup| setup.batch).unwrap_or(1);
+        let engine_burst =
+            capabilities.paced_calls_per_second.map_or(1, |calls| (pps / calls) as u32);
+        let burst = stage.burst.max(engine_burst.min(batch));
+        let nanoseconds = |packets: f64| (1e9 * packets / total_pps) as u64;
+        WorkerPacing {
+            pps,
+            burst,
+            offset_ns: nanoseconds(index as f64 * f64::from(burst)),
+            slack_ns: match self.spec.pacing {
+                Pacing::Smooth => capabilities.pacing_slack_ns,
+                Pacing::PerStream => CATCH_UP_NS,
+            },
+            min_time_ns: nanoseconds(stage.limit.count.unwrap_or(0) as f64),
+        }
+    }
+
+    fn explain(&self, fault: SendFault) -> Note {
+        let error = match fault {
+            SendFault::Call(error) => advice::send_error(self.engine, &self.device, error),
+            SendFault::Stuck => {
+                Error::new(format!("{} stopped taking packets", self.device.name())).remedy(
+                    "check its link, the firewall, the qdisc and dmesg, or try another --engine",
+                )
+            }
+        };
+        Note::new(NoteCode::SendFailed, error)
+    }
+}
+
+impl Endpoint for UdpSender {
+    fn opened(&self) -> &EndpointReport {
+        &self.opened
+    }
+
+    fn start(&mut self, stage: &Stage) -> Result<()> {
+        // An XDP program at the far end of a veth changes this end's offloads, so they are read again.
+        self.device = self.network.await_carrier(&self.device.link)?;
+        let SenderSpec { path, payload, adopted, .. } = &self.spec;
+        let mean_length = payload.mean(path.destination.ip());
+        let accountant = Accountant::start(
+            &self.network,
+            self.engine,
+            &self.device,
+            self.is_bounded_by_device,
+            mean_length,
+        );
+        let mut monitor = Monitor::start(&self.network, slice::from_ref(&self.device), false)?;
+        let may_fragment = adopted.is_some() && self.engine.uses_stack();
+        if !may_fragment {
+            monitor.watch_mtu(path, payload.longest(path.destination.ip()));
+        }
+        let jobs = (0..self.workers.len()).map(|index| self.job(stage, index)).collect();
+        let start_ns = self.pool.start(jobs)?;
+        self.running = Some(Running { stage: *stage, start_ns, monitor, accountant });
+        Ok(())
+    }
+
+    fn progress(&mut self) -> Result<Progress> {
+        let running = self.running.as_mut().ok_or_else(not_started)?;
+        let is_over = self.pool.is_over() || running.monitor.has_failed();
+        let batch = self.opened.end.setup.as_ref().and_then(|setup| setup.batch).unwrap_or(1);
+        Ok(Progress { counts: Some(running.accountant.so_far(self.pool.counts(), batch)), is_over })
+    }
+
+    /// A stream's packets are the sequence numbers that it has used, those dropped included.
+    fn stream_counts(&self) -> Vec<Counts> {
+        self.pool.stream_counts()
+    }
+
+    fn stop(&mut self) -> Result<Stopped> {
+        let running = self.running.as_ref().ok_or_else(not_started)?;
+        self.pool.stop()?;
+        let end_ns = self.pool.outputs().map(|report| report.end_ns).max().unwrap_or(0);
+        let fault = self.pool.outputs().find_map(|report| report.fault);
+        Ok(Stopped {
+            sending_seconds: Some(clock::seconds(end_ns.saturating_sub(running.start_ns).max(1))),
+            failure: running.monitor.failure().or(fault.map(|fault| self.explain(fault))),
+        })
+    }
+
+    fn finish(&mut self, _: Option<u64>) -> Result<EndpointReport> {
+        let Stopped { sending_seconds, failure } = self.stop()?;
+        let Running { stage, monitor, accountant, .. } =
+            self.running.take().ok_or_else(not_started)?;
+        let mut report = self.opened.clone();
+        report.cpu = Some(monitor.cpu_accounting(self.pool.usage()));
+        interrupts::record_driver_cpus(&mut report.end, &self.device, true);
+
+        let workers: Vec<_> = self.pool.outputs().cloned().collect();
+        accountant.fill_in(&mut report, &workers, &stage, sending_seconds.unwrap_or_default());
+        if workers.iter().any(|worker| worker.sent.rejections > 0) {
+            let destination = self.spec.path.destination;
+            let message =
+                format!("{destination} answered with ICMP errors: is a receiver listening there?");
+            report.note(NoteCode::Rejected, message);
+        }
+
+        if let Some(failure) = failure {
+            report.fail(failure);
+        } else if report.end.packets == Some(0) && !workers.iter().any(|worker| worker.was_stopped)
+        {
+            let cause = format!(
+                "nothing left {}: every packet was dropped or never completed",
+                self.device.name()
+            );
+            let error = Error::new(cause).remedy("check the link, the firewall and the qdisc");
+            report.fail(Note::new(NoteCode::NothingSent, error));
+        } else {
+            let note = account::explain_rate(
+                &stage,
+                &report.end,
+                &workers,
+                self.engine,
+                &self.device,
+                &self.spec.path,
+            );
+            report.notes.extend(note);
+        }
+        Ok(report)
+    }
+}
