@@ -6,16 +6,18 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
-use xdpbench::engine::receiving::Receiver;
-use xdpbench::engine::sending::Transmit;
-use xdpbench::engine::xdp::{XdpReceiver, XdpSender};
+use xdpbench::engine::receiver::Receiver;
+use xdpbench::engine::transmit::Transmit;
+use xdpbench::engine::xdp::receive::XdpReceiver;
+use xdpbench::engine::xdp::send::XdpSender;
 use xdpbench::measure::tally::Tally;
 use xdpbench::packet::frame::{Headers, Ports, Template};
 use xdpbench::packet::mac::Mac;
+use xdpbench::packet::payload::Format;
 use xdpbench::packet::stamp::{Key, Kind};
 use xdpbench::sys::xsk::simulated::{Behaviour, Nic};
-use xdpbench::worker::receive::{Loan, ReceiveStep};
-use xdpbench::worker::send::SendStep;
+use xdpbench::workload::udp_stream::receive_loop::{ReceiveStep, Subscription};
+use xdpbench::workload::udp_stream::send_loop::SendStep;
 
 use crate::bed::{FAR, NEAR, number_after};
 use crate::rounds::missed;
@@ -56,11 +58,10 @@ pub fn exercise() -> Result<()> {
     tx.build_pools(&[&template.bytes], usize::MAX);
     let mut sender = XdpSender::new(tx, &[template], streams, BATCH, false);
     let mut receiver = Receiver::Xdp(XdpReceiver::new(rx, 0, BATCH, false));
-    let mut sending = SendStep::new([Key::new(Kind::Data, 0, 1)].into_iter(), vec![u32::MAX]);
+    let mut sending = SendStep::new(Format::Stamp, [Key::new(Kind::Data, 0, 1)], vec![u32::MAX]);
     let mut receiving = ReceiveStep::default();
-    receiving
-        .loans
-        .push(Box::new(Loan::new(Tally::new(Some(1), 1, None), mpsc::sync_channel(1).0)));
+    let tally = Tally::new(Some(1), 1, None);
+    receiving.subscriptions.push(Subscription::new(tally, mpsc::sync_channel(1).0));
 
     for batch in 0..PACKETS / u64::from(BATCH) {
         measured_send(&mut sending, &mut sender, batch * 1000)?;
@@ -68,13 +69,13 @@ pub fn exercise() -> Result<()> {
         receiving.now_ns = batch * 1003;
         measured_receive(&mut receiving, &mut receiver)?;
     }
-    let totals = receiving.loans[0].tally.totals;
+    let totals = receiving.subscriptions[0].tally.totals;
     ensure!((totals.packets, totals.gaps) == (PACKETS, 0), "{totals:?}");
     Ok(())
 }
 
 pub fn count() -> Result<()> {
-    println!("| Step | Instructions a packet | Allocates | Target |\n|---|---|---|---|");
+    println!("| Step | Instructions per packet | Allocates | Target |\n|---|---|---|---|");
     for (step, target) in [("send", 30.0), ("receive", 60.0)] {
         let profile = tempfile::NamedTempFile::new()?;
         let mut callgrind = Command::new("valgrind");
@@ -90,16 +91,16 @@ pub fn count() -> Result<()> {
             .arg("--be=steps");
         ensure!(callgrind.status()?.success(), "callgrind failed");
         let profile = fs::read_to_string(profile)?;
-        let a_packet = number_after(&profile, "totals:")? / PACKETS as f64;
-        ensure!(a_packet > 1.0, "callgrind did not find measured_{step}");
+        let per_packet = number_after(&profile, "totals:")? / PACKETS as f64;
+        ensure!(per_packet > 1.0, "callgrind did not find measured_{step}");
         // Only functions that ran while it collected have costs of their own.
         let allocates = profile.lines().any(|line| {
             line.starts_with("fn=")
                 && ["malloc", "calloc", "realloc"].iter().any(|name| line.contains(name))
         });
-        let verdict = missed(a_packet <= target && !allocates);
+        let verdict = missed(per_packet <= target && !allocates);
         println!(
-            "| {step} | {a_packet:.1} | {} | {target}{verdict} |",
+            "| {step} | {per_packet:.1} | {} | {target}{verdict} |",
             if allocates { "yes" } else { "no" }
         );
     }

@@ -3,16 +3,18 @@
 
 use std::sync::mpsc;
 
-use xdpbench::engine::receiving::Reader;
+use xdpbench::engine::reader::Reader;
 use xdpbench::measure::settlement::settle;
 use xdpbench::measure::tally::Tally;
-use xdpbench::packet::parse::udp_payload;
-use xdpbench::worker::receive::{Loan, ReceiveStep};
+use xdpbench::packet::frame::Ports;
+use xdpbench::packet::parse::Frame;
+use xdpbench::workload::udp_stream::receive_loop::{ReceiveStep, Subscription};
 
 libfuzzer_sys::fuzz_target!(|batches: Vec<(bool, u16, Vec<&[u8]>)>| {
     let mut workers = [(); 2].map(|()| {
         let mut step = ReceiveStep::default();
-        step.loans.push(Box::new(Loan::new(Tally::new(None, 4, None), mpsc::sync_channel(1).0)));
+        let tally = Tally::new(None, 4, None);
+        step.subscriptions.push(Subscription::new(tally, mpsc::sync_channel(1).0));
         step
     });
     let (mut now_ns, mut frames_read) = (0, 0);
@@ -22,9 +24,10 @@ libfuzzer_sys::fuzz_target!(|batches: Vec<(bool, u16, Vec<&[u8]>)>| {
         let step = &mut workers[usize::from(*worker)];
         step.now_ns = now_ns;
         // Each is read as a frame, and as a socket's payload.
-        step.read(frames.iter().flat_map(|&frame| [udp_payload(frame), frame]));
+        step.read(frames.iter().map(|&frame| Frame(frame)));
+        step.read(frames.iter().map(|&payload| (Ports::default(), payload)));
     }
-    let all = settle(workers.iter().map(|step| &step.loans[0].tally), 0);
+    let all = settle(workers.iter().map(|step| &step.subscriptions[0].tally), 0);
     let foreign: u64 = workers.iter().map(|step| step.foreign).sum();
     assert!(
         all.packets + all.duplicates + all.outside_window + all.untracked + foreign <= frames_read

@@ -1,7 +1,7 @@
 //! iperf3's two JSON messages: the parameters of a test, and then its results.
 #![no_main]
 
-use xdpbench::peer::iperf3::message;
+use xdpbench::iperf3::message;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut lines = bytes.splitn(2, |&byte| byte == b'\n');

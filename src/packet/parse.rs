@@ -106,7 +106,7 @@ mod tests {
             let mut frame = Vec::new();
             let headers = PacketBuilder::ethernet2([2; 6], [4; 6]).ipv4([1; 4], [2; 4], 64);
             headers.udp(7, 9).write(&mut frame, &payload).unwrap();
-            prop_assert_eq!(udp_payload(&frame[..frame.len() - 1]), []);
+            prop_assert!(udp_payload(&frame[..frame.len() - 1]).is_empty());
             frame.resize(frame.len() + padding, 0xEE);
             prop_assert_eq!(udp_payload(&frame), &payload);
         }

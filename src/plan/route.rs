@@ -10,6 +10,7 @@ pub const DEFAULT_PORT: u16 = 5301;
 pub const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 #[derive(Debug, Clone)]
+#[allow(clippy::large_enum_variant, reason = "a command has few plans")]
 pub enum Route {
     /// This host sends, and controls no receiver.
     To(Path),

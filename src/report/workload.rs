@@ -107,6 +107,7 @@ fn phrase(key: &str, value: &Value) -> String {
         ("pps", _, Some(rate)) => format!("at {}", si(rate, "pps")),
         ("bitrate", _, Some(rate)) => format!("at {}", si(rate, "bit/s")),
         ("all_workers", ..) => "all workers".into(),
+        ("all_peer_workers", ..) => "all peer workers".into(),
         (_, Value::Bool(true), _) => key.to_owned(),
         _ => format!("{key} {}", plain(value)),
     }

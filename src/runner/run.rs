@@ -23,7 +23,7 @@ pub fn run(flows: &mut [Flow], options: &RunOptions, events: &mut Events<'_>) ->
     }
 
     profiling.start();
-    let mut trial = Trial::start_receivers(flows, |flow| flow.stage, options)?;
+    let trial = Trial::start_receivers(flows, |flow| flow.stage, options)?;
     if !has_warmup {
         trial.announce(events);
     }

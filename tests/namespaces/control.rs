@@ -5,8 +5,8 @@ use std::mem::discriminant;
 use std::net::TcpListener;
 
 use serde_json::{Value, json};
+use xdpbench::control::wire::{Reply, Request};
 use xdpbench::packet::stamp::Kind;
-use xdpbench::peer::protocol::{Reply, Request};
 
 use crate::bed::{FAR, PORT, Pair};
 use crate::process::{Json, eventually};

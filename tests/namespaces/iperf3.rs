@@ -207,7 +207,8 @@ fn report_reads_our_text_and_json_and_result() {
             let [run] = &document.runs[..] else { panic!("{document:?}") };
             assert_eq!(run.status, xdpbench::record::Status::Complete, "{run:?}");
             assert_eq!(run.receiver.as_ref().unwrap().bytes, Some(bytes), "{file}: {run:?}");
-            let costs = run.sender.iter().chain(&run.receiver).filter_map(|end| end.spending());
+            let costs =
+                run.sender.iter().chain(&run.receiver).filter_map(|end| end.cost_per_unit());
             assert_eq!(costs.count(), usize::from(file.ends_with("result")), "{file}: {run:?}");
             host.ok(&format!("xdpbench report {file}"));
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::value_parser;
 
 use super::values::{self, EngineChoice, List};
-use crate::engine::Engine;
+
 use crate::error::{Error, Result};
 use crate::experiment::variants::{Variant, Variants};
 use crate::host::path::PathOptions;

@@ -92,7 +92,7 @@ impl ConsoleSink {
             _ if first.status == Status::Unavailable => return,
             Detail::Full => self.show_figures(&summary::of_trial(runs)),
             Detail::Line => {
-                print::stderr(&format!("[{done}/{total}] {}", summary::one_line(first)))
+                print::stderr(&format!("[{done}/{total}] {}", summary::one_line(first)));
             }
         }
         self.show_notes(runs.iter().flat_map(|run| &run.notes));

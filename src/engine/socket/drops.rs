@@ -46,7 +46,7 @@ fn drops_in_proc(socket: &Socket) -> Option<u32> {
 mod tests {
     use std::net::{Ipv4Addr, SocketAddr};
 
-    use socket2::Domain;
+    use socket2::{Domain, Type};
 
     use super::*;
 

@@ -88,7 +88,7 @@ impl Reader for EchoLoop {
                 Some((first, count))
                     if first.sequence.checked_add(*count) == Some(request.sequence) =>
                 {
-                    *count += 1
+                    *count += 1;
                 }
                 _ => self
                     .replies
