@@ -77,7 +77,7 @@ pub fn compare() -> Result<()> {
         Ok((to - from) / (after - before))
     };
     println!(
-        "| Instructions a packet, Linux {} | Ours | Theirs | Ratio | Target |\n|---|---|---|---|---|",
+        "| Instructions per packet, Linux {} | Ours | Theirs | Ratio | Target |\n|---|---|---|---|---|",
         kernel.release()
     );
     for (name, ours, theirs) in pairs {

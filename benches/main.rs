@@ -31,9 +31,9 @@ enum Group {
     Footprint,
     /// The rate search behind a known limit
     Search,
-    /// Instructions a packet in our own steps, by callgrind
+    /// Instructions per packet in our own steps, by callgrind
     Steps,
-    /// Instructions a packet of zero-copy and live frames, in a guest
+    /// Instructions per packet of zero-copy and live frames, in a guest
     Guests,
     /// Ten minutes of tests against one server. Only when named
     Soak,

@@ -1,5 +1,5 @@
-//! Ten minutes of tests against one server. Its memory and descriptors must stay flat, and on a veth,
-//! which loses nothing, every ledger must balance.
+//! Ten minutes of tests against one server. Its memory and descriptors must stay flat, and on a
+//! veth, which loses nothing, every ledger must balance.
 
 use std::time::{Duration, Instant};
 

@@ -1,5 +1,5 @@
-//! The implementation of the `xdpbench` command. It promises no Rust API. What it exports is for its
-//! own tests, benchmarks and fuzz targets, and is hidden from the documentation.
+//! The implementation of the `xdpbench` command. It promises no Rust API. What it exports is for
+//! its own tests, benchmarks and fuzz targets, and is hidden from the documentation.
 //!
 //! Data flows one way: flags → plan → runner → record → report. A module imports only from those
 //! above it in docs/architecture.md, which `tests/layers.rs` checks.

@@ -101,7 +101,8 @@ fn resolve(from: &[String], path: &[String], files: &BTreeMap<Module, Paths>) ->
     let depth = (1..=absolute.len()).rfind(|&depth| files.contains_key(&absolute[..depth]))?;
     let file = &absolute[..depth];
     let re_export = files[file].re_exports.iter().find(|it| it.last() == absolute.get(depth));
-    re_export.and_then(|path| resolve(file, path, files)).or(Some(file.to_vec()))
+    let source = re_export.filter(|it| it.len() > 1).and_then(|it| resolve(file, it, files));
+    source.or(Some(file.to_vec()))
 }
 
 /// Each file, with another file that it imports from.

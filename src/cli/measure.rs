@@ -99,7 +99,8 @@ impl Measurement {
         }))
     }
 
-    /// Nothing was measured, so no earlier result is overwritten. The first plan's error says enough.
+    /// Nothing was measured, so no earlier result is overwritten. The first plan's error says
+    /// enough.
     fn end_without_result(&self, outcome: Outcome) -> Result<ExitCode> {
         self.print_json(&outcome.document)?;
         let (mut errors, notes) = reasons(outcome.unavailable);

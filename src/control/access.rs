@@ -27,8 +27,8 @@ pub struct AccessPolicy {
 }
 
 impl AccessPolicy {
-    /// Without a list, any address that is not globally routable. With a secret, which the peer must
-    /// go on to prove, any at all.
+    /// Without a list, any address that is not globally routable. With a secret, which the peer
+    /// must go on to prove, any at all.
     pub fn admit(&self, peer: IpAddr) -> Result<()> {
         let peer = peer.to_canonical();
         match self.allowed.as_slice() {

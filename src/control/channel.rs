@@ -47,7 +47,8 @@ impl Channel {
         let _ = SockRef::from(&stream).set_tos_v4(0);
         let _ = SockRef::from(&stream).set_tcp_thin_linear_timeouts(false);
         let _ = TCP_RTO_MAX_MS.set(&stream, DEFAULT_RTO_MAX_MS);
-        // After the exchange so far, the kernel takes the connection for interactive and delays its ACKs.
+        // After the exchange so far, the kernel takes the connection for interactive and delays its
+        // ACKs.
         let _ = SockRef::from(&stream).set_tcp_quickack(true);
         stream.set_nodelay(false).context("TCP_NODELAY")?;
         Ok(stream)

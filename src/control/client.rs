@@ -27,7 +27,8 @@ use crate::workload::endpoint::{Endpoint, EndpointReport, Progress};
 
 /// After a signal, the server gets this long to hand over its figures.
 const GRACE: Duration = Duration::from_secs(2);
-/// Counts that take longer than this, beyond the round trip, no longer describe the moment asked about.
+/// Counts that take longer than this, beyond the round trip, no longer describe the moment asked
+/// about.
 const MAX_SAMPLE_DELAY: Duration = Duration::from_millis(30);
 /// Short segments keep the control connection alive where a link or a driver loses long frames, so
 /// that the client can find that out.
@@ -195,7 +196,8 @@ fn refusal(server: SocketAddr, cause: &str, remedy: Option<String>) -> Error {
     Error { remedy, ..Error::new(format!("the server at {server} refused: {cause}")) }
 }
 
-/// Tries again for `retry_time` while the server cannot be reached. Also returns the handshake's time.
+/// Tries again for `retry_time` while the server cannot be reached. Also returns the handshake's
+/// time.
 fn dial(path: &Path, mss: Option<u32>, retry_time: Duration) -> Result<(TcpStream, Duration)> {
     let server = path.destination;
     let attempt = || -> std::io::Result<_> {

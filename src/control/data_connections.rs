@@ -1,4 +1,5 @@
-//! Data connections for a TCP test. They come in by the control port, and are kept for their session.
+//! Data connections for a TCP test. They come in by the control port, and are kept for their
+//! session.
 
 use std::net::{IpAddr, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -20,7 +20,8 @@ pub const MAX_REPLY_BYTES: usize = 4 << 20;
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// For each message after that. It is long because a test may crowd out its own control connection.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
-/// In place of [`IDLE_TIMEOUT`], where an end may be waiting for its link or for its NIC's counters.
+/// In place of [`IDLE_TIMEOUT`], where an end may be waiting for its link or for its NIC's
+/// counters.
 pub const LONG_IDLE_TIMEOUT: Duration = IDLE_TIMEOUT.saturating_add(LINK_RESET);
 /// Each stream towards a client takes a port there, and a hole in any NAT on the way.
 pub const MAX_RETURN_STREAMS: u32 = 128;
@@ -240,7 +241,8 @@ pub struct EndpointReport {
     pub nic_drops: u64,
     /// Passed to the stack by the XDP program, and not received from there.
     pub unserved: u64,
-    /// The part of a receiver's `dropped` that UDP sockets dropped. The first release leaves it out.
+    /// The part of a receiver's `dropped` that UDP sockets dropped. The first release leaves it
+    /// out.
     pub socket_drops: Option<u64>,
     pub latency: Option<Latency>,
     pub metric: Option<Metric>,

@@ -25,8 +25,8 @@ pub enum Engine {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Capabilities {
-    /// Packets go through UDP sockets and the kernel's stack. Such an engine works on any interface,
-    /// but is not told of every drop.
+    /// Packets go through UDP sockets and the kernel's stack. Such an engine works on any
+    /// interface, but is not told of every drop.
     pub uses_stack: bool,
     /// Each worker binds a device queue, which no other socket can then have.
     pub binds_queues: bool,
@@ -38,7 +38,8 @@ pub struct Capabilities {
     pub takes_any_format: bool,
     /// It hands the kernel one large datagram per batch, to be cut into packets later.
     pub segments: bool,
-    /// Where a call has a high fixed cost: pace in bursts, so as to make about this many per second.
+    /// Where a call has a high fixed cost: pace in bursts, so as to make about this many per
+    /// second.
     pub paced_calls_per_second: Option<f64>,
     /// How long one call may take, and so how late the pacer must let it be.
     pub pacing_slack_ns: u64,

@@ -1,6 +1,8 @@
-//! Finds out why nothing arrived at a peer, by sending a few packets of the same length in other ways.
+//! Finds out why nothing arrived at a peer, by sending a few packets of the same length in other
+//! ways.
 //!
-//! Most drivers have never been run with this program, so an XDP engine that opens may still not work.
+//! Most drivers have never been run with this program, so an XDP engine that opens may still not
+//! work.
 
 use std::time::Duration;
 
@@ -147,7 +149,8 @@ impl Prober<'_, '_> {
             }
             let refused =
                 side.end(empty).and_then(|end| end.setup.clone()).unwrap_or_default().refused;
-            // A server's own --engine counts as named. `auto` gets past its first choice only by a refusal.
+            // A server's own --engine counts as named. `auto` gets past its first choice only by a
+            // refusal.
             let was_auto = side.engine(&mut Engines::of(self.plan)).is_none()
                 && (engine == Engine::AUTO[0] || !refused.is_empty());
             if was_auto {

@@ -42,7 +42,8 @@ pub fn open(
                 .udp_rr(plan, Engines { sender, receiver })
         }
         Workload::Tcp(tcp) => {
-            // A program that an earlier test left goes now, so that no connection sees the link reset.
+            // A program that an earlier test left goes now, so that no connection sees the link
+            // reset.
             experiment.host.network.without_idle_programs(&peer.path.device.link)?;
             Ok(vec![Session::connect(peer, true, None, experiment)?.tcp(plan, tcp)?])
         }
@@ -103,7 +104,8 @@ impl StreamEnds {
         }
     }
 
-    /// There is one stream per sending worker by default, and only the server may know how many it has.
+    /// There is one stream per sending worker by default, and only the server may know how many it
+    /// has.
     fn sender_query(&self, plan: &TestPlan) -> Option<SenderQuery> {
         (plan.direction != Direction::Forward && self.return_streams.is_none()).then(|| {
             SenderQuery {

@@ -107,9 +107,11 @@ impl Rounds<'_> {
             let repeat = (done / round.len()) as u32;
             let index = done % round.len();
             let (plan, variant) = round[index];
-            // A variant's command runs even if its test is skipped, as the next command may rely on it.
+            // A variant's command runs even if its test is skipped, as the next command may rely on
+            // it.
             if let Some(variant) = variant.filter(|_| signal::received().is_none()) {
-                // The command may change what an attached program forbids changing, such as the MTU.
+                // The command may change what an attached program forbids changing, such as the
+                // MTU.
                 self.experiment.kept_programs = None;
                 variant.switch_to()?;
             }
@@ -154,8 +156,8 @@ fn measure(plan: &TestPlan, experiment: &mut Experiment<'_>) -> Result<Vec<Run>>
     })
 }
 
-/// Some drivers reset the link a moment after a test has closed its sockets. The test that this hits
-/// is repeated, once.
+/// Some drivers reset the link a moment after a test has closed its sockets. The test that this
+/// hits is repeated, once.
 fn measure_past_reset(plan: &TestPlan, experiment: &mut Experiment<'_>) -> Result<Vec<Run>> {
     let runs = measure(plan, experiment)?;
     let was_hit = |run: &Run| {

@@ -107,7 +107,8 @@ impl Path {
         })
     }
 
-    /// A path that ends at the first switch, which discards a frame addressed to the port it came from.
+    /// A path that ends at the first switch, which discards a frame addressed to the port it came
+    /// from.
     pub fn without_destination(
         network: &Network,
         iface: &str,
@@ -264,8 +265,8 @@ fn check_options(ip: IpAddr, options: &PathOptions) -> Result<()> {
     }
 }
 
-/// The route that a UDP socket would get. Rules can select by source, so as `ip_route_connect` does,
-/// this asks again once the source is known.
+/// The route that a UDP socket would get. Rules can select by source, so as `ip_route_connect`
+/// does, this asks again once the source is known.
 fn look_up(
     network: &Network,
     destination: SocketAddr,
@@ -282,7 +283,8 @@ fn look_up(
     if let Some(route) = options.source.and_then(|source| from(Some(source))) {
         return Some(route);
     }
-    // A source that is not this host's has no route of its own, and can still be written into frames.
+    // A source that is not this host's has no route of its own, and can still be written into
+    // frames.
     let first = from(None)?;
     let second = first.source.filter(|_| destination.is_ipv4()).and_then(|ip| from(Some(ip)));
     Some(Route { source: first.source, ..second.unwrap_or(first) })

@@ -82,8 +82,8 @@ impl Topology {
         self.usual.len()
     }
 
-    /// The best `count` CPUs: one physical core each on the NIC's `node`, then other nodes' cores, then
-    /// second threads.
+    /// The best `count` CPUs: one physical core each on the NIC's `node`, then other nodes' cores,
+    /// then second threads.
     pub fn choose(
         &self,
         count: usize,

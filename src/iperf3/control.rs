@@ -145,7 +145,8 @@ impl Control {
             (true, _) => self.send(State::ServerTerminate),
         };
         let _ = self.0.shutdown(Shutdown::Write);
-        // To close with bytes unread would reset the connection, perhaps before the peer has read ours.
+        // To close with bytes unread would reset the connection, perhaps before the peer has read
+        // ours.
         if is_readable(&self.0, POLL_INTERVAL) {
             let _ = (&self.0).read(&mut [0; 8192]);
         }

@@ -173,7 +173,8 @@ impl Opener<'_> {
             ..BulkOptions::default()
         };
         if direction.is_reverse {
-            // A server sends until it hears of the end, so neither end waits for the data to run out.
+            // A server sends until it hears of the end, so neither end waits for the data to run
+            // out.
             bulk.flush = None;
             bulk.linger = Duration::ZERO;
         }

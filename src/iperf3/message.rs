@@ -153,7 +153,8 @@ pub fn parse_results(bytes: &[u8], settings: &Settings) -> Result<Results, Code>
         let omitted = |key| count(&stream[key]).unwrap_or(0) as i64;
         let lost = integer(&stream["errors"])?.saturating_sub(omitted("omitted_errors"));
         let packets = integer(&stream["packets"])?.saturating_sub(omitted("omitted_packets"));
-        // Older releases do not say how many were omitted, and count in 31 bits. Their bytes are right.
+        // Older releases do not say how many were omitted, and count in 31 bits. Their bytes are
+        // right.
         let datagrams = bytes / u64::from(settings.length.max(1));
         let is_unsound = (settings.omit_seconds > 0 && count(&stream["omitted_packets"]).is_none())
             || (settings.is_udp && datagrams > i32::MAX as u64);

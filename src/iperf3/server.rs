@@ -196,8 +196,8 @@ impl Server<'_> {
         let mut flows = flows::open(&cx, test, &sockets, tap.and_then(IngressTap::device))
             .map_err(|why| unready(why.into()))?;
 
-        // A stock client waits for all its bytes, so lost datagrams are made up for until it has them.
-        // With both directions, the client's own bytes decide.
+        // A stock client waits for all its bytes, so lost datagrams are made up for until it has
+        // them. With both directions, the client's own bytes decide.
         let has_byte_limit =
             !settings.is_udp && settings.omit_seconds == 0 && !settings.bidirectional;
         let bytes = settings.byte_limit().filter(|_| has_byte_limit);

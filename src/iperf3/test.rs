@@ -148,7 +148,8 @@ pub struct Direction {
     pub remote: Vec<Figures>,
     /// The packets that this end's sender dropped in the omitted time.
     pub omitted_drops: u64,
-    /// What the runner measured of this end, with the omitted time. `None` until the data has stopped.
+    /// What the runner measured of this end, with the omitted time. `None` until the data has
+    /// stopped.
     pub run: Option<Run>,
 }
 
@@ -167,8 +168,8 @@ impl Direction {
         })
     }
 
-    /// Adds an interval. With `most` already there, neighbours are merged first, so that memory stays
-    /// bounded. An omitted interval is never merged with a measured one.
+    /// Adds an interval. With `most` already there, neighbours are merged first, so that memory
+    /// stays bounded. An omitted interval is never merged with a measured one.
     pub fn add_interval(&mut self, interval: Interval, most: usize) {
         if self.intervals.len() >= most {
             let alike = self.intervals.chunk_by(|a, b| a.is_omitted == b.is_omitted);

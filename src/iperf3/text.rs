@@ -6,7 +6,8 @@ use crate::measure::text::printable;
 const RULE: &str = "- - - - - - - - - - - - - - - - - - - - - - - - -\n";
 const BANNER: &str = "-----------------------------------------------------------";
 
-/// `-f`: one of `kmgt` for bits, or of `KMGT` for bytes. With `a` and `A` the prefix suits the value.
+/// `-f`: one of `kmgt` for bits, or of `KMGT` for bytes. With `a` and `A` the prefix suits the
+/// value.
 #[derive(Debug, Clone, Copy)]
 pub struct Unit(pub char);
 

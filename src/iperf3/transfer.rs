@@ -134,7 +134,8 @@ impl<'a> Transfer<'a> {
             && f64::from(settings.seconds) - now <= self.shortest_interval();
         match boundary {
             Some(Boundary::EndOfOmit) => self.end_omit(totals, now),
-            // Only the client knows when the test ends, so from now on any interval may be the last.
+            // Only the client knows when the test ends, so from now on any interval may be the
+            // last.
             Some(Boundary::Interval) if is_time_up => {
                 if let Some(earlier) = self.held.replace(totals) {
                     self.print_interval(earlier);
@@ -184,8 +185,8 @@ impl<'a> Transfer<'a> {
         outcome
     }
 
-    /// Completes the accounting. That may wait for a device's counters, so the other end should know
-    /// by now that the test is over.
+    /// Completes the accounting. That may wait for a device's counters, so the other end should
+    /// know by now that the test is over.
     pub fn finish(self) -> Result<()> {
         let mut outcome = Ok(());
         for (direction, run) in

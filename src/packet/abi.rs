@@ -33,7 +33,8 @@ impl Filter {
     }
 }
 
-/// What the receive program did with UDP on a filtered port. Only `redirected` is kept from the stack.
+/// What the receive program did with UDP on a filtered port. Only `redirected` is kept from the
+/// stack.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Verdicts {

@@ -11,7 +11,8 @@ const ETHERNET_LEN: usize = 14;
 const VLAN_TAG_LEN: usize = 4;
 
 /// The UDP payload of a frame that the receive program let through: at most one VLAN tag, and no
-/// IP options. Its length is the UDP header's, as short frames are padded. Empty if it is not whole.
+/// IP options. Its length is the UDP header's, as short frames are padded. Empty if it is not
+/// whole.
 #[inline(always)]
 pub fn udp_payload(frame: &[u8]) -> &[u8] {
     const IPV4: [u8; 2] = [0x08, 0x00];

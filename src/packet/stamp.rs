@@ -8,7 +8,8 @@ pub enum Kind {
     Request = 1,
     Reply = 2,
     Hello = 3,
-    /// Sent during a one-sided `--warmup`. Receivers ignore it, so both ends count the same packets.
+    /// Sent during a one-sided `--warmup`. Receivers ignore it, so both ends count the same
+    /// packets.
     Warmup = 4,
 }
 

@@ -69,7 +69,8 @@ pub struct Stage {
 
 impl Stage {
     /// The time that `count` operations took, of which the last began after `seconds`. At a set
-    /// rate the pause after it counts too, or a final burst would raise the rate past what was asked.
+    /// rate the pause after it counts too, or a final burst would raise the rate past what was
+    /// asked.
     pub fn seconds_of(&self, count: f64, seconds: f64) -> f64 {
         self.rate.map_or(seconds, |rate| seconds.max(count / rate))
     }

@@ -119,8 +119,8 @@ impl TestPlan {
         (!self.warmup.is_zero()).then_some(stage)
     }
 
-    /// The background load, as a test of its own. Sockets receive it, which leaves the peer's queues
-    /// to the requests' sockets too.
+    /// The background load, as a test of its own. Sockets receive it, which leaves the peer's
+    /// queues to the requests' sockets too.
     pub fn background_plan(&self) -> Option<Self> {
         let BackgroundLoad { payload, rate } = self.background?;
         Some(Self {

@@ -7,7 +7,8 @@ use crate::worker::meter::Usage;
 use crate::workload::cpu::CpuAccounting;
 use crate::workload::endpoint::EndpointReport;
 
-/// The difference of two readings of several rounded counters can be off by this many of their units.
+/// The difference of two readings of several rounded counters can be off by this many of their
+/// units.
 const ROUNDING_UNITS: f64 = 2.0;
 /// Steal, or other work on a worker's core, is worth a note from this share of the time.
 const DISTURBING_SHARE: f64 = 0.1;

@@ -1,7 +1,7 @@
 //! The flows of a test during one stage: start, sample, finish.
 //!
-//! A [`Trial`] never sleeps between samples. [`super::run`] drives it with a timer, and iperf3 while
-//! it waits on its control connection.
+//! A [`Trial`] never sleeps between samples. [`super::run`] drives it with a timer, and iperf3
+//! while it waits on its control connection.
 
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};

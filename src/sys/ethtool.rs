@@ -1,4 +1,5 @@
-//! A device's driver, queues, offloads and counters, by the SIOCETHTOOL ioctl that every kernel has.
+//! A device's driver, queues, offloads and counters, by the SIOCETHTOOL ioctl that every kernel
+//! has.
 //!
 //! The constants and `Ethtool*` structures are those of include/uapi/linux/ethtool.h.
 #![expect(unsafe_code, reason = "ioctl")]
@@ -347,7 +348,8 @@ impl Ethtool {
     /// Runs the command that `buffer` starts with. The reply overwrites the request.
     ///
     /// # Safety
-    /// The kernel is not told the buffer's size. It must hold all that the command reads and writes.
+    /// The kernel is not told the buffer's size. It must hold all that the command reads and
+    /// writes.
     unsafe fn ioctl(&self, device: &str, buffer: &mut [u8]) -> Option<()> {
         let mut ifr_name = [0; libc::IFNAMSIZ];
         for (slot, byte) in ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(device.bytes()) {

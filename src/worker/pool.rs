@@ -249,7 +249,8 @@ mod tests {
     use super::*;
     use crate::testing::usable_cpu;
 
-    /// Publishes its job as a packet count, waits to be stopped, and returns how many jobs it has had.
+    /// Publishes its job as a packet count, waits to be stopped, and returns how many jobs it has
+    /// had.
     struct Counting(u32);
 
     impl Task for Counting {

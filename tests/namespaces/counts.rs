@@ -117,7 +117,8 @@ fn what_a_shaper_drops_is_not_sent_and_is_named_as_the_limit() {
 fn segments_that_a_shaper_drops_silently_are_found_by_the_devices_counter() {
     let Pair { near, far } = Pair::new();
     far.count_and_drop_udp();
-    // tbf_segment() splits a datagram that exceeds the burst, and succeeds if any segment is queued.
+    // tbf_segment() splits a datagram that exceeds the burst, and succeeds if any segment is
+    // queued.
     near.ok("tc qdisc add dev eth0 root tbf rate 100mbit burst 2k limit 2k");
     let run = near.tx(&format!("--to {FAR} --engine gso -l 100 --batch 64 --pps max --count 64"));
     let arrived = far.frames_in();

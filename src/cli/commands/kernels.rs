@@ -70,7 +70,7 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Guest")]
 struct Machine {
-    /// Count instructions a packet, under emulation. The counts repeat on a busy machine too
+    /// Count instructions per packet, under emulation. The counts repeat on a busy machine too
     #[arg(long, conflicts_with_all = ["time", "guest_cpus"])]
     instructions: bool,
     /// Emulate the CPU even where there is KVM

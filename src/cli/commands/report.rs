@@ -21,7 +21,7 @@ pub struct Args {
     /// Results, iperf3 or iperf2 logs, or folders of repeats; - is standard input
     #[arg(required = true, value_name = "FILES")]
     files: Vec<PathBuf>,
-    /// Print CSV, one row a run
+    /// Print CSV, one row per run
     #[arg(long, group = "format")]
     csv: bool,
     /// Print Markdown tables

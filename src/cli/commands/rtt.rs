@@ -46,7 +46,7 @@ pub struct Args {
     /// Payload bytes of a request, and of its reply: from 16, or with --tcp from 1
     #[arg(short, long, value_name = "BYTES,...", value_parser = values::size, value_delimiter = ',', default_value = "16")]
     length: Vec<u32>,
-    /// Requests a second, or max for a closed loop
+    /// Requests per second, or max for a closed loop
     #[arg(long, value_name = "RATE,...", value_parser = values::pps, value_delimiter = ',', default_value = "max")]
     pps: Vec<Rate>,
     /// How to send and receive. auto takes the first that works of xdp-zerocopy, xdp-copy and mmsg
@@ -58,7 +58,7 @@ pub struct Args {
     /// Run the device's NAPI from the workers' own system calls, in place of interrupts
     #[arg(long)]
     busy_poll: bool,
-    /// Meanwhile, send the peer this many packets a second. The requests then use sockets
+    /// Meanwhile, send the peer this many packets per second. The requests then use sockets
     #[arg(long, value_name = "RATE", value_parser = values::pps)]
     load: Option<Rate>,
     /// Payload bytes of the load

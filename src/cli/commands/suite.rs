@@ -21,7 +21,7 @@ use crate::plan::{DEFAULT_PORT, TestPlan, Workload};
 #[command(after_help = "\
 It measures small packets on every engine, on one core and on all; the no-drop rate; UDP at a set
 bit rate with 5, 10 and 20 streams; UDP and TCP request and response; TCP with one and many streams
-each way; connections a second; and HTTP. A test that fails is recorded, and the rest go on.
+each way; connections per second; and HTTP. A test that fails is recorded, and the rest go on.
 
 Examples:
   sudo xdpbench suite -o this-host.json
@@ -37,7 +37,7 @@ pub struct Args {
     /// The length of each test. A trial of the search takes a fifth of it
     #[arg(short, long, value_parser = units::parse_positive_time, default_value = "5")]
     time: Duration,
-    /// Payload bits a second of the UDP streams together
+    /// Payload bits per second of the UDP streams together
     #[arg(long, value_name = "RATE", value_parser = finite_bitrate, default_value = "1G")]
     bitrate: f64,
     /// Connections of the TCP tests that have many

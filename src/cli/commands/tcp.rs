@@ -20,7 +20,7 @@ const DEFAULT_TIME: Duration = Duration::from_secs(10);
 enum Test {
     /// Bulk throughput, counted at the receiver
     Stream,
-    /// Connections a second. It also takes the TCP port after the peer's
+    /// Connections per second. It also takes the TCP port after the peer's
     Connect,
     /// The throughput of HTTP/1.1 uploads
     Http,
@@ -53,7 +53,7 @@ pub struct Args {
     /// Bytes of a write or an upload, K being 1024 [default: 128K for stream, 1M for http]
     #[arg(short, long, value_name = "BYTES,...", value_parser = values::size, value_delimiter = ',')]
     length: Vec<u32>,
-    /// For stream, bits a second in all: 20M, 1G, or max
+    /// For stream, bits per second in all: 20M, 1G, or max
     #[arg(long, value_name = "RATE,...", value_parser = values::bitrate, value_delimiter = ',', default_value = "max")]
     bitrate: Vec<Rate>,
     /// Turn Nagle's algorithm off for stream, as it always is for the others

@@ -80,7 +80,8 @@ pub struct Repeat {
     /// Repeat every run. Comma lists and repeats are interleaved
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=100_000))]
     pub repeat: u32,
-    /// Run this shell command before each repeat. Given twice or more, the variants alternate and are compared with the first
+    /// Run this shell command before each repeat. Given twice or more, the variants alternate and
+    /// are compared with the first
     #[arg(long, value_name = "NAME=COMMAND", help_heading = "Comparing")]
     variant: Vec<Variant>,
     /// Run this shell command at the end, also after a failure or an interrupt
@@ -104,7 +105,7 @@ pub struct Packets {
     /// Frames of 64, 594 and 1518 bytes, 7 to 4 to 1, in place of one length
     #[arg(long, conflicts_with = "length")]
     imix: bool,
-    /// UDP source ports, dealt out over the workers [default: one a worker]
+    /// UDP source ports, dealt out over the workers [default: one per worker]
     #[arg(short = 'P', long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_STREAMS)))]
     streams: Option<u32>,
     /// At a set rate, send this many packets back to back, then pause
@@ -169,10 +170,10 @@ impl Packets {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Traffic")]
 pub struct Rates {
-    /// Packets a second in all: 5M, 2.5Mpps, 5_000_000, or max
+    /// Packets per second in all: 5M, 2.5Mpps, 5_000_000, or max
     #[arg(long, value_name = "RATE,...", value_parser = values::pps, value_delimiter = ',')]
     pps: Vec<Rate>,
-    /// Payload bits a second in all: 20M, 1G, or max
+    /// Payload bits per second in all: 20M, 1G, or max
     #[arg(long, value_name = "RATE,...", value_parser = values::bitrate, value_delimiter = ',', conflicts_with = "pps")]
     bitrate: Vec<Rate>,
 }
@@ -186,7 +187,7 @@ impl Rates {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "TCP")]
 pub struct TcpOptions {
-    /// Connections at once, dealt out over the workers [default: one a worker]
+    /// Connections at once, dealt out over the workers [default: one per worker]
     #[arg(short = 'P', long, value_name = "N", value_parser = values::connections())]
     streams: Option<u32>,
     /// Have the peer send, and this host receive

@@ -47,8 +47,8 @@ fn drain(text: &str) -> Result<Duration, String> {
 }
 
 impl FarEnd {
-    /// Finds the path to the peer, and returns a UDP stream to it as the plan to start from. Nothing
-    /// is sent yet.
+    /// Finds the path to the peer, and returns a UDP stream to it as the plan to start from.
+    /// Nothing is sent yet.
     pub fn locate(
         &self,
         peer: &HostPort,
@@ -75,7 +75,7 @@ pub struct Limits {
     /// Admit only these addresses [default: any that is not globally routable]
     #[arg(long, value_name = "CIDR,...", value_parser = range, value_delimiter = ',')]
     allow: Vec<IpNet>,
-    /// Refuse tests that ask for more packets a second, or for no limit
+    /// Refuse tests that ask for more packets per second, or for no limit
     #[arg(long, value_name = "RATE", value_parser = values::finite_pps)]
     max_pps: Option<f64>,
     /// Refuse longer tests

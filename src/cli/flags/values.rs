@@ -42,8 +42,8 @@ pub fn length(text: &str) -> Result<u16, String> {
     }
 }
 
-/// A number with an optional suffix K, M, G or T for a power of `base`, as iperf3 writes it. It is 0,
-/// or from 1 to what a float holds exactly.
+/// A number with an optional suffix K, M, G or T for a power of `base`, as iperf3 writes it. It is
+/// 0, or from 1 to what a float holds exactly.
 pub fn scaled(text: &str, base: f64) -> Option<f64> {
     let suffix = text.chars().last().and_then(|last| "kmgt".find(last.to_ascii_lowercase()));
     let (number, power) = suffix.map_or((text, 0), |index| (&text[..text.len() - 1], index + 1));
@@ -85,7 +85,8 @@ pub enum EngineChoice {
 }
 
 impl EngineChoice {
-    /// The engines that `choices` stand for, where `all` is those that `is_suitable`. `None` is `auto`.
+    /// The engines that `choices` stand for, where `all` is those that `is_suitable`. `None` is
+    /// `auto`.
     pub fn expand(choices: &[Self], is_suitable: fn(Engine) -> bool) -> Vec<Option<Engine>> {
         if choices.contains(&Self::All) {
             return Engine::ALL

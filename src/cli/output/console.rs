@@ -53,7 +53,8 @@ impl ConsoleSink {
     pub fn handle(&mut self, event: Event<'_>) {
         match (event, self.detail) {
             (Event::Started(run), Detail::Bar) => {
-                // The other notes can wait for the result. This one is needed if the process is killed.
+                // The other notes can wait for the result. This one is needed if the process is
+                // killed.
                 self.show_notes(run.notes.iter().filter(|note| note.code == NoteCode::OffloadsOff));
             }
             (Event::Started(run), Detail::Full) => {

@@ -55,8 +55,8 @@ fn check_options(spec: &SendSpec<'_>) -> Result<()> {
     }
 }
 
-/// Holds the first stream's source port for an XDP sender. `__udp4_lib_err` accepts a router's report
-/// of the path MTU only if some socket has the port.
+/// Holds the first stream's source port for an XDP sender. `__udp4_lib_err` accepts a router's
+/// report of the path MTU only if some socket has the port.
 pub fn hold_source_port(spec: &SendSpec<'_>) -> Option<UdpSocket> {
     let ports = spec.workers.first()?.streams.first().filter(|_| !spec.path.has_no_destination)?;
     UdpSocket::bind((spec.path.source, ports.source)).ok()

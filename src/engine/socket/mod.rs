@@ -75,7 +75,8 @@ fn open_senders(
     for worker in send.workers {
         let own = sockets.by_ref().take(worker.streams.len()).collect();
         let mut sender = SocketSender::new(info.engine, own, send.lengths, batch)?;
-        // Another protocol has no way to report our drops, and would take a skipped number for loss.
+        // Another protocol has no way to report our drops, and would take a skipped number for
+        // loss.
         sender.retries_drops = spec.adopted.is_some();
         opened.senders.push(Box::new(sender));
     }

@@ -1,4 +1,5 @@
-//! Sending by BPF_PROG_RUN with live frames: the kernel copies a template, and our program stamps it.
+//! Sending by BPF_PROG_RUN with live frames: the kernel copies a template, and our program stamps
+//! it.
 
 use super::program::Program;
 use super::setup;

@@ -94,7 +94,8 @@ impl Program {
         self.redirector().set_filter(filter)
     }
 
-    /// Puts `other` in the program's place, unless a receiver of ours needs that. Returns whether it did.
+    /// Puts `other` in the program's place, unless a receiver of ours needs that. Returns whether
+    /// it did.
     pub fn replace(&mut self, other: &XdpProgram) -> CallResult<bool> {
         if self.attached.as_ref().is_some_and(Attached::has_one_user) {
             self.attached().link.replace(other)?;
@@ -126,7 +127,8 @@ impl Drop for Program {
             let _ = self.attached().link.replace(&self.redirector().program);
         }
         let Some(attached) = self.attached.take() else { return };
-        // An unbind restarts the queue, and on some drivers the link. It must not hit the next test.
+        // An unbind restarts the queue, and on some drivers the link. It must not hit the next
+        // test.
         self.network.attachments.release(attached, |attached| {
             let mut queues =
                 attached.zero_copy_queues.lock().unwrap_or_else(PoisonError::into_inner);

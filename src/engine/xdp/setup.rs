@@ -89,7 +89,8 @@ pub fn check_mode(device: &Device, mode: Mode) -> Result<()> {
     Ok(())
 }
 
-/// Enough buffers to fill the hardware's receive ring twice, which zero-copy needs to keep receiving.
+/// Enough buffers to fill the hardware's receive ring twice, which zero-copy needs to keep
+/// receiving.
 pub fn hardware_buffers(device: &Device) -> u32 {
     device.rx_ring_size.map_or(4096, |size| (2 * size).next_power_of_two())
 }

@@ -1,8 +1,9 @@
 //! Lets the host's own traffic out beside a sender that fills the device.
 //!
 //! `__dev_direct_xmit` ignores the byte queue limit, and the qdisc obeys it. So while we keep the
-//! ring full, the stack sends nothing on that queue: no control message, and no SSH. A thread watches
-//! the qdisc, and while packets are stuck there, the senders offer nothing and the ring drains.
+//! ring full, the stack sends nothing on that queue: no control message, and no SSH. A thread
+//! watches the qdisc, and while packets are stuck there, the senders offer nothing and the ring
+//! drains.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -69,7 +70,8 @@ impl Drop for QdiscWatch {
     }
 }
 
-/// The watcher asks the kernel only while the device is full, so a run that the CPU limits is left alone.
+/// The watcher asks the kernel only while the device is full, so a run that the CPU limits is left
+/// alone.
 fn watch(flags: &Flags, has_backlog: impl Fn() -> bool) {
     let is_running = || !flags.is_stopped.load(Ordering::Relaxed);
     let mut interval = POLL_INTERVAL;

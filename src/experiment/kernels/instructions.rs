@@ -1,4 +1,4 @@
-//! Instructions a packet, from a guest whose clock advances one nanosecond an instruction.
+//! Instructions per packet, from a guest whose clock advances one nanosecond per instruction.
 //!
 //! There a thread's CPU clock is an exact count, which leaves out idle time and other threads.
 //! What remains is to make every boot do the same work. At full speed on one CPU, the scheduler
@@ -11,7 +11,7 @@ use crate::record::{Better, Cost, Document, End, Metric, MetricName, Note, NoteC
 pub const LAUNCHER: [&str; 3] = ["chrt", "--fifo", "1"];
 
 const BURST: u64 = 64;
-/// Leaves 100,000 instructions a packet, and is out of step with the timer tick at any usual HZ,
+/// Leaves 100,000 instructions per packet, and is out of step with the timer tick at any usual HZ,
 /// so that ticks fall into bursts evenly.
 const PPS: u64 = 9889;
 /// The receiver's first burst may go unmetered. Of this many, that is 1%.
@@ -70,7 +70,9 @@ fn medians(mut runs: Vec<Run>) -> Vec<Run> {
 }
 
 fn restate_end(end: &mut End) {
-    (end.seconds, end.pps, end.jitter_ns) = (None, None, None);
+    end.seconds = None;
+    end.pps = None;
+    end.jitter_ns = None;
     end.workers.iter_mut().for_each(|worker| worker.pps = None);
     end.cost = end.cost.take().map(|cost| Cost {
         // What lies outside the workers is an estimate from timer ticks, and no count.

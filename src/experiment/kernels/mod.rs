@@ -1,4 +1,5 @@
-//! `loopback` in one guest after another: every kernel and command line in turn, in a fresh boot for each repeat.
+//! `loopback` in one guest after another: every kernel and command line in turn, in a fresh boot
+//! for each repeat.
 
 mod instructions;
 
@@ -80,7 +81,8 @@ pub fn caveat(acceleration: Acceleration) -> Note {
 
 impl Kernels<'_> {
     /// Adds each boot to `document`, and returns what went wrong. A guest that fails is a result.
-    /// A signal, or a failure on the host, ends the experiment. `progress` hears of each boot first.
+    /// A signal, or a failure on the host, ends the experiment. `progress` hears of each boot
+    /// first.
     pub fn run(
         &self,
         document: &mut Document,

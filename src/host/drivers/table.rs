@@ -216,7 +216,8 @@ pub const DRIVERS: &[Driver] = &[
         is_tested: true,
         xdp: by(Xdp::ZeroCopy, "igb_xsk_pool_enable"),
         mtu_limit: by(Some(3046), "igb_xdp_setup"),
-        // The NIC takes the buffer's size in whole KiB, so it would use 1024 bytes of a small chunk.
+        // The NIC takes the buffer's size in whole KiB, so it would use 1024 bytes of a small
+        // chunk.
         chunk: by(Chunk::Large, "igb_setup_srrctl"),
         zero_copy_cpu: by(ZeroCopyCpu::Interrupt, "igb_xsk_wakeup"),
         drops: by(&[&["rx_fifo_errors"]], "igb_update_stats"),

@@ -76,7 +76,8 @@ pub struct Omission {
     pub reason: String,
 }
 
-/// Compares a document's variants with its first, in pairs by `repeat`. `None` without two variants.
+/// Compares a document's variants with its first, in pairs by `repeat`. `None` without two
+/// variants.
 pub fn of_variants(document: &Document, options: &Options) -> Option<Comparison> {
     let variants = Subject::by_variant(document);
     (variants.len() > 1).then(|| with_first(&variants, options))

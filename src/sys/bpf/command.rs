@@ -109,7 +109,8 @@ pub fn run_live(program: BorrowedFd<'_>, frame: &[u8], count: u32) -> CallResult
         batch_size: DEFAULT_BATCH,
         ..Default::default()
     };
-    // SAFETY: the structure is this command's, and its one pointer is to `frame`, which is only read.
+    // SAFETY: the structure is this command's, and its one pointer is to `frame`, which is only
+    // read.
     unsafe { bpf(BPF_PROG_RUN, &mut attributes) }
         .map(drop)
         .map_err(|errno| SetupCall::RunProgram.failed(errno))

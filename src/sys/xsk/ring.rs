@@ -101,7 +101,8 @@ impl<T: Pod> Producer<T> {
     pub fn produce(&mut self, max: usize, write: impl FnOnce(&mut [T])) -> usize {
         let used = self.0.position.wrapping_sub(self.0.consumer().load(Ordering::Acquire));
         let (start, count) = self.0.span((self.0.size - used).min(max as u32));
-        // SAFETY: the consumer has released these slots, and cannot see them before the store below.
+        // SAFETY: the consumer has released these slots, and cannot see them before the store
+        // below.
         write(unsafe { slice::from_raw_parts_mut(start, count) });
         self.0.position = self.0.position.wrapping_add(count as u32);
         self.0.producer().store(self.0.position, Ordering::Release);
@@ -142,7 +143,8 @@ impl<T: Pod> Consumer<T> {
     pub fn consume(&mut self, max: usize, read: impl FnOnce(&[T])) -> usize {
         let (start, count) = self.0.span(self.available().min(max) as u32);
         if count > 0 {
-            // SAFETY: the producer has published these slots, and cannot reuse them before the store below.
+            // SAFETY: the producer has published these slots, and cannot reuse them before the
+            // store below.
             read(unsafe { slice::from_raw_parts(start, count) });
             self.0.position = self.0.position.wrapping_add(count as u32);
             self.0.consumer().store(self.0.position, Ordering::Release);

@@ -1,7 +1,8 @@
 //! Connections that are opened and closed as fast as they can be.
 //!
-//! The server closes each as soon as it has accepted it, so one that counts has reached its program.
-//! The client answers with a reset, so neither host keeps it in TIME_WAIT and ports never run out.
+//! The server closes each as soon as it has accepted it, so one that counts has reached its
+//! program. The client answers with a reset, so neither host keeps it in TIME_WAIT and ports never
+//! run out.
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};

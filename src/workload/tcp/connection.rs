@@ -13,7 +13,8 @@ use crate::workload::udp_rr::request::OVERTIME_NS;
 
 /// A state machine that takes a few system calls per step.
 pub trait Connection: Send + 'static {
-    /// The socket that it keeps throughout. One that opens new sockets passes each to [`Io::watch`].
+    /// The socket that it keeps throughout. One that opens new sockets passes each to
+    /// [`Io::watch`].
     fn socket(&self) -> Option<BorrowedFd<'_>>;
 
     fn step(&mut self, io: &mut Io, counts: &mut Counts) -> Result<Next, Fault>;
@@ -130,7 +131,8 @@ impl Io {
         }
     }
 
-    /// Has the current connection stepped whenever one of `events` happens, until the socket is closed.
+    /// Has the current connection stepped whenever one of `events` happens, until the socket is
+    /// closed.
     pub fn watch(&mut self, socket: impl AsFd, events: EventFlags) -> CallResult<()> {
         self.syscalls += 1;
         let data = EventData::new_u64(self.current as u64);

@@ -1,7 +1,8 @@
 //! Requests and replies on connections that stay open.
 //!
-//! In a closed loop each connection has one request out. In an open loop requests keep to a schedule,
-//! and each is timed from when it was due, so that a stall shows in every request that it delayed.
+//! In a closed loop each connection has one request out. In an open loop requests keep to a
+//! schedule, and each is timed from when it was due, so that a stall shows in every request that it
+//! delayed.
 
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd};

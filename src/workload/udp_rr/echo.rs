@@ -21,7 +21,8 @@ const MAX_ATTEMPTS: u32 = 1000;
 
 pub struct EchoLoop {
     run: u32,
-    /// The length of a reply. Shorter requests are not answered, so that nobody gets more than they sent.
+    /// The length of a reply. Shorter requests are not answered, so that nobody gets more than they
+    /// sent.
     length: usize,
     /// Of distinct requests. A duplicate is not answered.
     counts: Counts,

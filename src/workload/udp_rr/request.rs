@@ -1,7 +1,8 @@
 //! The requester's loop: sends requests and times the replies.
 //!
-//! In a closed loop the next request follows the reply to the last. In an open loop requests keep to
-//! a schedule, and each is timed from when it was due, so a stall shows in every request that it delayed.
+//! In a closed loop the next request follows the reply to the last. In an open loop requests keep
+//! to a schedule, and each is timed from when it was due, so a stall shows in every request that it
+//! delayed.
 
 use std::thread;
 

@@ -24,7 +24,8 @@ const VIRTUAL_DEVICE_LAG: Duration = Duration::from_millis(20);
 /// Holds a sender's own counts against its device's.
 ///
 /// A socket is not told of every drop: not of those after a lost carrier or an unanswered neighbour
-/// probe, nor of which segments of a large datagram were dropped. So `tx_packets` is its upper bound.
+/// probe, nor of which segments of a large datagram were dropped. So `tx_packets` is its upper
+/// bound.
 pub struct Accountant {
     network: Arc<Network>,
     engine: Engine,
@@ -53,8 +54,8 @@ impl Accountant {
         }
     }
 
-    /// The workers' running counts, corrected where that needs no wait. `tx_packets` is current only
-    /// on a veth with no qdisc; other drivers refresh it from a timer.
+    /// The workers' running counts, corrected where that needs no wait. `tx_packets` is current
+    /// only on a veth with no qdisc; other drivers refresh it from a timer.
     pub fn so_far(&self, claimed: Counts, batch: u32) -> Counts {
         let link = &self.device.link;
         if self.is_bounded && link.is_kind("veth") && link.qdisc.as_deref() == Some("noqueue") {
@@ -162,7 +163,8 @@ impl Accountant {
 
     fn bound(&self, claimed: Counts, accepted: Option<u64>) -> Counts {
         let offered = claimed.packets + claimed.dropped;
-        // When the kernel cuts a datagram, a call that failed may still have sent its first segments.
+        // When the kernel cuts a datagram, a call that failed may still have sent its first
+        // segments.
         let is_cut_here = self.engine.capabilities().segments && !self.counts_datagrams();
         let most = if is_cut_here { offered } else { claimed.packets };
         match accepted.map(|accepted| accepted.min(most)) {

@@ -26,8 +26,8 @@ use crate::worker::pool::WorkerPool;
 pub struct RxPoolSpec {
     pub io: IoConfig,
     pub listen: Listen,
-    /// Another protocol's streams. Their sockets are not read before the first subscription, because
-    /// that protocol's handshake may still be using them.
+    /// Another protocol's streams. Their sockets are not read before the first subscription,
+    /// because that protocol's handshake may still be using them.
     pub adopted: Option<(AdoptedSockets, StreamsByPort)>,
 }
 
@@ -164,7 +164,8 @@ impl RxPool {
     }
 }
 
-/// By default, one worker per queue, as far as the cores go. Beside a sender, that is half the cores.
+/// By default, one worker per queue, as far as the cores go. Beside a sender, that is half the
+/// cores.
 fn choose_cpus(
     io: &IoConfig,
     listen: &Listen,

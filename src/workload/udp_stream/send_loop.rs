@@ -237,7 +237,8 @@ impl SendTask {
             now = clock::now_ns();
             report.end_ns = now;
             if taken == 0 {
-                // The rest of a longer attempt was spent preempted, which is not the device's doing.
+                // The rest of a longer attempt was spent preempted, which is not the device's
+                // doing.
                 refused_ns += (now - began).min(MAX_SLEEP_NS);
                 report.blocked_ns += now - began;
                 if refused_ns > STUCK_NS {
@@ -283,7 +284,8 @@ mod tests {
     use crate::testing::usable_cpu;
     use crate::worker::pool::WorkerPool;
 
-    /// Takes at most five packets per call, and keeps each burst's stream, size, first number and count.
+    /// Takes at most five packets per call, and keeps each burst's stream, size, first number and
+    /// count.
     #[derive(Default)]
     struct Recorder(Vec<(usize, usize, u32, u32)>);
 

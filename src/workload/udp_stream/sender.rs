@@ -235,7 +235,8 @@ impl Endpoint for UdpSender {
     }
 
     fn start(&mut self, stage: &Stage) -> Result<()> {
-        // An XDP program at the far end of a veth changes this end's offloads, so they are read again.
+        // An XDP program at the far end of a veth changes this end's offloads, so they are read
+        // again.
         self.device = self.network.await_carrier(&self.device.link)?;
         let SenderSpec { path, payload, adopted, .. } = &self.spec;
         let mean_length = payload.mean(path.destination.ip());

@@ -94,10 +94,10 @@ struct Asked {
     /// UDP in place of TCP
     #[arg(short, long)]
     udp: bool,
-    /// Bytes a datagram or a write [default: the MSS for UDP, 128K for TCP]
+    /// Bytes per datagram or write [default: the MSS for UDP, 128K for TCP]
     #[arg(short, long, value_name = "N[KMG]", value_parser = notation::size::<u32>)]
     length: Option<u32>,
-    /// Bits a second of each stream, or 0 for no limit [default: 1M for UDP, 0 for TCP]
+    /// Bits per second of each stream, or 0 for no limit [default: 1M for UDP, 0 for TCP]
     #[arg(short, long, alias = "bandwidth", value_name = "N[KMG][/BURST]", value_parser = notation::bitrate)]
     bitrate: Option<(u64, u32)>,
     /// Seconds to send for, or 0 for no limit [default: 10]

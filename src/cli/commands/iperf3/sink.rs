@@ -1,4 +1,5 @@
-//! Where `xdpbench iperf3` writes: iperf3's output, our notes on standard error, and our own result.
+//! Where `xdpbench iperf3` writes: iperf3's output, our notes on standard error, and our own
+//! result.
 
 use std::fs::File;
 use std::io::Write;
