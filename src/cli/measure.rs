@@ -68,7 +68,7 @@ impl Measurement {
         let document = result_file::new_document();
         let mut outcome =
             repeats::run(plans, &self.options, host, document, &mut |event| sink.handle(event));
-        drop(sink);
+        let shown = sink.close();
         if outcome.document.runs.iter().all(|run| run.status == Status::Unavailable) {
             return self.end_without_result(outcome);
         }
@@ -77,7 +77,7 @@ impl Measurement {
         let Outcome { document, unavailable, command_errors, was_cut_short } = outcome;
         let (mut errors, notes) = reasons(unavailable);
         errors.extend(command_errors);
-        errors.extend(self.deliver(&document).err());
+        errors.extend(self.deliver(&document).and(shown).err());
         notes.iter().for_each(|reason| print::stderr(&format!("note: {reason}")));
         errors.iter().for_each(print::error);
         breaches.iter().for_each(|breach| print::stderr(&format!("threshold: {breach}")));
@@ -140,6 +140,14 @@ impl Measurement {
             Format::JsonStream => {
                 print::stdout(&(serde_json::to_string(document).context("writing JSON")? + "\n"))
             }
+        }
+    }
+}
+
+impl Drop for Measurement {
+    fn drop(&mut self) {
+        if let Some(file) = &self.file {
+            file.warn_unchanged();
         }
     }
 }

@@ -43,6 +43,9 @@ pub struct Client {
     pub ingress: Option<u32>,
     /// How many workers the server would send with. An older server does not say.
     pub sender_workers: Option<u32>,
+    /// The server's limits, which an older server does not say either.
+    pub max_pps: Option<f64>,
+    pub max_time: Option<Duration>,
     token: u32,
 }
 
@@ -127,13 +130,15 @@ impl Client {
             may_pause: (!path.device.link.is_virtual()).then_some(true),
             sender: options.sender,
         })? {
-            Reply::Welcome { token, sender_workers } => {
+            Reply::Welcome { token, sender_workers, max_pps, max_seconds } => {
                 let ingress = tap.and_then(IngressTap::device);
                 Ok(Self {
                     connection: Rc::new(RefCell::new(connection)),
                     local,
                     ingress,
                     sender_workers,
+                    max_pps: max_pps.filter(|&pps| pps > 0.0),
+                    max_time: max_seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()),
                     token,
                 })
             }

@@ -72,16 +72,14 @@ same_shape!(
         Rtt,
     }
 );
-same_shape!(struct IoConfig { engine: optional, batch, workers: Into::into, queues, busy_poll });
+same_shape!(struct IoConfig { engine: optional, batch, workers: Into::into, queues, busy_poll, verify_checksums });
 same_shape!(struct Tuning { window_bytes, mss, nodelay, congestion });
 same_shape!(struct Progress { counts: optional, is_over });
 same_shape!(struct Operations { name, count });
 same_shape!(struct NapiThread { id, cpu, cpu_ns });
 same_shape!(struct CpuTime { cpu, user_ns, system_ns, irq_ns, steal_ns });
 same_shape!(struct Usage {
-    user_ns, kernel_ns, syscalls, context_switches, cycles_and_instructions, gross_ns,
-    gross_kernel_ns
-});
+    user_ns, kernel_ns, syscalls, context_switches, cycles_and_instructions, gross_ns, gross_kernel_ns, is_split_timed });
 same_shape!(struct CpuAccounting {
     boot_id, elapsed_ns, tick_ns, unit_ns, workers: per_cpu, napi_threads: optional_list, cpus: list
 });
@@ -106,7 +104,7 @@ impl From<Stage> for wire::Stage {
     fn from(stage: Stage) -> Self {
         Self {
             run: stage.run,
-            is_warmup: stage.kind == StageKind::MarkedWarmup,
+            is_warmup: stage.kind == StageKind::Warmup,
             pps: stage.rate,
             burst: stage.burst,
             seconds: stage.limit.time,
@@ -118,11 +116,12 @@ impl From<Stage> for wire::Stage {
 impl From<wire::Stage> for Stage {
     fn from(stage: wire::Stage) -> Self {
         Self {
-            kind: if stage.is_warmup { StageKind::MarkedWarmup } else { StageKind::Measure },
+            kind: if stage.is_warmup { StageKind::Warmup } else { StageKind::Measure },
             run: stage.run,
             rate: stage.pps,
             burst: stage.burst,
             limit: Limit { time: stage.seconds, count: stage.count },
+            max_rate: None,
         }
     }
 }
@@ -161,6 +160,7 @@ impl From<EndpointReport> for wire::EndpointReport {
             nic_drops: report.drops.nic,
             unserved: report.drops.program,
             socket_drops: Some(report.drops.socket),
+            uncertain_packets: Some(report.uncertain_packets),
             latency: report.latency,
             metric: report.metric,
             spent: optional(report.cpu),
@@ -185,6 +185,7 @@ impl From<wire::EndpointReport> for EndpointReport {
                 program: report.unserved,
                 socket: socket_drops.unwrap_or(0),
             },
+            uncertain_packets: report.uncertain_packets.unwrap_or(0),
             latency: report.latency,
             metric: report.metric,
             cpu: optional(report.spent),
@@ -219,7 +220,8 @@ mod tests {
         for line in finished {
             let sent: wire::EndpointReport = from_value(line["outcome"].clone()).unwrap();
             let again = wire::EndpointReport::from(EndpointReport::from(sent.clone()));
-            let again = wire::EndpointReport { socket_drops: None, ..again };
+            let again =
+                wire::EndpointReport { socket_drops: None, uncertain_packets: None, ..again };
             assert_eq!(to_value(again).unwrap(), to_value(sent).unwrap());
             count += 1;
         }

@@ -4,6 +4,8 @@ use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use socket2::SockRef;
+
 use super::data_connections::Reservation;
 use super::hole_punch;
 use super::secret::random_bytes;
@@ -31,9 +33,6 @@ use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::RxPoolSpec;
 use crate::workload::udp_stream::sender::SenderSpec;
 use crate::workload::{self, EndpointSpec};
-
-/// What fits one TCP segment on nearly any path.
-const ONE_SEGMENT_BYTES: u32 = 1200;
 
 /// What the client said of itself. [`Request::Hello`] describes the fields.
 pub struct Hello {
@@ -70,6 +69,8 @@ struct Slot {
     endpoint: Box<dyn Endpoint>,
     role: Role,
     is_running: bool,
+    /// For a stage that came without a time limit, when the server's own ends it.
+    ends_at: Option<Instant>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -133,7 +134,13 @@ impl<'a> Session<'a> {
             )?;
             sender_workers = Some(layout.workers.len() as u32);
         }
-        Ok(Reply::Welcome { token: self.token, sender_workers })
+        let policy = &self.config.policy;
+        Ok(Reply::Welcome {
+            token: self.token,
+            sender_workers,
+            max_pps: policy.max_pps,
+            max_seconds: Some(policy.max_time.as_secs_f64()),
+        })
     }
 
     pub fn answer(&mut self, request: Request) -> Result<Reply> {
@@ -191,7 +198,9 @@ impl<'a> Session<'a> {
             }
             Request::Start { end, load } => self.start(end, load.into()),
             Request::Progress { end } => {
-                let progress = self.slot(end, true)?.endpoint.progress()?;
+                let slot = self.slot(end, true)?;
+                let mut progress = slot.endpoint.progress()?;
+                progress.is_over |= slot.ends_at.is_some_and(|end| Instant::now() >= end);
                 Ok(Reply::Progress { progress: progress.into() })
             }
             Request::Finish { end, sent } => self.finish(end, sent),
@@ -274,18 +283,19 @@ impl<'a> Session<'a> {
 
     fn tcp_sockets(&mut self, plan: &TcpPlan) -> Result<Sockets> {
         plan.check()?;
-        // For any other TCP test, the number of packets per second is not known.
-        let is_one_packet_each =
-            plan.kind == TcpKind::Rtt && plan.streams == 1 && plan.length <= ONE_SEGMENT_BYTES;
-        if !is_one_packet_each && self.config.policy.max_pps.is_some() {
+        let reservation = self.reservation.take().ok_or_else(|| out_of_turn("a TCP test"))?;
+        let streams = match plan.kind {
+            TcpKind::Connect => Vec::new(),
+            _ => reservation.claim(plan.streams)?,
+        };
+        if self.config.policy.max_pps.is_some() && !is_one_frame_each(plan, &streams) {
             return Err(Error::new(
                 "the server limits the packet rate, and this TCP test's is not known",
             )
             .remedy("start it without --max-pps"));
         }
-        let reservation = self.reservation.take().ok_or_else(|| out_of_turn("a TCP test"))?;
         if plan.kind != TcpKind::Connect {
-            return reservation.claim(plan.streams).map(Sockets::Connected);
+            return Ok(Sockets::Connected(streams));
         }
         let listener = connect::listen(connect::address_beside(self.local)?)?;
         Ok(Sockets::Listening(Arc::new(listener), self.client.ip()))
@@ -300,7 +310,7 @@ impl<'a> Session<'a> {
         }
         let device = if role == Role::Receiver { &path.ingress } else { &path.device };
         let system = system::describe(self.config.label.as_deref(), Some(device));
-        self.slots.push(Slot { endpoint, role, is_running: false });
+        self.slots.push(Slot { endpoint, role, is_running: false, ends_at: None });
 
         // The reply may have to wait for a link that opening has reset.
         self.hello.may_pause |= !path.device.link.is_virtual();
@@ -315,19 +325,28 @@ impl<'a> Session<'a> {
     fn start(&mut self, index: usize, mut stage: Stage) -> Result<Reply> {
         stage.check()?;
         let policy = &self.config.policy;
+        let has_time = stage.limit.time.is_some();
+        stage.max_rate = policy.max_pps;
         let time = *stage.limit.time.insert(policy.check_time(stage.limit.time)?);
         let slot = self.slot(index, false)?;
-        // A closed loop has one request out at a time, whatever rate that comes to.
+        // A closed loop names no rate, and `max_rate` holds it back.
         let is_closed_loop = stage.rate.is_none()
             && matches!(slot.role, Role::Reflector | Role::Tcp(TcpPlan { kind: TcpKind::Rtt, .. }));
         if !is_closed_loop {
             policy.check_rate(stage.rate)?;
         }
         if slot.role == Role::Sender {
-            policy.admit_burst(stage.burst)?;
+            // After a stall, every worker may send its burst at once.
+            let workers = slot.endpoint.opened().end.workers.len() as u32;
+            policy.admit_burst(if stage.burst > 1 {
+                stage.burst.saturating_mul(workers)
+            } else {
+                1
+            })?;
         }
         slot.endpoint.start(&stage)?;
         slot.is_running = true;
+        slot.ends_at = Instant::now().checked_add(time).filter(|_| !has_time);
         self.extend_deadline(time);
         Ok(Reply::Started)
     }
@@ -382,6 +401,13 @@ impl Role {
             }
         }
     }
+}
+
+/// Whether each message of a TCP test takes one segment, so that its packet rate is known.
+fn is_one_frame_each(plan: &TcpPlan, streams: &[Arc<TcpStream>]) -> bool {
+    let [stream] = streams else { return false };
+    let mss = SockRef::from(&**stream).tcp_mss().unwrap_or(0);
+    plan.kind == TcpKind::Rtt && plan.length <= plan.tuning.mss.map_or(mss, |set| set.min(mss))
 }
 
 fn check_streams(streams: u32, most: u32) -> Result<()> {

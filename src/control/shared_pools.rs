@@ -63,6 +63,11 @@ fn share(pool: &Arc<RxPool>, spec: &RxPoolSpec) -> Result<Arc<RxPool>> {
         ("and busy polling".into(), "add --busy-poll")
     } else if !pool.io.busy_poll && spec.io.busy_poll {
         ("and no busy polling".into(), "leave out --busy-poll")
+    } else if pool.io.verify_checksums != spec.io.verify_checksums {
+        (
+            "and another way with checksums".into(),
+            "give --verify-checksums to both tests or to neither",
+        )
     } else {
         return Ok(pool.clone());
     };

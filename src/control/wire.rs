@@ -105,6 +105,9 @@ pub enum Reply {
         token: u32,
         /// The answer to the `sender` of `hello`.
         sender_workers: Option<u32>,
+        /// The server's limits on a test.
+        max_pps: Option<f64>,
+        max_seconds: Option<f64>,
     },
     /// The last control message on a data connection.
     Attached,
@@ -143,6 +146,8 @@ pub struct IoConfig {
     pub workers: Workers,
     pub queues: Option<Vec<u32>>,
     pub busy_poll: bool,
+    #[serde(skip_serializing_if = "is_false")]
+    pub verify_checksums: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -177,7 +182,7 @@ pub enum Payload {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stage {
     pub run: u32,
-    /// The packets are stamped as warm-up, which no receiver counts.
+    /// The packets are stamped as warm-up. A counter of the first release ignores them.
     #[serde(default)]
     pub is_warmup: bool,
     pub pps: Option<f64>,
@@ -244,6 +249,8 @@ pub struct EndpointReport {
     /// The part of a receiver's `dropped` that UDP sockets dropped. The first release leaves it
     /// out.
     pub socket_drops: Option<u64>,
+    /// How many of a sender's `packets` may have been the host's other traffic.
+    pub uncertain_packets: Option<u64>,
     pub latency: Option<Latency>,
     pub metric: Option<Metric>,
     pub spent: Option<CpuAccounting>,
@@ -278,6 +285,8 @@ pub struct Usage {
     pub cycles_and_instructions: Option<[u64; 2]>,
     pub gross_ns: f64,
     pub gross_kernel_ns: f64,
+    #[serde(skip_serializing_if = "is_false")]
+    pub is_split_timed: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -296,4 +305,8 @@ pub struct CpuTime {
     pub system_ns: f64,
     pub irq_ns: f64,
     pub steal_ns: f64,
+}
+
+fn is_false(flag: &bool) -> bool {
+    !flag
 }

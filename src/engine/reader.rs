@@ -29,6 +29,8 @@ pub struct RxDrops {
     pub via_stack: u64,
     /// The part of `overrun` that UDP sockets dropped. AF_XDP rings dropped the rest.
     pub socket_overrun: u64,
+    /// Taken from a ring, and found to have a wrong checksum.
+    pub bad_checksums: u64,
 }
 
 impl RxDrops {
@@ -49,6 +51,7 @@ impl Sub for RxDrops {
             oversize: self.oversize - before.oversize,
             via_stack: self.via_stack - before.via_stack,
             socket_overrun: self.socket_overrun - before.socket_overrun,
+            bad_checksums: self.bad_checksums - before.bad_checksums,
         }
     }
 }

@@ -16,6 +16,7 @@ pub struct OpenSpec<'a> {
     /// `None` is the engine's default.
     pub batch: Option<u32>,
     pub busy_poll: bool,
+    pub verify_checksums: bool,
     pub send: Option<SendSpec<'a>>,
     pub receive: Option<ReceiveSpec<'a>>,
     pub adopted: Option<&'a AdoptedSockets>,

@@ -23,6 +23,8 @@ pub struct Sent {
     pub packets: u64,
     pub bytes: u64,
     pub dropped: u64,
+    /// The part of `dropped` that may have left all the same.
+    pub maybe_sent: u64,
     pub syscalls: u64,
     /// ICMP errors that came back.
     pub rejections: u64,
@@ -36,6 +38,7 @@ impl Sub for Sent {
             packets: self.packets.saturating_sub(before.packets),
             bytes: self.bytes.saturating_sub(before.bytes),
             dropped: self.dropped - before.dropped,
+            maybe_sent: self.maybe_sent - before.maybe_sent,
             syscalls: self.syscalls - before.syscalls,
             rejections: self.rejections - before.rejections,
         }

@@ -33,19 +33,19 @@ pub fn open(
             let ends = StreamEnds::of(plan, peer, engines);
             let query = ends.sender_query(plan);
             let alone = plan.direction != Direction::Forward;
-            Session::connect(peer, alone, query, experiment)?.udp_streams(plan, &ends)
+            Session::connect(peer, alone, query, experiment)?.open(|it| it.udp_streams(plan, &ends))
         }
         Workload::UdpRr => {
             let sender = beside_load(engines.sender, plan)?;
             let receiver = beside_load(engines.receiver, plan)?;
-            Session::connect(peer, true, None, experiment)?
-                .udp_rr(plan, Engines { sender, receiver })
+            let engines = Engines { sender, receiver };
+            Session::connect(peer, true, None, experiment)?.open(|it| it.udp_rr(plan, engines))
         }
         Workload::Tcp(tcp) => {
             // A program that an earlier test left goes now, so that no connection sees the link
             // reset.
             experiment.host.network.without_idle_programs(&peer.path.device.link)?;
-            Ok(vec![Session::connect(peer, true, None, experiment)?.tcp(plan, tcp)?])
+            Session::connect(peer, true, None, experiment)?.open(|it| Ok(vec![it.tcp(plan, tcp)?]))
         }
     }
 }
@@ -82,13 +82,15 @@ impl StreamEnds {
         let (local_senders, local_receivers) = split(&plan.io.workers);
         let (remote_senders, remote_receivers) = split(&peer.workers);
 
-        let sending = IoConfig { engine: engines.sender, ..plan.io.clone() };
+        let sending =
+            IoConfig { engine: engines.sender, verify_checksums: false, ..plan.io.clone() };
         // A queue is bound in one mode, so in both directions a named AF_XDP engine also receives.
         let same_queues =
             engines.sender.filter(|engine| is_both && engine.capabilities().binds_queues);
         let receiving = IoConfig {
             engine: engines.receiver.or(same_queues),
             busy_poll: plan.io.busy_poll,
+            verify_checksums: plan.io.verify_checksums,
             ..IoConfig::default()
         };
         Self {
@@ -139,6 +141,18 @@ impl<'a, 'e> Session<'a, 'e> {
         let client = Client::connect(&host.network, &peer.path, host.secret.as_ref(), options);
         experiment.peer_has_answered = client.is_ok();
         Ok(Self { peer, client: client?, experiment })
+    }
+
+    /// The flows of `open`, within the server's limits.
+    fn open(mut self, open: impl FnOnce(&mut Self) -> Result<Vec<Flow>>) -> Result<Vec<Flow>> {
+        let mut flows = open(&mut self)?;
+        for flow in &mut flows {
+            for stage in flow.warmup.iter_mut().chain([&mut flow.stage]) {
+                stage.limit.time = stage.limit.time.or(self.client.max_time);
+                stage.max_rate = self.client.max_pps;
+            }
+        }
+        Ok(flows)
     }
 
     /// On each host the receiver opens first, because it opens both halves of each AF_XDP queue.
@@ -206,6 +220,14 @@ impl<'a, 'e> Session<'a, 'e> {
             streams: sender.endpoint.opened().end.streams.unwrap_or(1) as u32,
             longest: plan.longest_payload(),
         })?;
+        let setup = receiver.endpoint.opened().end.setup.as_ref();
+        if plan.io.verify_checksums
+            && setup.and_then(|setup| setup.verifies_checksums) != Some(true)
+        {
+            return Err(
+                Error::new("the server is too old for --verify-checksums").remedy("update it")
+            );
+        }
         Ok(Flow::new(plan, role, Some(sender), Some(receiver)))
     }
 

@@ -11,7 +11,8 @@ use crate::record::{
 use crate::runner::{Event, Flow};
 
 /// Notes that say how one trial went, and not what was set up.
-const OF_ONE_TRIAL: [NoteCode; 4] = [
+const OF_ONE_TRIAL: [NoteCode; 5] = [
+    NoteCode::ReceiverStalled,
     NoteCode::RateNotReached,
     NoteCode::SenderDropped,
     NoteCode::ReceiverOverrun,
@@ -33,7 +34,8 @@ pub fn run(plan: SearchPlan, flows: &mut [Flow], experiment: &mut Experiment<'_>
             left: search.trials_left(),
         });
         let Some(pps) = search.next() else { return Ok(conclude(search, runs, None)) };
-        flows[0].stage = Stage { rate: Some(pps), ..flows[0].plan.stage() };
+        flows[0].stage =
+            Stage { rate: Some(pps), run: flows[0].plan.stage().run, ..flows[0].stage };
         let run = experiment.run_quietly(flows, profile).unwrap_or_else(|error| Run {
             status: Status::Failed,
             notes: vec![Note::new(NoteCode::SetUpFailed, error)],

@@ -11,7 +11,7 @@ use super::offloads::Offloads;
 use crate::error::{Error, Result};
 use crate::sys::bpf::redirect::Redirector;
 use crate::sys::bpf::{AttachMode, Attachment};
-use crate::sys::xsk::TxQueue;
+use crate::sys::xsk::{Mode, TxQueue};
 
 pub struct Attached {
     pub device: u32,
@@ -86,11 +86,21 @@ impl Attachments {
         Ok(program)
     }
 
-    /// The sending half of `queue`, if a receiver of ours holds that queue.
-    pub fn take_spare_tx(&self, device: u32, queue: u32) -> Option<TxQueue> {
+    /// The sending half of `queue`, if a receiver of ours holds that queue. If it is bound in another
+    /// mode, it stays here for the next attempt, and that mode is the error.
+    pub fn take_spare_tx(
+        &self,
+        device: u32,
+        queue: u32,
+        mode: Mode,
+    ) -> Option<Result<TxQueue, Mode>> {
         let state = self.state();
         let program = state.programs.iter().find(|program| program.device == device)?;
-        program.spare_tx.lock().unwrap_or_else(PoisonError::into_inner).remove(&queue)
+        let mut spares = program.spare_tx.lock().unwrap_or_else(PoisonError::into_inner);
+        match spares.get(&queue)?.info.mode {
+            bound if bound == mode => spares.remove(&queue).map(Ok),
+            bound => Some(Err(bound)),
+        }
     }
 
     /// Ends one use of a program. After the last, `clean_up` runs before the program is detached.

@@ -15,6 +15,7 @@ pub(crate) mod offloads;
 pub(crate) mod path;
 pub(crate) mod privileges;
 pub(crate) mod profile;
+pub(crate) mod protocols;
 pub(crate) mod refusal;
 pub(crate) mod rss;
 mod settings;

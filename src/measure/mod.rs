@@ -1,5 +1,6 @@
 //! The arithmetic of a measurement. Nothing here reads a clock or touches the system.
 
+pub mod cadence;
 pub(crate) mod jitter;
 pub(crate) mod latency;
 pub mod pacer;

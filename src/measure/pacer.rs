@@ -65,6 +65,40 @@ impl Pacer {
     }
 }
 
+/// A rate that is never exceeded, whatever else is due.
+#[derive(Debug, Clone)]
+pub struct Ceiling {
+    allowance: Gcra,
+    /// Something has had to wait.
+    pub has_limited: bool,
+}
+
+impl Ceiling {
+    /// Allows bursts of what the rate gives in [`MAX_LAG_NS`], so traffic below it is not delayed.
+    pub fn new(per_second: f64) -> Self {
+        Self { allowance: Gcra::new(per_second, 0, MAX_LAG_NS), has_limited: false }
+    }
+
+    /// Allows no burst, and so never has to wait for a [`Self::new`] at the other end.
+    pub fn strict(per_second: f64) -> Self {
+        Self { allowance: Gcra::new(per_second, 0, 0), has_limited: false }
+    }
+
+    /// When the next operation is allowed, unless that is by `now_ns`.
+    pub fn delay(&mut self, now_ns: u64) -> Option<u64> {
+        if self.allowance.allowed(now_ns) > 0 {
+            return None;
+        }
+        self.has_limited = true;
+        Some(u64::try_from(self.allowance.due >> FRACTION).unwrap_or(u64::MAX))
+    }
+
+    /// Counts one operation that [`Self::delay`] has allowed.
+    pub fn spend(&mut self) {
+        self.allowance.due += self.allowance.gap;
+    }
+}
+
 /// Fixed times for numbered operations. Unlike a pacer, a schedule never forgives lateness, so
 /// latency that is timed from it includes any stall.
 #[derive(Debug, Clone, Copy)]
@@ -160,6 +194,25 @@ mod tests {
             [0, 1, 2].map(|index| whole.share(index, 3).count_within(SECOND)),
             [334, 333, 333]
         );
+    }
+
+    #[test]
+    fn a_ceiling_allows_a_tenth_of_a_second_at_once_and_a_strict_one_nothing() {
+        for (mut ceiling, at_once) in [(Ceiling::new(1000.0), 100), (Ceiling::strict(1000.0), 1)] {
+            let mut times = Vec::new();
+            let mut now = START;
+            while now < START + SECOND {
+                match ceiling.delay(now) {
+                    Some(due_ns) => now = due_ns,
+                    None => {
+                        ceiling.spend();
+                        times.push(now);
+                    }
+                }
+            }
+            assert!(times.iter().filter(|&&time| time == START).count().abs_diff(at_once) <= 1);
+            assert!(times.len().abs_diff(999 + at_once) <= 1 && ceiling.has_limited);
+        }
     }
 
     #[test]

@@ -3,6 +3,9 @@
 //! As in MLRsearch, a load is judged by the majority of its trials, and the answer is below the
 //! lowest load that fails. The bisection uses one trial per load, and only its final two bounds are
 //! repeated until they have a majority. If a bound's verdict flips, the bisection resumes.
+//!
+//! A trial that did not offer its load says nothing about that load, and is repeated. A load that the
+//! generator keeps missing is an upper bound.
 
 use crate::record::{Goal, LimitedBy, Trial};
 
@@ -10,6 +13,15 @@ use crate::record::{Goal, LimitedBy, Trial};
 const WIDTH: f64 = 0.005;
 /// A generator within this share of its load has reached it.
 const SHORTFALL: f64 = 0.01;
+/// A load is given up after this many trials that fell short, and two more for each that did not.
+const MAX_SHORT_TRIALS: usize = 3;
+/// The same if the generator has reached a higher load, and so was only stalled.
+const MAX_STALLED_TRIALS: usize = 8;
+/// Below a load that the generator missed, the search tries this share of what it gave.
+const BELOW_GENERATOR: f64 = 0.97;
+/// A path that needs this much longer than the trial to deliver it has only queued the load.
+const MAX_DELAY_SHARE: f64 = 0.02;
+const MAX_DELAY_SECONDS: f64 = 0.03;
 /// Below this many packets, a trial can pass by luck.
 const MIN_PACKETS: f64 = 1000.0;
 pub const MAX_TRIALS: usize = 150;
@@ -31,15 +43,30 @@ struct Verdict {
     pps: f64,
     passed: usize,
     failed: usize,
+    /// Too many trials fell short of it.
+    is_missed: bool,
+    /// What the generator gave instead, unless the path failed even at that.
+    generator_pps: Option<f64>,
 }
 
-/// A trial does not fail because the generator fell short. The result is the delivered rate, not
-/// the requested one, so a shortfall cannot inflate it.
+impl Verdict {
+    fn passes(&self) -> bool {
+        self.passed > self.failed && !self.is_missed
+    }
+}
+
 fn passes(trial: &Trial, goal: f64) -> bool {
     trial.offered.saturating_sub(trial.received) as f64 <= goal * trial.offered as f64
+        && !was_queued(trial)
 }
 
-fn fell_short(trial: &Trial) -> bool {
+/// Whether a queue grew during the trial, which a longer trial would overflow.
+pub fn was_queued(trial: &Trial) -> bool {
+    let delay_seconds = trial.received as f64 / trial.received_pps - trial.seconds;
+    delay_seconds > MAX_DELAY_SECONDS + MAX_DELAY_SHARE * trial.seconds
+}
+
+pub fn fell_short(trial: &Trial) -> bool {
     ((trial.offered + 1) as f64) < (1.0 - SHORTFALL) * trial.pps * trial.seconds
 }
 
@@ -64,10 +91,18 @@ impl RateSearch {
         let verdicts = self.verdicts(goal);
         let (lower, upper) = bounds(&verdicts);
         let uncertain = |verdict: &Verdict| {
-            verdict.passed.max(verdict.failed) < self.majority || verdict.passed == verdict.failed
+            !verdict.is_missed
+                && (verdict.passed.max(verdict.failed) < self.majority
+                    || verdict.passed == verdict.failed)
         };
+        let confirm = || upper.into_iter().chain(lower).find(uncertain).map(|verdict| verdict.pps);
         match (lower, upper) {
-            (_, Some(upper)) if upper.passed == upper.failed => Some(upper.pps),
+            (_, Some(upper)) if upper.passed == upper.failed && !upper.is_missed => Some(upper.pps),
+            (_, Some(Verdict { generator_pps: Some(most), .. })) => {
+                let below = BELOW_GENERATOR * most;
+                let is_far = lower.is_none_or(|lower| lower.pps < BELOW_GENERATOR * below);
+                if is_far && below >= self.floor() { Some(below) } else { confirm() }
+            }
             (Some(lower), Some(upper)) if lower.pps < (1.0 - WIDTH) * upper.pps => {
                 Some((lower.pps * upper.pps).sqrt())
             }
@@ -81,7 +116,7 @@ impl RateSearch {
                         .max(self.floor()),
                 )
             }
-            _ => upper.into_iter().chain(lower).find(uncertain).map(|verdict| verdict.pps),
+            _ => confirm(),
         }
     }
 
@@ -104,11 +139,23 @@ impl RateSearch {
     fn verdicts(&self, goal: f64) -> Vec<Verdict> {
         let mut trials = self.trials.clone();
         trials.sort_by(|a, b| a.pps.total_cmp(&b.pps));
-        let verdict = |trials: &[Trial]| {
-            let passed = trials.iter().filter(|trial| passes(trial, goal)).count();
-            Verdict { pps: trials[0].pps, passed, failed: trials.len() - passed }
-        };
-        trials.chunk_by(|a, b| a.pps == b.pps).map(verdict).collect()
+        trials.chunk_by(|a, b| a.pps == b.pps).map(|trials| self.verdict(trials, goal)).collect()
+    }
+
+    fn verdict(&self, trials: &[Trial], goal: f64) -> Verdict {
+        let pps = trials[0].pps;
+        let (short, judged): (Vec<&Trial>, Vec<_>) = trials.iter().partition(|it| fell_short(it));
+        let count_passes = |trials: &[&Trial]| trials.iter().filter(|it| passes(it, goal)).count();
+        let passed = count_passes(&judged);
+        let failed = judged.len() - passed;
+
+        let has_reached_more = self.trials.iter().any(|it| it.pps > pps && !fell_short(it));
+        let allowed = if has_reached_more { MAX_STALLED_TRIALS } else { MAX_SHORT_TRIALS };
+        let is_missed =
+            short.len() >= allowed + 2 * judged.len() && passed.max(failed) < self.majority;
+        let is_generators = is_missed && failed <= passed && 2 * count_passes(&short) > short.len();
+        let given = short.iter().map(|it| it.offered as f64 / it.seconds).fold(0.0, f64::max);
+        Verdict { pps, passed, failed, is_missed, generator_pps: is_generators.then_some(given) }
     }
 
     /// An estimate of the trials that remain, for the progress bar.
@@ -130,7 +177,8 @@ impl RateSearch {
     pub fn goals(&self) -> Vec<Goal> {
         let goal = |&max_loss: &f64| {
             let verdicts = self.verdicts(max_loss);
-            let upper = bounds(&verdicts).1.map(|upper| upper.pps);
+            let bound = bounds(&verdicts).1;
+            let upper = bound.map(|upper| upper.pps);
             let is_certain = |verdict: &&Verdict| {
                 verdict.passed >= self.majority && upper.is_none_or(|upper| verdict.pps < upper)
             };
@@ -138,18 +186,17 @@ impl RateSearch {
             let typical = lower
                 .and_then(|lower| self.typical_trial(lower, max_loss))
                 .map(|index| &self.trials[index]);
-            let limited_by = match upper {
-                Some(_) => LimitedBy::Path,
-                None if self.has_set_ceiling && !typical.is_some_and(fell_short) => {
-                    LimitedBy::Ceiling
-                }
-                None => LimitedBy::Generator,
+            let is_paths = bound.is_some_and(|bound| bound.generator_pps.is_none());
+            let limited_by = match bound {
+                _ if is_paths => LimitedBy::Path,
+                None if self.has_set_ceiling => LimitedBy::Ceiling,
+                _ => LimitedBy::Generator,
             };
             Goal {
                 max_loss,
                 pps: typical.map(|trial| trial.received_pps),
                 lower_pps: lower,
-                upper_pps: upper,
+                upper_pps: upper.filter(|_| is_paths),
                 limited_by: self.next_for(max_loss).is_none().then_some(limited_by),
             }
         };
@@ -162,7 +209,7 @@ impl RateSearch {
             .trials
             .iter()
             .enumerate()
-            .filter(|(_, trial)| trial.pps == pps && passes(trial, goal))
+            .filter(|(_, trial)| trial.pps == pps && passes(trial, goal) && !fell_short(trial))
             .collect();
         passed.sort_by(|a, b| a.1.received_pps.total_cmp(&b.1.received_pps));
         passed.get(passed.len().saturating_sub(1) / 2).map(|(index, _)| *index)
@@ -172,7 +219,7 @@ impl RateSearch {
 /// The lower and upper bounds. The upper is the lowest load that failed at least as often as it
 /// passed, and the lower is the load below it.
 fn bounds(verdicts: &[Verdict]) -> (Option<Verdict>, Option<Verdict>) {
-    let passing = verdicts.iter().take_while(|verdict| verdict.passed > verdict.failed).count();
+    let passing = verdicts.iter().take_while(|verdict| verdict.passes()).count();
     (verdicts[..passing].last().copied(), verdicts.get(passing).copied())
 }
 
@@ -245,6 +292,49 @@ mod tests {
         assert_eq!(limits(&search(None, |offered| offered)), ["generator"; 2]);
         assert_eq!(limits(&search(Some(5e6), |offered| offered)), ["generator"; 2]);
         assert_eq!(limits(&search(Some(1e6), |offered| offered)), ["ceiling"; 2]);
+    }
+
+    fn search_with(ceiling: f64, mut trial: impl FnMut(f64) -> Trial) -> Goal {
+        let mut search = RateSearch::new(0.0, 1, trial(ceiling), true);
+        while let Some(pps) = search.next() {
+            search.trials.push(trial(pps));
+        }
+        search.goals().remove(0)
+    }
+
+    #[test]
+    fn a_stalled_trial_is_repeated_and_not_judged() {
+        let mut number = 0;
+        let goal = search_with(1e5, |pps| {
+            number += 1;
+            let offered = if number % 3 == 0 { pps } else { 0.6 * pps };
+            let received = offered.min(5e4).floor();
+            Trial {
+                pps,
+                seconds: 1.0,
+                offered: offered as u64,
+                received: received as u64,
+                received_pps: received,
+            }
+        });
+        assert!(
+            [goal.lower_pps, goal.pps].iter().all(|pps| (4.97e4..=5.001e4).contains(&pps.unwrap())),
+            "{goal:?}"
+        );
+        assert_eq!(goal.limited_by, Some(LimitedBy::Path));
+    }
+
+    #[test]
+    fn a_load_that_a_deep_queue_only_delays_does_not_pass() {
+        let goal = search_with(900.0, |pps| Trial {
+            pps,
+            seconds: 1.0,
+            offered: pps as u64,
+            received: pps as u64,
+            received_pps: pps.min(240.0),
+        });
+        assert!((238.0..255.0).contains(&goal.lower_pps.unwrap()), "{goal:?}");
+        assert_eq!(goal.limited_by, Some(LimitedBy::Path));
     }
 
     #[test]

@@ -25,13 +25,19 @@ pub struct Settlement {
     pub joined_streams: u64,
     /// The time during which at least one run was arriving.
     pub active_ns: u64,
+    /// The least time that the runs took, by their senders' clocks. `None` if it cannot be told.
+    pub sending_ns: Option<u64>,
 }
 
 /// Merges tallies that began to count at `since_ns`.
 pub fn settle<'a>(tallies: impl IntoIterator<Item = &'a Tally>, since_ns: u64) -> Settlement {
     let mut all = Settlement::default();
     let mut parts: Vec<&Stream> = Vec::new();
+    let mut times = Vec::new();
     for tally in tallies {
+        if tally.totals.packets > 0 {
+            times.push(tally.cadence.total_ns(tally.totals.packets));
+        }
         all.packets += tally.totals.packets;
         all.bytes += tally.totals.bytes;
         all.reordered += tally.totals.reordered;
@@ -42,6 +48,7 @@ pub fn settle<'a>(tallies: impl IntoIterator<Item = &'a Tally>, since_ns: u64) -
     }
     all.jitter_ns = mean_jitter(&parts);
     all.active_ns = active_ns(&parts);
+    all.sending_ns = sending_ns(&times, all.active_ns);
 
     let mean_length = all.bytes.checked_div(all.packets).unwrap_or(0);
     parts.sort_by_key(|part| (part.key, part.first_ns));
@@ -136,6 +143,15 @@ fn mean_jitter(parts: &[&Stream]) -> Option<f64> {
     let weight: f64 = parts.iter().map(pairs).sum();
     let sum: f64 = parts.iter().map(|part| part.jitter.nanoseconds() * pairs(part)).sum();
     (weight > 0.0).then(|| sum / weight)
+}
+
+/// Each worker saw only some of the bursts, so a time past that of the arrivals holds only if all
+/// agree on it.
+fn sending_ns(of_each_worker: &[Option<u64>], active_ns: u64) -> Option<u64> {
+    let times: Vec<u64> = of_each_worker.iter().copied().collect::<Option<_>>()?;
+    let shortest = *times.iter().min()?;
+    let longest = *times.iter().max()?;
+    (longest - longest / 20 <= shortest.max(active_ns)).then_some(longest)
 }
 
 /// The union of the runs' spans, so that pauses between runs do not dilute the rate.

@@ -1,5 +1,6 @@
 //! One worker's per-stream counts, in memory that is allocated up front.
 
+use super::cadence::Cadence;
 use super::jitter::Jitter;
 use super::sequence::{Arrival, Sequence};
 use crate::packet::stamp::{Key, Kind, Stamp, Stamped, TAIL_STEP};
@@ -41,7 +42,11 @@ impl Stream {
 pub struct Tally {
     /// The run whose data this counts; `None` for any.
     pub run: Option<u32>,
+    /// Data, or the packets of a warm-up.
+    pub kind: Kind,
     pub totals: Totals,
+    /// Kept only for any run, as a known sender gives its own time.
+    pub cadence: Cadence,
     pub streams: Vec<Stream>,
     /// Packets after this many are ignored.
     limit: u64,
@@ -63,6 +68,8 @@ impl Tally {
     pub fn new(run: Option<u32>, capacity: usize, limit: Option<u64>) -> Self {
         Self {
             run,
+            kind: Kind::Data,
+            cadence: Cadence::default(),
             totals: Totals::default(),
             streams: Vec::with_capacity(capacity),
             limit: limit.unwrap_or(u64::MAX),
@@ -72,7 +79,7 @@ impl Tally {
     }
 
     pub fn wants(&self, key: Key) -> bool {
-        key.kind() == Some(Kind::Data) && self.run.is_none_or(|run| run == key.run())
+        key.kind() == Some(self.kind) && self.run.is_none_or(|run| run == key.run())
     }
 
     /// A cursor on the stream of `stamp`, which is not yet counted. `None` if the stream table is
@@ -81,10 +88,14 @@ impl Tally {
         if self.totals.packets == self.limit {
             return None;
         }
+        let known_streams = self.streams.len();
         let Some(index) = self.find_or_add(stamp, now_ns) else {
             self.totals.untracked += 1;
             return None;
         };
+        if self.run.is_none() {
+            self.cadence.add(stamp, index == known_streams, now_ns, self.totals.packets);
+        }
         let stream = &mut self.streams[index];
         stream.last_ns = now_ns;
         Some(Cursor {

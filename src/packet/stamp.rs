@@ -82,6 +82,15 @@ impl Stamp {
     }
 }
 
+/// The length of each packet in `payload`, which may be a batch that was never cut. Payloads are zero
+/// behind the stamp, so the next byte that is not belongs to the next stamp.
+pub fn segment_len(payload: &[u8]) -> usize {
+    let next = payload.iter().skip(STAMP_LEN).position(|&byte| byte != 0).map(|at| STAMP_LEN + at);
+    let follows =
+        |&at: &usize| Stamp::read(&payload[at..]) == Stamp::read(payload).map(Stamp::next);
+    next.filter(follows).unwrap_or(payload.len())
+}
+
 /// A received packet, reduced to what counting needs.
 pub trait Stamped: Copy {
     fn stamp(self) -> Option<Stamp>;

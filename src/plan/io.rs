@@ -15,6 +15,8 @@ pub struct IoConfig {
     pub workers: Workers,
     pub queues: Option<Vec<u32>>,
     pub busy_poll: bool,
+    /// An AF_XDP receiver drops packets with a wrong checksum, as the stack does.
+    pub verify_checksums: bool,
 }
 
 impl IoConfig {

@@ -50,10 +50,8 @@ impl Limit {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StageKind {
     Measure,
-    /// Both ends take part as in a measurement, and the result is discarded.
+    /// Its result is discarded. Its stamps say so, for receivers that this process does not control.
     Warmup,
-    /// A warm-up whose stamps say so, for a receiver that this process does not control.
-    MarkedWarmup,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -65,14 +63,27 @@ pub struct Stage {
     pub rate: Option<f64>,
     pub burst: u32,
     pub limit: Limit,
+    /// A server's limit on writes, requests or replies per second. It holds in a closed loop too, and
+    /// while catching up after a stall.
+    pub max_rate: Option<f64>,
 }
 
 impl Stage {
-    /// The time that `count` operations took, of which the last began after `seconds`. At a set
-    /// rate the pause after it counts too, or a final burst would raise the rate past what was
-    /// asked.
-    pub fn seconds_of(&self, count: f64, seconds: f64) -> f64 {
-        self.rate.map_or(seconds, |rate| seconds.max(count / rate))
+    /// The most operations of the stage: its count, and no more than its rate allows in its time.
+    pub fn count(&self) -> Option<u64> {
+        let in_time = self
+            .rate
+            .zip(self.limit.time)
+            .map(|(rate, time)| (rate * time.as_secs_f64()).next_down().ceil().max(1.0) as u64);
+        self.limit.count.into_iter().chain(in_time).min()
+    }
+
+    /// How long its count takes at its rate, with the pause after the last operation. A stage that
+    /// ended sooner would show more than the rate that was asked.
+    pub fn min_time_ns(&self) -> u64 {
+        self.rate
+            .zip(self.count())
+            .map_or(0, |(rate, count)| (1e9 * count as f64 / rate).ceil() as u64)
     }
 
     /// Validates values that come from a peer.

@@ -107,14 +107,12 @@ impl TestPlan {
             rate: self.per_second(),
             burst: self.burst.unwrap_or(1),
             limit: self.limit,
+            max_rate: None,
         }
     }
 
     pub fn warmup_stage(&self) -> Option<Stage> {
-        let kind = match self.route {
-            Route::To(_) => StageKind::MarkedWarmup,
-            _ => StageKind::Warmup,
-        };
+        let kind = StageKind::Warmup;
         let stage = Stage { kind, limit: Limit::time(self.warmup), ..self.stage() };
         (!self.warmup.is_zero()).then_some(stage)
     }

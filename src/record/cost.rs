@@ -8,6 +8,8 @@ use serde_with::skip_serializing_none;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Cost {
+    /// User and kernel time together. The two are absent where their split would not repeat.
+    pub total_ns_per_packet: Option<f64>,
     pub user_ns_per_packet: Option<f64>,
     pub kernel_ns_per_packet: Option<f64>,
     /// The part of the kernel time spent in NAPI threads, and in interrupts not charged to a
@@ -24,7 +26,8 @@ pub struct Cost {
 
 impl Cost {
     pub fn ns_per_packet(&self) -> Option<f64> {
-        Some(self.user_ns_per_packet? + self.kernel_ns_per_packet?)
+        self.total_ns_per_packet
+            .or_else(|| Some(self.user_ns_per_packet? + self.kernel_ns_per_packet?))
     }
 }
 
@@ -36,6 +39,7 @@ impl Cost {
 pub struct OperationCost {
     /// `megabyte`, `connection` or `transaction`.
     pub operation: String,
+    pub total_ns: Option<f64>,
     pub user_ns: Option<f64>,
     pub kernel_ns: Option<f64>,
     pub outside_workers_ns: Option<f64>,
@@ -52,6 +56,7 @@ impl OperationCost {
     pub fn new(operation: String, each: &Cost) -> Self {
         Self {
             operation,
+            total_ns: each.total_ns_per_packet,
             user_ns: each.user_ns_per_packet,
             kernel_ns: each.kernel_ns_per_packet,
             outside_workers_ns: each.outside_workers_ns_per_packet,
@@ -67,6 +72,7 @@ impl OperationCost {
     /// The inverse of [`Self::new`].
     pub fn each(&self) -> Cost {
         Cost {
+            total_ns_per_packet: self.total_ns,
             user_ns_per_packet: self.user_ns,
             kernel_ns_per_packet: self.kernel_ns,
             outside_workers_ns_per_packet: self.outside_workers_ns,

@@ -48,6 +48,8 @@ pub struct End {
     pub untracked: Option<u64>,
     /// The part of `packets` that got past the XDP program, and was read from a UDP socket.
     pub via_stack: Option<u64>,
+    /// Packets that an AF_XDP receiver found to have a wrong checksum. Not in `packets`.
+    pub bad_checksums: Option<u64>,
     /// Requests that were answered, or connections that were made.
     pub transactions: Option<u64>,
 
@@ -110,6 +112,8 @@ pub struct Setup {
     /// The NUMA node of the AF_XDP buffers, where the NIC has one.
     pub numa_node: Option<u32>,
     pub busy_poll: Option<bool>,
+    /// Whether a receiver leaves out packets with a wrong checksum.
+    pub verifies_checksums: Option<bool>,
     pub prefetch: Option<bool>,
     pub threaded_napi: Option<bool>,
     pub socket_buffer_bytes: Option<u64>,

@@ -180,8 +180,11 @@ note_codes! {
         "The rate was more than 1% below the one asked for",
         "The message names the limit";
     CountNotReached = "count-not-reached", Warning,
-        "The server stopped before `--count` was reached",
+        "The server's time limit ended the run before `--count` was reached",
         "Raise its `--max-time`";
+    ServerRateLimit = "server-rate-limit", Warning,
+        "The server's `--max-pps` held back requests, replies or writes",
+        "Raise it, or ask for a rate below it";
     SenderDropped = "sender-dropped", Warning,
         "The driver, qdisc or firewall dropped packets before they left",
         "Ask for a lower rate";
@@ -211,6 +214,18 @@ note_codes! {
     CountMismatch = "count-mismatch", Warning,
         "The two ends' counts disagree",
         "Check for duplication on the path, and dmesg";
+    LossEstimated = "loss-estimated", Warning,
+        "The sender's count comes from a device counter that includes other traffic",
+        "Send with another engine, or at a rate that the qdisc takes";
+    StillArriving = "still-arriving", Warning,
+        "Packets were still arriving when the wait for them ended, so the loss is an upper bound",
+        "Ask for a rate that the path carries";
+    ReceiverStalled = "receiver-stalled", Warning,
+        "A receiving worker did not run for over 0.2 s",
+        "Run again, on idle `--cpus`";
+    BadChecksum = "bad-checksum", Warning,
+        "`--verify-checksums` found damaged packets",
+        "Check the path, and its checksum offloads";
     ReceiverOverrun = "receiver-overrun", Warning,
         "A ring or socket buffer was full",
         "Use more workers, more streams or a faster engine";

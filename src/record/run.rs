@@ -108,6 +108,7 @@ pub struct Parameters {
     /// In place of `workers`: as many as the host has room for.
     pub all_workers: Option<bool>,
     pub busy_poll: Option<bool>,
+    pub verify_checksums: Option<bool>,
     /// TCP's socket buffers.
     pub window_bytes: Option<u32>,
     pub congestion: Option<String>,

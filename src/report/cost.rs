@@ -20,19 +20,14 @@ pub(super) fn lines(end: &End) -> Vec<(&'static str, String)> {
     let Some((unit, cost)) = end.cost_per_unit() else { return Vec::new() };
     let time = |label: &str, ns: Option<f64>| ns.map(|ns| format!("{} {label}", nanoseconds(ns)));
     let count = |label, count: Option<f64>| Some(format!("{} {label}", si(count?, "").trim_end()));
-    let shows_split = cost.resolution_ns_per_packet < cost.ns_per_packet();
+    // The first release stored a split of any quality, and no total.
+    let is_vetted = cost.total_ns_per_packet.is_some();
+    let shows_split = is_vetted || cost.resolution_ns_per_packet < cost.ns_per_packet();
     let times = [
         time(&format!("per {unit}"), cost.ns_per_packet()),
         time("user", cost.user_ns_per_packet.filter(|_| shows_split)),
         time("kernel", cost.kernel_ns_per_packet.filter(|_| shows_split)),
         time("of it outside the workers", cost.outside_workers_ns_per_packet),
-        cost.resolution_ns_per_packet.map(|ns| {
-            if shows_split {
-                format!("in steps of {}", nanoseconds(ns))
-            } else {
-                format!("too few {unit}s to tell user from kernel")
-            }
-        }),
     ];
     let counts = [
         count("system calls", cost.syscalls_per_packet),

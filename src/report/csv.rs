@@ -11,7 +11,7 @@ use crate::measure::text::printable;
 use crate::record::Document;
 
 /// Each column's name, and where its value is in a run. The parameters follow these.
-const COLUMNS: [(&str, &str); 29] = [
+const COLUMNS: [(&str, &str); 33] = [
     ("test", "/test"),
     ("repeat", "/repeat"),
     ("started", "/started"),
@@ -41,6 +41,10 @@ const COLUMNS: [(&str, &str); 29] = [
     ("p50_ns", "/latency/p50_ns"),
     ("p99_ns", "/latency/p99_ns"),
     ("p999_ns", "/latency/p999_ns"),
+    ("sender_total_ns_per_packet", "/sender/cost/total_ns_per_packet"),
+    ("receiver_total_ns_per_packet", "/receiver/cost/total_ns_per_packet"),
+    ("sender_total_ns_per_operation", "/sender/operation_cost/total_ns"),
+    ("receiver_total_ns_per_operation", "/receiver/operation_cost/total_ns"),
 ];
 
 pub fn render(document: &Document) -> Result<String> {

@@ -108,6 +108,16 @@ fn transactions(run: &Run) -> Vec<(&'static str, String)> {
 }
 
 fn volume(end: &End) -> Option<String> {
+    if let (None, Some(packets), Some(seconds), Some(pps)) =
+        (end.bytes, end.packets, end.seconds, end.pps)
+    {
+        return Some(format!(
+            "{} packets in {}: {}",
+            grouped(packets),
+            nanoseconds(seconds * 1e9),
+            si(pps, "pps")
+        ));
+    }
     // Connections that are only opened and closed have no volume.
     let bytes = end
         .bytes

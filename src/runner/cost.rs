@@ -15,6 +15,9 @@ const DISTURBING_SHARE: f64 = 0.1;
 /// No packet takes this long in interrupts. More is other traffic's, or other devices'.
 const MAX_IRQ_NS_PER_PACKET: f64 = 100_000.0;
 
+/// With fewer timer ticks in a worker's work, their split into user and kernel time does not repeat.
+const MIN_TICKS_FOR_SPLIT: f64 = 25.0;
+
 /// Gives each end its cost. Unless the flow `ran_alone`, only its workers' time is its own.
 pub fn attribute(
     mut sender: Option<&mut EndpointReport>,
@@ -104,9 +107,13 @@ fn cost(own: &CpuAccounting, napi_ns: f64, irq_ns: f64, packets: f64) -> Cost {
     };
     let step_ns = if irq_ns > 0.0 { own.unit_ns.max(own.tick_ns) } else { own.tick_ns };
     let elsewhere = (napi_ns + irq_ns) / packets;
+    let user_ns = each(|usage| usage.user_ns);
+    let kernel_ns = each(|usage| usage.kernel_ns) + elsewhere;
+    let has_split = own.has_split();
     Cost {
-        user_ns_per_packet: Some(each(|usage| usage.user_ns)),
-        kernel_ns_per_packet: Some(each(|usage| usage.kernel_ns) + elsewhere),
+        total_ns_per_packet: Some(user_ns + kernel_ns),
+        user_ns_per_packet: has_split.then_some(user_ns),
+        kernel_ns_per_packet: has_split.then_some(kernel_ns),
         outside_workers_ns_per_packet: (elsewhere > 0.0).then_some(elsewhere),
         resolution_ns_per_packet: Some(step_ns * own.workers.len() as f64 / packets),
         syscalls_per_packet: Some(each(|usage| usage.syscalls as f64)),
@@ -120,6 +127,20 @@ fn cost(own: &CpuAccounting, napi_ns: f64, irq_ns: f64, packets: f64) -> Cost {
 impl CpuAccounting {
     fn works_on(&self, cpu: u32) -> bool {
         self.workers.iter().any(|&(own, _)| own == cpu)
+    }
+
+    /// Whether the split into user and kernel time would repeat. Ticks can fall in step with a paced
+    /// worker, so they tell only about one that is busy for much of the time.
+    fn has_split(&self) -> bool {
+        let busy_ns = |usage: &Usage| usage.user_ns + usage.kernel_ns;
+        let is_known = |usage: &Usage| {
+            let least_ns =
+                [MIN_TICKS_FOR_SPLIT * self.tick_ns, usage.gross_ns / 2.0, self.elapsed_ns / 4.0];
+            usage.is_split_timed || least_ns.iter().all(|&least| busy_ns(usage) >= least)
+        };
+        let usages = || self.workers.iter().map(|(_, usage)| usage);
+        let known_ns: f64 = usages().filter(|usage| is_known(usage)).map(busy_ns).sum();
+        known_ns >= 0.9 * usages().map(busy_ns).sum::<f64>()
     }
 
     fn steal_share(&self) -> Option<f64> {
@@ -264,6 +285,18 @@ mod tests {
         attribute(Some(sent), Some(received), true);
         assert_eq!(received.end.cost.as_ref().unwrap().kernel_ns_per_packet, Some(300.0 + 200.0));
         assert_eq!(received.notes[0].code, NoteCode::CostPartial);
+    }
+
+    #[test]
+    fn a_split_from_a_few_ticks_is_absent_unless_it_was_timed() {
+        for is_timed in [false, true] {
+            let mut report = end("a", 0, 90.0);
+            report.cpu.as_mut().unwrap().workers[0].1.is_split_timed = is_timed;
+            attribute(Some(&mut report), None, false);
+            let cost = report.end.cost.unwrap();
+            assert_eq!(cost.ns_per_packet(), Some(90.0));
+            assert_eq!(cost.kernel_ns_per_packet, is_timed.then_some(90.0));
+        }
     }
 
     #[test]

@@ -10,12 +10,16 @@ use super::intervals::{self, Sample, Series};
 use crate::error::{Error, Result};
 use crate::plan::Stage;
 use crate::record::{Note, NoteCode, Role, Run, Status};
+use crate::sys::signal;
 use crate::worker::counters::Counts;
 use crate::workload;
 use crate::workload::endpoint::{Endpoint, EndpointReport, Progress};
 
 /// The longest pause between two polls of a receiver that is draining.
 const MAX_DRAIN_POLL: Duration = Duration::from_millis(100);
+
+/// The longest wait for a queue that still delivers. It is within a server's idle timeout.
+const MAX_DRAIN_TIME: Duration = Duration::from_secs(15);
 
 pub struct FlowState<'a> {
     pub flow: &'a mut Flow,
@@ -42,7 +46,11 @@ impl<'a> FlowState<'a> {
             flow.receiver.as_ref().map(opened),
         );
         Self {
-            series: Series::new(&flow.plan.workload),
+            series: Series::new(
+                &flow.plan.workload,
+                flow.sender.is_some(),
+                flow.receiver.is_some(),
+            ),
             flow,
             stage,
             position: position.clone(),
@@ -127,13 +135,20 @@ impl<'a> FlowState<'a> {
     pub fn finish_receiver(&mut self, sender: Option<&EndpointReport>) -> Option<EndpointReport> {
         let receiver = self.flow.receiver.as_mut()?;
         let mut expected = None;
+        let mut has_drained = true;
         if let Some(sender) = sender
             && let Some(sent) = sender.end.packets
         {
-            drain(&mut *receiver.endpoint, sent, self.flow.plan.drain);
+            has_drained = drain(&mut *receiver.endpoint, sent, self.flow.plan.drain);
             expected = Some(sent.saturating_sub(sender.drops.nic));
         }
-        Some(finish(receiver, expected, &mut self.errors))
+        let mut report = finish(receiver, expected, &mut self.errors);
+        if !has_drained && report.end.packets < expected {
+            let message =
+                "packets were still arriving when the wait ended, so the loss is an upper bound";
+            report.note(NoteCode::StillArriving, message);
+        }
+        Some(report)
     }
 
     /// Turns the ends' reports into the result.
@@ -145,8 +160,12 @@ impl<'a> FlowState<'a> {
         events: &mut Events<'_>,
     ) -> Run {
         let mut run = self.position.empty_run(&self.flow.plan, self.flow.role.clone());
-        let reconciled =
-            workload::reconcile(&self.flow.plan.workload, sender.as_ref(), receiver.as_mut());
+        let reconciled = workload::reconcile(
+            &self.flow.plan.workload,
+            &self.stage,
+            sender.as_mut(),
+            receiver.as_mut(),
+        );
         cost::attribute(sender.as_mut(), receiver.as_mut(), ending.ran_alone);
         run.started.clone_from(&self.preview.started);
         run.metric = reconciled.metric;
@@ -181,6 +200,9 @@ impl<'a> FlowState<'a> {
         }
         run.intervals = intervals;
         add_ends(&mut run, sender, receiver);
+        if run.sender.as_ref().is_some_and(|sender| sender.bytes.is_none()) {
+            run.intervals.iter_mut().for_each(|interval| interval.sent_bytes = None);
+        }
         if run.has_note(NoteCode::SplitStreams) {
             // One worker's gap was another's packet, so the running count of gaps was not loss.
             run.intervals.iter_mut().for_each(|interval| interval.lost = None);
@@ -190,16 +212,19 @@ impl<'a> FlowState<'a> {
         run
     }
 
-    /// A server applies its own time limit to a stage that has only a count.
+    /// A server applies its own time limit to a test that has only a count.
     fn cut_by_peer(&self, sender: &EndpointReport) -> Option<Note> {
-        let asked = self.stage.limit.count.filter(|_| self.stage.limit.time.is_none())?;
-        let offered = sender.end.packets?.saturating_add(sender.end.dropped?);
-        if self.flow.sender.as_ref()?.is_local() || offered >= asked {
-            return None;
-        }
-        let message =
-            format!("the server stopped after {offered} of {asked} packets; raise its --max-time");
-        Some(Note::new(NoteCode::CountNotReached, message))
+        let plan = &self.flow.plan;
+        let asked = plan.limit.count.filter(|_| plan.limit.time.is_none())?;
+        let done = workload::operations_done(&plan.workload, &sender.end)?;
+        let is_time_up = match self.stage.limit.time {
+            Some(limit) => sender.end.seconds? >= 0.99 * limit.as_secs_f64(),
+            None => !self.flow.sender.as_ref()?.is_local(), // an older server does not say its limit
+        };
+        let message = format!(
+            "cut short by the server after {done} of the {asked} asked; raise its --max-time"
+        );
+        (done < asked && is_time_up).then(|| Note::new(NoteCode::CountNotReached, message))
     }
 }
 
@@ -212,24 +237,36 @@ pub struct Ending {
     pub interval_seconds: f64,
 }
 
-/// Waits until `expected` packets are accounted for, or none has arrived for `timeout`.
-fn drain(receiver: &mut dyn Endpoint, expected: u64, timeout: Duration) {
+/// Waits until `expected` packets are accounted for, or none has arrived for `timeout`. Returns false
+/// if they were still arriving when it gave up.
+fn drain(receiver: &mut dyn Endpoint, expected: u64, timeout: Duration) -> bool {
     let started = Instant::now();
     let mut last_arrival = started;
     let mut arrived = 0;
     while let Ok(Progress { counts, is_over: false }) = receiver.progress() {
         match counts {
-            Some(counts) if counts.packets.saturating_add(counts.dropped) >= expected => return,
+            // More drops than packets are missing cannot all be this test's.
+            Some(counts)
+                if counts.packets >= expected || counts.dropped == expected - counts.packets =>
+            {
+                break;
+            }
             Some(counts) if counts.packets != arrived => {
                 arrived = counts.packets;
                 last_arrival = Instant::now();
             }
-            Some(_) if last_arrival.elapsed() >= timeout => return,
-            _ if started.elapsed() >= timeout.saturating_mul(10) => return,
+            Some(_) if last_arrival.elapsed() >= timeout => break,
+            // The request to finish waits in the same queue as the packets that delay the answers.
+            None if last_arrival.elapsed() >= timeout.saturating_mul(10) => break,
             _ => {}
+        }
+        let is_interrupted = signal::received().is_some() && started.elapsed() >= timeout;
+        if started.elapsed() >= MAX_DRAIN_TIME || is_interrupted {
+            return false;
         }
         thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(1), MAX_DRAIN_POLL));
     }
+    true
 }
 
 /// An endpoint that cannot report leaves its set-up, without figures.
@@ -271,7 +308,7 @@ fn totals(report: &EndpointReport) -> Option<Counts> {
     let end = &report.end;
     Some(Counts {
         packets: end.packets.unwrap_or(0),
-        bytes: end.bytes?,
+        bytes: end.bytes.or(end.packets.map(|_| 0))?,
         dropped: end.dropped.unwrap_or(0),
         gaps: end.lost.unwrap_or(0),
         foreign: end.foreign.unwrap_or(0),

@@ -24,39 +24,69 @@ pub struct Sample {
 
 pub struct Series {
     intervals: Vec<Interval>,
-    last: Sample,
+    /// The sample at the end of `intervals`.
+    stored: Sample,
+    latest: Sample,
+    has_sender: bool,
+    has_receiver: bool,
     has_packets: bool,
     has_transactions: bool,
 }
 
 impl Series {
-    pub fn new(workload: &Workload) -> Self {
+    pub fn new(workload: &Workload, has_sender: bool, has_receiver: bool) -> Self {
         let zero = Some(Counts::default());
+        let start = Sample { seconds: 0.0, sent: zero, received: zero };
         Self {
             intervals: Vec::new(),
-            last: Sample { seconds: 0.0, sent: zero, received: zero },
+            stored: start,
+            latest: start,
+            has_sender,
+            has_receiver,
             has_packets: workload.counts_packets(),
             has_transactions: workload.counts_transactions(),
         }
     }
 
-    /// Adds the interval that `sample` ends, and returns it.
+    /// Returns the interval that `sample` ends. Where an end's answer is missing, the stored interval
+    /// goes on until the next answer, so that the intervals add up to the totals.
     pub fn add(&mut self, sample: Sample) -> Interval {
+        let interval = self.between(self.latest, sample);
+        self.latest = sample;
+        if self.is_whole(sample) {
+            self.store(sample);
+        }
+        interval
+    }
+
+    fn is_whole(&self, sample: Sample) -> bool {
+        sample.sent.is_some() == self.has_sender && sample.received.is_some() == self.has_receiver
+    }
+
+    fn store(&mut self, sample: Sample) {
+        if self.intervals.len() == MAX_INTERVALS {
+            self.intervals =
+                self.intervals.chunks(2).map(|pair| joined(&pair[0], &pair[1])).collect();
+        }
+        self.intervals.push(self.between(self.stored, sample));
+        self.stored = sample;
+    }
+
+    fn between(&self, from: Sample, to: Sample) -> Interval {
         let rise = |before: Option<Counts>, now: Option<Counts>, of: fn(Counts) -> u64| {
             of(now?).checked_sub(of(before?))
         };
-        let sent = |of| rise(self.last.sent, sample.sent, of);
-        let received = |of| rise(self.last.received, sample.received, of);
+        let sent = |of| rise(from.sent, to.sent, of);
+        let received = |of| rise(from.received, to.received, of);
         // The sender's own drops leave gaps too, and those are not loss.
-        let gaps_are_loss = sample.sent.is_none_or(|sent| sent.dropped == 0);
-        let gaps = self
-            .last
+        let gaps_are_loss = to.sent.is_none_or(|sent| sent.dropped == 0);
+        let gaps = from
             .received
-            .zip(sample.received)
+            .zip(to.received)
             .map(|(before, now)| now.gaps.wrapping_sub(before.gaps) as i64);
-        let interval = Interval {
-            start_seconds: self.last.seconds,
-            seconds: (sample.seconds - self.last.seconds).max(0.0),
+        Interval {
+            start_seconds: from.seconds,
+            seconds: (to.seconds - from.seconds).max(0.0),
             sent: sent(|counts| counts.packets).filter(|_| self.has_packets),
             sent_bytes: sent(|counts| counts.bytes),
             dropped: sent(|counts| counts.dropped).filter(|_| self.has_packets),
@@ -65,15 +95,7 @@ impl Series {
             received_bytes: received(|counts| counts.bytes),
             lost: gaps.filter(|_| gaps_are_loss && self.has_packets),
             foreign: received(|counts| counts.foreign).filter(|&count| count > 0),
-        };
-
-        if self.intervals.len() == MAX_INTERVALS {
-            self.intervals =
-                self.intervals.chunks(2).map(|pair| joined(&pair[0], &pair[1])).collect();
         }
-        self.intervals.push(interval.clone());
-        self.last = sample;
-        interval
     }
 
     /// Ends the series at the final counts. Returns it, and its last interval if that is new: a
@@ -83,30 +105,34 @@ impl Series {
         totals: Sample,
         interval_seconds: f64,
     ) -> (Vec<Interval>, Option<Interval>) {
-        let was_overstated = self
-            .last
-            .sent
-            .zip(totals.sent)
-            .is_some_and(|(last, total)| last.packets > total.packets);
-        let remainder = self.add(totals);
+        self.store(totals);
+        let has_totals = self.is_whole(totals);
         let mut intervals = self.intervals;
 
-        if was_overstated {
-            // The device's count overruled the sockets', and nothing tells when the drops happened.
-            for interval in &mut intervals {
-                interval.sent = None;
-                interval.sent_bytes = None;
-                interval.dropped = None;
+        // A running count that the totals overruled is not known for any interval.
+        if has_totals {
+            clear_unless_whole(&mut intervals, |it| &mut it.sent);
+            clear_unless_whole(&mut intervals, |it| &mut it.sent_bytes);
+            clear_unless_whole(&mut intervals, |it| &mut it.lost);
+            if intervals[0].sent.is_none() {
+                intervals.iter_mut().for_each(|interval| interval.dropped = None);
             }
         }
-        match &mut intervals[..] {
-            [.., before, last] if last.seconds < interval_seconds * MIN_INTERVAL_SHARE => {
-                *before = joined(before, last);
-                intervals.pop();
-                (intervals, None)
-            }
-            _ => (intervals, Some(remainder)),
+        if let [.., before, last] = &mut intervals[..]
+            && last.seconds < interval_seconds * MIN_INTERVAL_SHARE
+        {
+            *before = joined(before, last);
+            intervals.pop();
+            return (intervals, None);
         }
+        let last = intervals.last().cloned();
+        (intervals, last)
+    }
+}
+
+fn clear_unless_whole<T>(intervals: &mut [Interval], field: fn(&mut Interval) -> &mut Option<T>) {
+    if intervals.iter_mut().any(|interval| field(interval).is_none()) {
+        intervals.iter_mut().for_each(|interval| *field(interval) = None);
     }
 }
 
@@ -161,7 +187,7 @@ mod tests {
 
     #[test]
     fn a_long_run_keeps_its_totals_in_bounded_memory() {
-        let mut series = Series::new(&Workload::UdpStream);
+        let mut series = Series::new(&Workload::UdpStream, true, false);
         for second in 1..50_000 {
             series.add(sample(second as f64, 3 * second, None));
         }
@@ -181,7 +207,7 @@ mod tests {
         };
         let plan =
             TcpPlan { kind: TcpKind::Stream, streams: 1, length: 1, tuning: Tuning::default() };
-        let mut series = Series::new(&Workload::Tcp(plan));
+        let mut series = Series::new(&Workload::Tcp(plan), true, true);
         series.add(sample(1.0, 0));
         let (intervals, _) = series.close(sample(2.0, 700), 1.0);
         let figures = intervals.iter().map(|it| (it.sent, it.received, it.lost, it.sent_bytes));
@@ -189,12 +215,14 @@ mod tests {
     }
 
     #[test]
-    fn a_missed_sample_leaves_both_its_intervals_unmeasured() {
-        let mut series = Series::new(&Workload::UdpStream);
-        let samples = [Some(10), None, Some(30), Some(41)].into_iter().zip(1..);
-        let received: Vec<_> = samples
-            .map(|(count, second)| series.add(sample(second.into(), 0, count)).received)
-            .collect();
-        assert_eq!(received, [Some(10), None, None, Some(11)]);
+    fn a_missed_sample_joins_its_two_intervals() {
+        let mut series = Series::new(&Workload::UdpStream, true, true);
+        for (count, second) in [Some(10), None, Some(30)].into_iter().zip(1..) {
+            series.add(sample(second.into(), 0, count));
+        }
+        let (intervals, _) = series.close(sample(4.0, 0, Some(41)), 1.0);
+        let received: Vec<_> =
+            intervals.iter().map(|it| (it.seconds, it.received.unwrap())).collect();
+        assert_eq!(received, [(1.0, 10), (2.0, 20), (1.0, 11)]);
     }
 }

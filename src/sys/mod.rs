@@ -13,6 +13,7 @@ mod numa;
 pub(crate) mod perf;
 pub(crate) mod signal;
 pub mod socket;
+pub mod stopwatch;
 pub(crate) mod usage;
 pub mod xsk;
 

@@ -13,6 +13,8 @@ pub struct ThreadUsage {
     /// The part of `cpu_ns` spent in the kernel, which most kernels sample once per tick.
     pub system_ns: u64,
     pub context_switches: u64,
+    /// The context switches that the thread asked for.
+    pub sleeps: u64,
 }
 
 impl ThreadUsage {
@@ -22,7 +24,12 @@ impl ThreadUsage {
         let cpu_ns = nanoseconds(clock_gettime(ClockId::ThreadCPUTime));
         let usage = rusage(libc::RUSAGE_THREAD);
         let context_switches = (usage.ru_nvcsw + usage.ru_nivcsw) as u64;
-        Self { cpu_ns, system_ns: 1000 * microseconds(usage.ru_stime), context_switches }
+        Self {
+            cpu_ns,
+            system_ns: 1000 * microseconds(usage.ru_stime),
+            context_switches,
+            sleeps: usage.ru_nvcsw as u64,
+        }
     }
 }
 

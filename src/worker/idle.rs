@@ -24,6 +24,7 @@ pub struct IdleTime {
     pub mixed_ns: u64,
     pub syscalls: u64,
     pub context_switches: u64,
+    pub sleeps: u64,
 }
 
 impl Add for IdleTime {
@@ -35,6 +36,7 @@ impl Add for IdleTime {
             mixed_ns: self.mixed_ns + other.mixed_ns,
             syscalls: self.syscalls + other.syscalls,
             context_switches: self.context_switches + other.context_switches,
+            sleeps: self.sleeps + other.sleeps,
         }
     }
 }
@@ -73,6 +75,7 @@ impl IdleTime {
     fn add_between(&mut self, from: ThreadUsage, to: ThreadUsage, counted_ns: u64) {
         self.mixed_ns += to.cpu_ns.saturating_sub(from.cpu_ns + counted_ns);
         self.context_switches += to.context_switches.saturating_sub(from.context_switches);
+        self.sleeps += to.sleeps.saturating_sub(from.sleeps);
     }
 }
 

@@ -2,6 +2,7 @@
 //! waiting. The meter is read before and after the job, and never while packets flow.
 
 use super::idle::IdleTime;
+use super::user_time::UserTime;
 use crate::sys::perf::ThreadCounters;
 use crate::sys::usage::ThreadUsage;
 
@@ -16,6 +17,7 @@ pub struct CpuMeter(Option<ThreadCounters>);
 pub struct Effort {
     pub syscalls: u64,
     pub idle: IdleTime,
+    pub user: UserTime,
 }
 
 /// A thread's running totals.
@@ -25,6 +27,7 @@ pub struct Reading {
     counters: Option<[u64; 2]>,
     syscalls: u64,
     idle: IdleTime,
+    user: UserTime,
 }
 
 /// What a worker used between two readings.
@@ -38,6 +41,8 @@ pub struct Usage {
     /// The gross times include waiting, as the kernel's figures for each CPU do.
     pub gross_ns: f64,
     pub gross_kernel_ns: f64,
+    /// `user_ns` was timed. Otherwise the split is the kernel's, from timer ticks.
+    pub is_split_timed: bool,
 }
 
 impl CpuMeter {
@@ -46,9 +51,9 @@ impl CpuMeter {
         Self(ThreadCounters::open())
     }
 
-    pub fn read(&mut self, Effort { syscalls, idle }: Effort) -> Reading {
+    pub fn read(&mut self, Effort { syscalls, idle, user }: Effort) -> Reading {
         let counters = self.0.as_mut().and_then(ThreadCounters::read);
-        Reading { thread: ThreadUsage::now(), counters, syscalls, idle }
+        Reading { thread: ThreadUsage::now(), counters, syscalls, idle, user }
     }
 }
 
@@ -60,7 +65,9 @@ impl Reading {
         let unspun_ns = (gross_ns - rise(|at| at.idle.spun_ns) as f64).max(0.0);
         let busy_ns = (unspun_ns - rise(|at| at.idle.mixed_ns) as f64).max(0.0);
         // Mixed waiting is taken to divide between user code and kernel as the work does.
-        let kernel_ns = busy_ns * (gross_kernel_ns / unspun_ns.max(1.0)).min(1.0);
+        let by_ticks_ns = busy_ns * (gross_kernel_ns / unspun_ns.max(1.0)).min(1.0);
+        let timed_user_ns = self.user.ns_since(&earlier.user);
+        let kernel_ns = timed_user_ns.map_or(by_ticks_ns, |user_ns| (busy_ns - user_ns).max(0.0));
         let counters = self.counters.zip(earlier.counters);
         Usage {
             user_ns: busy_ns - kernel_ns,
@@ -73,6 +80,7 @@ impl Reading {
                 .map(|(now, then)| [0, 1].map(|index| now[index].saturating_sub(then[index]))),
             gross_ns,
             gross_kernel_ns,
+            is_split_timed: timed_user_ns.is_some(),
         }
     }
 }
@@ -85,10 +93,10 @@ mod tests {
 
     fn after(cpu_ns: u64, system_ns: u64, spun_ns: u64, mixed_ns: u64) -> Usage {
         let end = Reading {
-            thread: ThreadUsage { cpu_ns, system_ns, context_switches: 0 },
+            thread: ThreadUsage { cpu_ns, system_ns, ..ThreadUsage::default() },
             counters: Some([30, 20]),
-            syscalls: 0,
             idle: IdleTime { spun_ns, mixed_ns, ..IdleTime::default() },
+            ..Reading::default()
         };
         end.since(&Reading { counters: Some([10, 10]), ..Reading::default() })
     }

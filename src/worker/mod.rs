@@ -8,3 +8,4 @@ pub(crate) mod idle;
 pub(crate) mod meter;
 pub(crate) mod poller;
 pub(crate) mod pool;
+pub(crate) mod user_time;

@@ -13,7 +13,7 @@ use super::idle::{IdleSpan, IdleTime};
 use super::meter::Effort;
 use crate::engine::reader::IO_TIMEOUT;
 use crate::engine::receiver::Receiver;
-use crate::sys::{Call, CallError, CallResult, Errno, clock};
+use crate::sys::{Call, CallError, CallResult, Errno, clock, stopwatch};
 
 const SPIN_NS: u64 = 30_000;
 const MAX_WAITS_BETWEEN_SPINS: u32 = 64;
@@ -114,7 +114,7 @@ impl RxPoller {
         if self.fetch_all(false, deliver)? {
             return Ok(true);
         }
-        self.sleep()?;
+        stopwatch::paused(|| self.sleep())?;
         Ok(self.poll_fallback(deliver)? | self.fetch_all(false, deliver)?)
     }
 
@@ -185,6 +185,7 @@ impl RxPoller {
             self.spun_syscalls += calls - before;
             before = calls;
             now = clock::now_ns();
+            stopwatch::reset(now);
             if now - *began.get_or_insert(now) > SPIN_NS {
                 break false;
             }
@@ -210,7 +211,7 @@ impl RxPoller {
     pub fn effort(&self) -> Effort {
         let mut idle = self.idle;
         idle.add_spin(self.spun_ns, self.spun_syscalls > 0);
-        Effort { syscalls: self.syscalls(), idle }
+        Effort { syscalls: self.syscalls(), idle, ..Effort::default() }
     }
 
     /// The system calls so far, without those made while spinning.

@@ -1,6 +1,7 @@
 //! What the runner needs of a sender or a receiver, whether it is on this host or on a peer.
 
 use super::cpu::CpuAccounting;
+
 use crate::engine::opened::EngineInfo;
 use crate::error::{Error, Result};
 use crate::plan::Stage;
@@ -56,6 +57,8 @@ pub struct EndpointReport {
     /// One of the notes says why.
     pub has_failed: bool,
     pub drops: Drops,
+    /// How many of a sender's `packets`, by its device's counter, may have been other traffic.
+    pub uncertain_packets: u64,
     pub latency: Option<Latency>,
     /// The headline figure of a sender of requests.
     pub metric: Option<Metric>,

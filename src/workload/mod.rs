@@ -20,7 +20,8 @@ use self::udp_stream::receiver::{ReceiverSpec, UdpReceiver};
 use self::udp_stream::sender::{SenderSpec, UdpSender};
 use crate::error::Result;
 use crate::host::network::Network;
-use crate::plan::Workload;
+use crate::plan::{Stage, Workload};
+use crate::record::End;
 
 /// One end of a flow, on this host.
 pub(crate) enum EndpointSpec {
@@ -43,15 +44,25 @@ pub(crate) fn open(spec: EndpointSpec, network: &Arc<Network>) -> Result<Box<dyn
 }
 
 /// Works out what takes both ends' figures, or what one end says alone. It may correct the
-/// receiver's loss and time.
+/// figures of either.
 pub(crate) fn reconcile(
     workload: &Workload,
-    sender: Option<&EndpointReport>,
+    stage: &Stage,
+    sender: Option<&mut EndpointReport>,
     receiver: Option<&mut EndpointReport>,
 ) -> Reconciled {
     match workload {
-        Workload::UdpStream => udp_stream::reconcile::reconcile(sender, receiver),
+        Workload::UdpStream => udp_stream::reconcile::reconcile(stage, sender, receiver),
         Workload::UdpRr => udp_rr::reconcile(sender, receiver),
-        Workload::Tcp(plan) => tcp::reconcile::reconcile(plan.kind, sender, receiver),
+        Workload::Tcp(plan) => tcp::reconcile::reconcile(plan.kind, sender.as_deref(), receiver),
+    }
+}
+
+/// How much of its stage's count a sender has done.
+pub(crate) fn operations_done(workload: &Workload, sender: &End) -> Option<u64> {
+    match workload {
+        Workload::UdpStream | Workload::UdpRr => sender.packets?.checked_add(sender.dropped?),
+        Workload::Tcp(_) if workload.counts_transactions() => sender.transactions,
+        Workload::Tcp(plan) => sender.bytes?.checked_div(plan.length.into()),
     }
 }

@@ -9,6 +9,7 @@ pub const TOLERANCE: f64 = 0.01;
 /// What a shortfall means for the latencies of an open loop.
 pub const BACKLOG: &str = "the times are mostly of the sender's own backlog; ask for less";
 
+#[derive(Debug, Clone, Copy)]
 pub struct Shortfall {
     reached: f64,
     asked: f64,
@@ -37,4 +38,13 @@ impl Shortfall {
         );
         Note::new(NoteCode::RateNotReached, message)
     }
+}
+
+/// For a sender of requests or replies that had to wait for the server's rate limit.
+pub fn rate_limited(stage: &Stage) -> Note {
+    let message = format!(
+        "the server's --max-pps held the rate to {}, so it is not the path's",
+        si(stage.max_rate.unwrap_or_default(), "pps")
+    );
+    Note::new(NoteCode::ServerRateLimit, message)
 }

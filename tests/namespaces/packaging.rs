@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::LazyLock;
 
-use boon::{Compiler, Schemas};
+use boon::{Compiler, SchemaIndex, Schemas};
 use serde_json::Value;
 
 use crate::bed::{FAR, Host, Pair, lock_cpus};
@@ -77,9 +78,6 @@ fn the_phoronix_template_finds_the_metric_for_every_option() {
 #[test]
 fn real_results_match_the_schema() {
     let _lock = lock_cpus();
-    let mut schemas = Schemas::new();
-    let schema =
-        Compiler::new().compile(&format!("{ROOT}/docs/result.schema.json"), &mut schemas).unwrap();
     let Pair { near, far } = Pair::new();
     let _server = far.spawn("xdpbench serve -t 120").wait_for_stderr("listening");
     for command in [
@@ -93,8 +91,22 @@ fn real_results_match_the_schema() {
         format!("report {ROOT}/tests/reading/logs/iperf-3.9-client.txt"),
     ] {
         let mut result = near.ok(&format!("xdpbench {command} --json")).json();
-        schemas.validate(&result, schema).unwrap_or_else(|error| panic!("{command}: {error:#}"));
+        assert_valid(&result);
         result["runs"][0]["group"] = "first".into();
-        assert!(schemas.validate(&result, schema).is_err());
+        assert!(validate(&result).is_err());
     }
+}
+
+fn validate(result: &Value) -> Result<(), String> {
+    static SCHEMA: LazyLock<(Schemas, SchemaIndex)> = LazyLock::new(|| {
+        let mut schemas = Schemas::new();
+        let index =
+            Compiler::new().compile(&format!("{ROOT}/docs/result.schema.json"), &mut schemas);
+        (schemas, index.unwrap())
+    });
+    SCHEMA.0.validate(result, SCHEMA.1).map_err(|error| format!("{error:#}"))
+}
+
+pub fn assert_valid(result: &Value) {
+    validate(result).unwrap_or_else(|error| panic!("{}: {error}", result["command"]));
 }

@@ -4,6 +4,7 @@ mod bench;
 mod build_ebpf;
 mod digest;
 mod dist;
+mod scenarios;
 mod shell;
 mod test;
 mod verify_ebpf;
@@ -16,6 +17,7 @@ const USAGE: &str = "\
 Usage: cargo xtask COMMAND
 
   test         Install what is missing, then run verify-ebpf and every test
+  scenarios    [COUNT [SEED]]: check 2,000 drawn scenarios against nftables and the clock
   bench        Install the peers, and measure xdpbench beside them (--help for more)
   dist         Make a static binary and a .deb in target/dist
   build-ebpf   Rebuild the committed eBPF object from ebpf/
@@ -26,6 +28,7 @@ fn main() -> ExitCode {
     let outcome = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => test::run(),
         ["bench", ref arguments @ ..] => bench::run(arguments),
+        ["scenarios", ref arguments @ ..] if arguments.len() <= 2 => scenarios::run(arguments),
         ["dist"] => dist::run(),
         ["build-ebpf"] => build_ebpf::run(),
         ["verify-ebpf"] => verify_ebpf::run(),

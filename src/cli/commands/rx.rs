@@ -40,6 +40,9 @@ pub struct Args {
     /// Run the device's NAPI from the workers' own system calls, in place of interrupts
     #[arg(long)]
     busy_poll: bool,
+    /// Leave out packets with a wrong checksum, which AF_XDP otherwise counts
+    #[arg(long)]
+    verify_checksums: bool,
     #[command(flatten)]
     span: Span,
     #[command(flatten)]
@@ -78,6 +81,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         engine: args.engine.named(),
         batch: args.batch,
         busy_poll: args.busy_poll,
+        verify_checksums: args.verify_checksums,
         ..args.cpus.io(Some(&args.queues))
     };
     let plan = TestPlan { io, ..TestPlan::new(Workload::UdpStream, Route::Listen(listen)) };

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::experiment::state::Host;
 use crate::host::destination::HostPort;
 use crate::host::path::Path;
-use crate::plan::{DEFAULT_PORT, Direction, Rate, Route, TestPlan, Workload};
+use crate::plan::{DEFAULT_PORT, Direction, IoConfig, Rate, Route, TestPlan, Workload};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
 
@@ -44,6 +44,9 @@ pub struct Args {
     /// How the receiving end receives
     #[arg(long, value_name = "ENGINE", value_parser = values::receiving_engine(), requires = "peer")]
     rx_engine: Option<EngineChoice>,
+    /// Have the receiver leave out packets with a wrong checksum, which AF_XDP otherwise counts
+    #[arg(long, requires = "peer", conflicts_with = "to")]
+    verify_checksums: bool,
     /// The UDP port, and the peer's TCP port
     #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
@@ -91,7 +94,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     let base = TestPlan {
         direction,
-        io: args.cpus.io(Some(&args.queues)),
+        io: IoConfig {
+            verify_checksums: args.verify_checksums,
+            ..args.cpus.io(Some(&args.queues))
+        },
         rx_engine: args.rx_engine.and_then(EngineChoice::named),
         ..args.span.apply(base, Some(DEFAULT_TIME))
     };

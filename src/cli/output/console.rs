@@ -6,6 +6,8 @@ use serde::Serialize;
 
 use super::bar::Bar;
 use super::print;
+use crate::error::{Error, Result};
+use crate::measure::search;
 use crate::measure::units::{percent, si};
 use crate::record::{Interval, Note, NoteCode, Role, Run, Status, Trial};
 use crate::report::{live, summary};
@@ -35,6 +37,8 @@ pub struct ConsoleSink {
     detail: Detail,
     bar: Bar,
     notes_shown: HashSet<String>,
+    /// The first failure to write figures.
+    write_error: Option<Error>,
 }
 
 #[derive(Serialize)]
@@ -47,7 +51,12 @@ struct StreamLine<'a> {
 
 impl ConsoleSink {
     pub fn new(format: Format, detail: Detail) -> Self {
-        Self { format, detail, bar: Bar::default(), notes_shown: HashSet::new() }
+        Self { format, detail, bar: Bar::default(), notes_shown: HashSet::new(), write_error: None }
+    }
+
+    /// Fails if any figures could not be written.
+    pub fn close(self) -> Result<()> {
+        self.write_error.map_or(Ok(()), Err)
     }
 
     pub fn handle(&mut self, event: Event<'_>) {
@@ -70,11 +79,11 @@ impl ConsoleSink {
         }
     }
 
-    fn show_interval(&self, run: &Run, interval: &Interval) {
+    fn show_interval(&mut self, run: &Run, interval: &Interval) {
         if self.format == Format::JsonStream {
             let line =
                 serde_json::to_string(&StreamLine { group: run.group, role: &run.role, interval });
-            let _ = print::stdout(&(line.unwrap_or_default() + "\n"));
+            self.print(&(line.unwrap_or_default() + "\n"));
         } else if self.detail == Detail::Full {
             self.show_figures(&(live::interval(run, interval) + "\n"));
         }
@@ -103,7 +112,14 @@ impl ConsoleSink {
         let Some(trial) = trials.last() else { return };
         let loss =
             trial.offered.saturating_sub(trial.received) as f64 / trial.offered.max(1) as f64;
-        let message = format!("{}: lost {}", si(trial.pps, "pps"), percent(loss));
+        let outcome = if search::fell_short(trial) {
+            "the sender fell short".into()
+        } else if search::was_queued(trial) {
+            format!("lost {}, and a queue grew", percent(loss))
+        } else {
+            format!("lost {}", percent(loss))
+        };
+        let message = format!("{}: {outcome}", si(trial.pps, "pps"));
         self.bar.show(trials.len(), trials.len() + left, &message);
     }
 
@@ -122,10 +138,16 @@ impl ConsoleSink {
         }
     }
 
+    fn print(&mut self, text: &str) {
+        if let Err(error) = print::stdout(text) {
+            self.write_error.get_or_insert(error);
+        }
+    }
+
     /// With JSON on standard output, figures for people go to standard error.
-    fn show_figures(&self, text: &str) {
+    fn show_figures(&mut self, text: &str) {
         match self.format {
-            Format::Text => drop(print::stdout(text)),
+            Format::Text => self.print(text),
             Format::Json | Format::JsonStream => text.lines().for_each(print::stderr),
         }
     }

@@ -40,6 +40,18 @@ impl ResultFile {
         draft(&path).map(|_| Self::Regular(path))
     }
 
+    /// Says that the file was not replaced, if there is one.
+    pub fn warn_unchanged(&self) {
+        if let Self::Regular(path) = self
+            && path.exists()
+        {
+            print::stderr(&format!(
+                "note: nothing was saved, so {} is still the earlier file",
+                path.display()
+            ));
+        }
+    }
+
     pub fn save(self, contents: &str) -> Result<()> {
         let (path, outcome) = match self {
             Self::Special(path, mut file) => (path, file.write_all(contents.as_bytes())),

@@ -14,6 +14,7 @@ use super::drops::SocketDrops;
 use super::receive::SocketReceiver;
 use crate::engine::kind::Engine;
 use crate::engine::reader::{DropCounters, Reader, RxDrops};
+use crate::sys::stopwatch;
 
 use crate::packet::stamp::{Kind, Stamp};
 use crate::sys::{Call, CallError, CallResult, Errno};
@@ -59,8 +60,12 @@ impl FallbackReceiver {
     pub fn fetch(&mut self) -> CallResult<bool> {
         self.polls += 1;
         let mut events = [MaybeUninit::uninit()];
-        self.ready = match epoll::wait(&self.poller, &mut events, Some(&Timespec::default())) {
-            Ok(([event], _)) => event.data.u64() as usize,
+        let poll = || {
+            epoll::wait(&self.poller, &mut events, Some(&Timespec::default()))
+                .map(|(ready, _)| ready.first().copied())
+        };
+        self.ready = match stopwatch::paused(poll) {
+            Ok(Some(event)) => event.data.u64() as usize,
             Ok(_) | Err(Errno::INTR) => return Ok(false),
             Err(errno) => return Err(CallError { call: "epoll_wait", errno }),
         };

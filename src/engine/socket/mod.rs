@@ -111,6 +111,7 @@ fn open_receivers(
         info.setup.socket_buffer_bytes = socket.recv_buffer_size().ok().map(|bytes| bytes as u64);
     }
     info.setup.busy_poll = Some(spec.busy_poll);
+    info.setup.verifies_checksums = Some(true);
     info.counted_by(match info.engine {
         Engine::Gso => "stamps read from UDP sockets, which count a dropped batch as one drop",
         _ => "stamps read from UDP sockets",

@@ -10,6 +10,7 @@ use crate::engine::reader::{IO_TIMEOUT, Reader};
 use crate::packet::frame::Ports;
 use crate::sys::mmsg::Messages;
 use crate::sys::socket::UDP_GRO;
+use crate::sys::stopwatch;
 use crate::sys::{Call, CallError, CallResult, Errno};
 
 pub struct SocketReceiver {
@@ -45,11 +46,11 @@ impl SocketReceiver {
     pub fn fetch(&mut self, wait: bool) -> CallResult<bool> {
         let socket = self.socket.as_fd();
         self.syscalls += 1;
-        let outcome = match self.engine {
+        let outcome = stopwatch::paused(|| match self.engine {
             Engine::Mmsg => self.messages.receive(socket, wait),
             Engine::Gso => self.messages.receive_coalesced(socket, wait),
             _ => self.messages.receive_one(socket, wait),
-        };
+        });
         self.fetched = match outcome {
             Ok(count) => count,
             // A connected socket also hears of the ICMP errors that its own packets caused.

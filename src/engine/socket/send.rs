@@ -11,6 +11,7 @@ use crate::engine::transmit::{Burst, Sent, Transmit};
 use crate::packet::abi::STAMP_LEN;
 use crate::sys::mmsg::Messages;
 use crate::sys::socket::{self, UDP_SEGMENT};
+use crate::sys::stopwatch;
 use crate::sys::{CallError, CallResult, Errno};
 
 /// UDP_MAX_SEGMENTS, today and before Linux 6.9.
@@ -74,17 +75,19 @@ impl SocketSender {
         if self.engine == Engine::Mmsg {
             (0..count as usize).for_each(|index| write_header(messages.buffer(index)));
             // An error after the first message is not reported, and that message is offered again.
-            return Ok((1, messages.send(socket, count as usize).map(|sent| sent as u32)));
+            let sent = stopwatch::paused(|| messages.send(socket, count as usize));
+            return Ok((1, sent.map(|sent| sent as u32)));
         }
         // `send` is `gso` with a batch of one.
         if self.engine == Engine::Gso && self.segment_lens[burst.stream] != *length {
-            UDP_SEGMENT.set(socket, *length as i32)?;
+            stopwatch::paused(|| UDP_SEGMENT.set(socket, *length as i32))?;
             self.segment_lens[burst.stream] = *length;
             self.sent.syscalls += 1;
         }
         let datagram = &mut messages.buffer(0)[..*length * count as usize];
         datagram.chunks_exact_mut(*length).for_each(write_header);
-        Ok((count, rustix::net::send(socket, datagram, SendFlags::empty()).map(|_| count)))
+        let sent = stopwatch::paused(|| rustix::net::send(socket, datagram, SendFlags::empty()));
+        Ok((count, sent.map(|_| count)))
     }
 }
 
@@ -101,8 +104,12 @@ impl Transmit for SocketSender {
             }
             // The qdisc or the driver had no room, or the firewall dropped it.
             Err(Errno::NOBUFS | Errno::PERM) if self.retries_drops => Ok(0),
-            Err(Errno::NOBUFS | Errno::PERM) => {
+            Err(errno @ (Errno::NOBUFS | Errno::PERM)) => {
                 self.sent.dropped += u64::from(affected);
+                // The firewall sees a datagram whole. A driver may have taken its first segments.
+                if errno == Errno::NOBUFS {
+                    self.sent.maybe_sent += u64::from(affected - 1);
+                }
                 Ok(affected)
             }
             Err(Errno::AGAIN | Errno::INTR) => Ok(0),

@@ -17,6 +17,7 @@ use crate::packet::frame::{Ports, Template};
 use crate::record::NoteCode;
 use crate::sys::bpf::Buffers;
 use crate::sys::bpf::live::{LiveFrames, Runner};
+use crate::sys::stopwatch;
 use crate::sys::{CallError, CallResult, Errno};
 
 /// Each call sets up a page pool, so it pays to make few.
@@ -123,7 +124,7 @@ impl Transmit for LiveSender {
         if let Some(head) = template.bytes[template.udp_offset..].first_chunk_mut() {
             stamper.stamp(head);
         }
-        let after = self.runner.run(&template.bytes, before, burst.count)?;
+        let after = stopwatch::paused(|| self.runner.run(&template.bytes, before, burst.count))?;
         let taken = after.sequence.wrapping_sub(before.sequence);
         self.sent.packets += u64::from(after.accepted);
         self.sent.bytes += u64::from(after.accepted) * template.payload_len as u64;

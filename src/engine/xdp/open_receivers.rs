@@ -1,7 +1,10 @@
 //! Attaches the receive program and opens an AF_XDP socket on each queue.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use super::program::Program;
-use super::receive::XdpReceiver;
+use super::receive::{Inspection, XdpReceiver};
 use super::setup;
 use crate::engine::opened::{EngineInfo, OpenEngine};
 use crate::engine::reader::{DropCounters, RxDrops};
@@ -14,7 +17,7 @@ use crate::host::device::Device;
 use crate::host::xdp_limits::{self, HEADROOM};
 use crate::host::{privileges, refusal};
 use crate::packet::abi::{Filter, MAX_QUEUES};
-use crate::record::NoteCode;
+use crate::record::{AttachMode, NoteCode};
 use crate::sys::CallResult;
 
 use crate::sys::xsk::{self, Config, Mode, RxConfig};
@@ -33,6 +36,7 @@ struct XdpDrops {
     /// After the sockets, as a program's last user waits for their release.
     programs: Vec<Program>,
     fallback: Option<FallbackDrops>,
+    bad_checksums: Arc<AtomicU64>,
 }
 
 impl DropCounters for XdpDrops {
@@ -41,6 +45,7 @@ impl DropCounters for XdpDrops {
             Some(fallback) => fallback.read()?,
             None => RxDrops::default(),
         };
+        drops.bad_checksums = self.bad_checksums.load(Ordering::Relaxed);
         for socket in &self.sockets {
             drops.overrun += socket.statistics()?.rx_dropped;
         }
@@ -94,6 +99,12 @@ pub fn open(
         let sockets = queues.len() * lower.len();
         let buffers = buffers(&device, mode, chunk, sockets_per_worker, sockets, info);
         let tx = setup::tx_config(setup::frames_in_flight(&device, 0), longest_frame);
+        let inspection = Inspection {
+            cuts_batches: info.setup.attach_mode == Some(AttachMode::Generic)
+                && spec.adopted.is_none(),
+            bad_checksums: spec.verify_checksums.then(|| drops.bad_checksums.clone()),
+        };
+        let inspection = (inspection.cuts_batches || spec.verify_checksums).then_some(inspection);
         for queue in queues {
             let config = Config {
                 device: device.link.index,
@@ -118,13 +129,16 @@ pub fn open(
             program.redirector().add_socket(queue, &rx.socket)?;
             setup::describe(rx.info, spec.busy_poll, info);
             drops.sockets.push(rx.socket.clone());
-            receivers.push(Receiver::Xdp(XdpReceiver::new(rx, queue, batch, spec.busy_poll)));
+            let mut receiver = XdpReceiver::new(rx, queue, batch, spec.busy_poll);
+            receiver.inspection.clone_from(&inspection);
+            receivers.push(Receiver::Xdp(receiver));
         }
         info.rx_devices.push(spec.network.await_carrier(&device.link)?);
         info.max_payload = Some(max_frame - LONGEST_HEADERS);
         info.setup.frames = Some(buffers);
         info.setup.frame_stride_bytes = Some(chunk as u32);
     }
+    info.setup.verifies_checksums = Some(spec.verify_checksums);
     info.setup.prefetch = Some(xsk::PREFETCHES);
     info.counted_by("stamps read from AF_XDP rings");
 

@@ -68,9 +68,8 @@ pub fn open(
             rx,
             numa_node: device.numa_node,
         };
-        let mut queue = match network.attachments.take_spare_tx(config.device, config.queue) {
-            Some(spare) if spare.info.mode != mode => return Err(other_mode(&device)),
-            Some(spare) => spare,
+        let mut queue = match network.attachments.take_spare_tx(config.device, config.queue, mode) {
+            Some(spare) => spare.map_err(|_| other_mode(&device))?,
             None => open_queue(&device, &config, program.as_ref())?,
         };
         // In copy mode each frame in flight is an skb, charged to the socket.

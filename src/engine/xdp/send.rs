@@ -5,6 +5,7 @@
 
 use crate::engine::transmit::{Burst, Sent, Transmit};
 use crate::packet::frame::{Ports, Template};
+use crate::sys::stopwatch;
 use crate::sys::xsk::{Mode, TxQueue};
 use crate::sys::{CallError, CallResult, Errno};
 
@@ -65,7 +66,7 @@ impl XdpSender {
         let mut retries = self.batch / self.queue.budget.unwrap_or(DEFAULT_BUDGET);
         while let Some(pool) = self.backlog {
             self.syscalls += 1;
-            match self.queue.socket.kick() {
+            match stopwatch::paused(|| self.queue.socket.kick()) {
                 Ok(()) => self.backlog = None,
                 Err(Errno::BUSY) => self.pools[pool].dropped += 1,
                 Err(Errno::AGAIN | Errno::NOBUFS | Errno::INTR) if retries == 0 => break,
@@ -82,7 +83,7 @@ impl XdpSender {
             return Ok(());
         }
         self.syscalls += 1;
-        match self.queue.socket.kick() {
+        match stopwatch::paused(|| self.queue.socket.kick()) {
             Ok(()) | Err(Errno::AGAIN | Errno::BUSY | Errno::NOBUFS | Errno::INTR) => Ok(()),
             Err(errno) => Err(CallError { call: "sendto(AF_XDP)", errno }),
         }

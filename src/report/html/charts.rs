@@ -153,8 +153,22 @@ fn stacked(
 }
 
 pub fn costs(panel: &Panel) -> Markup {
-    let names = ["sender, kernel", "sender, user", "receiver, kernel", "receiver, user"];
     let title = printable(&format!("Cost per {}", panel.cost_operation().unwrap_or("packet")));
+    let lacks_split = |entry: &Entry| {
+        [SENDER, RECEIVER].into_iter().any(|end| {
+            entry
+                .cost(end, |cost| {
+                    cost.ns_per_packet().filter(|_| cost.user_ns_per_packet.is_none())
+                })
+                .is_some()
+        })
+    };
+    if panel.entries.iter().any(lacks_split) {
+        return stacked(&title, panel, &["sender", "receiver"].map(String::from), |entry| {
+            [SENDER, RECEIVER].map(|end| entry.cost(end, |cost| cost.ns_per_packet())).into()
+        });
+    }
+    let names = ["sender, kernel", "sender, user", "receiver, kernel", "receiver, user"];
     stacked(&title, panel, &names.map(String::from), |entry| {
         let mut parts = Vec::new();
         for end in [SENDER, RECEIVER] {

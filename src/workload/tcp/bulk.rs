@@ -44,6 +44,9 @@ impl Connection for Writer {
                 return Ok(Next::At(due_ns));
             }
         }
+        if let Some(due_ns) = io.delay() {
+            return Ok(Next::At(due_ns));
+        }
         let length = (self.block - counts.bytes % self.block).min(self.byte_limit - counts.bytes);
         let Some(sent) = io.send_buffer(&self.stream, length as usize)? else {
             return Ok(Next::Blocked);

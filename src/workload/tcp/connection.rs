@@ -6,6 +6,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use crate::measure::latency::Latencies;
+use crate::measure::pacer::Ceiling;
 use crate::sys::mapping::PageAligned;
 use crate::sys::{Call, CallError, CallResult, Errno};
 use crate::worker::counters::Counts;
@@ -73,6 +74,8 @@ pub struct Io {
     pub syscalls: u64,
     /// Connections that were refused, and tried again.
     pub retries: u64,
+    /// On the writes, requests or replies of all its connections.
+    pub ceiling: Option<Ceiling>,
     /// A connection that has its worker to itself blocks in the call, which saves two more calls.
     pub(super) may_block: bool,
     pub(super) epoll: OwnedFd,
@@ -95,6 +98,12 @@ impl Io {
         })
     }
 
+    /// When the server's rate limit allows the next write, unless that is now.
+    #[inline]
+    pub fn delay(&mut self) -> Option<u64> {
+        self.ceiling.as_mut()?.delay(self.now_ns)
+    }
+
     /// Counts a system call, and returns `None` if it would have blocked.
     #[inline]
     pub fn attempt<T>(
@@ -111,13 +120,23 @@ impl Io {
 
     #[inline]
     pub fn send(&mut self, socket: impl AsFd, bytes: &[u8]) -> CallResult<Option<usize>> {
-        self.attempt("send", send(socket, bytes, self.send_flags()))
+        let outcome = send(socket, bytes, self.send_flags());
+        self.count_write(outcome)
     }
 
     /// Sends the first `length` bytes of the buffer.
     #[inline]
     pub fn send_buffer(&mut self, socket: impl AsFd, length: usize) -> CallResult<Option<usize>> {
-        self.attempt("send", send(socket, &self.buffer[..length], self.send_flags()))
+        let outcome = send(socket, &self.buffer[..length], self.send_flags());
+        self.count_write(outcome)
+    }
+
+    #[inline]
+    fn count_write(&mut self, outcome: Result<usize, Errno>) -> CallResult<Option<usize>> {
+        if let (Some(ceiling), Ok(1..)) = (&mut self.ceiling, outcome) {
+            ceiling.spend();
+        }
+        self.attempt("send", outcome)
     }
 
     /// Reads into the buffer, and returns the length, which is never 0.

@@ -28,7 +28,7 @@ use crate::workload::endpoint::{
     Endpoint, EndpointReport, Operations, Progress, Stopped, not_started,
 };
 use crate::workload::monitor::Monitor;
-use crate::workload::shortfall::{BACKLOG, Shortfall};
+use crate::workload::shortfall::{self, BACKLOG, Shortfall};
 use crate::workload::udp_rr::request;
 
 /// How long what is under way at the end may take to complete.
@@ -160,10 +160,15 @@ impl TcpEndpoint {
         let framing =
             if plan.kind == TcpKind::Http { Framing::Http(length) } else { Framing::Bare(length) };
         let mut all = Vec::<Box<dyn Connection>>::new();
-        let mut config =
-            LoopConfig { buffer_bytes: READ_BYTES, grace: GRACE, ..LoopConfig::default() };
+        let mut config = LoopConfig {
+            buffer_bytes: READ_BYTES,
+            grace: GRACE,
+            max_rate: stage.max_rate.map(|all| all / count as f64),
+            ..LoopConfig::default()
+        };
         if *is_sender {
             config.limit = stage.limit;
+            config.min_time_ns = stage.min_time_ns();
             config.is_paced = stage.rate.is_some();
             config.is_timed = plan.kind != TcpKind::Stream;
         }
@@ -272,7 +277,7 @@ impl TcpEndpoint {
             TcpKind::Stream => counts.bytes as f64 / f64::from(plan.length),
             _ => counts.transactions as f64,
         };
-        let seconds = stage.seconds_of(done, seconds);
+
         report.end.seconds = Some(seconds);
         report.latency = self.latency();
         report.metric = match plan.kind {
@@ -378,6 +383,10 @@ impl Endpoint for TcpEndpoint {
             None => report.end.seconds = self.active_seconds(),
         }
 
+        let mut ceilings = self.pool.outputs().filter_map(|worker| worker.io.ceiling.as_ref());
+        if ceilings.any(|ceiling| ceiling.has_limited) {
+            report.notes.push(shortfall::rate_limited(&running.stage));
+        }
         let retries: u64 = self.pool.outputs().map(|worker| worker.io.retries).sum();
         if let Some(failure) = failure {
             report.fail(failure);

@@ -10,6 +10,7 @@ use socket2::SockRef;
 use super::connection::{Connection, Fault, Io, Next};
 use crate::error::Result;
 use crate::measure::latency::Latencies;
+use crate::measure::pacer::Ceiling;
 use crate::plan::Limit;
 use crate::sys::mapping::PageAligned;
 use crate::sys::{Call, CallResult, clock};
@@ -32,6 +33,10 @@ pub struct LoopConfig {
     pub is_paced: bool,
     /// The connections time their work, so they need a histogram and must not wake late.
     pub is_timed: bool,
+    /// The loop does not end sooner, unless it is stopped or fails.
+    pub min_time_ns: u64,
+    /// The server's limit on each connection's writes per second.
+    pub max_rate: Option<f64>,
 }
 
 pub struct EventLoop {
@@ -93,6 +98,9 @@ impl EventLoop {
         let mut buffer = PageAligned::new(config.buffer_bytes.max(1))?;
         fastrand::fill(&mut buffer);
         let has_one_socket = matches!(&slots[..], [only] if only.connection.socket().is_some());
+        // Only a closed loop can wait without that showing in its latency.
+        let ceiling =
+            if config.is_timed && !config.is_paced { Ceiling::strict } else { Ceiling::new };
         let mut io = Io {
             buffer,
             latencies: config.is_timed.then(Latencies::new).transpose()?,
@@ -102,6 +110,7 @@ impl EventLoop {
             ending_ns: None,
             syscalls: 0,
             retries: 0,
+            ceiling: config.max_rate.map(|each| ceiling(each * slots.len() as f64)),
             may_block: has_one_socket && !config.is_paced,
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).call("epoll_create")?,
             current: 0,
@@ -151,7 +160,22 @@ impl EventLoop {
                 self.wait(if self.io.is_ending() { due_ns } else { due_ns.min(deadline_ns) })?;
             }
         }
+        if self.config.min_time_ns > 0 && !self.io.is_ending() {
+            self.await_end(
+                cx.start_ns.saturating_add(self.config.min_time_ns).min(deadline_ns),
+                cx,
+            );
+        }
         Ok(())
+    }
+
+    /// Waits out the pause after the last operation.
+    fn await_end(&mut self, end_ns: u64, cx: &WorkerContext<'_>) {
+        let mut now = self.io.now_ns;
+        while now < end_ns && !cx.should_stop() && !cx.has_fault() {
+            now = self.idle.wait_until(end_ns.min(now + POLL_INTERVAL.as_nanos() as u64), true);
+        }
+        self.io.ending_ns = Some(now);
     }
 
     /// Steps each connection that is due once, and returns whether any was.

@@ -110,7 +110,10 @@ impl Connection for Caller {
     }
 
     fn step(&mut self, io: &mut Io, counts: &mut Counts) -> Result<Next, Fault> {
-        let due_ns = self.due_ns(io, counts.transactions);
+        let mut due_ns = self.due_ns(io, counts.transactions);
+        if due_ns.is_some_and(|due_ns| due_ns <= io.now_ns) {
+            due_ns = io.delay().or(due_ns);
+        }
         let mut has_moved = false;
         if due_ns.is_some_and(|due_ns| due_ns <= io.now_ns) {
             if self.requests.offset == 0 {
@@ -164,8 +167,12 @@ impl Connection for Answerer {
             counts.bytes += found.bytes;
             counts.transactions += found.transactions;
         }
-        let is_blocked =
-            self.replies.sent < counts.transactions && !self.replies.send(io, &self.stream)?;
-        Ok(if is_blocked { Next::Blocked } else { Next::Now })
+        if self.replies.sent == counts.transactions {
+            return Ok(Next::Now);
+        }
+        if let Some(due_ns) = io.delay() {
+            return Ok(Next::At(due_ns));
+        }
+        Ok(if self.replies.send(io, &self.stream)? { Next::Now } else { Next::Blocked })
     }
 }

@@ -1,18 +1,23 @@
 //! The reflector's loop: answers each request of one run with a reply that has its number.
 
+use std::thread;
+use std::time::Duration;
+
 use super::endpoint::{RrIo, RrLoop, RrSpec};
-use crate::engine::reader::Reader;
+use crate::engine::reader::{IO_TIMEOUT, Reader};
 use crate::engine::transmit::{Burst, Transmit};
 use crate::error::Result;
 use crate::host::topology::CpuPreference;
+use crate::measure::pacer::Ceiling;
 use crate::measure::sequence::{Arrival, Sequence};
 use crate::packet::parse::Datagram;
 use crate::packet::stamp::{Key, Kind, Stamp};
 use crate::plan::Stage;
-use crate::sys::CallResult;
+use crate::sys::{CallResult, clock};
 use crate::worker::counters::Counts;
 use crate::worker::pool::WorkerContext;
 use crate::workload::endpoint::EndpointReport;
+use crate::workload::shortfall;
 
 /// The most packets that any engine delivers at once.
 const MAX_BATCH: usize = 1024;
@@ -20,7 +25,8 @@ const MAX_BATCH: usize = 1024;
 const MAX_ATTEMPTS: u32 = 1000;
 
 pub struct EchoLoop {
-    run: u32,
+    stage: Stage,
+    ceiling: Option<Ceiling>,
     /// The length of a reply. Shorter requests are not answered, so that nobody gets more than they
     /// sent.
     length: usize,
@@ -36,7 +42,8 @@ impl RrLoop for EchoLoop {
 
     fn new(spec: &RrSpec, stage: &Stage) -> Result<Self> {
         Ok(Self {
-            run: stage.run,
+            stage: *stage,
+            ceiling: stage.max_rate.map(Ceiling::new),
             length: spec.length.into(),
             counts: Counts::default(),
             seen: Sequence::new(0),
@@ -47,11 +54,15 @@ impl RrLoop for EchoLoop {
     fn run(&mut self, io: &mut RrIo, cx: &WorkerContext<'_>) -> CallResult<()> {
         let engine = &mut *io.engine;
         while !cx.should_stop() {
+            io.user_time.begin();
             let mut sending = Ok(());
             let any = io.poller.poll(true, |receiver| {
                 receiver.deliver(self);
                 for (first, count) in self.replies.drain(..) {
-                    sending = sending.and_then(|()| send_all(engine, first, count));
+                    sending = sending.and_then(|()| match &mut self.ceiling {
+                        None => send_all(engine, first, count),
+                        Some(ceiling) => send_below(ceiling, engine, first, count, cx),
+                    });
                 }
             })?;
             sending?;
@@ -59,6 +70,7 @@ impl RrLoop for EchoLoop {
                 engine.flush()?;
             }
             cx.publish(self.counts);
+            io.user_time.end(any);
         }
         Ok(())
     }
@@ -67,6 +79,9 @@ impl RrLoop for EchoLoop {
         report.end.packets = Some(self.counts.packets);
         report.end.bytes = Some(self.counts.bytes);
         report.end.workers[0].packets = Some(self.counts.packets);
+        if self.ceiling.as_ref().is_some_and(|ceiling| ceiling.has_limited) {
+            report.notes.push(shortfall::rate_limited(&self.stage));
+        }
     }
 }
 
@@ -75,7 +90,7 @@ impl Reader for EchoLoop {
         for payload in datagrams.map(Datagram::payload) {
             let Some(request) = Stamp::read(payload) else { continue };
             if payload.len() < self.length
-                || request.key != Key::new(Kind::Request, 0, self.run)
+                || request.key != Key::new(Kind::Request, 0, self.stage.run)
                 || matches!(
                     self.seen.record(request.sequence),
                     Arrival::Duplicate | Arrival::OutsideWindow
@@ -93,10 +108,32 @@ impl Reader for EchoLoop {
                 }
                 _ => self
                     .replies
-                    .push((Stamp { key: Key::new(Kind::Reply, 0, self.run), ..request }, 1)),
+                    .push((Stamp { key: Key::new(Kind::Reply, 0, self.stage.run), ..request }, 1)),
             }
         }
     }
+}
+
+/// Sends one reply at a time, each when `ceiling` allows it.
+fn send_below(
+    ceiling: &mut Ceiling,
+    engine: &mut dyn Transmit,
+    mut reply: Stamp,
+    mut count: u32,
+    cx: &WorkerContext<'_>,
+) -> CallResult<()> {
+    while count > 0 && !cx.should_stop() {
+        let now = clock::now_ns();
+        if let Some(due_ns) = ceiling.delay(now) {
+            thread::sleep(Duration::from_nanos(due_ns - now).min(IO_TIMEOUT));
+            continue;
+        }
+        ceiling.spend();
+        send_all(engine, reply, 1)?;
+        reply = reply.next();
+        count -= 1;
+    }
+    Ok(())
 }
 
 fn send_all(engine: &mut dyn Transmit, first: Stamp, count: u32) -> CallResult<()> {

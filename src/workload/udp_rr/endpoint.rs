@@ -25,6 +25,7 @@ use crate::worker::idle::EmptyPolls;
 use crate::worker::meter::Effort;
 use crate::worker::poller::RxPoller;
 use crate::worker::pool::{Task, WorkerContext, WorkerPool};
+use crate::worker::user_time::UserTime;
 use crate::workload::endpoint::{Endpoint, EndpointReport, Progress, not_started};
 use crate::workload::monitor::Monitor;
 use crate::workload::udp_stream::receiver::VIA_STACK;
@@ -61,6 +62,7 @@ pub struct RrIo {
     pub engine: Box<dyn Transmit>,
     pub poller: RxPoller,
     pub empty_polls: EmptyPolls,
+    pub user_time: UserTime,
 }
 
 struct RrTask<L>(RrIo, PhantomData<L>);
@@ -76,9 +78,13 @@ impl<L: RrLoop> Task for RrTask<L> {
     }
 
     fn effort(&self) -> Effort {
-        let RrIo { engine, poller, empty_polls } = &self.0;
-        let Effort { syscalls, idle } = poller.effort();
-        Effort { syscalls: syscalls + engine.sent().syscalls, idle: idle + empty_polls.idle }
+        let RrIo { engine, poller, empty_polls, user_time } = &self.0;
+        let Effort { syscalls, idle, .. } = poller.effort();
+        Effort {
+            syscalls: syscalls + engine.sent().syscalls,
+            idle: idle + empty_polls.idle,
+            user: *user_time,
+        }
     }
 }
 
@@ -119,6 +125,7 @@ impl<L: RrLoop> RrEndpoint<L> {
             network,
             batch: io.batch,
             busy_poll: io.busy_poll,
+            verify_checksums: false,
             send: Some(SendSpec {
                 path,
                 workers: &workers,
@@ -139,6 +146,7 @@ impl<L: RrLoop> RrEndpoint<L> {
             engine: senders.swap_remove(0),
             poller: RxPoller::new(receivers, fallback, io.busy_poll)?,
             empty_polls: EmptyPolls::default(),
+            user_time: UserTime::default(),
         };
         Ok(Self {
             pool: WorkerPool::spawn("rr", vec![(cpu, RrTask(worker_io, PhantomData))], 0)?,

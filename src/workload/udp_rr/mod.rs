@@ -9,7 +9,7 @@ use super::udp_stream::reconcile::match_counts;
 
 /// The requester has the headline figure. The reflector's count shows how many requests arrived.
 pub(super) fn reconcile(
-    requester: Option<&EndpointReport>,
+    requester: Option<&mut EndpointReport>,
     reflector: Option<&mut EndpointReport>,
 ) -> Reconciled {
     let mut result = Reconciled::default();

@@ -12,7 +12,7 @@ use crate::engine::transmit::Sent;
 use crate::error::{Error, Result};
 use crate::host::topology::CpuPreference;
 use crate::measure::latency::Latencies;
-use crate::measure::pacer::Schedule;
+use crate::measure::pacer::{Ceiling, Schedule};
 use crate::measure::sequence::{Arrival, Sequence, WINDOW, widen};
 use crate::measure::units::{grouped, percent};
 use crate::packet::parse::Datagram;
@@ -20,11 +20,11 @@ use crate::packet::payload::Format;
 use crate::packet::stamp::{Key, Kind, Stamp};
 use crate::plan::Stage;
 use crate::record::{Better, Latency, Metric, MetricName, Note, NoteCode};
-use crate::sys::{CallResult, clock};
+use crate::sys::{CallResult, clock, stopwatch};
 use crate::worker::counters::Counts;
 use crate::worker::pool::WorkerContext;
 use crate::workload::endpoint::EndpointReport;
-use crate::workload::shortfall::{BACKLOG, Shortfall};
+use crate::workload::shortfall::{self, BACKLOG, Shortfall};
 use crate::workload::udp_stream::send_loop::{MAX_SLEEP_NS, SendStep};
 
 /// A closed loop gives up on a reply after four smoothed round trips, within these bounds. Each
@@ -45,6 +45,8 @@ pub struct RequestLoop {
     step: SendStep,
     /// `None` for a closed loop.
     schedule: Option<Schedule>,
+    /// Keeps a closed loop below the server's limit. The wait is no part of any latency.
+    ceiling: Option<Ceiling>,
     start_ns: u64,
     end_ns: u64,
     requests: u64,
@@ -78,6 +80,7 @@ impl RrLoop for RequestLoop {
                 vec![u32::MAX],
             ),
             schedule: stage.rate.map(Schedule::new),
+            ceiling: stage.max_rate.filter(|_| stage.rate.is_none()).map(Ceiling::strict),
             start_ns: 0,
             end_ns: 0,
             requests: 0,
@@ -105,7 +108,7 @@ impl RrLoop for RequestLoop {
 
     fn report(&self, report: &mut EndpointReport) {
         let seconds = clock::seconds((self.end_ns - self.start_ns).max(1));
-        let seconds = self.stage.seconds_of(self.requests as f64, seconds);
+
         let unanswered = self.requests - self.replies;
         let end = &mut report.end;
         end.packets = Some(self.sent.packets);
@@ -138,6 +141,9 @@ impl RrLoop for RequestLoop {
         }
         if let Some(shortfall) = Shortfall::of(&self.stage, self.requests as f64, 1, seconds) {
             report.notes.push(shortfall.note("pps", BACKLOG));
+        }
+        if self.ceiling.as_ref().is_some_and(|ceiling| ceiling.has_limited) {
+            report.notes.push(shortfall::rate_limited(&self.stage));
         }
     }
 }
@@ -174,12 +180,16 @@ impl RequestLoop {
             let Sent { packets, bytes, .. } = io.engine.sent() - before;
             cx.publish(Counts { packets, bytes, transactions: self.replies, ..Counts::default() });
 
-            if is_due {
+            io.user_time.begin();
+            let requests_before = self.requests;
+            if is_due && self.ceiling.as_mut().and_then(|ceiling| ceiling.delay(now)).is_none() {
                 self.send(io, count, now)?;
             }
             let expects_reply = self.replies < self.requests
                 && now.saturating_sub(self.last_request_ns) <= self.drain_ns;
-            if !self.poll(io)? && !expects_reply && self.schedule.is_some() {
+            let has_replies = self.poll(io)?;
+            io.user_time.end(has_replies || self.requests > requests_before);
+            if !has_replies && !expects_reply && self.schedule.is_some() {
                 io.empty_polls.reset();
                 let due_ns = self.next_due_ns().min(deadline_ns).min(now + MAX_SLEEP_NS);
                 io.empty_polls.idle.wait_until(due_ns, false);
@@ -215,6 +225,9 @@ impl RequestLoop {
         let taken = self.step.send(&mut *io.engine, most as u32, now)?;
         if taken > 0 {
             io.empty_polls.reset();
+            if let Some(ceiling) = &mut self.ceiling {
+                ceiling.spend();
+            }
             if !self.is_last_answered {
                 self.timeout_ns = (2 * self.timeout_ns).min(MAX_TIMEOUT_NS);
             }
@@ -240,9 +253,10 @@ impl RequestLoop {
         io.engine.flush()?;
         let now = clock::now_ns();
         let yields = now - self.last_request_ns > YIELD_AFTER_NS;
-        io.empty_polls.add(now, io.poller.syscalls() - syscalls_before, yields);
+        let syscalls = io.poller.syscalls() - syscalls_before;
+        stopwatch::paused(|| io.empty_polls.add(now, syscalls, yields));
         if yields {
-            thread::yield_now();
+            stopwatch::paused(thread::yield_now);
         }
         Ok(false)
     }

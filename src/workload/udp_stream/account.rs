@@ -1,4 +1,4 @@
-//! What was really sent, by the workers' reports and the device's counters, and what limited it.
+//! What was really sent, by the workers' reports and the device's counters.
 
 use std::slice;
 use std::sync::Arc;
@@ -9,17 +9,18 @@ use crate::engine::{Engine, advice};
 use crate::host::counters::{self, CounterBaseline};
 use crate::host::device::Device;
 use crate::host::network::Network;
-use crate::host::path::Path;
+use crate::host::protocols;
 use crate::measure::units::grouped;
-use crate::plan::Stage;
-use crate::record::{End, Note, NoteCode};
+use crate::record::NoteCode;
 use crate::sys::signal;
 use crate::worker::counters::Counts;
 use crate::workload::endpoint::EndpointReport;
-use crate::workload::shortfall::{Shortfall, TOLERANCE};
 
 /// How long the last packets get to pass a virtual device's qdisc.
 const VIRTUAL_DEVICE_LAG: Duration = Duration::from_millis(20);
+
+/// ARP has no counter. A run has about one request and one answer.
+const NEIGHBOUR_PACKETS: u64 = 2;
 
 /// Holds a sender's own counts against its device's.
 ///
@@ -33,7 +34,9 @@ pub struct Accountant {
     device: Device,
     error_counters: CounterBaseline,
     is_bounded: bool,
-    mean_length: f64,
+    /// `None` if the payloads differ in length.
+    length: Option<u64>,
+    other_packets_before: u64,
 }
 
 impl Accountant {
@@ -42,7 +45,7 @@ impl Accountant {
         engine: Engine,
         device: &Device,
         is_bounded: bool,
-        mean_length: f64,
+        length: Option<u64>,
     ) -> Self {
         Self {
             network: network.clone(),
@@ -50,7 +53,8 @@ impl Accountant {
             device: device.clone(),
             error_counters: CounterBaseline::take(network, slice::from_ref(device)),
             is_bounded,
-            mean_length,
+            length,
+            other_packets_before: other_packets(network),
         }
     }
 
@@ -59,20 +63,14 @@ impl Accountant {
     pub fn so_far(&self, claimed: Counts, batch: u32) -> Counts {
         let link = &self.device.link;
         if self.is_bounded && link.is_kind("veth") && link.qdisc.as_deref() == Some("noqueue") {
-            self.bound(claimed, self.accepted(batch))
+            self.bound(claimed, 0, self.accepted(batch))
         } else {
             claimed
         }
     }
 
     /// Writes the final figures into `report`.
-    pub fn fill_in(
-        &self,
-        report: &mut EndpointReport,
-        workers: &[SendReport],
-        stage: &Stage,
-        seconds: f64,
-    ) {
+    pub fn fill_in(&self, report: &mut EndpointReport, workers: &[SendReport], seconds: f64) {
         let of_worker = |worker: &SendReport| Counts {
             packets: worker.sent.packets,
             bytes: worker.sent.bytes,
@@ -81,14 +79,22 @@ impl Accountant {
         };
         let claimed: Counts = workers.iter().map(of_worker).sum();
         let batch = workers.first().map_or(1, |worker| worker.batch);
-        let counts = match self.is_bounded {
-            true => self.bound(claimed, self.await_accepted(claimed.packets, batch)),
-            false => claimed,
-        };
+        let maybe_sent = workers.iter().map(|worker| worker.sent.maybe_sent).sum();
+        let mut counts = claimed;
+        if self.is_bounded {
+            let accepted = self.await_accepted(claimed.packets, batch);
+            counts = self.bound(claimed, maybe_sent, accepted);
+            if counts != claimed || self.may_drop_segments() {
+                let others = other_packets(&self.network).saturating_sub(self.other_packets_before);
+                let least = accepted.unwrap_or(u64::MAX).saturating_sub(others + NEIGHBOUR_PACKETS);
+                report.uncertain_packets = counts.packets.saturating_sub(least);
+            }
+        }
 
         let end = &mut report.end;
         end.packets = Some(counts.packets);
-        end.bytes = Some(counts.bytes);
+        // The device does not say which lengths it dropped.
+        end.bytes = (counts == claimed || self.length.is_some()).then_some(counts.bytes);
         end.dropped = Some(counts.dropped);
         // The device's count cannot be split between several workers.
         if let [only] = &mut end.workers[..] {
@@ -98,7 +104,7 @@ impl Accountant {
                 record.packets = Some(worker.sent.packets);
             }
         }
-        end.set_seconds(stage.seconds_of((counts.packets + counts.dropped) as f64, seconds));
+        end.set_seconds(seconds);
         let setup = end.setup.get_or_insert_default();
         setup.batch = Some(batch);
         if self.engine.capabilities().segments {
@@ -134,6 +140,13 @@ impl Accountant {
         }
     }
 
+    /// Whether the qdisc cuts large datagrams, and so may drop some segments of a call that succeeds.
+    fn may_drop_segments(&self) -> bool {
+        let qdisc = self.device.link.qdisc.as_deref();
+        self.engine.capabilities().segments
+            && matches!(qdisc, Some("tbf" | "cake" | "netem" | "taprio"))
+    }
+
     /// Whether the device takes large datagrams whole, and so may count each as one packet.
     fn counts_datagrams(&self) -> bool {
         self.engine.capabilities().segments && self.device.has_feature("tx-udp-segmentation")
@@ -161,17 +174,13 @@ impl Accountant {
             .filter(|&accepted| accepted != u64::MAX)
     }
 
-    fn bound(&self, claimed: Counts, accepted: Option<u64>) -> Counts {
-        let offered = claimed.packets + claimed.dropped;
-        // When the kernel cuts a datagram, a call that failed may still have sent its first
-        // segments.
-        let is_cut_here = self.engine.capabilities().segments && !self.counts_datagrams();
-        let most = if is_cut_here { offered } else { claimed.packets };
+    fn bound(&self, claimed: Counts, maybe_sent: u64, accepted: Option<u64>) -> Counts {
+        let most = claimed.packets + if self.counts_datagrams() { 0 } else { maybe_sent };
         match accepted.map(|accepted| accepted.min(most)) {
             Some(packets) if packets != claimed.packets => Counts {
                 packets,
-                bytes: (packets as f64 * self.mean_length) as u64,
-                dropped: offered - packets,
+                bytes: self.length.map_or(claimed.bytes, |length| packets * length),
+                dropped: claimed.packets + claimed.dropped - packets,
                 ..claimed
             },
             _ => claimed,
@@ -179,45 +188,7 @@ impl Accountant {
     }
 }
 
-/// Says what kept a sender from its rate, and what to try, or else that it dropped packets.
-pub fn explain_rate(
-    stage: &Stage,
-    end: &End,
-    workers: &[SendReport],
-    engine: Engine,
-    device: &Device,
-    path: &Path,
-) -> Option<Note> {
-    let (packets, dropped, seconds) = (end.packets?, end.dropped?, end.seconds?);
-    let name = device.name();
-    let drops = format!(
-        "{} packets were dropped on the way to {name}, by its driver, its qdisc or the firewall",
-        grouped(dropped)
-    );
-    let Some(shortfall) = Shortfall::of(stage, packets as f64, stage.burst, seconds) else {
-        return (dropped > 0).then(|| Note::new(NoteCode::SenderDropped, drops));
-    };
-
-    let share_of_time = |ns: fn(&SendReport) -> u64| {
-        workers.iter().map(ns).sum::<u64>() as f64 / (seconds * 1e9 * workers.len() as f64)
-    };
-    let why = if dropped as f64 > TOLERANCE * packets as f64 {
-        format!("{drops}; ask for less, or give it more queues")
-    } else if share_of_time(|worker| worker.blocked_ns) > 0.25 {
-        format!(
-            "{name} took packets no faster; the limit is the NIC, its link or a shaper, so try \
-             more --workers, for more queues"
-        )
-    } else if share_of_time(|worker| worker.paced_ns) > 0.1 {
-        "the workers were stalled or descheduled, and a stall is not made up for with a flood; \
-         try --cpus that nothing else uses"
-            .into()
-    } else {
-        let needs_queues =
-            engine.capabilities().binds_queues && device.tx_queues() as usize <= workers.len();
-        let more = if needs_queues { "queues and --workers" } else { "--workers" };
-        let faster = advice::faster_engine(engine, device, path).map(|flag| format!(", or {flag}"));
-        format!("the workers' CPUs were the limit; try more {more}{}", faster.unwrap_or_default())
-    };
-    Some(shortfall.note("pps", &why))
+/// The TCP and ICMP packets that the host has sent, those of the control connection among them.
+fn other_packets(network: &Network) -> u64 {
+    network.enter(|| Ok(protocols::tcp_and_icmp_sent())).unwrap_or(0)
 }

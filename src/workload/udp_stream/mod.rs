@@ -5,6 +5,7 @@
 
 mod account;
 pub(crate) mod layout;
+mod limit;
 pub mod receive_loop;
 pub(crate) mod receiver;
 pub(super) mod reconcile;

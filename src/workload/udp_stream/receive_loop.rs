@@ -18,11 +18,15 @@ use crate::worker::counters::{Counts, SharedCounts};
 use crate::worker::meter::{Effort, Reading, Usage};
 use crate::worker::poller::RxPoller;
 use crate::worker::pool::{Task, WorkerContext};
+use crate::worker::user_time::UserTime;
 
 /// The most subscriptions that a worker has at once.
 pub const MAX_SUBSCRIPTIONS: usize = 64;
 /// Before it returns a subscription, a worker reads what is queued, for this long at most.
 const FINAL_READ_NS: u64 = 50_000_000;
+
+/// A worker polls at least every [`IO_TIMEOUT`], so after this long it has been stalled.
+const STALL_NS: u64 = 200_000_000;
 
 /// One stage's tally on one worker.
 pub struct Subscription {
@@ -30,6 +34,10 @@ pub struct Subscription {
     pub(super) state: Arc<SubscriptionState>,
     /// What the subscription cost the worker. `None` if the worker served another meanwhile.
     pub(super) usage: Option<Usage>,
+    /// The longest time for which packets may have waited unread.
+    pub(super) longest_stall_ns: u64,
+    /// The same for the first packet, which may have arrived that much earlier than it was read.
+    pub(super) first_stall_ns: u64,
     reply_to: mpsc::SyncSender<Box<Subscription>>,
     /// The worker's totals when the subscription began.
     foreign_before: u64,
@@ -50,6 +58,8 @@ impl Subscription {
             tally,
             state: Arc::default(),
             usage: None,
+            longest_stall_ns: 0,
+            first_stall_ns: 0,
             reply_to,
             foreign_before: 0,
             cpu_before: None,
@@ -63,7 +73,7 @@ pub struct ReceiveStep {
     #[allow(clippy::vec_box, reason = "subscriptions arrive and leave boxed")]
     pub subscriptions: Vec<Box<Subscription>>,
     pub foreign: u64,
-    /// When the batch arrived.
+    /// When the batch arrived, or when the last wait found none.
     pub now_ns: u64,
 }
 
@@ -104,6 +114,16 @@ impl ReceiveStep {
                     cursor.count_stream(first, packet.payload_len(), &mut packets)
                 }
             };
+        }
+    }
+
+    #[cold]
+    fn record_stall(&mut self, ns: u64) {
+        for subscription in &mut self.subscriptions {
+            subscription.longest_stall_ns = subscription.longest_stall_ns.max(ns);
+            if subscription.tally.totals.packets == 0 {
+                subscription.first_stall_ns = ns;
+            }
         }
     }
 
@@ -173,6 +193,7 @@ pub(super) struct ReceiveTask {
     pub inbox: mpsc::Receiver<Box<Subscription>>,
     /// The first error of any of the pool's workers.
     pub fault: Arc<OnceLock<CallError>>,
+    pub user_time: UserTime,
 }
 
 impl Task for ReceiveTask {
@@ -180,8 +201,13 @@ impl Task for ReceiveTask {
     type Output = ();
 
     fn run(&mut self, (): (), cx: &mut WorkerContext<'_>) {
+        self.step.now_ns = clock::now_ns();
         while !cx.should_stop() {
-            if !self.receive(true, cx) {
+            self.user_time.begin();
+            let has_received = self.receive(true, cx);
+            self.user_time.end(has_received);
+            if !has_received {
+                self.step.now_ns = clock::now_ns();
                 self.step.accept(&self.inbox);
                 self.meter_new_subscriptions(cx);
             }
@@ -190,7 +216,7 @@ impl Task for ReceiveTask {
     }
 
     fn effort(&self) -> Effort {
-        self.poller.effort()
+        Effort { user: self.user_time, ..self.poller.effort() }
     }
 }
 
@@ -203,7 +229,10 @@ impl ReceiveTask {
         let outcome = poller.poll(wait, |receiver| {
             // A subscription that was made before a packet arrived must be there when it is read.
             step.accept(inbox);
-            step.now_ns = clock::now_ns();
+            let last_poll_ns = std::mem::replace(&mut step.now_ns, clock::now_ns());
+            if step.now_ns - last_poll_ns > STALL_NS {
+                step.record_stall(step.now_ns - last_poll_ns);
+            }
             match by_port {
                 None => receiver.deliver(step),
                 Some(streams) => receiver.deliver(&mut PortReader { streams, step }),
@@ -236,7 +265,7 @@ impl ReceiveTask {
     fn meter_new_subscriptions(&mut self, cx: &mut WorkerContext<'_>) {
         let subscriptions = &mut self.step.subscriptions;
         if subscriptions.last().is_some_and(|newest| newest.cpu_before.is_none()) {
-            let reading = cx.meter.read(self.poller.effort());
+            let reading = cx.meter.read(Effort { user: self.user_time, ..self.poller.effort() });
             let is_shared = subscriptions.len() > 1;
             for subscription in subscriptions {
                 subscription.cpu_before.get_or_insert(reading);

@@ -13,8 +13,9 @@ use crate::host::network::Network;
 use crate::host::{interrupts, rss};
 use crate::measure::settlement::{self, Settlement};
 use crate::measure::tally::Tally;
-use crate::measure::units::grouped;
-use crate::plan::Stage;
+use crate::measure::units::{grouped, nanoseconds};
+use crate::packet::stamp::Kind;
+use crate::plan::{Stage, StageKind};
 use crate::record::{End, Note, NoteCode};
 use crate::sys::clock;
 use crate::worker::counters::Counts;
@@ -67,6 +68,8 @@ struct Running {
 /// What a count came to when its workers stopped counting.
 struct Collected {
     totals: Settlement,
+    longest_stall_ns: u64,
+    first_stall_ns: u64,
     drops: RxDrops,
     cpu: Option<CpuAccounting>,
     failure: Option<Note>,
@@ -122,6 +125,11 @@ impl UdpReceiver {
             ),
             (drops.via_stack, NoteCode::ViaStack, VIA_STACK),
             (
+                drops.bad_checksums,
+                NoteCode::BadChecksum,
+                "packets had a wrong checksum, and count as lost",
+            ),
+            (
                 totals.outside_window,
                 NoteCode::OutsideWindow,
                 "packets came too late to be told from duplicates, and count as lost",
@@ -168,8 +176,13 @@ impl Endpoint for UdpReceiver {
             None => (None, ANY_RUN_STREAMS, stage.limit.count),
         };
         let (reply_to, returned) = mpsc::sync_channel(pool.placement.len());
-        let subscribe =
-            |_| Subscription::new(Tally::new(run, capacity, packet_limit), reply_to.clone());
+        let subscribe = |_| {
+            let mut tally = Tally::new(run, capacity, packet_limit);
+            if stage.kind == StageKind::Warmup && run.is_some() {
+                tally.kind = Kind::Warmup;
+            }
+            Subscription::new(tally, reply_to.clone())
+        };
         let subscriptions: Vec<_> = pool.placement.iter().map(subscribe).collect();
         let has_threaded_napi = pool.info.setup.threaded_napi == Some(true);
         self.running = Some(Running {
@@ -190,7 +203,9 @@ impl Endpoint for UdpReceiver {
     fn progress(&mut self) -> Result<Progress> {
         let running = self.running.as_mut().ok_or_else(not_started)?;
         let drops = running.drops()?;
-        let counts = Counts { dropped: drops.overrun, foreign: drops.foreign, ..running.counts() };
+        // The drops end the sender's wait for late packets, so they must be this test's own.
+        let dropped = if running.is_exclusive() { drops.overrun } else { 0 };
+        let counts = Counts { dropped, foreign: drops.foreign, ..running.counts() };
         let is_over = running.packet_limit.is_some_and(|limit| counts.packets >= limit)
             || running.pool.fault.get().is_some()
             || running.monitor.has_failed();
@@ -210,7 +225,8 @@ impl Endpoint for UdpReceiver {
 
     fn finish(&mut self, sent: Option<u64>) -> Result<EndpointReport> {
         let mut running = self.running.take().ok_or_else(not_started)?;
-        let Collected { totals, drops, cpu, failure } = running.collect()?;
+        let Collected { totals, longest_stall_ns, first_stall_ns, drops, cpu, failure } =
+            running.collect()?;
         let pool = &self.spec.pool;
 
         let lost = sent.map_or(totals.lost, |sent| sent.saturating_sub(totals.packets));
@@ -230,6 +246,20 @@ impl Endpoint for UdpReceiver {
             worker.packets = Some(subscription.counts.load().packets);
         }
         record_totals(&totals, drops, &mut report.end);
+        let least_ns = match self.spec.streams {
+            Some(_) => Some(totals.active_ns + first_stall_ns),
+            None => totals.sending_ns,
+        };
+        if let Some(seconds) = least_ns.and_then(|least_ns| arrival_seconds(&totals, least_ns)) {
+            report.end.set_seconds(seconds);
+        }
+        if longest_stall_ns > 0 {
+            let message = format!(
+                "a worker did not run for {}, so packets were read late and the rate may be low",
+                nanoseconds(longest_stall_ns as f64)
+            );
+            report.note(NoteCode::ReceiverStalled, message);
+        }
         if let [nic] = &pool.nics[..] {
             interrupts::record_driver_cpus(&mut report.end, nic, false);
         }
@@ -238,7 +268,7 @@ impl Endpoint for UdpReceiver {
         if let Some(failure) = failure {
             report.fail(failure);
         }
-        if running.exclusive_number != Some(pool.counts_begun.load(Ordering::SeqCst)) {
+        if !running.is_exclusive() {
             report.end.shared = SHARED_KEYS.map(String::from).into();
             let message = "other tests used it at the same time: packets and loss are this test's \
                            alone, but its drops, counters and cost are of all";
@@ -250,6 +280,9 @@ impl Endpoint for UdpReceiver {
 }
 
 impl Running {
+    fn is_exclusive(&self) -> bool {
+        self.exclusive_number == Some(self.pool.counts_begun.load(Ordering::SeqCst))
+    }
     fn counts(&self) -> Counts {
         self.subscriptions.iter().map(|it| it.counts.load()).sum()
     }
@@ -293,7 +326,10 @@ impl Running {
                 Error::new(format!("receiving failed ({fault})")).remedy("try another engine");
             Note::new(NoteCode::ReceiveFailed, error)
         });
+        let counted = || returned.iter().filter(|it| it.tally.totals.packets > 0);
         Ok(Collected {
+            longest_stall_ns: counted().map(|it| it.longest_stall_ns).max().unwrap_or(0),
+            first_stall_ns: counted().map(|it| it.first_stall_ns).max().unwrap_or(0),
             cpu: usage.map(|usage| self.monitor.cpu_accounting(usage)),
             totals: settlement::settle(returned.iter().map(|it| &it.tally), self.start_ns),
             drops: self.drops()?,
@@ -322,9 +358,13 @@ fn record_totals(totals: &Settlement, drops: RxDrops, end: &mut End) {
     end.dropped = Some(drops.overrun);
     end.foreign = Some(drops.foreign);
     end.via_stack = Some(drops.via_stack.min(totals.packets)).filter(|&packets| packets > 0);
-    if totals.active_ns >= MIN_SPAN_NS {
-        // From the first arrival to the last, there is one gap fewer than there are packets.
-        let packets = totals.packets as f64;
-        end.set_seconds(clock::seconds(totals.active_ns) * packets / (packets - 1.0).max(1.0));
-    }
+    end.bad_checksums = Some(drops.bad_checksums).filter(|&packets| packets > 0);
+}
+
+/// The time that the packets took, which is known to be `least_ns` or more.
+fn arrival_seconds(totals: &Settlement, least_ns: u64) -> Option<f64> {
+    // From the first arrival to the last, there is one gap fewer than there are packets.
+    let gap_ns = totals.active_ns / totals.packets.saturating_sub(1).max(1);
+    let ns = least_ns.max(totals.active_ns + gap_ns);
+    (least_ns.max(totals.active_ns) >= MIN_SPAN_NS).then(|| clock::seconds(ns))
 }

@@ -1,13 +1,17 @@
 //! Holds a UDP receiver's count against its sender's: the loss, the rate, and the ledger.
 
+use crate::measure::units::percent;
+use crate::plan::Stage;
 use crate::record::{End, Ledger, Metric, MetricName, Note, NoteCode};
 use crate::workload::endpoint::{EndpointReport, Reconciled};
+use crate::workload::shortfall::Shortfall;
 
-/// With fewer packets, the span of their arrivals is too coarse for a rate.
-const MIN_PACKETS_FOR_SPAN: u64 = 1000;
+/// A path that loses this share of the packets is a limit, whatever else held the sender back.
+const PATH_LIMIT_LOSS: f64 = 0.05;
 
 pub fn reconcile(
-    sender: Option<&EndpointReport>,
+    stage: &Stage,
+    sender: Option<&mut EndpointReport>,
     receiver: Option<&mut EndpointReport>,
 ) -> Reconciled {
     let mut result = Reconciled::default();
@@ -16,8 +20,12 @@ pub fn reconcile(
         return result;
     };
     if let Some(sender) = sender {
+        discount_other_traffic(sender, &receiver.end);
         result.notes.extend(match_counts(&sender.end, &mut receiver.end));
         result.ledger = ledger(sender, receiver);
+        if let Some(ledger) = &result.ledger {
+            blame_path(stage, sender, ledger);
+        }
     } else if receiver.end.packets == Some(0) {
         let message =
             "no test packet arrived; check the sender's --to and --port, and the firewalls";
@@ -32,10 +40,11 @@ pub fn match_counts(sender: &End, receiver: &mut End) -> Option<Note> {
     let sent = sender.packets?;
     let received = receiver.packets?;
     receiver.lost = Some(sent.saturating_sub(received));
-    // A queue that drains after the sender has stopped must not raise the rate.
-    let span = receiver.seconds.filter(|_| received >= MIN_PACKETS_FOR_SPAN).unwrap_or(0.0);
-    receiver.set_seconds(sender.seconds?.max(span));
-
+    // A queue that drains after the sender has stopped must not raise the rate. The receiver's time
+    // has one gap more than lies between its first and last packet.
+    let sending_seconds = sender.seconds?;
+    let is_longer = |seconds: &f64| seconds * (1.0 - 1.0 / received as f64) > sending_seconds;
+    receiver.set_seconds(receiver.seconds.filter(is_longer).unwrap_or(sending_seconds));
     if received == 0 && sent > 0 {
         let message = "no packet arrived; check the firewalls on the way, for this UDP port";
         Some(Note::new(NoteCode::NothingReceived, message))
@@ -48,6 +57,58 @@ pub fn match_counts(sender: &End, receiver: &mut End) -> Option<Note> {
     }
 }
 
+/// A device's counter includes the host's other packets, which must not pass for lost ones.
+fn discount_other_traffic(sender: &mut EndpointReport, receiver: &End) {
+    let end = &mut sender.end;
+    let (Some(sent), Some(received)) = (end.packets, receiver.packets) else { return };
+    let others = sent.saturating_sub(received).min(sender.uncertain_packets);
+    if others == 0 {
+        return;
+    }
+    let packets = sent - others;
+    end.packets = Some(packets);
+    end.dropped = end.dropped.map(|dropped| dropped.saturating_add(others));
+    let mean_length = |end: &End| end.bytes?.checked_div(end.packets?);
+    end.bytes = match end.bytes {
+        _ if packets == received => receiver.bytes,
+        Some(bytes) if bytes % sent == 0 && mean_length(receiver) == Some(bytes / sent) => {
+            Some(bytes / sent * packets)
+        }
+        _ => None,
+    };
+    for worker in &mut end.workers {
+        worker.packets = worker.packets.filter(|&own| own == sent).map(|_| packets);
+    }
+    if let Some(seconds) = end.seconds {
+        end.set_seconds(seconds);
+    }
+    let message = format!(
+        "its count is the device's, less {others} that may have been other traffic; so the loss is \
+         an estimate, and may be that much higher"
+    );
+    sender.note(NoteCode::LossEstimated, message);
+}
+
+/// A faster sender would deliver no more over a path that drops packets already.
+fn blame_path(stage: &Stage, sender: &mut EndpointReport, ledger: &Ledger) {
+    let share = ledger.unaccounted as f64 / ledger.offered.max(1) as f64;
+    let sent = sender.end.packets.zip(sender.end.seconds);
+    let shortfall =
+        sent.and_then(|(packets, seconds)| Shortfall::of(stage, packets as f64, 0, seconds));
+    let note = sender.notes.iter_mut().find(|note| note.code == NoteCode::RateNotReached);
+    if let (Some(note), Some(shortfall)) = (note, shortfall)
+        && share > PATH_LIMIT_LOSS
+        && ledger.received > 0
+        && ledger.sender_queue == 0
+    {
+        let why = format!(
+            "the path dropped {} even of that, so it is the limit, as with a shaper or a slower link",
+            percent(share)
+        );
+        *note = shortfall.note("pps", &why);
+    }
+}
+
 fn rate(name: MetricName, end: &End) -> Option<Metric> {
     let pps = if end.packets == Some(0) { 0.0 } else { end.pps? };
     Some(Metric::higher(name, pps))
@@ -56,7 +117,14 @@ fn rate(name: MetricName, end: &End) -> Option<Metric> {
 /// Attributes each packet that was offered to where it ended.
 fn ledger(sender: &EndpointReport, receiver: &EndpointReport) -> Option<Ledger> {
     let sender_queue = sender.end.dropped?;
-    let overrun = receiver.end.dropped?;
+    let mut overrun = receiver.end.dropped?;
+    let mut receiver_program = receiver.drops.program;
+    if !receiver.end.shared.is_empty() {
+        // Drops beyond this test's loss were another's.
+        let lost = receiver.end.lost?;
+        overrun = overrun.min(lost);
+        receiver_program = receiver_program.min(lost - overrun);
+    }
     let receiver_socket = receiver.drops.socket.min(overrun);
     let mut ledger = Ledger {
         offered: sender.end.packets?.saturating_add(sender_queue),
@@ -64,7 +132,7 @@ fn ledger(sender: &EndpointReport, receiver: &EndpointReport) -> Option<Ledger> 
         sender_queue,
         sender_nic: sender.drops.nic,
         receiver_nic: receiver.drops.nic,
-        receiver_program: receiver.drops.program,
+        receiver_program,
         receiver_ring: overrun - receiver_socket,
         receiver_socket,
         unaccounted: 0,

@@ -22,6 +22,7 @@ use crate::sys::{CallError, socket};
 use crate::worker::counters::Counts;
 use crate::worker::poller::RxPoller;
 use crate::worker::pool::WorkerPool;
+use crate::worker::user_time::UserTime;
 
 pub struct RxPoolSpec {
     pub io: IoConfig,
@@ -69,6 +70,7 @@ impl RxPool {
             network,
             batch: io.batch,
             busy_poll: io.busy_poll,
+            verify_checksums: io.verify_checksums,
             send: None,
             receive: Some(receive),
             adopted: sockets.as_ref(),
@@ -102,6 +104,7 @@ impl RxPool {
                 by_port: by_port.clone(),
                 inbox,
                 fault: fault.clone(),
+                user_time: UserTime::default(),
             };
             tasks.push((cpu, task));
         }

@@ -7,11 +7,13 @@ use crate::measure::pacer::Pacer;
 use crate::packet::payload::Format;
 use crate::packet::stamp::Key;
 use crate::plan::Limit;
+use crate::sys::usage::ThreadUsage;
 use crate::sys::{CallError, CallResult, clock};
 use crate::worker::counters::Counts;
 use crate::worker::idle::{DeviceFull, IdleTime};
 use crate::worker::meter::Effort;
 use crate::worker::pool::{Task, WorkerContext};
+use crate::worker::user_time::UserTime;
 
 /// A sleeping worker checks this often whether it is to stop.
 pub const MAX_SLEEP_NS: u64 = 20_000_000;
@@ -32,6 +34,8 @@ pub struct SendStep {
     /// The length whose turn it is.
     size: usize,
     sent_of_size: u32,
+    /// The engine took only a part of the last burst.
+    was_cut_short: bool,
 }
 
 struct Stream {
@@ -43,7 +47,7 @@ impl SendStep {
     pub fn new(format: Format, keys: impl IntoIterator<Item = Key>, mix: Vec<u32>) -> Self {
         let stream = |key| Stream { key, next_number: format.first_number() };
         let streams = keys.into_iter().map(stream).collect();
-        Self { format, streams, stream: 0, mix, size: 0, sent_of_size: 0 }
+        Self { format, streams, stream: 0, mix, size: 0, sent_of_size: 0, was_cut_short: false }
     }
 
     /// Offers up to `most` packets, and returns how many the engine took.
@@ -52,12 +56,14 @@ impl SendStep {
         let stream = &mut self.streams[self.stream];
         let left_of_size = self.mix[self.size] - self.sent_of_size;
         let before_wrap = (u32::MAX - stream.next_number as u32).saturating_add(1);
+        let count = most.min(before_wrap).min(left_of_size);
         let taken = engine.send(&Burst {
             stream: self.stream,
             size: self.size,
             first: self.format.header(stream.key, stream.next_number, now_ns),
-            count: most.min(before_wrap).min(left_of_size),
+            count,
         })?;
+        self.was_cut_short = taken < count;
         stream.next_number += u64::from(taken);
 
         // With a single length, every burst ends the turn, so streams interleave at low rates too.
@@ -124,6 +130,11 @@ pub(super) struct SendReport {
     pub paced_ns: u64,
     /// Time spent waiting for the device.
     pub blocked_ns: u64,
+    /// The calls that took packets, and those of them that took fewer than were offered.
+    pub calls: u64,
+    pub short_calls: u64,
+    /// How often the worker slept other than for the pacer, as a full socket makes it.
+    pub blocked_sleeps: u64,
     /// The worker was stopped before its limit.
     pub was_stopped: bool,
     pub fault: Option<SendFault>,
@@ -132,6 +143,7 @@ pub(super) struct SendReport {
 pub(super) struct SendTask {
     engine: Box<dyn Transmit>,
     idle: IdleTime,
+    user_time: UserTime,
 }
 
 impl Task for SendTask {
@@ -141,7 +153,10 @@ impl Task for SendTask {
     fn run(&mut self, mut job: SendJob, cx: &mut WorkerContext<'_>) -> SendReport {
         let before = self.engine.sent();
         let mut report = SendReport::default();
+        let other_sleeps = |task: &Self| ThreadUsage::now().sleeps.wrapping_sub(task.idle.sleeps);
+        let sleeps_before = other_sleeps(self);
         let sending = self.send_all(&mut job, &mut report, cx);
+        report.blocked_sleeps = other_sleeps(self).wrapping_sub(sleeps_before);
         let completing = self.await_completions(&mut report);
         report.fault = sending.and(completing).err();
         if report.fault.is_some() {
@@ -153,13 +168,13 @@ impl Task for SendTask {
     }
 
     fn effort(&self) -> Effort {
-        Effort { syscalls: self.engine.sent().syscalls, idle: self.idle }
+        Effort { syscalls: self.engine.sent().syscalls, idle: self.idle, user: self.user_time }
     }
 }
 
 impl SendTask {
     pub fn new(engine: Box<dyn Transmit>) -> Self {
-        Self { engine, idle: IdleTime::default() }
+        Self { engine, idle: IdleTime::default(), user_time: UserTime::default() }
     }
 
     fn send_all(
@@ -185,6 +200,7 @@ impl SendTask {
         let mut now = clock::now_ns();
         report.end_ns = now;
         while now < deadline_ns {
+            self.user_time.begin();
             let sent = engine.sent();
             let Sent { packets, bytes, dropped, .. } = sent - before;
             cx.publish(Counts { packets, bytes, dropped, ..Counts::default() });
@@ -203,6 +219,7 @@ impl SendTask {
             let began = now;
 
             if most == 0 {
+                self.user_time.end(false);
                 engine.flush()?;
                 let due_ns = match &pacer {
                     Some(pacer) if remaining > 0 => pacer.next_due_ns(),
@@ -220,8 +237,11 @@ impl SendTask {
 
             let stream = job.step.stream;
             let taken = job.step.send(engine, most, now)?;
+            self.user_time.end(taken > 0);
             if taken > 0 {
                 credit -= taken;
+                report.calls += 1;
+                report.short_calls += u64::from(job.step.was_cut_short);
                 report.offered += u64::from(taken);
                 cx.publish_stream(
                     stream,
@@ -280,7 +300,6 @@ mod tests {
     use super::*;
     use crate::packet::iperf3::Counter;
     use crate::packet::stamp::Kind;
-    use crate::sys::usage::ThreadUsage;
     use crate::testing::usable_cpu;
     use crate::worker::pool::WorkerPool;
 

@@ -3,8 +3,9 @@
 use std::slice;
 use std::sync::Arc;
 
-use super::account::{self, Accountant};
+use super::account::Accountant;
 use super::layout::{Layout, Streams};
+use super::limit;
 use super::send_loop::{SendFault, SendJob, SendStep, SendTask, WorkerPacing};
 use crate::engine::opened::{OpenEngine, Resources};
 use crate::engine::spec::{AdoptedSockets, OpenSpec, SendSpec, TxAssignment};
@@ -116,6 +117,7 @@ impl UdpSender {
             network,
             batch: io.batch,
             busy_poll: io.busy_poll,
+            verify_checksums: false,
             send: Some(send),
             receive: None,
             adopted: spec.adopted.as_ref(),
@@ -171,9 +173,9 @@ impl UdpSender {
     fn job(&self, stage: &Stage, index: usize) -> SendJob {
         let worker = &self.workers[index];
         let streams = worker.streams.len();
-        let kind = if stage.kind == StageKind::MarkedWarmup { Kind::Warmup } else { Kind::Data };
+        let kind = if stage.kind == StageKind::Warmup { Kind::Warmup } else { Kind::Data };
         let key = |own: usize| Key::new(kind, (own * self.workers.len() + index) as u16, stage.run);
-        let count = share(stage.limit.count, index, self.workers.len());
+        let count = share(stage.count(), index, self.workers.len());
         let pacing = stage.rate.map(|pps| self.pacing(stage, pps, index));
 
         let mix = self.spec.payload.mix(self.spec.path.destination.ip());
@@ -202,7 +204,9 @@ impl UdpSender {
         let batch = self.opened.end.setup.as_ref().and_then(|setup| setup.batch).unwrap_or(1);
         let engine_burst =
             capabilities.paced_calls_per_second.map_or(1, |calls| (pps / calls) as u32);
-        let burst = stage.burst.max(engine_burst.min(batch));
+        // A longer burst would put off the later workers' first until after the end.
+        let longest = share(stage.count(), 0, self.workers.len()).min(u32::MAX.into()) as u32;
+        let burst = stage.burst.max(engine_burst.min(batch)).min(longest);
         let nanoseconds = |packets: f64| (1e9 * packets / total_pps) as u64;
         WorkerPacing {
             pps,
@@ -212,7 +216,7 @@ impl UdpSender {
                 Pacing::Smooth => capabilities.pacing_slack_ns,
                 Pacing::PerStream => CATCH_UP_NS,
             },
-            min_time_ns: nanoseconds(stage.limit.count.unwrap_or(0) as f64),
+            min_time_ns: stage.min_time_ns(),
         }
     }
 
@@ -239,13 +243,14 @@ impl Endpoint for UdpSender {
         // again.
         self.device = self.network.await_carrier(&self.device.link)?;
         let SenderSpec { path, payload, adopted, .. } = &self.spec;
-        let mean_length = payload.mean(path.destination.ip());
+        let length =
+            (*payload != Payload::Imix).then(|| payload.longest(path.destination.ip()) as u64);
         let accountant = Accountant::start(
             &self.network,
             self.engine,
             &self.device,
             self.is_bounded_by_device,
-            mean_length,
+            length,
         );
         let mut monitor = Monitor::start(&self.network, slice::from_ref(&self.device), false)?;
         let may_fragment = adopted.is_some() && self.engine.uses_stack();
@@ -290,7 +295,7 @@ impl Endpoint for UdpSender {
         interrupts::record_driver_cpus(&mut report.end, &self.device, true);
 
         let workers: Vec<_> = self.pool.outputs().cloned().collect();
-        accountant.fill_in(&mut report, &workers, &stage, sending_seconds.unwrap_or_default());
+        accountant.fill_in(&mut report, &workers, sending_seconds.unwrap_or_default());
         if workers.iter().any(|worker| worker.sent.rejections > 0) {
             let destination = self.spec.path.destination;
             let message =
@@ -309,14 +314,9 @@ impl Endpoint for UdpSender {
             let error = Error::new(cause).remedy("check the link, the firewall and the qdisc");
             report.fail(Note::new(NoteCode::NothingSent, error));
         } else {
-            let note = account::explain_rate(
-                &stage,
-                &report.end,
-                &workers,
-                self.engine,
-                &self.device,
-                &self.spec.path,
-            );
+            let sender =
+                limit::Sender { engine: self.engine, device: &self.device, path: &self.spec.path };
+            let note = sender.explain_rate(&stage, &report, &workers);
             report.notes.extend(note);
         }
         Ok(report)

@@ -1,0 +1,128 @@
+//! A rate is a count over time that really passed.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+
+use crate::bed::{self, FAR, Pair, Routed};
+use crate::process::{Json, Process};
+
+/// Carries 240 frames of 1042 bytes per second, and queues the rest.
+fn behind_a_deep_queue() -> (Routed, Process) {
+    let bed = Routed::new();
+    let server = bed.far.serve("");
+    bed.router.ok("tc qdisc add dev eth1 root tbf rate 2mbit burst 10k limit 1500k");
+    (bed, server)
+}
+
+#[test]
+fn a_slow_path_sets_the_rate_at_any_count() {
+    let (bed, _server) = behind_a_deep_queue();
+    for count in [200, 999] {
+        let flags = format!("-l 1000 --pps 1k --count {count} --min-pps 500 --json");
+        let run = bed
+            .near
+            .run(&format!("xdpbench tx --peer {} {flags}", Routed::FAR))
+            .exits(3)
+            .only_run();
+        assert_eq!(run.count("/receiver/lost"), 0);
+        assert!((180.0..300.0).contains(&run.number("/metric/value")), "{run}");
+    }
+}
+
+#[test]
+fn a_receiver_that_is_stopped_at_first_does_not_raise_a_slow_paths_rate() {
+    let (bed, mut server) = behind_a_deep_queue();
+    // The first packets are dropped, so that the server is stopped before it reads any.
+    bed.router.filter("forward", "udp dport 5301 numgen inc mod 1000 < 100 drop");
+    let flags = "-l 1000 --pps 500 --count 600 --json";
+    let client = bed
+        .near
+        .spawn(&format!("xdpbench tx --peer {} {flags}", Routed::FAR))
+        .wait_for_stderr("sending");
+    server.pause();
+    thread::sleep(Duration::from_millis(1500));
+    server.signal(Signal::CONT);
+    let run = client.finish().exits(0).only_run();
+    assert!(run.number("/metric/value") < 260.0 && run.has_note("receiver-stalled"), "{run}");
+}
+
+#[test]
+fn a_search_does_not_take_a_deep_queue_for_capacity() {
+    let (bed, _server) = behind_a_deep_queue();
+    let flags = "-l 1000 --pps 900 --trials 1 -t 0.5 --max-loss 0% --json";
+    let run = bed.near.ok(&format!("xdpbench search --peer {} {flags}", Routed::FAR)).only_run();
+    assert!((150.0..290.0).contains(&run.number("/metric/value")), "{run}");
+    assert!(run.number("/search/goals/0/lower_pps") < 300.0, "{run}");
+}
+
+#[test]
+fn a_search_repeats_a_trial_in_which_the_sender_was_stopped() {
+    let _lock = bed::lock_cpus();
+    let Pair { near, far } = Pair::new();
+    let _server = far.serve("");
+    let search =
+        near.spawn(&format!("xdpbench search --peer {FAR} --pps 200 --trials 1 -t 1 --json"));
+    let before = far.frames_in();
+    crate::process::eventually(|| (far.frames_in() > before + 40).then_some(())).unwrap();
+    search.signal(Signal::STOP);
+    thread::sleep(Duration::from_millis(400));
+    search.signal(Signal::CONT);
+    let run = search.finish().exits(0).only_run();
+    assert!(run.count("/search/trials/0/offered") < 190, "{run}");
+    assert_eq!(run.number("/search/trials/1/pps"), 200.0, "{run}");
+    assert!(run.number("/metric/value") > 0.95 * run.number("/search/goals/0/lower_pps"), "{run}");
+}
+
+#[test]
+fn a_burst_adds_no_time_that_did_not_pass_and_no_packets_beyond_the_rate() {
+    let Pair { near, far } = Pair::new();
+    let _server = far.serve("--engine mmsg");
+    far.filter("output", "udp length 24 counter");
+    let started = Instant::now();
+    let run = near.tx(&format!("--peer {FAR} -R --pps 1000 --burst 1000000 -t 1"));
+    assert!(
+        (0.99..started.elapsed().as_secs_f64()).contains(&run.number("/sender/seconds")),
+        "{run}"
+    );
+    assert_eq!([run.count("/sender/packets"), far.filtered()], [1000; 2]);
+}
+
+#[test]
+fn paced_tcp_takes_the_time_that_it_reports() {
+    let Pair { near, far } = Pair::new();
+    let _server = far.serve("");
+    for command in ["tcp -l 1000 --bitrate 16k", "rtt --tcp --pps 2"] {
+        let started = Instant::now();
+        let run = near.ok(&format!("xdpbench {command} --peer {FAR} --count 2 --json")).only_run();
+        assert!(
+            (1.0..started.elapsed().as_secs_f64()).contains(&run.number("/sender/seconds")),
+            "{run}"
+        );
+    }
+}
+
+#[test]
+fn alone_a_receiver_gives_the_senders_rate_for_a_few_bursts() {
+    for bursts in [2, 3, 5] {
+        let Pair { near, far } = Pair::new();
+        let rx = far.listen("");
+        let sent = near.tx(&format!("--to {FAR} --pps 400 --burst 200 --count {}", 200 * bursts));
+        let run = rx.drain().only_run();
+        let ratio = run.number("/receiver/pps") / sent.number("/sender/pps");
+        assert!((0.85..1.15).contains(&ratio), "{run}");
+    }
+}
+
+#[test]
+fn intervals_add_up_when_the_server_was_stopped() {
+    let Pair { near, far } = Pair::new();
+    let mut server = far.serve("");
+    let client = near.start_client(&format!("tx --peer {FAR} --pps 2k --count 3000"));
+    server.pause();
+    thread::sleep(Duration::from_millis(500));
+    server.signal(Signal::CONT);
+    let run = client.finish().exits(0).only_run();
+    assert_eq!([run.sum("/intervals", "sent"), run.sum("/intervals", "received")], [3000; 2]);
+}
