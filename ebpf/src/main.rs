@@ -6,8 +6,17 @@
 #[allow(dead_code, reason = "user space uses the rest")]
 #[path = "../../src/packet/abi.rs"]
 mod abi;
+mod count;
+#[allow(dead_code, reason = "user space uses the rest")]
+#[path = "../../src/measure/counted.rs"]
+mod counted;
 mod live;
+#[path = "../../src/measure/pauses.rs"]
+mod pauses;
 mod receive;
+#[allow(dead_code, reason = "user space uses the rest")]
+#[path = "../../src/measure/sequence.rs"]
+mod sequence;
 
 use aya_ebpf::programs::XdpContext;
 

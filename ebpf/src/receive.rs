@@ -13,11 +13,11 @@ use crate::abi::{Filter, MARKER, MARKER_MASK, MAX_QUEUES, STAMP_LEN, UDP_HEADER_
 use crate::bytes_at;
 
 #[btf_map]
-static FILTER: Array<Filter, 1> = Array::new();
+pub static FILTER: Array<Filter, 1> = Array::new();
 #[btf_map]
 static SOCKETS: XskMap<MAX_QUEUES> = XskMap::new();
 #[btf_map]
-static VERDICTS: PerCpuArray<Verdicts, 1> = PerCpuArray::new();
+pub static VERDICTS: PerCpuArray<Verdicts, 1> = PerCpuArray::new();
 
 #[xdp]
 fn xdpbench_rx(frame: XdpContext) -> u32 {
@@ -53,7 +53,7 @@ fn redirect<const MULTI_BUFFER: bool>(frame: &XdpContext) -> Option<u32> {
     } else if has_fragments || first_len > filter.max_frame as usize {
         verdicts.oversize += 1;
     } else if let Ok(action) = SOCKETS.redirect(frame.rx_queue_index(), XDP_PASS.into()) {
-        verdicts.redirected += 1;
+        verdicts.taken += 1;
         return Some(action);
     } else {
         verdicts.unserved += 1;
@@ -63,7 +63,7 @@ fn redirect<const MULTI_BUFFER: bool>(frame: &XdpContext) -> Option<u32> {
 
 /// Where the UDP header is, behind at most one VLAN tag and a plain, unfragmented IP header.
 #[inline(always)]
-fn udp_offset(frame: &XdpContext) -> Option<usize> {
+pub fn udp_offset(frame: &XdpContext) -> Option<usize> {
     const VLAN: u16 = 0x8100;
     const IPV4: u16 = 0x0800;
     const IPV6: u16 = 0x86DD;
@@ -87,12 +87,12 @@ fn udp_offset(frame: &XdpContext) -> Option<usize> {
 }
 
 #[inline(always)]
-fn read<const N: usize>(frame: &XdpContext, offset: usize) -> Option<&[u8; N]> {
+pub fn read<const N: usize>(frame: &XdpContext, offset: usize) -> Option<&[u8; N]> {
     // SAFETY: the bytes lie within the frame, which nothing else touches while the program runs.
     bytes_at(frame, offset).map(|bytes| unsafe { &*bytes })
 }
 
 #[inline(always)]
-fn word<const N: usize>(bytes: &[u8; N], offset: usize) -> u16 {
+pub fn word<const N: usize>(bytes: &[u8; N], offset: usize) -> u16 {
     u16::from_be_bytes([bytes[offset], bytes[offset + 1]])
 }

@@ -48,6 +48,7 @@ same_shape!(
         XdpCopy,
         XdpLive,
         XdpZerocopy,
+        XdpCount,
     }
 );
 same_shape!(
@@ -157,6 +158,7 @@ impl From<EndpointReport> for wire::EndpointReport {
             end: report.end,
             notes: report.notes,
             has_failed: report.has_failed,
+            runs_in_interrupts: report.runs_in_interrupts,
             nic_drops: report.drops.nic,
             unserved: report.drops.program,
             socket_drops: Some(report.drops.socket),
@@ -180,6 +182,7 @@ impl From<wire::EndpointReport> for EndpointReport {
             end: report.end,
             notes: report.notes,
             has_failed: report.has_failed,
+            runs_in_interrupts: report.runs_in_interrupts,
             drops: Drops {
                 nic: report.nic_drops,
                 program: report.unserved,

@@ -13,6 +13,7 @@ use super::server_state::{ServerConfig, ServerState};
 use super::wire::{
     self, IDLE_TIMEOUT, LONG_IDLE_TIMEOUT, MAX_RETURN_STREAMS, Reply, Request, SenderQuery,
 };
+use crate::engine::advice;
 use crate::engine::spec::Listen;
 use crate::error::{Error, Result};
 use crate::host::attachments::KeepAttached;
@@ -28,7 +29,7 @@ use crate::workload::endpoint::Endpoint;
 use crate::workload::tcp::connect;
 use crate::workload::tcp::endpoint::{BulkOptions, Sockets, TcpSpec};
 use crate::workload::udp_rr::endpoint::RrSpec;
-use crate::workload::udp_stream::layout::{Layout, Streams};
+use crate::workload::udp_stream::layout::{self, Layout, Streams};
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::RxPoolSpec;
 use crate::workload::udp_stream::sender::SenderSpec;
@@ -60,6 +61,8 @@ pub struct Session<'a> {
     /// The client's UDP ports, as seen from here.
     client_ports: Vec<u16>,
     receiver_cpus: Vec<u32>,
+    /// The rate that the client will ask the server to send at, if it has said.
+    sending_pps: Option<f64>,
     /// Held until a TCP endpoint is opened, if the client has the server alone.
     reservation: Option<Reservation<'a>>,
     slots: Vec<Slot>,
@@ -104,6 +107,7 @@ impl<'a> Session<'a> {
             keep,
             client_ports: Vec::new(),
             receiver_cpus: Vec::new(),
+            sending_pps: None,
             reservation: hello.alone.then(|| state.data_connections.reserve(client.ip(), token)),
             hello,
             slots: Vec::new(),
@@ -123,15 +127,22 @@ impl<'a> Session<'a> {
 
     pub fn welcome(&mut self) -> Result<Reply> {
         let mut sender_workers = None;
-        if let Some(SenderQuery { means, both_ways }) = self.hello.sender.take() {
+        if let Some(SenderQuery { means, both_ways, pps }) = self.hello.sender.take() {
             let path = self.path(PathOptions::default())?;
+            let io = self.sending_io(means)?;
+            let needed = layout::workers_needed(
+                pps,
+                io.engine.unwrap_or_else(|| advice::likely_engine(&path.device)),
+            );
             let layout = Layout::choose(
                 &self.config.network,
                 &path,
-                &self.io(means)?,
+                &io,
                 &Streams::OnePerWorker,
                 both_ways,
+                needed,
             )?;
+            self.sending_pps = pps;
             sender_workers = Some(layout.workers.len() as u32);
         }
         let policy = &self.config.policy;
@@ -159,10 +170,11 @@ impl<'a> Session<'a> {
             Request::OpenSender { means, payload, dscp, ttl } => {
                 let path = self
                     .path_for(&Role::Sender, PathOptions { dscp, ttl, ..PathOptions::default() })?;
-                let io = self.io(means)?;
+                let io = self.sending_io(means)?;
                 let streams = Streams::Exactly(self.ports_to_client()?);
                 let spec = SenderSpec {
                     receiver_cpus: self.receiver_cpus.clone(),
+                    pps: self.sending_pps,
                     ..SenderSpec::new(path.clone(), io, payload.into(), streams)
                 };
                 self.open(Role::Sender, &path, EndpointSpec::UdpSender(spec))
@@ -173,7 +185,7 @@ impl<'a> Session<'a> {
                 let ports = self.ports_to_client()?[0];
                 let spec = RrSpec {
                     path: path.clone(),
-                    io: self.io(means)?,
+                    io: self.sending_io(means)?,
                     length,
                     ports,
                     drain: Duration::ZERO,
@@ -249,6 +261,13 @@ impl<'a> Session<'a> {
         Ok(io)
     }
 
+    /// As [`Self::io`], but a default engine that only receives gives way to `auto`.
+    fn sending_io(&self, asked: wire::IoConfig) -> Result<IoConfig> {
+        let is_named = asked.engine.is_some();
+        let io = self.io(asked)?;
+        Ok(IoConfig { engine: io.engine.filter(|engine| is_named || engine.can_send()), ..io })
+    }
+
     fn receiver_spec(
         &mut self,
         path: &Path,
@@ -268,7 +287,7 @@ impl<'a> Session<'a> {
             .state
             .pools
             .get_or_open(&RxPoolSpec { io, listen, adopted: None }, &self.config.network)?;
-        self.receiver_cpus = pool.cpus();
+        self.receiver_cpus = pool.busy_cpus();
         Ok(ReceiverSpec { pool, streams: Some(streams), is_ipv4: self.client.is_ipv4() })
     }
 

@@ -136,6 +136,9 @@ pub struct SenderQuery {
     pub means: IoConfig,
     /// The server will receive at the same time.
     pub both_ways: bool,
+    /// The rate that it will be asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pps: Option<f64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -159,6 +162,7 @@ pub enum Engine {
     XdpCopy,
     XdpLive,
     XdpZerocopy,
+    XdpCount,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -243,6 +247,8 @@ pub struct EndpointReport {
     pub end: End,
     pub notes: Vec<Note>,
     pub has_failed: bool,
+    #[serde(skip_serializing_if = "is_false")]
+    pub runs_in_interrupts: bool,
     pub nic_drops: u64,
     /// Passed to the stack by the XDP program, and not received from there.
     pub unserved: u64,

@@ -5,6 +5,7 @@ use super::xdp;
 use crate::error::Error;
 use crate::host::device::Device;
 use crate::host::path::Path;
+use crate::host::privileges::Capability;
 use crate::host::xdp_limits::{
     can_send_live_frames, has_zero_copy, missing_virtio_feature, zero_copy_obstacle,
 };
@@ -56,19 +57,36 @@ pub fn send_error(engine: Engine, device: &Device, error: CallError) -> Error {
 
 /// The flag for an engine that sends faster than `engine` and can work on `device`.
 pub fn faster_engine(engine: Engine, device: &Device, path: &Path) -> Option<&'static str> {
-    let can_zero_copy = || {
-        has_zero_copy(device) == Some(true)
-            && zero_copy_obstacle(device).is_none()
-            && missing_virtio_feature(device).is_none()
-    };
     let can_live = || can_send_live_frames(device) && LiveFrames::load(Buffers::Single).is_ok();
     Some(match engine {
         Engine::Send | Engine::Mmsg if device.link.mac.is_none() => "--engine gso",
         Engine::Send | Engine::Mmsg => "--engine gso or xdp-copy",
-        Engine::XdpCopy if can_zero_copy() => "--engine xdp-zerocopy",
+        Engine::XdpCopy if can_zero_copy(device) => "--engine xdp-zerocopy",
         Engine::XdpCopy if can_live() => "--engine xdp-live, which makes no skb",
         Engine::XdpCopy if path.has_no_destination => "--engine gso with --to",
         Engine::XdpCopy => "--engine gso",
-        Engine::Gso | Engine::XdpLive | Engine::XdpZerocopy => return None,
+        Engine::Gso | Engine::XdpLive | Engine::XdpZerocopy | Engine::XdpCount => return None,
     })
+}
+
+/// The engine that `auto` will probably get, as far as that shows without opening one.
+pub fn likely_engine(device: &Device) -> Engine {
+    if device.link.mac.is_none() || !Capability::NetRaw.is_held() {
+        Engine::PORTABLE
+    } else if can_zero_copy(device) {
+        Engine::XdpZerocopy
+    } else {
+        Engine::XdpCopy
+    }
+}
+
+fn can_zero_copy(device: &Device) -> bool {
+    has_zero_copy(device) == Some(true)
+        && zero_copy_obstacle(device).is_none()
+        && missing_virtio_feature(device).is_none()
+}
+
+/// Whether the driver sends the engine's frames from NAPI, and so not within the worker's calls.
+pub fn sends_in_interrupts(engine: Engine) -> bool {
+    engine == Engine::XdpZerocopy
 }

@@ -21,6 +21,7 @@ pub enum Engine {
     XdpCopy,
     XdpLive,
     XdpZerocopy,
+    XdpCount,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -30,6 +31,8 @@ pub struct Capabilities {
     pub uses_stack: bool,
     /// Each worker binds a device queue, which no other socket can then have.
     pub binds_queues: bool,
+    /// What one worker can be expected to send on a slow cloud core. `None` if it does not send.
+    pub typical_pps: Option<f64>,
     pub can_receive: bool,
     /// One worker can send and receive single packets, as request and response need.
     pub can_exchange: bool,
@@ -48,6 +51,7 @@ pub struct Capabilities {
 const SOCKET: Capabilities = Capabilities {
     uses_stack: true,
     binds_queues: false,
+    typical_pps: Some(200e3),
     can_receive: true,
     can_exchange: true,
     can_batch: true,
@@ -57,10 +61,12 @@ const SOCKET: Capabilities = Capabilities {
     pacing_slack_ns: SLACK_NS,
 };
 
-const AF_XDP: Capabilities = Capabilities { uses_stack: false, binds_queues: true, ..SOCKET };
+const AF_XDP: Capabilities =
+    Capabilities { uses_stack: false, binds_queues: true, typical_pps: Some(500e3), ..SOCKET };
 
 const LIVE_FRAMES: Capabilities = Capabilities {
     binds_queues: false,
+    typical_pps: Some(3e6),
     can_receive: false,
     can_exchange: false,
     takes_any_format: false,
@@ -69,9 +75,18 @@ const LIVE_FRAMES: Capabilities = Capabilities {
     ..AF_XDP
 };
 
+const COUNTING: Capabilities = Capabilities {
+    binds_queues: false,
+    typical_pps: None,
+    can_exchange: false,
+    can_batch: false,
+    takes_any_format: false,
+    ..AF_XDP
+};
+
 impl Engine {
     /// From the engine that bypasses the least of the kernel to the one that bypasses the most.
-    pub const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
+    const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
     /// What `auto` tries, in this order.
     pub const AUTO: [Self; 3] = [Self::XdpZerocopy, Self::XdpCopy, Self::PORTABLE];
     /// The fastest engine that works on every kernel and interface, without privilege.
@@ -81,10 +96,29 @@ impl Engine {
         match self {
             Self::Send => Capabilities { can_batch: false, ..SOCKET },
             Self::Mmsg => SOCKET,
-            Self::Gso => Capabilities { can_exchange: false, segments: true, ..SOCKET },
-            Self::XdpCopy | Self::XdpZerocopy => AF_XDP,
+            Self::Gso => Capabilities {
+                can_exchange: false,
+                segments: true,
+                typical_pps: Some(800e3),
+                ..SOCKET
+            },
+            Self::XdpCopy => AF_XDP,
+            Self::XdpZerocopy => Capabilities { typical_pps: Some(8e6), ..AF_XDP },
+            Self::XdpCount => COUNTING,
             Self::XdpLive => LIVE_FRAMES,
         }
+    }
+
+    pub fn senders() -> impl Iterator<Item = Self> {
+        Self::ALL.iter().copied().filter(|engine| engine.can_send())
+    }
+
+    pub fn receivers() -> impl Iterator<Item = Self> {
+        Self::ALL.iter().copied().filter(|engine| engine.capabilities().can_receive)
+    }
+
+    pub fn can_send(self) -> bool {
+        self.capabilities().typical_pps.is_some()
     }
 
     pub fn name(self) -> &'static str {

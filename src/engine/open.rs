@@ -50,6 +50,7 @@ fn open_engine(engine: Engine, spec: &OpenSpec<'_>) -> Result<OpenEngine> {
         Engine::XdpCopy => xdp::open(spec, Mode::Copy, &mut opened),
         Engine::XdpZerocopy => xdp::open(spec, Mode::ZeroCopy, &mut opened),
         Engine::XdpLive => xdp::live::open(spec, &mut opened),
+        Engine::XdpCount => xdp::count::open(spec, &mut opened),
     })?;
 
     let info = &mut opened.info;
@@ -68,6 +69,11 @@ fn open_engine(engine: Engine, spec: &OpenSpec<'_>) -> Result<OpenEngine> {
 
 fn check_capabilities(engine: Engine, spec: &OpenSpec<'_>) -> Result<()> {
     let capabilities = engine.capabilities();
+    if spec.send.is_some() && capabilities.typical_pps.is_none() {
+        return Err(
+            Error::usage("it only counts").remedy("use it for the receiver of a UDP stream")
+        );
+    }
     if spec.send.is_some() && spec.receive.is_some() && !capabilities.can_exchange {
         return Err(Error::usage("it sends only in bulk")
             .remedy("use send, mmsg, xdp-copy or xdp-zerocopy"));

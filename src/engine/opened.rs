@@ -1,7 +1,9 @@
 //! An engine that has been opened: its senders and receivers, and what it obtained.
 
+use std::sync::Arc;
+
 use super::kind::Engine;
-use super::reader::{DropCounters, RxDrops};
+use super::reader::{DropCounters, KernelCount, RxDrops};
 use super::receiver::Receiver;
 use super::transmit::Transmit;
 use crate::host::device::Device;
@@ -36,6 +38,8 @@ pub struct EngineInfo {
 pub struct Resources {
     pub(super) guards: Vec<Box<dyn Send + Sync>>,
     pub(super) drop_counters: Option<Box<dyn DropCounters>>,
+    /// With this, the receivers get only the packets that the kernel did not count.
+    pub kernel_count: Option<Arc<dyn KernelCount>>,
 }
 
 impl OpenEngine {

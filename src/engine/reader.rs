@@ -3,7 +3,9 @@
 use std::ops::Sub;
 use std::time::Duration;
 
+use crate::measure::tally::{Tally, Totals};
 use crate::packet::parse::Datagram;
+use crate::packet::stamp::Key;
 use crate::sys::CallResult;
 
 /// The longest that an engine blocks, so that its worker notices a request to stop.
@@ -59,4 +61,19 @@ impl Sub for RxDrops {
 /// Reads the kernel's counters, from any thread, while the workers have the receivers.
 pub trait DropCounters: Send + Sync {
     fn read(&self) -> CallResult<RxDrops>;
+}
+
+/// An engine that counts in the kernel. A run is its stamps' key with stream 0, and `None` is all.
+pub trait KernelCount: Send + Sync {
+    fn begin(&self, run: Option<Key>, limit: Option<u64>) -> CallResult<()>;
+    fn totals(&self, run: Option<Key>) -> CallResult<Totals>;
+    fn end(&self, run: Option<Key>) -> CallResult<Vec<KernelTally>>;
+}
+
+/// What one CPU has counted.
+pub struct KernelTally {
+    pub cpu: u32,
+    pub tally: Tally,
+    /// The time in our own program, from a sample of the packets.
+    pub program_ns: f64,
 }

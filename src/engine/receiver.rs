@@ -22,7 +22,7 @@ impl Receiver {
         match self {
             Self::Socket(socket) => socket.fetch(wait),
             Self::Xdp(xdp) => xdp.fetch(wait),
-            Self::Fallback(fallback) => fallback.fetch(),
+            Self::Fallback(fallback) => fallback.fetch(wait),
         }
     }
 

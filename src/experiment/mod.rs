@@ -1,6 +1,7 @@
 //! Many runs into one document: repeats, variants, the search, the suite, and kernels in guests.
 
 mod diagnosis;
+mod fastest;
 mod flows;
 pub mod kernels;
 mod loopback;

@@ -109,11 +109,11 @@ impl StreamEnds {
     /// There is one stream per sending worker by default, and only the server may know how many it
     /// has.
     fn sender_query(&self, plan: &TestPlan) -> Option<SenderQuery> {
-        (plan.direction != Direction::Forward && self.return_streams.is_none()).then(|| {
-            SenderQuery {
-                means: self.remote_sender.clone().into(),
-                both_ways: plan.direction == Direction::Both,
-            }
+        let is_open = self.return_streams.is_none() || plan.per_second().is_some();
+        (plan.direction != Direction::Forward && is_open).then(|| SenderQuery {
+            means: self.remote_sender.clone().into(),
+            both_ways: plan.direction == Direction::Both,
+            pps: plan.per_second(),
         })
     }
 }
@@ -160,7 +160,8 @@ impl<'a, 'e> Session<'a, 'e> {
         if plan.direction == Direction::Forward {
             return Ok(vec![self.forward(plan, Role::Forward, ends, Vec::new())?]);
         }
-        let streams = ends.return_streams.or(self.client.sender_workers).unwrap_or(1);
+        let one_per_worker = self.client.sender_workers.map(|count| count.min(MAX_RETURN_STREAMS));
+        let streams = ends.return_streams.or(one_per_worker).unwrap_or(1);
         if streams > MAX_RETURN_STREAMS {
             let cause =
                 format!("towards this host there can be {MAX_RETURN_STREAMS} streams at most");
@@ -178,7 +179,7 @@ impl<'a, 'e> Session<'a, 'e> {
 
         let mut flows = Vec::new();
         if plan.direction == Direction::Both {
-            flows.push(self.forward(plan, Role::Forward, ends, pool.cpus())?);
+            flows.push(self.forward(plan, Role::Forward, ends, pool.busy_cpus())?);
         }
         let path = &self.peer.path;
         let sender = self.open_remote(&Request::OpenSender {

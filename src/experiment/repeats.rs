@@ -5,6 +5,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use super::fastest::Choice;
 use super::state::{Experiment, Host};
 use super::variants::Variants;
 use super::{diagnosis, flows, search, sweep};
@@ -102,6 +103,8 @@ impl Rounds<'_> {
             .flat_map(|plan| turns.iter().map(move |&variant| (plan, variant)))
             .collect();
         let mut is_available = vec![true; round.len()];
+        // Every repeat keeps the engines that the first has chosen.
+        let mut choices: Vec<_> = round.iter().map(|_| None).collect();
         let total = round.len() * options.repeats as usize;
         for done in 0..total {
             let repeat = (done / round.len()) as u32;
@@ -130,19 +133,39 @@ impl Rounds<'_> {
                 repeat,
                 variant: variant.map(|variant| variant.name.clone()),
             };
-            let runs = measure_past_reset(plan, experiment).unwrap_or_else(|error| {
-                let run = without_figures(plan, &experiment.options.position, &error);
-                if repeat == 0 {
-                    is_available[index] = false;
-                    self.unavailable.push(Unavailable { error, is_optional: plan.is_optional });
-                }
-                vec![run]
-            });
+            let runs =
+                choose_and_measure(plan, &mut choices[index], experiment).unwrap_or_else(|error| {
+                    let run = without_figures(plan, &experiment.options.position, &error);
+                    if repeat == 0 {
+                        is_available[index] = false;
+                        self.unavailable.push(Unavailable { error, is_optional: plan.is_optional });
+                    }
+                    vec![run]
+                });
             (experiment.events)(Event::Finished { runs: &runs, done: done + 1, total });
             experiment.document.runs.extend(runs);
         }
         Ok(())
     }
+}
+
+fn choose_and_measure(
+    plan: &TestPlan,
+    choice: &mut Option<Choice>,
+    experiment: &mut Experiment<'_>,
+) -> Result<Vec<Run>> {
+    let choice = match choice {
+        Some(choice) => choice,
+        None => {
+            let has_more = std::mem::replace(&mut experiment.has_more, true);
+            let made = Choice::make(plan, experiment);
+            experiment.has_more = has_more;
+            choice.insert(made?)
+        }
+    };
+    let mut runs = measure_past_reset(&choice.plan, experiment)?;
+    choice.record(&mut runs);
+    Ok(runs)
 }
 
 /// Sets up, measures once and tears down. An error means that nothing was measured.

@@ -69,7 +69,7 @@ fn as_trial(run: &Run, asked: Option<f64>) -> Option<Trial> {
 fn conclude(search: RateSearch, mut runs: Vec<Run>, cut_short: Option<Run>) -> Run {
     let goals = search.goals();
     let headline = goals.last().cloned().unwrap_or_default();
-    let typical = headline.lower_pps.and_then(|pps| search.typical_trial(pps, headline.max_loss));
+    let typical = search.trials.iter().position(|trial| Some(trial.received_pps) == headline.pps);
     let started = runs[0].started.clone();
     let mut run = Run { started, intervals: Vec::new(), ..runs.swap_remove(typical.unwrap_or(0)) };
     run.notes.retain(|note| !OF_ONE_TRIAL.contains(&note.code));

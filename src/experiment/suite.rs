@@ -75,7 +75,7 @@ impl Suite {
         for (workers, both_ends) in
             [(Workers::Count(1), Workers::Default), (Workers::All, Workers::All)]
         {
-            for &engine in Engine::ALL {
+            for engine in Engine::senders() {
                 let io = IoConfig {
                     engine: Some(engine),
                     workers: workers.clone(),
@@ -88,7 +88,7 @@ impl Suite {
                 }
                 for path in [LocalPath::Lo, LocalPath::Veth] {
                     if path == LocalPath::Veth || engine.uses_stack() {
-                        let cores = Cores::choose(&both_ends, &topology)?;
+                        let cores = Cores::choose(&both_ends, &topology, 1)?;
                         plans.push(TestPlan {
                             route: Route::Loopback(Loopback { path, cores, port: None }),
                             ..plan.clone()

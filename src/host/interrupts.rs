@@ -13,13 +13,15 @@ pub fn of(device: &Device) -> Vec<u32> {
     interrupts
 }
 
-/// Records, for each zero-copy worker, the CPU on which the driver handles its queues. With busy
-/// polling or threaded NAPI that is not the interrupt's CPU, so nothing is recorded.
+/// Records the CPU on which the driver handles each AF_XDP worker's queues: always when receiving,
+/// and in zero-copy when sending. With busy polling or threaded NAPI that is not the interrupt's CPU,
+/// so nothing is recorded.
 pub fn record_driver_cpus(end: &mut End, device: &Device, is_sending: bool) {
     let Some(setup) = &end.setup else { return };
     let threaded =
         format!("/sys/bus/pci/devices/{}/net/{}/threaded", device.info.bus, device.name());
-    if setup.bind_mode != Some(BindMode::ZeroCopy)
+    if setup.bind_mode.is_none()
+        || (is_sending && setup.bind_mode != Some(BindMode::ZeroCopy))
         || setup.busy_poll == Some(true)
         || read(threaded).is_some_and(|state| state != "0")
     {
@@ -27,8 +29,11 @@ pub fn record_driver_cpus(end: &mut End, device: &Device, is_sending: bool) {
     }
     for worker in &mut end.workers {
         let cpu_of = |&queue: &u32| match is_sending {
-            true => sending_cpu(device, queue, worker.cpu as u32),
-            false => cpu_of_queue(device, queue, ["rx", "input"]),
+            true if device.driver().zero_copy_cpu.value == ZeroCopyCpu::Worker => {
+                Some(worker.cpu as u32)
+            }
+            true => sending_cpu(device, queue),
+            false => receiving_cpu(device, queue),
         };
         let first = worker.queue.or(worker.queues.first().copied()).unwrap_or(0);
         let cpu = cpu_of(&first);
@@ -36,9 +41,14 @@ pub fn record_driver_cpus(end: &mut End, device: &Device, is_sending: bool) {
     }
 }
 
-fn sending_cpu(device: &Device, queue: u32, worker_cpu: u32) -> Option<u32> {
+pub fn receiving_cpu(device: &Device, queue: u32) -> Option<u32> {
+    cpu_of_queue(device, queue, ["rx", "input"])
+}
+
+/// Where the driver sends a zero-copy queue's frames. `None` also if that is the worker's own CPU.
+pub fn sending_cpu(device: &Device, queue: u32) -> Option<u32> {
     match device.driver().zero_copy_cpu.value {
-        ZeroCopyCpu::Worker => Some(worker_cpu),
+        ZeroCopyCpu::Worker => None,
         ZeroCopyCpu::QueueNumber => Some(queue),
         ZeroCopyCpu::Interrupt => cpu_of_queue(device, queue, ["tx", "output"]),
     }

@@ -33,9 +33,18 @@ impl Capability {
     }
 
     pub fn is_held(self) -> bool {
-        rustix::thread::capabilities(None)
-            .is_ok_and(|sets| sets.effective.intersects(self.definition().1))
+        // The kernel checks these against the initial user namespace.
+        let is_global = matches!(self, Self::Bpf | Self::Perfmon | Self::IpcLock);
+        let sets = rustix::thread::capabilities(None);
+        sets.is_ok_and(|sets| sets.effective.intersects(self.definition().1))
+            && !(is_global && is_in_user_namespace())
     }
+}
+
+fn is_in_user_namespace() -> bool {
+    /// PROC_USER_INIT_INO
+    const INITIAL: u64 = 0xEFFF_FFFD;
+    rustix::fs::stat("/proc/self/ns/user").is_ok_and(|namespace| namespace.st_ino != INITIAL)
 }
 
 /// The capabilities needed to load and attach our XDP programs.

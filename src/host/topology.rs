@@ -109,6 +109,29 @@ impl Topology {
         Ok(ranked.iter().take(count).map(|cpu| cpu.id).collect())
     }
 
+    /// A CPU for each worker whose queue the driver serves on the CPU in `drivers`.
+    ///
+    /// A worker is fastest on a core that serves no queue. Where there are too few of those, or where it
+    /// polls the driver itself, it shares its own queue's CPU, so that it slows no other worker's queue.
+    /// `None` if neither can be had.
+    pub fn place_beside(
+        &self,
+        drivers: &[u32],
+        node: Option<u32>,
+        busy_poll: bool,
+    ) -> Option<Vec<u32>> {
+        let core_of = |id: u32| self.permitted.iter().find(|cpu| cpu.id == id).map(|cpu| cpu.core);
+        let ideal = self.choose(self.ideal_count(node), node, CpuPreference::Sending).ok()?;
+        let is_free = |&id: &u32| drivers.iter().all(|&driver| core_of(driver) != core_of(id));
+        let free: Vec<u32> = ideal.iter().copied().filter(is_free).take(drivers.len()).collect();
+        if free.len() == drivers.len() && !busy_poll {
+            return Some(free);
+        }
+        let is_own =
+            |(index, id): (usize, &u32)| ideal.contains(id) && !drivers[..index].contains(id);
+        drivers.iter().enumerate().all(is_own).then(|| drivers.to_vec())
+    }
+
     /// How many physical cores `node` has, or the machine if that node has none for us.
     pub fn ideal_count(&self, node: Option<u32>) -> usize {
         self.usual.iter().filter(|cpu| self.drawbacks(cpu, node) == (false, false)).count()
@@ -192,6 +215,17 @@ mod tests {
         let choose = |preference| two_sockets(0..16).choose(2, Some(1), preference);
         assert_eq!(choose(CpuPreference::Sending), Ok(vec![4, 5]));
         assert_eq!(choose(CpuPreference::ReceivingBesideSender), Ok(vec![6, 7]));
+    }
+
+    #[test]
+    fn workers_keep_off_the_interrupts_cores_or_else_share_their_own() {
+        let place = |drivers: &[u32], busy_poll| {
+            two_sockets(0..16).place_beside(drivers, Some(1), busy_poll)
+        };
+        assert_eq!(place(&[4, 13], false), Some(vec![6, 7]));
+        assert_eq!(place(&[7, 5, 4], false), Some(vec![7, 5, 4]));
+        assert_eq!(place(&[6], true), Some(vec![6]));
+        assert_eq!(place(&[4, 4, 5], false), None);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::thread::{CpuSet, Pid};
@@ -11,10 +11,17 @@ use super::network::Network;
 use super::privileges::{self, Capability};
 use crate::error::{Error, Result};
 use crate::sys::Call;
+use crate::sys::CallResult;
+use crate::sys::namespace::{self, Namespace};
 
 pub const NAME: &str = "veth0";
 const NEAR: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1));
 pub const FAR: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 2));
+
+const NEEDED: [Capability; 2] = [Capability::SysAdmin, Capability::NetAdmin];
+
+/// How entering a user namespace went, if that was tried.
+static USER_NAMESPACE: OnceLock<CallResult<()>> = OnceLock::new();
 
 pub struct VethPair {
     pub near: Arc<Network>,
@@ -22,12 +29,24 @@ pub struct VethPair {
 }
 
 impl VethPair {
-    pub fn check_allowed() -> Result<()> {
-        match privileges::missing(&[Capability::SysAdmin, Capability::NetAdmin]) {
-            None => Ok(()),
-            Some(missing) => Err(Error::new(format!("a private veth pair needs root ({missing})"))
-                .remedy("run with sudo to add it, and with it the AF_XDP engines")),
+    /// Without root, tries a user namespace. The process must still have one thread.
+    pub fn gain_permission() {
+        if privileges::missing(&NEEDED).is_some() {
+            // AppArmor can allow the user namespace, and then deny every use of its capabilities.
+            let gained = namespace::enter_new_user_namespace().and_then(|()| Namespace::create());
+            let _ = USER_NAMESPACE.set(gained.map(drop));
         }
+    }
+
+    pub fn check_allowed() -> Result<()> {
+        let cause = match (USER_NAMESPACE.get(), privileges::missing(&NEEDED)) {
+            (Some(Err(error)), _) => format!(
+                "a private veth pair needs root, as user namespaces are forbidden here ({error})"
+            ),
+            (_, Some(missing)) => format!("a private veth pair needs root ({missing})"),
+            _ => return Ok(()),
+        };
+        Err(Error::new(cause).remedy("run with sudo to add it, and with it the AF_XDP engines"))
     }
 
     pub fn create(queues: u32, mtu: u32) -> Result<Self> {

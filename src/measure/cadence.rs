@@ -3,14 +3,8 @@
 //! From the first arrival to the last is too short a time where packets come in a few bursts, since
 //! it lacks the pause after the last, and where the receiver was stalled at the start.
 
+use super::pauses::Pauses;
 use crate::packet::stamp::Stamp;
-
-/// A moment by the sender's clock, and the packets that came before it.
-#[derive(Debug, Clone, Copy, Default)]
-struct Mark {
-    ns: u64,
-    packets: u64,
-}
 
 /// The runs that one worker saw, one after the other.
 #[derive(Debug, Default)]
@@ -22,20 +16,12 @@ pub struct Cadence {
     is_mixed: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Run {
     number: u32,
     /// The worker's count when the run began.
     packets_before: u64,
-    first_arrival_ns: u64,
-    last_arrival_ns: u64,
-    last_sent_ns: u32,
-    latest: Mark,
-    /// A pause is a gap of at least half the longest.
-    longest_gap_ns: u64,
-    pauses: u64,
-    paused_ns: u64,
-    after_last_pause: Mark,
+    pauses: Pauses,
 }
 
 impl Cadence {
@@ -44,8 +30,8 @@ impl Cadence {
     pub fn add(&mut self, stamp: Stamp, is_new_stream: bool, now_ns: u64, packets: u64) {
         match &mut self.run {
             Some(run) if run.number == stamp.key.run() => {
-                if now_ns != run.last_arrival_ns {
-                    run.add_batch(stamp.sent_ns, now_ns, packets);
+                if now_ns != run.pauses.last_arrival_ns {
+                    run.pauses.add(stamp.sent_ns, now_ns, packets - run.packets_before);
                 }
             }
             _ if is_new_stream => self.begin_run(stamp, now_ns, packets),
@@ -62,66 +48,51 @@ impl Cadence {
         self.run = Some(Run {
             number: stamp.key.run(),
             packets_before: packets,
-            first_arrival_ns: now_ns,
-            last_arrival_ns: now_ns,
-            last_sent_ns: stamp.sent_ns,
-            ..Run::default()
+            pauses: Pauses::new(stamp.sent_ns, now_ns),
         });
+    }
+
+    /// Of runs that were followed separately, each with its packets.
+    pub fn of_runs(mut runs: Vec<(Pauses, u64)>) -> Self {
+        runs.sort_by_key(|(run, _)| run.first_arrival_ns);
+        let is_mixed =
+            runs.windows(2).any(|two| two[1].0.first_arrival_ns < two[0].0.last_arrival_ns);
+        let total_ns: Option<u64> = runs.iter().map(|(run, packets)| run_ns(run, *packets)).sum();
+        Self {
+            run: None,
+            earlier_runs_ns: total_ns.unwrap_or(0),
+            is_unknown: total_ns.is_none(),
+            is_mixed,
+        }
     }
 
     /// The time that the worker's `packets` took at least. `None` if it cannot be told.
     pub fn total_ns(&self, packets: u64) -> Option<u64> {
-        match &self.run {
-            Some(run) if !self.is_mixed => {
-                let ns = run.total_ns(packets - run.packets_before).filter(|_| !self.is_unknown)?;
-                Some(self.earlier_runs_ns + ns)
-            }
-            _ => Some(0),
-        }
+        let latest_ns = match &self.run {
+            _ if self.is_mixed => return Some(0),
+            _ if self.is_unknown => return None,
+            Some(run) => run_ns(&run.pauses, packets - run.packets_before)?,
+            None => 0,
+        };
+        Some(self.earlier_runs_ns + latest_ns)
     }
 }
 
-impl Run {
-    fn add_batch(&mut self, sent_ns: u32, now_ns: u64, packets: u64) {
-        let arrival_gap_ns = now_ns - self.last_arrival_ns;
-        // The stamp's time wraps after 4.3 s, and goes back in a packet that was overtaken.
-        let gap_ns = match sent_ns.wrapping_sub(self.last_sent_ns) {
-            _ if arrival_gap_ns > u32::MAX.into() => arrival_gap_ns,
-            gap_ns if gap_ns as i32 >= 0 || arrival_gap_ns > u64::from(gap_ns) / 2 => gap_ns.into(),
-            _ => return,
-        };
-        self.last_arrival_ns = now_ns;
-        self.last_sent_ns = sent_ns;
-        self.latest = Mark { ns: self.latest.ns + gap_ns, packets: packets - self.packets_before };
-        if gap_ns > 2 * self.longest_gap_ns {
-            self.pauses = 0;
-            self.paused_ns = 0;
-        }
-        self.longest_gap_ns = self.longest_gap_ns.max(gap_ns);
-        if 2 * gap_ns >= self.longest_gap_ns {
-            self.pauses += 1;
-            self.paused_ns += gap_ns;
-            self.after_last_pause = self.latest;
-        }
+fn run_ns(run: &Pauses, packets: u64) -> Option<u64> {
+    let arrivals_ns = run.last_arrival_ns - run.first_arrival_ns;
+    let before_last_burst = run.after_last_pause;
+    let paused_share = run.paused_ns as f64 / run.latest.ns.max(1) as f64;
+    let burst = before_last_burst.packets as f64 / run.count.max(1) as f64;
+    let last_burst = (packets - before_last_burst.packets) as f64;
+    let is_bursty = paused_share > 0.5 && burst >= 2.0 && last_burst <= 1.5 * burst;
+    if !is_bursty {
+        return Some(run.latest.ns.max(arrivals_ns));
     }
-
-    fn total_ns(&self, packets: u64) -> Option<u64> {
-        let arrivals_ns = self.last_arrival_ns - self.first_arrival_ns;
-        let at_rate_until =
-            |mark: Mark| (mark.ns as f64 * packets as f64 / mark.packets as f64) as u64;
-        let paused_share = self.paused_ns as f64 / self.latest.ns.max(1) as f64;
-        let burst = self.after_last_pause.packets as f64 / self.pauses.max(1) as f64;
-        let last_burst = (packets - self.after_last_pause.packets) as f64;
-        let is_bursty = paused_share > 0.5 && burst >= 2.0 && last_burst <= 1.5 * burst;
-        if is_bursty && self.pauses == 1 && paused_share < 0.9 {
-            return None; // two long bursts, or one stall of the sender
-        }
-        Some(if is_bursty {
-            at_rate_until(self.after_last_pause).max(arrivals_ns)
-        } else {
-            self.latest.ns.max(arrivals_ns)
-        })
+    if run.count == 1 && paused_share < 0.9 {
+        return None; // two long bursts, or one stall of the sender
     }
+    let ns = before_last_burst.ns as f64 * packets as f64 / before_last_burst.packets as f64;
+    Some(arrivals_ns.max(ns as u64))
 }
 
 #[cfg(test)]

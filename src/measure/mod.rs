@@ -1,9 +1,11 @@
 //! The arithmetic of a measurement. Nothing here reads a clock or touches the system.
 
 pub mod cadence;
+pub mod counted;
 pub(crate) mod jitter;
 pub(crate) mod latency;
 pub mod pacer;
+pub mod pauses;
 pub(crate) mod search;
 pub(crate) mod sequence;
 pub mod settlement;

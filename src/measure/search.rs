@@ -17,8 +17,6 @@ const SHORTFALL: f64 = 0.01;
 const MAX_SHORT_TRIALS: usize = 3;
 /// The same if the generator has reached a higher load, and so was only stalled.
 const MAX_STALLED_TRIALS: usize = 8;
-/// Below a load that the generator missed, the search tries this share of what it gave.
-const BELOW_GENERATOR: f64 = 0.97;
 /// A path that needs this much longer than the trial to deliver it has only queued the load.
 const MAX_DELAY_SHARE: f64 = 0.02;
 const MAX_DELAY_SECONDS: f64 = 0.03;
@@ -45,8 +43,8 @@ struct Verdict {
     failed: usize,
     /// Too many trials fell short of it.
     is_missed: bool,
-    /// What the generator gave instead, unless the path failed even at that.
-    generator_pps: Option<f64>,
+    /// It was missed, and the path carried what the generator gave instead.
+    is_generators_limit: bool,
 }
 
 impl Verdict {
@@ -64,6 +62,10 @@ fn passes(trial: &Trial, goal: f64) -> bool {
 pub fn was_queued(trial: &Trial) -> bool {
     let delay_seconds = trial.received as f64 / trial.received_pps - trial.seconds;
     delay_seconds > MAX_DELAY_SECONDS + MAX_DELAY_SHARE * trial.seconds
+}
+
+fn offered_pps(trial: &Trial) -> f64 {
+    trial.offered as f64 / trial.seconds
 }
 
 pub fn fell_short(trial: &Trial) -> bool {
@@ -98,11 +100,7 @@ impl RateSearch {
         let confirm = || upper.into_iter().chain(lower).find(uncertain).map(|verdict| verdict.pps);
         match (lower, upper) {
             (_, Some(upper)) if upper.passed == upper.failed && !upper.is_missed => Some(upper.pps),
-            (_, Some(Verdict { generator_pps: Some(most), .. })) => {
-                let below = BELOW_GENERATOR * most;
-                let is_far = lower.is_none_or(|lower| lower.pps < BELOW_GENERATOR * below);
-                if is_far && below >= self.floor() { Some(below) } else { confirm() }
-            }
+            (_, Some(upper)) if upper.is_generators_limit => confirm(),
             (Some(lower), Some(upper)) if lower.pps < (1.0 - WIDTH) * upper.pps => {
                 Some((lower.pps * upper.pps).sqrt())
             }
@@ -149,13 +147,13 @@ impl RateSearch {
         let passed = count_passes(&judged);
         let failed = judged.len() - passed;
 
-        let has_reached_more = self.trials.iter().any(|it| it.pps > pps && !fell_short(it));
+        let has_reached_more = self.trials.iter().any(|it| it.pps > pps && offered_pps(it) > pps);
         let allowed = if has_reached_more { MAX_STALLED_TRIALS } else { MAX_SHORT_TRIALS };
         let is_missed =
             short.len() >= allowed + 2 * judged.len() && passed.max(failed) < self.majority;
-        let is_generators = is_missed && failed <= passed && 2 * count_passes(&short) > short.len();
-        let given = short.iter().map(|it| it.offered as f64 / it.seconds).fold(0.0, f64::max);
-        Verdict { pps, passed, failed, is_missed, generator_pps: is_generators.then_some(given) }
+        let is_generators_limit =
+            is_missed && failed <= passed && 2 * count_passes(&short) > short.len();
+        Verdict { pps, passed, failed, is_missed, is_generators_limit }
     }
 
     /// An estimate of the trials that remain, for the progress bar.
@@ -182,11 +180,16 @@ impl RateSearch {
             let is_certain = |verdict: &&Verdict| {
                 verdict.passed >= self.majority && upper.is_none_or(|upper| verdict.pps < upper)
             };
-            let lower = verdicts.iter().rfind(is_certain).map(|lower| lower.pps);
-            let typical = lower
-                .and_then(|lower| self.typical_trial(lower, max_loss))
-                .map(|index| &self.trials[index]);
-            let is_paths = bound.is_some_and(|bound| bound.generator_pps.is_none());
+            let mut lower = verdicts.iter().rfind(is_certain).map(|lower| lower.pps);
+            let mut typical = lower.and_then(|lower| self.typical_trial(lower, max_loss, false));
+            let is_paths = bound.is_some_and(|bound| !bound.is_generators_limit);
+            // What the generator gave in place of a load that it missed is a load that passed.
+            let given =
+                upper.filter(|_| !is_paths).and_then(|pps| self.typical_trial(pps, max_loss, true));
+            if given.map(offered_pps) > lower {
+                lower = given.map(offered_pps);
+                typical = given;
+            }
             let limited_by = match bound {
                 _ if is_paths => LimitedBy::Path,
                 None if self.has_set_ceiling => LimitedBy::Ceiling,
@@ -203,16 +206,12 @@ impl RateSearch {
         self.goals.iter().map(goal).collect()
     }
 
-    /// The index of the median of the trials that passed at `pps`.
-    pub fn typical_trial(&self, pps: f64, goal: f64) -> Option<usize> {
-        let mut passed: Vec<_> = self
-            .trials
-            .iter()
-            .enumerate()
-            .filter(|(_, trial)| trial.pps == pps && passes(trial, goal) && !fell_short(trial))
-            .collect();
-        passed.sort_by(|a, b| a.1.received_pps.total_cmp(&b.1.received_pps));
-        passed.get(passed.len().saturating_sub(1) / 2).map(|(index, _)| *index)
+    /// The median of the trials that passed at `pps`: of those that fell short, or of the others.
+    fn typical_trial(&self, pps: f64, goal: f64, is_short: bool) -> Option<&Trial> {
+        let mut passed: Vec<_> =
+            self.at(pps).filter(|it| passes(it, goal) && fell_short(it) == is_short).collect();
+        passed.sort_by(|a, b| a.received_pps.total_cmp(&b.received_pps));
+        passed.get(passed.len().saturating_sub(1) / 2).copied()
     }
 }
 

@@ -1,4 +1,6 @@
 //! One stream's sequence numbers: which are new, late or repeated (RFC 4737).
+//!
+//! ebpf/ includes this file by path, so every loop here has a bound that the verifier can see.
 
 /// How far behind the highest number a late packet can still be distinguished from a duplicate.
 pub const WINDOW: u64 = 4096;
@@ -20,7 +22,8 @@ pub enum Arrival {
     OutsideWindow,
 }
 
-#[derive(Debug, Clone)]
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
 pub struct Sequence {
     /// One past the highest number seen, widened to 64 bits.
     pub next: u64,
@@ -59,12 +62,11 @@ impl Sequence {
         }
     }
 
+    #[inline(always)]
     pub fn record(&mut self, number: u32) -> Arrival {
         let number = widen(number, self.next);
         if let Some(skipped) = number.checked_sub(self.next) {
-            for missing in number - skipped.min(WINDOW)..number {
-                *self.word(missing) &= !(1 << (missing % 64));
-            }
+            self.forget(self.next, skipped.min(WINDOW));
             self.mark(number);
             self.next = number + 1;
             Arrival::InOrder { skipped }
@@ -81,6 +83,27 @@ impl Sequence {
         }
     }
 
+    /// Clears the bits of `count` numbers from `first` on.
+    #[inline(always)]
+    fn forget(&mut self, first: u64, count: u64) {
+        let end = first + count;
+        let from_first = u64::MAX << (first % 64);
+        let before_end = !(u64::MAX << (end % 64));
+        if first / 64 == end / 64 {
+            *self.word(first) &= !(from_first & before_end);
+            return;
+        }
+        *self.word(first) &= !from_first;
+        *self.word(end) &= !before_end;
+        for words in 1..WINDOW / 64 {
+            let number = first + 64 * words;
+            if number / 64 == end / 64 {
+                break;
+            }
+            *self.word(number) = 0;
+        }
+    }
+
     #[inline(always)]
     fn word(&mut self, number: u64) -> &mut u64 {
         &mut self.seen[(number % WINDOW / 64) as usize]
@@ -93,6 +116,7 @@ impl Sequence {
 }
 
 /// The 64-bit number nearest to `near` that ends in `number`.
+#[inline(always)]
 pub fn widen(number: u32, near: u64) -> u64 {
     near.wrapping_add_signed((number.wrapping_sub(near as u32) as i32).into())
 }

@@ -33,12 +33,12 @@ impl Filter {
     }
 }
 
-/// What the receive program did with UDP on a filtered port. Only `redirected` is kept from the
+/// What the receive program did with UDP on a filtered port. Only `taken` is kept from the
 /// stack.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Verdicts {
-    pub redirected: u64,
+    pub taken: u64,
     /// Without a stamp.
     pub foreign: u64,
     /// On a queue that has no socket of ours.

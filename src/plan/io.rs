@@ -70,6 +70,10 @@ impl Workers {
         Ok(cpus)
     }
 
+    pub fn are_listed(&self) -> bool {
+        matches!(self, Self::Cpus(_))
+    }
+
     /// `None` where the number depends on the host.
     pub fn count(&self) -> Option<u32> {
         match self {
@@ -99,9 +103,10 @@ pub struct Cores {
 }
 
 impl Cores {
-    /// By default each end gets one CPU.
-    pub fn choose(workers: &Workers, topology: &Topology) -> Result<Self> {
-        let default = topology.count().min(2);
+    /// By default each end gets `needed` CPUs, as far as the physical cores go.
+    pub fn choose(workers: &Workers, topology: &Topology, needed: usize) -> Result<Self> {
+        let pairs = needed.min(topology.ideal_count(None) / 2).max(1);
+        let default = topology.count().min(2 * pairs);
         let cpus = workers.cpus(topology, None, CpuPreference::Sending, default, usize::MAX)?;
         Ok(Self::split(&cpus))
     }

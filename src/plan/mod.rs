@@ -9,8 +9,8 @@ mod test;
 mod workload;
 
 pub use self::io::{Cores, IoConfig, Workers};
-pub use self::matrix::Matrix;
+pub use self::matrix::{EngineChoice, Matrix};
 pub use self::route::{DEFAULT_PORT, Direction, LOCALHOST, LocalPath, Loopback, Peer, Route};
 pub use self::stage::{Limit, MAX_BURST, Rate, Stage, StageKind};
-pub use self::test::{BackgroundLoad, MAX_STREAMS, SearchPlan, TestPlan};
+pub use self::test::{BackgroundLoad, Fastest, MAX_STREAMS, SearchPlan, TestPlan};
 pub use self::workload::{MAX_CONNECTIONS, Payload, TcpKind, TcpPlan, Tuning, Workload};

@@ -43,6 +43,12 @@ impl TestPlan {
     fn describe_udp(&self, parameters: &mut Parameters) {
         parameters.engine = Some(self.io.engine.map_or("auto", Engine::name).into());
         parameters.rx_engine = self.rx_engine.map(|engine| engine.to_string());
+        if self.fastest.sender {
+            parameters.engine = Some("fastest".into());
+        }
+        if self.fastest.receiver {
+            parameters.rx_engine = Some("fastest".into());
+        }
         parameters.pps = self.per_second();
         parameters.batch = self.io.batch;
         parameters.burst = self.burst;

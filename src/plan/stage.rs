@@ -69,20 +69,11 @@ pub struct Stage {
 }
 
 impl Stage {
-    /// The most operations of the stage: its count, and no more than its rate allows in its time.
-    pub fn count(&self) -> Option<u64> {
-        let in_time = self
-            .rate
-            .zip(self.limit.time)
-            .map(|(rate, time)| (rate * time.as_secs_f64()).next_down().ceil().max(1.0) as u64);
-        self.limit.count.into_iter().chain(in_time).min()
-    }
-
     /// How long its count takes at its rate, with the pause after the last operation. A stage that
     /// ended sooner would show more than the rate that was asked.
     pub fn min_time_ns(&self) -> u64 {
         self.rate
-            .zip(self.count())
+            .zip(self.limit.count)
             .map_or(0, |(rate, count)| (1e9 * count as f64 / rate).ceil() as u64)
     }
 

@@ -23,6 +23,7 @@ pub struct TestPlan {
     pub io: IoConfig,
     /// The receiver's engine, where the test has both ends. `None` is the default.
     pub rx_engine: Option<Engine>,
+    pub fastest: Fastest,
     pub payload: Payload,
     /// UDP source ports. `None` is one per sending worker.
     pub streams: Option<u32>,
@@ -39,6 +40,13 @@ pub struct TestPlan {
     pub is_optional: bool,
     /// The parameters leave out the peer's address, so that runs from different hosts match.
     pub is_portable: bool,
+}
+
+/// The ends whose engine is chosen by trying each.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Fastest {
+    pub sender: bool,
+    pub receiver: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -63,6 +71,7 @@ impl TestPlan {
             direction: Direction::Forward,
             io: IoConfig::default(),
             rx_engine: None,
+            fastest: Fastest::default(),
             payload: Payload::SHORTEST,
             streams: None,
             rate: Rate::Max,

@@ -1,6 +1,6 @@
 //! What one end of a run did.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -74,6 +74,12 @@ impl End {
         self.cost.clone().map(|cost| ("packet", cost)).or(of_operations)
     }
 
+    /// The CPUs of its workers, and those on which the driver worked for them.
+    pub fn cpus(&self) -> BTreeSet<usize> {
+        let drivers = self.workers.iter().filter_map(|worker| Some(worker.driver_cpu? as usize));
+        self.workers.iter().map(|worker| worker.cpu).chain(drivers).collect()
+    }
+
     /// Sets the time that the packets took, and with it every rate.
     pub fn set_seconds(&mut self, seconds: f64) {
         let rate = |packets: Option<u64>| packets.map(|packets| packets as f64 / seconds);
@@ -124,6 +130,22 @@ pub struct Setup {
     /// The faster engines that `auto` tried first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refused: Vec<Refusal>,
+    /// What each engine gave when `fastest` tried it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tried: Vec<Tried>,
+}
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Tried {
+    pub engine: String,
+    /// Received where there is a receiver, and otherwise sent.
+    pub pps: Option<f64>,
+    pub ns_per_packet: Option<f64>,
+    /// Why it has no rate.
+    pub reason: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,7 +165,7 @@ pub struct Worker {
     /// In place of `queue`, when the worker served several.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub queues: Vec<u32>,
-    /// In zero-copy, the CPU on which the driver handled this worker's packets.
+    /// With AF_XDP, the CPU on which the driver handled this worker's packets.
     pub driver_cpu: Option<u32>,
     pub packets: Option<u64>,
     pub pps: Option<f64>,

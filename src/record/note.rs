@@ -117,6 +117,9 @@ note_codes! {
     EngineFallback = "engine-fallback", Info,
         "`auto` chose a slower engine",
         "Remove the obstacle that the message names";
+    FastestEngine = "fastest-engine", Info,
+        "What each engine gave when `fastest` tried it",
+        "";
     GenericXdp = "generic-xdp", Warning,
         "The driver refused a native XDP program",
         "Run the command in the message";
@@ -144,6 +147,9 @@ note_codes! {
     PoorPlacement = "poor-placement", Warning,
         "Workers share a physical core, or are off the NIC's NUMA node",
         "Choose other `--cpus`";
+    DriverOnOtherCore = "driver-on-other-core", Info,
+        "The driver's work ran on other cores than the workers', so the rate took more cores",
+        "For a rate on the workers' cores alone, use `--busy-poll`";
     SharedCore = "shared-core", Warning,
         "A sender and a receiver share a CPU",
         "Use fewer workers, or other `--cpus`";

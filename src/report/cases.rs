@@ -1,6 +1,7 @@
 //! The table that ends a command of many runs.
 
 use super::overview::{RECEIVER, SENDER, Side};
+use super::scaling::{self, Scaling};
 use super::summary::status;
 use super::table::Table;
 use super::{cost, figures, live, search, terminal};
@@ -26,11 +27,31 @@ pub fn render(document: &Document) -> String {
         }
     }
     let header = [
-        "variant", "test", "path", "engine", "into", "length", "batch", "streams", "workers",
-        "asked", "sent", "result", "no loss", "median", "p99", "dropped", "lost", "tx cost",
-        "rx cost", "",
+        "variant",
+        "test",
+        "path",
+        "engine",
+        "into",
+        "length",
+        "batch",
+        "streams",
+        "workers",
+        "asked",
+        "sent",
+        "result",
+        "per core",
+        "efficiency",
+        "no loss",
+        "median",
+        "p99",
+        "dropped",
+        "lost",
+        "tx cost",
+        "rx cost",
+        "",
     ];
-    let mut rows: Vec<_> = cases.iter().map(|case| row(case)).collect();
+    let mut rows: Vec<_> =
+        cases.iter().zip(scaling::of(&cases)).map(|(case, scaling)| row(case, scaling)).collect();
     let all_are = |test: TestKind| {
         document.runs.iter().all(|run| run.test == test && live::role(run).is_empty())
     };
@@ -53,7 +74,7 @@ pub fn render(document: &Document) -> String {
     }
     let title = document.systems.first().map(|system| system.label.clone()).unwrap_or_default();
     let table = terminal::layout(
-        &Table { title, header: header.into(), rows, figures: 5..19, ..Table::default() }
+        &Table { title, header: header.into(), rows, figures: 5..21, ..Table::default() }
             .without_empty_columns(),
     );
     [table].into_iter().chain(cost::profiles(document)).collect::<Vec<_>>().join("\n")
@@ -65,7 +86,7 @@ fn clear_column(rows: &mut [Vec<String>], column: usize) {
     }
 }
 
-fn row(case: &[&Run]) -> Vec<String> {
+fn row(case: &[&Run], scaling: Scaling) -> Vec<String> {
     let first = case[0];
     let parameters = &case[0].parameters;
     let complete: Vec<_> =
@@ -114,6 +135,8 @@ fn row(case: &[&Run]) -> Vec<String> {
         parameters.pps.map(|pps| si(pps, "pps")),
         mean(&|run| run.sender.as_ref()?.pps).map(|pps| si(pps, "pps")),
         result,
+        name.zip(scaling.per_core).map(|(name, value)| figures::value(name, value)),
+        scaling.efficiency.map(percent),
         search::lossless_cell(&complete),
         mean(&|run| Some(run.latency.as_ref()?.p50_ns as f64)).map(nanoseconds),
         mean(&|run| Some(run.latency.as_ref()?.p99_ns as f64)).map(nanoseconds),

@@ -13,6 +13,7 @@ pub(crate) mod live;
 pub mod markdown;
 mod overview;
 pub(crate) mod profile_shift;
+mod scaling;
 mod search;
 pub(crate) mod series;
 pub(crate) mod sides;

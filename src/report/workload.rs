@@ -35,6 +35,14 @@ impl Workload {
                 parameters.insert(key.to_owned(), engine.into());
             }
         }
+        // A rate can choose the number of workers, and a run with another number is another workload.
+        let key = if run.role == Role::Reverse { "peer_workers" } else { "workers" };
+        let workers = run.sender.as_ref().map_or(0, |end| end.workers.len());
+        let is_chosen =
+            !parameters.contains_key(&format!("all_{key}")) && run.parameters.pps.is_some();
+        if workers > 1 && is_chosen {
+            parameters.entry(key.into()).or_insert(workers.into());
+        }
         if run.role != Role::Forward {
             parameters.insert("role".into(), serde_json::json!(run.role));
         }

@@ -64,6 +64,11 @@ fn attribute_to(
                        than these packets could; measure on a quiet machine, or at a higher rate";
         report.note(NoteCode::CostPartial, message);
     }
+    if report.runs_in_interrupts && ran_alone && napi_ns + irq_ns == 0.0 {
+        let message = "the cost is the XDP program's alone, timed on a sample: the driver's \
+                       work was too little to see, or is in the time of the thread it interrupted";
+        report.note(NoteCode::CostPartial, message);
+    }
     let each = cost(own, napi_ns, irq_ns, count);
     match operations {
         Some(it) => report.end.operation_cost = Some(OperationCost::new(it.name, &each)),
@@ -76,7 +81,9 @@ fn attribute_to(
                            from here; run outside the container";
             report.note(NoteCode::CostPartial, message);
         }
-        machine.note_busy_core(own, report);
+        if !report.runs_in_interrupts {
+            machine.note_busy_core(own, report);
+        }
     } else {
         let message = "the cost is the workers' alone, as interrupts and NAPI threads served other \
                        traffic of this test too";

@@ -8,8 +8,9 @@ use super::event::{Event, Events};
 use super::flow::{Flow, PlacedEndpoint, Position};
 use super::intervals::{self, Sample, Series};
 use crate::error::{Error, Result};
+use crate::measure::units::list;
 use crate::plan::Stage;
-use crate::record::{Note, NoteCode, Role, Run, Status};
+use crate::record::{End, Note, NoteCode, Role, Run, Status};
 use crate::sys::signal;
 use crate::worker::counters::Counts;
 use crate::workload;
@@ -293,7 +294,8 @@ fn add_ends(run: &mut Run, sender: Option<EndpointReport>, receiver: Option<Endp
     for (name, report, end) in
         [("sender", sender, &mut run.sender), ("receiver", receiver, &mut run.receiver)]
     {
-        let Some(report) = report else { continue };
+        let Some(mut report) = report else { continue };
+        report.notes.extend(more_cores(&report.end));
         *end = Some(report.end);
         for mut note in report.notes {
             if has_both {
@@ -302,6 +304,15 @@ fn add_ends(run: &mut Run, sender: Option<EndpointReport>, receiver: Option<Endp
             run.notes.push(note);
         }
     }
+}
+
+fn more_cores(end: &End) -> Option<Note> {
+    let cpus = end.cpus();
+    (cpus.len() > end.workers.len()).then(|| {
+        let drivers = cpus.iter().filter(|&&cpu| end.workers.iter().all(|worker| worker.cpu != cpu));
+        let message = format!("this rate took {} cores, as the driver ran on CPU {}; --busy-poll keeps it on the workers'", cpus.len(), list(drivers.map(|&cpu| cpu as u32)));
+        Note::new(NoteCode::DriverOnOtherCore, message)
+    })
 }
 
 fn totals(report: &EndpointReport) -> Option<Counts> {

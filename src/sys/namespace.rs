@@ -48,3 +48,17 @@ impl AsFd for Namespace {
         self.0.as_fd()
     }
 }
+
+/// Moves this process, which must have one thread, into a new user namespace. It then has every
+/// capability over the network namespaces that it makes, and none over the host.
+pub fn enter_new_user_namespace() -> CallResult<()> {
+    let user = rustix::process::geteuid().as_raw();
+    let group = rustix::process::getegid().as_raw();
+    // SAFETY: only unsharing the descriptor table could invalidate what other threads hold.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }.call("unshare")?;
+    // Without the maps it all works too, but the user's own files show as nobody's.
+    let _ = std::fs::write("/proc/self/uid_map", format!("{user} {user} 1"));
+    let _ = std::fs::write("/proc/self/setgroups", "deny");
+    let _ = std::fs::write("/proc/self/gid_map", format!("{group} {group} 1"));
+    Ok(())
+}

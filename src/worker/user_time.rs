@@ -4,6 +4,8 @@ use crate::sys::stopwatch;
 
 /// One batch in this many is timed. It is prime, so that it is out of step with any mix of lengths.
 const PERIOD: u64 = 13;
+/// So that a short run has enough samples, this many are all timed.
+const FIRST_BATCHES: u64 = 16;
 /// A batch that takes longer was preempted.
 const MAX_BATCH_NS: u64 = 50_000;
 const MIN_SAMPLES: u64 = 5;
@@ -20,7 +22,7 @@ impl UserTime {
     #[inline]
     pub fn begin(&self) {
         // The first batch is never timed, as it runs with cold caches.
-        if self.batches % PERIOD == PERIOD - 1 {
+        if (1..FIRST_BATCHES).contains(&self.batches) || self.batches % PERIOD == PERIOD - 1 {
             stopwatch::start();
         }
     }

@@ -57,6 +57,8 @@ pub struct EndpointReport {
     /// One of the notes says why.
     pub has_failed: bool,
     pub drops: Drops,
+    /// Its workers are CPUs on which an XDP program ran, and no threads.
+    pub runs_in_interrupts: bool,
     /// How many of a sender's `packets`, by its device's counter, may have been other traffic.
     pub uncertain_packets: u64,
     pub latency: Option<Latency>,

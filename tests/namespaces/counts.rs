@@ -203,11 +203,11 @@ fn a_paced_sender_is_never_ahead_of_its_rate() {
 }
 
 #[test]
-fn a_last_burst_does_not_raise_the_rate() {
+fn a_burst_leaves_whole_and_its_rate_is_over_the_time_that_passed() {
     let Pair { near, far } = Pair::new();
     far.count_and_drop_udp();
     let run = near.tx(&format!("--to {FAR} --pps 100 --burst 1000 -t 1"));
-    assert_eq!((far.frames_in(), run["sender"]["pps"].as_f64()), (1000, Some(100.0)), "{run}");
+    assert_eq!((far.frames_in(), run["sender"]["pps"].as_f64()), (1000, Some(1000.0)), "{run}");
 }
 
 #[test]

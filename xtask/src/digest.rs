@@ -10,11 +10,16 @@ use sha2::{Digest, Sha256};
 pub const OBJECT: &str = "src/sys/bpf/xdpbench.bpf.o";
 /// In the format of `sha256sum`.
 pub const RECORD: &str = "ebpf/built.sha256";
-const SHARED_SOURCE: &str = "src/packet/abi.rs";
+const SHARED_SOURCES: [&str; 4] = [
+    "src/packet/abi.rs",
+    "src/measure/counted.rs",
+    "src/measure/pauses.rs",
+    "src/measure/sequence.rs",
+];
 
 /// What [`RECORD`] would hold if the object had just been built from the sources under `root`.
 pub fn of_sources_and_object(root: &Path) -> io::Result<String> {
-    let mut files = vec![SHARED_SOURCE.into(), OBJECT.into()];
+    let mut files: Vec<_> = SHARED_SOURCES.into_iter().chain([OBJECT]).map(PathBuf::from).collect();
     collect(root, Path::new("ebpf"), &mut files)?;
     files.sort();
     let line = |file: &PathBuf| {

@@ -27,7 +27,9 @@ use crate::sys::signal;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// Every engine on both paths.
-const MAX_RUNS_PER_LENGTH: u32 = 2 * Engine::ALL.len() as u32;
+fn max_runs_per_length() -> u32 {
+    2 * Engine::senders().count() as u32
+}
 
 const AFTER_HELP: &str = "\
 Every kernel boots with every --cmdline, in turn, and is compared with the first. It needs QEMU and
@@ -95,7 +97,7 @@ struct Traffic {
     #[arg(long, value_name = "PATH,...", value_parser = ["lo", "veth"], value_delimiter = ',')]
     path: Vec<String>,
     /// How to send
-    #[arg(long, value_name = "ENGINE,...", value_parser = values::sending_engine(), value_delimiter = ',', default_value = "all")]
+    #[arg(long, value_name = "ENGINE,...", value_parser = values::named_or_all(), value_delimiter = ',', default_value = "all")]
     engine: Vec<EngineChoice>,
     /// Payload bytes, from 16 to what the MTU holds
     #[arg(short, long, value_name = "BYTES,...", value_parser = values::length, value_delimiter = ',', default_value = "16")]
@@ -246,6 +248,7 @@ impl Traffic {
     fn flags(&self) -> Vec<String> {
         let engine_name = |choice: &EngineChoice| match choice {
             EngineChoice::Auto => "auto",
+            EngineChoice::Fastest => "fastest",
             EngineChoice::All => "all",
             EngineChoice::Named(engine) => engine.name(),
         };
@@ -256,7 +259,7 @@ impl Traffic {
     }
 
     fn longest_time(&self) -> Duration {
-        let runs = MAX_RUNS_PER_LENGTH.saturating_mul(self.length.len() as u32);
+        let runs = max_runs_per_length().saturating_mul(self.length.len() as u32);
         self.time.unwrap_or_default().saturating_mul(runs)
     }
 }

@@ -15,6 +15,7 @@ use crate::experiment::state::Host;
 use crate::host::topology::Topology;
 use crate::host::veth::VethPair;
 use crate::plan::{Cores, LocalPath, Loopback, Rate, Route, TestPlan, Workload};
+use crate::workload::udp_stream::layout;
 
 const DEFAULT_TIME: Duration = Duration::from_secs(1);
 
@@ -33,7 +34,8 @@ to split the cost of sending. Of the CPUs, the first half send and the rest rece
 does both.
 
 Examples:
-  sudo xdpbench loopback
+  xdpbench loopback
+  sudo xdpbench loopback --path veth --engine fastest --rx-engine fastest
   xdpbench loopback --path lo --engine send -l 16 --bitrate 20M,40M
   sudo xdpbench loopback --path veth --engine xdp-copy --repeat 10 -o before.json
   sudo xdpbench loopback --path lo --engine send --repeat 10 --profile \\
@@ -46,7 +48,7 @@ pub struct Args {
     #[arg(short, long, value_parser = values::port)]
     port: Option<u16>,
     /// How to receive. auto is the sender's engine on lo, and xdp-copy on veth
-    #[arg(long, value_name = "ENGINE", value_parser = values::receiving_engine(), default_value = "auto")]
+    #[arg(long, value_name = "ENGINE", value_parser = values::rx_engine(), default_value = "auto")]
     rx_engine: EngineChoice,
     #[command(flatten)]
     rates: Rates,
@@ -67,9 +69,15 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let rates = args.rates.given().unwrap_or_else(|| vec![Rate::Max]);
     args.packets.check_burst(&rates)?;
-    let cores = Cores::choose(&args.cpus.workers(), &Topology::read()?)?;
+    let topology = Topology::read()?;
+    let cores = Cores::choose(&args.cpus.list()[0], &topology, 1)?;
+    // A user namespace would take from these the privilege that they need on the host.
+    let needs_host =
+        args.output.profile || args.packets.busy_polls() || !args.repeat.variants()?.is_empty();
+    if args.path != [PathFlag::Lo] && !needs_host {
+        VethPair::gain_permission();
+    }
     let can_make_veth = VethPair::check_allowed().is_ok();
-
     let mut plans = Vec::new();
     let mut sweep = None;
     for (flag, path) in [(PathFlag::Lo, LocalPath::Lo), (PathFlag::Veth, LocalPath::Veth)] {
@@ -78,13 +86,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             continue;
         }
         let route = Route::Loopback(Loopback { path, cores: cores.clone(), port: args.port });
-        let base = TestPlan {
-            io: args.cpus.io(None),
-            rx_engine: args.rx_engine.named(),
-            ..args.span.apply(TestPlan::new(Workload::UdpStream, route), Some(DEFAULT_TIME))
-        };
+        let base = args.span.apply(TestPlan::new(Workload::UdpStream, route), Some(DEFAULT_TIME));
+        let base = base.with_rx_engine(args.rx_engine);
         let can_work = path == LocalPath::Lo || can_make_veth;
-        for mut plan in args.packets.plans(base, EngineChoice::All, rates.clone()) {
+        for mut plan in args.packets.plans(base, EngineChoice::All, rates.clone(), &args.cpus) {
+            let needed = layout::workers_needed(
+                plan.per_second(),
+                plan.io.engine.unwrap_or(Engine::PORTABLE),
+            );
+            let senders = needed.min(plan.streams.map_or(usize::MAX, |streams| streams as usize));
+            let cores = Cores::choose(&plan.io.workers, &topology, senders)?;
+            plan.route = Route::Loopback(Loopback { path, cores, port: args.port });
             let suits_lo =
                 [plan.io.engine, plan.rx_engine].into_iter().flatten().all(Engine::uses_stack);
             if path == LocalPath::Lo && !suits_lo {
@@ -107,7 +119,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
     let has_variants = !measurement.options.variants.is_empty();
     let is_default_run = !args.packets.names_engine_or_batch()
-        && args.packets.has_one_length()
+        && !args.packets.has_lists()
+        && args.cpus.list().len() == 1
+        && args.rx_engine != EngineChoice::Fastest
         && args.rates.given().is_none()
         && args.span.count.is_none()
         && !has_variants;

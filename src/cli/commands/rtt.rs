@@ -50,10 +50,10 @@ pub struct Args {
     #[arg(long, value_name = "RATE,...", value_parser = values::pps, value_delimiter = ',', default_value = "max")]
     pps: Vec<Rate>,
     /// How to send and receive. auto takes the first that works of xdp-zerocopy, xdp-copy and mmsg
-    #[arg(long, value_name = "ENGINE,...", value_parser = values::sending_engine(), value_delimiter = ',', default_value = "auto")]
+    #[arg(long, value_name = "ENGINE,...", value_parser = values::named_or_all(), value_delimiter = ',', default_value = "auto")]
     engine: Vec<EngineChoice>,
     /// The peer's engine [default: as --engine]
-    #[arg(long, value_name = "ENGINE", value_parser = values::receiving_engine())]
+    #[arg(long, value_name = "ENGINE", value_parser = values::two_way_engine())]
     rx_engine: Option<EngineChoice>,
     /// Run the device's NAPI from the workers' own system calls, in place of interrupts
     #[arg(long)]
@@ -85,9 +85,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn over_tcp(args: &Args) -> Result<ExitCode> {
-    let streams = args.options.streams(&args.cpus.workers())?;
-    let common = TcpPlan { kind: TcpKind::Rtt, streams, length: 0, tuning: args.options.tuning() };
-    let workloads = tcp::workloads(&common, &args.length, &args.output)?;
+    let common =
+        TcpPlan { kind: TcpKind::Rtt, streams: 1, length: 0, tuning: args.options.tuning() };
+    let workloads = tcp::workloads(&common, &args.length, &args.options, &args.cpus, &args.output)?;
     let measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
     let (host, base) = locate(args)?;
     measurement.run(&tcp::plans(&base, &workloads, &args.pps), &host)
@@ -103,11 +103,12 @@ fn over_udp(args: &Args) -> Result<ExitCode> {
             .collect::<Result<_, _>>()
             .map_err(Error::usage)?,
         rates: args.pps.clone(),
-        engines: EngineChoice::expand(&args.engine, |engine| engine.capabilities().can_exchange),
-        is_optional: args.engine.contains(&EngineChoice::All),
-        batches: vec![None],
+        engines: args.engine.clone(),
+        batches: Vec::new(),
+        streams: Vec::new(),
+        workers: args.cpus.list(),
     };
-    if args.cpus.workers().count().is_some_and(|count| count > 1) {
+    if args.cpus.workers()?.count().is_some_and(|count| count > 1) {
         return Err(Error::usage("rtt has one worker").remedy("give --cpus a single CPU"));
     }
     let measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
@@ -127,7 +128,7 @@ fn locate(args: &Args) -> Result<(Host, TestPlan)> {
     let (host, base) = args.far.locate(&args.peer, args.port, &args.egress.options())?;
     let base = TestPlan {
         direction: Direction::new(args.options.reverse, false),
-        io: IoConfig { busy_poll: args.busy_poll, ..args.cpus.io(None) },
+        io: IoConfig { busy_poll: args.busy_poll, ..IoConfig::default() },
         ..args.span.apply(base, Some(DEFAULT_TIME))
     };
     Ok((host, base))

@@ -14,13 +14,16 @@ use crate::experiment::state::Host;
 use crate::plan::{DEFAULT_PORT, IoConfig, Route, TestPlan, Workload};
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "\
+#[command(
+    mut_arg("workers", Cpus::single),
+    after_help = "\
 With neither --time nor --count, it runs until Ctrl-C. Alone it cannot see loss after the last
 packet, or tell the sender's drops from the path's: tx --peer can.
 
 Examples:
   sudo xdpbench rx --iface eth0
-  xdpbench rx --engine mmsg -t 30 --max-loss 0.5% --json")]
+  xdpbench rx --engine mmsg -t 30 --max-loss 0.5% --json"
+)]
 pub struct Args {
     /// The interface, which AF_XDP needs [default: sockets on every interface]
     #[arg(long)]
@@ -82,7 +85,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         batch: args.batch,
         busy_poll: args.busy_poll,
         verify_checksums: args.verify_checksums,
-        ..args.cpus.io(Some(&args.queues))
+        workers: args.cpus.workers()?,
+        ..args.queues.io()
     };
     let plan = TestPlan { io, ..TestPlan::new(Workload::UdpStream, Route::Listen(listen)) };
     measurement.run(&[args.span.apply(plan, None)], &host)

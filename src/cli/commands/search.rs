@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(short = 'R', long)]
     reverse: bool,
     /// How the receiving end receives
-    #[arg(long, value_name = "ENGINE", value_parser = values::receiving_engine(), default_value = "auto")]
+    #[arg(long, value_name = "ENGINE", value_parser = values::rx_engine(), default_value = "auto")]
     rx_engine: EngineChoice,
     /// The loss that the second goal allows. The first allows none
     #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent, default_value = "0.5%")]
@@ -75,13 +75,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let (host, base) = args.far.locate(&args.peer, args.port, &args.egress.options())?;
     let base = TestPlan {
         direction,
-        io: args.cpus.io(Some(&args.queues)),
-        rx_engine: args.rx_engine.named(),
+        io: args.queues.io(),
         limit: Limit::time(args.time),
         warmup: args.warmup,
         search: Some(SearchPlan { max_loss: args.max_loss, trials_per_rate: args.trials.into() }),
-        ..base
+        ..base.with_rx_engine(args.rx_engine)
     };
     let ceilings = args.rates.given().unwrap_or_else(|| vec![Rate::Max]);
-    measurement.run(&args.packets.plans(base, EngineChoice::Auto, ceilings), &host)
+    measurement.run(&args.packets.plans(base, EngineChoice::Auto, ceilings, &args.cpus), &host)
 }

@@ -22,13 +22,16 @@ use crate::plan::DEFAULT_PORT;
 use crate::sys::signal;
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "\
+#[command(
+    mut_arg("workers", Cpus::single),
+    after_help = "\
 Open the port for both TCP and UDP. Clients choose the engine and workers; the flags here are for
 what they leave open. With a secret and no --allow, a peer that proves it is admitted from anywhere.
 
 Examples:
   sudo xdpbench serve
-  sudo xdpbench serve --allow 203.0.113.0/24 --secret-file /etc/xdpbench/secret --max-pps 2M")]
+  sudo xdpbench serve --allow 203.0.113.0/24 --secret-file /etc/xdpbench/secret --max-pps 2M"
+)]
 pub struct Args {
     /// The TCP and UDP port
     #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
@@ -65,7 +68,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let defaults = Defaults {
         iface: args.iface.clone(),
         engine: args.engine.named(),
-        workers: args.cpus.workers(),
+        workers: args.cpus.workers()?,
     };
     // What would fail every test fails now.
     if let Some(name) = &defaults.iface {

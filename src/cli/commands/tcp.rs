@@ -12,7 +12,9 @@ use crate::cli::measure::Measurement;
 use crate::error::{Error, Result};
 use crate::host::destination::HostPort;
 use crate::host::path::PathOptions;
-use crate::plan::{DEFAULT_PORT, Direction, Rate, TcpKind, TcpPlan, TestPlan, Tuning, Workload};
+use crate::plan::{
+    DEFAULT_PORT, Direction, IoConfig, Rate, TcpKind, TcpPlan, TestPlan, Tuning, Workers, Workload,
+};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
 
@@ -29,7 +31,7 @@ enum Test {
 #[derive(Debug, clap::Args)]
 #[command(
     mut_arg("count", |count| count.help("Stop after this many writes, connections or requests")),
-    mut_arg("drain", |drain| drain.hide(true)),
+    mut_arg("workers", |workers| Cpus::single(workers).value_name("N|all,...")), mut_arg("drain", |drain| drain.hide(true)),
     mut_arg("profile", |profile| profile.hide(true)),
     after_help = "\
 It runs for 10 s by default, with a worker for each connection as far as the cores go.
@@ -99,11 +101,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if args.far.drain.is_some() {
         return Err(Error::usage("TCP loses nothing, so it has no use for --drain"));
     }
-    let streams = args.options.streams(&args.cpus.workers())?;
+
     let default = [kind.default_length()];
     let lengths = if args.length.is_empty() { &default[..] } else { &args.length };
-    let workloads =
-        workloads(&TcpPlan { kind, streams, length: 0, tuning }, lengths, &args.output)?;
+    let workloads = workloads(
+        &TcpPlan { kind, streams: 1, length: 0, tuning },
+        lengths,
+        &args.options,
+        &args.cpus,
+        &args.output,
+    )?;
 
     let measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
     let options = PathOptions {
@@ -114,31 +121,44 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let (host, base) = args.far.locate(&args.peer, args.port, &options)?;
     let base = TestPlan {
         direction: Direction::new(args.options.reverse, false),
-        io: args.cpus.io(None),
+
         ..args.span.apply(base, Some(DEFAULT_TIME))
     };
     measurement.run(&plans(&base, &workloads, &args.bitrate), &host)
 }
 
-/// `common` at each of `lengths`, for `tcp` and `rtt --tcp`.
-pub fn workloads(common: &TcpPlan, lengths: &[u32], output: &Output) -> Result<Vec<Workload>> {
+/// `common` at each length, number of workers and number of streams, for `tcp` and `rtt --tcp`.
+pub fn workloads(
+    common: &TcpPlan,
+    lengths: &[u32],
+    options: &TcpOptions,
+    cpus: &Cpus,
+    output: &Output,
+) -> Result<Vec<(Workload, Workers)>> {
     if output.profile {
         return Err(Error::usage("a profile is per packet, and TCP tests count none")
             .remedy("leave out --profile"));
     }
-    let workload = |&length| {
-        let plan = TcpPlan { length, ..common.clone() };
-        plan.check().map(|()| Workload::Tcp(plan))
-    };
-    lengths.iter().map(workload).collect()
+    let mut workloads = Vec::new();
+    for &length in lengths {
+        for workers in cpus.list() {
+            for streams in options.streams(&workers)? {
+                let plan = TcpPlan { length, streams, ..common.clone() };
+                plan.check()?;
+                workloads.push((Workload::Tcp(plan), workers.clone()));
+            }
+        }
+    }
+    Ok(workloads)
 }
 
 /// Every workload at every rate.
-pub fn plans(base: &TestPlan, workloads: &[Workload], rates: &[Rate]) -> Vec<TestPlan> {
+pub fn plans(base: &TestPlan, workloads: &[(Workload, Workers)], rates: &[Rate]) -> Vec<TestPlan> {
     let mut plans = Vec::new();
-    for workload in workloads {
+    for (workload, workers) in workloads {
         for &rate in rates {
-            plans.push(TestPlan { workload: workload.clone(), rate, ..base.clone() });
+            let io = IoConfig { workers: workers.clone(), ..base.io.clone() };
+            plans.push(TestPlan { workload: workload.clone(), io, rate, ..base.clone() });
         }
     }
     plans

@@ -26,7 +26,8 @@ interface's own MAC address, which a switch discards.
 Examples:
   sudo xdpbench tx --iface eth0 -l 16 --pps 5M
   sudo xdpbench tx --peer 10.0.0.2 --pps 1M --bidir
-  sudo xdpbench tx --to 10.0.0.2 --pps max --workers 4 --streams 1000
+  sudo xdpbench tx --peer 10.0.0.2 --engine fastest --rx-engine fastest
+  sudo xdpbench tx --to 10.0.0.2 --pps max --workers 1,2,4 --streams 1000
   sudo xdpbench tx --to 10.0.0.2 --pps max --engine all -t 2 --repeat 5 -o engines.json")]
 pub struct Args {
     /// Where to send, with no control connection: IPv4, IPv6 or a name
@@ -42,7 +43,7 @@ pub struct Args {
     #[arg(long, requires = "peer", conflicts_with = "reverse")]
     bidir: bool,
     /// How the receiving end receives
-    #[arg(long, value_name = "ENGINE", value_parser = values::receiving_engine(), requires = "peer")]
+    #[arg(long, value_name = "ENGINE", value_parser = values::rx_engine(), requires = "peer")]
     rx_engine: Option<EngineChoice>,
     /// Have the receiver leave out packets with a wrong checksum, which AF_XDP otherwise counts
     #[arg(long, requires = "peer", conflicts_with = "to")]
@@ -94,14 +95,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     let base = TestPlan {
         direction,
-        io: IoConfig {
-            verify_checksums: args.verify_checksums,
-            ..args.cpus.io(Some(&args.queues))
-        },
-        rx_engine: args.rx_engine.and_then(EngineChoice::named),
+        io: IoConfig { verify_checksums: args.verify_checksums, ..args.queues.io() },
         ..args.span.apply(base, Some(DEFAULT_TIME))
     };
-    measurement.run(&args.packets.plans(base, EngineChoice::Auto, rates), &host)
+    let base = base.with_rx_engine(args.rx_engine.unwrap_or(EngineChoice::Auto));
+    measurement.run(&args.packets.plans(base, EngineChoice::Auto, rates, &args.cpus), &host)
 }
 
 fn one_sided(args: &Args) -> Result<(Host, TestPlan)> {

@@ -24,23 +24,35 @@ pub struct Cpus {
     /// One pinned worker on each of these CPUs, such as 2-5,8
     #[arg(long, value_name = "LIST", value_parser = values::list)]
     cpus: Option<List>,
-    /// This many workers, or all, on physical cores near the NIC
-    #[arg(long, value_name = "N|all", value_parser = values::workers, conflicts_with = "cpus")]
-    workers: Option<Workers>,
+    /// This many workers, or all, on physical cores near the NIC [default: what the rate needs]
+    #[arg(long, value_name = "N|all,...", value_parser = values::workers, value_delimiter = ',', conflicts_with = "cpus")]
+    workers: Vec<Workers>,
 }
 
 impl Cpus {
-    pub fn io(&self, queues: Option<&Queues>) -> IoConfig {
-        let queues = queues.and_then(|flag| flag.queues.clone()).map(|List(queues)| queues);
-        IoConfig { workers: self.workers(), queues, ..IoConfig::default() }
+    /// Each number of workers that is to be measured.
+    pub fn list(&self) -> Vec<Workers> {
+        match &self.cpus {
+            Some(List(cpus)) => vec![Workers::Cpus(cpus.clone())],
+            None if self.workers.is_empty() => vec![Workers::Default],
+            None => self.workers.clone(),
+        }
     }
 
-    pub fn workers(&self) -> Workers {
-        self.cpus
-            .clone()
-            .map(|List(cpus)| Workers::Cpus(cpus))
-            .or(self.workers.clone())
-            .unwrap_or_default()
+    /// For a command that takes no list.
+    pub fn workers(&self) -> Result<Workers> {
+        let [workers] = self.list().try_into().map_err(|_| {
+            Error::usage("this command takes one number of --workers")
+                .remedy("tx, search, loopback and tcp take lists")
+        })?;
+        Ok(workers)
+    }
+
+    /// The help of a command that takes no list, and whose rate chooses no workers.
+    pub fn single(workers: clap::Arg) -> clap::Arg {
+        workers
+            .value_name("N|all")
+            .help("This many workers, or all, on physical cores near the NIC")
     }
 }
 
@@ -50,6 +62,12 @@ pub struct Queues {
     /// The device queues to use, such as 0-3 [default: from 0 to send, all to receive]
     #[arg(long, value_name = "LIST", value_parser = values::list)]
     queues: Option<List>,
+}
+
+impl Queues {
+    pub fn io(&self) -> IoConfig {
+        IoConfig { queues: self.queues.clone().map(|List(queues)| queues), ..IoConfig::default() }
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -106,12 +124,13 @@ pub struct Packets {
     #[arg(long, conflicts_with = "length")]
     imix: bool,
     /// UDP source ports, dealt out over the workers [default: one per worker]
-    #[arg(short = 'P', long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_STREAMS)))]
-    streams: Option<u32>,
+    #[arg(short = 'P', long, value_name = "N,...", value_parser = value_parser!(u32).range(1..=i64::from(MAX_STREAMS)), value_delimiter = ',')]
+    streams: Vec<u32>,
     /// At a set rate, send this many packets back to back, then pause
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_BURST)))]
     burst: Option<u32>,
-    /// How to send. auto takes the first that works of xdp-zerocopy, xdp-copy and mmsg
+    /// How to send. auto takes the first that works of xdp-zerocopy, xdp-copy and mmsg, and fastest
+    /// tries each for a moment
     #[arg(long, value_name = "ENGINE,...", value_parser = values::sending_engine(), value_delimiter = ',')]
     engine: Vec<EngineChoice>,
     /// The most packets in one system call [default: the engine's best]
@@ -123,35 +142,37 @@ pub struct Packets {
 }
 
 impl Packets {
-    /// One copy of `base` for each combination of lengths, `rates`, engines and batches.
+    /// One copy of `base` for each combination of the lists.
     pub fn plans(
         &self,
         base: TestPlan,
         default_engine: EngineChoice,
         rates: Vec<Rate>,
+        cpus: &Cpus,
     ) -> Vec<TestPlan> {
-        let choices = if self.engine.is_empty() { &[default_engine] } else { &self.engine[..] };
+        let lengths = self.length.iter().copied().map(Payload::Bytes);
         let matrix = Matrix {
-            payloads: if self.imix {
-                vec![Payload::Imix]
-            } else {
-                self.length.iter().copied().map(Payload::Bytes).collect()
-            },
+            payloads: if self.imix { vec![Payload::Imix] } else { lengths.collect() },
             rates,
-            engines: EngineChoice::expand(choices, |_| true),
-            is_optional: choices.contains(&EngineChoice::All),
-            batches: if self.batch.is_empty() {
-                vec![None]
+            engines: if self.engine.is_empty() {
+                vec![default_engine]
             } else {
-                self.batch.iter().copied().map(Some).collect()
+                self.engine.clone()
             },
+            batches: self.batch.clone(),
+            streams: self.streams.clone(),
+            workers: cpus.list(),
         };
         let io = IoConfig { busy_poll: self.busy_poll, ..base.io };
-        matrix.expand(&TestPlan { io, streams: self.streams, burst: self.burst, ..base })
+        matrix.expand(&TestPlan { io, burst: self.burst, ..base })
     }
 
-    pub fn has_one_length(&self) -> bool {
-        self.length.len() == 1
+    pub fn busy_polls(&self) -> bool {
+        self.busy_poll
+    }
+
+    pub fn has_lists(&self) -> bool {
+        self.length.len() > 1 || self.streams.len() > 1
     }
 
     pub fn names_engine_or_batch(&self) -> bool {
@@ -188,8 +209,8 @@ impl Rates {
 #[command(next_help_heading = "TCP")]
 pub struct TcpOptions {
     /// Connections at once, dealt out over the workers [default: one per worker]
-    #[arg(short = 'P', long, value_name = "N", value_parser = values::connections())]
-    streams: Option<u32>,
+    #[arg(short = 'P', long, value_name = "N,...", value_parser = values::connections(), value_delimiter = ',')]
+    streams: Vec<u32>,
     /// Have the peer send, and this host receive
     #[arg(short = 'R', long)]
     pub reverse: bool,
@@ -210,11 +231,11 @@ impl TcpOptions {
         }
     }
 
-    pub fn streams(&self, workers: &Workers) -> Result<u32> {
-        Ok(match (self.streams, workers) {
-            (Some(streams), _) => streams,
-            (None, Workers::All) => Topology::read()?.ideal_count(None) as u32,
-            (None, _) => workers.count().unwrap_or(1),
+    pub fn streams(&self, workers: &Workers) -> Result<Vec<u32>> {
+        Ok(match workers {
+            _ if !self.streams.is_empty() => self.streams.clone(),
+            Workers::All => vec![Topology::read()?.ideal_count(None) as u32],
+            _ => vec![workers.count().unwrap_or(1)],
         })
     }
 }

@@ -6,6 +6,7 @@ use clap::value_parser;
 use crate::engine::Engine;
 use crate::measure::units;
 use crate::packet::abi::STAMP_LEN;
+pub use crate::plan::EngineChoice;
 use crate::plan::{MAX_CONNECTIONS, Rate, Workers};
 
 /// One value that is written as a list, such as `2-5,8`.
@@ -77,49 +78,36 @@ pub fn finite_pps(text: &str) -> Result<f64, String> {
     units::parse_pps(text)?.ok_or_else(|| "write a rate such as 500k".into())
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum EngineChoice {
-    Auto,
-    All,
-    Named(Engine),
-}
-
-impl EngineChoice {
-    /// The engines that `choices` stand for, where `all` is those that `is_suitable`. `None` is
-    /// `auto`.
-    pub fn expand(choices: &[Self], is_suitable: fn(Engine) -> bool) -> Vec<Option<Engine>> {
-        if choices.contains(&Self::All) {
-            return Engine::ALL
-                .iter()
-                .copied()
-                .filter(|&engine| is_suitable(engine))
-                .map(Some)
-                .collect();
-        }
-        choices.iter().map(|choice| choice.named()).collect()
-    }
-
-    /// `None` for anything but a named engine.
-    pub fn named(self) -> Option<Engine> {
-        if let Self::Named(engine) = self { Some(engine) } else { None }
-    }
-}
-
 fn engine_parser(
-    names: impl Iterator<Item = &'static str>,
-) -> impl TypedValueParser<Value = EngineChoice> {
-    PossibleValuesParser::new(names).map(|name| match name.parse().ok() {
-        Some(engine) => EngineChoice::Named(engine),
-        None if name == "all" => EngineChoice::All,
-        None => EngineChoice::Auto,
+    choices: &[&'static str],
+    engines: Vec<Engine>,
+) -> impl TypedValueParser<Value = EngineChoice> + use<> {
+    let names = choices.iter().copied().chain(engines.into_iter().map(Engine::name));
+    PossibleValuesParser::new(names).map(|name| match &*name {
+        "all" => EngineChoice::All,
+        "fastest" => EngineChoice::Fastest,
+        name => name.parse().map_or(EngineChoice::Auto, EngineChoice::Named),
     })
 }
 
 pub fn sending_engine() -> impl TypedValueParser<Value = EngineChoice> {
-    engine_parser(["auto", "all"].into_iter().chain(Engine::ALL.iter().map(|engine| engine.name())))
+    engine_parser(&["auto", "fastest", "all"], Engine::senders().collect())
+}
+
+/// For a receiver whose sender the command controls too.
+pub fn rx_engine() -> impl TypedValueParser<Value = EngineChoice> {
+    engine_parser(&["auto", "fastest"], Engine::receivers().collect())
 }
 
 pub fn receiving_engine() -> impl TypedValueParser<Value = EngineChoice> {
-    let receivers = Engine::ALL.iter().copied().filter(|engine| engine.capabilities().can_receive);
-    engine_parser(["auto"].into_iter().chain(receivers.map(Engine::name)))
+    engine_parser(&["auto"], Engine::receivers().collect())
+}
+
+pub fn named_or_all() -> impl TypedValueParser<Value = EngineChoice> {
+    engine_parser(&["auto", "all"], Engine::senders().collect())
+}
+
+/// For an end that both sends and receives.
+pub fn two_way_engine() -> impl TypedValueParser<Value = EngineChoice> {
+    engine_parser(&["auto"], Engine::receivers().filter(|engine| engine.can_send()).collect())
 }

@@ -13,7 +13,9 @@ use socket2::Socket;
 use super::drops::SocketDrops;
 use super::receive::SocketReceiver;
 use crate::engine::kind::Engine;
+use crate::engine::reader::IO_TIMEOUT;
 use crate::engine::reader::{DropCounters, Reader, RxDrops};
+use crate::sys::clock;
 use crate::sys::stopwatch;
 
 use crate::packet::stamp::{Kind, Stamp};
@@ -56,12 +58,13 @@ impl FallbackReceiver {
         ))
     }
 
-    /// Whether a batch is ready. It never blocks.
-    pub fn fetch(&mut self) -> CallResult<bool> {
+    /// Whether a batch is ready. With `wait`, blocks up to [`IO_TIMEOUT`].
+    pub fn fetch(&mut self, wait: bool) -> CallResult<bool> {
         self.polls += 1;
         let mut events = [MaybeUninit::uninit()];
+        let timeout = if wait { clock::timespec(IO_TIMEOUT) } else { Timespec::default() };
         let poll = || {
-            epoll::wait(&self.poller, &mut events, Some(&Timespec::default()))
+            epoll::wait(&self.poller, &mut events, Some(&timeout))
                 .map(|(ready, _)| ready.first().copied())
         };
         self.ready = match stopwatch::paused(poll) {

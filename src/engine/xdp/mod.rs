@@ -1,5 +1,6 @@
-//! The engines that write and read whole frames: `xdp-copy`, `xdp-zerocopy` and `xdp-live`.
+//! The engines that write and read whole frames: `xdp-copy`, `xdp-zerocopy`, `xdp-live` and `xdp-count`.
 
+pub(super) mod count;
 pub(super) mod live;
 mod open_receivers;
 mod open_senders;

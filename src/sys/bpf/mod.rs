@@ -2,6 +2,7 @@
 #![expect(unsafe_code, reason = "aya's Pod trait, and the bpf() commands that it lacks")]
 
 mod command;
+pub mod count;
 pub mod live;
 pub mod redirect;
 
@@ -14,6 +15,7 @@ use aya::{Ebpf, EbpfLoader, Pod};
 
 pub use self::command::AttachMode;
 use super::{Call, CallError, CallResult, Errno};
+use crate::measure::counted::{CountOptions, RunCounts, StreamCounts, StreamId};
 use crate::packet::abi::{Filter, Live, Verdicts};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("xdpbench.bpf.o");
@@ -24,6 +26,15 @@ unsafe impl Pod for Filter {}
 unsafe impl Pod for Verdicts {}
 // SAFETY: integers, without padding.
 unsafe impl Pod for Live {}
+
+// SAFETY: integers, without padding.
+unsafe impl Pod for CountOptions {}
+// SAFETY: integers, without padding.
+unsafe impl Pod for RunCounts {}
+// SAFETY: integers, without padding.
+unsafe impl Pod for StreamId {}
+// SAFETY: integers, without padding.
+unsafe impl Pod for StreamCounts {}
 
 /// Whether a program accepts frames that span several buffers, as jumbo frames do. Linux 5.18.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -65,14 +76,23 @@ struct Object(Ebpf);
 
 impl Object {
     fn load() -> CallResult<Self> {
-        // Linux 5.10 and older count maps as locked memory. The maps are small, so a failure to
+        Self::load_with(&[])
+    }
+
+    /// `sizes` has the entries of the maps that need more than one.
+    fn load_with(sizes: &[(&str, u32)]) -> CallResult<Self> {
+        // Linux 5.10 and older count maps as locked memory. Most maps are small, so a failure to
         // raise the limit is ignored.
         let unlimited = rustix::process::Rlimit { current: None, maximum: None };
         let _ = rustix::process::setrlimit(rustix::process::Resource::Memlock, unlimited);
         let cpus =
             aya::util::nr_cpus().map_err(|(_, error)| error).map_err(failed("counting CPUs"))?;
-        let object = EbpfLoader::new().btf(None).map_max_entries("LIVE", cpus as u32).load(OBJECT);
-        object.map(Self).map_err(failed("bpf(BPF_MAP_CREATE)"))
+        let mut loader = EbpfLoader::new();
+        loader.btf(None).map_max_entries("LIVE", cpus as u32);
+        for &(name, entries) in sizes {
+            loader.map_max_entries(name, entries);
+        }
+        loader.load(OBJECT).map(Self).map_err(failed("bpf(BPF_MAP_CREATE)"))
     }
 
     fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P, ProgramError>

@@ -46,7 +46,7 @@ impl Redirector {
         let per_cpu = self.verdicts.get(&0, 0).map_err(failed("reading the program's counters"))?;
         let sum = |counter: fn(&Verdicts) -> u64| per_cpu.iter().map(counter).sum();
         Ok(Verdicts {
-            redirected: sum(|cpu| cpu.redirected),
+            taken: sum(|cpu| cpu.taken),
             foreign: sum(|cpu| cpu.foreign),
             unserved: sum(|cpu| cpu.unserved),
             oversize: sum(|cpu| cpu.oversize),

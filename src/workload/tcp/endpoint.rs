@@ -66,6 +66,8 @@ pub struct BulkOptions {
     pub linger: Duration,
     /// A connection that is closed, or cut off at the end, is no failure.
     pub may_end_early: bool,
+    /// The reader counts whole writes only.
+    pub needs_whole_writes: bool,
 }
 
 impl Default for BulkOptions {
@@ -75,6 +77,7 @@ impl Default for BulkOptions {
             flush: Some(GRACE),
             linger: SHORT_GRACE,
             may_end_early: false,
+            needs_whole_writes: false,
         }
     }
 }
@@ -189,7 +192,16 @@ impl TcpEndpoint {
             }
             (Sockets::Connected(streams), TcpKind::Stream, true) => {
                 let block = length as u64;
-                let bytes = stage.limit.count.map(|writes| writes.saturating_mul(block));
+                let by_count = stage.limit.count.map(|writes| writes.saturating_mul(block));
+                // A long write at a low rate would otherwise take the run past its rate.
+                let by_rate =
+                    stage.rate.zip(stage.limit.time).filter(|_| !bulk.needs_whole_writes).map(
+                        |(rate, time)| (rate * time.as_secs_f64() * block as f64).ceil() as u64,
+                    );
+                let bytes = by_count.into_iter().chain(by_rate).min();
+                if by_rate.is_some() && bytes == by_rate {
+                    config.min_time_ns = u64::MAX;
+                }
                 for (index, stream) in streams.iter().enumerate() {
                     all.push(Box::new(Writer {
                         stream: stream.clone(),

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::engine;
 use crate::engine::opened::{OpenEngine, Resources};
+use crate::engine::reader::RxDrops;
 use crate::engine::spec::{Listen, OpenSpec, ReceiveSpec, SendSpec, TxAssignment};
 use crate::engine::transmit::Transmit;
 use crate::error::{Error, Result};
@@ -101,7 +102,7 @@ pub struct RrEndpoint<L: RrLoop> {
 
 struct Running {
     monitor: Monitor,
-    via_stack_before: u64,
+    drops_before: RxDrops,
 }
 
 impl<L: RrLoop> RrEndpoint<L> {
@@ -169,9 +170,9 @@ impl<L: RrLoop> Endpoint for RrEndpoint<L> {
         let job = L::new(&self.spec, stage)?;
         let mut monitor = Monitor::start(&self.network, slice::from_ref(&self.device), false)?;
         monitor.watch_mtu(&self.spec.path, self.spec.payload_len());
-        let via_stack_before = self.resources.rx_drops()?.via_stack;
+        let drops_before = self.resources.rx_drops()?;
         self.pool.start(vec![job])?;
-        self.running = Some(Running { monitor, via_stack_before });
+        self.running = Some(Running { monitor, drops_before });
         Ok(())
     }
 
@@ -182,14 +183,21 @@ impl<L: RrLoop> Endpoint for RrEndpoint<L> {
     }
 
     fn finish(&mut self, _: Option<u64>) -> Result<EndpointReport> {
-        let Running { monitor, via_stack_before } = self.running.take().ok_or_else(not_started)?;
+        let Running { monitor, drops_before } = self.running.take().ok_or_else(not_started)?;
         self.pool.stop()?;
         let (job, outcome) = self.pool.outputs().next().ok_or_else(not_started)?;
 
         let mut report = self.opened.clone();
         report.cpu = Some(monitor.cpu_accounting(self.pool.usage()));
         interrupts::record_driver_cpus(&mut report.end, &self.device, true);
-        let via_stack = self.resources.rx_drops()?.via_stack - via_stack_before;
+        let RxDrops { via_stack, overrun, .. } = self.resources.rx_drops()? - drops_before;
+        if overrun > 0 {
+            let message = format!(
+                "{} packets arrived and were dropped, because the worker was too slow; ask for less",
+                grouped(overrun)
+            );
+            report.note(NoteCode::ReceiverOverrun, message);
+        }
         if via_stack > 0 {
             report.note(NoteCode::ViaStack, format!("{} {VIA_STACK}", grouped(via_stack)));
         }

@@ -1,9 +1,11 @@
 //! Which sending worker gets which CPU, queue and streams.
 
+use crate::engine::Engine;
 use crate::engine::advice;
 use crate::engine::spec::TxAssignment;
 use crate::error::{Error, Result};
 use crate::host::device::Device;
+use crate::host::interrupts;
 use crate::host::network::Network;
 use crate::host::path::Path;
 use crate::host::topology::{CpuPreference, Topology};
@@ -27,14 +29,23 @@ pub struct Layout {
     pub notes: Vec<Note>,
 }
 
+/// The workers that `engine` needs for a rate. It depends on nothing that is measured, so it is the
+/// same in every run.
+pub fn workers_needed(pps: Option<f64>, engine: Engine) -> usize {
+    pps.zip(engine.capabilities().typical_pps)
+        .map_or(1, |(pps, each)| (pps / each).ceil().max(1.0) as usize)
+}
+
 impl Layout {
-    /// With `beside_receiver`, half of the cores are left to a receiver of the same test.
+    /// With `beside_receiver`, half of the cores are left to a receiver of the same test. Where `io`
+    /// leaves the number of workers open, it is `needed`, as far as cores, queues and streams go.
     pub fn choose(
         network: &Network,
         path: &Path,
         io: &IoConfig,
         streams: &Streams,
         beside_receiver: bool,
+        needed: usize,
     ) -> Result<Self> {
         let device = network.lower_devices(&path.device)?.devices.swap_remove(0);
         let mut topology = Topology::read()?;
@@ -54,16 +65,24 @@ impl Layout {
             Streams::Exactly(ports) => Some(ports.len()),
         };
         let most = [queue_limit, stream_count].into_iter().flatten().fold(cores, usize::min);
-        let cpus = io.workers.cpus(
+        let mut cpus = io.workers.cpus(
             &topology,
             node,
             CpuPreference::Sending,
-            listed_queues.unwrap_or(1),
+            listed_queues.unwrap_or(needed.min(most).max(1)),
             most,
         )?;
         let queues = io.queues.clone().unwrap_or_else(|| (0..cpus.len() as u32).collect());
         let stream_count = stream_count.unwrap_or(cpus.len());
         check_counts(cpus.len(), queues.len(), stream_count)?;
+        let engine = io.engine.unwrap_or_else(|| advice::likely_engine(&device));
+        if !io.workers.are_listed() && !beside_receiver && advice::sends_in_interrupts(engine) {
+            let drivers: Option<Vec<_>> =
+                queues.iter().map(|&queue| interrupts::sending_cpu(&device, queue)).collect();
+            cpus = drivers
+                .and_then(|drivers| topology.place_beside(&drivers, node, io.busy_poll))
+                .unwrap_or(cpus);
+        }
 
         let ports = |stream: usize| match streams {
             Streams::Exactly(ports) => ports[stream],

@@ -4,6 +4,7 @@
 //! they counted into a report.
 
 mod account;
+mod in_kernel;
 pub(crate) mod layout;
 mod limit;
 pub mod receive_loop;

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use super::in_kernel::{self, InKernel};
 use super::receive_loop::{Subscription, SubscriptionState};
 use super::rx_pool::RxPool;
 use crate::engine::reader::RxDrops;
@@ -14,9 +15,9 @@ use crate::host::{interrupts, rss};
 use crate::measure::settlement::{self, Settlement};
 use crate::measure::tally::Tally;
 use crate::measure::units::{grouped, nanoseconds};
-use crate::packet::stamp::Kind;
+use crate::packet::stamp::{Key, Kind};
 use crate::plan::{Stage, StageKind};
-use crate::record::{End, Note, NoteCode};
+use crate::record::{End, Note, NoteCode, Worker};
 use crate::sys::clock;
 use crate::worker::counters::Counts;
 use crate::workload::cpu::CpuAccounting;
@@ -57,6 +58,7 @@ struct Running {
     start_ns: u64,
     packet_limit: Option<u64>,
     monitor: Monitor,
+    in_kernel: Option<InKernel>,
     nic_counters: CounterBaseline,
     drops_before: RxDrops,
     /// One per worker.
@@ -68,6 +70,8 @@ struct Running {
 /// What a count came to when its workers stopped counting.
 struct Collected {
     totals: Settlement,
+    /// With a count in the kernel, the CPUs that did it.
+    kernel_workers: Option<Vec<Worker>>,
     longest_stall_ns: u64,
     first_stall_ns: u64,
     drops: RxDrops,
@@ -77,7 +81,10 @@ struct Collected {
 
 impl UdpReceiver {
     pub fn new(spec: ReceiverSpec, network: &Arc<Network>) -> Self {
-        let opened = EndpointReport::new(&spec.pool.info, spec.pool.placement.clone());
+        let mut opened = EndpointReport::new(&spec.pool.info, spec.pool.placement.clone());
+        if spec.pool.resources.kernel_count.is_some() {
+            opened.end.workers.clear();
+        }
         Self { running: None, spec, network: network.clone(), opened, has_warmed_up: false }
     }
 
@@ -176,22 +183,30 @@ impl Endpoint for UdpReceiver {
             None => (None, ANY_RUN_STREAMS, stage.limit.count),
         };
         let (reply_to, returned) = mpsc::sync_channel(pool.placement.len());
+        let kind = if stage.kind == StageKind::Warmup && run.is_some() {
+            Kind::Warmup
+        } else {
+            Kind::Data
+        };
         let subscribe = |_| {
             let mut tally = Tally::new(run, capacity, packet_limit);
-            if stage.kind == StageKind::Warmup && run.is_some() {
-                tally.kind = Kind::Warmup;
-            }
+            tally.kind = kind;
             Subscription::new(tally, reply_to.clone())
         };
         let subscriptions: Vec<_> = pool.placement.iter().map(subscribe).collect();
         let has_threaded_napi = pool.info.setup.threaded_napi == Some(true);
+        let monitor = Monitor::start(&self.network, &pool.info.rx_devices, has_threaded_napi)?;
+        let start_ns = clock::now_ns();
+        let in_kernel =
+            InKernel::begin(&pool.resources, run.map(|run| Key::new(kind, 0, run)), packet_limit)?;
         self.running = Some(Running {
-            monitor: Monitor::start(&self.network, &pool.info.rx_devices, has_threaded_napi)?,
+            monitor,
+            in_kernel,
             nic_counters: CounterBaseline::take(&self.network, &pool.nics),
             drops_before: pool.resources.rx_drops()?,
             pool: pool.clone(),
             exclusive_number: pool.begin_count(),
-            start_ns: clock::now_ns(),
+            start_ns,
             packet_limit,
             subscriptions: subscriptions.iter().map(|it| it.state.clone()).collect(),
             returned,
@@ -205,7 +220,10 @@ impl Endpoint for UdpReceiver {
         let drops = running.drops()?;
         // The drops end the sender's wait for late packets, so they must be this test's own.
         let dropped = if running.is_exclusive() { drops.overrun } else { 0 };
-        let counts = Counts { dropped, foreign: drops.foreign, ..running.counts() };
+        let mut counts = Counts { dropped, foreign: drops.foreign, ..running.counts() };
+        if let Some(in_kernel) = &running.in_kernel {
+            counts = counts + in_kernel.counts()?;
+        }
         let is_over = running.packet_limit.is_some_and(|limit| counts.packets >= limit)
             || running.pool.fault.get().is_some()
             || running.monitor.has_failed();
@@ -225,8 +243,15 @@ impl Endpoint for UdpReceiver {
 
     fn finish(&mut self, sent: Option<u64>) -> Result<EndpointReport> {
         let mut running = self.running.take().ok_or_else(not_started)?;
-        let Collected { totals, longest_stall_ns, first_stall_ns, drops, cpu, failure } =
-            running.collect()?;
+        let Collected {
+            totals,
+            kernel_workers,
+            longest_stall_ns,
+            first_stall_ns,
+            drops,
+            cpu,
+            failure,
+        } = running.collect()?;
         let pool = &self.spec.pool;
 
         let lost = sent.map_or(totals.lost, |sent| sent.saturating_sub(totals.packets));
@@ -246,6 +271,9 @@ impl Endpoint for UdpReceiver {
             worker.packets = Some(subscription.counts.load().packets);
         }
         record_totals(&totals, drops, &mut report.end);
+        if let Some(workers) = kernel_workers {
+            in_kernel::restate(&mut report, workers);
+        }
         let least_ns = match self.spec.streams {
             Some(_) => Some(totals.active_ns + first_stall_ns),
             None => totals.sending_ns,
@@ -326,12 +354,20 @@ impl Running {
                 Error::new(format!("receiving failed ({fault})")).remedy("try another engine");
             Note::new(NoteCode::ReceiveFailed, error)
         });
+        let kernel = self.in_kernel.as_mut().map(InKernel::end).transpose()?;
+        let mut cpu = usage.map(|usage| self.monitor.cpu_accounting(usage));
+        if let (Some(cpu), Some(kernel)) = (&mut cpu, &kernel) {
+            in_kernel::add_program_time(cpu, kernel);
+        }
+        let tallies =
+            returned.iter().map(|it| &it.tally).chain(kernel.iter().flatten().map(|it| &it.tally));
         let counted = || returned.iter().filter(|it| it.tally.totals.packets > 0);
         Ok(Collected {
             longest_stall_ns: counted().map(|it| it.longest_stall_ns).max().unwrap_or(0),
             first_stall_ns: counted().map(|it| it.first_stall_ns).max().unwrap_or(0),
-            cpu: usage.map(|usage| self.monitor.cpu_accounting(usage)),
-            totals: settlement::settle(returned.iter().map(|it| &it.tally), self.start_ns),
+            cpu,
+            totals: settlement::settle(tallies, self.start_ns),
+            kernel_workers: kernel.as_deref().map(in_kernel::workers),
             drops: self.drops()?,
             failure: self.monitor.failure().or(fault),
         })

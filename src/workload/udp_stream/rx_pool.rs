@@ -14,6 +14,7 @@ use crate::engine::receiver::Receiver;
 use crate::engine::spec::{AdoptedSockets, Listen, OpenSpec, ReceiveSpec};
 use crate::error::{Error, Result};
 use crate::host::device::Device;
+use crate::host::interrupts;
 use crate::host::network::Network;
 use crate::host::topology::{CpuPreference, Topology};
 use crate::plan::IoConfig;
@@ -82,6 +83,17 @@ impl RxPool {
             info.notes.push(idle_workers(&info, receivers.len(), cpus.len()));
         }
         cpus.truncate(receivers.len());
+        if let [nic] = &nics[..]
+            && !io.workers.are_listed()
+            && !listen.shared_with_sender
+            && cpus.len() == receivers.len()
+        {
+            let driver = |receiver: &Receiver| interrupts::receiving_cpu(nic, receiver.queue()?);
+            let drivers: Option<Vec<_>> = receivers.iter().map(driver).collect();
+            cpus = drivers
+                .and_then(|drivers| topology.place_beside(&drivers, node, io.busy_poll))
+                .unwrap_or(cpus);
+        }
         if let Some(why) = topology.placement_warning(&cpus, node) {
             info.notes.push(Note::new(NoteCode::PoorPlacement, why));
         }
@@ -131,6 +143,11 @@ impl RxPool {
 
     pub fn cpus(&self) -> Vec<u32> {
         self.placement.iter().map(|worker| worker.cpu as u32).collect()
+    }
+
+    /// The CPUs that a sender on this host should leave free. A count in the kernel needs none.
+    pub fn busy_cpus(&self) -> Vec<u32> {
+        if self.resources.kernel_count.is_some() { Vec::new() } else { self.cpus() }
     }
 
     /// Gives each worker one subscription.
@@ -204,6 +221,9 @@ fn idle_workers(info: &EngineInfo, busy: usize, all: usize) -> Note {
         Some(device) if info.engine.capabilities().binds_queues => {
             let remedy = device.set_queues_command(all as u32);
             format!("only {busy} of {all} workers have a queue to serve; for more: {remedy}")
+        }
+        _ if !info.engine.uses_stack() => {
+            format!("{} runs where the interrupts do, and takes no workers", info.engine)
         }
         _ => "only one worker can read a multicast socket".into(),
     };

@@ -4,7 +4,7 @@ use std::slice;
 use std::sync::Arc;
 
 use super::account::Accountant;
-use super::layout::{Layout, Streams};
+use super::layout::{self, Layout, Streams};
 use super::limit;
 use super::send_loop::{SendFault, SendJob, SendStep, SendTask, WorkerPacing};
 use crate::engine::opened::{OpenEngine, Resources};
@@ -19,7 +19,7 @@ use crate::measure::pacer::share;
 use crate::measure::units::list;
 use crate::packet::payload::Format;
 use crate::packet::stamp::{Key, Kind};
-use crate::plan::{IoConfig, Limit, Payload, Stage, StageKind, TestPlan};
+use crate::plan::{IoConfig, Limit, Payload, Stage, StageKind, TestPlan, Workers};
 use crate::record::{Note, NoteCode, Worker};
 use crate::sys::clock;
 use crate::worker::counters::Counts;
@@ -32,11 +32,14 @@ const CATCH_UP_NS: u64 = 100_000_000;
 /// With [`Pacing::PerStream`], the turn passes to the next stream at least this often.
 const TURNS_PER_SECOND: f64 = 10_000.0;
 
+#[derive(Clone)]
 pub struct SenderSpec {
     pub path: Path,
     pub io: IoConfig,
     pub payload: Payload,
     pub streams: Streams,
+    /// The rate that decides the number of workers, where `io` leaves that open.
+    pub pps: Option<f64>,
     /// The CPUs of this test's receiver, if it is on the same host.
     pub receiver_cpus: Vec<u32>,
     pub format: Format,
@@ -60,6 +63,7 @@ impl SenderSpec {
             io,
             payload,
             streams,
+            pps: None,
             receiver_cpus: Vec::new(),
             format: Format::Stamp,
             pacing: Pacing::Smooth,
@@ -70,7 +74,10 @@ impl SenderSpec {
     /// The sender of `plan`, when that is this host.
     pub fn of(plan: &TestPlan, path: &Path) -> Self {
         let streams = plan.streams.map_or(Streams::OnePerWorker, Streams::Count);
-        Self::new(path.clone(), plan.io.clone(), plan.payload, streams)
+        Self {
+            pps: plan.per_second(),
+            ..Self::new(path.clone(), plan.io.clone(), plan.payload, streams)
+        }
     }
 }
 
@@ -98,14 +105,34 @@ struct Running {
 
 impl UdpSender {
     pub fn open(spec: SenderSpec, network: &Arc<Network>) -> Result<Self> {
+        let expected = spec.io.engine.unwrap_or_else(|| advice::likely_engine(&spec.path.device));
+        let needed = |engine| layout::workers_needed(spec.pps, engine);
+        // A second opening finds any program still attached.
+        let _keep = network.attachments.keep();
+        let sender = Self::open_workers(spec.clone(), network, needed(expected))?;
+        let needed_now = needed(sender.engine);
+        if needed_now == needed(expected) || spec.io.workers != Workers::Default {
+            return Ok(sender);
+        }
+        drop(sender);
+        Self::open_workers(spec, network, needed_now)
+    }
+
+    fn open_workers(spec: SenderSpec, network: &Arc<Network>, needed: usize) -> Result<Self> {
         let SenderSpec { path, io, .. } = &spec;
         let lengths: Vec<_> =
             spec.payload.mix(path.destination.ip()).iter().map(|&(length, _)| length).collect();
         if spec.adopted.is_none() {
             path.check_length(spec.payload.longest(path.destination.ip()))?;
         }
-        let Layout { workers, notes } =
-            Layout::choose(network, path, io, &spec.streams, !spec.receiver_cpus.is_empty())?;
+        let Layout { workers, notes } = Layout::choose(
+            network,
+            path,
+            io,
+            &spec.streams,
+            !spec.receiver_cpus.is_empty(),
+            needed,
+        )?;
         let send = SendSpec {
             path,
             workers: &workers,
@@ -175,7 +202,7 @@ impl UdpSender {
         let streams = worker.streams.len();
         let kind = if stage.kind == StageKind::Warmup { Kind::Warmup } else { Kind::Data };
         let key = |own: usize| Key::new(kind, (own * self.workers.len() + index) as u16, stage.run);
-        let count = share(stage.count(), index, self.workers.len());
+        let count = share(stage.limit.count, index, self.workers.len());
         let pacing = stage.rate.map(|pps| self.pacing(stage, pps, index));
 
         let mix = self.spec.payload.mix(self.spec.path.destination.ip());
@@ -204,8 +231,8 @@ impl UdpSender {
         let batch = self.opened.end.setup.as_ref().and_then(|setup| setup.batch).unwrap_or(1);
         let engine_burst =
             capabilities.paced_calls_per_second.map_or(1, |calls| (pps / calls) as u32);
-        // A longer burst would put off the later workers' first until after the end.
-        let longest = share(stage.count(), 0, self.workers.len()).min(u32::MAX.into()) as u32;
+        // A longer burst would put off the later workers' first until after the count's time.
+        let longest = share(stage.limit.count, 0, self.workers.len()).min(u32::MAX.into()) as u32;
         let burst = stage.burst.max(engine_burst.min(batch)).min(longest);
         let nanoseconds = |packets: f64| (1e9 * packets / total_pps) as u64;
         WorkerPacing {
@@ -303,9 +330,12 @@ impl Endpoint for UdpSender {
             report.note(NoteCode::Rejected, message);
         }
 
+        let has_tried = workers.iter().any(|worker| worker.offered > 0 || worker.blocked_ns > 0);
         if let Some(failure) = failure {
             report.fail(failure);
-        } else if report.end.packets == Some(0) && !workers.iter().any(|worker| worker.was_stopped)
+        } else if report.end.packets == Some(0)
+            && has_tried
+            && !workers.iter().any(|worker| worker.was_stopped)
         {
             let cause = format!(
                 "nothing left {}: every packet was dropped or never completed",

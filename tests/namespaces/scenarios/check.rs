@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::draw::{Command, Scenario};
+use super::draw::{Command, Fault, Scenario};
 use super::path::Truth;
 use crate::process::Json;
 
@@ -72,8 +72,13 @@ impl Checker<'_> {
             seconds >= truth.sent.seconds - TIME_TOLERANCE_SECONDS,
             "the sender's time holds its packets",
         );
+        let last_bursts = if self.scenario.is_counted {
+            0
+        } else {
+            self.scenario.burst * u64::from(self.scenario.workers)
+        };
         holds(
-            offered as f64 <= self.scenario.pps as f64 * seconds + 1.001,
+            offered as f64 <= self.scenario.pps as f64 * seconds + last_bursts as f64 + 0.001,
             "the rate asked is not exceeded",
         );
     }
@@ -100,7 +105,10 @@ impl Checker<'_> {
         let lost = receiver.count("/lost");
         if run["sender"].is_null() {
             // Alone, it cannot see the last losses, or tell the sender's own drops from the path's.
-            holds(lost <= self.scenario.count - packets, "lost means that it did not arrive");
+            holds(
+                lost <= self.offered_at_most(truth) - packets,
+                "lost means that it did not arrive",
+            );
         } else {
             holds(lost == missing, "lost means that it did not arrive");
             let ledger = &run["ledger"];
@@ -117,12 +125,22 @@ impl Checker<'_> {
         }
     }
 
+    fn offered_at_most(&self, truth: &Truth) -> u64 {
+        let Scenario { count, burst, workers, fault, .. } = *self.scenario;
+        match fault {
+            Fault::OwnFirewall | Fault::OwnShaper => count + burst * u64::from(workers),
+            _ => truth.sent.packets,
+        }
+    }
+
     fn check_transactions(&self, run: &Value, holds: impl Fn(bool, &str)) {
         let distinct = |truth: &Truth| truth.arrived.packets - truth.copies;
         let replies = run.count("/sender/transactions");
         let requests = run.count("/receiver/packets");
         let is_near = |count: u64, truth: &Truth| {
-            count <= distinct(truth) && count + truth.last_link_drops >= distinct(truth)
+            count <= distinct(truth)
+                && (count + truth.last_link_drops >= distinct(truth)
+                    || run.has_note("receiver-overrun"))
         };
         holds(is_near(requests, &self.out), "the server counted the requests that arrived");
         holds(is_near(replies, &self.back), "the transactions are the replies that arrived");

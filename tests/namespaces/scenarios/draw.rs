@@ -76,6 +76,8 @@ impl Scenario {
         let mut engines = vec!["auto", "send", "mmsg"];
         engines.extend((!is_rtt).then_some("gso"));
         engines.extend((length < Some(1500)).then_some("xdp-copy"));
+        let mut rx_engines = engines.clone();
+        rx_engines.extend((!is_rtt).then_some("xdp-count"));
         let faults: &[Fault] = match is_rtt {
             true => &[None, Loss, Duplication, NearStopped, FarStopped],
             false => &[
@@ -99,12 +101,12 @@ impl Scenario {
         Self {
             command: if is_rtt { Command::Rtt } else { pick(random, &commands) },
             engine: pick(random, &engines),
-            rx_engine: pick(random, &engines),
+            rx_engine: pick(random, &rx_engines),
             is_ipv6: random.bool(),
             mtu,
             length,
             pps,
-            burst: if is_rtt { 1 } else { pick(random, &[1, 1, 1, 7, 100, 1_000_000]) },
+            burst: if is_rtt { 1 } else { pick(random, &[1, 1, 1, 7, 100, 1500]) },
             is_counted: random.bool(),
             count: (pps * milliseconds / 1000).min(1500),
             streams: workers * pick(random, &[1, 1, 7]),

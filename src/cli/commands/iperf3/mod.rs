@@ -77,7 +77,7 @@ pub struct Args {
     #[arg(short = '1', long)]
     one_off: bool,
     /// How to send and receive UDP
-    #[arg(long, value_parser = values::receiving_engine(), default_value = "auto")]
+    #[arg(long, value_parser = values::two_way_engine(), default_value = "auto")]
     engine: EngineChoice,
     /// Also save xdpbench's own result
     #[arg(short, long, value_name = "FILE")]

@@ -92,7 +92,7 @@ fn check_program(
 ) -> Result<()> {
     let mut counters = verdicts(object)?;
     match fate {
-        Fate::Redirected => counters.redirected += 1,
+        Fate::Redirected => counters.taken += 1,
         Fate::Foreign => counters.foreign += 1,
         Fate::Unserved => counters.unserved += 1,
         Fate::Oversize => counters.oversize += 1,
@@ -123,7 +123,7 @@ fn verdicts(object: &Object) -> Result<Verdicts> {
         counters.copied().map(u64::from_ne_bytes).sum()
     };
     Ok(Verdicts {
-        redirected: sum(offset_of!(Verdicts, redirected)),
+        taken: sum(offset_of!(Verdicts, taken)),
         foreign: sum(offset_of!(Verdicts, foreign)),
         unserved: sum(offset_of!(Verdicts, unserved)),
         oversize: sum(offset_of!(Verdicts, oversize)),

@@ -1,0 +1,177 @@
+//! Counts stamped UDP on the test's ports, and drops it. All else goes to the stack.
+
+use aya_ebpf::bindings::BPF_NOEXIST;
+use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS};
+use aya_ebpf::btf_maps::{Array, HashMap, PerCpuHashMap};
+use aya_ebpf::helpers::generated::{
+    bpf_get_smp_processor_id, bpf_jiffies64, bpf_ktime_get_ns, bpf_xdp_get_buff_len,
+};
+use aya_ebpf::macros::{btf_map, xdp};
+use aya_ebpf::programs::XdpContext;
+
+use crate::abi::{MARKER, MARKER_MASK, STAMP_LEN, UDP_HEADER_LEN};
+use crate::counted::{ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId};
+use crate::pauses::Pauses;
+use crate::receive::{FILTER, VERDICTS, read, udp_offset, word};
+use crate::sequence::ORIGIN;
+
+#[btf_map]
+static OPTIONS: Array<CountOptions, 1> = Array::new();
+/// The loader sizes these two.
+#[btf_map]
+static RUNS: PerCpuHashMap<u64, RunCounts, 1> = PerCpuHashMap::new();
+#[btf_map]
+static STREAMS: HashMap<StreamId, StreamCounts, 1> = HashMap::new();
+/// All zeros. A stream's counts are too large for the stack.
+#[btf_map]
+static NEW_STREAM: Array<StreamCounts, 1> = Array::new();
+
+/// The stamp's kinds from a hello on belong to no count, and are not foreign either.
+const HELLO: u16 = MARKER | 3;
+/// The longest payload that is searched for a second stamp.
+const MAX_SEARCHED_LEN: usize = 1536;
+
+#[xdp]
+fn xdpbench_count(frame: XdpContext) -> u32 {
+    count::<false>(&frame).unwrap_or(XDP_PASS)
+}
+
+/// For an MTU at which a frame may span several buffers.
+#[xdp(frags)]
+fn xdpbench_count_mb(frame: XdpContext) -> u32 {
+    count::<true>(&frame).unwrap_or(XDP_PASS)
+}
+
+#[inline(always)]
+fn count<const MULTI_BUFFER: bool>(frame: &XdpContext) -> Option<u32> {
+    // SAFETY: the entry is this CPU's own, and XDP programs do not nest.
+    let verdicts = unsafe { &mut *VERDICTS.get_ptr_mut(0)? };
+    // One packet in 64 is timed, at a place in its batch that keeps changing.
+    let is_timed = (verdicts.taken ^ verdicts.taken >> 6).is_multiple_of(64);
+    let began_ns = if is_timed { now_ns() } else { 0 };
+
+    let udp = udp_offset(frame)?;
+    let header = read::<UDP_HEADER_LEN>(frame, udp)?;
+    if !FILTER.get(0)?.has_port(word(header, 2)) {
+        return None;
+    }
+    let payload = udp + UDP_HEADER_LEN;
+    let payload_len = usize::from(word(header, 4)).saturating_sub(UDP_HEADER_LEN);
+    let frame_len = match MULTI_BUFFER {
+        // SAFETY: the helper only reads the context.
+        true => unsafe { bpf_xdp_get_buff_len(frame.ctx) as usize },
+        false => frame.data_end() - frame.data(),
+    };
+    let is_whole = payload_len >= STAMP_LEN && payload + payload_len <= frame_len;
+    let stamp = read::<STAMP_LEN>(frame, payload);
+    let Some(stamp) = stamp.filter(|stamp| is_whole && word(stamp, 0) & MARKER_MASK == MARKER)
+    else {
+        verdicts.foreign += 1;
+        return None;
+    };
+    let options = OPTIONS.get(0)?;
+    if options.is_generic != 0 && may_be_batch(frame, payload, payload_len) {
+        return None;
+    }
+    verdicts.taken += 1;
+
+    let kind = word(stamp, 0);
+    let key = u64::from_be_bytes(*stamp.first_chunk()?);
+    let tail = u64::from_be_bytes(*stamp.last_chunk()?);
+    let run_key = key & RUN_BITS;
+    if options.closed_run == run_key || options.closed_run == ALL_RUNS {
+        return Some(XDP_DROP);
+    }
+    let Some(run) = find_run(run_key, options.takes_any_run != 0 && kind == MARKER) else {
+        verdicts.foreign += u64::from(kind < HELLO);
+        return Some(XDP_DROP);
+    };
+    if run.packets < options.limit {
+        let queue = match options.is_generic {
+            0 => frame.rx_queue_index(),
+            // SAFETY: the helper takes nothing.
+            _ => unsafe { bpf_get_smp_processor_id() },
+        };
+        count_packet(run, &StreamId { key, queue: queue.into() }, tail, payload_len);
+    }
+    if is_timed {
+        run.timed_ns += now_ns() - began_ns;
+        run.timed_packets += 1;
+    }
+    Some(XDP_DROP)
+}
+
+#[inline(always)]
+fn count_packet(run: &mut RunCounts, id: &StreamId, tail: u64, payload_len: usize) {
+    let number = (tail >> 32) as u32;
+    let sent_ns = tail as u32;
+    // The clock is read once for each of the sender's batches, and at least once per timer tick.
+    // SAFETY: the helper takes nothing.
+    let jiffies = unsafe { bpf_jiffies64() };
+    if run.packets == 0 {
+        run.pauses = Pauses::new(sent_ns, now_ns());
+    } else if jiffies != run.jiffies || u64::from(sent_ns) != run.pauses.last_sent_ns {
+        run.pauses.add(sent_ns, now_ns(), run.packets);
+    }
+    run.jiffies = jiffies;
+
+    let Some(stream) = find_stream(id, number, run.pauses.last_arrival_ns) else {
+        run.untracked += 1;
+        return;
+    };
+    stream.last_ns = stream.last_ns.max(run.pauses.last_arrival_ns);
+    if stream.record(number, run) {
+        run.packets += 1;
+        run.bytes += payload_len as u64;
+    }
+}
+
+#[inline(always)]
+fn find_run(key: u64, may_add: bool) -> Option<&'static mut RunCounts> {
+    let run = RUNS.get_ptr_mut(key).or_else(|| {
+        if may_add {
+            let _ = RUNS.insert(key, RunCounts::default(), BPF_NOEXIST.into());
+        }
+        RUNS.get_ptr_mut(key)
+    });
+    // SAFETY: the entry is this CPU's own, and user space removes it only after closing the run.
+    Some(unsafe { &mut *run? })
+}
+
+#[inline(always)]
+fn find_stream(id: &StreamId, number: u32, now_ns: u64) -> Option<&'static mut StreamCounts> {
+    // SAFETY: only this CPU has the stream's queue now, and user space removes the entry only after
+    // closing its run.
+    let find = || STREAMS.get_ptr_mut(id).map(|stream| unsafe { &mut *stream });
+    find().or_else(|| {
+        STREAMS.insert(id, NEW_STREAM.get(0)?, BPF_NOEXIST.into()).ok()?;
+        let stream = find()?;
+        stream.sequence.lowest = ORIGIN + u64::from(number);
+        stream.sequence.next = stream.sequence.lowest;
+        stream.first_ns = now_ns;
+        Some(stream)
+    })
+}
+
+/// Generic XDP runs before a batch from `gso` on the same machine is cut into packets. Payloads are
+/// zero behind the stamp, so anything else there may be the next stamp.
+#[inline(always)]
+fn may_be_batch(frame: &XdpContext, payload: usize, payload_len: usize) -> bool {
+    if payload_len < 2 * STAMP_LEN {
+        return false;
+    }
+    for offset in (STAMP_LEN..MAX_SEARCHED_LEN).step_by(8) {
+        match read::<8>(frame, payload + offset) {
+            Some(bytes) if u64::from_ne_bytes(*bytes) != 0 => return true,
+            Some(_) => {}
+            None => return false,
+        }
+    }
+    true
+}
+
+#[inline(always)]
+fn now_ns() -> u64 {
+    // SAFETY: the helper takes nothing.
+    unsafe { bpf_ktime_get_ns() }
+}

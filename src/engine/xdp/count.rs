@@ -1,0 +1,161 @@
+//! `xdp-count`: our XDP program counts each packet and drops it, and none reaches user space.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::program::Program;
+use super::setup;
+use crate::engine::opened::OpenEngine;
+use crate::engine::reader::{DropCounters, KernelCount, KernelTally, RxDrops};
+use crate::engine::receiver::Receiver;
+use crate::engine::socket::fallback::{FallbackDrops, FallbackReceiver};
+use crate::engine::socket::listen;
+use crate::engine::spec::{Listen, OpenSpec};
+use crate::error::{Error, Result};
+use crate::host::refusal;
+use crate::measure::cadence::Cadence;
+use crate::measure::counted::{ALL_RUNS, RunCounts};
+use crate::measure::jitter::Jitter;
+use crate::measure::tally::{Stream, Tally, Totals};
+use crate::packet::abi::Filter;
+use crate::packet::stamp::Key;
+use crate::record::AttachMode;
+use crate::sys::CallResult;
+use crate::sys::bpf::count::Counter;
+
+pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
+    let Some(receive) = &spec.receive else { return Ok(()) };
+    let Listen { device: Some(upper), ports, .. } = receive.listen else {
+        return Err(
+            Error::new("an XDP program runs on one interface").remedy("name it with --iface")
+        );
+    };
+    let for_workers = [
+        ("--queues", receive.queues.is_some()),
+        ("--batch", spec.batch.is_some()),
+        ("--busy-poll", spec.busy_poll),
+        ("--verify-checksums", spec.verify_checksums),
+    ];
+    if let Some((flag, _)) = for_workers.iter().find(|(_, is_given)| *is_given) {
+        return Err(Error::usage(format!("it has no use for {flag}"))
+            .remedy("leave it out, or receive with another engine"));
+    }
+    let mut filter = Filter::new(0);
+    ports.iter().for_each(|&port| filter.add_port(port));
+    // Packets that get past the program are counted from these.
+    let (fallback, fallback_drops) =
+        FallbackReceiver::new(listen::bind_ports(receive.listen, 1)?, false)?;
+
+    let info = &mut opened.info;
+    let mut counters = Vec::new();
+    for device in setup::lower_devices(spec.network, upper)?.devices {
+        let mut program = Program::attach(spec.network, &device, true, info)?;
+        let is_generic = info.setup.attach_mode == Some(AttachMode::Generic);
+        let counter =
+            Counter::load(program.buffers(), &filter, is_generic).map_err(refusal::of_programs)?;
+        if !program.replace(&counter.program)? {
+            return Err(Error::new(format!(
+                "another test uses the XDP program on {}",
+                device.name()
+            ))
+            .remedy("try again later"));
+        }
+        counters.push(counter);
+        opened.resources.guards.push(Box::new(program));
+        info.rx_devices.push(spec.network.await_carrier(&device.link)?);
+    }
+    info.setup.verifies_checksums = Some(false);
+    info.counted_by("stamps read by an XDP program");
+
+    let counters = Arc::new(Counters(Mutex::new(counters)));
+    opened.receivers.push(Receiver::Fallback(fallback));
+    opened.resources.drop_counters = Some(Box::new(Drops(fallback_drops, counters.clone())));
+    opened.resources.kernel_count = Some(counters);
+    Ok(())
+}
+
+/// One for each device.
+struct Counters(Mutex<Vec<Counter>>);
+
+struct Drops(FallbackDrops, Arc<Counters>);
+
+impl Counters {
+    fn lock(&self) -> MutexGuard<'_, Vec<Counter>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl DropCounters for Drops {
+    fn read(&self) -> CallResult<RxDrops> {
+        let foreign = self.1.lock().iter().map(Counter::foreign).sum::<CallResult<_>>()?;
+        Ok(RxDrops { foreign, ..self.0.read()? })
+    }
+}
+
+impl KernelCount for Counters {
+    fn begin(&self, run: Option<Key>, limit: Option<u64>) -> CallResult<()> {
+        let limit = limit.unwrap_or(u64::MAX);
+        self.lock().iter_mut().try_for_each(|counter| counter.begin(map_key(run), limit))
+    }
+
+    fn totals(&self, run: Option<Key>) -> CallResult<Totals> {
+        let mut totals = Totals::default();
+        for counter in self.lock().iter() {
+            counter.counts(map_key(run))?.iter().for_each(|(_, counts)| add(&mut totals, counts));
+        }
+        Ok(totals)
+    }
+
+    fn end(&self, run: Option<Key>) -> CallResult<Vec<KernelTally>> {
+        let mut by_cpu = BTreeMap::<u32, Vec<RunCounts>>::new();
+        let mut streams = Vec::new();
+        for counter in self.lock().iter_mut() {
+            let counted = counter.end(map_key(run))?;
+            for (cpu, counts) in counted.runs {
+                by_cpu.entry(cpu).or_default().push(counts);
+            }
+            streams.extend(counted.streams.into_iter().map(|(id, counts)| Stream {
+                key: Key(id.key),
+                sequence: counts.sequence,
+                jitter: Jitter::new(0, 0),
+                gaps: counts.gaps,
+                reordered: counts.reordered,
+                first_ns: counts.first_ns,
+                last_ns: counts.last_ns,
+            }));
+        }
+        let mut tallies: Vec<_> =
+            by_cpu.iter().map(|(&cpu, runs)| tally(cpu, runs, run.is_none())).collect();
+        // A stream belongs to a queue and to no CPU. The tallies are merged, so any one can hold it.
+        if let Some(first) = tallies.first_mut() {
+            first.tally.streams = streams;
+        }
+        Ok(tallies)
+    }
+}
+
+fn map_key(run: Option<Key>) -> u64 {
+    run.map_or(ALL_RUNS, |key| key.0)
+}
+
+fn tally(cpu: u32, runs: &[RunCounts], needs_cadence: bool) -> KernelTally {
+    let mut tally = Tally::new(None, 0, None);
+    runs.iter().for_each(|counts| add(&mut tally.totals, counts));
+    if needs_cadence {
+        tally.cadence =
+            Cadence::of_runs(runs.iter().map(|run| (run.pauses, run.packets)).collect());
+    }
+    let sum = |of: fn(&RunCounts) -> u64| runs.iter().map(of).sum::<u64>() as f64;
+    let mean_ns = sum(|run| run.timed_ns) / sum(|run| run.timed_packets).max(1.0);
+    KernelTally { cpu, program_ns: mean_ns * tally.totals.packets as f64, tally }
+}
+
+fn add(totals: &mut Totals, counts: &RunCounts) {
+    totals.packets += counts.packets;
+    totals.bytes += counts.bytes;
+    totals.gaps = totals.gaps.wrapping_add(counts.gaps);
+    totals.reordered += counts.reordered;
+    totals.duplicates += counts.duplicates;
+    totals.outside_window += counts.outside_window;
+    totals.untracked += counts.untracked;
+}

@@ -1,0 +1,118 @@
+//! The counting program and its maps.
+
+use std::thread;
+use std::time::Duration;
+
+use aya::maps::{Array, HashMap, MapData, PerCpuArray, PerCpuHashMap, PerCpuValues};
+
+use super::{Buffers, Object, XdpProgram, failed};
+use crate::measure::counted::{
+    ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId,
+};
+use crate::packet::abi::{Filter, Verdicts};
+use crate::sys::CallResult;
+
+const MAX_STREAMS: u32 = 65_536;
+const MAX_RUNS: u32 = 1024;
+/// Far longer than the program takes over one packet.
+const GRACE: Duration = Duration::from_millis(1);
+const READING: &str = "reading the program's counts";
+const WRITING: &str = "setting up the program's counts";
+
+/// The counting program of one device. A run is named by its stamps' key with stream 0, or is
+/// [`ALL_RUNS`].
+pub struct Counter {
+    pub program: XdpProgram,
+    options: CountOptions,
+    options_map: Array<MapData, CountOptions>,
+    verdicts: PerCpuArray<MapData, Verdicts>,
+    runs: PerCpuHashMap<MapData, u64, RunCounts>,
+    streams: HashMap<MapData, StreamId, StreamCounts>,
+}
+
+/// All that was counted of a run.
+#[derive(Default)]
+pub struct Counted {
+    /// With the CPU that counted.
+    pub runs: Vec<(u32, RunCounts)>,
+    pub streams: Vec<(StreamId, StreamCounts)>,
+}
+
+impl Counter {
+    pub fn load(buffers: Buffers, filter: &Filter, is_generic: bool) -> CallResult<Self> {
+        let mut object = Object::load_with(&[("RUNS", MAX_RUNS), ("STREAMS", MAX_STREAMS)])?;
+        let mut counter = Self {
+            program: object.xdp_program("xdpbench_count", buffers)?,
+            options: CountOptions { is_generic: is_generic.into(), ..CountOptions::default() },
+            options_map: object.map("OPTIONS")?,
+            verdicts: object.map("VERDICTS")?,
+            runs: object.map("RUNS")?,
+            streams: object.map("STREAMS")?,
+        };
+        object.map::<Array<_, Filter>>("FILTER")?.set(0, filter, 0).map_err(failed(WRITING))?;
+        counter.close(0)?;
+        Ok(counter)
+    }
+
+    /// Each CPU counts up to `limit` packets.
+    pub fn begin(&mut self, run: u64, limit: u64) -> CallResult<()> {
+        if run != ALL_RUNS {
+            let cpus = self.verdicts.get(&0, 0).map_err(failed(READING))?.len();
+            let zeros = PerCpuValues::try_from(vec![RunCounts::default(); cpus])
+                .map_err(failed(WRITING))?;
+            self.runs.insert(run, zeros, 0).map_err(failed(WRITING))?;
+        }
+        self.options.limit = limit;
+        self.options.takes_any_run = (run == ALL_RUNS).into();
+        self.close(0)
+    }
+
+    /// The counts of each CPU that has seen the run.
+    pub fn counts(&self, run: u64) -> CallResult<Vec<(u32, RunCounts)>> {
+        let mut all = Vec::new();
+        for key in self.keys(run)? {
+            let of_each = self.runs.get(&key, 0).map_err(failed(READING))?;
+            let has_seen = |(_, counts): &(u32, RunCounts)| counts.pauses.first_arrival_ns != 0;
+            all.extend((0..).zip(of_each.iter().copied()).filter(has_seen));
+        }
+        Ok(all)
+    }
+
+    /// Stops counting the run, and takes it out of the maps.
+    pub fn end(&mut self, run: u64) -> CallResult<Counted> {
+        self.close(run)?;
+        thread::sleep(GRACE);
+        let mut counted = Counted { runs: self.counts(run)?, streams: Vec::new() };
+        for entry in self.streams.iter() {
+            let (id, counts) = entry.map_err(failed(READING))?;
+            if run == ALL_RUNS || id.key & RUN_BITS == run {
+                counted.streams.push((id, counts));
+            }
+        }
+        for (id, _) in &counted.streams {
+            self.streams.remove(id).map_err(failed(WRITING))?;
+        }
+        for key in self.keys(run)? {
+            self.runs.remove(&key).map_err(failed(WRITING))?;
+        }
+        Ok(counted)
+    }
+
+    /// UDP on the port that belonged to no run that was being counted.
+    pub fn foreign(&self) -> CallResult<u64> {
+        let of_each = self.verdicts.get(&0, 0).map_err(failed(READING))?;
+        Ok(of_each.iter().map(|cpu| cpu.foreign).sum())
+    }
+
+    fn close(&mut self, run: u64) -> CallResult<()> {
+        self.options.closed_run = run;
+        self.options_map.set(0, self.options, 0).map_err(failed(WRITING))
+    }
+
+    fn keys(&self, run: u64) -> CallResult<Vec<u64>> {
+        match run {
+            ALL_RUNS => self.runs.keys().collect::<Result<_, _>>().map_err(failed(READING)),
+            _ => Ok(vec![run]),
+        }
+    }
+}

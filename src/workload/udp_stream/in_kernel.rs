@@ -1,0 +1,92 @@
+//! The part of a receiver's count that an engine does in the kernel, on the CPUs of the interrupts.
+
+use std::sync::Arc;
+
+use crate::engine::opened::Resources;
+use crate::engine::reader::{KernelCount, KernelTally};
+use crate::packet::stamp::Key;
+use crate::record::Worker;
+use crate::sys::CallResult;
+use crate::worker::counters::Counts;
+use crate::worker::meter::Usage;
+use crate::workload::cpu::CpuAccounting;
+use crate::workload::endpoint::EndpointReport;
+
+/// Dropping it ends the count.
+pub struct InKernel {
+    engine: Arc<dyn KernelCount>,
+    run: Option<Key>,
+    has_ended: bool,
+}
+
+impl InKernel {
+    /// `None` for an engine that counts in its workers.
+    pub fn begin(
+        resources: &Resources,
+        run: Option<Key>,
+        limit: Option<u64>,
+    ) -> CallResult<Option<Self>> {
+        let Some(engine) = resources.kernel_count.clone() else { return Ok(None) };
+        engine.begin(run, limit)?;
+        Ok(Some(Self { engine, run, has_ended: false }))
+    }
+
+    pub fn counts(&self) -> CallResult<Counts> {
+        let totals = self.engine.totals(self.run)?;
+        Ok(Counts {
+            packets: totals.packets,
+            bytes: totals.bytes,
+            gaps: totals.gaps,
+            ..Counts::default()
+        })
+    }
+
+    pub fn end(&mut self) -> CallResult<Vec<KernelTally>> {
+        self.has_ended = true;
+        self.engine.end(self.run)
+    }
+}
+
+impl Drop for InKernel {
+    fn drop(&mut self) {
+        if !self.has_ended {
+            let _ = self.end();
+        }
+    }
+}
+
+pub fn workers(tallies: &[KernelTally]) -> Vec<Worker> {
+    let worker = |it: &KernelTally| Worker {
+        cpu: it.cpu as usize,
+        packets: Some(it.tally.totals.packets),
+        ..Worker::default()
+    };
+    tallies.iter().map(worker).collect()
+}
+
+/// Puts the program in the place of the workers. The runner adds the rest of the interrupts' time.
+pub fn add_program_time(accounting: &mut CpuAccounting, tallies: &[KernelTally]) {
+    // A NAPI thread's time has the program's in it.
+    let is_threaded = accounting.napi_threads.as_ref().is_some_and(|threads| !threads.is_empty());
+    let usage = |it: &KernelTally| {
+        let ns = if is_threaded { 0.0 } else { it.program_ns };
+        (
+            it.cpu,
+            Usage {
+                kernel_ns: ns,
+                gross_ns: ns,
+                gross_kernel_ns: ns,
+                is_split_timed: true,
+                ..Usage::default()
+            },
+        )
+    };
+    accounting.workers = tallies.iter().map(usage).collect();
+}
+
+/// Leaves out what the program does not measure.
+pub fn restate(report: &mut EndpointReport, workers: Vec<Worker>) {
+    report.end.workers = workers;
+    report.end.jitter_ns = None;
+    report.runs_in_interrupts = true;
+}
