@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use crate::cli::output::print;
 use crate::error::{Error, Result};
 use crate::import;
 use crate::measure::text::printable;
@@ -21,18 +22,31 @@ pub struct Input {
     pub document: Document,
 }
 
-pub fn load(paths: &[PathBuf]) -> Result<Vec<Input>> {
-    let inputs = paths.iter().map(|path| {
+/// Loads the arguments. One that holds no run is named on standard error and passed over, unless it
+/// is among the first `required`, or no other is left.
+pub fn load(paths: &[PathBuf], required: usize) -> Result<Vec<Input>> {
+    let uses = series::count_each(paths.iter().filter_map(|path| short_name(path)));
+    let mut inputs = Vec::new();
+    for (index, path) in paths.iter().enumerate() {
         let name = match short_name(path) {
-            Some(name) if paths.iter().filter(|p| short_name(p) == Some(name)).count() == 1 => {
-                name.into()
-            }
+            Some(name) if uses[name] == 1 => name.into(),
             _ => path.display().to_string(),
         };
-        let document = if path.is_dir() { folder(path, &name) } else { file(path, &name) }?;
-        Ok(Input { name, document })
-    });
-    inputs.collect()
+        // A path that cannot be opened is a mistake in the command, and always an error.
+        let document =
+            if path.is_dir() { folder(path, &name) } else { parse(path, &bytes(path)?, &name) };
+        let is_last_chance = inputs.is_empty() && index + 1 == paths.len();
+        match document {
+            Ok(document) => inputs.push(Input { name, document }),
+            Err(error) if index < required || is_last_chance => return Err(error),
+            Err(error) => warn(&error),
+        }
+    }
+    Ok(inputs)
+}
+
+fn warn(error: &Error) {
+    print::stderr(&format!("warning: {error}"));
 }
 
 /// One document, in which two arguments never share a label and so never pass for repeats.
@@ -45,16 +59,18 @@ pub fn merged(mut inputs: Vec<Input>) -> Document {
         let homes = document.runs.iter().filter_map(|run| series::home(&document.systems, run));
         homes.map(|system| system.label.clone()).collect()
     };
-    let labels: Vec<_> = inputs.iter().map(labels_of).collect();
-    let mut all = Document::new(Vec::new());
+    let uses = series::count_each(inputs.iter().flat_map(labels_of));
+    let mut documents = vec![Document::new(Vec::new())];
     for Input { name, mut document } in inputs {
         for system in &mut document.systems {
-            if labels.iter().filter(|labels| labels.contains(&system.label)).count() > 1 {
+            if uses.get(&system.label).is_some_and(|&count| count > 1) {
                 system.label = format!("{} ({name})", system.label);
             }
         }
-        all.append(document);
+        documents.push(document);
     }
+    let mut all = import::concatenate(documents, Document::append);
+    import::join_ends(&mut all);
     all
 }
 
@@ -77,7 +93,7 @@ fn unreadable(path: &Path, error: &io::Error) -> Error {
     at(path, Error::new(error.to_string()).remedy("name a result, a log or a folder of them"))
 }
 
-fn file(path: &Path, name: &str) -> Result<Document> {
+fn bytes(path: &Path) -> Result<Vec<u8>> {
     let read = || -> io::Result<Vec<u8>> {
         let source: Box<dyn Read> = if path == Path::new("-") {
             Box::new(io::stdin())
@@ -89,8 +105,15 @@ fn file(path: &Path, name: &str) -> Result<Document> {
         source.take(import::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         Ok(bytes)
     };
-    let bytes = read().map_err(|error| unreadable(path, &error))?;
-    import::read(&bytes, name).map_err(|error| at(path, error))
+    read().map_err(|error| unreadable(path, &error))
+}
+
+fn parse(path: &Path, bytes: &[u8], name: &str) -> Result<Document> {
+    let contents = import::read_with_warnings(bytes, name).map_err(|error| at(path, error))?;
+    for warning in contents.warnings {
+        warn(&at(path, warning));
+    }
+    Ok(contents.document)
 }
 
 fn folder(path: &Path, name: &str) -> Result<Document> {
@@ -103,13 +126,18 @@ fn folder(path: &Path, name: &str) -> Result<Document> {
         let is_report = file.extension().is_some_and(|e| REPORT_EXTENSIONS.iter().any(|r| *r == e));
         file.is_file() && !is_hidden && !is_report
     });
-    if files.is_empty() {
+    files.sort();
+    let mut documents = vec![Document::new(Vec::new())];
+    for file in &files {
+        match bytes(file).and_then(|bytes| parse(file, &bytes, name)) {
+            Ok(document) => documents.push(document),
+            Err(error) => warn(&error),
+        }
+    }
+    let mut document = import::concatenate(documents, Document::append_repeats);
+    if document.runs.is_empty() {
         return Err(at(path, Error::new("the folder holds no result").remedy("save some with -o")));
     }
-    files.sort();
-    let mut document = Document::new(Vec::new());
-    for path in &files {
-        document.append_repeats(file(path, name)?);
-    }
+    import::join_ends(&mut document);
     Ok(document)
 }

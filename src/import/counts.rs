@@ -17,11 +17,11 @@ pub struct Counts {
 }
 
 impl Counts {
-    /// iperf's total is the highest sequence number seen, so it includes the lost.
-    pub fn set_loss(&mut self, lost: u64, total: u64) -> Option<()> {
-        self.packets = Some(total.checked_sub(lost)?);
-        self.lost = Some(lost);
-        Some(())
+    /// iperf's total is the highest sequence number seen, so it includes the lost. The loss is
+    /// negative in an interval that late datagrams reach, and may exceed the total with `--omit`.
+    pub fn set_loss(&mut self, lost: i64, total: u64) {
+        self.packets = lost.checked_neg().and_then(|found| total.checked_add_signed(found));
+        self.lost = lost.try_into().ok().filter(|_| self.packets.is_some());
     }
 
     /// The sender's counts, from a row that also has the receiver's loss and jitter.

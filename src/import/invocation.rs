@@ -10,6 +10,7 @@ const DEFAULT_UDP_BITRATE: f64 = 1_048_576.0;
 
 #[derive(Clone)]
 pub struct Invocation {
+    pub tool: Tool,
     /// `None` if a value cannot be read, as with a shell variable.
     pub asked: Option<Asked>,
     /// The command is in a shell loop, so it applies to every run up to the next command.
@@ -17,8 +18,16 @@ pub struct Invocation {
 }
 
 impl Invocation {
+    /// Whether `line` has at least the start of an iperf command.
+    pub fn is_mentioned(line: &str) -> bool {
+        line.contains("iperf") && regex!(r"iperf[23]?(?:\.exe)? [-\\]").is_match(line)
+    }
+
     /// The client command in `line`, if there is one.
     pub fn find(line: &str) -> Option<Self> {
+        if !Self::is_mentioned(line) {
+            return None;
+        }
         let commands = regex!(r"iperf([23]?)(?:\.exe)? (-[^;|&>`#]*)").captures_iter(line);
         let mut clients = commands
             .filter(|found| regex!(r"(?:^| )(?:-[a-zA-Z46]*c|--client)").is_match(&found[2]));
@@ -26,7 +35,7 @@ impl Invocation {
         let tool = if &client[1] == "3" { Tool::Iperf3 } else { Tool::Iperf2 };
         let asked = shlex::split(&client[2]).and_then(|words| parse(tool, words));
         let repeats = regex!(r"\bdo\b").is_match(line) && clients.next().is_none();
-        Some(Self { asked, repeats })
+        Some(Self { tool, asked, repeats })
     }
 }
 
@@ -52,6 +61,7 @@ fn parse(tool: Tool, words: Vec<String>) -> Option<Asked> {
                 read_rate(tool, &value()?, &mut asked)?;
                 rate_given = true;
             }
+            "-R" | "--reverse" => asked.reverse = true,
             "--gsro" => asked.offloaded = true,
             "-n" | "--bytes" | "--num" | "-k" | "--blockcount" => {
                 asked.seconds = None;
@@ -60,15 +70,15 @@ fn parse(tool: Tool, words: Vec<String>) -> Option<Asked> {
             // These flags are visible in the output, or change only its format.
             "-c" | "--client" | "-p" | "--port" | "-i" | "--interval" | "-f" | "--format"
             | "-T" | "--title" | "--logfile" | "-B" | "--bind" | "--cport" => drop(value()?),
-            "-R"
-            | "--reverse"
-            | "--bidir"
+            "--bidir"
             | "-V"
             | "--verbose"
             | "-e"
             | "--enhanced"
             | "-J"
             | "--json"
+            | "--json-stream"
+            | "--sum-only"
             | "--forceflush"
             | "--get-server-output"
             | "-4"

@@ -1,30 +1,48 @@
 //! What iperf2 prints under one banner: a client's test, or all the tests that a server saw.
 
+use std::collections::HashMap;
+
+use super::connection::Connection;
 use super::counts::{self, Counts};
 use super::pattern::regex;
-use super::row::{Row, is_row};
+use super::row::{LONGEST_INTERVAL_SECONDS, Row, is_row};
 use super::transfer::{Asked, Flaw, Tool, Transfer};
 
-const DEFAULT_PORT: &str = "5001";
+/// Sums of figures with three digits agree within this share.
+const SUM_TOLERANCE: f64 = 0.02;
 
 pub struct Session {
     common: Transfer,
-    at_server: bool,
     /// The port in the banner, which recent releases may print after the first connections.
-    port: Option<String>,
+    port: Option<u16>,
+    /// Connections that are made before any has printed a row belong to the same test.
+    tests: Vec<Test>,
+    /// The test and the stream that each id last stood for.
+    places: HashMap<StreamId, (usize, usize)>,
+    has_rows: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct StreamId {
+    number: u32,
+    /// The server-to-client half of a `--full-duplex` connection, whose rows have a star.
+    is_return: bool,
+}
+
+#[derive(Default)]
+struct Test {
+    line: usize,
     streams: Vec<Stream>,
-    /// The index of the current test. Connections that are made before any has printed a row belong
-    /// to the same test.
-    tests: usize,
+    /// The `[SUM]` rows.
+    sum: Stream,
+    has_rows: bool,
 }
 
 #[derive(Default)]
 struct Stream {
-    id: u32,
-    test: usize,
-    line: usize,
-    host: Option<String>,
-    reverse: bool,
+    /// `None` if that line was not pasted.
+    connection: Option<Connection>,
+    accepted: bool,
     sending: bool,
     rows: Vec<Row>,
     datagrams_sent: Option<u64>,
@@ -35,155 +53,301 @@ struct Stream {
 impl Session {
     /// The session that `line` starts, if it is a banner.
     pub fn start(line: &str, number: usize) -> Option<Self> {
+        if !line.contains("P port ") {
+            return None;
+        }
         let banner = regex!(r"(Client connecting to \S+|Server listening on) (TCP|UDP) port (\d+)");
         let found = banner.captures(line)?;
-        let tool = Tool::Iperf2;
-        let udp = &found[2] == "UDP";
-        Some(Self {
-            common: Transfer { tool, udp, line: number, rounded: true, ..Transfer::default() },
-            at_server: found[1].starts_with("Server"),
-            port: Some(found[3].to_owned()),
-            streams: Vec::new(),
-            tests: 0,
-        })
+        let mut session = Self::headless(number);
+        session.common.udp = &found[2] == "UDP";
+        session.common.at_server = Some(found[1].starts_with("Server"));
+        session.port = found[3].parse().ok();
+        Some(session)
     }
 
-    /// The session that `line` starts without a banner, if it reports a connection.
-    pub fn headless(line: &str, number: usize) -> Option<Self> {
-        let (local_port, _) = connection(line)?;
-        Some(Self {
-            common: Transfer {
-                tool: Tool::Iperf2,
-                line: number,
-                rounded: true,
-                ..Transfer::default()
-            },
-            at_server: local_port == DEFAULT_PORT,
+    /// A session whose banner was not pasted, or is still to come.
+    pub fn headless(line: usize) -> Self {
+        Self {
+            common: Transfer { tool: Tool::Iperf2, line, rounded: true, ..Transfer::default() },
             port: None,
-            streams: Vec::new(),
-            tests: 0,
-        })
+            tests: Vec::new(),
+            places: HashMap::new(),
+            has_rows: false,
+        }
     }
 
     pub fn set_context(&mut self, asked: Option<Asked>) {
         self.common.asked = asked;
     }
 
-    /// Whether the banner of `next` is this session's: a late one, or the second of `-d` or `-r`.
-    pub fn absorbs(&mut self, next: &Self) -> bool {
-        if self.port.is_none() && !self.has_rows() {
-            self.port = next.port.clone();
-            self.common.udp = next.common.udp;
-            return true;
-        }
-        if !self.at_server || next.at_server {
-            return false;
-        }
-        let Some(last) = self.streams.last() else {
-            self.at_server = false;
-            return true;
-        };
-        last.rows.is_empty() || self.port != next.port
+    pub fn line(&self) -> usize {
+        self.common.line
     }
 
     pub fn has_rows(&self) -> bool {
-        self.streams.iter().any(|stream| !stream.rows.is_empty())
+        self.has_rows
+    }
+
+    pub fn test_count(&self) -> usize {
+        self.tests.len()
+    }
+
+    fn is_at_server(&self) -> bool {
+        self.common.at_server == Some(true)
+    }
+
+    /// Whether the banner of `next` is this session's: a late one, or the second of `-d` or `-r`.
+    pub fn absorbs(&mut self, next: &Self) -> bool {
+        if self.port.is_none() && !self.has_rows {
+            self.port = next.port;
+            self.common.udp = next.common.udp;
+            self.common.at_server = next.common.at_server;
+            return true;
+        }
+        if !self.is_at_server() || next.is_at_server() {
+            return false;
+        }
+        let Some(last) = self.tests.last() else {
+            self.common.at_server = Some(false);
+            return true;
+        };
+        !last.has_rows || (self.port.is_some() && self.port != next.port)
     }
 
     /// Returns whether the line was iperf2's.
     pub fn read(&mut self, line: &str, number: usize) -> bool {
         if let Some(found) = regex!(r"(?:Sending|Receiving) (\d+) byte datagrams").captures(line) {
             // A server states its buffer's size, not the datagrams'.
-            self.common.length = found[1].parse().ok().filter(|_| !self.at_server);
+            self.common.length = found[1].parse().ok().filter(|_| !self.is_at_server());
             return true;
         }
-        let id = regex!(r"\[ ?\*? ?(\d+)\]").captures(line).and_then(|found| found[1].parse().ok());
-        let Some(id) = id else {
+        let Some(tag) = regex!(r"\[ ?(?:(\*)? ?(\d+)|SUM(?:-\d+)?)\]").captures(line) else {
             return regex!(r"^\[|^-+$|(?:window|buffer) size:|^TOS |^WARNING|^Waiting for")
                 .is_match(line);
         };
-        self.common.udp |= line.contains(" datagrams") || regex!(r" ms \d+ ?/").is_match(line);
-        if let Some((local_port, host)) = connection(line) {
-            let accepted = local_port == self.port.as_deref().unwrap_or(DEFAULT_PORT);
-            let dials_back = self.at_server && !accepted;
-            let sending = dials_back || accepted == line.contains("(reverse)");
-            self.connect(id, number, Some(host.to_owned()), sending);
+        let has_loss = line.contains(" ms ") && regex!(r" ms \d+ ?/").is_match(line);
+        self.common.udp |= has_loss || line.contains(" datagrams");
+        let id = tag.get(2).and_then(|digits| digits.as_str().parse().ok());
+        if let Some((id, connection)) = id.zip(Connection::parse(line)) {
+            self.connect(id, connection, line, number);
             return true;
         }
-        if is_row(line) && self.streams.iter().all(|stream| stream.id != id) {
-            self.connect(id, number, None, !self.at_server);
+        if line.contains("Server Report") {
+            self.common.at_server.get_or_insert(false);
+        } else if has_loss && !self.has_rows && self.common.asked.is_none() {
+            self.common.at_server.get_or_insert(true);
         }
-        if let Some(stream) = self.streams.iter_mut().rfind(|stream| stream.id == id) {
-            stream.read(line, number);
+        let is_starred = tag.get(1).is_some();
+        if is_row(line) {
+            self.read_row(id, is_starred, line, number);
+        } else if let Some(found) = regex!(r"Sent (\d+) datagrams").captures(line)
+            && let Some((test, stream)) = id.and_then(|id| self.place(id, is_starred))
+        {
+            let stream = &mut self.tests[test].streams[stream];
+            stream.datagrams_sent = found[1].parse().ok();
+            stream.sending = true;
         }
         true
     }
 
-    fn connect(&mut self, id: u32, line: usize, host: Option<String>, sending: bool) {
-        let follows_rows = self.streams.last().is_some_and(|last| !last.rows.is_empty());
-        self.tests += usize::from(follows_rows && host.is_some());
-        let test = self.tests;
-        let reverse = sending == self.at_server;
-        self.streams.push(Stream { id, test, line, host, reverse, sending, ..Stream::default() });
+    fn connect(&mut self, id: u32, connection: Connection, line: &str, number: usize) {
+        let accepted =
+            self.port.map_or(connection.looks_accepted(), |port| port == connection.local_port);
+        if self.port.is_none() && self.tests.last().is_none_or(|test| test.has_rows) {
+            self.common.at_server.get_or_insert(accepted);
+        }
+        let dials_back = self.is_at_server() && !accepted;
+        let sending = dials_back || accepted == line.contains("(reverse)");
+        if self.tests.last().is_none_or(|test| test.has_rows) {
+            self.start_test(number);
+        }
+        let stream = |sending| Stream {
+            connection: Some(connection.clone()),
+            accepted,
+            sending,
+            ..Stream::default()
+        };
+        self.add_stream(StreamId { number: id, is_return: false }, stream(sending));
+        let return_id = StreamId { number: id, is_return: true };
+        if line.contains("(full-duplex)") {
+            self.add_stream(return_id, stream(!sending));
+        } else {
+            self.places.remove(&return_id);
+        }
     }
 
-    pub fn finish(self) -> Vec<Vec<Transfer>> {
-        let tests = self.streams.chunk_by(|a, b| a.test == b.test).map(|streams| {
-            let (reverse, forward): (Vec<_>, Vec<_>) = streams.iter().partition(|s| s.reverse);
-            let bidirectional = !reverse.is_empty() && !forward.is_empty();
-            let directions = [forward, reverse].into_iter().filter_map(|s| self.direction(&s));
-            directions.map(|transfer| Transfer { bidirectional, ..transfer }).collect()
-        });
-        tests.collect()
+    fn start_test(&mut self, line: usize) {
+        let sum = Stream { sending: !self.is_at_server(), ..Stream::default() };
+        self.tests.push(Test { line, sum, ..Test::default() });
     }
 
-    fn direction(&self, streams: &[&Stream]) -> Option<Transfer> {
-        let first = streams.first()?;
+    /// Adds a stream to the last test, and returns its place.
+    fn add_stream(&mut self, id: StreamId, stream: Stream) -> (usize, usize) {
+        let test = self.tests.len() - 1;
+        let place = (test, self.tests[test].streams.len());
+        self.tests[test].streams.push(stream);
+        self.places.insert(id, place);
+        place
+    }
+
+    fn place(&self, number: u32, is_starred: bool) -> Option<(usize, usize)> {
+        let find = |is_return| self.places.get(&StreamId { number, is_return }).copied();
+        // On a connection that is not full duplex, the star makes no other stream.
+        let is_connected = |&(test, stream): &(usize, usize)| {
+            self.tests[test].streams[stream].connection.is_some()
+        };
+        find(is_starred).or_else(|| find(false).filter(is_connected))
+    }
+
+    fn read_row(&mut self, id: Option<u32>, is_starred: bool, line: &str, number: usize) {
+        let row = Row::parse(line);
+        let (test, stream) = match id {
+            Some(id) => {
+                let (test, stream) = self.place_of_row(id, is_starred, row.as_ref(), number);
+                (test, Some(stream))
+            }
+            None => (self.test_of_sum(row.as_ref(), number), None),
+        };
+        self.has_rows = true;
+        let test = &mut self.tests[test];
+        test.has_rows = true;
+        let stream = stream.map_or(&mut test.sum, |index| &mut test.streams[index]);
+        match row {
+            Some(row) if id.is_some() && stream.sending && row.has_loss() => {
+                stream.server_report = Some(row.counts);
+            }
+            Some(row) => stream.rows.push(row),
+            None => stream.unreadable_line = Some(number),
+        }
+    }
+
+    /// Without the lines that report connections, only the rows show where the next test begins.
+    fn place_of_row(
+        &mut self,
+        id: u32,
+        is_starred: bool,
+        row: Option<&Row>,
+        line: usize,
+    ) -> (usize, usize) {
+        let mut is_repeated = false;
+        if let Some((test, index)) = self.place(id, is_starred) {
+            let stream = &self.tests[test].streams[index];
+            let is_current = test + 1 == self.tests.len();
+            is_repeated = is_current && row.is_some_and(|row| stream.ends_before(row));
+            if stream.connection.is_some() || (is_current && !is_repeated) {
+                return (test, index);
+            }
+        }
+        if is_repeated || self.tests.last().is_none_or(Test::takes_no_more_streams) {
+            self.start_test(line);
+        }
+        // A star marks the rows of `--reverse`.
+        let stream = Stream { sending: self.is_at_server() == is_starred, ..Stream::default() };
+        self.add_stream(StreamId { number: id, is_return: is_starred }, stream)
+    }
+
+    fn test_of_sum(&mut self, row: Option<&Row>, line: usize) -> usize {
+        let is_over = |test: &Test| {
+            test.streams.last().is_none_or(|stream| stream.connection.is_none())
+                && row.is_some_and(|row| test.sum.ends_before(row))
+        };
+        if self.tests.last().is_none_or(is_over) {
+            self.start_test(line);
+        }
+        self.tests.len() - 1
+    }
+
+    /// The directions of each test.
+    pub fn finish(self) -> impl Iterator<Item = Vec<Transfer>> {
+        self.tests.into_iter().map(move |test| test.transfers(&self.common))
+    }
+}
+
+impl Test {
+    /// Every stream has printed a row before the first `[SUM]`, second row or server report.
+    fn takes_no_more_streams(&self) -> bool {
+        let is_past_first_row = |it: &Stream| it.rows.len() > 1 || it.server_report.is_some();
+        !self.sum.rows.is_empty() || self.streams.last().is_some_and(is_past_first_row)
+    }
+
+    fn transfers(&self, common: &Transfer) -> Vec<Transfer> {
+        let at_server = common.at_server == Some(true);
+        if self.streams.is_empty() {
+            // `--sum-only`
+            return vec![Transfer { streams: None, ..self.direction(&[&self.sum], None, common) }];
+        }
+        let (reverse, forward): (Vec<_>, Vec<_>) =
+            self.streams.iter().partition(|stream| stream.sending == at_server);
+        let bidirectional = !reverse.is_empty() && !forward.is_empty();
+        // The `[SUM]` of a test in both directions adds them up.
+        let sum = Some(&self.sum).filter(|_| !bidirectional);
+        let directions = [forward, reverse].into_iter().filter(|streams| !streams.is_empty());
+        let transfers = directions.map(|streams| self.direction(&streams, sum, common));
+        transfers.map(|transfer| Transfer { bidirectional, ..transfer }).collect()
+    }
+
+    /// `streams` is not empty.
+    fn direction(&self, streams: &[&Stream], sum: Option<&Stream>, common: &Transfer) -> Transfer {
+        let first = streams[0];
         let of_all = |counts: fn(&Stream) -> Option<Counts>| {
             Counts::total(streams.iter().map(|stream| counts(stream)).collect::<Option<Vec<_>>>()?)
         };
-        let (sender, receiver) = if first.sending {
-            (of_all(Stream::total), of_all(|stream| stream.server_report))
-        } else {
-            (None, of_all(Stream::total))
-        };
+        let printed = sum.and_then(Stream::total);
+        let own = prefer_printed(printed, of_all(Stream::total));
+        let (sender, receiver) =
+            if first.sending { (own, of_all(|stream| stream.server_report)) } else { (None, own) };
+
+        let unreadable = streams.iter().chain(&sum).find_map(|stream| stream.unreadable_line);
+        let is_ambiguous = streams.len() > 1 && first.connection.is_none() && printed.is_none();
+        let ambiguity = is_ambiguous.then(|| {
+            Flaw::CutShort("with no [SUM] row, its rows may be of one test or of several".into())
+        });
         let rows = streams.iter().flat_map(|stream| stream.intervals());
         let rows = rows.map(|row| (row.start_seconds, row.counts));
-        Some(Transfer {
-            line: first.line,
-            reverse: first.reverse,
-            host: first.host.clone(),
+        let origin = |stream: &&Stream| Some(stream.connection.as_ref()?.origin(stream.accepted));
+        Transfer {
+            line: self.line,
+            reverse: first.sending == (common.at_server == Some(true)),
+            host: first.connection.as_ref().map(|it| it.remote_host.clone()),
+            origin: streams.iter().filter_map(origin).min(),
             streams: streams.len().try_into().ok(),
             sender,
             receiver,
             intervals: counts::intervals(rows, first.sending),
-            flaw: streams
-                .iter()
-                .find_map(|stream| stream.unreadable_line)
-                .map(Flaw::UnreadableLine),
-            ..self.common.clone()
-        })
+            flaw: unreadable.map(Flaw::UnreadableLine).or(ambiguity),
+            ..common.clone()
+        }
     }
 }
 
-/// The local port and the remote host.
-fn connection(line: &str) -> Option<(&str, &str)> {
-    let found = regex!(r"\] local \S+ port (\d+) connected with (\S+)").captures(line)?;
-    Some((found.get(1)?.as_str(), found.get(2)?.as_str()))
+/// The `[SUM]` row, in preference to the streams' rows `added` up: streams that end at different
+/// times have rates that do not add.
+fn prefer_printed(printed: Option<Counts>, added: Option<Counts>) -> Option<Counts> {
+    let (Some(printed), Some(added)) = (printed, added) else { return printed.or(added) };
+    let share = printed.bytes.unwrap_or(0) as f64 / added.bytes.unwrap_or(0) as f64;
+    if share < 1.0 - SUM_TOLERANCE {
+        // This is the sum of the first interval, or of only some streams.
+        Some(added)
+    } else if share > 1.0 + SUM_TOLERANCE || printed.packets.is_some() {
+        Some(Counts { jitter_ns: added.jitter_ns, ..printed })
+    } else {
+        Some(Counts { seconds: printed.seconds, bitrate: printed.bitrate, ..added })
+    }
 }
 
 impl Stream {
-    fn read(&mut self, line: &str, number: usize) {
-        if let Some(found) = regex!(r"Sent (\d+) datagrams").captures(line) {
-            self.datagrams_sent = found[1].parse().ok();
-        } else if is_row(line) {
-            match Row::parse(line) {
-                Some(row) if self.sending && row.has_loss() => {
-                    self.server_report = Some(row.counts);
-                }
-                Some(row) => self.rows.push(row),
-                None => self.unreadable_line = Some(number),
-            }
+    /// Whether `row` cannot follow this stream's rows in one test.
+    fn ends_before(&self, row: &Row) -> bool {
+        if row.start_seconds > 0.0 {
+            return false;
+        }
+        if self.sending && row.has_loss() {
+            return self.server_report.is_some();
+        }
+        match &self.rows[..] {
+            [] => false,
+            [only] if only.start_seconds == 0.0 => only.counts.seconds > LONGEST_INTERVAL_SECONDS,
+            [.., last] => last.start_seconds == 0.0 || row.counts.seconds < last.start_seconds,
         }
     }
 

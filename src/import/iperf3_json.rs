@@ -5,6 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::connection::Connection;
 use super::counts::{self, Counts};
 use super::headings::kernel_release;
 use super::invocation::positive;
@@ -27,7 +28,7 @@ pub struct Test {
 #[derive(Deserialize)]
 struct Start {
     #[serde(default)]
-    connected: Vec<Connection>,
+    connected: Connected,
     version: Option<String>,
     system_info: Option<String>,
     timestamp: Option<Timestamp>,
@@ -37,9 +38,42 @@ struct Start {
     test_start: Settings,
 }
 
-#[derive(Deserialize)]
-struct Connection {
+/// The first releases write an object in place of the list.
+#[derive(Default, Deserialize)]
+#[serde(untagged, expecting = "`connected` is no list of hosts and whole port numbers")]
+enum Connected {
+    List(Vec<Socket>),
+    One(Socket),
+    #[default]
+    None,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Socket {
+    local_host: String,
+    local_port: u16,
     remote_host: String,
+    remote_port: u16,
+}
+
+impl Connected {
+    fn sockets(&self) -> &[Socket] {
+        match self {
+            Self::List(sockets) => sockets,
+            Self::One(socket) => std::slice::from_ref(socket),
+            Self::None => &[],
+        }
+    }
+
+    fn first(&self) -> Option<Connection> {
+        self.sockets().first().map(|socket| Connection {
+            local_host: socket.local_host.clone(),
+            local_port: socket.local_port,
+            remote_host: socket.remote_host.clone(),
+            remote_port: socket.remote_port,
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -122,7 +156,7 @@ impl Figures {
             ..Counts::default()
         };
         match (self.lost_packets.and_then(count), self.packets.and_then(count)) {
-            (Some(lost), Some(total)) => drop(counts.set_loss(lost, total)),
+            (Some(lost), Some(total)) => counts.set_loss(lost as i64, total),
             (_, total) => counts.packets = total,
         }
         counts
@@ -156,7 +190,10 @@ impl Test {
     }
 
     fn is_bidirectional(&self) -> bool {
-        self.start.test_start.num_streams.is_some_and(|n| self.start.connected.len() > n as usize)
+        self.start
+            .test_start
+            .num_streams
+            .is_some_and(|n| self.start.connected.sockets().len() > n as usize)
     }
 
     fn direction(&self, reverse: bool, line: usize) -> Transfer {
@@ -165,19 +202,21 @@ impl Test {
         let at_server = start.accepted_connection.is_some();
         let udp = settings.protocol == Protocol::Udp;
         let sending = at_server == reverse;
-        let (mut sender, mut receiver) = if udp {
+        let mut totals = if udp {
             self.udp_totals(reverse, sending)
         } else {
-            (self.total(sending, |s| s.sender), self.total(sending, |s| s.receiver))
-        };
-        // A server, or a client that was stopped, writes zeros for the far end.
-        if at_server || self.error.is_some() {
-            if sending {
-                receiver = None;
-            } else {
-                sender = None;
+            Transfer {
+                sender: self.total(sending, |stream| stream.sender),
+                receiver: self.total(sending, |stream| stream.receiver),
+                ..Transfer::default()
             }
+        };
+        // A server since 3.1, or a client that was stopped, writes zeros for the far end.
+        if at_server || self.error.is_some() {
+            let far_end = if sending { &mut totals.receiver } else { &mut totals.sender };
+            far_end.take_if(|counts| udp || counts.is_zero());
         }
+        let connection = start.connected.first();
         let rows = self.intervals.iter().flat_map(|interval| {
             // The streams' clocks differ a little.
             let start = interval.streams.first().map_or(0.0, |first| first.start);
@@ -189,24 +228,28 @@ impl Test {
         });
         let time = |stamp: &Timestamp| UNIX_EPOCH + Duration::from_secs(stamp.timesecs.into());
         Transfer {
-            version: start.version.as_ref().map(|text| text.trim_start_matches("iperf ").into()),
+            version: start.version.as_deref().and_then(release),
             line,
             started: start
                 .timestamp
                 .as_ref()
                 .map(|t| humantime::format_rfc3339(time(t)).to_string()),
+            at_server: Some(at_server),
+            origin: connection
+                .as_ref()
+                .map(|it| it.origin(at_server))
+                .filter(|(port, _)| *port > 0),
             udp,
             reverse,
             bidirectional: self.is_bidirectional(),
-            host: start.connected.first().map(|connection| connection.remote_host.clone()),
+            host: connection.map(|connection| connection.remote_host),
             streams: settings.num_streams,
             length: settings.blksize,
             asked: self.asked(),
-            sender: sender.map(Counts::as_sent),
-            receiver,
+            omits: settings.omit > 0.0,
             intervals: counts::intervals(rows, sending),
             flaw: self.error.clone().map(Flaw::CutShort),
-            ..Transfer::default()
+            ..totals
         }
     }
 
@@ -237,7 +280,8 @@ impl Test {
         )
     }
 
-    fn udp_totals(&self, reverse: bool, sending: bool) -> (Option<Counts>, Option<Counts>) {
+    fn udp_totals(&self, reverse: bool, sending: bool) -> Transfer {
+        let mut totals = Transfer::default();
         let end = &self.end;
         let sums = if reverse && self.is_bidirectional() {
             (end.sum_sent_bidir_reverse, end.sum_received_bidir_reverse)
@@ -245,17 +289,24 @@ impl Test {
             (end.sum_sent, end.sum_received)
         };
         if let (Some(sent), Some(received)) = sums {
-            return (Some(sent.counts()), Some(received.counts()));
+            totals.sender = Some(sent.counts().as_sent());
+            totals.receiver = Some(received.counts());
+            return totals;
         }
         // Older releases have one set of figures: the sender's bytes, packets and time, with the
         // receiver's loss. Only `sum` has the receiver's time, and it is wrong with `--omit`.
-        let both = self.total(sending, |stream| stream.udp);
+        if let Some(both) = self.total(sending, |stream| stream.udp) {
+            totals.set_single_summary(both);
+        }
         let sum = end.sum.filter(|_| !self.is_bidirectional() && self.start.test_start.omit == 0.0);
-        let received = both.map(|both| Counts {
-            bytes: None,
-            seconds: sum.map_or(both.seconds, |sum| sum.seconds),
-            ..both
-        });
-        (both, received)
+        if let Some((receiver, sum)) = totals.receiver.as_mut().zip(sum) {
+            receiver.seconds = sum.seconds;
+        }
+        totals
     }
+}
+
+/// The number in `iperf 3.9`, or in `iperf version 3.0.1 (10 January 2014)`.
+fn release(version: &str) -> Option<String> {
+    version.split(' ').find(|word| !["iperf", "version"].contains(word)).map(str::to_owned)
 }

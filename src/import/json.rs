@@ -4,23 +4,87 @@ use serde_json::Value;
 
 use crate::error::{Error, Result};
 
-pub fn starts_json(text: &str) -> bool {
-    let inside = text.trim_start_matches([' ', '\t']).strip_prefix('{');
-    inside.is_some_and(|inside| inside.trim_start().starts_with('"'))
+/// What C's printf makes of 0/0 and 1/0, which iperf 3.0 and 3.1 put in their JSON, and what
+/// Python makes of the same.
+const NOT_NUMBERS: [&str; 7] = ["-nan", "nan", "-inf", "inf", "NaN", "-Infinity", "Infinity"];
+
+/// One value's text, as valid JSON if a mail program or an old iperf3 was all that spoiled it.
+pub struct Json {
+    pub text: String,
+    /// The bytes that it takes in the file.
+    pub length: usize,
 }
 
-/// The value that `text` starts with, and its length in bytes.
-pub fn first_json(text: &str, line: usize) -> Result<(Value, usize)> {
-    let mut values = serde_json::Deserializer::from_str(text).into_iter();
-    let value = values.next().transpose().map_err(|error| json_error(&error, line))?;
-    Ok((value.unwrap_or_default(), values.byte_offset()))
+pub fn starts_json(text: &str) -> bool {
+    first_key(text).is_some()
+}
+
+/// The text from the first key on, if `text` starts with an object.
+fn first_key(text: &str) -> Option<&str> {
+    let inside = text.trim_start_matches([' ', '\t']).strip_prefix('{')?.trim_start();
+    inside.starts_with('"').then_some(inside)
+}
+
+/// Whether a result or an iperf3 test starts here, which is never part of another value.
+fn starts_document(text: &str) -> bool {
+    first_key(text).is_some_and(|key| {
+        let start = key.strip_prefix("\"start\":");
+        key.starts_with("\"schema\"")
+            || key.starts_with("\"event\"")
+            || start.is_some_and(|value| value.trim_start().starts_with('{'))
+    })
+}
+
+fn may_start_json_line(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_digit() || "\"{}[],:-\n".contains(c))
+        || ["true", "false", "null"].iter().chain(&NOT_NUMBERS).any(|word| text.starts_with(word))
+}
+
+impl Json {
+    /// The object that `source` starts with. One that was cut short ends where something else
+    /// begins, so that it does not take the rest of the file with it.
+    pub fn first(source: &str) -> Self {
+        let mut text = String::new();
+        let mut rest = source;
+        let mut depth = 0_usize;
+        let mut in_string = false;
+        let mut is_escaped = false;
+        while let Some(c) = rest.chars().next() {
+            if !in_string && let Some(word) = NOT_NUMBERS.iter().find(|it| rest.starts_with(*it)) {
+                text += "null";
+                rest = &rest[word.len()..];
+                continue;
+            }
+            rest = &rest[c.len_utf8()..];
+            // A mail program wraps a long string at one of its spaces, and a web page has
+            // no-break spaces.
+            let is_space = if in_string { c == '\n' } else { c == '\u{a0}' };
+            text.push(if is_space { ' ' } else { c });
+            match c {
+                '\n' if starts_document(rest) => break,
+                '\n' if !in_string && !may_start_json_line(rest) => break,
+                '"' if !is_escaped => in_string = !in_string,
+                '{' if !in_string => depth += 1,
+                '}' if !in_string && depth == 1 => break,
+                '}' if !in_string => depth -= 1,
+                _ => {}
+            }
+            is_escaped = c == '\\' && !is_escaped;
+        }
+        Self { text, length: source.len() - rest.len() }
+    }
+
+    /// `line` is where the value starts in its file.
+    pub fn parse(&self, line: usize) -> Result<Value> {
+        serde_json::from_str(&self.text).map_err(|error| json_error(&error, line))
+    }
 }
 
 /// Converts an error in a value that starts on `first_line` to one with the file's line number.
 pub fn json_error(error: &serde_json::Error, first_line: usize) -> Error {
     if error.is_eof() {
         return Error::new(format!("line {first_line}: the JSON that starts here is cut short"))
-            .remedy("copy the file again, or delete it from that line on");
+            .remedy("copy the file again");
     }
     let message = error.to_string();
     let what = message.rsplit_once(" at line ").map_or(message.as_str(), |(what, _)| what);

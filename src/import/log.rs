@@ -1,26 +1,42 @@
 //! Splitting a pasted log into tests, and giving each its command line and its system.
 
+use std::collections::HashMap;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::headings::Headings;
+use super::connection::Connection;
+use super::headings::{Headings, Label};
 use super::invocation::Invocation;
 use super::pattern::regex;
-use super::row::is_row;
-use super::transfer::{Asked, Transfer};
-use super::{iperf2_text, iperf3_json, iperf3_text};
+use super::row::{is_row, tags};
+use super::runs::Runs;
+use super::transfer::{Asked, Tool};
+use super::{dialect, iperf2_text, iperf3_json, iperf3_text, lines};
 use crate::error::{Error, Result};
-use crate::record::{Document, Run, System};
+use crate::record::Document;
+
+/// Mail programs wrap at 64 columns or more, and the word that does not fit may be a long one.
+const SHORTEST_WRAPPED_LINE: usize = 50;
 
 #[derive(Default)]
 pub struct Log {
-    systems: Vec<System>,
-    runs: Vec<Run>,
+    runs: Runs,
     headings: Headings,
     /// The command line and the version, which come before the test that they describe.
     invocation: Option<Invocation>,
     version: Option<String>,
-    open: Option<(Open, System)>,
+    open: Option<Open>,
+    /// The `--title` of the open test.
+    title: Option<String>,
+    /// The open tests of other titles, as clients that run side by side mix their lines.
+    waiting: HashMap<Option<String>, Open>,
+    /// The last timestamp and title, without digits.
+    prefix: String,
+    lookahead: dialect::Lookahead,
+    has_iperf3_text: bool,
+    /// The last line was an error message long enough to be wrapped.
+    after_long_message: bool,
     /// `--get-server-output` shows the client's test a second time.
     in_server_output: bool,
     /// The `--json-stream` events collected so far, and the line number of the first.
@@ -28,52 +44,113 @@ pub struct Log {
 }
 
 enum Open {
-    Iperf2(iperf2_text::Session),
-    Iperf3(iperf3_text::Test),
+    /// With a label for each of its tests.
+    Iperf2(iperf2_text::Session, Vec<Label>),
+    Iperf3(iperf3_text::Test, Label),
+}
+
+impl Open {
+    fn line(&self) -> usize {
+        match self {
+            Self::Iperf2(session, _) => session.line(),
+            Self::Iperf3(test, _) => test.line(),
+        }
+    }
+}
+
+fn without_digits(text: &str) -> String {
+    text.replace(|c: char| c.is_ascii_digit(), "")
 }
 
 impl Log {
-    pub fn read_line(&mut self, line: &str, number: usize) {
+    /// `ahead` is the file from this line on.
+    pub fn read_line(&mut self, line: &str, number: usize, ahead: &str) {
+        if let Some(prefix) = lines::prefix(line).filter(|_| !self.in_server_output) {
+            self.prefix = without_digits(prefix);
+            self.switch_to(lines::title(prefix));
+        }
         if let Some((_, rest)) = line.split_once("iperf Done") {
-            if let Some((Open::Iperf3(test), _)) = &mut self.open {
+            if let Some(Open::Iperf3(test, _)) = &mut self.open {
                 test.done = true;
             }
             self.close();
             // Web pages lose the line break before the next heading.
             self.read_outside(rest.trim_start_matches(['.', ' ']));
         } else if let Some(invocation) = Invocation::find(line) {
-            self.close();
+            self.close_all();
             self.invocation = Some(invocation);
-        } else if self.in_server_output || line.ends_with("Server output:") {
+        } else if self.is_server_output(line) {
             self.in_server_output = true;
         } else if let Some(test) = iperf3_text::Test::start(line, number) {
             self.open_iperf3(test);
         } else if let Some(session) = iperf2_text::Session::start(line, number) {
             self.open_iperf2(session);
-        } else if regex!(r"Server listening on \d").is_match(line) {
+        } else if line.contains("Server listening on ") {
             self.close();
         } else {
+            self.open_without_banner(line, number, ahead);
             self.read_inside(line, number);
+        }
+        self.after_long_message = line.len() >= SHORTEST_WRAPPED_LINE && line.contains("iperf3: ");
+    }
+
+    fn switch_to(&mut self, title: Option<&str>) {
+        if title == self.title.as_deref() {
+            return;
+        }
+        let previous = std::mem::replace(&mut self.title, title.map(str::to_owned));
+        if let Some(open) = self.open.take() {
+            self.waiting.insert(previous, open);
+        }
+        self.open = self.waiting.remove(&self.title);
+    }
+
+    fn is_server_output(&self, line: &str) -> bool {
+        if self.in_server_output {
+            return !line.contains("Connecting to host");
+        }
+        line.ends_with("Server output:")
+            && matches!(&self.open, Some(Open::Iperf3(test, _)) if test.is_finished_client())
+    }
+
+    /// Opens a test if `line` is part of a table, but not of the open test's.
+    fn open_without_banner(&mut self, line: &str, number: usize, ahead: &str) {
+        if tags(line).next().is_none() {
+            return;
+        }
+        let is_new = match &self.open {
+            None => {
+                is_row(line)
+                    || Connection::parse(line).is_some()
+                    || ["] Interval", "] Server Report"].iter().any(|it| line.contains(it))
+            }
+            Some(Open::Iperf3(test, _)) => {
+                line.contains("connected with") || test.starts_next_test(line)
+            }
+            Some(Open::Iperf2(..)) => dialect::of_line(line) == Some(Tool::Iperf3),
+        };
+        if !is_new {
+            return;
+        }
+        let tool = dialect::of_line(line)
+            .or_else(|| self.lookahead.tool(ahead, !self.has_iperf3_text))
+            .or(self.invocation.as_ref().map(|invocation| invocation.tool));
+        match tool.unwrap_or_default() {
+            Tool::Iperf2 => self.open_iperf2(iperf2_text::Session::headless(number)),
+            Tool::Iperf3 => self.open_iperf3(iperf3_text::Test::headless(number)),
         }
     }
 
     fn read_inside(&mut self, line: &str, number: usize) {
-        if !matches!(self.open, Some((Open::Iperf2(_), _)))
-            && let Some(session) = iperf2_text::Session::headless(line, number)
-        {
-            self.open_iperf2(session);
-        }
-        let is_headless = match &self.open {
-            None => is_row(line) || regex!(r"\] (?:Interval|local .* connected to)").is_match(line),
-            Some((Open::Iperf3(test), _)) => test.starts_next_test(line),
-            Some((Open::Iperf2(_), _)) => false,
-        };
-        if is_headless {
-            self.open_iperf3(iperf3_text::Test::headless(number));
-        }
         let is_taken = match &mut self.open {
-            Some((Open::Iperf2(session), _)) => session.read(line, number) || !session.has_rows(),
-            Some((Open::Iperf3(test), _)) => test.read(line, number) || test.is_starting(),
+            Some(Open::Iperf2(session, labels)) => {
+                let is_taken = session.read(line, number) || !session.has_rows();
+                if labels.len() < session.test_count() {
+                    labels.push(self.headings.label());
+                }
+                is_taken
+            }
+            Some(Open::Iperf3(test, _)) => test.read(line, number) || test.is_starting(),
             None => false,
         };
         if !is_taken {
@@ -82,12 +159,16 @@ impl Log {
     }
 
     fn read_outside(&mut self, line: &str) {
-        if let Some(found) = regex!(r"^iperf (3\.\d\S*)(?: \(cJSON.*)?$").captures(line) {
+        let version = regex!(r"(?:^|[:\d] )iperf (?:version )?(3\.\d\S*)(?: \(.*)?$");
+        let message = regex!(
+            r"(?i)^(?:iperf3?:|warning:)|(?:^|: )Time: |Control connection|Setting UDP|failed|refused"
+        );
+        // An empty line of iperf3's has the prefix too.
+        let is_prefix = !self.prefix.is_empty() && without_digits(line) == self.prefix;
+        if let Some(found) = version.captures(line) {
             self.version = Some(found[1].to_owned());
-        } else if !regex!(r"(?i)^(?:iperf3?:|warning:|Time: |Control connection)|failed|refused")
-            .is_match(line)
-        {
-            self.headings.read(line);
+        } else if !is_prefix && !message.is_match(line) {
+            self.headings.read(line, self.after_long_message);
         }
     }
 
@@ -99,31 +180,49 @@ impl Log {
 
     fn open_iperf3(&mut self, mut test: iperf3_text::Test) {
         self.close();
-        test.set_context(self.take_asked(), self.version.take());
-        self.open = Some((Open::Iperf3(test), self.headings.system()));
+        self.has_iperf3_text = true;
+        // A client's command is not that of a server's output pasted below it.
+        let asked = if test.is_at_server() { None } else { self.take_asked() };
+        test.set_context(asked, self.version.take());
+        let mut label = self.headings.label();
+        label.name = self.title.clone().unwrap_or(label.name);
+        self.open = Some(Open::Iperf3(test, label));
     }
 
     fn open_iperf2(&mut self, mut session: iperf2_text::Session) {
-        if let Some((Open::Iperf2(open), _)) = &mut self.open
+        if let Some(Open::Iperf2(open, _)) = &mut self.open
             && open.absorbs(&session)
         {
             return;
         }
         self.close();
         session.set_context(self.take_asked());
-        self.open = Some((Open::Iperf2(session), self.headings.system()));
+        self.open = Some(Open::Iperf2(session, vec![self.headings.label()]));
     }
 
     fn close(&mut self) {
         self.in_server_output = false;
-        match self.open.take() {
-            Some((Open::Iperf3(test), system)) => self.add_test(test.finish(), &system),
-            Some((Open::Iperf2(session), system)) => {
-                for transfers in session.finish() {
-                    self.add_test(transfers, &system);
+        if let Some(open) = self.open.take() {
+            self.add(open);
+        }
+    }
+
+    fn close_all(&mut self) {
+        self.in_server_output = false;
+        let waiting = std::mem::take(&mut self.waiting).into_values();
+        let mut all: Vec<Open> = waiting.chain(self.open.take()).collect();
+        all.sort_by_key(Open::line);
+        all.into_iter().for_each(|open| self.add(open));
+    }
+
+    fn add(&mut self, open: Open) {
+        match open {
+            Open::Iperf3(test, label) => self.runs.add(test.finish(), &label),
+            Open::Iperf2(session, labels) => {
+                for (transfers, label) in session.finish().zip(&labels) {
+                    self.runs.add(transfers, label);
                 }
             }
-            None => {}
         }
     }
 
@@ -134,15 +233,23 @@ impl Log {
         };
         let data = value["data"].take();
         if event == "start" {
-            self.end_events()?;
+            let previous = self.end_events();
             self.events = Some((json!({ "start": data, "intervals": [] }), line));
-        } else if let Some((document, _)) = &mut self.events {
-            iperf3_json::add_event(document, &event, data);
+            return previous;
         }
+        let Some((document, _)) = &mut self.events else {
+            if event != "end" {
+                return Ok(());
+            }
+            return Err(Error::new(format!("line {line}: an iperf3 test ends that has no start"))
+                .remedy("give the --json-stream from its \"start\" event on"));
+        };
+        iperf3_json::add_event(document, &event, data);
         Ok(())
     }
 
-    fn end_events(&mut self) -> Result<()> {
+    /// Makes a test of the `--json-stream` events so far.
+    pub fn end_events(&mut self) -> Result<()> {
         self.events.take().map_or(Ok(()), |(document, line)| self.add_json(document, line))
     }
 
@@ -150,36 +257,26 @@ impl Log {
         if !iperf3_json::is_test(&value) {
             return Ok(());
         }
-        self.close();
+        self.close_all();
+        let mut label = self.headings.label();
+        let asked = self.take_asked();
         let test = iperf3_json::Test::deserialize(value).map_err(|error| {
             Error::new(format!("in the iperf3 test that starts on line {line}: {error}"))
                 .remedy("use the file as iperf3 wrote it, of a TCP or UDP test")
         })?;
-        let mut system = self.headings.system();
-        system.kernel = test.kernel().map(str::to_owned).or(system.kernel);
-        system.label = test.title.clone().unwrap_or(system.label);
-        let asked = self.take_asked();
+        label.kernel = test.kernel().map(str::to_owned).or(label.kernel);
+        label.name = test.title.clone().unwrap_or(label.name);
         let mut transfers = test.transfers(line);
         for transfer in &mut transfers {
             transfer.asked = transfer.asked.take().or(asked.clone());
         }
-        self.add_test(transfers, &system);
+        self.runs.add(transfers, &label);
         Ok(())
     }
 
-    fn add_test(&mut self, transfers: Vec<Transfer>, system: &System) {
-        let index = self.systems.iter().position(|known| known == system).unwrap_or_else(|| {
-            self.systems.push(system.clone());
-            self.systems.len() - 1
-        });
-        let group = self.runs.last().map_or(0, |last| last.group + 1);
-        let runs = transfers.into_iter().map(|transfer| Run { group, ..transfer.into_run(index) });
-        self.runs.extend(runs);
-    }
-
-    pub fn finish(mut self) -> Result<Document> {
-        self.close();
-        self.end_events()?;
-        Ok(Document { systems: self.systems, runs: self.runs, ..Document::new(Vec::new()) })
+    /// The document, and a warning about the tests that are not in it.
+    pub fn finish(mut self) -> Result<(Document, Option<Error>)> {
+        self.close_all();
+        self.runs.finish()
     }
 }

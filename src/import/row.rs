@@ -4,11 +4,16 @@ use super::counts::Counts;
 use super::invocation::scaled;
 use super::pattern::regex;
 
+/// A row that spans more than this is no interval of the default length.
+pub const LONGEST_INTERVAL_SECONDS: f64 = 1.5;
+
 pub struct Row {
     /// `None` for `[SUM]`.
     pub stream: Option<u32>,
     /// With `--bidir`: whether this is the server-to-client direction.
     pub reverse: Option<bool>,
+    /// With `--bidir`: whether the server printed it.
+    pub at_server: Option<bool>,
     pub start_seconds: f64,
     pub counts: Counts,
     /// The first column after the rate, if a bare number: datagrams sent, or retransmits.
@@ -16,24 +21,40 @@ pub struct Row {
     pub mark: Option<Mark>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Mark {
     Sender,
     Receiver,
     Omitted,
 }
 
+/// Where in the line each `[ 5]`, `[ ID]`, `[ CT]` or `[SUM]` starts.
+pub fn tags(line: &str) -> impl Iterator<Item = usize> {
+    const LONGEST_TAG: usize = "[SUM-1000]".len();
+    line.match_indices('[').map(|(start, _)| start).filter(move |&start| {
+        let rest = &line[start + 1..];
+        let Some(end) = rest.bytes().take(LONGEST_TAG).position(|byte| byte == b']') else {
+            return false;
+        };
+        let name = rest[..end].trim_start_matches([' ', '*']);
+        let is_number = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_digit());
+        // The system log has `iperf3[123]:` before each line.
+        (is_number || ["ID", "CT"].contains(&name) || name.starts_with("SUM"))
+            && !rest[end..].starts_with("]:")
+    })
+}
+
 /// Whether the line is meant as a row, readable or not.
 pub fn is_row(line: &str) -> bool {
     line.contains('[')
-        && regex!(r"\[ ?(?:\*? ?\d+|SUM)\](?:\[\S+\])? ?\d[\d.,]* ?-").is_match(line)
-        && !regex!(r"(?i)out.of.order|-PDF").is_match(line)
+        && regex!(r"\[ ?(?:\*? ?\d+|SUM(?:-\d+)?)\](?:\[\S+\])? ?\d[\d.,]* ?-").is_match(line)
+        && !["-PDF", "datagrams received", "OUT OF ORDER"].iter().any(|it| line.contains(it))
 }
 
 impl Row {
     pub fn parse(line: &str) -> Option<Self> {
         let found = regex!(concat!(
-            r"\[ ?(?:\*? ?(?<stream>\d+)|SUM)\](?:\[(?<role>[TR]X-[CS])\])? ?",
+            r"\[ ?(?:\*? ?(?<stream>\d+)|SUM(?:-\d+)?)\](?:\[(?<role>[TR]X-[CS])\])? ?",
             r"(?<start>[\d.]+) ?- ?(?<end>[\d.]+) sec (?<bytes>[\d.]+ [KMGT]?)Bytes ",
             r"(?<rate>[\d.]+ [KMGT]?)(?<unit>bits|Bytes)/sec(?<rest>.*)",
         ))
@@ -51,16 +72,21 @@ impl Row {
             Counts { seconds, bytes: Some(bytes as u64), bitrate, ..Counts::default() };
 
         let rest = &found["rest"];
-        if regex!(r"^ \S+ ms\b").is_match(rest) {
-            let loss = regex!(r"^ ([\d.]+) ms (\d+) ?/ ?(\d+) \(\S+%\)").captures(rest)?;
+        if rest.contains(" ms") && regex!(r"^ [^ /]+ ms\b").is_match(rest) {
+            // With `--omit`, a client says "Unknown" if its server is too old to tell the loss.
+            let loss = regex!(r"^ ([\d.]+) ms (?:(-?\d+) ?/ ?(\d+) \(\S+%\)|Unknown/\d+)")
+                .captures(rest)?;
             counts.jitter_ns = Some(scaled(&loss[1], 1.0)? * 1e6);
-            counts.set_loss(loss[2].parse().ok()?, loss[3].parse().ok()?)?;
+            if let Some((lost, total)) = loss.get(2).zip(loss.get(3)) {
+                counts.set_loss(lost.as_str().parse().ok()?, total.as_str().parse().ok()?);
+            }
         }
         let marks =
             [("sender", Mark::Sender), ("receiver", Mark::Receiver), ("(omitted)", Mark::Omitted)];
         Some(Self {
             stream: found.name("stream").map(|id| id.as_str().parse()).transpose().ok()?,
             reverse: found.name("role").map(|role| matches!(role.as_str(), "RX-C" | "TX-S")),
+            at_server: found.name("role").map(|role| role.as_str().ends_with('S')),
             start_seconds,
             counts,
             number: rest.split_whitespace().next().and_then(|word| word.parse().ok()),
@@ -70,6 +96,6 @@ impl Row {
 
     /// Only a UDP receiver's figures, or a summary's, have jitter and loss.
     pub fn has_loss(&self) -> bool {
-        self.counts.lost.is_some()
+        self.counts.jitter_ns.is_some()
     }
 }

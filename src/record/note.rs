@@ -335,6 +335,12 @@ note_codes! {
     Recounted = "recounted", Info,
         "An imported packet count was worked out again from the bytes",
         "";
+    TailLost = "tail-lost", Warning,
+        "The last datagrams of an imported run never arrived, which iperf3 does not count as loss",
+        "";
+    LossIncludesOmitted = "loss-includes-omitted", Warning,
+        "An imported run's loss includes the time of `--omit`",
+        "Add the server's log";
     MetricUnknown = "metric-unknown", Warning,
         "The metric is from a later release",
         "Upgrade xdpbench";
@@ -350,6 +356,9 @@ note_codes! {
     RateLimited = "rate-limited", Warning,
         "Compared runs reached the rate asked for, which hides changes above it",
         "Measure at `--pps max`";
+    MitigationsUnseen = "mitigations-unseen", Warning,
+        "The sides differ in mitigations, whose cost emulation and instruction counts do not show",
+        "Measure on real hardware";
     ParametersDiffer = "parameters-differ", Warning,
         "Runs with different parameters were compared",
         "";

@@ -13,4 +13,21 @@ pub struct Source {
     pub version: Option<String>,
     /// Where the run begins in its file, from 1.
     pub line: usize,
+    /// Whose log the figures are from. Absent if the log does not show it.
+    pub logged_by: Option<LoggedBy>,
+    /// Where the first stream was connected from, which identifies the run in the other end's log.
+    pub client_address: Option<String>,
+    pub client_port: Option<u16>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub enum LoggedBy {
+    Client,
+    Server,
+    Both,
+    /// A value of a later release.
+    #[serde(untagged)]
+    Other(String),
 }

@@ -43,6 +43,15 @@ pub(super) fn group_by<T, K: Clone + Eq + Hash>(
     groups
 }
 
+/// How often each item occurs.
+pub fn count_each<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> HashMap<T, usize> {
+    let mut counts = HashMap::new();
+    for item in items {
+        *counts.entry(item).or_default() += 1;
+    }
+    counts
+}
+
 fn end_systems(run: &Run) -> impl Iterator<Item = usize> {
     run.sender.iter().chain(&run.receiver).map(|end| end.system)
 }
@@ -59,8 +68,9 @@ impl<'a> Subject<'a> {
             let system = home(&document.systems, run);
             system.map_or(("", None), |system| (system.label.as_str(), system.kernel.as_deref()))
         });
+        let uses = count_each(groups.iter().map(|((label, _), _)| *label));
         let subjects = groups.iter().map(|((label, kernel), runs)| {
-            let is_shared = groups.iter().filter(|((other, _), _)| other == label).count() > 1;
+            let is_shared = uses[label] > 1;
             let name = match kernel {
                 Some(kernel) if is_shared => format!("{label} ({kernel})"),
                 _ => (*label).to_owned(),

@@ -4,23 +4,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Each run's role, and if it is complete the datagrams sent and received, or TCP's Mbit/s.
-fn outline(text: &str) -> Vec<String> {
-    let line = |run: &Value| {
-        let figures = match (run["status"].as_str().unwrap(), run["test"] == "udp") {
-            ("complete", true) => {
-                format!("{} {}", run["sender"]["packets"], run["receiver"]["packets"])
-            }
-            ("complete", false) => {
-                format!("{:.1}M", run["metric"]["value"].as_f64().unwrap() / 1e6)
-            }
-            (status, _) => status.to_owned(),
-        };
-        format!("{} {figures}", if run["role"] == "reverse" { "<" } else { ">" })
-    };
-    import(text)["runs"].as_array().unwrap().iter().map(line).collect()
-}
-
 #[test]
 fn every_release_gives_the_figures_that_it_printed() {
     let logs = [
@@ -51,7 +34,7 @@ fn every_release_gives_the_figures_that_it_printed() {
         ("iperf-2.1-udp-client.txt", "> 5246 5246, > 2628 2627, > 93 93"),
         ("iperf-2.1-dual-client.txt", "> 52.7M, < 52.4M, > 52.7M, < 52.4M, > interrupted"),
         ("iperf-2.1-dual-server.txt", "> 53.4M, < 51.9M, > 53.5M, < 52.2M, > 52.5M"),
-        ("iperf-2.2-tcp-client.txt", "> 105.0M, > 104.8M, < 52.1M"),
+        ("iperf-2.2-tcp-client.txt", "> 105.0M, > 105.0M, < 52.1M"),
     ];
     for (name, expected) in logs {
         assert_eq!(outline(&log(name)).join(", "), expected, "{name}");
@@ -70,7 +53,13 @@ fn the_rate_is_the_receivers_and_leaves_out_the_lost() {
         json!([153, 11000.0])
     );
     assert_eq!(run["sender"]["lost"], Value::Null);
-    assert_eq!(run["source"], json!({ "tool": "iperf3", "line": 51 }));
+    assert_eq!(
+        run["source"],
+        json!({
+            "tool": "iperf3", "line": 51,
+            "logged_by": "client", "client_address": "127.0.0.1", "client_port": 50505,
+        })
+    );
 }
 
 #[test]

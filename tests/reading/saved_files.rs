@@ -106,7 +106,7 @@ fn what_cannot_be_read_is_refused_by_name() {
         (format!("\n{}", &good[..200]), "line 2: the JSON that starts here is cut short".into()),
         (good.replace(": 16", ": \"16\""), format!("line {}: invalid type", line_of(": 16"))),
         (
-            log("iperf-3.9-client.json").replace("UDP", "SCTP"),
+            log("iperf39-omit.json").replace("UDP", "SCTP"),
             "in the iperf3 test that starts on line 1: unknown variant `SCTP`".into(),
         ),
         (good.replace("\"system\": 0", "\"system\": 4"), "runs[0] names systems[4]".into()),

@@ -69,6 +69,28 @@ pub fn import(bytes: impl AsRef<[u8]>) -> Value {
     Desk::new().write("log.txt", bytes).json("report log.txt")
 }
 
+/// Each run's role, and if it is complete the datagrams sent and received, or TCP's Mbit/s.
+pub fn outline_of(document: &Value) -> Vec<String> {
+    let line = |run: &Value| {
+        let figures = match (run["status"].as_str().unwrap(), run["test"] == "udp") {
+            ("complete", true) => {
+                format!("{} {}", run["sender"]["packets"], run["receiver"]["packets"])
+            }
+            ("complete", false) => {
+                format!("{:.1}M", run["metric"]["value"].as_f64().unwrap() / 1e6)
+            }
+            (status, _) => status.to_owned(),
+        };
+        format!("{} {figures}", if run["role"] == "reverse" { "<" } else { ">" })
+    };
+    document["runs"].as_array().unwrap().iter().map(line).collect()
+}
+
+#[track_caller]
+pub fn outline(text: &str) -> Vec<String> {
+    outline_of(&import(text))
+}
+
 /// The value at `pointer` in each item of `list`.
 pub fn column(list: &Value, pointer: &str) -> Value {
     let items = list.as_array().unwrap().iter();

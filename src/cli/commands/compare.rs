@@ -1,5 +1,6 @@
 //! `xdpbench compare`
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -10,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::measure::text::printable;
 use crate::report::comparison::{self, Comparison, Options};
 use crate::report::comparison_text;
-use crate::report::series::Subject;
+use crate::report::series::{Subject, count_each};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,7 +50,14 @@ fn compare_and_print(args: &Args) -> Result<Comparison> {
         ..args.regression.options()
     };
     let paths: Vec<PathBuf> = [&args.base].into_iter().chain(&args.new).cloned().collect();
-    let comparison = match inputs::load(&paths)?.as_slice() {
+    // An exit status that passes must speak for every side that was named.
+    let required =
+        if args.regression.decides_status() || paths.len() == 2 { paths.len() } else { 1 };
+    let comparison = match inputs::load(&paths, required)?.as_slice() {
+        [_] if paths.len() > 1 => {
+            return Err(Error::new("only the base holds a run")
+                .remedy("name a result or a log to compare it with"));
+        }
         [input] => within(input, &options)?,
         inputs => across(inputs, &options)?,
     };
@@ -82,15 +90,16 @@ fn within(input: &Input, options: &Options) -> Result<Comparison> {
 /// the systems that have its label.
 fn across(inputs: &[Input], options: &Options) -> Result<Comparison> {
     let sides: Vec<_> = inputs.iter().map(|input| Subject::by_system(&input.document)).collect();
+    let uses = count_each(sides.iter().flatten().map(|subject| &subject.name));
+    let bases: HashMap<&String, usize> = sides[0].iter().map(|base| &base.name).zip(0..).collect();
     let mut subjects = Vec::new();
     let mut pairs = Vec::new();
     for (place, (input, side)) in inputs.iter().zip(&sides).enumerate() {
         for subject in side {
             let base =
-                sides[0].iter().position(|base| sides[0].len() == 1 || base.name == subject.name);
+                if sides[0].len() == 1 { Some(0) } else { bases.get(&subject.name).copied() };
             pairs.extend(base.filter(|_| place > 0).map(|base| (base, subjects.len())));
-            let is_unique =
-                sides.iter().flatten().filter(|other| other.name == subject.name).count() == 1;
+            let is_unique = uses[&subject.name] == 1;
             let name = match side.len() {
                 1 if is_unique => subject.name.clone(),
                 1 => input.name.clone(),

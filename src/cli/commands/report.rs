@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let document = inputs::merged(inputs::load(&args.files)?);
+    let document = inputs::merged(inputs::load(&args.files, 0)?);
     if let Some(page) = &args.html {
         refuse_to_replace_a_result(page)?;
         ResultFile::check(page)?.save(&html::render(&document))?;
@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 /// `report --html *.json` would otherwise write over the first of them.
 fn refuse_to_replace_a_result(page: &Path) -> Result<()> {
     let is_page = page.extension().is_some_and(|extension| extension == "html");
-    if !is_page && page.is_file() && inputs::load(&[page.to_owned()]).is_ok() {
+    if !is_page && page.is_file() && inputs::load(&[page.to_owned()], 1).is_ok() {
         let cause = format!("--html would overwrite the results in {}", page.display());
         return Err(Error::usage(cause).remedy("name the page, as in --html report.html"));
     }
