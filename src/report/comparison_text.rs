@@ -9,6 +9,7 @@ use super::workload::varying_keys;
 use super::{differences, figures};
 use crate::measure::stats::MAX_REPEATS;
 use crate::measure::units::nanoseconds;
+use crate::record::NoteCode;
 
 pub fn render(comparison: &Comparison) -> String {
     let matches = &comparison.comparisons;
@@ -18,14 +19,20 @@ pub fn render(comparison: &Comparison) -> String {
         .map(|((kind, base), matches)| verdicts(format!("{kind}, against {base}"), matches))
         .chain(differences::table(&comparison.systems, &comparison.differences))
         .chain(matches.iter().filter_map(shifts));
-    let warnings: Vec<_> = comparison.warnings.iter().map(|note| note.message.clone()).collect();
+    // Why a verdict is withheld comes before the figures, which would otherwise be taken for one.
+    let messages = |is_leading: bool| -> Vec<String> {
+        let notes = comparison.warnings.iter();
+        let notes = notes.filter(|note| (note.code == NoteCode::MitigationsUnseen) == is_leading);
+        notes.map(|note| note.message.clone()).collect()
+    };
+    let lead = list("No verdict on mitigations", &messages(true));
     let lists = [
         omissions("Without a match", &comparison.unmatched),
         omissions("Left out", &comparison.left_out),
-        list("Warnings", &warnings),
+        list("Warnings", &messages(false)),
     ];
     let sections = tables.map(|table| layout(&table)).chain(lists.into_iter().flatten());
-    sections.collect::<Vec<_>>().join("\n")
+    lead.into_iter().chain(sections).collect::<Vec<_>>().join("\n")
 }
 
 fn verdicts(title: String, matches: &[&Match]) -> Table {
@@ -64,6 +71,7 @@ fn verdict(judgement: &Judgement) -> String {
         (Verdict::Slower, ..) => "slower".into(),
         (Verdict::Faster, ..) => "faster".into(),
         (Verdict::Unchanged, ..) => "unchanged".into(),
+        (_, Method::Withheld, _) => "no verdict".into(),
         (_, Method::Zeros, _) => "inconclusive".into(),
         (_, Method::WithinRun, _) => "inconclusive: needs repeats".into(),
         (_, _, Some(repeats)) => format!("inconclusive: needs about {repeats} repeats"),

@@ -1,6 +1,6 @@
 //! What differs between systems.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -14,8 +14,11 @@ use crate::record::System;
 /// Keys that are not compared as settings: two names, and a measurement that always varies.
 const NOT_SETTINGS: [&str; 3] = ["label", "boot_id", NULL_SYSCALL];
 const NULL_SYSCALL: &str = "null_syscall_ns";
-/// Null system calls closer than this factor are noise.
-const NULL_SYSCALL_NOISE: f64 = 1.1;
+/// Single timings of the null system call can differ by this factor on an unchanged machine.
+const NOISE_OF_ONE: f64 = 1.5;
+/// With enough timings to show their own spread, a gap of this factor between them is a difference.
+const NOISE_OF_SEVERAL: f64 = 1.1;
+const SEVERAL: usize = 3;
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Difference {
@@ -119,16 +122,55 @@ fn flatten(key: String, value: &Value, facts: &mut Facts) {
     }
 }
 
+/// The null system call, if one subject's timings lie clear of another's.
 fn null_syscall(subjects: &[Subject]) -> Option<Difference> {
-    let typical = |systems: Vec<&System>| {
-        stats::trimmed_mean(&Vec::from_iter(systems.iter().filter_map(|s| s.null_syscall_ns)))
+    let systems: Vec<Vec<&System>> = subjects.iter().map(Subject::home_systems).collect();
+    // A boot has one cost of a system call, so all of its timings are noise around that.
+    let mut by_boot: HashMap<&str, Range> = HashMap::new();
+    for system in systems.iter().flatten() {
+        if let Some((boot, time)) = system.boot_id.as_deref().zip(system.null_syscall_ns) {
+            let range = by_boot.entry(boot).or_insert(Range::at(time));
+            *range = range.union(Range::at(time));
+        }
+    }
+    let plausible = |systems: &Vec<&System>| {
+        let of_system = |system: &&System| {
+            let own = Range::at(system.null_syscall_ns?);
+            Some(system.boot_id.as_deref().map_or(own, |boot| by_boot[boot]))
+        };
+        let ranges: Vec<Range> = systems.iter().filter_map(of_system).collect();
+        let noise = if ranges.len() < SEVERAL { NOISE_OF_ONE } else { NOISE_OF_SEVERAL };
+        let Range { low, high } = ranges.into_iter().reduce(Range::union)?;
+        Some(Range { low: low / noise.sqrt(), high: high * noise.sqrt() })
     };
-    let times: Vec<_> = subjects.iter().map(|subject| typical(subject.home_systems())).collect();
-    let known = || times.iter().flatten().copied();
-    (known().reduce(f64::max)? > NULL_SYSCALL_NOISE * known().reduce(f64::min)?).then(|| {
-        let values = times.iter().map(|time| time.map(units::nanoseconds)).collect();
-        Difference { key: NULL_SYSCALL.into(), values }
+    let ranges: Vec<Range> = systems.iter().filter_map(plausible).collect();
+    let highest_low = ranges.iter().map(|range| range.low).reduce(f64::max)?;
+    let lowest_high = ranges.iter().map(|range| range.high).reduce(f64::min)?;
+
+    let typical = |systems: &Vec<&System>| {
+        let times: Vec<f64> = systems.iter().filter_map(|system| system.null_syscall_ns).collect();
+        stats::trimmed_mean(&times).map(units::nanoseconds)
+    };
+    (highest_low > lowest_high).then(|| Difference {
+        key: NULL_SYSCALL.into(),
+        values: systems.iter().map(typical).collect(),
     })
+}
+
+#[derive(Clone, Copy)]
+struct Range {
+    low: f64,
+    high: f64,
+}
+
+impl Range {
+    fn at(value: f64) -> Self {
+        Self { low: value, high: value }
+    }
+
+    fn union(self, other: Self) -> Self {
+        Self { low: self.low.min(other.low), high: self.high.max(other.high) }
+    }
 }
 
 /// The table of differences, with the longer of the two lists running down the page.

@@ -196,3 +196,49 @@ fn bisect_skips_what_cannot_be_judged() {
     assert_eq!(desk.run("compare base.json missing.json").status, 1);
     assert_eq!(desk.run("compare base.json").status, 2);
 }
+
+#[test]
+fn a_mode_that_cannot_see_mitigations_gives_no_verdict_on_them() {
+    let campaign = |note: &str, flags: &str| {
+        let mut document = with_runs(result(&[steady(1e6), steady(1e6)].concat()), |index, run| {
+            run["parameters"]["variant"] = json!(["plain", "flagged"][index / 10]);
+            run["repeat"] = json!(index % 10);
+            run["sender"]["system"] = json!(index / 10);
+            run["notes"] = json!([{ "code": note, "message": "" }]);
+        });
+        document["systems"] =
+            json!([{ "cmdline": "quiet" }, { "cmdline": format!("quiet {flags}") }]);
+        let desk = Desk::new();
+        desk.save("boots.json", &document);
+        desk
+    };
+    for (note, flags) in [("instruction-counts", "mitigations=off"), ("emulated-time", "nopti")] {
+        let desk = campaign(note, flags);
+        let text = desk.text("compare boots.json");
+        assert!(text.starts_with("No verdict on mitigations"), "{text}");
+        assert!(!text.contains("unchanged"), "{text}");
+        let found = &desk.json("compare boots.json")["comparisons"][0];
+        assert_eq!(json!([found["verdict"], found["method"]]), json!(["inconclusive", "withheld"]));
+        assert_eq!(desk.run("compare boots.json --bisect").status, 125);
+    }
+    for (note, flags) in [("virtual-machine", "mitigations=off"), ("emulated-time", "nosmp")] {
+        let comparison = campaign(note, flags).json("compare boots.json");
+        assert_eq!(comparison["comparisons"][0]["verdict"], "unchanged");
+    }
+}
+
+#[test]
+fn noise_in_the_null_system_call_is_no_difference() {
+    let is_listed = |boot: &str, nanoseconds: f64| {
+        let mut base = result(&steady(1e6));
+        let mut new = base.clone();
+        base["systems"][0]["null_syscall_ns"] = json!(134);
+        new["systems"][0]["null_syscall_ns"] = json!(nanoseconds);
+        new["systems"][0]["boot_id"] = json!(boot);
+        column(&compare(&base, &new)["differences"], "/key") == json!(["null_syscall_ns"])
+    };
+    assert!(!is_listed("first", 179.0));
+    assert!(!is_listed("first", 400.0));
+    assert!(!is_listed("second", 179.0));
+    assert!(is_listed("second", 400.0));
+}

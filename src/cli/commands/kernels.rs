@@ -21,7 +21,7 @@ use crate::experiment::kernels::{self, BootConfig, Kernels, LEAST_COUNT};
 use crate::measure::units;
 use crate::plan::Limit;
 use crate::record::Document;
-use crate::report::comparison::{self, Comparison};
+use crate::report::comparison::{self, Comparison, mitigations};
 use crate::report::{comparison_text, sides};
 use crate::sys::signal;
 
@@ -158,6 +158,10 @@ fn measure_and_print(args: &Args) -> Result<Findings> {
             .unwrap_or(DEFAULT_TIMEOUT.saturating_add(args.traffic.longest_time())),
     };
 
+    if experiment.acceleration != Acceleration::Kvm && differ_in_mitigations(&args.cmdline) {
+        print::stderr(&format!("warning: no verdict on mitigations: {}", mitigations::UNSEEN));
+    }
+
     let mut document = result_file::new_document();
     let mut bar = Bar::default();
     let boots = experiment.configs.len() * args.repeat as usize;
@@ -177,14 +181,18 @@ fn measure_and_print(args: &Args) -> Result<Findings> {
         comparison::of_variants(&document, &args.regression.options()).unwrap_or_default();
     let sections = [sides::render(&document), comparison_text::render(&comparison)];
     let sections = sections.into_iter().filter(|section| !section.is_empty());
-    let text: String = sections.map(|section| section + "\n").collect();
-    let text = format!("{text}Note: {}.\n", kernels::caveat(experiment.acceleration).message);
+    let text = sections.collect::<Vec<_>>().join("\n");
+    let text = format!("Note: {}.\n\n{text}", kernels::caveat(experiment.acceleration).message);
     errors.extend(deliver(&document, &text, file, args.json).err());
     if experiment.configs.len() > 1 && comparison.comparisons.is_empty() && errors.is_empty() {
         errors.push(Error::new("no two sides completed a like run, so nothing was compared"));
     }
     errors.iter().for_each(print::error);
     Ok(Findings { comparison, is_whole: errors.is_empty() })
+}
+
+fn differ_in_mitigations(cmdlines: &[String]) -> bool {
+    cmdlines.windows(2).any(|pair| mitigations::flags(&pair[0]) != mitigations::flags(&pair[1]))
 }
 
 /// The text goes to standard error whenever the JSON is on standard output.

@@ -27,13 +27,15 @@ pub enum Method {
     WithinRun,
     /// Some results are zero, which has no logarithm.
     Zeros,
+    /// The measurement cannot see what differs between the sides, so they were not compared.
+    Withheld,
 }
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Serialize)]
 pub struct Judgement {
     pub verdict: Verdict,
-    /// New ÷ base. Absent when the base is zero.
+    /// New ÷ base. Absent when the base is zero, or the verdict is withheld.
     pub ratio: Option<f64>,
     /// The ratio's 95% interval.
     pub interval: Option<[f64; 2]>,
@@ -43,6 +45,16 @@ pub struct Judgement {
 }
 
 impl Judgement {
+    pub(super) fn withheld() -> Self {
+        Self {
+            verdict: Verdict::Inconclusive,
+            ratio: None,
+            interval: None,
+            method: Method::Withheld,
+            repeats_needed: None,
+        }
+    }
+
     pub(super) fn of(base: &Series, new: &Series, threshold: f64) -> Self {
         let (method, ratio, repeats) = estimate(base, new);
         let change = match ratio {

@@ -1,20 +1,23 @@
 //! Matches equivalent runs across subjects, and judges whether each match changed.
 
 mod judge;
+mod matching;
+pub mod mitigations;
+
+use std::collections::{BTreeSet, HashSet};
 
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::differences::{self, Difference};
 use super::profile_shift::ProfileShift;
-use super::series::{Series, Subject, why_left_out};
+use super::series::{Series, Subject, group_by, why_left_out};
 use super::workload::Workload;
 use crate::record::{Better, Document, MetricName, Note, NoteCode, Run, Status};
 pub use judge::{Judgement, Method, Verdict};
+use matching::Index;
 
 pub const DEFAULT_THRESHOLD: f64 = 0.02;
-/// Parameters that may differ between matched runs if there is no exact match.
-const INCIDENTAL: [&str; 5] = ["to", "port", "seconds", "count", "warmup_seconds"];
 /// A paced run within this share of its rate reached it.
 const PACED: f64 = 0.01;
 
@@ -97,15 +100,20 @@ pub fn of_pairs(subjects: &[Subject], pairs: &[(usize, usize)], options: &Option
         differences: differences::between(subjects),
         ..Comparison::default()
     };
+    let prepared: Vec<_> = subjects.iter().map(|subject| Prepared::new(subject, options)).collect();
     for &(base, new) in pairs {
-        comparison.add_pair(&subjects[base], &subjects[new], options);
+        comparison.add_pair(&prepared[base], &prepared[new]);
     }
+    let warnings = group_by(std::mem::take(&mut comparison.warnings), |note| note.message.clone());
+    comparison.warnings = warnings.into_iter().map(|(_, mut same)| same.swap_remove(0)).collect();
+
+    let paired: HashSet<usize> = pairs.iter().flat_map(|&(base, new)| [base, new]).collect();
     for (index, subject) in subjects.iter().enumerate() {
         for run in &subject.left_out {
             let omission = omission(subject, &Workload::of(run), why_left_out(run));
             comparison.left_out.push(Omission { status: Some(run.status.clone()), ..omission });
         }
-        if !pairs.iter().any(|&(base, new)| base == index || new == index) {
+        if !paired.contains(&index) {
             let lone =
                 |s: &Series| omission(subject, &s.workload, "no system has its label".into());
             comparison.unmatched.extend(subject.series.iter().map(lone));
@@ -118,39 +126,22 @@ fn omission(subject: &Subject, workload: &Workload, reason: String) -> Omission 
     Omission { system: subject.name.clone(), workload: workload.clone(), status: None, reason }
 }
 
-/// The series of `among` to compare with `series`: an exact match, or else the only near match.
-fn counterpart<'s, 'a>(
-    series: &Series,
-    among: &'s Subject<'a>,
-    options: &Options,
-) -> Option<&'s Series<'a>> {
-    let may_differ =
-        |key: &&str| INCIDENTAL.contains(key) || options.ignored.iter().any(|k| k == key);
-    let near: Vec<&Series> = among
-        .series
-        .iter()
-        .filter(|other| {
-            other.workload.ranks_with(&series.workload) && other.better == series.better
-        })
-        .filter(|other| other.workload.differing_keys(&series.workload).iter().all(may_differ))
-        .collect();
-    let equal = near.iter().find(|other| other.workload == series.workload);
-    equal.or(near.first().filter(|_| near.len() == 1)).copied()
+/// A subject with what every pair needs of it, worked out once.
+struct Prepared<'s, 'a> {
+    subject: &'s Subject<'a>,
+    index: Index<'s, 'a>,
+    boots: BTreeSet<&'a str>,
+    mitigation_flags: BTreeSet<&'a str>,
 }
 
-fn why_unmatched(series: &Series, among: &Subject) -> String {
-    let comparable =
-        among.series.iter().filter(|other| other.workload.ranks_with(&series.workload));
-    let differing = comparable.map(|other| other.workload.differing_keys(&series.workload));
-    match differing.min_by_key(|keys| keys.len()).filter(|keys| !keys.is_empty()) {
-        Some(keys) => {
-            format!(
-                "the nearest run of {} differs in {}",
-                among.name,
-                Vec::from_iter(keys).join(", ")
-            )
+impl<'s, 'a> Prepared<'s, 'a> {
+    fn new(subject: &'s Subject<'a>, options: &'s Options) -> Self {
+        Self {
+            subject,
+            index: Index::new(subject, &options.ignored),
+            boots: subject.boots(),
+            mitigation_flags: mitigations::flags_of(subject),
         }
-        None => format!("{} has no complete run of this kind", among.name),
     }
 }
 
@@ -176,39 +167,47 @@ impl Comparison {
         self.comparisons.iter().any(|found| found.judgement.verdict == verdict)
     }
 
-    fn add_pair(&mut self, base: &Subject, new: &Subject, options: &Options) {
-        let mut matched: Vec<&Workload> = Vec::new();
-        for series in &new.series {
-            let Some(base_series) = counterpart(series, base, options) else {
-                self.unmatched.push(omission(new, &series.workload, why_unmatched(series, base)));
+    fn add_pair(&mut self, base: &Prepared, new: &Prepared) {
+        let mut matched: HashSet<&Workload> = HashSet::new();
+        for series in &new.subject.series {
+            let Some(base_series) = base.index.counterpart(&series.workload, series.better) else {
+                let reason = base.index.why_unmatched(&series.workload);
+                self.unmatched.push(omission(new.subject, &series.workload, reason));
                 continue;
             };
-            matched.push(&base_series.workload);
+            matched.insert(&base_series.workload);
             let side = |subject: &Subject, series: &Series| Side {
                 system: subject.name.clone(),
                 value: series.typical_value(),
                 repeats: series.runs.len(),
             };
-            let judgement = Judgement::of(base_series, series, options.threshold);
-            self.warn_of_match(base_series, series, &judgement);
+            let is_unseen = base.mitigation_flags != new.mitigation_flags
+                && (mitigations::cannot_show(base_series) || mitigations::cannot_show(series));
+            let judgement = if is_unseen {
+                self.warn(NoteCode::MitigationsUnseen, mitigations::UNSEEN);
+                Judgement::withheld()
+            } else {
+                let judgement = Judgement::of(base_series, series, self.threshold);
+                self.warn_of_match(base_series, series, &judgement);
+                judgement
+            };
             self.comparisons.push(Match {
                 workload: series.workload.clone(),
                 better: series.better,
-                base: side(base, base_series),
-                new: side(new, series),
+                base: side(base.subject, base_series),
+                new: side(new.subject, series),
                 judgement,
                 profile: ProfileShift::between(base_series, series),
             });
         }
-        for series in base.series.iter().filter(|series| !matched.contains(&&series.workload)) {
-            self.unmatched.push(omission(base, &series.workload, why_unmatched(series, new)));
+        for series in base.subject.series.iter().filter(|it| !matched.contains(&it.workload)) {
+            let reason = new.index.why_unmatched(&series.workload);
+            self.unmatched.push(omission(base.subject, &series.workload, reason));
         }
         // If both sides come from the same boot, variation between boots cannot look like a change.
-        let base_boots = base.boots();
-        let new_boots = new.boots();
         if !matched.is_empty()
-            && base_boots != new_boots
-            && base_boots.len().min(new_boots.len()) == 1
+            && base.boots != new.boots
+            && base.boots.len().min(new.boots.len()) == 1
         {
             let message = "one side was measured in a single boot, and results vary between boots; \
                            reboot between repeats";
@@ -242,6 +241,10 @@ impl Comparison {
             let message = "some requests got no reply, and those are in no percentile";
             self.warn(NoteCode::RepliesLost, message);
         }
+        let mut notes = base.runs.iter().chain(&new.runs).flat_map(|run| &run.notes);
+        if let Some(note) = notes.find(|note| note.code == NoteCode::LossIncludesOmitted) {
+            self.warnings.push(note.clone());
+        }
         for key in base.workload.differing_keys(&new.workload) {
             self.warn(
                 NoteCode::ParametersDiffer,
@@ -251,9 +254,6 @@ impl Comparison {
     }
 
     fn warn(&mut self, code: NoteCode, message: &str) {
-        let warning = Note::new(code, message);
-        if !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
-        }
+        self.warnings.push(Note::new(code, message));
     }
 }

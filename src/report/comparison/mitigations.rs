@@ -1,0 +1,36 @@
+//! Comparisons that turn on CPU mitigations, measured in a way that cannot see them.
+
+use std::collections::BTreeSet;
+
+use crate::record::NoteCode;
+use crate::report::series::{Series, Subject};
+
+/// The boot parameters that choose mitigations, from the kernel's kernel-parameters.txt.
+const PARAMETERS: &str = "mitigations pti nopti kpti nospectre_v1 nospectre_v2 nospectre_bhb \
+    spectre_v2 spectre_v2_user spectre_bhi spec_store_bypass_disable nospec_store_bypass_disable \
+    ssbd spec_rstack_overflow retbleed l1tf l1d_flush mds tsx_async_abort mmio_stale_data srbds \
+    gather_data_sampling reg_file_data_sampling indirect_target_selection tsa vmscape noibrs noibpb";
+
+pub const UNSEEN: &str = "the sides boot with different mitigations, and neither emulated time nor \
+    instruction counts show what those cost; measure them on real hardware";
+
+/// The flags of a kernel command line that choose mitigations.
+pub fn flags(cmdline: &str) -> BTreeSet<&str> {
+    let is_mitigation = |flag: &&str| {
+        // The kernel takes dashes and underscores in a name alike.
+        let name = flag.split('=').next().unwrap_or_default().replace('-', "_");
+        PARAMETERS.split(' ').any(|known| known == name)
+    };
+    cmdline.split_whitespace().filter(is_mitigation).collect()
+}
+
+pub(super) fn flags_of<'a>(subject: &Subject<'a>) -> BTreeSet<&'a str> {
+    let cmdlines = subject.home_systems().into_iter().filter_map(|it| it.cmdline.as_deref());
+    cmdlines.flat_map(flags).collect()
+}
+
+/// Mitigations cost pipeline flushes and lost predictions, which an emulated CPU does not have.
+pub(super) fn cannot_show(series: &Series) -> bool {
+    let mut notes = series.runs.iter().flat_map(|run| &run.notes);
+    notes.any(|note| matches!(note.code, NoteCode::EmulatedTime | NoteCode::InstructionCounts))
+}
