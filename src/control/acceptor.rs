@@ -31,8 +31,18 @@ pub struct PendingConnection<'a> {
 impl Acceptor {
     /// `None` listens on every address of both IP versions.
     pub fn open(address: Option<IpAddr>, port: u16) -> Result<Self> {
-        let reuse = |socket: &Socket| socket.set_reuse_address(true).call("SO_REUSEADDR");
-        let socket = socket::bind(address, port, Type::STREAM.nonblocking(), reuse)
+        Self::open_on(None, address, port)
+    }
+
+    /// As [`Self::open`], for connections that arrive on `device` only.
+    pub fn open_on(device: Option<&str>, address: Option<IpAddr>, port: u16) -> Result<Self> {
+        let prepare = |socket: &Socket| {
+            if let Some(name) = device {
+                socket.bind_device(Some(name.as_bytes())).call("SO_BINDTODEVICE")?;
+            }
+            socket.set_reuse_address(true).call("SO_REUSEADDR")
+        };
+        let socket = socket::bind(address, port, Type::STREAM.nonblocking(), prepare)
             .and_then(|socket| socket.listen(1024).call("listen").map(|()| socket));
         let socket = socket.map_err(|error| {
             let remedy = if error.errno == Errno::ADDRNOTAVAIL {
@@ -47,6 +57,11 @@ impl Acceptor {
 
     pub fn address(&self) -> Result<SocketAddr> {
         self.listener.local_addr().context("getsockname")
+    }
+
+    /// Whether a connection has been accepted and is not yet admitted.
+    pub fn has_pending(&self) -> bool {
+        !self.waiting().is_empty()
     }
 
     /// Serves until `is_closing`, and returns when every `serve` has.

@@ -3,8 +3,10 @@
 pub mod allocator;
 pub(crate) mod bpf;
 pub(crate) mod clock;
+pub(crate) mod daemon;
 pub(crate) mod ethtool;
 pub(crate) mod ingress;
+pub(crate) mod local_time;
 pub(crate) mod mapping;
 pub(crate) mod mmsg;
 pub mod namespace;

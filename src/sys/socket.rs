@@ -2,10 +2,13 @@
 #![expect(unsafe_code, reason = "raw socket options")]
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::mem::offset_of;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use std::num::NonZeroU32;
 use std::os::fd::{AsFd, AsRawFd};
 
 use bytemuck::Pod;
+use linux_raw_sys::net::tcp_info;
 use socket2::{Domain, InterfaceIndexOrAddress, SockRef, Socket, Type};
 
 use super::{Call, CallError, CallResult, Errno, checked};
@@ -31,6 +34,15 @@ pub const TCP_RTO_MAX_MS: SocketOption =
     SocketOption(libc::SOL_TCP, linux_raw_sys::net::TCP_RTO_MAX_MS as i32, "TCP_RTO_MAX_MS");
 const TCP_INFO: SocketOption = SocketOption(libc::SOL_TCP, libc::TCP_INFO, "TCP_INFO");
 const SO_MEMINFO: SocketOption = SocketOption(libc::SOL_SOCKET, libc::SO_MEMINFO, "SO_MEMINFO");
+const SO_MAX_PACING_RATE: SocketOption = SocketOption(
+    libc::SOL_SOCKET,
+    linux_raw_sys::net::SO_MAX_PACING_RATE as i32,
+    "SO_MAX_PACING_RATE",
+);
+const IPV6_FLOWLABEL_MGR: SocketOption =
+    SocketOption(libc::SOL_IPV6, libc::IPV6_FLOWLABEL_MGR, "IPV6_FLOWLABEL_MGR");
+const IPV6_FLOWINFO_SEND: SocketOption =
+    SocketOption(libc::SOL_IPV6, libc::IPV6_FLOWINFO_SEND, "IPV6_FLOWINFO_SEND");
 const SO_BUSY_POLL: SocketOption =
     SocketOption(libc::SOL_SOCKET, libc::SO_BUSY_POLL, "SO_BUSY_POLL");
 const SO_PREFER_BUSY_POLL: SocketOption =
@@ -60,14 +72,15 @@ impl SocketOption {
     /// Reads the option. Fields that an older kernel does not have are zero.
     pub fn get<T: Pod>(self, socket: impl AsFd) -> CallResult<T> {
         // SAFETY: any bytes are a valid `Pod`.
-        unsafe { self.get_raw(socket) }
+        unsafe { self.get_raw(socket) }.map(|(value, _)| value)
     }
 
-    /// As [`Self::get`], for libc's structures, which do not implement `Pod`.
+    /// As [`Self::get`], for libc's structures, which do not implement `Pod`. Also returns how
+    /// many bytes the kernel filled.
     ///
     /// # Safety
     /// Any bytes must be a valid `T`.
-    unsafe fn get_raw<T>(self, socket: impl AsFd) -> CallResult<T> {
+    unsafe fn get_raw<T>(self, socket: impl AsFd) -> CallResult<(T, usize)> {
         let Self(level, number, name) = self;
         let fd = socket.as_fd().as_raw_fd();
         let mut len = size_of::<T>() as libc::socklen_t;
@@ -77,7 +90,7 @@ impl SocketOption {
         let returned =
             unsafe { libc::getsockopt(fd, level, number, (&raw mut value).cast(), &mut len) };
         checked(returned).call(name)?;
-        Ok(value)
+        Ok((value, len as usize))
     }
 }
 
@@ -90,18 +103,29 @@ pub struct TcpInfo {
     pub rtt_us: u32,
     pub rtt_variance_us: u32,
     pub path_mtu: u32,
+    /// With acknowledgements and retransmissions. It wraps.
+    pub segments_sent: u32,
+    /// Reordering events since the connection began. Linux 4.19.
+    pub reorderings: Option<u32>,
+    /// The window that the peer offers. Linux 5.4.
+    pub send_window_bytes: Option<u32>,
 }
 
 pub fn tcp_info(socket: impl AsFd) -> io::Result<TcpInfo> {
     // SAFETY: `struct tcp_info` holds only integers.
-    let info = unsafe { TCP_INFO.get_raw::<libc::tcp_info>(socket) };
-    let info = info.map_err(|error| error.errno)?;
+    let info = unsafe { TCP_INFO.get_raw::<tcp_info>(socket) };
+    let (info, filled) = info.map_err(|error| error.errno)?;
     Ok(TcpInfo {
         retransmits: info.tcpi_total_retrans.into(),
         cwnd_bytes: u64::from(info.tcpi_snd_cwnd) * u64::from(info.tcpi_snd_mss),
         rtt_us: info.tcpi_rtt,
         rtt_variance_us: info.tcpi_rttvar,
         path_mtu: info.tcpi_pmtu,
+        segments_sent: info.tcpi_segs_out,
+        reorderings: (filled > offset_of!(tcp_info, tcpi_reord_seen))
+            .then_some(info.tcpi_reord_seen),
+        send_window_bytes: (filled > offset_of!(tcp_info, tcpi_snd_wnd))
+            .then_some(info.tcpi_snd_wnd),
     })
 }
 
@@ -177,6 +201,50 @@ pub fn set_tos(socket: &Socket, is_ipv4: bool, tos: u8) -> CallResult<()> {
         true => socket.set_tos_v4(tos.into()).call("IP_TOS"),
         false => socket.set_tclass_v6(tos.into()).call("IPV6_TCLASS"),
     }
+}
+
+/// TCP keeps to this rate by itself, and UDP only under the fq qdisc.
+pub fn set_max_pacing_rate(socket: impl AsFd, bytes_per_second: u64) -> CallResult<()> {
+    // SAFETY: the value is an integer. Before Linux 4.20 the kernel reads 32 bits of it.
+    unsafe { SO_MAX_PACING_RATE.set_raw(socket, &bytes_per_second) }
+}
+
+/// Leases an IPv6 flow label, and returns the address to connect to so that packets carry it.
+pub fn lease_flow_label(
+    socket: impl AsFd,
+    mut destination: SocketAddrV6,
+    label: NonZeroU32,
+) -> CallResult<SocketAddrV6> {
+    /// `struct in6_flowlabel_req`
+    #[repr(C)]
+    #[derive(Default)]
+    struct Request {
+        destination: [u8; 16],
+        label: u32,
+        action: u8,
+        share: u8,
+        flags: u16,
+        expires: u16,
+        linger: u16,
+        padding: u32,
+    }
+    const IPV6_FL_A_GET: u8 = 0;
+    const IPV6_FL_S_ANY: u8 = 255;
+    const IPV6_FL_F_CREATE: u16 = 1;
+
+    let request = Request {
+        destination: destination.ip().octets(),
+        label: label.get().to_be(),
+        action: IPV6_FL_A_GET,
+        share: IPV6_FL_S_ANY,
+        flags: IPV6_FL_F_CREATE,
+        ..Request::default()
+    };
+    // SAFETY: the request holds no pointer, and the kernel writes to it only if the label is 0.
+    unsafe { IPV6_FLOWLABEL_MGR.set_raw(&socket, &request) }?;
+    IPV6_FLOWINFO_SEND.set(&socket, 1)?;
+    destination.set_flowinfo(label.get().to_be());
+    Ok(destination)
 }
 
 /// Makes the socket's own calls run the device's NAPI, in place of interrupts.
