@@ -4,7 +4,10 @@ use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use rustix::net::RecvFlags;
+
 use super::connection::{Connection, Fault, Io, Next};
+use super::source::Source;
 use crate::measure::pacer::Schedule;
 use crate::sys::socket::unsent_bytes;
 use crate::worker::counters::Counts;
@@ -22,6 +25,7 @@ pub struct Writer {
     pub schedule: Option<Schedule>,
     /// At the end, wait until all that was written is acknowledged.
     pub flushes: bool,
+    pub source: Source,
 }
 
 impl Connection for Writer {
@@ -48,7 +52,8 @@ impl Connection for Writer {
             return Ok(Next::At(due_ns));
         }
         let length = (self.block - counts.bytes % self.block).min(self.byte_limit - counts.bytes);
-        let Some(sent) = io.send_buffer(&self.stream, length as usize)? else {
+        let Some(sent) = self.source.send(io, &self.stream, counts.bytes % self.block, length)?
+        else {
             return Ok(Next::Blocked);
         };
         counts.bytes += sent as u64;
@@ -57,15 +62,20 @@ impl Connection for Writer {
 }
 
 /// Reads until the connection is closed, or until it has been stopped and nothing more is queued.
-pub struct Reader(pub Arc<TcpStream>);
+pub struct Reader {
+    pub stream: Arc<TcpStream>,
+    /// The kernel discards the data without copying it.
+    pub skips_copy: bool,
+}
 
 impl Connection for Reader {
     fn socket(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.0.as_fd())
+        Some(self.stream.as_fd())
     }
 
     fn step(&mut self, io: &mut Io, counts: &mut Counts) -> Result<Next, Fault> {
-        let Some(received) = io.receive(&self.0)? else {
+        let flags = if self.skips_copy { RecvFlags::TRUNC } else { RecvFlags::empty() };
+        let Some(received) = io.receive_with(&self.stream, flags)? else {
             return Ok(if io.is_ending() { Next::Never } else { Next::Blocked });
         };
         counts.bytes += received as u64;

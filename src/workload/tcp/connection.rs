@@ -142,7 +142,16 @@ impl Io {
     /// Reads into the buffer, and returns the length, which is never 0.
     #[inline]
     pub fn receive(&mut self, socket: impl AsFd) -> Result<Option<usize>, Fault> {
-        let flags = if self.may_block { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
+        self.receive_with(socket, RecvFlags::empty())
+    }
+
+    #[inline]
+    pub fn receive_with(
+        &mut self,
+        socket: impl AsFd,
+        mut flags: RecvFlags,
+    ) -> Result<Option<usize>, Fault> {
+        flags.set(RecvFlags::DONTWAIT, !self.may_block);
         let received = recv(socket, &mut self.buffer[..], flags).map(|(length, _)| length);
         match self.attempt("recv", received)? {
             Some(0) => Err(Fault::Closed),

@@ -11,6 +11,7 @@ use super::connection::{Connection, Fault};
 use super::event_loop::{EventLoop, LoopConfig, Slot, TcpTask};
 use super::exchange::{Answerer, Caller};
 use super::framing::Framing;
+use super::source::Source;
 use super::tuning;
 use crate::error::{Error, Result};
 use crate::host::device::Device;
@@ -56,7 +57,7 @@ pub enum Sockets {
 }
 
 /// How a bulk transfer is read and ended. Another protocol may need it differently.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct BulkOptions {
     /// The least size of a read. Longer writes are read at their own size.
     pub min_read_bytes: usize,
@@ -68,6 +69,9 @@ pub struct BulkOptions {
     pub may_end_early: bool,
     /// The reader counts whole writes only.
     pub needs_whole_writes: bool,
+    pub source: Source,
+    /// A reader has the kernel discard the data without copying it.
+    pub skips_copy: bool,
 }
 
 impl Default for BulkOptions {
@@ -78,6 +82,8 @@ impl Default for BulkOptions {
             linger: SHORT_GRACE,
             may_end_early: false,
             needs_whole_writes: false,
+            source: Source::Random,
+            skips_copy: false,
         }
     }
 }
@@ -209,6 +215,7 @@ impl TcpEndpoint {
                         byte_limit: share(bytes, index, count),
                         schedule: stage.rate.map(|rate| Schedule::new(rate / count as f64)),
                         flushes: bulk.flush.is_some(),
+                        source: bulk.source.clone(),
                     }));
                 }
                 config.buffer_bytes = length;
@@ -216,7 +223,10 @@ impl TcpEndpoint {
             }
             (Sockets::Connected(streams), TcpKind::Stream, false) => {
                 for stream in streams {
-                    all.push(Box::new(Reader(stream.clone())));
+                    all.push(Box::new(Reader {
+                        stream: stream.clone(),
+                        skips_copy: bulk.skips_copy,
+                    }));
                 }
                 config.buffer_bytes = length.max(bulk.min_read_bytes);
                 config.grace = bulk.linger;

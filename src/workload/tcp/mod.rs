@@ -10,4 +10,5 @@ mod event_loop;
 mod exchange;
 mod framing;
 pub(super) mod reconcile;
+pub mod source;
 pub mod tuning;
