@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::control::Trace;
+use super::sockets::SocketOptions;
 use super::test::{ServerOutput, Test};
 use crate::engine::Engine;
 use crate::host::network::Network;
@@ -15,6 +17,10 @@ pub struct Iperf3Context<'a> {
     pub cpu: Option<u32>,
     /// `None` makes the whole test one interval.
     pub interval: Option<Duration>,
+    pub sockets: SocketOptions,
+    /// How long this end's receivers may get nothing.
+    pub receive_timeout: Option<Duration>,
+    pub trace: Trace,
     pub printer: &'a dyn Printer,
 }
 
@@ -29,4 +35,8 @@ pub trait Printer: Sync {
     fn finished(&self, test: &Test);
     /// All that is printed of `test`, for a client that asks for it.
     fn transcript(&self, test: &Test) -> ServerOutput;
+    /// A line about a connection that never became a test.
+    fn log(&self, line: &str);
+    /// Whether some output could not be written, so that a further test would be lost.
+    fn is_broken(&self) -> bool;
 }

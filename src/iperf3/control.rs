@@ -1,5 +1,6 @@
 //! The control connection: states of one byte, and JSON behind its length. No wait is endless.
 
+use std::fmt;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::AsFd;
@@ -14,8 +15,6 @@ use crate::sys::{Call, clock, signal};
 /// 36 opaque bytes and a NUL.
 pub type Cookie = [u8; 37];
 
-pub const HELLO: [u8; 4] = *b"9876";
-pub const HELLO_REPLY: [u8; 4] = *b"6789";
 /// How long the peer may take for each step of the protocol.
 pub const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often a wait looks for a signal.
@@ -42,24 +41,48 @@ pub fn is_readable(socket: &impl AsFd, within: Duration) -> bool {
     poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&within)).is_ok_and(|ready| ready > 0)
 }
 
-pub struct Control(pub TcpStream);
+/// `--debug`: prints what passes on the control connection.
+#[derive(Clone, Copy)]
+pub struct Trace {
+    /// From 1 the states are printed, and from [`Self::MESSAGES`] the JSON too.
+    pub level: u8,
+    pub print: fn(&str),
+}
+
+impl Trace {
+    const STATES: u8 = 1;
+    const MESSAGES: u8 = 3;
+
+    fn line(self, level: u8, line: fmt::Arguments<'_>) {
+        if self.level >= level {
+            (self.print)(&format!("debug: {line}"));
+        }
+    }
+}
+
+pub struct Control {
+    pub stream: TcpStream,
+    trace: Trace,
+}
 
 impl Control {
-    pub fn new(stream: TcpStream) -> Result<Self, Failure> {
+    pub fn new(stream: TcpStream, trace: Trace) -> Result<Self, Failure> {
         stream.set_write_timeout(Some(STEP_TIMEOUT)).call("SO_SNDTIMEO")?;
-        Ok(Self(stream))
+        Ok(Self { stream, trace })
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
-        (&self.0).write_all(bytes).map_err(|_| Failure::Closed)
+        (&self.stream).write_all(bytes).map_err(|_| Failure::Closed)
     }
 
     pub fn send(&self, state: State) -> Result<(), Failure> {
+        self.trace.line(Trace::STATES, format_args!("sent the state {state:?}"));
         self.write(&[state as u8])
     }
 
     pub fn send_json(&self, message: &Value) -> Result<(), Failure> {
         let text = message.to_string();
+        self.trace.line(Trace::MESSAGES, format_args!("sent {text}"));
         self.write(&[&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat())
     }
 
@@ -70,8 +93,8 @@ impl Control {
                 return Err(Failure::Interrupted);
             } else if started.elapsed() > STEP_TIMEOUT {
                 return Err(Failure::Silent);
-            } else if is_readable(&self.0, POLL_INTERVAL) {
-                match (&self.0).read(unfilled) {
+            } else if is_readable(&self.stream, POLL_INTERVAL) {
+                match (&self.stream).read(unfilled) {
                     Ok(count @ 1..) => unfilled = &mut unfilled[count..],
                     Err(error) if error.kind() == ErrorKind::Interrupted => {}
                     _ => return Err(Failure::Closed),
@@ -91,32 +114,46 @@ impl Control {
         let length =
             Some(u32::from_be_bytes(self.read()?)).filter(|&length| length <= most).ok_or(code)?;
         let mut bytes = vec![0; length as usize];
-        self.fill(&mut bytes).map(|()| bytes)
+        self.fill(&mut bytes)?;
+        self.trace
+            .line(Trace::MESSAGES, format_args!("received {}", String::from_utf8_lossy(&bytes)));
+        Ok(bytes)
     }
 
     pub fn expect(&self, state: State) -> Result<(), Failure> {
         let [found] = self.read()?;
-        if found == state as u8 { Ok(()) } else { Err(self.unexpected(found)) }
+        if found != state as u8 {
+            return Err(self.unexpected(found));
+        }
+        self.trace.line(Trace::STATES, format_args!("received the state {state:?}"));
+        Ok(())
     }
 
     /// Waits for `time`, in which the peer has nothing to say unless it gives up.
     pub fn expect_nothing(&self, time: Duration) -> Result<(), Failure> {
-        if is_readable(&self.0, time) || signal::received().is_some() {
+        if is_readable(&self.stream, time) || signal::received().is_some() {
             let [found] = self.read()?;
             return Err(self.unexpected(found));
         }
         Ok(())
     }
 
+    /// The next byte, if one has arrived. It stays unread.
+    pub fn peek(&self) -> Option<u8> {
+        let mut next = [0];
+        let has_one = is_readable(&self.stream, Duration::ZERO)
+            && matches!(self.stream.peek(&mut next), Ok(1));
+        has_one.then_some(next[0])
+    }
+
     /// Whether the peer has closed, or has said anything but `state`. Reads nothing.
     pub fn has_other_than(&self, state: State) -> bool {
-        let mut next = [0];
-        is_readable(&self.0, Duration::ZERO)
-            && (self.0.peek(&mut next).is_err() || next != [state as u8])
+        is_readable(&self.stream, Duration::ZERO) && self.peek() != Some(state as u8)
     }
 
     /// The failure that a state other than the expected one stands for.
     fn unexpected(&self, found: u8) -> Failure {
+        self.trace.line(Trace::STATES, format_args!("received the state {}", found as i8));
         let is = |state: State| found == state as u8;
         if is(State::AccessDenied) {
             Failure::Busy
@@ -144,11 +181,11 @@ impl Control {
             (true, Failure::Refusing(code, _)) => self.write(&error(*code)),
             (true, _) => self.send(State::ServerTerminate),
         };
-        let _ = self.0.shutdown(Shutdown::Write);
+        let _ = self.stream.shutdown(Shutdown::Write);
         // To close with bytes unread would reset the connection, perhaps before the peer has read
         // ours.
-        if is_readable(&self.0, POLL_INTERVAL) {
-            let _ = (&self.0).read(&mut [0; 8192]);
+        if is_readable(&self.stream, POLL_INTERVAL) {
+            let _ = (&self.stream).read(&mut [0; 8192]);
         }
     }
 }

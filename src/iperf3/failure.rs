@@ -18,6 +18,7 @@ impl Code {
     pub const BURST: Self = Self(15);
     pub const UDP_LENGTH: Self = Self(20);
     pub const RATE: Self = Self(27);
+    pub const MAX_DURATION: Self = Self(37);
     pub const INITIALIZE: Self = Self(101);
     pub const COOKIE: Self = Self(106);
     pub const STATE: Self = Self(110);
@@ -39,6 +40,9 @@ impl fmt::Display for Code {
             Self::BURST => "invalid burst count",
             Self::UDP_LENGTH => "block size invalid (minimum = 16 bytes, maximum = 65507 bytes)",
             Self::RATE => "total required bandwidth is larger than server limit",
+            Self::MAX_DURATION => {
+                "client's requested duration exceeds the server's maximum permitted limit"
+            }
             Self::INITIALIZE => "test initialization failed",
             Self::COOKIE => "unable to receive cookie at server",
             Self::STATE => "received an unknown control message",

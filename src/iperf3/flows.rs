@@ -9,6 +9,7 @@ use socket2::Socket;
 
 use super::context::Iperf3Context;
 use super::test::{Direction, Figures, Settings, Stream, Test};
+use crate::engine::Engine;
 use crate::engine::spec::{AdoptedSockets, Listen};
 use crate::error::{Context, Result};
 use crate::host::path::{Path, PathOptions};
@@ -22,8 +23,10 @@ use crate::plan::{
 };
 use crate::record::Role;
 use crate::runner::{Flow, PlacedEndpoint};
-use crate::sys::socket;
+use crate::sys::Call;
+use crate::sys::socket::{self, UDP_GRO};
 use crate::workload::tcp::endpoint::{BulkOptions, Sockets, TcpSpec};
+use crate::workload::tcp::source::Source;
 use crate::workload::tcp::tuning;
 use crate::workload::udp_stream::layout::Streams;
 use crate::workload::udp_stream::receive_loop::StreamsByPort;
@@ -32,30 +35,9 @@ use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
 use crate::workload::udp_stream::sender::{Pacing, SenderSpec};
 use crate::workload::{self, EndpointSpec};
 
-const UDP_BUFFER_BYTES: i32 = 8 << 20;
 /// A stock server drops what arrives after the test's end, so a client waits for its last ACK.
 const CLIENT_FLUSH: Duration = Duration::from_secs(2);
 const ECN_BITS: u8 = 0b11;
-
-/// Sets the options of a data socket. It has to be done before the socket connects.
-pub fn tune(socket: &Socket, is_ipv4: bool, settings: &Settings) -> Result<()> {
-    if settings.is_udp && settings.window == 0 {
-        socket::grow_receive_buffer(socket, UDP_BUFFER_BYTES)?;
-    }
-    if settings.tos != 0 {
-        socket::set_tos(socket, is_ipv4, settings.tos)?;
-    }
-    let mut options = Tuning {
-        window_bytes: Some(settings.window).filter(|&bytes| bytes > 0),
-        ..Tuning::default()
-    };
-    if !settings.is_udp {
-        options.mss = Some(settings.mss).filter(|&bytes| bytes > 0);
-        options.nodelay = settings.no_delay;
-        options.congestion.clone_from(&settings.congestion);
-    }
-    tuning::apply(&options, socket)
-}
 
 /// Opens this host's end of each direction, and describes the streams in `test`. `sockets` has the
 /// streams of all directions in order, and `ingress` is where the control connection arrives.
@@ -80,12 +62,17 @@ pub fn open(
 
     let Stream { local, remote, .. } = test.directions[0].streams[0];
     let options = PathOptions {
+        iface: cx.sockets.device.clone(),
         source: Some(local.ip()),
         dscp: Some(test.settings.tos >> 2).filter(|&dscp| dscp > 0),
         allow_any_destination: true, // the other end has agreed to this test
         ..PathOptions::default()
     };
     let path = Path::to(&cx.network, remote, &options)?.with_ingress(&cx.network, ingress)?;
+    if test.settings.is_udp && test.settings.dont_fragment && remote.is_ipv4() {
+        path.check_length(test.settings.length as usize).context("--dont-fragment")?;
+    }
+    test.warnings.extend(warnings(cx, &test.settings, &path));
     let plan = plan(&test.settings, &path);
     let mut opener =
         Opener { cx, settings: &test.settings, plan: &plan, path, receiver_cpus: Vec::new() };
@@ -107,6 +94,18 @@ pub fn open(
     Ok(flows)
 }
 
+/// For the flags that this test's engine or IP version leaves without effect.
+fn warnings(cx: &Iperf3Context<'_>, settings: &Settings, path: &Path) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if settings.is_udp && settings.window > 0 && cx.engine.is_some_and(|it| !it.uses_stack()) {
+        warnings.push("--window has no effect on AF_XDP, which has no socket buffers".into());
+    }
+    if settings.is_udp && settings.dont_fragment && path.destination.is_ipv6() {
+        warnings.push("--dont-fragment is for IPv4, and has no effect on this test".into());
+    }
+    warnings
+}
+
 fn describe(socket: &Socket) -> Result<Stream> {
     let [local, remote] = socket::addresses(socket)?;
     Ok(Stream { socket: socket.as_raw_fd(), local, remote })
@@ -126,9 +125,9 @@ fn plan(settings: &Settings, path: &Path) -> TestPlan {
         direction: plan::Direction::new(settings.reverse, settings.bidirectional),
         payload: Payload::Bytes(settings.length as u16),
         streams: Some(settings.parallel),
-        rate: match settings.bitrate {
-            0 => Rate::Max,
-            each => Rate::Bits(each as f64 * f64::from(settings.parallel)),
+        rate: match settings.paced_bitrate() {
+            None => Rate::Max,
+            Some(each) => Rate::Bits(each as f64 * f64::from(settings.parallel)),
         },
         burst: Some(settings.burst).filter(|&burst| burst > 1),
         limit: Limit {
@@ -170,8 +169,12 @@ impl Opener<'_> {
             min_read_bytes: 1,
             flush: Some(CLIENT_FLUSH),
             may_end_early: true,
+            skips_copy: self.settings.skip_rx_copy,
             ..BulkOptions::default()
         };
+        if direction.is_sent {
+            bulk.source = self.tcp_source(sockets)?;
+        }
         if direction.is_reverse {
             // A server sends until it hears of the end, so neither end waits for the data to run
             // out.
@@ -188,6 +191,24 @@ impl Opener<'_> {
         }))
     }
 
+    fn tcp_source(&self, sockets: &[Arc<Socket>]) -> Result<Source> {
+        let Settings { zero_copy, repeating_payload, length, .. } = *self.settings;
+        if !zero_copy && !repeating_payload {
+            return Ok(Source::Random);
+        }
+        let mut block: Vec<u8> = (b'0'..=b'9').cycle().take(length as usize).collect();
+        if !repeating_payload {
+            fastrand::fill(&mut block);
+        }
+        if !zero_copy {
+            return Ok(Source::Block(block.into()));
+        }
+        for socket in sockets {
+            socket.set_nonblocking(true).call("FIONBIO")?;
+        }
+        Ok(Source::file(&block)?)
+    }
+
     fn udp_sender(&self, direction: &Direction, sockets: &[Arc<Socket>]) -> EndpointSpec {
         let streams = Streams::Exactly(outgoing_ports(direction));
         EndpointSpec::UdpSender(SenderSpec {
@@ -195,7 +216,12 @@ impl Opener<'_> {
             format: self.format(),
             pacing: Pacing::PerStream,
             adopted: Some(self.adopt(direction, sockets)),
-            ..SenderSpec::new(self.path.clone(), self.udp_io(), self.plan.payload, streams)
+            ..SenderSpec::new(
+                self.path.clone(),
+                self.udp_io(direction, sockets),
+                self.plan.payload,
+                streams,
+            )
         })
     }
 
@@ -215,8 +241,10 @@ impl Opener<'_> {
         };
         let streams = StreamsByPort { format: self.format(), length, ports };
         let adopted = Some((self.adopt(direction, sockets), streams));
-        let pool =
-            RxPool::open(&RxPoolSpec { io: self.udp_io(), listen, adopted }, &self.cx.network)?;
+        let pool = RxPool::open(
+            &RxPoolSpec { io: self.udp_io(direction, sockets), listen, adopted },
+            &self.cx.network,
+        )?;
         self.receiver_cpus = pool.cpus();
         Ok(EndpointSpec::UdpReceiver(ReceiverSpec {
             pool: Arc::new(pool),
@@ -233,8 +261,14 @@ impl Opener<'_> {
             Some("the XDP program takes no payload below 16 bytes")
         } else if direction.is_sent && self.settings.tos & ECN_BITS != 0 {
             Some("only a socket sets the ECN bits")
+        } else if direction.is_sent && self.settings.fq_rate > 0 {
+            Some("--fq-rate is a socket's option")
+        } else if direction.is_sent && !direction.is_reverse && self.settings.flow_label.is_some() {
+            Some("only a socket sets the flow label")
+        } else if self.settings.window > 0 && self.cx.engine.is_none() {
+            Some("--window is a socket's option")
         } else if !direction.is_sent && self.settings.gso {
-            Some("the client's batches may arrive uncut")
+            Some("the sender's batches may arrive uncut")
         } else {
             None
         };
@@ -242,9 +276,14 @@ impl Opener<'_> {
     }
 
     /// UDP has one worker per direction.
-    fn udp_io(&self) -> IoConfig {
+    fn udp_io(&self, direction: &Direction, sockets: &[Arc<Socket>]) -> IoConfig {
+        let wants_batches = if direction.is_sent { self.settings.gso } else { self.settings.gro };
+        // Fragments cannot be batched, and a kernel before 5.0 has no UDP_GRO.
+        let takes_batches = wants_batches
+            && self.path.check_length(self.settings.length as usize).is_ok()
+            && UDP_GRO.set(&sockets[0], 0).is_ok();
         IoConfig {
-            engine: self.cx.engine,
+            engine: self.cx.engine.or(takes_batches.then_some(Engine::Gso)),
             workers: self.workers(Workers::Count(1)),
             ..IoConfig::default()
         }

@@ -1,10 +1,10 @@
-//! The document of `iperf3 -J`.
+//! The document of `iperf3 -J`, and its parts as the events of `--json-stream`.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Map, Value, json};
 
-use super::test::{Direction, Figures, ServerOutput, Test};
+use super::test::{Direction, Figures, ServerOutput, Test, VERSION};
 use crate::sys::socket::TcpInfo;
 
 /// `system_info` is what `uname` says.
@@ -13,15 +13,45 @@ pub fn document(test: &Test, system_info: &str) -> Value {
     let intervals: Vec<_> = (0..count).map(|index| interval(test, index)).collect();
     let mut document =
         json!({ "start": start(test, system_info), "intervals": intervals, "end": end(test) });
-    match &test.server_output {
-        Some(ServerOutput::Text(text)) => document["server_output_text"] = text.as_str().into(),
-        Some(ServerOutput::Json(json)) => document["server_output_json"] = json.clone(),
-        None => {}
+    for (key, value) in outcome(test) {
+        document[key] = value;
     }
-    if let Some(failure) = &test.failure {
-        document["error"] = failure.message(test.at_server).into();
+    let settings = &test.settings;
+    for (key, text) in [("title", &settings.title), ("extra_data", &settings.extra_data)] {
+        if let Some(text) = text {
+            document[key] = text.as_str().into();
+        }
     }
     document
+}
+
+/// One line of `--json-stream`. Its name comes first, as in iperf3.
+pub fn event(name: &str, data: &Value) -> String {
+    format!("{{\"event\":\"{name}\",\"data\":{data}}}\n")
+}
+
+/// The events that follow the last interval.
+pub fn last_events(test: &Test) -> String {
+    let parts = outcome(test).into_iter().chain([("end", end(test))]);
+    parts.map(|(name, data)| event(name, &data)).collect()
+}
+
+/// The server's output and the error, if there are any.
+fn outcome(test: &Test) -> Vec<(&'static str, Value)> {
+    let output = test.server_output.as_ref().map(|output| match output {
+        ServerOutput::Text(text) => ("server_output_text", text.as_str().into()),
+        ServerOutput::Json(json) => ("server_output_json", json.clone()),
+    });
+    let error = test.failure.as_ref().map(|it| ("error", it.message(test.at_server).into()));
+    output.into_iter().chain(error).collect()
+}
+
+/// Leaves out the keys whose values are unknown.
+fn known(mut object: Value) -> Value {
+    if let Some(keys) = object.as_object_mut() {
+        keys.retain(|_, value| !value.is_null());
+    }
+    object
 }
 
 fn with(mut object: Value, more: Value) -> Value {
@@ -31,7 +61,7 @@ fn with(mut object: Value, more: Value) -> Value {
     object
 }
 
-fn start(test: &Test, system_info: &str) -> Value {
+pub fn start(test: &Test, system_info: &str) -> Value {
     let connected = test.directions.iter().flat_map(|direction| &direction.streams).map(|stream| {
         json!({
             "socket": stream.socket,
@@ -43,7 +73,7 @@ fn start(test: &Test, system_info: &str) -> Value {
     });
     let always = json!({
         "connected": connected.collect::<Vec<_>>(),
-        "version": concat!("iperf 3 (xdpbench ", env!("CARGO_PKG_VERSION"), ")"),
+        "version": VERSION,
         "system_info": system_info,
     });
     let Some(started) = test.started else { return always };
@@ -53,12 +83,12 @@ fn start(test: &Test, system_info: &str) -> Value {
         (if test.at_server { "accepted_connection" } else { "connecting_to" }): { "host": test.host, "port": test.port },
         "cookie": test.cookie,
         "target_bitrate": settings.bitrate,
-        "fq_rate": 0,
+        "fq_rate": settings.fq_rate,
         "sock_bufsize": settings.window,
         "sndbuf_actual": test.buffer_bytes[0],
         "rcvbuf_actual": test.buffer_bytes[1],
         "test_start": {
-            "protocol": if settings.is_udp { "UDP" } else { "TCP" },
+            "protocol": settings.protocol(),
             "num_streams": settings.parallel,
             "blksize": settings.length,
             "omit": settings.omit_seconds,
@@ -69,7 +99,10 @@ fn start(test: &Test, system_info: &str) -> Value {
             "tos": settings.tos,
             "target_bitrate": settings.bitrate,
             "bidir": u8::from(settings.bidirectional),
-            "fqrate": 0,
+            "fqrate": settings.fq_rate,
+            "interval": test.interval.unwrap_or_default().as_secs_f64(),
+            "gso": u8::from(settings.gso),
+            "gro": u8::from(settings.gro),
         },
     });
     match (settings.is_udp, settings.mss) {
@@ -115,7 +148,7 @@ fn suffix(test: &Test, direction: &Direction) -> &'static str {
     if test.settings.bidirectional && direction.is_reverse { "_bidir_reverse" } else { "" }
 }
 
-fn interval(test: &Test, index: usize) -> Value {
+pub fn interval(test: &Test, index: usize) -> Value {
     let mut object = Map::new();
     let mut streams = Vec::new();
     for direction in &test.directions {
@@ -124,9 +157,14 @@ fn interval(test: &Test, index: usize) -> Value {
             let more = match (test.settings.is_udp, figures.tcp) {
                 (true, _) if direction.is_sent => json!({ "packets": figures.packets }),
                 (true, _) => with_loss(figures, false),
-                (false, Some(tcp)) => {
-                    json!({ "snd_cwnd": tcp.cwnd_bytes, "rtt": tcp.rtt_us, "rttvar": tcp.rtt_variance_us, "pmtu": tcp.path_mtu })
-                }
+                (false, Some(tcp)) => known(json!({
+                    "snd_cwnd": tcp.cwnd_bytes,
+                    "snd_wnd": tcp.send_window_bytes,
+                    "rtt": tcp.rtt_us,
+                    "rttvar": tcp.rtt_variance_us,
+                    "pmtu": tcp.path_mtu,
+                    "reorder": tcp.reorderings,
+                })),
                 (false, None) => Value::Null,
             };
             with(
@@ -160,8 +198,14 @@ fn tcp_extremes(direction: &Direction, stream: usize) -> Value {
     let Some(mean_rtt) = rtts().sum::<u64>().checked_div(states.len() as u64) else {
         return Value::Null;
     };
-    let cwnd = states.iter().map(|state| state.cwnd_bytes).max();
-    json!({ "max_snd_cwnd": cwnd, "max_rtt": rtts().max(), "min_rtt": rtts().min(), "mean_rtt": mean_rtt })
+    known(json!({
+        "max_snd_cwnd": states.iter().map(|state| state.cwnd_bytes).max(),
+        "max_snd_wnd": states.iter().filter_map(|state| state.send_window_bytes).max(),
+        "max_rtt": rtts().max(),
+        "min_rtt": rtts().min(),
+        "mean_rtt": mean_rtt,
+        "reorder": states.last().and_then(|state| state.reorderings),
+    }))
 }
 
 fn end(test: &Test) -> Value {
@@ -197,12 +241,10 @@ fn end(test: &Test) -> Value {
         object.extend(
             sums.into_iter().map(|(key, sum)| (format!("{key}{}", suffix(test, direction)), sum)),
         );
-        let (own, remote) = (&test.congestion, &test.remote_congestion);
         let keys = ["sender_tcp_congestion", "receiver_tcp_congestion"];
-        for (key, name) in keys.into_iter().zip(if sender { [own, remote] } else { [remote, own] })
-        {
+        for (key, name) in keys.into_iter().zip(test.congestions(direction)) {
             if let Some(name) = name {
-                object.entry(key).or_insert_with(|| name.as_str().into());
+                object.entry(key).or_insert_with(|| name.into());
             }
         }
     }

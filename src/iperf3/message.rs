@@ -2,8 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use super::failure::Code;
+use super::failure::{Code, Failure};
+use super::plausibility::{are_counts_plausible, is_time_plausible};
 use super::test::{CpuUse, Direction, Figures, ServerOutput, Settings, Test};
+use crate::error::Error;
 
 pub const MAX_STREAMS: u32 = 128;
 pub const MAX_SECONDS: u32 = 86_400;
@@ -12,6 +14,8 @@ pub const MAX_BURST: u32 = 1000;
 pub const DEFAULT_TCP_LENGTH: u32 = 128 << 10;
 const MAX_TCP_LENGTH: u32 = 1 << 20;
 const MAX_UDP_LENGTH: u32 = 65_507;
+/// UDP_MAX_SEGMENTS: the most datagrams in one batch.
+const MAX_GSO_SEGMENTS: u32 = 128;
 /// Release 3.1's.
 const OLD_DEFAULT_UDP_LENGTH: u32 = 8192;
 
@@ -57,12 +61,11 @@ pub fn parse_parameters(bytes: &[u8]) -> Result<Settings, Code> {
     let has = |key| keys.contains_key(key);
     let wide = |key| keys.get(key).map_or(Ok(0), |value| count(value).ok_or(Code::PARAMETERS));
     let narrow = |key| wide(key).map(|number| u32::try_from(number).unwrap_or(u32::MAX));
+    let text = |key| keys.get(key).and_then(Value::as_str).map(String::from);
+    // Releases differ in whether these are numbers or `true`.
+    let is_on = |key| keys.get(key).is_some_and(|value| value == true || count(value) > Some(0));
     // To ignore one of these would be to run another test than the client reports.
-    if has("sctp")
-        || has("authtoken")
-        || wide("fqrate")? > 0
-        || wide("mptcp").is_ok_and(|on| on > 0)
-    {
+    if has("sctp") || has("authtoken") || is_on("mptcp") {
         return Err(Code::UNIMPLEMENTED);
     }
     let settings = Settings {
@@ -85,9 +88,19 @@ pub fn parse_parameters(bytes: &[u8]) -> Result<Settings, Code> {
         mss: narrow("MSS")?,
         tos: wide("TOS")?.try_into().map_err(|_| Code::PARAMETERS)?,
         no_delay: has("nodelay"),
-        congestion: keys.get("congestion").and_then(Value::as_str).map(String::from),
+        congestion: text("congestion"),
         wide_counters: has("udp_counters_64bit"),
-        gso: wide("gso")? > 0,
+        gso: is_on("gso"),
+        gro: is_on("gro"),
+        fq_rate: wide("fqrate")?,
+        pacing_timer: narrow("pacing_timer").unwrap_or(0),
+        flow_label: narrow("flowlabel")?.try_into().ok(),
+        dont_fragment: is_on("dont_fragment"),
+        zero_copy: is_on("zerocopy"),
+        skip_rx_copy: is_on("skip_rx_copy"),
+        repeating_payload: is_on("repeating_payload"),
+        title: text("title"),
+        extra_data: text("extra_data"),
         server_cpu: keys.get("server_affinity").and_then(|cpu| count(cpu)?.try_into().ok()),
         wants_server_output: has("get_server_output"),
     };
@@ -105,6 +118,8 @@ pub fn parameters(settings: &Settings) -> Value {
     });
     let switch = |is_on: bool| is_on.then_some(Value::Bool(true));
     let number = |number: u64| (number > 0).then(|| number.into());
+    let gso_length = if settings.gso { settings.length } else { 0 };
+    let gso_segments = MAX_GSO_SEGMENTS.min(MAX_UDP_LENGTH / settings.length.max(1));
     let optional = [
         (if settings.is_udp { "udp" } else { "tcp" }, switch(true)),
         ("reverse", switch(settings.reverse)),
@@ -119,6 +134,20 @@ pub fn parameters(settings: &Settings) -> Value {
         ("window", number(settings.window.into())),
         ("MSS", number(settings.mss.into())),
         ("TOS", number(settings.tos.into())),
+        ("fqrate", number(settings.fq_rate)),
+        ("pacing_timer", number(settings.pacing_timer.into())),
+        ("flowlabel", settings.flow_label.map(|label| label.get().into())),
+        ("dont_fragment", number(settings.dont_fragment.into())),
+        ("zerocopy", number(settings.zero_copy.into())),
+        ("skip_rx_copy", number(settings.skip_rx_copy.into())),
+        ("repeating_payload", number(settings.repeating_payload.into())),
+        ("gso", number(settings.gso.into())),
+        ("gso_dg_size", number(gso_length.into())),
+        ("gso_bf_size", number((gso_length * gso_segments).into())),
+        ("gro", number(settings.gro.into())),
+        ("gro_bf_size", settings.gro.then(|| MAX_UDP_LENGTH.into())),
+        ("title", settings.title.clone().map(Value::from)),
+        ("extra_data", settings.extra_data.clone().map(Value::from)),
         ("congestion", settings.congestion.clone().map(Value::from)),
         ("server_affinity", settings.server_cpu.map(Value::from)),
     ];
@@ -185,17 +214,46 @@ pub fn parse_results(bytes: &[u8], settings: &Settings) -> Result<Results, Code>
     })
 }
 
-/// Adds the other end's results to `test`.
-pub(super) fn add_results(test: &mut Test, bytes: &[u8]) -> Result<(), Code> {
-    let results = parse_results(bytes, &test.settings)?;
-    let of_each = results.streams.chunks(test.settings.parallel as usize);
-    for (direction, remote) in test.directions.iter_mut().zip(of_each) {
+/// Whose clock times the other end's counts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Timing {
+    /// The other end's, if it states a time that can be true.
+    Reported,
+    /// This end's. A stock client that is asked early has counts of now, and the time of its last
+    /// interval.
+    Own,
+}
+
+/// Adds the other end's results to `test`, unless its counts cannot be true.
+pub(super) fn add_results(test: &mut Test, bytes: &[u8], timing: Timing) -> Result<(), Failure> {
+    let settings = &test.settings;
+    let mut results = parse_results(bytes, settings)?;
+    let own_streams = test.directions.iter().flat_map(|direction| {
+        let streams = direction.own.iter().zip(&direction.omitted);
+        streams
+            .map(|(own, omitted)| (own.end, direction.is_sent.then(|| own.bytes + omitted.bytes)))
+    });
+    let mut has_false_time = false;
+    for (remote, (own_seconds, sent_bytes)) in results.streams.iter_mut().zip(own_streams) {
         // Release 3.1 states no times.
-        let timed = |(remote, own): (&Figures, &Figures)| Figures {
-            end: if remote.end > 0.0 { remote.end } else { own.end },
-            ..*remote
-        };
-        direction.remote = remote.iter().zip(&direction.own).map(timed).collect();
+        if timing == Timing::Own || remote.end == 0.0 {
+            remote.end = own_seconds;
+        } else if !is_time_plausible(remote, own_seconds, settings) {
+            remote.end = own_seconds;
+            has_false_time = true;
+        }
+        if !are_counts_plausible(remote, sent_bytes, settings) {
+            let why = Error::new("the other end reported counts that cannot be true");
+            return Err(Failure::Refusing(Code::RESULTS, Some(why)));
+        }
+    }
+    if has_false_time {
+        let warning = "the other end reported a time that cannot be true, so its rates are over this end's time";
+        test.warnings.push(warning.into());
+    }
+    let of_each = results.streams.chunks(settings.parallel as usize);
+    for (direction, remote) in test.directions.iter_mut().zip(of_each) {
+        direction.remote = remote.to_vec();
     }
     test.remote_cpu = results.cpu;
     test.remote_congestion = results.congestion;
@@ -252,6 +310,8 @@ mod tests {
     fn parameters_survive_the_wire() {
         let all = r#"{"udp":true,"reverse":true,"parallel":3,"len":20,"bandwidth":5,"burst":2,"time":4,"omit":1,
             "num":6,"window":7,"MSS":8,"TOS":9,"nodelay":true,"congestion":"x","udp_counters_64bit":1,
+            "fqrate":10,"pacing_timer":11,"flowlabel":12,"dont_fragment":1,"zerocopy":1,"skip_rx_copy":1,
+            "repeating_payload":1,"gso":1,"gro":1,"title":"t","extra_data":"e",
             "server_affinity":0,"get_server_output":1}"#;
         let settings = asked(all).unwrap();
         assert_eq!(asked(&parameters(&settings).to_string()), Ok(settings));

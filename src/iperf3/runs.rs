@@ -88,7 +88,9 @@ fn with_figures(mut end: End, test: &Test, streams: &[Figures], is_sender: bool)
             packets = packets.saturating_sub(end.dropped.unwrap_or(0));
         } else {
             end.lost = Some(all.lost.max(0) as u64);
-            end.jitter_ns = Some(1e9 * all.jitter_seconds);
+            // Delays cannot vary by more than the test lasts.
+            let longest = all.seconds().max(1.0) + f64::from(test.settings.omit_seconds);
+            end.jitter_ns = (all.jitter_seconds <= longest).then_some(1e9 * all.jitter_seconds);
         }
         end.packets = Some(packets);
         end.bytes = Some(packets * length);
@@ -135,6 +137,10 @@ fn parameters(test: &Test, of_plan: Parameters) -> Parameters {
         ("protocol", Some("iperf3".into())),
         ("bytes", settings.byte_limit().map(Into::into)),
         ("mss", (settings.mss > 0).then(|| settings.mss.into())),
+        ("fq_rate", (settings.fq_rate > 0).then(|| settings.fq_rate.into())),
+        ("zerocopy", settings.zero_copy.then(|| true.into())),
+        ("skip_rx_copy", settings.skip_rx_copy.then(|| true.into())),
+        ("repeating_payload", settings.repeating_payload.then(|| true.into())),
     ];
     Parameters {
         engine: None,

@@ -1,42 +1,51 @@
 //! The server: one test at a time, for the peers that its access policy admits.
 
-use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream, UdpSocket};
+use std::cell::Cell;
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::{SockRef, Socket};
 
 use super::context::Iperf3Context;
-use super::control::{
-    Control, Cookie, HELLO_REPLY, POLL_INTERVAL, STEP_TIMEOUT, State, is_readable,
-};
+use super::control::{Control, Cookie, POLL_INTERVAL, STEP_TIMEOUT, State, is_readable};
 use super::failure::{Code, Failure};
+use super::guard::{Guard, Meter};
+use super::message::Timing;
 use super::test::{Settings, Test};
 use super::transfer::{SendLimit, Transfer};
-use super::{flows, message};
+use super::{flows, hello, message};
 use crate::control::acceptor::{Acceptor, PendingConnection};
-use crate::control::access::AccessPolicy;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::sys::ingress::IngressTap;
 use crate::sys::{Call, signal, socket};
 
 const MAX_RESULTS_BYTES: u32 = 1 << 20;
 const MAX_PARAMETERS_BYTES: u32 = 8192;
-/// How long past its time a client may take to end the test.
-const GRACE: Duration = Duration::from_secs(10);
+/// How long a client whose test is cut short may take to send its results.
+const CUT_SHORT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The default of `--rcv-timeout`, for tests with no time.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// A new client waits this long for a test that is already ending.
 const ENDING_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Server<'a> {
     pub cx: Iperf3Context<'a>,
-    pub policy: AccessPolicy,
+    pub guard: Guard,
     pub refuses_ipv4: bool,
     /// Serves one test only.
     pub is_one_off: bool,
-    /// For connections that never become a test.
-    pub log: fn(&str),
+    /// How long to wait for a client.
+    pub idle_timeout: Option<Duration>,
+}
+
+/// Why a server has stopped listening.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Closed {
+    /// A signal came, the one test is over, or output cannot be written.
+    ForGood,
+    Idle,
 }
 
 /// A TCP stream, and its place in the order of arrival.
@@ -69,28 +78,37 @@ impl TestSlot {
 }
 
 impl Server<'_> {
-    /// Serves until a signal comes, or the one test is over.
-    pub fn run(&self, acceptor: &Acceptor) {
+    pub fn run(&self, acceptor: &Acceptor) -> Closed {
         let slot = TestSlot::default();
+        let last_busy = Cell::new(Instant::now());
+        let is_idle = || {
+            if acceptor.has_pending() || slot.active().is_some() {
+                last_busy.set(Instant::now());
+            }
+            self.idle_timeout.is_some_and(|timeout| last_busy.get().elapsed() >= timeout)
+        };
         acceptor.run(
-            || self.is_closing(&slot),
+            || self.is_closing(&slot) || is_idle(),
             |stream, peer, pending| {
                 if let Err(failure) = self.receive(&slot, stream, peer, pending) {
-                    (self.log)(&format!("iperf3: {peer}: {}", failure.line(true)));
+                    self.cx.printer.log(&format!("iperf3: {peer}: {}", failure.line(true)));
                 }
             },
         );
+        if self.is_closing(&slot) { Closed::ForGood } else { Closed::Idle }
     }
 
     fn is_closing(&self, slot: &TestSlot) -> bool {
-        signal::received().is_some() || (self.is_one_off && slot.has_served.load(Ordering::Relaxed))
+        signal::received().is_some()
+            || self.cx.printer.is_broken()
+            || (self.is_one_off && slot.has_served.load(Ordering::Relaxed))
     }
 
     fn admit(&self, ip: IpAddr) -> Result<()> {
         if self.refuses_ipv4 && ip.is_ipv4() {
             return Err(Error::new("the server was started with -6"));
         }
-        self.policy.admit(ip)
+        self.guard.policy.admit(ip)
     }
 
     /// A connection is a new test, a stream of the present one, or one too many.
@@ -101,7 +119,7 @@ impl Server<'_> {
         peer: SocketAddr,
         pending: PendingConnection<'_>,
     ) -> Result<(), Failure> {
-        let control = Control::new(stream)?;
+        let control = Control::new(stream, self.cx.trace)?;
         self.admit(peer.ip()).inspect_err(|_| control.abort(&Failure::Busy, true))?;
         let cookie: Cookie = control.read()?;
         signal::wait_for(ENDING_TIMEOUT, || {
@@ -113,7 +131,7 @@ impl Server<'_> {
         let mut active = slot.active();
         if let Some(active) = active.as_ref().filter(|it| (it.cookie, it.ip) == (cookie, peer.ip()))
         {
-            let _ = active.arrivals.try_send((pending.number(), control.0));
+            let _ = active.arrivals.try_send((pending.number(), control.stream));
             return Ok(());
         } else if active.is_some() || self.is_closing(slot) {
             drop(active);
@@ -129,6 +147,7 @@ impl Server<'_> {
             host: peer.ip().to_string(),
             port: peer.port(),
             cookie: String::from_utf8_lossy(&cookie).trim_end_matches('\0').into(),
+            interval: self.cx.interval,
             ..Test::default()
         };
         self.cx.printer.connecting(&test);
@@ -142,30 +161,6 @@ impl Server<'_> {
         Ok(())
     }
 
-    /// How long the test may last.
-    fn check(&self, test: &Test) -> Result<Duration, Failure> {
-        let settings = &test.settings;
-        let streams = f64::from(settings.parallel) * settings.directions().len() as f64;
-        let length = if settings.is_udp {
-            settings.length
-        } else {
-            settings.length.min(test.control_mss.max(1))
-        };
-        let pps = (settings.bitrate > 0)
-            .then(|| streams * settings.bitrate as f64 / 8.0 / f64::from(length));
-        self.policy.check_rate(pps).map_err(|why| Failure::Refusing(Code::RATE, Some(why)))?;
-        if settings.is_udp && settings.directions().contains(&true) {
-            self.policy
-                .admit_burst(settings.burst.max(1))
-                .map_err(|why| Failure::Refusing(Code::BURST, Some(why)))?;
-        }
-        let time = self
-            .policy
-            .check_time(settings.time_limit())
-            .map_err(|why| Failure::Refusing(Code::DURATION, Some(why)))?;
-        Ok(if settings.time_limit().is_some() { time + GRACE } else { time })
-    }
-
     fn run_protocol(
         &self,
         slot: &TestSlot,
@@ -173,25 +168,27 @@ impl Server<'_> {
         arrived: &mpsc::Receiver<Arrival>,
         test: &mut Test,
     ) -> Result<(), Failure> {
-        control.0.set_nodelay(true).call("TCP_NODELAY")?;
-        test.control_mss = SockRef::from(&control.0).tcp_mss().call("TCP_MAXSEG")?;
-        let tap = self.cx.network.tap_ingress(&control.0);
+        self.cx.sockets.tune_control(&control.stream)?;
+        test.control_mss = SockRef::from(&control.stream).tcp_mss().call("TCP_MAXSEG")?;
+        let tap = self.cx.network.tap_ingress(&control.stream);
         control.send(State::ParamExchange)?;
         test.settings =
             message::parse_parameters(&control.read_json(MAX_PARAMETERS_BYTES, Code::PARAMETERS)?)?;
         let settings = test.settings.clone();
-        let time = self.check(test)?;
+        let time = self.guard.admit_request(&settings, test.control_mss)?;
+        test.warnings.extend(settings.unmet_for_udp(true).map(|unmet| unmet.cause));
 
         let unready = |failure| match failure {
             Failure::Local(why) => Failure::Refusing(Code::INITIALIZE, Some(why)),
             other => other,
         };
         let sockets = if settings.is_udp {
-            accept_udp(control, &settings)
+            self.accept_udp(control, &settings)
         } else {
-            accept_tcp(control, &settings, arrived)
+            self.accept_tcp(control, &settings, arrived)
         }
         .map_err(unready)?;
+        let max_rate = self.guard.admit_streams(&settings, &sockets)?;
         let cx = Iperf3Context { cpu: self.cx.cpu.or(settings.server_cpu), ..self.cx.clone() };
         let mut flows = flows::open(&cx, test, &sockets, tap.and_then(IngressTap::device))
             .map_err(|why| unready(why.into()))?;
@@ -201,17 +198,18 @@ impl Server<'_> {
         let has_byte_limit =
             !settings.is_udp && settings.omit_seconds == 0 && !settings.bidirectional;
         let bytes = settings.byte_limit().filter(|_| has_byte_limit);
-        let limit = SendLimit { time: Some(time), bytes };
+        let limit = SendLimit { time: Some(time), bytes, max_rate };
         let mut transfer = Transfer::listen(&cx, test, &mut flows, &sockets, limit)
             .map_err(|why| unready(why.into()))?;
+        let meter = Meter::new(&self.guard, &settings, &sockets, time);
         control.send(State::TestStart)?;
         control.send(State::TestRunning)?;
         transfer.start()?;
-        let watched = watch(&mut transfer, control, time);
+        let watched = watch(&mut transfer, control, meter, time);
         slot.mark_ending();
         let stopped = transfer.stop();
         let finished = transfer.finish();
-        watched?;
+        let ending = watched?;
         stopped.and(finished)?;
 
         // A stock client may be waiting in a read for the rest of a block.
@@ -219,28 +217,113 @@ impl Server<'_> {
             let _ = socket.shutdown(Shutdown::Write);
         }
 
-        control.send(State::ExchangeResults)?;
-        message::add_results(test, &control.read_json(MAX_RESULTS_BYTES, Code::RESULTS)?)?;
-        let output = settings.wants_server_output.then(|| self.cx.printer.transcript(test));
-        control.send_json(&message::results(test, output))?;
+        match ending {
+            Ending::ByClient => control.send(State::ExchangeResults)?,
+            Ending::CutShort(why) => self.await_early_results(control, test, why)?,
+        }
+        self.exchange_results(control, test, Timing::Reported)?;
         control.send(State::DisplayResults)?;
         // Both ends have the results, however the client leaves.
         let _ = control.expect(State::Done);
         Ok(())
     }
+
+    /// After the client has been asked for its results early. Succeeds only if the client had just
+    /// ended the test itself. Otherwise both ends get both counts, and then the error.
+    fn await_early_results(
+        &self,
+        control: &Control,
+        test: &mut Test,
+        why: Failure,
+    ) -> Result<(), Failure> {
+        if is_readable(&control.stream, CUT_SHORT_TIMEOUT) {
+            // The results start with their length, whose first byte is 0.
+            if control.peek() == Some(State::TestEnd as u8) {
+                return control.expect(State::TestEnd);
+            } else if control.peek() == Some(0) {
+                let _ = self.exchange_results(control, test, Timing::Own);
+            }
+        }
+        Err(why)
+    }
+
+    fn exchange_results(
+        &self,
+        control: &Control,
+        test: &mut Test,
+        timing: Timing,
+    ) -> Result<(), Failure> {
+        let results = control.read_json(MAX_RESULTS_BYTES, Code::RESULTS)?;
+        message::add_results(test, &results, timing)?;
+        let output = test.settings.wants_server_output.then(|| self.cx.printer.transcript(test));
+        control.send_json(&message::results(test, output))
+    }
+
+    fn accept_tcp(
+        &self,
+        control: &Control,
+        settings: &Settings,
+        arrived: &mpsc::Receiver<Arrival>,
+    ) -> Result<Vec<Arc<Socket>>, Failure> {
+        let [own, _] = socket::addresses(&control.stream)?;
+        let mut streams =
+            gather(control, settings, || Ok(arrived.recv_timeout(POLL_INTERVAL).ok()))?;
+        streams.sort_by_key(|(number, _)| *number);
+        let tuned = |(_, stream): Arrival| {
+            let socket = Socket::from(stream);
+            self.cx.sockets.tune_stream(&socket, own.is_ipv4(), settings).map(|()| Arc::new(socket))
+        };
+        Ok(streams.into_iter().map(tuned).collect::<Result<_>>()?)
+    }
+
+    fn accept_udp(
+        &self,
+        control: &Control,
+        settings: &Settings,
+    ) -> Result<Vec<Arc<Socket>>, Failure> {
+        let mut listener =
+            hello::Listener::open(control, &self.cx.sockets, settings, self.guard.frame_gap())?;
+        gather(control, settings, || listener.accept())
+    }
 }
 
-fn watch(transfer: &mut Transfer<'_>, control: &Control, time: Duration) -> Result<(), Failure> {
-    while !is_readable(&control.0, transfer.sample()) && signal::received().is_none() {
-        if transfer.elapsed() > time {
-            return Err(Code::EXPIRED.into());
-        } else if transfer.idle_time() > IDLE_TIMEOUT
-            && transfer.test.settings.time_limit().is_none()
-        {
+enum Ending {
+    ByClient,
+    /// A limit is reached, and the client has been asked for its results.
+    CutShort(Failure),
+}
+
+fn watch(
+    transfer: &mut Transfer<'_>,
+    control: &Control,
+    mut meter: Meter<'_>,
+    time: Duration,
+) -> Result<Ending, Failure> {
+    let has_no_time = transfer.test.settings.time_limit().is_none();
+    loop {
+        let wait = transfer.sample().min(time.saturating_sub(transfer.elapsed()));
+        let within_limits = meter.check(transfer.elapsed(), transfer.bytes_moved());
+        let is_idle = transfer
+            .has_receive_timed_out()
+            .unwrap_or(has_no_time && transfer.idle_time() > IDLE_TIMEOUT);
+        if is_readable(&control.stream, Duration::ZERO) || signal::received().is_some() {
+            return control.expect(State::TestEnd).map(|()| Ending::ByClient);
+        } else if let Err(why) = within_limits {
+            return cut_short(control, &transfer.test.settings, why);
+        } else if is_idle {
             return Err(Code::IDLE.into());
         }
+        is_readable(&control.stream, wait);
     }
-    control.expect(State::TestEnd)
+}
+
+fn cut_short(control: &Control, settings: &Settings, why: Failure) -> Result<Ending, Failure> {
+    // xdpbench's first client, which states no pacing timer, would take the early request for an
+    // unknown message, and never show the reason.
+    if settings.pacing_timer == 0 {
+        return Err(why);
+    }
+    control.send(State::ExchangeResults).map(|()| Ending::CutShort(why))
 }
 
 /// Calls `attempt` until it has yielded each of the test's streams.
@@ -252,7 +335,7 @@ fn gather<T>(
     control.send(State::CreateStreams)?;
     let started = Instant::now();
     let mut streams = Vec::new();
-    while streams.len() < settings.parallel as usize * settings.directions().len() {
+    while streams.len() < settings.streams() as usize {
         control.expect_nothing(Duration::ZERO)?;
         if started.elapsed() > STEP_TIMEOUT {
             return Err(Failure::Silent);
@@ -260,43 +343,4 @@ fn gather<T>(
         streams.extend(attempt()?);
     }
     Ok(streams)
-}
-
-fn accept_tcp(
-    control: &Control,
-    settings: &Settings,
-    arrived: &mpsc::Receiver<Arrival>,
-) -> Result<Vec<Arc<Socket>>, Failure> {
-    let [own, _] = socket::addresses(&control.0)?;
-    let mut streams = gather(control, settings, || Ok(arrived.recv_timeout(POLL_INTERVAL).ok()))?;
-    streams.sort_by_key(|(number, _)| *number);
-    let tuned = |(_, stream): Arrival| {
-        let socket = Socket::from(stream);
-        flows::tune(&socket, own.is_ipv4(), settings).map(|()| Arc::new(socket))
-    };
-    Ok(streams.into_iter().map(tuned).collect::<Result<_>>()?)
-}
-
-/// Only the control connection's address can open a stream, so no data goes anywhere else.
-fn accept_udp(control: &Control, settings: &Settings) -> Result<Vec<Arc<Socket>>, Failure> {
-    let [own, client] = socket::addresses(&control.0)?;
-    let listen = || -> Result<UdpSocket> {
-        let socket = Socket::new(Domain::for_address(own), Type::DGRAM, None).call("socket")?;
-        socket.set_reuse_address(true).call("SO_REUSEADDR")?;
-        socket.set_read_timeout(Some(POLL_INTERVAL)).call("SO_RCVTIMEO")?;
-        flows::tune(&socket, own.is_ipv4(), settings)?;
-        socket.bind(&own.into()).context(format!("cannot listen on UDP port {}", own.port()))?;
-        Ok(socket.into())
-    };
-    let mut listener = listen()?;
-    gather(control, settings, || match listener.recv_from(&mut [0; 4]) {
-        Ok((_, sender)) if sender.ip() == client.ip() => {
-            listener.connect(sender).call("connect")?;
-            // The next hello follows the reply at once.
-            let stream = std::mem::replace(&mut listener, listen()?);
-            stream.send(&HELLO_REPLY).context("answering a hello")?;
-            Ok(Some(Arc::new(stream.into())))
-        }
-        _ => Ok(None),
-    })
 }

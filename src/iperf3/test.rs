@@ -1,13 +1,18 @@
 //! One test in iperf3's terms, as one of its ends saw it.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 
 use super::failure::Failure;
+use crate::error::Error;
 use crate::record::Run;
 use crate::sys::socket::TcpInfo;
+
+/// What stands where iperf3 states its version.
+pub const VERSION: &str = concat!("iperf 3 (xdpbench ", env!("CARGO_PKG_VERSION"), ")");
 
 /// What the client asks for. In iperf3, 0 is "not given".
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -31,8 +36,22 @@ pub struct Settings {
     pub no_delay: bool,
     pub congestion: Option<String>,
     pub wide_counters: bool,
-    /// The client sends batches of datagrams as one.
+    /// Senders pass batches of datagrams to the kernel as one.
     pub gso: bool,
+    /// Receivers take batches of datagrams from the kernel as one.
+    pub gro: bool,
+    /// Bits per second to which the kernel paces each stream.
+    pub fq_rate: u64,
+    /// In microseconds. Only older stock servers pace by a timer.
+    pub pacing_timer: u32,
+    /// Of the packets that the client sends.
+    pub flow_label: Option<NonZeroU32>,
+    pub dont_fragment: bool,
+    pub zero_copy: bool,
+    pub skip_rx_copy: bool,
+    pub repeating_payload: bool,
+    pub title: Option<String>,
+    pub extra_data: Option<String>,
     pub server_cpu: Option<u32>,
     pub wants_server_output: bool,
 }
@@ -41,6 +60,41 @@ impl Settings {
     /// For each direction, in the order of their streams, whether it is from the server.
     pub fn directions(&self) -> Vec<bool> {
         if self.bidirectional { vec![false, true] } else { vec![self.reverse] }
+    }
+
+    /// The streams of all directions.
+    pub fn streams(&self) -> u32 {
+        self.parallel * self.directions().len() as u32
+    }
+
+    pub fn protocol(&self) -> &'static str {
+        if self.is_udp { "UDP" } else { "TCP" }
+    }
+
+    /// The rate at which this program offers each stream's data. `None` is unlimited.
+    pub fn paced_bitrate(&self) -> Option<u64> {
+        // The kernel keeps UDP to `fq_rate` only under the fq qdisc.
+        let fq_rate = if self.is_udp { self.fq_rate } else { 0 };
+        [self.bitrate, fq_rate].into_iter().filter(|&rate| rate > 0).min()
+    }
+
+    /// What `-b` asks of all streams together. `None` is unlimited.
+    pub fn total_bitrate(&self) -> Option<f64> {
+        (self.bitrate > 0).then(|| self.bitrate as f64 * f64::from(self.streams()))
+    }
+
+    /// What one end's UDP engines cannot do of the request.
+    pub fn unmet_for_udp(&self, at_server: bool) -> Option<Error> {
+        let sends = self.is_udp && self.directions().contains(&at_server);
+        let receives = self.is_udp && self.directions().contains(&!at_server);
+        let cause = if sends && self.repeating_payload {
+            "--repeating-payload is not implemented for UDP senders, whose payload is all zeros"
+        } else if receives && self.skip_rx_copy {
+            "--skip-rx-copy is not implemented for UDP receivers"
+        } else {
+            return None;
+        };
+        Some(Error::usage(cause).remedy("leave it out"))
     }
 
     /// The limit on all of a direction's streams together.
@@ -218,6 +272,8 @@ pub struct Test {
     pub cookie: String,
     pub settings: Settings,
     pub control_mss: u32,
+    /// The time between reports. `None` is one report.
+    pub interval: Option<Duration>,
     /// The send buffer and the receive buffer of the first stream.
     pub buffer_bytes: [usize; 2],
     /// `None` until the data flows.
@@ -228,10 +284,19 @@ pub struct Test {
     pub congestion: Option<String>,
     pub remote_congestion: Option<String>,
     pub server_output: Option<ServerOutput>,
+    /// What the user should know of a test that ran all the same.
+    pub warnings: Vec<String>,
     pub failure: Option<Failure>,
 }
 
 impl Test {
+    /// The congestion control of `direction`'s sender, and of its receiver.
+    pub fn congestions(&self, direction: &Direction) -> [Option<&str>; 2] {
+        let own = self.congestion.as_deref();
+        let remote = self.remote_congestion.as_deref();
+        if direction.is_sent { [own, remote] } else { [remote, own] }
+    }
+
     /// Why the test failed, as iperf3 prints it after its own name.
     pub fn error_line(&self) -> Option<String> {
         self.failure.as_ref().map(|failure| failure.line(self.at_server))

@@ -1,6 +1,9 @@
 //! iperf3's terminal output.
 
+use std::time::SystemTime;
+
 use super::test::{Direction, Figures, ServerOutput, Test};
+use super::verbose;
 use crate::measure::text::printable;
 
 const RULE: &str = "- - - - - - - - - - - - - - - - - - - - - - - - -\n";
@@ -33,20 +36,27 @@ pub fn listening(port: u16) -> String {
 pub struct Text<'a> {
     pub test: &'a Test,
     pub unit: Unit,
+    pub is_verbose: bool,
 }
 
 impl Text<'_> {
+    /// The lines, if `-V` was given.
+    fn verbose(&self, lines: String) -> String {
+        if self.is_verbose { lines } else { String::new() }
+    }
+
     pub fn connecting(&self) -> String {
         let Test { host, port, .. } = self.test;
+        let time = self.verbose(verbose::time(self.test.started.unwrap_or_else(SystemTime::now)));
         if self.test.at_server {
-            return format!("Accepted connection from {host}, port {port}\n");
+            return format!("{time}Accepted connection from {host}, port {port}\n");
         }
         let reverse = self
             .test
             .settings
             .reverse
             .then(|| format!("Reverse mode, remote host {host} is sending\n"));
-        format!("Connecting to host {host}, port {port}\n{}", reverse.unwrap_or_default())
+        format!("{time}Connecting to host {host}, port {port}\n{}", reverse.unwrap_or_default())
     }
 
     pub fn streams(&self) -> String {
@@ -62,7 +72,9 @@ impl Text<'_> {
                 remote.port()
             )
         });
-        lines.collect()
+        let before = self.verbose(verbose::parameters(self.test));
+        let after = self.verbose(verbose::starting(self.test));
+        [before, lines.collect(), after].concat()
     }
 
     pub fn interval(&self, index: usize) -> String {
@@ -105,6 +117,7 @@ impl Text<'_> {
         let mut senders =
             directions.iter().filter(|it| it.is_sent || !at_server).flat_map(|it| it.totals()[0]);
         let mut text = RULE.to_owned()
+            + &self.verbose(verbose::SUMMARY_HEADING.into())
             + &self.heading(match settings.is_udp {
                 true => "         Jitter    Lost/Total Datagrams",
                 false if senders.any(|it| it.retransmits.is_some()) => "         Retr",
@@ -124,6 +137,7 @@ impl Text<'_> {
                 }
             }
         }
+        text += &self.verbose(verbose::ending(self.test));
         match &self.test.server_output {
             Some(ServerOutput::Text(output)) => {
                 text += "\nServer output:\n";

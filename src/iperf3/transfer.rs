@@ -27,6 +27,8 @@ type Totals = Vec<Vec<Figures>>;
 pub struct SendLimit {
     pub time: Option<Duration>,
     pub bytes: Option<u64>,
+    /// Blocks per second, which a sender keeps to even when it catches up.
+    pub max_rate: Option<f64>,
 }
 
 pub struct Transfer<'a> {
@@ -43,6 +45,8 @@ pub struct Transfer<'a> {
     held: Option<Totals>,
     bytes_moved: u64,
     last_moved: Instant,
+    bytes_received: u64,
+    last_received: Instant,
 }
 
 impl<'a> Transfer<'a> {
@@ -78,6 +82,8 @@ impl<'a> Transfer<'a> {
             held: None,
             bytes_moved: 0,
             last_moved: Instant::now(),
+            bytes_received: 0,
+            last_received: Instant::now(),
             test,
         })
     }
@@ -89,6 +95,7 @@ impl<'a> Transfer<'a> {
         self.cx.printer.started(self.test);
         self.trial.start_senders()?;
         self.last_moved = Instant::now();
+        self.last_received = self.last_moved;
         Ok(())
     }
 
@@ -99,6 +106,19 @@ impl<'a> Transfer<'a> {
     /// How long no stream has moved any data.
     pub fn idle_time(&self) -> Duration {
         self.last_moved.elapsed()
+    }
+
+    /// Whether `--rcv-timeout` has passed with nothing received. `None` if it was not given, or
+    /// this end only sends.
+    pub fn has_receive_timed_out(&self) -> Option<bool> {
+        let receives = self.test.directions.iter().any(|direction| !direction.is_sent);
+        let timeout = self.cx.receive_timeout.filter(|_| receives)?;
+        Some(self.last_received.elapsed() > timeout)
+    }
+
+    /// The bytes of all streams as of the last sample, with those omitted.
+    pub fn bytes_moved(&self) -> u64 {
+        self.bytes_moved
     }
 
     /// Whether the first direction has reached its limit or failed.
@@ -126,6 +146,12 @@ impl<'a> Transfer<'a> {
         if bytes != self.bytes_moved {
             self.bytes_moved = bytes;
             self.last_moved = Instant::now();
+        }
+        let incoming = self.test.directions.iter().zip(&totals).find(|(it, _)| !it.is_sent);
+        let received = incoming.map_or(0, |(_, streams)| Figures::sum(streams).bytes);
+        if received != self.bytes_received {
+            self.bytes_received = received;
+            self.last_received = Instant::now();
         }
 
         let settings = &self.test.settings;

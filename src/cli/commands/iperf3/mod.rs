@@ -1,243 +1,188 @@
 //! `xdpbench iperf3`
 
+mod client_flags;
+mod flags;
 mod notation;
+mod pid_file;
 mod sink;
+mod unsupported;
 
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
 
-use clap::{ArgGroup, value_parser};
-
+pub use self::flags::Args;
+use self::pid_file::PidFile;
 use self::sink::Iperf3Sink;
 use crate::cli::exit::{FAILED, interrupted};
-use crate::cli::flags::peer::Limits;
-use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::output::print;
 use crate::control::acceptor::Acceptor;
+use crate::engine::Engine;
 use crate::error::{Context, Error, Result};
 use crate::host::network::Network;
 use crate::host::topology::Topology;
 use crate::iperf3::client::{self, Request};
 use crate::iperf3::context::Iperf3Context;
-use crate::iperf3::server::Server;
-use crate::iperf3::test::Settings;
-use crate::iperf3::text::Unit;
-use crate::iperf3::{DEFAULT_PORT, message};
+use crate::iperf3::control::Trace;
+use crate::iperf3::guard::Guard;
+use crate::iperf3::server::{Closed, Server};
+use crate::iperf3::sockets::SocketOptions;
+use crate::iperf3::test::{Settings, VERSION};
+use crate::sys::daemon::{self, Forked};
 use crate::sys::{signal, socket};
 
-const DEFAULT_UDP_BITRATE: u64 = 1 << 20;
-const DEFAULT_SECONDS: u32 = 10;
-
-#[derive(Debug, clap::Args)]
-#[command(args_override_self = true, group = ArgGroup::new("role").required(true), after_help = "\
-The flags mean what iperf3's do. --engine, -o and the guard's are xdpbench's own.
-
-Examples:
-  sudo xdpbench iperf3 -c 10.0.0.2 -u -l 16 -b 20M
-  xdpbench iperf3 -c 10.0.0.2 -P 8
-  sudo xdpbench iperf3 -s")]
-pub struct Args {
-    /// Run as a server
-    #[arg(short, long, group = "role", conflicts_with = "Asked")]
-    server: bool,
-    /// Run as a client of this server
-    #[arg(short, long, value_name = "HOST", group = "role", conflicts_with_all = ["one_off", "Limits"])]
-    client: Option<String>,
-    /// The server's TCP and UDP port
-    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
-    port: u16,
-    /// Seconds between reports, or 0 for one report
-    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = notation::interval)]
-    interval: Duration,
-    /// The unit of rates: k, m, g or t for bits, and K, M, G or T for bytes
-    #[arg(short, long, value_name = "UNIT", default_value = "a", hide_default_value = true, value_parser = notation::unit)]
-    format: Unit,
-    /// Use this local address
-    #[arg(short = 'B', long, value_name = "HOST")]
-    bind: Option<String>,
-    /// This end's CPU and, from a client, the server's
-    #[arg(short = 'A', long, value_name = "N[,M]", value_parser = notation::affinity)]
-    affinity: Option<(u32, Option<u32>)>,
-    /// Only IPv4
-    #[arg(short = '4', long, conflicts_with = "version6")]
-    version4: bool,
-    /// Only IPv6
-    #[arg(short = '6', long)]
-    version6: bool,
-    /// Print iperf3's JSON
-    #[arg(short = 'J', long)]
-    json: bool,
-    /// Append the output to this file
-    #[arg(long, value_name = "FILE")]
-    logfile: Option<PathBuf>,
-    /// Serve one test, then exit
-    #[arg(short = '1', long)]
-    one_off: bool,
-    /// How to send and receive UDP
-    #[arg(long, value_parser = values::two_way_engine(), default_value = "auto")]
-    engine: EngineChoice,
-    /// Also save xdpbench's own result
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-    #[command(flatten)]
-    asked: Asked,
-    #[command(flatten)]
-    limits: Limits,
-}
-
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Client")]
-struct Asked {
-    /// UDP in place of TCP
-    #[arg(short, long)]
-    udp: bool,
-    /// Bytes per datagram or write [default: the MSS for UDP, 128K for TCP]
-    #[arg(short, long, value_name = "N[KMG]", value_parser = notation::size::<u32>)]
-    length: Option<u32>,
-    /// Bits per second of each stream, or 0 for no limit [default: 1M for UDP, 0 for TCP]
-    #[arg(short, long, alias = "bandwidth", value_name = "N[KMG][/BURST]", value_parser = notation::bitrate)]
-    bitrate: Option<(u64, u32)>,
-    /// Seconds to send for, or 0 for no limit [default: 10]
-    #[arg(short, long, value_name = "SECONDS", value_parser = notation::seconds, conflicts_with_all = ["bytes", "blockcount"])]
-    time: Option<u32>,
-    /// Bytes to send
-    #[arg(short = 'n', long, value_name = "N[KMG]", value_parser = notation::size::<u64>, conflicts_with = "blockcount")]
-    bytes: Option<u64>,
-    /// Datagrams or writes to send
-    #[arg(short = 'k', long, value_name = "N[KMG]", value_parser = notation::size::<u64>)]
-    blockcount: Option<u64>,
-    /// The number of streams [default: 1]
-    #[arg(short = 'P', long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
-    parallel: Option<u32>,
-    /// The server sends
-    #[arg(short = 'R', long, conflicts_with = "bidir")]
-    reverse: bool,
-    /// Both ends send
-    #[arg(long)]
-    bidir: bool,
-    /// Seconds to send for first, which the totals leave out
-    #[arg(short = 'O', long, value_name = "SECONDS", value_parser = notation::seconds)]
-    omit: Option<u32>,
-    /// The size of the socket buffers
-    #[arg(short, long, value_name = "N[KMG]", value_parser = notation::size::<u32>)]
-    window: Option<u32>,
-    /// Turn Nagle's algorithm off
-    #[arg(short = 'N', long)]
-    no_delay: bool,
-    /// TCP's maximum segment size
-    #[arg(short = 'M', long, value_name = "N")]
-    set_mss: Option<u16>,
-    /// TCP's congestion control
-    #[arg(short = 'C', long, alias = "linux-congestion", value_name = "NAME")]
-    congestion: Option<String>,
-    /// The IP type of service, such as 184, 0xb8 or 0270
-    #[arg(short = 'S', long, value_name = "N", value_parser = notation::tos)]
-    tos: Option<u8>,
-    /// Count datagrams in 64 bits
-    #[arg(long = "udp-counters-64bit")]
-    udp_counters_64bit: bool,
-    /// Also print what the server does
-    #[arg(long)]
-    get_server_output: bool,
-}
-
-impl Asked {
-    fn settings(&self, server_cpu: Option<u32>) -> Result<Settings> {
-        let (bitrate, burst) =
-            self.bitrate.unwrap_or((if self.udp { DEFAULT_UDP_BITRATE } else { 0 }, 0));
-        let bytes = self.bytes.unwrap_or(0);
-        let blocks = self.blockcount.unwrap_or(0);
-        let settings = Settings {
-            is_udp: self.udp,
-            reverse: self.reverse,
-            bidirectional: self.bidir,
-            parallel: self.parallel.unwrap_or(1),
-            length: self.length.filter(|&length| length > 0).unwrap_or(if self.udp {
-                0
-            } else {
-                message::DEFAULT_TCP_LENGTH
-            }),
-            bitrate,
-            burst,
-            seconds: self.time.unwrap_or(if bytes + blocks > 0 { 0 } else { DEFAULT_SECONDS }),
-            omit_seconds: self.omit.unwrap_or(0),
-            bytes,
-            blocks,
-            window: self.window.unwrap_or(0),
-            mss: self.set_mss.unwrap_or(0).into(),
-            tos: self.tos.unwrap_or(0),
-            no_delay: self.no_delay,
-            congestion: self.congestion.clone(),
-            wide_counters: self.udp_counters_64bit,
-            gso: false,
-            server_cpu,
-            wants_server_output: self.get_server_output,
-        };
-        // Any MSS will do for a length that is left to it.
-        let length = if settings.length == 0 { 536 } else { settings.length };
-        message::check(&Settings { length, ..settings.clone() }, false)
-            .map_err(|code| Error::usage(code.to_string()))?;
-        Ok(settings)
-    }
-}
-
-impl Args {
-    /// The addresses of `host` that `-4` and `-6` leave.
-    fn resolve(&self, host: &str) -> Result<Vec<SocketAddr>> {
-        let found =
-            (host, self.port).to_socket_addrs().context(format!("cannot resolve {host:?}"))?;
-        let addresses: Vec<_> = found
-            .map(socket::canonical)
-            .filter(|it| if it.is_ipv4() { !self.version6 } else { !self.version4 })
-            .collect();
-        if addresses.is_empty() {
-            return Err(Error::new(format!("{host} has no address of that IP version")));
-        }
-        Ok(addresses)
-    }
-}
+/// In iperf3's words, which scripts look for.
+const FEATURES: &str = "CPU affinity setting, IPv6 flow label, TCP congestion algorithm setting, \
+    sendfile / zerocopy, socket pacing, bind to device, support IPv4 don't fragment, \
+    POSIX threads, GSO/GRO support";
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    if args.version {
+        let system = sink::system_info();
+        print::stdout(&format!("{VERSION}\n{system}\nOptional features available: {FEATURES}\n"))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    args.unsupported.refuse()?;
     let (cpu, server_cpu) = args.affinity.unzip();
-    let settings = args.asked.settings(server_cpu.flatten())?;
-    if args.client.is_some() && !settings.is_udp && args.engine != EngineChoice::Auto {
-        return Err(Error::usage("--engine is for UDP").remedy("add -u, or leave it out"));
+    let settings = args.client_flags.settings(server_cpu.flatten())?;
+    if args.client.is_some() {
+        check_client(args, &settings)?;
+    } else if !args.server {
+        return Err(Error::usage("must either be a client or a server")
+            .remedy("give --client HOST or --server"));
+    }
+    for warning in args.warnings() {
+        print::stderr(&format!("xdpbench: {warning}"));
     }
     Topology::read()?.check(cpu.as_slice())?;
-    let bind =
-        args.bind.as_deref().map(|host| args.resolve(host)).transpose()?.map(|found| found[0].ip());
-    let sink =
-        Iperf3Sink::open(args.json, args.format, args.logfile.as_deref(), args.output.as_deref())?;
+    let network = Arc::new(Network::current()?);
+    let (host, host_device) = args.client.as_deref().map(split_server).unzip();
+    let (bind, bind_device) = args.bind.as_deref().map(notation::split_device).unzip();
+    let bind = bind.map(|host| resolve(args, host)).transpose()?.map(|found| found[0].ip());
+    let device = host_device.flatten().or(bind_device.flatten()).or(args.bind_dev.as_deref());
+    let device = device.map(|name| network.device_named(name)).transpose()?;
+
+    let style = args.style(settings.title.clone());
+    let sink = Iperf3Sink::open(style, args.logfile.as_deref(), args.output.as_deref())?;
     let cx = Iperf3Context {
-        network: Arc::new(Network::current()?),
+        network,
         engine: args.engine.named(),
         cpu,
         interval: Some(args.interval).filter(|interval| !interval.is_zero()),
+        sockets: SocketOptions {
+            device: device.map(|device| device.name().into()),
+            send_timeout: args.snd_timeout,
+            keepalive: args.cntl_ka,
+        },
+        receive_timeout: args.rcv_timeout,
+        trace: Trace { level: args.debug.unwrap_or(0), print: print::stderr },
         printer: &sink,
     };
     signal::catch()?;
+    let pid_file = args.pidfile.as_deref().map(PidFile::create).transpose()?;
 
-    let has_failed = if let Some(host) = &args.client {
-        let request =
-            Request { host: host.clone(), addresses: args.resolve(host)?, source: bind, settings };
+    let has_failed = if let Some(host) = host {
+        let request = Request {
+            host: host.into(),
+            addresses: resolve(args, host)?,
+            source: bind,
+            source_port: args.client_flags.cport,
+            connect_timeout: args.client_flags.connect_timeout,
+            settings,
+        };
+        sink.introduce();
         client::run(&cx, &request).failure.is_some()
     } else {
-        let address = bind.or(args.version4.then_some(Ipv4Addr::UNSPECIFIED.into()));
-        let acceptor = Acceptor::open(address, args.port)?;
-        sink.listen(args.port, !args.one_off);
-        let server = Server {
-            cx,
-            policy: args.limits.policy(None, 1),
-            refuses_ipv4: args.version6,
-            is_one_off: args.one_off,
-            log: print::stderr,
-        };
-        server.run(&acceptor);
-        args.one_off && sink.has_shown_an_error()
+        serve(args, cx, &sink, bind, pid_file)?;
+        args.server_flags.one_off && sink.has_shown_an_error()
     };
     sink.close()?;
     Ok(if has_failed { interrupted().unwrap_or(FAILED.into()) } else { ExitCode::SUCCESS })
+}
+
+fn check_client(args: &Args, settings: &Settings) -> Result<()> {
+    let engine = args.engine.named();
+    if !settings.is_udp && engine.is_some() {
+        Err(Error::usage("--engine is for UDP").remedy("add -u, or leave it out"))
+    } else if settings.gso && engine.is_some_and(|engine| engine != Engine::Gso) {
+        Err(Error::usage("--gsro needs the engine gso").remedy("leave out --engine or --gsro"))
+    } else if args.rcv_timeout.is_some() && !settings.directions().contains(&true) {
+        Err(Error::usage("--rcv-timeout is for a client that receives")
+            .remedy("add -R or --bidir, or give it to the server"))
+    } else {
+        Ok(())
+    }
+}
+
+/// The server's name, and the interface to bind to. After a link-local address, `%DEV` is part of
+/// the address.
+fn split_server(text: &str) -> (&str, Option<&str>) {
+    let (host, device) = notation::split_device(text);
+    let is_link_local = host.parse().is_ok_and(|ip: Ipv6Addr| ip.is_unicast_link_local());
+    if is_link_local { (text, None) } else { (host, device) }
+}
+
+/// The addresses of `host` that `-4`, `-6` and `-L` leave.
+fn resolve(args: &Args, host: &str) -> Result<Vec<SocketAddr>> {
+    let found = (host, args.port).to_socket_addrs().context(format!("cannot resolve {host:?}"))?;
+    let mut addresses: Vec<_> = found
+        .map(socket::canonical)
+        .filter(|it| if it.is_ipv4() { !args.version6 } else { !args.version4 })
+        .collect();
+    if addresses.is_empty() {
+        return Err(Error::new(format!("{host} has no address of that IP version")));
+    }
+    if args.client_flags.flowlabel.is_some() {
+        addresses.retain(SocketAddr::is_ipv6);
+        if addresses.is_empty() {
+            return Err(Error::usage(format!("--flowlabel is for IPv6, and {host} is IPv4"))
+                .remedy("give an IPv6 address, or leave it out"));
+        }
+    }
+    Ok(addresses)
+}
+
+fn serve(
+    args: &Args,
+    cx: Iperf3Context<'_>,
+    sink: &Iperf3Sink,
+    bind: Option<IpAddr>,
+    pid_file: Option<PidFile>,
+) -> Result<()> {
+    let flags = &args.server_flags;
+    let server = Server {
+        cx,
+        guard: Guard {
+            policy: args.limits.policy(None, 1),
+            max_duration: flags.server_max_duration.filter(|time| !time.is_zero()),
+            bitrate_limit: flags.server_bitrate_limit.filter(|limit| limit.bits_per_second > 0),
+        },
+        refuses_ipv4: args.version6,
+        is_one_off: flags.one_off,
+        idle_timeout: flags.idle_timeout,
+    };
+    let address = bind.or(args.version4.then_some(Ipv4Addr::UNSPECIFIED.into()));
+    let listen = || Acceptor::open_on(server.cx.sockets.device.as_deref(), address, args.port);
+    // The port is opened first, so that the user sees a failure and a client can connect at once.
+    let mut acceptor = listen()?;
+    if flags.daemon
+        && let Forked::Parent { child } = daemon::fork()?
+    {
+        return pid_file.map_or(Ok(()), |file| file.hand_over(child));
+    }
+    sink.introduce();
+    sink.listen(args.port, !flags.one_off);
+    while server.run(&acceptor) == Closed::Idle {
+        let seconds = flags.idle_timeout.unwrap_or_default().as_secs();
+        let next = if flags.one_off { "exiting" } else { "restarting" };
+        sink.print_verbose(&format!(
+            "No connection request was received for {seconds} sec; {next}."
+        ));
+        if flags.one_off {
+            break;
+        }
+        drop(acceptor);
+        acceptor = listen()?;
+    }
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! Where `xdpbench iperf3` writes: iperf3's output, our notes on standard error, and our own
 //! result.
 
+use std::ffi::CString;
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -11,14 +12,35 @@ use crate::cli::output::result_file::{ResultFile, new_document};
 use crate::error::{Context, Error, Result};
 use crate::host::system;
 use crate::iperf3::context::Printer;
-use crate::iperf3::test::{ServerOutput, Test};
+use crate::iperf3::test::{ServerOutput, Test, VERSION};
 use crate::iperf3::text::{self, Text, Unit};
 use crate::iperf3::{json, runs};
+use crate::measure::text::printable;
 use crate::record::{Document, System};
+use crate::sys::local_time;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Layout {
+    Text,
+    Json,
+    /// One event per line and then, if asked for, the whole document.
+    JsonStream {
+        with_document: bool,
+    },
+}
+
+pub struct Style {
+    pub layout: Layout,
+    pub unit: Unit,
+    pub is_verbose: bool,
+    /// The format of the time in front of each line of text.
+    pub timestamps: Option<CString>,
+    /// Follows the time.
+    pub title: Option<String>,
+}
 
 pub struct Iperf3Sink {
-    is_json: bool,
-    unit: Unit,
+    style: Style,
     log: Option<File>,
     result_path: Option<PathBuf>,
     state: Mutex<State>,
@@ -34,12 +56,7 @@ struct State {
 }
 
 impl Iperf3Sink {
-    pub fn open(
-        is_json: bool,
-        unit: Unit,
-        log: Option<&Path>,
-        result_path: Option<&Path>,
-    ) -> Result<Self> {
+    pub fn open(style: Style, log: Option<&Path>, result_path: Option<&Path>) -> Result<Self> {
         result_path.map(ResultFile::check).transpose()?;
         let append = |path: &Path| {
             File::options()
@@ -51,8 +68,7 @@ impl Iperf3Sink {
         let mut result = new_document();
         result.systems.extend(result_path.map(|_| system::describe(None, None)));
         Ok(Self {
-            is_json,
-            unit,
+            style,
             log: log.map(append).transpose()?,
             result_path: result_path.map(Into::into),
             state: Mutex::new(State {
@@ -62,6 +78,17 @@ impl Iperf3Sink {
                 write_error: None,
             }),
         })
+    }
+
+    /// The lines with which `-V` starts.
+    pub fn introduce(&self) {
+        self.print_verbose(&format!("{VERSION}\n{}\n", system_info()));
+    }
+
+    pub fn print_verbose(&self, lines: &str) {
+        if self.style.is_verbose {
+            self.print_text(|| lines.into());
+        }
     }
 
     pub fn listen(&self, port: u16, repeatedly: bool) {
@@ -95,13 +122,27 @@ impl Iperf3Sink {
     }
 
     fn print_text(&self, text: impl FnOnce() -> String) {
-        if !self.is_json {
-            self.print(&text());
+        if self.style.layout == Layout::Text {
+            let prefix = self.prefix();
+            let lines: String = text().lines().map(|line| format!("{prefix}{line}\n")).collect();
+            self.print(&lines);
+        }
+    }
+
+    fn prefix(&self) -> String {
+        let time = self.style.timestamps.as_deref().map(local_time::format);
+        let title = self.style.title.as_ref().map(|title| format!("{title}:  "));
+        time.into_iter().chain(title).collect()
+    }
+
+    fn print_event(&self, name: &str, data: impl FnOnce() -> serde_json::Value) {
+        if matches!(self.style.layout, Layout::JsonStream { .. }) {
+            self.print(&json::event(name, &data()));
         }
     }
 
     fn text<'a>(&self, test: &'a Test) -> Text<'a> {
-        Text { test, unit: self.unit }
+        Text { test, unit: self.style.unit, is_verbose: self.style.is_verbose }
     }
 
     /// A server's file grows by each test.
@@ -111,6 +152,12 @@ impl Iperf3Sink {
         let remote = known.map_or(result.systems.len(), |index| index + 1);
         let runs = runs::runs(test, result.runs.last().map_or(0, |run| run.group + 1), remote);
         if runs.is_empty() {
+            if !test.at_server && path.is_file() {
+                let path = path.display();
+                print::stderr(&format!(
+                    "xdpbench: nothing was measured, so {path} still holds an earlier result"
+                ));
+            }
             return Ok(());
         } else if known.is_none() {
             result.systems.push(System { label: test.host.clone(), ..System::default() });
@@ -120,11 +167,16 @@ impl Iperf3Sink {
     }
 }
 
-fn document(test: &Test) -> serde_json::Value {
+/// What `uname` says.
+pub fn system_info() -> String {
     let uname = rustix::system::uname();
     let parts =
         [uname.sysname(), uname.nodename(), uname.release(), uname.version(), uname.machine()];
-    json::document(test, &parts.map(|part| part.to_string_lossy()).join(" "))
+    parts.map(|part| part.to_string_lossy()).join(" ")
+}
+
+fn document(test: &Test) -> serde_json::Value {
+    json::document(test, &system_info())
 }
 
 impl Printer for Iperf3Sink {
@@ -134,6 +186,7 @@ impl Printer for Iperf3Sink {
 
     fn started(&self, test: &Test) {
         self.print_text(|| self.text(test).streams());
+        self.print_event("start", || json::start(test, &system_info()));
     }
 
     fn interval(&self, test: &Test) {
@@ -141,24 +194,27 @@ impl Printer for Iperf3Sink {
             test.directions.first().and_then(|it| it.intervals.len().checked_sub(1))
         {
             self.print_text(|| self.text(test).interval(latest));
+            self.print_event("interval", || json::interval(test, latest));
         }
     }
 
     fn finished(&self, test: &Test) {
-        self.print(&if self.is_json {
-            format!("{:#}\n", document(test))
-        } else {
-            self.text(test).summary()
-        });
+        if matches!(self.style.layout, Layout::JsonStream { .. }) {
+            self.print(&json::last_events(test));
+        }
+        if matches!(self.style.layout, Layout::Json | Layout::JsonStream { with_document: true }) {
+            self.print(&format!("{:#}\n", document(test)));
+        }
+        self.print_text(|| self.text(test).summary());
+        for warning in &test.warnings {
+            print::stderr(&format!("xdpbench: {warning}"));
+        }
         for note in runs::printed_notes(test) {
             print::stderr(&format!("xdpbench: {}", note.message));
         }
         if let Some(error) = test.error_line() {
             self.state().has_shown_an_error = true;
-            print::stderr(&format!("iperf3: {error}"));
-            if self.log.is_some() {
-                self.print_text(|| format!("iperf3: {error}\n"));
-            }
+            self.log(&format!("iperf3: {error}"));
         }
         if let Some(path) = &self.result_path {
             self.remember_error(self.save(test, path));
@@ -168,10 +224,20 @@ impl Printer for Iperf3Sink {
     }
 
     fn transcript(&self, test: &Test) -> ServerOutput {
-        if self.is_json {
-            ServerOutput::Json(document(test))
-        } else {
-            ServerOutput::Text(self.text(test).whole())
+        match self.style.layout {
+            Layout::Text => ServerOutput::Text(self.text(test).whole()),
+            Layout::Json | Layout::JsonStream { .. } => ServerOutput::Json(document(test)),
         }
+    }
+
+    fn log(&self, line: &str) {
+        print::stderr(&format!("{}{line}", self.prefix()));
+        if self.log.is_some() {
+            self.print_text(|| printable(line));
+        }
+    }
+
+    fn is_broken(&self) -> bool {
+        self.state().write_error.is_some()
     }
 }

@@ -1,0 +1,153 @@
+//! Opening UDP streams: the client sends a hello from each stream's port, and the server replies.
+//!
+//! A hello is repeated as an empty datagram. A stock server takes any datagram for a hello, and
+//! once the stream is open it would count one of four bytes as data.
+
+use std::mem::MaybeUninit;
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::net::{RecvFlags, recv};
+use socket2::{Socket, Type};
+
+use super::control::{Control, POLL_INTERVAL, STEP_TIMEOUT, State, is_readable};
+use super::failure::Failure;
+use super::sockets::SocketOptions;
+use super::test::Settings;
+use crate::error::{Context, Error, Result};
+use crate::sys::{Call, signal, socket};
+
+const HELLO: [u8; 4] = *b"9876";
+const REPLY: [u8; 4] = *b"6789";
+/// The reply of current servers, and that of older ones in both byte orders.
+const REPLIES: [[u8; 4]; 3] = [REPLY, 987_654_321_u32.to_le_bytes(), 987_654_321_u32.to_be_bytes()];
+const REPEAT_INTERVAL: Duration = Duration::from_millis(500);
+/// After this long, the reply is taken for lost and the next stream has its turn.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(4);
+
+/// Opens the client's streams, in order.
+///
+/// A stock server replies only once to each stream, so a stream with no reply may be open all the
+/// same. The server starts the test only if all are. No stream has a second turn, because their
+/// order decides their IDs and directions.
+pub fn greet(sockets: &[Arc<Socket>], control: &Control) -> Result<(), Failure> {
+    let mut deadline = Instant::now() + STEP_TIMEOUT;
+    for (index, socket) in sockets.iter().enumerate() {
+        let is_last = index + 1 == sockets.len();
+        let until = if is_last { deadline } else { deadline.min(Instant::now() + REPLY_TIMEOUT) };
+        if open_stream(socket, control, until)? {
+            deadline = Instant::now() + STEP_TIMEOUT;
+        } else if Instant::now() >= deadline {
+            let error = Error::new("unable to read from stream socket: no reply to the hello");
+            return Err(error.remedy("open the port for UDP too").into());
+        }
+    }
+    Ok(())
+}
+
+/// Whether the server has confirmed the stream by `until`.
+fn open_stream(socket: &Socket, control: &Control, until: Instant) -> Result<bool, Failure> {
+    socket.send(&HELLO).context("unable to write to stream socket")?;
+    let mut sent = Instant::now();
+    while !is_readable(socket, POLL_INTERVAL) {
+        if control.peek() == Some(State::TestStart as u8) {
+            return Ok(true);
+        } else if control.has_other_than(State::TestStart) || signal::received().is_some() {
+            control.expect_nothing(Duration::ZERO)?;
+        } else if Instant::now() >= until {
+            return Ok(false);
+        } else if sent.elapsed() >= REPEAT_INTERVAL {
+            socket.send(&[]).context("unable to write to stream socket")?;
+            sent = Instant::now();
+        }
+    }
+    read_reply(socket)?;
+    Ok(true)
+}
+
+fn read_reply(socket: &Socket) -> Result<()> {
+    let mut reply = [0; 4];
+    let (_, length) = recv(socket, &mut reply, RecvFlags::PEEK | RecvFlags::TRUNC)
+        .context("unable to read from stream socket")?;
+    // The first data may overtake the reply. It stays in the socket for the receiver.
+    if length <= reply.len() {
+        recv(socket, &mut reply, RecvFlags::empty())
+            .context("unable to read from stream socket")?;
+        if !REPLIES.contains(&reply) {
+            return Err(Error::new("unable to read from stream socket: the reply is not iperf3's"));
+        }
+    }
+    Ok(())
+}
+
+/// The server's side. Only the control connection's address can open a stream, so no data goes
+/// anywhere else.
+pub struct Listener<'a> {
+    options: &'a SocketOptions,
+    settings: &'a Settings,
+    own: SocketAddr,
+    client: SocketAddr,
+    /// The pause after each reply, which keeps replies within the server's rate limit.
+    reply_gap: Duration,
+    socket: UdpSocket,
+    streams: Vec<Arc<Socket>>,
+}
+
+impl<'a> Listener<'a> {
+    pub fn open(
+        control: &Control,
+        options: &'a SocketOptions,
+        settings: &'a Settings,
+        reply_gap: Duration,
+    ) -> Result<Self> {
+        let [own, client] = socket::addresses(&control.stream)?;
+        let socket = listen(own, options, settings)?;
+        Ok(Self { options, settings, own, client, reply_gap, socket, streams: Vec::new() })
+    }
+
+    /// Waits briefly for the hello of one more stream.
+    pub fn accept(&mut self) -> Result<Option<Arc<Socket>>> {
+        self.answer_repeats()?;
+        let sender = match self.socket.recv_from(&mut [0; 4]) {
+            Ok((_, sender)) if sender.ip() == self.client.ip() => sender,
+            _ => return Ok(None),
+        };
+        self.socket.connect(sender).call("connect")?;
+        // The next hello follows the reply at once.
+        let next = listen(self.own, self.options, self.settings)?;
+        let stream = Arc::new(Socket::from(std::mem::replace(&mut self.socket, next)));
+        self.reply(&stream)?;
+        self.streams.push(stream.clone());
+        Ok(Some(stream))
+    }
+
+    /// A repeated hello arrives on its stream's connected socket, so it opens no second stream.
+    fn answer_repeats(&self) -> Result<()> {
+        for stream in &self.streams {
+            let length = stream.recv_with_flags(&mut [MaybeUninit::uninit()], libc::MSG_DONTWAIT);
+            // A copy that the network made is not empty. It gets no reply, which a stock client
+            // would count as data.
+            if matches!(length, Ok(0)) {
+                self.reply(stream)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn reply(&self, stream: &Socket) -> Result<()> {
+        stream.send(&REPLY).context("answering a hello")?;
+        thread::sleep(self.reply_gap);
+        Ok(())
+    }
+}
+
+fn listen(own: SocketAddr, options: &SocketOptions, settings: &Settings) -> Result<UdpSocket> {
+    let socket = options.open(own.ip(), Type::DGRAM)?;
+    socket.set_reuse_address(true).call("SO_REUSEADDR")?;
+    socket.set_read_timeout(Some(POLL_INTERVAL)).call("SO_RCVTIMEO")?;
+    options.tune_stream(&socket, own.is_ipv4(), settings)?;
+    socket.bind(&own.into()).context(format!("cannot listen on UDP port {}", own.port()))?;
+    Ok(socket.into())
+}

@@ -1,0 +1,94 @@
+//! The options of a test's sockets.
+
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery};
+use socket2::{Domain, SockRef, Socket, Type};
+
+use super::test::Settings;
+use crate::error::{Context, Result};
+use crate::plan::Tuning;
+use crate::sys::{Call, socket};
+use crate::workload::tcp::tuning;
+
+const UDP_BUFFER_BYTES: i32 = 8 << 20;
+
+/// What an end sets for itself, and does not tell the other.
+#[derive(Debug, Clone, Default)]
+pub struct SocketOptions {
+    /// The only interface to use.
+    pub device: Option<String>,
+    /// How long TCP data may stay unacknowledged.
+    pub send_timeout: Option<Duration>,
+    /// For the control connection.
+    pub keepalive: Option<Keepalive>,
+}
+
+/// `None` keeps the system's setting.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Keepalive {
+    pub idle: Option<Duration>,
+    pub interval: Option<Duration>,
+    pub probes: Option<u32>,
+}
+
+impl SocketOptions {
+    /// A socket for `ip`'s IP version, on this end's interface.
+    pub fn open(&self, ip: IpAddr, kind: Type) -> Result<Socket> {
+        let domain = Domain::for_address(SocketAddr::new(ip, 0));
+        let socket = Socket::new(domain, kind, None).call("socket")?;
+        if let Some(name) = &self.device {
+            socket.bind_device(Some(name.as_bytes())).context(format!("binding to {name}"))?;
+        }
+        Ok(socket)
+    }
+
+    pub fn tune_control(&self, socket: &impl AsFd) -> Result<()> {
+        let socket = SockRef::from(socket);
+        socket.set_tcp_nodelay(true).call("TCP_NODELAY")?;
+        socket.set_tcp_user_timeout(self.send_timeout).call("TCP_USER_TIMEOUT")?;
+        let Some(keepalive) = self.keepalive else { return Ok(()) };
+        socket.set_keepalive(true).call("SO_KEEPALIVE")?;
+        if let Some(idle) = keepalive.idle {
+            sockopt::set_tcp_keepidle(&*socket, idle).call("TCP_KEEPIDLE")?;
+        }
+        if let Some(interval) = keepalive.interval {
+            sockopt::set_tcp_keepintvl(&*socket, interval).call("TCP_KEEPINTVL")?;
+        }
+        if let Some(probes) = keepalive.probes {
+            sockopt::set_tcp_keepcnt(&*socket, probes).call("TCP_KEEPCNT")?;
+        }
+        Ok(())
+    }
+
+    /// Sets the options of a data socket. A client has to do it before the socket connects.
+    pub fn tune_stream(&self, socket: &Socket, is_ipv4: bool, settings: &Settings) -> Result<()> {
+        if settings.tos != 0 {
+            socket::set_tos(socket, is_ipv4, settings.tos)?;
+        }
+        if settings.fq_rate > 0 {
+            socket::set_max_pacing_rate(socket, settings.fq_rate.div_ceil(8))?;
+        }
+        let mut options = Tuning {
+            window_bytes: Some(settings.window).filter(|&bytes| bytes > 0),
+            ..Tuning::default()
+        };
+        if settings.is_udp {
+            if settings.window == 0 {
+                socket::grow_receive_buffer(socket, UDP_BUFFER_BYTES)?;
+            }
+            if settings.dont_fragment && is_ipv4 {
+                sockopt::set_ip_mtu_discover(socket, Ipv4PathMtuDiscovery::DO)
+                    .call("IP_MTU_DISCOVER")?;
+            }
+        } else {
+            socket.set_tcp_user_timeout(self.send_timeout).call("TCP_USER_TIMEOUT")?;
+            options.mss = Some(settings.mss).filter(|&bytes| bytes > 0);
+            options.nodelay = settings.no_delay;
+            options.congestion.clone_from(&settings.congestion);
+        }
+        tuning::apply(&options, socket)
+    }
+}
