@@ -29,7 +29,7 @@ pub fn serve(host: &Host, program: &str) -> Process {
 }
 
 /// Both ends' output, the client's first.
-fn run(pair: &Pair, client: &str, server: &str, flags: &str) -> [Finished; 2] {
+pub fn run(pair: &Pair, client: &str, server: &str, flags: &str) -> [Finished; 2] {
     let server = serve(&pair.far, &format!("{server} -1"));
     [pair.near.ok(&format!("{client} -c {FAR} {flags}")), server.finish().exits(0)]
 }

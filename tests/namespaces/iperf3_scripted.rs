@@ -1,5 +1,6 @@
 //! A scripted peer that differs from today's iperf3 as release 3.1.3 does.
 
+use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::bed::Host;
 use crate::iperf3::{OURS, serve};
-use crate::process::Json;
+use crate::process::{Json, eventually};
 
 const SERVER: &str = "127.0.0.1:5201";
 const TIMEOUT: Option<Duration> = Some(Duration::from_secs(60));
@@ -180,4 +181,61 @@ fn the_server_sends_only_to_the_address_of_the_control_connection() {
     assert_eq!([(); 2].map(|()| own.recv(&mut [0; 99]).unwrap()), [4, 16]);
     other.set_nonblocking(true).unwrap();
     assert!(other.recv(&mut [0; 99]).is_err());
+}
+
+#[test]
+fn senseless_results_put_no_senseless_figure_in_the_servers_file() {
+    let host = Host::new();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = file.path().display();
+    let _server = serve(&host, &format!("{OURS} -o {path}"));
+    let cases = [
+        ("end_time", json!(1e-300)),
+        ("end_time", json!(1e-9)),
+        ("end_time", json!(1e11)),
+        ("end_time", json!(-1)),
+        ("end_time", json!("soon")),
+        ("jitter", json!(1e11)),
+        ("bytes", json!(9e18)),
+        ("errors", json!(9e18)),
+    ];
+    for is_reverse in [false, true] {
+        for (key, value) in &cases {
+            let mut parameters = json!({ "udp": true, "time": 100, "len": 16, "bandwidth": 128 });
+            if is_reverse {
+                parameters["reverse"] = true.into();
+            }
+            let mut script = ScriptedPeer::client(&host, &parameters);
+            let socket = udp(&host, "127.0.0.1:0");
+            greet(&socket);
+            script.expect_states(&[TEST_START, TEST_RUNNING]);
+            script.send(&[TEST_END]);
+            script.expect_states(&[EXCHANGE_RESULTS]);
+            let mut message = results(160, 10, 0);
+            message["streams"][0][key] = value.clone();
+            script.send_json(&message);
+            script.send(&[IPERF_DONE]);
+            // The server closes once the test is over, and takes no other until it is saved.
+            let _ = script.0.read_to_end(&mut Vec::new());
+        }
+    }
+    host.ok(&format!("{OURS} -c 127.0.0.1 -u -l 100 -k 10"));
+    let count = 2 * cases.len() + 1;
+    let saved = eventually(|| {
+        let saved: Value = fs::read_to_string(&file).unwrap().parse().unwrap();
+        (saved["runs"].as_array().unwrap().len() == count).then_some(saved)
+    });
+    let saved = saved.expect("every test is saved");
+    assert!(!saved.to_string().contains(":null"), "{saved}");
+    for run in saved["runs"].as_array().unwrap() {
+        for end in [&run["sender"], &run["receiver"]] {
+            for (key, most) in
+                [("pps", 1e8), ("seconds", 100.0), ("lost", 10.0), ("jitter_ns", 1e9)]
+            {
+                assert!(end[key].as_f64().is_none_or(|value| value <= most), "{key} in {run}");
+            }
+        }
+    }
+    assert_eq!(saved["runs"][count - 1].count("/sender/packets"), 10);
+    host.ok(&format!("xdpbench report {path}"));
 }
