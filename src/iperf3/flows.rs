@@ -103,6 +103,9 @@ fn warnings(cx: &Iperf3Context<'_>, settings: &Settings, path: &Path) -> Vec<Str
     if settings.is_udp && settings.dont_fragment && path.destination.is_ipv6() {
         warnings.push("--dont-fragment is for IPv4, and has no effect on this test".into());
     }
+    if !settings.is_udp && settings.burst > 1 {
+        warnings.push("the burst of --bitrate has no effect on xdpbench's TCP senders".into());
+    }
     warnings
 }
 

@@ -71,7 +71,11 @@ impl<'a> Transfer<'a> {
             omit,
             ..RunOptions::default()
         };
-        let stage = |flow: &Flow| Stage { limit: Limit { time: limit.time, count }, ..flow.stage };
+        let stage = |flow: &Flow| Stage {
+            limit: Limit { time: limit.time, count },
+            max_rate: limit.max_rate,
+            ..flow.stage
+        };
         Ok(Self {
             cx,
             sockets,

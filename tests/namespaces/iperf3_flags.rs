@@ -191,14 +191,14 @@ fn each_timeout_ends_its_own_wait() {
                 "-R -b 1M --cport 45000 --rcv-timeout 3000",
                 "tcp dport 45000 drop",
                 "idle timeout",
-            )
+            );
         });
         scope.spawn(|| {
             ends_early(
                 "-b 1M --cport 45000 --snd-timeout 3000",
                 "tcp dport 45000 drop",
                 "timed out",
-            )
+            );
         });
 
         let Pair { near, far } = Pair::new();

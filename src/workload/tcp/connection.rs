@@ -121,22 +121,26 @@ impl Io {
     #[inline]
     pub fn send(&mut self, socket: impl AsFd, bytes: &[u8]) -> CallResult<Option<usize>> {
         let outcome = send(socket, bytes, self.send_flags());
-        self.count_write(outcome)
+        self.count_write("send", outcome)
     }
 
     /// Sends the first `length` bytes of the buffer.
     #[inline]
     pub fn send_buffer(&mut self, socket: impl AsFd, length: usize) -> CallResult<Option<usize>> {
         let outcome = send(socket, &self.buffer[..length], self.send_flags());
-        self.count_write(outcome)
+        self.count_write("send", outcome)
     }
 
     #[inline]
-    fn count_write(&mut self, outcome: Result<usize, Errno>) -> CallResult<Option<usize>> {
+    pub fn count_write(
+        &mut self,
+        name: &'static str,
+        outcome: Result<usize, Errno>,
+    ) -> CallResult<Option<usize>> {
         if let (Some(ceiling), Ok(1..)) = (&mut self.ceiling, outcome) {
             ceiling.spend();
         }
-        self.attempt("send", outcome)
+        self.attempt(name, outcome)
     }
 
     /// Reads into the buffer, and returns the length, which is never 0.

@@ -44,7 +44,7 @@ impl Source {
             Self::Random => io.send_buffer(stream, length),
             Self::Block(block) => io.send(stream, &block[offset as usize..][..length]),
             Self::File(file) => {
-                io.attempt("sendfile", sendfile(stream, file, Some(&mut offset), length))
+                io.count_write("sendfile", sendfile(stream, file, Some(&mut offset), length))
             }
         }
     }
