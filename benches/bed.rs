@@ -43,9 +43,9 @@ impl Host {
         Ok(host)
     }
 
-    fn join(&self, other: &Self) -> Result<()> {
+    fn join(&self, other: &Self, queues: u32) -> Result<()> {
         let there = other.0.namespace.as_ref().context("no namespace")?.as_fd();
-        Ok(self.0.netlink.add_veth("eth0", there, 1, 1500)?)
+        Ok(self.0.netlink.add_veth("eth0", there, queues, 1500)?)
     }
 
     /// Starts a command line, with xdpbench, this program and the peers first on its PATH.
@@ -135,8 +135,12 @@ pub struct Pair {
 
 impl Pair {
     pub fn new() -> Result<Self> {
+        Self::with_queues(1)
+    }
+
+    pub fn with_queues(queues: u32) -> Result<Self> {
         let (near, far) = (Host::new()?, Host::new()?);
-        near.join(&far)?;
+        near.join(&far, queues)?;
         Self::configure(near, far)
     }
 
@@ -145,7 +149,7 @@ impl Pair {
         let (near, far, bridge) = (Host::new()?, Host::new()?, Host::new()?);
         bridge.run("ip link add bridge up type bridge")?;
         for (host, port) in [(&near, "near"), (&far, "far")] {
-            host.join(&bridge)?;
+            host.join(&bridge, 1)?;
             bridge.run(&format!("ip link set eth0 name {port} master bridge up"))?;
         }
         Ok((Self::configure(near, far)?, bridge))

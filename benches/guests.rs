@@ -83,9 +83,9 @@ pub fn compare() -> Result<()> {
     for (name, ours, theirs) in pairs {
         let (ours, theirs) = (instructions(&ours)?, instructions(&theirs)?);
         println!(
-            "| {name} | {ours:.0} | {theirs:.0} | {:.2} | 1.15{} |",
+            "| {name} | {ours:.1} | {theirs:.1} | {:.3} | 1{} |",
             ours / theirs,
-            missed(ours <= 1.15 * theirs)
+            missed(ours < theirs)
         );
     }
     Ok(())

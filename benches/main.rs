@@ -19,6 +19,8 @@ use clap::{Parser, ValueEnum};
 enum Group {
     /// One sending core, against every generator and the bare loops
     Sending,
+    /// A rate that takes several cores
+    Scaling,
     /// Sender and receiver on a core each
     Delivering,
     /// Requests and replies over UDP
@@ -33,6 +35,8 @@ enum Group {
     Search,
     /// Instructions per packet in our own steps, by callgrind
     Steps,
+    /// The rate of our own steps, with a simulated NIC on the other core
+    Rings,
     /// Instructions per packet of zero-copy and live frames, in a guest
     Guests,
     /// Ten minutes of tests against one server. Only when named
@@ -65,6 +69,8 @@ fn main() -> Result<()> {
         println!("\n## {group:?}\n");
         match group {
             Group::Sending => sending::compare(args.rounds),
+            Group::Scaling => sending::scaling(args.rounds),
+            Group::Rings => steps::rates(args.rounds),
             Group::Delivering => paths::delivering(args.rounds),
             Group::Requests => paths::requests(args.rounds),
             Group::Tcp => paths::tcp(args.rounds),

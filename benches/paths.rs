@@ -20,32 +20,51 @@ pub fn delivering(rounds: usize) -> Result<()> {
         )
         .map(|bits| bits / 8.0 / 16.0)
     };
-    let loopback =
-        || Pair::new()?.near.metric("xdpbench loopback --path veth --engine xdp-copy --cpus 1,0");
-    Rounds::run(
+    let loopback = |engines: &str| {
+        Pair::new()?.near.metric(&format!("xdpbench loopback --path veth --cpus 1,0 {engines}"))
+    };
+    let all = Rounds::run(
         rounds,
         "pps",
-        &[("loopback, xdp-copy", &loopback), ("iperf3 on 127.0.0.1", &iperf3_on_lo)],
-    )?
-    .compare("loopback, xdp-copy", "iperf3 on 127.0.0.1", 5.0);
+        &[
+            ("loopback, xdp-copy", &|| loopback("--engine xdp-copy")),
+            ("iperf3 on 127.0.0.1", &iperf3_on_lo),
+            ("loopback, fastest", &|| loopback("--engine fastest --rx-engine fastest")),
+        ],
+    )?;
+    all.compare("loopback, xdp-copy", "iperf3 on 127.0.0.1", 5.0);
+    all.compare("loopback, fastest", "iperf3 on 127.0.0.1", 8.0);
 
-    let tx_into_rx =
-        || into("xdpbench rx --iface eth0 --cpus 0", "\n  received ", &sending::ours("xdp-copy"));
+    let sender = sending::ours("xdp-copy");
+    let into_rx = |engine: &str| {
+        into(
+            &format!("xdpbench rx --iface eth0 --cpus 0 --engine {engine}"),
+            "\n  received ",
+            &sender,
+        )
+    };
     let xsk_into_xsk = || {
         into("taskset -c 0 xdp-bench xsk-drop eth0 --interval 100", "Totals:", &sending::xsk_udp())
     };
     println!();
-    Rounds::settle(
+    let all = Rounds::settle(
         rounds,
         "pps",
-        &[("tx into rx", &tx_into_rx), ("xsk-udp into xsk-drop", &xsk_into_xsk)],
+        &[
+            ("tx into xdp-copy", &|| into_rx("xdp-copy")),
+            ("tx into xdp-count", &|| into_rx("xdp-count")),
+            ("tx into xdp-bench drop", &|| sending::blind(&sender)),
+            ("xsk-udp into xsk-drop", &xsk_into_xsk),
+        ],
         in_turns,
-    )?
-    .compare("tx into rx", "xsk-udp into xsk-drop", 1.1);
+    )?;
+    all.compare("tx into xdp-copy", "xsk-udp into xsk-drop", 1.1);
+    all.compare("tx into xdp-count", "xsk-udp into xsk-drop", 1.35);
+    all.compare("tx into xdp-count", "tx into xdp-bench drop", 0.95);
     Ok(())
 }
 
-/// A sender whose packets an AF_XDP `reader` takes, which prints their count after `label`.
+/// A sender whose packets a `reader` takes, which prints their count after `label`.
 fn into(reader: &str, label: &'static str, sender: &str) -> Result<Flow> {
     let pair = Pair::new()?;
     let reader = pair.far.spawn(reader)?;

@@ -10,7 +10,10 @@ use crate::turns::{Flow, in_turns};
 
 /// A sender that needs no far end.
 pub fn blind(line: &str) -> Result<Flow> {
-    let pair = Pair::new()?;
+    blind_on(Pair::new()?, line)
+}
+
+fn blind_on(pair: Pair, line: &str) -> Result<Flow> {
     let dropper = pair.far.drop_everything()?;
     let sender = pair.near.spawn(line)?;
     pair.far.await_traffic(&sender)?;
@@ -83,5 +86,24 @@ pub fn compare(rounds: usize) -> Result<()> {
     );
     all.compare(our_best, "xsk-udp", 1.9);
     all.compare("xdpbench iperf3", "iperf3", 1.5);
+    Ok(())
+}
+
+/// A rate that one core cannot reach, on a veth with two queues.
+pub fn scaling(rounds: usize) -> Result<()> {
+    let command = "xdpbench tx --iface eth0 -l 16 --pps 5M -t 60";
+    let on_two_queues = |line: &str| blind_on(Pair::with_queues(2)?, line);
+    let all = Rounds::settle(
+        rounds,
+        "pps",
+        &[
+            ("--pps 5M", &|| on_two_queues(command)),
+            ("--pps 5M --workers 1", &|| on_two_queues(&format!("{command} --workers 1"))),
+            ("xsk-udp", &|| on_two_queues(&xsk_udp())),
+        ],
+        in_turns,
+    )?;
+    all.compare("--pps 5M", "--pps 5M --workers 1", 1.8);
+    all.compare("--pps 5M", "xsk-udp", 2.0);
     Ok(())
 }

@@ -1,11 +1,13 @@
 //! Our own send and receive steps on rings in plain memory: the ceiling on a zero-copy NIC.
 
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
-use std::time::Duration;
-use std::{env, fs};
+use std::time::{Duration, Instant};
+use std::{env, fs, slice, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
+use core_affinity::CoreId;
 use xdpbench::engine::receiver::Receiver;
 use xdpbench::engine::transmit::Transmit;
 use xdpbench::engine::xdp::receive::XdpReceiver;
@@ -20,7 +22,7 @@ use xdpbench::workload::udp_stream::receive_loop::{ReceiveStep, Subscription};
 use xdpbench::workload::udp_stream::send_loop::SendStep;
 
 use crate::bed::{FAR, NEAR, number_after};
-use crate::rounds::missed;
+use crate::rounds::{Rounds, missed};
 
 /// Zero-copy's default.
 const BATCH: u32 = 64;
@@ -40,8 +42,23 @@ fn measured_receive(step: &mut ReceiveStep, receiver: &mut Receiver) -> Result<(
     Ok(())
 }
 
-/// What callgrind runs.
-pub fn exercise() -> Result<()> {
+/// Both steps, on one simulated NIC.
+struct Steps {
+    nic: Nic,
+    template: Template,
+    sending: SendStep,
+    sender: XdpSender,
+    receiving: ReceiveStep,
+    receiver: Receiver,
+}
+
+const PORTS: Ports = Ports { source: 9, destination: 5301 };
+
+fn key() -> Key {
+    Key::new(Kind::Data, 0, 1)
+}
+
+fn steps() -> Result<Steps> {
     let (nic, mut tx, rx) = Nic::new(Behaviour::default())?;
     let (source_mac, destination_mac) = (Mac([2; 6]), Mac([4; 6]));
     let headers = Headers {
@@ -53,16 +70,24 @@ pub fn exercise() -> Result<()> {
         dscp: 0,
         ttl: 64,
     };
-    let streams = vec![Ports { source: 9, destination: 5301 }];
     let template = Template::new(&headers, 16)?;
     tx.build_pools(&[&template.bytes], usize::MAX);
-    let mut sender = XdpSender::new(tx, &[template], streams, BATCH, false);
-    let mut receiver = Receiver::Xdp(XdpReceiver::new(rx, 0, BATCH, false));
-    let mut sending = SendStep::new(Format::Stamp, [Key::new(Kind::Data, 0, 1)], vec![u32::MAX]);
     let mut receiving = ReceiveStep::default();
     let tally = Tally::new(Some(1), 1, None);
     receiving.subscriptions.push(Subscription::new(tally, mpsc::sync_channel(1).0));
+    Ok(Steps {
+        nic,
+        sending: SendStep::new(Format::Stamp, [key()], vec![u32::MAX]),
+        sender: XdpSender::new(tx, slice::from_ref(&template), vec![PORTS], BATCH, false),
+        receiving,
+        receiver: Receiver::Xdp(XdpReceiver::new(rx, 0, BATCH, false)),
+        template,
+    })
+}
 
+/// What callgrind runs.
+pub fn exercise() -> Result<()> {
+    let Steps { nic, mut sending, mut sender, mut receiving, mut receiver, .. } = steps()?;
     for batch in 0..PACKETS / u64::from(BATCH) {
         measured_send(&mut sending, &mut sender, batch * 1000)?;
         nic.advance(Duration::ZERO);
@@ -76,7 +101,7 @@ pub fn exercise() -> Result<()> {
 
 pub fn count() -> Result<()> {
     println!("| Step | Instructions per packet | Allocates | Target |\n|---|---|---|---|");
-    for (step, target) in [("send", 30.0), ("receive", 60.0)] {
+    for (step, target) in [("send", 22.0), ("receive", 45.0)] {
         let profile = tempfile::NamedTempFile::new()?;
         let mut callgrind = Command::new("valgrind");
         callgrind.args([
@@ -105,4 +130,71 @@ pub fn count() -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Instruction counts cannot see cache lines that move between cores. These rates do.
+pub fn rates(rounds: usize) -> Result<()> {
+    Rounds::run(rounds, "pps", &[("send", &sending_rate), ("receive", &receiving_rate)]).map(drop)
+}
+
+fn sending_rate() -> Result<f64> {
+    let Steps { nic, mut sending, mut sender, .. } = steps()?;
+    let seconds = beside(
+        || nic.consume_batch(BATCH as usize),
+        |now_ns| measured_send(&mut sending, &mut sender, now_ns),
+    )?;
+    Ok(nic.counters().tx_packets as f64 / seconds)
+}
+
+fn receiving_rate() -> Result<f64> {
+    let Steps { nic, template, mut receiving, mut receiver, .. } = steps()?;
+    let mut number = 0;
+    let deliver = || {
+        let mut stamper = template.stamper(PORTS, Format::Stamp.header(key(), number, number));
+        number += nic.produce_batch(BATCH as usize, template.bytes.len(), |frame| {
+            frame.copy_from_slice(&template.bytes);
+            if let Some(udp) = frame[template.udp_offset..].first_chunk_mut() {
+                stamper.stamp(udp);
+            }
+        }) as u64;
+    };
+    let seconds = beside(deliver, |now_ns| {
+        receiving.now_ns = now_ns;
+        measured_receive(&mut receiving, &mut receiver)
+    })?;
+    let totals = receiving.subscriptions[0].tally.totals;
+    ensure!(totals.gaps == 0, "{totals:?}");
+    Ok(totals.packets as f64 / seconds)
+}
+
+/// Repeats `nic` on CPU 0 and `step` on CPU 1 for a while, and returns the seconds.
+fn beside(
+    mut nic: impl FnMut() + Send,
+    mut step: impl FnMut(u64) -> Result<()> + Send,
+) -> Result<f64> {
+    const TIME: Duration = Duration::from_millis(300);
+    let is_over = AtomicBool::new(false);
+    let pin = |id| core_affinity::set_for_current(CoreId { id });
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            pin(0);
+            while !is_over.load(Ordering::Relaxed) {
+                nic();
+            }
+        });
+        let worker = scope.spawn(|| {
+            pin(1);
+            let started = Instant::now();
+            loop {
+                let elapsed = started.elapsed();
+                if elapsed >= TIME {
+                    return Ok(elapsed.as_secs_f64());
+                }
+                step(elapsed.as_nanos() as u64)?;
+            }
+        });
+        let seconds = worker.join();
+        is_over.store(true, Ordering::Relaxed);
+        seconds.map_err(|_| anyhow!("the step panicked"))?
+    })
 }

@@ -74,4 +74,8 @@ pub struct AdoptedSockets {
     pub sockets: Vec<Arc<Socket>>,
     /// Why only an engine that uses the stack will do.
     pub needs_stack: Option<&'static str>,
+    /// What a sender repeats through each payload, in place of zeros.
+    pub pattern: Option<&'static [u8]>,
+    /// A receiver has the kernel copy only each payload's header.
+    pub reads_only_headers: bool,
 }

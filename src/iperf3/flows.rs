@@ -37,6 +37,8 @@ use crate::workload::{self, EndpointSpec};
 
 /// A stock server drops what arrives after the test's end, so a client waits for its last ACK.
 const CLIENT_FLUSH: Duration = Duration::from_secs(2);
+/// The pattern of `--repeating-payload`.
+const DIGITS: &[u8] = b"0123456789";
 const ECN_BITS: u8 = 0b11;
 
 /// Opens this host's end of each direction, and describes the streams in `test`. `sockets` has the
@@ -102,9 +104,6 @@ fn warnings(cx: &Iperf3Context<'_>, settings: &Settings, path: &Path) -> Vec<Str
     }
     if settings.is_udp && settings.dont_fragment && path.destination.is_ipv6() {
         warnings.push("--dont-fragment is for IPv4, and has no effect on this test".into());
-    }
-    if !settings.is_udp && settings.burst > 1 {
-        warnings.push("the burst of --bitrate has no effect on xdpbench's TCP senders".into());
     }
     warnings
 }
@@ -172,6 +171,7 @@ impl Opener<'_> {
             min_read_bytes: 1,
             flush: Some(CLIENT_FLUSH),
             may_end_early: true,
+            needs_whole_writes: true,
             skips_copy: self.settings.skip_rx_copy,
             ..BulkOptions::default()
         };
@@ -199,7 +199,7 @@ impl Opener<'_> {
         if !zero_copy && !repeating_payload {
             return Ok(Source::Random);
         }
-        let mut block: Vec<u8> = (b'0'..=b'9').cycle().take(length as usize).collect();
+        let mut block: Vec<u8> = DIGITS.iter().copied().cycle().take(length as usize).collect();
         if !repeating_payload {
             fastrand::fill(&mut block);
         }
@@ -270,17 +270,30 @@ impl Opener<'_> {
             Some("only a socket sets the flow label")
         } else if self.settings.window > 0 && self.cx.engine.is_none() {
             Some("--window is a socket's option")
+        } else if direction.is_sent && self.settings.repeating_payload {
+            Some("only a socket repeats a pattern in the payload")
+        } else if !direction.is_sent && self.settings.skip_rx_copy {
+            Some("--skip-rx-copy is for a socket")
         } else if !direction.is_sent && self.settings.gso {
             Some("the sender's batches may arrive uncut")
         } else {
             None
         };
-        AdoptedSockets { sockets: sockets.to_vec(), needs_stack }
+        AdoptedSockets {
+            sockets: sockets.to_vec(),
+            needs_stack,
+            pattern: self.settings.repeating_payload.then_some(DIGITS),
+            reads_only_headers: self.settings.skip_rx_copy,
+        }
     }
 
     /// UDP has one worker per direction.
     fn udp_io(&self, direction: &Direction, sockets: &[Arc<Socket>]) -> IoConfig {
-        let wants_batches = if direction.is_sent { self.settings.gso } else { self.settings.gro };
+        let wants_batches = if direction.is_sent {
+            self.settings.gso
+        } else {
+            self.settings.gro && !self.settings.skip_rx_copy
+        };
         // Fragments cannot be batched, and a kernel before 5.0 has no UDP_GRO.
         let takes_batches = wants_batches
             && self.path.check_length(self.settings.length as usize).is_ok()

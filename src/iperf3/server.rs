@@ -176,7 +176,6 @@ impl Server<'_> {
             message::parse_parameters(&control.read_json(MAX_PARAMETERS_BYTES, Code::PARAMETERS)?)?;
         let settings = test.settings.clone();
         let time = self.guard.admit_request(&settings, test.control_mss)?;
-        test.warnings.extend(settings.unmet_for_udp(true).map(|unmet| unmet.cause));
 
         let unready = |failure| match failure {
             Failure::Local(why) => Failure::Refusing(Code::INITIALIZE, Some(why)),

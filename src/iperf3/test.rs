@@ -7,7 +7,6 @@ use std::time::{Duration, SystemTime};
 use serde_json::Value;
 
 use super::failure::Failure;
-use crate::error::Error;
 use crate::record::Run;
 use crate::sys::socket::TcpInfo;
 
@@ -81,20 +80,6 @@ impl Settings {
     /// What `-b` asks of all streams together. `None` is unlimited.
     pub fn total_bitrate(&self) -> Option<f64> {
         (self.bitrate > 0).then(|| self.bitrate as f64 * f64::from(self.streams()))
-    }
-
-    /// What one end's UDP engines cannot do of the request.
-    pub fn unmet_for_udp(&self, at_server: bool) -> Option<Error> {
-        let sends = self.is_udp && self.directions().contains(&at_server);
-        let receives = self.is_udp && self.directions().contains(&!at_server);
-        let cause = if sends && self.repeating_payload {
-            "--repeating-payload is not implemented for UDP senders, whose payload is all zeros"
-        } else if receives && self.skip_rx_copy {
-            "--skip-rx-copy is not implemented for UDP receivers"
-        } else {
-            return None;
-        };
-        Some(Error::usage(cause).remedy("leave it out"))
     }
 
     /// The limit on all of a direction's streams together.

@@ -21,9 +21,10 @@ pub fn announcement(run: &Run) -> String {
         };
         let to = destination.map(|destination| format!(" to {destination}")).unwrap_or_default();
         parts.push(format!(
-            "sending {}{to}{pace}, {}",
+            "sending {}{to}{pace}, {}{}",
             size.unwrap_or_else(|| run.test.to_string()),
-            means(sender)
+            describe(sender),
+            chosen_workers(run, sender)
         ));
     }
     if let Some(receiver) = &run.receiver {
@@ -32,19 +33,30 @@ pub fn announcement(run: &Run) -> String {
             .filter(|_| run.sender.is_none())
             .map(|port| format!(" on UDP port {port},"))
             .unwrap_or_default();
-        parts.push(format!("listening{port} {}", means(receiver)));
+        parts.push(format!("listening{port} {}", describe(receiver)));
     }
     printable(&format!("{}{}", role(run), parts.join("; ")))
 }
 
 /// Such as `with xdp-copy (native) on eth0, CPU 2-3`.
-fn means(end: &End) -> String {
+fn describe(end: &End) -> String {
     let setup = end.setup.clone().unwrap_or_default();
     let mode = setup.attach_mode.map(|mode| format!(" ({mode})")).unwrap_or_default();
     let iface = setup.iface.map(|iface| format!(" on {iface}")).unwrap_or_default();
     let cpus = list(end.workers.iter().map(|worker| worker.cpu as u32));
     let cpus = if cpus.is_empty() { cpus } else { format!(", CPU {cpus}") };
     format!("with {}{mode}{iface}{cpus}", end.engine.as_deref().unwrap_or("sockets"))
+}
+
+/// The number of workers, where the rate has chosen it.
+fn chosen_workers(run: &Run, sender: &End) -> String {
+    let parameters = &run.parameters;
+    let is_named = parameters.workers.is_some() || parameters.all_workers.is_some();
+    match sender.workers.len() {
+        _ if is_named || parameters.pps.is_none() || run.test != TestKind::Udp => String::new(),
+        1 => " (1 worker)".into(),
+        count => format!(" ({count} workers)"),
+    }
 }
 
 pub(super) fn role(run: &Run) -> &'static str {

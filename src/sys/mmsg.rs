@@ -56,6 +56,11 @@ impl Messages {
         unsafe { slice::from_raw_parts_mut(vector.iov_base.cast(), vector.iov_len) }
     }
 
+    /// Has the kernel copy no more than `len` bytes of a datagram. The rest of it reads as zeros.
+    pub fn truncate(&mut self, len: usize) {
+        self.vectors.iter_mut().for_each(|vector| vector.iov_len = vector.iov_len.min(len));
+    }
+
     /// Sends the first `count` buffers, whole, on a connected socket.
     pub fn send(&mut self, socket: BorrowedFd<'_>, count: usize) -> Result<usize, Errno> {
         let headers = self.headers[..count].as_mut_ptr();
@@ -66,6 +71,7 @@ impl Messages {
     /// Fills buffers by recvmmsg. With `wait`, blocks for the first datagram.
     pub fn receive(&mut self, socket: BorrowedFd<'_>, wait: bool) -> Result<usize, Errno> {
         let flags = if wait { libc::MSG_WAITFORONE } else { libc::MSG_DONTWAIT };
+        let flags = flags | libc::MSG_TRUNC; // for the whole length of a truncated datagram
         let fd = socket.as_raw_fd();
         let count = self.headers.len() as u32;
         // SAFETY: each header points at its own buffer and, if at any, at its own `Control`.
@@ -91,7 +97,7 @@ impl Messages {
     /// Fills the first buffer by recv.
     pub fn receive_one(&mut self, socket: BorrowedFd<'_>, wait: bool) -> Result<usize, Errno> {
         let flags = if wait { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
-        let (len, _) = rustix::net::recv(socket, self.buffer(0), flags)?;
+        let (_, len) = rustix::net::recv(socket, self.buffer(0), flags | RecvFlags::TRUNC)?;
         self.headers[0].msg_len = len as u32;
         Ok(1)
     }

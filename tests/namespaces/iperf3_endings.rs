@@ -96,8 +96,6 @@ fn other_flags_are_refused_by_name() {
         ("-c ::1 -F file", "--file"),
         ("-c ::1 --username me", "--username"),
         ("-s --authorized-users-path file", "--authorized-users-path"),
-        ("-c ::1 -u --repeating-payload", "--repeating-payload"),
-        ("-c ::1 -u -R --skip-rx-copy", "--skip-rx-copy"),
         ("-c ::1 -u --gsro --engine mmsg", "--gsro"),
         ("-c ::1 --rcv-timeout 500", "--rcv-timeout"),
         ("-c ::1 --cport 65535 -P 2", "--cport"),

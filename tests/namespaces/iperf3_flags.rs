@@ -69,6 +69,7 @@ fn flags_show_in_the_packets() {
         (FAR, "-u --dont-fragment --engine mmsg", "udp length 108 ip frag-off & 0x4000 != 0"),
         (FAR_V6, "-u -L 0x12345", "udp length 108 ip6 flowlabel 0x12345"),
         (FAR_V6, "-L 0x12345 -P 2", "meta l4proto tcp ip6 flowlabel 0x12345"),
+        (FAR, "-u --repeating-payload", "udp length 108 @th,224,80 0x30313233343536373839"),
         (FAR, "-N --repeating-payload", digits),
         (FAR, "-N -Z --repeating-payload", digits),
     ];
@@ -84,6 +85,19 @@ fn flags_show_in_the_packets() {
     pair.near.filter("input", &format!("{digits} counter"));
     run(&pair, &stock, OURS, "-R -l 100 -k 20 -Z --repeating-payload");
     assert!(pair.near.filtered() > 0);
+}
+
+#[test]
+fn a_udp_receiver_that_skips_the_copy_counts_every_byte() {
+    let [client, _] =
+        run(&Pair::new(), OURS, &stock("3.22"), "-u -R -l 1000 -k 50 --skip-rx-copy -J");
+    assert!(client.json().count("/end/sum_received/bytes") >= 50_000);
+}
+
+#[test]
+fn a_tcp_burst_leaves_at_once() {
+    let [client, _] = run(&Pair::new(), OURS, OURS, "-l 1000 -b 8k/20 -t 1 -J");
+    assert_eq!(client.json().count("/end/sum_sent/bytes"), 20_000);
 }
 
 #[test]

@@ -41,8 +41,14 @@ fn it_runs_every_engine_on_both_paths_and_leaves_nothing() {
 
 #[test]
 fn without_root_it_runs_lo_and_says_what_root_would_add() {
-    let line = format!("{UNPRIVILEGED} xdpbench loopback --count 100 --json");
-    let runs = Host::new().ok(&line).says("sudo").says("veth").runs();
+    let loopback = "xdpbench loopback --count 100 --json";
+    let runs = Host::new().ok(&format!("{UNPRIVILEGED} {loopback}")).runs();
+    assert_eq!(measured(&runs), [on("lo", &ENGINES[..3]), on("veth", &ENGINES)].concat());
+
+    let forbid = "echo 0 >/proc/sys/user/max_user_namespaces";
+    let line =
+        format!("unshare --user --map-root-user sh -ec '{forbid}; {UNPRIVILEGED} {loopback}'");
+    let runs = Host::new().ok(&line).says("sudo").says("user namespaces are forbidden").runs();
     assert_eq!(measured(&runs), on("lo", &ENGINES[..3]));
 }
 

@@ -6,6 +6,7 @@
 mod bed;
 mod coexistence;
 mod control;
+mod counting_in_kernel;
 mod counts;
 mod diagnosis;
 mod doctor;
@@ -32,6 +33,7 @@ mod relay;
 mod resets;
 mod routing;
 mod rtt;
+mod scaling;
 mod scenarios;
 mod search;
 mod serving;

@@ -78,6 +78,9 @@ fn open_senders(
         // Another protocol has no way to report our drops, and would take a skipped number for
         // loss.
         sender.retries_drops = spec.adopted.is_some();
+        if let Some(pattern) = spec.adopted.and_then(|adopted| adopted.pattern) {
+            sender.fill(pattern);
+        }
         opened.senders.push(Box::new(sender));
     }
     info.tx_device = Some(spec.network.without_idle_programs(&send.path.device.link)?);
@@ -103,10 +106,13 @@ fn open_receivers(
         if spec.busy_poll {
             listen::enable_busy_poll(socket, batch)?;
         }
-        let receiver =
+        let mut receiver =
             SocketReceiver::new(info.engine, socket.clone(), batch).map_err(|error| {
                 Error::from(error).remedy("UDP_GRO needs Linux 5.0; mmsg works on any")
             })?;
+        if spec.adopted.is_some_and(|adopted| adopted.reads_only_headers) {
+            receiver.read_only_headers()?;
+        }
         opened.receivers.push(Receiver::Socket(receiver));
         info.setup.socket_buffer_bytes = socket.recv_buffer_size().ok().map(|bytes| bytes as u64);
     }

@@ -7,6 +7,8 @@ use socket2::Socket;
 
 use crate::engine::kind::Engine;
 use crate::engine::reader::{IO_TIMEOUT, Reader};
+use crate::error::{Error, Result};
+use crate::packet::abi::STAMP_LEN;
 use crate::packet::frame::Ports;
 use crate::sys::mmsg::Messages;
 use crate::sys::socket::UDP_GRO;
@@ -41,6 +43,17 @@ impl SocketReceiver {
             fetched: 0,
             ports: Ports { source, destination },
         })
+    }
+
+    pub fn read_only_headers(&mut self) -> Result<()> {
+        if self.engine == Engine::Gso {
+            return Err(Error::usage(
+                "a batch has its headers all through it, so none of it can be skipped",
+            )
+            .remedy("use another engine"));
+        }
+        self.messages.truncate(STAMP_LEN);
+        Ok(())
     }
 
     pub fn fetch(&mut self, wait: bool) -> CallResult<bool> {

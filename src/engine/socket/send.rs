@@ -61,6 +61,20 @@ impl SocketSender {
         })
     }
 
+    /// Repeats `pattern` through every payload. The header is written over its start.
+    pub fn fill(&mut self, pattern: &[u8]) {
+        let buffers = if self.engine == Engine::Gso { 1 } else { self.batch as usize };
+        for (length, messages) in &mut self.sizes {
+            let payload: Vec<u8> = pattern.iter().copied().cycle().take(*length).collect();
+            for index in 0..buffers {
+                messages
+                    .buffer(index)
+                    .chunks_exact_mut(*length)
+                    .for_each(|it| it.copy_from_slice(&payload));
+            }
+        }
+    }
+
     /// Makes one system call. Returns how many packets an error would affect, and the outcome.
     #[inline]
     fn call(&mut self, burst: &Burst) -> CallResult<(u32, Result<u32, Errno>)> {

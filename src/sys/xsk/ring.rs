@@ -109,6 +109,19 @@ impl<T: Pod> Producer<T> {
         count
     }
 
+    /// Produces one entry for each of `items`. The ring must have room for them all.
+    #[inline]
+    pub fn produce_all<I>(&mut self, mut items: &[I], mut entry: impl FnMut(&I) -> T) {
+        while !items.is_empty() {
+            let count = self.produce(items.len(), |slots| {
+                for (slot, item) in slots.iter_mut().zip(items) {
+                    *slot = entry(item);
+                }
+            });
+            items = &items[count..];
+        }
+    }
+
     /// Whether the kernel has stopped watching the ring and needs a system call.
     #[inline]
     pub fn needs_wakeup(&self) -> bool {

@@ -32,7 +32,7 @@ impl RxQueue {
     pub fn receive(&mut self, max: usize, read: impl FnOnce(Frames<'_>)) -> usize {
         let umem = &*self.umem;
         let fill = &mut self.fill;
-        self.ring.consume(max, |mut descriptors| {
+        self.ring.consume(max, |descriptors| {
             let end = |frame: &Descriptor| frame.address as usize + frame.len as usize;
             debug_assert!(descriptors.iter().all(|frame| end(frame) <= umem.size()));
             let umem = umem.pointer::<u8>(0, umem.size()).cast_const();
@@ -40,15 +40,8 @@ impl RxQueue {
                 prefetch(umem.wrapping_add(descriptor.address as usize));
             }
             read(Frames { umem, descriptors: descriptors.iter() });
-            // The fill ring has a slot for every buffer, so this loop terminates.
-            while !descriptors.is_empty() {
-                let filled = fill.produce(descriptors.len(), |slots| {
-                    for (slot, used) in slots.iter_mut().zip(descriptors) {
-                        *slot = used.address;
-                    }
-                });
-                descriptors = &descriptors[filled..];
-            }
+            // The fill ring has a slot for every buffer.
+            fill.produce_all(descriptors, |used| used.address);
         })
     }
 }

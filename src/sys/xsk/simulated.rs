@@ -143,6 +143,32 @@ impl Nic {
         }
     }
 
+    /// Reads up to `max` frames of the TX ring and completes them at once, as a fast NIC would.
+    pub fn consume_batch(&self, max: usize) {
+        let State { tx, completions, umem, counters, .. } = &mut *self.0.lock();
+        counters.tx_packets += tx.consume(max, |frames| {
+            for frame in frames {
+                // SAFETY: `pointer` checked the address, and the ring has handed the frame to this side.
+                unsafe { umem.pointer::<u8>(frame.address as usize, 1).read_volatile() };
+            }
+            completions.produce_all(frames, |frame| frame.address);
+        }) as u64;
+    }
+
+    /// Has `write` fill up to `max` frames of `len` bytes, delivers them, and returns their number.
+    pub fn produce_batch(&self, max: usize, len: usize, mut write: impl FnMut(&mut [u8])) -> usize {
+        let State { fill, rx, umem, .. } = &mut *self.0.lock();
+        fill.consume(max, |buffers| {
+            rx.produce_all(buffers, |&address| {
+                // SAFETY: `pointer` checked the range, and the ring has handed the buffer to this side.
+                write(unsafe {
+                    std::slice::from_raw_parts_mut(umem.pointer(address as usize, len), len)
+                });
+                Descriptor { address, len: len as u32, options: 0 }
+            });
+        })
+    }
+
     /// The true counts.
     pub fn counters(&self) -> NicCounters {
         self.0.lock().counters

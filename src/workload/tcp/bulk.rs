@@ -23,6 +23,8 @@ pub struct Writer {
     pub byte_limit: u64,
     /// When each write is due.
     pub schedule: Option<Schedule>,
+    /// This many writes are due together.
+    pub burst: u64,
     /// At the end, wait until all that was written is acknowledged.
     pub flushes: bool,
     pub source: Source,
@@ -43,7 +45,8 @@ impl Connection for Writer {
             return Ok(Next::At(io.now_ns + FLUSH_POLL_NS));
         }
         if let Some(schedule) = self.schedule {
-            let due_ns = schedule.due_ns(io.start_ns, counts.bytes / self.block);
+            let writes = counts.bytes / self.block;
+            let due_ns = schedule.due_ns(io.start_ns, writes - writes % self.burst);
             if io.now_ns < due_ns {
                 return Ok(Next::At(due_ns));
             }

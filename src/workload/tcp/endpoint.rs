@@ -214,6 +214,7 @@ impl TcpEndpoint {
                         block,
                         byte_limit: share(bytes, index, count),
                         schedule: stage.rate.map(|rate| Schedule::new(rate / count as f64)),
+                        burst: stage.burst.into(),
                         flushes: bulk.flush.is_some(),
                         source: bulk.source.clone(),
                     }));

@@ -161,7 +161,7 @@ impl ClientFlags {
             return Err(Error::usage("--cport leaves too few ports for the streams")
                 .remedy("give a lower one"));
         }
-        settings.unmet_for_udp(false).map_or(Ok(settings), Err)
+        Ok(settings)
     }
 
     /// One for each flag of the protocol that the test does not use. iperf3 runs such a test too.

@@ -97,7 +97,7 @@ pub struct Args {
     #[arg(long, value_name = "IDLE/INTERVAL/COUNT", num_args = 0..=1, require_equals = true, default_missing_value = "0", value_parser = notation::keepalive)]
     pub(super) cntl_ka: Option<Keepalive>,
     /// How to send and receive UDP
-    #[arg(long, value_parser = values::receiving_engine(), default_value = "auto")]
+    #[arg(long, value_parser = values::two_way_engine(), default_value = "auto")]
     pub(super) engine: EngineChoice,
     /// Also save xdpbench's own result
     #[arg(short, long, value_name = "FILE")]
