@@ -161,7 +161,8 @@ fn may_be_batch(frame: &XdpContext, payload: usize, payload_len: usize) -> bool 
         return false;
     }
     for offset in (STAMP_LEN..MAX_SEARCHED_LEN).step_by(8) {
-        match read::<8>(frame, payload + offset) {
+        // LLVM would otherwise count from before the frame, which the verifier refuses.
+        match read::<8>(frame, core::hint::black_box(payload + offset)) {
             Some(bytes) if u64::from_ne_bytes(*bytes) != 0 => return true,
             Some(_) => {}
             None => return false,

@@ -15,6 +15,9 @@ const SCRIPT: &str = r#"
     listen native --iface eth0
     send into_native --engine xdp-copy --count 1000 --pps 5k
     finish native TERM
+listen counted --iface eth0 --engine xdp-count
+send into_counted --engine xdp-copy --count 1000 --pps 5k -P 3
+finish counted TERM
     counting unprivileged record unprivileged \
         setpriv --reuid 65534 xdpbench tx --to 10.10.10.32 --count 33 --pps 2k --json
     cut() { start_sending cut --pps max; ip -netns far link set eth0 down; finish cut; }
@@ -27,6 +30,9 @@ const SCRIPT: &str = r#"
     listen generic --iface eth0
     send into_generic --count 1000 --pps 2k
     finish generic TERM
+listen counted_generic --iface eth0 --engine xdp-count
+send into_counted_generic --count 1000 --pps 2k -l 100
+finish counted_generic TERM
 "#;
 
 fn check(linux: Linux) {
@@ -55,6 +61,10 @@ fn check(linux: Linux) {
     let generic = outputs.assert_received("generic", "xdp-copy", 1000);
     assert_eq!(generic.0["receiver"]["setup"]["attach_mode"], "generic");
     assert!(generic.note("generic-xdp").contains("e1000e, has no native XDP"));
+
+    for name in ["counted", "counted_generic"] {
+        outputs.assert_received(name, "xdp-count", 1000);
+    }
 
     check_loopback(linux, &outputs);
 }

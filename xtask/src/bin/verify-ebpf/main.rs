@@ -20,7 +20,9 @@ use crate::frames::Fate;
 
 const OBJECT: &[u8] = include_bytes!("../../../../src/sys/bpf/xdpbench.bpf.o");
 const RECEIVERS: [&str; 2] = ["xdpbench_rx", "xdpbench_rx_mb"];
-const PROGRAMS: [&str; 6] = [
+const PROGRAMS: [&str; 8] = [
+    "xdpbench_count",
+    "xdpbench_count_mb",
     "xdpbench_denied",
     "xdpbench_live",
     "xdpbench_live_mb",
@@ -57,6 +59,14 @@ fn main() -> Result<()> {
     let table = frames::table();
     for (name, frame, fate) in &table {
         check(&mut object, name, frame, *fate)?;
+    }
+    // The counting programs drop what the others redirect, at any length, and pass the rest.
+    for (name, frame, fate) in &table {
+        let expected =
+            if matches!(fate, Fate::Redirected | Fate::Oversize) { XDP_DROP } else { XDP_PASS };
+        for program in ["xdpbench_count", "xdpbench_count_mb"] {
+            ensure!(action(&mut object, program, frame)? == expected, "{program}, {name}");
+        }
     }
     // BPF_PROG_RUN puts what does not fit a page into fragments.
     set_filter(&object, &Filter { max_frame: u32::MAX, ..filter })?;
