@@ -167,21 +167,22 @@ impl Cursor<'_> {
         rest: &mut impl Iterator<Item = P>,
     ) -> Option<P> {
         let room = self.limit - self.totals.packets;
-        let mut packets = 0;
         let mut bytes = 0;
         let mut tail = expected.tail();
+        // The burst's count shows in the tail, so the loop keeps none of its own.
+        let end = tail.wrapping_add(TAIL_STEP * room.min(u32::MAX.into()));
         let other = rest.find(|packet| {
-            let follows = packets < room
+            let follows = tail != end
                 && packet
                     .stamp()
                     .is_some_and(|stamp| stamp.key == expected.key && stamp.tail() == tail);
             if follows {
-                packets += 1;
                 bytes += packet.payload_len() as u64;
                 tail = tail.wrapping_add(TAIL_STEP);
             }
             !follows
         });
+        let packets = tail.wrapping_sub(expected.tail()) / TAIL_STEP;
         self.totals.packets += packets;
         self.totals.bytes += bytes;
         self.stream.sequence.advance_by(packets);

@@ -133,11 +133,35 @@ impl Stamper {
     /// Writes the next packet over a copy of the template. `udp` starts at its `udp_offset`.
     #[inline(always)]
     pub fn stamp(&mut self, udp: &mut [u8; HEAD_LEN]) {
-        udp[..4].copy_from_slice(&self.ports.to_be_bytes());
-        udp[6..8].copy_from_slice(&self.checksum.to_be_bytes());
-        udp[8..16].copy_from_slice(&self.next.head.to_be_bytes());
-        udp[16..].copy_from_slice(&self.next.tail.to_be_bytes());
+        self.write_stream(udp);
+        self.write_packet(udp);
         self.checksum = next_checksum(self.checksum);
+    }
+
+    /// Writes the bytes that all packets of the stream share.
+    #[inline(always)]
+    pub fn write_stream(&self, udp: &mut [u8; HEAD_LEN]) {
+        udp[..4].copy_from_slice(&self.ports.to_be_bytes());
+        udp[8..16].copy_from_slice(&self.next.head.to_be_bytes());
+    }
+
+    /// How many packets [`Self::restamp`] can take, before the checksum wraps.
+    #[inline]
+    pub fn restampable(&self) -> u32 {
+        self.checksum.into()
+    }
+
+    /// As [`Self::stamp`], over a frame that has had [`Self::write_stream`].
+    #[inline(always)]
+    pub fn restamp(&mut self, udp: &mut [u8; HEAD_LEN]) {
+        self.write_packet(udp);
+        self.checksum = self.checksum.wrapping_sub(1);
+    }
+
+    #[inline(always)]
+    fn write_packet(&mut self, udp: &mut [u8; HEAD_LEN]) {
+        udp[6..8].copy_from_slice(&self.checksum.to_be_bytes());
+        udp[16..].copy_from_slice(&self.next.tail.to_be_bytes());
         self.next = self.next.after(1);
     }
 }

@@ -15,6 +15,8 @@ pub struct Header {
     /// What the next packet adds to `tail`. It is 1 in one of the two 32-bit halves, so the UDP
     /// checksum falls by one per packet.
     pub step: u64,
+    /// Every packet of the stream has this `head`.
+    pub is_head_fixed: bool,
 }
 
 impl Header {
@@ -34,7 +36,7 @@ impl Header {
 impl From<Stamp> for Header {
     #[inline]
     fn from(stamp: Stamp) -> Self {
-        Self { head: stamp.key.0, tail: stamp.tail(), step: TAIL_STEP }
+        Self { head: stamp.key.0, tail: stamp.tail(), step: TAIL_STEP, is_head_fixed: true }
     }
 }
 
@@ -60,7 +62,12 @@ impl Format {
             Self::Stamp => Stamp { key, sequence: number as u32, sent_ns: now_ns as u32 }.into(),
             Self::Iperf3(counter) => {
                 let step = counter.step();
-                Header { head: iperf3::time_word(now_ns), tail: number.wrapping_mul(step), step }
+                Header {
+                    head: iperf3::time_word(now_ns),
+                    tail: number.wrapping_mul(step),
+                    step,
+                    is_head_fixed: false,
+                }
             }
         }
     }

@@ -18,6 +18,8 @@ const EVERY_TEST: &str = r#"
         ask $direction tx $flag -l 16,900,1200,1472 --pps 1k --count 240
         ask $direction.imix tx $flag --imix --pps 1k --count 240
     done
+    ask counted tx -l 1200 --pps 1k --count 240 --bidir --rx-engine xdp-count
+    ask fastest tx --pps 1k --count 240 --engine fastest --rx-engine fastest
     ask tcp tcp --count 10
     ask rtt rtt -l 1200 --count 50
     ask search search -l 1472 --pps 500 -t 0.2 --trials 1
@@ -78,6 +80,15 @@ fn assert_every_test_is_exact(outputs: &Outputs, engine: &str) {
             assert_eq!(run.number("receiver", "foreign"), 0);
         }
     }
+    for run in outputs.runs("counted") {
+        assert_eq!(run.0["receiver"]["engine"], "xdp-count");
+        assert_eq!(
+            [run.sent(), run.received(), run.number("receiver", "bytes")],
+            [COUNT, COUNT, 1200 * COUNT]
+        );
+    }
+    let fastest = outputs.run("fastest", "complete");
+    assert_eq!([fastest.sent(), fastest.received()], [COUNT; 2], "{}", fastest.0);
     let tcp = outputs.run("tcp", "complete");
     assert_eq!(tcp.number("receiver", "bytes"), tcp.number("sender", "bytes"));
     let rtt = outputs.run("rtt", "complete");

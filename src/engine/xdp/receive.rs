@@ -38,7 +38,7 @@ impl XdpReceiver {
 
     #[inline]
     pub fn fetch(&mut self, wait: bool) -> CallResult<bool> {
-        let is_empty = self.queue.available() == 0;
+        let is_empty = self.queue.is_empty();
         // Either call wakes a driver that ran out of buffers.
         let outcome = if is_empty && wait && !self.busy_poll {
             // Sleeping beats spinning wherever NAPI needs the same core.
@@ -55,7 +55,7 @@ impl XdpReceiver {
             Ok(()) | Err(Errno::INTR | Errno::AGAIN) => {}
             Err(errno) => return Err(CallError { call: "waiting on AF_XDP", errno }),
         }
-        Ok(self.queue.available() > 0)
+        Ok(!self.queue.is_empty())
     }
 
     #[inline]

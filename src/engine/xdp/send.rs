@@ -15,6 +15,8 @@ const DEFAULT_BUDGET: u32 = 32;
 /// The packets of one length, whose frames are the queue's pool of the same index.
 struct Pool {
     template: Template,
+    /// The header's head, if the frames all have that and their ports already.
+    head: Option<u64>,
     submitted: u64,
     dropped: u64,
 }
@@ -40,8 +42,12 @@ impl XdpSender {
         batch: u32,
         busy_poll: bool,
     ) -> Self {
-        let pool =
-            |template: &Template| Pool { template: template.clone(), submitted: 0, dropped: 0 };
+        let pool = |template: &Template| Pool {
+            template: template.clone(),
+            head: None,
+            submitted: 0,
+            dropped: 0,
+        };
         let pools = templates.iter().map(pool).collect();
         Self { queue, pools, streams, batch, busy_poll, backlog: None, syscalls: 0 }
     }
@@ -51,8 +57,23 @@ impl XdpSender {
         let pool = &mut self.pools[burst.size];
         let mut stamper = pool.template.stamper(self.streams[burst.stream], burst.first);
         let offset = pool.template.udp_offset;
-        let count =
-            self.queue.submit(burst.size, burst.count as usize, offset, |udp| stamper.stamp(udp));
+        let head = Some(burst.first.head);
+        if pool.head != head {
+            pool.head = None;
+            if self.streams.len() == 1
+                && burst.first.is_head_fixed
+                && self.queue.in_flight(burst.size) == 0
+            {
+                self.queue.rewrite(burst.size, offset, |udp| stamper.write_stream(udp));
+                pool.head = head;
+            }
+        }
+        let most = burst.count as usize;
+        let count = if pool.head == head && burst.count <= stamper.restampable() {
+            self.queue.submit(burst.size, most, offset, |udp| stamper.restamp(udp))
+        } else {
+            self.queue.submit(burst.size, most, offset, |udp| stamper.stamp(udp))
+        };
         pool.submitted += count as u64;
         count
     }

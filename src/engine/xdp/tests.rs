@@ -1,8 +1,9 @@
 //! The AF_XDP sender and receiver on a simulated NIC, which does what only real ones do.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::receive::XdpReceiver;
+use super::receive::{Inspection, XdpReceiver};
 use super::send::XdpSender;
 use super::setup;
 use crate::engine::reader::Reader;
@@ -24,6 +25,7 @@ struct Bench {
     nic: Nic,
     sender: XdpSender,
     receiver: XdpReceiver,
+    run: u32,
     offered: u32,
     received: Sequences,
 }
@@ -57,13 +59,14 @@ impl Bench {
         let streams = vec![Ports { source: 9, destination: 5301 }];
         let sender = XdpSender::new(tx, &templates, streams, BATCH, false);
         let receiver = XdpReceiver::new(rx, 0, BATCH, false);
-        Self { nic, sender, receiver, offered: 0, received: Sequences::default() }
+        Self { nic, sender, receiver, run: 1, offered: 0, received: Sequences::default() }
     }
 
     /// Offers a batch of one length, and lets a microsecond pass.
     fn send(&mut self, size: usize) {
         let first =
-            Stamp { key: Key::new(Kind::Data, 0, 1), sequence: self.offered, sent_ns: 0 }.into();
+            Stamp { key: Key::new(Kind::Data, 0, self.run), sequence: self.offered, sent_ns: 0 }
+                .into();
         self.offered += self.sender.send(&Burst { stream: 0, size, first, count: BATCH }).unwrap();
         self.nic.advance(MICROSECOND);
     }
@@ -182,4 +185,19 @@ fn a_late_tx_packets_does_not_make_sent_packets_dropped() {
         true
     };
     assert_eq!(counters::await_refresh(lag, 64, read, sleep), Some(64));
+}
+
+#[test]
+fn frames_that_are_only_restamped_stay_valid_through_every_checksum_and_a_new_run() {
+    let mut bench = Bench::new(Behaviour::default(), &[16]);
+    let bad_checksums = Some(Arc::default());
+    bench.receiver.inspection = Some(Inspection { cuts_batches: false, bad_checksums });
+    for run in [1, 2] {
+        bench.run = run;
+        while bench.offered < 70_000 * run {
+            bench.send(0);
+            bench.receive();
+        }
+    }
+    assert!(bench.received.0.iter().copied().eq(0..bench.offered));
 }

@@ -1,6 +1,7 @@
 //! A ring shared with the kernel: one side produces and the other consumes.
 #![expect(unsafe_code, reason = "memory shared with the kernel")]
 
+use std::cell::Cell;
 use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -34,6 +35,9 @@ pub(super) struct Offsets {
 struct Cursor<T> {
     /// This side's index. The shared copy is updated from it after each batch.
     position: u32,
+    /// The other side's index when it was last read. Reading it again moves a cache line between
+    /// cores, so that waits until this copy is too old to allow a batch.
+    other: Cell<u32>,
     producer: *const AtomicU32,
     consumer: *const AtomicU32,
     flags: *const AtomicU32,
@@ -50,6 +54,7 @@ impl<T: Pod> Cursor<T> {
         assert!(size.is_power_of_two());
         Self {
             position: 0,
+            other: Cell::new(0),
             producer: mapping.pointer(offsets.producer as usize, 1),
             consumer: mapping.pointer(offsets.consumer as usize, 1),
             flags: mapping.pointer(offsets.flags as usize, 1),
@@ -92,6 +97,7 @@ impl<T: Pod> Producer<T> {
     /// A ring has one producer.
     pub(super) unsafe fn new(mapping: Arc<Mapping>, offsets: Offsets, size: u32) -> Self {
         let cursor = Cursor::new(mapping, offsets, size);
+        cursor.other.set(cursor.consumer().load(Ordering::Acquire));
         Self(Cursor { position: cursor.producer().load(Ordering::Relaxed), ..cursor })
     }
 
@@ -99,14 +105,24 @@ impl<T: Pod> Producer<T> {
     /// slots are contiguous, so a batch stops at the end of the ring.
     #[inline]
     pub fn produce(&mut self, max: usize, write: impl FnOnce(&mut [T])) -> usize {
-        let used = self.0.position.wrapping_sub(self.0.consumer().load(Ordering::Acquire));
-        let (start, count) = self.0.span((self.0.size - used).min(max as u32));
+        if self.known_free() < max as u32 {
+            self.0.other.set(self.0.consumer().load(Ordering::Acquire));
+        }
+        let (start, count) = self.0.span(self.known_free().min(max as u32));
+        if count == 0 {
+            return 0;
+        }
         // SAFETY: the consumer has released these slots, and cannot see them before the store
         // below.
         write(unsafe { slice::from_raw_parts_mut(start, count) });
         self.0.position = self.0.position.wrapping_add(count as u32);
         self.0.producer().store(self.0.position, Ordering::Release);
         count
+    }
+
+    #[inline]
+    fn known_free(&self) -> u32 {
+        self.0.size - self.0.position.wrapping_sub(self.0.other.get())
     }
 
     /// Produces one entry for each of `items`. The ring must have room for them all.
@@ -136,6 +152,7 @@ impl<T: Pod> Consumer<T> {
     /// A ring has one consumer.
     pub(super) unsafe fn new(mapping: Arc<Mapping>, offsets: Offsets, size: u32) -> Self {
         let cursor = Cursor::new(mapping, offsets, size);
+        cursor.other.set(cursor.producer().load(Ordering::Acquire));
         Self(Cursor { position: cursor.consumer().load(Ordering::Relaxed), ..cursor })
     }
 
@@ -147,14 +164,26 @@ impl<T: Pod> Consumer<T> {
 
     #[inline]
     pub fn available(&self) -> usize {
-        self.0.producer().load(Ordering::Acquire).wrapping_sub(self.0.position) as usize
+        self.0.other.set(self.0.producer().load(Ordering::Acquire));
+        self.known_available()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.known_available() == 0 && self.available() == 0
+    }
+
+    #[inline]
+    fn known_available(&self) -> usize {
+        self.0.other.get().wrapping_sub(self.0.position) as usize
     }
 
     /// Passes up to `max` entries to `read`, releases them, and returns their number. The entries
     /// are contiguous, so a batch stops at the end of the ring.
     #[inline]
     pub fn consume(&mut self, max: usize, read: impl FnOnce(&[T])) -> usize {
-        let (start, count) = self.0.span(self.available().min(max) as u32);
+        let ready = if self.known_available() < max { self.available().min(max) } else { max };
+        let (start, count) = self.0.span(ready as u32);
         if count > 0 {
             // SAFETY: the producer has published these slots, and cannot reuse them before the
             // store below.

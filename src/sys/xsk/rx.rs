@@ -17,8 +17,8 @@ pub struct RxQueue {
 
 impl RxQueue {
     #[inline]
-    pub fn available(&self) -> usize {
-        self.ring.available()
+    pub fn is_empty(&self) -> bool {
+        self.ring.is_empty()
     }
 
     /// Whether the driver ran out of buffers, and has stopped until [`Socket::kick_receive`].

@@ -118,6 +118,21 @@ impl TxQueue {
         count
     }
 
+    /// Has `write` update the `N` bytes at `offset` in every free frame of a pool.
+    pub fn rewrite<const N: usize>(
+        &mut self,
+        pool: usize,
+        offset: usize,
+        mut write: impl FnMut(&mut [u8; N]),
+    ) {
+        let pool = &self.pools[pool];
+        assert!(offset + N <= pool.frame_len);
+        for &address in &pool.free {
+            // SAFETY: the kernel does not own a free frame, and the bytes lie within it.
+            write(unsafe { &mut *self.umem.pointer::<u8>(address as usize + offset, N).cast() });
+        }
+    }
+
     /// Takes back the frames that the kernel has completed.
     #[inline]
     pub fn reap(&mut self) {
