@@ -13,6 +13,8 @@ use crate::runner::Event;
 use crate::sys::signal;
 
 const TRIAL_TIME: Duration = Duration::from_millis(200);
+/// A test of fewer packets would leave the trials too short to tell the engines apart.
+const MIN_TRIAL_PACKETS: u64 = 10_000;
 const MAX_DRAIN: Duration = Duration::from_millis(50);
 /// Engines that are this close to the best rate, as all that reach an asked rate are, are ranked by
 /// their cost.
@@ -101,7 +103,10 @@ fn trial(plan: &TestPlan, experiment: &mut Experiment<'_>) -> Result<Run> {
     }
     let time = plan.limit.time.map_or(TRIAL_TIME, |time| time.min(TRIAL_TIME));
     let plan = TestPlan {
-        limit: Limit::time(time),
+        limit: Limit {
+            time: Some(time),
+            count: plan.limit.count.map(|count| count.max(MIN_TRIAL_PACKETS)),
+        },
         warmup: Duration::ZERO,
         drain: plan.drain.min(MAX_DRAIN),
         ..plan.clone()
@@ -122,8 +127,11 @@ fn real_pps(run: &Run) -> Result<f64> {
         return Err(Error::new(&note.message));
     }
     let pps = run.metric.as_ref().map(|metric| metric.value);
-    pps.filter(|&pps| pps > 0.0 && run.status == Status::Complete)
-        .ok_or_else(|| Error::new("it moved no packets"))
+    pps.filter(|&pps| pps > 0.0 && run.status == Status::Complete).ok_or_else(|| {
+        Error::new(
+            "no packet was counted; check the path, and that a server is not too old for fastest",
+        )
+    })
 }
 
 fn best(tried: &[Tried]) -> Result<Engine> {

@@ -157,9 +157,12 @@ fn choose_and_measure(
     let choice = match choice {
         Some(choice) => choice,
         None => {
+            // The trials come before `--start-at`, and the test follows them at once.
             let has_more = std::mem::replace(&mut experiment.has_more, true);
+            let start_at = experiment.options.start_at.take();
             let made = Choice::make(plan, experiment);
             experiment.has_more = has_more;
+            experiment.options.start_at = start_at;
             choice.insert(made?)
         }
     };

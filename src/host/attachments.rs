@@ -86,8 +86,8 @@ impl Attachments {
         Ok(program)
     }
 
-    /// The sending half of `queue`, if a receiver of ours holds that queue. If it is bound in another
-    /// mode, it stays here for the next attempt, and that mode is the error.
+    /// The sending half of `queue`, if a receiver of ours holds that queue. If it is bound in
+    /// another mode, it stays here for the next attempt, and that mode is the error.
     pub fn take_spare_tx(
         &self,
         device: u32,

@@ -14,8 +14,8 @@ pub fn of(device: &Device) -> Vec<u32> {
 }
 
 /// Records the CPU on which the driver handles each AF_XDP worker's queues: always when receiving,
-/// and in zero-copy when sending. With busy polling or threaded NAPI that is not the interrupt's CPU,
-/// so nothing is recorded.
+/// and in zero-copy when sending. With busy polling or threaded NAPI that is not the interrupt's
+/// CPU, so nothing is recorded.
 pub fn record_driver_cpus(end: &mut End, device: &Device, is_sending: bool) {
     let Some(setup) = &end.setup else { return };
     let threaded =

@@ -111,9 +111,9 @@ impl Topology {
 
     /// A CPU for each worker whose queue the driver serves on the CPU in `drivers`.
     ///
-    /// A worker is fastest on a core that serves no queue. Where there are too few of those, or where it
-    /// polls the driver itself, it shares its own queue's CPU, so that it slows no other worker's queue.
-    /// `None` if neither can be had.
+    /// A worker is fastest on a core that serves no queue. Where there are too few of those, or
+    /// where it polls the driver itself, it shares its own queue's CPU, so that it slows no other
+    /// worker's queue. `None` if neither can be had.
     pub fn place_beside(
         &self,
         drivers: &[u32],

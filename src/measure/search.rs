@@ -4,8 +4,8 @@
 //! lowest load that fails. The bisection uses one trial per load, and only its final two bounds are
 //! repeated until they have a majority. If a bound's verdict flips, the bisection resumes.
 //!
-//! A trial that did not offer its load says nothing about that load, and is repeated. A load that the
-//! generator keeps missing is an upper bound.
+//! A trial that did not offer its load says nothing about that load, and is repeated. A load that
+//! the generator keeps missing is an upper bound.
 
 use crate::record::{Goal, LimitedBy, Trial};
 

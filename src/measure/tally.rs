@@ -146,8 +146,11 @@ impl Cursor<'_> {
         loop {
             let is_highest = self.count(stamp, payload_len)
                 && self.stream.sequence.next as u32 == stamp.next().sequence;
-            let packet =
-                if is_highest { self.count_burst(stamp.next(), rest) } else { rest.next() }?;
+            let packet = if is_highest {
+                self.count_burst(stamp.next(), payload_len, rest)
+            } else {
+                rest.next()
+            }?;
             match packet.stamp() {
                 Some(next) if next.key == first.key => {
                     stamp = next;
@@ -158,33 +161,33 @@ impl Cursor<'_> {
         }
     }
 
-    /// Counts consecutive packets from `expected` on that have the same send time. At high rates
-    /// that is nearly all of them, and the counters are updated once for the whole burst.
+    /// Counts consecutive packets from `expected` on that have the same send time and length. At
+    /// high rates that is nearly all of them, and the counters are updated once for the whole
+    /// burst.
     #[inline(always)]
     fn count_burst<P: Stamped>(
         &mut self,
         expected: Stamp,
+        payload_len: usize,
         rest: &mut impl Iterator<Item = P>,
     ) -> Option<P> {
-        let room = self.limit - self.totals.packets;
-        let mut bytes = 0;
-        let mut tail = expected.tail();
+        // Near the limit, each packet has to be checked against it.
+        let most = rest.size_hint().1.unwrap_or(u32::MAX as usize);
+        if most as u64 > self.limit - self.totals.packets {
+            return rest.next();
+        }
         // The burst's count shows in the tail, so the loop keeps none of its own.
-        let end = tail.wrapping_add(TAIL_STEP * room.min(u32::MAX.into()));
+        let mut tail = expected.tail();
         let other = rest.find(|packet| {
-            let follows = tail != end
-                && packet
-                    .stamp()
-                    .is_some_and(|stamp| stamp.key == expected.key && stamp.tail() == tail);
+            let follows = packet.is(expected.key, tail, payload_len);
             if follows {
-                bytes += packet.payload_len() as u64;
                 tail = tail.wrapping_add(TAIL_STEP);
             }
             !follows
         });
         let packets = tail.wrapping_sub(expected.tail()) / TAIL_STEP;
         self.totals.packets += packets;
-        self.totals.bytes += bytes;
+        self.totals.bytes += packets * payload_len as u64;
         self.stream.sequence.advance_by(packets);
         self.stream.jitter.repeat(packets);
         other
@@ -251,7 +254,7 @@ mod tests {
                 sequence = first.wrapping_add(count);
                 packets.extend((0..count).map(|index| Stamp { key, sequence: first.wrapping_add(index), sent_ns: sent * 999 }.to_bytes()));
             }
-            for (tally, batch) in [(&mut at_once, usize::MAX), (&mut one_by_one, 1)] {
+            for (tally, batch) in [(&mut at_once, 300), (&mut one_by_one, 1)] {
                 for batch in packets.chunks(batch) {
                     let first = Stamp::read(&batch[0]).unwrap();
                     let mut rest = batch[1..].iter().map(|bytes| &bytes[..]);

@@ -29,7 +29,8 @@ pub fn is_valid(frame: &[u8]) -> bool {
         NetSlice::Arp(_) => return false,
     };
     let pseudo_header = addresses + u64::from(IpNumber::UDP.0) + u64::from(udp.length());
-    // A virtual device passes on CHECKSUM_PARTIAL, where the field has only the pseudo-header's sum.
+    // A virtual device passes on CHECKSUM_PARTIAL, where the field has only the pseudo-header's
+    // sum.
     let is_partial = u64::from(udp.checksum()) % MODULUS == pseudo_header % MODULUS;
     is_partial || (pseudo_header + sum(udp.slice())).is_multiple_of(MODULUS)
 }

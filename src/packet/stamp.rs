@@ -82,8 +82,8 @@ impl Stamp {
     }
 }
 
-/// The length of each packet in `payload`, which may be a batch that was never cut. Payloads are zero
-/// behind the stamp, so the next byte that is not belongs to the next stamp.
+/// The length of each packet in `payload`, which may be a batch that was never cut. Payloads are
+/// zero behind the stamp, so the next byte that is not belongs to the next stamp.
 pub fn segment_len(payload: &[u8]) -> usize {
     let next = payload.iter().skip(STAMP_LEN).position(|&byte| byte != 0).map(|at| STAMP_LEN + at);
     let follows =
@@ -95,6 +95,13 @@ pub fn segment_len(payload: &[u8]) -> usize {
 pub trait Stamped: Copy {
     fn stamp(self) -> Option<Stamp>;
     fn payload_len(self) -> usize;
+
+    /// Whether it has exactly this stamp and length.
+    #[inline(always)]
+    fn is(self, key: Key, tail: u64, len: usize) -> bool {
+        self.payload_len() == len
+            && self.stamp().is_some_and(|it| it.key == key && it.tail() == tail)
+    }
 }
 
 impl Stamped for &[u8] {
@@ -106,6 +113,14 @@ impl Stamped for &[u8] {
     #[inline(always)]
     fn payload_len(self) -> usize {
         self.len()
+    }
+
+    /// Compares the bytes as they are. The `max` lets one check of the length serve for both.
+    #[inline(always)]
+    fn is(self, key: Key, tail: u64, len: usize) -> bool {
+        self.len() == len.max(STAMP_LEN)
+            && self[..8] == key.0.to_be_bytes()
+            && self[8..STAMP_LEN] == tail.to_be_bytes()
     }
 }
 

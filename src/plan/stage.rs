@@ -50,7 +50,8 @@ impl Limit {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum StageKind {
     Measure,
-    /// Its result is discarded. Its stamps say so, for receivers that this process does not control.
+    /// Its result is discarded. Its stamps say so, for receivers that this process does not
+    /// control.
     Warmup,
 }
 
@@ -63,8 +64,8 @@ pub struct Stage {
     pub rate: Option<f64>,
     pub burst: u32,
     pub limit: Limit,
-    /// A server's limit on writes, requests or replies per second. It holds in a closed loop too, and
-    /// while catching up after a stall.
+    /// A server's limit on writes, requests or replies per second. It holds in a closed loop too,
+    /// and while catching up after a stall.
     pub max_rate: Option<f64>,
 }
 

@@ -34,7 +34,8 @@ pub fn of(cases: &[Vec<&Run>]) -> Vec<Scaling> {
     for point in points.iter().flatten() {
         *sizes.entry(without_streams(point)).or_default() += 1;
         if point.workers == 1 {
-            with_one_worker.entry(&point.workload).or_insert(point.rate);
+            // In `loopback`, a later case has a core for the receiver too.
+            with_one_worker.insert(&point.workload, point.rate);
         }
     }
     let has_more_workers = points.iter().flatten().any(|point| point.workers > 1);

@@ -35,7 +35,8 @@ impl Workload {
                 parameters.insert(key.to_owned(), engine.into());
             }
         }
-        // A rate can choose the number of workers, and a run with another number is another workload.
+        // A rate can choose the number of workers, and a run with another number is another
+        // workload.
         let key = if run.role == Role::Reverse { "peer_workers" } else { "workers" };
         let workers = run.sender.as_ref().map_or(0, |end| end.workers.len());
         let is_chosen =

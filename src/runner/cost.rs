@@ -15,7 +15,8 @@ const DISTURBING_SHARE: f64 = 0.1;
 /// No packet takes this long in interrupts. More is other traffic's, or other devices'.
 const MAX_IRQ_NS_PER_PACKET: f64 = 100_000.0;
 
-/// With fewer timer ticks in a worker's work, their split into user and kernel time does not repeat.
+/// With fewer timer ticks in a worker's work, their split into user and kernel time does not
+/// repeat.
 const MIN_TICKS_FOR_SPLIT: f64 = 25.0;
 
 /// Gives each end its cost. Unless the flow `ran_alone`, only its workers' time is its own.
@@ -136,8 +137,8 @@ impl CpuAccounting {
         self.workers.iter().any(|&(own, _)| own == cpu)
     }
 
-    /// Whether the split into user and kernel time would repeat. Ticks can fall in step with a paced
-    /// worker, so they tell only about one that is busy for much of the time.
+    /// Whether the split into user and kernel time would repeat. Ticks can fall in step with a
+    /// paced worker, so they tell only about one that is busy for much of the time.
     fn has_split(&self) -> bool {
         let busy_ns = |usage: &Usage| usage.user_ns + usage.kernel_ns;
         let is_known = |usage: &Usage| {

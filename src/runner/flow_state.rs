@@ -238,8 +238,8 @@ pub struct Ending {
     pub interval_seconds: f64,
 }
 
-/// Waits until `expected` packets are accounted for, or none has arrived for `timeout`. Returns false
-/// if they were still arriving when it gave up.
+/// Waits until `expected` packets are accounted for, or none has arrived for `timeout`. Returns
+/// false if they were still arriving when it gave up.
 fn drain(receiver: &mut dyn Endpoint, expected: u64, timeout: Duration) -> bool {
     let started = Instant::now();
     let mut last_arrival = started;

@@ -48,8 +48,8 @@ impl Series {
         }
     }
 
-    /// Returns the interval that `sample` ends. Where an end's answer is missing, the stored interval
-    /// goes on until the next answer, so that the intervals add up to the totals.
+    /// Returns the interval that `sample` ends. Where an end's answer is missing, the stored
+    /// interval goes on until the next answer, so that the intervals add up to the totals.
     pub fn add(&mut self, sample: Sample) -> Interval {
         let interval = self.between(self.latest, sample);
         self.latest = sample;

@@ -1,7 +1,7 @@
 //! Times one thread's own code, without the system calls in between.
 //!
-//! The kernel splits a thread's time by sampling at each timer tick, which gives no usable split for
-//! a thread that mostly waits. So the calls that move packets pause this stopwatch.
+//! The kernel splits a thread's time by sampling at each timer tick, which gives no usable split
+//! for a thread that mostly waits. So the calls that move packets pause this stopwatch.
 
 use std::cell::Cell;
 

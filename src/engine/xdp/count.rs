@@ -126,7 +126,8 @@ impl KernelCount for Counters {
         }
         let mut tallies: Vec<_> =
             by_cpu.iter().map(|(&cpu, runs)| tally(cpu, runs, run.is_none())).collect();
-        // A stream belongs to a queue and to no CPU. The tallies are merged, so any one can hold it.
+        // A stream belongs to a queue and to no CPU. The tallies are merged, so any one can hold
+        // it.
         if let Some(first) = tallies.first_mut() {
             first.tally.streams = streams;
         }

@@ -1,4 +1,5 @@
-//! The engines that write and read whole frames: `xdp-copy`, `xdp-zerocopy`, `xdp-live` and `xdp-count`.
+//! The engines that write and read whole frames: `xdp-copy`, `xdp-zerocopy`, `xdp-live` and
+//! `xdp-count`.
 
 pub(super) mod count;
 pub(super) mod live;

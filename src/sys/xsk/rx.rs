@@ -56,6 +56,11 @@ impl<'a> Iterator for Frames<'a> {
     type Item = &'a [u8];
 
     #[inline(always)]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.descriptors.size_hint()
+    }
+
+    #[inline(always)]
     fn next(&mut self) -> Option<&'a [u8]> {
         let descriptor = self.descriptors.next()?;
         // SAFETY: the kernel describes a frame within a chunk that we offered, and leaves it alone

@@ -148,7 +148,8 @@ impl Nic {
         let State { tx, completions, umem, counters, .. } = &mut *self.0.lock();
         counters.tx_packets += tx.consume(max, |frames| {
             for frame in frames {
-                // SAFETY: `pointer` checked the address, and the ring has handed the frame to this side.
+                // SAFETY: `pointer` checked the address, and the ring has handed the frame to this
+                // side.
                 unsafe { umem.pointer::<u8>(frame.address as usize, 1).read_volatile() };
             }
             completions.produce_all(frames, |frame| frame.address);
@@ -160,7 +161,8 @@ impl Nic {
         let State { fill, rx, umem, .. } = &mut *self.0.lock();
         fill.consume(max, |buffers| {
             rx.produce_all(buffers, |&address| {
-                // SAFETY: `pointer` checked the range, and the ring has handed the buffer to this side.
+                // SAFETY: `pointer` checked the range, and the ring has handed the buffer to this
+                // side.
                 write(unsafe {
                     std::slice::from_raw_parts_mut(umem.pointer(address as usize, len), len)
                 });

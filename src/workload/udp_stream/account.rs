@@ -140,7 +140,8 @@ impl Accountant {
         }
     }
 
-    /// Whether the qdisc cuts large datagrams, and so may drop some segments of a call that succeeds.
+    /// Whether the qdisc cuts large datagrams, and so may drop some segments of a call that
+    /// succeeds.
     fn may_drop_segments(&self) -> bool {
         let qdisc = self.device.link.qdisc.as_deref();
         self.engine.capabilities().segments

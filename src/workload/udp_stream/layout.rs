@@ -37,8 +37,9 @@ pub fn workers_needed(pps: Option<f64>, engine: Engine) -> usize {
 }
 
 impl Layout {
-    /// With `beside_receiver`, half of the cores are left to a receiver of the same test. Where `io`
-    /// leaves the number of workers open, it is `needed`, as far as cores, queues and streams go.
+    /// With `beside_receiver`, half of the cores are left to a receiver of the same test. Where
+    /// `io` leaves the number of workers open, it is `needed`, as far as cores, queues and streams
+    /// go.
     pub fn choose(
         network: &Network,
         path: &Path,

@@ -1,4 +1,5 @@
-//! iperf3's flags for what xdpbench does not implement. They are parsed so as to be refused by name.
+//! iperf3's flags for what xdpbench does not implement. They are parsed so as to be refused by
+//! name.
 
 use std::ffi::OsString;
 
