@@ -35,3 +35,14 @@ fn a_paced_senders_time_is_split_alike_in_every_run() {
         assert!(share > 0.0 && share < 0.5, "sending a packet is mostly the kernel's work: {cost}");
     }
 }
+
+#[test]
+fn a_busy_core_is_not_taken_for_a_full_device() {
+    let _lock = bed::lock_cpus();
+    let Pair { near, far } = Pair::new();
+    far.count_and_drop_udp();
+    for engine in ["send", "mmsg", "gso", "xdp-copy"] {
+        let run = near.tx(&format!("--to {FAR} --engine {engine} --workers 1 --pps 1G -t 0.3"));
+        assert!(!run.note("rate-not-reached").contains("took packets no faster"), "{run}");
+    }
+}

@@ -201,3 +201,17 @@ fn frames_that_are_only_restamped_stay_valid_through_every_checksum_and_a_new_ru
     }
     assert!(bench.received.0.iter().copied().eq(0..bench.offered));
 }
+
+/// A shorter call would be taken for back-pressure.
+#[test]
+fn a_batch_across_the_rings_end_is_taken_whole() {
+    let mut bench = Bench::new(Behaviour::default(), &[18]);
+    let first = Stamp { key: Key::new(Kind::Data, 0, 1), sequence: 0, sent_ns: 0 }.into();
+    bench.offered = bench.sender.send(&Burst { stream: 0, size: 0, first, count: 1 }).unwrap();
+    for _ in 0..200 {
+        bench.settle();
+        bench.send(0);
+    }
+    bench.settle();
+    assert!(bench.received.0.iter().copied().eq(0..1 + 200 * BATCH));
+}

@@ -103,19 +103,29 @@ impl TxQueue {
         let pool = &mut self.pools[pool];
         assert!(offset + N <= pool.frame_len);
         let first_field = self.umem.pointer::<u8>(offset, N);
-        let free = &pool.free;
         let len = pool.frame_len as u32;
-        let count = self.ring.produce(free.len().min(max), |slots| {
-            let addresses = &free[free.len() - slots.len()..];
-            for (slot, &address) in slots.iter_mut().zip(addresses) {
-                // SAFETY: a free address is a frame of this pool that the kernel has completed or
-                // never had, and the bytes lie within the frame.
-                write(unsafe { &mut *first_field.add(address as usize).cast() });
-                *slot = Descriptor { address, len, options: 0 };
+        let wanted = pool.free.len().min(max);
+        let mut submitted = 0;
+        // A batch that meets the ring's end goes on at its start. Taking less than was offered
+        // tells the caller that the device is full.
+        while submitted < wanted {
+            let free = &pool.free;
+            let count = self.ring.produce(wanted - submitted, |slots| {
+                let addresses = &free[free.len() - slots.len()..];
+                for (slot, &address) in slots.iter_mut().zip(addresses) {
+                    // SAFETY: a free address is a frame of this pool that the kernel has completed
+                    // or never had, and the bytes lie within the frame.
+                    write(unsafe { &mut *first_field.add(address as usize).cast() });
+                    *slot = Descriptor { address, len, options: 0 };
+                }
+            });
+            if count == 0 {
+                break;
             }
-        });
-        pool.free.truncate(pool.free.len() - count);
-        count
+            pool.free.truncate(pool.free.len() - count);
+            submitted += count;
+        }
+        submitted
     }
 
     /// Has `write` update the `N` bytes at `offset` in every free frame of a pool.

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::host::topology::CpuPreference;
 use crate::measure::latency::Latencies;
 use crate::measure::pacer::{Ceiling, Schedule};
-use crate::measure::sequence::{Arrival, Sequence, WINDOW, widen};
+use crate::measure::sequence::{Arrival, ORIGIN, Sequence, WINDOW, widen};
 use crate::measure::units::{grouped, percent};
 use crate::packet::parse::Datagram;
 use crate::packet::payload::Format;
@@ -197,10 +197,21 @@ impl RequestLoop {
         }
     }
 
+    /// Waits until no reply has come for a while. While the last request has none, the server may
+    /// be stalled, and to give up soon would hide the slowest replies.
     fn await_last_replies(&mut self, io: &mut RrIo) -> CallResult<()> {
-        let deadline_ns = clock::now_ns() + self.drain_ns;
-        while self.replies < self.requests && clock::now_ns() < deadline_ns {
+        let mut quiet_since_ns = clock::now_ns();
+        while self.replies < self.requests {
+            let now = clock::now_ns();
+            let may_be_stalled = self.seen.next - ORIGIN < self.requests && !self.fell_silent;
+            let timeout_ns = self.drain_ns.max(if may_be_stalled { MAX_TIMEOUT_NS } else { 0 });
+            let replies_before = self.replies;
             self.poll(io)?;
+            if self.replies > replies_before {
+                quiet_since_ns = clock::now_ns();
+            } else if now - quiet_since_ns > timeout_ns {
+                break;
+            }
         }
         io.engine.flush()
     }

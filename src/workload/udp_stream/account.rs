@@ -80,11 +80,14 @@ impl Accountant {
         let claimed: Counts = workers.iter().map(of_worker).sum();
         let batch = workers.first().map_or(1, |worker| worker.batch);
         let maybe_sent = workers.iter().map(|worker| worker.sent.maybe_sent).sum();
+        let accepted = self.is_bounded.then(|| self.await_accepted(claimed.packets, batch));
+        let errors = self.error_counters.rise(&self.network).errors;
         let mut counts = claimed;
-        if self.is_bounded {
-            let accepted = self.await_accepted(claimed.packets, batch);
+        if let Some(accepted) = accepted {
             counts = self.bound(claimed, maybe_sent, accepted);
-            if counts != claimed || self.may_drop_segments() {
+            // While another CPU holds the qdisc, `__dev_xmit_skb` reports success before it knows.
+            let has_silent_drops = errors.get("link.qdisc_drops") > claimed.dropped;
+            if counts != claimed || has_silent_drops || self.may_drop_segments() {
                 let others = other_packets(&self.network).saturating_sub(self.other_packets_before);
                 let least = accepted.unwrap_or(u64::MAX).saturating_sub(others + NEIGHBOUR_PACKETS);
                 report.uncertain_packets = counts.packets.saturating_sub(least);
@@ -113,7 +116,6 @@ impl Accountant {
             report.notes.extend(note);
         }
 
-        let errors = self.error_counters.rise(&self.network).errors;
         if !self.engine.uses_stack() {
             // Some drivers free a frame that they cannot send, and report success.
             report.drops.nic = errors.get("link.tx_dropped").saturating_sub(counts.dropped);

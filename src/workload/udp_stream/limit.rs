@@ -88,7 +88,8 @@ impl Sender<'_> {
             dropped: dropped as f64 / packets.max(1.0),
             blocked: sum(|worker| worker.blocked_ns) / 1e9 / all_seconds,
             short_calls: sum(|worker| worker.short_calls) / sum(|worker| worker.calls).max(1.0),
-            blocked_sleeps: sum(|worker| worker.blocked_sleeps) / all_seconds,
+            // One sleep each may have been a stop of the whole process.
+            blocked_sleeps: sum(|worker| worker.blocked_sleeps.saturating_sub(1)) / all_seconds,
             paced: sum(|worker| worker.paced_ns) / 1e9 / all_seconds,
             on_cpu: cpu_ns / 1e9 / all_seconds,
         };

@@ -278,7 +278,9 @@ impl Endpoint for UdpReceiver {
             Some(_) => Some(totals.active_ns + first_stall_ns),
             None => totals.sending_ns,
         };
-        if let Some(seconds) = least_ns.and_then(|least_ns| arrival_seconds(&totals, least_ns)) {
+        if let Some(seconds) =
+            least_ns.and_then(|least_ns| arrival_seconds(&totals, least_ns, longest_stall_ns))
+        {
             report.end.set_seconds(seconds);
         }
         if longest_stall_ns > 0 {
@@ -364,7 +366,7 @@ impl Running {
         let counted = || returned.iter().filter(|it| it.tally.totals.packets > 0);
         Ok(Collected {
             longest_stall_ns: counted().map(|it| it.longest_stall_ns).max().unwrap_or(0),
-            first_stall_ns: counted().map(|it| it.first_stall_ns).max().unwrap_or(0),
+            first_stall_ns: stall_before_first_read(counted().map(Box::as_ref)),
             cpu,
             totals: settlement::settle(tallies, self.start_ns),
             kernel_workers: kernel.as_deref().map(in_kernel::workers),
@@ -397,10 +399,22 @@ fn record_totals(totals: &Settlement, drops: RxDrops, end: &mut End) {
     end.bad_checksums = Some(drops.bad_checksums).filter(|&packets| packets > 0);
 }
 
+/// How long before any worker read a packet the first may have arrived. A stall after that is
+/// within the span of the arrivals already.
+fn stall_before_first_read<'a>(subscriptions: impl Iterator<Item = &'a Subscription>) -> u64 {
+    let first_reads = subscriptions.filter_map(|it| {
+        let read_ns = it.tally.streams.iter().map(|stream| stream.first_ns).min()?;
+        Some((read_ns, read_ns.saturating_sub(it.first_stall_ns)))
+    });
+    let earliest = first_reads.reduce(|one, other| (one.0.min(other.0), one.1.min(other.1)));
+    earliest.map_or(0, |(read_ns, arrival_ns)| read_ns - arrival_ns)
+}
+
 /// The time that the packets took, which is known to be `least_ns` or more.
-fn arrival_seconds(totals: &Settlement, least_ns: u64) -> Option<f64> {
+fn arrival_seconds(totals: &Settlement, least_ns: u64, stall_ns: u64) -> Option<f64> {
     // From the first arrival to the last, there is one gap fewer than there are packets.
-    let gap_ns = totals.active_ns / totals.packets.saturating_sub(1).max(1);
+    let gap_ns =
+        totals.active_ns.saturating_sub(stall_ns) / totals.packets.saturating_sub(1).max(1);
     let ns = least_ns.max(totals.active_ns + gap_ns);
     (least_ns.max(totals.active_ns) >= MIN_SPAN_NS).then(|| clock::seconds(ns))
 }

@@ -41,10 +41,12 @@ pub fn match_counts(sender: &End, receiver: &mut End) -> Option<Note> {
     let received = receiver.packets?;
     receiver.lost = Some(sent.saturating_sub(received));
     // A queue that drains after the sender has stopped must not raise the rate. The receiver's time
-    // has one gap more than lies between its first and last packet.
+    // has one gap more than lies between its first and last packet, which is added only as far as a
+    // queue delayed them.
     let sending_seconds = sender.seconds?;
-    let is_longer = |seconds: &f64| seconds * (1.0 - 1.0 / received as f64) > sending_seconds;
-    receiver.set_seconds(receiver.seconds.filter(is_longer).unwrap_or(sending_seconds));
+    let seconds = receiver.seconds.unwrap_or(0.0);
+    let delay = seconds * (1.0 - 1.0 / received.max(1) as f64) - sending_seconds;
+    receiver.set_seconds(seconds.min(sending_seconds + 2.0 * delay).max(sending_seconds));
     if received == 0 && sent > 0 {
         let message = "no packet arrived; check the firewalls on the way, for this UDP port";
         Some(Note::new(NoteCode::NothingReceived, message))

@@ -7,7 +7,8 @@ mod draw;
 mod path;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, panic, thread};
 
@@ -22,6 +23,7 @@ use crate::process::Process;
 const QUICK_SET: Range<u64> = 0..48;
 /// A scenario mostly waits, so several run at once.
 const THREADS: usize = 4;
+const MAX_FAILURES: usize = 10;
 const STOP_TIME: Duration = Duration::from_millis(350);
 
 #[test]
@@ -32,22 +34,24 @@ fn every_drawn_scenario_gives_true_figures() {
     });
     assert!(!seeds.is_empty());
     let next = AtomicU64::new(seeds.start);
-    let has_failed = AtomicBool::new(false);
+    let failures = Mutex::new(Vec::new());
     let work = || {
         let mut path = Path::new();
-        while !has_failed.load(Ordering::Relaxed) {
+        while failures.lock().unwrap().len() < MAX_FAILURES {
             let seed = next.fetch_add(1, Ordering::Relaxed);
             if !seeds.contains(&seed) {
                 break;
             }
             let scenario = Scenario::draw(seed);
             if panic::catch_unwind(panic::AssertUnwindSafe(|| run(&scenario, &mut path))).is_err() {
-                has_failed.store(true, Ordering::Relaxed);
-                panic!("seed {seed} failed: {scenario:?}");
+                failures.lock().unwrap().push(format!("seed {seed} failed: {scenario:?}"));
+                path = Path::new();
             }
         }
     };
     thread::scope(|scope| (0..THREADS).for_each(|_| drop(scope.spawn(work))));
+    let failures = failures.into_inner().unwrap();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
 fn run(scenario: &Scenario, path: &mut Path) {
