@@ -252,6 +252,7 @@ impl Endpoint for UdpReceiver {
             cpu,
             failure,
         } = running.collect()?;
+        let end_ns = clock::now_ns();
         let pool = &self.spec.pool;
 
         let lost = sent.map_or(totals.lost, |sent| sent.saturating_sub(totals.packets));
@@ -281,7 +282,9 @@ impl Endpoint for UdpReceiver {
         if let Some(seconds) =
             least_ns.and_then(|least_ns| arrival_seconds(&totals, least_ns, longest_stall_ns))
         {
-            report.end.set_seconds(seconds);
+            // With a sender, the stage held all of it, whatever the last gap is taken to be.
+            let stage_seconds = sent.map(|_| clock::seconds(end_ns - running.start_ns));
+            report.end.set_seconds(stage_seconds.map_or(seconds, |most| most.min(seconds)));
         }
         if longest_stall_ns > 0 {
             let message = format!(
