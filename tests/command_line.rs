@@ -128,3 +128,19 @@ fn a_command_that_measured_nothing_leaves_an_earlier_result_alone() {
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
     fails(&format!("{TX} --pps 1 -o {}", folder.path().display()), 1, "cannot write");
 }
+
+#[test]
+fn mitigations_alone_lists_and_its_other_flags_need_their_mode() {
+    let (code, listing, _) = xdpbench("mitigations --json --repeat 5");
+    let listing: serde_json::Value = serde_json::from_str(&listing).unwrap();
+    let found = listing["mitigations"].as_array().unwrap().len();
+    assert_eq!(code, 0);
+    assert_eq!(listing["boots"], if found == 0 { 0 } else { 5 * (found + 2) + 1 });
+    assert!(xdpbench("mitigations").1.lines().all(|line| line.chars().count() <= 80));
+
+    fails("mitigations --emulate", 2, "--guest");
+    fails("mitigations --guest no-such-kernel --repeat 1", 2, "--repeat");
+    fails("mitigations --guest no-such-kernel --status", 2, "cannot be used with");
+    fails("mitigations --guest no-such-kernel --emulate", 1, "no-such-kernel");
+    fails("kernels --status --fail-on-regression", 2, "xdpbench compare");
+}

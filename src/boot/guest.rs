@@ -14,6 +14,8 @@ pub struct Guest<'a> {
     /// Kernel parameters. They are appended to the built-in ones, and so override them.
     pub cmdline: String,
     pub cpus: u32,
+    /// One of QEMU's CPU models. Defaults to the most that the acceleration offers.
+    pub cpu_model: Option<String>,
     pub memory_mib: u32,
     pub acceleration: Acceleration,
     /// Each pair is two NICs on a hub of their own. They are `nic0` and `nic1`, `nic2` and `nic3`
@@ -79,6 +81,7 @@ impl<'a> Guest<'a> {
             kernel,
             cmdline: String::new(),
             cpus: 1,
+            cpu_model: None,
             memory_mib: 512,
             acceleration: Acceleration::Emulated,
             nic_pairs: Vec::new(),

@@ -40,6 +40,9 @@ pub fn build(guest: &Guest, script: &str) -> Result<Vec<u8>> {
     let nics: String = guest.nics().map(|nic| format!("{} {}\n", nic.name(), nic.mac())).collect();
     tree.add_file("guest/nics", nics);
 
+    if let Some(config) = &guest.kernel.config {
+        tree.add_file(format!("boot/config-{}", guest.kernel.release()), config.as_slice());
+    }
     for (path, contents) in &guest.files {
         tree.add_file(path, contents.as_slice());
     }

@@ -16,6 +16,8 @@ const IMAGE_IN_SOURCE_TREE: &str = "arch/x86/boot/bzImage";
 pub struct Kernel {
     pub(super) image: Image,
     pub(super) modules: Modules,
+    /// Its build options, if they lie beside the image or at the top of its source tree.
+    pub(super) config: Option<Vec<u8>>,
     _unpacked_packages: Vec<TempDir>,
 }
 
@@ -60,7 +62,12 @@ impl Kernel {
             }
         };
         let modules = Modules::index(&image.release, &files)?;
-        Ok(Self { image, modules, _unpacked_packages: packages })
+        let name = format!("config-{}", image.release);
+        let beside =
+            [&name, "config", "../../../.config"].map(|name| images[0].with_file_name(name));
+        let packaged = files.iter().filter(|path| path.ends_with(&name));
+        let config = beside.iter().chain(packaged).find_map(|path| fs::read(path).ok());
+        Ok(Self { image, modules, config, _unpacked_packages: packages })
     }
 
     /// Whether the parts hold this module and all that it needs, or list it as built in.

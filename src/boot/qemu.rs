@@ -60,7 +60,7 @@ fn command(guest: &Guest) -> Result<Command> {
     let mut command = killed_with_parent(&locate(guest)?);
     let (processor, clock_flags) = processor(guest)?;
     command.args("-nodefaults -no-user-config -no-reboot -display none".split(' '));
-    command.args(["-machine", "q35,sata=off,smbus=off,i8042=off"]).args(processor.split(' '));
+    command.args(["-machine", "q35,sata=off,smbus=off,i8042=off"]).args(processor);
     command.args(["-smp", &guest.cpus.to_string(), "-m", &guest.memory_mib.to_string()]);
     command.args(["-kernel", KERNEL, "-initrd", INITRAMFS]);
     command.args(["-append", &format!("{BOOT_FLAGS} {clock_flags} {}", guest.cmdline)]);
@@ -100,19 +100,24 @@ fn killed_with_parent(program: &Path) -> Command {
 }
 
 /// QEMU's arguments for the CPU, and the boot flags that go with them.
-fn processor(guest: &Guest) -> Result<(String, &'static str)> {
+fn processor(guest: &Guest) -> Result<(Vec<String>, &'static str)> {
+    let arguments = |accelerator: &str, model: &str| {
+        Vec::from(["-accel", accelerator, "-cpu", model].map(String::from))
+    };
+    let model = guest.cpu_model.as_deref();
     // Five-level paging is slow to emulate, and with ERMS or FSRM memcpy goes a byte at a time.
-    const EMULATED: &str = "-accel tcg -cpu max,la57=off,erms=off,fsrm=off";
+    let emulated =
+        arguments("tcg", &format!("{},la57=off,erms=off,fsrm=off", model.unwrap_or("max")));
     match guest.acceleration {
         Acceleration::Kvm => {
-            Acceleration::check_kvm().map(|()| ("-accel kvm -cpu host".into(), ""))
+            Acceleration::check_kvm().map(|()| (arguments("kvm", model.unwrap_or("host")), ""))
         }
         // The kernel's watchdog may otherwise replace an emulated TSC with a much slower clock.
-        Acceleration::Emulated => Ok((EMULATED.into(), "tsc=reliable")),
+        Acceleration::Emulated => Ok((emulated, "tsc=reliable")),
         // The TSC ticks once per instruction, and `tsc_early_khz` skips its calibration. With
         // `noirqtime`, softirq time is charged to the running thread in every kernel configuration.
         Acceleration::CountInstructions if guest.cpus == 1 => Ok((
-            format!("{EMULATED} -icount shift=0,sleep=off"),
+            [emulated, vec!["-icount".into(), "shift=0,sleep=off".into()]].concat(),
             "tsc=reliable tsc=noirqtime tsc_early_khz=1000000",
         )),
         Acceleration::CountInstructions => {
@@ -216,6 +221,8 @@ impl<'a> Qemu<'a> {
         let error = Error::new(format!("QEMU stopped ({status}): {}", errors.join(" ")));
         Err(if log.contains("not a valid device model") {
             error.remedy("set XDPBENCH_QEMU to QEMU 8.0 or later")
+        } else if log.contains("unable to find CPU model") {
+            error.remedy("`qemu-system-x86_64 -cpu help` lists the models")
         } else if log.to_lowercase().contains("kvm") {
             error.remedy("use emulation")
         } else {

@@ -1,5 +1,6 @@
 //! The command line: flags in, plans to [`crate::experiment`], and results out.
 
+mod boots;
 mod commands;
 mod exit;
 mod flags;
@@ -12,7 +13,8 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use self::commands::{
-    compare, doctor, iperf3, kernels, loopback, report, rtt, rx, search, serve, suite, tcp, tx,
+    compare, doctor, iperf3, kernels, loopback, mitigations, report, rtt, rx, search, serve, suite,
+    tcp, tx,
 };
 use self::output::print;
 
@@ -44,8 +46,10 @@ pub enum Command {
     Compare(compare::Args),
     /// Any number of results as a table, CSV, Markdown or one HTML page
     Report(report::Args),
-    /// Boot several kernels or boot flags in QEMU, measure each, and compare
+    /// Boot several kernels or boot flags, in QEMU or on this host, and compare them
     Kernels(kernels::Args),
+    /// What each CPU mitigation costs on this machine
+    Mitigations(mitigations::Args),
 }
 
 const EXAMPLES: &str = "\
@@ -71,6 +75,7 @@ pub fn main() -> ExitCode {
         Command::Compare(args) => compare::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Kernels(args) => kernels::run(&args),
+        Command::Mitigations(args) => mitigations::run(&args),
     };
     outcome.unwrap_or_else(|error| {
         // A wait that a signal cut short returns an error, which is not worth printing.

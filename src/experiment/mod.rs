@@ -1,10 +1,13 @@
-//! Many runs into one document: repeats, variants, the search, the suite, and kernels in guests.
+//! Many runs into one document: repeats, variants, the search, the suite, kernels and mitigations.
 
+pub mod boots;
+pub mod campaign;
 mod diagnosis;
 mod fastest;
 mod flows;
 pub mod kernels;
 mod loopback;
+pub mod mitigations;
 mod peer;
 pub mod repeats;
 mod search;

@@ -10,6 +10,7 @@ pub(crate) mod destination;
 pub(crate) mod device;
 pub(crate) mod drivers;
 pub(crate) mod interrupts;
+pub(crate) mod mitigations;
 pub mod network;
 pub(crate) mod offloads;
 pub(crate) mod path;
@@ -27,7 +28,7 @@ pub(crate) mod xdp_limits;
 use std::path::Path;
 
 /// A file of /proc or /sys, trimmed. `None` if it is missing, unreadable or empty.
-fn read(path: impl AsRef<Path>) -> Option<String> {
+pub(crate) fn read(path: impl AsRef<Path>) -> Option<String> {
     let bytes = std::fs::read(path).ok()?;
     Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty())
 }
@@ -40,7 +41,7 @@ fn fields(text: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 /// The names in a folder, sorted.
-fn entries(folder: impl AsRef<Path>) -> Vec<String> {
+pub(crate) fn entries(folder: impl AsRef<Path>) -> Vec<String> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let mut names: Vec<_> =
         entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();

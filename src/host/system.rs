@@ -66,6 +66,7 @@ pub fn describe(label: Option<&str>, device: Option<&Device>) -> System {
         cloud: dmi.cloud().map(str::to_owned),
         machine: Some(format!("{} {}", dmi.vendor, dmi.product).trim().to_owned())
             .filter(|name| !name.is_empty()),
+        mitigations: None,
         nic: device.map(Device::to_record),
         null_syscall_ns: usage::null_syscall_ns(),
     }

@@ -1,5 +1,6 @@
 //! The arithmetic of a measurement. Nothing here reads a clock or touches the system.
 
+pub(crate) mod blocks;
 pub mod cadence;
 pub mod counted;
 pub(crate) mod jitter;

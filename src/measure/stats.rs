@@ -18,7 +18,7 @@ const BLOCKS: usize = 5;
 pub const MAX_REPEATS: usize = 1000;
 
 impl Estimate {
-    fn around(value: f64, standard_error: f64, freedom: f64) -> Option<Self> {
+    pub(super) fn around(value: f64, standard_error: f64, freedom: f64) -> Option<Self> {
         if !(value + standard_error + freedom).is_finite() {
             return None;
         }
@@ -39,7 +39,7 @@ pub fn mean(values: &[f64]) -> Option<f64> {
     (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
 }
 
-fn sum_of_squares(values: &[f64]) -> Option<f64> {
+pub(super) fn sum_of_squares(values: &[f64]) -> Option<f64> {
     let mean = mean(values)?;
     Some(values.iter().map(|value| (value - mean).powi(2)).sum())
 }

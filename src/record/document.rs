@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{End, Explanation, Run, System};
+use super::{End, Explanation, MitigationCost, Run, System};
 
 pub const SCHEMA: u32 = 1;
 
@@ -18,6 +18,12 @@ pub struct Document {
     /// The split of the sending cost on the first system.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub explanation: Option<Explanation>,
+    /// Each mitigation alone, dearest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mitigation_costs: Vec<MitigationCost>,
+    /// All of a system's mitigations together.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mitigation_totals: Vec<MitigationCost>,
 }
 
 impl Document {
@@ -30,6 +36,8 @@ impl Document {
             systems: Vec::new(),
             runs: Vec::new(),
             explanation: None,
+            mitigation_costs: Vec::new(),
+            mitigation_totals: Vec::new(),
         }
     }
 
@@ -47,6 +55,11 @@ impl Document {
                 end.system += self.systems.len();
             }
         }
+        for cost in other.mitigation_costs.iter_mut().chain(&mut other.mitigation_totals) {
+            cost.system = cost.system.saturating_add(self.systems.len());
+        }
+        self.mitigation_costs.append(&mut other.mitigation_costs);
+        self.mitigation_totals.append(&mut other.mitigation_totals);
         self.systems.append(&mut other.systems);
         self.runs.append(&mut other.runs);
     }

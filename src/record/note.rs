@@ -106,6 +106,9 @@ note_codes! {
     GuestHung = "guest-hung", Failure,
         "A guest did not finish in time",
         "Raise `--timeout`, or see the note `guest-console`";
+    BootFailed = "boot-failed", Failure,
+        "A boot of this host by kexec gave no result",
+        "Read that boot's log with `journalctl`";
     CountingFailed = "counting-failed", Failure,
         "Instructions could not be counted in a guest",
         "Run again";
@@ -324,6 +327,11 @@ note_codes! {
     GuestConsole = "guest-console", Info,
         "The last lines of a failed guest's console",
         "";
+
+    // Mitigations
+    SwitchIgnored = "switch-ignored", Warning,
+        "A mitigation that was to be switched stayed as it was",
+        "Check that this kernel knows the switch";
 
     // Thresholds, imports and comparisons
     Threshold = "threshold", Warning,

@@ -20,6 +20,9 @@ pub struct System {
     pub vulnerabilities: BTreeMap<String, String>,
     /// The Speculation lines of /proc/self/status.
     pub speculation: BTreeMap<String, String>,
+    /// The mitigations in force that have a switch, each with its state. Only `mitigations` records
+    /// them.
+    pub mitigations: Option<BTreeMap<String, String>>,
     pub clock_source: Option<String>,
     /// `off`, or the domain types in use.
     pub iommu: Option<String>,

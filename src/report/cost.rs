@@ -135,7 +135,7 @@ fn context(system: &System) -> String {
         line += &format!(" {};", printable(&mitigation));
     }
     text + line.trim_end_matches(';')
-        + "\n  Only a comparison with them off shows what they cost.\n"
+        + "\n  `xdpbench mitigations` says how to measure what each costs.\n"
 }
 
 /// The first clause of each active mitigation. A line that starts with `Vulnerable` can name one.

@@ -1,5 +1,6 @@
 //! A report as GitHub-flavoured Markdown.
 
+use super::bill::{self, Bill};
 use super::overview::Overview;
 use super::table::Table;
 use crate::measure::text::printable;
@@ -7,12 +8,22 @@ use crate::record::Document;
 
 pub fn render(document: &Document) -> String {
     let overview = Overview::of(document);
-    let mut sections: Vec<String> = overview.tables().map(|table| section(&table)).collect();
-    if !overview.notes.is_empty() {
-        let items: String = overview.notes.iter().map(|n| format!("- {}\n", escape(n))).collect();
-        sections.push(format!("### Notes\n\n{items}"));
+    let mut sections = Vec::new();
+    for bill in Bill::all(document) {
+        let caveat = bill.caveat.map(|caveat| format!("**{caveat}**\n\n")).unwrap_or_default();
+        sections.push(format!("{caveat}## {}\n", escape(&bill.title)));
+        sections.extend(bill.tables().map(|table| section(&table)));
+        sections.extend(list(bill::REMARKS, &bill.remarks));
     }
+    sections.extend(overview.tables().map(|table| section(&table)));
+    sections.extend(list("Notes", &overview.notes));
     sections.join("\n")
+}
+
+/// `None` if there are no items.
+fn list(title: &str, items: &[String]) -> Option<String> {
+    let lines: String = items.iter().map(|item| format!("- {}\n", escape(item))).collect();
+    (!items.is_empty()).then(|| format!("### {title}\n\n{lines}"))
 }
 
 fn section(table: &Table) -> String {

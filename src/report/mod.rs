@@ -1,5 +1,6 @@
 //! Results as people read them. Everything here reads records only, and returns text.
 
+pub(crate) mod bill;
 pub(crate) mod cases;
 pub mod comparison;
 pub mod comparison_text;

@@ -2,6 +2,7 @@
 
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Width, presets};
 
+use super::bill::{self, Bill};
 use super::overview::Overview;
 use super::table::Table;
 use crate::measure::text::printable;
@@ -13,7 +14,30 @@ const WIDEST_CELL: u16 = 48;
 pub fn render(document: &Document) -> String {
     let overview = Overview::of(document);
     let tables = overview.tables().map(|table| layout(&table));
-    tables.chain(list("Notes", &overview.notes)).collect::<Vec<_>>().join("\n")
+    let bill = Some(bill_text(document)).filter(|text| !text.is_empty());
+    let sections = bill.into_iter().chain(tables).chain(list("Notes", &overview.notes));
+    sections.collect::<Vec<_>>().join("\n")
+}
+
+/// What mitigations cost. Empty if the document does not say.
+pub fn bill_text(document: &Document) -> String {
+    let of_bill = |bill: &Bill<'_>| {
+        let head = bill.caveat.map(|caveat| format!("{caveat}\n")).unwrap_or_default();
+        let head = format!("{head}{}\n", printable(&bill.title));
+        let tables = bill.tables().map(|table| layout(&table));
+        let remarks = list(bill::REMARKS, &bill.remarks);
+        Vec::from_iter([head].into_iter().chain(tables).chain(remarks)).join("\n")
+    };
+    Vec::from_iter(Bill::all(document).iter().map(of_bill)).join("\n")
+}
+
+pub fn two_columns(
+    title: String,
+    header: [&str; 2],
+    rows: impl Iterator<Item = [String; 2]>,
+) -> String {
+    let header = header.map(String::from).into();
+    layout(&Table { title, header, rows: rows.map(Vec::from).collect(), ..Table::default() })
 }
 
 pub(super) fn layout(table: &Table) -> String {

@@ -39,7 +39,7 @@ impl Linux {
     }
 }
 
-fn cached(name: &str) -> PathBuf {
+pub fn cached(name: &str) -> PathBuf {
     let cache = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty());
     let cache = cache.map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
     let folder = cache.join("xdpbench").join(name);
@@ -119,7 +119,7 @@ pub struct Output {
 }
 
 impl Outputs {
-    fn parse(mut stream: &[u8]) -> Self {
+    pub fn parse(mut stream: &[u8]) -> Self {
         let mut outputs = BTreeMap::new();
         while let Some(newline) = stream.iter().position(|&byte| byte == b'\n') {
             let mut take = |length: usize| {

@@ -17,7 +17,7 @@ use crate::host::veth::VethPair;
 use crate::plan::{Cores, LocalPath, Loopback, Rate, Route, TestPlan, Workload};
 use crate::workload::udp_stream::layout;
 
-const DEFAULT_TIME: Duration = Duration::from_secs(1);
+pub const DEFAULT_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum PathFlag {
@@ -112,8 +112,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
     }
     if plans.is_empty() {
-        return Err(Error::usage("the lo path takes only the socket engines: send, mmsg and gso")
-            .remedy("use --path veth for the others"));
+        return Err(no_engine_for_lo());
     }
 
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
@@ -131,4 +130,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         measurement.detail = Detail::Line;
     }
     measurement.run(&plans, &Host::current()?)
+}
+
+pub fn no_engine_for_lo() -> Error {
+    Error::usage("the lo path takes only the socket engines: send, mmsg and gso")
+        .remedy("use --path veth for the others")
 }

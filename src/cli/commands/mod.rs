@@ -5,6 +5,7 @@ pub mod doctor;
 pub mod iperf3;
 pub mod kernels;
 pub mod loopback;
+pub mod mitigations;
 pub mod report;
 pub mod rtt;
 pub mod rx;

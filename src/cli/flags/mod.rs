@@ -1,8 +1,10 @@
 //! The flags that several commands share. Each means the same in all of them.
 
 pub mod common;
+pub mod guest;
 pub mod output;
 pub mod peer;
+pub mod reboot;
 pub mod regression;
 pub mod thresholds;
 pub mod values;

@@ -32,6 +32,10 @@ impl RegressionFlags {
         Options { threshold, ..Options::default() }
     }
 
+    pub fn is_given(&self) -> bool {
+        self.threshold.is_some() || self.decides_status()
+    }
+
     pub fn decides_status(&self) -> bool {
         self.fail_on_regression || self.bisect
     }

@@ -5,6 +5,7 @@
 //! decides how often the ends swap and how much is lost. So they take turns instead: the sender
 //! sends a burst and sleeps, and the receiver reads all of it.
 
+use crate::experiment::boots::medians;
 use crate::record::{Better, Cost, Document, End, Metric, MetricName, Note, NoteCode, Run, Status};
 
 /// Under SCHED_FIFO neither end preempts the other.
@@ -54,19 +55,6 @@ pub fn restate(result: &mut Document, started: &str) {
         }
     }
     result.runs = medians(std::mem::take(&mut result.runs));
-}
-
-/// One run for each workload: the trial in the middle, or else one that has no figure.
-fn medians(mut runs: Vec<Run>) -> Vec<Run> {
-    let value = |run: &Run| run.metric.as_ref().map_or(f64::MIN, |metric| metric.value);
-    let mut medians = Vec::new();
-    while let Some(parameters) = runs.first().map(|run| run.parameters.clone()) {
-        let mut trials: Vec<_> = runs.extract_if(.., |run| run.parameters == parameters).collect();
-        trials.sort_by(|one, other| value(one).total_cmp(&value(other)));
-        let chosen = if trials[0].metric.is_some() { trials.len() / 2 } else { 0 };
-        medians.push(Run { group: medians.len() as u32, ..trials.swap_remove(chosen) });
-    }
-    medians
 }
 
 fn restate_end(end: &mut End) {

@@ -8,6 +8,7 @@ use maud::{Markup, html};
 use crate::measure::text::printable;
 use crate::measure::units::nanoseconds;
 use crate::record::Latency;
+use crate::report::bill::{self, Bill};
 use crate::report::figures;
 use crate::report::overview::{Entry, Panel, RECEIVER, SENDER};
 use crate::report::profile_shift::mean_groups;
@@ -209,4 +210,30 @@ pub fn latencies(panel: &Panel) -> Markup {
     });
     let key = legend(&["median", "p99", "p99.9"].map(String::from));
     chart("Round-trip time", key, &rows.collect::<Vec<_>>())
+}
+
+pub fn bill(bill: &Bill) -> Markup {
+    let engines = bill.measured.iter().flat_map(|cost| &cost.engines);
+    let full = largest(engines.map(|engine| engine.ns_per_packet.high));
+    html! {
+        @if !bill.measured.is_empty() {
+            p.aside { "The cost per packet, and the share of the rate. A whisker is the 95% interval." }
+        }
+        div.chart {
+            @for cost in &bill.measured {
+                h4 { (printable(bill::name(cost))) }
+                @for (index, engine) in cost.engines.iter().enumerate() {
+                    @let ns = engine.ns_per_packet;
+                    span.name { (printable(&engine.engine)) }
+                    div.track {
+                        i class={ "bar " (colour(index)) } style=(stretch(0.0, ns.value, full)) {}
+                        i.whisker style=(stretch(ns.low, ns.high, full)) {}
+                    }
+                    span.figure {
+                        (nanoseconds(ns.value)) (format!(", {:.1}%", 100.0 * engine.share_of_rate.value))
+                    }
+                }
+            }
+        }
+    }
 }

@@ -4,6 +4,7 @@ mod charts;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use super::bill::{self, Bill};
 use super::overview::{Overview, Panel};
 use super::table::Table;
 use crate::measure::text::printable;
@@ -26,6 +27,7 @@ pub fn render(document: &Document) -> String {
             }
             body {
                 h1 { "xdpbench report" }
+                @for bill in &Bill::all(document) { (bill_section(bill)) }
                 @for panel in &overview.panels { (section(panel)) }
                 @if let Some(differences) = &overview.differences {
                     section { h2 { (differences.title) } (table(differences)) }
@@ -54,6 +56,24 @@ fn section(panel: &Panel) -> Markup {
             (charts::profiles(panel))
             (charts::latencies(panel))
             details { summary { "As a table" } (table(&panel.table())) }
+        }
+    }
+}
+
+fn bill_section(bill: &Bill) -> Markup {
+    html! {
+        section {
+            @if let Some(caveat) = bill.caveat { p { strong { (caveat) } } }
+            h2 { (printable(&bill.title)) }
+            (charts::bill(bill))
+            @if !bill.remarks.is_empty() {
+                h3 { (bill::REMARKS) }
+                ul { @for remark in &bill.remarks { li { (printable(remark)) } } }
+            }
+            details {
+                summary { "As tables" }
+                @for it in bill.tables() { h3 { (printable(&it.title)) } (table(&it)) }
+            }
         }
     }
 }

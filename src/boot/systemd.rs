@@ -1,0 +1,82 @@
+//! The two units that carry a campaign from boot to boot.
+//!
+//! [`CONTINUE`] is never enabled: only a boot with [`OWN_BOOT_FLAG`] starts it. Every other boot
+//! starts [`FINISH`], which measures nothing, never restarts the host, and removes both.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use super::tools;
+use crate::error::{Context, Result};
+
+pub const CONTINUE: &str = "xdpbench-campaign.service";
+const FINISH: &str = "xdpbench-campaign-end.service";
+pub const OWN_BOOT_FLAG: &str = "systemd.wants=xdpbench-campaign.service";
+
+const UNITS: &str = "/etc/systemd/system";
+const ENABLED: &str = "/etc/systemd/system/multi-user.target.wants";
+
+/// The error is why systemd cannot carry a campaign here.
+pub fn check() -> Result<(), &'static str> {
+    // It is what reads `systemd.wants=`.
+    let generator = "lib/systemd/system-generators/systemd-debug-generator";
+    if !Path::new("/run/systemd/system").exists() {
+        Err("this host was not started by systemd, which is needed to go on after each boot")
+    } else if !["/", "/usr"].iter().any(|root| Path::new(root).join(generator).exists()) {
+        Err("this systemd lacks systemd-debug-generator, and so cannot start a unit by a boot flag")
+    } else {
+        Ok(())
+    }
+}
+
+/// Both units run `command`. A boot that has not finished it by `deadline` ends in an ordinary
+/// reboot.
+pub fn install(command: &str, folder: &str, deadline: Duration) -> Result<()> {
+    // SELinux lets systemd start a shell, and not a program in /var.
+    let common = format!("RequiresMountsFor={folder}\nAfter=multi-user.target\n");
+    let service = format!("Type=oneshot\nExecStart=/bin/sh -c 'exec {command}'\n");
+    let seconds = deadline.as_secs();
+    let continuing = format!(
+        "[Unit]\nDescription=xdpbench: measure this boot, and start the next\n{common}\
+         ConditionPathExists=!/proc/vmcore\n\
+         JobTimeoutSec={seconds}\nJobTimeoutAction=reboot-force\n\n\
+         [Service]\n{service}FailureAction=reboot\n"
+    );
+    let finishing = format!(
+        "[Unit]\nDescription=xdpbench: save the result, and remove the campaign\n{common}\
+         ConditionKernelCommandLine=!{OWN_BOOT_FLAG}\n\n\
+         [Service]\n{service}"
+    );
+    let write_all = || -> io::Result<()> {
+        for (name, text) in [(CONTINUE, continuing), (FINISH, finishing)] {
+            let mut file = fs::File::create(Path::new(UNITS).join(name))?;
+            file.write_all(text.as_bytes())?;
+        }
+        fs::create_dir_all(ENABLED)?;
+        symlink(Path::new(UNITS).join(FINISH), Path::new(ENABLED).join(FINISH))
+    };
+    write_all().context(format!("writing units in {UNITS}"))?;
+    // A power cut must find them whole.
+    rustix::fs::sync();
+    Ok(())
+}
+
+pub fn uninstall() -> Result<()> {
+    for (folder, name) in [(UNITS, CONTINUE), (ENABLED, FINISH), (UNITS, FINISH)] {
+        let path = Path::new(folder).join(name);
+        match fs::remove_file(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            removed => removed.context(format!("removing {}", path.display()))?,
+        }
+    }
+    control(&["daemon-reload"])
+}
+
+pub fn control(arguments: &[&str]) -> Result<()> {
+    let outcome = tools::stdout(Command::new("systemctl").args(arguments));
+    outcome.map(drop).context(format!("systemctl {}", arguments.join(" ")))
+}

@@ -1,0 +1,246 @@
+//! `xdpbench mitigations`
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::value_parser;
+use serde_json::json;
+
+use crate::boot::kexec::Installed;
+use crate::cli::boots::{self, Campaign, Delivery};
+use crate::cli::flags::guest::{self, GuestFlags};
+use crate::cli::flags::reboot::RebootFlags;
+use crate::cli::output::bar::Bar;
+use crate::cli::output::print;
+use crate::cli::output::result_file::{self, ResultFile};
+use crate::error::{Error, Result};
+use crate::experiment::campaign::{self, Side};
+use crate::experiment::mitigations::{Request, probe, sides};
+use crate::host::mitigations::{self, ALL, Switch, runtime};
+use crate::host::system;
+use crate::host::veth::VethPair;
+use crate::measure::text::printable;
+use crate::measure::units;
+use crate::record::{Document, System};
+use crate::report::terminal;
+use crate::sys::signal;
+
+const DEFAULT_BOOTS: u32 = 3;
+/// A pair of runs costs far less than a boot.
+const DEFAULT_PAIRS: u32 = 10;
+
+const AFTER_HELP: &str = "\
+Alone, it lists what is in force and changes nothing. The other modes measure send, mmsg and
+xdp-copy on one core: as booted, with all off, and with each off alone.
+
+Examples:
+  xdpbench mitigations
+  sudo xdpbench mitigations --reboot --only all,pti -o bill.json
+  xdpbench mitigations --status
+  xdpbench mitigations --guest /boot/vmlinuz-$(uname -r),/lib/modules/$(uname -r)
+  sudo xdpbench mitigations --runtime";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+#[command(mut_group("guest_flags", |flags| flags.requires("guest")))]
+pub struct Args {
+    /// Measure in QEMU, which gives the guest's share. KERNEL is as for `kernels`
+    #[arg(long, value_name = "KERNEL", group = "mode")]
+    guest: Option<String>,
+    /// Measure those that this host can switch without a reboot
+    #[arg(long, group = "mode")]
+    runtime: bool,
+    /// Only these. `all` is all off together
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    only: Vec<String>,
+    /// The boots of each, or with --runtime the pairs of runs [default: 3, or 10 pairs]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..=1000))]
+    repeat: Option<u32>,
+    /// The time of each run
+    #[arg(short, long, value_parser = units::parse_positive_time, default_value = "1")]
+    time: Duration,
+    /// The guest's boot flags, to which each switch is added
+    #[arg(long, value_name = "FLAGS", requires = "guest")]
+    cmdline: Option<String>,
+    /// Print one boot's measurement.
+    #[arg(long, group = "mode", hide = true)]
+    measure: bool,
+    /// Take a campaign's next step.
+    #[arg(long = "continue", group = "mode", hide = true)]
+    resume: bool,
+    #[command(flatten)]
+    booting: RebootFlags,
+    #[command(flatten)]
+    machine: GuestFlags,
+    #[command(flatten)]
+    delivery: Delivery,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let repeats = args.repeat.unwrap_or(if args.runtime { DEFAULT_PAIRS } else { DEFAULT_BOOTS });
+    let request = Request { only: args.only.clone(), repeats, time: args.time };
+    if let Some(outcome) = boots::manage(&args.booting, &args.delivery) {
+        outcome
+    } else if let Some(kernel) = &args.guest {
+        in_guests(args, &request, kernel)
+    } else if args.booting.reboot {
+        start_campaign(args, &request)
+    } else if args.runtime {
+        at_run_time(args, &request)
+    } else if args.measure {
+        measure_this_boot(args.time)
+    } else if args.resume {
+        signal::catch()?;
+        campaign::resume().map(|()| ExitCode::SUCCESS)
+    } else {
+        list(args, &request)
+    }
+}
+
+fn this_system() -> System {
+    let system = system::describe(None, None);
+    System { mitigations: Some(mitigations::in_force(&system)), ..system }
+}
+
+fn measure_this_boot(time: Duration) -> Result<ExitCode> {
+    let mut result = probe::measure(time, probe::TRIALS_PER_BOOT)?;
+    for system in &mut result.systems {
+        system.mitigations = Some(mitigations::in_force(system));
+    }
+    print::json(&result).map(|()| ExitCode::SUCCESS)
+}
+
+fn start_campaign(args: &Args, request: &Request) -> Result<ExitCode> {
+    campaign::check_host()?;
+    let switches = request.select(mitigations::boot_switches(&this_system()))?;
+    let kernel = Installed::running()?;
+    // A host that cannot be measured is not worth a reboot.
+    probe::measure(Duration::from_millis(20), 1)?;
+    let side = |(name, flags)| Side::new(name, kernel.clone(), flags);
+    let campaign = Campaign {
+        sides: sides(&switches).into_iter().map(side).collect(),
+        repeats: request.repeats,
+        arguments: request.arguments(),
+        measuring_time: request.time_per_boot(),
+        switches,
+    };
+    campaign.start("mitigations", &args.booting, &args.delivery)
+}
+
+fn in_guests(args: &Args, request: &Request, kernel: &str) -> Result<ExitCode> {
+    let file = args.delivery.check_file()?;
+    signal::catch()?;
+    let machine = args.machine.machine(false, args.booting.deadline(request.time_per_boot()))?;
+    let kernel = guest::open_kernel(kernel)?;
+    let cmdline = args.cmdline.as_deref().unwrap_or_default();
+    let mut document = result_file::new_document();
+    let mut bar = Bar::default();
+    let progress = move |done, total, name: &str| bar.show(done, total, name);
+    let errors = request.in_guests(&kernel, cmdline, machine, &mut document, progress)?;
+    deliver(args, &document, file, errors)
+}
+
+fn at_run_time(args: &Args, request: &Request) -> Result<ExitCode> {
+    let file = args.delivery.check_file()?;
+    let switches = runtime::switches();
+    if switches.is_empty() {
+        return Err(Error::new(
+            "this host has no switch in /sys/kernel/debug/x86 that you may read, and no control \
+             in prctl",
+        )
+        .remedy("use --reboot or --guest"));
+    }
+    let switches = request.select(switches)?;
+    let restoring = runtime::restoring_commands(&switches);
+    if !restoring.is_empty() {
+        let warning = format!(
+            "This host will run UNPROTECTED during the measurements. Only SIGKILL\n\
+             leaves it so, and then this restores it:\n  {}",
+            restoring.join("\n  ")
+        );
+        boots::confirm(&warning, args.booting.yes)?;
+    }
+    VethPair::gain_permission();
+    signal::catch()?;
+    let mut document = result_file::new_document();
+    let mut bar = Bar::default();
+    let progress = move |done, total, name: &str| bar.show(done, total, name);
+    let errors = request.at_run_time(&switches, &mut document, progress);
+    deliver(args, &document, file, errors)
+}
+
+fn deliver(
+    args: &Args,
+    document: &Document,
+    file: Option<ResultFile>,
+    mut errors: Vec<Error>,
+) -> Result<ExitCode> {
+    if document.runs.is_empty() {
+        return Err(errors.pop().unwrap_or_else(|| Error::new("nothing was measured")));
+    }
+    errors.extend(args.delivery.deliver(document, &terminal::bill_text(document), file).err());
+    Ok(boots::status(&errors))
+}
+
+fn list(args: &Args, request: &Request) -> Result<ExitCode> {
+    if args.delivery.check_file()?.is_some() {
+        return Err(Error::usage("a listing has no result for -o")
+            .remedy("add --reboot, --guest or --runtime to measure"));
+    }
+    let system = this_system();
+    let mut switches = mitigations::boot_switches(&system);
+    if !request.only.is_empty() {
+        switches = request.select(switches)?;
+    }
+    let boots =
+        if switches.is_empty() { 0 } else { (switches.len() + 1) * request.repeats as usize + 1 };
+    let time = campaign::estimate(boots, args.booting.settle(), request.time_per_boot());
+    let each = switches.iter().filter(|switch| switch.name != ALL);
+    let state =
+        |switch: &Switch| system.mitigations.as_ref()?.get(switch.members.first()?).cloned();
+    let at_run_time = runtime::switches();
+
+    if args.delivery.json {
+        let entry = |it: &Switch| json!({ "name": it.name, "switch": it.how, "state": state(it) });
+        let listing = json!({
+            "mitigations": Vec::from_iter(each.map(entry)),
+            "without_switch": mitigations::without_switch(&system),
+            "runtime": Vec::from_iter(at_run_time.iter().map(|it| json!({ "name": it.name, "switch": it.how }))),
+            "boots": boots,
+            "minutes": time.as_secs().div_ceil(60),
+            "system": system,
+        });
+        return print::json(&listing).map(|()| ExitCode::SUCCESS);
+    }
+
+    let kernel = printable(system.kernel.as_deref().unwrap_or_default());
+    let rows = each.flat_map(|it| {
+        [[it.members.join(" "), it.how.clone()], [String::new(), state(it).unwrap_or_default()]]
+    });
+    let title = format!("In force on Linux {kernel}");
+    let mut text = terminal::two_columns(title, ["name", "its switch, and its state"], rows);
+    let others = mitigations::without_switch(&system);
+    if !others.is_empty() {
+        text += &format!(
+            "\nMitigated too, with no switch that bears on packets:\n  {}\n",
+            others.join(", ")
+        );
+    }
+    if !system.settings.keys().any(|key| key.starts_with("config.")) {
+        text +=
+            "\nThe kernel's build options are not in /boot, so hardening may be missing here.\n";
+    }
+    text += &match boots {
+        0 => "\nNothing that a boot flag could turn off is in force.\n".into(),
+        _ => format!(
+            "\n`sudo xdpbench mitigations --reboot` measures them, in {boots} boots and about\n\
+             {}. --only narrows that, and `--guest KERNEL` needs no reboot.\n",
+            boots::minutes(time)
+        ),
+    };
+    if !at_run_time.is_empty() {
+        let names = Vec::from_iter(at_run_time.iter().map(|it| it.name.as_str())).join(", ");
+        text += &format!("With no reboot, --runtime measures {names}.\n");
+    }
+    print::stdout(&text).map(|()| ExitCode::SUCCESS)
+}

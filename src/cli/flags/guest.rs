@@ -1,0 +1,85 @@
+//! The flags that describe a QEMU guest.
+
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use clap::value_parser;
+
+use crate::boot::{Acceleration, Kernel};
+use crate::cli::output::print;
+use crate::error::{Context, Error, Result};
+use crate::experiment::kernels::Machine;
+
+#[derive(clap::Args)]
+#[group(id = "guest_flags", conflicts_with = "reboot")]
+#[command(next_help_heading = "Guest")]
+pub struct GuestFlags {
+    /// Emulate the CPU even where there is KVM
+    #[arg(long)]
+    emulate: bool,
+    /// One of QEMU's CPU models, such as Broadwell [default: host, or max if emulated]
+    #[arg(long, value_name = "MODEL")]
+    guest_cpu: Option<String>,
+    /// The guest's CPUs [default: 2, or 1 if this machine has no more]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=255))]
+    guest_cpus: Option<u32>,
+    /// The xdpbench to run in the guest [default: this one]
+    #[arg(long, value_name = "FILE")]
+    guest_binary: Option<PathBuf>,
+}
+
+impl GuestFlags {
+    pub fn machine(&self, counts_instructions: bool, deadline: Duration) -> Result<Machine> {
+        let has_two = thread::available_parallelism().map_or(1, NonZero::get) > 1;
+        Ok(Machine {
+            binary: self.binary()?,
+            acceleration: if counts_instructions {
+                Acceleration::CountInstructions
+            } else {
+                self.acceleration()
+            },
+            cpus: self.guest_cpus.unwrap_or(if has_two && !counts_instructions { 2 } else { 1 }),
+            cpu_model: self.guest_cpu.clone(),
+            deadline,
+        })
+    }
+
+    fn acceleration(&self) -> Acceleration {
+        if self.emulate {
+            return Acceleration::Emulated;
+        }
+        match Acceleration::check_kvm() {
+            Ok(()) => Acceleration::Kvm,
+            Err(error) => {
+                print::stderr(&format!(
+                    "note: emulating, as KVM is not available ({})",
+                    error.cause
+                ));
+                Acceleration::Emulated
+            }
+        }
+    }
+
+    fn binary(&self) -> Result<PathBuf> {
+        let Some(path) = &self.guest_binary else {
+            return env::current_exe().context("finding this program");
+        };
+        fs::canonicalize(path).ok().filter(|path| path.is_file()).ok_or_else(|| {
+            Error::new(format!("--guest-binary {} is no file", path.display()))
+                .remedy("give the path of an xdpbench built for x86-64")
+        })
+    }
+}
+
+/// Opens a kernel from its parts, which commas join.
+pub fn open_kernel(parts: &str) -> Result<Kernel> {
+    // A name may have a comma of its own.
+    let parts = if Path::new(parts).exists() { vec![parts] } else { parts.split(',').collect() };
+    if let Some(missing) = parts.iter().find(|part| !Path::new(part).exists()) {
+        return Err(Error::new(format!("there is no file or folder {missing:?}"))
+            .remedy("give a .deb, an image or a folder, with commas between a kernel's parts"));
+    }
+    Kernel::open(&parts)
+}

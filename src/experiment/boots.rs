@@ -1,0 +1,65 @@
+//! One boot's part of a result, whether the boot was a guest's or this host's.
+
+use crate::record::{Document, End, Note, Run, Status, System, TestKind};
+
+/// Makes `result` one repeat of the side called `name`.
+pub fn assign(result: &mut Document, name: &str, repeat: u32) {
+    result.systems.iter_mut().for_each(|system| name.clone_into(&mut system.label));
+    for run in &mut result.runs {
+        run.repeat = repeat;
+        run.parameters.variant = Some(name.into());
+    }
+}
+
+/// The result of a boot that gave none: what is known of the system, and one failed run.
+pub fn without_figures(release: &str, cmdline: &str, notes: Vec<Note>) -> Document {
+    let mut result = Document::new(Vec::new());
+    result.systems.push(System {
+        kernel: Some(release.into()),
+        cmdline: Some(cmdline.into()),
+        ..System::default()
+    });
+    result.runs.push(Run {
+        test: TestKind::Udp,
+        status: Status::Failed,
+        sender: Some(End { system: 0, ..End::default() }),
+        notes,
+        ..Run::default()
+    });
+    result
+}
+
+/// Why the xdpbench that measured a boot failed, in its own words.
+pub fn error_message(stderr: &[u8]) -> String {
+    let stderr = String::from_utf8_lossy(stderr);
+    let error = stderr.lines().find_map(|line| line.strip_prefix("error: "));
+    error.or(stderr.lines().last()).unwrap_or("xdpbench gave no result and no reason").into()
+}
+
+/// Why each failed run of `result` failed, after the name of its side.
+pub fn failures(result: &Document) -> impl Iterator<Item = String> {
+    let failed = result.runs.iter().filter(|run| run.status == Status::Failed);
+    failed.filter_map(|run| {
+        Some(format!("{}: {}", run.parameters.variant.as_ref()?, run.notes.first()?.message))
+    })
+}
+
+/// `plain`, or `plain #2` and so on if one of `taken` is that.
+pub fn unique_name(plain: &str, taken: &[&str]) -> String {
+    let numbered = (2..).map(|number| format!("{plain} #{number}"));
+    let mut names = [plain.to_owned()].into_iter().chain(numbered);
+    names.find(|name| !taken.contains(&name.as_str())).unwrap_or_default()
+}
+
+/// One run for each workload: the trial in the middle, or else one that has no figure.
+pub fn medians(mut runs: Vec<Run>) -> Vec<Run> {
+    let value = |run: &Run| run.metric.as_ref().map_or(f64::MIN, |metric| metric.value);
+    let mut medians = Vec::new();
+    while let Some(parameters) = runs.first().map(|run| run.parameters.clone()) {
+        let mut trials: Vec<_> = runs.extract_if(.., |run| run.parameters == parameters).collect();
+        trials.sort_by(|one, other| value(one).total_cmp(&value(other)));
+        let chosen = if trials[0].metric.is_some() { trials.len() / 2 } else { 0 };
+        medians.push(Run { group: medians.len() as u32, ..trials.swap_remove(chosen) });
+    }
+    medians
+}

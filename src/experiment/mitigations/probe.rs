@@ -1,0 +1,63 @@
+//! The measurement that is repeated with each mitigation on and off.
+//!
+//! One core sends over a private veth pair, and `xdp-count` counts in that core's softirq. No other
+//! thread takes part, so the time per packet is the inverse of the rate.
+
+use std::time::Duration;
+
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::experiment::boots;
+use crate::experiment::repeats::{self, ExperimentOptions};
+use crate::experiment::state::Host;
+use crate::experiment::variants::Variants;
+use crate::host::topology::Topology;
+use crate::host::veth::VethPair;
+use crate::plan::{
+    Cores, IoConfig, Limit, LocalPath, Loopback, Route, TestPlan, Workers, Workload,
+};
+use crate::record::{Document, Status};
+
+/// `send` comes first, as what most programs pay.
+pub const ENGINES: [Engine; 3] = [Engine::Send, Engine::Mmsg, Engine::XdpCopy];
+/// The median of these stands for a boot.
+pub const TRIALS_PER_BOOT: u32 = 3;
+
+/// One run for each engine: the median of `trials` that take `time` each.
+pub fn measure(time: Duration, trials: u32) -> Result<Document> {
+    VethPair::check_allowed()?;
+    let topology = Topology::read()?;
+    let one_core = Cores::choose(&Workers::Count(1), &topology, 1)?;
+    let two_cores = Cores::choose(&Workers::Default, &topology, 1)?;
+    // Without privilege, or on a kernel without XDP, a thread has to receive.
+    run(&one_core, Some(Engine::XdpCount), time, trials)
+        .or_else(|_| run(&two_cores, Some(Engine::PORTABLE), time, trials))
+}
+
+fn run(cores: &Cores, rx_engine: Option<Engine>, time: Duration, trials: u32) -> Result<Document> {
+    let route =
+        Route::Loopback(Loopback { path: LocalPath::Veth, cores: cores.clone(), port: None });
+    let plans = ENGINES.map(|engine| TestPlan {
+        io: IoConfig { engine: Some(engine), ..IoConfig::default() },
+        rx_engine,
+        limit: Limit::time(time),
+        warmup: time / 10,
+        ..TestPlan::new(Workload::UdpStream, route.clone())
+    });
+    let options = ExperimentOptions {
+        repeats: trials,
+        variants: Variants::default(),
+        interval: time,
+        start_at: None,
+        profile: false,
+        label: None,
+        sweep: None,
+    };
+    let empty = Document::new(Vec::new());
+    let mut outcome = repeats::run(&plans, &options, &Host::current()?, empty, &mut |_| {});
+    let runs = std::mem::take(&mut outcome.document.runs);
+    if runs.iter().all(|run| run.status == Status::Unavailable) && !outcome.unavailable.is_empty() {
+        return Err(outcome.unavailable.swap_remove(0).error);
+    }
+    Ok(Document { runs: boots::medians(runs), ..outcome.document })
+}

@@ -1,0 +1,126 @@
+//! `xdpbench mitigations`. Whatever switches a mitigation does so inside a guest.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::bed::{Bed, Linux};
+
+/// Emulating its page table isolation is far dearer than any other mitigation.
+pub const CPU_WITH_PTI: &str = "Broadwell";
+/// The emulator ignores these controls, and offers them only if it is forced to.
+const CPU_WITH_CONTROLS: &str = "qemu64,+ssbd,+spec-ctrl,x-force-features=on";
+
+/// Nothing else here has RHEL's files, so a folder in memory stands in for them.
+const RUNTIME: &str = r#"
+    folder=/sys/kernel/debug/x86
+    values() { cat $folder/pti_enabled $folder/retp_enabled $folder/ibrs_enabled; }
+    record no_systemd xdpbench mitigations --reboot --yes
+    touch /.dockerenv
+    record container xdpbench kernels --reboot --yes
+
+    mount -t tmpfs none /sys/kernel/debug
+    mkdir $folder
+    echo 1 >$folder/pti_enabled
+    echo 0 >$folder/retp_enabled
+    echo 3 >$folder/ibrs_enabled
+    record unasked xdpbench mitigations --runtime
+    record whole xdpbench mitigations --runtime --yes --repeat 2 -t 0.05 --only ibrs,spec_store_bypass --json
+    record whole.values values
+
+    start interrupted xdpbench mitigations --runtime --yes -t 0.5 --only all
+    await grep -q 0 $folder/ibrs_enabled
+    finish interrupted TERM
+    record interrupted.values values
+
+    mount -o remount,ro /sys/kernel/debug
+    record stuck xdpbench mitigations --runtime --yes --repeat 2 -t 0.05 --only pti --json
+"#;
+
+#[track_caller]
+pub fn assert_pti_is_dearest(result: &Value) {
+    let first = &result["mitigation_costs"][0];
+    assert_eq!(first["name"], "pti", "{first}");
+    let ns = |index: usize, engine: &str| {
+        assert_eq!(first["engines"][index]["engine"], engine, "{first}");
+        first["engines"][index]["ns_per_packet"]["value"].as_f64().unwrap()
+    };
+    assert!(ns(0, "send") > ns(2, "xdp-copy"), "{first}");
+    assert!(first["ns_per_syscall"]["value"].as_f64().unwrap() > 0.0, "{first}");
+}
+
+fn xdpbench(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_xdpbench"));
+    command.args(arguments.split(' '));
+    command.envs(Bed::new(Linux::V6_1).guest.qemu.map(|qemu| ("XDPBENCH_QEMU", qemu)));
+    command
+}
+
+#[test]
+fn the_bill_of_a_guest_names_pti_first_and_gives_an_idle_switch_no_cost() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command =
+        xdpbench("mitigations --emulate --guest-cpus 1 --only mds,pti -t 0.2 -o bill.json");
+    command.args(["--guest-cpu", CPU_WITH_PTI, "--guest"]).arg(Linux::V6_1.folder());
+    let output = command.current_dir(&folder).output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(text.lines().next().unwrap().contains("not a real CPU's"), "{text}");
+
+    let result: Value =
+        serde_json::from_slice(&fs::read(folder.path().join("bill.json")).unwrap()).unwrap();
+    assert_pti_is_dearest(&result);
+    // Without the microcode, VERW clears nothing, and the emulator does nothing for it.
+    let statuses = [0, 1].map(|index| &result["mitigation_costs"][index]["status"]);
+    assert_eq!(statuses, ["measured", "not-detected"], "{text}");
+    let off = &result["systems"][1]["mitigations"];
+    assert!(off["pti"].is_null() && off["mds"].is_string() && off["hardened_usercopy"] == "on");
+
+    let report =
+        xdpbench("report bill.json --html bill.html").current_dir(&folder).output().unwrap();
+    assert!(String::from_utf8(report.stdout).unwrap().starts_with(&text));
+    let page = fs::read_to_string(folder.path().join("bill.html")).unwrap();
+    assert!(page.contains("<h4>pti</h4>") && page.contains("<li>mds"));
+}
+
+#[test]
+fn switches_at_run_time_are_put_back_and_one_that_is_stuck_is_not_called_free() {
+    let mut bed = Bed::new(Linux::V6_1);
+    bed.guest.cpu_model = Some(format!("{CPU_WITH_CONTROLS},vendor=GenuineIntel"));
+    bed.guest.modules.push("veth".into());
+    let outputs = bed.run(RUNTIME);
+
+    for (name, words) in [
+        ("no_systemd", "not started by systemd"),
+        ("container", "this is a container"),
+        ("unasked", "echo 3 >/sys/kernel/debug/x86/ibrs_enabled"),
+    ] {
+        assert!(outputs[name].status == 1 && outputs[name].stderr.contains(words), "{name}");
+    }
+    assert!(outputs["no_systemd"].stderr.contains("--guest"));
+
+    let whole = outputs["whole"].json();
+    for system in whole["systems"].as_array().unwrap() {
+        let in_force =
+            Vec::from_iter(system["mitigations"].as_object().unwrap().keys().cloned()).join(" ");
+        let expected = match system["label"].as_str().unwrap() {
+            "as booted" => "ibrs pti",
+            "ibrs off" => "pti",
+            _ => "ibrs pti spec_store_bypass",
+        };
+        assert_eq!(in_force, expected);
+        let bypass = &system["speculation"]["Speculation_Store_Bypass"];
+        assert_eq!(bypass == "thread mitigated", in_force.ends_with("bypass"), "{bypass}");
+    }
+    let costs = whole["mitigation_costs"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(costs.iter().map(|cost| &cost["pairs"])), [2, 2]);
+
+    assert_eq!(outputs["interrupted"].status, 143);
+    for name in ["whole.values", "interrupted.values"] {
+        assert_eq!(Vec::from_iter(outputs[name].text().lines()).join(" "), "1 0 3");
+    }
+    let stuck = &outputs["stuck"].json()["mitigation_costs"][0];
+    assert_eq!(stuck["status"], "not-switched");
+    assert!(stuck["engines"].as_array().unwrap().is_empty());
+}

@@ -1,0 +1,94 @@
+//! `--reboot`, in a guest with a disk and systemd. QEMU's `-kernel` stands in for the boot loader.
+
+use std::process::Command;
+use std::{env, fs};
+
+use serde_json::Value;
+
+use crate::bed::{self, Linux, Outputs};
+use crate::mitigations::{CPU_WITH_PTI, assert_pti_is_dearest};
+
+const CMDLINE: &str = "console=ttyS0 quiet rw tsc=reliable cryptomgr.notests no_timer_check";
+const DEADLINE: &str = "900";
+
+/// Runs `rebooting.sh` in each boot, until that powers the guest off.
+fn run() -> Outputs {
+    let folder = tempfile::tempdir().unwrap();
+    let script = [include_str!("bed.sh"), include_str!("rebooting.sh")].join("\n");
+    fs::write(folder.path().join("script"), script).unwrap();
+    let mut make = Command::new("bash");
+    make.args(["-c", include_str!("disk.sh"), "disk.sh"]).current_dir(&folder);
+    make.args([
+        bed::cached("systemd"),
+        Linux::V6_1.folder(),
+        env!("CARGO_BIN_EXE_xdpbench").into(),
+    ]);
+    assert!(make.status().unwrap().success());
+
+    let program = env::var_os("XDPBENCH_QEMU");
+    let mut qemu = Command::new("timeout");
+    qemu.arg(DEADLINE).current_dir(&folder);
+    qemu.arg(program.unwrap_or_else(|| bed::cached("qemu").join("qemu-system-x86_64").into()));
+    let machine = "-accel tcg -machine q35 -m 512 -nodefaults -display none -kernel kernel \
+        -initrd initramfs -drive file=disk,format=raw,if=virtio -serial file:console -serial file:output";
+    qemu.args(machine.split(' ')).args(["-append", CMDLINE]);
+    let qemu = qemu.args(["-cpu", &format!("{CPU_WITH_PTI},erms=off")]).output().unwrap();
+
+    let [console, output] =
+        ["console", "output"].map(|name| fs::read(folder.path().join(name)).unwrap());
+    let printed =
+        [&qemu.stderr, &console, &output].map(|bytes| String::from_utf8_lossy(bytes)).join("\n");
+    assert!(qemu.status.success() && printed.contains("last.traces"), "{printed}");
+    Outputs::parse(&output)
+}
+
+/// Each boot's side, and whether it gave figures.
+fn boots(result: &Value) -> Vec<(&str, bool)> {
+    let systems = result["systems"].as_array().unwrap().iter();
+    systems.map(|it| (it["label"].as_str().unwrap(), it["boot_id"].is_string())).collect()
+}
+
+#[test]
+fn a_campaign_ends_on_the_original_kernel_however_it_ends() {
+    let outputs = run();
+    let original = outputs["traces"].text();
+    assert!(original.starts_with(&format!("{CMDLINE}\n0\nMitigation: PTI\n")));
+    for stage in ["refused", "whole", "abort", "reset", "panic", "last"] {
+        assert_eq!(outputs[&format!("{stage}.traces")].text(), original, "{stage}");
+    }
+    for (name, words) in [
+        ("no_campaign", "no campaign has run"),
+        ("no_terminal", "add --yes"),
+        ("no_root", "run with sudo"),
+        ("no_such", "choose from all, pti"),
+        ("no_kernel", "name one of those that have: 6.1."),
+        ("twice", "a campaign is under way"),
+        ("lockdown", "lockdown"),
+        ("disabled", "kexec_load_disabled forbids kexec; measure in QEMU"),
+    ] {
+        assert!(outputs[name].status == 1 && outputs[name].stderr.contains(words), "{name}");
+    }
+    assert!(outputs["listing"].text().contains("init_on_alloc=0"));
+
+    for words in ["restart 5 times", "UNPROTECTED", "drops every connection"] {
+        assert!(outputs["whole"].stderr.contains(words), "{words}");
+    }
+    assert!(outputs["progress"].text().starts_with("Under way: 1 of 4 boots done"));
+    assert!(outputs["whole.status"].text().contains("Ended after 4 of 4 boots"));
+    let whole = outputs["whole.json"].json();
+    assert_eq!(whole, outputs["saved"].json());
+    assert_eq!(boots(&whole), [("as booted", true), ("pti off", true)].repeat(2));
+    assert_eq!(whole["systems"][1]["vulnerabilities"]["meltdown"], "Vulnerable");
+    assert_pti_is_dearest(&whole);
+
+    assert!(outputs["abort.status"].text().contains("Aborted after 0 of 6 boots"));
+
+    assert_eq!(outputs["reset.status"].status, 1);
+    assert!(outputs["reset.status"].stderr.contains("as booted: the host restarted while it was"));
+
+    let panicked = outputs["panic.json"].json();
+    let release = Linux::V6_1.kernel().release();
+    assert_eq!(boots(&panicked), [(release, true), (&format!("{release} rdinit=/absent"), false)]);
+    assert_eq!(panicked["runs"][0]["receiver"]["packets"], 640);
+    assert_eq!(panicked["runs"][1]["notes"][0]["code"], "boot-failed");
+}
