@@ -4,7 +4,7 @@ use super::series::group_by;
 use super::table::Table;
 
 use crate::measure::units::nanoseconds;
-use crate::record::{CostStatus, Document, Estimate, MitigationCost, NoteCode, System};
+use crate::record::{CostStatus, Document, EngineCost, Estimate, MitigationCost, NoteCode, System};
 
 pub struct Bill<'a> {
     pub title: String,
@@ -49,7 +49,7 @@ impl<'a> Bill<'a> {
     }
 }
 
-pub const REMARKS: &str = "Given no cost";
+pub const REMARKS: &str = "Given no cost (more --repeat narrows an interval)";
 
 fn title(system: Option<&System>) -> String {
     let kernel = system.and_then(|system| system.kernel.as_deref()).unwrap_or("an unknown kernel");
@@ -97,12 +97,12 @@ fn table(cost: &MitigationCost) -> Table {
 
 fn remark(cost: &MitigationCost) -> String {
     let why = match (&cost.status, cost.engines.first()) {
-        (CostStatus::NotDetected, Some(engine)) => format!(
-            "none found; at most {} per {} packet",
-            nanoseconds(engine.ns_per_packet.high.max(0.0)),
-            engine.engine
+        (CostStatus::NotDetected, Some(EngineCost { engine, ns_per_packet: ns, .. })) => format!(
+            "within noise, at {} to {} per {engine} packet",
+            nanoseconds(ns.low),
+            nanoseconds(ns.high)
         ),
-        (CostStatus::NotDetected, None) => "none found".into(),
+        (CostStatus::NotDetected, None) => "within noise".into(),
         (CostStatus::NotSwitched, _) => format!("not known, as {} did not take", cost.switch),
         _ => "not known, as too few measurements finished".into(),
     };

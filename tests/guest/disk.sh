@@ -54,4 +54,4 @@ StandardOutput=file:/dev/ttyS1
 StandardError=file:/dev/ttyS0
 END
 ln -s ../script.service $units/multi-user.target.wants/
-unshare --map-root-user mke2fs -q -t ext4 -d root disk 400M
+unshare --map-root-user mke2fs -q -t ext4 -d root disk 400M >/dev/null

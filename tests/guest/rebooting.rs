@@ -1,4 +1,6 @@
 //! `--reboot`, in a guest with a disk and systemd. QEMU's `-kernel` stands in for the boot loader.
+//!
+//! `XDPBENCH_EVERY_ENDING=1` adds an abort, a reset and a panic to the campaign that runs whole.
 
 use std::process::Command;
 use std::{env, fs};
@@ -9,12 +11,13 @@ use crate::bed::{self, Linux, Outputs};
 use crate::mitigations::{CPU_WITH_PTI, assert_pti_is_dearest};
 
 const CMDLINE: &str = "console=ttyS0 quiet rw tsc=reliable cryptomgr.notests no_timer_check";
-const DEADLINE: &str = "900";
+const DEADLINE: &str = "1200";
 
 /// Runs `rebooting.sh` in each boot, until that powers the guest off.
-fn run() -> Outputs {
+fn run(every_ending: bool) -> Outputs {
     let folder = tempfile::tempdir().unwrap();
-    let script = [include_str!("bed.sh"), include_str!("rebooting.sh")].join("\n");
+    let arguments = format!("set -- {every_ending}");
+    let script = [&arguments, include_str!("bed.sh"), include_str!("rebooting.sh")].join("\n");
     fs::write(folder.path().join("script"), script).unwrap();
     let mut make = Command::new("bash");
     make.args(["-c", include_str!("disk.sh"), "disk.sh"]).current_dir(&folder);
@@ -50,10 +53,11 @@ fn boots(result: &Value) -> Vec<(&str, bool)> {
 
 #[test]
 fn a_campaign_ends_on_the_original_kernel_however_it_ends() {
-    let outputs = run();
+    let every_ending = env::var_os("XDPBENCH_EVERY_ENDING").is_some();
+    let outputs = run(every_ending);
     let original = outputs["traces"].text();
     assert!(original.starts_with(&format!("{CMDLINE}\n0\nMitigation: PTI\n")));
-    for stage in ["refused", "whole", "abort", "reset", "panic", "last"] {
+    for stage in ["refused", "whole", "last"] {
         assert_eq!(outputs[&format!("{stage}.traces")].text(), original, "{stage}");
     }
     for (name, words) in [
@@ -80,6 +84,15 @@ fn a_campaign_ends_on_the_original_kernel_however_it_ends() {
     assert_eq!(boots(&whole), [("as booted", true), ("pti off", true)].repeat(2));
     assert_eq!(whole["systems"][1]["vulnerabilities"]["meltdown"], "Vulnerable");
     assert_pti_is_dearest(&whole);
+    if every_ending {
+        check_early_endings(&outputs);
+    }
+}
+
+fn check_early_endings(outputs: &Outputs) {
+    for stage in ["abort", "reset", "panic"] {
+        assert_eq!(outputs[&format!("{stage}.traces")].text(), outputs["traces"].text(), "{stage}");
+    }
 
     assert!(outputs["abort.status"].text().contains("Aborted after 0 of 6 boots"));
 

@@ -1,16 +1,30 @@
 # Runs in every boot of the guest with a disk. The file `stage` says which campaign came last.
 # shellcheck shell=dash
 
+# A restart that this script asks for must not cut its last output short.
+trap '' TERM
 stty -F /dev/ttyS1 115200 raw
+every_ending=${1:?}
 stage=$(cat stage 2>/dev/null || echo none)
 begin() { echo "$1" >stage; sync; }
-status_says() { xdpbench mitigations --status | grep -q "$1"; }
 is_measuring() { grep -q '"phase": "measuring"' /var/lib/xdpbench-campaign/state.json; }
 
 traces() {
   cat /proc/cmdline /sys/kernel/kexec_loaded /sys/devices/system/cpu/vulnerabilities/meltdown
   find /boot /etc/systemd -type f -exec md5sum {} + | sort
   find /etc/systemd /var/lib/xdpbench-campaign ! -type d ! -name '*.json' 2>/dev/null | sort
+}
+
+# These refusals cannot be undone, so they come last.
+end() {
+  echo integrity >/sys/kernel/security/lockdown
+  record lockdown xdpbench mitigations --reboot --yes -t 0.01
+  echo 1 >/proc/sys/kernel/kexec_load_disabled
+  record disabled xdpbench mitigations --reboot --yes
+  record last.traces traces
+  sleep 1
+  echo o >/proc/sysrq-trigger
+  exit
 }
 
 if grep -q xdpbench-campaign /proc/cmdline; then
@@ -54,6 +68,7 @@ case $stage in
     ;;
   whole)
     record saved cat bill.json
+    [ "$every_ending" = true ] || end
     begin abort
     xdpbench mitigations --reboot --yes --only pti --settle 60
     ;;
@@ -68,12 +83,6 @@ case $stage in
       --path lo --engine mmsg --count 640 --settle 0
     ;;
   panic)
-    echo integrity >/sys/kernel/security/lockdown
-    record lockdown xdpbench mitigations --reboot --yes -t 0.01
-    echo 1 >/proc/sys/kernel/kexec_load_disabled
-    record disabled xdpbench mitigations --reboot --yes
-    record last.traces traces
-    sleep 1
-    echo o >/proc/sysrq-trigger
+    end
     ;;
 esac

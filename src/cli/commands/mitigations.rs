@@ -215,7 +215,8 @@ fn list(args: &Args, request: &Request) -> Result<ExitCode> {
 
     let kernel = printable(system.kernel.as_deref().unwrap_or_default());
     let rows = each.flat_map(|it| {
-        [[it.members.join(" "), it.how.clone()], [String::new(), state(it).unwrap_or_default()]]
+        let state = state(it).filter(|state| state != "on").map(|state| [String::new(), state]);
+        [[it.members.join(" "), it.how.clone()]].into_iter().chain(state)
     });
     let title = format!("In force on Linux {kernel}");
     let mut text = terminal::two_columns(title, ["name", "its switch, and its state"], rows);
