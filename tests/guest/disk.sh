@@ -8,10 +8,11 @@ release=$(basename "$kernel"/lib/modules/*)
 
 mkdir -p early/{dev,new,modules}
 cp "$(command -v busybox)" early/
-modules=(virtio virtio_ring virtio_pci_{legacy,modern}_dev virtio_pci virtio_blk crc16 crc32c_generic mbcache jbd2 ext4 veth)
+modules=(virtio_blk crc16 crc32c_generic mbcache jbd2 ext4 veth)
 for module in "${modules[@]}"; do
-  find "$kernel/lib/modules" -name "$module.ko" -exec cp {} early/modules/ ';'
+  find "$kernel/lib/modules" -name "$module.ko.xz" -exec cp {} early/modules/ ';'
 done
+xz -d early/modules/*
 cat >early/init <<END
 #!/busybox sh
 /busybox mount -t devtmpfs none /dev

@@ -11,6 +11,8 @@ use crate::bed::{self, Linux, Outputs};
 use crate::mitigations::{CPU_WITH_PTI, assert_pti_is_dearest};
 
 const CMDLINE: &str = "console=ttyS0 quiet rw tsc=reliable cryptomgr.notests no_timer_check";
+/// kexec needs the compressed image, and this one's is quick to unpack.
+const LINUX: Linux = Linux::V6_12;
 const DEADLINE: &str = "1200";
 
 /// Runs `rebooting.sh` in each boot, until that powers the guest off.
@@ -21,11 +23,7 @@ fn run(every_ending: bool) -> Outputs {
     fs::write(folder.path().join("script"), script).unwrap();
     let mut make = Command::new("bash");
     make.args(["-c", include_str!("disk.sh"), "disk.sh"]).current_dir(&folder);
-    make.args([
-        bed::cached("systemd"),
-        Linux::V6_1.folder(),
-        env!("CARGO_BIN_EXE_xdpbench").into(),
-    ]);
+    make.args([bed::cached("systemd"), LINUX.folder(), env!("CARGO_BIN_EXE_xdpbench").into()]);
     assert!(make.status().unwrap().success());
 
     let program = env::var_os("XDPBENCH_QEMU");
@@ -65,7 +63,7 @@ fn a_campaign_ends_on_the_original_kernel_however_it_ends() {
         ("no_terminal", "add --yes"),
         ("no_root", "run with sudo"),
         ("no_such", "choose from all, pti"),
-        ("no_kernel", "name one of those that have: 6.1."),
+        ("no_kernel", "name one of those that have: 6.12."),
         ("twice", "a campaign is under way"),
         ("lockdown", "lockdown"),
         ("disabled", "kexec_load_disabled forbids kexec; measure in QEMU"),
@@ -100,7 +98,7 @@ fn check_early_endings(outputs: &Outputs) {
     assert!(outputs["reset.status"].stderr.contains("as booted: the host restarted while it was"));
 
     let panicked = outputs["panic.json"].json();
-    let release = Linux::V6_1.kernel().release();
+    let release = LINUX.kernel().release();
     assert_eq!(boots(&panicked), [(release, true), (&format!("{release} rdinit=/absent"), false)]);
     assert_eq!(panicked["runs"][0]["receiver"]["packets"], 640);
     assert_eq!(panicked["runs"][1]["notes"][0]["code"], "boot-failed");
