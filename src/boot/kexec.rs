@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{systemd, tools};
 use crate::error::{Context, Error, Result};
-use crate::host::{entries, read};
+use crate::host::{entries, read, system};
 use crate::sys::{Errno, kexec};
 
 const MODULES: &str = "/lib/modules";
@@ -25,13 +25,13 @@ pub struct Installed {
 
 impl Installed {
     pub fn running() -> Result<Self> {
-        Self::find(&running_release()).map_err(|error| error.remedy(REMEDY))
+        Self::find(&system::kernel_release()).map_err(|error| error.remedy(REMEDY))
     }
 
     /// The running kernel comes first.
     pub fn all() -> Vec<Self> {
         let mut all: Vec<_> = entries(MODULES).iter().filter_map(|it| Self::at(it)).collect();
-        all.sort_by_key(|kernel| kernel.release != running_release());
+        all.sort_by_key(|kernel| kernel.release != system::kernel_release());
         all
     }
 
@@ -118,10 +118,6 @@ impl Installed {
         };
         Error::new(format!("kexec cannot load {}: {why}", self.image.display())).remedy(REMEDY)
     }
-}
-
-pub fn running_release() -> String {
-    rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
 /// Refuses a host that cannot restart by kexec, or that an ordinary reboot would not restore.

@@ -14,6 +14,7 @@ use crate::error::{Context, Error, Result};
 use crate::experiment::boots;
 use crate::experiment::campaign::{self, Phase, Plan, Side, State};
 use crate::host::mitigations::Switch;
+use crate::host::sudo;
 use crate::record::Document;
 use crate::report::comparison::{self, Comparison};
 use crate::report::{comparison_text, sides, terminal};
@@ -38,7 +39,7 @@ impl Delivery {
     pub fn deliver(&self, document: &Document, text: &str, file: Option<ResultFile>) -> Result<()> {
         let saved = result_file::save_or_print(document, file, self.json);
         if !self.json && saved.is_ok() {
-            return print::stdout(text);
+            return print::text(text);
         }
         text.lines().for_each(print::stderr);
         let printed = if self.json { print::json(document) } else { Ok(()) };
@@ -111,9 +112,20 @@ impl Campaign {
             None => None,
         };
         let Self { sides, repeats, arguments, measuring_time, switches } = self;
-        let (settle, deadline) = (flags.settle(), flags.deadline(measuring_time));
-        let plan =
-            Plan { sides, repeats, arguments, measuring_time, settle, deadline, switches, output };
+        let settle = flags.settle();
+        let deadline = flags.deadline(measuring_time);
+        let owner = output.as_deref().and_then(sudo::owner_for);
+        let plan = Plan {
+            sides,
+            repeats,
+            arguments,
+            measuring_time,
+            settle,
+            deadline,
+            switches,
+            output,
+            owner,
+        };
         let warning = warning(&plan, command);
         let state = State::prepare(plan, result_file::new_document())?;
         confirm(&warning, flags.yes)?;

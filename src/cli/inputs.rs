@@ -13,7 +13,7 @@ use crate::record::Document;
 use crate::report::series;
 
 /// What `report` writes, and so what may lie in a folder beside the results.
-const REPORT_EXTENSIONS: [&str; 3] = ["html", "csv", "md"];
+const REPORT_EXTENSIONS: [&str; 4] = ["html", "csv", "md", "svg"];
 
 /// One argument: a file, or a folder of repeats.
 pub struct Input {
@@ -25,10 +25,12 @@ pub struct Input {
 /// Loads the arguments. One that holds no run is named on standard error and passed over, unless it
 /// is among the first `required`, or no other is left.
 pub fn load(paths: &[PathBuf], required: usize) -> Result<Vec<Input>> {
-    let uses = series::count_each(paths.iter().filter_map(|path| short_name(path)));
+    let uses = series::count_each(paths.iter().filter_map(|path| short_name(split_label(path).1)));
     let mut inputs = Vec::new();
-    for (index, path) in paths.iter().enumerate() {
+    for (index, argument) in paths.iter().enumerate() {
+        let (label, path) = split_label(argument);
         let name = match short_name(path) {
+            _ if let Some(label) = label => label.into(),
             Some(name) if uses[name] == 1 => name.into(),
             _ => path.display().to_string(),
         };
@@ -37,7 +39,12 @@ pub fn load(paths: &[PathBuf], required: usize) -> Result<Vec<Input>> {
             if path.is_dir() { folder(path, &name) } else { parse(path, &bytes(path)?, &name) };
         let is_last_chance = inputs.is_empty() && index + 1 == paths.len();
         match document {
-            Ok(document) => inputs.push(Input { name, document }),
+            Ok(mut document) => {
+                if let Some(label) = label {
+                    relabel(&mut document, label);
+                }
+                inputs.push(Input { name, document });
+            }
             Err(error) if index < required || is_last_chance => return Err(error),
             Err(error) => warn(&error),
         }
@@ -45,8 +52,32 @@ pub fn load(paths: &[PathBuf], required: usize) -> Result<Vec<Input>> {
     Ok(inputs)
 }
 
+/// `NAME=FILE`, unless a file has that whole name.
+fn split_label(argument: &Path) -> (Option<&str>, &Path) {
+    let parts = argument.to_str().and_then(|text| text.split_once('='));
+    match parts.filter(|(label, _)| !label.is_empty() && !argument.exists()) {
+        Some((label, path)) => (Some(label), Path::new(path)),
+        None => (None, argument),
+    }
+}
+
+/// Names the systems that gave the commands. Several keep their own labels after the name.
+fn relabel(document: &mut Document, name: &str) {
+    let labels = home_labels(document);
+    for system in document.systems.iter_mut().filter(|system| labels.contains(&system.label)) {
+        system.label =
+            if labels.len() == 1 { name.into() } else { format!("{name} {}", system.label) };
+    }
+}
+
+/// Runs are sorted by the system that gave the command, so a peer's label may recur.
+fn home_labels(document: &Document) -> BTreeSet<String> {
+    let homes = document.runs.iter().filter_map(|run| series::home(&document.systems, run));
+    homes.map(|system| system.label.clone()).collect()
+}
+
 fn warn(error: &Error) {
-    print::stderr(&format!("warning: {error}"));
+    print::message("warning", &error.to_string());
 }
 
 /// One document, in which two arguments never share a label and so never pass for repeats.
@@ -54,12 +85,7 @@ pub fn merged(mut inputs: Vec<Input>) -> Document {
     if inputs.len() == 1 {
         return inputs.remove(0).document;
     }
-    // Runs are sorted by the system that gave the command, so a peer's label may recur.
-    let labels_of = |Input { document, .. }: &Input| -> BTreeSet<String> {
-        let homes = document.runs.iter().filter_map(|run| series::home(&document.systems, run));
-        homes.map(|system| system.label.clone()).collect()
-    };
-    let uses = series::count_each(inputs.iter().flat_map(labels_of));
+    let uses = series::count_each(inputs.iter().flat_map(|input| home_labels(&input.document)));
     let mut documents = vec![Document::new(Vec::new())];
     for Input { name, mut document } in inputs {
         for system in &mut document.systems {

@@ -8,7 +8,7 @@ use super::exit::{self, BELOW_THRESHOLD, FAILED};
 use super::flags::common::Repeat;
 use super::flags::output::Output;
 use super::flags::thresholds::Thresholds;
-use super::output::console::{ConsoleSink, Detail, Format};
+use super::output::console::{ConsoleSink, Detail, Format, Style, Verbosity};
 use super::output::print;
 use super::output::result_file::{self, ResultFile};
 use crate::error::{Context, Error, Result};
@@ -16,7 +16,7 @@ use crate::experiment::repeats::{self, ExperimentOptions, Outcome, Unavailable};
 use crate::experiment::state::Host;
 use crate::plan::TestPlan;
 use crate::record::{Document, Status};
-use crate::report::{cases, comparison, comparison_text, cost};
+use crate::report::{cases, comparison, comparison_text, cost, limits};
 use crate::sys::signal;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
@@ -25,12 +25,10 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Measurement {
     pub options: ExperimentOptions,
     pub thresholds: Thresholds,
-    pub detail: Detail,
+    pub style: Style,
     /// A signal is the command's normal end.
     pub runs_until_stopped: bool,
-    /// `--interval` was given, so intervals are shown whatever `detail` says.
-    wants_intervals: bool,
-    format: Format,
+
     file: Option<ResultFile>,
 }
 
@@ -50,10 +48,9 @@ impl Measurement {
         Ok(Self {
             options,
             thresholds: Thresholds::default(),
-            detail: Detail::Full,
+            style: output.style(),
             runs_until_stopped: false,
-            wants_intervals: output.interval.is_some(),
-            format: output.format(),
+
             file,
         })
     }
@@ -61,10 +58,20 @@ impl Measurement {
     pub fn run(mut self, plans: &[TestPlan], host: &Host) -> Result<ExitCode> {
         // A length that the path cannot carry is refused before anything is sent.
         plans.iter().try_for_each(TestPlan::check_length)?;
-        if self.wants_intervals {
-            self.detail = Detail::Full;
-        }
-        let mut sink = ConsoleSink::new(self.format, self.detail);
+        let is_one_test =
+            plans.len() == 1 && self.options.repeats == 1 && self.options.variants.is_empty();
+        let Style { detail, verbosity, wants_intervals, .. } = self.style;
+        let has_summaries = plans.iter().all(|plan| plan.sought.is_none());
+        self.style.detail = match detail {
+            _ if has_summaries
+                && (is_one_test || wants_intervals || verbosity == Verbosity::Verbose) =>
+            {
+                Detail::Full
+            }
+            Detail::Full => Detail::Sweep,
+            other => other,
+        };
+        let mut sink = ConsoleSink::new(self.style.clone());
         let document = result_file::new_document();
         let mut outcome =
             repeats::run(plans, &self.options, host, document, &mut |event| sink.handle(event));
@@ -77,10 +84,12 @@ impl Measurement {
         let Outcome { document, unavailable, command_errors, was_cut_short } = outcome;
         let (mut errors, notes) = reasons(unavailable);
         errors.extend(command_errors);
-        errors.extend(self.deliver(&document).and(shown).err());
-        notes.iter().for_each(|reason| print::stderr(&format!("note: {reason}")));
+        for reason in notes.iter().filter(|_| verbosity != Verbosity::Quiet) {
+            print::message("note", &reason.to_string());
+        }
+        errors.extend(self.deliver(&document, is_one_test).and(shown).err());
         errors.iter().for_each(print::error);
-        breaches.iter().for_each(|breach| print::stderr(&format!("threshold: {breach}")));
+        breaches.iter().for_each(|breach| print::message("threshold", &breach.to_string()));
 
         let has = |status| document.runs.iter().any(|run| run.status == status);
         let is_incomplete = was_cut_short || plans.len() > 1 || has(Status::Interrupted);
@@ -117,24 +126,33 @@ impl Measurement {
         }
     }
 
-    fn deliver(&mut self, document: &Document) -> Result<()> {
-        let verdicts = comparison::of_variants(document, &comparison::Options::default())
-            .map(|comparison| format!("\n{}", comparison_text::render(&comparison)))
-            .unwrap_or_default();
-        if self.format != Format::Text {
-            verdicts.lines().for_each(print::stderr);
-            let saved = result_file::save_or_print(document, self.file.take(), true);
-            return saved.and(self.print_json(document));
-        }
-        let is_shown =
-            self.detail == Detail::Full && document.runs.iter().all(|run| run.group == 0);
-        let table = if is_shown { String::new() } else { format!("\n{}", cases::render(document)) };
-        let printed = print::stdout(&(table + &cost::explanation(document) + &verdicts));
-        result_file::save_or_print(document, self.file.take(), false).and(printed)
+    fn deliver(&mut self, document: &Document, is_one_test: bool) -> Result<()> {
+        let is_text = self.style.format == Format::Text;
+        let is_quiet = self.style.verbosity == Verbosity::Quiet;
+        let verdicts = comparison::of_variants(document, &comparison::Options::default());
+        let sections = [
+            (is_text && !is_quiet).then(|| cost::explanation(document).trim_start().to_owned()),
+            (is_text && !is_one_test)
+                .then(|| cases::render(document, self.style.verbosity == Verbosity::Verbose)),
+            document.limits.as_ref().map(limits::render),
+            verdicts.as_ref().map(comparison_text::render),
+        ];
+        let sections = sections.into_iter().flatten().filter(|section| !section.is_empty());
+        let answer = match &document.limits {
+            Some(found) => format!("Result: {}.\n", limits::sentence(found)),
+            None if is_text && !is_one_test && verdicts.is_none() => cases::highest(document),
+            None => String::new(),
+        };
+        let printed = self
+            .style
+            .print(&String::from_iter(sections.map(|section| format!("\n{section}"))), print::text);
+        let printed = printed.and_then(|()| self.style.print(&answer, print::answer));
+        let saved = result_file::save_or_print(document, self.file.take(), !is_text);
+        saved.and(printed).and(self.print_json(document))
     }
 
     fn print_json(&self, document: &Document) -> Result<()> {
-        match self.format {
+        match self.style.format {
             Format::Text => Ok(()),
             Format::Json => print::json(document),
             Format::JsonStream => {

@@ -13,8 +13,8 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use self::commands::{
-    compare, doctor, iperf3, kernels, loopback, mitigations, report, rtt, rx, search, serve, suite,
-    tcp, tx,
+    compare, doctor, iperf3, kernels, limits, loopback, mitigations, report, rtt, rx, search,
+    serve, suite, tcp, tx,
 };
 use self::output::print;
 
@@ -36,6 +36,8 @@ pub enum Command {
     Rtt(rtt::Args),
     /// The highest rate with no loss, and with at most a given loss
     Search(search::Args),
+    /// The most packets and bits per second to a peer, and what sets each limit
+    Limits(limits::Args),
     /// The kernel's TCP path: bulk, connections per second, HTTP
     Tcp(tcp::Args),
     /// The standard set of all these, into one result
@@ -61,6 +63,7 @@ Exit status: 0 measured, 1 failed, 2 bad usage, 3 a threshold or a comparison fa
 128 + the signal that cut a run short.";
 
 pub fn main() -> ExitCode {
+    print::fit_to_terminal();
     let outcome = match Command::parse() {
         Command::Tx(args) => tx::run(&args),
         Command::Rx(args) => rx::run(&args),
@@ -69,6 +72,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(&args),
         Command::Rtt(args) => rtt::run(&args),
         Command::Search(args) => search::run(&args),
+        Command::Limits(args) => limits::run(&args),
         Command::Tcp(args) => tcp::run(&args),
         Command::Suite(args) => suite::run(&args),
         Command::Iperf3(args) => iperf3::run(&args),

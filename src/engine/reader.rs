@@ -1,5 +1,6 @@
 //! What a receiving engine hands over: batches of datagrams, and the kernel's counts of drops.
 
+use std::collections::BTreeMap;
 use std::ops::Sub;
 use std::time::Duration;
 
@@ -66,7 +67,7 @@ pub trait DropCounters: Send + Sync {
 /// An engine that counts in the kernel. A run is its stamps' key with stream 0, and `None` is all.
 pub trait KernelCount: Send + Sync {
     fn begin(&self, run: Option<Key>, limit: Option<u64>) -> CallResult<()>;
-    fn totals(&self, run: Option<Key>) -> CallResult<Totals>;
+    fn totals(&self, run: Option<Key>) -> CallResult<BTreeMap<u32, Totals>>;
     fn end(&self, run: Option<Key>) -> CallResult<Vec<KernelTally>>;
 }
 

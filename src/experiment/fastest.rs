@@ -87,7 +87,7 @@ fn try_engine(
     experiment: &mut Experiment<'_>,
 ) -> Tried {
     let tried = Tried { engine: engine.to_string(), ..Tried::default() };
-    match trial(plan, experiment).and_then(|run| Ok((real_pps(&run)?, run))) {
+    match trial(plan, experiment).and_then(|run| Ok((real_pps(&run, plan)?, run))) {
         Ok((pps, run)) => {
             let cost = end(&run).as_ref().and_then(|end| end.cost.as_ref()?.ns_per_packet());
             Tried { pps: Some(pps), ns_per_packet: cost, ..tried }
@@ -116,7 +116,7 @@ fn trial(plan: &TestPlan, experiment: &mut Experiment<'_>) -> Result<Run> {
     experiment.run_quietly(&mut flows, false)
 }
 
-fn real_pps(run: &Run) -> Result<f64> {
+fn real_pps(run: &Run, plan: &TestPlan) -> Result<f64> {
     // Without a receiver, only segmentation that is certain shows that datagrams became packets.
     let doubt = |note: &&Note| {
         note.is_failure()
@@ -126,7 +126,13 @@ fn real_pps(run: &Run) -> Result<f64> {
     if let Some(note) = run.notes.iter().find(doubt) {
         return Err(Error::new(&note.message));
     }
-    let pps = run.metric.as_ref().map(|metric| metric.value);
+    let mut pps = run.metric.as_ref().map(|metric| metric.value);
+    // To find the path's limit, the ends must be able to exceed it. So its drops are not theirs.
+    if let Some(ledger) = run.ledger.as_ref().filter(|it| plan.sought.is_some() && it.received > 0)
+    {
+        pps =
+            pps.map(|pps| pps * (1.0 + ledger.unaccounted.max(0) as f64 / ledger.received as f64));
+    }
     pps.filter(|&pps| pps > 0.0 && run.status == Status::Complete).ok_or_else(|| {
         Error::new(
             "no packet was counted; check the path, and that a server is not too old for fastest",

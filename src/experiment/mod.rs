@@ -6,6 +6,7 @@ mod diagnosis;
 mod fastest;
 mod flows;
 pub mod kernels;
+pub mod limits;
 mod loopback;
 pub mod mitigations;
 mod peer;

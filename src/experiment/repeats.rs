@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use super::fastest::Choice;
 use super::state::{Experiment, Host};
 use super::variants::Variants;
-use super::{diagnosis, flows, search, sweep};
+use super::{diagnosis, flows, limits, search, sweep};
 use crate::error::{Error, Result};
 use crate::plan::{Direction, TestPlan};
 use crate::record::{Document, End, Note, NoteCode, Role, Run, Status};
@@ -77,6 +77,10 @@ pub fn run<'a>(
 
     let Rounds { mut experiment, unavailable, was_cut_short } = rounds;
     experiment.kept_programs = None;
+    if options.variants.is_empty() {
+        experiment.document.limits =
+            crate::measure::limits::summary(experiment.document.runs.iter());
+    }
     if let Some(plan) = options.sweep.as_ref().filter(|_| !was_cut_short) {
         experiment.document.explanation = sweep::run(plan, &mut experiment);
     }
@@ -127,6 +131,7 @@ impl Rounds<'_> {
             }
 
             let experiment = &mut self.experiment;
+            (experiment.events)(Event::Beginning { done, total });
             experiment.has_more = done + 1 < total && variant.is_none();
             experiment.options.position = Position {
                 group: experiment.document.runs.last().map_or(0, |run| run.group + 1),
@@ -142,7 +147,8 @@ impl Rounds<'_> {
                     }
                     vec![run]
                 });
-            (experiment.events)(Event::Finished { runs: &runs, done: done + 1, total });
+            let systems = &experiment.document.systems;
+            (experiment.events)(Event::Finished { runs: &runs, systems, done: done + 1, total });
             experiment.document.runs.extend(runs);
         }
         Ok(())
@@ -166,7 +172,10 @@ fn choose_and_measure(
             choice.insert(made?)
         }
     };
-    let mut runs = measure_past_reset(&choice.plan, experiment)?;
+    let mut runs = match &plan.sought {
+        Some(kind) => vec![limits::find(kind, &choice.plan, experiment)?],
+        None => measure_past_reset(&choice.plan, experiment)?,
+    };
     choice.record(&mut runs);
     Ok(runs)
 }

@@ -11,7 +11,7 @@ use crate::record::{
 use crate::runner::{Event, Flow};
 
 /// Notes that say how one trial went, and not what was set up.
-const OF_ONE_TRIAL: [NoteCode; 5] = [
+pub(super) const OF_ONE_TRIAL: [NoteCode; 5] = [
     NoteCode::ReceiverStalled,
     NoteCode::RateNotReached,
     NoteCode::SenderDropped,
@@ -50,7 +50,7 @@ pub fn run(plan: SearchPlan, flows: &mut [Flow], experiment: &mut Experiment<'_>
 }
 
 /// `None` unless the run is complete. Without an asked rate, the load is what the generator gave.
-fn as_trial(run: &Run, asked: Option<f64>) -> Option<Trial> {
+pub(super) fn as_trial(run: &Run, asked: Option<f64>) -> Option<Trial> {
     let sender = run.sender.as_ref()?;
     let receiver = run.receiver.as_ref()?;
     let offered = sender.packets?.saturating_add(sender.dropped?);

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
+use super::limits;
 use super::state::Host;
 use crate::control::acceptor::Acceptor;
 use crate::control::access::AccessPolicy;
@@ -26,6 +27,25 @@ const UDP_BULK_BYTES: u16 = 1200;
 /// A search makes some tens of trials, so each is this much shorter than a test.
 const SEARCH_TRIAL_DIVISOR: u32 = 5;
 
+/// The longest trial of `limits`, as a share of a test's time.
+const LIMITS_TRIAL_SHARE: f64 = 0.6;
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString, strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Part {
+    SmallPackets,
+    Search,
+    UdpStreams,
+    Rtt,
+    TcpRtt,
+    TcpStream,
+    TcpConnect,
+    TcpHttp,
+    Limits,
+}
+
 pub struct Suite {
     /// A UDP stream to the peer, which the other plans vary.
     pub base: TestPlan,
@@ -40,32 +60,42 @@ pub struct Suite {
 }
 
 impl Suite {
-    pub fn plans(&self) -> Result<Vec<TestPlan>> {
-        let mut plans = self.small_packets()?;
-        plans.push(TestPlan {
-            search: Some(SearchPlan { max_loss: 0.0, trials_per_rate: 3 }),
-            limit: Limit::time(self.time / SEARCH_TRIAL_DIVISOR),
-            ..self.udp()
-        });
-        plans.extend(UDP_STREAMS.map(|streams| TestPlan {
-            payload: Payload::Bytes(UDP_BULK_BYTES),
-            rate: Rate::Bits(self.bitrate),
-            streams: Some(streams),
-            ..self.udp()
-        }));
-        plans.push(TestPlan { workload: Workload::UdpRr, ..self.udp() });
-        plans.push(self.tcp(TcpKind::Rtt, 1));
-
-        let mut counts = vec![1, self.streams];
-        counts.dedup();
-        for streams in counts {
-            for direction in [Direction::Forward, Direction::Reverse] {
-                plans.push(TestPlan { direction, ..self.tcp(TcpKind::Stream, streams) });
+    pub fn plans(&self, part: Part) -> Result<Vec<TestPlan>> {
+        Ok(match part {
+            Part::SmallPackets => self.small_packets()?,
+            Part::Search => vec![TestPlan {
+                search: Some(SearchPlan { max_loss: 0.0, trials_per_rate: 3 }),
+                limit: Limit::time(self.time / SEARCH_TRIAL_DIVISOR),
+                ..self.udp()
+            }],
+            Part::UdpStreams => Vec::from(UDP_STREAMS.map(|streams| TestPlan {
+                payload: Payload::Bytes(UDP_BULK_BYTES),
+                rate: Rate::Bits(self.bitrate),
+                streams: Some(streams),
+                ..self.udp()
+            })),
+            Part::Rtt => vec![TestPlan { workload: Workload::UdpRr, ..self.udp() }],
+            Part::TcpRtt => vec![self.tcp(TcpKind::Rtt, 1)],
+            Part::TcpStream => {
+                let mut counts = vec![1, self.streams];
+                counts.dedup();
+                let both_ways = |streams| {
+                    [Direction::Forward, Direction::Reverse].map(|direction| TestPlan {
+                        direction,
+                        ..self.tcp(TcpKind::Stream, streams)
+                    })
+                };
+                counts.into_iter().flat_map(both_ways).collect()
             }
-        }
-        plans.push(self.tcp(TcpKind::Connect, self.streams));
-        plans.push(self.tcp(TcpKind::Http, self.streams));
-        Ok(plans)
+            Part::TcpConnect => vec![self.tcp(TcpKind::Connect, self.streams)],
+            Part::TcpHttp => vec![self.tcp(TcpKind::Http, self.streams)],
+            // Without a peer there is no path to have limits.
+            Part::Limits if self.is_local => Vec::new(),
+            Part::Limits => {
+                let limit = Limit::time(self.time.mul_f64(LIMITS_TRIAL_SHARE));
+                limits::plans(&TestPlan { limit, ..self.base.clone() }, None, None)
+            }
+        })
     }
 
     /// Every engine, on one core and on all.

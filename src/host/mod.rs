@@ -20,6 +20,7 @@ pub(crate) mod protocols;
 pub(crate) mod refusal;
 pub(crate) mod rss;
 mod settings;
+pub(crate) mod sudo;
 pub(crate) mod system;
 pub(crate) mod topology;
 pub(crate) mod veth;

@@ -216,6 +216,10 @@ impl Path {
         .remedy(format!("use -l {max_length} or less")))
     }
 
+    pub fn mtu(&self) -> usize {
+        self.device.link.mtu.min(self.route_mtu.unwrap_or(u32::MAX)) as usize
+    }
+
     /// Refuses a payload that the MTU does not hold.
     pub fn check_length(&self, length: usize) -> Result<()> {
         let name = self.device.name();

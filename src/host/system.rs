@@ -12,7 +12,7 @@ const CPUS: &str = "/sys/devices/system/cpu";
 /// Describes this machine. The label defaults to the kernel release.
 pub fn describe(label: Option<&str>, device: Option<&Device>) -> System {
     let uname = rustix::system::uname();
-    let kernel = uname.release().to_string_lossy().into_owned();
+    let kernel = kernel_release();
     let cpuinfo = read("/proc/cpuinfo").unwrap_or_default();
     let cpu_field =
         |name: &str| fields(&cpuinfo).find(|field| field.0 == name).map(|field| field.1.to_owned());
@@ -70,6 +70,10 @@ pub fn describe(label: Option<&str>, device: Option<&Device>) -> System {
         nic: device.map(Device::to_record),
         null_syscall_ns: usage::null_syscall_ns(),
     }
+}
+
+pub fn kernel_release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
 }
 
 pub fn boot_id() -> Option<String> {

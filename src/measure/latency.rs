@@ -1,6 +1,10 @@
 //! Round-trip times, in an HDR histogram.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use hdrhistogram::Histogram;
+use serde::Serialize;
 
 use crate::error::{Context, Result};
 use crate::record::{Bucket, Latency};
@@ -10,8 +14,59 @@ const MAX_NS: u64 = 3_600_000_000_000;
 /// Every percentile is right to this many digits.
 const DIGITS: u8 = 3;
 
+/// Each power of two has 2 to this power of [`Recent`]'s buckets, which makes them 3% wide.
+const RECENT_BITS: u32 = 5;
+
+/// The times since they were last taken, which another thread can read while a worker records.
+#[derive(Debug, Clone)]
+pub struct Recent(Arc<[AtomicU32]>);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Percentiles {
+    pub p50_ns: u64,
+    pub p99_ns: u64,
+    pub p999_ns: u64,
+}
+
+impl Recent {
+    fn new() -> Self {
+        Self((0..=Self::bucket(MAX_NS)).map(|_| AtomicU32::new(0)).collect())
+    }
+
+    #[inline]
+    fn bucket(ns: u64) -> usize {
+        let shift = (ns | 1).ilog2().saturating_sub(RECENT_BITS);
+        ((u64::from(shift) << RECENT_BITS) + (ns >> shift)) as usize
+    }
+
+    fn middle_of(bucket: usize) -> u64 {
+        let shift = (bucket >> RECENT_BITS).saturating_sub(1);
+        (((bucket - (shift << RECENT_BITS)) << shift) + (1 << shift) / 2) as u64
+    }
+
+    /// Empties them all. `None` if they had no samples.
+    pub fn take(all: &[Self]) -> Option<Percentiles> {
+        let mut total = 0;
+        let up_to_each = (0..all.first()?.0.len()).map(|bucket| {
+            total += all
+                .iter()
+                .map(|it| u64::from(it.0[bucket].swap(0, Ordering::Relaxed)))
+                .sum::<u64>();
+            total
+        });
+        let up_to_each: Vec<u64> = up_to_each.collect();
+        let at = |quantile: f64| {
+            Self::middle_of(
+                up_to_each.partition_point(|&count| (count as f64) < quantile * total as f64),
+            )
+        };
+        (total > 0).then(|| Percentiles { p50_ns: at(0.5), p99_ns: at(0.99), p999_ns: at(0.999) })
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Latencies {
+    pub recent: Recent,
     histogram: Histogram<u64>,
     min_ns: u64,
     max_ns: u64,
@@ -21,12 +76,13 @@ impl Latencies {
     /// Allocates the whole histogram, so that recording never allocates.
     pub fn new() -> Result<Self> {
         let histogram = Histogram::new_with_max(MAX_NS, DIGITS).context("making a histogram")?;
-        Ok(Self { histogram, min_ns: u64::MAX, max_ns: 0 })
+        Ok(Self { recent: Recent::new(), histogram, min_ns: u64::MAX, max_ns: 0 })
     }
 
     #[inline]
     pub fn record(&mut self, ns: u64) {
         self.histogram.saturating_record(ns);
+        self.recent.0[Recent::bucket(ns.min(MAX_NS))].fetch_add(1, Ordering::Relaxed);
         self.min_ns = self.min_ns.min(ns);
         self.max_ns = self.max_ns.max(ns);
     }
@@ -88,6 +144,10 @@ mod tests {
         {
             assert!(found.abs_diff(exact) <= exact / 1000, "{found} for {exact}");
         }
+        let recent = [latencies.recent];
+        let Percentiles { p50_ns, p99_ns, .. } = Recent::take(&recent).unwrap();
+        assert!(p50_ns.abs_diff(5_000_000) < 80_000 && p99_ns.abs_diff(9_900_000) < 160_000);
+        assert_eq!(Recent::take(&recent), None);
         assert_eq!(summary.histogram[0], Bucket { up_to_ns: 1000, count: 1 });
         assert_eq!(summary.histogram.iter().map(|bucket| bucket.count).sum::<u64>(), 10_000);
     }

@@ -1,10 +1,13 @@
 //! The arithmetic of a measurement. Nothing here reads a clock or touches the system.
 
 pub(crate) mod blocks;
+pub(crate) mod bottleneck;
 pub mod cadence;
 pub mod counted;
+pub(crate) mod framing;
 pub(crate) mod jitter;
 pub(crate) mod latency;
+pub(crate) mod limits;
 pub mod pacer;
 pub mod pauses;
 pub(crate) mod search;

@@ -7,6 +7,7 @@
 //! A trial that did not offer its load says nothing about that load, and is repeated. A load that
 //! the generator keeps missing is an upper bound.
 
+use super::stats;
 use crate::record::{Goal, LimitedBy, Trial};
 
 /// The search ends when the bounds differ by less than this share.
@@ -208,10 +209,8 @@ impl RateSearch {
 
     /// The median of the trials that passed at `pps`: of those that fell short, or of the others.
     fn typical_trial(&self, pps: f64, goal: f64, is_short: bool) -> Option<&Trial> {
-        let mut passed: Vec<_> =
-            self.at(pps).filter(|it| passes(it, goal) && fell_short(it) == is_short).collect();
-        passed.sort_by(|a, b| a.received_pps.total_cmp(&b.received_pps));
-        passed.get(passed.len().saturating_sub(1) / 2).copied()
+        let passed = self.at(pps).filter(|it| passes(it, goal) && fell_short(it) == is_short);
+        stats::median_by(passed.collect(), |trial| trial.received_pps)
     }
 }
 

@@ -52,6 +52,13 @@ fn kept(values: &[f64]) -> Vec<f64> {
     sorted[cut..values.len() - cut].to_vec()
 }
 
+/// The item in the middle, or the lower of the two there.
+pub fn median_by<T>(mut items: Vec<T>, key: impl Fn(&T) -> f64) -> Option<T> {
+    items.sort_by(|one, other| key(one).total_cmp(&key(other)));
+    let middle = items.len().checked_sub(1)? / 2;
+    Some(items.swap_remove(middle))
+}
+
 pub fn trimmed_mean(values: &[f64]) -> Option<f64> {
     mean(&kept(values))
 }

@@ -14,6 +14,12 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
+/// A heading as a link's target or a file's name, as GitHub makes it.
+pub fn anchor(heading: &str) -> String {
+    let kept = heading.chars().filter(|c| c.is_alphanumeric() || " -_".contains(*c));
+    kept.collect::<String>().to_lowercase().replace(' ', "-")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

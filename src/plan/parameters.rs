@@ -12,7 +12,11 @@ use crate::record::{Parameters, PathKind, TestKind};
 
 impl TestPlan {
     pub fn test_kind(&self) -> TestKind {
-        if self.search.is_some() { TestKind::Search } else { self.workload.test_kind() }
+        match (&self.search, &self.sought) {
+            (Some(_), _) => TestKind::Search,
+            (_, Some(_)) => TestKind::Limits,
+            _ => self.workload.test_kind(),
+        }
     }
 
     pub fn parameters(&self) -> Parameters {
@@ -23,6 +27,7 @@ impl TestPlan {
             workers: self.io.workers.count(),
             all_workers: (self.io.workers == Workers::All).then_some(true),
             bidir: (self.direction == Direction::Both).then_some(true),
+            limit: self.sought.clone(),
             max_loss: self.search.map(|search| search.max_loss),
             trials: self.search.map(|search| search.trials_per_rate),
             ..Parameters::default()

@@ -8,6 +8,7 @@ use super::stage::{Limit, Rate, Stage, StageKind};
 use super::workload::{Payload, Workload};
 use crate::engine::Engine;
 use crate::error::Result;
+use crate::record::LimitKind;
 
 /// Each stream takes one of the source ports from 49152 up.
 pub const MAX_STREAMS: u32 = 16_384;
@@ -35,6 +36,8 @@ pub struct TestPlan {
     pub drain: Duration,
     /// With a search, `rate` is its ceiling and `limit` is one trial's.
     pub search: Option<SearchPlan>,
+    /// With a limit to find, `rate` is the ceiling and `limit` is the longest trial's.
+    pub sought: Option<LimitKind>,
     pub background: Option<BackgroundLoad>,
     /// The test is there by default or by `all`, so it is no error if this host cannot run it.
     pub is_optional: bool,
@@ -80,6 +83,7 @@ impl TestPlan {
             warmup: Duration::ZERO,
             drain: LOCAL_DRAIN,
             search: None,
+            sought: None,
             background: None,
             is_optional: false,
             is_portable: false,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{End, Explanation, MitigationCost, Run, System};
+use super::{End, Explanation, Limits, MitigationCost, Run, System};
 
 pub const SCHEMA: u32 = 1;
 
@@ -18,6 +18,9 @@ pub struct Document {
     /// The split of the sending cost on the first system.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub explanation: Option<Explanation>,
+    /// The typical `limit` of each kind among the runs. Absent once results are merged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Limits>,
     /// Each mitigation alone, dearest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mitigation_costs: Vec<MitigationCost>,
@@ -36,6 +39,7 @@ impl Document {
             systems: Vec::new(),
             runs: Vec::new(),
             explanation: None,
+            limits: None,
             mitigation_costs: Vec::new(),
             mitigation_totals: Vec::new(),
         }
@@ -58,6 +62,7 @@ impl Document {
         for cost in other.mitigation_costs.iter_mut().chain(&mut other.mitigation_totals) {
             cost.system = cost.system.saturating_add(self.systems.len());
         }
+        self.limits = other.limits.filter(|_| self.runs.is_empty());
         self.mitigation_costs.append(&mut other.mitigation_costs);
         self.mitigation_totals.append(&mut other.mitigation_totals);
         self.systems.append(&mut other.systems);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{AttachMode, BindMode, Cost, OperationCost};
+use super::{AttachMode, BindMode, Cost, HeldBy, OperationCost};
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,8 @@ pub struct End {
     pub cost: Option<Cost>,
     /// Replaces `cost` in tests that count something other than packets.
     pub operation_cost: Option<OperationCost>,
+    /// For a UDP sender at full speed, or short of its rate.
+    pub held_by: Option<HeldBy>,
     /// TCP segments sent again.
     pub retransmits: Option<u64>,
 

@@ -40,14 +40,14 @@ macro_rules! open_enum {
 
 open_enum! {
     /// What a run measured.
-    TestKind, "kebab-case", Udp, Rtt, Search, TcpStream, TcpConnect, TcpHttp, TcpRtt
+    TestKind, "kebab-case", Udp, Rtt, Search, TcpStream, TcpConnect, TcpHttp, TcpRtt, Limits
 }
 
 open_enum! {
     /// A run's headline figure.
     MetricName, "snake_case",
     SentPps, ReceivedPps, MaxLossPps, BitsPerSecond, TransactionsPerSecond, ConnectionsPerSecond,
-    P99Ns, InstructionsPerPacket
+    P99Ns, InstructionsPerPacket, FrameBitsPerSecond
 }
 
 open_enum! {
@@ -68,6 +68,21 @@ open_enum! {
 open_enum! {
     /// What kept a search from a higher rate.
     LimitedBy, "lowercase", Path, Generator, Ceiling
+}
+
+open_enum! {
+    /// One of the figures that `limits` finds.
+    LimitKind, "snake_case", Pps, FlowPps, BitsPerSecond, FlowBitsPerSecond, Sustained
+}
+
+open_enum! {
+    /// What set a rate. `Ceiling` is the rate that was asked for.
+    Bottleneck, "kebab-case", SenderCpu, ReceiverCpu, Nic, Policer, Shaper, Ceiling, Unknown
+}
+
+open_enum! {
+    /// What a sender's workers saw holding them back.
+    HeldBy, "lowercase", Drops, Device, Stalls, Cpu
 }
 
 #[cfg(test)]

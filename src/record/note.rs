@@ -21,6 +21,42 @@ impl Note {
     pub fn is_failure(&self) -> bool {
         self.code.describe().severity == Severity::Failure
     }
+
+    /// Whether a reader who missed it could draw a wrong conclusion from the run's figure.
+    pub fn changes_conclusion(&self) -> bool {
+        use NoteCode::*;
+        let misleading = [
+            BadChecksum,
+            BusyCore,
+            CeilingReached,
+            CountMismatch,
+            CountNotReached,
+            EmulatedTime,
+            GeneratorLimited,
+            InstructionCounts,
+            LossEstimated,
+            LossIncludesOmitted,
+            NoRatePassed,
+            NotConverged,
+            NothingReceived,
+            OutsideWindow,
+            RateNotReached,
+            ReceiverStalled,
+            Rejected,
+            RepliesLost,
+            SegmentationUnknown,
+            ServerRateLimit,
+            Steal,
+            StillArriving,
+            SwitchIgnored,
+            TailLost,
+            Threshold,
+            TooShort,
+            Unsteady,
+            Untracked,
+        ];
+        self.is_failure() || misleading.contains(&self.code)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]

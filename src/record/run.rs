@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    End, Latency, Ledger, MetricName, Note, NoteCode, PathKind, Profile, Search, Source, TestKind,
+    End, FoundLimit, Latency, Ledger, LimitKind, MetricName, Note, NoteCode, PathKind, Profile,
+    Search, Source, Sustained, TestKind,
 };
 
 #[skip_serializing_none]
@@ -30,6 +31,8 @@ pub struct Run {
     pub ledger: Option<Ledger>,
     pub latency: Option<Latency>,
     pub search: Option<Search>,
+    pub limit: Option<FoundLimit>,
+    pub sustained: Option<Sustained>,
     pub profile: Option<Profile>,
     pub source: Option<Source>,
     pub intervals: Vec<Interval>,
@@ -92,6 +95,8 @@ pub struct Parameters {
     pub max_loss: Option<f64>,
     /// The trials that decide each of a search's bounds.
     pub trials: Option<u32>,
+    /// The limit that was sought.
+    pub limit: Option<LimitKind>,
     /// Both directions ran at once.
     pub bidir: Option<bool>,
     /// The packets per second of a background load. Absent when unlimited.
@@ -180,6 +185,11 @@ pub struct Interval {
 impl Run {
     pub fn has_note(&self, code: NoteCode) -> bool {
         self.notes.iter().any(|note| note.code == code)
+    }
+
+    /// Whether its datagrams were never cut into packets, so that its rate is no packet rate.
+    pub fn is_unsegmented(&self) -> bool {
+        self.sender.as_ref().and_then(|end| end.setup.as_ref()?.segmented) == Some(false)
     }
 
     /// The requests that got no reply, and their share.

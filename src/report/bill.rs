@@ -92,6 +92,7 @@ fn table(cost: &MitigationCost) -> Table {
             .into(),
         rows,
         figures: 1..5,
+        ..Table::default()
     }
 }
 

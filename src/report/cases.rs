@@ -1,92 +1,186 @@
 //! The table that ends a command of many runs.
 
+use std::ops::Range;
+
 use super::overview::{RECEIVER, SENDER, Side};
 use super::scaling::{self, Scaling};
+use super::series::{Subject, group_by};
 use super::summary::status;
 use super::table::Table;
-use super::{cost, figures, live, search, terminal};
+use super::workload::{Workload, varying_keys};
+use super::{cost, figures, layout, live, search};
 use crate::measure::stats;
+use crate::measure::text::printable;
 use crate::measure::units::{nanoseconds, percent, si};
 use crate::record::{Document, End, MetricName, Run, Status, TestKind};
 
-const TEST_COLUMN: usize = 1;
-const SENT_COLUMN: usize = 10;
-const RESULT_COLUMN: usize = 11;
+const HEADER: [&str; 22] = [
+    "variant",
+    "test",
+    "path",
+    "engine",
+    "receiver",
+    "length",
+    "batch",
+    "streams",
+    "workers",
+    "asked",
+    "sent",
+    "result",
+    "per core",
+    "efficiency",
+    "no loss",
+    "median",
+    "p99",
+    "dropped",
+    "lost",
+    "tx cost",
+    "rx cost",
+    "",
+];
+/// The columns that say which case a row is.
+const PARAMETERS: Range<usize> = 0..10;
+/// In a narrow terminal these give way, in this order.
+const DETAIL: [&str; 6] = ["median", "rx cost", "sent", "receiver", "dropped", "tx cost"];
+const NO_RATE: &str = "no rate";
 
-/// A row for each case, with the typical figure of its complete repeats.
-pub fn render(document: &Document) -> String {
-    let mut cases: Vec<Vec<&Run>> = Vec::new();
-    for run in &document.runs {
-        let is_same = |case: &&mut Vec<&Run>| {
-            (&case[0].test, &case[0].role, &case[0].parameters)
-                == (&run.test, &run.role, &run.parameters)
-        };
-        match cases.iter_mut().find(is_same) {
-            Some(case) => case.push(run),
-            None => cases.push(vec![run]),
+/// A row for each case, with the typical figure of its complete repeats. Unless `is_verbose`, it
+/// leaves out detail in order to fit.
+pub fn render(document: &Document, is_verbose: bool) -> String {
+    let runs = document.runs.iter().filter(|run| run.test != TestKind::Limits);
+    let cases = group_by(runs, |run| format!("{:?}", (&run.test, &run.role, &run.parameters)));
+    let cases: Vec<_> = cases.into_iter().map(|(_, case)| case).collect();
+    let (cases, unavailable): (Vec<_>, Vec<_>) = cases
+        .into_iter()
+        .partition(|case| case.iter().any(|run| run.status != Status::Unavailable));
+    if cases.is_empty() {
+        return String::new();
+    }
+    let rows =
+        cases.iter().zip(scaling::of(&cases)).map(|(case, scaling)| row(case, scaling, is_verbose));
+    let mut table = Table {
+        title: document.systems.first().map(|system| system.label.clone()).unwrap_or_default(),
+        header: HEADER.map(String::from).into(),
+        rows: rows.collect(),
+        figures: 5..HEADER.len() - 1,
+        ..Table::default()
+    };
+    if cases.iter().any(|case| case[0].test != cases[0][0].test) && !is_verbose {
+        table = of_mixed_tests(table, &cases);
+    } else {
+        name_result(&mut table, &cases);
+        if table.rows.len() > 1 {
+            move_constants_to_caption(&mut table);
         }
     }
-    let header = [
-        "variant",
-        "test",
-        "path",
-        "engine",
-        "into",
-        "length",
-        "batch",
-        "streams",
-        "workers",
-        "asked",
-        "sent",
-        "result",
-        "per core",
-        "efficiency",
-        "no loss",
-        "median",
-        "p99",
-        "dropped",
-        "lost",
-        "tx cost",
-        "rx cost",
-        "",
-    ];
-    let mut rows: Vec<_> =
-        cases.iter().zip(scaling::of(&cases)).map(|(case, scaling)| row(case, scaling)).collect();
-    let all_are = |test: TestKind| {
-        document.runs.iter().all(|run| run.test == test && live::role(run).is_empty())
-    };
-    if all_are(TestKind::Udp) || all_are(TestKind::Search) {
-        clear_column(&mut rows, TEST_COLUMN);
+    table = table.without_empty_columns();
+    for name in DETAIL.into_iter().filter(|_| !is_verbose) {
+        if let Some(column) =
+            table.header.iter().position(|it| it == name).filter(|_| !layout::fits(&table))
+        {
+            table.remove_column(column);
+        }
     }
-    let metrics: Vec<_> =
-        document.runs.iter().filter_map(|run| Some(&run.metric.as_ref()?.name)).collect();
-    let mut header = header.map(String::from);
+
+    if cases.iter().any(|case| case[0].is_unsegmented()) {
+        table.remarks.push(if is_verbose {
+            "gso's figures count datagrams that were never cut into packets.".into()
+        } else {
+            format!("{NO_RATE}: gso's datagrams were never cut into packets.")
+        });
+    }
+    let engines = unavailable.iter().filter_map(|case| case[0].parameters.engine.as_deref());
+    let engines =
+        Vec::from_iter(group_by(engines, |engine| *engine).into_iter().map(|(engine, _)| engine));
+    table.remarks.extend(
+        (!engines.is_empty())
+            .then(|| format!("unavailable in some or all cases: {}.", engines.join(", "))),
+    );
+    Vec::from_iter(cost::profiles(document).into_iter().chain([layout::table(&table)])).join("\n")
+}
+
+/// The highest packet rate, where the cases are of one kind. Empty otherwise.
+pub fn highest(document: &Document) -> String {
+    let subjects = Subject::by_system(document);
+    let all = || {
+        subjects.iter().flat_map(|subject| &subject.series).filter(|it| !it.workload.unsegmented)
+    };
+    let is_udp = all().all(|it| it.workload.test == TestKind::Udp);
+    let Some(best) =
+        all().max_by(|a, b| a.typical_value().total_cmp(&b.typical_value())).filter(|_| is_udp)
+    else {
+        return String::new();
+    };
+    let varying = varying_keys(all().map(|series| &series.workload));
+    let rate = figures::phrase(&best.workload.metric, best.typical_value());
+    printable(&match best.workload.describe(|key| varying.contains(key) && key != "rx_engine") {
+        case if case.is_empty() => rate,
+        case => format!("Highest: {rate} ({case})"),
+    }) + "\n"
+}
+
+fn column(name: &str) -> usize {
+    HEADER.iter().position(|it| *it == name).unwrap_or(0)
+}
+
+fn clear(table: &mut Table, name: &str) {
+    table.rows.iter_mut().for_each(|row| row[column(name)].clear());
+}
+
+fn name_result(table: &mut Table, cases: &[Vec<&Run>]) {
+    let runs = || cases.iter().flatten();
+    let metrics: Vec<_> = runs().filter_map(|run| Some(&run.metric.as_ref()?.name)).collect();
+    let result = column("result");
     match metrics.first().filter(|first| metrics.iter().all(|name| name == *first)) {
-        Some(MetricName::SentPps) => clear_column(&mut rows, SENT_COLUMN),
-        Some(MetricName::ReceivedPps) => header[RESULT_COLUMN] = "received".into(),
-        Some(MetricName::TransactionsPerSecond) => header[RESULT_COLUMN] = "transactions".into(),
-        Some(MetricName::P99Ns) => clear_column(&mut rows, RESULT_COLUMN),
+        Some(MetricName::SentPps) => clear(table, "sent"),
+        Some(MetricName::ReceivedPps) => table.header[result] = "received".into(),
+        Some(MetricName::TransactionsPerSecond) => table.header[result] = "transactions".into(),
+        Some(MetricName::P99Ns) => clear(table, "result"),
         Some(MetricName::MaxLossPps) => {
-            let max_loss = document.runs.iter().find_map(|run| run.parameters.max_loss);
-            header[RESULT_COLUMN] = format!("≤ {} loss", percent(max_loss.unwrap_or(0.0)));
+            let max_loss = runs().find_map(|run| run.parameters.max_loss);
+            table.header[result] = format!("≤ {} loss", percent(max_loss.unwrap_or(0.0)));
         }
         _ => {}
     }
-    let title = document.systems.first().map(|system| system.label.clone()).unwrap_or_default();
-    let table = terminal::layout(
-        &Table { title, header: header.into(), rows, figures: 5..21, ..Table::default() }
-            .without_empty_columns(),
-    );
-    [table].into_iter().chain(cost::profiles(document)).collect::<Vec<_>>().join("\n")
 }
 
-fn clear_column(rows: &mut [Vec<String>], column: usize) {
-    for row in rows {
-        row[column].clear();
+fn move_constants_to_caption(table: &mut Table) {
+    let mut constants = Vec::new();
+    for name in &HEADER[PARAMETERS] {
+        let first = table.rows[0][column(name)].clone();
+        if !first.is_empty() && table.rows.iter().all(|row| row[column(name)] == first) {
+            constants.push(if ["test", "path", "engine"].contains(name) {
+                first
+            } else {
+                format!("{name} {first}")
+            });
+            clear(table, name);
+        }
+    }
+    table.caption = constants.join(", ");
+}
+
+/// Tests of different kinds have few columns in common, so each is described in words.
+fn of_mixed_tests(full: Table, cases: &[Vec<&Run>]) -> Table {
+    let workloads: Vec<_> = cases.iter().map(|case| Workload::of(case[0])).collect();
+    let kept = ["result", "lost", "p99", ""];
+    let row = |(workload, row): (&Workload, &Vec<String>)| {
+        let varying = varying_keys(workloads.iter().filter(|other| other.test == workload.test));
+        let is_shown = |key: &str| {
+            varying.contains(key) && !["rx_engine", "pps", "drain_seconds"].contains(&key)
+        };
+        let test = format!("{} {}", workload.test, workload.describe(is_shown));
+        [test].into_iter().chain(kept.map(|name| row[column(name)].clone())).collect()
+    };
+    Table {
+        header: ["test"].into_iter().chain(kept).map(String::from).collect(),
+        rows: workloads.iter().zip(&full.rows).map(row).collect(),
+        figures: 1..kept.len(),
+        ..full
     }
 }
 
-fn row(case: &[&Run], scaling: Scaling) -> Vec<String> {
+fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<String> {
     let first = case[0];
     let parameters = &case[0].parameters;
     let complete: Vec<_> =
@@ -105,13 +199,10 @@ fn row(case: &[&Run], scaling: Scaling) -> Vec<String> {
     let spread = spread.map(|typical| {
         format!("±{} (95%)", percent((typical.high - typical.low) / 2.0 / typical.value))
     });
-    let is_uncut =
-        first.sender.as_ref().and_then(|end| end.setup.as_ref()?.segmented) == Some(false);
     let limits = search::limits_cell(&complete);
     let remarks = [
         Some(limits.as_str()).filter(|limits| !limits.is_empty()),
         spread.as_deref(),
-        is_uncut.then_some("datagrams, not packets"),
         case.iter().find_map(|run| status(run)),
     ];
     let losses = values(&Run::loss_ratio);
@@ -146,7 +237,12 @@ fn row(case: &[&Run], scaling: Scaling) -> Vec<String> {
         cost(RECEIVER),
         Some(Vec::from_iter(remarks.into_iter().flatten()).join(", ")),
     ];
-    cells.map(Option::unwrap_or_default).into()
+    let mut cells: Vec<_> = cells.map(Option::unwrap_or_default).into();
+    if first.is_unsegmented() && !is_verbose {
+        cells[PARAMETERS.end..].fill(String::new());
+        cells[column("result")] = NO_RATE.into();
+    }
+    cells
 }
 
 /// Of the packets offered, those that never reached the sender's device.

@@ -1,10 +1,10 @@
 //! A comparison as aligned text.
 
 use super::comparison::{Comparison, Judgement, Match, Method, Omission, Verdict};
+use super::layout::{self, list};
 use super::profile_shift::Shift;
 use super::series::group_by;
 use super::table::Table;
-use super::terminal::{layout, list};
 use super::workload::varying_keys;
 use super::{differences, figures};
 use crate::measure::stats::MAX_REPEATS;
@@ -31,7 +31,7 @@ pub fn render(comparison: &Comparison) -> String {
         omissions("Left out", &comparison.left_out),
         list("Warnings", &messages(false)),
     ];
-    let sections = tables.map(|table| layout(&table)).chain(lists.into_iter().flatten());
+    let sections = tables.map(|table| layout::table(&table)).chain(lists.into_iter().flatten());
     lead.into_iter().chain(sections).collect::<Vec<_>>().join("\n")
 }
 
@@ -62,6 +62,7 @@ fn verdicts(title: String, matches: &[&Match]) -> Table {
         header: header.map(String::from).into(),
         rows: rows.collect(),
         figures: 2..7,
+        ..Table::default()
     };
     table.without_empty_columns()
 }
@@ -106,6 +107,7 @@ fn shifts(found: &Match) -> Option<Table> {
         header: ["", "name", "base", "new", "change", ""].map(String::from).into(),
         rows: groups.chain(functions).collect(),
         figures: 2..5,
+        ..Table::default()
     })
 }
 

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use super::layout;
 use super::profile_shift::mean_groups;
 use super::series::Subject;
 use super::table::Table;
-use super::terminal;
 use super::workload::varying_keys;
 use crate::measure::stats::Estimate;
 use crate::measure::text::printable;
@@ -13,10 +13,9 @@ use crate::measure::units::{nanoseconds, percent, si};
 use crate::record::{Document, End, Profile, System};
 
 const MAX_FUNCTIONS: usize = 8;
-const LINE_WIDTH: usize = 100;
 
 /// A summary's lines for one end.
-pub(super) fn lines(end: &End) -> Vec<(&'static str, String)> {
+pub(super) fn lines(end: &End, is_verbose: bool) -> Vec<(&'static str, String)> {
     let Some((unit, cost)) = end.cost_per_unit() else { return Vec::new() };
     let time = |label: &str, ns: Option<f64>| ns.map(|ns| format!("{} {label}", nanoseconds(ns)));
     let count = |label, count: Option<f64>| Some(format!("{} {label}", si(count?, "").trim_end()));
@@ -27,7 +26,7 @@ pub(super) fn lines(end: &End) -> Vec<(&'static str, String)> {
         time(&format!("per {unit}"), cost.ns_per_packet()),
         time("user", cost.user_ns_per_packet.filter(|_| shows_split)),
         time("kernel", cost.kernel_ns_per_packet.filter(|_| shows_split)),
-        time("of it outside the workers", cost.outside_workers_ns_per_packet),
+        time("of it in interrupts and NAPI threads", cost.outside_workers_ns_per_packet),
     ];
     let counts = [
         count("system calls", cost.syscalls_per_packet),
@@ -41,7 +40,11 @@ pub(super) fn lines(end: &End) -> Vec<(&'static str, String)> {
     let join =
         |parts: &[Option<String>]| Vec::from_iter(parts.iter().flatten().cloned()).join(", ");
     let lines = [("cost", join(&times)), ("", join(&counts))];
-    lines.into_iter().filter(|(_, text)| !text.is_empty()).collect()
+    lines
+        .into_iter()
+        .take(if is_verbose { 2 } else { 1 })
+        .filter(|(_, text)| !text.is_empty())
+        .collect()
 }
 
 fn bounded(ns: f64, is_lower_bound: bool) -> String {
@@ -85,7 +88,7 @@ pub(super) fn profiles(document: &Document) -> Option<String> {
         figures: 1..names.len() + 1,
         ..Table::default()
     };
-    (!cases.is_empty()).then(|| terminal::layout(&table))
+    (!cases.is_empty()).then(|| layout::table(&table))
 }
 
 /// The cost per system call and per packet. Empty if the document has no explanation.
@@ -104,9 +107,10 @@ pub fn explanation(document: &Document) -> String {
         header: ["", "each system call", "each packet"].map(String::from).into(),
         rows,
         figures: 1..3,
+        ..Table::default()
     };
     let context = document.systems.first().map(context).unwrap_or_default();
-    format!("\n{}{context}", terminal::layout(&table))
+    format!("\n{}{context}", layout::table(&table))
 }
 
 /// An interval that includes 0 gives only an upper bound.
@@ -126,16 +130,11 @@ fn context(system: &System) -> String {
     if system.vulnerabilities.is_empty() {
         return text;
     }
-    let mitigations = mitigations(system);
-    let mut line = format!("Mitigations:{}", if mitigations.is_empty() { " none" } else { "" });
-    for mitigation in mitigations {
-        if line.len() + mitigation.len() >= LINE_WIDTH {
-            text += &(std::mem::replace(&mut line, " ".into()) + "\n");
-        }
-        line += &format!(" {};", printable(&mitigation));
-    }
-    text + line.trim_end_matches(';')
-        + "\n  `xdpbench mitigations` says how to measure what each costs.\n"
+    let mitigations = Some(mitigations(system).join("; ")).filter(|all| !all.is_empty());
+    let mitigations = printable(mitigations.as_deref().unwrap_or("none"));
+    text + &format!(
+        "Mitigations: {mitigations}\n  `xdpbench mitigations` says how to measure what each costs.\n"
+    )
 }
 
 /// The first clause of each active mitigation. A line that starts with `Vulnerable` can name one.

@@ -7,7 +7,7 @@ use crate::record::MetricName;
 pub fn value(metric: &MetricName, value: f64) -> String {
     match metric {
         MetricName::SentPps | MetricName::ReceivedPps | MetricName::MaxLossPps => si(value, "pps"),
-        MetricName::BitsPerSecond => si(value, "bit/s"),
+        MetricName::BitsPerSecond | MetricName::FrameBitsPerSecond => si(value, "bit/s"),
         MetricName::TransactionsPerSecond | MetricName::ConnectionsPerSecond => {
             si(value, "/s").replace(" /", "/")
         }
@@ -25,6 +25,7 @@ pub fn phrase(metric: &MetricName, figure: f64) -> String {
         MetricName::SentPps => format!("{text} sent"),
         MetricName::ReceivedPps => format!("{text} received"),
         MetricName::BitsPerSecond => text,
+        MetricName::FrameBitsPerSecond => format!("{text} of Ethernet frames"),
         MetricName::TransactionsPerSecond | MetricName::ConnectionsPerSecond => {
             format!("{} {}", compact(figure), name(metric))
         }
@@ -36,7 +37,11 @@ pub fn phrase(metric: &MetricName, figure: f64) -> String {
 }
 
 pub fn name(metric: &MetricName) -> String {
-    metric.to_string().replace('_', " ")
+    match metric {
+        MetricName::MaxLossPps => "highest pps within the loss allowed".into(),
+        MetricName::P99Ns => "p99 round-trip time".into(),
+        _ => metric.to_string().replace('_', " "),
+    }
 }
 
 /// A number with an SI prefix and no unit, such as `24.45k`.

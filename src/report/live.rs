@@ -1,5 +1,6 @@
 //! The lines shown while a run is under way.
 
+use super::figures;
 use crate::measure::text::printable;
 use crate::measure::units::{grouped, list, si};
 use crate::record::{End, Interval, Role, Run, TestKind};
@@ -67,41 +68,42 @@ pub(super) fn role(run: &Run) -> &'static str {
     }
 }
 
+/// An interval as one line of a log.
 pub fn interval(run: &Run, interval: &Interval) -> String {
+    let span =
+        format!("{:.2}-{:.2} s", interval.start_seconds, interval.start_seconds + interval.seconds);
+    format!("{span:>12}  {}", rates(run, interval))
+}
+
+pub fn rates(run: &Run, interval: &Interval) -> String {
     let per_second = |count: u64| count as f64 / interval.seconds.max(f64::MIN_POSITIVE);
     let flow = |verb: &str, packets: Option<u64>, bytes: Option<u64>| {
-        let packets = packets
-            .map(|packets| format!(" {:>10}", si(per_second(packets), "pps")))
-            .unwrap_or_default();
-        bytes.map(|bytes| {
-            format!("{verb}{packets} {:>12} payload", si(8.0 * per_second(bytes), "bit/s"))
-        })
+        let rate = packets
+            .map(|it| si(per_second(it), "pps"))
+            .or(bytes.map(|it| si(8.0 * per_second(it), "bit/s")))?;
+        Some(format!("{verb} {rate:>10}"))
     };
+    let count = |name: &str, count: Option<u64>| {
+        count.filter(|&it| it > 0).map(|it| format!("{name} {}", grouped(it)))
+    };
+    // With both ends, the line has no room for it.
+    let payload =
+        interval.sent.zip(interval.sent_bytes).xor(interval.received.zip(interval.received_bytes));
     let parts = match interval.transactions {
         Some(count) => {
             let what =
                 if run.test == TestKind::TcpConnect { "connections" } else { "transactions" };
-            vec![Some(format!("{:>9} {what}/s", si(per_second(count), "").replace(' ', "")))]
+            vec![Some(format!("{:>9} {what}/s", figures::compact(per_second(count))))]
         }
         None => vec![
             flow("sent", interval.sent, interval.sent_bytes),
-            interval
-                .dropped
-                .filter(|_| interval.sent.is_some())
-                .map(|count| format!("dropped {}", grouped(count))),
             flow("received", interval.received, interval.received_bytes),
-            interval
-                .lost
-                .filter(|_| interval.received.is_some())
-                .map(|count| format!("lost {count}")),
-            interval.foreign.map(|count| format!("foreign {}", grouped(count))),
+            payload
+                .map(|(_, bytes)| format!("{:>12} payload", si(8.0 * per_second(bytes), "bit/s"))),
+            count("dropped", interval.sent.and(interval.dropped)),
+            interval.received.and(interval.lost).map(|count| format!("lost {count}")),
+            count("foreign", interval.foreign),
         ],
     };
-    let (from, to) = (interval.start_seconds, interval.start_seconds + interval.seconds);
-    format!(
-        "{:>15}  {}{}",
-        format!("{from:.2}-{to:.2} s"),
-        role(run),
-        Vec::from_iter(parts.into_iter().flatten()).join("  ")
-    )
+    format!("{}{}", role(run), Vec::from_iter(parts.into_iter().flatten()).join("  "))
 }

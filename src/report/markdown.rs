@@ -3,20 +3,28 @@
 use super::bill::{self, Bill};
 use super::overview::Overview;
 use super::table::Table;
-use crate::measure::text::printable;
+use crate::measure::text::{anchor, printable};
 use crate::record::Document;
 
-pub fn render(document: &Document) -> String {
+pub fn render(document: &Document, title: Option<&str>) -> String {
     let overview = Overview::of(document);
-    let mut sections = Vec::new();
+    let mut sections = Vec::from_iter(title.map(|title| format!("# {}\n", escape(title))));
     for bill in Bill::all(document) {
         let caveat = bill.caveat.map(|caveat| format!("**{caveat}**\n\n")).unwrap_or_default();
         sections.push(format!("{caveat}## {}\n", escape(&bill.title)));
         sections.extend(bill.tables().map(|table| section(&table)));
         sections.extend(list(bill::REMARKS, &bill.remarks));
     }
-    sections.extend(overview.tables().map(|table| section(&table)));
-    sections.extend(list("Notes", &overview.notes));
+    sections.extend(overview.scorecard.table().as_ref().map(section));
+    sections.extend(list("Warnings", &overview.notes.warnings));
+    let tables: Vec<_> = overview.tables().collect();
+    if tables.len() > 2 {
+        let link =
+            |table: &Table| format!("- [{}](#{})\n", escape(&table.title), anchor(&table.title));
+        sections.push(format!("### Contents\n\n{}", String::from_iter(tables.iter().map(link))));
+    }
+    sections.extend(tables.iter().map(section));
+    sections.extend(list("Notes", &overview.notes.rest));
     sections.join("\n")
 }
 
@@ -38,6 +46,10 @@ fn section(table: &Table) -> String {
     text += &row(&table.header);
     text += &line((0..table.header.len()).map(rule).collect());
     text.extend(table.rows.iter().map(row));
+    if !table.remarks.is_empty() {
+        text += "\n";
+        text.extend(table.remarks.iter().map(|remark| format!("- {}\n", escape(remark))));
+    }
     text
 }
 

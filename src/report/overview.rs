@@ -1,18 +1,20 @@
 //! The content of a report, independent of the output format.
 
-use super::series::{Series, Subject, group_by, why_left_out};
+use super::notes::Notes;
+use super::scorecard::Scorecard;
+use super::series::{Series, Subject, group_by};
 use super::table::Table;
-use super::workload::{Workload, varying_keys};
+use super::workload::varying_keys;
 use super::{differences, figures};
 use crate::measure::stats::{self, Estimate};
 use crate::measure::units::{nanoseconds, percent};
 use crate::record::{Better, Cost, Document, End, Latency, Run};
 
 pub struct Overview<'a> {
+    pub scorecard: Scorecard,
     pub panels: Vec<Panel<'a>>,
     pub differences: Option<Table>,
-    /// The runs' own notes, and the runs left out.
-    pub notes: Vec<String>,
+    pub notes: Notes,
 }
 
 /// Figures of one kind, which may be ranked against each other.
@@ -35,33 +37,20 @@ impl<'a> Overview<'a> {
         let subjects = Subject::by_system(document);
         let all =
             subjects.iter().flat_map(|subject| subject.series.iter().map(move |s| (subject, s)));
-        let kinds = group_by(all, |(_, series)| series.workload.kind());
+        let mut kinds = group_by(all, |(_, series)| series.workload.kind());
+        kinds.sort_by_key(|(_, members)| members[0].1.workload.unsegmented);
         let names: Vec<String> = subjects.iter().map(|subject| subject.name.clone()).collect();
         Self {
             panels: kinds.into_iter().map(|(kind, members)| Panel::new(&kind, members)).collect(),
             differences: differences::table(&names, &differences::between(&subjects)),
-            notes: subjects.iter().flat_map(notes).collect(),
+            notes: Notes::of(&subjects),
+            scorecard: Scorecard::of(&subjects),
         }
     }
 
     pub fn tables(&self) -> impl Iterator<Item = Table> {
         self.panels.iter().map(Panel::table).chain(self.differences.clone())
     }
-}
-
-fn notes(subject: &Subject) -> Vec<String> {
-    let left_out = subject
-        .left_out
-        .iter()
-        .map(|run| format!("left out {}, {}", Workload::of(run).in_full(), why_left_out(run)));
-    let runs = subject.series.iter().flat_map(|series| &series.runs);
-    let by_code = group_by(runs.flat_map(|run| &run.notes), |note| &note.code);
-    let noted = by_code.into_iter().map(|(_, notes)| match notes.len() {
-        1 => notes[0].message.clone(),
-        count => format!("{} (the first of {count} such notes)", notes[0].message),
-    });
-    let distinct = group_by(left_out.chain(noted), String::clone);
-    distinct.into_iter().map(|(note, _)| format!("{}: {note}", subject.name)).collect()
 }
 
 impl<'a> Panel<'a> {
@@ -107,12 +96,14 @@ impl<'a> Panel<'a> {
             "p99",
             "p99.9",
         ];
+        let has_repeats = self.entries.iter().any(|entry| entry.series.runs.len() > 1);
         let table = Table {
             title: self.title.clone(),
             caption: self.caption.clone(),
             header: header.map(String::from).into(),
-            rows: self.entries.iter().map(Entry::row).collect(),
+            rows: self.entries.iter().map(|entry| entry.row(has_repeats)).collect(),
             figures: 2..header.len(),
+            ..Table::default()
         };
         table.without_empty_columns()
     }
@@ -137,11 +128,12 @@ impl Entry<'_> {
     }
 
     /// The mean loss ratio. It is not trimmed, so that loss in a single repeat still shows.
-    fn loss(&self) -> Option<f64> {
-        stats::mean(&self.series.each(Run::loss_ratio))
+    pub fn loss(&self) -> Option<f64> {
+        // A limit is found by overload, so its loss says nothing.
+        stats::mean(&self.series.each(|run| run.loss_ratio().filter(|_| run.limit.is_none())))
     }
 
-    fn row(&self) -> Vec<String> {
+    fn row(&self, has_repeats: bool) -> Vec<String> {
         let cost = |end| self.cost(end, Cost::ns_per_packet);
         let times = [
             cost(SENDER),
@@ -153,7 +145,7 @@ impl Entry<'_> {
         let cells = [
             Some(self.system.clone()),
             Some(self.run.clone()),
-            Some(self.series.runs.len().to_string()),
+            Some(self.series.runs.len().to_string()).filter(|_| has_repeats),
             Some(self.format(self.series.typical_value())),
             self.interval()
                 .map(|it| format!("{} to {}", self.format(it.low), self.format(it.high))),

@@ -12,7 +12,7 @@ use crate::record::{Better, Document, Interval, MetricName, Run, Status, System,
 pub struct Subject<'a> {
     pub name: String,
     /// The document's systems, which the runs' ends refer to by index.
-    systems: &'a [System],
+    pub systems: &'a [System],
     pub series: Vec<Series<'a>>,
     /// The runs that are incomplete or have no metric.
     pub left_out: Vec<&'a Run>,

@@ -1,9 +1,9 @@
 //! A campaign's variants side by side: a column for each, and a row for each workload.
 
 use super::figures;
+use super::layout;
 use super::series::{Series, Subject, group_by};
 use super::table::Table;
-use super::terminal::layout;
 use super::workload::{Workload, varying_keys};
 use crate::record::Document;
 
@@ -14,7 +14,7 @@ pub fn render(document: &Document) -> String {
     let workloads = group_by(all_series, |series| &series.workload).into_iter().map(|(key, _)| key);
     let kinds = group_by(workloads, |workload| workload.kind());
     let tables = kinds.into_iter().map(|(kind, workloads)| table(kind, &workloads, &sides));
-    tables.map(|table| layout(&table)).collect::<Vec<_>>().join("\n")
+    tables.map(|table| layout::table(&table)).collect::<Vec<_>>().join("\n")
 }
 
 fn table(title: String, workloads: &[&Workload], sides: &[Subject]) -> Table {
@@ -38,6 +38,7 @@ fn table(title: String, workloads: &[&Workload], sides: &[Subject]) -> Table {
         header: header.map(String::from).collect(),
         rows: workloads.iter().map(row).collect(),
         figures: 1..sides.len() + 2,
+        ..Table::default()
     };
     table.without_empty_columns()
 }

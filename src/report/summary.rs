@@ -3,20 +3,31 @@
 use std::fmt::Write;
 
 use super::{cost, figures, latency, live, search};
+use crate::measure::framing;
 use crate::measure::text::printable;
 use crate::measure::units::{grouped, list, nanoseconds, percent, si};
-use crate::record::{End, Ledger, Run, Status};
+use crate::record::{End, Ledger, Run, Status, System, TestKind};
 
-/// One trial's runs, in full.
-pub fn of_trial(runs: &[Run]) -> String {
+/// The figures behind one trial's results.
+pub fn details(runs: &[Run], systems: &[System], is_verbose: bool) -> String {
     let mut text = String::new();
     for run in runs {
-        let _ = writeln!(text, "{}{}", live::role(run), headline(run));
-        for (name, value) in details(run) {
+        if runs.len() > 1 {
+            let role = live::role(run).trim_end_matches([':', ' ']);
+            let _ = writeln!(text, "{}", if role.is_empty() { "forward" } else { role });
+        }
+        for (name, value) in lines(run, systems, is_verbose) {
             let _ = writeln!(text, "  {name:<10}{}", printable(&value));
         }
     }
     text
+}
+
+/// One trial's results, a line each.
+pub fn headlines(runs: &[Run]) -> String {
+    runs.iter()
+        .map(|run| printable(&format!("{}{}", live::role(run), headline(run))) + "\n")
+        .collect()
 }
 
 pub(super) fn status(run: &Run) -> Option<&str> {
@@ -29,59 +40,69 @@ pub(super) fn status(run: &Run) -> Option<&str> {
     }
 }
 
-fn headline(run: &Run) -> String {
+pub(super) fn headline(run: &Run) -> String {
     let goal = run.search.as_ref().and_then(|search| search.goals.last());
     let metric = run.metric.as_ref().map(|metric| match goal {
         Some(goal) => format!("{} {}", si(metric.value, "pps"), search::condition(goal.max_loss)),
+        None if run.is_unsegmented() => {
+            "no packet rate, as its datagrams were never cut into packets".into()
+        }
         None => figures::phrase(&metric.name, metric.value),
     });
+    let is_overload = run.search.is_some() || run.test == TestKind::Limits;
+    let loss = run.loss_ratio().filter(|&loss| loss > 0.0 && !is_overload);
+    let loss = loss.map(|loss| format!(", {} lost", percent(loss))).unwrap_or_default();
     let status = status(run).map(|status| format!(" ({status})")).unwrap_or_default();
-    format!("{}{status}", metric.unwrap_or_else(|| "no rate was measured".into()))
+    format!("{}{loss}{status}", metric.unwrap_or_else(|| "no rate was measured".into()))
 }
 
-fn details(run: &Run) -> Vec<(&'static str, String)> {
+fn lines(run: &Run, systems: &[System], is_verbose: bool) -> Vec<(&'static str, String)> {
     let mut lines = Vec::from_iter(run.search.iter().flat_map(search::lines));
     lines.extend(transactions(run));
     lines.extend(run.latency.iter().flat_map(latency::lines));
+    let cores = |end| workers(end).filter(move |_| is_verbose || end.cpus().len() > 1);
     if let Some(sender) = &run.sender {
         lines.extend(volume(sender).map(|volume| ("sent", volume)));
+        lines.extend(bit_rates(run, sender, systems).map(|rates| ("", rates)));
+        lines.extend(cores(sender));
         if let (Some(asked), Some(pps), None) = (run.parameters.pps, sender.pps, &run.search) {
             let achieved = percent(pps / asked);
             lines.push(("asked", format!("{}, achieved {achieved}", si(asked, "pps"))));
         }
-        if let Some(count) = sender.dropped {
+        if let Some(count) = sender.dropped.filter(|&count| is_verbose || count > 0) {
             lines.push(("dropped", format!("{} before the device", grouped(count))));
         }
         if let Some(count) = sender.retransmits {
             lines.push(("resent", format!("{} TCP segments", grouped(count))));
         }
-        lines.extend(workers(sender));
-        lines.extend(cost::lines(sender));
+        lines.extend(cost::lines(sender, is_verbose));
     }
     if let Some(receiver) = &run.receiver {
         lines.extend(volume(receiver).map(|volume| ("received", volume)));
-        let faults = faults(run, receiver).filter(|_| run.unanswered().is_none());
+        let is_as_sent = run.sender.is_some() && receiver.lost == Some(0) && !is_verbose;
+        lines.extend(
+            bit_rates(run, receiver, systems).filter(|_| !is_as_sent).map(|rates| ("", rates)),
+        );
+        lines.extend(cores(receiver));
+        let faults = faults(run, receiver, is_verbose).filter(|_| run.unanswered().is_none());
         lines.extend(faults.map(|faults| ("lost", faults)));
-        lines.extend(workers(receiver));
-        lines.extend(cost::lines(receiver));
+        lines.extend(
+            run.ledger.iter().filter(|it| it.received != it.offered).map(|it| ("where", drops(it))),
+        );
+        lines.extend(cost::lines(receiver, is_verbose));
     }
-    if let Some(ledger) = &run.ledger
-        && ledger.received != ledger.offered
-    {
-        lines.push(("ledger", drops(ledger)));
-    }
+    // Without loss, the counters explain nothing.
+    let has_drops = run.ledger.as_ref().is_none_or(|ledger| ledger.received != ledger.offered);
     for (side, end) in [("sender", &run.sender), ("receiver", &run.receiver)] {
-        if let Some(end) = end
-            && !end.counters.is_empty()
+        if let Some(end) =
+            end.as_ref().filter(|end| !end.counters.is_empty() && (is_verbose || has_drops))
         {
             let counters: Vec<_> =
                 end.counters.iter().map(|(name, rise)| format!("{name} +{rise}")).collect();
             lines.push(("counters", format!("{side}: {}", counters.join(", "))));
         }
     }
-    if let Some(profile) = &run.profile {
-        lines.extend(cost::profile_lines(profile));
-    }
+    lines.extend(run.profile.iter().flat_map(cost::profile_lines));
     lines
 }
 
@@ -108,43 +129,43 @@ fn transactions(run: &Run) -> Vec<(&'static str, String)> {
 }
 
 fn volume(end: &End) -> Option<String> {
-    if let (None, Some(packets), Some(seconds), Some(pps)) =
-        (end.bytes, end.packets, end.seconds, end.pps)
-    {
-        return Some(format!(
-            "{} packets in {}: {}",
-            grouped(packets),
-            nanoseconds(seconds * 1e9),
-            si(pps, "pps")
-        ));
-    }
     // Connections that are only opened and closed have no volume.
-    let bytes = end
-        .bytes
-        .filter(|&bytes| bytes > 0 || end.packets.is_some() || end.transactions.is_none())?;
-    let amount = end
-        .packets
-        .map_or_else(|| si(bytes as f64, "B"), |packets| format!("{} packets", grouped(packets)));
+    let bytes = end.bytes.filter(|&bytes| bytes > 0 || end.transactions.is_none());
+    let amount = end.packets.map(|packets| format!("{} packets", grouped(packets)));
+    let amount = amount.or(bytes.map(|bytes| si(bytes as f64, "B")))?;
     let Some(seconds) = end.seconds else { return Some(amount) };
-    let pps = end.pps.map(|pps| format!("{}, ", si(pps, "pps"))).unwrap_or_default();
-    Some(format!(
-        "{amount} in {}: {pps}{} of payload",
-        nanoseconds(seconds * 1e9),
-        si(8.0 * bytes as f64 / seconds, "bit/s")
-    ))
+    let rate = end.pps.map(|pps| si(pps, "pps")).or_else(|| payload_rate(end))?;
+    Some(format!("{amount} in {}: {rate}", nanoseconds(seconds * 1e9)))
 }
 
-fn faults(run: &Run, end: &End) -> Option<String> {
+fn payload_rate(end: &End) -> Option<String> {
+    Some(format!("{} of payload", si(8.0 * end.bytes? as f64 / end.seconds?, "bit/s")))
+}
+
+/// Of an end that counts packets.
+fn bit_rates(run: &Run, end: &End, systems: &[System]) -> Option<String> {
+    let mut text = end.pps.and(payload_rate(end))?;
+    if let Some(bits) = framing::wire_bits_per_second(run, end) {
+        text += &format!(", {} on the wire", si(bits, "bit/s"));
+        let speed = systems.get(end.system).and_then(|system| system.nic.as_ref()?.speed_mbps);
+        if let Some(mbps) = speed.filter(|&mbps| mbps > 0) {
+            text += &format!(" ({} of line rate)", percent(bits / 1e6 / f64::from(mbps)));
+        }
+    }
+    Some(text)
+}
+
+fn faults(run: &Run, end: &End, is_verbose: bool) -> Option<String> {
     let mut text = grouped(end.lost?);
     if let Some(ratio) = run.loss_ratio() {
         text += &format!(" ({})", percent(ratio));
     }
-    let counts = [
+    let overrun = end.dropped.filter(|&count| is_verbose || (count > 0 && run.ledger.is_none()));
+    for (name, count) in [
         ("reordered", end.reordered),
         ("duplicates", end.duplicates),
-        ("dropped here", end.dropped),
-    ];
-    for (name, count) in counts {
+        ("dropped by the receiver", overrun),
+    ] {
         if let Some(count) = count {
             text += &format!(", {name} {}", grouped(count));
         }
@@ -173,8 +194,13 @@ fn drops(ledger: &Ledger) -> String {
         .map(|(place, count)| format!("{place} {}", grouped(count)));
     let shared =
         if ledger.shared { " (the receiver's drops are shared with other tests)" } else { "" };
-    let rest = format!("unaccounted {}{shared}", ledger.unaccounted);
-    attributed.chain([rest]).collect::<Vec<_>>().join(", ")
+    let count = grouped(ledger.unaccounted.unsigned_abs());
+    let rest = match ledger.unaccounted {
+        0 => None,
+        1.. => Some(format!("on the path, or with no counter {count}")),
+        _ => Some(format!("of which other traffic {count}")),
+    };
+    attributed.chain(rest).collect::<Vec<_>>().join("; ") + shared
 }
 
 /// A run's description and result in one line.
@@ -182,6 +208,7 @@ pub fn one_line(run: &Run) -> String {
     let names = [
         run.parameters.variant.clone(),
         Some(run.test.to_string()),
+        run.parameters.limit.as_ref().map(|limit| limit.to_string().replace('_', " ")),
         run.parameters.path.as_ref().map(ToString::to_string),
         run.sender.as_ref().and_then(|end| end.engine.clone()),
     ];
@@ -212,13 +239,13 @@ mod tests {
             receiver: Some(end),
             ..Run::default()
         };
-        let expected = "\
-24.45k transactions per second
-  completed 48,900 transactions in 2.000 s: 24.45k per second
+        let expected = "  completed 48,900 transactions in 2.000 s: 24.45k per second
   sent      4.000 MB in 2.000 s: 16.00 Mbit/s of payload
   resent    3 TCP segments
   received  4.000 MB in 2.000 s: 16.00 Mbit/s of payload
+24.45k transactions per second
 ";
-        assert_eq!(of_trial(&[run]), expected);
+        let runs = [run];
+        assert_eq!(details(&runs, &[], false) + &headlines(&runs), expected);
     }
 }

@@ -12,20 +12,26 @@ pub struct Table {
     pub rows: Vec<Vec<String>>,
     /// The columns that are aligned to the right.
     pub figures: Range<usize>,
+    /// Sentences that go below it.
+    pub remarks: Vec<String>,
 }
 
 impl Table {
     pub fn without_empty_columns(mut self) -> Self {
         for column in (0..self.header.len()).rev() {
             if self.rows.iter().all(|row| row[column].is_empty()) {
-                for row in self.rows.iter_mut().chain([&mut self.header]) {
-                    row.remove(column);
-                }
-                let shifted = |edge: usize| edge - usize::from(column < edge);
-                self.figures = shifted(self.figures.start)..shifted(self.figures.end);
+                self.remove_column(column);
             }
         }
         self
+    }
+
+    pub fn remove_column(&mut self, column: usize) {
+        for row in self.rows.iter_mut().chain([&mut self.header]) {
+            row.remove(column);
+        }
+        let shifted = |edge: usize| edge - usize::from(column < edge);
+        self.figures = shifted(self.figures.start)..shifted(self.figures.end);
     }
 
     pub fn transposed(self) -> Self {

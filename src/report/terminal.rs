@@ -1,22 +1,25 @@
 //! A report as aligned text.
 
-use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Width, presets};
-
 use super::bill::{self, Bill};
+use super::layout::{self, list};
 use super::overview::Overview;
 use super::table::Table;
 use crate::measure::text::printable;
 use crate::record::Document;
 
-/// Longer cells, such as kernel command lines, are wrapped.
-const WIDEST_CELL: u16 = 48;
-
-pub fn render(document: &Document) -> String {
+pub fn render(document: &Document, title: Option<&str>) -> String {
     let overview = Overview::of(document);
-    let tables = overview.tables().map(|table| layout(&table));
-    let bill = Some(bill_text(document)).filter(|text| !text.is_empty());
-    let sections = bill.into_iter().chain(tables).chain(list("Notes", &overview.notes));
-    sections.collect::<Vec<_>>().join("\n")
+    let tables: Vec<_> = overview.tables().collect();
+    let titles = Vec::from_iter(tables.iter().map(|table| table.title.clone()));
+    let head = [
+        title.map(|title| format!("{}\n", printable(title))),
+        Some(bill_text(document)).filter(|text| !text.is_empty()),
+        overview.scorecard.table().as_ref().map(layout::table),
+        list("Warnings", &overview.notes.warnings),
+        list("Contents", &titles).filter(|_| titles.len() > 2),
+    ];
+    let sections = head.into_iter().flatten().chain(tables.iter().map(layout::table));
+    layout::wrap(&Vec::from_iter(sections.chain(list("Notes", &overview.notes.rest))).join("\n"))
 }
 
 /// What mitigations cost. Empty if the document does not say.
@@ -24,7 +27,7 @@ pub fn bill_text(document: &Document) -> String {
     let of_bill = |bill: &Bill<'_>| {
         let head = bill.caveat.map(|caveat| format!("{caveat}\n")).unwrap_or_default();
         let head = format!("{head}{}\n", printable(&bill.title));
-        let tables = bill.tables().map(|table| layout(&table));
+        let tables = bill.tables().map(|table| layout::table(&table));
         let remarks = list(bill::REMARKS, &bill.remarks);
         Vec::from_iter([head].into_iter().chain(tables).chain(remarks)).join("\n")
     };
@@ -37,30 +40,5 @@ pub fn two_columns(
     rows: impl Iterator<Item = [String; 2]>,
 ) -> String {
     let header = header.map(String::from).into();
-    layout(&Table { title, header, rows: rows.map(Vec::from).collect(), ..Table::default() })
-}
-
-pub(super) fn layout(table: &Table) -> String {
-    let mut grid = comfy_table::Table::new();
-    grid.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Disabled);
-    for row in [&table.header].into_iter().chain(&table.rows) {
-        grid.add_row(row.iter().map(|cell| printable(cell)));
-    }
-    for (index, column) in grid.column_iter_mut().enumerate() {
-        column.set_padding((2, 0));
-        column.set_constraint(ColumnConstraint::UpperBoundary(Width::Fixed(WIDEST_CELL)));
-        if table.figures.contains(&index) {
-            column.set_cell_alignment(CellAlignment::Right);
-        }
-    }
-    let separator = if table.caption.is_empty() { "" } else { ": " };
-    let title = printable(&table.title);
-    let caption = printable(&table.caption);
-    format!("{title}{separator}{caption}\n{}\n", grid.trim_fmt())
-}
-
-/// `None` if there are no items.
-pub(super) fn list(title: &str, items: &[String]) -> Option<String> {
-    let lines: String = items.iter().map(|item| format!("  {}\n", printable(item))).collect();
-    (!items.is_empty()).then(|| format!("{}\n{lines}", printable(title)))
+    layout::table(&Table { title, header, rows: rows.map(Vec::from).collect(), ..Table::default() })
 }

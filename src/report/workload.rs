@@ -10,7 +10,7 @@ use crate::measure::units::si;
 use crate::record::{End, MetricName, Role, Run, TestKind};
 
 /// The parameters that come first in a description. The rest follow by name.
-const LEADING: [&str; 5] = ["variant", "path", "engine", "rx_engine", "length"];
+const LEADING: [&str; 6] = ["variant", "limit", "path", "engine", "rx_engine", "length"];
 
 /// Runs on one system with equal workloads are repeats of each other.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
@@ -31,7 +31,8 @@ impl Workload {
         };
         let engine = |end: &Option<End>| end.as_ref()?.engine.clone();
         for (key, end) in [("engine", &run.sender), ("rx_engine", &run.receiver)] {
-            if let Some(engine) = engine(end) {
+            // A limit is the same workload whichever engines reached it.
+            if let Some(engine) = engine(end).filter(|_| run.test != TestKind::Limits) {
                 parameters.insert(key.to_owned(), engine.into());
             }
         }
@@ -52,8 +53,7 @@ impl Workload {
         Self {
             test: run.test.clone(),
             metric: run.metric.as_ref().map(|metric| metric.name.clone()).unwrap_or_default(),
-            unsegmented: run.sender.as_ref().and_then(|end| end.setup.as_ref()?.segmented)
-                == Some(false),
+            unsegmented: run.is_unsegmented(),
             parameters,
         }
     }
@@ -110,11 +110,14 @@ pub fn varying_keys<'a>(workloads: impl IntoIterator<Item = &'a Workload>) -> BT
 fn phrase(key: &str, value: &Value) -> String {
     match (key, value, value.as_f64()) {
         ("variant" | "path" | "engine" | "role" | "flags", Value::String(text), _) => text.clone(),
-        ("rx_engine", Value::String(engine), _) => format!("into {engine}"),
+        ("rx_engine", Value::String(engine), _) => format!("receiver {engine}"),
         ("length", _, Some(bytes)) => format!("{bytes} B"),
         ("seconds", _, Some(seconds)) => format!("{seconds} s"),
         ("pps", _, Some(rate)) => format!("at {}", si(rate, "pps")),
         ("bitrate", _, Some(rate)) => format!("at {}", si(rate, "bit/s")),
+        ("limit", Value::String(limit), _) => limit.replace('_', " "),
+        ("streams" | "workers", _, Some(1.0)) => format!("1 {}", key.trim_end_matches('s')),
+        ("streams" | "workers", ..) => format!("{value} {key}"),
         ("all_workers", ..) => "all workers".into(),
         ("all_peer_workers", ..) => "all peer workers".into(),
         (_, Value::Bool(true), _) => key.to_owned(),

@@ -1,15 +1,24 @@
 //! What happens during a command. Every screen and progress bar is a listener to these.
 
-use crate::record::{self, Interval, Run};
+use serde::Serialize;
+
+use crate::measure::latency::Percentiles;
+use crate::record::{self, Interval, Run, System};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Event<'a> {
     /// The receivers are ready. The run has its ends' set-up, and no figures.
     Started(&'a Run),
-    Interval(&'a Run, &'a Interval),
+    Interval(&'a Run, &'a Interval, &'a LiveDetail),
+    /// `done` of `total` tests are over, and the next is being set up.
+    Beginning {
+        done: usize,
+        total: usize,
+    },
     /// `done` of `total` tests are over, the last with these runs.
     Finished {
         runs: &'a [Run],
+        systems: &'a [System],
         done: usize,
         total: usize,
     },
@@ -20,8 +29,31 @@ pub enum Event<'a> {
         trials: &'a [record::Trial],
         left: usize,
     },
+    /// A test of many trials has made `done` of about `total`.
+    Step {
+        done: usize,
+        total: usize,
+        what: &'a str,
+    },
     /// Something that takes a while and yields no runs has begun.
     Activity(&'a str),
 }
 
 pub type Events<'a> = dyn FnMut(Event<'_>) + 'a;
+
+/// What this host's ends show of an interval, beyond what the result keeps.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct LiveDetail {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sender_cores: Vec<CoreCount>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub receiver_cores: Vec<CoreCount>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency: Option<Percentiles>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct CoreCount {
+    pub cpu: usize,
+    pub packets: u64,
+}

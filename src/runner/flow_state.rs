@@ -1,10 +1,11 @@
 //! One flow during one stage, from its first sample to its run.
 
+use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use super::cost;
-use super::event::{Event, Events};
+use super::event::{CoreCount, Event, Events, LiveDetail};
 use super::flow::{Flow, PlacedEndpoint, Position};
 use super::intervals::{self, Sample, Series};
 use crate::error::{Error, Result};
@@ -32,6 +33,10 @@ pub struct FlowState<'a> {
     started: Instant,
     pub sample: Sample,
     pub is_over: bool,
+    /// The sender's and the receiver's packets by CPU, at the last interval's end.
+    core_packets: [BTreeMap<usize, u64>; 2],
+    /// Of the last interval, which ends only once the endpoints have finished.
+    last_detail: LiveDetail,
     /// Why an endpoint stopped answering.
     errors: Vec<Error>,
 }
@@ -59,6 +64,8 @@ impl<'a> FlowState<'a> {
             started: Instant::now(),
             sample: Sample { seconds: 0.0, sent: None, received: None },
             is_over: false,
+            core_packets: Default::default(),
+            last_detail: LiveDetail::default(),
             errors: Vec::new(),
         }
     }
@@ -125,10 +132,30 @@ impl<'a> FlowState<'a> {
 
     /// Ends an interval at the latest sample.
     pub fn end_interval(&mut self, events: &mut Events<'_>) {
-        events(Event::Interval(&self.preview, &self.series.add(self.sample)));
+        let detail = self.take_detail();
+        events(Event::Interval(&self.preview, &self.series.add(self.sample), &detail));
+    }
+
+    /// Since the last interval.
+    fn take_detail(&mut self) -> LiveDetail {
+        let [sender_before, receiver_before] = &mut self.core_packets;
+        let cores = |placed: &Option<PlacedEndpoint>, before: &mut BTreeMap<usize, u64>| {
+            let now = placed.iter().flat_map(|placed| placed.endpoint.core_packets());
+            let rise = |(cpu, packets): (usize, u64)| CoreCount {
+                cpu,
+                packets: packets.saturating_sub(before.insert(cpu, packets).unwrap_or(0)),
+            };
+            now.map(rise).collect()
+        };
+        LiveDetail {
+            sender_cores: cores(&self.flow.sender, sender_before),
+            receiver_cores: cores(&self.flow.receiver, receiver_before),
+            latency: self.flow.sender.as_ref().and_then(|placed| placed.endpoint.take_latency()),
+        }
     }
 
     pub fn finish_sender(&mut self) -> Option<EndpointReport> {
+        self.last_detail = self.take_detail();
         Some(finish(self.flow.sender.as_mut()?, None, &mut self.errors))
     }
 
@@ -197,7 +224,7 @@ impl<'a> FlowState<'a> {
         };
         let (intervals, last) = self.series.close(totals, ending.interval_seconds);
         if let Some(last) = &last {
-            events(Event::Interval(&self.preview, last));
+            events(Event::Interval(&self.preview, last, &self.last_detail));
         }
         run.intervals = intervals;
         add_ends(&mut run, sender, receiver);

@@ -9,7 +9,7 @@ mod profiling;
 mod run;
 mod trial;
 
-pub use self::event::{Event, Events};
+pub use self::event::{CoreCount, Event, Events, LiveDetail};
 pub use self::flow::{Flow, PlacedEndpoint, Position};
 pub use self::intervals::{MAX_INTERVALS, MIN_INTERVAL_SHARE};
 pub use self::run::{run, sleep_until};

@@ -123,7 +123,11 @@ impl<T: Task> WorkerPool<T> {
 
     /// The sum of what the workers have published.
     pub fn counts(&self) -> Counts {
-        self.shared.workers.iter().map(SharedCounts::load).sum()
+        self.worker_counts().sum()
+    }
+
+    pub fn worker_counts(&self) -> impl Iterator<Item = Counts> {
+        self.shared.workers.iter().map(SharedCounts::load)
     }
 
     pub fn stream_counts(&self) -> Vec<Counts> {

@@ -4,6 +4,7 @@ use super::cpu::CpuAccounting;
 
 use crate::engine::opened::EngineInfo;
 use crate::error::{Error, Result};
+use crate::measure::latency::Percentiles;
 use crate::plan::Stage;
 use crate::record::{End, Latency, Ledger, Metric, Note, NoteCode, Worker};
 use crate::worker::counters::Counts;
@@ -21,6 +22,16 @@ pub trait Endpoint {
     /// Each stream's counts, for an endpoint on adopted sockets. They stay readable after a stop.
     fn stream_counts(&self) -> Vec<Counts> {
         Vec::new()
+    }
+
+    /// Each core's number and its packets so far. Empty on a peer, and for TCP.
+    fn core_packets(&self) -> Vec<(usize, u64)> {
+        Vec::new()
+    }
+
+    /// The round-trip times since the last call, of a local sender of requests.
+    fn take_latency(&self) -> Option<Percentiles> {
+        None
     }
 
     /// Stops the workers, without the wait for device counters that [`Self::finish`] may need.
@@ -104,6 +115,11 @@ impl EndpointReport {
             ..End::default()
         };
         Self { end, notes: info.notes.clone(), ..Self::default() }
+    }
+
+    /// `packets` has a count for each worker.
+    pub(super) fn by_core(&self, packets: impl Iterator<Item = u64>) -> Vec<(usize, u64)> {
+        self.end.workers.iter().map(|worker| worker.cpu).zip(packets).collect()
     }
 
     pub fn note(&mut self, code: NoteCode, message: impl ToString) {

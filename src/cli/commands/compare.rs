@@ -64,7 +64,7 @@ fn compare_and_print(args: &Args) -> Result<Comparison> {
     if args.json {
         print::json(&comparison)?;
     } else {
-        print::stdout(&comparison_text::render(&comparison))?;
+        print::text(&comparison_text::render(&comparison))?;
     }
     if comparison.comparisons.is_empty() {
         return Err(Error::new("no two complete runs are alike, so nothing was compared").remedy(

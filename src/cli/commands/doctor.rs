@@ -47,7 +47,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if args.json {
         print::json(&serde_json::json!({ "system": system, "checks": checks }))?;
     } else {
-        print::stdout(&render(&format!("Linux {}", system.label), &checks))?;
+        print::text(&render(&format!("Linux {}", system.label), &checks))?;
     }
     Ok(ExitCode::SUCCESS)
 }

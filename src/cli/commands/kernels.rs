@@ -147,7 +147,7 @@ fn measure_and_print(args: &Args) -> Result<Findings> {
     };
 
     if acceleration != Acceleration::Kvm && differ_in_mitigations(&args.cmdline) {
-        print::stderr(&format!("warning: no verdict on mitigations: {}", mitigations::UNSEEN));
+        print::message("warning", &format!("no verdict on mitigations: {}", mitigations::UNSEEN));
     }
 
     let mut document = result_file::new_document();

@@ -126,9 +126,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         && !has_variants;
     measurement.options.sweep = sweep.filter(|_| is_default_run);
     measurement.thresholds = args.thresholds;
-    if plans.len() > 1 || args.repeat.repeat > 1 || has_variants {
-        measurement.detail = Detail::Line;
-    }
+    measurement.style.detail = Detail::Bar;
     measurement.run(&plans, &Host::current()?)
 }
 

@@ -243,5 +243,5 @@ fn list(args: &Args, request: &Request) -> Result<ExitCode> {
         let names = Vec::from_iter(at_run_time.iter().map(|it| it.name.as_str())).join(", ");
         text += &format!("With no reboot, --runtime measures {names}.\n");
     }
-    print::stdout(&text).map(|()| ExitCode::SUCCESS)
+    print::text(&text).map(|()| ExitCode::SUCCESS)
 }

@@ -4,6 +4,7 @@ pub mod compare;
 pub mod doctor;
 pub mod iperf3;
 pub mod kernels;
+pub mod limits;
 pub mod loopback;
 pub mod mitigations;
 pub mod report;

@@ -1,24 +1,32 @@
 //! `xdpbench report`
 
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+
+use serde::Serialize;
 
 use crate::cli::inputs;
 use crate::cli::output::print;
 use crate::cli::output::result_file::ResultFile;
 use crate::error::{Error, Result};
+use crate::host::sudo;
+use crate::record::Document;
+use crate::report::scorecard::Scorecard;
+use crate::report::series::Subject;
 use crate::report::{csv, html, markdown, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
   xdpbench report result.json
-  xdpbench report aws.json azure.json gcp/ --html clouds.html
+  xdpbench report AWS=a.json Azure=b.json gcp/ --title 'Three VMs' --html vms.html
   xdpbench report old-iperf3-logs.txt --csv > runs.csv";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Results, iperf3 or iperf2 logs, or folders of repeats; - is standard input
+    /// Results, iperf3 or iperf2 logs, or folders of repeats; - is standard input. NAME=FILE
+    /// gives a file's system another name
     #[arg(required = true, value_name = "FILES")]
     files: Vec<PathBuf>,
     /// Print CSV, one row per run
@@ -33,24 +41,59 @@ pub struct Args {
     /// Also write a self-contained page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// Also write each chart as an SVG file in this folder
+    #[arg(long, value_name = "FOLDER")]
+    svg: Option<PathBuf>,
+    /// The report's title
+    #[arg(long)]
+    title: Option<String>,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let document = inputs::merged(inputs::load(&args.files, 0)?);
+    let title = args.title.as_deref();
     if let Some(page) = &args.html {
         refuse_to_replace_a_result(page)?;
-        ResultFile::check(page)?.save(&html::render(&document))?;
+        ResultFile::check(page)?.save(&html::render(&document, title))?;
+    }
+    if let Some(folder) = &args.svg {
+        make_folder(folder)?;
+        for (name, contents) in html::svg_files(&document, title) {
+            ResultFile::check(&folder.join(name))?.save(&contents)?;
+        }
     }
     if args.json {
-        print::json(&document)?;
+        let scorecard = Scorecard::of(&Subject::by_system(&document));
+        print::json(&WithScorecard { title, scorecard, document: &document })?;
     } else if args.csv {
         print::stdout(&csv::render(&document)?)?;
     } else if args.markdown {
-        print::stdout(&markdown::render(&document))?;
+        print::stdout(&markdown::render(&document, title))?;
     } else {
-        print::stdout(&terminal::render(&document))?;
+        print::stdout(&terminal::render(&document, title))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+#[derive(Serialize)]
+struct WithScorecard<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    title: Option<&'a str>,
+    scorecard: Scorecard,
+    #[serde(flatten)]
+    document: &'a Document,
+}
+
+fn make_folder(folder: &Path) -> Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    let owner = sudo::owner_for(folder);
+    let made = fs::create_dir(folder).and_then(|()| File::open(folder));
+    made.map(|made| sudo::give(made, owner)).map_err(|error| {
+        Error::new(format!("cannot make {}: {error}", folder.display()))
+            .remedy("name a folder inside one that you may write to")
+    })
 }
 
 /// `report --html *.json` would otherwise write over the first of them.

@@ -3,15 +3,18 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use strum::VariantArray;
+
 use crate::cli::flags::common::Repeat;
 use crate::cli::flags::output::Output;
 use crate::cli::flags::peer::FarEnd;
 use crate::cli::flags::values;
 use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::experiment::state::Host;
-use crate::experiment::suite::{Suite, serve_locally};
+use crate::experiment::suite::{Part, Suite, serve_locally};
 use crate::host::destination::HostPort;
 use crate::host::path::PathOptions;
 use crate::measure::units;
@@ -21,7 +24,8 @@ use crate::plan::{DEFAULT_PORT, TestPlan, Workload};
 #[command(after_help = "\
 It measures small packets on every engine, on one core and on all; the no-drop rate; UDP at a set
 bit rate with 5, 10 and 20 streams; UDP and TCP request and response; TCP with one and many streams
-each way; connections per second; and HTTP. A test that fails is recorded, and the rest go on.
+each way; connections per second; HTTP; and with a peer, the limits. A test that fails is recorded,
+and the rest go on.
 
 Examples:
   sudo xdpbench suite -o this-host.json
@@ -43,6 +47,12 @@ pub struct Args {
     /// Connections of the TCP tests that have many
     #[arg(short = 'P', long, value_name = "N", value_parser = values::connections(), default_value_t = 8)]
     streams: u32,
+    /// Run only these parts
+    #[arg(long, value_name = "PART,...", value_parser = part(), value_delimiter = ',')]
+    only: Vec<Part>,
+    /// Leave these parts out
+    #[arg(long, value_name = "PART,...", value_parser = part(), value_delimiter = ',', hide_possible_values = true)]
+    skip: Vec<Part>,
     /// Allow a globally routable peer
     #[arg(long, requires = "peer")]
     allow_any_destination: bool,
@@ -54,13 +64,17 @@ pub struct Args {
     output: Output,
 }
 
+fn part() -> impl TypedValueParser<Value = Part> {
+    PossibleValuesParser::new(Part::VARIANTS.iter().map(<&str>::from)).try_map(|name| name.parse())
+}
+
 fn finite_bitrate(text: &str) -> Result<f64, String> {
     units::parse_bitrate(text)?.ok_or_else(|| "write a rate such as 500M".into())
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
-    measurement.detail = Detail::Bar;
+    measurement.style.detail = Detail::Bar;
     let (host, base) = if let Some(peer) = &args.peer {
         let options = PathOptions {
             allow_any_destination: args.allow_any_destination,
@@ -79,5 +93,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         bitrate: args.bitrate,
         streams: args.streams,
     };
-    measurement.run(&suite.plans()?, &host)
+    let is_wanted = |part: &&Part| {
+        (args.only.is_empty() || args.only.contains(part)) && !args.skip.contains(part)
+    };
+    let plans = Part::VARIANTS.iter().filter(is_wanted).map(|&part| suite.plans(part));
+    let plans = plans.collect::<Result<Vec<_>>>()?.concat();
+    if plans.is_empty() {
+        return Err(Error::usage("--only and --skip leave nothing to run")
+            .remedy("name another part; limits needs --peer"));
+    }
+    measurement.run(&plans, &host)
 }

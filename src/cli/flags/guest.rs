@@ -53,10 +53,10 @@ impl GuestFlags {
         match Acceleration::check_kvm() {
             Ok(()) => Acceleration::Kvm,
             Err(error) => {
-                print::stderr(&format!(
-                    "note: emulating, as KVM is not available ({})",
-                    error.cause
-                ));
+                print::message(
+                    "note",
+                    &format!("emulating, as KVM is not available ({})", error.cause),
+                );
                 Acceleration::Emulated
             }
         }

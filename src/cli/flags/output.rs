@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use crate::cli::output::console::Format;
+use crate::cli::output::console::{Detail, Format, Style, Verbosity};
+use crate::host::system;
 use crate::measure::units;
 
 #[derive(Debug, clap::Args)]
@@ -18,6 +19,12 @@ pub struct Output {
     /// Print a line of JSON for each interval, then the result
     #[arg(long, conflicts_with = "json")]
     json_stream: bool,
+    /// Show every figure and every note
+    #[arg(long)]
+    verbose: bool,
+    /// Show only the result, and errors
+    #[arg(long, conflicts_with = "verbose")]
+    quiet: bool,
     /// Save the result as JSON
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -42,11 +49,24 @@ fn moment(text: &str) -> Result<SystemTime, String> {
 }
 
 impl Output {
-    pub fn format(&self) -> Format {
-        match (self.json, self.json_stream) {
+    pub fn style(&self) -> Style {
+        let format = match (self.json, self.json_stream) {
             (true, _) => Format::Json,
             (_, true) => Format::JsonStream,
             _ => Format::Text,
+        };
+        let verbosity = match (self.quiet, self.verbose) {
+            (true, _) => Verbosity::Quiet,
+            (_, true) => Verbosity::Verbose,
+            _ => Verbosity::Normal,
+        };
+        let label = self.label.clone().unwrap_or_else(system::kernel_release);
+        Style {
+            format,
+            detail: Detail::Full,
+            verbosity,
+            wants_intervals: self.interval.is_some(),
+            label,
         }
     }
 }

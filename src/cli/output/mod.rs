@@ -4,3 +4,4 @@ pub mod bar;
 pub mod console;
 pub mod print;
 pub mod result_file;
+mod stream;

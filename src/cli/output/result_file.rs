@@ -9,6 +9,7 @@ use tempfile::NamedTempFile;
 
 use super::print;
 use crate::error::{Error, Result};
+use crate::host::sudo;
 use crate::record::Document;
 
 pub enum ResultFile {
@@ -45,10 +46,10 @@ impl ResultFile {
         if let Self::Regular(path) = self
             && path.exists()
         {
-            print::stderr(&format!(
-                "note: nothing was saved, so {} is still the earlier file",
-                path.display()
-            ));
+            print::message(
+                "note",
+                &format!("nothing was saved, so {} is still the earlier file", path.display()),
+            );
         }
     }
 
@@ -58,6 +59,7 @@ impl ResultFile {
             Self::Regular(path) => {
                 let outcome = draft(&path).and_then(|mut draft| {
                     draft.as_file_mut().write_all(contents.as_bytes())?;
+                    sudo::give(draft.as_file(), sudo::owner_for(&path));
                     draft.as_file().sync_all()?;
                     draft.persist(&path).map(drop).map_err(|error| error.error)
                 });

@@ -98,12 +98,14 @@ impl KernelCount for Counters {
         self.lock().iter_mut().try_for_each(|counter| counter.begin(map_key(run), limit))
     }
 
-    fn totals(&self, run: Option<Key>) -> CallResult<Totals> {
-        let mut totals = Totals::default();
+    fn totals(&self, run: Option<Key>) -> CallResult<BTreeMap<u32, Totals>> {
+        let mut by_cpu = BTreeMap::new();
         for counter in self.lock().iter() {
-            counter.counts(map_key(run))?.iter().for_each(|(_, counts)| add(&mut totals, counts));
+            for (cpu, counts) in counter.counts(map_key(run))? {
+                add(by_cpu.entry(cpu).or_default(), &counts);
+            }
         }
-        Ok(totals)
+        Ok(by_cpu)
     }
 
     fn end(&self, run: Option<Key>) -> CallResult<Vec<KernelTally>> {

@@ -21,7 +21,7 @@ use crate::boot::kexec::{self, Installed};
 use crate::boot::systemd::{self, OWN_BOOT_FLAG};
 use crate::error::{Context, Error, Result};
 use crate::host::mitigations::with_flags;
-use crate::host::read;
+use crate::host::{read, system};
 use crate::import;
 use crate::record::{Document, Note, NoteCode};
 use crate::sys::signal;
@@ -110,7 +110,7 @@ impl State {
 
     fn install(&self) -> Result<()> {
         let program = fs::read("/proc/self/exe").context("reading this program")?;
-        state::replace(Path::new(PROGRAM), &program, 0o755)?;
+        state::replace(Path::new(PROGRAM), &program, 0o755, None)?;
         Command::new(PROGRAM).arg("--version").output().map_err(|error| {
             Error::new(format!("running {PROGRAM}: {error}")).remedy("mount /var without noexec")
         })?;
@@ -150,7 +150,7 @@ impl State {
 
     fn measure(&self) -> Result<Document> {
         let side = self.plan.side(self.done);
-        let release = kexec::running_release();
+        let release = system::kernel_release();
         if release != side.kernel.release || cmdline() != side.cmdline {
             return Err(Error::new(format!("{release} booted in its place, with {}", cmdline())));
         }
@@ -214,9 +214,10 @@ impl State {
         }
         if self.phase != Phase::Ended {
             bill::add(&mut self.document, &self.plan.switches);
-            let paths = [Path::new(RESULT)].into_iter().chain(self.plan.output.as_deref());
-            let saved =
-                paths.filter(|_| self.done > 0).map(|path| state::save_json(path, &self.document));
+            let output = self.plan.output.as_deref().map(|path| (path, self.plan.owner));
+            let files =
+                [(Path::new(RESULT), None)].into_iter().chain(output).filter(|_| self.done > 0);
+            let saved = files.map(|(path, owner)| state::save_json(path, &self.document, owner));
             self.errors.extend(saved.filter_map(Result::err).map(|error| error.to_string()));
         }
         // The state comes last, so that whoever sees the end finds nothing installed.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::boot::kexec::Installed;
 use crate::error::{Context, Error, Result};
 use crate::host::mitigations::Switch;
+use crate::host::sudo::{self, Owner};
 use crate::record::Document;
 
 pub const FOLDER: &str = "/var/lib/xdpbench-campaign";
@@ -43,6 +44,7 @@ pub struct Plan {
     pub switches: Vec<Switch>,
     /// Another place for the result, as an absolute path.
     pub output: Option<PathBuf>,
+    pub owner: Option<Owner>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,7 +97,7 @@ impl State {
     }
 
     pub fn save(&self) -> Result<()> {
-        save_json(Path::new(STATE), self)
+        save_json(Path::new(STATE), self, None)
     }
 
     pub fn remove() -> Result<()> {
@@ -118,18 +120,19 @@ pub fn lock() -> Result<File> {
     Ok(folder)
 }
 
-pub fn save_json(path: &Path, value: &impl Serialize) -> Result<()> {
+pub fn save_json(path: &Path, value: &impl Serialize, owner: Option<Owner>) -> Result<()> {
     let json = serde_json::to_string_pretty(value).context("writing JSON")? + "\n";
-    replace(path, json.as_bytes(), 0o644)
+    replace(path, json.as_bytes(), 0o644, owner)
 }
 
 /// Replaces `path` whole or not at all, even if the power fails. A link there is not followed.
-pub fn replace(path: &Path, contents: &[u8], mode: u32) -> Result<()> {
+pub fn replace(path: &Path, contents: &[u8], mode: u32, owner: Option<Owner>) -> Result<()> {
     let write = || -> io::Result<()> {
         let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
         let mut draft = tempfile::NamedTempFile::with_prefix_in(".xdpbench", folder)?;
         draft.write_all(contents)?;
         draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+        sudo::give(draft.as_file(), owner);
         draft.as_file().sync_all()?;
         draft.persist(path)?;
         File::open(folder)?.sync_all()

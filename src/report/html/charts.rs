@@ -1,21 +1,20 @@
-//! The page's charts. Each is a grid of rows (name, picture, figure) on one scale from zero, so
+//! The page's charts of detail. Each is a grid of rows (name, picture, figure) on one scale from zero, so
 //! that its text wraps and stays legible at any width.
 
 use std::collections::BTreeSet;
 
 use maud::{Markup, html};
 
+use super::bars::{colour, largest, stretch};
 use crate::measure::text::printable;
 use crate::measure::units::nanoseconds;
 use crate::record::Latency;
-use crate::report::bill::{self, Bill};
+
 use crate::report::figures;
 use crate::report::overview::{Entry, Panel, RECEIVER, SENDER};
 use crate::report::profile_shift::mean_groups;
 use crate::report::series::Timeline;
 
-/// The number of colour classes in style.css.
-const COLOURS: usize = 7;
 /// Keeps the page small however long the runs were.
 const MAX_POINTS: usize = 300;
 
@@ -46,46 +45,10 @@ fn chart(title: &str, key: Markup, rows: &[Row]) -> Markup {
     } }
 }
 
-fn largest(values: impl IntoIterator<Item = f64>) -> f64 {
-    values.into_iter().fold(f64::MIN_POSITIVE, f64::max)
-}
-
-/// The style of a box that covers `from` to `to`, on a scale that ends at `full`.
-fn stretch(from: f64, to: f64, full: f64) -> String {
-    let [from, to] = [from, to].map(|value| (100.0 * value / full).clamp(0.0, 100.0));
-    format!("left:{from:.2}%;width:{:.2}%", to - from)
-}
-
-fn colour(index: usize) -> String {
-    format!("c{}", index % COLOURS)
-}
-
 fn legend(names: &[String]) -> Markup {
     html! { @for (index, name) in names.iter().enumerate() {
         span.key { i class=(colour(index)) {} (printable(name)) } " "
     } }
-}
-
-pub fn results(panel: &Panel) -> Markup {
-    let top = |entry: &Entry| {
-        // The interval of two repeats can be many times the value, and would flatten every bar.
-        let value = entry.series.typical_value();
-        entry.interval().map_or(value, |interval| interval.high.min(1.5 * value))
-    };
-    let full = largest(panel.entries.iter().map(top));
-    let rows = panel.entries.iter().map(|entry| {
-        let value = entry.series.typical_value();
-        let picture = html! {
-            i.bar.c0 style=(stretch(0.0, value, full)) {}
-            @if let Some(it) = entry.interval() {
-                i.whisker.open[it.high > full] style=(stretch(it.low, it.high, full))
-                    title={ (entry.format(it.low)) " to " (entry.format(it.high)) } {}
-            }
-        };
-        Row { entry, picture, figure: entry.format(value) }
-    });
-    let key = html! { "A whisker is the 95% interval over repeats. A single run has none." };
-    chart("Result", key, &rows.collect::<Vec<_>>())
 }
 
 pub fn timelines(panel: &Panel) -> Markup {
@@ -210,30 +173,4 @@ pub fn latencies(panel: &Panel) -> Markup {
     });
     let key = legend(&["median", "p99", "p99.9"].map(String::from));
     chart("Round-trip time", key, &rows.collect::<Vec<_>>())
-}
-
-pub fn bill(bill: &Bill) -> Markup {
-    let engines = bill.measured.iter().flat_map(|cost| &cost.engines);
-    let full = largest(engines.map(|engine| engine.ns_per_packet.high));
-    html! {
-        @if !bill.measured.is_empty() {
-            p.aside { "The cost per packet, and the share of the rate. A whisker is the 95% interval." }
-        }
-        div.chart {
-            @for cost in &bill.measured {
-                h4 { (printable(bill::name(cost))) }
-                @for (index, engine) in cost.engines.iter().enumerate() {
-                    @let ns = engine.ns_per_packet;
-                    span.name { (printable(&engine.engine)) }
-                    div.track {
-                        i class={ "bar " (colour(index)) } style=(stretch(0.0, ns.value, full)) {}
-                        i.whisker style=(stretch(ns.low, ns.high, full)) {}
-                    }
-                    span.figure {
-                        (nanoseconds(ns.value)) (format!(", {:.1}%", 100.0 * engine.share_of_rate.value))
-                    }
-                }
-            }
-        }
-    }
 }

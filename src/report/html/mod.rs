@@ -1,19 +1,29 @@
 //! A report as one HTML page, with no script and no outside request.
 
+mod bars;
 mod charts;
+mod svg;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use self::bars::Bars;
 use super::bill::{self, Bill};
+use super::curves;
 use super::overview::{Overview, Panel};
+use super::scorecard::{BEST_MARK, Column, Scorecard};
 use super::table::Table;
-use crate::measure::text::printable;
+use crate::measure::text::{anchor, printable};
 use crate::record::Document;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
-pub fn render(document: &Document) -> String {
+pub fn render(document: &Document, title: Option<&str>) -> String {
     let overview = Overview::of(document);
+    let title = printable(title.unwrap_or("xdpbench report"));
+    let notes = Some("Notes").filter(|_| !overview.notes.rest.is_empty());
+    let differences = overview.differences.as_ref().map(|table| table.title.as_str());
+    let panels = overview.panels.iter().map(|panel| panel.title.as_str());
+    let contents: Vec<_> = panels.chain(differences).chain(notes).collect();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -22,21 +32,32 @@ pub fn render(document: &Document) -> String {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
                 link rel="icon" href="data:,";
-                title { "xdpbench report" }
-                style { (PreEscaped(include_str!("style.css"))) }
+                title { (title) }
+                style { (PreEscaped(svg::STYLE)) (PreEscaped(include_str!("style.css"))) }
             }
             body {
-                h1 { "xdpbench report" }
+                h1 { (title) }
                 @for bill in &Bill::all(document) { (bill_section(bill)) }
+                (scorecard(&overview.scorecard))
+                @if !overview.notes.warnings.is_empty() {
+                    section.warnings { h2 { "Warnings" } (list(&overview.notes.warnings)) }
+                }
+                @if contents.len() > 2 {
+                    nav {
+                        h2 { "Contents" }
+                        ul {
+                            @for title in &contents {
+                                li { a href={ "#" (anchor(title)) } { (printable(title.split(" (").next().unwrap_or(title))) } }
+                            }
+                        }
+                    }
+                }
                 @for panel in &overview.panels { (section(panel)) }
                 @if let Some(differences) = &overview.differences {
-                    section { h2 { (differences.title) } (table(differences)) }
+                    section id=(anchor(&differences.title)) { h2 { (differences.title) } (table(differences)) }
                 }
-                @if !overview.notes.is_empty() {
-                    section {
-                        h2 { "Notes" }
-                        ul { @for note in &overview.notes { li { (printable(note)) } } }
-                    }
+                @if let Some(title) = notes {
+                    section id=(anchor(title)) { h2 { (title) } (list(&overview.notes.rest)) }
                 }
                 footer { "Made by xdpbench " (env!("CARGO_PKG_VERSION")) }
             }
@@ -45,16 +66,92 @@ pub fn render(document: &Document) -> String {
     page.into_string()
 }
 
-fn section(panel: &Panel) -> Markup {
+/// Each chart as a file of its own: a name without a folder, and the contents.
+pub fn svg_files(document: &Document, title: Option<&str>) -> Vec<(String, String)> {
+    let overview = Overview::of(document);
+    let mut charts = Vec::from_iter(
+        Bars::of_scorecard(&overview.scorecard).map(|it| (it.title.clone(), svg::bars(&it, title))),
+    );
+    for bars in Bill::all(document).iter().filter_map(Bars::of_bill) {
+        charts.push(("mitigations".into(), svg::bars(&bars, title)));
+    }
+    for panel in &overview.panels {
+        let kind = panel.title.split(" (").next().unwrap_or_default();
+        charts.push((kind.into(), svg::bars(&Bars::of_results(panel), title)));
+        charts.extend(
+            curves::of(panel).iter().map(|it| (it.title.clone(), svg::curves_file(it, title))),
+        );
+    }
+    let file = |((name, svg), number): ((String, Markup), usize)| {
+        (
+            format!("{number:02}-{}.svg", String::from_iter(anchor(&name).chars().take(50))),
+            svg.into_string(),
+        )
+    };
+    charts.into_iter().zip(1..).map(file).collect()
+}
+
+fn list(items: &[String]) -> Markup {
+    html! { ul { @for item in items { li { (printable(item)) } } } }
+}
+
+fn scorecard(card: &Scorecard) -> Markup {
+    let columns = card.columns();
+    let highest = |column: &Column| {
+        bars::largest(card.0.iter().filter_map(|row| Some(column.of(row)?.value)))
+    };
     html! {
-        section {
+        @if !columns.is_empty() {
+            section.scorecard {
+                h2 { "Scorecard" }
+                @if let Some(key) = card.key() { p.aside { (key) } }
+                table {
+                    thead { tr { th scope="col" { "system" } @for column in &columns { th.figure scope="col" { (column.name) } } } }
+                    @for row in &card.0 {
+                        tbody {
+                            tr {
+                                th scope="row" { (printable(&row.system)) }
+                                @for column in &columns {
+                                    @let figure = column.of(row);
+                                    td.figure.best[figure.is_some_and(|it| it.best)] data-name=(column.name) {
+                                        @if let Some(figure) = figure {
+                                            (column.text(figure)) @if figure.best { (BEST_MARK) }
+                                            span.meter { i.bar style=(bars::stretch(0.0, figure.value, highest(column))) {} }
+                                        } @else { "-" }
+                                    }
+                                }
+                            }
+                            @if let Some(limit) = &row.limit {
+                                tr { td.limit colspan=(columns.len() + 1) { (printable(limit)) "." } }
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn section(panel: &Panel) -> Markup {
+    let curves = curves::of(panel);
+    let results = Bars::of_results(panel).html();
+    let detail = [charts::timelines(panel), charts::costs(panel), charts::profiles(panel)];
+    // Curves that have a point for nearly every entry leave its bars nothing to add.
+    let drawn = curves
+        .iter()
+        .map(|chart| chart.lines.iter().map(|line| line.points.len()).sum::<usize>())
+        .max();
+    let is_swept = panel.entries.len() > curves::MAX_LINES && drawn >= Some(panel.entries.len());
+    html! {
+        section id=(anchor(&panel.title)) {
             h2 { (printable(&panel.title)) }
             p.aside { (printable(&panel.caption)) }
-            (charts::results(panel))
-            (charts::timelines(panel))
-            (charts::costs(panel))
-            (charts::profiles(panel))
+            @if !curves.is_empty() { div.curves { @for chart in &curves { (svg::curves_figure(chart)) } } }
+            @if is_swept { details { summary { "As bars" } (results) } } @else { (results) }
             (charts::latencies(panel))
+            @if detail.iter().any(|chart| !chart.0.is_empty()) {
+                details { summary { "Over time, and what it cost" } @for chart in &detail { (chart) } }
+            }
             details { summary { "As a table" } (table(&panel.table())) }
         }
     }
@@ -65,10 +162,10 @@ fn bill_section(bill: &Bill) -> Markup {
         section {
             @if let Some(caveat) = bill.caveat { p { strong { (caveat) } } }
             h2 { (printable(&bill.title)) }
-            (charts::bill(bill))
+            @if let Some(bars) = Bars::of_bill(bill) { (bars.html()) }
             @if !bill.remarks.is_empty() {
                 h3 { (bill::REMARKS) }
-                ul { @for remark in &bill.remarks { li { (printable(remark)) } } }
+                (list(&bill.remarks))
             }
             details {
                 summary { "As tables" }

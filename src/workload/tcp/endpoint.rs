@@ -18,6 +18,7 @@ use crate::host::device::Device;
 use crate::host::network::Network;
 use crate::host::path::Path;
 use crate::host::topology::{CpuPreference, Topology};
+use crate::measure::latency::{Percentiles, Recent};
 use crate::measure::pacer::{Schedule, share};
 use crate::measure::units::grouped;
 use crate::plan::{Stage, TcpKind, TcpPlan, Tuning, Workers};
@@ -103,6 +104,7 @@ struct Running {
     start_ns: u64,
     monitor: Monitor,
     retransmits_before: Option<u64>,
+    latency: Vec<Recent>,
 }
 
 impl TcpEndpoint {
@@ -355,12 +357,15 @@ impl Endpoint for TcpEndpoint {
         for (number, connection) in connections.into_iter().enumerate() {
             shares[number % self.workers].push((number, connection));
         }
-        let jobs =
+        let jobs: Vec<_> =
             shares.into_iter().map(|share| EventLoop::new(share, config)).collect::<Result<_>>()?;
         let monitor = Monitor::start(&self.network, slice::from_ref(&self.device), false)?;
         let retransmits_before = self.retransmits();
+        let latency =
+            jobs.iter().filter_map(|job| Some(job.io.latencies.as_ref()?.recent.clone())).collect();
         let start_ns = self.pool.start(jobs)?;
-        self.running = Some(Running { stage: *stage, start_ns, monitor, retransmits_before });
+        self.running =
+            Some(Running { stage: *stage, start_ns, monitor, retransmits_before, latency });
         Ok(())
     }
 
@@ -372,6 +377,10 @@ impl Endpoint for TcpEndpoint {
 
     fn stream_counts(&self) -> Vec<Counts> {
         self.pool.stream_counts()
+    }
+
+    fn take_latency(&self) -> Option<Percentiles> {
+        Recent::take(&self.running.as_ref()?.latency)
     }
 
     fn stop(&mut self) -> Result<Stopped> {

@@ -16,6 +16,7 @@ use crate::host::interrupts;
 use crate::host::network::Network;
 use crate::host::path::Path;
 use crate::host::topology::{CpuPreference, Topology};
+use crate::measure::latency::{Percentiles, Recent};
 use crate::measure::units::grouped;
 use crate::packet::abi::STAMP_LEN;
 use crate::packet::frame::Ports;
@@ -56,6 +57,10 @@ pub trait RrLoop: Send + Sized + 'static {
     fn new(spec: &RrSpec, stage: &Stage) -> Result<Self>;
     fn run(&mut self, io: &mut RrIo, cx: &WorkerContext<'_>) -> CallResult<()>;
     fn report(&self, report: &mut EndpointReport);
+
+    fn recent_latency(&self) -> Option<Recent> {
+        None
+    }
 }
 
 /// What the worker keeps from one stage to the next.
@@ -102,6 +107,7 @@ pub struct RrEndpoint<L: RrLoop> {
 
 struct Running {
     monitor: Monitor,
+    latency: Option<Recent>,
     drops_before: RxDrops,
 }
 
@@ -171,8 +177,9 @@ impl<L: RrLoop> Endpoint for RrEndpoint<L> {
         let mut monitor = Monitor::start(&self.network, slice::from_ref(&self.device), false)?;
         monitor.watch_mtu(&self.spec.path, self.spec.payload_len());
         let drops_before = self.resources.rx_drops()?;
+        let latency = job.recent_latency();
         self.pool.start(vec![job])?;
-        self.running = Some(Running { monitor, drops_before });
+        self.running = Some(Running { monitor, latency, drops_before });
         Ok(())
     }
 
@@ -182,8 +189,12 @@ impl<L: RrLoop> Endpoint for RrEndpoint<L> {
         Ok(Progress { counts: Some(self.pool.counts()), is_over })
     }
 
+    fn take_latency(&self) -> Option<Percentiles> {
+        Recent::take(self.running.as_ref()?.latency.as_slice())
+    }
+
     fn finish(&mut self, _: Option<u64>) -> Result<EndpointReport> {
-        let Running { monitor, drops_before } = self.running.take().ok_or_else(not_started)?;
+        let Running { monitor, drops_before, .. } = self.running.take().ok_or_else(not_started)?;
         self.pool.stop()?;
         let (job, outcome) = self.pool.outputs().next().ok_or_else(not_started)?;
 

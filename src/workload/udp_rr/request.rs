@@ -11,7 +11,7 @@ use crate::engine::reader::Reader;
 use crate::engine::transmit::Sent;
 use crate::error::{Error, Result};
 use crate::host::topology::CpuPreference;
-use crate::measure::latency::Latencies;
+use crate::measure::latency::{Latencies, Recent};
 use crate::measure::pacer::{Ceiling, Schedule};
 use crate::measure::sequence::{Arrival, ORIGIN, Sequence, WINDOW, widen};
 use crate::measure::units::{grouped, percent};
@@ -104,6 +104,10 @@ impl RrLoop for RequestLoop {
         let outcome = self.send_requests(io, cx).and_then(|()| self.await_last_replies(io));
         self.sent = io.engine.sent() - before;
         outcome
+    }
+
+    fn recent_latency(&self) -> Option<Recent> {
+        Some(self.latencies.recent.clone())
     }
 
     fn report(&self, report: &mut EndpointReport) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::engine::opened::Resources;
 use crate::engine::reader::{KernelCount, KernelTally};
+use crate::measure::tally::Totals;
 use crate::packet::stamp::Key;
 use crate::record::Worker;
 use crate::sys::CallResult;
@@ -32,13 +33,18 @@ impl InKernel {
     }
 
     pub fn counts(&self) -> CallResult<Counts> {
-        let totals = self.engine.totals(self.run)?;
-        Ok(Counts {
+        let counts = |totals: Totals| Counts {
             packets: totals.packets,
             bytes: totals.bytes,
             gaps: totals.gaps,
             ..Counts::default()
-        })
+        };
+        Ok(self.engine.totals(self.run)?.into_values().map(counts).sum())
+    }
+
+    pub fn core_packets(&self) -> CallResult<Vec<(usize, u64)>> {
+        let totals = self.engine.totals(self.run)?.into_iter();
+        Ok(totals.map(|(cpu, totals)| (cpu as usize, totals.packets)).collect())
     }
 
     pub fn end(&mut self) -> CallResult<Vec<KernelTally>> {

@@ -230,6 +230,16 @@ impl Endpoint for UdpReceiver {
         Ok(Progress { counts: Some(counts), is_over })
     }
 
+    fn core_packets(&self) -> Vec<(usize, u64)> {
+        let Some(running) = &self.running else { return Vec::new() };
+        match &running.in_kernel {
+            Some(in_kernel) => in_kernel.core_packets().unwrap_or_default(),
+            None => {
+                self.opened.by_core(running.subscriptions.iter().map(|it| it.counts.load().packets))
+            }
+        }
+    }
+
     fn stream_counts(&self) -> Vec<Counts> {
         self.spec.pool.stream_counts()
     }

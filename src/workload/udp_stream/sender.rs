@@ -297,6 +297,10 @@ impl Endpoint for UdpSender {
         Ok(Progress { counts: Some(running.accountant.so_far(self.pool.counts(), batch)), is_over })
     }
 
+    fn core_packets(&self) -> Vec<(usize, u64)> {
+        self.opened.by_core(self.pool.worker_counts().map(|counts| counts.packets))
+    }
+
     /// A stream's packets are the sequence numbers that it has used, those dropped included.
     fn stream_counts(&self) -> Vec<Counts> {
         self.pool.stream_counts()
@@ -346,8 +350,7 @@ impl Endpoint for UdpSender {
         } else {
             let sender =
                 limit::Sender { engine: self.engine, device: &self.device, path: &self.spec.path };
-            let note = sender.explain_rate(&stage, &report, &workers);
-            report.notes.extend(note);
+            sender.explain_rate(&stage, &mut report, &workers);
         }
         Ok(report)
     }

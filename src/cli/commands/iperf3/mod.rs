@@ -52,7 +52,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             .remedy("give --client HOST or --server"));
     }
     for warning in args.warnings() {
-        print::stderr(&format!("xdpbench: {warning}"));
+        print::stderr_verbatim(&format!("xdpbench: {warning}"));
     }
     Topology::read()?.check(cpu.as_slice())?;
     let network = Arc::new(Network::current()?);
@@ -75,7 +75,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             keepalive: args.cntl_ka,
         },
         receive_timeout: args.rcv_timeout,
-        trace: Trace { level: args.debug.unwrap_or(0), print: print::stderr },
+        trace: Trace { level: args.debug.unwrap_or(0), print: print::stderr_verbatim },
         printer: &sink,
     };
     signal::catch()?;

@@ -64,7 +64,7 @@ pub fn whole<T: TryFrom<u64>>(text: &str) -> Result<T, &'static str> {
         unsigned[..unsigned.len() - rest.len()].parse().map_err(|_| "write a whole number")?;
     let value = number.try_into().map_err(|_| "write a smaller number")?;
     if !["", "s", "sec"].contains(&rest.trim_start_matches(['.', '0'])) {
-        print::stderr(&format!("xdpbench: {text} is read as {number}, as in iperf3"));
+        print::stderr_verbatim(&format!("xdpbench: {text} is read as {number}, as in iperf3"));
     }
     Ok(value)
 }

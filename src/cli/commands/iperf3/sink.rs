@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::cli::output::print;
 use crate::cli::output::result_file::{ResultFile, new_document};
 use crate::error::{Context, Error, Result};
-use crate::host::system;
+use crate::host::{sudo, system};
 use crate::iperf3::context::Printer;
 use crate::iperf3::test::{ServerOutput, Test, VERSION};
 use crate::iperf3::text::{self, Text, Unit};
@@ -59,11 +59,10 @@ impl Iperf3Sink {
     pub fn open(style: Style, log: Option<&Path>, result_path: Option<&Path>) -> Result<Self> {
         result_path.map(ResultFile::check).transpose()?;
         let append = |path: &Path| {
-            File::options()
-                .create(true)
-                .append(true)
-                .open(path)
-                .context(format!("unable to open log file {}", path.display()))
+            let owner = sudo::owner_for(path).filter(|_| !path.exists() && !path.is_symlink());
+            let file = File::options().create(true).append(true).open(path);
+            let file = file.inspect(|file| sudo::give(file, owner));
+            file.context(format!("unable to open log file {}", path.display()))
         };
         let mut result = new_document();
         result.systems.extend(result_path.map(|_| system::describe(None, None)));
@@ -154,7 +153,7 @@ impl Iperf3Sink {
         if runs.is_empty() {
             if !test.at_server && path.is_file() {
                 let path = path.display();
-                print::stderr(&format!(
+                print::stderr_verbatim(&format!(
                     "xdpbench: nothing was measured, so {path} still holds an earlier result"
                 ));
             }
@@ -207,10 +206,10 @@ impl Printer for Iperf3Sink {
         }
         self.print_text(|| self.text(test).summary());
         for warning in &test.warnings {
-            print::stderr(&format!("xdpbench: {warning}"));
+            print::stderr_verbatim(&format!("xdpbench: {warning}"));
         }
         for note in runs::printed_notes(test) {
-            print::stderr(&format!("xdpbench: {}", note.message));
+            print::stderr_verbatim(&format!("xdpbench: {}", note.message));
         }
         if let Some(error) = test.error_line() {
             self.state().has_shown_an_error = true;
@@ -231,7 +230,7 @@ impl Printer for Iperf3Sink {
     }
 
     fn log(&self, line: &str) {
-        print::stderr(&format!("{}{line}", self.prefix()));
+        print::stderr_verbatim(&format!("{}{line}", self.prefix()));
         if self.log.is_some() {
             self.print_text(|| printable(line));
         }

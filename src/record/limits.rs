@@ -1,0 +1,80 @@
+//! The most that a host and a single flow can send over a path, and what sets each limit.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::{Bottleneck, LimitKind, Trial};
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Limits {
+    pub pps: Option<FoundLimit>,
+    pub flow_pps: Option<FoundLimit>,
+    /// Of Ethernet frames, with their FCS.
+    pub bits_per_second: Option<FoundLimit>,
+    pub flow_bits_per_second: Option<FoundLimit>,
+    pub sustained: Option<Sustained>,
+}
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct FoundLimit {
+    pub value: f64,
+    pub limited_by: Bottleneck,
+    /// Our own ends were the limit, so the NIC and the path may carry more.
+    pub lower_bound: bool,
+    /// What showed the cause, for people.
+    pub evidence: String,
+    /// The other limit that set this figure, where it has none of its own.
+    pub same_as: Option<LimitKind>,
+    pub frame_bytes: u32,
+    pub flows: u32,
+    /// The packets per second of each repeated measurement.
+    pub estimates: Vec<f64>,
+    /// In the order run.
+    pub trials: Vec<Trial>,
+}
+
+/// The peak, held for a long time.
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Sustained {
+    pub seconds: f64,
+    pub frame_bytes: u32,
+    /// Until the allowance ran out, or else throughout.
+    pub pps: f64,
+    pub bits_per_second: f64,
+    /// Absent, as are the next two, if the rate held.
+    pub ran_out_seconds: Option<f64>,
+    pub after_pps: Option<f64>,
+    pub after_bits_per_second: Option<f64>,
+}
+
+impl Limits {
+    /// Those that were found, the host's first.
+    pub fn found(&self) -> impl Iterator<Item = (LimitKind, &FoundLimit)> {
+        let all = [
+            (LimitKind::Pps, &self.pps),
+            (LimitKind::BitsPerSecond, &self.bits_per_second),
+            (LimitKind::FlowPps, &self.flow_pps),
+            (LimitKind::FlowBitsPerSecond, &self.flow_bits_per_second),
+        ];
+        all.into_iter().filter_map(|(kind, limit)| Some((kind, limit.as_ref()?)))
+    }
+}
+
+impl LimitKind {
+    pub fn is_of_one_flow(&self) -> bool {
+        matches!(self, Self::FlowPps | Self::FlowBitsPerSecond)
+    }
+
+    pub fn counts_bits(&self) -> bool {
+        matches!(self, Self::BitsPerSecond | Self::FlowBitsPerSecond)
+    }
+}

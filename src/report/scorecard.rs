@@ -1,0 +1,349 @@
+//! The first thing in a report: six figures for each system, and what limited it.
+
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+
+use super::comparison::DEFAULT_THRESHOLD;
+use super::limits;
+use super::series::{Series, Subject, Timeline};
+use super::table::Table;
+use crate::measure::bottleneck::{self, OVERLOAD_SHARE};
+use crate::measure::limits as found;
+use crate::measure::stats::{self, Estimate};
+use crate::measure::units::{nanoseconds, percent, si};
+use crate::record::{Better, Bottleneck, HeldBy, LimitKind, MetricName, Run, TestKind};
+
+/// Tests that lose much, and deliver rates this close, have met one cap.
+const FLAT_SHARE: f64 = 0.9;
+pub const BEST_MARK: &str = "*";
+
+pub struct Column {
+    pub name: &'static str,
+    better: Better,
+    format: fn(f64) -> String,
+    figure: fn(&Row) -> &Option<Figure>,
+    figure_mut: fn(&mut Row) -> &mut Option<Figure>,
+}
+
+macro_rules! column {
+    ($name:literal, $field:ident, $better:ident, $format:expr) => {
+        Column {
+            name: $name,
+            better: Better::$better,
+            format: $format,
+            figure: |row| &row.$field,
+            figure_mut: |row| &mut row.$field,
+        }
+    };
+}
+
+const COLUMNS: [Column; 6] = [
+    column!("peak pps", peak_pps, Higher, super::figures::compact),
+    column!("no-loss pps", no_loss_pps, Higher, super::figures::compact),
+    column!("pps per core", pps_per_core, Higher, super::figures::compact),
+    column!("cost per packet", ns_per_packet, Lower, nanoseconds),
+    column!("TCP bit/s", tcp_bits_per_second, Higher, super::figures::compact),
+    column!("p99 latency", p99_ns, Lower, nanoseconds),
+];
+
+#[derive(Serialize)]
+pub struct Scorecard(pub Vec<Row>);
+
+#[skip_serializing_none]
+#[derive(Serialize)]
+pub struct Row {
+    pub system: String,
+    pub peak_pps: Option<Figure>,
+    no_loss_pps: Option<Figure>,
+    /// Sent, as is the cost.
+    pps_per_core: Option<Figure>,
+    ns_per_packet: Option<Figure>,
+    tcp_bits_per_second: Option<Figure>,
+    p99_ns: Option<Figure>,
+    /// For people.
+    pub limit: Option<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Figure {
+    pub value: f64,
+    /// The test asked for no more, or our own ends could do no more.
+    pub lower_bound: bool,
+    /// Its interval lies beyond every other system's.
+    pub best: bool,
+    /// Where the true value lies, if that is known.
+    #[serde(skip)]
+    range: Option<(f64, f64)>,
+    /// Only figures with the same basis are ranked.
+    #[serde(skip)]
+    basis: (MetricName, Option<u32>),
+}
+
+impl Scorecard {
+    pub fn of(subjects: &[Subject<'_>]) -> Self {
+        let mut rows: Vec<_> = subjects.iter().map(Row::of).collect();
+        for column in &COLUMNS {
+            if let Some(figure) =
+                best(&rows, column).and_then(|best| (column.figure_mut)(&mut rows[best]).as_mut())
+            {
+                figure.best = true;
+            }
+        }
+        Self(rows)
+    }
+
+    /// Those in which some system has a figure.
+    pub fn columns(&self) -> Vec<&'static Column> {
+        COLUMNS.iter().filter(|column| self.0.iter().any(|row| column.of(row).is_some())).collect()
+    }
+
+    /// What the marks mean, as far as there are any.
+    pub fn key(&self) -> Option<String> {
+        let figures =
+            || self.0.iter().flat_map(|row| COLUMNS.iter().filter_map(|column| column.of(row)));
+        let is_one_sided =
+            |row: &Row| row.peak_pps.as_ref().is_some_and(|it| it.basis.0 == MetricName::SentPps);
+        let marks = [
+            (figures().any(|it| it.best), "* best, beyond the noise"),
+            (figures().any(|it| it.lower_bound), "≥ a lower bound"),
+            (self.0.iter().any(is_one_sided), "with no receiver, the peak is what was sent"),
+        ];
+        let marks =
+            Vec::from_iter(marks.into_iter().filter_map(|(is_used, mark)| is_used.then_some(mark)));
+        (!marks.is_empty()).then(|| marks.join("; "))
+    }
+
+    /// `None` if no system has any of the figures.
+    pub fn table(&self) -> Option<Table> {
+        let columns = self.columns();
+        let has_best =
+            |column: &Column| self.0.iter().filter_map(|row| column.of(row)).any(|it| it.best);
+        let cell = |row: &Row, column: &Column| match column.of(row) {
+            Some(figure) if figure.best => format!("{}{BEST_MARK}", column.text(figure)),
+            Some(figure) if has_best(column) => format!("{} ", column.text(figure)),
+            Some(figure) => column.text(figure),
+            None => "-".into(),
+        };
+        let row = |row: &Row| {
+            [row.system.clone()].into_iter().chain(columns.iter().map(|it| cell(row, it))).collect()
+        };
+        let sentence = |row: &Row| Some(format!("{}: {}.", row.system, row.limit.as_ref()?));
+        (!columns.is_empty()).then(|| Table {
+            title: "Scorecard".into(),
+            caption: self.key().unwrap_or_default(),
+            header: ["system"]
+                .into_iter()
+                .chain(columns.iter().map(|it| it.name))
+                .map(String::from)
+                .collect(),
+            rows: self.0.iter().map(row).collect(),
+            figures: 1..columns.len() + 1,
+            remarks: self.0.iter().filter_map(sentence).collect(),
+        })
+    }
+}
+
+impl Column {
+    pub fn of<'a>(&self, row: &'a Row) -> Option<&'a Figure> {
+        (self.figure)(row).as_ref()
+    }
+
+    pub fn text(&self, figure: &Figure) -> String {
+        format!("{}{}", if figure.lower_bound { "≥ " } else { "" }, (self.format)(figure.value))
+    }
+}
+
+/// The row whose figure beats every other's for certain.
+fn best(rows: &[Row], column: &Column) -> Option<usize> {
+    let figures: Vec<_> =
+        rows.iter().enumerate().filter_map(|(index, row)| Some((index, column.of(row)?))).collect();
+    let beats = |one: &Figure, other: &Figure| {
+        let (higher, lower) =
+            if column.better == Better::Higher { (one, other) } else { (other, one) };
+        let is_apart = higher
+            .range
+            .zip(lower.range)
+            .is_some_and(|((low, _), (_, high))| low > (1.0 + DEFAULT_THRESHOLD) * high);
+        is_apart && !lower.lower_bound && one.basis == other.basis
+    };
+    let sign = if column.better == Better::Higher { 1.0 } else { -1.0 };
+    let &(index, leader) =
+        figures.iter().max_by(|a, b| (sign * a.1.value).total_cmp(&(sign * b.1.value)))?;
+    let mut others = figures.iter().filter(|other| other.0 != index);
+    (figures.len() > 1 && others.all(|other| beats(leader, other.1))).then_some(index)
+}
+
+impl Figure {
+    /// The typical value of `series`. `within` gives a single run's own samples of it.
+    fn new(
+        series: &Series<'_>,
+        of: impl Fn(&Run) -> Option<f64>,
+        within: impl Fn(&Run) -> Option<Vec<f64>>,
+    ) -> Option<Self> {
+        let values = series.each(of);
+        let value = stats::trimmed_mean(&values)?;
+        let samples = if let [run] = series.runs[..] {
+            within(run).filter(|it| it.len() > 2)
+        } else {
+            Some(values)
+        };
+        let interval =
+            samples.and_then(|samples| stats::typical(&samples)).filter(|it| it.value > 0.0);
+        let scaled = |it: Estimate| (value * it.low / it.value, value * it.high / it.value);
+        let basis = (series.workload.metric.clone(), series.runs[0].parameters.length);
+        Some(Self { value, lower_bound: false, best: false, range: interval.map(scaled), basis })
+    }
+}
+
+fn metric(run: &Run) -> Option<f64> {
+    Some(run.metric.as_ref()?.value)
+}
+
+fn rates_over_time(run: &Run) -> Option<Vec<f64>> {
+    let of_limit = run.limit.as_ref().map(|limit| limit.estimates.clone());
+    of_limit.or_else(|| Some(Timeline::of(run)?.points.iter().map(|point| point.1).collect()))
+}
+
+fn sent_over_time(run: &Run) -> Option<Vec<f64>> {
+    run.intervals.iter().map(|it| Some(it.sent? as f64 / it.seconds)).collect()
+}
+
+fn sent_per_core(run: &Run) -> Option<f64> {
+    let sender = run.sender.as_ref().filter(|it| !it.workers.is_empty())?;
+    // Otherwise the rate is that of the pacer or the device, and says nothing of the core.
+    let is_flat_out = !bottleneck::has_reached(run) && sender.held_by != Some(HeldBy::Device);
+    is_flat_out.then_some(sender.pps? / sender.cpus().len() as f64)
+}
+
+impl Row {
+    fn of(subject: &Subject<'_>) -> Self {
+        let of_kind = |test: TestKind| {
+            subject
+                .series
+                .iter()
+                .filter(move |it| it.workload.test == test && !it.workload.unsegmented)
+        };
+        let highest = |test: TestKind, figure: &dyn Fn(&Series<'_>) -> Option<Figure>| {
+            of_kind(test).filter_map(figure).max_by(|a, b| a.value.total_cmp(&b.value))
+        };
+        let udp = || {
+            of_kind(TestKind::Udp).filter(|it| {
+                matches!(it.workload.metric, MetricName::SentPps | MetricName::ReceivedPps)
+            })
+        };
+
+        // The limit leaves out a token bucket's burst, and what was received outranks what was sent.
+        let is_limit =
+            |series: &&Series<'_>| series.runs[0].parameters.limit == Some(LimitKind::Pps);
+        let peak = udp().chain(of_kind(TestKind::Limits).filter(is_limit)).max_by(|a, b| {
+            let rank =
+                |it: &&Series<'_>| (is_limit(it), it.workload.metric == MetricName::ReceivedPps);
+            rank(a).cmp(&rank(b)).then(a.typical_value().total_cmp(&b.typical_value()))
+        });
+        let peak_pps = peak.and_then(|series| {
+            let run = series.runs[0];
+            let is_all_asked = bottleneck::has_reached(run)
+                && run.loss_ratio().is_none_or(|loss| loss < OVERLOAD_SHARE);
+            let lower_bound = run.limit.as_ref().map_or(is_all_asked, |limit| limit.lower_bound);
+            Some(Figure { lower_bound, ..Figure::new(series, metric, rates_over_time)? })
+        });
+
+        let per_core = udp().filter_map(|series| Some((series.typical(sent_per_core)?, series)));
+        let fastest_core = per_core.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, series)| series);
+        let cost = |run: &Run| run.sender.as_ref()?.cost.as_ref()?.ns_per_packet();
+        let p99 = |series: &Series<'_>| {
+            Figure::new(series, |run| Some(run.latency.as_ref()?.p99_ns as f64), |_| None)
+        };
+        let unloaded = |series: &&Series<'_>| series.runs[0].parameters.load_length.is_none();
+
+        Self {
+            system: subject.name.clone(),
+            peak_pps,
+            no_loss_pps: highest(TestKind::Search, &no_loss),
+            pps_per_core: fastest_core
+                .and_then(|series| Figure::new(series, sent_per_core, sent_over_time)),
+            ns_per_packet: fastest_core
+                .or(peak)
+                .and_then(|series| Figure::new(series, cost, |_| None)),
+            tcp_bits_per_second: highest(TestKind::TcpStream, &|it| {
+                Figure::new(it, metric, rates_over_time)
+            }),
+            p99_ns: of_kind(TestKind::Rtt)
+                .chain(of_kind(TestKind::TcpRtt))
+                .filter(unloaded)
+                .find_map(p99),
+            limit: match found::summary(
+                subject.series.iter().flat_map(|series| series.runs.iter().copied()),
+            ) {
+                Some(found) => Some(limits::sentence(&found)),
+                None => peak.and_then(|peak| what_limited(subject, peak, udp())),
+            },
+        }
+    }
+}
+
+fn no_loss(series: &Series<'_>) -> Option<Figure> {
+    let goal =
+        |run: &Run| run.search.as_ref()?.goals.first().filter(|goal| goal.max_loss == 0.0).cloned();
+    let rate = |run: &Run| goal(run).and_then(|goal| goal.pps.or(goal.limited_by.map(|_| 0.0)));
+    let figure = Figure::new(series, rate, |_| None)?;
+    let first = goal(series.runs[0])?;
+    // A single search has a load that passed, and one that failed.
+    let bounds = (figure.value, first.upper_pps.unwrap_or(figure.value));
+    Some(Figure {
+        lower_bound: first.upper_pps.is_none(),
+        range: figure.range.or(Some(bounds)),
+        ..figure
+    })
+}
+
+/// From the tests of a system on which `limits` did not run.
+fn what_limited<'a>(
+    subject: &Subject<'a>,
+    peak: &Series<'a>,
+    all: impl Iterator<Item = &'a Series<'a>>,
+) -> Option<String> {
+    let run = peak.runs[0];
+    let rate = si(peak.typical_value(), "pps");
+    let loss = |series: &Series<'_>| {
+        stats::mean(&series.each(Run::loss_ratio)).filter(|&loss| loss > OVERLOAD_SHARE)
+    };
+    let flat = all.filter(|series| series.typical_value() > FLAT_SHARE * peak.typical_value());
+    let losses: Vec<f64> = flat.filter_map(loss).collect();
+    let most_loss = losses.iter().copied().reduce(f64::max).map(percent);
+    let finding = bottleneck::of(run, subject.systems);
+    let is_own = finding.as_ref().is_some_and(|it| it.cause == Bottleneck::ReceiverCpu);
+    Some(match (finding, most_loss) {
+        (_, Some(loss)) if losses.len() > 1 && !is_own => {
+            format!(
+                "capped at about {rate}: {} tests delivered that, and lost up to {loss}",
+                losses.len()
+            )
+        }
+        (Some(finding), _) => match finding.cause {
+            Bottleneck::Ceiling => format!("no limit was reached, as {}", finding.evidence),
+            // One test cannot tell a cap from loss at any rate.
+            Bottleneck::Policer | Bottleneck::Shaper => {
+                format!("{rate} arrived: {}", finding.evidence)
+            }
+            _ => format!(
+                "limited to {rate} by {}: {}",
+                limits::cause(&finding.cause),
+                finding.evidence
+            ),
+        },
+        (None, Some(loss)) => {
+            format!("{rate} arrived, and {loss} was lost, in a place that the result does not show")
+        }
+        (None, None) if bottleneck::has_reached(run) => {
+            format!("no limit was reached at the {} asked for", si(run.parameters.pps?, "pps"))
+        }
+        (None, None) => match run.sender.as_ref().and_then(|it| it.held_by.as_ref()) {
+            Some(HeldBy::Cpu) => format!("limited to {rate} by the sender's CPU"),
+            Some(HeldBy::Device | HeldBy::Drops) => {
+                format!("limited to {rate} by its NIC, link or qdisc")
+            }
+            _ => format!("the result does not show what held it to {rate}"),
+        },
+    })
+}
