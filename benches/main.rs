@@ -4,6 +4,7 @@
 mod bare;
 mod bed;
 mod guests;
+mod limits;
 mod paths;
 mod qualities;
 mod rounds;
@@ -33,6 +34,8 @@ enum Group {
     Footprint,
     /// The rate search behind a known limit
     Search,
+    /// `limits` behind known policers and shapers, and behind none
+    Limits,
     /// Instructions per packet in our own steps, by callgrind
     Steps,
     /// The rate of our own steps, with a simulated NIC on the other core
@@ -77,6 +80,7 @@ fn main() -> Result<()> {
             Group::Pacing => qualities::pacing(),
             Group::Footprint => qualities::footprint(args.rounds),
             Group::Search => qualities::search(),
+            Group::Limits => limits::find(),
             Group::Steps => steps::count(),
             Group::Guests => guests::compare(),
             Group::Soak => soak::run(),

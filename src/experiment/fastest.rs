@@ -112,7 +112,10 @@ fn trial(plan: &TestPlan, experiment: &mut Experiment<'_>) -> Result<Run> {
         ..plan.clone()
     };
     let mut flows = flows::open(&plan, Engines::of(&plan), experiment)?;
-    flows.iter_mut().for_each(|flow| flow.stage.kind = StageKind::Warmup);
+    // All of a search for limits is trials, and the first release's server counts no warm-up.
+    if plan.sought.is_none() {
+        flows.iter_mut().for_each(|flow| flow.stage.kind = StageKind::Warmup);
+    }
     experiment.run_quietly(&mut flows, false)
 }
 

@@ -4,15 +4,16 @@
 //! below that rate. A trial just above it names the cause, since a flood also overloads whatever
 //! lies before the true limit.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::flows;
 use super::search::{OF_ONE_TRIAL, as_trial};
 use super::state::{Engines, Experiment};
 use crate::error::{Error, Result};
 use crate::measure::bottleneck::{self, Finding};
+use crate::measure::limits::{self, Flood, median};
 use crate::measure::units::percent;
-use crate::measure::{framing, limits, stats};
+use crate::measure::{framing, stats};
 use crate::packet::frame;
 use crate::plan::{Fastest, Limit, Payload, Rate, Route, TestPlan, Workers};
 use crate::record::{
@@ -27,6 +28,8 @@ const HOST_FLOWS: u32 = 128;
 const FLOW_HEADROOM: f64 = 2.0;
 const MAX_FLOWS: u32 = 8192;
 const USUAL_MTU: usize = 1500;
+/// The least time for the longest trial, with which the shortest still gives a rate.
+pub const MIN_TIME: Duration = Duration::from_millis(300);
 /// The pairs of a short and a long flood.
 const PAIRS: usize = 3;
 const SHORT_SHARE: f64 = 1.0 / 3.0;
@@ -96,7 +99,7 @@ pub(super) fn find(
 ) -> Result<Run> {
     // The server keeps its program attached while it is told that more will follow.
     let has_more = std::mem::replace(&mut experiment.has_more, true);
-    let mut finder = Finder { kind, experiment, trials: Vec::new() };
+    let mut finder = Finder { kind, experiment, trials: Vec::new(), last_end: None };
     let outcome = match kind {
         LimitKind::Sustained => finder.sustain(plan, has_more),
         _ => finder.best_way(plan).and_then(|way| finder.measure(&way, has_more)),
@@ -128,6 +131,8 @@ struct Finder<'a, 'e> {
     kind: &'a LimitKind,
     experiment: &'a mut Experiment<'e>,
     trials: Vec<Trial>,
+    /// When the last trial stopped sending.
+    last_end: Option<SystemTime>,
 }
 
 impl Finder<'_, '_> {
@@ -158,6 +163,8 @@ impl Finder<'_, '_> {
         let run = self.experiment.run_quietly(flows, self.experiment.options.profile)?;
         let Some(trial) = as_trial(&run, asked) else { return Err(Stop::CutShort(run.into())) };
         self.trials.push(trial);
+        let started = run.started.as_ref().and_then(|text| humantime::parse_rfc3339(text).ok());
+        self.last_end = started.map(|started| started + Duration::from_secs_f64(trial.seconds));
         Ok((run, trial))
     }
 
@@ -225,26 +232,32 @@ impl Finder<'_, '_> {
         self.experiment.has_more = has_more;
         let flows = &mut self.open(plan)?;
         let mut floods = Vec::new();
-        for _ in 0..PAIRS {
-            let (_, short) = self.trial(flows, SHORT_SHARE, None)?;
-            let (run, long) = self.trial(flows, 1.0, None)?;
-            floods.push((run, long.received_pps, limits::without_burst(&short, &long)));
+        let mut long_runs = Vec::new();
+        for share in [SHORT_SHARE, 1.0].repeat(PAIRS) {
+            let last_end = self.last_end;
+            let (run, Trial { received, seconds, .. }) = self.trial(flows, share, None)?;
+            let since =
+                self.last_end.zip(last_end).and_then(|(end, last)| end.duration_since(last).ok());
+            let pause_seconds =
+                since.map_or(f64::MAX, |since| (since.as_secs_f64() - seconds).max(0.0));
+            floods.push(Flood { received: received as f64, seconds, pause_seconds });
+            long_runs.extend((share == 1.0).then_some(run));
         }
-        let delivered = Vec::from_iter(floods.iter().map(|it| it.1));
-        let sustained = Vec::from_iter(floods.iter().map(|it| it.2));
-        let median = |rates: &[f64]| stats::median_by(rates.to_vec(), |rate| *rate).unwrap_or(0.0);
-        let (mut run, ..) = floods
-            .swap_remove(delivered.iter().position(|it| *it == median(&delivered)).unwrap_or(0));
-        if median(&delivered) == 0.0 {
+        let delivered = |run: &Run| run.receiver.as_ref().and_then(|end| end.pps).unwrap_or(0.0);
+        let mut estimates = Vec::from_iter(long_runs.iter().map(delivered));
+        let mut run = stats::median_by(long_runs, delivered).unwrap_or_default();
+        if delivered(&run) == 0.0 {
             return Err(Stop::CutShort(Run { status: Status::Failed, ..run }.into()));
         }
 
         let mut finding = self.finding(&run);
         if is_outside(&finding.cause) {
-            finding = self.confirm(flows, finding, &run, &delivered, median(&sustained))?;
+            let sustained = limits::without_burst(&floods);
+            finding = self.confirm(flows, finding, &run, &sustained)?;
+            if finding.cause != Bottleneck::SenderCpu {
+                estimates = sustained;
+            }
         }
-        let is_bucket = matches!(finding.cause, Bottleneck::Policer | Bottleneck::Shaper);
-        let mut estimates = if is_bucket { sustained } else { delivered };
         if finding.cause == Bottleneck::ReceiverCpu {
             // A flood can leave a receiver less time to receive than a load that it nearly keeps up with.
             let (_, gentle) = self.trial(flows, 1.0, Some(ABOVE * median(&estimates)))?;
@@ -282,23 +295,23 @@ impl Finder<'_, '_> {
         bottleneck::of(run, &self.experiment.document.systems).unwrap_or_else(unknown)
     }
 
-    /// Tests what a flood suggests: that a NIC or the path lets no more than `pps` through.
+    /// Tests what a flood suggests: that a NIC or the path lets no more than `rates` through.
     fn confirm(
         &mut self,
         flows: &mut [Flow],
         of_flood: Finding,
         flood: &Run,
-        delivered: &[f64],
-        pps: f64,
+        rates: &[f64],
     ) -> Result<Finding, Stop> {
-        if !limits::is_steady(delivered) {
+        let pps = median(rates);
+        if !limits::is_steady(rates) {
             let evidence = format!("{}, but the rate did not repeat", of_flood.evidence);
             return Ok(Finding::new(Bottleneck::Unknown, evidence));
         }
         let (above, _) = self.trial(flows, 1.0, Some(ABOVE * pps))?;
         let (below, _) = self.trial(flows, SHORT_SHARE, Some(BELOW * pps))?;
         let [flood_loss, low_loss] = [flood, &below].map(|run| run.loss_ratio().unwrap_or(0.0));
-        if flood_loss > bottleneck::OVERLOAD_SHARE && low_loss > flood_loss / 2.0 {
+        if flood_loss > bottleneck::PATH_SHARE && low_loss > flood_loss / 2.0 {
             let evidence = format!(
                 "the path drops {} at a lower rate too, so that is no limit",
                 percent(low_loss)

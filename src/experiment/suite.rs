@@ -92,7 +92,8 @@ impl Suite {
             // Without a peer there is no path to have limits.
             Part::Limits if self.is_local => Vec::new(),
             Part::Limits => {
-                let limit = Limit::time(self.time.mul_f64(LIMITS_TRIAL_SHARE));
+                let limit =
+                    Limit::time(self.time.mul_f64(LIMITS_TRIAL_SHARE).max(limits::MIN_TIME));
                 limits::plans(&TestPlan { limit, ..self.base.clone() }, None, None)
             }
         })

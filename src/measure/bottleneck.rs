@@ -8,12 +8,15 @@ use crate::record::{Bottleneck, End, HeldBy, Run, System};
 
 /// A place that drops this share of what reaches it is overloaded.
 pub const OVERLOAD_SHARE: f64 = 0.05;
+/// The same for the path, whose limit a sender may only just exceed.
+pub const PATH_SHARE: f64 = 0.005;
 /// Arrivals that go on this long after the last packet left were in a standing queue.
 const QUEUE_SECONDS: f64 = 0.0015;
 /// A queue this long, as a share of the run, is overload even without loss.
 const DEEP_QUEUE_SHARE: f64 = 0.05;
 /// An allowance that this share of the packets exceeded is a limit.
 const EXCEEDED_SHARE: f64 = 0.001;
+const REACHED_SHARE: f64 = 0.99;
 const BUSY_SHARE: f64 = 0.8;
 const SHAPING_QDISCS: [&str; 5] = ["tbf", "htb", "hfsc", "cake", "netem"];
 
@@ -43,16 +46,16 @@ pub fn of(run: &Run, systems: &[System]) -> Option<Finding> {
     };
 
     let mut passed = ledger.received as f64;
-    let mut overload = |dropped: f64| {
+    let mut overload = |dropped: f64, least: f64| {
         passed += dropped;
-        Some(dropped / passed).filter(|&share| share > OVERLOAD_SHARE).map(percent)
+        Some(dropped / passed).filter(|&share| share > least).map(percent)
     };
     let unread = [ledger.receiver_ring, ledger.receiver_socket, ledger.receiver_program];
-    if let Some(share) = overload(unread.iter().map(|&count| count as f64).sum()) {
+    if let Some(share) = overload(unread.iter().map(|&count| count as f64).sum(), OVERLOAD_SHARE) {
         let evidence = format!("the receiver dropped {share} of what reached it");
         return Some(Finding::new(Bottleneck::ReceiverCpu, evidence));
     }
-    if let Some(share) = overload(ledger.receiver_nic as f64) {
+    if let Some(share) = overload(ledger.receiver_nic as f64, OVERLOAD_SHARE) {
         let cause = if is_veth(receiver) || is_busy(receiver) {
             Bottleneck::ReceiverCpu
         } else {
@@ -63,12 +66,12 @@ pub fn of(run: &Run, systems: &[System]) -> Option<Finding> {
             format!("the receiver's NIC dropped {share} of what reached it"),
         ));
     }
-    let lost = overload(ledger.unaccounted.max(0) as f64);
+    let lost = overload(ledger.unaccounted.max(0) as f64, PATH_SHARE);
     if let Some(finding) = on_path(sender, receiver, lost, ledger.offered) {
         return Some(finding);
     }
 
-    let dropped = overload(ledger.sender_queue as f64 + ledger.sender_nic as f64);
+    let dropped = overload(ledger.sender_queue as f64 + ledger.sender_nic as f64, OVERLOAD_SHARE);
     if dropped.is_none() && sender.held_by != Some(HeldBy::Device) {
         return Some(
             match run.parameters.pps.filter(|_| sender.held_by.is_none() && has_reached(run)) {
@@ -123,10 +126,16 @@ fn on_path(sender: &End, receiver: &End, lost: Option<String>, offered: u64) -> 
     Some(Finding::new(cause, Vec::from_iter(signs.into_iter().flatten()).join(", and ")))
 }
 
+/// The packets per second of a run with a set rate. Another tool's log may give only the bit rate.
+pub fn asked_pps(run: &Run) -> Option<f64> {
+    let parameters = &run.parameters;
+    parameters.pps.or_else(|| Some(parameters.bitrate? / 8.0 / f64::from(parameters.length?)))
+}
+
 /// Whether a run with a set rate sent at that rate.
 pub fn has_reached(run: &Run) -> bool {
-    let sent = run.sender.as_ref().or(run.receiver.as_ref()).and_then(|end| end.pps);
-    sent.zip(run.parameters.pps).is_some_and(|(sent, asked)| sent >= (1.0 - OVERLOAD_SHARE) * asked)
+    let sent = run.sender.iter().chain(&run.receiver).find_map(|end| end.pps);
+    sent.zip(asked_pps(run)).is_some_and(|(sent, asked)| sent >= REACHED_SHARE * asked)
 }
 
 /// Whether its busiest core had little time left.
@@ -161,7 +170,7 @@ mod tests {
 
     #[test]
     fn the_last_place_that_drops_much_is_the_cause() {
-        assert_eq!(cause(|ledger, _, _| ledger.unaccounted = 20), Bottleneck::SenderCpu);
+        assert_eq!(cause(|ledger, _, _| ledger.unaccounted = 2), Bottleneck::SenderCpu);
         assert_eq!(cause(|_, sender, _| sender.held_by = Some(HeldBy::Device)), Bottleneck::Nic);
         assert_eq!(cause(|ledger, _, _| ledger.receiver_nic = 500), Bottleneck::Nic);
         let with_busy_core = cause(|ledger, _, receiver| {

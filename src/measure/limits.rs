@@ -1,28 +1,55 @@
 //! The arithmetic of `limits`: a rate without its burst, limits that are one, and a rate that drops.
 
 use super::stats;
-use crate::record::{FoundLimit, Interval, LimitKind, Limits, Run, Status, Trial};
+use crate::record::{FoundLimit, Interval, LimitKind, Limits, Run, Status};
 
 /// Figures this close are taken for one limit.
 const SAME_SHARE: f64 = 0.95;
 /// A policer or a link repeats this well, and a CPU seldom does.
-const STEADY_SHARE: f64 = 0.97;
+const STEADY_SHARE: f64 = 0.02;
+/// The largest token bucket that is looked for, as the time that it takes to fill.
+const MAX_BUCKET_MS: u32 = 2000;
 /// A sustained rate has dropped if it is below this share of what it was.
 const DROPPED_SHARE: f64 = 0.85;
 /// The least time on each side of a drop, so that a token bucket's burst is not taken for one.
 const MIN_SIDE_SECONDS: f64 = 1.5;
 
-/// The rate that a token bucket sustains. Its burst and its queue are in both trials, and cancel.
-pub fn without_burst(short: &Trial, long: &Trial) -> f64 {
-    let more = (long.received as f64 - short.received as f64) / (long.seconds - short.seconds);
-    if more > 0.0 { more.min(long.received_pps) } else { long.received_pps }
+/// One flood, and the pause before it.
+#[derive(Debug, Clone, Copy)]
+pub struct Flood {
+    pub received: f64,
+    pub seconds: f64,
+    pub pause_seconds: f64,
 }
 
-/// Whether two of the rates agree closely.
+/// Each flood's rate without the burst that a token bucket saved up in the pause before it. The
+/// bucket's size is the one with which floods of different lengths agree best. A queue counts as one.
+pub fn without_burst(floods: &[Flood]) -> Vec<f64> {
+    let rates = |bucket_seconds: f64| {
+        Vec::from_iter(
+            floods
+                .iter()
+                .map(|it| it.received / (it.seconds + it.pause_seconds.min(bucket_seconds))),
+        )
+    };
+    let spread = |rates: &Vec<f64>| deviations(rates).sum::<f64>();
+    let sizes = (0..=MAX_BUCKET_MS).map(|ms| f64::from(ms) / 1000.0);
+    sizes.map(rates).min_by(|one, other| spread(one).total_cmp(&spread(other))).unwrap_or_default()
+}
+
+/// Whether most of the rates agree closely.
 pub fn is_steady(rates: &[f64]) -> bool {
-    let mut sorted = rates.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    sorted.windows(2).any(|two| two[0] >= STEADY_SHARE * two[1])
+    2 * deviations(rates).filter(|&share| share < STEADY_SHARE).count() > rates.len()
+}
+
+pub fn median(rates: &[f64]) -> f64 {
+    stats::median_by(rates.to_vec(), |rate| *rate).unwrap_or(0.0)
+}
+
+/// From the median, as shares of it.
+fn deviations(rates: &[f64]) -> impl Iterator<Item = f64> {
+    let median = median(rates);
+    rates.iter().map(move |rate| (rate / median - 1.0).abs())
 }
 
 /// The median of each kind among `runs`. `None` if they have no limits.
@@ -133,16 +160,19 @@ mod tests {
 
     #[test]
     fn a_buckets_burst_is_no_part_of_its_rate() {
-        let trial = |seconds: f64| {
-            let received = 500.0 + 1000.0 * seconds;
-            Trial {
+        for bucket_seconds in [0.0, 0.02, 0.25, 1.0] {
+            let flood = |(seconds, pause_seconds): (f64, f64)| Flood {
+                received: 1000.0 * (seconds + pause_seconds.min(bucket_seconds)),
                 seconds,
-                received: received as u64,
-                received_pps: received / seconds,
-                ..Trial::default()
-            }
-        };
-        assert_eq!(without_burst(&trial(1.0), &trial(3.0)), 1000.0);
+                pause_seconds,
+            };
+            let mut floods =
+                [(1.0, 0.9), (3.0, 0.1), (1.0, 0.3), (3.0, 0.7), (1.0, 0.1), (3.0, 0.3)].map(flood);
+            floods[3].received *= 0.9; // a stall of the sender
+            let rates = without_burst(&floods);
+            assert!((median(&rates) - 1000.0).abs() < 1.0 && is_steady(&rates), "{rates:?}");
+        }
+        assert!(!is_steady(&[900.0, 950.0, 1000.0, 1010.0, 1100.0, 1200.0]));
     }
 
     #[test]

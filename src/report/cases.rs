@@ -163,19 +163,21 @@ fn move_constants_to_caption(table: &mut Table) {
 /// Tests of different kinds have few columns in common, so each is described in words.
 fn of_mixed_tests(full: Table, cases: &[Vec<&Run>]) -> Table {
     let workloads: Vec<_> = cases.iter().map(|case| Workload::of(case[0])).collect();
-    let kept = ["result", "lost", "p99", ""];
+    let kept = ["result", "lost", "p99"];
     let row = |(workload, row): (&Workload, &Vec<String>)| {
         let varying = varying_keys(workloads.iter().filter(|other| other.test == workload.test));
         let is_shown = |key: &str| {
             varying.contains(key) && !["rx_engine", "pps", "drain_seconds"].contains(&key)
         };
-        let test = format!("{} {}", workload.test, workload.describe(is_shown));
+        let parts =
+            [workload.test.to_string(), workload.describe(is_shown), row[column("")].clone()];
+        let test = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(", ");
         [test].into_iter().chain(kept.map(|name| row[column(name)].clone())).collect()
     };
     Table {
         header: ["test"].into_iter().chain(kept).map(String::from).collect(),
         rows: workloads.iter().zip(&full.rows).map(row).collect(),
-        figures: 1..kept.len(),
+        figures: 1..kept.len() + 1,
         ..full
     }
 }

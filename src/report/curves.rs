@@ -6,7 +6,7 @@ use super::figures;
 use super::overview::{Entry, Panel};
 use super::series::group_by;
 use super::workload::{Workload, varying_keys};
-use crate::measure::stats;
+use crate::measure::{bottleneck, stats};
 use crate::record::{MetricName, Run, Trial};
 
 /// More lines than this in one chart cannot be told apart.
@@ -79,7 +79,8 @@ pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
     // A rate can choose the number of workers.
     let rate_keys = ["pps", "bitrate", "workers", "peer_workers"];
     let is_rate_sweep = |entries: &[&Entry<'_>]| {
-        let rates = entries.iter().map(|it| it.series.runs[0].parameters.pps.map(f64::to_bits));
+        let rates =
+            entries.iter().map(|it| bottleneck::asked_pps(it.series.runs[0]).map(f64::to_bits));
         let rates = BTreeSet::from_iter(rates).len();
         rates > 1 && rates == entries.len()
     };
@@ -109,7 +110,7 @@ fn offered_pps(run: &Run) -> Option<f64> {
     let sender = run.sender.as_ref().filter(|_| run.receiver.is_some());
     let tried = sender
         .and_then(|it| Some((it.packets? as f64 + it.dropped.unwrap_or(0) as f64) / it.seconds?));
-    tried.or(run.parameters.pps).or_else(|| run.sender.as_ref()?.pps)
+    tried.or(bottleneck::asked_pps(run)).or_else(|| run.sender.as_ref()?.pps)
 }
 
 type Coordinate<'a> = &'a dyn Fn(&Entry<'_>) -> Option<f64>;

@@ -66,7 +66,9 @@ impl<'a> Panel<'a> {
         let better = if first.better == Better::Higher { "higher" } else { "lower" };
         Self {
             title: format!("{kind} ({better} is better)"),
-            caption: first.workload.describe(|key| !varying.contains(key)),
+            caption: first
+                .workload
+                .describe(|key| !varying.contains(key) && key != "drain_seconds"),
             entries: entries.collect(),
         }
     }

@@ -5,7 +5,7 @@ use serde_with::skip_serializing_none;
 
 use super::comparison::DEFAULT_THRESHOLD;
 use super::limits;
-use super::series::{Series, Subject, Timeline};
+use super::series::{Series, Subject, Timeline, group_by};
 use super::table::Table;
 use crate::measure::bottleneck::{self, OVERLOAD_SHARE};
 use crate::measure::limits as found;
@@ -82,6 +82,8 @@ pub struct Figure {
 impl Scorecard {
     pub fn of(subjects: &[Subject<'_>]) -> Self {
         let mut rows: Vec<_> = subjects.iter().map(Row::of).collect();
+        let peak = |row: &Row| row.peak_pps.as_ref().map_or(0.0, |figure| figure.value);
+        rows.sort_by(|one, other| peak(other).total_cmp(&peak(one)));
         for column in &COLUMNS {
             if let Some(figure) =
                 best(&rows, column).and_then(|best| (column.figure_mut)(&mut rows[best]).as_mut())
@@ -127,7 +129,10 @@ impl Scorecard {
         let row = |row: &Row| {
             [row.system.clone()].into_iter().chain(columns.iter().map(|it| cell(row, it))).collect()
         };
-        let sentence = |row: &Row| Some(format!("{}: {}.", row.system, row.limit.as_ref()?));
+        let sentence = |(limit, alike): (&Option<String>, Vec<&Row>)| {
+            let names = Vec::from_iter(alike.iter().map(|row| row.system.as_str())).join(", ");
+            Some(format!("{names}: {}.", limit.as_ref()?))
+        };
         (!columns.is_empty()).then(|| Table {
             title: "Scorecard".into(),
             caption: self.key().unwrap_or_default(),
@@ -138,7 +143,7 @@ impl Scorecard {
                 .collect(),
             rows: self.0.iter().map(row).collect(),
             figures: 1..columns.len() + 1,
-            remarks: self.0.iter().filter_map(sentence).collect(),
+            remarks: group_by(&self.0, |row| &row.limit).into_iter().filter_map(sentence).collect(),
         })
     }
 }
@@ -262,8 +267,9 @@ impl Row {
             no_loss_pps: highest(TestKind::Search, &no_loss),
             pps_per_core: fastest_core
                 .and_then(|series| Figure::new(series, sent_per_core, sent_over_time)),
+            // Behind an overloaded path, a limit's flood has no typical cost.
             ns_per_packet: fastest_core
-                .or(peak)
+                .or(peak.filter(|it| !is_limit(it)))
                 .and_then(|series| Figure::new(series, cost, |_| None)),
             tcp_bits_per_second: highest(TestKind::TcpStream, &|it| {
                 Figure::new(it, metric, rates_over_time)
@@ -336,14 +342,20 @@ fn what_limited<'a>(
             format!("{rate} arrived, and {loss} was lost, in a place that the result does not show")
         }
         (None, None) if bottleneck::has_reached(run) => {
-            format!("no limit was reached at the {} asked for", si(run.parameters.pps?, "pps"))
+            format!(
+                "no limit was reached at the {} asked for",
+                si(bottleneck::asked_pps(run)?, "pps")
+            )
         }
         (None, None) => match run.sender.as_ref().and_then(|it| it.held_by.as_ref()) {
             Some(HeldBy::Cpu) => format!("limited to {rate} by the sender's CPU"),
             Some(HeldBy::Device | HeldBy::Drops) => {
                 format!("limited to {rate} by its NIC, link or qdisc")
             }
-            _ => format!("the result does not show what held it to {rate}"),
+            _ if bottleneck::asked_pps(run).is_some() => {
+                "the sender fell short of the rate asked for".into()
+            }
+            _ => "the result does not show what limited it".into(),
         },
     })
 }

@@ -6,7 +6,7 @@ use super::{cost, figures, latency, live, search};
 use crate::measure::framing;
 use crate::measure::text::printable;
 use crate::measure::units::{grouped, list, nanoseconds, percent, si};
-use crate::record::{End, Ledger, Run, Status, System, TestKind};
+use crate::record::{End, Ledger, PathKind, Run, Status, System, TestKind};
 
 /// The figures behind one trial's results.
 pub fn details(runs: &[Run], systems: &[System], is_verbose: bool) -> String {
@@ -44,12 +44,10 @@ pub(super) fn headline(run: &Run) -> String {
     let goal = run.search.as_ref().and_then(|search| search.goals.last());
     let metric = run.metric.as_ref().map(|metric| match goal {
         Some(goal) => format!("{} {}", si(metric.value, "pps"), search::condition(goal.max_loss)),
-        None if run.is_unsegmented() => {
-            "no packet rate, as its datagrams were never cut into packets".into()
-        }
+        None if run.is_unsegmented() => "no rate: never cut into packets".into(),
         None => figures::phrase(&metric.name, metric.value),
     });
-    let is_overload = run.search.is_some() || run.test == TestKind::Limits;
+    let is_overload = run.search.is_some() || run.test == TestKind::Limits || run.is_unsegmented();
     let loss = run.loss_ratio().filter(|&loss| loss > 0.0 && !is_overload);
     let loss = loss.map(|loss| format!(", {} lost", percent(loss))).unwrap_or_default();
     let status = status(run).map(|status| format!(" ({status})")).unwrap_or_default();
@@ -209,18 +207,27 @@ pub fn one_line(run: &Run) -> String {
         run.parameters.variant.clone(),
         Some(run.test.to_string()),
         run.parameters.limit.as_ref().map(|limit| limit.to_string().replace('_', " ")),
-        run.parameters.path.as_ref().map(ToString::to_string),
-        run.sender.as_ref().and_then(|end| end.engine.clone()),
+        run.parameters
+            .path
+            .as_ref()
+            .filter(|path| **path != PathKind::Nic)
+            .map(ToString::to_string),
+        run.sender
+            .as_ref()
+            .and_then(|end| end.engine.clone())
+            .filter(|_| run.test == TestKind::Udp),
     ];
     let names = Vec::from_iter(names.into_iter().flatten()).join(" ");
     let cores = run.parameters.all_workers.map_or("", |_| " on all cores");
     let streams =
         run.parameters.streams.filter(|&count| count > 1).map(|count| format!(", {count} streams"));
+    let result =
+        if run.status == Status::Unavailable { "unavailable".into() } else { headline(run) };
+    let (cores, streams) = if run.test == TestKind::Limits { ("", None) } else { (cores, streams) };
     printable(&format!(
-        "{}{names}{cores}{}, {}",
+        "{}{names}{cores}{}: {result}",
         live::role(run),
-        streams.unwrap_or_default(),
-        headline(run)
+        streams.unwrap_or_default()
     ))
 }
 

@@ -93,7 +93,8 @@ impl Workload {
         parameters
             .sort_by_key(|(key, _)| LEADING.iter().position(|k| k == key).unwrap_or(usize::MAX));
         let is_redundant = |key: &str, value: &Value| {
-            key == "rx_engine" && wanted("engine") && self.parameters.get("engine") == Some(value)
+            (key == "rx_engine" && wanted("engine") && self.parameters.get("engine") == Some(value))
+                || (key == "pps" && wanted("bitrate") && self.parameters.contains_key("bitrate"))
         };
         parameters.retain(|(key, value)| !is_redundant(key, value));
         parameters.iter().map(|(key, value)| phrase(key, value)).collect::<Vec<_>>().join(", ")

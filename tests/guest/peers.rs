@@ -45,7 +45,7 @@ const SUITE: &str = r#"
     changes() { cat /sys/class/net/eth0/carrier_changes; far cat /sys/class/net/eth0/carrier_changes; }
     serve
     record before changes
-    ask suite suite -t 0.3 --bitrate 5M
+    ask suite suite -t 0.3 --bitrate 5M $skipped
     record after changes
     record link ip -json link show eth0
     record far_link far ip -json link show eth0
@@ -150,10 +150,11 @@ fn a_jumbo_mtu_stays_native() {
     }
 }
 
-fn assert_suite_completes(nic: Nic) -> Outputs {
-    let outputs = bed(nic).run(SUITE);
+fn assert_suite_completes(nic: Nic, has_limits: bool) -> Outputs {
+    let skipped = if has_limits { "" } else { "--skip=limits" };
+    let outputs = bed(nic).run(&format!("skipped={skipped}{SUITE}"));
     let runs = outputs.runs("suite");
-    assert_eq!(runs.len(), 24);
+    assert_eq!(runs.len(), if has_limits { 28 } else { 24 });
     for run in runs {
         assert_eq!(run.0["status"], "complete", "{}", run.0);
         assert!(run.0["metric"]["value"].as_f64().unwrap() > 0.0, "{}", run.0);
@@ -166,7 +167,8 @@ fn assert_suite_completes(nic: Nic) -> Outputs {
 
 #[test]
 fn the_suite_completes_on_igb_and_seldom_resets_its_links() {
-    let outputs = assert_suite_completes(Nic::Igb);
+    // The limits try every engine, which resets this link each time.
+    let outputs = assert_suite_completes(Nic::Igb, false);
     let changes = |name: &str| -> Vec<u64> {
         outputs[name].text().lines().map(|line| line.parse().unwrap()).collect()
     };
@@ -179,5 +181,5 @@ fn the_suite_completes_on_igb_and_seldom_resets_its_links() {
 
 #[test]
 fn the_suite_completes_on_virtio_net() {
-    assert_suite_completes(Nic::Virtio);
+    assert_suite_completes(Nic::Virtio, true);
 }

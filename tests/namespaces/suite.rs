@@ -33,7 +33,9 @@ fn with_a_peer_a_test_that_fails_is_recorded_and_the_rest_go_on() {
     let _in_the_way = far.enter(|| TcpListener::bind((FAR, PORT + 1))).unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     let file = file.path().display();
-    let suite = near.run(&format!("xdpbench suite --peer {FAR} --drain 50ms {BRIEFLY} -o {file}"));
+    let suite = near.run(&format!(
+        "xdpbench suite --peer {FAR} --drain 50ms --skip limits {BRIEFLY} -o {file}"
+    ));
     let runs = suite.exits(1).says("cannot listen on TCP port 5302").runs();
     let tests = ["udp", "search", "rtt", "tcp-rtt", "tcp-stream", "tcp-connect", "tcp-http"];
     assert_eq!(tests.map(|test| complete(&runs, test)), [11, 1, 1, 1, 4, 0, 1]);

@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod answering;
 mod bad_parts;
 mod comparing;
 mod exporting;

@@ -36,10 +36,10 @@ pub struct Args {
     #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
     /// Then hold the peak for this long, and say when a burst allowance runs out
-    #[arg(long, value_name = "TIME", value_parser = sustain)]
+    #[arg(long, value_name = "TIME", value_parser = at_least(MIN_SUSTAIN))]
     sustain: Option<Duration>,
     /// The length of the longest trial
-    #[arg(short, long, value_parser = units::parse_positive_time, default_value = "3")]
+    #[arg(short, long, value_parser = at_least(limits::MIN_TIME), default_value = "3")]
     time: Duration,
     /// Payload bytes for the limits in bits [default: what the MTU holds]
     #[arg(short, long, value_name = "BYTES", value_parser = values::length)]
@@ -59,10 +59,11 @@ pub struct Args {
     output: Output,
 }
 
-fn sustain(text: &str) -> Result<Duration, String> {
-    Some(units::parse_positive_time(text)?)
-        .filter(|&time| time >= MIN_SUSTAIN)
-        .ok_or_else(|| "the shortest is 4 s".into())
+fn at_least(least: Duration) -> impl Fn(&str) -> Result<Duration, String> + Clone {
+    move |text| {
+        let time = Some(units::parse_positive_time(text)?).filter(|&time| time >= least);
+        time.ok_or_else(|| format!("the shortest is {} s", least.as_secs_f64()))
+    }
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {

@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 
+use crate::measure::bottleneck;
 use crate::measure::text::printable;
 use crate::measure::units::{nanoseconds, percent, si};
 use crate::record::{Better, MetricName};
@@ -155,7 +156,7 @@ impl Bar {
         let value = series.typical_value();
         let is_pps =
             matches!(series.workload.metric, MetricName::SentPps | MetricName::ReceivedPps);
-        let asked = series.runs[0].parameters.pps.filter(|_| is_pps);
+        let asked = bottleneck::asked_pps(series.runs[0]).filter(|_| is_pps);
         let loss = entry.loss().filter(|&loss| loss > 0.0);
         let remarks = [
             asked.map(|pps| format!("{} asked", si(pps, "pps"))),
