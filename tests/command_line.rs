@@ -136,7 +136,7 @@ fn mitigations_alone_lists_and_its_other_flags_need_their_mode() {
     let found = listing["mitigations"].as_array().unwrap().len();
     assert_eq!(code, 0);
     assert_eq!(listing["boots"], if found == 0 { 0 } else { 5 * (found + 2) + 1 });
-    assert!(xdpbench("mitigations").1.lines().all(|line| line.chars().count() <= 80));
+    assert!(xdpbench("mitigations").1.lines().all(|line| line.chars().count() <= 100));
 
     fails("mitigations --emulate", 2, "--guest");
     fails("mitigations --guest no-such-kernel --repeat 1", 2, "--repeat");

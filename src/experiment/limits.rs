@@ -259,7 +259,8 @@ impl Finder<'_, '_> {
             }
         }
         if finding.cause == Bottleneck::ReceiverCpu {
-            // A flood can leave a receiver less time to receive than a load that it nearly keeps up with.
+            // A flood can leave a receiver less time to receive than a load that it nearly keeps up
+            // with.
             let (_, gentle) = self.trial(flows, 1.0, Some(ABOVE * median(&estimates)))?;
             if gentle.received_pps > BETTER * median(&estimates) {
                 estimates = vec![gentle.received_pps];
@@ -322,7 +323,8 @@ impl Finder<'_, '_> {
         Ok(if is_outside(&of_above.cause) { of_above } else { of_flood })
     }
 
-    /// Offers more than the peak for the plan's time, in frames that reach both of the host's limits.
+    /// Offers more than the peak for the plan's time, in frames that reach both of the host's
+    /// limits.
     fn sustain(&mut self, plan: &TestPlan, has_more: bool) -> Result<Run, Stop> {
         let found = limits::summary(self.experiment.document.runs.iter()).unwrap_or_default();
         let (packets, bits) = found.pps.zip(found.bits_per_second).ok_or_else(|| {

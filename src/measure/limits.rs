@@ -1,4 +1,5 @@
-//! The arithmetic of `limits`: a rate without its burst, limits that are one, and a rate that drops.
+//! The arithmetic of `limits`: a rate without its burst, limits that are one, and a rate that
+//! drops.
 
 use super::stats;
 use crate::record::{FoundLimit, Interval, LimitKind, Limits, Run, Status};
@@ -23,7 +24,8 @@ pub struct Flood {
 }
 
 /// Each flood's rate without the burst that a token bucket saved up in the pause before it. The
-/// bucket's size is the one with which floods of different lengths agree best. A queue counts as one.
+/// bucket's size is the one with which floods of different lengths agree best. A queue counts as
+/// one.
 pub fn without_burst(floods: &[Flood]) -> Vec<f64> {
     let rates = |bucket_seconds: f64| {
         Vec::from_iter(

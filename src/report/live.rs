@@ -83,9 +83,6 @@ pub fn rates(run: &Run, interval: &Interval) -> String {
             .or(bytes.map(|it| si(8.0 * per_second(it), "bit/s")))?;
         Some(format!("{verb} {rate:>10}"))
     };
-    let count = |name: &str, count: Option<u64>| {
-        count.filter(|&it| it > 0).map(|it| format!("{name} {}", grouped(it)))
-    };
     // With both ends, the line has no room for it.
     let payload =
         interval.sent.zip(interval.sent_bytes).xor(interval.received.zip(interval.received_bytes));
@@ -100,9 +97,16 @@ pub fn rates(run: &Run, interval: &Interval) -> String {
             flow("received", interval.received, interval.received_bytes),
             payload
                 .map(|(_, bytes)| format!("{:>12} payload", si(8.0 * per_second(bytes), "bit/s"))),
-            count("dropped", interval.sent.and(interval.dropped)),
+            interval
+                .sent
+                .and(interval.dropped)
+                .filter(|&it| it > 0 || payload.is_some())
+                .map(|it| format!("dropped {}", grouped(it))),
             interval.received.and(interval.lost).map(|count| format!("lost {count}")),
-            count("foreign", interval.foreign),
+            interval
+                .foreign
+                .filter(|&count| count > 0)
+                .map(|count| format!("foreign {}", grouped(count))),
         ],
     };
     format!("{}{}", role(run), Vec::from_iter(parts.into_iter().flatten()).join("  "))

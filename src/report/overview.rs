@@ -98,12 +98,11 @@ impl<'a> Panel<'a> {
             "p99",
             "p99.9",
         ];
-        let has_repeats = self.entries.iter().any(|entry| entry.series.runs.len() > 1);
         let table = Table {
             title: self.title.clone(),
             caption: self.caption.clone(),
             header: header.map(String::from).into(),
-            rows: self.entries.iter().map(|entry| entry.row(has_repeats)).collect(),
+            rows: self.entries.iter().map(Entry::row).collect(),
             figures: 2..header.len(),
             ..Table::default()
         };
@@ -135,7 +134,7 @@ impl Entry<'_> {
         stats::mean(&self.series.each(|run| run.loss_ratio().filter(|_| run.limit.is_none())))
     }
 
-    fn row(&self, has_repeats: bool) -> Vec<String> {
+    fn row(&self) -> Vec<String> {
         let cost = |end| self.cost(end, Cost::ns_per_packet);
         let times = [
             cost(SENDER),
@@ -147,7 +146,7 @@ impl Entry<'_> {
         let cells = [
             Some(self.system.clone()),
             Some(self.run.clone()),
-            Some(self.series.runs.len().to_string()).filter(|_| has_repeats),
+            Some(self.series.runs.len().to_string()),
             Some(self.format(self.series.typical_value())),
             self.interval()
                 .map(|it| format!("{} to {}", self.format(it.low), self.format(it.high))),

@@ -237,7 +237,8 @@ impl Row {
             })
         };
 
-        // The limit leaves out a token bucket's burst, and what was received outranks what was sent.
+        // The limit leaves out a token bucket's burst, and what was received outranks what was
+        // sent.
         let is_limit =
             |series: &&Series<'_>| series.runs[0].parameters.limit == Some(LimitKind::Pps);
         let peak = udp().chain(of_kind(TestKind::Limits).filter(is_limit)).max_by(|a, b| {

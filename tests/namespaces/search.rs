@@ -49,8 +49,8 @@ fn it_says_when_the_generator_or_the_ceiling_was_the_limit() {
     assert!(run.note("generator-limited").contains("not the path"));
     assert_eq!(run["search"]["goals"][1]["limited_by"], "generator");
 
-    let text = near.ok(&format!("{search} -t 0.2 --pps 5 -l 16,200 --reverse")).stdout;
-    let table = &text[text.rfind("\n\n").unwrap()..];
+    let table =
+        near.ok(&format!("env COLUMNS=160 {search} -t 0.2 --pps 5 -l 16,200 --reverse")).stdout;
     assert!(table.contains("no loss") && table.contains("% loss"), "{table}");
     assert_eq!(table.matches("limited by the ceiling").count(), 2, "{table}");
 }

@@ -68,8 +68,7 @@ fn a_cap_is_named_from_ordinary_runs_too() {
     let mut medium: Value = serde_json::from_slice(&fixture("medium.json")).unwrap();
     medium["runs"].as_array_mut().unwrap().retain(|run| run["test"] == "udp");
     let desk = Desk::new();
-    let report =
-        desk.save("medium.json", &medium).json("report medium.json --json --html page.html");
+    let report = desk.save("medium.json", &medium).json("report medium.json --html page.html");
     assert_says(report["scorecard"][0]["limit"].as_str().unwrap(), "capped at about 2");
     let page = fs::read_to_string(desk.path("page.html")).unwrap();
     assert!(page.contains("% lost</small>") && page.contains("pps asked"));
@@ -80,7 +79,7 @@ fn the_best_is_marked_only_where_the_data_supports_it() {
     let marks = |first: Value, second: Value| {
         let desk = Desk::new();
         let report =
-            desk.save("a.json", &first).save("b.json", &second).json("report a.json b.json --json");
+            desk.save("a.json", &first).save("b.json", &second).json("report a.json b.json");
         column(&report["scorecard"], "/peak_pps/best")
     };
     let none = json!([false, false]);

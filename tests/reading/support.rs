@@ -128,5 +128,7 @@ pub fn with_runs(mut document: Value, change: impl Fn(usize, &mut Value)) -> Val
 
 #[track_caller]
 pub fn assert_says(text: &str, part: &str) {
-    assert!(text.contains(part), "no {part:?} in:\n{text}");
+    // Text for people is wrapped at any space.
+    let words = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
+    assert!(words(text).contains(&words(part)), "no {part:?} in:\n{text}");
 }

@@ -26,7 +26,8 @@ use crate::import;
 use crate::record::{Document, Note, NoteCode};
 use crate::sys::signal;
 
-/// After a panic, an oops or a root that cannot be mounted, these restart the host the ordinary way.
+/// After a panic, an oops or a root that cannot be mounted, these restart the host the ordinary
+/// way.
 const SAFETY_FLAGS: &str = "panic=10 oops=panic rd.shell=0 rd.emergency=reboot";
 /// What a boot takes besides its measurement. Only for estimates.
 const RESTART_TIME: Duration = Duration::from_secs(45);

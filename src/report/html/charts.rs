@@ -1,5 +1,5 @@
-//! The page's charts of detail. Each is a grid of rows (name, picture, figure) on one scale from zero, so
-//! that its text wraps and stays legible at any width.
+//! The page's charts of detail. Each is a grid of rows (name, picture, figure) on one scale from
+//! zero, so that its text wraps and stays legible at any width.
 
 use std::collections::BTreeSet;
 

@@ -63,7 +63,9 @@ pub fn match_counts(sender: &End, receiver: &mut End) -> Option<Note> {
 fn discount_other_traffic(sender: &mut EndpointReport, receiver: &End) {
     let end = &mut sender.end;
     let (Some(sent), Some(received)) = (end.packets, receiver.packets) else { return };
-    let others = sent.saturating_sub(received).min(sender.uncertain_packets);
+    let overrun = receiver.dropped.filter(|_| receiver.shared.is_empty()).unwrap_or(0);
+    let others =
+        sent.saturating_sub(received).saturating_sub(overrun).min(sender.uncertain_packets);
     if others == 0 {
         return;
     }
