@@ -70,6 +70,19 @@ pub fn summary<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Option<Limits
         flow_bits_per_second: typical(LimitKind::FlowBitsPerSecond),
         sustained: runs.clone().find_map(|run| run.sustained.clone()),
     };
+    // Whatever one flow delivered, the host has delivered too.
+    for (host, flow) in [
+        (&mut limits.pps, &limits.flow_pps),
+        (&mut limits.bits_per_second, &limits.flow_bits_per_second),
+    ] {
+        if let (Some(host), Some(flow)) = (host, flow)
+            && host.lower_bound
+            && flow.lower_bound
+            && flow.value > host.value
+        {
+            host.clone_from(flow);
+        }
+    }
     let alone = limits.clone();
     for (kind, limit) in [
         (LimitKind::Pps, &mut limits.pps),

@@ -176,15 +176,7 @@ impl Cursor<'_> {
         if most as u64 > self.limit - self.totals.packets {
             return rest.next();
         }
-        // The burst's count shows in the tail, so the loop keeps none of its own.
-        let mut tail = expected.tail();
-        let other = rest.find(|packet| {
-            let follows = packet.is(expected.key, tail, payload_len);
-            if follows {
-                tail = tail.wrapping_add(TAIL_STEP);
-            }
-            !follows
-        });
+        let (other, tail) = skip_burst(rest, expected.key, expected.tail(), payload_len);
         let packets = tail.wrapping_sub(expected.tail()) / TAIL_STEP;
         self.totals.packets += packets;
         self.totals.bytes += packets * payload_len as u64;
@@ -229,6 +221,26 @@ impl Cursor<'_> {
         self.totals.gaps = self.totals.gaps + opened - closed;
         true
     }
+}
+
+/// Takes packets while each follows the last. Returns the first that does not, and the tail that it
+/// would have had, which shows how many did.
+///
+/// Out of line, so that the loop has the registers to itself.
+#[inline(never)]
+fn skip_burst<P: Stamped>(
+    packets: &mut impl Iterator<Item = P>,
+    key: Key,
+    mut tail: u64,
+    payload_len: usize,
+) -> (Option<P>, u64) {
+    for packet in packets {
+        if !packet.is(key, tail, payload_len) {
+            return (Some(packet), tail);
+        }
+        tail = tail.wrapping_add(TAIL_STEP);
+    }
+    (None, tail)
 }
 
 #[cfg(test)]

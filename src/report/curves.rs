@@ -7,7 +7,7 @@ use super::overview::{Entry, Panel};
 use super::series::group_by;
 use super::workload::{Workload, varying_keys};
 use crate::measure::{bottleneck, stats};
-use crate::record::{MetricName, Run, Trial};
+use crate::record::{End, MetricName, Run, Trial};
 
 /// More lines than this in one chart cannot be told apart.
 pub const MAX_LINES: usize = 7;
@@ -35,6 +35,7 @@ pub enum Unit {
 #[derive(Clone)]
 pub struct Line {
     pub name: String,
+    pub colour: usize,
     /// In order of x.
     pub points: Vec<(f64, f64)>,
 }
@@ -105,12 +106,11 @@ pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
     charts
 }
 
-/// What the sender tried to send, or else what it was asked to.
+/// The rate asked for, so that a sender that falls short shows too. At full speed, what it tried.
 fn offered_pps(run: &Run) -> Option<f64> {
-    let sender = run.sender.as_ref().filter(|_| run.receiver.is_some());
-    let tried = sender
-        .and_then(|it| Some((it.packets? as f64 + it.dropped.unwrap_or(0) as f64) / it.seconds?));
-    tried.or(bottleneck::asked_pps(run)).or_else(|| run.sender.as_ref()?.pps)
+    let tried =
+        |it: &End| Some((it.packets? as f64 + it.dropped.unwrap_or(0) as f64) / it.seconds?);
+    bottleneck::asked_pps(run).or_else(|| tried(run.sender.as_ref()?))
 }
 
 type Coordinate<'a> = &'a dyn Fn(&Entry<'_>) -> Option<f64>;
@@ -142,7 +142,7 @@ fn lines(
             (system, workload, entries.iter().filter_map(|entry| x(entry).zip(y(entry))).collect())
         },
     );
-    named(swept.collect())
+    named(panel, swept.collect(), 2)
 }
 
 /// One line for each search, through the median of its trials at each load.
@@ -155,33 +155,40 @@ fn trial_lines(panel: &Panel<'_>, y: fn(&Trial) -> f64) -> Vec<Line> {
             .filter_map(|run| run.search.as_ref())
             .flat_map(|search| &search.trials);
         let point = |(_, same): (u64, Vec<&Trial>)| {
-            stats::median_by(same, |trial| y(trial))
-                .map(|trial| (trial.offered as f64 / trial.seconds, y(trial)))
+            stats::median_by(same, |trial| y(trial)).map(|trial| (trial.pps, y(trial)))
         };
         let points = group_by(trials, |trial| trial.pps.to_bits()).into_iter().filter_map(point);
         (entry.system.as_str(), entry.series.workload.clone(), points.collect())
     });
-    named(of_entry.collect())
+    named(panel, of_entry.collect(), 1)
 }
 
 type Points = Vec<(f64, f64)>;
 
-/// Keeps those with several points, and names each by what sets it apart.
-fn named(mut all: Vec<(&str, Workload, Points)>) -> Vec<Line> {
+/// Keeps those with `least` points or more, and names each by what sets it apart.
+fn named(panel: &Panel<'_>, mut all: Vec<(&str, Workload, Points)>, least: usize) -> Vec<Line> {
     for (_, _, points) in &mut all {
         points.retain(|(x, y)| *x > 0.0 && x.is_finite() && y.is_finite());
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
     }
-    all.retain(|(_, _, points)| points.len() > 1);
+    all.retain(|(_, _, points)| points.len() >= least);
+    if all.iter().all(|(_, _, points)| points.len() == 1) {
+        return Vec::new();
+    }
+    let systems = panel.systems();
+    // A system then has the colour of its bars.
+    let is_one_each = systems.len() <= MAX_LINES
+        && BTreeSet::from_iter(all.iter().map(|it| it.0)).len() == all.len();
     let varying = varying_keys(all.iter().map(|(_, workload, _)| workload));
     let is_one_system = all.iter().all(|(system, ..)| *system == all[0].0);
-    let line = |(system, workload, points): &(&str, Workload, Points)| {
+    let line = |(index, (system, workload, points)): (usize, &(&str, Workload, Points))| {
+        let colour = systems.binary_search(system).ok().filter(|_| is_one_each).unwrap_or(index);
         let name = match workload.describe(|key| varying.contains(key)) {
             run if run.is_empty() => (*system).to_owned(),
             run if is_one_system => run,
             run => format!("{system}, {run}"),
         };
-        Line { name, points: points.clone() }
+        Line { name, colour, points: points.clone() }
     };
-    all.iter().map(line).collect()
+    all.iter().enumerate().map(line).collect()
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::series::{Subject, group_by, why_left_out};
 use super::workload::Workload;
-use crate::record::{Note, Run, Severity, Status};
+use crate::record::{Note, NoteCode, Run, Severity, Status};
 
 /// A merged note names this many systems, and counts the rest.
 const MAX_NAMES: usize = 3;
@@ -38,7 +38,13 @@ impl Notes {
 
         let noted = subjects.iter().flat_map(|subject| {
             let runs = subject.series.iter().flat_map(|series| &series.runs);
-            runs.flat_map(|run| &run.notes).map(move |note| (subject, note))
+            // A figure that is no packet rate needs no other warning.
+            let notes = runs.flat_map(|run| {
+                run.notes
+                    .iter()
+                    .filter(|it| !run.is_unsegmented() || it.code == NoteCode::NotSegmented)
+            });
+            notes.map(move |note| (subject, note))
         });
         let mut by_code = group_by(noted, |(_, note)| &note.code);
         by_code.sort_by_key(|(code, same)| {

@@ -1,5 +1,7 @@
 //! The content of a report, independent of the output format.
 
+use std::collections::BTreeSet;
+
 use super::notes::Notes;
 use super::scorecard::Scorecard;
 use super::series::{Series, Subject, group_by};
@@ -71,6 +73,11 @@ impl<'a> Panel<'a> {
                 .describe(|key| !varying.contains(key) && key != "drain_seconds"),
             entries: entries.collect(),
         }
+    }
+
+    /// The names of its systems, sorted.
+    pub fn systems(&self) -> Vec<&str> {
+        Vec::from_iter(BTreeSet::from_iter(self.entries.iter().map(|entry| entry.system.as_str())))
     }
 
     /// What the costs are divided by, where that is not packets.

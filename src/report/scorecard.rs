@@ -11,7 +11,7 @@ use crate::measure::bottleneck::{self, OVERLOAD_SHARE};
 use crate::measure::limits as found;
 use crate::measure::stats::{self, Estimate};
 use crate::measure::units::{nanoseconds, percent, si};
-use crate::record::{Better, Bottleneck, HeldBy, LimitKind, MetricName, Run, TestKind};
+use crate::record::{Better, Bottleneck, HeldBy, LimitKind, MetricName, Role, Run, TestKind};
 
 /// Tests that lose much, and deliver rates this close, have met one cap.
 const FLAT_SHARE: f64 = 0.9;
@@ -115,6 +115,14 @@ impl Scorecard {
         (!marks.is_empty()).then(|| marks.join("; "))
     }
 
+    /// What limited the systems, with those that are alike in one sentence.
+    pub fn sentences(&self) -> impl Iterator<Item = (Vec<&Row>, String)> {
+        group_by(&self.0, |row| &row.limit).into_iter().filter_map(|(limit, alike)| {
+            let names = Vec::from_iter(alike.iter().map(|row| row.system.as_str())).join(", ");
+            Some((alike, format!("{names}: {}.", limit.as_ref()?)))
+        })
+    }
+
     /// `None` if no system has any of the figures.
     pub fn table(&self) -> Option<Table> {
         let columns = self.columns();
@@ -129,10 +137,6 @@ impl Scorecard {
         let row = |row: &Row| {
             [row.system.clone()].into_iter().chain(columns.iter().map(|it| cell(row, it))).collect()
         };
-        let sentence = |(limit, alike): (&Option<String>, Vec<&Row>)| {
-            let names = Vec::from_iter(alike.iter().map(|row| row.system.as_str())).join(", ");
-            Some(format!("{names}: {}.", limit.as_ref()?))
-        };
         (!columns.is_empty()).then(|| Table {
             title: "Scorecard".into(),
             caption: self.key().unwrap_or_default(),
@@ -143,7 +147,7 @@ impl Scorecard {
                 .collect(),
             rows: self.0.iter().map(row).collect(),
             figures: 1..columns.len() + 1,
-            remarks: group_by(&self.0, |row| &row.limit).into_iter().filter_map(sentence).collect(),
+            remarks: self.sentences().map(|(_, sentence)| sentence).collect(),
         })
     }
 }
@@ -216,7 +220,11 @@ fn sent_over_time(run: &Run) -> Option<Vec<f64>> {
 fn sent_per_core(run: &Run) -> Option<f64> {
     let sender = run.sender.as_ref().filter(|it| !it.workers.is_empty())?;
     // Otherwise the rate is that of the pacer or the device, and says nothing of the core.
-    let is_flat_out = !bottleneck::has_reached(run) && sender.held_by != Some(HeldBy::Device);
+    let is_flat_out = match sender.held_by {
+        Some(HeldBy::Cpu) => true,
+        Some(HeldBy::Device) => false,
+        _ => bottleneck::asked_pps(run).is_none(),
+    };
     is_flat_out.then_some(sender.pps? / sender.cpus().len() as f64)
 }
 
@@ -230,6 +238,11 @@ impl Row {
         };
         let highest = |test: TestKind, figure: &dyn Fn(&Series<'_>) -> Option<Figure>| {
             of_kind(test).filter_map(figure).max_by(|a, b| a.value.total_cmp(&b.value))
+        };
+        let tcp = |role: Role| {
+            highest(TestKind::TcpStream, &|it| {
+                Figure::new(it, metric, rates_over_time).filter(|_| it.runs[0].role == role)
+            })
         };
         let udp = || {
             of_kind(TestKind::Udp).filter(|it| {
@@ -272,9 +285,8 @@ impl Row {
             ns_per_packet: fastest_core
                 .or(peak.filter(|it| !is_limit(it)))
                 .and_then(|series| Figure::new(series, cost, |_| None)),
-            tcp_bits_per_second: highest(TestKind::TcpStream, &|it| {
-                Figure::new(it, metric, rates_over_time)
-            }),
+            // A cloud limits what a host sends, and seldom what it receives.
+            tcp_bits_per_second: tcp(Role::Forward).or_else(|| tcp(Role::Reverse)),
             p99_ns: of_kind(TestKind::Rtt)
                 .chain(of_kind(TestKind::TcpRtt))
                 .filter(unloaded)

@@ -34,16 +34,14 @@ pub struct Bar {
 impl Bars {
     /// With several systems, those that ran the same test are side by side.
     pub fn of_results(panel: &Panel<'_>) -> Self {
-        let mut systems = Vec::from_iter(panel.entries.iter().map(|entry| &entry.system));
-        systems.sort();
-        systems.dedup();
+        let systems = panel.systems();
         let is_one_system = systems.len() == 1;
         let bar = |entry: &Entry<'_>| {
             let name =
                 if is_one_system && !entry.run.is_empty() { &entry.run } else { &entry.system };
             Bar {
                 name: name.clone(),
-                colour: systems.binary_search(&&entry.system).unwrap_or(0),
+                colour: systems.binary_search(&entry.system.as_str()).unwrap_or(0),
                 ..Bar::of(entry)
             }
         };

@@ -97,6 +97,9 @@ fn list(items: &[String]) -> Markup {
 
 fn scorecard(card: &Scorecard) -> Markup {
     let columns = card.columns();
+    let shared: Vec<_> = card.sentences().filter(|(alike, _)| alike.len() > 2).collect();
+    let is_own =
+        |limit: &&String| shared.iter().all(|(alike, _)| alike[0].limit.as_ref() != Some(limit));
     let highest = |column: &Column| {
         bars::largest(card.0.iter().filter_map(|row| Some(column.of(row)?.value)))
     };
@@ -121,12 +124,13 @@ fn scorecard(card: &Scorecard) -> Markup {
                                     }
                                 }
                             }
-                            @if let Some(limit) = &row.limit {
+                            @if let Some(limit) = row.limit.as_ref().filter(is_own) {
                                 tr { td.limit colspan=(columns.len() + 1) { (printable(limit)) "." } }
                             }
                         }
                     }
                 }
+                @for (_, sentence) in &shared { p.aside { (printable(sentence)) } }
             }
         }
     }

@@ -96,8 +96,8 @@ fn plot(chart: &Chart) -> Markup {
         text transform=(format!("translate(13 {}) rotate(-90)", (TOP + BOTTOM) / 2.0)) text-anchor="middle" {
             (printable(&chart.y.label))
         }
-        @for (index, line) in chart.lines.iter().enumerate() {
-            g class=(colour(index)) {
+        @for line in &chart.lines {
+            g class=(colour(line.colour)) {
                 @let corners = Vec::from_iter(line.points.iter().map(at).map(|(x, y)| format!("{x} {y}")));
                 path d={ "M" (corners.join("L")) } {}
                 @for (x, y) in line.points.iter().map(at) { circle cx=(x) cy=(y) r="3.5" {} }
@@ -113,8 +113,8 @@ pub fn curves_figure(chart: &Chart) -> Markup {
             h3 { (printable(&chart.title)) }
             svg.plot viewBox=(format!("0 0 {WIDTH} {HEIGHT}")) role="img" aria-label=(printable(&chart.title)) { (plot(chart)) }
             figcaption.aside {
-                @for (index, line) in chart.lines.iter().enumerate() {
-                    span.key { i class=(colour(index)) {} (printable(&line.name)) } " "
+                @for line in &chart.lines {
+                    span.key { i class=(colour(line.colour)) {} (printable(&line.name)) } " "
                 }
             }
         }
@@ -127,7 +127,7 @@ pub fn curves_file(chart: &Chart, title: Option<&str>) -> Markup {
         (plot(chart))
         @for (index, line) in chart.lines.iter().enumerate() {
             @let y = HEIGHT + ROW * (index as f64 + 0.7);
-            circle class=(colour(index)) cx=(LEFT + 5.0) cy=(y - 4.0) r="5" {}
+            circle class=(colour(line.colour)) cx=(LEFT + 5.0) cy=(y - 4.0) r="5" {}
             text x=(LEFT + 16.0) y=(y) { (printable(&line.name)) }
         }
     };
@@ -164,7 +164,7 @@ pub fn bars(chart: &Bars, title: Option<&str>) -> Markup {
                     rect.filled x=(left) width=(at(bar.value) - left) height="18" {}
                     @if let Some((low, high)) = bar.interval { line.mark x1=(at(low)) x2=(at(high)) y1="9" y2="9" {} }
                     @if let Some(asked) = bar.asked { line.mark x1=(at(asked)) x2=(at(asked)) y1="-1" y2="19" {} }
-                    text x=(left + BAR_LENGTH + MARGIN) y="14" { (bar.figure) " " tspan.faint { (bar.remark) } }
+                    text x=(left + BAR_LENGTH + MARGIN) y="14" { (bar.figure) tspan.faint dx="10" { (bar.remark) } }
                 }
             }
         }
