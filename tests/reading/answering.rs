@@ -60,7 +60,10 @@ fn three_systems_and_what_limited_each_fit_the_first_screen() {
 
     let wide =
         desk().command(&format!("report {THREE}")).env("COLUMNS", "160").output().unwrap().stdout;
-    assert!(String::from_utf8(wide).unwrap().lines().count() < report.lines().count() * 3 / 4);
+    let wide = String::from_utf8(wide).unwrap();
+    let widest = wide.lines().map(|line| line.chars().count()).max().unwrap();
+    assert!((81..=160).contains(&widest), "{wide}");
+    assert!(wide.lines().count() < report.lines().count());
 }
 
 #[test]
@@ -71,7 +74,7 @@ fn a_cap_is_named_from_ordinary_runs_too() {
     let report = desk.save("medium.json", &medium).json("report medium.json --html page.html");
     assert_says(report["scorecard"][0]["limit"].as_str().unwrap(), "capped at about 2");
     let page = fs::read_to_string(desk.path("page.html")).unwrap();
-    assert!(page.contains("% lost</small>") && page.contains("pps asked"));
+    assert!(page.contains("% lost</small>"));
 }
 
 #[test]
@@ -141,6 +144,10 @@ fn sweeps_become_curves_and_users_text_stays_text_in_every_file() {
             "{name}"
         );
     }
+    assert_says(
+        &fs::read_to_string(desk.path("page.html")).unwrap(),
+        "400.0 kpps asked, 49.83% lost",
+    );
     let curves = fs::read_to_string(desk.path(&format!("charts/{}", expected[2]))).unwrap();
     assert_eq!(curves.matches("<path").count(), 2, "one for each length");
     assert!(curves.contains(">offered pps") && curves.contains(">100k<"));
