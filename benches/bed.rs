@@ -34,7 +34,7 @@ pub fn built() -> Result<PathBuf> {
 pub struct Host(Network);
 
 impl Host {
-    fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let network = Network::private().context("the benchmarks need root")?;
         let host = Self(network);
         host.run(
@@ -45,7 +45,7 @@ impl Host {
 
     fn join(&self, other: &Self, queues: u32) -> Result<()> {
         let there = other.0.namespace.as_ref().context("no namespace")?.as_fd();
-        Ok(self.0.netlink.add_veth("eth0", there, queues, 1500)?)
+        Ok(self.0.netlink.add_veth(["eth0"; 2], there, queues, 1500)?)
     }
 
     /// Starts a command line, with xdpbench, this program and the peers first on its PATH.

@@ -3,6 +3,7 @@
 
 mod bare;
 mod bed;
+mod devices;
 mod guests;
 mod limits;
 mod paths;
@@ -36,6 +37,10 @@ enum Group {
     Search,
     /// `limits` behind known policers and shapers, and behind none
     Limits,
+    /// A million flows against one
+    Flows,
+    /// `rfc2544 --quick` behind a known limit, and the latency of a direct link
+    Devices,
     /// Instructions per packet in our own steps, by callgrind
     Steps,
     /// The rate of our own steps, with a simulated NIC on the other core
@@ -63,7 +68,7 @@ fn main() -> Result<()> {
     match args.be.as_deref() {
         Some("bare-xdp") => return bare::xdp(),
         Some("bare-gso") => return bare::gso(),
-        Some(_) => return steps::exercise(),
+        Some(step) => return steps::exercise(step),
         None => {}
     }
     let usual: Vec<_> =
@@ -81,6 +86,8 @@ fn main() -> Result<()> {
             Group::Footprint => qualities::footprint(args.rounds),
             Group::Search => qualities::search(),
             Group::Limits => limits::find(),
+            Group::Flows => sending::flows(args.rounds),
+            Group::Devices => devices::measure(),
             Group::Steps => steps::count(),
             Group::Guests => guests::compare(),
             Group::Soak => soak::run(),

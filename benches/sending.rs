@@ -107,3 +107,21 @@ pub fn scaling(rounds: usize) -> Result<()> {
     all.compare("--pps 5M", "xsk-udp", 2.0);
     Ok(())
 }
+
+pub fn flows(rounds: usize) -> Result<()> {
+    let one = ours("xdp-copy");
+    let many = format!("{one} --src-range 10.16.0.0/12 --flows 1M");
+    let all = Rounds::settle(
+        rounds,
+        "pps",
+        &[
+            ("a million flows", &|| blind(&many)),
+            ("one flow", &|| blind(&one)),
+            ("a million, shuffled", &|| blind(&format!("{many} --seed 1"))),
+        ],
+        in_turns,
+    )?;
+    all.compare("a million flows", "one flow", 0.95);
+    all.compare("a million, shuffled", "one flow", 0.95);
+    Ok(())
+}

@@ -1,5 +1,6 @@
 //! Our own send and receive steps on rings in plain memory: the ceiling on a zero-copy NIC.
 
+use std::net::IpAddr;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
@@ -13,6 +14,8 @@ use xdpbench::engine::transmit::Transmit;
 use xdpbench::engine::xdp::receive::XdpReceiver;
 use xdpbench::engine::xdp::send::XdpSender;
 use xdpbench::measure::tally::Tally;
+use xdpbench::packet::flow_stamper::FlowCursor;
+use xdpbench::packet::flows::FlowRanges;
 use xdpbench::packet::frame::{Headers, Ports, Template};
 use xdpbench::packet::mac::Mac;
 use xdpbench::packet::payload::Format;
@@ -86,8 +89,20 @@ fn steps() -> Result<Steps> {
 }
 
 /// What callgrind runs.
-pub fn exercise() -> Result<()> {
+pub fn exercise(kind: &str) -> Result<()> {
     let Steps { nic, mut sending, mut sender, mut receiving, mut receiver, .. } = steps()?;
+    if kind != "one" {
+        let ranges = FlowRanges {
+            sources: "10.16.0.0/20".parse().ok(),
+            source_ports: "1024-1279".parse().ok(),
+            count: 1_000_000,
+            seed: (kind == "shuffled").then_some(1),
+            ..FlowRanges::default()
+        };
+        let flows =
+            ranges.between((NEAR.parse::<IpAddr>()?, 0).into(), (FAR.parse::<IpAddr>()?, 9).into());
+        sender.flows = Some(FlowCursor::new(flows, 0));
+    }
     for batch in 0..PACKETS / u64::from(BATCH) {
         measured_send(&mut sending, &mut sender, batch * 1000)?;
         nic.advance(Duration::ZERO);
@@ -100,8 +115,15 @@ pub fn exercise() -> Result<()> {
 }
 
 pub fn count() -> Result<()> {
-    println!("| Step | Instructions per packet | Allocates | Target |\n|---|---|---|---|");
-    for (step, target) in [("send", 22.0), ("receive", 45.0)] {
+    println!(
+        "| Step | Flows | Instructions per packet | Allocates | Target |\n|---|---|---|---|---|"
+    );
+    for (step, flows, target) in [
+        ("send", "one", 22.0),
+        ("receive", "one", 45.0),
+        ("send", "million", 47.0),
+        ("send", "shuffled", 47.0),
+    ] {
         let profile = tempfile::NamedTempFile::new()?;
         let mut callgrind = Command::new("valgrind");
         callgrind.args([
@@ -113,7 +135,7 @@ pub fn count() -> Result<()> {
         callgrind
             .arg(format!("--callgrind-out-file={}", profile.path().display()))
             .arg(env::current_exe()?)
-            .arg("--be=steps");
+            .arg(format!("--be={flows}"));
         ensure!(callgrind.status()?.success(), "callgrind failed");
         let profile = fs::read_to_string(profile)?;
         let per_packet = number_after(&profile, "totals:")? / PACKETS as f64;
@@ -125,7 +147,7 @@ pub fn count() -> Result<()> {
         });
         let verdict = missed(per_packet <= target && !allocates);
         println!(
-            "| {step} | {per_packet:.1} | {} | {target}{verdict} |",
+            "| {step} | {flows} | {per_packet:.1} | {} | {target}{verdict} |",
             if allocates { "yes" } else { "no" }
         );
     }

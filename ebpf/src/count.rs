@@ -3,9 +3,7 @@
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS};
 use aya_ebpf::btf_maps::{Array, HashMap, PerCpuHashMap};
-use aya_ebpf::helpers::generated::{
-    bpf_get_smp_processor_id, bpf_jiffies64, bpf_ktime_get_ns, bpf_xdp_get_buff_len,
-};
+use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_jiffies64, bpf_xdp_get_buff_len};
 use aya_ebpf::macros::{btf_map, xdp};
 use aya_ebpf::programs::XdpContext;
 
@@ -14,6 +12,7 @@ use crate::counted::{ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, 
 use crate::pauses::Pauses;
 use crate::receive::{FILTER, VERDICTS, read, udp_offset, word};
 use crate::sequence::ORIGIN;
+use crate::timing::{now_ns, record_delay};
 
 #[btf_map]
 static OPTIONS: Array<CountOptions, 1> = Array::new();
@@ -74,6 +73,7 @@ fn count<const MULTI_BUFFER: bool>(frame: &XdpContext) -> Option<u32> {
         return None;
     }
     verdicts.taken += 1;
+    record_delay(stamp);
 
     let kind = word(stamp, 0);
     let key = u64::from_be_bytes(*stamp.first_chunk()?);
@@ -169,10 +169,4 @@ fn may_be_batch(frame: &XdpContext, payload: usize, payload_len: usize) -> bool 
         }
     }
     true
-}
-
-#[inline(always)]
-fn now_ns() -> u64 {
-    // SAFETY: the helper takes nothing.
-    unsafe { bpf_ktime_get_ns() }
 }

@@ -10,6 +10,11 @@ mod count;
 #[allow(dead_code, reason = "user space uses the rest")]
 #[path = "../../src/measure/counted.rs"]
 mod counted;
+#[allow(dead_code, reason = "user space uses the rest")]
+#[path = "../../src/measure/delays.rs"]
+mod delays;
+mod dropped;
+mod forward;
 mod live;
 #[path = "../../src/measure/pauses.rs"]
 mod pauses;
@@ -17,6 +22,7 @@ mod receive;
 #[allow(dead_code, reason = "user space uses the rest")]
 #[path = "../../src/measure/sequence.rs"]
 mod sequence;
+mod timing;
 
 use aya_ebpf::programs::XdpContext;
 

@@ -11,6 +11,7 @@ use aya_ebpf::programs::XdpContext;
 
 use crate::abi::{Filter, MARKER, MARKER_MASK, MAX_QUEUES, STAMP_LEN, UDP_HEADER_LEN, Verdicts};
 use crate::bytes_at;
+use crate::timing::record_delay;
 
 #[btf_map]
 pub static FILTER: Array<Filter, 1> = Array::new();
@@ -40,17 +41,20 @@ fn redirect<const MULTI_BUFFER: bool>(frame: &XdpContext) -> Option<u32> {
     }
     // SAFETY: the entry is this CPU's own, and XDP programs do not nest.
     let verdicts = unsafe { &mut *VERDICTS.get_ptr_mut(0)? };
-    let stamped = usize::from(word(header, 4)) >= UDP_HEADER_LEN + STAMP_LEN
-        && read::<STAMP_LEN>(frame, udp + UDP_HEADER_LEN).is_some_and(|stamp| {
-            word(stamp, 0) & MARKER_MASK == MARKER || filter.takes_unmarked != 0
-        });
+    let stamp = read::<STAMP_LEN>(frame, udp + UDP_HEADER_LEN).filter(|stamp| {
+        usize::from(word(header, 4)) >= UDP_HEADER_LEN + STAMP_LEN
+            && (word(stamp, 0) & MARKER_MASK == MARKER || filter.takes_unmarked != 0)
+    });
+    let Some(stamp) = stamp else {
+        verdicts.foreign += 1;
+        return None;
+    };
+    record_delay(stamp);
     let first_len = frame.data_end() - frame.data();
     // SAFETY: the helper only reads the context.
     let has_fragments =
         MULTI_BUFFER && unsafe { bpf_xdp_get_buff_len(frame.ctx) } > first_len as u64;
-    if !stamped {
-        verdicts.foreign += 1;
-    } else if has_fragments || first_len > filter.max_frame as usize {
+    if has_fragments || first_len > filter.max_frame as usize {
         verdicts.oversize += 1;
     } else if let Ok(action) = SOCKETS.redirect(frame.rx_queue_index(), XDP_PASS.into()) {
         verdicts.taken += 1;

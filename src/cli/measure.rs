@@ -16,7 +16,7 @@ use crate::experiment::repeats::{self, ExperimentOptions, Outcome, Unavailable};
 use crate::experiment::state::Host;
 use crate::plan::TestPlan;
 use crate::record::{Document, Status};
-use crate::report::{cases, comparison, comparison_text, cost, limits};
+use crate::report::{cases, comparison, comparison_text, cost, limits, terminal};
 use crate::sys::signal;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
@@ -56,12 +56,12 @@ impl Measurement {
     }
 
     pub fn run(mut self, plans: &[TestPlan], host: &Host) -> Result<ExitCode> {
-        // A length that the path cannot carry is refused before anything is sent.
-        plans.iter().try_for_each(TestPlan::check_length)?;
+        plans.iter().try_for_each(TestPlan::check)?;
         let is_one_test =
             plans.len() == 1 && self.options.repeats == 1 && self.options.variants.is_empty();
         let Style { detail, verbosity, wants_intervals, .. } = self.style;
-        let has_summaries = plans.iter().all(|plan| plan.sought.is_none());
+        let has_summaries =
+            plans.iter().all(|plan| plan.sought.is_none() && plan.rfc2544.is_none());
         self.style.detail = match detail {
             _ if has_summaries
                 && (is_one_test || wants_intervals || verbosity == Verbosity::Verbose) =>
@@ -135,6 +135,7 @@ impl Measurement {
             (is_text && !is_one_test)
                 .then(|| cases::render(document, self.style.verbosity == Verbosity::Verbose)),
             document.limits.as_ref().map(limits::render),
+            Some(terminal::rfc2544_text(document)),
             verdicts.as_ref().map(comparison_text::render),
         ];
         let sections = sections.into_iter().flatten().filter(|section| !section.is_empty());

@@ -13,8 +13,8 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use self::commands::{
-    compare, doctor, iperf3, kernels, limits, loopback, mitigations, report, rtt, rx, search,
-    serve, suite, tcp, tx,
+    compare, doctor, iperf3, kernels, limits, loopback, mitigations, report, rfc2544, rtt, rx,
+    search, serve, suite, tcp, tx,
 };
 use self::output::print;
 
@@ -22,7 +22,7 @@ use self::output::print;
 #[derive(Parser)]
 #[command(name = "xdpbench", version, max_term_width = 100, after_help = EXAMPLES)]
 pub enum Command {
-    /// Send UDP, one-sided or to a peer that counts it
+    /// Send UDP: one-sided, to a peer that counts it, or through a device to another port
     Tx(tx::Args),
     /// Receive and count, with no control connection
     Rx(rx::Args),
@@ -36,6 +36,8 @@ pub enum Command {
     Rtt(rtt::Args),
     /// The highest rate with no loss, and with at most a given loss
     Search(search::Args),
+    /// A device's throughput, latency, loss and back-to-back frames, by RFC 2544
+    Rfc2544(rfc2544::Args),
     /// The most packets and bits per second to a peer, and what sets each limit
     Limits(limits::Args),
     /// The kernel's TCP path: bulk, connections per second, HTTP
@@ -72,6 +74,7 @@ pub fn main() -> ExitCode {
         Command::Serve(args) => serve::run(&args),
         Command::Rtt(args) => rtt::run(&args),
         Command::Search(args) => search::run(&args),
+        Command::Rfc2544(args) => rfc2544::run(&args),
         Command::Limits(args) => limits::run(&args),
         Command::Tcp(args) => tcp::run(&args),
         Command::Suite(args) => suite::run(&args),

@@ -190,6 +190,7 @@ impl From<wire::EndpointReport> for EndpointReport {
             },
             uncertain_packets: report.uncertain_packets.unwrap_or(0),
             latency: report.latency,
+            latency_resolution_ns: None,
             metric: report.metric,
             cpu: optional(report.spent),
             operations: optional(report.operations),

@@ -33,7 +33,7 @@ use crate::workload::udp_stream::layout::{self, Layout, Streams};
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::RxPoolSpec;
 use crate::workload::udp_stream::sender::SenderSpec;
-use crate::workload::{self, EndpointSpec};
+use crate::workload::{self, EndpointSpec, drop_reasons};
 
 /// What the client said of itself. [`Request::Hello`] describes the fields.
 pub struct Hello {
@@ -63,6 +63,8 @@ pub struct Session<'a> {
     receiver_cpus: Vec<u32>,
     /// The rate that the client will ask the server to send at, if it has said.
     sending_pps: Option<f64>,
+    /// The latest request to open an endpoint has asked for drop reasons.
+    traces_drops: bool,
     /// Held until a TCP endpoint is opened, if the client has the server alone.
     reservation: Option<Reservation<'a>>,
     slots: Vec<Slot>,
@@ -108,6 +110,7 @@ impl<'a> Session<'a> {
             client_ports: Vec::new(),
             receiver_cpus: Vec::new(),
             sending_pps: None,
+            traces_drops: false,
             reservation: hello.alone.then(|| state.data_connections.reserve(client.ip(), token)),
             hello,
             slots: Vec::new(),
@@ -158,16 +161,21 @@ impl<'a> Session<'a> {
         if let Some(tap) = self.tap.take() {
             self.ingress = tap.device();
         }
+        if let Request::OpenCounter { drop_reasons, .. }
+        | Request::OpenSender { drop_reasons, .. } = request
+        {
+            self.traces_drops = drop_reasons == Some(true);
+        }
         match request {
             Request::Hello { .. } => Err(out_of_turn("a second hello")),
             Request::Attach { .. } => Err(out_of_turn("attach")),
             Request::Locate { streams } => self.locate(streams),
-            Request::OpenCounter { means, streams, longest } => {
+            Request::OpenCounter { means, streams, longest, .. } => {
                 let path = self.path_for(&Role::Receiver, PathOptions::default())?;
                 let spec = self.receiver_spec(&path, self.io(means)?, streams, longest)?;
                 self.open(Role::Receiver, &path, EndpointSpec::UdpReceiver(spec))
             }
-            Request::OpenSender { means, payload, dscp, ttl } => {
+            Request::OpenSender { means, payload, dscp, ttl, .. } => {
                 let path = self
                     .path_for(&Role::Sender, PathOptions { dscp, ttl, ..PathOptions::default() })?;
                 let io = self.sending_io(means)?;
@@ -288,7 +296,7 @@ impl<'a> Session<'a> {
             .pools
             .get_or_open(&RxPoolSpec { io, listen, adopted: None }, &self.config.network)?;
         self.receiver_cpus = pool.busy_cpus();
-        Ok(ReceiverSpec { pool, streams: Some(streams), is_ipv4: self.client.is_ipv4() })
+        Ok(ReceiverSpec::new(pool, Some(streams), self.client.is_ipv4()))
     }
 
     fn ports_to_client(&self) -> Result<Vec<Ports>> {
@@ -321,7 +329,10 @@ impl<'a> Session<'a> {
     }
 
     fn open(&mut self, role: Role, path: &Path, spec: EndpointSpec) -> Result<Reply> {
-        let endpoint = workload::open(spec, &self.config.network)?;
+        let mut endpoint = workload::open(spec, &self.config.network)?;
+        if std::mem::take(&mut self.traces_drops) {
+            endpoint = drop_reasons::trace(endpoint);
+        }
         let opened = endpoint.opened().clone();
         // Whoever kills the server needs this note too, and will look for it here.
         for note in opened.notes.iter().filter(|note| note.code == NoteCode::OffloadsOff) {

@@ -55,6 +55,8 @@ pub enum Request {
         means: IoConfig,
         streams: u32,
         longest: usize,
+        /// Count what the server's kernel drops, by reason. An older server ignores it.
+        drop_reasons: Option<bool>,
     },
     /// One stream to each located port.
     OpenSender {
@@ -62,6 +64,7 @@ pub enum Request {
         payload: Payload,
         dscp: Option<u8>,
         ttl: Option<u8>,
+        drop_reasons: Option<bool>,
     },
     /// Answers requests, to the first located port.
     OpenReflector {

@@ -56,13 +56,20 @@ pub fn send_error(engine: Engine, device: &Device, error: CallError) -> Error {
 }
 
 /// The flag for an engine that sends faster than `engine` and can work on `device`.
-pub fn faster_engine(engine: Engine, device: &Device, path: &Path) -> Option<&'static str> {
+pub fn faster_engine(
+    engine: Engine,
+    device: &Device,
+    path: &Path,
+    has_flows: bool,
+) -> Option<&'static str> {
     let can_live = || can_send_live_frames(device) && LiveFrames::load(Buffers::Single).is_ok();
     Some(match engine {
         Engine::Send | Engine::Mmsg if device.link.mac.is_none() => "--engine gso",
         Engine::Send | Engine::Mmsg => "--engine gso or xdp-copy",
         Engine::XdpCopy if can_zero_copy(device) => "--engine xdp-zerocopy",
+        Engine::XdpCopy if has_flows => return None,
         Engine::XdpCopy if can_live() => "--engine xdp-live, which makes no skb",
+        Engine::XdpCopy if path.ends_on_this_host => return None,
         Engine::XdpCopy if path.has_no_destination => "--engine gso with --to",
         Engine::XdpCopy => "--engine gso",
         Engine::Gso | Engine::XdpLive | Engine::XdpZerocopy | Engine::XdpCount => return None,

@@ -39,6 +39,8 @@ pub struct Capabilities {
     pub can_batch: bool,
     /// It writes any [`crate::packet::payload::Format`], and not only the stamp.
     pub takes_any_format: bool,
+    /// It can give each packet other addresses and ports.
+    pub varies_flows: bool,
     /// It hands the kernel one large datagram per batch, to be cut into packets later.
     pub segments: bool,
     /// Where a call has a high fixed cost: pace in bursts, so as to make about this many per
@@ -56,13 +58,19 @@ const SOCKET: Capabilities = Capabilities {
     can_exchange: true,
     can_batch: true,
     takes_any_format: true,
+    varies_flows: false,
     segments: false,
     paced_calls_per_second: None,
     pacing_slack_ns: SLACK_NS,
 };
 
-const AF_XDP: Capabilities =
-    Capabilities { uses_stack: false, binds_queues: true, typical_pps: Some(500e3), ..SOCKET };
+const AF_XDP: Capabilities = Capabilities {
+    uses_stack: false,
+    binds_queues: true,
+    typical_pps: Some(500e3),
+    varies_flows: true,
+    ..SOCKET
+};
 
 const LIVE_FRAMES: Capabilities = Capabilities {
     binds_queues: false,
@@ -70,6 +78,7 @@ const LIVE_FRAMES: Capabilities = Capabilities {
     can_receive: false,
     can_exchange: false,
     takes_any_format: false,
+    varies_flows: false,
     paced_calls_per_second: Some(1000.0),
     pacing_slack_ns: 50_000_000,
     ..AF_XDP

@@ -1,8 +1,8 @@
 //! Opens the engine that was named, or else the fastest that works.
 
-use super::kind::Engine;
+use super::kind::{Capabilities, Engine};
 use super::opened::OpenEngine;
-use super::spec::OpenSpec;
+use super::spec::{OpenSpec, SendSpec};
 use super::{socket, xdp};
 use crate::error::{Error, Result};
 use crate::host::device::Device;
@@ -81,12 +81,28 @@ fn check_capabilities(engine: Engine, spec: &OpenSpec<'_>) -> Result<()> {
     if spec.receive.is_some() && !capabilities.can_receive {
         return Err(Error::usage("it only sends").remedy("receive with another engine"));
     }
+    check_flows(capabilities, spec)?;
     let Some(adopted) = spec.adopted else { return Ok(()) };
     match adopted.needs_stack {
         Some(why) if !capabilities.uses_stack => Err(Error::new(why)),
         _ if !capabilities.takes_any_format => Err(Error::usage("it serves only our own protocol")),
         _ => Ok(()),
     }
+}
+
+fn check_flows(capabilities: Capabilities, spec: &OpenSpec<'_>) -> Result<()> {
+    let sends = |has: fn(&SendSpec<'_>) -> bool| spec.send.as_ref().is_some_and(has);
+    let takes_any_flow = spec.receive.as_ref().is_some_and(|it| it.listen.takes_any_flow);
+    let cause = if sends(|it| it.flows.is_some()) && !capabilities.varies_flows {
+        "it cannot change the flow with every packet"
+    } else if sends(|it| it.path.ends_on_this_host) && capabilities.uses_stack {
+        "a socket cannot send through a device to this host's own port"
+    } else if takes_any_flow && capabilities.uses_stack {
+        "a socket receives only one port, and nothing from this host's own addresses"
+    } else {
+        return Ok(());
+    };
+    Err(Error::usage(cause).remedy("use xdp-copy or xdp-zerocopy"))
 }
 
 /// One sentence for each distinct reason.

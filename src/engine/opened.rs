@@ -9,6 +9,7 @@ use super::transmit::Transmit;
 use crate::host::device::Device;
 use crate::record::{Note, NoteCode, Setup};
 use crate::sys::CallResult;
+use crate::sys::bpf::delays::DelayRecorder;
 
 pub struct OpenEngine {
     pub info: EngineInfo,
@@ -40,6 +41,8 @@ pub struct Resources {
     pub(super) drop_counters: Option<Box<dyn DropCounters>>,
     /// With this, the receivers get only the packets that the kernel did not count.
     pub kernel_count: Option<Arc<dyn KernelCount>>,
+    /// Those of the receiving XDP programs.
+    pub delays: Vec<DelayRecorder>,
 }
 
 impl OpenEngine {

@@ -8,6 +8,8 @@ use socket2::Socket;
 use crate::host::device::Device;
 use crate::host::network::Network;
 use crate::host::path::Path;
+use crate::packet::abi::Filter;
+use crate::packet::flows::Flows;
 use crate::packet::frame::Ports;
 
 /// With both `send` and `receive`, one worker exchanges packets on one stream.
@@ -26,6 +28,8 @@ pub struct SendSpec<'a> {
     pub path: &'a Path,
     pub workers: &'a [TxAssignment],
     pub lengths: &'a [usize],
+    /// In place of the path's addresses and the streams' ports.
+    pub flows: Option<Flows>,
     /// The user chose the workers' queues, which only AF_XDP can honour.
     pub has_fixed_queues: bool,
     /// The streams' source ports were agreed with a peer, so no others will do.
@@ -57,6 +61,8 @@ pub struct Listen {
     /// The address that sockets bind. `None` is every address of both IP versions.
     pub address: Option<IpAddr>,
     pub ports: Vec<u16>,
+    /// Stamped packets count whatever their addresses and ports, which a range or NAT changes.
+    pub takes_any_flow: bool,
     /// Multicast groups to join.
     pub groups: Vec<IpAddr>,
     /// The longest payload, where it is known.
@@ -78,4 +84,14 @@ pub struct AdoptedSockets {
     pub pattern: Option<&'static [u8]>,
     /// A receiver has the kernel copy only each payload's header.
     pub reads_only_headers: bool,
+}
+
+impl Listen {
+    /// Has an XDP program select these packets.
+    pub(super) fn add_to(&self, filter: &mut Filter) {
+        if self.takes_any_flow {
+            filter.add_every_port();
+        }
+        self.ports.iter().for_each(|&port| filter.add_port(port));
+    }
 }

@@ -3,18 +3,60 @@
 use std::sync::Arc;
 
 use super::state::{Engines, Experiment};
-use super::{loopback, peer};
+use super::{loopback, peer, two_ports};
+use crate::engine::Engine;
 use crate::error::Result;
 use crate::plan::{Route, TestPlan};
-use crate::record::Role;
-use crate::runner::Flow;
-use crate::workload::EndpointSpec;
+use crate::record::{Note, NoteCode, Role, System};
+use crate::runner::{Flow, PlacedEndpoint};
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
 use crate::workload::udp_stream::sender::SenderSpec;
+use crate::workload::{EndpointSpec, drop_reasons};
 
 /// The flows own everything that was set up, and dropping them undoes it.
 pub fn open(
+    plan: &TestPlan,
+    engines: Engines,
+    experiment: &mut Experiment<'_>,
+) -> Result<Vec<Flow>> {
+    let mut flows = open_endpoints(plan, engines, experiment)?;
+    if plan.traces_drops {
+        flows.iter_mut().for_each(|flow| trace_drops(flow, &experiment.document.systems));
+    }
+    Ok(flows)
+}
+
+/// Has one end on this host count its kernel's drops, unless a peer on the same kernel does.
+fn trace_drops(flow: &mut Flow, systems: &[System]) {
+    let engine = flow.sender.as_ref().and_then(|it| it.endpoint.opened().end.engine.as_deref());
+    if engine
+        .and_then(|name| name.parse::<Engine>().ok())
+        .is_some_and(|it| it.capabilities().segments)
+    {
+        let message = "the kernel keeps gso's payloads where the tracepoint cannot read them, so \
+                       drops may have no reason; send with another engine";
+        flow.notes.push(Note::new(NoteCode::NoDropReasons, message));
+    }
+    if let Some(peer) = flow.sender.iter().chain(&flow.receiver).find(|end| !end.is_local()) {
+        let opened = peer.endpoint.opened();
+        let has_note = opened.notes.iter().any(|note| note.code == NoteCode::NoDropReasons);
+        if opened.end.drop_reasons.is_none() && !has_note {
+            let message = "the server is too old to give the reasons of its drops; update it";
+            flow.notes.push(Note::new(NoteCode::NoDropReasons, message));
+        }
+        if systems[0].boot_id.is_some() && systems[0].boot_id == systems[peer.system].boot_id {
+            return;
+        }
+    }
+    // A receiver starts first and finishes last.
+    let mut ends = [&mut flow.receiver, &mut flow.sender].into_iter();
+    if let Some(end) = ends.find(|end| end.as_ref().is_some_and(PlacedEndpoint::is_local)) {
+        *end = end.take().map(|it| PlacedEndpoint::local(drop_reasons::trace(it.endpoint)));
+    }
+}
+
+fn open_endpoints(
     plan: &TestPlan,
     engines: Engines,
     experiment: &mut Experiment<'_>,
@@ -31,13 +73,18 @@ pub fn open(
             experiment.describe_local_system(listen.device.as_ref());
             let spec = RxPoolSpec { io: plan.io.clone(), listen: listen.clone(), adopted: None };
             let pool = Arc::new(RxPool::open(&spec, &experiment.host.network)?);
-            let spec = ReceiverSpec { pool, streams: None, is_ipv4: true };
+            let spec = ReceiverSpec::new(pool, None, true);
             let receiver = experiment.open_local(EndpointSpec::UdpReceiver(spec))?;
             Ok(vec![Flow::new(plan, Role::Forward, None, Some(receiver))])
         }
         Route::Loopback(route) => {
             experiment.describe_local_system(None);
             Ok(vec![loopback::open(plan, route, &experiment.host.network)?])
+        }
+        Route::TwoPorts(ports) => {
+            experiment.describe_local_system(Some(&ports.forward.device));
+            experiment.keep_programs();
+            two_ports::open(plan, ports, &experiment.host.network)
         }
         Route::Peer(route) => {
             experiment.describe_local_system(Some(&route.path.device));

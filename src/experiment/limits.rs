@@ -86,11 +86,6 @@ fn largest_payload(plan: &TestPlan, most_mtu: usize) -> Payload {
     Payload::Bytes(length as u16)
 }
 
-fn frame_bytes(plan: &TestPlan) -> f64 {
-    let is_tagged = plan.route.path().is_some_and(|path| path.options.vlan.is_some());
-    framing::frame_bytes(plan.longest_payload() as f64, plan.route.destination(), is_tagged)
-}
-
 /// `plan` has its engines chosen. The run has the ends of a typical flood.
 pub(super) fn find(
     kind: &LimitKind,
@@ -178,7 +173,7 @@ impl Finder<'_, '_> {
     }
 
     fn unit(&self, plan: &TestPlan) -> f64 {
-        if self.kind.counts_bits() { 8.0 * frame_bytes(plan) } else { 1.0 }
+        if self.kind.counts_bits() { 8.0 * plan.frame_bytes() } else { 1.0 }
     }
 
     /// Varies the workers, the size and the flows, and keeps each change that helps.
@@ -224,7 +219,7 @@ impl Finder<'_, '_> {
         let found = limits::summary(self.experiment.document.runs.iter())?;
         let limit =
             if self.kind.counts_bits() { found.flow_bits_per_second } else { found.flow_pps };
-        let by_size = |it: &FoundLimit| (frame_bytes(plan) / f64::from(it.frame_bytes)).min(1.0);
+        let by_size = |it: &FoundLimit| (plan.frame_bytes() / f64::from(it.frame_bytes)).min(1.0);
         limit.filter(|it| !it.lower_bound).map(|it| it.value * by_size(&it))
     }
 
@@ -283,7 +278,7 @@ impl Finder<'_, '_> {
             limited_by: finding.cause,
             evidence: finding.evidence,
             same_as: None,
-            frame_bytes: frame_bytes(plan) as u32,
+            frame_bytes: plan.frame_bytes() as u32,
             flows: plan.streams.unwrap_or(1),
             estimates,
             trials: std::mem::take(&mut self.trials),
@@ -338,7 +333,7 @@ impl Finder<'_, '_> {
             streams: Some(packets.flows.max(bits.flows)),
             ..plan.clone()
         };
-        let frame_bits = 8.0 * frame_bytes(&plan);
+        let frame_bits = 8.0 * plan.frame_bytes();
         let load = ABOVE * packets.value.min(bits.value / frame_bits);
         plan.rate = Rate::Pps(plan.per_second().map_or(load, |ceiling| ceiling.min(load)));
 
@@ -362,7 +357,7 @@ impl Finder<'_, '_> {
         });
         run.sustained = Some(Sustained {
             seconds,
-            frame_bytes: frame_bytes(&plan) as u32,
+            frame_bytes: plan.frame_bytes() as u32,
             pps,
             bits_per_second: pps * frame_bits,
             ran_out_seconds: fall.map(|fall| fall.seconds),

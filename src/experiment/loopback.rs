@@ -1,4 +1,4 @@
-//! Opens a sender and a receiver on this host, over its loopback device or a private veth pair.
+//! Opens a sender and a receiver on this host, over its loopback device or private veth pairs.
 
 use std::net::{IpAddr, UdpSocket};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::device::Device;
 use crate::host::network::Network;
 use crate::host::path::{Path, PathOptions};
-use crate::host::veth::{self, VethPair};
+use crate::host::veth::{self, Forwarding, VethPair};
 use crate::packet::frame;
 use crate::plan::{DEFAULT_PORT, IoConfig, LOCALHOST, LocalPath, Loopback, TestPlan, Workers};
 use crate::record::{AttachMode, Note, NoteCode, Role};
@@ -26,7 +26,8 @@ pub fn open(plan: &TestPlan, route: &Loopback, network: &Arc<Network>) -> Result
     let opener = Opener { plan, route };
     match route.path {
         LocalPath::Lo => opener.on_lo(network),
-        LocalPath::Veth => opener.on_veth(),
+        LocalPath::Veth => opener.on_veth(None),
+        LocalPath::Forwarded(forwarding) => opener.on_veth(Some(forwarding)),
     }
 }
 
@@ -48,21 +49,26 @@ impl Opener<'_> {
     }
 
     /// By default the receiver has the fastest engine, whatever the sender has.
-    fn on_veth(&self) -> Result<Flow> {
+    fn on_veth(&self, forwarding: Option<Forwarding>) -> Result<Flow> {
         let cores = &self.route.cores;
         let port = self.route.port.unwrap_or(DEFAULT_PORT);
-        let mtu = (self.plan.longest_payload() + frame::header_len(veth::FAR)).max(MIN_MTU);
-        let pair = VethPair::create(cores.senders.len() as u32, mtu as u32)?;
-        let path = Path::to(&pair.near, (veth::FAR, port).into(), &PathOptions::default())?;
+        let mtu = (self.plan.longest_payload() + frame::header_len(LOCALHOST)).max(MIN_MTU);
+        let pair = VethPair::create(forwarding, cores.senders.len() as u32, mtu as u32)?;
+        let path = Path::to(&pair.near, (pair.far_address, port).into(), &PathOptions::default())?;
         let far = pair.far.device_named(veth::NAME)?;
 
-        let open =
-            |engine| RxPool::open(&self.pool_spec(engine, Some(&far), veth::FAR, port), &pair.far);
+        let open = |engine| {
+            RxPool::open(&self.pool_spec(engine, Some(&far), pair.far_address, port), &pair.far)
+        };
         let mut pool = match self.plan.rx_engine {
             Some(engine) => open(Some(engine))?,
             // veth never has zero-copy, so `auto` is needed only to explain a fallback to sockets.
             None => open(Some(Engine::XdpCopy)).or_else(|_| open(None))?,
         };
+        if forwarding == Some(Forwarding::XdpRedirect) && pool.info.engine.uses_stack() {
+            return Err(Error::usage("a veth takes redirected frames only into an XDP program")
+                .remedy("receive with xdp-copy or xdp-count"));
+        }
         // Without a thread of its own, the receiver's NAPI runs on the sender's core.
         if pool.info.setup.attach_mode == Some(AttachMode::Native)
             && cores.senders != cores.receivers
@@ -79,7 +85,8 @@ impl Opener<'_> {
             }
         }
         let sender = self.open_sender(self.plan.io.engine, &path, &pair.near)?;
-        self.flow(sender, pool, &pair.far)
+        let flow = self.flow(sender, pool, &pair.far)?;
+        Ok(Flow { kept: Some(Box::new(pair.forwarder)), ..flow })
     }
 
     fn open_sender(
@@ -116,6 +123,7 @@ impl Opener<'_> {
                 device: device.cloned(),
                 address: Some(address),
                 ports: vec![port],
+                takes_any_flow: self.plan.flows.is_some(),
                 longest: Some(self.plan.longest_payload()),
                 ..Listen::default()
             },
@@ -125,7 +133,7 @@ impl Opener<'_> {
 
     fn flow(&self, sender: PlacedEndpoint, pool: RxPool, network: &Arc<Network>) -> Result<Flow> {
         let streams = sender.endpoint.opened().end.streams.map(|streams| streams as u32);
-        let spec = ReceiverSpec { pool: Arc::new(pool), streams, is_ipv4: true };
+        let spec = ReceiverSpec::new(Arc::new(pool), streams, true);
         let receiver =
             PlacedEndpoint::local(workload::open(EndpointSpec::UdpReceiver(spec), network)?);
         Ok(Flow::new(self.plan, Role::Forward, Some(sender), Some(receiver)))

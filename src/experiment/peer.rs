@@ -187,9 +187,9 @@ impl<'a, 'e> Session<'a, 'e> {
             payload: plan.payload.into(),
             dscp: path.options.dscp,
             ttl: path.options.ttl,
+            drop_reasons: plan.traces_drops.then_some(true),
         })?;
-        let spec =
-            ReceiverSpec { pool, streams: Some(streams), is_ipv4: path.destination.is_ipv4() };
+        let spec = ReceiverSpec::new(pool, Some(streams), path.destination.is_ipv4());
         let receiver = self.experiment.open_local(EndpointSpec::UdpReceiver(spec))?;
         let reverse = flows.push_mut(Flow::new(plan, Role::Reverse, Some(sender), Some(receiver)));
         if self.peer.workers == Workers::All
@@ -220,6 +220,7 @@ impl<'a, 'e> Session<'a, 'e> {
             means: ends.remote_receiver.clone().into(),
             streams: sender.endpoint.opened().end.streams.unwrap_or(1) as u32,
             longest: plan.longest_payload(),
+            drop_reasons: plan.traces_drops.then_some(true),
         })?;
         let setup = receiver.endpoint.opened().end.setup.as_ref();
         if plan.io.verify_checksums

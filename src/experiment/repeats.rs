@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use super::fastest::Choice;
 use super::state::{Experiment, Host};
 use super::variants::Variants;
-use super::{diagnosis, flows, limits, search, sweep};
+use super::{diagnosis, flows, limits, rfc2544, search, sweep};
 use crate::error::{Error, Result};
 use crate::plan::{Direction, TestPlan};
 use crate::record::{Document, End, Note, NoteCode, Role, Run, Status};
@@ -184,9 +184,12 @@ fn choose_and_measure(
 fn measure(plan: &TestPlan, experiment: &mut Experiment<'_>) -> Result<Vec<Run>> {
     diagnosis::measure(plan, experiment, |engines, experiment| {
         let mut flows = flows::open(plan, engines, experiment)?;
-        match plan.search {
-            Some(search) => Ok(vec![search::run(search, &mut flows, experiment)?]),
-            None => experiment.run(&mut flows),
+        match (plan.search, plan.rfc2544) {
+            (Some(search), Some(tests)) => {
+                Ok(vec![rfc2544::run(tests, search, &mut flows, experiment)?])
+            }
+            (Some(search), None) => Ok(vec![search::run(search, &mut flows, experiment)?]),
+            (None, _) => experiment.run(&mut flows),
         }
     })
 }

@@ -1,12 +1,13 @@
 //! Destination addresses: parsing, resolving, and refusing those where a flood could do harm.
 
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::sync::LazyLock;
 
 use ipnet::IpNet;
 
 use crate::error::{Error, Result};
+use crate::packet::range::AddressRange;
 use crate::sys::socket;
 
 /// `HOST[:PORT]`, as typed.
@@ -65,6 +66,12 @@ static NOT_GLOBAL: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
 
 pub fn is_global(ip: IpAddr) -> bool {
     !NOT_GLOBAL.iter().any(|range| range.contains(&ip.to_canonical()))
+}
+
+/// Whether the whole range is neither globally routable nor the broadcast address.
+pub fn is_private(range: AddressRange) -> bool {
+    let holds = |net: &IpNet| net.contains(&range.first) && net.contains(&range.last);
+    NOT_GLOBAL.iter().any(holds) && range.last != Ipv4Addr::BROADCAST
 }
 
 /// Refuses an address at which a flood could hit a stranger, or many hosts at once.

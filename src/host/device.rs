@@ -56,6 +56,12 @@ impl Device {
         self.features.iter().any(|feature| feature == name)
     }
 
+    /// The link's speed, unless it is one that a software device such as veth invents.
+    pub fn link_bits_per_second(&self) -> Option<f64> {
+        let is_real = matches!(self.link.kind.as_deref(), None | Some("vlan" | "bond"));
+        self.speed_mbps.filter(|&mbps| is_real && mbps > 0).map(|mbps| 1e6 * f64::from(mbps))
+    }
+
     /// The command that gives the device `count` queues.
     pub fn set_queues_command(&self, count: u32) -> String {
         match self.channels {

@@ -9,6 +9,7 @@ pub(crate) mod described;
 pub(crate) mod destination;
 pub(crate) mod device;
 pub(crate) mod drivers;
+pub(crate) mod drop_reasons;
 pub(crate) mod interrupts;
 pub(crate) mod mitigations;
 pub mod network;
@@ -22,7 +23,9 @@ pub(crate) mod rss;
 mod settings;
 pub(crate) mod sudo;
 pub(crate) mod system;
+mod test_port;
 pub(crate) mod topology;
+pub(crate) mod two_ports;
 pub(crate) mod veth;
 pub(crate) mod xdp_limits;
 

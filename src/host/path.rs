@@ -16,10 +16,10 @@ use crate::sys::netlink::route::{Route, RouteQuery};
 use crate::sys::signal;
 
 /// The addresses of frames with no destination, from the range that RFC 2544 reserves.
-const DUMMY_DESTINATION: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
-const DUMMY_SOURCE: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+pub(super) const DUMMY_DESTINATION: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
+pub(super) const DUMMY_SOURCE: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 /// The kernel gives up on a neighbour after three probes at intervals of one second.
-const NEIGHBOUR_TIMEOUT: Duration = Duration::from_millis(3200);
+pub(super) const NEIGHBOUR_TIMEOUT: Duration = Duration::from_millis(3200);
 
 /// The parts of the path that the user gave. The rest comes from the kernel's tables.
 #[derive(Debug, Clone, Default)]
@@ -49,6 +49,8 @@ pub struct Path {
     pub is_forced: bool,
     /// The frames are addressed to the interface itself, for the switch to discard.
     pub has_no_destination: bool,
+    /// It leads through a device to another port of this host, and so follows no route.
+    pub ends_on_this_host: bool,
     pub options: PathOptions,
 }
 
@@ -103,6 +105,7 @@ impl Path {
             next_hop,
             is_forced,
             has_no_destination: false,
+            ends_on_this_host: false,
             options: options.clone(),
         })
     }
@@ -136,11 +139,33 @@ impl Path {
             next_hop: options.destination_mac.or(device.link.mac),
             is_forced: true,
             has_no_destination: true,
+            ends_on_this_host: false,
             options: PathOptions { ttl: options.ttl.or(Some(1)), ..options.clone() },
             route_mtu: None,
             ingress: device.clone(),
             device,
         })
+    }
+
+    pub(super) fn to_own_port(
+        device: Device,
+        source: IpAddr,
+        destination: SocketAddr,
+        next_hop: Option<Mac>,
+        options: &PathOptions,
+    ) -> Self {
+        Self {
+            ingress: device.clone(),
+            device,
+            source,
+            destination,
+            route_mtu: None,
+            next_hop,
+            is_forced: true,
+            has_no_destination: false,
+            ends_on_this_host: true,
+            options: options.clone(),
+        }
     }
 
     /// The same path from another of this host's addresses.
@@ -204,7 +229,9 @@ impl Path {
     fn check_route_mtu(&self, mtu: Option<u32>, length: usize) -> Result<()> {
         let ip = self.destination.ip();
         // With an explicit next hop, frames do not follow the route, so its MTU does not apply.
-        let follows_route = !self.has_no_destination && self.options.destination_mac.is_none();
+        let follows_route = !self.has_no_destination
+            && !self.ends_on_this_host
+            && self.options.destination_mac.is_none();
         let Some(mtu) = mtu.filter(|_| follows_route) else { return Ok(()) };
         let max_length = (mtu as usize).saturating_sub(frame::header_len(ip));
         if length <= max_length {
@@ -260,12 +287,16 @@ fn check_options(ip: IpAddr, options: &PathOptions) -> Result<()> {
         ))
         .remedy("give both as IPv4 or both as IPv6"));
     }
+    check_next_hop(options)?;
+    if options.allow_any_destination { Ok(()) } else { destination::check_harmless(ip) }
+}
+
+pub(super) fn check_next_hop(options: &PathOptions) -> Result<()> {
     match options.destination_mac {
-        _ if options.allow_any_destination => Ok(()),
-        Some(mac) if mac.is_group() => {
+        Some(mac) if mac.is_group() && !options.allow_any_destination => {
             Err(destination::harmful(mac, "a broadcast or multicast MAC address"))
         }
-        _ => destination::check_harmless(ip),
+        _ => Ok(()),
     }
 }
 
@@ -360,13 +391,13 @@ fn resolve_neighbour(
         })?),
     };
     let resolved = signal::wait_for(NEIGHBOUR_TIMEOUT, || network.netlink.neighbour(index, hop))?;
-    resolved.ok_or_else(|| {
-        let protocol = if hop.is_ipv4() { "ARP" } else { "neighbour discovery" };
-        let name = device.name();
-        Error::new(format!("the next hop {hop} does not answer {protocol} on {name}")).remedy(
-            "check that it is up and the address right, or give its MAC address with --dst-mac",
-        )
-    })
+    resolved.ok_or_else(|| silent_neighbour("next hop", hop, device.name()))
+}
+
+pub(super) fn silent_neighbour(what: &str, ip: IpAddr, iface: &str) -> Error {
+    let protocol = if ip.is_ipv4() { "ARP" } else { "neighbour discovery" };
+    Error::new(format!("the {what} {ip} does not answer {protocol} on {iface}"))
+        .remedy("check that it is up and the address right, or give its MAC address with --dst-mac")
 }
 
 #[cfg(test)]

@@ -249,11 +249,11 @@ impl Opener<'_> {
             &self.cx.network,
         )?;
         self.receiver_cpus = pool.cpus();
-        Ok(EndpointSpec::UdpReceiver(ReceiverSpec {
-            pool: Arc::new(pool),
-            streams: Some(self.settings.parallel),
-            is_ipv4: self.path.destination.is_ipv4(),
-        }))
+        Ok(EndpointSpec::UdpReceiver(ReceiverSpec::new(
+            Arc::new(pool),
+            Some(self.settings.parallel),
+            self.path.destination.is_ipv4(),
+        )))
     }
 
     fn adopt(&self, direction: &Direction, sockets: &[Arc<Socket>]) -> AdoptedSockets {

@@ -18,6 +18,17 @@ pub fn frame_bytes(payload_bytes: f64, destination: IpAddr, is_tagged: bool) -> 
         .max(SHORTEST_FRAME_BYTES)
 }
 
+/// The payload that makes a frame of this size. It may be too short for a stamp.
+pub fn payload_bytes(frame: u32, destination: IpAddr, is_tagged: bool) -> u32 {
+    let tag = if is_tagged { VLAN_BYTES } else { 0.0 };
+    frame.saturating_sub(frame::header_len(destination) as u32 + (ETHERNET_BYTES + tag) as u32)
+}
+
+/// What a frame takes of a link.
+pub fn wire_bits(frame_bytes: f64) -> f64 {
+    8.0 * (frame_bytes + BETWEEN_FRAMES_BYTES)
+}
+
 /// The bits per second that one end's packets took on a wire. `None` where there is no wire, or the
 /// run does not show the IP version.
 pub fn wire_bits_per_second(run: &Run, end: &End) -> Option<f64> {
@@ -28,7 +39,7 @@ pub fn wire_bits_per_second(run: &Run, end: &End) -> Option<f64> {
         run.sender.as_ref()?.setup.as_ref()?.destination.as_ref()?.parse().ok()?;
     let payload_bytes = end.bytes? as f64 / end.packets.filter(|&packets| packets > 0)? as f64;
     let frame = frame_bytes(payload_bytes, destination.ip(), run.parameters.vlan.is_some());
-    Some(8.0 * (frame + BETWEEN_FRAMES_BYTES) * end.pps?)
+    Some(wire_bits(frame) * end.pps?)
 }
 
 #[cfg(test)]

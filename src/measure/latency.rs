@@ -1,4 +1,4 @@
-//! Round-trip times, in an HDR histogram.
+//! Round-trip and one-way times, in an HDR histogram.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
+use super::delays::{DELAY_BITS, Delays, bucket, middle_of};
 use crate::error::{Context, Result};
 use crate::record::{Bucket, Latency};
 
@@ -30,18 +31,7 @@ pub struct Percentiles {
 
 impl Recent {
     fn new() -> Self {
-        Self((0..=Self::bucket(MAX_NS)).map(|_| AtomicU32::new(0)).collect())
-    }
-
-    #[inline]
-    fn bucket(ns: u64) -> usize {
-        let shift = (ns | 1).ilog2().saturating_sub(RECENT_BITS);
-        ((u64::from(shift) << RECENT_BITS) + (ns >> shift)) as usize
-    }
-
-    fn middle_of(bucket: usize) -> u64 {
-        let shift = (bucket >> RECENT_BITS).saturating_sub(1);
-        (((bucket - (shift << RECENT_BITS)) << shift) + (1 << shift) / 2) as u64
+        Self((0..=bucket(MAX_NS, RECENT_BITS)).map(|_| AtomicU32::new(0)).collect())
     }
 
     /// Empties them all. `None` if they had no samples.
@@ -56,8 +46,9 @@ impl Recent {
         });
         let up_to_each: Vec<u64> = up_to_each.collect();
         let at = |quantile: f64| {
-            Self::middle_of(
+            middle_of(
                 up_to_each.partition_point(|&count| (count as f64) < quantile * total as f64),
+                RECENT_BITS,
             )
         };
         (total > 0).then(|| Percentiles { p50_ns: at(0.5), p99_ns: at(0.99), p999_ns: at(0.999) })
@@ -82,7 +73,7 @@ impl Latencies {
     #[inline]
     pub fn record(&mut self, ns: u64) {
         self.histogram.saturating_record(ns);
-        self.recent.0[Recent::bucket(ns.min(MAX_NS))].fetch_add(1, Ordering::Relaxed);
+        self.recent.0[bucket(ns.min(MAX_NS), RECENT_BITS)].fetch_add(1, Ordering::Relaxed);
         self.min_ns = self.min_ns.min(ns);
         self.max_ns = self.max_ns.max(ns);
     }
@@ -107,7 +98,27 @@ impl Latencies {
             p999_ns: at(0.999),
             max_ns,
             histogram: self.buckets(),
+            ..Latency::default()
         })
+    }
+
+    /// The summary of what the XDP programs have recorded on each CPU.
+    pub fn one_way(of_each_cpu: &[Delays]) -> Result<Option<Latency>> {
+        let mut all = Self::new()?;
+        let mut sum_ns = 0;
+        for delays in of_each_cpu {
+            for (bucket, &count) in delays.counts.iter().enumerate().filter(|(_, it)| **it > 0) {
+                all.histogram.saturating_record_n(middle_of(bucket, DELAY_BITS), count);
+            }
+            all.min_ns = all.min_ns.min(delays.min_ns);
+            all.max_ns = all.max_ns.max(delays.max_ns);
+            sum_ns += delays.sum_ns;
+        }
+        Ok(all.summary().map(|summary| Latency {
+            one_way: Some(true),
+            mean_ns: Some(sum_ns / summary.samples),
+            ..summary
+        }))
     }
 
     /// Buckets with round bounds, six per decade, from the first that has samples to the last.
@@ -131,6 +142,23 @@ impl Latencies {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_way_percentiles_are_right_to_a_percent_and_the_rest_exactly() {
+        let mut cpus = [Delays::NONE; 3];
+        for us in 1..=10_000 {
+            cpus[us as usize % 2].record(1000 * us);
+        }
+        let found = Latencies::one_way(&cpus).unwrap().unwrap();
+        assert_eq!((found.samples, found.min_ns, found.max_ns), (10_000, 1000, 10_000_000));
+        assert_eq!(found.mean_ns, Some(5_000_500));
+        for (ns, truth) in [(found.p50_ns, 5e6), (found.p99_ns, 9.9e6)] {
+            assert!((ns as f64 / truth - 1.0).abs() < 0.01, "{found:?}");
+        }
+        cpus[2].record(u32::MAX);
+        assert_eq!(Latencies::one_way(&cpus).unwrap().unwrap().samples, 10_001);
+        assert_eq!(Latencies::one_way(&[Delays::NONE]).unwrap(), None);
+    }
 
     #[test]
     fn percentiles_are_right_to_three_digits_and_the_buckets_hold_every_sample() {

@@ -19,7 +19,7 @@ pub struct Settlement {
     /// The mean over the streams, weighted by their packets.
     pub jitter_ns: Option<f64>,
     pub streams: u64,
-    /// Streams that more than one worker saw.
+    /// Streams that came by more than one worker or queue.
     pub split_streams: u64,
     /// Streams that were under way before counting began.
     pub joined_streams: u64,

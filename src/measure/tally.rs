@@ -19,10 +19,11 @@ pub struct Totals {
     pub untracked: u64,
 }
 
-/// The part of a stream that one worker saw.
+/// The part of a stream that one worker saw on one queue.
 #[derive(Debug, Clone)]
 pub struct Stream {
     pub key: Key,
+    pub queue: u32,
     pub sequence: Sequence,
     pub jitter: Jitter,
     /// Numbers between `sequence.lowest` and `sequence.next` that have not come.
@@ -44,6 +45,9 @@ pub struct Tally {
     pub run: Option<u32>,
     /// Data, or the packets of a warm-up.
     pub kind: Kind,
+    /// Where the next packets come from. RSS spreads a stream of many flows over the queues, and
+    /// one queue may lag behind another by more than a sequence's window.
+    pub queue: u32,
     pub totals: Totals,
     /// Kept only for any run, as a known sender gives its own time.
     pub cadence: Cadence,
@@ -69,6 +73,7 @@ impl Tally {
         Self {
             run,
             kind: Kind::Data,
+            queue: 0,
             cadence: Cadence::default(),
             totals: Totals::default(),
             streams: Vec::with_capacity(capacity),
@@ -109,9 +114,10 @@ impl Tally {
     fn find_or_add(&mut self, stamp: Stamp, now_ns: u64) -> Option<usize> {
         const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
         let mask = self.slots.len() - 1;
-        let mut slot = (stamp.key.0.wrapping_mul(GOLDEN_RATIO) >> 32) as usize & mask;
+        let id = stamp.key.0.wrapping_add(self.queue.into());
+        let mut slot = (id.wrapping_mul(GOLDEN_RATIO) >> 32) as usize & mask;
         while let Some(index) = (self.slots[slot] as usize).checked_sub(1) {
-            if self.streams[index].key == stamp.key {
+            if self.streams[index].key == stamp.key && self.streams[index].queue == self.queue {
                 return Some(index);
             }
             slot = (slot + 1) & mask;
@@ -119,6 +125,7 @@ impl Tally {
         (self.streams.len() < self.capacity).then(|| {
             self.streams.push(Stream {
                 key: stamp.key,
+                queue: self.queue,
                 sequence: Sequence::new(stamp.sequence),
                 jitter: Jitter::new(stamp.sent_ns, now_ns as u32),
                 gaps: 0,

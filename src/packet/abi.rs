@@ -28,6 +28,10 @@ impl Filter {
         self.ports[port as usize / 8] |= 1 << (port % 8);
     }
 
+    pub const fn add_every_port(&mut self) {
+        self.ports = [0xFF; 8192];
+    }
+
     pub const fn has_port(&self, port: u16) -> bool {
         self.ports[port as usize / 8] >> (port % 8) & 1 != 0
     }
@@ -73,4 +77,17 @@ pub struct Live {
 #[inline(always)]
 pub const fn next_checksum(checksum: u16) -> u16 {
     if checksum == 1 { 0xFFFF } else { checksum.wrapping_sub(1) }
+}
+
+/// Which of the packets that the kernel frees are counted, and how to look into them.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct DropFilter {
+    /// The stamps' key with stream 0. Nothing is counted while it is 0.
+    pub run: u64,
+    /// The offsets of these members in the running kernel's `struct sk_buff`.
+    pub head: u32,
+    pub tail: u32,
+    pub mac_header: u32,
+    pub network_header: u32,
 }

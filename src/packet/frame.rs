@@ -11,7 +11,7 @@ use super::payload::Header;
 use crate::error::{Context, Error, Result};
 
 /// The shortest Ethernet frame, without its checksum.
-const MIN_FRAME_LEN: usize = 60;
+pub(super) const MIN_FRAME_LEN: usize = 60;
 /// The UDP header and the payload's header: the only bytes that differ between packets.
 pub const HEAD_LEN: usize = UDP_HEADER_LEN + STAMP_LEN;
 

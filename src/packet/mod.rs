@@ -3,9 +3,13 @@
 #[allow(dead_code, reason = "some of it is for the XDP programs alone")]
 pub(crate) mod abi;
 pub(crate) mod checksum;
+pub mod flow_stamper;
+pub mod flows;
 pub mod frame;
 pub(crate) mod iperf3;
 pub mod mac;
+pub(crate) mod neighbour;
 pub mod parse;
 pub mod payload;
+pub mod range;
 pub mod stamp;

@@ -2,7 +2,7 @@
 //! change here decides which saved results still match.
 
 use super::io::Workers;
-use super::route::{Direction, LocalPath, Route};
+use super::route::{Direction, Route};
 use super::stage::Rate;
 use super::test::TestPlan;
 use super::workload::{Payload, TcpKind, TcpPlan, Workload};
@@ -13,6 +13,7 @@ use crate::record::{Parameters, PathKind, TestKind};
 impl TestPlan {
     pub fn test_kind(&self) -> TestKind {
         match (&self.search, &self.sought) {
+            _ if self.rfc2544.is_some() => TestKind::Rfc2544,
             (Some(_), _) => TestKind::Search,
             (_, Some(_)) => TestKind::Limits,
             _ => self.workload.test_kind(),
@@ -28,6 +29,7 @@ impl TestPlan {
             all_workers: (self.io.workers == Workers::All).then_some(true),
             bidir: (self.direction == Direction::Both).then_some(true),
             limit: self.sought.clone(),
+            quick: self.rfc2544.and_then(|it| it.is_quick.then_some(true)),
             max_loss: self.search.map(|search| search.max_loss),
             trials: self.search.map(|search| search.trials_per_rate),
             ..Parameters::default()
@@ -36,6 +38,7 @@ impl TestPlan {
             Rate::Max => {}
             Rate::Pps(pps) => parameters.pps = Some(pps),
             Rate::Bits(bits) => parameters.bitrate = Some(bits),
+            Rate::Line(share) => parameters.line_share = Some(share),
         }
         match &self.workload {
             Workload::UdpStream | Workload::UdpRr => self.describe_udp(&mut parameters),
@@ -65,7 +68,18 @@ impl TestPlan {
             (_, Payload::Bytes(length)) => parameters.length = Some(length.into()),
             (_, Payload::Imix) => parameters.imix = Some(true),
         }
-        if let Route::Peer(_) = self.route {
+        parameters.frame_bytes = self.is_sized_by_frame.then(|| self.frame_bytes() as u32);
+        parameters.link_bits_per_second = self.link_speed;
+        parameters.drop_reasons = self.traces_drops.then_some(true);
+        if let Some(flows) = self.flows {
+            parameters.flows = Some(flows.count);
+            parameters.src_range = flows.sources.map(|range| range.to_string());
+            parameters.dst_range = flows.destinations.map(|range| range.to_string());
+            parameters.src_ports = flows.source_ports.map(|range| range.to_string());
+            parameters.dst_ports = flows.destination_ports.map(|range| range.to_string());
+            parameters.seed = flows.seed;
+        }
+        if let Route::Peer(_) | Route::TwoPorts(_) = self.route {
             parameters.drain_seconds = Some(self.drain.as_secs_f64());
         }
         if let Some(load) = self.background_plan() {
@@ -82,15 +96,16 @@ impl TestPlan {
                 parameters.peer_workers = peer.workers.count();
                 parameters.all_peer_workers = (peer.workers == Workers::All).then_some(true);
             }
+            Route::TwoPorts(ports) => {
+                self.describe_path(&ports.forward, parameters);
+                parameters.path = Some(PathKind::TwoPorts);
+            }
             Route::Listen(listen) => {
                 parameters.path = Some(PathKind::Nic);
                 parameters.port = listen.ports.first().copied();
             }
             Route::Loopback(loopback) => {
-                parameters.path = Some(match loopback.path {
-                    LocalPath::Lo => PathKind::Lo,
-                    LocalPath::Veth => PathKind::Veth,
-                });
+                parameters.path = Some(loopback.path.kind());
                 parameters.port = loopback.port;
             }
         }

@@ -5,6 +5,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use super::io::{Cores, Workers};
 use crate::engine::spec::Listen;
 use crate::host::path::Path;
+use crate::host::two_ports::TwoPorts;
+use crate::host::veth::Forwarding;
+use crate::record::PathKind;
 
 pub const DEFAULT_PORT: u16 = 5301;
 pub const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -20,6 +23,8 @@ pub enum Route {
     Peer(Box<Peer>),
     /// Both ends are on this host.
     Loopback(Loopback),
+    /// Out of one port of this host, and back in at another.
+    TwoPorts(Box<TwoPorts>),
 }
 
 #[derive(Debug, Clone)]
@@ -42,6 +47,8 @@ pub enum LocalPath {
     Lo,
     /// A veth pair between two private namespaces.
     Veth,
+    /// Two pairs, with a third namespace that forwards.
+    Forwarded(Forwarding),
 }
 
 /// Who sends, as seen from the client.
@@ -50,6 +57,18 @@ pub enum Direction {
     Forward,
     Reverse,
     Both,
+}
+
+impl LocalPath {
+    pub fn kind(self) -> PathKind {
+        match self {
+            Self::Lo => PathKind::Lo,
+            Self::Veth => PathKind::Veth,
+            Self::Forwarded(Forwarding::Route) => PathKind::Route,
+            Self::Forwarded(Forwarding::Bridge) => PathKind::Bridge,
+            Self::Forwarded(Forwarding::XdpRedirect) => PathKind::XdpRedirect,
+        }
+    }
 }
 
 impl Direction {
@@ -68,8 +87,15 @@ impl Route {
         match self {
             Self::To(path) => Some(path),
             Self::Peer(peer) => Some(&peer.path),
+            Self::TwoPorts(ports) => Some(&ports.forward),
             Self::Listen(_) | Self::Loopback(_) => None,
         }
+    }
+
+    /// Those through each of this host's devices that the test uses, where they are known.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let back = if let Self::TwoPorts(ports) = self { Some(&ports.reverse) } else { None };
+        self.path().into_iter().chain(back)
     }
 
     /// An address of the packets' IP version, which decides the length of their headers.

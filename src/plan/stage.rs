@@ -14,15 +14,19 @@ pub enum Rate {
     Pps(f64),
     /// Payload bits per second.
     Bits(f64),
+    /// A share of the link's rate.
+    Line(f64),
 }
 
 impl Rate {
-    /// Packets, or writes, of `mean_length` bytes per second. `None` is unlimited.
-    pub fn per_second(self, mean_length: f64) -> Option<f64> {
+    /// Packets, or writes, of `mean_length` bytes per second, of which `line_pps` fill the link.
+    /// `None` is unlimited.
+    pub fn per_second(self, mean_length: f64, line_pps: Option<f64>) -> Option<f64> {
         match self {
             Self::Max => None,
             Self::Pps(pps) => Some(pps),
             Self::Bits(bits) => Some(bits / 8.0 / mean_length),
+            Self::Line(share) => line_pps.map(|pps| share * pps),
         }
     }
 }

@@ -3,11 +3,16 @@
 use std::time::Duration;
 
 use super::io::IoConfig;
+use super::rfc2544::Rfc2544Plan;
 use super::route::{Direction, Route};
 use super::stage::{Limit, Rate, Stage, StageKind};
 use super::workload::{Payload, Workload};
 use crate::engine::Engine;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::host::path::Path;
+use crate::measure::framing;
+use crate::packet::flows::FlowRanges;
+use crate::packet::frame;
 use crate::record::LimitKind;
 
 /// Each stream takes one of the source ports from 49152 up.
@@ -26,9 +31,14 @@ pub struct TestPlan {
     pub rx_engine: Option<Engine>,
     pub fastest: Fastest,
     pub payload: Payload,
+    /// The payload's length was given as a frame's.
+    pub is_sized_by_frame: bool,
     /// UDP source ports. `None` is one per sending worker.
     pub streams: Option<u32>,
+    pub flows: Option<FlowRanges>,
     pub rate: Rate,
+    /// In bits per second, in place of what the devices report.
+    pub link_speed: Option<f64>,
     pub burst: Option<u32>,
     pub limit: Limit,
     pub warmup: Duration,
@@ -38,6 +48,9 @@ pub struct TestPlan {
     pub search: Option<SearchPlan>,
     /// With a limit to find, `rate` is the ceiling and `limit` is the longest trial's.
     pub sought: Option<LimitKind>,
+    /// With this, `search` is that of the throughput.
+    pub rfc2544: Option<Rfc2544Plan>,
+    pub traces_drops: bool,
     pub background: Option<BackgroundLoad>,
     /// The test is there by default or by `all`, so it is no error if this host cannot run it.
     pub is_optional: bool,
@@ -76,7 +89,10 @@ impl TestPlan {
             rx_engine: None,
             fastest: Fastest::default(),
             payload: Payload::SHORTEST,
+            is_sized_by_frame: false,
             streams: None,
+            flows: None,
+            link_speed: None,
             rate: Rate::Max,
             burst: None,
             limit: Limit::default(),
@@ -84,6 +100,8 @@ impl TestPlan {
             drain: LOCAL_DRAIN,
             search: None,
             sought: None,
+            rfc2544: None,
+            traces_drops: false,
             background: None,
             is_optional: false,
             is_portable: false,
@@ -94,22 +112,87 @@ impl TestPlan {
         self.payload.longest(self.route.destination())
     }
 
-    /// Refuses a UDP payload that the path's MTU does not hold.
-    pub fn check_length(&self) -> Result<()> {
-        match self.route.path() {
-            Some(path) if self.workload.counts_packets() => {
-                path.check_length(self.longest_payload())
-            }
-            _ => Ok(()),
+    /// The mean Ethernet frame, with its FCS.
+    pub fn frame_bytes(&self) -> f64 {
+        let destination = self.route.destination();
+        framing::frame_bytes(self.payload.mean(destination), destination, self.is_tagged())
+    }
+
+    /// The shortest frame that holds a stamp.
+    pub fn shortest_frame(&self) -> u32 {
+        Self { payload: Payload::SHORTEST, ..self.clone() }.frame_bytes() as u32
+    }
+
+    pub fn payload_of_frame(&self, frame_bytes: u32) -> Result<Payload> {
+        let least = self.shortest_frame();
+        if frame_bytes < least {
+            return Err(Error::usage(format!(
+                "a frame of {frame_bytes} bytes cannot hold this path's headers and the stamp"
+            ))
+            .remedy(format!("use --frame-size {least} or more")));
         }
+        let length =
+            framing::payload_bytes(frame_bytes, self.route.destination(), self.is_tagged());
+        Ok(Payload::Bytes(length.min(u16::MAX.into()) as u16))
+    }
+
+    fn is_tagged(&self) -> bool {
+        self.route.path().is_some_and(|path| path.options.vlan.is_some())
+    }
+
+    /// The packets per second that fill the link, where its speed is known.
+    pub fn line_pps(&self) -> Option<f64> {
+        let speeds = self.route.paths().filter_map(|path| path.device.link_bits_per_second());
+        let speed = self.link_speed.or(speeds.reduce(f64::min))?;
+        Some(speed / framing::wire_bits(self.frame_bytes()))
+    }
+
+    /// Refuses what the route cannot carry, before anything is sent.
+    pub fn check(&self) -> Result<()> {
+        if matches!(self.rate, Rate::Line(_)) && self.line_pps().is_none() {
+            return Err(Error::usage(
+                "a rate in percent needs the link's speed, and this has none",
+            )
+            .remedy("give it with --link-speed, such as 10G"));
+        }
+        let ranges = self.flows.iter().flat_map(|flows| [flows.sources, flows.destinations]);
+        let destination = self.route.destination();
+        if let Some(range) = ranges.flatten().find(|it| it.first.is_ipv4() != destination.is_ipv4())
+        {
+            let version = if destination.is_ipv4() { "IPv4" } else { "IPv6" };
+            return Err(Error::usage(format!(
+                "the path is {version}, and the range {range} is not"
+            ))
+            .remedy("give all addresses in one IP version"));
+        }
+        let mut paths = self.route.paths().filter(|_| self.workload.counts_packets());
+        paths.try_for_each(|path| self.check_length(path))
+    }
+
+    fn check_length(&self, path: &Path) -> Result<()> {
+        path.check_length(self.longest_payload()).map_err(|error| {
+            if !self.is_sized_by_frame {
+                return error;
+            }
+            let packet = self.longest_payload() + frame::header_len(path.destination.ip());
+            let frame = self.frame_bytes() as usize;
+            let name = path.device.name();
+            let mtu = path.mtu();
+            Error::new(format!("a frame of {frame} bytes does not fit the MTU of {mtu} on {name}"))
+                .remedy(format!(
+                    "use --frame-size {} or less, or raise the MTU to {packet}",
+                    frame - packet + mtu
+                ))
+        })
     }
 
     /// Packets, writes or requests per second. `None` is unlimited.
     pub fn per_second(&self) -> Option<f64> {
-        self.rate.per_second(match &self.workload {
+        let mean_length = match &self.workload {
             Workload::UdpStream | Workload::UdpRr => self.payload.mean(self.route.destination()),
             Workload::Tcp(plan) => plan.length.into(),
-        })
+        };
+        self.rate.per_second(mean_length, self.line_pps())
     }
 
     /// The measured stage, with a new run number.

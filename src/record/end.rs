@@ -58,6 +58,8 @@ pub struct End {
     /// How far each of the link's and the driver's error counters rose.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub counters: BTreeMap<String, u64>,
+    /// This run's packets that this end's kernel dropped, in any namespace, by the kernel's reason.
+    pub drop_reasons: Option<BTreeMap<String, u64>>,
     /// The keys whose figures include other tests that ran at the same time.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shared: Vec<String>,

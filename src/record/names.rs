@@ -40,7 +40,7 @@ macro_rules! open_enum {
 
 open_enum! {
     /// What a run measured.
-    TestKind, "kebab-case", Udp, Rtt, Search, TcpStream, TcpConnect, TcpHttp, TcpRtt, Limits
+    TestKind, "kebab-case", Udp, Rtt, Search, TcpStream, TcpConnect, TcpHttp, TcpRtt, Limits, Rfc2544
 }
 
 open_enum! {
@@ -52,7 +52,7 @@ open_enum! {
 
 open_enum! {
     /// What the packets travelled over.
-    PathKind, "lowercase", Nic, Veth, Lo
+    PathKind, "kebab-case", Nic, Veth, Lo, TwoPorts, Route, Bridge, XdpRedirect
 }
 
 open_enum! {

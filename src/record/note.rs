@@ -50,6 +50,7 @@ impl Note {
             StillArriving,
             SwitchIgnored,
             TailLost,
+            TesterDropped,
             Threshold,
             TooShort,
             Unsteady,
@@ -219,6 +220,9 @@ note_codes! {
     LinkReset = "link-reset", Info,
         "The link went down just after the previous test, so this one was repeated",
         "";
+    NotLearned = "not-learned", Warning,
+        "No learning frame came through the device between two ports",
+        "For a router, give `--gateway`";
 
     // Sending
     RateNotReached = "rate-not-reached", Warning,
@@ -296,11 +300,14 @@ note_codes! {
         "Streams had begun before `rx` did",
         "Start `rx` first";
     SplitStreams = "split-streams", Info,
-        "A stream reached several workers, so some reordering is not seen",
+        "A stream arrived on several queues, so some reordering is not seen",
         "";
     SingleRxQueue = "single-rx-queue", Warning,
         "The NIC sends all streams to one queue",
         "Run the command in the message";
+    NoDropReasons = "no-drop-reasons", Warning,
+        "A kernel has no drop reasons, refuses to be traced, or cannot show some of the packets",
+        "Follow the message";
     SharedReceiver = "shared-receiver", Info,
         "Other tests used the server's receiver at the same time",
         "Run alone for drops and cost";
@@ -326,6 +333,9 @@ note_codes! {
     GeneratorLimited = "generator-limited", Info,
         "The sender was the limit, not the path",
         "Use more workers or a faster engine";
+    TesterDropped = "tester-dropped", Warning,
+        "Between two ports, the loss that ended a search was in this host and not in the device",
+        "Use more workers, or `--rx-engine xdp-count`";
     CeilingReached = "ceiling-reached", Info,
         "The rate given as the ceiling passed",
         "Raise it";

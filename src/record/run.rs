@@ -7,7 +7,7 @@ use serde_with::skip_serializing_none;
 
 use super::{
     End, FoundLimit, Latency, Ledger, LimitKind, MetricName, Note, NoteCode, PathKind, Profile,
-    Search, Source, Sustained, TestKind,
+    Rfc2544, Search, Source, Sustained, TestKind,
 };
 
 #[skip_serializing_none]
@@ -33,6 +33,7 @@ pub struct Run {
     pub search: Option<Search>,
     pub limit: Option<FoundLimit>,
     pub sustained: Option<Sustained>,
+    pub rfc2544: Option<Rfc2544>,
     pub profile: Option<Profile>,
     pub source: Option<Source>,
     pub intervals: Vec<Interval>,
@@ -73,19 +74,26 @@ pub enum Status {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Parameters {
-    /// `nic`, `veth` or `lo`.
+    /// `nic`, `two-ports`, `veth`, `lo`, `route`, `bridge` or `xdp-redirect`.
     pub path: Option<PathKind>,
     pub engine: Option<String>,
     pub rx_engine: Option<String>,
     /// Payload bytes. Absent with `imix`.
     pub length: Option<u32>,
     pub imix: Option<bool>,
+    /// The Ethernet frame with its FCS, when the size was given that way.
+    pub frame_bytes: Option<u32>,
     /// Absent when unlimited.
     #[serde(serialize_with = "whole_if_possible")]
     pub pps: Option<f64>,
     /// Payload bits per second, when the rate was given that way.
     #[serde(serialize_with = "whole_if_possible")]
     pub bitrate: Option<f64>,
+    /// The share of the link's rate, when the rate was given that way.
+    pub line_share: Option<f64>,
+    /// The link's speed, if it was given.
+    #[serde(serialize_with = "whole_if_possible")]
+    pub link_bits_per_second: Option<f64>,
     pub seconds: Option<f64>,
     pub count: Option<u64>,
     pub warmup_seconds: Option<f64>,
@@ -109,6 +117,17 @@ pub struct Parameters {
     pub batch: Option<u32>,
     pub burst: Option<u32>,
     pub streams: Option<u32>,
+    /// The number of flows, where each packet has another, and the ranges that they come from.
+    pub flows: Option<u32>,
+    pub src_range: Option<String>,
+    pub dst_range: Option<String>,
+    pub src_ports: Option<String>,
+    pub dst_ports: Option<String>,
+    /// Of the flows' order.
+    pub seed: Option<u64>,
+    pub drop_reasons: Option<bool>,
+    /// RFC 2544's timings were shortened.
+    pub quick: Option<bool>,
     pub workers: Option<u32>,
     /// In place of `workers`: as many as the host has room for.
     pub all_workers: Option<bool>,

@@ -14,13 +14,14 @@ use crate::measure::text::printable;
 use crate::measure::units::{nanoseconds, percent, si};
 use crate::record::{Document, End, MetricName, Run, Status, TestKind};
 
-const HEADER: [&str; 22] = [
+const HEADER: [&str; 23] = [
     "variant",
     "test",
     "path",
     "engine",
     "receiver",
     "length",
+    "frame",
     "batch",
     "streams",
     "workers",
@@ -39,7 +40,7 @@ const HEADER: [&str; 22] = [
     "",
 ];
 /// The columns that say which case a row is.
-const PARAMETERS: Range<usize> = 0..10;
+const PARAMETERS: Range<usize> = 0..11;
 /// In a narrow terminal these give way, in this order.
 const DETAIL: [&str; 6] = ["median", "rx cost", "sent", "receiver", "dropped", "tx cost"];
 const NO_RATE: &str = "no rate";
@@ -47,7 +48,10 @@ const NO_RATE: &str = "no rate";
 /// A row for each case, with the typical figure of its complete repeats. Unless `is_verbose`, it
 /// leaves out detail in order to fit.
 pub fn render(document: &Document, is_verbose: bool) -> String {
-    let runs = document.runs.iter().filter(|run| run.test != TestKind::Limits);
+    let runs = document
+        .runs
+        .iter()
+        .filter(|run| !matches!(run.test, TestKind::Limits | TestKind::Rfc2544));
     let cases = group_by(runs, |run| format!("{:?}", (&run.test, &run.role, &run.parameters)));
     let cases: Vec<_> = cases.into_iter().map(|(_, case)| case).collect();
     let (cases, unavailable): (Vec<_>, Vec<_>) = cases
@@ -221,7 +225,9 @@ fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<String> {
         parameters.path.as_ref().map(ToString::to_string),
         engine(&first.sender),
         engine(&first.receiver),
-        text(parameters.length).or(parameters.imix.map(|_| "IMIX".into())),
+        text(parameters.length.filter(|_| parameters.frame_bytes.is_none()))
+            .or(parameters.imix.map(|_| "IMIX".into())),
+        text(parameters.frame_bytes),
         text(parameters.batch),
         text(parameters.streams),
         text(parameters.workers).or(parameters.all_workers.map(|_| "all".into())),

@@ -41,15 +41,17 @@ pub struct Line {
 }
 
 /// Each parameter but the rate, and the name of its axis.
-const SWEEPS: [(&str, &str); 4] = [
+const SWEEPS: [(&str, &str); 6] = [
     ("length", "payload bytes"),
+    ("frame_bytes", "frame bytes"),
+    ("flows", "flows"),
     ("batch", "batch"),
     ("workers", "workers"),
     ("streams", "streams"),
 ];
 
 impl Axis {
-    fn new(label: impl Into<String>, unit: Unit) -> Self {
+    pub(super) fn new(label: impl Into<String>, unit: Unit) -> Self {
         Self { label: label.into(), unit }
     }
 }
@@ -78,7 +80,7 @@ pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
     };
 
     // A rate can choose the number of workers.
-    let rate_keys = ["pps", "bitrate", "workers", "peer_workers"];
+    let rate_keys = ["pps", "bitrate", "line_share", "workers", "peer_workers"];
     let is_rate_sweep = |entries: &[&Entry<'_>]| {
         let rates =
             entries.iter().map(|it| bottleneck::asked_pps(it.series.runs[0]).map(f64::to_bits));
@@ -127,8 +129,11 @@ fn lines(
         let mut workload = entry.series.workload.clone();
         let parameters = &mut workload.parameters;
         // A bit rate decides the packet rate, and TCP has one stream per worker by default.
-        if parameters.contains_key("bitrate") {
+        if parameters.contains_key("bitrate") || parameters.contains_key("line_share") {
             parameters.remove("pps");
+        }
+        if keys == ["frame_bytes"] {
+            parameters.remove("length");
         }
         if keys == ["workers"] && parameters.get("streams") == parameters.get("workers") {
             parameters.remove("streams");

@@ -1,4 +1,4 @@
-//! Round-trip times, as percentiles and as a histogram.
+//! Round-trip or one-way times, as percentiles and as a histogram.
 
 use crate::measure::units::{grouped, nanoseconds, percent};
 use crate::record::Latency;
@@ -16,7 +16,12 @@ pub(super) fn lines(latency: &Latency) -> Vec<(&'static str, String)> {
     ];
     let marks = marks.map(|(name, ns)| format!("{name} {}", nanoseconds(ns as f64)));
     let bars = histogram(latency).into_iter().map(|bar| ("", bar));
-    [("latency", marks.join(", "))].into_iter().chain(bars).collect()
+    let name = if latency.one_way == Some(true) { "one way" } else { "latency" };
+    let resolution = latency.resolution_ns.map(|ns| {
+        let samples = grouped(latency.samples);
+        ("", format!("of {samples} timed packets, to a resolution of {}", nanoseconds(ns as f64)))
+    });
+    [(name, marks.join(", "))].into_iter().chain(resolution).chain(bars).collect()
 }
 
 /// Every non-empty bucket gets at least one mark, so that the tail is visible. Consecutive empty

@@ -8,9 +8,8 @@ use crate::record::{End, Interval, Role, Run, TestKind};
 /// What is about to happen, in one line.
 pub fn announcement(run: &Run) -> String {
     let parameters = &run.parameters;
-    let size = parameters
-        .length
-        .map(|length| format!("{length}-byte payloads"))
+    let size = (parameters.frame_bytes.map(|bytes| format!("{bytes}-byte frames")))
+        .or(parameters.length.map(|length| format!("{length}-byte payloads")))
         .or(parameters.imix.map(|_| "IMIX".into()));
     let mut parts = Vec::new();
     if let Some(sender) = &run.sender {
@@ -20,7 +19,11 @@ pub fn announcement(run: &Run) -> String {
             None if run.test == TestKind::Rtt => ", each after the last reply".into(),
             None => " at full speed".into(),
         };
-        let to = destination.map(|destination| format!(" to {destination}")).unwrap_or_default();
+        let to = match (parameters.flows, destination) {
+            (Some(flows), _) => format!(" in {} flows", grouped(flows.into())),
+            (None, Some(destination)) => format!(" to {destination}"),
+            (None, None) => String::new(),
+        };
         parts.push(format!(
             "sending {}{to}{pace}, {}{}",
             size.unwrap_or_else(|| run.test.to_string()),

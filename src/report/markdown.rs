@@ -2,6 +2,7 @@
 
 use super::bill::{self, Bill};
 use super::overview::Overview;
+use super::rfc2544::{DEPARTURES, Sheet};
 use super::table::Table;
 use crate::measure::text::{anchor, printable};
 use crate::record::Document;
@@ -14,6 +15,11 @@ pub fn render(document: &Document, title: Option<&str>) -> String {
         sections.push(format!("{caveat}## {}\n", escape(&bill.title)));
         sections.extend(bill.tables().map(|table| section(&table)));
         sections.extend(list(bill::REMARKS, &bill.remarks));
+    }
+    for sheet in Sheet::all(document) {
+        sections.push(format!("## {}\n", escape(&sheet.title)));
+        sections.extend(sheet.tables().iter().rev().map(section));
+        sections.extend(list(DEPARTURES, &sheet.departures()));
     }
     sections.extend(overview.scorecard.table().as_ref().map(section));
     sections.extend(list("Warnings", &overview.notes.warnings));

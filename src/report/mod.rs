@@ -18,6 +18,7 @@ pub mod markdown;
 mod notes;
 mod overview;
 pub(crate) mod profile_shift;
+mod rfc2544;
 mod scaling;
 pub(crate) mod scorecard;
 mod search;

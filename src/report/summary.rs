@@ -1,5 +1,7 @@
 //! One run in words: in full, or in a line.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use super::{cost, figures, latency, live, search};
@@ -89,6 +91,15 @@ fn lines(run: &Run, systems: &[System], is_verbose: bool) -> Vec<(&'static str, 
         );
         lines.extend(cost::lines(receiver, is_verbose));
     }
+    for (side, end) in [("sender", &run.sender), ("receiver", &run.receiver)] {
+        let has_two_hosts = run.sender.iter().chain(&run.receiver).any(|end| end.system > 0);
+        let kernel =
+            if has_two_hosts { format!("the {side}'s kernel") } else { "the kernel".into() };
+        let reasons = end.as_ref().and_then(|end| end.drop_reasons.as_ref());
+        lines.extend(
+            reasons.map(|reasons| ("why", format!("{kernel} dropped {}", by_reason(reasons)))),
+        );
+    }
     // Without loss, the counters explain nothing.
     let has_drops = run.ledger.as_ref().is_none_or(|ledger| ledger.received != ledger.offered);
     for (side, end) in [("sender", &run.sender), ("receiver", &run.receiver)] {
@@ -146,8 +157,9 @@ fn bit_rates(run: &Run, end: &End, systems: &[System]) -> Option<String> {
     if let Some(bits) = framing::wire_bits_per_second(run, end) {
         text += &format!(", {} on the wire", si(bits, "bit/s"));
         let speed = systems.get(end.system).and_then(|system| system.nic.as_ref()?.speed_mbps);
-        if let Some(mbps) = speed.filter(|&mbps| mbps > 0) {
-            text += &format!(" ({} of line rate)", percent(bits / 1e6 / f64::from(mbps)));
+        let speed = speed.filter(|&mbps| mbps > 0).map(|mbps| 1e6 * f64::from(mbps));
+        if let Some(speed) = run.parameters.link_bits_per_second.or(speed) {
+            text += &format!(" ({} of line rate)", percent(bits / speed));
         }
     }
     Some(text)
@@ -184,6 +196,14 @@ fn workers(end: &End) -> impl Iterator<Item = (&'static str, String)> {
     })
 }
 
+fn by_reason(reasons: &BTreeMap<String, u64>) -> String {
+    let mut reasons = Vec::from_iter(reasons);
+    reasons.sort_by_key(|&(_, &packets)| Reverse(packets));
+    let each =
+        reasons.iter().map(|&(reason, &packets)| format!("{} for {reason}", grouped(packets)));
+    if reasons.is_empty() { "none".into() } else { Vec::from_iter(each).join(", ") }
+}
+
 fn drops(ledger: &Ledger) -> String {
     let attributed = ledger
         .drops()
@@ -210,8 +230,9 @@ pub fn one_line(run: &Run) -> String {
         run.parameters
             .path
             .as_ref()
-            .filter(|path| **path != PathKind::Nic)
+            .filter(|path| !matches!(path, PathKind::Nic | PathKind::TwoPorts))
             .map(ToString::to_string),
+        run.parameters.frame_bytes.map(|bytes| format!("{bytes} B")),
         run.sender
             .as_ref()
             .and_then(|end| end.engine.clone())

@@ -3,6 +3,7 @@
 use super::bill::{self, Bill};
 use super::layout::{self, list};
 use super::overview::Overview;
+use super::rfc2544::{DEPARTURES, Sheet};
 use super::table::Table;
 use crate::measure::text::printable;
 use crate::record::Document;
@@ -14,6 +15,7 @@ pub fn render(document: &Document, title: Option<&str>) -> String {
     let head = [
         title.map(|title| format!("{}\n", printable(title))),
         Some(bill_text(document)).filter(|text| !text.is_empty()),
+        Some(rfc2544_text(document)).filter(|text| !text.is_empty()),
         overview.scorecard.table().as_ref().map(layout::table),
         list("Warnings", &overview.notes.warnings),
         list("Contents", &titles).filter(|_| titles.len() > 2),
@@ -32,6 +34,17 @@ pub fn bill_text(document: &Document) -> String {
         Vec::from_iter([head].into_iter().chain(tables).chain(remarks)).join("\n")
     };
     Vec::from_iter(Bill::all(document).iter().map(of_bill)).join("\n")
+}
+
+/// Empty if the document has no such test.
+pub fn rfc2544_text(document: &Document) -> String {
+    let of_sheet = |sheet: &Sheet<'_>| {
+        let head = [Some(printable(&sheet.title) + "\n"), list(DEPARTURES, &sheet.departures())];
+        let tables = sheet.tables();
+        Vec::from_iter(head.into_iter().flatten().chain(tables.iter().map(layout::table)))
+            .join("\n")
+    };
+    Vec::from_iter(Sheet::all(document).iter().map(of_sheet)).join("\n")
 }
 
 pub fn two_columns(

@@ -6,11 +6,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::figures;
-use crate::measure::units::si;
+use crate::measure::units::{percent, si};
 use crate::record::{End, MetricName, Role, Run, TestKind};
 
 /// The parameters that come first in a description. The rest follow by name.
-const LEADING: [&str; 6] = ["variant", "limit", "path", "engine", "rx_engine", "length"];
+const LEADING: [&str; 7] =
+    ["variant", "limit", "path", "engine", "rx_engine", "length", "frame_bytes"];
 
 /// Runs on one system with equal workloads are repeats of each other.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
@@ -93,8 +94,13 @@ impl Workload {
         parameters
             .sort_by_key(|(key, _)| LEADING.iter().position(|k| k == key).unwrap_or(usize::MAX));
         let is_redundant = |key: &str, value: &Value| {
-            (key == "rx_engine" && wanted("engine") && self.parameters.get("engine") == Some(value))
-                || (key == "pps" && wanted("bitrate") && self.parameters.contains_key("bitrate"))
+            let is_shown = |other: &str| wanted(other) && self.parameters.contains_key(other);
+            match key {
+                "rx_engine" => wanted("engine") && self.parameters.get("engine") == Some(value),
+                "pps" => self.parameters.contains_key("line_share") || is_shown("bitrate"),
+                "length" => is_shown("frame_bytes"),
+                _ => false,
+            }
         };
         parameters.retain(|(key, value)| !is_redundant(key, value));
         parameters.iter().map(|(key, value)| phrase(key, value)).collect::<Vec<_>>().join(", ")
@@ -113,12 +119,17 @@ fn phrase(key: &str, value: &Value) -> String {
         ("variant" | "path" | "engine" | "role" | "flags", Value::String(text), _) => text.clone(),
         ("rx_engine", Value::String(engine), _) => format!("receiver {engine}"),
         ("length", _, Some(bytes)) => format!("{bytes} B"),
+        ("frame_bytes", _, Some(bytes)) => format!("{bytes} B frames"),
+        ("line_share", _, Some(share)) => format!("at {} of the link", percent(share)),
+        ("link_bits_per_second", _, Some(speed)) => format!("link {}", si(speed, "bit/s")),
         ("seconds", _, Some(seconds)) => format!("{seconds} s"),
         ("pps", _, Some(rate)) => format!("at {}", si(rate, "pps")),
         ("bitrate", _, Some(rate)) => format!("at {}", si(rate, "bit/s")),
         ("limit", Value::String(limit), _) => limit.replace('_', " "),
-        ("streams" | "workers", _, Some(1.0)) => format!("1 {}", key.trim_end_matches('s')),
-        ("streams" | "workers", ..) => format!("{value} {key}"),
+        ("flows" | "streams" | "workers", _, Some(1.0)) => {
+            format!("1 {}", key.trim_end_matches('s'))
+        }
+        ("flows" | "streams" | "workers", ..) => format!("{value} {key}"),
         ("all_workers", ..) => "all workers".into(),
         ("all_peer_workers", ..) => "all peer workers".into(),
         (_, Value::Bool(true), _) => key.to_owned(),

@@ -1,5 +1,7 @@
 //! What happens during a command. Every screen and progress bar is a listener to these.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 use crate::measure::latency::Percentiles;
@@ -33,6 +35,12 @@ pub enum Event<'a> {
     Step {
         done: usize,
         total: usize,
+        what: &'a str,
+    },
+    /// A test whose trials have set times has taken `elapsed`, and will take about `left` more.
+    Countdown {
+        elapsed: Duration,
+        left: Duration,
         what: &'a str,
     },
     /// Something that takes a while and yields no runs has begun.

@@ -1,5 +1,7 @@
 //! One direction of a test: its endpoints, and the stages that they are to run.
 
+use std::any::Any;
+
 use crate::plan::{Stage, TestPlan};
 use crate::record::{Note, Parameters, Role, Run};
 use crate::workload::endpoint::Endpoint;
@@ -15,6 +17,8 @@ pub struct Flow {
     pub receiver: Option<PlacedEndpoint>,
     /// Notes from setting the flow up, which belong to neither end.
     pub notes: Vec<Note>,
+    /// Whatever has to outlast the endpoints, such as a namespace between them.
+    pub kept: Option<Box<dyn Any>>,
 }
 
 pub struct PlacedEndpoint {
@@ -45,7 +49,16 @@ impl Flow {
             stage.limit.time = None;
             warmup = warmup.map(|warmup| Stage { limit: stage.limit, ..warmup });
         }
-        Self { plan: plan.clone(), role, warmup, stage, sender, receiver, notes: Vec::new() }
+        Self {
+            plan: plan.clone(),
+            role,
+            warmup,
+            stage,
+            sender,
+            receiver,
+            notes: Vec::new(),
+            kept: None,
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use super::intervals::{self, Sample, Series};
 use crate::error::{Error, Result};
 use crate::measure::units::list;
 use crate::plan::Stage;
-use crate::record::{End, Note, NoteCode, Role, Run, Status};
+use crate::record::{End, Interval, Note, NoteCode, Role, Run, Status};
 use crate::sys::signal;
 use crate::worker::counters::Counts;
 use crate::workload;
@@ -133,7 +133,8 @@ impl<'a> FlowState<'a> {
     /// Ends an interval at the latest sample.
     pub fn end_interval(&mut self, events: &mut Events<'_>) {
         let detail = self.take_detail();
-        events(Event::Interval(&self.preview, &self.series.add(self.sample), &detail));
+        let interval = self.series.add(self.sample);
+        events(Event::Interval(&self.preview, &shown(interval, self.flow), &detail));
     }
 
     /// Since the last interval.
@@ -198,7 +199,7 @@ impl<'a> FlowState<'a> {
         run.started.clone_from(&self.preview.started);
         run.metric = reconciled.metric;
         run.ledger = reconciled.ledger;
-        run.latency = sender.as_ref().and_then(|sender| sender.latency.clone());
+        run.latency = sender.iter().chain(&receiver).find_map(|end| end.latency.clone());
         run.notes = [self.flow.notes.clone(), reconciled.notes].concat();
 
         let has_failed = sender.iter().chain(&receiver).any(|report| report.has_failed);
@@ -224,7 +225,11 @@ impl<'a> FlowState<'a> {
         };
         let (intervals, last) = self.series.close(totals, ending.interval_seconds);
         if let Some(last) = &last {
-            events(Event::Interval(&self.preview, last, &self.last_detail));
+            events(Event::Interval(
+                &self.preview,
+                &shown(last.clone(), self.flow),
+                &self.last_detail,
+            ));
         }
         run.intervals = intervals;
         add_ends(&mut run, sender, receiver);
@@ -263,6 +268,11 @@ pub struct Ending {
     pub ran_alone: bool,
     pub was_interrupted: bool,
     pub interval_seconds: f64,
+}
+
+/// With many flows each queue sees a part of a stream, so the running count of gaps is not loss.
+fn shown(interval: Interval, flow: &Flow) -> Interval {
+    Interval { lost: interval.lost.filter(|_| flow.plan.flows.is_none()), ..interval }
 }
 
 /// Waits until `expected` packets are accounted for, or none has arrived for `timeout`. Returns

@@ -13,6 +13,7 @@ pub(crate) mod mmsg;
 pub mod namespace;
 pub mod netlink;
 mod numa;
+pub(crate) mod packet_socket;
 pub(crate) mod perf;
 pub(crate) mod signal;
 pub mod socket;

@@ -73,6 +73,8 @@ pub struct EndpointReport {
     /// How many of a sender's `packets`, by its device's counter, may have been other traffic.
     pub uncertain_packets: u64,
     pub latency: Option<Latency>,
+    /// How late after their times a sender's timed packets may have left.
+    pub latency_resolution_ns: Option<u64>,
     /// The headline figure of a sender of requests.
     pub metric: Option<Metric>,
     /// The parts of the cost, which is worked out once the other end's are known.

@@ -2,6 +2,7 @@
 //! its two ends' counts are reconciled.
 
 pub(crate) mod cpu;
+pub(crate) mod drop_reasons;
 pub(crate) mod endpoint;
 mod monitor;
 mod shortfall;

@@ -14,4 +14,5 @@ mod peers;
 mod rebooting;
 mod stacked;
 mod traffic;
+mod two_ports;
 mod zero_copy;

@@ -85,3 +85,24 @@ fn lo_sees_the_hosts_firewall_and_loss_includes_the_tail() {
 fn lo_takes_no_xdp_engine() {
     Host::new().run("xdpbench loopback --path lo --engine xdp-copy").exits(2).says("--path veth");
 }
+
+#[test]
+fn each_forwarding_path_delivers_every_packet_through_its_own_device() {
+    let _lock = bed::lock_cpus();
+    let host = Host::new();
+    let links = host.ok("ip -brief link").stdout;
+    let paths = ["route", "bridge", "xdp-redirect"];
+    let line = format!("xdpbench loopback --path {} --count 200 --json", paths.join(","));
+    let runs = host.ok(&format!("{line} --pps 10k")).runs();
+    assert_eq!(measured(&runs), paths.map(|path| on(path, &ENGINES)).concat());
+    let flows = "--pps 10k --engine xdp-copy --src-range 10.1.0.0/24 --dst-ports 1-9";
+    for run in runs.iter().chain(&host.ok(&format!("{line} {flows}")).runs()) {
+        assert!(run["status"] != "complete" || run["receiver"]["packets"] == 200, "{run}");
+    }
+    assert_eq!(host.ok("ip -brief link").stdout, links);
+
+    // Only a router refuses a loopback source.
+    let martian = "--pps 10k --engine xdp-copy --src-range 127.0.0.1";
+    let runs = host.ok(&format!("{line} {martian}")).runs();
+    assert!(runs.iter().map(|run| run.count("/receiver/packets")).eq([0, 200, 200]));
+}

@@ -10,9 +10,10 @@ use sha2::{Digest, Sha256};
 pub const OBJECT: &str = "src/sys/bpf/xdpbench.bpf.o";
 /// In the format of `sha256sum`.
 pub const RECORD: &str = "ebpf/built.sha256";
-const SHARED_SOURCES: [&str; 4] = [
+const SHARED_SOURCES: [&str; 5] = [
     "src/packet/abi.rs",
     "src/measure/counted.rs",
+    "src/measure/delays.rs",
     "src/measure/pauses.rs",
     "src/measure/sequence.rs",
 ];

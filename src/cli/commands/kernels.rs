@@ -13,7 +13,7 @@ use crate::cli::exit;
 use crate::cli::flags::guest::{self, GuestFlags};
 use crate::cli::flags::reboot::RebootFlags;
 use crate::cli::flags::regression::RegressionFlags;
-use crate::cli::flags::values::{self, EngineChoice};
+use crate::cli::flags::values::{self, EngineChoice, PathFlag};
 use crate::cli::output::bar::Bar;
 use crate::cli::output::{print, result_file};
 use crate::engine::Engine;
@@ -21,13 +21,9 @@ use crate::error::{Error, Result};
 use crate::experiment::campaign::{self, Side};
 use crate::experiment::kernels::{self, BootConfig, Kernels, LEAST_COUNT};
 use crate::measure::units;
+use crate::plan::LocalPath;
 use crate::report::comparison::{self, Comparison, mitigations};
 use crate::sys::signal;
-
-/// Every engine on both paths.
-fn max_runs_per_length() -> u32 {
-    2 * Engine::senders().count() as u32
-}
 
 const AFTER_HELP: &str = "\
 Every kernel boots with every --cmdline, in turn, and is compared with the first. In guests it needs
@@ -74,9 +70,9 @@ pub struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Traffic")]
 struct Traffic {
-    /// Where the packets go [default: both]
-    #[arg(long, value_name = "PATH,...", value_parser = ["lo", "veth"], value_delimiter = ',')]
-    path: Vec<String>,
+    /// Where the packets go [default: lo,veth]
+    #[arg(long, value_name = "PATH,...", value_delimiter = ',')]
+    path: Vec<PathFlag>,
     /// How to send
     #[arg(long, value_name = "ENGINE,...", value_parser = values::named_or_all(), value_delimiter = ',', default_value = "all")]
     engine: Vec<EngineChoice>,
@@ -209,7 +205,7 @@ impl Traffic {
             EngineChoice::All => "all",
             EngineChoice::Named(engine) => engine.name(),
         };
-        let paths = self.path.iter().map(|path| format!("--path={path}"));
+        let paths = self.path.iter().map(|&it| format!("--path={}", LocalPath::from(it).kind()));
         let engines = self.engine.iter().map(|choice| format!("--engine={}", engine_name(choice)));
         let lengths = self.length.iter().map(|length| format!("--length={length}"));
         let command = ["loopback", "--json"].map(String::from).into_iter();
@@ -227,14 +223,15 @@ impl Traffic {
     fn check(&self) -> Result<()> {
         let is_for_veth =
             |it: &EngineChoice| matches!(it, EngineChoice::Named(engine) if !engine.uses_stack());
-        if self.path == ["lo"] && self.engine.iter().all(is_for_veth) {
+        if self.path == [PathFlag::Lo] && self.engine.iter().all(is_for_veth) {
             return Err(loopback::no_engine_for_lo());
         }
         Ok(())
     }
 
     fn longest_time(&self) -> Duration {
-        let runs = max_runs_per_length().saturating_mul(self.length.len() as u32);
+        let runs_per_length = (self.path.len().max(2) * Engine::senders().count()) as u32;
+        let runs = runs_per_length.saturating_mul(self.length.len() as u32);
         self.time.unwrap_or(loopback::DEFAULT_TIME).saturating_mul(runs)
     }
 }

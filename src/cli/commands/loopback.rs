@@ -3,10 +3,13 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::ValueEnum;
+
 use crate::cli::flags::common::{Cpus, Packets, Rates, Repeat, Span};
+use crate::cli::flags::flows::{DropReasons, FlowFlags};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::thresholds::Thresholds;
-use crate::cli::flags::values::{self, EngineChoice};
+use crate::cli::flags::values::{self, EngineChoice, PathFlag};
 use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
 use crate::engine::Engine;
@@ -19,14 +22,6 @@ use crate::workload::udp_stream::layout;
 
 pub const DEFAULT_TIME: Duration = Duration::from_secs(1);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum PathFlag {
-    /// Socket engines on 127.0.0.1, through this host's own firewall. Needs no root
-    Lo,
-    /// Every sending engine over a private veth pair, into one and the same receiver
-    Veth,
-}
-
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 By default it runs every engine at full speed for 1 s on each path, then sweeps batch sizes
@@ -36,24 +31,28 @@ does both.
 Examples:
   xdpbench loopback
   sudo xdpbench loopback --path veth --engine fastest --rx-engine fastest
+  sudo xdpbench loopback --path route,bridge,xdp-redirect --engine xdp-copy
   xdpbench loopback --path lo --engine send -l 16 --bitrate 20M,40M
   sudo xdpbench loopback --path veth --engine xdp-copy --repeat 10 -o before.json
   sudo xdpbench loopback --path lo --engine send --repeat 10 --profile \\
       --variant off='nft delete table inet trial || true' --variant on='nft -f trial.nft'")]
+#[command(mut_arg("streams", |arg| arg.conflicts_with("ranges")))]
 pub struct Args {
-    /// Where the packets go [default: both]
+    /// Where the packets go [default: lo,veth]
     #[arg(long, value_name = "PATH,...", value_delimiter = ',')]
     path: Vec<PathFlag>,
     /// The UDP port [default: 5301 if it is free]
     #[arg(short, long, value_parser = values::port)]
     port: Option<u16>,
-    /// How to receive. auto is the sender's engine on lo, and xdp-copy on veth
+    /// How to receive. auto is the sender's engine on lo, and xdp-copy elsewhere
     #[arg(long, value_name = "ENGINE", value_parser = values::rx_engine(), default_value = "auto")]
     rx_engine: EngineChoice,
     #[command(flatten)]
     rates: Rates,
     #[command(flatten)]
     packets: Packets,
+    #[command(flatten)]
+    flows: FlowFlags,
     #[command(flatten)]
     span: Span,
     #[command(flatten)]
@@ -64,32 +63,40 @@ pub struct Args {
     thresholds: Thresholds,
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    drops: DropReasons,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let rates = args.rates.given().unwrap_or_else(|| vec![Rate::Max]);
     args.packets.check_burst(&rates)?;
+    let flows = args.flows.ranges()?;
     let topology = Topology::read()?;
     let cores = Cores::choose(&args.cpus.list()[0], &topology, 1)?;
     // A user namespace would take from these the privilege that they need on the host.
-    let needs_host =
-        args.output.profile || args.packets.busy_polls() || !args.repeat.variants()?.is_empty();
+    let needs_host = args.output.profile
+        || args.drops.drop_reasons
+        || args.packets.busy_polls()
+        || !args.repeat.variants()?.is_empty();
     if args.path != [PathFlag::Lo] && !needs_host {
         VethPair::gain_permission();
     }
     let can_make_veth = VethPair::check_allowed().is_ok();
     let mut plans = Vec::new();
     let mut sweep = None;
-    for (flag, path) in [(PathFlag::Lo, LocalPath::Lo), (PathFlag::Veth, LocalPath::Veth)] {
+    for &flag in PathFlag::value_variants() {
+        let path = LocalPath::from(flag);
         let is_named = args.path.contains(&flag);
-        if !is_named && !args.path.is_empty() {
+        let is_default = matches!(flag, PathFlag::Lo | PathFlag::Veth);
+        if !(is_named || (is_default && args.path.is_empty())) {
             continue;
         }
         let route = Route::Loopback(Loopback { path, cores: cores.clone(), port: args.port });
         let base = args.span.apply(TestPlan::new(Workload::UdpStream, route), Some(DEFAULT_TIME));
-        let base = base.with_rx_engine(args.rx_engine);
+        let base = TestPlan { flows, link_speed: args.rates.link_speed, ..base };
+        let base = args.drops.apply(base, args.rx_engine)?;
         let can_work = path == LocalPath::Lo || can_make_veth;
-        for mut plan in args.packets.plans(base, EngineChoice::All, rates.clone(), &args.cpus) {
+        for mut plan in args.packets.plans(base, EngineChoice::All, rates.clone(), &args.cpus)? {
             let needed = layout::workers_needed(
                 plan.per_second(),
                 plan.io.engine.unwrap_or(Engine::PORTABLE),
@@ -97,15 +104,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             let senders = needed.min(plan.streams.map_or(usize::MAX, |streams| streams as usize));
             let cores = Cores::choose(&plan.io.workers, &topology, senders)?;
             plan.route = Route::Loopback(Loopback { path, cores, port: args.port });
-            let suits_lo =
-                [plan.io.engine, plan.rx_engine].into_iter().flatten().all(Engine::uses_stack);
+            let suits_lo = flows.is_none()
+                && [plan.io.engine, plan.rx_engine].into_iter().flatten().all(Engine::uses_stack);
             if path == LocalPath::Lo && !suits_lo {
                 continue;
             }
             // Without root, the run on lo is enough.
             plan.is_optional |= !can_work && !is_named && suits_lo;
             // veth comes last and so is preferred: only there can AF_XDP be held against the stack.
-            if can_work {
+            if can_work && is_default {
                 sweep = Some(plan.clone());
             }
             plans.push(plan);
@@ -123,6 +130,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         && args.rx_engine != EngineChoice::Fastest
         && args.rates.given().is_none()
         && args.span.count.is_none()
+        && flows.is_none()
         && !has_variants;
     measurement.options.sweep = sweep.filter(|_| is_default_run);
     measurement.thresholds = args.thresholds;
@@ -131,6 +139,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 pub fn no_engine_for_lo() -> Error {
-    Error::usage("the lo path takes only the socket engines: send, mmsg and gso")
+    Error::usage("the lo path takes only the socket engines, send, mmsg and gso, and no ranges")
         .remedy("use --path veth for the others")
 }

@@ -10,6 +10,7 @@ use crate::boot::kexec::Installed;
 use crate::cli::boots::{self, Campaign, Delivery};
 use crate::cli::flags::guest::{self, GuestFlags};
 use crate::cli::flags::reboot::RebootFlags;
+use crate::cli::flags::values;
 use crate::cli::output::bar::Bar;
 use crate::cli::output::print;
 use crate::cli::output::result_file::{self, ResultFile};
@@ -21,6 +22,7 @@ use crate::host::system;
 use crate::host::veth::VethPair;
 use crate::measure::text::printable;
 use crate::measure::units;
+use crate::plan::LocalPath;
 use crate::record::{Document, System};
 use crate::report::terminal;
 use crate::sys::signal;
@@ -59,6 +61,9 @@ pub struct Args {
     /// The time of each run
     #[arg(short, long, value_parser = units::parse_positive_time, default_value = "1")]
     time: Duration,
+    /// Where the packets go. With a path that forwards, the same core does that too
+    #[arg(long, value_parser = values::private_path(), default_value = "veth")]
+    path: LocalPath,
     /// The guest's boot flags, to which each switch is added
     #[arg(long, value_name = "FLAGS", requires = "guest")]
     cmdline: Option<String>,
@@ -78,7 +83,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let repeats = args.repeat.unwrap_or(if args.runtime { DEFAULT_PAIRS } else { DEFAULT_BOOTS });
-    let request = Request { only: args.only.clone(), repeats, time: args.time };
+    let request = Request { only: args.only.clone(), repeats, path: args.path, time: args.time };
     if let Some(outcome) = boots::manage(&args.booting, &args.delivery) {
         outcome
     } else if let Some(kernel) = &args.guest {
@@ -88,7 +93,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     } else if args.runtime {
         at_run_time(args, &request)
     } else if args.measure {
-        measure_this_boot(args.time)
+        measure_this_boot(&request)
     } else if args.resume {
         signal::catch()?;
         campaign::resume().map(|()| ExitCode::SUCCESS)
@@ -102,8 +107,8 @@ fn this_system() -> System {
     System { mitigations: Some(mitigations::in_force(&system)), ..system }
 }
 
-fn measure_this_boot(time: Duration) -> Result<ExitCode> {
-    let mut result = probe::measure(time, probe::TRIALS_PER_BOOT)?;
+fn measure_this_boot(request: &Request) -> Result<ExitCode> {
+    let mut result = probe::measure(request.path, request.time, probe::TRIALS_PER_BOOT)?;
     for system in &mut result.systems {
         system.mitigations = Some(mitigations::in_force(system));
     }
@@ -115,7 +120,7 @@ fn start_campaign(args: &Args, request: &Request) -> Result<ExitCode> {
     let switches = request.select(mitigations::boot_switches(&this_system()))?;
     let kernel = Installed::running()?;
     // A host that cannot be measured is not worth a reboot.
-    probe::measure(Duration::from_millis(20), 1)?;
+    probe::measure(request.path, Duration::from_millis(20), 1)?;
     let side = |(name, flags)| Side::new(name, kernel.clone(), flags);
     let campaign = Campaign {
         sides: sides(&switches).into_iter().map(side).collect(),

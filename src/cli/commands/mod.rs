@@ -8,6 +8,7 @@ pub mod limits;
 pub mod loopback;
 pub mod mitigations;
 pub mod report;
+pub mod rfc2544;
 pub mod rtt;
 pub mod rx;
 pub mod search;

@@ -3,15 +3,15 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::cli::flags::common::{Cpus, Egress, Packets, Queues, Rates, Repeat};
+use crate::cli::flags::common::{Cpus, Packets, Queues, Rates, Repeat};
+use crate::cli::flags::flows::DropReasons;
 use crate::cli::flags::output::Output;
-use crate::cli::flags::peer::FarEnd;
+use crate::cli::flags::target::{RECEIVER, Target};
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
 use crate::error::Result;
-use crate::host::destination::HostPort;
 use crate::measure::units;
-use crate::plan::{DEFAULT_PORT, Direction, Limit, Rate, SearchPlan, TestPlan};
+use crate::plan::{Direction, Limit, Rate, SearchPlan, TestPlan};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -19,16 +19,13 @@ use crate::plan::{DEFAULT_PORT, Direction, Limit, Rate, SearchPlan, TestPlan};
 
 Examples:
   sudo xdpbench search --peer 10.0.0.2
+  sudo xdpbench search --iface p0 --rx-iface p1 --gateway 10.0.0.1 --frame-size 64,1518
   sudo xdpbench search --peer 10.0.0.2 -l 18,210,1472 --max-loss 0.1% -t 5 --workers 4")]
+#[command(mut_group(RECEIVER, |group| group.required(true)), mut_arg("to", Target::only_with_rx_iface))]
+#[command(mut_arg("streams", |arg| arg.conflicts_with("ranges")))]
 pub struct Args {
-    /// A host that runs xdpbench serve
-    #[arg(long, value_name = "HOST[:PORT]")]
-    peer: HostPort,
-    /// The peer's TCP and UDP port
-    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
-    port: u16,
     /// Have the peer send, and this host receive
-    #[arg(short = 'R', long)]
+    #[arg(short = 'R', long, conflicts_with = "rx_iface")]
     reverse: bool,
     /// How the receiving end receives
     #[arg(long, value_name = "ENGINE", value_parser = values::rx_engine(), default_value = "auto")]
@@ -49,9 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "RATE", value_parser = values::finite_pps)]
     min_pps: Option<f64>,
     #[command(flatten)]
-    far: FarEnd,
-    #[command(flatten)]
-    egress: Egress,
+    target: Target,
     #[command(flatten)]
     rates: Rates,
     #[command(flatten)]
@@ -64,23 +59,23 @@ pub struct Args {
     queues: Queues,
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    drops: DropReasons,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let direction = Direction::new(args.reverse, false);
-    args.egress.check_direction(direction)?;
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
     measurement.thresholds.min_pps = args.min_pps;
 
-    let (host, base) = args.far.locate(&args.peer, args.port, &args.egress.options())?;
+    let (host, base) = args.target.locate(Direction::new(args.reverse, false))?;
     let base = TestPlan {
-        direction,
+        link_speed: args.rates.link_speed,
         io: args.queues.io(),
         limit: Limit::time(args.time),
         warmup: args.warmup,
         search: Some(SearchPlan { max_loss: args.max_loss, trials_per_rate: args.trials.into() }),
-        ..base.with_rx_engine(args.rx_engine)
+        ..args.drops.apply(base, args.rx_engine)?
     };
     let ceilings = args.rates.given().unwrap_or_else(|| vec![Rate::Max]);
-    measurement.run(&args.packets.plans(base, EngineChoice::Auto, ceilings, &args.cpus), &host)
+    measurement.run(&args.packets.plans(base, EngineChoice::Auto, ceilings, &args.cpus)?, &host)
 }

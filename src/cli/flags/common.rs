@@ -120,6 +120,9 @@ pub struct Packets {
     /// Payload bytes, from 16 to what the MTU holds
     #[arg(short, long, value_name = "BYTES,...", value_parser = values::length, value_delimiter = ',', default_value = "16")]
     length: Vec<u16>,
+    /// Ethernet frame bytes with the FCS, in place of -l: 64,128,1518
+    #[arg(long, value_name = "BYTES,...", value_parser = values::frame_size, value_delimiter = ',', conflicts_with_all = ["length", "imix"])]
+    frame_size: Vec<u32>,
     /// Frames of 64, 594 and 1518 bytes, 7 to 4 to 1, in place of one length
     #[arg(long, conflicts_with = "length")]
     imix: bool,
@@ -149,10 +152,19 @@ impl Packets {
         default_engine: EngineChoice,
         rates: Vec<Rate>,
         cpus: &Cpus,
-    ) -> Vec<TestPlan> {
-        let lengths = self.length.iter().copied().map(Payload::Bytes);
+    ) -> Result<Vec<TestPlan>> {
+        let is_sized_by_frame = !self.frame_size.is_empty();
+        let payloads = match (self.imix, is_sized_by_frame) {
+            (true, _) => vec![Payload::Imix],
+            (_, true) => self
+                .frame_size
+                .iter()
+                .map(|&size| base.payload_of_frame(size))
+                .collect::<Result<_>>()?,
+            _ => self.length.iter().copied().map(Payload::Bytes).collect(),
+        };
         let matrix = Matrix {
-            payloads: if self.imix { vec![Payload::Imix] } else { lengths.collect() },
+            payloads,
             rates,
             engines: if self.engine.is_empty() {
                 vec![default_engine]
@@ -164,7 +176,7 @@ impl Packets {
             workers: cpus.list(),
         };
         let io = IoConfig { busy_poll: self.busy_poll, ..base.io };
-        matrix.expand(&TestPlan { io, burst: self.burst, ..base })
+        Ok(matrix.expand(&TestPlan { io, burst: self.burst, is_sized_by_frame, ..base }))
     }
 
     pub fn busy_polls(&self) -> bool {
@@ -172,7 +184,7 @@ impl Packets {
     }
 
     pub fn has_lists(&self) -> bool {
-        self.length.len() > 1 || self.streams.len() > 1
+        self.length.len() > 1 || self.frame_size.len() > 1 || self.streams.len() > 1
     }
 
     pub fn names_engine_or_batch(&self) -> bool {
@@ -191,12 +203,15 @@ impl Packets {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Traffic")]
 pub struct Rates {
-    /// Packets per second in all: 5M, 2.5Mpps, 5_000_000, or max
-    #[arg(long, value_name = "RATE,...", value_parser = values::pps, value_delimiter = ',')]
+    /// Packets per second in all: 5M, 2.5Mpps, 5_000_000, 50% of the link, or max
+    #[arg(long, value_name = "RATE,...", value_parser = values::pps_or_share, value_delimiter = ',')]
     pps: Vec<Rate>,
     /// Payload bits per second in all: 20M, 1G, or max
     #[arg(long, value_name = "RATE,...", value_parser = values::bitrate, value_delimiter = ',', conflicts_with = "pps")]
     bitrate: Vec<Rate>,
+    /// The link's bits per second, such as 10G [default: what the device reports]
+    #[arg(long, value_name = "RATE", value_parser = values::link_speed)]
+    pub link_speed: Option<f64>,
 }
 
 impl Rates {

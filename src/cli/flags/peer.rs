@@ -19,7 +19,7 @@ use crate::measure::units;
 use crate::plan::{Peer, Route, TestPlan, Workers, Workload};
 use crate::workload::udp_stream::receive_loop::MAX_SUBSCRIPTIONS;
 
-const DEFAULT_DRAIN: Duration = Duration::from_millis(500);
+pub const DEFAULT_DRAIN: Duration = Duration::from_millis(500);
 /// Well within the time after which a server takes its client for gone.
 const MAX_DRAIN: Duration = Duration::from_secs(10);
 

@@ -1,13 +1,14 @@
 //! The values of flags, from their text.
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::value_parser;
+use clap::{ValueEnum, value_parser};
 
 use crate::engine::Engine;
+use crate::host::veth::Forwarding;
 use crate::measure::units;
 use crate::packet::abi::STAMP_LEN;
 pub use crate::plan::EngineChoice;
-use crate::plan::{MAX_CONNECTIONS, Rate, Workers};
+use crate::plan::{LocalPath, MAX_CONNECTIONS, Rate, Workers};
 
 /// One value that is written as a list, such as `2-5,8`.
 #[derive(Debug, Clone)]
@@ -70,6 +71,61 @@ pub fn pps(text: &str) -> Result<Rate, String> {
     units::parse_pps(text).map(|pps| pps.map_or(Rate::Max, Rate::Pps))
 }
 
+/// As [`pps`], or a share of the link's rate.
+pub fn pps_or_share(text: &str) -> Result<Rate, String> {
+    if !text.trim_end().ends_with('%') {
+        return pps(text);
+    }
+    let share = units::parse_percent(text).ok().filter(|&share| share >= 1e-9);
+    share.map(Rate::Line).ok_or_else(|| "a share of the link is above 0% and up to 100%".into())
+}
+
+pub fn link_speed(text: &str) -> Result<f64, String> {
+    let speed = units::parse_bitrate(text).ok().flatten().filter(|&bits| bits >= 100e3);
+    speed.ok_or_else(|| "write bits per second from 100k up, such as 100M or 25G".into())
+}
+
+/// An Ethernet frame's bytes, with its FCS.
+pub fn frame_size(text: &str) -> Result<u32, String> {
+    let size = text.trim().parse().ok().filter(|size| (64..=65_535).contains(size));
+    size.ok_or_else(|| "write a frame's bytes with its FCS, from 64 to 65535".into())
+}
+
+/// A value of `--path`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum PathFlag {
+    /// Socket engines on 127.0.0.1, through this host's own firewall. Needs no root
+    Lo,
+    /// Every sending engine over a private veth pair, into one and the same receiver
+    Veth,
+    /// As veth, through a third namespace that routes
+    Route,
+    /// The same through a bridge
+    Bridge,
+    /// The same through an XDP program that redirects
+    XdpRedirect,
+}
+
+/// Any `--path` but `lo`.
+pub fn private_path() -> impl TypedValueParser<Value = LocalPath> {
+    let flags = PathFlag::value_variants().iter().filter(|&&flag| flag != PathFlag::Lo);
+    let names = flags.filter_map(|flag| Some(flag.to_possible_value()?.help(None::<&str>)));
+    PossibleValuesParser::new(names)
+        .try_map(|name| PathFlag::from_str(&name, false).map(Into::into))
+}
+
+impl From<PathFlag> for LocalPath {
+    fn from(flag: PathFlag) -> Self {
+        match flag {
+            PathFlag::Lo => Self::Lo,
+            PathFlag::Veth => Self::Veth,
+            PathFlag::Route => Self::Forwarded(Forwarding::Route),
+            PathFlag::Bridge => Self::Forwarded(Forwarding::Bridge),
+            PathFlag::XdpRedirect => Self::Forwarded(Forwarding::XdpRedirect),
+        }
+    }
+}
+
 pub fn bitrate(text: &str) -> Result<Rate, String> {
     units::parse_bitrate(text).map(|bits| bits.map_or(Rate::Max, Rate::Bits))
 }
@@ -92,6 +148,10 @@ fn engine_parser(
 
 pub fn sending_engine() -> impl TypedValueParser<Value = EngineChoice> {
     engine_parser(&["auto", "fastest", "all"], Engine::senders().collect())
+}
+
+pub fn one_sending_engine() -> impl TypedValueParser<Value = EngineChoice> {
+    engine_parser(&["auto", "fastest"], Engine::senders().collect())
 }
 
 /// For a receiver whose sender the command controls too.

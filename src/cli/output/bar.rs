@@ -1,5 +1,7 @@
 //! Progress in place on a terminal, and one line per step anywhere else.
 
+use std::time::Duration;
+
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::print;
@@ -8,6 +10,7 @@ use crate::measure::text::printable;
 /// The bar's positions.
 const STEPS: f64 = 10_000.0;
 const ONE_LINE: &str = "{bar:24} {percent:>3}%, {eta} left  {wide_msg}";
+const WITH_OWN_TIME: &str = "{bar:24} {percent:>3}%, {wide_msg}";
 const WITH_LINES: &str = "{bar:24} {percent:>3}%  {elapsed}\n{msg}";
 const WITHOUT_END: &str = "{elapsed}\n{msg}";
 
@@ -36,6 +39,13 @@ impl Bar {
         bar
     }
 
+    /// The same where the time that is left is known better than the bar could guess it.
+    pub fn count_down(&mut self, share: f64, left: Duration, message: &str) {
+        let unit = if left.as_secs() < 600 { 1 } else { 60 };
+        let left = humantime::format_duration(Duration::from_secs(left.as_secs() / unit * unit));
+        self.at(WITH_OWN_TIME, share).set_message(printable(&format!("{left} left  {message}")));
+    }
+
     /// The same with `lines` below it. Without `share`, the end is not known.
     pub fn show_lines(&mut self, share: Option<f64>, lines: &str) {
         let template = if share.is_some() { WITH_LINES } else { WITHOUT_END };
@@ -44,11 +54,10 @@ impl Bar {
 
     fn at(&mut self, template: &str, share: f64) -> &ProgressBar {
         let is_first = self.0.is_none();
-        let bar = self.0.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template(template)
-                .unwrap_or_else(|_| ProgressStyle::default_bar());
-            ProgressBar::new(STEPS as u64).with_style(style).with_finish(ProgressFinish::AndClear)
-        });
+        let new = || ProgressBar::new(STEPS as u64).with_finish(ProgressFinish::AndClear);
+        let bar = self.0.get_or_insert_with(new);
+        let style = ProgressStyle::with_template(template);
+        bar.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         bar.set_position((STEPS * share) as u64);
         if is_first {
             bar.reset_eta(); // the steps so far took time that the bar did not see

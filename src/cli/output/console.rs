@@ -117,6 +117,14 @@ impl ConsoleSink {
             (Event::Step { done, total, what }, _) => {
                 self.advance(done as f64 / total as f64, what);
             }
+            (Event::Countdown { elapsed, left, what }, _) => {
+                // Each later test is taken to last as long as this one.
+                let (done, total) = self.tests;
+                let each = elapsed + left;
+                let share = done as f64 + elapsed.div_duration_f64(each);
+                let left = left + each * (total - done - 1) as u32;
+                self.bar.count_down(share / total as f64, left, what);
+            }
             (Event::Activity(what), Detail::Full) => print::stderr(what),
             (Event::Activity(what), _) => self.advance(0.0, what),
         }

@@ -25,7 +25,7 @@ use crate::sys::bpf::count::Counter;
 
 pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
     let Some(receive) = &spec.receive else { return Ok(()) };
-    let Listen { device: Some(upper), ports, .. } = receive.listen else {
+    let Listen { device: Some(upper), .. } = receive.listen else {
         return Err(
             Error::new("an XDP program runs on one interface").remedy("name it with --iface")
         );
@@ -41,7 +41,7 @@ pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
             .remedy("leave it out, or receive with another engine"));
     }
     let mut filter = Filter::new(0);
-    ports.iter().for_each(|&port| filter.add_port(port));
+    receive.listen.add_to(&mut filter);
     // Packets that get past the program are counted from these.
     let (fallback, fallback_drops) =
         FallbackReceiver::new(listen::bind_ports(receive.listen, 1)?, false)?;
@@ -60,6 +60,7 @@ pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
             ))
             .remedy("try again later"));
         }
+        opened.resources.delays.push(counter.delays.clone());
         counters.push(counter);
         opened.resources.guards.push(Box::new(program));
         info.rx_devices.push(spec.network.await_carrier(&device.link)?);
@@ -119,6 +120,7 @@ impl KernelCount for Counters {
             streams.extend(counted.streams.into_iter().map(|(id, counts)| Stream {
                 key: Key(id.key),
                 sequence: counts.sequence,
+                queue: id.queue as u32,
                 jitter: Jitter::new(0, 0),
                 gaps: counts.gaps,
                 reordered: counts.reordered,

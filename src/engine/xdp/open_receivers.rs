@@ -65,8 +65,7 @@ pub fn open(
     mode: Mode,
     opened: &mut OpenEngine,
 ) -> Result<()> {
-    let Listen { device: Some(upper), ports, longest, shared_with_sender, .. } = receive.listen
-    else {
+    let Listen { device: Some(upper), longest, shared_with_sender, .. } = receive.listen else {
         return Err(Error::new("AF_XDP listens on one interface").remedy("name it with --iface"));
     };
     let info = &mut opened.info;
@@ -88,10 +87,11 @@ pub fn open(
 
         let takes_unmarked = spec.adopted.is_some().into();
         let mut filter = Filter { takes_unmarked, ..Filter::new(max_frame as u32) };
-        ports.iter().for_each(|&port| filter.add_port(port));
+        receive.listen.add_to(&mut filter);
         let program = Program::attach(spec.network, device, mode == Mode::Copy, info)?;
         let program = drops.programs.push_mut(program);
         program.set_filter(&filter)?;
+        opened.resources.delays.push(program.redirector().delays.clone());
 
         // Attaching may have reset the link and changed the number of queues.
         let device = spec.network.await_carrier(&device.link)?;

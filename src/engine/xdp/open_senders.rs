@@ -13,6 +13,8 @@ use crate::error::{Error, Result};
 use crate::host::device::Device;
 use crate::host::drivers::ZeroCopyRule;
 use crate::host::{privileges, xdp_limits};
+use crate::measure::pacer::share;
+use crate::packet::flow_stamper::FlowCursor;
 use crate::sys::socket::SEND_BUFFER_FORCE;
 use crate::sys::xsk::{Config, Mode, RxConfig, TxQueue};
 
@@ -58,7 +60,8 @@ pub fn open(
     let watch = QdiscWatch::start(network, &device)?;
 
     let mut senders = Vec::new();
-    for worker in send.workers {
+    let mut first_flow = 0;
+    for (index, worker) in send.workers.iter().enumerate() {
         let config = Config {
             device: device.link.index,
             queue: worker.queue,
@@ -83,13 +86,13 @@ pub fn open(
         info.setup.tx_budget = queue.budget;
         info.setup.frames = Some(queue.frames() as u32);
         let streams = worker.streams.clone();
-        senders.push(watch.guard(XdpSender::new(
-            queue,
-            &templates,
-            streams,
-            batch,
-            spec.busy_poll,
-        )));
+        let mut sender = XdpSender::new(queue, &templates, streams, batch, spec.busy_poll);
+        if let Some(flows) = send.flows {
+            // The workers start apart, so that as many packets as flows use each flow once.
+            sender.flows = Some(FlowCursor::new(flows, first_flow % flows.count));
+            first_flow += share(Some(flows.count.into()), index, send.workers.len()) as u32;
+        }
+        senders.push(watch.guard(sender));
     }
     info.setup.frame_stride_bytes = Some(stride as u32);
     info.counted_by("AF_XDP completions, less the frames that the kernel reported dropped");

@@ -4,6 +4,7 @@
 //! frame and completes it all the same, so sent = completed − EBUSY.
 
 use crate::engine::transmit::{Burst, Sent, Transmit};
+use crate::packet::flow_stamper::{BEFORE_UDP, FlowCursor};
 use crate::packet::frame::{Ports, Template};
 use crate::sys::stopwatch;
 use crate::sys::xsk::{Mode, TxQueue};
@@ -22,6 +23,8 @@ struct Pool {
 }
 
 pub struct XdpSender {
+    /// With this, the templates have no addresses.
+    pub flows: Option<FlowCursor>,
     queue: TxQueue,
     pools: Vec<Pool>,
     streams: Vec<Ports>,
@@ -49,7 +52,7 @@ impl XdpSender {
             dropped: 0,
         };
         let pools = templates.iter().map(pool).collect();
-        Self { queue, pools, streams, batch, busy_poll, backlog: None, syscalls: 0 }
+        Self { flows: None, queue, pools, streams, batch, busy_poll, backlog: None, syscalls: 0 }
     }
 
     #[inline]
@@ -74,6 +77,19 @@ impl XdpSender {
         } else {
             self.queue.submit(burst.size, most, offset, |udp| stamper.stamp(udp))
         };
+        pool.submitted += count as u64;
+        count
+    }
+
+    /// Out of line, so that the loop for one flow keeps its registers.
+    #[inline(never)]
+    fn submit_flows(&mut self, burst: &Burst) -> usize {
+        let Self { flows: Some(flows), queue, pools, .. } = self else { return 0 };
+        let pool = &mut pools[burst.size];
+        let offset = pool.template.udp_offset - BEFORE_UDP;
+        let count = flows.stamp(&pool.template, burst.first, |mut stamper| {
+            queue.submit(burst.size, burst.count as usize, offset, |window| stamper.stamp(window))
+        });
         pool.submitted += count as u64;
         count
     }
@@ -113,7 +129,11 @@ impl XdpSender {
 
 impl Transmit for XdpSender {
     fn send(&mut self, burst: &Burst) -> CallResult<u32> {
-        let count = if self.backlog.is_none() { self.submit(burst) } else { 0 };
+        let count = match (self.backlog, &self.flows) {
+            (Some(_), _) => 0,
+            (None, None) => self.submit(burst),
+            (None, Some(_)) => self.submit_flows(burst),
+        };
         if count > 0 && self.queue.info.mode == Mode::Copy {
             self.backlog = Some(burst.size);
         }

@@ -7,6 +7,7 @@ use crate::host::device::{Device, LowerDevices};
 use crate::host::network::Network;
 use crate::host::{refusal, xdp_limits};
 use crate::packet::frame::{Headers, Template};
+use crate::packet::range;
 use crate::record::BindMode;
 use crate::sys::xsk::{self, Config, Mode, QueueInfo, RxQueue, TxConfig, TxQueue};
 use crate::sys::{CallError, Errno};
@@ -45,12 +46,14 @@ pub fn frames_to_send(network: &Network, spec: &SendSpec<'_>) -> Result<(Device,
         return Err(Error::new(format!("{} tags its frames already", path.device.name()))
             .remedy("leave out --vlan, or name the parent interface"));
     }
+    // Each flow's addresses are added to the checksums of a frame that has none.
+    let blank = spec.flows.map(|flows| range::to_address(0, flows.is_ipv4));
     let headers = Headers {
         source_mac: path.device.link.mac.unwrap_or_default(),
         destination_mac: path.next_hop.unwrap_or_default(),
         vlan: vlan.or(path.options.vlan),
-        source: path.source,
-        destination: path.destination.ip(),
+        source: blank.unwrap_or(path.source),
+        destination: blank.unwrap_or(path.destination.ip()),
         dscp: path.options.dscp.unwrap_or(0),
         ttl: path.options.ttl.unwrap_or(DEFAULT_TTL),
     };

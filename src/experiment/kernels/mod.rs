@@ -161,8 +161,10 @@ impl Kernels<'_> {
             deadline: self.machine.deadline,
             ..Guest::new(config.kernel)
         };
-        // Without the module, veth may be built in. If it is not, `loopback` says so.
-        guest.modules.extend(config.kernel.has_module("veth").then(|| "veth".into()));
+        // Without its module, a device may be built in. If it is not, `loopback` says so.
+        let has_bridge = self.arguments.iter().any(|argument| argument == "--path=bridge");
+        let modules = ["veth"].into_iter().chain(has_bridge.then_some("bridge"));
+        guest.modules.extend(modules.filter(|it| config.kernel.has_module(it)).map(String::from));
         if self.counts_instructions() {
             guest.programs.push(instructions::LAUNCHER[0].into());
         }

@@ -11,6 +11,7 @@ use super::kernels::{BootConfig, Kernels, Machine};
 use crate::boot::Kernel;
 use crate::error::{Error, Result};
 use crate::host::mitigations::{self, Switch, runtime};
+use crate::plan::LocalPath;
 use crate::record::Document;
 use crate::sys::signal;
 
@@ -19,6 +20,7 @@ pub struct Request {
     /// Empty is every switch.
     pub only: Vec<String>,
     pub repeats: u32,
+    pub path: LocalPath,
     /// Of each trial.
     pub time: Duration,
 }
@@ -53,7 +55,7 @@ impl Request {
     /// The arguments of the xdpbench that measures one boot.
     pub fn arguments(&self) -> Vec<String> {
         let time = format!("--time={}", self.time.as_secs_f64());
-        vec!["mitigations".into(), "--measure".into(), time]
+        vec!["mitigations".into(), "--measure".into(), time, format!("--path={}", self.path.kind())]
     }
 
     /// About how long that takes.
@@ -101,7 +103,7 @@ impl Request {
         mut progress: impl FnMut(usize, usize, &str),
     ) -> Vec<Error> {
         let measure = || {
-            let mut result = probe::measure(self.time, 1)?;
+            let mut result = probe::measure(self.path, self.time, 1)?;
             result.systems.iter_mut().for_each(|it| it.mitigations = Some(runtime::in_force()));
             Ok(result)
         };

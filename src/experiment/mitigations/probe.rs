@@ -24,19 +24,24 @@ pub const ENGINES: [Engine; 3] = [Engine::Send, Engine::Mmsg, Engine::XdpCopy];
 pub const TRIALS_PER_BOOT: u32 = 3;
 
 /// One run for each engine: the median of `trials` that take `time` each.
-pub fn measure(time: Duration, trials: u32) -> Result<Document> {
+pub fn measure(path: LocalPath, time: Duration, trials: u32) -> Result<Document> {
     VethPair::check_allowed()?;
     let topology = Topology::read()?;
     let one_core = Cores::choose(&Workers::Count(1), &topology, 1)?;
     let two_cores = Cores::choose(&Workers::Default, &topology, 1)?;
     // Without privilege, or on a kernel without XDP, a thread has to receive.
-    run(&one_core, Some(Engine::XdpCount), time, trials)
-        .or_else(|_| run(&two_cores, Some(Engine::PORTABLE), time, trials))
+    run(path, &one_core, Some(Engine::XdpCount), time, trials)
+        .or_else(|_| run(path, &two_cores, Some(Engine::PORTABLE), time, trials))
 }
 
-fn run(cores: &Cores, rx_engine: Option<Engine>, time: Duration, trials: u32) -> Result<Document> {
-    let route =
-        Route::Loopback(Loopback { path: LocalPath::Veth, cores: cores.clone(), port: None });
+fn run(
+    path: LocalPath,
+    cores: &Cores,
+    rx_engine: Option<Engine>,
+    time: Duration,
+    trials: u32,
+) -> Result<Document> {
+    let route = Route::Loopback(Loopback { path, cores: cores.clone(), port: None });
     let plans = ENGINES.map(|engine| TestPlan {
         io: IoConfig { engine: Some(engine), ..IoConfig::default() },
         rx_engine,

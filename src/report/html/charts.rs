@@ -172,5 +172,12 @@ pub fn latencies(panel: &Panel) -> Markup {
         Some(Row { entry, picture, figure })
     });
     let key = legend(&["median", "p99", "p99.9"].map(String::from));
-    chart("Round-trip time", key, &rows.collect::<Vec<_>>())
+    let mut runs = panel.entries.iter().flat_map(|entry| &entry.series.runs);
+    let is_one_way =
+        runs.any(|run| run.latency.as_ref().is_some_and(|it| it.one_way == Some(true)));
+    chart(
+        if is_one_way { "One-way time" } else { "Round-trip time" },
+        key,
+        &rows.collect::<Vec<_>>(),
+    )
 }

@@ -10,6 +10,7 @@ use self::bars::Bars;
 use super::bill::{self, Bill};
 use super::curves;
 use super::overview::{Overview, Panel};
+use super::rfc2544::{DEPARTURES, Sheet};
 use super::scorecard::{BEST_MARK, Column, Scorecard};
 use super::table::Table;
 use crate::measure::text::{anchor, printable};
@@ -38,6 +39,7 @@ pub fn render(document: &Document, title: Option<&str>) -> String {
             body {
                 h1 { (title) }
                 @for bill in &Bill::all(document) { (bill_section(bill)) }
+                @for sheet in &Sheet::all(document) { (rfc2544_section(sheet)) }
                 (scorecard(&overview.scorecard))
                 @if !overview.notes.warnings.is_empty() {
                     section.warnings { h2 { "Warnings" } (list(&overview.notes.warnings)) }
@@ -74,6 +76,9 @@ pub fn svg_files(document: &Document, title: Option<&str>) -> Vec<(String, Strin
     );
     for bars in Bill::all(document).iter().filter_map(Bars::of_bill) {
         charts.push(("mitigations".into(), svg::bars(&bars, title)));
+    }
+    for chart in Sheet::all(document).iter().flat_map(Sheet::charts) {
+        charts.push((format!("rfc2544 {}", chart.title), svg::curves_file(&chart, title)));
     }
     for panel in &overview.panels {
         let kind = panel.title.split(" (").next().unwrap_or_default();
@@ -175,6 +180,18 @@ fn bill_section(bill: &Bill) -> Markup {
                 summary { "As tables" }
                 @for it in bill.tables() { h3 { (printable(&it.title)) } (table(&it)) }
             }
+        }
+    }
+}
+
+fn rfc2544_section(sheet: &Sheet) -> Markup {
+    html! {
+        section {
+            h2 { (printable(&sheet.title)) }
+            div.curves { @for chart in &sheet.charts() { (svg::curves_figure(chart)) } }
+            @for it in sheet.tables().iter().rev() { h3 { (it.title) } (table(it)) }
+            h3 { (DEPARTURES) }
+            (list(&sheet.departures()))
         }
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use aya::maps::{Array, HashMap, MapData, PerCpuArray, PerCpuHashMap, PerCpuValues};
 
+use super::delays::DelayRecorder;
 use super::{Buffers, Object, XdpProgram, failed};
 use crate::measure::counted::{
     ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId,
@@ -23,6 +24,7 @@ const WRITING: &str = "setting up the program's counts";
 /// [`ALL_RUNS`].
 pub struct Counter {
     pub program: XdpProgram,
+    pub delays: DelayRecorder,
     options: CountOptions,
     options_map: Array<MapData, CountOptions>,
     verdicts: PerCpuArray<MapData, Verdicts>,
@@ -44,6 +46,7 @@ impl Counter {
         let mut counter = Self {
             program: object.xdp_program("xdpbench_count", buffers)?,
             options: CountOptions { is_generic: is_generic.into(), ..CountOptions::default() },
+            delays: DelayRecorder::of(&mut object)?,
             options_map: object.map("OPTIONS")?,
             verdicts: object.map("VERDICTS")?,
             runs: object.map("RUNS")?,

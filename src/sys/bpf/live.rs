@@ -3,7 +3,6 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use aya::maps::{Array, IterableMap, Map, MapData};
-use aya::programs::RawTracePoint;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::{Buffers, Object, XdpProgram, command, failed};
@@ -27,10 +26,7 @@ impl LiveFrames {
         for (name, event) in
             [("xdpbench_sent", "xdp_devmap_xmit"), ("xdpbench_denied", "xdp_redirect_err")]
         {
-            let attached = object.program::<RawTracePoint>(name).and_then(|counter| {
-                counter.load()?;
-                counter.attach(event)
-            });
+            let attached = object.attach_to_tracepoint(name, event);
             attached.map_err(failed("attaching to the XDP tracepoints"))?;
         }
         Ok(Self { program, states: object.map("LIVE")?, _object: object })

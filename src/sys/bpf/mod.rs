@@ -3,6 +3,9 @@
 
 mod command;
 pub mod count;
+pub mod delays;
+pub mod dropped;
+pub mod forward;
 pub mod live;
 pub mod redirect;
 
@@ -10,13 +13,14 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use aya::maps::{Map, MapError};
-use aya::programs::{Program, ProgramError, ProgramFd, Xdp};
+use aya::programs::{Program, ProgramError, ProgramFd, RawTracePoint, Xdp};
 use aya::{Ebpf, EbpfLoader, Pod};
 
 pub use self::command::AttachMode;
 use super::{Call, CallError, CallResult, Errno};
 use crate::measure::counted::{CountOptions, RunCounts, StreamCounts, StreamId};
-use crate::packet::abi::{Filter, Live, Verdicts};
+use crate::measure::delays::{DelayOptions, Delays};
+use crate::packet::abi::{DropFilter, Filter, Live, Verdicts};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("xdpbench.bpf.o");
 
@@ -35,6 +39,12 @@ unsafe impl Pod for RunCounts {}
 unsafe impl Pod for StreamId {}
 // SAFETY: integers, without padding.
 unsafe impl Pod for StreamCounts {}
+// SAFETY: integers, without padding.
+unsafe impl Pod for DelayOptions {}
+// SAFETY: integers, without padding.
+unsafe impl Pod for Delays {}
+// SAFETY: integers, without padding.
+unsafe impl Pod for DropFilter {}
 
 /// Whether a program accepts frames that span several buffers, as jumbo frames do. Linux 5.18.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,6 +119,13 @@ impl Object {
             Ok(program.fd()?.try_clone()?)
         });
         loaded.map(XdpProgram).map_err(failed("bpf(BPF_PROG_LOAD)"))
+    }
+
+    /// The program stays attached for as long as the object lives.
+    fn attach_to_tracepoint(&mut self, name: &str, event: &str) -> Result<(), ProgramError> {
+        let program = self.program::<RawTracePoint>(name)?;
+        program.load()?;
+        program.attach(event).map(drop)
     }
 
     fn map<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> CallResult<M> {

@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use aya::maps::{Array, MapData, PerCpuArray, XskMap};
 
+use super::delays::DelayRecorder;
 use super::{Buffers, Object, XdpProgram, failed};
 use crate::packet::abi::{Filter, Verdicts};
 use crate::sys::CallResult;
@@ -13,6 +14,7 @@ use crate::sys::xsk::Socket;
 pub struct Redirector {
     pub program: XdpProgram,
     pub buffers: Buffers,
+    pub delays: DelayRecorder,
     filter: Array<MapData, Filter>,
     sockets: XskMap<MapData>,
     verdicts: PerCpuArray<MapData, Verdicts>,
@@ -25,6 +27,7 @@ impl Redirector {
         Ok(Self {
             program: object.xdp_program("xdpbench_rx", buffers)?,
             buffers,
+            delays: DelayRecorder::of(&mut object)?,
             filter: object.map("FILTER")?,
             sockets: object.map("SOCKETS")?,
             verdicts: object.map("VERDICTS")?,

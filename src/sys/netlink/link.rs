@@ -208,25 +208,37 @@ impl Netlink {
         self.request("RTM_NEWLINK", RTM_NEWLINK, 0, header(index, libc::IFF_UP)).map(drop)
     }
 
-    /// Makes a pair of devices, both called `name`: one here, and one in the namespace `far`.
+    pub fn set_master(&self, index: u32, master: u32) -> CallResult<()> {
+        let body = header(index, 0).with(IFLA_MASTER, master.to_ne_bytes());
+        self.request("RTM_NEWLINK", RTM_NEWLINK, 0, body).map(drop)
+    }
+
+    /// Makes a bridge that is up.
+    pub fn add_bridge(&self, name: &str) -> CallResult<()> {
+        let info = Body::default().with_text(IFLA_INFO_KIND, "bridge");
+        let body = header(0, libc::IFF_UP).with_text(IFLA_IFNAME, name).with(IFLA_LINKINFO, info);
+        self.request("creating a bridge", RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, body).map(drop)
+    }
+
+    /// Makes a pair of devices: the first of `names` here, and the second in the namespace `far`.
     pub fn add_veth(
         &self,
-        name: &str,
+        names: [&str; 2],
         far: BorrowedFd<'_>,
         queues: u32,
         mtu: u32,
     ) -> CallResult<()> {
-        let end = || {
+        let end = |name| {
             header(0, 0)
                 .with_text(IFLA_IFNAME, name)
                 .with(IFLA_MTU, mtu.to_ne_bytes())
                 .with(IFLA_NUM_RX_QUEUES, queues.to_ne_bytes())
                 .with(IFLA_NUM_TX_QUEUES, queues.to_ne_bytes())
         };
-        let peer = end().with(IFLA_NET_NS_FD, far.as_raw_fd().to_ne_bytes());
+        let peer = end(names[1]).with(IFLA_NET_NS_FD, far.as_raw_fd().to_ne_bytes());
         let data = Body::default().with(VETH_INFO_PEER, peer);
         let info = Body::default().with_text(IFLA_INFO_KIND, "veth").with(IFLA_INFO_DATA, data);
-        let body = end().with(IFLA_LINKINFO, info);
+        let body = end(names[0]).with(IFLA_LINKINFO, info);
         self.request("creating a veth pair", RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, body).map(drop)
     }
 }

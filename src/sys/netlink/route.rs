@@ -231,6 +231,31 @@ impl Netlink {
         self.request("RTM_NEWNEIGH", RTM_NEWNEIGH, NLM_F_CREATE, body).map(drop)
     }
 
+    /// Tells the bridge that `port` belongs to that `mac` is behind it.
+    pub fn add_bridge_entry(&self, port: u32, mac: Mac) -> CallResult<()> {
+        let header = NdMsg {
+            ndm_family: libc::AF_BRIDGE as u8,
+            ndm_ifindex: port,
+            ndm_state: libc::NUD_NOARP,
+            ndm_flags: libc::NTF_MASTER,
+            ..NdMsg::default()
+        };
+        let body = Body::new(header).with(NDA_LLADDR, mac.0);
+        self.request("RTM_NEWNEIGH", RTM_NEWNEIGH, NLM_F_CREATE, body).map(drop)
+    }
+
+    pub fn add_default_route(&self, gateway: IpAddr) -> CallResult<()> {
+        let header = RtMsg {
+            rtm_family: family(gateway),
+            rtm_table: libc::RT_TABLE_MAIN,
+            rtm_protocol: libc::RTPROT_STATIC,
+            rtm_type: libc::RTN_UNICAST,
+            ..RtMsg::default()
+        };
+        let body = Body::new(header).with(RTA_GATEWAY, octets(gateway));
+        self.request("RTM_NEWROUTE", libc::RTM_NEWROUTE, NLM_F_CREATE, body).map(drop)
+    }
+
     /// All zero for a device without a qdisc.
     pub fn qdisc_statistics(&self, device: u32) -> CallResult<QdiscStatistics> {
         let body = Body::new(TcMsg::default());

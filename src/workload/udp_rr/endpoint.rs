@@ -134,6 +134,7 @@ impl<L: RrLoop> RrEndpoint<L> {
             busy_poll: io.busy_poll,
             verify_checksums: false,
             send: Some(SendSpec {
+                flows: None,
                 path,
                 workers: &workers,
                 lengths: &[length],

@@ -14,7 +14,7 @@ use crate::plan::{IoConfig, MAX_STREAMS, Workers};
 use crate::record::{Note, NoteCode};
 
 /// Fixed, so that a stream lands on the same receive queue in every run.
-const FIRST_SOURCE_PORT: u16 = 49_152;
+pub(super) const FIRST_SOURCE_PORT: u16 = 49_152;
 
 #[derive(Debug, Clone)]
 pub enum Streams {

@@ -21,6 +21,7 @@ pub struct Sender<'a> {
     pub engine: Engine,
     pub device: &'a Device,
     pub path: &'a Path,
+    pub has_flows: bool,
 }
 
 /// What the workers saw, as shares of their time or of their calls.
@@ -117,7 +118,7 @@ impl Sender<'_> {
         let needs_queues =
             self.engine.capabilities().binds_queues && self.device.tx_queues() as usize <= workers;
         let more = if needs_queues { "more queues and --workers" } else { "more --workers" };
-        match advice::faster_engine(self.engine, self.device, self.path) {
+        match advice::faster_engine(self.engine, self.device, self.path, self.has_flows) {
             Some(flag) => format!("{more}, or {flag}"),
             None => more.into(),
         }

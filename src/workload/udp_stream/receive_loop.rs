@@ -234,7 +234,11 @@ impl ReceiveTask {
                 step.record_stall(step.now_ns - last_poll_ns);
             }
             match by_port {
-                None => receiver.deliver(step),
+                None => {
+                    let queue = receiver.queue().unwrap_or(0);
+                    step.subscriptions.iter_mut().for_each(|it| it.tally.queue = queue);
+                    receiver.deliver(step);
+                }
                 Some(streams) => receiver.deliver(&mut PortReader { streams, step }),
             }
         });

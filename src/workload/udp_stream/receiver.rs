@@ -12,13 +12,15 @@ use crate::error::{Error, Result};
 use crate::host::counters::CounterBaseline;
 use crate::host::network::Network;
 use crate::host::{interrupts, rss};
+use crate::measure::latency::Latencies;
 use crate::measure::settlement::{self, Settlement};
 use crate::measure::tally::Tally;
 use crate::measure::units::{grouped, nanoseconds};
 use crate::packet::stamp::{Key, Kind};
 use crate::plan::{Stage, StageKind};
 use crate::record::{End, Note, NoteCode, Worker};
-use crate::sys::clock;
+use crate::sys::bpf::delays::DelayRecorder;
+use crate::sys::{CallResult, clock};
 use crate::worker::counters::Counts;
 use crate::workload::cpu::CpuAccounting;
 use crate::workload::endpoint::{Drops, Endpoint, EndpointReport, Progress, Stopped, not_started};
@@ -40,6 +42,14 @@ pub struct ReceiverSpec {
     pub streams: Option<u32>,
     /// The IP version decides how RSS spreads the streams.
     pub is_ipv4: bool,
+    /// The sender is on this host, and marks packets for their one-way delay.
+    pub times_packets: bool,
+}
+
+impl ReceiverSpec {
+    pub fn new(pool: Arc<RxPool>, streams: Option<u32>, is_ipv4: bool) -> Self {
+        Self { pool, streams, is_ipv4, times_packets: false }
+    }
 }
 
 pub struct UdpReceiver {
@@ -154,7 +164,7 @@ impl UdpReceiver {
             (
                 totals.split_streams,
                 NoteCode::SplitStreams,
-                "streams reached several workers, which cannot see reordering between them",
+                "streams arrived on several queues, and reordering between those is not seen",
             ),
         ];
         for (count, code, what) in counts {
@@ -188,8 +198,9 @@ impl Endpoint for UdpReceiver {
         } else {
             Kind::Data
         };
-        let subscribe = |_| {
-            let mut tally = Tally::new(run, capacity, packet_limit);
+        let subscribe = |worker: &Worker| {
+            let on_each_queue = capacity * (worker.queues.len() + 1);
+            let mut tally = Tally::new(run, on_each_queue.min(ANY_RUN_STREAMS), packet_limit);
             tally.kind = kind;
             Subscription::new(tally, reply_to.clone())
         };
@@ -197,8 +208,11 @@ impl Endpoint for UdpReceiver {
         let has_threaded_napi = pool.info.setup.threaded_napi == Some(true);
         let monitor = Monitor::start(&self.network, &pool.info.rx_devices, has_threaded_napi)?;
         let start_ns = clock::now_ns();
-        let in_kernel =
-            InKernel::begin(&pool.resources, run.map(|run| Key::new(kind, 0, run)), packet_limit)?;
+        let key = run.map(|run| Key::new(kind, 0, run));
+        let in_kernel = InKernel::begin(&pool.resources, key, packet_limit)?;
+        if let Some(key) = key.filter(|_| self.spec.times_packets) {
+            pool.resources.delays.iter().try_for_each(|recorder| recorder.begin(key.0))?;
+        }
         self.running = Some(Running {
             monitor,
             in_kernel,
@@ -278,6 +292,10 @@ impl Endpoint for UdpReceiver {
             socket: drops.socket_overrun,
         };
         report.end.counters = rise.errors.0;
+        if self.spec.times_packets {
+            let delays = pool.resources.delays.iter().map(DelayRecorder::end);
+            report.latency = Latencies::one_way(&delays.collect::<CallResult<Vec<_>>>()?.concat())?;
+        }
         for (worker, subscription) in report.end.workers.iter_mut().zip(&running.subscriptions) {
             worker.packets = Some(subscription.counts.load().packets);
         }

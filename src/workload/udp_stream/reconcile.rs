@@ -20,6 +20,9 @@ pub fn reconcile(
         return result;
     };
     if let Some(sender) = sender {
+        if let Some(latency) = &mut receiver.latency {
+            latency.resolution_ns = sender.latency_resolution_ns;
+        }
         discount_other_traffic(sender, &receiver.end);
         result.notes.extend(match_counts(&sender.end, &mut receiver.end));
         result.ledger = ledger(sender, receiver);

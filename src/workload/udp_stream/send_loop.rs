@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use super::timer::Timer;
 use crate::engine::transmit::{Burst, Sent, Transmit};
 use crate::measure::pacer::Pacer;
 use crate::packet::payload::Format;
@@ -94,6 +95,7 @@ pub(super) struct SendJob {
     pub limit: Limit,
     /// Another worker needs the same CPU, so waiting must not spin.
     pub shares_cpu: bool,
+    pub timer: Option<Timer>,
 }
 
 #[derive(Clone, Copy)]
@@ -138,6 +140,7 @@ pub(super) struct SendReport {
     /// The worker was stopped before its limit.
     pub was_stopped: bool,
     pub fault: Option<SendFault>,
+    pub timer: Option<Timer>,
 }
 
 pub(super) struct SendTask {
@@ -164,6 +167,7 @@ impl Task for SendTask {
         }
         report.sent = self.engine.sent() - before;
         report.batch = self.engine.batch();
+        report.timer = job.timer;
         report
     }
 
@@ -236,7 +240,15 @@ impl SendTask {
             }
 
             let stream = job.step.stream;
-            let taken = job.step.send(engine, most, now)?;
+            let taken = match &mut job.timer {
+                None => job.step.send(engine, most, now)?,
+                Some(timer) => {
+                    let taken = before.packets + before.dropped + report.offered;
+                    timer.send(engine, (most, now), taken, |engine, most, now| {
+                        job.step.send(engine, most, now)
+                    })?
+                }
+            };
             self.user_time.end(taken > 0);
             if taken > 0 {
                 credit -= taken;
@@ -362,7 +374,8 @@ mod tests {
                 .unwrap();
         let step = SendStep::new(Format::Stamp, keys(1), vec![5]);
         let limit = Limit { time: None, count: Some(250) };
-        pool.start(vec![SendJob { step, pacing: None, limit, shares_cpu: true }]).unwrap();
+        pool.start(vec![SendJob { step, pacing: None, limit, shares_cpu: true, timer: None }])
+            .unwrap();
         while !pool.is_over() {
             thread::park();
         }

@@ -1,12 +1,14 @@
 //! The sending endpoint: opens the engine, and gives each worker its share of a stage.
 
+use std::net::SocketAddr;
 use std::slice;
 use std::sync::Arc;
 
 use super::account::Accountant;
-use super::layout::{self, Layout, Streams};
+use super::layout::{self, FIRST_SOURCE_PORT, Layout, Streams};
 use super::limit;
-use super::send_loop::{SendFault, SendJob, SendStep, SendTask, WorkerPacing};
+use super::send_loop::{SendFault, SendJob, SendReport, SendStep, SendTask, WorkerPacing};
+use super::timer::Timer;
 use crate::engine::opened::{OpenEngine, Resources};
 use crate::engine::spec::{AdoptedSockets, OpenSpec, SendSpec, TxAssignment};
 use crate::engine::{self, Engine, advice};
@@ -15,8 +17,10 @@ use crate::host::device::Device;
 use crate::host::interrupts;
 use crate::host::network::Network;
 use crate::host::path::Path;
+use crate::measure::framing;
 use crate::measure::pacer::share;
 use crate::measure::units::list;
+use crate::packet::flows::FlowRanges;
 use crate::packet::payload::Format;
 use crate::packet::stamp::{Key, Kind};
 use crate::plan::{IoConfig, Limit, Payload, Stage, StageKind, TestPlan, Workers};
@@ -31,6 +35,10 @@ use crate::workload::monitor::Monitor;
 const CATCH_UP_NS: u64 = 100_000_000;
 /// With [`Pacing::PerStream`], the turn passes to the next stream at least this often.
 const TURNS_PER_SECOND: f64 = 10_000.0;
+/// A worker sends a packet to be timed at most this often, as each takes a call of its own.
+const TIMED_PER_SECOND: f64 = 10_000.0;
+/// Where calls are dear, this share of them at most.
+const TIMED_SHARE_OF_CALLS: f64 = 0.1;
 
 #[derive(Clone)]
 pub struct SenderSpec {
@@ -38,6 +46,7 @@ pub struct SenderSpec {
     pub io: IoConfig,
     pub payload: Payload,
     pub streams: Streams,
+    pub flows: Option<FlowRanges>,
     /// The rate that decides the number of workers, where `io` leaves that open.
     pub pps: Option<f64>,
     /// The CPUs of this test's receiver, if it is on the same host.
@@ -63,6 +72,7 @@ impl SenderSpec {
             io,
             payload,
             streams,
+            flows: None,
             pps: None,
             receiver_cpus: Vec::new(),
             format: Format::Stamp,
@@ -76,6 +86,7 @@ impl SenderSpec {
         let streams = plan.streams.map_or(Streams::OnePerWorker, Streams::Count);
         Self {
             pps: plan.per_second(),
+            flows: plan.flows,
             ..Self::new(path.clone(), plan.io.clone(), plan.payload, streams)
         }
     }
@@ -137,6 +148,9 @@ impl UdpSender {
             path,
             workers: &workers,
             lengths: &lengths,
+            flows: spec.flows.map(|ranges| {
+                ranges.between(SocketAddr::new(path.source, FIRST_SOURCE_PORT), path.destination)
+            }),
             has_fixed_queues: io.queues.is_some(),
             has_fixed_ports: matches!(spec.streams, Streams::Exactly(_)),
         };
@@ -222,7 +236,29 @@ impl UdpSender {
             pacing,
             limit: Limit { count: Some(count), ..stage.limit },
             shares_cpu: self.spec.receiver_cpus.contains(&worker.cpu),
+            timer: self.spec.path.ends_on_this_host.then(|| self.timer()),
         }
+    }
+
+    fn timer(&self) -> Timer {
+        let calls = self.engine.capabilities().paced_calls_per_second;
+        let per_second = calls.map_or(TIMED_PER_SECOND, |calls| TIMED_SHARE_OF_CALLS * calls);
+        Timer::new((1e9 / per_second) as u64)
+    }
+
+    /// That of the worst worker. A ring empties no faster than the link or its worker goes.
+    fn latency_resolution_ns(&self, workers: &[SendReport], start_ns: u64) -> Option<u64> {
+        let SenderSpec { path, payload, .. } = &self.spec;
+        let ip = path.destination.ip();
+        let bits = framing::wire_bits(framing::frame_bytes(payload.mean(ip), ip, false));
+        let wire_ns = self.device.link_bits_per_second().map_or(0.0, |speed| 1e9 * bits / speed);
+        let of_worker = |worker: &SendReport| {
+            let busy_ns = worker.end_ns.saturating_sub(start_ns + worker.paced_ns);
+            let frame_ns = wire_ns.max(busy_ns as f64 / worker.offered.max(1) as f64);
+            // A veth has no ring to send from, so frames in flight are in the device under test.
+            worker.timer?.resolution_ns(if self.device.link.is_virtual() { 0.0 } else { frame_ns })
+        };
+        workers.iter().filter_map(of_worker).reduce(f64::max).map(|ns| ns.ceil() as u64)
     }
 
     fn pacing(&self, stage: &Stage, total_pps: f64, index: usize) -> WorkerPacing {
@@ -319,7 +355,7 @@ impl Endpoint for UdpSender {
 
     fn finish(&mut self, _: Option<u64>) -> Result<EndpointReport> {
         let Stopped { sending_seconds, failure } = self.stop()?;
-        let Running { stage, monitor, accountant, .. } =
+        let Running { stage, monitor, accountant, start_ns } =
             self.running.take().ok_or_else(not_started)?;
         let mut report = self.opened.clone();
         report.cpu = Some(monitor.cpu_accounting(self.pool.usage()));
@@ -327,6 +363,7 @@ impl Endpoint for UdpSender {
 
         let workers: Vec<_> = self.pool.outputs().cloned().collect();
         accountant.fill_in(&mut report, &workers, sending_seconds.unwrap_or_default());
+        report.latency_resolution_ns = self.latency_resolution_ns(&workers, start_ns);
         if workers.iter().any(|worker| worker.sent.rejections > 0) {
             let destination = self.spec.path.destination;
             let message =
@@ -348,8 +385,12 @@ impl Endpoint for UdpSender {
             let error = Error::new(cause).remedy("check the link, the firewall and the qdisc");
             report.fail(Note::new(NoteCode::NothingSent, error));
         } else {
-            let sender =
-                limit::Sender { engine: self.engine, device: &self.device, path: &self.spec.path };
+            let sender = limit::Sender {
+                engine: self.engine,
+                device: &self.device,
+                path: &self.spec.path,
+                has_flows: self.spec.flows.is_some(),
+            };
             sender.explain_rate(&stage, &mut report, &workers);
         }
         Ok(report)

@@ -20,10 +20,12 @@ use crate::frames::Fate;
 
 const OBJECT: &[u8] = include_bytes!("../../../../src/sys/bpf/xdpbench.bpf.o");
 const RECEIVERS: [&str; 2] = ["xdpbench_rx", "xdpbench_rx_mb"];
-const PROGRAMS: [&str; 8] = [
+const PROGRAMS: [&str; 10] = [
     "xdpbench_count",
     "xdpbench_count_mb",
     "xdpbench_denied",
+    "xdpbench_dropped",
+    "xdpbench_forward",
     "xdpbench_live",
     "xdpbench_live_mb",
     "xdpbench_rx",

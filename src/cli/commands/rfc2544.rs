@@ -1,0 +1,121 @@
+//! `xdpbench rfc2544`
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use crate::cli::flags::common::{Cpus, Queues, Rates};
+use crate::cli::flags::output::Output;
+use crate::cli::flags::target::{RECEIVER, Target};
+use crate::cli::flags::values::{self, EngineChoice};
+use crate::cli::measure::Measurement;
+use crate::cli::output::console::Detail;
+use crate::error::Result;
+use crate::measure::units;
+use crate::plan::{Direction, Limit, Matrix, Rate, Rfc2544Plan, SearchPlan, TestPlan};
+
+/// Section 9.1.
+const ETHERNET_SIZES: [u32; 7] = [64, 128, 256, 512, 1024, 1280, 1518];
+/// One stall can spoil a short trial, so a majority of these decides each bound.
+const QUICK_TRIALS_PER_RATE: u32 = 3;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Skipped {
+    Latency,
+    Loss,
+    BackToBack,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+It overloads the device, so use it only in a laboratory (RFC 6815). The standard's timings take
+about 2.5 hours for each frame size, and --quick about half a minute. --pps or --bitrate sets a
+highest load below the link's. Latency needs two ports.
+
+Examples:
+  sudo xdpbench rfc2544 --iface p0 --rx-iface p1 --quick
+  sudo xdpbench rfc2544 --iface p0 --rx-iface p1 --gateway 10.0.0.1 -o router.json
+  xdpbench report router.json --html router.html")]
+#[command(mut_arg("workers", Cpus::single))]
+#[command(mut_group(RECEIVER, |group| group.required(true)), mut_arg("to", Target::only_with_rx_iface))]
+pub struct Args {
+    /// Shorten every trial and wait. The result lists each departure from the standard
+    #[arg(long)]
+    quick: bool,
+    /// Ethernet frame bytes with the FCS [default: 64,128,256,512,1024,1280,1518]
+    #[arg(long, value_name = "BYTES,...", value_parser = values::frame_size, value_delimiter = ',')]
+    frame_size: Vec<u32>,
+    /// Leave out these tests
+    #[arg(long, value_name = "TEST,...", value_delimiter = ',')]
+    skip: Vec<Skipped>,
+    /// The length of a trial of throughput or loss [default: 60, or 1 with --quick]
+    #[arg(short, long, value_parser = units::parse_positive_time)]
+    time: Option<Duration>,
+    /// How to send
+    #[arg(long, value_parser = values::one_sending_engine(), default_value = "auto")]
+    engine: EngineChoice,
+    /// How to receive
+    #[arg(long, value_name = "ENGINE", value_parser = values::rx_engine(), default_value = "auto")]
+    rx_engine: EngineChoice,
+    #[command(flatten)]
+    target: Target,
+    #[command(flatten)]
+    rates: Rates,
+    #[command(flatten)]
+    cpus: Cpus,
+    #[command(flatten)]
+    queues: Queues,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let workers = args.cpus.workers()?;
+    let mut measurement = Measurement::prepare(&args.output, None)?;
+    measurement.style.detail = Detail::Bar;
+    let (host, base) = args.target.locate(Direction::Forward)?;
+    let timings = args.timings();
+    let trials_per_rate = if args.quick { QUICK_TRIALS_PER_RATE } else { 1 };
+    let base = TestPlan {
+        io: args.queues.io(),
+        is_sized_by_frame: true,
+        link_speed: args.rates.link_speed,
+        limit: Limit::time(timings.trial),
+        drain: timings.drain,
+        search: Some(SearchPlan { max_loss: 0.0, trials_per_rate }),
+        rfc2544: Some(timings),
+        ..base.with_rx_engine(args.rx_engine)
+    };
+    let sizes = match &args.frame_size[..] {
+        [] => ETHERNET_SIZES.map(|size| size.max(base.shortest_frame())).into(),
+        sizes => sizes.to_vec(),
+    };
+    let highest = if base.line_pps().is_some() { Rate::Line(1.0) } else { Rate::Max };
+    let matrix = Matrix {
+        payloads: sizes
+            .into_iter()
+            .map(|size| base.payload_of_frame(size))
+            .collect::<Result<_>>()?,
+        rates: args.rates.given().unwrap_or_else(|| vec![highest]),
+        engines: vec![args.engine],
+        batches: Vec::new(),
+        streams: Vec::new(),
+        workers: vec![workers],
+    };
+    measurement.run(&matrix.expand(&base), &host)
+}
+
+impl Args {
+    fn timings(&self) -> Rfc2544Plan {
+        let base = if self.quick { Rfc2544Plan::QUICK } else { Rfc2544Plan::STANDARD };
+        let has = |test| !self.skip.contains(&test);
+        let has_latency = has(Skipped::Latency) && self.target.peer.is_none();
+        Rfc2544Plan {
+            trial: self.time.unwrap_or(base.trial),
+            drain: self.target.far.drain.unwrap_or(base.drain),
+            latency_trials: if has_latency { base.latency_trials } else { 0 },
+            has_loss_curve: has(Skipped::Loss),
+            burst_searches: if has(Skipped::BackToBack) { base.burst_searches } else { 0 },
+            ..base
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Opens a test out of one port of this host and back in at another.
+
+use std::sync::Arc;
+
+use crate::engine::advice;
+use crate::engine::spec::Listen;
+use crate::error::Result;
+use crate::host::network::Network;
+use crate::host::path::Path;
+use crate::host::topology::{CpuPreference, Topology};
+use crate::host::two_ports::TwoPorts;
+use crate::plan::{Direction, IoConfig, TestPlan, Workers};
+use crate::record::Role;
+use crate::runner::{Flow, PlacedEndpoint};
+use crate::workload::udp_stream::layout;
+use crate::workload::udp_stream::receiver::ReceiverSpec;
+use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
+use crate::workload::udp_stream::sender::SenderSpec;
+use crate::workload::{self, EndpointSpec};
+
+/// The receivers open first, because they open both halves of each AF_XDP queue.
+pub fn open(plan: &TestPlan, ports: &TwoPorts, network: &Arc<Network>) -> Result<Vec<Flow>> {
+    let is_both = plan.direction == Direction::Both;
+    let directions = [
+        (Role::Forward, &ports.forward, &ports.reverse, plan.flows),
+        (Role::Reverse, &ports.reverse, &ports.forward, plan.flows.map(|it| it.reversed())),
+    ];
+    let workers = match is_both {
+        true => <[_; 2]>::from(cpus_of_both(plan, ports)?.split()).into(),
+        false => vec![plan.io.workers.clone()],
+    };
+    let pools = directions.iter().zip(&workers).map(|((_, _, back, _), workers)| {
+        RxPool::open(&pool_spec(plan, back, workers), network).map(Arc::new)
+    });
+    let pools = pools.collect::<Result<Vec<_>>>()?;
+
+    let mut flows = Vec::new();
+    for (((role, path, _, ranges), workers), pool) in directions.into_iter().zip(workers).zip(pools)
+    {
+        let spec = SenderSpec {
+            io: IoConfig { workers: workers.split().0, ..plan.io.clone() },
+            flows: ranges,
+            receiver_cpus: pool.busy_cpus(),
+            ..SenderSpec::of(plan, path)
+        };
+        let sender = workload::open(EndpointSpec::UdpSender(spec), network)?;
+        let streams = sender.opened().end.streams.map(|streams| streams as u32);
+        let spec = ReceiverSpec::new(pool, streams, path.destination.is_ipv4());
+        let spec = EndpointSpec::UdpReceiver(ReceiverSpec { times_packets: true, ..spec });
+        let [sender, receiver] =
+            [sender, workload::open(spec, network)?].map(PlacedEndpoint::local);
+        flows.push(Flow::new(plan, role, Some(sender), Some(receiver)));
+    }
+    // Last, as opening an engine may have reset a link.
+    let introduced = ports.introduce(plan.flows, is_both)?;
+    flows[0].notes.extend(introduced.note.clone());
+    flows[0].kept = Some(Box::new(introduced));
+    Ok(flows)
+}
+
+/// The receiver on the port that `back` leaves by. A number of workers is that of the senders.
+fn pool_spec(plan: &TestPlan, back: &Path, workers: &Workers) -> RxPoolSpec {
+    // A queue is bound in one mode, so in both directions a named AF_XDP engine also receives.
+    let is_both = plan.direction == Direction::Both;
+    let same_queues = plan.io.engine.filter(|it| is_both && it.capabilities().binds_queues);
+    let io = IoConfig {
+        engine: plan.rx_engine.or(same_queues),
+        workers: if workers.are_listed() { workers.split().1 } else { Workers::Default },
+        busy_poll: plan.io.busy_poll,
+        verify_checksums: plan.io.verify_checksums,
+        ..IoConfig::default()
+    };
+    let listen = Listen {
+        device: Some(back.device.clone()),
+        only_on_device: true,
+        ports: vec![back.destination.port()],
+        takes_any_flow: true,
+        longest: Some(plan.longest_payload()),
+        shared_with_sender: true,
+        ..Listen::default()
+    };
+    RxPoolSpec { io, listen, adopted: None }
+}
+
+/// A list of CPUs whose halves are the two directions', each again half senders and half receivers.
+fn cpus_of_both(plan: &TestPlan, ports: &TwoPorts) -> Result<Workers> {
+    if plan.io.workers.are_listed() {
+        return Ok(plan.io.workers.clone());
+    }
+    let device = &ports.forward.device;
+    let topology = Topology::read()?;
+    let queues = device.tx_queues().min(ports.reverse.device.tx_queues()) as usize;
+    let most = queues.min(topology.ideal_count(device.numa_node) / 4);
+    let most = most.min(plan.streams.map_or(usize::MAX, |streams| streams as usize)).max(1);
+    let engine = plan.io.engine.unwrap_or_else(|| advice::likely_engine(device));
+    let senders = match plan.io.workers {
+        Workers::Count(count) => count as usize,
+        Workers::All => most,
+        _ => layout::workers_needed(plan.per_second(), engine).min(most),
+    };
+    let count = if senders == 1 { topology.count().min(4) } else { 4 * senders };
+    topology.choose(count, device.numa_node, CpuPreference::Sending).map(Workers::Cpus)
+}
