@@ -100,7 +100,14 @@ fn flags_that_contradict_each_other_are_refused() {
     for flags in ["--bitrate 1M", "--imix -l 64", "--cpus 0 --workers 1", "--json --json-stream"] {
         fails(&format!("{TX} --pps 1 {flags}"), 2, "cannot be used with");
     }
-    for flags in ["-R", "--bidir", "--rx-engine mmsg", "--drain 1", "--peer-cpus 0"] {
+    for flags in ["--bidir", "--rx-engine mmsg", "--drain 1"] {
+        fails(
+            &format!("{TX} --to 127.0.0.1 --pps 1 {flags}"),
+            2,
+            "--peer <HOST[:PORT]>|--rx-iface",
+        );
+    }
+    for flags in ["-R", "--peer-cpus 0"] {
         fails(&format!("{TX} --to 127.0.0.1 --pps 1 {flags}"), 2, "cannot be used with");
     }
     for flags in ["-R --vlan 5", "--bidir --vlan 5", "-R --dst-mac 02:00:00:00:00:01"] {

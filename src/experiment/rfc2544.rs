@@ -66,7 +66,7 @@ pub fn run(
         let left = search.map_or(THROUGHPUT_TRIALS, |search| search.trials_left() as u32);
         tester.measure(flows, Test::Throughput, left)
     })?;
-    let Some(search) = &run.search else { return Ok(run) };
+    let Some(search) = &run.search else { return Ok(Run { metric: None, ..run }) };
     let first = search.trials[0];
     if run.status == Status::Complete {
         tester.found.throughput_pps = search.goals[0].pps;

@@ -39,7 +39,7 @@ fn behind_a_shaper_each_test_finds_it_and_the_report_has_them_all() {
     for title in ["Throughput", "One-way latency", "Frame loss", "Back-to-back", "Departures"] {
         assert!(text.contains(title) && page.contains(title), "{title} in {text}");
     }
-    assert!(text.contains("the device") && page.contains("aria-label=\"Frame loss\""));
+    assert!(text.contains("4.883 kpps") && page.contains("aria-label=\"Frame loss\""));
 }
 
 #[test]

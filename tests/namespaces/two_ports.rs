@@ -133,10 +133,10 @@ fn a_router_without_its_gateway_is_pointed_out() {
 fn each_mistake_gets_one_message_and_nothing_is_sent() {
     let lab = Lab::new(Kind::Router, 1);
     lab.device.filter("prerouting", "meta l4proto { udp, icmp } counter");
-    lab.tester.ok("sh -ec 'ip link add down type veth; ip link set p1 mtu 1400'");
+    lab.tester.ok("sh -ec 'ip link add p2 type veth; ip link set p1 mtu 1400'");
     let ports = &lab.ports;
     for (flags, status, message) in [
-        ("--iface p0 --rx-iface down".into(), 1, "down is down"),
+        ("--iface p0 --rx-iface p2".into(), 1, "p2 is down"),
         ("--iface p0 --rx-iface p0".into(), 2, "the same port"),
         ("--rx-iface p1".into(), 2, "--iface"),
         (

@@ -37,6 +37,7 @@ Examples:
   xdpbench report router.json --html router.html")]
 #[command(mut_arg("workers", Cpus::single))]
 #[command(mut_group(RECEIVER, |group| group.required(true)), mut_arg("to", Target::only_with_rx_iface))]
+#[command(next_display_order = 2)]
 pub struct Args {
     /// Shorten every trial and wait. The result lists each departure from the standard
     #[arg(long)]

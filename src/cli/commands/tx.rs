@@ -29,6 +29,7 @@ Examples:
   sudo xdpbench tx --to 10.0.0.2 --pps max --workers 1,2,4 --streams 1000
   sudo xdpbench tx --to 10.0.0.2 --pps max --engine all -t 2 --repeat 5 -o engines.json")]
 #[command(mut_arg("streams", |arg| arg.conflicts_with("ranges")))]
+#[command(next_display_order = 2)]
 pub struct Args {
     /// Have the peer send, and this host receive
     #[arg(short = 'R', long, requires = "peer", conflicts_with_all = ["to", "rx_iface"])]

@@ -30,7 +30,7 @@ pub struct Target {
     #[arg(long, value_name = "HOST[:PORT]", conflicts_with_all = OF_PEER, display_order = 0)]
     to: Option<HostPort>,
     /// A host that runs xdpbench serve, which adds its counts to the result
-    #[arg(long, value_name = "HOST[:PORT]", group = RECEIVER, display_order = 0)]
+    #[arg(long, value_name = "HOST[:PORT]", group = RECEIVER, display_order = 1)]
     pub peer: Option<HostPort>,
     /// The UDP port, and the peer's TCP port
     #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
