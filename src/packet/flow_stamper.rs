@@ -1,7 +1,8 @@
 //! Stamps frames whose flow changes with every packet.
 //!
-//! Consecutive flows differ by one in a single field, so both checksums fall by a fixed step. The
-//! headers are worked out in full only where a field carries or a checksum wraps.
+//! Consecutive flows differ by one in a single field, so both checksums fall by a fixed step. Until
+//! one of those bytes carries, the next packet's headers are the last one's plus a constant. Only
+//! then are they worked out in full.
 
 use super::abi::UDP_HEADER_LEN;
 use super::checksum;
@@ -13,10 +14,12 @@ use super::payload::Header;
 /// address. With IPv4 it covers the whole IP header.
 pub const BEFORE_UDP: usize = 32;
 const WINDOW_LEN: usize = BEFORE_UDP + HEAD_LEN;
+const WORDS: usize = WINDOW_LEN / 8;
 
 const IPV4_CHECKSUM: usize = BEFORE_UDP - 10;
 const UDP_CHECKSUM: usize = BEFORE_UDP + 6;
-const TAIL: usize = BEFORE_UDP + UDP_HEADER_LEN + 8;
+/// The low byte of the stamp's sequence number.
+const SEQUENCE: usize = BEFORE_UDP + UDP_HEADER_LEN + 11;
 
 /// One worker's way through the flows. It starts again with each stage.
 #[derive(Debug, Clone)]
@@ -28,16 +31,14 @@ pub struct FlowCursor {
     head: u64,
 }
 
-/// Packets that follow from each other by fixed steps.
-#[derive(Clone, Copy)]
-struct Stretch {
-    left: u32,
-    bytes: [u8; TAIL],
-    /// The 32 bits that hold the field that changes.
-    word: u32,
-    /// With IPv6, two bytes of an address, which have no step.
-    ip_checksum: u16,
-    udp_checksum: u16,
+/// Stamps packets that follow from each other by fixed steps.
+#[derive(Clone)]
+pub struct FlowStamper {
+    /// How many it can take.
+    packets: u32,
+    /// The next packet's window, as little-endian words.
+    window: [u64; WORDS],
+    steps: [u64; WORDS],
 }
 
 impl FlowCursor {
@@ -45,128 +46,106 @@ impl FlowCursor {
         Self { flows, start, position: start, head: 0 }
     }
 
-    /// Gives `submit` a function that stamps packets from `first` on. `submit` returns how many it
-    /// has stamped. The addresses of `template` are zero.
+    /// Stamps up to `most` packets from `first` on, and returns how many. `submit` gets a stamper
+    /// and a number of packets, and returns how many it has taken. `template` has no addresses.
     #[inline(always)]
     pub fn stamp(
         &mut self,
         template: &Template,
         first: Header,
-        submit: impl FnOnce(FlowStamper<'_>) -> usize,
-    ) -> usize {
+        most: u32,
+        mut submit: impl FnMut(FlowStamper, u32) -> u32,
+    ) -> u32 {
         if std::mem::replace(&mut self.head, first.head) != first.head {
             self.position = self.start;
         }
-        let field = self.flows.fastest();
-        let is_address = matches!(field, Field::Source | Field::Destination);
-        let stamped = submit(FlowStamper {
-            cursor: self,
-            template,
-            first,
-            prepared: 0,
-            stretch: Stretch {
-                left: 0,
-                bytes: [0; TAIL],
-                word: 0,
-                ip_checksum: 0,
-                udp_checksum: 0,
-            },
-            tail: first.tail,
-            word_offset: self.word_offset(),
-            word_step: if field == Field::SourcePort { 1 << 16 } else { 1 },
-            ip_step: (is_address && self.flows.is_ipv4).into(),
-        });
-        self.position = (self.position + stamped as u32) % self.flows.count;
+        let mut stamped = 0;
+        while stamped < most {
+            let stamper = self.stamper(template, first.after(stamped));
+            let offered = stamper.packets.min(most - stamped);
+            let taken = submit(stamper, offered);
+            stamped += taken;
+            self.position += taken;
+            if self.position == self.flows.count {
+                self.position = 0;
+            }
+            if taken < offered {
+                break;
+            }
+        }
         stamped
     }
 
-    fn word_offset(&self) -> usize {
-        match self.flows.fastest() {
-            Field::Source if self.flows.is_ipv4 => BEFORE_UDP - 8,
-            Field::Source => BEFORE_UDP - 20,
-            Field::Destination => BEFORE_UDP - 4,
-            Field::SourcePort | Field::DestinationPort => BEFORE_UDP,
-        }
-    }
-
-    /// The stretch that begins `skipped` packets after `first`.
-    #[cold]
-    #[inline(never)]
-    fn stretch(&self, template: &Template, first: &Header, skipped: u32) -> Stretch {
-        let (flow, consecutive) = self.flows.at((self.position + skipped) % self.flows.count);
+    #[inline(always)]
+    fn stamper(&self, template: &Template, first: Header) -> FlowStamper {
+        let (flow, consecutive) = self.flows.at(self.position);
         let [source, destination] = [Field::Source, Field::Destination].map(|it| flow.get(it));
-        let stamper = template.stamper(flow.ports(), first.after(skipped));
+        let mut of_stream = template.stamper(flow.ports(), first);
         let mut window = [0; WINDOW_LEN];
         window.copy_from_slice(&template.bytes[template.udp_offset - BEFORE_UDP..][..WINDOW_LEN]);
+        let without_addresses = of_stream.checksum();
         if let Some(udp) = window.last_chunk_mut() {
-            stamper.write_stream(udp);
+            of_stream.stamp(udp);
         }
-        let two_bytes = |window: &[u8], at: usize| u16::from_be_bytes([window[at], window[at + 1]]);
-        let mut left = consecutive;
-        let ip_checksum;
-        let udp_checksum;
-        if self.flows.is_ipv4 {
+        let udp_checksum = if self.flows.is_ipv4 {
             let addresses = [source as u32, destination as u32];
-            let both = u64::from(addresses[0]) << 32 | u64::from(addresses[1]);
-            window[BEFORE_UDP - 8..BEFORE_UDP].copy_from_slice(&both.to_be_bytes());
+            window[BEFORE_UDP - 8..BEFORE_UDP]
+                .copy_from_slice(addresses.map(u32::to_be_bytes).as_flattened());
+            let checksum = u16::from_be_bytes([window[IPV4_CHECKSUM], window[IPV4_CHECKSUM + 1]]);
             // IP writes a checksum of zero as 0, where UDP writes 0xFFFF.
-            ip_checksum =
-                checksum::with_fields(two_bytes(&window, IPV4_CHECKSUM), addresses) % 0xFFFF;
-            udp_checksum = checksum::with_fields(stamper.checksum(), addresses);
-            if self.word_offset() < BEFORE_UDP {
-                left = left.min(u32::from(ip_checksum) + 1);
-            }
+            let checksum = checksum::with_fields(checksum, addresses) % 0xFFFF;
+            window[IPV4_CHECKSUM..][..2].copy_from_slice(&checksum.to_be_bytes());
+            checksum::with_fields(without_addresses, addresses)
         } else {
-            window[..16].copy_from_slice(&source.to_be_bytes());
-            window[16..BEFORE_UDP].copy_from_slice(&destination.to_be_bytes());
-            ip_checksum = two_bytes(&window, IPV4_CHECKSUM);
-            udp_checksum = [source, destination].into_iter().fold(stamper.checksum(), |sum, it| {
+            window[..BEFORE_UDP]
+                .copy_from_slice([source, destination].map(u128::to_be_bytes).as_flattened());
+            [source, destination].into_iter().fold(without_addresses, |sum, it| {
                 checksum::with_fields(sum, [0, 32, 64, 96].map(|bits| (it >> bits) as u32))
-            });
+            })
+        };
+        window[UDP_CHECKSUM..][..2].copy_from_slice(&udp_checksum.to_be_bytes());
+
+        let mut stamper = FlowStamper {
+            packets: consecutive,
+            window: std::array::from_fn(|word| u64::from_le_bytes(window.as_chunks().0[word])),
+            steps: [0; WORDS],
+        };
+        let field = match self.flows.fastest() {
+            Field::Source if self.flows.is_ipv4 => BEFORE_UDP - 5,
+            Field::Source => BEFORE_UDP - 17,
+            Field::Destination => BEFORE_UDP - 1,
+            Field::SourcePort => BEFORE_UDP + 1,
+            Field::DestinationPort => BEFORE_UDP + 3,
+        };
+        for rising in [field, SEQUENCE] {
+            stamper.step(rising, 1, 256 - u32::from(window[rising]));
         }
-        let at = self.word_offset();
-        let word = u32::from(two_bytes(&window, at)) << 16 | u32::from(two_bytes(&window, at + 2));
-        let before_carry = (u32::MAX - word).saturating_add(1);
-        left = left.min(before_carry).min(u32::from(udp_checksum).div_ceil(2));
-        let bytes = std::array::from_fn(|index| window[index]);
-        Stretch { left, bytes, word, ip_checksum, udp_checksum }
+        if self.flows.is_ipv4 && field < BEFORE_UDP {
+            stamper.step(IPV4_CHECKSUM + 1, -1, u32::from(window[IPV4_CHECKSUM + 1]) + 1);
+        }
+        // One for the field, and one for the sequence number. It stops short of a checksum of 0.
+        stamper.step(UDP_CHECKSUM + 1, -2, u32::from(window[UDP_CHECKSUM + 1]).div_ceil(2).max(1));
+        stamper
     }
 }
 
-pub struct FlowStamper<'a> {
-    cursor: &'a FlowCursor,
-    template: &'a Template,
-    first: Header,
-    /// The packets of all stretches so far.
-    prepared: u32,
-    stretch: Stretch,
-    tail: u64,
-    word_offset: usize,
-    word_step: u32,
-    ip_step: u16,
-}
+impl FlowStamper {
+    /// Has the byte at `offset` change by `step` with every packet, for at most `packets`.
+    #[inline(always)]
+    fn step(&mut self, offset: usize, step: i64, packets: u32) {
+        let word = &mut self.steps[offset / 8];
+        *word = word.wrapping_add_signed(step << (offset % 8 * 8));
+        self.packets = self.packets.min(packets);
+    }
 
-impl FlowStamper<'_> {
     /// Writes the next packet over a copy of the template.
     #[inline(always)]
     pub fn stamp(&mut self, window: &mut [u8; WINDOW_LEN]) {
-        if self.stretch.left == 0 {
-            self.stretch = self.cursor.stretch(self.template, &{ self.first }, self.prepared);
-            self.prepared += self.stretch.left;
+        let words = self.window.iter_mut().zip(self.steps);
+        for (bytes, (word, step)) in window.as_chunks_mut().0.iter_mut().zip(words) {
+            *bytes = word.to_le_bytes();
+            *word = word.wrapping_add(step);
         }
-        let stretch = &mut self.stretch;
-        window[..TAIL].copy_from_slice(&stretch.bytes);
-        window[IPV4_CHECKSUM..][..2].copy_from_slice(&stretch.ip_checksum.to_be_bytes());
-        window[self.word_offset.min(BEFORE_UDP)..][..4]
-            .copy_from_slice(&stretch.word.to_be_bytes());
-        window[UDP_CHECKSUM..][..2].copy_from_slice(&stretch.udp_checksum.to_be_bytes());
-        window[TAIL..].copy_from_slice(&self.tail.to_be_bytes());
-        stretch.left -= 1;
-        stretch.word = stretch.word.wrapping_add(self.word_step);
-        stretch.ip_checksum = stretch.ip_checksum.wrapping_sub(self.ip_step);
-        // One for the field, and one for the sequence number.
-        stretch.udp_checksum = stretch.udp_checksum.wrapping_sub(2);
-        self.tail = self.tail.wrapping_add(self.first.step);
     }
 }
 
@@ -216,8 +195,9 @@ mod tests {
         let mut frame = template.bytes.clone();
         for number in (0..packets).step_by(batch as usize) {
             let first = Format::Stamp.header(Key::new(Kind::Data, 1, 7), number.into(), 12_345);
-            cursor.stamp(&template, first, |mut stamper| {
-                for index in 0..batch {
+            let mut indices = 0..batch;
+            let stamped = cursor.stamp(&template, first, batch, |mut stamper, packets| {
+                for index in indices.by_ref().take(packets as usize) {
                     stamper.stamp(
                         frame[template.udp_offset - BEFORE_UDP..].first_chunk_mut().unwrap(),
                     );
@@ -227,8 +207,9 @@ mod tests {
                     reference(flow, is_ipv4).write(&mut expected, &payload).unwrap();
                     assert_eq!(frame, expected, "packet {} of {ranges:?}", number + index);
                 }
-                batch as usize
+                packets
             });
+            assert_eq!((stamped, indices.len()), (batch, 0));
         }
     }
 

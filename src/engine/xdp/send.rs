@@ -4,7 +4,7 @@
 //! frame and completes it all the same, so sent = completed − EBUSY.
 
 use crate::engine::transmit::{Burst, Sent, Transmit};
-use crate::packet::flow_stamper::{BEFORE_UDP, FlowCursor};
+use crate::packet::flow_stamper::{BEFORE_UDP, FlowCursor, FlowStamper};
 use crate::packet::frame::{Ports, Template};
 use crate::sys::stopwatch;
 use crate::sys::xsk::{Mode, TxQueue};
@@ -87,11 +87,11 @@ impl XdpSender {
         let Self { flows: Some(flows), queue, pools, .. } = self else { return 0 };
         let pool = &mut pools[burst.size];
         let offset = pool.template.udp_offset - BEFORE_UDP;
-        let count = flows.stamp(&pool.template, burst.first, |mut stamper| {
-            queue.submit(burst.size, burst.count as usize, offset, |window| stamper.stamp(window))
+        let count = flows.stamp(&pool.template, burst.first, burst.count, |stamper, most| {
+            submit_stamped(queue, burst.size, offset, &stamper, most)
         });
-        pool.submitted += count as u64;
-        count
+        pool.submitted += u64::from(count);
+        count as usize
     }
 
     fn frames_in_flight(&self) -> usize {
@@ -125,6 +125,19 @@ impl XdpSender {
             Err(errno) => Err(CallError { call: "sendto(AF_XDP)", errno }),
         }
     }
+}
+
+/// Out of line, so that the stamper stays in registers.
+#[inline(never)]
+fn submit_stamped(
+    queue: &mut TxQueue,
+    pool: usize,
+    offset: usize,
+    stamper: &FlowStamper,
+    most: u32,
+) -> u32 {
+    let mut stamper = stamper.clone();
+    queue.submit(pool, most as usize, offset, |window| stamper.stamp(window)) as u32
 }
 
 impl Transmit for XdpSender {
