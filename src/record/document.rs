@@ -62,7 +62,9 @@ impl Document {
         for cost in other.mitigation_costs.iter_mut().chain(&mut other.mitigation_totals) {
             cost.system = cost.system.saturating_add(self.systems.len());
         }
-        self.limits = other.limits.filter(|_| self.runs.is_empty());
+        if !other.runs.is_empty() {
+            self.limits = other.limits.filter(|_| self.runs.is_empty());
+        }
         self.mitigation_costs.append(&mut other.mitigation_costs);
         self.mitigation_totals.append(&mut other.mitigation_totals);
         self.systems.append(&mut other.systems);
