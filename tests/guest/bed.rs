@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Index;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Duration;
 use std::{env, thread};
@@ -46,6 +47,22 @@ pub fn cached(name: &str) -> PathBuf {
     let complete = folder.join(".complete").exists();
     assert!(complete, "{} is missing; run scripts/setup test", folder.display());
     folder
+}
+
+/// What an xdpbench command that boots its own guests, or none, prints with `--json`.
+#[track_caller]
+pub fn on_this_host(arguments: &str) -> Value {
+    let qemu =
+        env::var_os("XDPBENCH_QEMU").unwrap_or(cached("qemu").join("qemu-system-x86_64").into());
+    let mut command = Command::new(env!("CARGO_BIN_EXE_xdpbench"));
+    let output = command
+        .env("XDPBENCH_QEMU", qemu)
+        .args(arguments.split(' '))
+        .arg("--json")
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
 }
 
 pub struct Bed {

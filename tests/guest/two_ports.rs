@@ -1,12 +1,9 @@
 //! Two ports around a router: on real drivers, behind netem, and on kernels without drop reasons.
 
-use std::env;
-use std::process::Command;
-
-use serde_json::{Value, json};
+use serde_json::json;
 use xdpbench::boot::Nic;
 
-use crate::bed::{Bed, Linux, cached};
+use crate::bed::{Bed, Linux, on_this_host};
 
 /// Takes the tester's ports and the router's, in the order of the way through them.
 const LAB: &str = r#"
@@ -39,8 +36,8 @@ through() {
 forwarded() { far awk '$1 == "Ip:" { count = $7 } END { print count }' /proc/net/snmp; }
 "#;
 
-const ON_VETH: &str = "ip link add a type veth peer name b; ip link add c type veth peer name d
-    lab a b c d";
+const ON_VETH: &str = "ip link add v0 type veth peer name v1; ip link add v2 type veth peer name v3
+    lab v0 v1 v2 v3";
 
 #[test]
 fn two_nics_work_in_zero_copy_and_a_netem_delay_shows_in_the_latency() {
@@ -103,17 +100,9 @@ fn drop_reasons_have_each_kernels_own_names_or_a_note() {
 
 #[test]
 fn kernels_counts_the_instructions_of_each_way_of_forwarding() {
-    let qemu = cached("qemu").join("qemu-system-x86_64");
-    let output = Command::new(env!("CARGO_BIN_EXE_xdpbench"))
-        .env("XDPBENCH_QEMU", env::var_os("XDPBENCH_QEMU").unwrap_or(qemu.into()))
-        .arg("kernels")
-        .arg(Linux::V6_12.folder())
-        .args("--instructions --repeat 1 --engine xdp-copy --json".split(' '))
-        .args(["--path", "veth,route,bridge,xdp-redirect"])
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let result: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let kernel = Linux::V6_12.folder();
+    let flags = "--instructions --repeat 1 --engine xdp-copy --path veth,route,bridge,xdp-redirect";
+    let result = on_this_host(&format!("kernels {} {flags}", kernel.display()));
     let [veth, route, bridge, redirect] =
         [0, 1, 2, 3].map(|run| result["runs"][run]["metric"]["value"].as_f64().unwrap());
     assert!(veth < redirect && redirect < route.min(bridge), "{veth} {route} {bridge} {redirect}");
