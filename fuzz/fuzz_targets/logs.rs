@@ -2,7 +2,12 @@
 #![no_main]
 
 use xdpbench::import;
-use xdpbench::report::{comparison, comparison_text, csv, html, markdown, summary, terminal};
+use xdpbench::report::checks::Checks;
+use xdpbench::report::history::{History, Night};
+use xdpbench::report::{
+    comparison, comparison_text, csv, folded, history_text, html, mail, markdown, summary,
+    terminal, trends,
+};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(document) = import::read(bytes, "fuzz") else { return };
@@ -12,14 +17,22 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         html::svg_files(&document, None),
         markdown::render(&document, None),
     );
+    let nights = || Night::all_of(&document, "fuzz");
+    let history = History::of(nights(), 0.02, 5);
+    let _ = (trends::bencher(&document), trends::otava(nights()), html::render_history(&history));
     let compared = comparison::of_variants(&document, &comparison::Options::default());
     for text in [
         terminal::render(&document, None),
+        folded::render(&document).unwrap_or_default(),
+        history_text::sections(&history).text(),
         summary::details(&document.runs, &document.systems, true),
     ]
     .into_iter()
-    .chain(compared.as_ref().map(comparison_text::render))
-    {
+    .chain(compared.iter().flat_map(|compared| {
+        let checks = Checks::of_comparison(compared, true);
+        let mail = mail::render(compared, document.systems.first(), &document.command, "");
+        [comparison_text::render(compared), checks.junit("fuzz"), checks.ktap(), mail]
+    })) {
         assert!(!text.contains('\x1b'), "an escape code reached the terminal");
     }
 });

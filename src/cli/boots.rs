@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::exit;
 use super::flags::reboot::RebootFlags;
+use super::flags::tags::Tags;
 use super::output::print;
 use super::output::result_file::{self, ResultFile};
 use crate::error::{Context, Error, Result};
@@ -28,6 +29,8 @@ pub struct Delivery {
     /// Save the result as JSON
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    pub tags: Tags,
 }
 
 impl Delivery {
@@ -111,7 +114,8 @@ impl Campaign {
             }
             None => None,
         };
-        let Self { sides, repeats, arguments, measuring_time, switches } = self;
+        let Self { sides, repeats, mut arguments, measuring_time, switches } = self;
+        arguments.extend(delivery.tags.arguments());
         let settle = flags.settle();
         let deadline = flags.deadline(measuring_time);
         let owner = output.as_deref().and_then(sudo::owner_for);

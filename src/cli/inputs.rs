@@ -10,21 +10,30 @@ use crate::error::{Error, Result};
 use crate::import;
 use crate::measure::text::printable;
 use crate::record::Document;
+use crate::report::history::Night;
 use crate::report::series;
 
-/// What `report` writes, and so what may lie in a folder beside the results.
-const REPORT_EXTENSIONS: [&str; 4] = ["html", "csv", "md", "svg"];
+/// What our reports are, and so what may lie in a folder beside the results.
+const REPORT_EXTENSIONS: [&str; 7] = ["html", "csv", "md", "svg", "xml", "ktap", "folded"];
 
 /// One argument: a file, or a folder of repeats.
 pub struct Input {
     /// The shortest name that no other argument has.
     pub name: String,
     pub document: Document,
+    pub is_folder: bool,
+    /// Why each file of a folder that was left out cannot be read.
+    pub unreadable: Vec<Error>,
 }
 
 /// Loads the arguments. One that holds no run is named on standard error and passed over, unless it
 /// is among the first `required`, or no other is left.
 pub fn load(paths: &[PathBuf], required: usize) -> Result<Vec<Input>> {
+    load_each(paths, required).map_err(|(_, error)| error)
+}
+
+/// As [`load`]. An error comes with the index of its argument.
+pub fn load_each(paths: &[PathBuf], required: usize) -> Result<Vec<Input>, (usize, Error)> {
     let uses = series::count_each(paths.iter().filter_map(|path| short_name(split_label(path).1)));
     let mut inputs = Vec::new();
     for (index, argument) in paths.iter().enumerate() {
@@ -35,17 +44,21 @@ pub fn load(paths: &[PathBuf], required: usize) -> Result<Vec<Input>> {
             _ => path.display().to_string(),
         };
         // A path that cannot be opened is a mistake in the command, and always an error.
-        let document =
-            if path.is_dir() { folder(path, &name) } else { parse(path, &bytes(path)?, &name) };
+        let is_folder = path.is_dir();
+        let mut unreadable = Vec::new();
+        let document = match is_folder {
+            true => folder(path, &name, &mut unreadable),
+            false => parse(path, &bytes(path).map_err(|error| (index, error))?, &name),
+        };
         let is_last_chance = inputs.is_empty() && index + 1 == paths.len();
         match document {
             Ok(mut document) => {
                 if let Some(label) = label {
                     relabel(&mut document, label);
                 }
-                inputs.push(Input { name, document });
+                inputs.push(Input { name, document, is_folder, unreadable });
             }
-            Err(error) if index < required || is_last_chance => return Err(error),
+            Err(error) if index < required || is_last_chance => return Err((index, error)),
             Err(error) => warn(&error),
         }
     }
@@ -87,7 +100,7 @@ pub fn merged(mut inputs: Vec<Input>) -> Document {
     }
     let uses = series::count_each(inputs.iter().flat_map(|input| home_labels(&input.document)));
     let mut documents = vec![Document::new(Vec::new())];
-    for Input { name, mut document } in inputs {
+    for Input { name, mut document, .. } in inputs {
         for system in &mut document.systems {
             if uses.get(&system.label).is_some_and(|&count| count > 1) {
                 system.label = format!("{} ({name})", system.label);
@@ -142,7 +155,42 @@ fn parse(path: &Path, bytes: &[u8], name: &str) -> Result<Document> {
     Ok(contents.document)
 }
 
-fn folder(path: &Path, name: &str) -> Result<Document> {
+/// Each result of these files and folders, and why each other file in the folders cannot be read.
+/// Only one file is in memory at a time.
+pub fn nights(paths: &[PathBuf]) -> Result<(Vec<Night>, Vec<Error>)> {
+    let (mut nights, mut unreadable) = (Vec::new(), Vec::new());
+    let mut seen = BTreeSet::new();
+    for path in paths {
+        let is_folder = path.is_dir();
+        let mut files = if is_folder { files_in(path)? } else { vec![path.clone()] };
+        if files.is_empty() {
+            return Err(without_result(path));
+        }
+        files.retain(|file| seen.insert(fs::canonicalize(file).unwrap_or_else(|_| file.clone())));
+        for file in files {
+            let name = short_name(&file).unwrap_or_default();
+            match bytes(&file).and_then(|bytes| parse(&file, &bytes, name)) {
+                Ok(document) => {
+                    nights.extend(Night::all_of(&document, &file.display().to_string()));
+                }
+                Err(error) if is_folder => unreadable.push(error),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+    unreadable.iter().for_each(warn);
+    if nights.is_empty() {
+        return Err(without_result(&paths[0]));
+    }
+    Ok((nights, unreadable))
+}
+
+fn without_result(folder: &Path) -> Error {
+    at(folder, Error::new("the folder holds no result").remedy("save some with -o"))
+}
+
+/// In the order of their names.
+fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
     let list =
         || fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
     let mut files = list().map_err(|error| unreadable(path, &error))?;
@@ -153,16 +201,22 @@ fn folder(path: &Path, name: &str) -> Result<Document> {
         file.is_file() && !is_hidden && !is_report
     });
     files.sort();
+    Ok(files)
+}
+
+fn folder(path: &Path, name: &str, unreadable: &mut Vec<Error>) -> Result<Document> {
     let mut documents = vec![Document::new(Vec::new())];
-    for file in &files {
+    for file in &files_in(path)? {
         match bytes(file).and_then(|bytes| parse(file, &bytes, name)) {
             Ok(document) => documents.push(document),
-            Err(error) => warn(&error),
+            Err(error) => unreadable.push(error),
         }
     }
+    unreadable.iter().for_each(warn);
+    documents[0].command = documents[documents.len() - 1].command.clone();
     let mut document = import::concatenate(documents, Document::append_repeats);
     if document.runs.is_empty() {
-        return Err(at(path, Error::new("the folder holds no result").remedy("save some with -o")));
+        return Err(without_result(path));
     }
     import::join_ends(&mut document);
     Ok(document)

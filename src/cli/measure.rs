@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::exit::{self, BELOW_THRESHOLD, FAILED};
 use super::flags::common::Repeat;
 use super::flags::output::Output;
+use super::flags::tags::Tags;
 use super::flags::thresholds::Thresholds;
 use super::output::console::{ConsoleSink, Detail, Format, Style, Verbosity};
 use super::output::print;
@@ -17,6 +18,7 @@ use crate::experiment::state::Host;
 use crate::plan::TestPlan;
 use crate::record::{Document, Status};
 use crate::report::{cases, comparison, comparison_text, cost, limits, terminal};
+use crate::sys::perf::Sampling;
 use crate::sys::signal;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
@@ -30,6 +32,7 @@ pub struct Measurement {
     pub runs_until_stopped: bool,
 
     file: Option<ResultFile>,
+    tags: Tags,
 }
 
 impl Measurement {
@@ -40,6 +43,7 @@ impl Measurement {
             interval: output.interval.unwrap_or(DEFAULT_INTERVAL),
             start_at: output.start_at,
             profile: output.profile,
+            sampling: if output.by_instructions { Sampling::Instructions } else { Sampling::Time },
             label: output.label.clone(),
             sweep: None,
         };
@@ -50,6 +54,7 @@ impl Measurement {
             thresholds: Thresholds::default(),
             style: output.style(),
             runs_until_stopped: false,
+            tags: output.tags.clone(),
 
             file,
         })
@@ -76,6 +81,7 @@ impl Measurement {
         let mut outcome =
             repeats::run(plans, &self.options, host, document, &mut |event| sink.handle(event));
         let shown = sink.close();
+        self.tags.add_to(outcome.document.systems.first_mut());
         if outcome.document.runs.iter().all(|run| run.status == Status::Unavailable) {
             return self.end_without_result(outcome);
         }

@@ -13,8 +13,8 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use self::commands::{
-    compare, doctor, iperf3, kernels, limits, loopback, mitigations, report, rfc2544, rtt, rx,
-    search, serve, suite, tcp, tx,
+    compare, doctor, history, iperf3, kernels, limits, loopback, mitigations, report, rfc2544, rtt,
+    rx, search, serve, suite, tcp, tx,
 };
 use self::output::print;
 
@@ -48,6 +48,8 @@ pub enum Command {
     Iperf3(iperf3::Args),
     /// Did it change, by how much, and where?
     Compare(compare::Args),
+    /// When each figure changed, over many nights
+    History(history::Args),
     /// Any number of results as a table, CSV, Markdown or one HTML page
     Report(report::Args),
     /// Boot several kernels or boot flags, in QEMU or on this host, and compare them
@@ -66,7 +68,15 @@ Exit status: 0 measured, 1 failed, 2 bad usage, 3 a threshold or a comparison fa
 
 pub fn main() -> ExitCode {
     print::fit_to_terminal();
-    let outcome = match Command::parse() {
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(error) if error.use_stderr() => {
+            let _ = error.print();
+            return exit::failure(true);
+        }
+        Err(help) => help.exit(),
+    };
+    let outcome = match command {
         Command::Tx(args) => tx::run(&args),
         Command::Rx(args) => rx::run(&args),
         Command::Loopback(args) => loopback::run(&args),
@@ -80,6 +90,7 @@ pub fn main() -> ExitCode {
         Command::Suite(args) => suite::run(&args),
         Command::Iperf3(args) => iperf3::run(&args),
         Command::Compare(args) => compare::run(&args),
+        Command::History(args) => history::run(&args),
         Command::Report(args) => report::run(&args),
         Command::Kernels(args) => kernels::run(&args),
         Command::Mitigations(args) => mitigations::run(&args),
@@ -88,7 +99,7 @@ pub fn main() -> ExitCode {
         // A wait that a signal cut short returns an error, which is not worth printing.
         exit::interrupted().unwrap_or_else(|| {
             print::error(&error);
-            ExitCode::from(if error.is_usage { exit::BAD_USAGE } else { exit::FAILED })
+            exit::failure(error.is_usage)
         })
     })
 }

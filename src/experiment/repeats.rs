@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::plan::{Direction, TestPlan};
 use crate::record::{Document, End, Note, NoteCode, Role, Run, Status};
 use crate::runner::{self, Event, Events, Position, RunOptions};
+use crate::sys::perf::Sampling;
 use crate::sys::signal;
 
 /// Setting up begins this long before `--start-at`, which is well within a server's idle timeout.
@@ -27,6 +28,7 @@ pub struct ExperimentOptions {
     pub interval: Duration,
     pub start_at: Option<SystemTime>,
     pub profile: bool,
+    pub sampling: Sampling,
     pub label: Option<String>,
     /// After the runs, sweep this plan's batch size to split its cost.
     pub sweep: Option<TestPlan>,
@@ -64,6 +66,7 @@ pub fn run<'a>(
             interval: options.interval,
             start_at: options.start_at,
             profile: options.profile,
+            sampling: options.sampling,
             ..RunOptions::default()
         },
         events,

@@ -41,6 +41,9 @@ enum Test {
 }
 
 /// The trial that failed or was interrupted.
+/// The standard's 10% between loads, and what a sender may fall short by.
+const WIDEST_STEP: f64 = 0.11;
+
 type CutShort = Box<Run>;
 
 /// `flows` has one flow, which stays open for all trials.
@@ -229,8 +232,11 @@ impl Tester<'_, '_> {
             }),
         };
         let dropped = format!("at {size} bytes this host dropped frames, which count as lost");
+        let has_gap = |pair: &[LossPoint]| pair[0].load_share - pair[1].load_share > WIDEST_STEP;
+        let gap = format!("at {size} bytes the loads of the loss test were more than 10% apart");
         let found = [
             load,
+            self.found.loss.windows(2).any(has_gap).then_some(gap),
             self.has_dropped.then_some(dropped),
             (!self.found.latency_ns.is_empty()).then(|| OF_LATENCY.into()),
             (plan.shortest_frame() > 64).then(|| {

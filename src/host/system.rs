@@ -1,6 +1,6 @@
 //! Describes this machine for the result.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::device::Device;
 use super::{entries, fields, read, settings};
@@ -24,6 +24,7 @@ pub fn describe(label: Option<&str>, device: Option<&Device>) -> System {
         cpu_field("flags").is_some_and(|flags| flags.split(' ').any(|flag| flag == "hypervisor"));
     System {
         label: label.map_or_else(|| kernel.clone(), str::to_owned),
+        tags: BTreeMap::new(),
         boot_id: boot_id(),
         settings: settings::gather(&kernel, device),
         kernel: Some(kernel),

@@ -3,6 +3,7 @@
 pub(crate) mod blocks;
 pub(crate) mod bottleneck;
 pub mod cadence;
+pub(crate) mod changes;
 pub mod counted;
 pub mod delays;
 pub(crate) mod framing;

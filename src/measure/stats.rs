@@ -13,7 +13,7 @@ pub use crate::record::Estimate;
 /// ten repeats.
 const TRIMMED_PERCENT: usize = 15;
 /// Neighbouring intervals of a run are correlated, so they are averaged into this many blocks.
-const BLOCKS: usize = 5;
+pub const BLOCKS: usize = 5;
 /// The most repeats worth advising. Beyond that, the user needs a quieter machine.
 pub const MAX_REPEATS: usize = 1000;
 
@@ -26,7 +26,7 @@ impl Estimate {
         Some(Self { value, low: value - margin, high: value + margin })
     }
 
-    fn exp(self) -> Self {
+    pub(super) fn exp(self) -> Self {
         Self { value: self.value.exp(), low: self.low.exp(), high: self.high.exp() }
     }
 }
@@ -102,6 +102,15 @@ impl Sample {
         Level::of(&values.iter().map(|value| value.ln()).collect::<Vec<_>>()).map(Self)
     }
 
+    /// A single run, which is taken to vary as much as one of the three or more `repeats` of the
+    /// other side, or as `own` says if that is more.
+    pub fn of_one_like(value: f64, repeats: &[f64], own: Option<Self>) -> Option<Self> {
+        let Self(level) = Self::of_repeats(repeats).filter(|_| repeats.len() >= 3)?;
+        let like =
+            Level { centre: value.ln(), variance: level.variance * repeats.len() as f64, ..level };
+        Some(own.filter(|own| own.0.variance > like.variance).unwrap_or(Self(like)))
+    }
+
     /// A single run, with an uncertainty estimated from three or more `rates` over time. That
     /// misses any variation from run to run.
     pub fn of_one_run(value: f64, rates: &[f64]) -> Option<Self> {
@@ -131,6 +140,21 @@ pub fn unpaired_ratio(Sample(base): Sample, Sample(new): Sample) -> Option<Estim
 pub fn paired_ratio(pairs: &[(f64, f64)]) -> Option<Estimate> {
     let logs: Vec<f64> = pairs.iter().map(|(base, new)| new.ln() - base.ln()).collect();
     typical(&logs).map(Estimate::exp)
+}
+
+/// The mean of `new` less that of `base`. `least_variance` is that of the difference by sampling
+/// alone, which a few repeats can understate and a single one cannot show.
+pub fn difference(base: &[f64], new: &[f64], least_variance: f64) -> Option<Estimate> {
+    let of_mean = |values: &[f64]| {
+        let count = values.len() as f64;
+        Some(sum_of_squares(values)? / (count * (count - 1.0).max(1.0)))
+    };
+    let variance = of_mean(base)? + of_mean(new)?;
+    let value = mean(new)? - mean(base)?;
+    match variance > least_variance {
+        true => Estimate::around(value, variance.sqrt(), (base.len() + new.len() - 2) as f64),
+        false => Estimate::around(value, least_variance.sqrt(), MAX_REPEATS as f64),
+    }
 }
 
 /// What a ratio shows, given the least change that matters.

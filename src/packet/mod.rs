@@ -8,7 +8,7 @@ pub mod flows;
 pub mod frame;
 pub(crate) mod iperf3;
 pub mod mac;
-pub(crate) mod neighbour;
+pub mod neighbour;
 pub mod parse;
 pub mod payload;
 pub mod range;

@@ -70,7 +70,8 @@ impl FromStr for AddressRange {
         if let Ok(prefix) = text.trim().parse::<IpNet>() {
             return Ok(Self { first: prefix.network(), last: prefix.broadcast() });
         }
-        if text.contains('-') && text.contains('.') && text.contains(':') {
+        let ends = text.split('-').flat_map(|end| end.trim().parse::<IpAddr>());
+        if ends.clone().any(|ip| ip.is_ipv4()) && ends.clone().any(|ip| ip.is_ipv6()) {
             return Err("the ends of the range are of different IP versions".into());
         }
         Self::parse(text, |end| end.parse().ok()).unwrap_or_else(|| {

@@ -383,7 +383,7 @@ note_codes! {
 
     // Thresholds, imports and comparisons
     Threshold = "threshold", Warning,
-        "The run missed `--min-pps` or `--max-loss`",
+        "The run missed a threshold, such as `--min-pps` or `--max-loss`",
         "";
     ParametersUnknown = "parameters-unknown", Warning,
         "An imported log does not say what was asked",

@@ -11,6 +11,9 @@ use serde_with::skip_serializing_none;
 #[serde(default)]
 pub struct System {
     pub label: String,
+    /// What the user said of it, such as a commit or a build.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<String, String>,
     pub boot_id: Option<String>,
     pub kernel: Option<String>,
     pub cmdline: Option<String>,

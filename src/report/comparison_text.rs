@@ -1,17 +1,22 @@
-//! A comparison as aligned text.
+//! A comparison as tables and lists.
 
 use super::comparison::{Comparison, Judgement, Match, Method, Omission, Verdict};
-use super::layout::{self, list};
 use super::profile_shift::Shift;
+use super::sections::Sections;
 use super::series::group_by;
 use super::table::Table;
 use super::workload::varying_keys;
 use super::{differences, figures};
 use crate::measure::stats::MAX_REPEATS;
-use crate::measure::units::nanoseconds;
 use crate::record::NoteCode;
 
+const MAX_FUNCTIONS: usize = 8;
+
 pub fn render(comparison: &Comparison) -> String {
+    sections(comparison).text()
+}
+
+pub fn sections(comparison: &Comparison) -> Sections {
     let matches = &comparison.comparisons;
     let kinds = group_by(matches, |found| (found.workload.kind(), &found.base.system));
     let tables = kinds
@@ -25,14 +30,19 @@ pub fn render(comparison: &Comparison) -> String {
         let notes = notes.filter(|note| (note.code == NoteCode::MitigationsUnseen) == is_leading);
         notes.map(|note| note.message.clone()).collect()
     };
-    let lead = list("No verdict on mitigations", &messages(true));
-    let lists = [
-        omissions("Without a match", &comparison.unmatched),
-        omissions("Left out", &comparison.left_out),
-        list("Warnings", &messages(false)),
-    ];
-    let sections = tables.map(|table| layout::table(&table)).chain(lists.into_iter().flatten());
-    lead.into_iter().chain(sections).collect::<Vec<_>>().join("\n")
+    let mut sections = Sections::default();
+    sections.add_list("No verdict on mitigations", messages(true));
+    sections.add_tables(tables);
+    sections.add_list("Without a match", omissions(&comparison.unmatched));
+    sections.add_list("Left out", omissions(&comparison.left_out));
+    sections.add_list("Warnings", messages(false));
+    sections
+}
+
+/// Such as `0.900 (0.880 to 0.920)`.
+pub(super) fn ratio(judgement: &Judgement) -> Option<String> {
+    let interval = judgement.interval.map(|[low, high]| format!(" ({low:.3} to {high:.3})"));
+    Some(format!("{:.3}{}", judgement.ratio?, interval.unwrap_or_default()))
 }
 
 fn verdicts(title: String, matches: &[&Match]) -> Table {
@@ -74,7 +84,7 @@ fn verdict(judgement: &Judgement) -> String {
         (Verdict::Unchanged, ..) => "unchanged".into(),
         (_, Method::Withheld, _) => "no verdict".into(),
         (_, Method::Zeros, _) => "inconclusive".into(),
-        (_, Method::WithinRun, _) => "inconclusive: needs repeats".into(),
+        (_, Method::WithinRun | Method::Prediction, _) => "inconclusive: needs repeats".into(),
         (_, _, Some(repeats)) => format!("inconclusive: needs about {repeats} repeats"),
         (_, _, None) => format!("inconclusive: needs over {MAX_REPEATS} repeats"),
     }
@@ -85,33 +95,37 @@ fn verdict(judgement: &Judgement) -> String {
 fn shifts(found: &Match) -> Option<Table> {
     let has_changed = matches!(found.judgement.verdict, Verdict::Slower | Verdict::Faster);
     let profile = found.profile.as_ref().filter(|_| has_changed)?;
-    let row = |kind: &str, shift: &Shift| {
-        let sign = if shift.moved_ns() > 0.0 { "+" } else { "" };
-        vec![
-            kind.to_owned(),
-            shift.name.clone(),
-            nanoseconds(shift.base_ns_per_packet),
-            nanoseconds(shift.new_ns_per_packet),
-            format!("{sign}{}", nanoseconds(shift.moved_ns())),
-            if shift.lower_bound { "lower bounds" } else { "" }.to_owned(),
-        ]
+    let unit = profile.unit;
+    let row = |name: String, shift: &Shift| {
+        let bound = if shift.lower_bound { "≥ " } else { "" };
+        let margin =
+            shift.interval.map(|[low, high]| format!("± {}", unit.text((high - low) / 2.0)));
+        let [base, new] = [shift.base, shift.new].map(|it| format!("{bound}{}", unit.text(it)));
+        vec![name, base, new, unit.signed(shift.change()), margin.unwrap_or_default()]
     };
-    let groups = profile.groups.iter().map(|shift| row("group", shift));
-    let functions = profile.functions.iter().map(|shift| row("function", shift));
+    let (shown, rest) = profile.functions.split_at(profile.functions.len().min(MAX_FUNCTIONS));
+    let groups = profile.groups.iter().map(|it| row(format!("[{}]", it.name), it));
+    let functions = shown.iter().map(|it| row(it.name.clone(), it));
+    let others = (!rest.is_empty())
+        .then(|| row(format!("{} other functions", rest.len()), &Shift::sum(rest)));
+    let all = row("all functions".into(), &Shift::sum(&profile.functions));
+    let called = shown.iter().filter(|it| !it.callers.is_empty());
     Some(Table {
         title: format!(
-            "Change in kernel time per packet, {} to {}",
-            found.base.system, found.new.system
+            "Change in {} per packet, {} to {}",
+            unit.name(),
+            found.base.system,
+            found.new.system
         ),
         caption: found.workload.describe(|_| true),
-        header: ["", "name", "base", "new", "change", ""].map(String::from).into(),
-        rows: groups.chain(functions).collect(),
-        figures: 2..5,
-        ..Table::default()
+        header: ["[group] or function", "base", "new", "change", "95%"].map(String::from).into(),
+        rows: groups.chain(functions).chain(others).chain([all]).collect(),
+        figures: 1..5,
+        remarks: called.map(|it| format!("{} < {}", it.name, it.callers.join(" < "))).collect(),
     })
 }
 
-fn omissions(title: &str, omissions: &[Omission]) -> Option<String> {
+fn omissions(omissions: &[Omission]) -> Vec<String> {
     let lines = omissions.iter().map(|Omission { system, workload, reason, .. }| {
         format!("{system}: {}: {reason}", workload.in_full())
     });
@@ -119,5 +133,5 @@ fn omissions(title: &str, omissions: &[Omission]) -> Option<String> {
         1 => line,
         count => format!("{line} ({count} runs)"),
     });
-    list(title, &counted.collect::<Vec<_>>())
+    counted.collect()
 }

@@ -55,10 +55,10 @@ fn bounded(ns: f64, is_lower_bound: bool) -> String {
 pub(super) fn profile_lines(profile: &Profile) -> Vec<(&'static str, String)> {
     let line = |time: String, name: &str| ("", format!("{time:>11}  {name}"));
     let groups =
-        profile.groups.iter().map(|it| line(bounded(it.ns_per_packet, it.lower_bound), &it.name));
+        profile.groups.iter().map(|it| line(bounded(it.cost.value(), it.lower_bound), &it.name));
     let functions = profile.functions.iter().take(MAX_FUNCTIONS);
     let functions = functions
-        .map(|it| line(nanoseconds(it.ns_per_packet), &format!("{} ({})", it.name, it.group)));
+        .map(|it| line(nanoseconds(it.cost.value()), &format!("{} ({})", it.name, it.group)));
     let heading = ("profile", format!("kernel time per packet, from {} samples", profile.samples));
     let between = ("", "the costliest functions".into());
     [heading].into_iter().chain(groups).chain([between]).chain(functions).collect()

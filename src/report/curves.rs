@@ -17,6 +17,8 @@ pub struct Chart {
     pub x: Axis,
     pub y: Axis,
     pub lines: Vec<Line>,
+    /// Places on the x axis, each with its text.
+    pub marks: Vec<(f64, String)>,
 }
 
 #[derive(Clone)]
@@ -30,6 +32,8 @@ pub enum Unit {
     Number,
     Percent,
     Nanoseconds,
+    /// A place in a sequence, which is never on a logarithmic scale.
+    Position,
 }
 
 #[derive(Clone)]
@@ -75,6 +79,7 @@ pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
             x: x.clone(),
             y: y.clone(),
             lines: lines.into(),
+            marks: Vec::new(),
         };
         charts.extend(lines.chunks(MAX_LINES).map(chart));
     };

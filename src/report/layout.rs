@@ -42,7 +42,9 @@ pub fn wrap_to(text: &str, width: usize) -> String {
         let indent = label.map_or(if margin > GAP { margin } else { margin + GAP }, |gap| {
             display_width(&head[..gap]) + GAP
         });
-        let indent = " ".repeat(indent);
+        // A long word, as in a command to copy, stays whole if it can.
+        let room = line.split(' ').filter_map(|word| width.checked_sub(display_width(word))).min();
+        let indent = " ".repeat(indent.min(room.unwrap_or(indent)));
         let options = Options::new(width)
             .subsequent_indent(&indent)
             .word_separator(WordSeparator::AsciiSpace);

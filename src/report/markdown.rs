@@ -35,12 +35,12 @@ pub fn render(document: &Document, title: Option<&str>) -> String {
 }
 
 /// `None` if there are no items.
-fn list(title: &str, items: &[String]) -> Option<String> {
+pub(super) fn list(title: &str, items: &[String]) -> Option<String> {
     let lines: String = items.iter().map(|item| format!("- {}\n", escape(item))).collect();
     (!items.is_empty()).then(|| format!("### {title}\n\n{lines}"))
 }
 
-fn section(table: &Table) -> String {
+pub(super) fn section(table: &Table) -> String {
     let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
     let row = |cells: &Vec<String>| line(cells.iter().map(|cell| escape(cell)).collect());
     let rule = |column| if table.figures.contains(&column) { "--:" } else { "---" }.to_owned();

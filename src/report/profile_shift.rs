@@ -3,39 +3,109 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use serde::ser::SerializeMap;
 
 use super::series::Series;
+use crate::measure::stats;
+use crate::measure::units::{grouped, nanoseconds};
 use crate::record::Profile;
 
-const MAX_FUNCTIONS: usize = 5;
+const MAX_CALLERS: usize = 3;
+
+/// What a profile measures, per packet.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Unit {
+    #[default]
+    Nanoseconds,
+    Instructions,
+}
 
 /// Each list is sorted by the size of the change, largest first.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct ProfileShift {
+    #[serde(skip)]
+    pub unit: Unit,
     pub groups: Vec<Shift>,
     pub functions: Vec<Shift>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Shift {
     pub name: String,
-    pub base_ns_per_packet: f64,
-    pub new_ns_per_packet: f64,
+    unit: Unit,
+    pub base: f64,
+    pub new: f64,
+    /// The 95% interval of the change.
+    pub interval: Option<[f64; 2]>,
     /// Sampling sees only part of this cost.
     pub lower_bound: bool,
+    /// The call chain in which a function changed most, from its own caller out.
+    pub callers: Vec<String>,
 }
 
-impl Shift {
-    pub fn moved_ns(&self) -> f64 {
-        self.new_ns_per_packet - self.base_ns_per_packet
+impl Unit {
+    pub fn of(profile: &Profile) -> Self {
+        match profile.resolution_instructions_per_packet {
+            Some(_) => Self::Instructions,
+            None => Self::Nanoseconds,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nanoseconds => "kernel time",
+            Self::Instructions => "instructions",
+        }
+    }
+
+    pub fn text(self, value: f64) -> String {
+        match self {
+            Self::Nanoseconds => nanoseconds(value),
+            Self::Instructions => grouped(value.round() as u64),
+        }
+    }
+
+    pub fn signed(self, change: f64) -> String {
+        format!("{}{}", if change < 0.0 { "-" } else { "+" }, self.text(change.abs()))
     }
 }
 
-/// A name, its nanoseconds per packet, and whether that is a lower bound.
+impl Shift {
+    pub fn change(&self) -> f64 {
+        self.new - self.base
+    }
+
+    pub fn sum(shifts: &[Self]) -> Self {
+        let sum = |of: fn(&Self) -> f64| shifts.iter().map(of).sum();
+        Self { base: sum(|it| it.base), new: sum(|it| it.new), ..Self::default() }
+    }
+}
+
+/// The keys of the figures have the unit in their names.
+impl Serialize for Shift {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let unit = if self.unit == Unit::Instructions { "instructions" } else { "ns" };
+        let mut map = out.serialize_map(None)?;
+        map.serialize_entry("name", &self.name)?;
+        for (side, value) in [("base", self.base), ("new", self.new), ("change", self.change())] {
+            map.serialize_entry(&format!("{side}_{unit}_per_packet"), &value)?;
+        }
+        if let Some(interval) = self.interval {
+            map.serialize_entry("interval", &interval)?;
+        }
+        map.serialize_entry("lower_bound", &self.lower_bound)?;
+        if !self.callers.is_empty() {
+            map.serialize_entry("callers", &self.callers)?;
+        }
+        map.end()
+    }
+}
+
+/// A name, its cost per packet, and whether that is a lower bound.
 type Line<'a> = (&'a str, f64, bool);
 
 fn groups(profile: &Profile) -> Vec<Line<'_>> {
-    profile.groups.iter().map(|g| (g.name.as_str(), g.ns_per_packet, g.lower_bound)).collect()
+    profile.groups.iter().map(|g| (g.name.as_str(), g.cost.value(), g.lower_bound)).collect()
 }
 
 fn functions(profile: &Profile) -> Vec<Line<'_>> {
@@ -43,62 +113,124 @@ fn functions(profile: &Profile) -> Vec<Line<'_>> {
     profile
         .functions
         .iter()
-        .map(|f| (f.name.as_str(), f.ns_per_packet, is_bound(&f.group)))
+        .map(|f| (f.name.as_str(), f.cost.value(), is_bound(&f.group)))
         .collect()
 }
 
-fn profiles<'a>(series: &Series<'a>) -> Vec<&'a Profile> {
+pub(super) fn profiles<'a>(series: &Series<'a>) -> Vec<&'a Profile> {
     let profiles = series.runs.iter().filter_map(|run| run.profile.as_ref());
     profiles.filter(|profile| profile.samples > 0).collect()
 }
 
-/// The mean over the repeats. A name that a profile does not list counts as zero there.
-fn means<'a>(
-    series: &Series<'a>,
+/// Each name's cost in each profile, which is zero where a profile does not list it.
+fn costs<'a>(
+    profiles: &[&'a Profile],
     lines: fn(&Profile) -> Vec<Line>,
-) -> BTreeMap<&'a str, (f64, bool)> {
-    let profiles = profiles(series);
-    let mut means: BTreeMap<&str, (f64, bool)> = BTreeMap::new();
-    for (name, ns, lower_bound) in profiles.iter().flat_map(|profile| lines(profile)) {
-        let (mean, is_bound) = means.entry(name).or_default();
-        *mean += ns / profiles.len() as f64;
-        *is_bound |= lower_bound;
+) -> BTreeMap<&'a str, (Vec<f64>, bool)> {
+    let mut costs = BTreeMap::new();
+    for (index, profile) in profiles.iter().enumerate() {
+        for (name, cost, lower_bound) in lines(profile) {
+            let (of_each, is_bound) =
+                costs.entry(name).or_insert_with(|| (vec![0.0; profiles.len()], false));
+            of_each[index] += cost;
+            *is_bound |= lower_bound;
+        }
     }
-    means
+    costs
 }
 
 /// Each group's mean nanoseconds per packet, and whether that is a lower bound.
 pub(super) fn mean_groups<'a>(series: &Series<'a>) -> BTreeMap<&'a str, (f64, bool)> {
-    means(series, groups)
+    let mut of_time = profiles(series);
+    of_time.retain(|profile| Unit::of(profile) == Unit::Nanoseconds);
+    let mean = |(name, (of_each, is_bound)): (_, (Vec<f64>, _))| {
+        Some((name, (stats::mean(&of_each)?, is_bound)))
+    };
+    costs(&of_time, groups).into_iter().filter_map(mean).collect()
+}
+
+/// The mean cost per packet of each call chain, from the outermost function in. A profile without
+/// chains gives each function under its group.
+pub(super) fn mean_chains<'a>(profiles: &[&'a Profile]) -> BTreeMap<Vec<&'a str>, f64> {
+    let mut chains = BTreeMap::new();
+    let mut add =
+        |chain, cost: f64| *chains.entry(chain).or_default() += cost / profiles.len() as f64;
+    for profile in profiles {
+        for (chain, samples) in profile.chains() {
+            add(chain, samples as f64 * profile.resolution().unwrap_or(0.0));
+        }
+        for function in profile.functions.iter().filter(|_| profile.stacks.is_empty()) {
+            add(vec![&function.group, &function.name], function.cost.value());
+        }
+    }
+    chains
 }
 
 impl ProfileShift {
     /// `None` unless both sides were profiled.
     pub fn between(base: &Series, new: &Series) -> Option<Self> {
-        if profiles(base).is_empty() || profiles(new).is_empty() {
+        let sides = [profiles(base), profiles(new)];
+        let unit = Unit::of(sides[0].first()?);
+        if sides[1].is_empty() || sides.iter().flatten().any(|profile| Unit::of(profile) != unit) {
             return None;
         }
-        let mut functions = shifts(base, new, functions);
-        functions.truncate(MAX_FUNCTIONS);
-        Some(Self { groups: shifts(base, new, groups), functions })
+        let mut functions = shifts(&sides, unit, functions);
+        if sides.iter().flatten().all(|profile| !profile.stacks.is_empty()) {
+            add_callers(&mut functions, &sides);
+        }
+        Some(Self { unit, groups: shifts(&sides, unit, groups), functions })
     }
 }
 
-fn shifts(base: &Series, new: &Series, lines: fn(&Profile) -> Vec<Line>) -> Vec<Shift> {
-    let base = means(base, lines);
-    let new = means(new, lines);
-    let names = base.keys().chain(new.keys().filter(|name| !base.contains_key(*name)));
-    let mut shifts: Vec<Shift> = names
-        .map(|name| {
-            let [base, new] = [&base, &new].map(|side| side.get(name).copied().unwrap_or_default());
-            Shift {
-                name: (*name).to_owned(),
-                base_ns_per_packet: base.0,
-                new_ns_per_packet: new.0,
-                lower_bound: base.1 || new.1,
-            }
-        })
-        .collect();
-    shifts.sort_by(|a, b| b.moved_ns().abs().total_cmp(&a.moved_ns().abs()));
+fn shifts(sides: &[Vec<&Profile>; 2], unit: Unit, lines: fn(&Profile) -> Vec<Line>) -> Vec<Shift> {
+    let costs = sides.each_ref().map(|profiles| costs(profiles, lines));
+    let names = costs[0].keys().chain(costs[1].keys().filter(|name| !costs[0].contains_key(*name)));
+    let shift = |&name: &&str| {
+        let [base, new] = [0, 1].map(|side| {
+            costs[side].get(name).cloned().unwrap_or_else(|| (vec![0.0; sides[side].len()], false))
+        });
+        let variance =
+            sampling_variance(&sides[0], &base.0).zip(sampling_variance(&sides[1], &new.0));
+        let has_repeats = base.0.len().min(new.0.len()) > 1;
+        let least_variance = variance.map(|(base, new)| base + new).or(has_repeats.then_some(0.0));
+        let change = least_variance.and_then(|least| stats::difference(&base.0, &new.0, least));
+        Shift {
+            name: name.into(),
+            unit,
+            base: stats::mean(&base.0).unwrap_or(0.0),
+            new: stats::mean(&new.0).unwrap_or(0.0),
+            interval: change.map(|change| [change.low, change.high]),
+            lower_bound: base.1 || new.1,
+            callers: Vec::new(),
+        }
+    };
+    let mut shifts = Vec::from_iter(names.map(shift));
+    shifts.sort_by(|a, b| b.change().abs().total_cmp(&a.change().abs()));
     shifts
+}
+
+/// Of the mean of `costs`. Samples are a Poisson count, and one is added so that none is not exact.
+fn sampling_variance(profiles: &[&Profile], costs: &[f64]) -> Option<f64> {
+    let of_one =
+        |(profile, cost): (&&Profile, &f64)| profile.resolution().map(|step| step * (cost + step));
+    let sum: Option<f64> = profiles.iter().zip(costs).map(of_one).sum();
+    Some(sum? / (profiles.len() as f64).powi(2))
+}
+
+fn add_callers(functions: &mut [Shift], sides: &[Vec<&Profile>; 2]) {
+    let mut changes = BTreeMap::<&str, BTreeMap<Vec<&str>, f64>>::new();
+    for (profiles, sign) in sides.iter().zip([-1.0, 1.0]) {
+        for (chain, cost) in mean_chains(profiles) {
+            let Some((function, callers)) = chain.split_last() else { continue };
+            let callers = callers.iter().rev().take(MAX_CALLERS).copied().collect();
+            *changes.entry(function).or_default().entry(callers).or_default() += sign * cost;
+        }
+    }
+    for function in functions {
+        let sign = function.change().signum();
+        let of_each = changes.get(&*function.name).into_iter().flatten();
+        if let Some((callers, _)) = of_each.max_by(|a, b| (sign * a.1).total_cmp(&(sign * b.1))) {
+            function.callers = callers.iter().map(|&name| name.into()).collect();
+        }
+    }
 }

@@ -152,6 +152,7 @@ impl<'a> Sheet<'a> {
                 x: x.clone(),
                 y: y.clone(),
                 lines: lines.into(),
+                marks: Vec::new(),
             };
             charts.extend(lines.chunks(MAX_LINES).map(chart));
         };

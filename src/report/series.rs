@@ -23,6 +23,8 @@ pub struct Subject<'a> {
 pub struct Series<'a> {
     pub workload: Workload,
     pub better: Better,
+    /// It is of one of a campaign's variants, which ran in turn within each repeat.
+    pub is_variant: bool,
     pub runs: Vec<&'a Run>,
 }
 
@@ -89,16 +91,42 @@ impl<'a> Subject<'a> {
             .collect();
         for series in subjects.iter_mut().flat_map(|subject| &mut subject.series) {
             series.workload.parameters.remove("variant");
+            series.is_variant = true;
         }
         subjects
     }
 
+    /// All of a document's runs as one subject, whatever their systems.
+    pub fn pooled(name: String, document: &'a Document) -> Self {
+        Self::new(name, document, &Vec::from_iter(&document.runs))
+    }
+
     fn new(name: String, document: &'a Document, runs: &[&'a Run]) -> Self {
+        // The sides of a campaign share their repeats, and nights in a folder do not.
+        let mut variants = HashMap::new();
+        let has_sides = runs.iter().any(|run| run.parameters.variant.is_some())
+            && document.runs.iter().any(|run| {
+                *variants.entry(run.repeat).or_insert(&run.parameters.variant)
+                    != &run.parameters.variant
+            });
         let (complete, left_out): (Vec<&Run>, _) =
             runs.iter().partition(|run| run.status == Status::Complete && run.metric.is_some());
-        let groups = group_by(complete, |run| Workload::of(run));
+        let groups = group_by(complete, |run| {
+            let mut workload = Workload::of(run);
+            // A kernel's variant repeats its system's label, and would match no other night's.
+            let label = home(&document.systems, run).map(|system| &system.label);
+            if run.parameters.variant.as_ref() == label && !has_sides {
+                workload.parameters.remove("variant");
+            }
+            workload
+        });
         let series = groups.into_iter().filter_map(|(workload, runs)| {
-            Some(Series { workload, better: runs.first()?.metric.as_ref()?.better, runs })
+            Some(Series {
+                workload,
+                better: runs.first()?.metric.as_ref()?.better,
+                is_variant: false,
+                runs,
+            })
         });
         Self { name, systems: &document.systems, series: series.collect(), left_out }
     }

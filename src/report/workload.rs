@@ -13,6 +13,9 @@ use crate::record::{End, MetricName, Role, Run, TestKind};
 const LEADING: [&str; 7] =
     ["variant", "limit", "path", "engine", "rx_engine", "length", "frame_bytes"];
 
+/// Parameters that may differ between matched runs if there is no exact match.
+const INCIDENTAL: [&str; 5] = ["to", "port", "seconds", "count", "warmup_seconds"];
+
 /// Runs on one system with equal workloads are repeats of each other.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub struct Workload {
@@ -57,6 +60,15 @@ impl Workload {
             unsegmented: run.is_unsegmented(),
             parameters,
         }
+    }
+
+    /// The workload without its incidental parameters, and without those `ignored`.
+    #[must_use]
+    pub fn essentials(&self, ignored: &[String]) -> Self {
+        let mut essentials = self.clone();
+        let is_essential = |key: &String| !INCIDENTAL.contains(&&**key) && !ignored.contains(key);
+        essentials.parameters.retain(|key, _| is_essential(key));
+        essentials
     }
 
     /// Whether the two figures are of one kind, and may share a scale.

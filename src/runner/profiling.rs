@@ -3,13 +3,14 @@
 use crate::error::Result;
 use crate::host::profile::Profiler;
 use crate::record::{End, Note, NoteCode, Run};
+use crate::sys::perf::Sampling;
 
 /// Does nothing unless a profile is wanted.
 pub struct Profiling(Option<Result<Profiler>>);
 
 impl Profiling {
-    pub fn prepare(is_wanted: bool) -> Self {
-        Self(is_wanted.then(Profiler::open))
+    pub fn prepare(sampling: Option<Sampling>) -> Self {
+        Self(sampling.map(Profiler::open))
     }
 
     pub fn start(&mut self) {

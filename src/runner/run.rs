@@ -13,7 +13,7 @@ use crate::sys::signal;
 
 /// Returns one run per flow. An error means that nothing was measured.
 pub fn run(flows: &mut [Flow], options: &RunOptions, events: &mut Events<'_>) -> Result<Vec<Run>> {
-    let mut profiling = Profiling::prepare(options.profile);
+    let mut profiling = Profiling::prepare(options.profile.then_some(options.sampling));
     if let Some(moment) = options.start_at {
         sleep_until(moment);
     }
@@ -50,7 +50,7 @@ fn warm_up(flows: &mut [Flow], options: &RunOptions, events: &mut Events<'_>) ->
         // A receiver that is alone counts its warm-up from the first packet.
         signal::wait_for(timeout, || trial.has_received().map(|has| has.then_some(())))?;
     }
-    let runs = complete(trial, &mut Profiling::prepare(false), &mut |_| {})?;
+    let runs = complete(trial, &mut Profiling::prepare(None), &mut |_| {})?;
     for flow in flows {
         flow.warmup = None;
     }

@@ -13,6 +13,7 @@ use super::intervals::MIN_INTERVAL_SHARE;
 use crate::error::Result;
 use crate::plan::Stage;
 use crate::record::Run;
+use crate::sys::perf::Sampling;
 use crate::sys::signal;
 use crate::worker::counters::Counts;
 use crate::workload::endpoint::{Endpoint, Stopped};
@@ -30,6 +31,7 @@ pub struct RunOptions {
     /// Nothing is sent before this moment.
     pub start_at: Option<SystemTime>,
     pub profile: bool,
+    pub sampling: Sampling,
     pub position: Position,
 }
 

@@ -8,8 +8,10 @@ use super::{Call, CallResult};
 
 /// About 2,000 samples per second. The periods are prime, so that sampling does not synchronise
 /// with a pacer or the tick.
-pub const CLOCK_PERIOD_NS: u64 = 499_979;
+const CLOCK_PERIOD_NS: u64 = 499_979;
 const CYCLES_PERIOD: u64 = 1_499_977;
+/// Several times what taking a sample costs.
+const INSTRUCTIONS_PERIOD: u64 = 100_003;
 /// The sample ring holds 0.4 s of deep call chains, and is within a user's per-CPU lock limit.
 const RING_BYTES: usize = 256 << 10;
 /// Addresses from here up are markers in a call chain: PERF_CONTEXT_MAX.
@@ -37,12 +39,31 @@ impl ThreadCounters {
 pub enum Event {
     Cycles,
     CpuClock,
+    /// The clock of a guest in which it counts instructions. User code is sampled too.
+    InstructionClock,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Sampling {
+    #[default]
+    Time,
+    Instructions,
+}
+
+impl Event {
+    pub fn period(self) -> u64 {
+        match self {
+            Self::Cycles => CYCLES_PERIOD,
+            Self::CpuClock => CLOCK_PERIOD_NS,
+            Self::InstructionClock => INSTRUCTIONS_PERIOD,
+        }
+    }
 }
 
 pub struct Sample<'a> {
     pub process: u32,
     pub thread: u32,
-    /// Kernel addresses, innermost first.
+    /// Kernel addresses, innermost first. Empty in user code.
     pub chain: &'a [u64],
 }
 
@@ -54,13 +75,17 @@ pub struct KernelSampler {
 
 impl KernelSampler {
     pub fn open(event: Event, cpu: u32) -> CallResult<Self> {
-        let (mut builder, period) = match event {
-            Event::Cycles => (Builder::new(Hardware::CPU_CYCLES), CYCLES_PERIOD),
-            Event::CpuClock => (Builder::new(Software::CPU_CLOCK), CLOCK_PERIOD_NS),
+        let mut builder = match event {
+            Event::Cycles => Builder::new(Hardware::CPU_CYCLES),
+            Event::CpuClock | Event::InstructionClock => Builder::new(Software::CPU_CLOCK),
         };
-        builder.any_pid().one_cpu(cpu as usize).include_kernel().exclude_user(true);
-        builder.sample(SampleFlag::TID | SampleFlag::CALLCHAIN).exclude_callchain_user(true);
-        let counter = builder.sample_period(period).build().call("perf_event_open")?;
+        let counts_instructions = event == Event::InstructionClock;
+        builder.any_pid().one_cpu(cpu as usize).include_kernel();
+        builder.exclude_user(!counts_instructions).exclude_idle(counts_instructions);
+        // The weight is unused. The parser refuses a sample that ends with an empty call chain.
+        builder.sample(SampleFlag::TID | SampleFlag::CALLCHAIN | SampleFlag::WEIGHT);
+        builder.exclude_callchain_user(true);
+        let counter = builder.sample_period(event.period()).build().call("perf_event_open")?;
         Ok(Self { ring: counter.sampled(RING_BYTES).call("mmap(perf event)")?, gaps: 0 })
     }
 
@@ -81,8 +106,8 @@ impl KernelSampler {
                     });
                 }
                 Ok(Record::Lost(lost)) => self.gaps += lost.lost,
-                Ok(Record::Throttle(_)) => self.gaps += 1,
-                _ => {}
+                Ok(Record::Throttle(_)) | Err(_) => self.gaps += 1,
+                Ok(_) => {}
             }
         }
     }

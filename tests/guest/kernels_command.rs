@@ -138,14 +138,20 @@ fn a_panic_is_a_result_and_the_next_guest_runs() {
 }
 
 #[test]
-fn hangs_are_results_that_bisecting_skips() {
+fn hangs_are_results_and_a_base_that_hangs_stops_bisecting() {
     let kernels = [Linux::V6_1.folder(), Linux::V6_1.folder()];
     let flags = format!("{ONE_SHORT_RUN} --repeat 1 --timeout 1 --bisect --json");
-    let (stdout, _) = Kernels::new(&kernels, &flags).cmdlines(&[HANG]).exits_with(125);
+    let (stdout, _) = Kernels::new(&kernels, &flags).cmdlines(&[HANG]).exits_with(128);
     let result: Value = serde_json::from_str(&stdout).unwrap();
     let [first, second] = runs(&result) else { panic!("{result:#}") };
     assert!([first, second].iter().all(|run| note(run, "guest-hung").contains("--timeout 1")));
     assert!(second["parameters"]["variant"].as_str().unwrap().ends_with(" #2"));
+}
+
+#[test]
+fn bisecting_skips_a_new_side_that_does_not_boot() {
+    let flags = format!("{ONE_SHORT_RUN} --repeat 1 --bisect");
+    Kernels::new(&[Linux::V6_1.folder()], &flags).cmdlines(&["", PANIC]).exits_with(125);
 }
 
 #[test]
@@ -178,7 +184,7 @@ fn bad_inputs_are_refused_with_a_remedy() {
         (given("/absent.deb".into()), 1, "no file or folder \"/absent.deb\""),
         (given(empty.path().into()), 1, "no kernel image"),
         (given(env!("CARGO_MANIFEST_PATH").into()), 1, "not an x86 kernel image"),
-        (flagged("--emulate --bisect"), 2, "nothing to be compared with"),
+        (flagged("--emulate --bisect"), 128, "nothing to be compared with"),
         (flagged("--instructions --count 64"), 2, "--count 6400"),
         (flagged("--instructions --time 1"), 2, "--time"),
         (flagged("--emulate --guest-binary /absent"), 1, "--guest-binary /absent"),

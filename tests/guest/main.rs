@@ -6,6 +6,7 @@ mod bed;
 mod boot;
 mod faults;
 mod host_care;
+mod instruction_profile;
 mod kernels;
 mod kernels_command;
 mod live;

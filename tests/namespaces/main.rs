@@ -16,6 +16,7 @@ mod endings;
 mod experiments;
 mod fleet;
 mod flows;
+mod gating;
 mod guards;
 mod iperf3;
 mod iperf3_endings;

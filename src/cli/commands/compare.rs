@@ -4,19 +4,21 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::cli::flags::regression::RegressionFlags;
+use crate::cli::flags::regression::{Formats, NoVerdict, RegressionFlags};
 use crate::cli::inputs::{self, Input};
 use crate::cli::output::print;
 use crate::error::{Error, Result};
 use crate::measure::text::printable;
+use crate::report::checks::Checks;
 use crate::report::comparison::{self, Comparison, Options};
-use crate::report::comparison_text;
 use crate::report::series::{Subject, count_each};
+use crate::report::{comparison_text, mail};
 
 const EXAMPLES: &str = "\
 Examples:
   xdpbench compare before.json after.json
   xdpbench compare 6.1/ 6.12/ --threshold 5% --fail-on-regression
+  xdpbench compare last-week/ tonight.json --strict --junit > checks.xml
   xdpbench compare variants.json          each variant, or each system, against the first
   xdpbench compare mmsg.json xdp.json --ignore engine,rx_engine";
 
@@ -32,19 +34,21 @@ pub struct Args {
     ignore: Vec<String>,
     #[command(flatten)]
     regression: RegressionFlags,
-    /// Print the comparison as JSON
-    #[arg(long)]
-    json: bool,
+    #[command(flatten)]
+    formats: Formats,
+    /// Print a plain-text report of 72 columns, for a mailing list
+    #[arg(long, group = "format")]
+    mail: bool,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     match compare_and_print(args) {
-        Ok(comparison) => Ok(args.regression.status(&comparison, true)),
-        Err(error) => args.regression.without_verdict(error),
+        Ok(checks) => Ok(args.regression.status(&checks, true)),
+        Err(failure) => args.regression.without_verdict(failure),
     }
 }
 
-fn compare_and_print(args: &Args) -> Result<Comparison> {
+fn compare_and_print(args: &Args) -> Result<Checks, NoVerdict> {
     let options = Options {
         ignored: args.ignore.iter().map(|key| key.replace('-', "_")).collect(),
         ..args.regression.options()
@@ -53,25 +57,44 @@ fn compare_and_print(args: &Args) -> Result<Comparison> {
     // An exit status that passes must speak for every side that was named.
     let required =
         if args.regression.decides_status() || paths.len() == 2 { paths.len() } else { 1 };
-    let comparison = match inputs::load(&paths, required)?.as_slice() {
+    let inputs = inputs::load_each(&paths, required).map_err(|(index, error)| match index {
+        0 => NoVerdict::SetUp(error),
+        _ => NoVerdict::NewSide(error),
+    })?;
+    let base = &inputs[0];
+    if args.regression.is_bisecting() && base.document.runs.iter().all(|run| run.metric.is_none()) {
+        return Err(
+            Error::new(format!("the base, {}, has no figure", printable(&base.name))).into()
+        );
+    }
+    let comparison = match &inputs[..] {
         [_] if paths.len() > 1 => {
-            return Err(Error::new("only the base holds a run")
-                .remedy("name a result or a log to compare it with"));
+            let error = Error::new("only the base holds a run");
+            return Err(error.remedy("name a result or a log to compare it with").into());
         }
         [input] => within(input, &options)?,
         inputs => across(inputs, &options)?,
     };
-    if args.json {
-        print::json(&comparison)?;
+    let unreadable = inputs[1..].iter().flat_map(|input| &input.unreadable);
+    let checks = args.regression.checks(&comparison).with_unreadable(unreadable);
+    if args.mail {
+        let new = &inputs[inputs.len() - 1].document;
+        print::stdout(&mail::render(&comparison, &base.document, new, &checks.summary()))?;
     } else {
-        print::text(&comparison_text::render(&comparison))?;
+        args.formats.print(
+            "compare",
+            &comparison,
+            || comparison_text::sections(&comparison),
+            &checks,
+        )?;
     }
     if comparison.comparisons.is_empty() {
-        return Err(Error::new("no two complete runs are alike, so nothing was compared").remedy(
+        let error = Error::new("no two complete runs are alike, so nothing was compared");
+        return Err(NoVerdict::NewSide(error.remedy(
             "measure both sides with the same flags, or name what may differ with --ignore",
-        ));
+        )));
     }
-    Ok(comparison)
+    Ok(checks)
 }
 
 fn within(input: &Input, options: &Options) -> Result<Comparison> {
@@ -86,10 +109,27 @@ fn within(input: &Input, options: &Options) -> Result<Comparison> {
     Ok(comparison::with_first(&systems, options))
 }
 
+/// Whether the base's systems are one machine on several nights: no other side has their labels, or
+/// those are only the kernels' releases.
+fn are_nights(sides: &[Vec<Subject<'_>>]) -> bool {
+    let (base, others) = (&sides[0], &sides[1..]);
+    let is_release =
+        |it: &Subject<'_>| it.home_systems().iter().all(|it| it.kernel.as_ref() == Some(&it.label));
+    let is_unknown = |new: &Subject<'_>| base.iter().all(|night| night.name != new.name);
+    base.len() > 1
+        && others.iter().all(|side| side.len() == 1)
+        && (base.iter().all(is_release) || others.iter().flatten().all(is_unknown))
+}
+
 /// A base with one system is compared with every other system. With several, each is compared with
 /// the systems that have its label.
 fn across(inputs: &[Input], options: &Options) -> Result<Comparison> {
-    let sides: Vec<_> = inputs.iter().map(|input| Subject::by_system(&input.document)).collect();
+    let mut sides: Vec<_> =
+        inputs.iter().map(|input| Subject::by_system(&input.document)).collect();
+    if inputs[0].is_folder && are_nights(&sides) {
+        sides[0] = vec![Subject::pooled(inputs[0].name.clone(), &inputs[0].document)];
+    }
+
     let uses = count_each(sides.iter().flatten().map(|subject| &subject.name));
     let bases: HashMap<&String, usize> = sides[0].iter().map(|base| &base.name).zip(0..).collect();
     let mut subjects = Vec::new();

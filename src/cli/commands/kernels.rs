@@ -12,7 +12,7 @@ use crate::cli::boots::{self, Campaign, Delivery};
 use crate::cli::exit;
 use crate::cli::flags::guest::{self, GuestFlags};
 use crate::cli::flags::reboot::RebootFlags;
-use crate::cli::flags::regression::RegressionFlags;
+use crate::cli::flags::regression::{NoVerdict, RegressionFlags};
 use crate::cli::flags::values::{self, EngineChoice, PathFlag};
 use crate::cli::output::bar::Bar;
 use crate::cli::output::{print, result_file};
@@ -22,8 +22,13 @@ use crate::experiment::campaign::{self, Side};
 use crate::experiment::kernels::{self, BootConfig, Kernels, LEAST_COUNT};
 use crate::measure::units;
 use crate::plan::LocalPath;
-use crate::report::comparison::{self, Comparison, mitigations};
+use crate::record::Run;
+use crate::report::checks::Checks;
+use crate::report::comparison::{self, mitigations};
 use crate::sys::signal;
+
+/// Under emulation, a profile of instructions takes this many times the usual time of a run.
+const PROFILING_SLOWDOWN: u32 = 30;
 
 const AFTER_HELP: &str = "\
 Every kernel boots with every --cmdline, in turn, and is compared with the first. In guests it needs
@@ -36,6 +41,7 @@ Examples:
   xdpbench kernels /boot/vmlinuz-$(uname -r),/lib/modules/$(uname -r) \\
       --cmdline '' --cmdline mitigations=off --repeat 10
   xdpbench kernels ../good . --instructions --path lo --engine send --bisect
+  xdpbench kernels ../good . --instructions --profile --path lo --engine send
   sudo xdpbench kernels --reboot 6.1.0-50-amd64 6.1.0-50-cloud-amd64";
 
 #[derive(clap::Args)]
@@ -54,6 +60,9 @@ pub struct Args {
     /// Count instructions per packet, under emulation. The counts repeat on a busy machine too
     #[arg(long, conflicts_with_all = ["time", "guest_cpus", "mode"])]
     instructions: bool,
+    /// Also sample the kernel, so that a change is shown by function
+    #[arg(long)]
+    profile: bool,
     #[command(flatten)]
     guest: GuestFlags,
     #[command(flatten)]
@@ -114,32 +123,36 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Ok(status);
     }
     match outcome {
-        Ok(Findings { comparison, is_whole }) => Ok(args.regression.status(&comparison, is_whole)),
-        Err(error) => args.regression.without_verdict(error),
+        Ok(Findings { checks, is_whole }) => Ok(args.regression.status(&checks, is_whole)),
+        Err(failure) => args.regression.without_verdict(failure),
     }
 }
 
 struct Findings {
     /// Empty if there is only one side.
-    comparison: Comparison,
+    checks: Checks,
     /// No guest failed.
     is_whole: bool,
 }
 
-fn measure_and_print(args: &Args) -> Result<Findings> {
+fn measure_and_print(args: &Args) -> Result<Findings, NoVerdict> {
     let file = args.delivery.check_file()?;
     // Before any package is unpacked, so that a signal leaves no folder behind.
-    signal::catch()?;
-    let deadline = args.booting.deadline(args.traffic.longest_time());
+    signal::catch().map_err(Error::from)?;
+    let slowdown = if args.instructions && args.profile { PROFILING_SLOWDOWN } else { 1 };
+    let deadline = args.booting.deadline(args.traffic.longest_time().saturating_mul(slowdown));
     let machine = args.guest.machine(args.instructions, deadline)?;
     let acceleration = machine.acceleration;
-    let kernels = args.kernels.iter().map(|parts| guest::open_kernel(parts));
-    let kernels = kernels.collect::<Result<Vec<_>>>()?;
+    let open = |(index, parts): (usize, &String)| {
+        let kind = if index == 0 { NoVerdict::SetUp } else { NoVerdict::NewSide };
+        guest::open_kernel(parts).map_err(kind)
+    };
+    let kernels = args.kernels.iter().enumerate().map(open).collect::<Result<Vec<_>, _>>()?;
     let experiment = Kernels {
         configs: BootConfig::combinations(&kernels, Kernel::release, &args.cmdline),
         repeats: args.repeat,
         machine,
-        arguments: args.traffic.arguments(args.instructions),
+        commands: args.commands(),
     };
 
     if acceleration != Acceleration::Kvm && differ_in_mitigations(&args.cmdline) {
@@ -153,19 +166,31 @@ fn measure_and_print(args: &Args) -> Result<Findings> {
     drop(bar);
     if document.runs.is_empty() {
         // Nothing was measured, so no earlier result is overwritten.
-        return Err(errors.pop().unwrap_or_else(|| Error::new("no guest was booted")));
+        return Err(errors.pop().unwrap_or_else(|| Error::new("no guest was booted")).into());
     }
+    args.delivery.tags.add_to(&mut document.systems);
 
     let comparison =
         comparison::of_variants(&document, &args.regression.options()).unwrap_or_default();
     let text = boots::comparison_text(&document, &comparison);
-    let text = format!("Note: {}.\n\n{text}", kernels::caveat(acceleration).message);
+    let checks = args.regression.checks(&comparison);
+    let summary =
+        (experiment.configs.len() > 1).then(|| format!("\nResult: {}.\n", checks.summary()));
+    let caveat = kernels::caveat(acceleration).message;
+    let text = format!("Note: {caveat}.\n\n{text}{}", summary.unwrap_or_default());
     errors.extend(args.delivery.deliver(&document, &text, file).err());
     if experiment.configs.len() > 1 && comparison.comparisons.is_empty() && errors.is_empty() {
         errors.push(Error::new("no two sides completed a like run, so nothing was compared"));
     }
     errors.iter().for_each(print::error);
-    Ok(Findings { comparison, is_whole: errors.is_empty() })
+    let base = &experiment.configs[0].name;
+    let is_of_base = |run: &&Run| run.parameters.variant.as_ref() == Some(base);
+    if args.regression.is_bisecting()
+        && document.runs.iter().filter(is_of_base).all(|it| it.metric.is_none())
+    {
+        return Err(Error::new(format!("the base, {base}, gave no figure")).into());
+    }
+    Ok(Findings { checks, is_whole: errors.is_empty() })
 }
 
 fn start_campaign(args: &Args) -> Result<ExitCode> {
@@ -185,7 +210,7 @@ fn start_campaign(args: &Args) -> Result<ExitCode> {
     let campaign = Campaign {
         sides: configs.into_iter().map(side).collect(),
         repeats: args.repeat,
-        arguments: args.traffic.arguments(false),
+        arguments: args.commands().concat(),
         measuring_time: args.traffic.longest_time(),
         switches: Vec::new(),
     };
@@ -196,9 +221,30 @@ fn differ_in_mitigations(cmdlines: &[String]) -> bool {
     cmdlines.windows(2).any(|pair| mitigations::flags(&pair[0]) != mitigations::flags(&pair[1]))
 }
 
+impl Args {
+    /// The arguments of each xdpbench that measures one boot.
+    fn commands(&self) -> Vec<Vec<String>> {
+        let Traffic { time, count, .. } = self.traffic;
+        let with = |flags: Vec<String>| [self.traffic.arguments(), flags].concat();
+        if self.instructions {
+            let profiling = self.profile.then(kernels::profiling_flags);
+            return [kernels::counting_flags(count)]
+                .into_iter()
+                .chain(profiling)
+                .map(with)
+                .collect();
+        }
+        let flags = [
+            time.map(|time| format!("--time={}", time.as_secs_f64())),
+            count.map(|count| format!("--count={count}")),
+            self.profile.then(|| "--profile".into()),
+        ];
+        vec![with(flags.into_iter().flatten().collect())]
+    }
+}
+
 impl Traffic {
-    /// Of the xdpbench that measures one boot.
-    fn arguments(&self, counts_instructions: bool) -> Vec<String> {
+    fn arguments(&self) -> Vec<String> {
         let engine_name = |choice: &EngineChoice| match choice {
             EngineChoice::Auto => "auto",
             EngineChoice::Fastest => "fastest",
@@ -209,14 +255,7 @@ impl Traffic {
         let engines = self.engine.iter().map(|choice| format!("--engine={}", engine_name(choice)));
         let lengths = self.length.iter().map(|length| format!("--length={length}"));
         let command = ["loopback", "--json"].map(String::from).into_iter();
-        let mut arguments: Vec<_> = command.chain(paths).chain(engines).chain(lengths).collect();
-        if counts_instructions {
-            arguments.extend(kernels::counting_flags(self.count));
-        } else {
-            arguments.extend(self.time.map(|time| format!("--time={}", time.as_secs_f64())));
-            arguments.extend(self.count.map(|count| format!("--count={count}")));
-        }
-        arguments
+        command.chain(paths).chain(engines).chain(lengths).collect()
     }
 
     /// Refuses now what `loopback` would refuse after every reboot.

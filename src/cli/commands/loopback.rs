@@ -17,10 +17,13 @@ use crate::error::{Error, Result};
 use crate::experiment::state::Host;
 use crate::host::topology::Topology;
 use crate::host::veth::VethPair;
+use crate::measure::stats::BLOCKS;
 use crate::plan::{Cores, LocalPath, Loopback, Rate, Route, TestPlan, Workload};
 use crate::workload::udp_stream::layout;
 
 pub const DEFAULT_TIME: Duration = Duration::from_secs(1);
+/// A short run gets shorter intervals, down to this, so that `compare` can tell its noise.
+const LEAST_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -135,6 +138,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     measurement.options.sweep = sweep.filter(|_| is_default_run);
     measurement.thresholds = args.thresholds;
     measurement.style.detail = Detail::Bar;
+    if let Some(time) = plans[0].limit.time.filter(|_| !measurement.style.shows_intervals()) {
+        let interval = &mut measurement.options.interval;
+        *interval = (time / BLOCKS as u32).clamp(LEAST_INTERVAL, *interval);
+    }
     measurement.run(&plans, &Host::current()?)
 }
 

@@ -93,7 +93,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     } else if args.runtime {
         at_run_time(args, &request)
     } else if args.measure {
-        measure_this_boot(&request)
+        measure_this_boot(args, &request)
     } else if args.resume {
         signal::catch()?;
         campaign::resume().map(|()| ExitCode::SUCCESS)
@@ -107,11 +107,12 @@ fn this_system() -> System {
     System { mitigations: Some(mitigations::in_force(&system)), ..system }
 }
 
-fn measure_this_boot(request: &Request) -> Result<ExitCode> {
+fn measure_this_boot(args: &Args, request: &Request) -> Result<ExitCode> {
     let mut result = probe::measure(request.path, request.time, probe::TRIALS_PER_BOOT)?;
     for system in &mut result.systems {
         system.mitigations = Some(mitigations::in_force(system));
     }
+    args.delivery.tags.add_to(&mut result.systems);
     print::json(&result).map(|()| ExitCode::SUCCESS)
 }
 
@@ -142,7 +143,7 @@ fn in_guests(args: &Args, request: &Request, kernel: &str) -> Result<ExitCode> {
     let mut bar = Bar::default();
     let progress = move |done, total, name: &str| bar.show(done, total, name);
     let errors = request.in_guests(&kernel, cmdline, machine, &mut document, progress)?;
-    deliver(args, &document, file, errors)
+    deliver(args, document, file, errors)
 }
 
 fn at_run_time(args: &Args, request: &Request) -> Result<ExitCode> {
@@ -171,19 +172,20 @@ fn at_run_time(args: &Args, request: &Request) -> Result<ExitCode> {
     let mut bar = Bar::default();
     let progress = move |done, total, name: &str| bar.show(done, total, name);
     let errors = request.at_run_time(&switches, &mut document, progress);
-    deliver(args, &document, file, errors)
+    deliver(args, document, file, errors)
 }
 
 fn deliver(
     args: &Args,
-    document: &Document,
+    mut document: Document,
     file: Option<ResultFile>,
     mut errors: Vec<Error>,
 ) -> Result<ExitCode> {
     if document.runs.is_empty() {
         return Err(errors.pop().unwrap_or_else(|| Error::new("nothing was measured")));
     }
-    errors.extend(args.delivery.deliver(document, &terminal::bill_text(document), file).err());
+    args.delivery.tags.add_to(&mut document.systems);
+    errors.extend(args.delivery.deliver(&document, &terminal::bill_text(&document), file).err());
     Ok(boots::status(&errors))
 }
 

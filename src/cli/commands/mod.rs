@@ -2,6 +2,7 @@
 
 pub mod compare;
 pub mod doctor;
+pub mod history;
 pub mod iperf3;
 pub mod kernels;
 pub mod limits;

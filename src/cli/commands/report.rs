@@ -14,12 +14,13 @@ use crate::host::sudo;
 use crate::record::Document;
 use crate::report::scorecard::Scorecard;
 use crate::report::series::Subject;
-use crate::report::{csv, html, markdown, terminal};
+use crate::report::{csv, folded, html, markdown, terminal, trends};
 
 const EXAMPLES: &str = "\
 Examples:
   xdpbench report result.json
   xdpbench report AWS=a.json Azure=b.json gcp/ --title 'Three VMs' --html vms.html
+  xdpbench report before.json after.json --folded | flamegraph.pl > change.svg
   xdpbench report old-iperf3-logs.txt --csv > runs.csv";
 
 #[derive(clap::Args)]
@@ -38,6 +39,15 @@ pub struct Args {
     /// Print the runs as one result document
     #[arg(long, group = "format")]
     json: bool,
+    /// Print the profiles as folded stacks for a flame graph; of two sides, for a differential one
+    #[arg(long, group = "format")]
+    folded: bool,
+    /// Print Bencher's JSON
+    #[arg(long, group = "format")]
+    bencher: bool,
+    /// Print Apache Otava's JSON, with an entry for each file
+    #[arg(long, group = "format", conflicts_with_all = ["html", "svg", "title"])]
+    otava: bool,
     /// Also write a self-contained page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -50,11 +60,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    if args.otava {
+        return print::json(&trends::otava(inputs::nights(&args.files)?.0)?)
+            .map(|()| ExitCode::SUCCESS);
+    }
     let document = inputs::merged(inputs::load(&args.files, 0)?);
     let title = args.title.as_deref();
     if let Some(page) = &args.html {
-        refuse_to_replace_a_result(page)?;
-        ResultFile::check(page)?.save(&html::render(&document, title))?;
+        save_page(page, &html::render(&document, title))?;
     }
     if let Some(folder) = &args.svg {
         make_folder(folder)?;
@@ -65,6 +78,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if args.json {
         let scorecard = Scorecard::of(&Subject::by_system(&document));
         print::json(&WithScorecard { title, scorecard, document: &document })?;
+    } else if args.folded {
+        print::stdout(&folded::render(&document)?)?;
+    } else if args.bencher {
+        print::json(&trends::bencher(&document))?;
     } else if args.csv {
         print::stdout(&csv::render(&document)?)?;
     } else if args.markdown {
@@ -96,12 +113,12 @@ fn make_folder(folder: &Path) -> Result<()> {
     })
 }
 
-/// `report --html *.json` would otherwise write over the first of them.
-fn refuse_to_replace_a_result(page: &Path) -> Result<()> {
+/// Refuses to replace a result, as `--html *.json` would the first of them.
+pub(super) fn save_page(page: &Path, contents: &str) -> Result<()> {
     let is_page = page.extension().is_some_and(|extension| extension == "html");
     if !is_page && page.is_file() && inputs::load(&[page.to_owned()], 1).is_ok() {
         let cause = format!("--html would overwrite the results in {}", page.display());
         return Err(Error::usage(cause).remedy("name the page, as in --html report.html"));
     }
-    Ok(())
+    ResultFile::check(page)?.save(contents)
 }

@@ -7,6 +7,7 @@ use super::tcp;
 use crate::cli::flags::common::{Cpus, Egress, Repeat, Span, TcpOptions};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::peer::FarEnd;
+use crate::cli::flags::thresholds::RequestThresholds;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
 use crate::error::{Error, Result};
@@ -77,6 +78,8 @@ pub struct Args {
     #[command(flatten)]
     cpus: Cpus,
     #[command(flatten)]
+    thresholds: RequestThresholds,
+    #[command(flatten)]
     output: Output,
 }
 
@@ -88,7 +91,7 @@ fn over_tcp(args: &Args) -> Result<ExitCode> {
     let common =
         TcpPlan { kind: TcpKind::Rtt, streams: 1, length: 0, tuning: args.options.tuning() };
     let workloads = tcp::workloads(&common, &args.length, &args.options, &args.cpus, &args.output)?;
-    let measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
+    let measurement = prepare(args)?;
     let (host, base) = locate(args)?;
     measurement.run(&tcp::plans(&base, &workloads, &args.pps), &host)
 }
@@ -111,7 +114,7 @@ fn over_udp(args: &Args) -> Result<ExitCode> {
     if args.cpus.workers()?.count().is_some_and(|count| count > 1) {
         return Err(Error::usage("rtt has one worker").remedy("give --cpus a single CPU"));
     }
-    let measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
+    let measurement = prepare(args)?;
     let (host, base) = locate(args)?;
     let base = TestPlan {
         workload: Workload::UdpRr,
@@ -122,6 +125,12 @@ fn over_udp(args: &Args) -> Result<ExitCode> {
         ..base
     };
     measurement.run(&matrix.expand(&base), &host)
+}
+
+fn prepare(args: &Args) -> Result<Measurement> {
+    let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
+    measurement.thresholds = args.thresholds.into();
+    Ok(measurement)
 }
 
 fn locate(args: &Args) -> Result<(Host, TestPlan)> {

@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(short, long, value_parser = units::parse_positive_time, default_value = "5")]
     time: Duration,
     /// Payload bits per second of the UDP streams together
-    #[arg(long, value_name = "RATE", value_parser = finite_bitrate, default_value = "1G")]
+    #[arg(long, value_name = "RATE", value_parser = values::finite_bitrate, default_value = "1G")]
     bitrate: f64,
     /// Connections of the TCP tests that have many
     #[arg(short = 'P', long, value_name = "N", value_parser = values::connections(), default_value_t = 8)]
@@ -66,10 +66,6 @@ pub struct Args {
 
 fn part() -> impl TypedValueParser<Value = Part> {
     PossibleValuesParser::new(Part::VARIANTS.iter().map(<&str>::from)).try_map(|name| name.parse())
-}
-
-fn finite_bitrate(text: &str) -> Result<f64, String> {
-    units::parse_bitrate(text)?.ok_or_else(|| "write a rate such as 500M".into())
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::cli::flags::common::{Cpus, Repeat, Span, TcpOptions};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::peer::FarEnd;
+use crate::cli::flags::thresholds::TcpThresholds;
 use crate::cli::flags::values;
 use crate::cli::measure::Measurement;
 use crate::error::{Error, Result};
@@ -78,6 +79,8 @@ pub struct Args {
     #[command(flatten)]
     cpus: Cpus,
     #[command(flatten)]
+    thresholds: TcpThresholds,
+    #[command(flatten)]
     output: Output,
 }
 
@@ -98,6 +101,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if kind != TcpKind::Stream && args.bitrate != [Rate::Max] {
         return Err(Error::usage("--bitrate is for --test stream"));
     }
+    let TcpThresholds { min_bitrate, min_pps } = args.thresholds;
+    let of_another_test = if kind == TcpKind::Connect { min_bitrate } else { min_pps };
+    if of_another_test.is_some() {
+        return Err(Error::usage("connect takes --min-pps, and the other tests --min-bitrate"));
+    }
     if args.far.drain.is_some() {
         return Err(Error::usage("TCP loses nothing, so it has no use for --drain"));
     }
@@ -112,7 +120,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         &args.output,
     )?;
 
-    let measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
+    let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
+    measurement.thresholds = args.thresholds.into();
     let options = PathOptions {
         source: args.src,
         allow_any_destination: args.allow_any_destination,

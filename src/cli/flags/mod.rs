@@ -7,6 +7,7 @@ pub mod output;
 pub mod peer;
 pub mod reboot;
 pub mod regression;
+pub mod tags;
 pub mod target;
 pub mod thresholds;
 pub mod values;

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use super::tags::Tags;
 use crate::cli::output::console::{Detail, Format, Style, Verbosity};
 use crate::host::system;
 use crate::measure::units;
@@ -31,9 +32,14 @@ pub struct Output {
     /// This system's name in reports [default: its kernel release]
     #[arg(long)]
     pub label: Option<String>,
+    #[command(flatten)]
+    pub tags: Tags,
     /// Sample the kernel, and show where its time went by function and by group
     #[arg(long)]
     pub profile: bool,
+    /// Sample as suits a guest whose clock counts instructions.
+    #[arg(long, hide = true, requires = "profile")]
+    pub by_instructions: bool,
     /// Begin at this moment, in Unix seconds or as 2030-01-31T12:00:00Z, to start hosts together
     #[arg(long, value_name = "TIME", value_parser = moment, help_heading = "Duration")]
     pub start_at: Option<SystemTime>,

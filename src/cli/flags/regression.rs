@@ -1,70 +1,150 @@
-//! The flags that turn a comparison into an exit status.
+//! The flags that turn a comparison into an exit status, and into other programs' formats.
 
 use std::process::ExitCode;
 
-use crate::cli::exit::{BELOW_THRESHOLD, FAILED};
+use crate::cli::exit::{BELOW_THRESHOLD, BISECT_BAD, BISECT_SKIP, FAILED};
 use crate::cli::output::print;
 use crate::error::{Error, Result};
 use crate::measure::units::parse_percent;
-use crate::record::Status;
-use crate::report::comparison::{self, Comparison, Options, Verdict};
-
-/// What `git bisect run` takes for "bad" and for "cannot be tested".
-const BISECT_BAD: u8 = 1;
-const BISECT_SKIP: u8 = 125;
+use crate::report::checks::{Checks, Outcome};
+use crate::report::comparison::{self, Comparison, Options};
+use crate::report::sections::Sections;
 
 #[derive(clap::Args)]
-pub struct RegressionFlags {
+pub struct Gate {
     /// The least change that matters [default: 2%]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     threshold: Option<f64>,
     /// Exit with 3 if anything is slower
     #[arg(long)]
     fail_on_regression: bool,
-    /// Exit for `git bisect run`: 0 good, 1 slower, 125 cannot be judged
+    /// The same, and also if a workload is missing, failed or inconclusive
+    #[arg(long)]
+    pub strict: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RegressionFlags {
+    #[command(flatten)]
+    gate: Gate,
+    /// Exit for `git bisect run`: 0 good, 1 slower, 125 cannot be judged, 128 stop
     #[arg(long, conflicts_with = "fail_on_regression")]
     bisect: bool,
 }
 
-impl RegressionFlags {
-    pub fn options(&self) -> Options {
-        let threshold = self.threshold.unwrap_or(comparison::DEFAULT_THRESHOLD);
-        Options { threshold, ..Options::default() }
-    }
+/// Whose fault it is that there is no verdict.
+pub enum NoVerdict {
+    /// The command line, the host or the base. Another commit would do no better.
+    SetUp(Error),
+    NewSide(Error),
+}
 
-    pub fn is_given(&self) -> bool {
-        self.threshold.is_some() || self.decides_status()
-    }
-
-    pub fn decides_status(&self) -> bool {
-        self.fail_on_regression || self.bisect
-    }
-
-    /// `is_whole` says that nothing failed on the way to the comparison.
-    pub fn status(&self, comparison: &Comparison, is_whole: bool) -> ExitCode {
-        let is_slower = comparison.has(Verdict::Slower);
-        ExitCode::from(match (self.bisect, is_slower) {
-            (true, true) => BISECT_BAD,
-            (true, false) if !is_whole || leaves_doubt(comparison) => BISECT_SKIP,
-            (false, _) if !is_whole => FAILED,
-            (false, true) if self.fail_on_regression => BELOW_THRESHOLD,
-            _ => 0,
-        })
-    }
-
-    /// To `git bisect run`, a failure's usual status would say "bad".
-    pub fn without_verdict(&self, error: Error) -> Result<ExitCode> {
-        if !self.bisect {
-            return Err(error);
-        }
-        print::error(&error);
-        Ok(ExitCode::from(BISECT_SKIP))
+impl From<Error> for NoVerdict {
+    fn from(error: Error) -> Self {
+        Self::SetUp(error)
     }
 }
 
-fn leaves_doubt(comparison: &Comparison) -> bool {
-    // The regression may be in just the workload that broke off.
-    let broke_off = !comparison.unmatched.is_empty()
-        && comparison.left_out.iter().any(|run| run.status != Some(Status::Unavailable));
-    broke_off || comparison.has(Verdict::Inconclusive)
+impl Gate {
+    pub fn threshold(&self) -> f64 {
+        self.threshold.unwrap_or(comparison::DEFAULT_THRESHOLD)
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.fail_on_regression || self.strict
+    }
+
+    pub fn status(&self, checks: &Checks) -> ExitCode {
+        ExitCode::from(if self.is_on() && checks.has_failure() { BELOW_THRESHOLD } else { 0 })
+    }
+}
+
+impl RegressionFlags {
+    pub fn options(&self) -> Options {
+        Options { threshold: self.gate.threshold(), ..Options::default() }
+    }
+
+    pub fn is_given(&self) -> bool {
+        self.gate.threshold.is_some() || self.decides_status()
+    }
+
+    pub fn decides_status(&self) -> bool {
+        self.gate.is_on() || self.bisect
+    }
+
+    pub fn is_bisecting(&self) -> bool {
+        self.bisect
+    }
+
+    pub fn checks(&self, comparison: &Comparison) -> Checks {
+        Checks::of_comparison(comparison, self.gate.strict)
+    }
+
+    /// `is_whole` says that nothing failed on the way to the comparison.
+    pub fn status(&self, checks: &Checks, is_whole: bool) -> ExitCode {
+        ExitCode::from(match self.bisect {
+            true if checks.has(Outcome::Slower) => BISECT_BAD,
+            true if !is_whole || checks.has_doubt() => BISECT_SKIP,
+            true => 0,
+            false if !is_whole => FAILED,
+            false => return self.gate.status(checks),
+        })
+    }
+
+    /// Under `--bisect`, an error that is returned stops the bisection.
+    pub fn without_verdict(&self, failure: NoVerdict) -> Result<ExitCode> {
+        match failure {
+            NoVerdict::NewSide(error) if self.bisect => {
+                print::error(&error);
+                Ok(ExitCode::from(BISECT_SKIP))
+            }
+            NoVerdict::NewSide(error) | NoVerdict::SetUp(error) => Err(error),
+        }
+    }
+}
+
+/// The formats that `compare` and `history` share.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct Formats {
+    /// Print JSON
+    #[arg(long, group = "format")]
+    json: bool,
+    /// Print Markdown, for a pull request
+    #[arg(long, group = "format")]
+    markdown: bool,
+    /// Print JUnit XML
+    #[arg(long, group = "format")]
+    junit: bool,
+    /// Print KTAP, as the kernel's tests do
+    #[arg(long, group = "format")]
+    ktap: bool,
+}
+
+impl Formats {
+    /// Text ends with the summary. Beside another format, standard error does if it has doubts.
+    pub fn print(
+        &self,
+        command: &str,
+        json: &impl serde::Serialize,
+        sections: impl FnOnce() -> Sections,
+        checks: &Checks,
+    ) -> Result<()> {
+        let summary = format!("Result: {}.", checks.summary());
+        if self.json {
+            print::json(json)?;
+        } else if self.markdown {
+            print::stdout(&sections().markdown(&checks.summary()))?;
+        } else if self.junit {
+            print::stdout(&checks.junit(&format!("xdpbench.{command}")))?;
+        } else if self.ktap {
+            print::stdout(&checks.ktap())?;
+        } else {
+            return print::text(&format!("{}\n{summary}\n", sections().text()));
+        }
+        if checks.has_doubt() {
+            print::stderr(&summary);
+        }
+        Ok(())
+    }
 }

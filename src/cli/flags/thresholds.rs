@@ -1,8 +1,10 @@
-//! `--min-pps` and `--max-loss`.
+//! The flags that fail a run whose figures fall short.
+
+use std::time::Duration;
 
 use super::values;
-use crate::measure::units::{self, percent, si};
-use crate::record::{Document, Note, NoteCode, Role, Run, Status};
+use crate::measure::units::{self, nanoseconds, percent, si};
+use crate::record::{Better, Document, Note, NoteCode, Role, Run, Status};
 
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
 #[command(next_help_heading = "Thresholds (exit status 3)")]
@@ -13,6 +15,47 @@ pub struct Thresholds {
     /// The highest loss that passes, such as 0.5%
     #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent)]
     pub max_loss: Option<f64>,
+    #[arg(skip)]
+    pub min_bitrate: Option<f64>,
+    #[arg(skip)]
+    pub max_p99: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+#[command(next_help_heading = "Thresholds (exit status 3)")]
+pub struct RequestThresholds {
+    /// The fewest transactions per second that pass
+    #[arg(long, value_name = "RATE", value_parser = values::finite_pps)]
+    min_pps: Option<f64>,
+    /// The highest share of requests without a reply that passes, such as 0.5%
+    #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent, conflicts_with = "tcp")]
+    max_loss: Option<f64>,
+    /// The longest round trip at the 99th percentile that passes, such as 200us
+    #[arg(long, value_name = "TIME", value_parser = units::parse_time)]
+    max_p99: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+#[command(next_help_heading = "Thresholds (exit status 3)")]
+pub struct TcpThresholds {
+    /// For stream and http, the fewest bits per second that pass
+    #[arg(long, value_name = "RATE", value_parser = values::finite_bitrate)]
+    pub min_bitrate: Option<f64>,
+    /// For connect, the fewest connections per second that pass
+    #[arg(long, value_name = "RATE", value_parser = values::finite_pps)]
+    pub min_pps: Option<f64>,
+}
+
+impl From<RequestThresholds> for Thresholds {
+    fn from(RequestThresholds { min_pps, max_loss, max_p99 }: RequestThresholds) -> Self {
+        Self { min_pps, max_loss, max_p99, ..Self::default() }
+    }
+}
+
+impl From<TcpThresholds> for Thresholds {
+    fn from(TcpThresholds { min_bitrate, min_pps }: TcpThresholds) -> Self {
+        Self { min_bitrate, min_pps, ..Self::default() }
+    }
 }
 
 impl Thresholds {
@@ -33,15 +76,21 @@ impl Thresholds {
 
     /// How `run` falls short. A figure that was not measured does not pass.
     fn breaches(&self, run: &Run) -> Vec<String> {
-        let rate = run.metric.as_ref().map(|metric| metric.value);
-        let slow =
-            self.min_pps.filter(|&least| rate.is_none_or(|rate| rate < least)).map(|least| {
-                format!(
-                    "the rate, {}, is below --min-pps {}",
-                    rate.map_or("too short to measure".into(), |rate| si(rate, "pps")),
-                    si(least, "pps")
-                )
-            });
+        let rate = rate(run);
+        let below = |least: Option<f64>, flag: &str, unit: &str| {
+            let least = least.filter(|&least| rate.is_none_or(|rate| rate < least))?;
+            let rate = rate.map_or("too short to measure".into(), |rate| si(rate, unit));
+            Some(format!("the rate, {rate}, is below {flag} {}", si(least, unit)))
+        };
+        let counts_packets = run.sender.as_ref().is_none_or(|end| end.transactions.is_none());
+        let slow = below(self.min_pps, "--min-pps", if counts_packets { "pps" } else { "/s" })
+            .or_else(|| below(self.min_bitrate, "--min-bitrate", "bit/s"));
+        let p99 = run.latency.as_ref().map(|latency| latency.p99_ns as f64);
+        let most = self.max_p99.map(|time| time.as_nanos() as f64);
+        let late = most.filter(|&most| p99.is_none_or(|p99| p99 > most)).map(|most| {
+            let p99 = p99.map_or("unknown".into(), nanoseconds);
+            format!("the 99th percentile, {p99}, is above --max-p99 {}", nanoseconds(most))
+        });
         let loss = loss(run);
         let lossy = self.max_loss.filter(|&most| loss.is_none_or(|loss| loss > most)).map(|most| {
             format!(
@@ -50,7 +99,15 @@ impl Thresholds {
                 percent(most)
             )
         });
-        slow.into_iter().chain(lossy).collect()
+        [slow, lossy, late].into_iter().flatten().collect()
+    }
+}
+
+/// The metric, unless that is the latency of requests at a set rate.
+fn rate(run: &Run) -> Option<f64> {
+    match run.metric.as_ref()? {
+        metric if metric.better == Better::Higher => Some(metric.value),
+        _ => run.sender.as_ref().and_then(|end| Some(end.transactions? as f64 / end.seconds?)),
     }
 }
 

@@ -130,6 +130,10 @@ pub fn bitrate(text: &str) -> Result<Rate, String> {
     units::parse_bitrate(text).map(|bits| bits.map_or(Rate::Max, Rate::Bits))
 }
 
+pub fn finite_bitrate(text: &str) -> Result<f64, String> {
+    units::parse_bitrate(text)?.ok_or_else(|| "write a rate such as 500M".into())
+}
+
 pub fn finite_pps(text: &str) -> Result<f64, String> {
     units::parse_pps(text)?.ok_or_else(|| "write a rate such as 500k".into())
 }

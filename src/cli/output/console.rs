@@ -71,6 +71,11 @@ pub struct ConsoleSink {
 }
 
 impl Style {
+    /// Whether the user has chosen the intervals, or a program reads them.
+    pub fn shows_intervals(&self) -> bool {
+        self.wants_intervals || self.format == Format::JsonStream
+    }
+
     /// With JSON on standard output, figures for people go to standard error.
     pub fn print(&self, text: &str, to_stdout: fn(&str) -> Result<()>) -> Result<()> {
         match self.format {

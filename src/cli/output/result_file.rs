@@ -82,7 +82,11 @@ fn draft(path: &Path) -> io::Result<NamedTempFile> {
         fs::metadata(path).map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
     let draft =
         tempfile::Builder::new().prefix(".xdpbench").permissions(permissions).tempfile_in(folder);
-    draft.map_err(|error| error.kind().into()) // without the draft's own name
+    // The error is given without the draft's own name.
+    draft.map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => io::Error::other("there is no such folder"),
+        kind => kind.into(),
+    })
 }
 
 fn cannot_write(path: &Path, error: &io::Error) -> Error {

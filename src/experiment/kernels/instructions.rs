@@ -6,7 +6,9 @@
 //! sends a burst and sleeps, and the receiver reads all of it.
 
 use crate::experiment::boots::medians;
-use crate::record::{Better, Cost, Document, End, Metric, MetricName, Note, NoteCode, Run, Status};
+use crate::record::{
+    Better, Cost, Document, End, Metric, MetricName, Note, NoteCode, Profile, Run, Status,
+};
 
 /// Under SCHED_FIFO neither end preempts the other.
 pub const LAUNCHER: [&str; 3] = ["chrt", "--fifo", "1"];
@@ -22,18 +24,33 @@ const WARMUP_SECONDS: f64 = 0.1;
 /// Now and then a trial stays up to 2% off from start to end. The median leaves it out.
 const TRIALS: usize = 5;
 
-pub fn flags(count: Option<u64>) -> [String; 5] {
-    [
-        format!("--count={}", count.unwrap_or(LEAST_COUNT)),
-        format!("--repeat={TRIALS}"),
+/// Gives about 15,000 samples of the slowest engine.
+const PROFILED_COUNT: u64 = 2000 * BURST;
+
+fn flags(count: u64, trials: usize) -> Vec<String> {
+    vec![
+        format!("--count={count}"),
+        format!("--repeat={trials}"),
         format!("--pps={PPS}"),
         format!("--burst={BURST}"),
         format!("--warmup={WARMUP_SECONDS}"),
     ]
 }
 
+pub fn counting_flags(count: Option<u64>) -> Vec<String> {
+    flags(count.unwrap_or(LEAST_COUNT), TRIALS)
+}
+
+/// Taking samples costs instructions, so a second command takes them after the first has counted.
+pub fn profiling_flags() -> Vec<String> {
+    [flags(PROFILED_COUNT, 1), vec!["--profile".into(), "--by-instructions".into()]].concat()
+}
+
 /// Turns a guest's times into counts, and removes those that would pass for real times.
 pub fn restate(result: &mut Document, started: &str) {
+    let is_profiled = |run: &mut Run| run.sender.as_ref().is_some_and(|end| end.system > 0);
+    let profiled = Vec::from_iter(result.runs.extract_if(.., is_profiled));
+    result.systems.truncate(1);
     result.systems.iter_mut().for_each(|system| system.null_syscall_ns = None);
     for run in &mut result.runs {
         run.sender.iter_mut().chain(&mut run.receiver).for_each(restate_end);
@@ -55,6 +72,26 @@ pub fn restate(result: &mut Document, started: &str) {
         }
     }
     result.runs = medians(std::mem::take(&mut result.runs));
+    for (run, profiled) in result.runs.iter_mut().zip(profiled) {
+        let Some(metric) = &run.metric else { continue };
+        run.profile = profiled.profile.map(|profile| in_instructions(profile, metric.value));
+        let is_of_profile =
+            |note: &Note| matches!(note.code, NoteCode::NoProfile | NoteCode::ProfileGaps);
+        run.notes.extend(profiled.notes.into_iter().filter(is_of_profile));
+    }
+}
+
+/// Deals the counted instructions out by each function's share of the samples.
+fn in_instructions(mut profile: Profile, instructions: f64) -> Profile {
+    let sample_ns = profile.resolution_ns_per_packet.take().unwrap_or(f64::NAN);
+    let per_sample = instructions / profile.samples as f64;
+    profile.resolution_instructions_per_packet = Some(per_sample);
+    let groups = profile.groups.iter_mut().map(|it| &mut it.cost);
+    for cost in groups.chain(profile.functions.iter_mut().map(|it| &mut it.cost)) {
+        cost.instructions_per_packet =
+            cost.ns_per_packet.take().map(|ns| ns / sample_ns * per_sample);
+    }
+    profile
 }
 
 fn restate_end(end: &mut End) {

@@ -6,7 +6,7 @@ mod instructions;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-pub use self::instructions::{LEAST_COUNT, flags as counting_flags};
+pub use self::instructions::{LEAST_COUNT, counting_flags, profiling_flags};
 
 use super::boots;
 
@@ -64,8 +64,8 @@ pub struct Kernels<'a> {
     pub configs: Vec<BootConfig<'a>>,
     pub repeats: u32,
     pub machine: Machine,
-    /// The arguments of an xdpbench that prints a result.
-    pub arguments: Vec<String>,
+    /// The arguments of each xdpbench that a boot runs. Each prints a result.
+    pub commands: Vec<Vec<String>>,
 }
 
 /// What the figures do not show. Every run carries it.
@@ -122,7 +122,7 @@ impl Kernels<'_> {
         let boot = self.guest(config).run(&self.script()?)?;
         let complaint = boots::error_message(&boot.stderr);
         if boot.outcome == Outcome::Exited(BAD_USAGE) {
-            return Err(Error::usage(format!("{} in the guest: {complaint}", self.arguments[0])));
+            return Err(Error::usage(format!("{} in the guest: {complaint}", self.commands[0][0])));
         }
         let mut result = match (boot.outcome, import::read(&boot.stdout, &config.name)) {
             (Outcome::Exited(_), Ok(result)) if !result.runs.is_empty() => result,
@@ -162,7 +162,7 @@ impl Kernels<'_> {
             ..Guest::new(config.kernel)
         };
         // Without its module, a device may be built in. If it is not, `loopback` says so.
-        let has_bridge = self.arguments.iter().any(|argument| argument == "--path=bridge");
+        let has_bridge = self.commands[0].iter().any(|argument| argument == "--path=bridge");
         let modules = ["veth"].into_iter().chain(has_bridge.then_some("bridge"));
         guest.modules.extend(modules.filter(|it| config.kernel.has_module(it)).map(String::from));
         if self.counts_instructions() {
@@ -175,9 +175,13 @@ impl Kernels<'_> {
         let name = self.machine.binary.file_name().unwrap_or_default();
         let binary = Path::new("/usr/local/bin").join(name).display().to_string();
         let launcher = instructions::LAUNCHER.into_iter().filter(|_| self.counts_instructions());
-        let words =
-            launcher.chain([binary.as_str()]).chain(self.arguments.iter().map(String::as_str));
-        shlex::try_join(words).context("quoting the guest's command")
+        let lines = self.commands.iter().map(|arguments| {
+            let words = launcher.clone().map(String::from).chain([binary.clone()]);
+            let words = Vec::from_iter(words.chain(arguments.iter().cloned()));
+            shlex::try_join(words.iter().map(String::as_str))
+        });
+        let lines: Result<Vec<_>, _> = lines.collect();
+        Ok(lines.context("quoting the guest's command")?.join(" && "))
     }
 
     /// Why a boot gave no result.

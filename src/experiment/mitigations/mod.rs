@@ -81,8 +81,12 @@ impl Request {
             };
             sides(switches).into_iter().map(config).collect()
         };
-        let mut boots =
-            Kernels { configs: configs(&[]), repeats: 1, machine, arguments: self.arguments() };
+        let mut boots = Kernels {
+            configs: configs(&[]),
+            repeats: 1,
+            machine,
+            commands: vec![self.arguments()],
+        };
         if let Some(error) = boots.run(document, 0, &mut progress).pop() {
             return Err(error);
         }

@@ -55,6 +55,7 @@ fn run(
         interval: time,
         start_at: None,
         profile: false,
+        sampling: Default::default(),
         label: None,
         sweep: None,
     };

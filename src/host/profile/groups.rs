@@ -11,7 +11,11 @@ pub enum Group {
     SkbAndAllocator,
     Softirq,
     UdpAndIp,
+    User,
 }
+
+/// In place of a function, for all of this program's own code.
+pub const USER_CODE: &str = "xdpbench";
 
 impl Group {
     /// Whether sampling misses part of the group's cost. The timer cannot fire during system call
@@ -62,6 +66,9 @@ fn has_prefix(prefixes: &str, name: &str) -> bool {
 
 /// A helper such as `memcpy` goes with the nearest caller that has a group.
 pub fn group(chain: &[&str]) -> Group {
+    if chain == [USER_CODE] {
+        return Group::User;
+    }
     if chain.first().is_some_and(|name| has_prefix(ENTRY_PREFIXES, name)) {
         return Group::EntryAndThunks;
     }

@@ -8,8 +8,6 @@ use crate::record::Better;
 use crate::report::series::{Series, Subject};
 use crate::report::workload::Workload;
 
-/// Parameters that may differ between matched runs if there is no exact match.
-const INCIDENTAL: [&str; 5] = ["to", "port", "seconds", "count", "warmup_seconds"];
 /// How many series are examined, in each of two ways, to explain why there is no match.
 const MAX_CANDIDATES: usize = 32;
 
@@ -46,11 +44,7 @@ impl<'s, 'a> Index<'s, 'a> {
     }
 
     fn essentials(&self, workload: &Workload) -> Workload {
-        let mut essentials = workload.clone();
-        essentials
-            .parameters
-            .retain(|key, _| !INCIDENTAL.contains(&key.as_str()) && !self.ignored.contains(key));
-        essentials
+        workload.essentials(self.ignored)
     }
 
     /// The series to compare with: an exact match, or else the only near match.

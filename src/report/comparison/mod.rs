@@ -8,6 +8,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::Serialize;
 use serde_with::skip_serializing_none;
+use statrs::statistics::Statistics;
 
 use super::differences::{self, Difference};
 use super::profile_shift::ProfileShift;
@@ -66,6 +67,9 @@ pub struct Side {
     pub system: String,
     pub value: f64,
     pub repeats: usize,
+    /// The standard deviation of two or more repeats, as a share of `value`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deviation: Option<f64>,
 }
 
 #[skip_serializing_none]
@@ -77,6 +81,8 @@ pub struct Omission {
     /// The status of a run that was left out.
     pub status: Option<Status>,
     pub reason: String,
+    /// It is of a side that others were compared with.
+    pub of_base: bool,
 }
 
 /// Compares a document's variants with its first, in pairs by `repeat`. `None` without two
@@ -107,23 +113,33 @@ pub fn of_pairs(subjects: &[Subject], pairs: &[(usize, usize)], options: &Option
     let warnings = group_by(std::mem::take(&mut comparison.warnings), |note| note.message.clone());
     comparison.warnings = warnings.into_iter().map(|(_, mut same)| same.swap_remove(0)).collect();
 
-    let paired: HashSet<usize> = pairs.iter().flat_map(|&(base, new)| [base, new]).collect();
+    let [bases, news] = [
+        pairs.iter().map(|it| it.0).collect(),
+        pairs.iter().map(|it| it.1).collect::<HashSet<_>>(),
+    ];
     for (index, subject) in subjects.iter().enumerate() {
         for run in &subject.left_out {
-            let omission = omission(subject, &Workload::of(run), why_left_out(run));
+            let omission =
+                omission(subject, &Workload::of(run), why_left_out(run), !news.contains(&index));
             comparison.left_out.push(Omission { status: Some(run.status.clone()), ..omission });
         }
-        if !paired.contains(&index) {
+        if !bases.contains(&index) && !news.contains(&index) {
             let lone =
-                |s: &Series| omission(subject, &s.workload, "no system has its label".into());
+                |s: &Series| omission(subject, &s.workload, "no system has its label".into(), true);
             comparison.unmatched.extend(subject.series.iter().map(lone));
         }
     }
     comparison
 }
 
-fn omission(subject: &Subject, workload: &Workload, reason: String) -> Omission {
-    Omission { system: subject.name.clone(), workload: workload.clone(), status: None, reason }
+fn omission(subject: &Subject, workload: &Workload, reason: String, of_base: bool) -> Omission {
+    Omission {
+        system: subject.name.clone(),
+        workload: workload.clone(),
+        status: None,
+        reason,
+        of_base,
+    }
 }
 
 /// A subject with what every pair needs of it, worked out once.
@@ -172,7 +188,7 @@ impl Comparison {
         for series in &new.subject.series {
             let Some(base_series) = base.index.counterpart(&series.workload, series.better) else {
                 let reason = base.index.why_unmatched(&series.workload);
-                self.unmatched.push(omission(new.subject, &series.workload, reason));
+                self.unmatched.push(omission(new.subject, &series.workload, reason, false));
                 continue;
             };
             matched.insert(&base_series.workload);
@@ -180,6 +196,8 @@ impl Comparison {
                 system: subject.name.clone(),
                 value: series.typical_value(),
                 repeats: series.runs.len(),
+                deviation: Some(Statistics::std_dev(series.values()) / series.typical_value())
+                    .filter(|it| it.is_finite()),
             };
             let is_unseen = base.mitigation_flags != new.mitigation_flags
                 && (mitigations::cannot_show(base_series) || mitigations::cannot_show(series));
@@ -202,7 +220,7 @@ impl Comparison {
         }
         for series in base.subject.series.iter().filter(|it| !matched.contains(&it.workload)) {
             let reason = new.index.why_unmatched(&series.workload);
-            self.unmatched.push(omission(base.subject, &series.workload, reason));
+            self.unmatched.push(omission(base.subject, &series.workload, reason, true));
         }
         // If both sides come from the same boot, variation between boots cannot look like a change.
         if !matched.is_empty()
@@ -216,16 +234,13 @@ impl Comparison {
     }
 
     fn warn_of_match(&mut self, base: &Series, new: &Series, judgement: &Judgement) {
-        if base.runs.len().min(new.runs.len()) == 1 {
+        if base.runs.len().min(new.runs.len()) == 1 && judgement.method != Method::Prediction {
             let message = "a verdict rests on a single run, which cannot show how much runs differ; \
                            measure each side with --repeat 10";
             self.warn(NoteCode::SingleRuns, message);
         }
         if judgement.method == Method::Zeros {
-            self.warn(
-                NoteCode::ZeroResult,
-                "some runs measured nothing, so their ratio has no interval",
-            );
+            self.warn(NoteCode::ZeroResult, "some runs measured nothing, and are in no interval");
         }
         if reached_its_rate(base) || reached_its_rate(new) {
             let message = "some runs reached the rate that they were asked for, which hides any \

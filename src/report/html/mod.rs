@@ -8,13 +8,15 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use self::bars::Bars;
 use super::bill::{self, Bill};
-use super::curves;
+use super::curves::{self, Axis, Chart, Line, Unit};
+use super::history::{History, Trend};
 use super::overview::{Overview, Panel};
 use super::rfc2544::{DEPARTURES, Sheet};
 use super::scorecard::{BEST_MARK, Column, Scorecard};
 use super::table::Table;
+use super::{figures, history_text};
 use crate::measure::text::{anchor, printable};
-use crate::record::Document;
+use crate::record::{Document, MetricName};
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
@@ -25,6 +27,68 @@ pub fn render(document: &Document, title: Option<&str>) -> String {
     let differences = overview.differences.as_ref().map(|table| table.title.as_str());
     let panels = overview.panels.iter().map(|panel| panel.title.as_str());
     let contents: Vec<_> = panels.chain(differences).chain(notes).collect();
+    let body = html! {
+        @for bill in &Bill::all(document) { (bill_section(bill)) }
+        @for sheet in &Sheet::all(document) { (rfc2544_section(sheet)) }
+        (scorecard(&overview.scorecard))
+        @if !overview.notes.warnings.is_empty() {
+            section.warnings { h2 { "Warnings" } (list(&overview.notes.warnings)) }
+        }
+        @if contents.len() > 2 {
+            nav {
+                h2 { "Contents" }
+                ul {
+                    @for title in &contents {
+                        li { a href={ "#" (anchor(title)) } { (printable(title.split(" (").next().unwrap_or(title))) } }
+                    }
+                }
+            }
+        }
+        @for panel in &overview.panels { (section(panel)) }
+        @if let Some(differences) = &overview.differences {
+            section id=(anchor(&differences.title)) { h2 { (differences.title) } (table(differences)) }
+        }
+        @if let Some(title) = notes {
+            section id=(anchor(title)) { h2 { (title) } (list(&overview.notes.rest)) }
+        }
+    };
+    page(&title, &body)
+}
+
+pub fn render_history(history: &History) -> String {
+    let chart = |(place, trend): (usize, &Trend)| {
+        let changes = history.changes.iter().filter(|change| change.series == place);
+        let unit = if trend.workload.metric == MetricName::P99Ns {
+            Unit::Nanoseconds
+        } else {
+            Unit::Number
+        };
+        let points = trend.points().map(|(index, value)| (index as f64 + 1.0, value)).collect();
+        Chart {
+            title: trend.workload.kind(),
+            x: Axis::new("results, in order of time", Unit::Position),
+            y: Axis::new(figures::name(&trend.workload.metric), unit),
+            lines: vec![Line { name: trend.workload.describe(|_| true), colour: 0, points }],
+            marks: changes
+                .map(|it| (it.index as f64 + 0.5, history_text::in_percent(it.ratio)))
+                .collect(),
+        }
+    };
+    let body = html! {
+        p { strong { (history_text::checks(history, false).summary()) } ". Results: " (printable(&history_text::span(history))) "." }
+        @for changes in history.changes.chunk_by(|a, b| a.index == b.index).rev() {
+            @let (title, items) = history_text::of_one_night(changes);
+            section { h2 { (printable(&title)) } (list(&items)) }
+        }
+        section {
+            h2 { "Every figure" }
+            div.curves { @for it in history.series.iter().enumerate().map(chart) { (svg::curves_figure(&it)) } }
+        }
+    };
+    page("xdpbench history", &body)
+}
+
+fn page(title: &str, body: &Markup) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -38,29 +102,7 @@ pub fn render(document: &Document, title: Option<&str>) -> String {
             }
             body {
                 h1 { (title) }
-                @for bill in &Bill::all(document) { (bill_section(bill)) }
-                @for sheet in &Sheet::all(document) { (rfc2544_section(sheet)) }
-                (scorecard(&overview.scorecard))
-                @if !overview.notes.warnings.is_empty() {
-                    section.warnings { h2 { "Warnings" } (list(&overview.notes.warnings)) }
-                }
-                @if contents.len() > 2 {
-                    nav {
-                        h2 { "Contents" }
-                        ul {
-                            @for title in &contents {
-                                li { a href={ "#" (anchor(title)) } { (printable(title.split(" (").next().unwrap_or(title))) } }
-                            }
-                        }
-                    }
-                }
-                @for panel in &overview.panels { (section(panel)) }
-                @if let Some(differences) = &overview.differences {
-                    section id=(anchor(&differences.title)) { h2 { (differences.title) } (table(differences)) }
-                }
-                @if let Some(title) = notes {
-                    section id=(anchor(title)) { h2 { (title) } (list(&overview.notes.rest)) }
-                }
+                (body)
                 footer { "Made by xdpbench " (env!("CARGO_PKG_VERSION")) }
             }
         }

@@ -18,6 +18,8 @@ const ROW: f64 = 22.0;
 const MARGIN: f64 = 14.0;
 /// About the widest that a character of a label is.
 const CHARACTER: f64 = 7.5;
+/// A line with more points than this has no dots, which would run together.
+const MAX_DOTS: usize = 40;
 const BAR_LENGTH: f64 = 360.0;
 /// An x axis whose ends are this far apart is logarithmic.
 const LOG_RATIO: f64 = 16.0;
@@ -61,6 +63,7 @@ fn tick_label(value: f64, unit: Unit) -> String {
     let (value, step, suffixes): (f64, f64, &[&str]) = match unit {
         Unit::Percent => (100.0 * value, f64::INFINITY, &["%"]),
         Unit::Nanoseconds => (value, 1000.0, &[" ns", " µs", " ms", " s"]),
+        Unit::Position => (value, f64::INFINITY, &[""]),
         Unit::Number if value % 100.0 != 0.0 => (value, f64::INFINITY, &[""]),
         Unit::Number => (value, 1000.0, &["", "k", "M", "G", "T"]),
     };
@@ -73,7 +76,7 @@ fn plot(chart: &Chart) -> Markup {
     let least = points().map(|point| point.0).fold(f64::MAX, f64::min);
     let most = largest(points().map(|point| point.0));
     let x = match points().all(|point| point.0.log2().fract() == 0.0) {
-        _ if most / least < LOG_RATIO => Scale::linear(most, 1.0),
+        _ if most / least < LOG_RATIO || chart.x.unit == Unit::Position => Scale::linear(most, 1.0),
         true => Scale::log(least, most, 2.0),
         false => Scale::log(least, most, 10.0),
     };
@@ -96,11 +99,16 @@ fn plot(chart: &Chart) -> Markup {
         text transform=(format!("translate(13 {}) rotate(-90)", (TOP + BOTTOM) / 2.0)) text-anchor="middle" {
             (printable(&chart.y.label))
         }
+        @for (place, text) in &chart.marks {
+            @let at = x.place(*place, LEFT, RIGHT);
+            line.mark x1=(at) x2=(at) y1=(TOP) y2=(BOTTOM) stroke-dasharray="4 3" {}
+            text x=(at - 4.0) y=(BOTTOM - 8.0) text-anchor="end" { (printable(text)) }
+        }
         @for line in &chart.lines {
             g class=(colour(line.colour)) {
                 @let corners = Vec::from_iter(line.points.iter().map(at).map(|(x, y)| format!("{x} {y}")));
                 path d={ "M" (corners.join("L")) } {}
-                @for (x, y) in line.points.iter().map(at) { circle cx=(x) cy=(y) r="3.5" {} }
+                @for (x, y) in line.points.iter().filter(|_| line.points.len() <= MAX_DOTS).map(at) { circle cx=(x) cy=(y) r="3.5" {} }
             }
         }
     }

@@ -9,6 +9,7 @@ use super::notation;
 use super::sink::{Layout, Style};
 use super::unsupported::Unsupported;
 use crate::cli::flags::peer::Limits;
+use crate::cli::flags::tags::Tags;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::iperf3::DEFAULT_PORT;
 use crate::iperf3::guard::BitrateLimit;
@@ -102,6 +103,8 @@ pub struct Args {
     /// Also save xdpbench's own result
     #[arg(short, long, value_name = "FILE")]
     pub(super) output: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) tags: Tags,
     /// Print the version
     #[arg(short = 'v', long)]
     pub(super) version: bool,

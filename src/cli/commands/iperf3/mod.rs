@@ -63,7 +63,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let device = device.map(|name| network.device_named(name)).transpose()?;
 
     let style = args.style(settings.title.clone());
-    let sink = Iperf3Sink::open(style, args.logfile.as_deref(), args.output.as_deref())?;
+    let sink =
+        Iperf3Sink::open(style, args.logfile.as_deref(), args.output.as_deref(), &args.tags)?;
     let cx = Iperf3Context {
         network,
         engine: args.engine.named(),

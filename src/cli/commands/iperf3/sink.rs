@@ -7,6 +7,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::cli::flags::tags::Tags;
 use crate::cli::output::print;
 use crate::cli::output::result_file::{ResultFile, new_document};
 use crate::error::{Context, Error, Result};
@@ -56,7 +57,12 @@ struct State {
 }
 
 impl Iperf3Sink {
-    pub fn open(style: Style, log: Option<&Path>, result_path: Option<&Path>) -> Result<Self> {
+    pub fn open(
+        style: Style,
+        log: Option<&Path>,
+        result_path: Option<&Path>,
+        tags: &Tags,
+    ) -> Result<Self> {
         result_path.map(ResultFile::check).transpose()?;
         let append = |path: &Path| {
             let owner = sudo::owner_for(path).filter(|_| !path.exists() && !path.is_symlink());
@@ -66,6 +72,7 @@ impl Iperf3Sink {
         };
         let mut result = new_document();
         result.systems.extend(result_path.map(|_| system::describe(None, None)));
+        tags.add_to(&mut result.systems);
         Ok(Self {
             style,
             log: log.map(append).transpose()?,

@@ -1,0 +1,52 @@
+//! `xdpbench history`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::report::save_page;
+use crate::cli::flags::regression::{Formats, Gate};
+use crate::cli::inputs;
+use crate::error::Result;
+use crate::report::history::History;
+use crate::report::{history_text, html};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Each file is one result, and they are put in order of time. One bad result is no change.
+
+Examples:
+  sudo xdpbench suite --tag commit=3f2a1c9 -o nights/$(date +%F).json
+  xdpbench history nights/ --html nights.html
+  xdpbench history nights/ --fail-on-regression --recent 7 --junit > checks.xml")]
+#[command(mut_arg("fail_on_regression", |arg| arg.help("Exit with 3 if anything has become slower within the --recent results")))]
+pub struct Args {
+    /// A folder of results, or the results themselves
+    #[arg(required = true, value_name = "FOLDER")]
+    paths: Vec<PathBuf>,
+    /// Judge only changes among this many of the last results
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = recent)]
+    recent: usize,
+    #[command(flatten)]
+    gate: Gate,
+    #[command(flatten)]
+    formats: Formats,
+    /// Also write a self-contained page, with each figure's changes marked
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
+
+fn recent(text: &str) -> Result<usize, &'static str> {
+    let count = text.parse().ok().filter(|&count| count >= 2);
+    count.ok_or("write a number of 2 or more, as one bad result is no change")
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let (nights, unreadable) = inputs::nights(&args.paths)?;
+    let history = History::of(nights, args.gate.threshold(), args.recent);
+    if let Some(page) = &args.html {
+        save_page(page, &html::render_history(&history))?;
+    }
+    let checks = history_text::checks(&history, args.gate.strict).with_unreadable(&unreadable);
+    args.formats.print("history", &history, || history_text::sections(&history), &checks)?;
+    Ok(args.gate.status(&checks))
+}

@@ -1,0 +1,184 @@
+//! A comparison or a history as a list of checks: for an exit status, JUnit XML and KTAP.
+
+use maud::{PreEscaped, html};
+
+use super::comparison::{Comparison, Match, Omission, Verdict};
+use super::series::{count_each, group_by};
+use super::{comparison_text, figures};
+use crate::error::Error;
+use crate::measure::text::printable;
+use crate::record::Status;
+
+/// From the worst to the best.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::VariantArray)]
+#[strum(serialize_all = "lowercase")]
+pub enum Outcome {
+    Slower,
+    /// The base has it, and the new side has no complete run of it.
+    Missing,
+    Failed,
+    Inconclusive,
+    Faster,
+    Unchanged,
+    /// There is nothing to compare it with.
+    New,
+}
+
+pub struct Check {
+    pub name: String,
+    pub outcome: Outcome,
+    pub message: String,
+}
+
+pub struct Checks {
+    pub all: Vec<Check>,
+    /// What cannot be judged fails too.
+    pub is_strict: bool,
+}
+
+impl Outcome {
+    fn is_in_doubt(self) -> bool {
+        matches!(self, Self::Missing | Self::Failed | Self::Inconclusive)
+    }
+}
+
+impl From<Verdict> for Outcome {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Slower => Self::Slower,
+            Verdict::Faster => Self::Faster,
+            Verdict::Unchanged => Self::Unchanged,
+            Verdict::Inconclusive => Self::Inconclusive,
+        }
+    }
+}
+
+impl Checks {
+    pub fn of_comparison(comparison: &Comparison, is_strict: bool) -> Self {
+        // A name has to be the same every night, so it has the system only among several.
+        let news = count_each(comparison.comparisons.iter().map(|found| &found.new.system));
+        let name = |system: &str, workload: String| match news.len() {
+            0 | 1 => workload,
+            _ => format!("{system}: {workload}"),
+        };
+        let of_match = |found: &Match| {
+            let [base, new] = [&found.base, &found.new]
+                .map(|it| figures::value(&found.workload.metric, it.value));
+            let ratio = comparison_text::ratio(&found.judgement).map(|it| format!(", ratio {it}"));
+            Check {
+                name: name(&found.new.system, found.workload.in_full()),
+                outcome: found.judgement.verdict.into(),
+                message: format!("{base} to {new}{}", ratio.unwrap_or_default()),
+            }
+        };
+        let has_failed = |run: &&Omission| run.status != Some(Status::Unavailable);
+        let failed = || comparison.left_out.iter().filter(has_failed);
+        let has_base_failed = failed().any(|run| run.of_base);
+        let of_omission = |it: &Omission, outcome| Check {
+            name: name(&it.system, it.workload.in_full()),
+            outcome,
+            message: it.reason.clone(),
+        };
+        let unmatched = comparison.unmatched.iter().map(|it| match (it.of_base, has_base_failed) {
+            (true, _) => of_omission(it, Outcome::Missing),
+            (false, true) => of_omission(it, Outcome::Inconclusive),
+            (false, false) => of_omission(it, Outcome::New),
+        });
+        let failed = group_by(failed().filter(|run| !run.of_base), |it| (&it.system, &it.workload));
+        let failed = failed.into_iter().map(|(_, runs)| {
+            let check = of_omission(runs[0], Outcome::Failed);
+            Check { name: format!("{}, completing each repeat", check.name), ..check }
+        });
+        let all = comparison.comparisons.iter().map(of_match).chain(unmatched).chain(failed);
+        Self { all: all.collect(), is_strict }
+    }
+
+    /// A file that cannot be read may be that of a run that crashed.
+    #[must_use]
+    pub fn with_unreadable<'a>(mut self, files: impl IntoIterator<Item = &'a Error>) -> Self {
+        let causes = Vec::from_iter(files.into_iter().map(|error| error.cause.as_str()));
+        self.all.extend((!causes.is_empty()).then(|| Check {
+            name: "reading the files".into(),
+            outcome: Outcome::Failed,
+            message: causes.join("; "),
+        }));
+        self
+    }
+
+    pub fn has(&self, outcome: Outcome) -> bool {
+        self.all.iter().any(|check| check.outcome == outcome)
+    }
+
+    pub fn has_doubt(&self) -> bool {
+        self.all.iter().any(|check| check.outcome.is_in_doubt())
+    }
+
+    pub fn has_failure(&self) -> bool {
+        self.all.iter().any(|check| self.fails(check))
+    }
+
+    fn fails(&self, check: &Check) -> bool {
+        check.outcome == Outcome::Slower || (self.is_strict && check.outcome.is_in_doubt())
+    }
+
+    fn is_skipped(&self, check: &Check) -> bool {
+        !self.fails(check) && (check.outcome.is_in_doubt() || check.outcome == Outcome::New)
+    }
+
+    /// Such as `1 slower, 2 missing, 5 unchanged`.
+    pub fn summary(&self) -> String {
+        let counts = count_each(self.all.iter().map(|check| check.outcome));
+        let outcomes = <Outcome as strum::VariantArray>::VARIANTS.iter();
+        let parts =
+            outcomes.filter_map(|outcome| Some(format!("{} {outcome}", counts.get(outcome)?)));
+        let parts = Vec::from_iter(parts);
+        if parts.is_empty() { "nothing to judge".into() } else { parts.join(", ") }
+    }
+
+    pub fn junit(&self, suite: &str) -> String {
+        // XML has no place for these two, even escaped.
+        let text = |text: &str| printable(text).replace(['\u{FFFE}', '\u{FFFF}'], "\u{FFFD}");
+        let failures = self.all.iter().filter(|check| self.fails(check)).count();
+        let skipped = self.all.iter().filter(|check| self.is_skipped(check)).count();
+        let xml = html! {
+            (PreEscaped("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"))
+            testsuites {
+                testsuite name=(suite) tests=(self.all.len()) failures=(failures) errors="0" skipped=(skipped) {
+                    @for check in &self.all {
+                        @let message = text(&format!("{}: {}", check.outcome, check.message));
+                        "\n"
+                        testcase classname=(suite) name=(text(&check.name)) {
+                            @if self.fails(check) {
+                                failure type=(check.outcome) message=(message) {}
+                            } @else if self.is_skipped(check) {
+                                skipped message=(message) {}
+                            } @else {
+                                system-out { (message) }
+                            }
+                        }
+                    }
+                    "\n"
+                }
+            }
+            "\n"
+        };
+        xml.into_string()
+    }
+
+    pub fn ktap(&self) -> String {
+        let line = |(check, number): (&Check, usize)| {
+            let result = if self.fails(check) { "not ok" } else { "ok" };
+            // A `#` would begin a directive.
+            let name = printable(&check.name).replace('#', "");
+            let skip = self.is_skipped(check).then(|| format!(" # SKIP {}", check.outcome));
+            let message = printable(&check.message);
+            format!(
+                "# {}: {message}\n{result} {number} {name}{}\n",
+                check.outcome,
+                skip.unwrap_or_default()
+            )
+        };
+        let lines = String::from_iter(self.all.iter().zip(1..).map(line));
+        format!("KTAP version 1\n1..{}\n{lines}# {}\n", self.all.len(), self.summary())
+    }
+}

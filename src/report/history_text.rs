@@ -1,0 +1,162 @@
+//! A history as tables, lists and checks.
+
+use super::checks::{Check, Checks, Outcome};
+use super::comparison::Verdict;
+use super::figures;
+use super::history::{Change, History, Night, Trend};
+use super::sections::Sections;
+use super::series::group_by;
+use super::table::Table;
+use super::workload::varying_keys;
+use crate::measure::stats;
+
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const MAX_BARS: usize = 30;
+/// The bars span this share of the highest value at least, so that noise looks flat.
+const LEAST_SPAN: f64 = 0.25;
+/// A series that is shorter than this cannot show a change.
+const LEAST_RESULTS: usize = 5;
+
+pub fn sections(history: &History) -> Sections {
+    let mut sections = Sections::default();
+    let kinds = group_by(history.series.iter().enumerate(), |(_, trend)| trend.workload.kind());
+    sections.add_tables(kinds.into_iter().map(|(kind, trends)| table(history, kind, &trends)));
+    for changes in history.changes.chunk_by(|a, b| a.index == b.index) {
+        let (title, items) = of_one_night(changes);
+        sections.add_list(&title, items);
+    }
+    let checks = checks(history, false).all.into_iter();
+    let doubts = checks.filter(|it| matches!(it.outcome, Outcome::Missing | Outcome::Failed));
+    sections
+        .add_list("Not judged", doubts.map(|it| format!("{}: {}", it.name, it.message)).collect());
+    sections.add_list("Results", vec![span(history)]);
+    sections
+}
+
+pub(super) fn span(history: &History) -> String {
+    let [first, last] = [history.results.first(), history.results.last()]
+        .map(|it| it.map(name).unwrap_or_default());
+    let count = history.results.len();
+    let judged = match count {
+        ..LEAST_RESULTS => format!("a verdict takes {LEAST_RESULTS}"),
+        _ => format!("only changes in the last {} are judged", count - history.first_recent()),
+    };
+    format!("{count} from {first} to {last}; {judged}")
+}
+
+/// The title and the lines of the changes that have the same first result.
+pub(super) fn of_one_night(changes: &[Change]) -> (String, Vec<String>) {
+    let change = &changes[0];
+    let sides = match changes.iter().any(|it| it.verdict == Verdict::Slower) {
+        true => ["last good", "first bad"],
+        false => ["last before", "first after"],
+    };
+    let nights = sides.into_iter().zip([&change.last_before, &change.first_after]);
+    let nights = nights.map(|(side, night)| format!("{side}: {}, in {}", name(night), night.file));
+    let differences = change.differences.iter().map(|difference| {
+        let values = difference.values.iter().map(|it| it.as_deref().unwrap_or("not recorded"));
+        format!("{}: {}", difference.key, Vec::from_iter(values).join(", then "))
+    });
+    let lines =
+        changes.iter().map(|it| format!("{}: {}, {}", it.workload.in_full(), it.verdict, size(it)));
+    let recent = if change.recent { ", recently" } else { "" };
+    (
+        format!("Changed at {}{recent}", name(&change.first_after)),
+        lines.chain(nights).chain(differences).collect(),
+    )
+}
+
+fn name(night: &Night) -> String {
+    let day = night.started.as_ref().and_then(|started| started.get(..10));
+    day.map_or_else(|| night.label.clone(), |day| format!("{} ({day})", night.label))
+}
+
+pub(super) fn in_percent(ratio: f64) -> String {
+    format!("{:+.1}%", 100.0 * (ratio - 1.0))
+}
+
+/// Such as `1.000 Mpps to 900.0 kpps, -10.0% (-12.1% to -7.9%)`.
+fn size(change: &Change) -> String {
+    let [before, after] =
+        [change.before, change.after].map(|it| figures::value(&change.workload.metric, it));
+    let [low, high] = change.interval.map(in_percent);
+    let share =
+        (change.before > 0.0).then(|| format!(", {} ({low} to {high})", in_percent(change.ratio)));
+    format!("{before} to {after}{}", share.unwrap_or_default())
+}
+
+fn table(history: &History, title: String, trends: &[(usize, &Trend)]) -> Table {
+    let varying = varying_keys(trends.iter().map(|(_, trend)| &trend.workload));
+    let row = |&(place, trend): &(usize, &Trend)| {
+        let latest = trend.values.last().copied().flatten();
+        let changes = history.changes.iter().filter(|change| change.series == place).count();
+        vec![
+            trend.workload.describe(|key| varying.contains(key)),
+            sparkline(&trend.values),
+            latest.map_or("-".into(), |value| figures::value(&trend.workload.metric, value)),
+            changes.to_string(),
+        ]
+    };
+    let table = Table {
+        title,
+        caption: trends[0].1.workload.describe(|key| !varying.contains(key)),
+        header: ["run", "history", "latest", "changes"].map(String::from).into(),
+        rows: trends.iter().map(row).collect(),
+        figures: 1..4,
+        ..Table::default()
+    };
+    table.without_empty_columns()
+}
+
+/// Each bar is the median of its results, and a dot where they have no figure.
+fn sparkline(values: &[Option<f64>]) -> String {
+    let count = values.len().min(MAX_BARS);
+    let medians = Vec::from_iter((0..count).map(|bar| {
+        let part = &values[bar * values.len() / count..(bar + 1) * values.len() / count];
+        stats::median_by(part.iter().flatten().copied().collect(), |&value| value)
+    }));
+    let highest = medians.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max);
+    let lowest = medians.iter().flatten().copied().fold((1.0 - LEAST_SPAN) * highest, f64::min);
+    let bar = |value: f64| {
+        BARS[((value - lowest) / (highest - lowest) * 7.0).round().clamp(0.0, 7.0) as usize]
+    };
+    medians.into_iter().map(|median| median.map_or('·', bar)).collect()
+}
+
+/// One for each figure that a recent result has, and for each run of the last result that failed.
+pub fn checks(history: &History, is_strict: bool) -> Checks {
+    let of_trend = |(place, trend): (usize, &Trend)| {
+        let (last, latest) = trend.points().next_back()?;
+        let mut recent = history.changes.iter().filter(|it| it.series == place && it.recent);
+        let change =
+            recent.clone().rfind(|it| it.verdict == Verdict::Slower).or(recent.next_back());
+        let (outcome, message) = match change {
+            Some(change)
+                if change.verdict == Verdict::Slower || last + 1 == history.results.len() =>
+            {
+                (
+                    change.verdict.into(),
+                    format!("{}, at {}", size(change), name(&change.first_after)),
+                )
+            }
+            _ if last + 1 < history.first_recent() => return None,
+            _ if last + 1 < history.results.len() => {
+                (Outcome::Missing, format!("no figure since {}", name(&history.results[last])))
+            }
+            _ if trend.points().count() < LEAST_RESULTS => {
+                (Outcome::Inconclusive, format!("it has fewer than {LEAST_RESULTS} results"))
+            }
+            _ => (Outcome::Unchanged, figures::value(&trend.workload.metric, latest)),
+        };
+        Some(Check { name: trend.workload.in_full(), outcome, message })
+    };
+    let failures = history.results.last().into_iter().flat_map(|night| &night.failures);
+    let failed =
+        group_by(failures, |(workload, _)| workload).into_iter().map(|(workload, runs)| Check {
+            name: format!("{}, completing each repeat", workload.in_full()),
+            outcome: Outcome::Failed,
+            message: runs[0].1.clone(),
+        });
+    let all = history.series.iter().enumerate().filter_map(of_trend).chain(failed);
+    Checks { all: all.collect(), is_strict }
+}

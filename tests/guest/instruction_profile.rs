@@ -1,0 +1,38 @@
+//! `kernels --instructions --profile`, on a change whose functions are known.
+
+use serde_json::Value;
+
+use crate::bed::{Linux, on_this_host};
+
+#[test]
+fn the_instructions_of_hardened_usercopy_are_found_in_its_functions() {
+    let folder = tempfile::tempdir().unwrap();
+    let result = folder.path().join("result.json");
+    let kernel = Linux::V6_12.folder();
+    let flags = "--instructions --profile --repeat 1 --path lo --engine send --tag build=7";
+    let sides = "--cmdline hardened_usercopy=off --cmdline hardened_usercopy=on";
+    let saved = on_this_host(&format!(
+        "kernels {} {flags} {sides} -o {}",
+        kernel.display(),
+        result.display()
+    ));
+    assert_eq!(saved["systems"][1]["tags"]["build"], "7");
+    let groups = saved["runs"][0]["profile"]["groups"].as_array().unwrap();
+    let own = groups.iter().find(|group| group["name"] == "user").unwrap();
+    assert!(own["instructions_per_packet"].as_f64().unwrap() > 50.0, "{own}");
+
+    let found = &on_this_host(&format!("compare {}", result.display()))["comparisons"][0];
+    let whole = found["new"]["value"].as_f64().unwrap() - found["base"]["value"].as_f64().unwrap();
+    let change = |shift: &Value| shift["change_instructions_per_packet"].as_f64().unwrap();
+    let functions = found["profile"]["functions"].as_array().unwrap();
+    let is_check = |name: &Value| {
+        let name = name.as_str().unwrap();
+        name.contains("check_") || name.contains("virt_addr_valid") || name.contains("vmalloc_addr")
+    };
+    let checks = Vec::from_iter(functions.iter().filter(|shift| is_check(&shift["name"])));
+    let share = checks.iter().copied().map(change).sum::<f64>() / whole;
+    assert!(whole > 50.0 && (0.6..1.4).contains(&share), "{share} of {whole} in {checks:?}");
+    assert!(checks[0]["interval"][0].as_f64().unwrap() > 0.0, "{}", checks[0]);
+    assert!(checks[0]["callers"].as_array().is_some_and(|callers| callers.len() == 3));
+    assert!((functions.iter().map(change).sum::<f64>() / whole - 1.0).abs() < 0.01);
+}

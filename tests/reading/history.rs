@@ -1,0 +1,113 @@
+//! `history`: the night it changed, and a gate that turns green again.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde_json::json;
+
+use crate::support::*;
+
+/// Night `n` has the label `night-n`. The files' names are in another order than their times.
+pub fn nights(levels: &[f64]) -> Desk {
+    let desk = Desk::new();
+    for (index, level) in levels.iter().enumerate() {
+        let time = UNIX_EPOCH + Duration::from_secs(1_800_000_000 + 86_400 * index as u64);
+        let mut night = with_runs(result(&[steady(*level)[index % 10], 5e5]), |place, run| {
+            run["started"] = json!(humantime::format_rfc3339_millis(time).to_string());
+            run["parameters"]["length"] = json!([16, 1472][place]);
+            run["parameters"]["port"] = json!(5000 + index);
+        });
+        night["systems"][0] = json!({
+            "label": format!("night-{index}"),
+            "tags": { "commit": format!("c{index}") },
+            "settings": { "conntrack": if *level < 0.95e6 { "on" } else { "off" } },
+        });
+        desk.save(&format!("nights/{}.json", index * 7 % 31), &night);
+    }
+    desk
+}
+
+pub fn stepping(before: usize, after: usize) -> Vec<f64> {
+    [vec![1e6; before], vec![0.9e6; after]].concat()
+}
+
+#[test]
+fn it_names_the_night_the_size_and_what_differs() {
+    let mut levels = stepping(20, 10);
+    levels[7] = 0.3e6;
+    let desk = nights(&levels);
+    desk.write("nights/broken.json", "{");
+    let outcome = desk.run("history nights --json --html page.html");
+    assert_says(&outcome.stderr, "broken.json");
+    let history: serde_json::Value = serde_json::from_str(&outcome.stdout).unwrap();
+    assert_eq!(column(&history["changes"], "/label"), json!(["night-20"]));
+    let change = &history["changes"][0];
+    assert_eq!(
+        (&change["verdict"], &change["parameters"]["length"]),
+        (&json!("slower"), &json!(16))
+    );
+    let [low, high] = [0, 1].map(|end| change["interval"][end].as_f64().unwrap());
+    assert!(0.88 < low && low < 0.9 && 0.9 < high && high < 0.92, "{change}");
+    assert_eq!(change["last_before"]["tags"]["commit"], "c19");
+    let differences = json!([
+        { "key": "settings.conntrack", "values": ["off", "on"] },
+        { "key": "tags.commit", "values": ["c19", "c20"] },
+    ]);
+    assert_eq!(change["differences"], differences);
+
+    let page = std::fs::read_to_string(desk.path("page.html")).unwrap();
+    assert_eq!(page.matches("stroke-dasharray").count(), 1);
+    insta::assert_snapshot!(desk.text("history nights"));
+}
+
+#[test]
+fn the_gate_fails_only_while_the_change_is_recent() {
+    for (after, flags, status) in
+        [(0, "", 0), (1, "", 0), (2, "", 3), (5, "", 3), (6, "", 0), (6, " --recent 6", 3)]
+    {
+        let desk = nights(&stepping(20, after));
+        assert_eq!(
+            desk.run(&format!("history nights --fail-on-regression{flags}")).status,
+            status,
+            "{after}"
+        );
+        assert_eq!(desk.run(&format!("history nights{flags}")).status, 0);
+    }
+    let faster = nights(&[vec![0.9e6; 20], vec![1e6; 3]].concat());
+    assert_says(&faster.text("history nights --strict"), "Result: 1 faster, 1 unchanged.");
+    assert_eq!(nights(&stepping(20, 3)).run("history nights --strict --threshold 15%").status, 0);
+}
+
+#[test]
+fn a_workload_that_vanishes_is_said_and_fails_a_strict_gate() {
+    let desk = nights(&stepping(10, 0));
+    let last = with_runs(result(&[1e6]), |_, run| run["started"] = json!("2030-01-01T00:00:00Z"));
+    desk.save("nights/last.json", &last);
+    let text = desk.text("history nights --fail-on-regression");
+    assert_eq!(text.lines().last(), Some("Result: 1 missing, 1 unchanged."));
+    assert_eq!(desk.run("history nights --strict").status, 3);
+    assert_eq!(nights(&stepping(2, 0)).run("history nights --strict").status, 3);
+}
+
+#[test]
+fn a_file_cut_short_fails_a_strict_gate_and_one_named_twice_counts_once() {
+    let desk = nights(&stepping(10, 0));
+    assert_eq!(desk.run("history nights --strict").status, 0);
+    desk.write("nights/tonight.json", "");
+    for command in ["history nights", "compare nights/0.json nights"] {
+        assert_eq!(desk.run(&format!("{command} --strict")).status, 3, "{command}");
+        assert_says(&desk.text(command), "Result: 1 failed, ");
+    }
+    let desk = nights(&stepping(20, 3));
+    assert_eq!(desk.run("history nights ./nights --fail-on-regression").status, 3);
+}
+
+#[test]
+fn nothing_to_read_is_an_error() {
+    let desk = Desk::new();
+    desk.write("empty/notes.md", "");
+    for (path, cause) in [("empty", "no result"), ("absent", "No such file")] {
+        let outcome = desk.run(&format!("history {path} --fail-on-regression"));
+        assert_eq!(outcome.status, 1);
+        assert_says(&outcome.stderr, cause);
+    }
+}
