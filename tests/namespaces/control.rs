@@ -18,6 +18,8 @@ const RECORDING: &str = include_str!("../fixtures/control-1.jsonl");
 /// connection is followed by its data connections, up to `attached`. The host's description and
 /// boot id are replaced by examples.
 const TCP_RECORDING: &str = include_str!("../fixtures/control-1-tcp.jsonl");
+/// The same as `RECORDING`, with the optional keys: IMIX, DSCP, checksums and drop reasons.
+const OPTIONS_RECORDING: &str = include_str!("../fixtures/control-1-options.jsonl");
 
 /// A reply, with the request that it answered. A greeting answers none.
 type Exchange = (Option<Value>, Value);
@@ -82,7 +84,9 @@ fn keeps(new: &Value, old: &Value) -> bool {
 
 #[test]
 fn todays_types_read_every_line_and_lose_nothing() {
-    for (request, reply) in [RECORDING, TCP_RECORDING].into_iter().flat_map(exchanges) {
+    for (request, reply) in
+        [RECORDING, TCP_RECORDING, OPTIONS_RECORDING].into_iter().flat_map(exchanges)
+    {
         let read: Reply = serde_json::from_value(reply.clone()).unwrap();
         assert!(keeps(&serde_json::to_value(read).unwrap(), &reply), "{reply}");
         let Some(request) = request else { continue };
@@ -96,7 +100,7 @@ fn todays_server_answers_the_recorded_requests() {
     let Pair { near, far } = Pair::new();
     let _server = far.serve("");
     let own = socket(&near, "10.0.0.1");
-    for connection in connections(RECORDING) {
+    for connection in [RECORDING, OPTIONS_RECORDING].into_iter().flat_map(connections) {
         let mut script = ScriptedClient::connect(&near);
         let mut token = 0;
         for (request, recorded) in connection {

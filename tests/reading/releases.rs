@@ -49,6 +49,16 @@ fn every_saved_result_opens_whole() {
     }
     assert_eq!(
         Vec::from_iter(tests),
-        ["rtt", "search", "tcp-connect", "tcp-http", "tcp-rtt", "tcp-stream", "udp"]
+        [
+            "limits",
+            "rfc2544",
+            "rtt",
+            "search",
+            "tcp-connect",
+            "tcp-http",
+            "tcp-rtt",
+            "tcp-stream",
+            "udp"
+        ]
     );
 }
