@@ -17,7 +17,8 @@ fn a_long_firewall_chain_is_slower_and_netfilter_is_named_first() {
     assert_eq!(found["verdict"], "slower", "{shown}");
     assert_eq!(found["profile"]["groups"][0]["name"], "netfilter", "{shown}");
     assert!(shown.contains("slower"), "{shown}");
-    assert!(shown.lines().find(|line| line.contains("group")).unwrap().contains("netfilter"));
+    let first_row = shown.lines().skip_while(|line| !line.contains("[group]")).nth(1);
+    assert!(first_row.is_some_and(|row| row.contains("[netfilter]")), "{shown}");
 }
 
 #[test]

@@ -171,7 +171,7 @@ fn a_stream_that_reaches_two_workers_is_named_and_shows_no_loss() {
         }
         assert_eq!(received_lost_reordered_duplicates(&run), [64, 0, 0, 0], "{run}");
         assert_eq!(run.count("/receiver/streams"), 1);
-        assert!(run.note("split-streams").contains("several workers"));
+        assert!(run.note("split-streams").contains("several queues"));
         for interval in run["intervals"].as_array().unwrap() {
             assert!(interval["lost"].is_null(), "one worker's gaps are not loss: {run}");
         }
