@@ -79,7 +79,7 @@ impl Installed {
     /// Has systemd shut down cleanly and start this kernel. Returns at once.
     pub fn restart_into(&self, cmdline: &str) -> Result<()> {
         self.load(cmdline)?;
-        systemd::control(&[
+        systemd::shut_down(&[
             "--no-block",
             "start",
             "--job-mode=replace-irreversibly",

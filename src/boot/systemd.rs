@@ -6,9 +6,12 @@
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::symlink;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
+
+use signal_hook::consts::{SIGHUP, SIGTERM};
 
 use super::tools;
 use crate::error::{Context, Result};
@@ -74,6 +77,16 @@ pub fn uninstall() -> Result<()> {
         }
     }
     control(&["daemon-reload"])
+}
+
+/// Starts a shutdown. That ends every process of the caller's unit, which can include systemctl
+/// before it has exited.
+pub fn shut_down(arguments: &[&str]) -> Result<()> {
+    let output = tools::output(Command::new("systemctl").args(arguments))?;
+    if matches!(output.status.signal(), Some(SIGTERM | SIGHUP)) {
+        return Ok(());
+    }
+    tools::if_successful(output).map(drop).context(format!("systemctl {}", arguments.join(" ")))
 }
 
 pub fn control(arguments: &[&str]) -> Result<()> {

@@ -36,7 +36,10 @@ pub fn output(command: &mut Command) -> Result<Output> {
 
 /// The standard output of a program that has to succeed.
 pub fn stdout(command: &mut Command) -> Result<Vec<u8>> {
-    let Output { status, stdout, stderr } = output(command)?;
+    if_successful(output(command)?)
+}
+
+pub fn if_successful(Output { status, stdout, stderr }: Output) -> Result<Vec<u8>> {
     if status.success() {
         return Ok(stdout);
     }

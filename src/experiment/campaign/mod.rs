@@ -198,7 +198,7 @@ impl State {
         self.phase = Phase::Returning;
         self.save()?;
         let restarted = self.original.kernel.restart_into(&self.original.cmdline);
-        restarted.or_else(|_| systemd::control(&["reboot"]))
+        restarted.or_else(|_| systemd::shut_down(&["reboot"]))
     }
 
     /// In a boot that is not ours: keeps the result, and removes all else.
@@ -271,7 +271,7 @@ pub fn abort() -> Result<bool> {
             let _ = State::remove();
             uninstall()?;
             if is_own_boot() {
-                systemd::control(&["reboot"])?;
+                systemd::shut_down(&["reboot"])?;
             }
         }
     }
