@@ -25,7 +25,7 @@ const EVERY_TEST: &str = r#"
     ask search search -l 1472 --pps 500 -t 0.2 --trials 1
 
     start pinged xdpbench tx --peer 10.10.10.32 --bidir --pps 200 -t 1000 --json
-    await grep -q 'pps.*dropped' pinged.err
+    await grep -q 'pps.*lost' pinged.err
     record ping_during far ping -q -A -s 1400 -c 20 -w 60 10.10.10.16
     finish pinged TERM
     await far ping -c 1 -W 1 10.10.10.16
