@@ -2,10 +2,12 @@
 
 #![no_std]
 #![no_main]
+#![cfg_attr(not(feature = "full"), allow(unused, reason = "the full object uses the rest"))]
 
 #[allow(dead_code, reason = "user space uses the rest")]
 #[path = "../../src/packet/abi.rs"]
 mod abi;
+#[cfg(feature = "full")]
 mod count;
 #[allow(dead_code, reason = "user space uses the rest")]
 #[path = "../../src/measure/counted.rs"]
@@ -13,8 +15,11 @@ mod counted;
 #[allow(dead_code, reason = "user space uses the rest")]
 #[path = "../../src/measure/delays.rs"]
 mod delays;
+#[cfg(feature = "full")]
 mod dropped;
+#[cfg(feature = "full")]
 mod forward;
+#[cfg(feature = "full")]
 mod live;
 #[path = "../../src/measure/pauses.rs"]
 mod pauses;
@@ -22,6 +27,7 @@ mod receive;
 #[allow(dead_code, reason = "user space uses the rest")]
 #[path = "../../src/measure/sequence.rs"]
 mod sequence;
+#[cfg(feature = "full")]
 mod timing;
 
 use aya_ebpf::programs::XdpContext;

@@ -11,7 +11,6 @@ use aya_ebpf::programs::XdpContext;
 
 use crate::abi::{Filter, MARKER, MARKER_MASK, MAX_QUEUES, STAMP_LEN, UDP_HEADER_LEN, Verdicts};
 use crate::bytes_at;
-use crate::timing::record_delay;
 
 #[btf_map]
 pub static FILTER: Array<Filter, 1> = Array::new();
@@ -49,7 +48,8 @@ fn redirect<const MULTI_BUFFER: bool>(frame: &XdpContext) -> Option<u32> {
         verdicts.foreign += 1;
         return None;
     };
-    record_delay(stamp);
+    #[cfg(feature = "full")]
+    crate::timing::record_delay(stamp);
     let first_len = frame.data_end() - frame.data();
     // SAFETY: the helper only reads the context.
     let has_fragments =

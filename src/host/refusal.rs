@@ -7,7 +7,7 @@ use super::xdp_limits;
 use crate::error::Error;
 use crate::sys::netlink::link::Link;
 use crate::sys::xsk::{Config, Mode};
-use crate::sys::{CallError, Errno, SetupCall};
+use crate::sys::{CallError, Errno, SetupCall, bpf};
 
 pub const MORE_LOCKED_MEMORY: &str =
     "raise the limit (ulimit -l unlimited), or run with CAP_IPC_LOCK, as sudo gives";
@@ -33,6 +33,11 @@ pub fn of_sockets(error: CallError) -> Error {
 }
 
 pub fn of_programs(error: CallError) -> Error {
+    let is_capable = privileges::missing(&privileges::FOR_PROGRAMS).is_none();
+    if is_capable && error.errno == Errno::PERM && bpf::memory_limit().is_some() {
+        let cause = format!("before Linux 5.11, XDP programs count as locked memory ({error})");
+        return Error::new(cause).remedy("raise the limit (ulimit -l unlimited), or run with sudo");
+    }
     denied("XDP programs", &privileges::FOR_PROGRAMS, error)
 }
 

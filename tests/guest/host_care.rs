@@ -57,12 +57,16 @@ fn an_ordinary_user_with_the_documented_capabilities_runs_on_old_kernels() {
                mount -t tmpfs tmpfs /opt
                cp /usr/local/bin/xdpbench /opt
                setcap {capabilities} /opt/xdpbench
+               ulimit -l 64
                user="/usr/local/bin/setpriv --reuid 65534 --regid 65534 --clear-groups sh -c"
                start rx far $user "exec /opt/xdpbench rx --iface eth0 --count 33 -t 100 --json"
                await grep -q listening rx.err
                counting tx record tx $user "/opt/xdpbench tx --to 10.10.10.32 --count 33 --pps 2k --json"
-               finish rx"#
+               finish rx
+               record count far $user "exec /opt/xdpbench rx --iface eth0 --engine xdp-count -t 0.1""#
         ));
+        let lacks_memory = outputs["count"].stderr.contains("ulimit -l unlimited");
+        assert_eq!(lacks_memory, linux == Linux::V5_10);
         outputs.assert_sent("tx", "xdp-copy", 33);
         outputs.assert_received("rx", "xdp-copy", 33);
     }

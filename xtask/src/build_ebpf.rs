@@ -1,4 +1,4 @@
-//! `cargo xtask build-ebpf`: compiles ebpf/ into the object that the binary embeds.
+//! `cargo xtask build-ebpf`: compiles ebpf/ into the objects that the binary embeds.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -19,6 +19,13 @@ struct Toolchain {
 
 pub fn run() -> Result<()> {
     let root = shell::root();
+    for (path, features) in digest::OBJECTS {
+        fs::write(root.join(path), build(root, features)?)?;
+    }
+    Ok(fs::write(root.join(digest::RECORD), digest::of_sources_and_objects(root)?)?)
+}
+
+fn build(root: &Path, features: &str) -> Result<Vec<u8>> {
     let cargo_home = env::var_os("CARGO_HOME").map(PathBuf::from);
     let cargo_home = cargo_home.or_else(|| Some(env::home_dir()?.join(".cargo")));
     let cargo_home = cargo_home.context("neither CARGO_HOME nor HOME is set")?;
@@ -41,7 +48,7 @@ pub fn run() -> Result<()> {
     cargo.current_dir(root.join("ebpf")).env("PATH", path);
     cargo.env("RUSTC_BOOTSTRAP", "1").env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
     cargo.args(["build", "--release", "--locked", "--target", TARGET, "--target-dir", "target"]);
-    shell::run(&mut cargo)?;
+    shell::run(cargo.args(["--no-default-features", "--features", features]))?;
 
     // DWARF goes, and BTF stays.
     let built = root.join("ebpf/target").join(TARGET).join("release/xdpbench-ebpf");
@@ -52,8 +59,7 @@ pub fn run() -> Result<()> {
         let local = local.to_string_lossy();
         ensure!(!String::from_utf8_lossy(&object).contains(&*local), "the object names {local}");
     }
-    fs::write(root.join(digest::OBJECT), object)?;
-    Ok(fs::write(root.join(digest::RECORD), digest::of_sources_and_object(root)?)?)
+    Ok(object)
 }
 
 fn is_debian_12() -> bool {

@@ -1,4 +1,4 @@
-//! Ties the committed eBPF object to its sources. tests/ebpf_object.rs includes this file by path.
+//! Ties the committed eBPF objects to their sources. tests/ebpf_object.rs includes this file by path.
 //!
 //! Comparing with a fresh build would need a BPF toolchain, and the very same compiler.
 
@@ -7,7 +7,9 @@ use std::{fs, io};
 
 use sha2::{Digest, Sha256};
 
-pub const OBJECT: &str = "src/sys/bpf/xdpbench.bpf.o";
+/// Each with the features of ebpf/ that it is built with.
+pub const OBJECTS: [(&str, &str); 2] =
+    [("src/sys/bpf/xdpbench.bpf.o", "full"), ("src/sys/bpf/small.bpf.o", "")];
 /// In the format of `sha256sum`.
 pub const RECORD: &str = "ebpf/built.sha256";
 const SHARED_SOURCES: [&str; 5] = [
@@ -18,9 +20,10 @@ const SHARED_SOURCES: [&str; 5] = [
     "src/measure/sequence.rs",
 ];
 
-/// What [`RECORD`] would hold if the object had just been built from the sources under `root`.
-pub fn of_sources_and_object(root: &Path) -> io::Result<String> {
-    let mut files: Vec<_> = SHARED_SOURCES.into_iter().chain([OBJECT]).map(PathBuf::from).collect();
+/// What [`RECORD`] would hold if the objects had just been built from the sources under `root`.
+pub fn of_sources_and_objects(root: &Path) -> io::Result<String> {
+    let objects = OBJECTS.map(|(path, _)| path);
+    let mut files: Vec<_> = SHARED_SOURCES.into_iter().chain(objects).map(PathBuf::from).collect();
     collect(root, Path::new("ebpf"), &mut files)?;
     files.sort();
     let line = |file: &PathBuf| {

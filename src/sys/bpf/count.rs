@@ -46,7 +46,7 @@ impl Counter {
         let mut counter = Self {
             program: object.xdp_program("xdpbench_count", buffers)?,
             options: CountOptions { is_generic: is_generic.into(), ..CountOptions::default() },
-            delays: DelayRecorder::of(&mut object)?,
+            delays: DelayRecorder::of(&mut object),
             options_map: object.map("OPTIONS")?,
             verdicts: object.map("VERDICTS")?,
             runs: object.map("RUNS")?,

@@ -1,17 +1,17 @@
 //! The maps in which a receiving program records one-way delays.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use aya::maps::{Array, MapData, PerCpuArray, PerCpuValues};
 
 use super::{Object, failed};
 use crate::measure::delays::{DelayOptions, Delays};
-use crate::sys::{CallResult, clock};
+use crate::sys::{CallError, CallResult, Errno, clock};
 
 const STEP: &str = "timing packets in the XDP program";
 
 #[derive(Clone)]
-pub struct DelayRecorder(Arc<Mutex<Maps>>);
+pub struct DelayRecorder(Option<Arc<Mutex<Maps>>>);
 
 struct Maps {
     options: Array<MapData, DelayOptions>,
@@ -19,14 +19,21 @@ struct Maps {
 }
 
 impl DelayRecorder {
-    pub(super) fn of(object: &mut Object) -> CallResult<Self> {
-        let maps = Maps { options: object.map("DELAY_OPTIONS")?, delays: object.map("DELAYS")? };
-        Ok(Self(Arc::new(Mutex::new(maps))))
+    pub(super) fn of(object: &mut Object) -> Self {
+        let maps = object.map("DELAY_OPTIONS").ok().zip(object.map("DELAYS").ok());
+        Self(maps.map(|(options, delays)| Arc::new(Mutex::new(Maps { options, delays }))))
+    }
+
+    /// Fails for the small object, which has none.
+    fn maps(&self) -> CallResult<MutexGuard<'_, Maps>> {
+        let call = "timing packets, which needs more locked memory (ulimit -l unlimited)";
+        let maps = self.0.as_ref().ok_or(CallError { call, errno: Errno::NOMEM })?;
+        Ok(maps.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// `run` is the stamps' key with stream 0.
     pub fn begin(&self, run: u64) -> CallResult<()> {
-        let mut maps = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut maps = self.maps()?;
         let cpus = maps.delays.get(&0, 0).map_err(failed(STEP))?.len();
         let empty = PerCpuValues::try_from(vec![Delays::NONE; cpus]).map_err(failed(STEP))?;
         maps.delays.set(0, empty, 0).map_err(failed(STEP))?;
@@ -36,7 +43,7 @@ impl DelayRecorder {
 
     /// Stops recording, and returns what each CPU has seen.
     pub fn end(&self) -> CallResult<Vec<Delays>> {
-        let mut maps = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut maps = self.maps()?;
         maps.options.set(0, DelayOptions::default(), 0).map_err(failed(STEP))?;
         Ok(maps.delays.get(&0, 0).map_err(failed(STEP))?.to_vec())
     }

@@ -14,7 +14,9 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use aya::maps::{Map, MapError};
 use aya::programs::{Program, ProgramError, ProgramFd, RawTracePoint, Xdp};
+use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader, Pod};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::command::AttachMode;
 use super::{Call, CallError, CallResult, Errno};
@@ -23,6 +25,11 @@ use crate::measure::delays::{DelayOptions, Delays};
 use crate::packet::abi::{DropFilter, Filter, Live, Verdicts};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("xdpbench.bpf.o");
+/// Only the receive programs, without timing. Loading an object creates all of its maps.
+static SMALL_OBJECT: &[u8] = aya::include_bytes_aligned!("small.bpf.o");
+/// The locked memory that the maps of [`OBJECT`] take, at most, for each CPU.
+const LOCKED_BYTES_PER_CPU: u64 = 128 << 10;
+const CREATING_MAPS: &str = "bpf(BPF_MAP_CREATE)";
 
 // SAFETY: integers, without padding.
 unsafe impl Pod for Filter {}
@@ -91,18 +98,23 @@ impl Object {
 
     /// `sizes` has the entries of the maps that need more than one.
     fn load_with(sizes: &[(&str, u32)]) -> CallResult<Self> {
-        // Linux 5.10 and older count maps as locked memory. Most maps are small, so a failure to
-        // raise the limit is ignored.
-        let unlimited = rustix::process::Rlimit { current: None, maximum: None };
-        let _ = rustix::process::setrlimit(rustix::process::Resource::Memlock, unlimited);
-        let cpus =
-            aya::util::nr_cpus().map_err(|(_, error)| error).map_err(failed("counting CPUs"))?;
+        raise_memory_limit();
         let mut loader = EbpfLoader::new();
-        loader.btf(None).map_max_entries("LIVE", cpus as u32);
+        loader.btf(None).map_max_entries("LIVE", cpus()?);
         for &(name, entries) in sizes {
             loader.map_max_entries(name, entries);
         }
-        loader.load(OBJECT).map(Self).map_err(failed("bpf(BPF_MAP_CREATE)"))
+        loader.load(OBJECT).map(Self).map_err(failed(CREATING_MAPS))
+    }
+
+    /// The small object where the locked-memory limit has no room for the other.
+    fn load_for_receiving() -> CallResult<Self> {
+        raise_memory_limit();
+        let needed = LOCKED_BYTES_PER_CPU * u64::from(cpus()?);
+        if memory_limit().is_none_or(|limit| limit >= needed) {
+            return Self::load();
+        }
+        EbpfLoader::new().btf(None).load(SMALL_OBJECT).map(Self).map_err(failed(CREATING_MAPS))
     }
 
     fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P, ProgramError>
@@ -132,6 +144,22 @@ impl Object {
         let map = self.0.take_map(name).ok_or(MapError::InvalidName { name: name.into() });
         map.and_then(M::try_from).map_err(failed("opening a BPF map"))
     }
+}
+
+/// The bytes that maps may take. Only kernels before 5.11 count them as locked memory.
+pub fn memory_limit() -> Option<u64> {
+    let is_old = KernelVersion::current().is_ok_and(|it| it < KernelVersion::new(5, 11, 0));
+    getrlimit(Resource::Memlock).current.filter(|_| is_old)
+}
+
+/// It takes CAP_SYS_RESOURCE. Most maps are small, so a failure is ignored.
+fn raise_memory_limit() {
+    let _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
+}
+
+fn cpus() -> CallResult<u32> {
+    let cpus = aya::util::nr_cpus().map_err(|(_, error)| error);
+    cpus.map(|count| count as u32).map_err(failed("counting CPUs"))
 }
 
 /// Converts one of aya's errors, taking the errno from its chain of sources.

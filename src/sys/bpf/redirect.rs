@@ -23,11 +23,11 @@ pub struct Redirector {
 impl Redirector {
     /// The program passes every frame until it has a filter.
     pub fn load(buffers: Buffers) -> CallResult<Self> {
-        let mut object = Object::load()?;
+        let mut object = Object::load_for_receiving()?;
         Ok(Self {
             program: object.xdp_program("xdpbench_rx", buffers)?,
             buffers,
-            delays: DelayRecorder::of(&mut object)?,
+            delays: DelayRecorder::of(&mut object),
             filter: object.map("FILTER")?,
             sockets: object.map("SOCKETS")?,
             verdicts: object.map("VERDICTS")?,
