@@ -1,7 +1,7 @@
 //! A comparison as tables and lists.
 
 use super::comparison::{Comparison, Judgement, Match, Method, Omission, Verdict};
-use super::profile_shift::Shift;
+use super::profile_change::Delta;
 use super::sections::Sections;
 use super::series::group_by;
 use super::table::Table;
@@ -23,7 +23,7 @@ pub fn sections(comparison: &Comparison) -> Sections {
         .iter()
         .map(|((kind, base), matches)| verdicts(format!("{kind}, against {base}"), matches))
         .chain(differences::table(&comparison.systems, &comparison.differences))
-        .chain(matches.iter().filter_map(shifts));
+        .chain(matches.iter().filter_map(deltas));
     // Why a verdict is withheld comes before the figures, which would otherwise be taken for one.
     let messages = |is_leading: bool| -> Vec<String> {
         let notes = comparison.warnings.iter();
@@ -92,23 +92,23 @@ fn verdict(judgement: &Judgement) -> String {
 
 /// The profile's changes. They are shown only with a `slower` or `faster` verdict, as otherwise
 /// they are noise.
-fn shifts(found: &Match) -> Option<Table> {
+fn deltas(found: &Match) -> Option<Table> {
     let has_changed = matches!(found.judgement.verdict, Verdict::Slower | Verdict::Faster);
     let profile = found.profile.as_ref().filter(|_| has_changed)?;
     let unit = profile.unit;
-    let row = |name: String, shift: &Shift| {
-        let bound = if shift.lower_bound { "≥ " } else { "" };
+    let row = |name: String, delta: &Delta| {
+        let bound = if delta.lower_bound { "≥ " } else { "" };
         let margin =
-            shift.interval.map(|[low, high]| format!("± {}", unit.text((high - low) / 2.0)));
-        let [base, new] = [shift.base, shift.new].map(|it| format!("{bound}{}", unit.text(it)));
-        vec![name, base, new, unit.signed(shift.change()), margin.unwrap_or_default()]
+            delta.interval.map(|[low, high]| format!("± {}", unit.text((high - low) / 2.0)));
+        let [base, new] = [delta.base, delta.new].map(|it| format!("{bound}{}", unit.text(it)));
+        vec![name, base, new, unit.signed(delta.change()), margin.unwrap_or_default()]
     };
     let (shown, rest) = profile.functions.split_at(profile.functions.len().min(MAX_FUNCTIONS));
     let groups = profile.groups.iter().map(|it| row(format!("[{}]", it.name), it));
     let functions = shown.iter().map(|it| row(it.name.clone(), it));
     let others = (!rest.is_empty())
-        .then(|| row(format!("{} other functions", rest.len()), &Shift::sum(rest)));
-    let all = row("all functions".into(), &Shift::sum(&profile.functions));
+        .then(|| row(format!("{} other functions", rest.len()), &Delta::sum(rest)));
+    let all = row("all functions".into(), &Delta::sum(&profile.functions));
     let called = shown.iter().filter(|it| !it.callers.is_empty());
     Some(Table {
         title: format!(

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::layout;
-use super::profile_shift::mean_groups;
+use super::profile_change::mean_groups;
 use super::series::Subject;
 use super::table::Table;
 use super::workload::varying_keys;

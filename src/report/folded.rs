@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::profile_shift::{mean_chains, profiles};
+use super::profile_change::{mean_chains, profiles};
 use super::series::Subject;
 use super::workload::varying_keys;
 use crate::error::{Error, Result};

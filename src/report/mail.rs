@@ -3,7 +3,7 @@
 
 use super::comparison::{Comparison, Match, Side, Verdict};
 use super::history_text::in_percent;
-use super::profile_shift::ProfileShift;
+use super::profile_change::ProfileChange;
 use super::{figures, layout, series};
 use crate::measure::text::printable;
 use crate::record::{Better, Document, System};
@@ -127,7 +127,7 @@ fn rows(found: &Match) -> String {
     lines.join("\n")
 }
 
-fn functions(profile: &ProfileShift) -> impl Iterator<Item = String> {
+fn functions(profile: &ProfileChange) -> impl Iterator<Item = String> {
     profile.functions.iter().take(MAX_FUNCTIONS).flat_map(|it| {
         let [base, new] = [it.base, it.new].map(|cost| profile.unit.text(cost));
         let row = format!(

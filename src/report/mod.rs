@@ -22,7 +22,7 @@ pub mod mail;
 pub mod markdown;
 mod notes;
 mod overview;
-pub(crate) mod profile_shift;
+pub(crate) mod profile_change;
 mod rfc2544;
 mod scaling;
 pub(crate) mod scorecard;

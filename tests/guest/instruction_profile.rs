@@ -23,13 +23,13 @@ fn the_instructions_of_hardened_usercopy_are_found_in_its_functions() {
 
     let found = &on_this_host(&format!("compare {}", result.display()))["comparisons"][0];
     let whole = found["new"]["value"].as_f64().unwrap() - found["base"]["value"].as_f64().unwrap();
-    let change = |shift: &Value| shift["change_instructions_per_packet"].as_f64().unwrap();
+    let change = |delta: &Value| delta["change_instructions_per_packet"].as_f64().unwrap();
     let functions = found["profile"]["functions"].as_array().unwrap();
     let is_check = |name: &Value| {
         let name = name.as_str().unwrap();
         name.contains("check_") || name.contains("virt_addr_valid") || name.contains("vmalloc_addr")
     };
-    let checks = Vec::from_iter(functions.iter().filter(|shift| is_check(&shift["name"])));
+    let checks = Vec::from_iter(functions.iter().filter(|delta| is_check(&delta["name"])));
     let share = checks.iter().copied().map(change).sum::<f64>() / whole;
     assert!(whole > 50.0 && (0.6..1.4).contains(&share), "{share} of {whole} in {checks:?}");
     assert!(checks[0]["interval"][0].as_f64().unwrap() > 0.0, "{}", checks[0]);

@@ -91,8 +91,8 @@ fn a_change_in_a_profile_has_an_interval_and_its_callers() {
     assert_eq!((&check["name"], &check["change_ns_per_packet"]), (&json!("check"), &json!(100.0)));
     assert_eq!(check["callers"], json!(["veth_xmit", "sendto"]));
     // Ten profiles of 10 and of 110 samples: 1.96 times the root of (11 + 111) / 10.
-    let margin = |shift: &Value| {
-        shift["interval"][1].as_f64().unwrap() - shift["change_ns_per_packet"].as_f64().unwrap()
+    let margin = |delta: &Value| {
+        delta["interval"][1].as_f64().unwrap() - delta["change_ns_per_packet"].as_f64().unwrap()
     };
     assert!((margin(check) - 6.85).abs() < 0.01, "{check}");
     assert!(margin(unchanged) > margin(check));

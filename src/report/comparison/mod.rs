@@ -11,7 +11,7 @@ use serde_with::skip_serializing_none;
 use statrs::statistics::Statistics;
 
 use super::differences::{self, Difference};
-use super::profile_shift::ProfileShift;
+use super::profile_change::ProfileChange;
 use super::series::{Series, Subject, group_by, why_left_out};
 use super::workload::Workload;
 use crate::record::{Better, Document, MetricName, Note, NoteCode, Run, Status};
@@ -59,7 +59,7 @@ pub struct Match {
     pub new: Side,
     #[serde(flatten)]
     pub judgement: Judgement,
-    pub profile: Option<ProfileShift>,
+    pub profile: Option<ProfileChange>,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -215,7 +215,7 @@ impl Comparison {
                 base: side(base.subject, base_series),
                 new: side(new.subject, series),
                 judgement,
-                profile: ProfileShift::between(base_series, series),
+                profile: ProfileChange::between(base_series, series),
             });
         }
         for series in base.subject.series.iter().filter(|it| !matched.contains(&it.workload)) {

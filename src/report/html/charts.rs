@@ -12,7 +12,7 @@ use crate::record::Latency;
 
 use crate::report::figures;
 use crate::report::overview::{Entry, Panel, RECEIVER, SENDER};
-use crate::report::profile_shift::mean_groups;
+use crate::report::profile_change::mean_groups;
 use crate::report::series::Timeline;
 
 /// Keeps the page small however long the runs were.

@@ -22,15 +22,15 @@ pub enum Unit {
 
 /// Each list is sorted by the size of the change, largest first.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub struct ProfileShift {
+pub struct ProfileChange {
     #[serde(skip)]
     pub unit: Unit,
-    pub groups: Vec<Shift>,
-    pub functions: Vec<Shift>,
+    pub groups: Vec<Delta>,
+    pub functions: Vec<Delta>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Shift {
+pub struct Delta {
     pub name: String,
     unit: Unit,
     pub base: f64,
@@ -70,19 +70,19 @@ impl Unit {
     }
 }
 
-impl Shift {
+impl Delta {
     pub fn change(&self) -> f64 {
         self.new - self.base
     }
 
-    pub fn sum(shifts: &[Self]) -> Self {
-        let sum = |of: fn(&Self) -> f64| shifts.iter().map(of).sum();
+    pub fn sum(deltas: &[Self]) -> Self {
+        let sum = |of: fn(&Self) -> f64| deltas.iter().map(of).sum();
         Self { base: sum(|it| it.base), new: sum(|it| it.new), ..Self::default() }
     }
 }
 
 /// The keys of the figures have the unit in their names.
-impl Serialize for Shift {
+impl Serialize for Delta {
     fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         let unit = if self.unit == Unit::Instructions { "instructions" } else { "ns" };
         let mut map = out.serialize_map(None)?;
@@ -166,7 +166,7 @@ pub(super) fn mean_chains<'a>(profiles: &[&'a Profile]) -> BTreeMap<Vec<&'a str>
     chains
 }
 
-impl ProfileShift {
+impl ProfileChange {
     /// `None` unless both sides were profiled.
     pub fn between(base: &Series, new: &Series) -> Option<Self> {
         let sides = [profiles(base), profiles(new)];
@@ -174,18 +174,18 @@ impl ProfileShift {
         if sides[1].is_empty() || sides.iter().flatten().any(|profile| Unit::of(profile) != unit) {
             return None;
         }
-        let mut functions = shifts(&sides, unit, functions);
+        let mut functions = deltas(&sides, unit, functions);
         if sides.iter().flatten().all(|profile| !profile.stacks.is_empty()) {
             add_callers(&mut functions, &sides);
         }
-        Some(Self { unit, groups: shifts(&sides, unit, groups), functions })
+        Some(Self { unit, groups: deltas(&sides, unit, groups), functions })
     }
 }
 
-fn shifts(sides: &[Vec<&Profile>; 2], unit: Unit, lines: fn(&Profile) -> Vec<Line>) -> Vec<Shift> {
+fn deltas(sides: &[Vec<&Profile>; 2], unit: Unit, lines: fn(&Profile) -> Vec<Line>) -> Vec<Delta> {
     let costs = sides.each_ref().map(|profiles| costs(profiles, lines));
     let names = costs[0].keys().chain(costs[1].keys().filter(|name| !costs[0].contains_key(*name)));
-    let shift = |&name: &&str| {
+    let delta = |&name: &&str| {
         let [base, new] = [0, 1].map(|side| {
             costs[side].get(name).cloned().unwrap_or_else(|| (vec![0.0; sides[side].len()], false))
         });
@@ -194,7 +194,7 @@ fn shifts(sides: &[Vec<&Profile>; 2], unit: Unit, lines: fn(&Profile) -> Vec<Lin
         let has_repeats = base.0.len().min(new.0.len()) > 1;
         let least_variance = variance.map(|(base, new)| base + new).or(has_repeats.then_some(0.0));
         let change = least_variance.and_then(|least| stats::difference(&base.0, &new.0, least));
-        Shift {
+        Delta {
             name: name.into(),
             unit,
             base: stats::mean(&base.0).unwrap_or(0.0),
@@ -204,9 +204,9 @@ fn shifts(sides: &[Vec<&Profile>; 2], unit: Unit, lines: fn(&Profile) -> Vec<Lin
             callers: Vec::new(),
         }
     };
-    let mut shifts = Vec::from_iter(names.map(shift));
-    shifts.sort_by(|a, b| b.change().abs().total_cmp(&a.change().abs()));
-    shifts
+    let mut deltas = Vec::from_iter(names.map(delta));
+    deltas.sort_by(|a, b| b.change().abs().total_cmp(&a.change().abs()));
+    deltas
 }
 
 /// Of the mean of `costs`. Samples are a Poisson count, and one is added so that none is not exact.
@@ -217,7 +217,7 @@ fn sampling_variance(profiles: &[&Profile], costs: &[f64]) -> Option<f64> {
     Some(sum? / (profiles.len() as f64).powi(2))
 }
 
-fn add_callers(functions: &mut [Shift], sides: &[Vec<&Profile>; 2]) {
+fn add_callers(functions: &mut [Delta], sides: &[Vec<&Profile>; 2]) {
     let mut changes = BTreeMap::<&str, BTreeMap<Vec<&str>, f64>>::new();
     for (profiles, sign) in sides.iter().zip([-1.0, 1.0]) {
         for (chain, cost) in mean_chains(profiles) {
