@@ -11,6 +11,7 @@ pub mod redirect;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use aya::maps::{Map, MapError};
 use aya::programs::{Program, ProgramError, ProgramFd, RawTracePoint, Xdp};
@@ -29,7 +30,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("xdpbench.bpf.o");
 static SMALL_OBJECT: &[u8] = aya::include_bytes_aligned!("small.bpf.o");
 /// The locked memory that the maps of [`OBJECT`] take, at most, for each CPU.
 const LOCKED_BYTES_PER_CPU: u64 = 128 << 10;
-const CREATING_MAPS: &str = "bpf(BPF_MAP_CREATE)";
+const SIZED_MAPS: [&str; 3] = ["RUNS", "STREAMS", "DROPS"];
 
 // SAFETY: integers, without padding.
 unsafe impl Pod for Filter {}
@@ -96,25 +97,29 @@ impl Object {
         Self::load_with(&[])
     }
 
-    /// `sizes` has the entries of the maps that need more than one.
-    fn load_with(sizes: &[(&str, u32)]) -> CallResult<Self> {
+    /// `sizes` has the entries of those [`SIZED_MAPS`] that need more than one.
+    fn load_with(sizes: &[(&'static str, u32)]) -> CallResult<Self> {
         raise_memory_limit();
-        let mut loader = EbpfLoader::new();
-        loader.btf(None).map_max_entries("LIVE", cpus()?);
-        for &(name, entries) in sizes {
-            loader.map_max_entries(name, entries);
-        }
-        loader.load(OBJECT).map(Self).map_err(failed(CREATING_MAPS))
+        Self::create_maps(OBJECT, sizes)
     }
 
     /// The small object where the locked-memory limit has no room for the other.
     fn load_for_receiving() -> CallResult<Self> {
         raise_memory_limit();
         let needed = LOCKED_BYTES_PER_CPU * u64::from(cpus()?);
-        if memory_limit().is_none_or(|limit| limit >= needed) {
-            return Self::load();
+        let has_room = memory_limit().is_none_or(|limit| limit >= needed);
+        Self::create_maps(if has_room { OBJECT } else { SMALL_OBJECT }, &[])
+    }
+
+    fn create_maps(object: &[u8], sizes: &[(&'static str, u32)]) -> CallResult<Self> {
+        // One loader serves every load, as making one parses megabytes of the kernel's BTF.
+        static LOADER: LazyLock<Mutex<EbpfLoader<'static>>> = LazyLock::new(Mutex::default);
+        let mut loader = LOADER.lock().unwrap_or_else(PoisonError::into_inner);
+        loader.btf(None).map_max_entries("LIVE", cpus()?);
+        for &(name, entries) in SIZED_MAPS.map(|name| (name, 1)).iter().chain(sizes) {
+            loader.map_max_entries(name, entries);
         }
-        EbpfLoader::new().btf(None).load(SMALL_OBJECT).map(Self).map_err(failed(CREATING_MAPS))
+        loader.load(object).map(Self).map_err(failed("bpf(BPF_MAP_CREATE)"))
     }
 
     fn program<'a, P>(&'a mut self, name: &str) -> Result<&'a mut P, ProgramError>
