@@ -164,7 +164,7 @@ fn raise_memory_limit() {
 
 fn cpus() -> CallResult<u32> {
     let cpus = aya::util::nr_cpus().map_err(|(_, error)| error);
-    cpus.map(|count| count as u32).map_err(failed("counting CPUs"))
+    cpus.map(|cpus| cpus as u32).map_err(failed("counting CPUs"))
 }
 
 /// Converts one of aya's errors, taking the errno from its chain of sources.
