@@ -110,7 +110,9 @@ impl Column {
             widest
         } else {
             let word = cells().map(|cell| longest_word(&cell)).max().unwrap_or(0);
-            widest.min(word.min(width() / 3).max(NARROW_TEXT))
+            // The first column has names, such as those of kernel options, that should stay whole.
+            let longest = if index == 0 { width() * 3 / 5 } else { width() / 3 };
+            widest.min(word.min(longest).max(NARROW_TEXT))
         };
         let least = least.max(longest_word(&header).min(width() / 3)).max(1);
         Self { index, width: widest.max(display_width(&header)).max(least), least }
