@@ -88,6 +88,7 @@ fn the_bill_of_a_guest_names_pti_first_and_gives_an_idle_switch_no_cost() {
 fn switches_at_run_time_are_put_back_and_one_that_is_stuck_is_not_called_free() {
     let mut bed = Bed::new(Linux::V6_1);
     bed.guest.cpu_model = Some(format!("{CPU_WITH_CONTROLS},vendor=GenuineIntel"));
+    bed.guest.cmdline = "nopti".into(); // the real one only slows the emulator
     bed.guest.modules.push("veth".into());
     let outputs = bed.run(RUNTIME);
 
