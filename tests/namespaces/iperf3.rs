@@ -47,7 +47,9 @@ fn totals(output: &str) -> Vec<String> {
 
 fn agree_on_totals(client: &str, server: &str) {
     let pair = Pair::new();
-    for protocol in ["-b 20M", "-u -l 100 -b 400K"] {
+    // Writes are 73 ms apart, so none is due at the end, at 1.00 or 1.05 s. A threaded stock server
+    // can count such a write between printing its total and sending it.
+    for protocol in ["-b 14.4M", "-u -l 100 -b 11K"] {
         for shape in ["", "-R", "-P 3", "-P 3 -R"] {
             let flags = format!("{protocol} {shape} -t 1");
             let [at_client, at_server] = run(&pair, client, server, &flags).map(|it| it.stdout);
