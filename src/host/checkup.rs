@@ -258,7 +258,38 @@ mod tests {
         assert_eq!(follow_advice(described::mlx5(&[])), (vec![], vec![]));
         let mlx5 = described::mlx5(&[HARDWARE_GRO]);
         assert_eq!(zero_copy(&mlx5).unwrap(), "mlx5_core has it");
+        assert!(xdp_limits::obstacles(&mlx5)[0].cause.contains("tcp-data-split off"));
         assert_eq!(follow_advice(mlx5), (vec!["ethtool -K eth0 rx-gro-hw off".into()], vec![]));
+    }
+
+    #[test]
+    fn lro_virtual_functions_separate_queues_and_header_split_each_get_their_command() {
+        let mut ixgbe = described::device("ixgbe");
+        ixgbe.features.push(crate::host::device::LRO.into());
+        ixgbe.has_vfs = true;
+        assert_eq!(
+            follow_advice(ixgbe).0[..2],
+            ["ethtool -K eth0 lro off", "echo 0 >/sys/class/net/eth0/device/sriov_numvfs"]
+        );
+
+        let mut bnxt = described::device("bnxt_en");
+        let channels = bnxt.channels.as_mut().unwrap();
+        channels.combined = 0;
+        channels.rx = 4;
+        channels.tx = 6;
+        assert_eq!(follow_advice(bnxt).0[0], "ethtool -L eth0 rx 0 tx 0 combined 4");
+
+        let mut gve = described::gve(1460);
+        gve.rx_buffers.splits_headers = true;
+        assert_eq!(follow_advice(gve).0[1], "ethtool -G eth0 tcp-data-split off");
+    }
+
+    #[test]
+    fn ixgbevf_gets_generic_xdp_though_it_runs_programs() {
+        let mut ixgbevf = described::device("ixgbevf");
+        ixgbevf.xdp = Some(crate::sys::netlink::netdev::XdpFeatures::from_bits(0b11));
+        assert_eq!(xdp_limits::has_native_xdp(&ixgbevf), Some(false));
+        assert!(!xdp_limits::can_send_live_frames(&ixgbevf));
     }
 
     #[test]

@@ -85,10 +85,14 @@ impl Counters {
 
     /// The packets that reached the NIC and found no buffer.
     fn receive_drops(&self, driver: &Driver) -> u64 {
-        let total = |pattern: &&str| -> u64 {
+        let total = |pattern: &str| -> u64 {
             self.0.iter().filter(|(name, _)| matches(pattern, name)).map(|(_, rise)| rise).sum()
         };
-        driver.drops.value.iter().filter_map(|stage| stage.iter().map(total).max()).sum()
+        let value = |term: &&str| match term.split_once(" - ") {
+            Some((whole, part)) => total(whole).saturating_sub(total(part)),
+            None => total(term),
+        };
+        driver.drops.value.iter().filter_map(|stage| stage.iter().map(value).max()).sum()
     }
 }
 
@@ -199,7 +203,7 @@ mod tests {
     /// In each case the NIC dropped 100 packets.
     #[test]
     fn each_drivers_own_counters_give_its_drops_once() {
-        let cases: [(&str, &[(&str, u64)]); 13] = [
+        let cases: [(&str, &[(&str, u64)]); 14] = [
             (
                 "bnxt_en",
                 &[
@@ -209,6 +213,14 @@ mod tests {
                 ],
             ),
             ("ena", &[("link.rx_dropped", 100), ("pps_allowance_exceeded", 900)]),
+            (
+                "ena",
+                &[
+                    ("link.rx_dropped", 9100),
+                    ("queue_0_rx_xdp_drop", 4000),
+                    ("queue_1_rx_xdp_drop", 5000),
+                ],
+            ),
             (
                 "gve",
                 &[

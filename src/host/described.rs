@@ -41,7 +41,9 @@ pub fn gve(max_mtu: u32) -> Device {
 
 pub fn mlx5(features: &[&str]) -> Device {
     let features = features.iter().map(|&feature| feature.into()).collect();
-    advertise(Device { features, ..device("mlx5_core") })
+    let mut mlx5 = Device { features, ..device("mlx5_core") };
+    mlx5.rx_buffers.splits_headers = mlx5.has_feature(HARDWARE_GRO);
+    advertise(mlx5)
 }
 
 /// Sets the feature bits that the driver shows with the device's present settings.
@@ -77,6 +79,10 @@ pub fn after(mut device: Device, command: &str) -> Device {
         ["ethtool", "-G", "eth0", "tcp-data-split", "off"] => {
             device.rx_buffers.splits_headers = false;
         }
+        ["ethtool", "-L", "eth0", "rx", "0", "tx", "0", "combined", count] => {
+            *channels = Channels { rx: 0, tx: 0, combined: number(count), ..*channels };
+        }
+        ["echo", "0", ">/sys/class/net/eth0/device/sriov_numvfs"] => device.has_vfs = false,
         _ => panic!("{} does not take `{command}`", device.driver_name()),
     }
     advertise(device)

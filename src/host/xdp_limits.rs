@@ -105,7 +105,13 @@ fn violation(device: &Device, rule: Rule) -> Option<Error> {
             ("while LRO is on".into(), format!("ethtool -K {name} lro off"))
         }
         Rule::NoHardwareGro if device.has_feature(HARDWARE_GRO) => {
-            ("while hardware GRO is on".into(), format!("ethtool -K {name} rx-gro-hw off"))
+            // mlx5 shows header split whenever hardware GRO is on (mlx5e_ethtool_get_ringparam).
+            // Only one that was asked for keeps it on, and older versions cannot set it.
+            let split = match device.rx_buffers.splits_headers {
+                true => format!(" (if it stays on, first: ethtool -G {name} tcp-data-split off)"),
+                false => String::new(),
+            };
+            (format!("while hardware GRO is on{split}"), format!("ethtool -K {name} rx-gro-hw off"))
         }
         Rule::NoHeaderSplit if device.rx_buffers.splits_headers => {
             ("while header split is on".into(), format!("ethtool -G {name} tcp-data-split off"))

@@ -42,7 +42,7 @@ pub struct Driver {
 
     /// The counters of packets dropped for lack of a buffer. Each inner list is one stage; its
     /// counters overlap, so the largest is taken. The stages are summed. `*` stands for a queue
-    /// number, and `link.` for the statistics that every device has.
+    /// number, and `link.` for the statistics that every device has. `A - B` is a difference.
     pub drops: Fact<&'static [&'static [&'static str]]>,
     /// How old those counters can be, after `ethtool -S` has asked for them.
     pub drops_lag: Fact<Duration>,

@@ -75,8 +75,12 @@ const ENA: Driver = Driver {
     mtu_limit: by(Some(3498), "ena_xdp_allowed"),
     rules: &[by(Rule::HalfTheQueues, "ena_xdp_legal_queue_count")],
     rules_hide_features: by(true, "ena_set_channels"),
-    // Amazon's releases before 2.13 take this row too, and may use the second counter.
-    drops: by(&[&["link.rx_dropped", "link.rx_over_errors"]], "ena_get_stats64"),
+    // rx_dropped includes XDP_DROP, which is `xdp-count`'s verdict on every test packet. Amazon's
+    // releases before 2.13 take this row too, and may use the second counter.
+    drops: by(
+        &[&["link.rx_dropped - queue_*_rx_xdp_drop", "link.rx_over_errors"]],
+        "ena_get_stats64",
+    ),
     drops_lag: seconds(1, "ena_keep_alive_wd"),
     hashes_udp_ports: by(Some(true), "ena_com_set_default_hash_ctrl"),
     ..USUAL
@@ -288,8 +292,6 @@ pub const DRIVERS: &[Driver] = &[
         takes_multi_buffer: by(true, "mlx5e_params_validate_xdp"),
         rules: &[
             by(Rule::NoLro, "mlx5e_xdp_allowed"),
-            // Header split keeps hardware GRO on, so it has to go first.
-            by(Rule::NoHeaderSplit, "mlx5e_fix_features"),
             by(Rule::NoHardwareGro, "mlx5e_xdp_allowed"),
         ],
         rules_hide_features: by(true, "mlx5e_set_xdp_feature"),
