@@ -2,13 +2,16 @@
 
 use std::fmt;
 
+/// The exit status for an error that [`Error::is_usage`].
+pub const BAD_USAGE: u8 = 2;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error {
     pub cause: String,
     pub remedy: Option<String>,
-    /// The command line alone is at fault, whatever the machine: exit status 2.
+    /// The command line alone is at fault, whatever the machine.
     pub is_usage: bool,
 }
 

@@ -3,10 +3,10 @@
 use std::env;
 use std::process::ExitCode;
 
+use crate::error::BAD_USAGE;
 use crate::sys::signal;
 
 pub const FAILED: u8 = 1;
-const BAD_USAGE: u8 = 2;
 pub const BELOW_THRESHOLD: u8 = 3;
 
 /// What `git bisect run` takes for "bad", for "cannot be tested" and for "stop".

@@ -53,7 +53,7 @@ pub fn unique_name(plain: &str, taken: &[&str]) -> String {
 
 /// One run for each workload: the trial in the middle, or else one that has no figure.
 pub fn medians(mut runs: Vec<Run>) -> Vec<Run> {
-    let value = |run: &Run| run.metric.as_ref().map_or(f64::MIN, |metric| metric.value);
+    let value = |run: &Run| run.value().unwrap_or(f64::MIN);
     let mut medians = Vec::new();
     while let Some(parameters) = runs.first().map(|run| run.parameters.clone()) {
         let mut trials: Vec<_> = runs.extract_if(.., |run| run.parameters == parameters).collect();

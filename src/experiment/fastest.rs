@@ -129,7 +129,7 @@ fn real_pps(run: &Run, plan: &TestPlan) -> Result<f64> {
     if let Some(note) = run.notes.iter().find(doubt) {
         return Err(Error::new(&note.message));
     }
-    let mut pps = run.metric.as_ref().map(|metric| metric.value);
+    let mut pps = run.value();
     // To find the path's limit, the ends must be able to exceed it. So its drops are not theirs.
     if let Some(ledger) = run.ledger.as_ref().filter(|it| plan.sought.is_some() && it.received > 0)
     {

@@ -158,8 +158,8 @@ impl Finder<'_, '_> {
         let run = self.experiment.run_quietly(flows, self.experiment.options.profile)?;
         let Some(trial) = as_trial(&run, asked) else { return Err(Stop::CutShort(run.into())) };
         self.trials.push(trial);
-        let started = run.started.as_ref().and_then(|text| humantime::parse_rfc3339(text).ok());
-        self.last_end = started.map(|started| started + Duration::from_secs_f64(trial.seconds));
+        self.last_end =
+            run.start_time().map(|start| start + Duration::from_secs_f64(trial.seconds));
         Ok((run, trial))
     }
 

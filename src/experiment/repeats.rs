@@ -234,8 +234,7 @@ fn without_figures(plan: &TestPlan, position: &Position, error: &Error) -> Run {
 
 fn note_late_start(experiment: &mut Experiment<'_>, due: SystemTime) {
     let Some(first) = experiment.document.runs.first_mut() else { return };
-    let started = first.started.as_ref().and_then(|text| humantime::parse_rfc3339(text).ok());
-    if let Some(late) = started.and_then(|started| started.duration_since(due).ok())
+    if let Some(late) = first.start_time().and_then(|started| started.duration_since(due).ok())
         && late > START_TOLERANCE
     {
         let message =

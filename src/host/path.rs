@@ -365,6 +365,10 @@ fn own_address(network: &Network, device: &Device, like: IpAddr) -> Result<Optio
     Ok(addresses.into_iter().find(|address| address.is_ipv4() == like.is_ipv4()))
 }
 
+pub(super) fn is_link_local(ip: &IpAddr) -> bool {
+    matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+}
+
 fn resolve_neighbour(
     network: &Network,
     device: &Device,
@@ -377,7 +381,6 @@ fn resolve_neighbour(
     }
     // Soliciting by netlink needs CAP_NET_ADMIN, and for IPv6 a link-local source address.
     // Otherwise a TCP connection attempt triggers resolution without sending a test packet.
-    let is_link_local = |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
     let can_ask = hop.is_ipv4() || network.netlink.addresses(index)?.iter().any(is_link_local);
     let _attempt = match can_ask && network.netlink.solicit_neighbour(index, hop).is_ok() {
         true => None,

@@ -188,9 +188,8 @@ fn is_ipv4(
 
 /// No router forwards a link-local address.
 fn own_address(network: &Network, device: &Device, is_ipv4: bool) -> Result<Option<IpAddr>> {
-    let is_link_local = |ip: &IpAddr| matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local());
     let addresses = network.netlink.addresses(device.link.index)?;
-    Ok(addresses.into_iter().find(|ip| ip.is_ipv4() == is_ipv4 && !is_link_local(ip)))
+    Ok(addresses.into_iter().find(|ip| ip.is_ipv4() == is_ipv4 && !path::is_link_local(ip)))
 }
 
 fn no_address(receiving: &Device, is_ipv4: bool) -> Error {

@@ -34,10 +34,10 @@ pub fn join_ends(document: &mut Document) {
         return;
     }
 
-    let mut unused: HashSet<usize> = joined.iter().flat_map(|&run| systems(&runs[run])).collect();
+    let mut unused: HashSet<usize> = joined.iter().flat_map(|&run| runs[run].systems()).collect();
     let mut indices = 0..;
     runs.retain(|_| indices.next().is_some_and(|index| !joined.contains(&index)));
-    for system in runs.iter().flat_map(systems) {
+    for system in runs.iter().flat_map(Run::systems) {
         unused.remove(&system);
     }
     remove_systems(document, &unused);
@@ -73,10 +73,6 @@ fn join_by<K: Eq + Hash>(
             join(&mut runs[client], server);
         }
     }
-}
-
-fn systems(run: &Run) -> impl Iterator<Item = usize> {
-    run.sender.iter().chain(&run.receiver).map(|end| end.system)
 }
 
 fn port(run: &Run) -> Option<u16> {
@@ -133,7 +129,7 @@ fn is_behind_nat(client: &Run, server: &Run) -> bool {
 
 /// The client knows what was asked, and the server knows best what its own end counted.
 fn join(client: &mut Run, mut server: Run) {
-    let system = systems(client).next().unwrap_or(0);
+    let system = client.systems().next().unwrap_or(0);
     for end in server.sender.iter_mut().chain(&mut server.receiver) {
         end.system = system;
     }

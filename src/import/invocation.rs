@@ -4,9 +4,7 @@ use lexopt::Arg::{Long, Short, Value};
 
 use super::pattern::regex;
 use super::transfer::{Asked, Tool};
-
-const DEFAULT_SECONDS: f64 = 10.0;
-const DEFAULT_UDP_BITRATE: f64 = 1_048_576.0;
+use crate::packet::iperf3::{DEFAULT_SECONDS, DEFAULT_UDP_BITRATE};
 
 #[derive(Clone)]
 pub struct Invocation {
@@ -40,7 +38,7 @@ impl Invocation {
 }
 
 fn parse(tool: Tool, words: Vec<String>) -> Option<Asked> {
-    let mut asked = Asked { seconds: Some(DEFAULT_SECONDS), ..Asked::default() };
+    let mut asked = Asked { seconds: Some(DEFAULT_SECONDS.into()), ..Asked::default() };
     let mut udp = false;
     let mut rate_given = false;
     let mut parser = lexopt::Parser::from_args(words);
@@ -92,7 +90,7 @@ fn parse(tool: Tool, words: Vec<String>) -> Option<Asked> {
         }
     }
     if udp && !rate_given {
-        asked.stream_bitrate = Some(DEFAULT_UDP_BITRATE);
+        asked.stream_bitrate = Some(DEFAULT_UDP_BITRATE.into());
     }
     asked.flags.sort();
     Some(asked)

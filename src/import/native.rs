@@ -69,7 +69,7 @@ fn read_run(mut value: Value, systems: usize) -> (Run, Option<String>) {
         let message = "only a later release knows which way its metric is better";
         run.notes.push(Note::new(NoteCode::MetricUnknown, message));
     }
-    let last_system = run.sender.iter().chain(&run.receiver).map(|end| end.system).max();
+    let last_system = run.systems().max();
     if last_system.unwrap_or(0) >= systems {
         let system = last_system.unwrap_or(0);
         fault.get_or_insert(format!("names systems[{system}], which is missing"));

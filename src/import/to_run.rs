@@ -5,12 +5,12 @@ use std::net::IpAddr;
 use super::counts::Counts;
 use super::recount::recount;
 use super::transfer::{Flaw, Transfer};
+use crate::packet::iperf3::DEFAULT_TCP_LENGTH;
 use crate::record::{
     End, LoggedBy, Metric, MetricName, Note, NoteCode, Parameters, PathKind, Role, Run, Setup,
     Source, Status, TestKind,
 };
 
-const DEFAULT_TCP_LENGTH: u32 = 128 << 10;
 /// A run with less than this share of its time was stopped early.
 pub const MIN_DURATION_SHARE: f64 = 0.95;
 

@@ -1,10 +1,10 @@
 //! What a test puts on the wire, in frames. Pure.
 
+use etherparse::{Ipv4Header, Ipv6Header};
+
 use super::test::Settings;
 use crate::packet::abi::UDP_HEADER_LEN;
 
-const IPV4_HEADER_LEN: u32 = 20;
-const IPV6_HEADER_LEN: u32 = 40;
 const IPV6_FRAGMENT_HEADER_LEN: u32 = 8;
 /// Fragments start at multiples of this many bytes.
 const FRAGMENT_UNIT: u32 = 8;
@@ -23,7 +23,8 @@ impl Framing {
             Self::Fragments { mtu, is_ipv4 } => (mtu, is_ipv4),
         };
         let datagram = length + UDP_HEADER_LEN as u32;
-        let room = mtu.saturating_sub(if is_ipv4 { IPV4_HEADER_LEN } else { IPV6_HEADER_LEN });
+        let header_len = if is_ipv4 { Ipv4Header::MIN_LEN } else { Ipv6Header::LEN };
+        let room = mtu.saturating_sub(header_len as u32);
         if datagram <= room {
             return 1;
         }

@@ -6,12 +6,12 @@ use super::failure::{Code, Failure};
 use super::plausibility::{are_counts_plausible, is_time_plausible};
 use super::test::{CpuUse, Direction, Figures, ServerOutput, Settings, Test};
 use crate::error::Error;
+use crate::packet::iperf3::DEFAULT_TCP_LENGTH;
 
 pub const MAX_STREAMS: u32 = 128;
 pub const MAX_SECONDS: u32 = 86_400;
 pub const MAX_OMIT_SECONDS: u32 = 600;
 pub const MAX_BURST: u32 = 1000;
-pub const DEFAULT_TCP_LENGTH: u32 = 128 << 10;
 const MAX_TCP_LENGTH: u32 = 1 << 20;
 const MAX_UDP_LENGTH: u32 = 65_507;
 /// UDP_MAX_SEGMENTS: the most datagrams in one batch.

@@ -16,7 +16,8 @@ const QUEUE_SECONDS: f64 = 0.0015;
 const DEEP_QUEUE_SHARE: f64 = 0.05;
 /// An allowance that this share of the packets exceeded is a limit.
 const EXCEEDED_SHARE: f64 = 0.001;
-const REACHED_SHARE: f64 = 0.99;
+/// A paced run with this share of its rate reached it.
+pub const REACHED_SHARE: f64 = 0.99;
 const BUSY_SHARE: f64 = 0.8;
 const SHAPING_QDISCS: [&str; 5] = ["tbf", "htb", "hfsc", "cake", "netem"];
 

@@ -7,7 +7,7 @@
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-use super::stats::{self, Estimate};
+use super::stats::{self, Estimate, median};
 
 /// A value this many standard deviations from its level is an outlier.
 const CAP: f64 = 3.0;
@@ -55,10 +55,6 @@ pub fn find(values: &[f64], threshold: f64) -> Vec<Step> {
             None => return tests.iter().filter_map(|it| it.step(freedom, least)).collect(),
         }
     }
-}
-
-fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
-    stats::median_by(values.collect(), |&value| value)
 }
 
 /// The standard deviation, by the median distance of neighbours, which a few steps do not move.

@@ -45,7 +45,7 @@ pub fn is_steady(rates: &[f64]) -> bool {
 }
 
 pub fn median(rates: &[f64]) -> f64 {
-    stats::median_by(rates.to_vec(), |rate| *rate).unwrap_or(0.0)
+    stats::median(rates.iter().copied()).unwrap_or(0.0)
 }
 
 /// From the median, as shares of it.
@@ -151,8 +151,7 @@ pub fn fall(intervals: &[Interval]) -> Option<Fall> {
 
     // The interval in which it fell has some of each rate, and the first has the bucket's burst.
     let median = |intervals: &[Interval]| {
-        let rates = intervals.iter().filter_map(|it| Some(it.received? as f64 / it.seconds));
-        stats::median_by(rates.collect(), |rate| *rate)
+        stats::median(intervals.iter().filter_map(|it| Some(it.received? as f64 / it.seconds)))
     };
     let (before, after) = intervals.split_at(split);
     let (before_pps, after_pps) = (median(before)?, median(after)?);

@@ -59,6 +59,10 @@ pub fn median_by<T>(mut items: Vec<T>, key: impl Fn(&T) -> f64) -> Option<T> {
     Some(items.swap_remove(middle))
 }
 
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    median_by(values.into_iter().collect(), |&value| value)
+}
+
 pub fn trimmed_mean(values: &[f64]) -> Option<f64> {
     mean(&kept(values))
 }

@@ -1,6 +1,7 @@
 //! One direction of one repeat.
 
 use std::collections::BTreeMap;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -150,6 +151,11 @@ pub struct Parameters {
     pub other: BTreeMap<String, serde_json::Value>,
 }
 
+/// A time as results write it: RFC 3339, with milliseconds.
+pub fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string()
+}
+
 /// Writes `5000000` rather than `5000000.0`, as the user typed it.
 fn whole_if_possible<S: serde::Serializer>(rate: &Option<f64>, out: S) -> Result<S::Ok, S::Error> {
     match *rate {
@@ -204,6 +210,20 @@ pub struct Interval {
 impl Run {
     pub fn has_note(&self, code: NoteCode) -> bool {
         self.notes.iter().any(|note| note.code == code)
+    }
+
+    /// The metric's value.
+    pub fn value(&self) -> Option<f64> {
+        Some(self.metric.as_ref()?.value)
+    }
+
+    pub fn start_time(&self) -> Option<SystemTime> {
+        humantime::parse_rfc3339_weak(self.started.as_ref()?).ok()
+    }
+
+    /// The index of each end's system.
+    pub fn systems(&self) -> impl Iterator<Item = usize> {
+        self.sender.iter().chain(&self.receiver).map(|end| end.system)
     }
 
     /// Whether its datagrams were never cut into packets, so that its rate is no packet rate.

@@ -198,10 +198,9 @@ fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<String> {
     let text = |value: Option<u32>| value.map(|value| value.to_string());
     let engine = |end: &Option<End>| end.as_ref()?.engine.clone();
 
-    let of_metric = |run: &Run| Some(run.metric.as_ref()?.value);
     let name = complete.iter().find_map(|run| Some(&run.metric.as_ref()?.name));
-    let result = name.zip(mean(&of_metric)).map(|(name, value)| figures::value(name, value));
-    let spread = stats::typical(&values(&of_metric)).filter(|typical| typical.value > 0.0);
+    let result = name.zip(mean(&Run::value)).map(|(name, value)| figures::value(name, value));
+    let spread = stats::typical(&values(&Run::value)).filter(|typical| typical.value > 0.0);
     let spread = spread.map(|typical| {
         format!("±{} (95%)", percent((typical.high - typical.low) / 2.0 / typical.value))
     });

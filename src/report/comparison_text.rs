@@ -79,9 +79,9 @@ fn verdicts(title: String, matches: &[&Match]) -> Table {
 
 fn verdict(judgement: &Judgement) -> String {
     match (judgement.verdict, judgement.method, judgement.repeats_needed) {
-        (Verdict::Slower, ..) => "slower".into(),
-        (Verdict::Faster, ..) => "faster".into(),
-        (Verdict::Unchanged, ..) => "unchanged".into(),
+        (Verdict::Slower | Verdict::Faster | Verdict::Unchanged, ..) => {
+            judgement.verdict.to_string()
+        }
         (_, Method::Withheld, _) => "no verdict".into(),
         (_, Method::Zeros, _) => "inconclusive".into(),
         (_, Method::WithinRun | Method::Prediction, _) => "inconclusive: needs repeats".into(),

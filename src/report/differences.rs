@@ -28,6 +28,12 @@ pub struct Difference {
     pub values: Vec<Option<String>>,
 }
 
+impl Difference {
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.values.iter().map(|value| value.as_deref().unwrap_or("not recorded"))
+    }
+}
+
 type Facts = BTreeMap<String, BTreeSet<String>>;
 
 pub fn between(subjects: &[Subject]) -> Vec<Difference> {
@@ -177,9 +183,7 @@ impl Range {
 pub(super) fn table(names: &[String], differences: &[Difference]) -> Option<Table> {
     let header = ["system".to_owned()].into_iter().chain(names.iter().cloned()).collect();
     let rows = differences.iter().map(|difference| {
-        let values =
-            difference.values.iter().map(|value| value.clone().unwrap_or("not recorded".into()));
-        [difference.key.clone()].into_iter().chain(values).collect()
+        [&*difference.key].into_iter().chain(difference.texts()).map(String::from).collect()
     });
     let table =
         Table { title: "What differs".into(), header, rows: rows.collect(), ..Table::default() };

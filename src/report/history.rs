@@ -91,9 +91,8 @@ impl Night {
 
     fn of(subject: &Subject<'_>, file: &str) -> Self {
         let complete = || subject.series.iter().flat_map(|series| &series.runs);
-        let started = complete().chain(&subject.left_out).filter_map(|run| run.started.as_ref());
-        let first =
-            started.filter_map(|it| Some((humantime::parse_rfc3339_weak(it).ok()?, it))).min();
+        let runs = complete().chain(&subject.left_out);
+        let first = runs.filter_map(|run| run.start_time().zip(run.started.as_ref())).min();
         let essentials =
             Vec::from_iter(subject.series.iter().map(|it| it.workload.essentials(&[])));
         let uses = count_each(&essentials);

@@ -54,8 +54,7 @@ pub(super) fn of_one_night(changes: &[Change]) -> (String, Vec<String>) {
     let nights = sides.into_iter().zip([&change.last_before, &change.first_after]);
     let nights = nights.map(|(side, night)| format!("{side}: {}, in {}", name(night), night.file));
     let differences = change.differences.iter().map(|difference| {
-        let values = difference.values.iter().map(|it| it.as_deref().unwrap_or("not recorded"));
-        format!("{}: {}", difference.key, Vec::from_iter(values).join(", then "))
+        format!("{}: {}", difference.key, Vec::from_iter(difference.texts()).join(", then "))
     });
     let lines =
         changes.iter().map(|it| format!("{}: {}, {}", it.workload.in_full(), it.verdict, size(it)));
@@ -113,7 +112,7 @@ fn sparkline(values: &[Option<f64>]) -> String {
     let count = values.len().min(MAX_BARS);
     let medians = Vec::from_iter((0..count).map(|bar| {
         let part = &values[bar * values.len() / count..(bar + 1) * values.len() / count];
-        stats::median_by(part.iter().flatten().copied().collect(), |&value| value)
+        stats::median(part.iter().flatten().copied())
     }));
     let highest = medians.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max);
     let lowest = medians.iter().flatten().copied().fold((1.0 - LEAST_SPAN) * highest, f64::min);

@@ -94,8 +94,7 @@ fn systems(comparison: &Comparison, worst: &Match, system: Option<&System>) -> S
     let facts =
         facts.into_iter().filter_map(|(name, value)| Some(format!("  {name:<8} {}", value?)));
     let differences = comparison.differences.iter().map(|difference| {
-        let values =
-            difference.values.iter().map(|it| it.as_deref().map_or("not recorded", public));
+        let values = difference.texts().map(public);
         format!("  {}: {}", difference.key, Vec::from_iter(values).join(" -> "))
     });
     let heading =

@@ -204,10 +204,6 @@ impl Figure {
     }
 }
 
-fn metric(run: &Run) -> Option<f64> {
-    Some(run.metric.as_ref()?.value)
-}
-
 fn rates_over_time(run: &Run) -> Option<Vec<f64>> {
     let of_limit = run.limit.as_ref().map(|limit| limit.estimates.clone());
     of_limit.or_else(|| Some(Timeline::of(run)?.points.iter().map(|point| point.1).collect()))
@@ -241,7 +237,7 @@ impl Row {
         };
         let tcp = |role: Role| {
             highest(TestKind::TcpStream, &|it| {
-                Figure::new(it, metric, rates_over_time).filter(|_| it.runs[0].role == role)
+                Figure::new(it, Run::value, rates_over_time).filter(|_| it.runs[0].role == role)
             })
         };
         let udp = || {
@@ -264,7 +260,7 @@ impl Row {
             let is_all_asked = bottleneck::has_reached(run)
                 && run.loss_ratio().is_none_or(|loss| loss < OVERLOAD_SHARE);
             let lower_bound = run.limit.as_ref().map_or(is_all_asked, |limit| limit.lower_bound);
-            Some(Figure { lower_bound, ..Figure::new(series, metric, rates_over_time)? })
+            Some(Figure { lower_bound, ..Figure::new(series, Run::value, rates_over_time)? })
         });
 
         let per_core = udp().filter_map(|series| Some((series.typical(sent_per_core)?, series)));

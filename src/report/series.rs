@@ -54,13 +54,9 @@ pub fn count_each<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> HashMap<T
     counts
 }
 
-fn end_systems(run: &Run) -> impl Iterator<Item = usize> {
-    run.sender.iter().chain(&run.receiver).map(|end| end.system)
-}
-
 /// The system that gave the command, which a document lists before its peer.
 pub fn home<'a>(systems: &'a [System], run: &Run) -> Option<&'a System> {
-    systems.get(end_systems(run).min().unwrap_or(0))
+    systems.get(run.systems().min().unwrap_or(0))
 }
 
 impl<'a> Subject<'a> {
@@ -138,13 +134,11 @@ impl<'a> Subject<'a> {
     }
 
     pub fn home_systems(&self) -> Vec<&'a System> {
-        self.systems_of(|run| end_systems(run).min().or(Some(0)))
+        self.systems_of(|run| run.systems().min().or(Some(0)))
     }
 
     pub fn peer_systems(&self) -> Vec<&'a System> {
-        self.systems_of(|run| {
-            end_systems(run).max().filter(|&far| end_systems(run).any(|s| s < far))
-        })
+        self.systems_of(|run| run.systems().max().filter(|&far| run.systems().any(|s| s < far)))
     }
 
     /// The boot ids of the subject's systems.
@@ -160,7 +154,7 @@ impl Series<'_> {
     }
 
     pub fn values(&self) -> Vec<f64> {
-        self.each(|run| Some(run.metric.as_ref()?.value))
+        self.each(Run::value)
     }
 
     pub fn typical(&self, figure: impl Fn(&Run) -> Option<f64>) -> Option<f64> {

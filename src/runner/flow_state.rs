@@ -11,7 +11,7 @@ use super::intervals::{self, Sample, Series};
 use crate::error::{Error, Result};
 use crate::measure::units::list;
 use crate::plan::Stage;
-use crate::record::{End, Interval, Note, NoteCode, Role, Run, Status};
+use crate::record::{End, Interval, Note, NoteCode, Role, Run, Status, timestamp};
 use crate::sys::signal;
 use crate::worker::counters::Counts;
 use crate::workload;
@@ -89,8 +89,7 @@ impl<'a> FlowState<'a> {
 
     /// Starts the sender, and with it this flow's clock.
     pub fn start_sender(&mut self) -> Result<()> {
-        self.preview.started =
-            Some(humantime::format_rfc3339_millis(SystemTime::now()).to_string());
+        self.preview.started = Some(timestamp(SystemTime::now()));
         if let Some(sender) = &mut self.flow.sender {
             sender.endpoint.start(&self.stage)?;
         }

@@ -4,15 +4,14 @@
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 
+use etherparse::{Ipv4Header, Ipv6Header};
 use libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
 use socket2::{Domain, SockFilter, Socket, Type};
 
 use super::{Call, CallResult};
 
 const IPV4_PROTOCOL_OFFSET: u32 = 9;
-const IPV4_HEADER_LEN: u32 = 20;
 const IPV6_NEXT_HEADER_OFFSET: u32 = 6;
-const IPV6_HEADER_LEN: u32 = 40;
 
 /// A packet socket that captures one byte of each packet of one connection. Needs CAP_NET_RAW.
 pub struct IngressTap(Socket);
@@ -21,9 +20,9 @@ impl IngressTap {
     pub fn open(local: SocketAddr, remote: SocketAddr) -> CallResult<Self> {
         // The offsets of the protocol number and of the ports, with no IP options or extensions.
         let (ether_type, protocol_offset, ports_offset) = if local.is_ipv4() {
-            (libc::ETH_P_IP, IPV4_PROTOCOL_OFFSET, IPV4_HEADER_LEN)
+            (libc::ETH_P_IP, IPV4_PROTOCOL_OFFSET, Ipv4Header::MIN_LEN as u32)
         } else {
-            (libc::ETH_P_IPV6, IPV6_NEXT_HEADER_OFFSET, IPV6_HEADER_LEN)
+            (libc::ETH_P_IPV6, IPV6_NEXT_HEADER_OFFSET, Ipv6Header::LEN as u32)
         };
         let protocol = i32::from((ether_type as u16).to_be()).into();
         let socket = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(protocol))

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use crate::record::{Interval, Role, Run};
+use crate::record::{Interval, Role, Run, timestamp};
 use crate::runner::LiveDetail;
 
 #[skip_serializing_none]
@@ -24,7 +24,7 @@ struct Line<'a> {
 }
 
 pub fn line(label: &str, run: &Run, interval: &Interval, detail: &LiveDetail) -> String {
-    let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+    let time = timestamp(SystemTime::now());
     let line = Line {
         group: run.group,
         role: &run.role,

@@ -170,7 +170,7 @@ mod tests {
         let trials =
             [(16, Some(9.0)), (64, Some(5.0)), (16, Some(1.0)), (64, None), (16, Some(2.0))];
         let kept = medians(trials.map(trial).into());
-        let values: Vec<_> = kept.iter().map(|run| run.metric.as_ref().map(|m| m.value)).collect();
+        let values: Vec<_> = kept.iter().map(Run::value).collect();
         assert_eq!(values, [Some(2.0), None]);
     }
 

@@ -9,16 +9,11 @@ use std::time::{Duration, SystemTime};
 pub use self::instructions::{LEAST_COUNT, counting_flags, profiling_flags};
 
 use super::boots;
-
 use crate::boot::{Acceleration, Boot, Guest, Kernel, Outcome};
-use crate::error::{Context, Error, Result};
+use crate::error::{BAD_USAGE, Context, Error, Result};
 use crate::import;
-
-use crate::record::{Document, Note, NoteCode};
+use crate::record::{Document, Note, NoteCode, timestamp};
 use crate::sys::signal;
-
-/// The exit status with which `loopback` refuses its flags.
-const BAD_USAGE: u8 = 2;
 
 /// One kernel with one set of boot flags.
 pub struct BootConfig<'a, K = Kernel> {
@@ -118,7 +113,7 @@ impl Kernels<'_> {
 
     /// The result of one boot, and why it is not whole, if it is not.
     fn measure(&self, config: &BootConfig<'_>, repeat: u32) -> Result<(Document, Option<String>)> {
-        let started = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        let started = timestamp(SystemTime::now());
         let boot = self.guest(config).run(&self.script()?)?;
         let complaint = boots::error_message(&boot.stderr);
         if boot.outcome == Outcome::Exited(BAD_USAGE) {

@@ -108,7 +108,7 @@ fn share_of_zeros(series: &Series) -> f64 {
 /// It may have no runs.
 fn without_zeros<'a>(series: &Series<'a>) -> Series<'a> {
     let mut series = series.clone();
-    series.runs.retain(|run| run.metric.as_ref().is_some_and(|metric| metric.value > 0.0));
+    series.runs.retain(|run| run.value().is_some_and(|value| value > 0.0));
     series
 }
 
@@ -192,7 +192,7 @@ fn pairs_by_time(base: &Series, new: &Series) -> Option<Vec<(f64, f64)>> {
     let mut runs = Vec::new();
     for (is_new, series) in [(false, base), (true, new)] {
         for (run, value) in series.runs.iter().zip(series.values()) {
-            runs.push((humantime::parse_rfc3339_weak(run.started.as_ref()?).ok()?, is_new, value));
+            runs.push((run.start_time()?, is_new, value));
         }
     }
     runs.sort_by_key(|(started, ..)| *started);

@@ -14,13 +14,12 @@ use super::differences::{self, Difference};
 use super::profile_change::ProfileChange;
 use super::series::{Series, Subject, group_by, why_left_out};
 use super::workload::Workload;
+use crate::measure::bottleneck::{REACHED_SHARE, asked_pps};
 use crate::record::{Better, Document, MetricName, Note, NoteCode, Run, Status};
 pub use judge::{Judgement, Method, Verdict};
 use matching::Index;
 
 pub const DEFAULT_THRESHOLD: f64 = 0.02;
-/// A paced run within this share of its rate reached it.
-const PACED: f64 = 0.01;
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -164,18 +163,16 @@ impl<'s, 'a> Prepared<'s, 'a> {
 /// Whether the runs reached their requested rate, and so do not show the system's limit.
 fn reached_its_rate(series: &Series) -> bool {
     let share_of_asked = |run: &Run| {
-        let asked = &run.parameters;
         let metric = run.metric.as_ref()?;
-        let pps = asked.pps.or_else(|| Some(asked.bitrate? / (8.0 * f64::from(asked.length?))));
         match metric.name {
-            MetricName::BitsPerSecond => Some(metric.value / asked.bitrate?),
+            MetricName::BitsPerSecond => Some(metric.value / run.parameters.bitrate?),
             MetricName::SentPps | MetricName::ReceivedPps | MetricName::TransactionsPerSecond => {
-                Some(metric.value / pps?)
+                Some(metric.value / asked_pps(run)?)
             }
             _ => None,
         }
     };
-    series.typical(share_of_asked).is_some_and(|share| share > 1.0 - PACED)
+    series.typical(share_of_asked).is_some_and(|share| share >= REACHED_SHARE)
 }
 
 impl Comparison {

@@ -7,9 +7,8 @@ use super::notation;
 use crate::error::{Error, Result};
 use crate::iperf3::message;
 use crate::iperf3::test::Settings;
+use crate::packet::iperf3::{DEFAULT_SECONDS, DEFAULT_TCP_LENGTH, DEFAULT_UDP_BITRATE};
 
-const DEFAULT_UDP_BITRATE: u64 = 1 << 20;
-const DEFAULT_SECONDS: u32 = 10;
 const DEFAULT_PACING_TIMER: u32 = 1000;
 
 #[derive(Debug, clap::Args)]
@@ -114,7 +113,7 @@ pub struct ClientFlags {
 impl ClientFlags {
     pub fn settings(&self, server_cpu: Option<u32>) -> Result<Settings> {
         let (bitrate, burst) =
-            self.bitrate.unwrap_or((if self.udp { DEFAULT_UDP_BITRATE } else { 0 }, 0));
+            self.bitrate.unwrap_or((if self.udp { DEFAULT_UDP_BITRATE.into() } else { 0 }, 0));
         let bytes = self.bytes.unwrap_or(0);
         let blocks = self.blockcount.unwrap_or(0);
         let settings = Settings {
@@ -125,7 +124,7 @@ impl ClientFlags {
             length: self.length.filter(|&length| length > 0).unwrap_or(if self.udp {
                 0
             } else {
-                message::DEFAULT_TCP_LENGTH
+                DEFAULT_TCP_LENGTH
             }),
             bitrate,
             burst,
