@@ -77,9 +77,11 @@ fn split_label(argument: &Path) -> (Option<&str>, &Path) {
 /// Names the systems that gave the commands. Several keep their own labels after the name.
 fn relabel(document: &mut Document, name: &str) {
     let labels = home_labels(document);
-    for system in document.systems.iter_mut().filter(|system| labels.contains(&system.label)) {
-        system.label =
-            if labels.len() == 1 { name.into() } else { format!("{name} {}", system.label) };
+    // A kernel's variant repeats its system's label.
+    let variants = document.runs.iter_mut().filter_map(|run| run.parameters.variant.as_mut());
+    let names = document.systems.iter_mut().map(|system| &mut system.label).chain(variants);
+    for label in names.filter(|label| labels.contains(*label)) {
+        *label = if labels.len() == 1 { name.into() } else { format!("{name} {label}") };
     }
 }
 

@@ -1,6 +1,8 @@
 //! One boot's part of a result, whether the boot was a guest's or this host's.
 
-use crate::record::{Document, End, Note, Run, Status, System, TestKind};
+use std::time::SystemTime;
+
+use crate::record::{Document, End, Note, Run, Status, System, TestKind, timestamp};
 
 /// Makes `result` one repeat of the side called `name`.
 pub fn assign(result: &mut Document, name: &str, repeat: u32) {
@@ -21,6 +23,8 @@ pub fn without_figures(release: &str, cmdline: &str, notes: Vec<Note>) -> Docume
     });
     result.runs.push(Run {
         test: TestKind::Udp,
+        // Its start may be unknown, and without a time `history` could not place it.
+        started: Some(timestamp(SystemTime::now())),
         status: Status::Failed,
         sender: Some(End { system: 0, ..End::default() }),
         notes,

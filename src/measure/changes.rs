@@ -5,20 +5,24 @@
 //! to a cap, and each step costs a penalty. Slow drift gets steps too. So a candidate is kept only if
 //! a t-test on the values close to it confirms it.
 
+use std::ops::Range;
+
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::stats::{self, Estimate, median};
 
 /// A value this many standard deviations from its level is an outlier.
 const CAP: f64 = 3.0;
-/// More than one outlier costs, and less than two. So a new level takes two values at an end of the
-/// series, and four inside it.
+/// The cost of a step, between that of one outlier and two. So a new level takes two values at an
+/// end of the series, and four inside it.
 const PENALTY: f64 = 14.0;
+const LEAST_AT_END: usize = 2;
+const LEAST_INSIDE: usize = 4;
 /// The test uses this many values on each side at most, so that drift adds little.
 const WINDOW: usize = 12;
 /// It is small, because every place of every series is a chance for a false step.
 const SIGNIFICANCE: f64 = 2e-5;
-/// Of exact counts, which have none.
+/// The noise floor, for a series that has none, such as exact counts.
 const LEAST_NOISE: f64 = 1e-3;
 /// Stands for 0, which has no logarithm, as a share of the highest value.
 const ZERO: f64 = 1e-6;
@@ -30,29 +34,123 @@ pub struct Step {
     /// The levels on either side.
     pub before: f64,
     pub after: f64,
-    pub ratio: Estimate,
+    /// `None` for a step up from 0.
+    pub ratio: Option<Estimate>,
+}
+
+/// A step among the logarithms.
+struct Shift {
+    index: usize,
+    levels: [f64; 2],
+    change: Estimate,
 }
 
 /// The steps of more than `threshold`, in order. No value is negative.
 pub fn find(values: &[f64], threshold: f64) -> Vec<Step> {
-    let least = ZERO * values.iter().copied().fold(f64::MIN_POSITIVE / ZERO, f64::max);
-    let logs = Vec::from_iter(values.iter().map(|value| value.max(least).ln()));
-    let Some(rough) = noise_between_neighbours(&logs) else { return Vec::new() };
-    let noise = noise_around_levels(&logs, &partition(&logs, rough), rough);
-    let mut starts = partition(&logs, noise);
+    let (logs, zero) = logarithms(values);
+    let step = |shift: Shift| {
+        let [before, after] = shift.levels.map(|log| Some(log.exp()).filter(|&it| it > 2.0 * zero));
+        Step {
+            index: shift.index,
+            before: before.unwrap_or(0.0),
+            after: after.unwrap_or(0.0),
+            ratio: before.map(|_| shift.change.exp()),
+        }
+    };
+    shifts(&logs, threshold).into_iter().map(step).collect()
+}
+
+/// The level of the values from `start` on, if the last lies far from it: an outlier, or the start
+/// of a step that cannot be confirmed yet.
+pub fn level_left_by_last(values: &[f64], start: usize, threshold: f64) -> Option<f64> {
+    const FAR: f64 = 5.0;
+    let (logs, _) = logarithms(values);
+    let (last, earlier) = logs.split_last()?;
+    let recent = earlier.get(start.max(earlier.len().saturating_sub(WINDOW))..)?;
+    let noise = noise_between_neighbours(&logs)?.max(noise_between_neighbours(recent)?);
+    let level = median(recent.iter().copied())?;
+    let change = last - level;
+    (change.abs() > FAR * noise && change.exp_m1().abs() > threshold).then(|| level.exp())
+}
+
+/// With the value that stands for 0.
+fn logarithms(values: &[f64]) -> (Vec<f64>, f64) {
+    let zero = ZERO * values.iter().copied().fold(f64::MIN_POSITIVE / ZERO, f64::max);
+    (values.iter().map(|value| value.max(zero).ln()).collect(), zero)
+}
+
+fn shifts(logs: &[f64], threshold: f64) -> Vec<Shift> {
+    let Some(rough) = noise_between_neighbours(logs) else { return Vec::new() };
+    let Some(Range { start, end }) = noisier_stretch(logs, rough, threshold) else {
+        return shifts_in_even_noise(logs, rough, threshold);
+    };
+    let within = |part: Range<usize>| {
+        let found = shifts(&logs[part.clone()], threshold).into_iter();
+        found.map(move |shift| Shift { index: part.start + shift.index, ..shift })
+    };
+    let near = |index: usize, part: &Range<usize>| {
+        &logs[part.start.max(index.saturating_sub(WINDOW))..part.end.min(index + WINDOW)]
+    };
+    let parts = [0..start, start..end, end..logs.len()];
+    let into = edge(start, [near(start, &parts[0]), near(start, &parts[1])], 1);
+    let out_of = edge(end, [near(end, &parts[1]), near(end, &parts[2])], 0);
+    let edges = into.into_iter().chain(out_of);
+    let edges = edges.filter(|shift| shift.change.value.exp_m1().abs() > threshold);
+    let mut all = Vec::from_iter(parts.into_iter().flat_map(within).chain(edges));
+    all.sort_by_key(|shift| shift.index);
+    all
+}
+
+/// The first stretch that stays on one side of the level before it, and is far noisier than the
+/// series. The fit would take it for outliers, as when a paced run stops reaching its rate.
+fn noisier_stretch(logs: &[f64], noise: f64, threshold: f64) -> Option<Range<usize>> {
+    const LEVEL_LEN: usize = 5;
+    let margin = (CAP * noise).max(threshold.ln_1p());
+    (LEVEL_LEN.div_ceil(2)..logs.len()).find_map(|start| {
+        let level = median(logs[start.saturating_sub(LEVEL_LEN)..start].iter().copied())?;
+        let side = (logs[start] - level).signum();
+        let is_beyond = |log: &&f64| side * (*log - level) > margin;
+        if is_beyond(&&logs[start - 1]) {
+            return None;
+        }
+        let end = start + logs[start..].iter().take_while(is_beyond).count();
+        let first = &logs[start..end.min(start + WINDOW)];
+        let own_noise = noise_between_neighbours(first)?;
+        let distance = (median(first.iter().copied())? - level).abs();
+        let least_len = if end == logs.len() { LEAST_AT_END } else { LEAST_INSIDE };
+        (end - start >= least_len && own_noise > CAP * noise && distance > 2.0 * own_noise)
+            .then_some(start..end)
+    })
+}
+
+/// The step at an end of a noisier stretch, which is `sides[noisy]`. Its range is the interval.
+fn edge(index: usize, sides: [&[f64]; 2], noisy: usize) -> Option<Shift> {
+    let levels = [median(sides[0].iter().copied())?, median(sides[1].iter().copied())?];
+    let changes = sides[noisy].iter().map(|&log| match noisy {
+        0 => levels[1] - log,
+        _ => log - levels[0],
+    });
+    let low = changes.clone().reduce(f64::min)?;
+    let high = changes.reduce(f64::max)?;
+    Some(Shift { index, levels, change: Estimate { value: levels[1] - levels[0], low, high } })
+}
+
+fn shifts_in_even_noise(logs: &[f64], rough: f64, threshold: f64) -> Vec<Shift> {
+    let noise = noise_around_levels(logs, &partition(logs, rough), rough);
+    let mut starts = partition(logs, noise);
     loop {
         let freedom = logs.len().saturating_sub(starts.len()).max(1) as f64;
         let critical = StudentsT::new(0.0, 1.0, freedom)
             .map_or(f64::INFINITY, |it| it.inverse_cdf(1.0 - SIGNIFICANCE / 2.0));
         let ends = Vec::from_iter(starts.iter().copied().chain([logs.len()]));
-        let test = |bounds: &[usize]| Test::of(&logs, [bounds[0], bounds[1], bounds[2]], noise);
+        let test = |bounds: &[usize]| Test::of(logs, [bounds[0], bounds[1], bounds[2]], noise);
         let tests = Vec::from_iter(ends.windows(3).map(test));
         let fails =
             |it: &Test| it.statistic() < critical || it.change().exp_m1().abs() <= threshold;
         let failing = tests.iter().enumerate().filter(|(_, it)| fails(it));
         match failing.min_by(|(_, a), (_, b)| a.statistic().total_cmp(&b.statistic())) {
             Some((weakest, _)) => drop(starts.remove(weakest + 1)),
-            None => return tests.iter().filter_map(|it| it.step(freedom, least)).collect(),
+            None => return tests.iter().filter_map(|it| it.shift(freedom)).collect(),
         }
     }
 }
@@ -143,14 +241,9 @@ impl Test {
         self.change().abs() / self.standard_error
     }
 
-    fn step(&self, freedom: f64, zero: f64) -> Option<Step> {
-        let [before, after] = self.levels.map(|log| Some(log.exp()).filter(|&it| it > 2.0 * zero));
-        Some(Step {
-            index: self.index,
-            before: before.unwrap_or(0.0),
-            after: after.unwrap_or(0.0),
-            ratio: Estimate::around(self.change(), self.standard_error, freedom)?.exp(),
-        })
+    fn shift(&self, freedom: f64) -> Option<Shift> {
+        let change = Estimate::around(self.change(), self.standard_error, freedom)?;
+        Some(Shift { index: self.index, levels: self.levels, change })
     }
 }
 
@@ -160,7 +253,7 @@ mod tests {
 
     const NIGHTS: usize = 60;
 
-    /// 3% noise. The level drifts by up to 3% in all and wanders by 0.3% a night, and one night in
+    /// 3% noise. The level drifts by up to 3% in all and wanders by 0.3% per night, and one night in
     /// twenty is 20 to 50% slower.
     fn history(random: &mut fastrand::Rng, step_at: usize) -> Vec<f64> {
         let slope = (2.0 * random.f64() - 1.0) * 0.03 / NIGHTS as f64;
@@ -190,7 +283,7 @@ mod tests {
         };
         let found = count(&|random| step(random).is_some());
         let covered = count(&|random| {
-            step(random).is_some_and(|it| (it.ratio.low..it.ratio.high).contains(&0.9))
+            step(random).and_then(|it| it.ratio).is_some_and(|it| (it.low..it.high).contains(&0.9))
         });
         println!(
             "of 1000: {false_changes} false, {found} found, {covered} with 0.9 in the interval"
@@ -212,7 +305,30 @@ mod tests {
     fn exact_counts_give_each_step_past_the_threshold_and_zeros_are_a_step() {
         let values = [[100.0; 6], [101.0; 6], [120.0; 6], [0.0; 6], [120.0; 6]].concat();
         assert_eq!(indices(&values), [12, 18, 24]);
-        assert_eq!(find(&values, 0.02)[1].after, 0.0);
+        let steps = find(&values, 0.02);
+        assert_eq!((steps[1].after, steps[2].ratio), (0.0, None));
         assert_eq!(indices(&[1.0, 1.01, 0.99, 1.0, 1.0, 0.5, 0.5]), [5]);
+    }
+
+    #[test]
+    fn a_step_into_far_more_noise_is_found_on_its_night_and_so_is_the_way_back() {
+        for seed in 0..200 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let noisy = Vec::from_iter((0..15).map(|_| 0.64 + 0.12 * random.f64()));
+            for len in [2, 3, 5, 15] {
+                let steps = find(&[&[1.0; 20], &noisy[..len]].concat(), 0.02);
+                let ratio = steps[0].ratio.unwrap();
+                assert!(steps[0].index == 20 && ratio.low > 0.6 && ratio.high < 0.8, "{steps:?}");
+            }
+            let found = indices(&[&[1.0; 20], &noisy[..6], &[1.0; 5]].concat());
+            assert_eq!([found[0], found[found.len() - 1]], [20, 26], "{noisy:?}");
+        }
+    }
+
+    #[test]
+    fn a_last_value_far_from_its_level_is_noticed() {
+        let left = |values: &[f64]| level_left_by_last(values, 0, 0.02).is_some();
+        assert!(left(&[1.0, 1.03, 0.97, 0.5, 0.52]) && left(&[1.0, 1.0, 1.0, 1.0, 0.0]));
+        assert!(!left(&[1.0, 1.03, 0.97, 1.0, 0.93]) && !left(&[1.0, 1.0, 1.0, 1.0, 0.99]));
     }
 }

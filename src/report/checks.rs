@@ -37,7 +37,7 @@ pub struct Checks {
 }
 
 impl Outcome {
-    fn is_in_doubt(self) -> bool {
+    pub(super) fn is_in_doubt(self) -> bool {
         matches!(self, Self::Missing | Self::Failed | Self::Inconclusive)
     }
 }

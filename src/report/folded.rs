@@ -15,25 +15,30 @@ const PACKETS: f64 = 1000.0;
 /// Two sides give the two columns of a differential flame graph. With more, each is a root frame.
 pub fn render(document: &Document) -> Result<String> {
     let mut sides = Subject::by_variant(document);
-    if sides.len() < 2 {
+    let has_variants = sides.len() > 1;
+    let spans_systems = |side: &Subject<'_>| {
+        side.home_systems().windows(2).any(|pair| pair[0].label != pair[1].label)
+    };
+    if !has_variants || sides.iter().any(spans_systems) {
         sides = Subject::by_system(document);
     }
     for side in &mut sides {
         side.series.retain(|series| !profiles(series).is_empty());
-        side.series
-            .iter_mut()
-            .for_each(|series| drop(series.workload.parameters.remove("variant")));
+        for series in side.series.iter_mut().filter(|_| !has_variants) {
+            series.workload.parameters.remove("variant");
+        }
     }
     sides.retain(|side| !side.series.is_empty());
     if sides.is_empty() {
         return Err(Error::new("no complete run has a profile").remedy("measure with --profile"));
     }
     let is_differential = sides.len() == 2;
-    let varying = varying_keys(sides.iter().flat_map(|side| &side.series).map(|it| &it.workload));
+    let workloads = Vec::from_iter(sides.iter().map(Subject::stable_workloads));
+    let varying = varying_keys(workloads.iter().flatten());
     let mut lines = BTreeMap::<String, [u64; 2]>::new();
     for (index, side) in sides.iter().enumerate() {
-        for series in &side.series {
-            let workload = series.workload.essentials(&[]).describe(|key| varying.contains(key));
+        for (series, workload) in side.series.iter().zip(&workloads[index]) {
+            let workload = workload.describe(|key| varying.contains(key));
             let roots = [if sides.len() > 2 { &*side.name } else { "" }, &workload];
             for (chain, cost) in mean_chains(&profiles(series)) {
                 let frames = roots.into_iter().filter(|root| !root.is_empty()).chain(chain);

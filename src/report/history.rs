@@ -8,10 +8,14 @@ use serde_with::skip_serializing_none;
 
 use super::comparison::Verdict;
 use super::differences::{self, Difference};
-use super::series::{Subject, count_each, group_by, why_left_out};
+use super::series::{Subject, group_by, why_left_out};
 use super::workload::Workload;
 use crate::measure::changes::{self, Step};
+use crate::measure::stats;
 use crate::record::{Better, Document, End, Run, Status};
+
+/// A series that is shorter than this cannot show a change.
+pub const LEAST_RESULTS: usize = 5;
 
 /// One system's result, reduced to what a history needs.
 #[skip_serializing_none]
@@ -55,6 +59,7 @@ pub struct Trend {
     pub values: Vec<Option<f64>>,
 }
 
+#[skip_serializing_none]
 #[derive(Debug, Serialize)]
 pub struct Change {
     /// That of the first result after it.
@@ -68,8 +73,9 @@ pub struct Change {
     pub recent: bool,
     pub before: f64,
     pub after: f64,
-    pub ratio: f64,
-    pub interval: [f64; 2],
+    /// Absent for a rise from 0.
+    pub ratio: Option<f64>,
+    pub interval: Option<[f64; 2]>,
     /// The last good and the first bad result, where the change is for the worse.
     pub last_before: Night,
     pub first_after: Night,
@@ -93,13 +99,8 @@ impl Night {
         let complete = || subject.series.iter().flat_map(|series| &series.runs);
         let runs = complete().chain(&subject.left_out);
         let first = runs.filter_map(|run| run.start_time().zip(run.started.as_ref())).min();
-        let essentials =
-            Vec::from_iter(subject.series.iter().map(|it| it.workload.essentials(&[])));
-        let uses = count_each(&essentials);
-        let figures = subject.series.iter().zip(&essentials).map(|(series, essentials)| {
-            let workload = if uses[essentials] == 1 { essentials } else { &series.workload };
-            (workload.clone(), series.better, series.typical_value())
-        });
+        let figures = subject.series.iter().zip(subject.stable_workloads());
+        let figures = figures.map(|(it, workload)| (workload, it.better, it.typical_value()));
         let failed = subject.left_out.iter().filter(|run| run.status != Status::Unavailable);
         let systems_of =
             |run: &Run| [&run.sender, &run.receiver].map(|end| Some(end.as_ref()?.system));
@@ -115,7 +116,11 @@ impl Night {
                     ..Run::default()
                 }
             });
-        let home = subject.home_systems().first().copied().or(subject.systems.first());
+        // Of several kernels, the first is the base and the last is the night's own.
+        let has_kernels = subject.series.iter().any(|series| subject.boot_side(series).is_some());
+        let homes = subject.home_systems();
+        let home = if has_kernels { homes.last() } else { homes.first() };
+        let home = home.copied().or(subject.systems.first());
         let home = home.cloned().unwrap_or_default();
         Self {
             label: home.label,
@@ -177,9 +182,9 @@ impl History {
         history
     }
 
-    /// The index of the first result that is recent.
-    pub fn first_recent(&self) -> usize {
-        self.results.len().saturating_sub(self.recent)
+    /// The index of the first result that is recent for `trend`.
+    pub fn first_recent(&self, trend: &Trend) -> usize {
+        self.results.len().saturating_sub(self.recent.saturating_mul(trend.period()))
     }
 
     fn change(&self, series: usize, step: Step, around: [usize; 2]) -> Change {
@@ -192,11 +197,11 @@ impl History {
             series,
             workload: trend.workload.clone(),
             verdict: if is_better { Verdict::Faster } else { Verdict::Slower },
-            recent: around[1] >= self.first_recent(),
+            recent: around[1] >= self.first_recent(trend),
             before: step.before,
             after: step.after,
-            ratio: step.ratio.value,
-            interval: [step.ratio.low, step.ratio.high],
+            ratio: step.ratio.map(|ratio| ratio.value),
+            interval: step.ratio.map(|ratio| [ratio.low, ratio.high]),
             last_before: nights[0].clone(),
             first_after: nights[1].clone(),
             differences: differences::between(
@@ -207,6 +212,13 @@ impl History {
 }
 
 impl Trend {
+    /// The usual number of results from one of its values to the next: the files of one night.
+    pub fn period(&self) -> usize {
+        let indices = Vec::from_iter(self.points().map(|(index, _)| index as f64));
+        let gap = stats::median(indices.windows(2).map(|pair| pair[1] - pair[0]));
+        gap.filter(|_| indices.len() >= LEAST_RESULTS).map_or(1, |gap| gap as usize)
+    }
+
     /// Each value with the index of its result.
     pub fn points(&self) -> impl DoubleEndedIterator<Item = (usize, f64)> {
         self.values.iter().enumerate().filter_map(|(index, value)| Some((index, (*value)?)))

@@ -3,19 +3,19 @@
 use super::checks::{Check, Checks, Outcome};
 use super::comparison::Verdict;
 use super::figures;
-use super::history::{Change, History, Night, Trend};
+use super::history::{Change, History, LEAST_RESULTS, Night, Trend};
 use super::sections::Sections;
 use super::series::group_by;
 use super::table::Table;
 use super::workload::varying_keys;
+use crate::measure::changes::level_left_by_last;
 use crate::measure::stats;
+use crate::record::Better;
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const MAX_BARS: usize = 30;
 /// The bars span this share of the highest value at least, so that noise looks flat.
 const LEAST_SPAN: f64 = 0.25;
-/// A series that is shorter than this cannot show a change.
-const LEAST_RESULTS: usize = 5;
 
 pub fn sections(history: &History) -> Sections {
     let mut sections = Sections::default();
@@ -25,8 +25,13 @@ pub fn sections(history: &History) -> Sections {
         let (title, items) = of_one_night(changes);
         sections.add_list(&title, items);
     }
-    let checks = checks(history, false).all.into_iter();
-    let doubts = checks.filter(|it| matches!(it.outcome, Outcome::Missing | Outcome::Failed));
+    // With too few results, the last list says so once for all.
+    let is_long = history.results.len() >= LEAST_RESULTS;
+    let is_listed = |it: &Check| match it.outcome {
+        Outcome::Inconclusive => is_long,
+        outcome => outcome.is_in_doubt(),
+    };
+    let doubts = checks(history, false).all.into_iter().filter(is_listed);
     sections
         .add_list("Not judged", doubts.map(|it| format!("{}: {}", it.name, it.message)).collect());
     sections.add_list("Results", vec![span(history)]);
@@ -39,7 +44,7 @@ pub(super) fn span(history: &History) -> String {
     let count = history.results.len();
     let judged = match count {
         ..LEAST_RESULTS => format!("a verdict takes {LEAST_RESULTS}"),
-        _ => format!("only changes in the last {} are judged", count - history.first_recent()),
+        _ => format!("only changes in the last {} are judged", history.recent.min(count)),
     };
     format!("{count} from {first} to {last}; {judged}")
 }
@@ -78,16 +83,16 @@ pub(super) fn in_percent(ratio: f64) -> String {
 fn size(change: &Change) -> String {
     let [before, after] =
         [change.before, change.after].map(|it| figures::value(&change.workload.metric, it));
-    let [low, high] = change.interval.map(in_percent);
-    let share =
-        (change.before > 0.0).then(|| format!(", {} ({low} to {high})", in_percent(change.ratio)));
+    let share = change.ratio.zip(change.interval).map(|(ratio, [low, high])| {
+        format!(", {} ({} to {})", in_percent(ratio), in_percent(low), in_percent(high))
+    });
     format!("{before} to {after}{}", share.unwrap_or_default())
 }
 
 fn table(history: &History, title: String, trends: &[(usize, &Trend)]) -> Table {
     let varying = varying_keys(trends.iter().map(|(_, trend)| &trend.workload));
     let row = |&(place, trend): &(usize, &Trend)| {
-        let latest = trend.values.last().copied().flatten();
+        let latest = trend.values.iter().rev().take(trend.period()).find_map(|value| *value);
         let changes = history.changes.iter().filter(|change| change.series == place).count();
         vec![
             trend.workload.describe(|key| varying.contains(key)),
@@ -125,28 +130,7 @@ fn sparkline(values: &[Option<f64>]) -> String {
 /// One for each figure that a recent result has, and for each run of the last result that failed.
 pub fn checks(history: &History, is_strict: bool) -> Checks {
     let of_trend = |(place, trend): (usize, &Trend)| {
-        let (last, latest) = trend.points().next_back()?;
-        let mut recent = history.changes.iter().filter(|it| it.series == place && it.recent);
-        let change =
-            recent.clone().rfind(|it| it.verdict == Verdict::Slower).or(recent.next_back());
-        let (outcome, message) = match change {
-            Some(change)
-                if change.verdict == Verdict::Slower || last + 1 == history.results.len() =>
-            {
-                (
-                    change.verdict.into(),
-                    format!("{}, at {}", size(change), name(&change.first_after)),
-                )
-            }
-            _ if last + 1 < history.first_recent() => return None,
-            _ if last + 1 < history.results.len() => {
-                (Outcome::Missing, format!("no figure since {}", name(&history.results[last])))
-            }
-            _ if trend.points().count() < LEAST_RESULTS => {
-                (Outcome::Inconclusive, format!("it has fewer than {LEAST_RESULTS} results"))
-            }
-            _ => (Outcome::Unchanged, figures::value(&trend.workload.metric, latest)),
-        };
+        let (outcome, message) = judge(history, place)?;
         Some(Check { name: trend.workload.in_full(), outcome, message })
     };
     let failures = history.results.last().into_iter().flat_map(|night| &night.failures);
@@ -158,4 +142,36 @@ pub fn checks(history: &History, is_strict: bool) -> Checks {
         });
     let all = history.series.iter().enumerate().filter_map(of_trend).chain(failed);
     Checks { all: all.collect(), is_strict }
+}
+
+/// `None` for a figure that no recent result has.
+fn judge(history: &History, place: usize) -> Option<(Outcome, String)> {
+    let trend = &history.series[place];
+    let (last, latest) = trend.points().next_back()?;
+    let text = |value| figures::value(&trend.workload.metric, value);
+    let changes = history.changes.iter().filter(|change| change.series == place);
+    let recent = changes.clone().filter(|change| change.recent);
+    let of_change =
+        |it: &Change| (it.verdict.into(), format!("{}, at {}", size(it), name(&it.first_after)));
+    if let Some(slower) = recent.clone().rfind(|change| change.verdict == Verdict::Slower) {
+        return Some(of_change(slower));
+    }
+    if last + trend.period() < history.results.len() {
+        let since = format!("no figure since {}", name(&history.results[last]));
+        return (last + 1 >= history.first_recent(trend)).then_some((Outcome::Missing, since));
+    }
+    let values = Vec::from_iter(trend.points().map(|(_, value)| value));
+    if values.len() < LEAST_RESULTS {
+        return Some((Outcome::Inconclusive, format!("it has fewer than {LEAST_RESULTS} results")));
+    }
+    let changed_at = changes.map(|change| change.index).max().unwrap_or(0);
+    let start = trend.points().take_while(|&(index, _)| index < changed_at).count();
+    let is_worse = |level: &f64| (latest < *level) == (trend.better == Better::Higher);
+    if let Some(level) = level_left_by_last(&values, start, history.threshold).filter(is_worse) {
+        let [latest, level] = [latest, level].map(text);
+        let message = format!("the last is {latest} against a usual {level}; the next will tell");
+        return Some((Outcome::Inconclusive, message));
+    }
+    let last_change = recent.max_by_key(|change| change.index);
+    Some(last_change.map_or_else(|| (Outcome::Unchanged, text(latest)), of_change))
 }

@@ -4,19 +4,20 @@
 use super::comparison::{Comparison, Match, Side, Verdict};
 use super::history_text::in_percent;
 use super::profile_change::ProfileChange;
-use super::{figures, layout, series};
+use super::{figures, layout};
 use crate::measure::text::printable;
-use crate::record::{Better, Document, System};
+use crate::record::{Better, System};
 
 const WIDTH: usize = 72;
 const MAX_FUNCTIONS: usize = 5;
 
 /// `summary` is the last line.
-pub fn render(comparison: &Comparison, base: &Document, new: &Document, summary: &str) -> String {
-    let [base_system, system] = [base, new].map(latest_system);
+pub fn render(comparison: &Comparison, summary: &str) -> String {
     let mut matches = Vec::from_iter(&comparison.comparisons);
-    matches.sort_by(|a, b| badness(b).total_cmp(&badness(a)));
+    matches.sort_by(|a, b| severity(b).total_cmp(&severity(a)));
     let Some(&worst) = matches.first() else { return String::new() };
+    let [base, new] = [&worst.base, &worst.new].map(|side| comparison.origin(&side.system));
+    let [base_system, system] = [base, new].map(|origin| origin?.system.as_ref());
     let mut paragraphs = claim(worst);
     paragraphs.push(systems(comparison, worst, system));
     paragraphs.push(format!(
@@ -37,11 +38,8 @@ pub fn render(comparison: &Comparison, base: &Document, new: &Document, summary:
         _ => String::new(),
     };
     let summary = wrapped(&format!("Result: {summary}."));
-    format!("{}\n\n{}{regzbot}{summary}\n", prose.join("\n\n"), reproduction(&new.command))
-}
-
-fn latest_system(document: &Document) -> Option<&System> {
-    series::home(&document.systems, document.runs.iter().max_by_key(|run| &run.started)?)
+    let reproduction = new.map(|origin| reproduction(&origin.command)).unwrap_or_default();
+    format!("{}\n\n{reproduction}{regzbot}{summary}\n", prose.join("\n\n"))
 }
 
 /// What follows `--` on a kernel's command line is for init, and may be private.
@@ -55,7 +53,7 @@ fn wrapped(text: &str) -> String {
 }
 
 /// Orders the slower first, and then by the size of the change.
-fn badness(found: &Match) -> f64 {
+fn severity(found: &Match) -> f64 {
     let rise = found.judgement.ratio.map_or(0.0, |ratio| ratio - 1.0);
     let loss = if found.better == Better::Higher { -rise } else { rise };
     loss.clamp(-1.0, 1e6) + if found.judgement.verdict == Verdict::Slower { 1e9 } else { 0.0 }

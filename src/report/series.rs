@@ -13,6 +13,8 @@ pub struct Subject<'a> {
     pub name: String,
     /// The document's systems, which the runs' ends refer to by index.
     pub systems: &'a [System],
+    /// The command line that wrote the document.
+    pub command: &'a [String],
     pub series: Vec<Series<'a>>,
     /// The runs that are incomplete or have no metric.
     pub left_out: Vec<&'a Run>,
@@ -124,7 +126,44 @@ impl<'a> Subject<'a> {
                 runs,
             })
         });
-        Self { name, systems: &document.systems, series: series.collect(), left_out }
+        let Document { systems, command, .. } = document;
+        Self { name, systems, command, series: series.collect(), left_out }
+    }
+
+    /// Each series' workload as it is every night: without incidental parameters, unless only those
+    /// tell two apart, and with its [`Self::boot_side`] as the variant.
+    pub fn stable_workloads(&self) -> Vec<Workload> {
+        let whole = Vec::from_iter(self.series.iter().map(|series| {
+            let mut workload = series.workload.clone();
+            let side = self.boot_side(series).map(|side| ("variant".into(), side.into()));
+            workload.parameters.extend(side);
+            workload
+        }));
+        let essentials = Vec::from_iter(whole.iter().map(|workload| workload.essentials(&[])));
+        let uses = count_each(&essentials);
+        let choose = |(whole, it): (Workload, &Workload)| match uses[it] {
+            1 => it.clone(),
+            _ => whole,
+        };
+        whole.into_iter().zip(&essentials).map(choose).collect()
+    }
+
+    /// For a side of `kernels`, whose name has a release: its place and its boot flags, such as
+    /// `side 2 nopti`.
+    pub fn boot_side(&self, series: &Series) -> Option<String> {
+        let system = home(self.systems, series.runs.first()?)?;
+        let variant = series.workload.parameters.get("variant")?.as_str()?;
+        let rest = variant.strip_prefix(system.kernel.as_deref().filter(|it| !it.is_empty())?)?;
+        let flags = rest.rsplit_once(" #").map_or(rest, |(flags, _)| flags);
+        // The sides boot in turn, so those before a label's first system are all different.
+        let place = self.systems.iter().position(|other| other.label == system.label)?;
+        Some(format!("side {}{flags}", place + 1))
+    }
+
+    /// The system of the run that started last.
+    pub fn latest_system(&self) -> Option<&'a System> {
+        let runs = self.series.iter().flat_map(|series| &series.runs);
+        home(self.systems, runs.max_by_key(|run| &run.started)?)
     }
 
     fn systems_of(&self, index: impl Fn(&Run) -> Option<usize>) -> Vec<&'a System> {
@@ -196,8 +235,8 @@ impl Timeline {
             MetricName::ReceivedPps => {
                 Self::count(run, MetricName::ReceivedPps, 1.0, |i| i.received).or_else(sent)
             }
-            MetricName::TransactionsPerSecond => {
-                Self::count(run, MetricName::TransactionsPerSecond, 1.0, |i| i.transactions)
+            ref name @ (MetricName::TransactionsPerSecond | MetricName::ConnectionsPerSecond) => {
+                Self::count(run, name.clone(), 1.0, |i| i.transactions)
             }
             MetricName::BitsPerSecond => Self::count(run, MetricName::BitsPerSecond, 8.0, |i| {
                 i.received_bytes.or(i.sent_bytes)

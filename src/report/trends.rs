@@ -6,7 +6,7 @@ use std::time::UNIX_EPOCH;
 use serde_json::{Map, Value, json};
 
 use super::history::Night;
-use super::series::{Subject, count_each};
+use super::series::Subject;
 use crate::error::{Error, Result};
 use crate::measure::stats;
 use crate::record::{Better, Document, MetricName};
@@ -19,12 +19,9 @@ pub fn bencher(document: &Document) -> Value {
     };
     let mut benchmarks = Map::new();
     for subject in &subjects {
-        let uses = count_each(subject.series.iter().map(|series| series.workload.essentials(&[])));
-        for series in &subject.series {
-            let essentials = series.workload.essentials(&[]);
-            let workload = if uses[&essentials] == 1 { &essentials } else { &series.workload };
-            let system =
-                if subjects.len() > 1 { format!("{}: ", subject.name) } else { String::new() };
+        for (series, workload) in subject.series.iter().zip(subject.stable_workloads()) {
+            let needs_name = subjects.len() > 1 && subject.boot_side(series).is_none();
+            let system = if needs_name { format!("{}: ", subject.name) } else { String::new() };
             let measure = match (&workload.metric, series.better) {
                 (MetricName::InstructionsPerPacket, _) => "instructions",
                 (_, Better::Lower) => "latency",

@@ -129,6 +129,7 @@ fn a_panic_is_a_result_and_the_next_guest_runs() {
     let [panicked, measured] = runs(&result) else { panic!("{result:#}") };
     assert_eq!((&panicked["status"], &panicked["sender"]["system"]), (&"failed".into(), &0.into()));
     assert!(note(panicked, "guest-panicked").contains("Unable to mount root"));
+    assert!(panicked["started"].is_string(), "history places a result by its time");
     assert!(note(panicked, "guest-console").contains("Call Trace"));
     assert_eq!(
         (&measured["status"], &measured["sender"]["system"]),

@@ -30,6 +30,20 @@ fn two_default_loopback_runs_with_a_large_drop_between_them_fail_the_gate() {
 }
 
 #[test]
+fn single_runs_of_rtt_and_tcp_give_an_interval() {
+    let _lock = bed::lock_cpus();
+    let Pair { near, far } = Pair::new();
+    let _server = far.serve("--engine mmsg");
+    let saved = tempfile::NamedTempFile::new().unwrap();
+    let saved = saved.path().display();
+    for command in ["rtt --engine send", "tcp", "tcp --test connect"] {
+        near.ok(&format!("xdpbench {command} --peer {FAR} -t 0.4 --interval 0.1 -o {saved}"));
+        let comparison = near.ok(&format!("xdpbench compare {saved} {saved} --json")).json();
+        assert!(comparison["comparisons"][0]["interval"].is_array(), "{command}: {comparison}");
+    }
+}
+
+#[test]
 fn rtt_and_tcp_have_thresholds() {
     let Pair { near, far } = Pair::new();
     let _server = far.serve("--engine mmsg");

@@ -108,6 +108,8 @@ fn a_base_may_be_nights_with_their_own_kernels_whose_spread_is_the_noise() {
             assert_eq!(found["comparisons"][0]["base"]["repeats"], 6);
             assert_eq!(found["comparisons"][0]["method"], "prediction");
         }
+        let named = desk.json("compare old=nights/0.json new=new.json");
+        assert_eq!(column(&named["comparisons"], "/ratio"), json!([1.0]), "{named}");
     }
 }
 
@@ -135,4 +137,14 @@ fn under_bisect_bad_usage_or_a_broken_set_up_stops_and_marks_nothing_bad() {
     }
     assert_eq!(desk.run("compare base.json failed.json --bisect").status, 125);
     assert_eq!(desk.run("compare base.json new.json --treshold 3%").status, 2);
+}
+
+#[test]
+fn a_file_cut_short_in_a_folder_of_both_sides_fails_a_strict_gate() {
+    let mut other = result(&steady(1e6));
+    other["systems"][0]["label"] = json!("other");
+    let desk = Desk::new();
+    desk.save("both/a.json", &result(&steady(1e6))).save("both/b.json", &other);
+    assert_eq!(desk.run("compare both --strict").status, 0);
+    assert_eq!(desk.write("both/c.json", "{").run("compare both --strict").status, 3);
 }

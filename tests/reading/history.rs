@@ -111,3 +111,58 @@ fn nothing_to_read_is_an_error() {
         assert_says(&outcome.stderr, cause);
     }
 }
+
+#[test]
+fn a_bad_last_night_is_no_change_but_is_said_and_fails_a_strict_gate() {
+    for (last, strict) in [(0.0, 3), (0.07e6, 3), (2e6, 0)] {
+        let desk = nights(&[stepping(10, 0), vec![last]].concat());
+        let text = desk.text("history nights --fail-on-regression");
+        assert_eq!(text.contains("the next will tell"), strict == 3, "{text}");
+        assert_eq!(desk.run("history nights --strict").status, strict);
+    }
+}
+
+#[test]
+fn a_night_may_be_several_files() {
+    for (bad_nights, status) in [(0, 0), (2, 3), (5, 3), (6, 0)] {
+        let desk = Desk::new();
+        for (night, level) in stepping(10, bad_nights).into_iter().enumerate() {
+            for file in 0..6 {
+                let rate = steady(if file == 0 { level } else { 1e6 })[night % 10];
+                let result = with_runs(result(&[rate]), |_, run| {
+                    run["parameters"]["length"] = json!(16 << file);
+                });
+                desk.save(&format!("nights/{night:02}-{file}.json"), &result);
+            }
+        }
+        assert_eq!(desk.run("history nights --strict").status, status, "{bad_nights}");
+    }
+}
+
+#[test]
+fn each_nights_kernel_against_one_base_is_one_series() {
+    let desk = Desk::new();
+    for (night, level) in stepping(10, 3).into_iter().enumerate() {
+        // On the first night, both trees have the same release.
+        let release = format!("7.0-rc{night}");
+        let name = if night == 0 { "7.0-rc0 #2" } else { &release };
+        let mut result = with_runs(result(&[1e6, steady(level)[night % 10]]), |side, run| {
+            run["repeat"] = json!(0);
+            run["sender"]["system"] = json!(side);
+            run["parameters"]["variant"] = json!(["7.0-rc0", name][side]);
+        });
+        result["systems"] = json!([
+            { "label": "7.0-rc0", "kernel": "7.0-rc0" },
+            { "label": name, "kernel": release },
+        ]);
+        desk.save(&format!("nights/{night:02}.json"), &result);
+    }
+    let history = desk.json("history nights");
+    assert_eq!(column(&history["series"], "/parameters/variant"), json!(["side 1", "side 2"]));
+    assert_eq!(column(&history["changes"], "/label"), json!(["7.0-rc10"]));
+    let names = ["00", "12"].map(|night| {
+        let text = desk.text(&format!("report nights/{night}.json --bencher"));
+        Vec::from_iter(text.lines().filter(|line| line.contains("udp")).map(String::from))
+    });
+    assert!(names[0].len() == 2 && names[0] == names[1], "{names:?}");
+}

@@ -117,6 +117,29 @@ fn folded_stacks_have_one_column_or_two() {
 }
 
 #[test]
+fn folded_stacks_never_add_up_or_average_different_workloads() {
+    let desk = Desk::new();
+    for (file, key, values, cost) in [
+        ("a", "variant", json!(["x", "y"]), 1),
+        ("b", "variant", json!(["x", "y"]), 3),
+        ("times", "seconds", json!([1, 2]), 1),
+    ] {
+        let result = with_runs(result(&[1e6, 1e6]), |index, run| {
+            run["parameters"][key] = values[index].clone();
+            run["profile"] = json!({
+                "samples": 9, "groups": [{ "name": "driver", "ns_per_packet": cost }],
+                "functions": [{ "name": "xmit", "group": "driver", "ns_per_packet": cost }],
+                "resolution_ns_per_packet": f64::from(cost) / 9.0, "frames": ["xmit"], "stacks": { "0": 9 },
+            });
+        });
+        desk.save(&format!("{file}.json"), &result);
+    }
+    assert_eq!(desk.text("report a.json --folded"), "xmit 1000 1000\n");
+    assert_eq!(desk.text("report a.json b.json --folded"), "x;xmit 1000 3000\ny;xmit 1000 3000\n");
+    assert_eq!(desk.text("report times.json --folded"), "1 s;xmit 1000\n2 s;xmit 1000\n");
+}
+
+#[test]
 fn the_mail_fits_72_columns_and_its_command_survives_a_shell() {
     let desk = compared();
     let mail = desk.text("compare base.json new.json --mail");
@@ -143,6 +166,7 @@ fn the_mail_names_the_last_good_commit_and_keeps_inits_arguments_to_itself() {
     let mail = desk.text("compare good bad.json --mail");
     assert_says(&mail, "#regzbot introduced: c3..c4\n");
     assert!(mail.contains("maxcpus=4") && !mail.contains("secret"), "{mail}");
+    assert_says(&desk.text("compare good/a.json bad.json good/b.json --mail"), "c2..c4\n");
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn compare_and_print(args: &Args) -> Result<Checks, NoVerdict> {
         ..args.regression.options()
     };
     let paths: Vec<PathBuf> = [&args.base].into_iter().chain(&args.new).cloned().collect();
-    // An exit status that passes must speak for every side that was named.
+    // With a gate, every argument must load.
     let required =
         if args.regression.decides_status() || paths.len() == 2 { paths.len() } else { 1 };
     let inputs = inputs::load_each(&paths, required).map_err(|(index, error)| match index {
@@ -75,11 +75,12 @@ fn compare_and_print(args: &Args) -> Result<Checks, NoVerdict> {
         [input] => within(input, &options)?,
         inputs => across(inputs, &options)?,
     };
-    let unreadable = inputs[1..].iter().flat_map(|input| &input.unreadable);
+    // A lone argument holds both sides.
+    let new_sides = if paths.len() == 1 { &inputs[..] } else { &inputs[1..] };
+    let unreadable = new_sides.iter().flat_map(|input| &input.unreadable);
     let checks = args.regression.checks(&comparison).with_unreadable(unreadable);
     if args.mail {
-        let new = &inputs[inputs.len() - 1].document;
-        print::stdout(&mail::render(&comparison, &base.document, new, &checks.summary()))?;
+        print::stdout(&mail::render(&comparison, &checks.summary()))?;
     } else {
         args.formats.print(
             "compare",

@@ -15,7 +15,7 @@ use super::profile_change::ProfileChange;
 use super::series::{Series, Subject, group_by, why_left_out};
 use super::workload::Workload;
 use crate::measure::bottleneck::{REACHED_SHARE, asked_pps};
-use crate::record::{Better, Document, MetricName, Note, NoteCode, Run, Status};
+use crate::record::{Better, Document, MetricName, Note, NoteCode, Run, Status, System};
 pub use judge::{Judgement, Method, Verdict};
 use matching::Index;
 
@@ -46,6 +46,16 @@ pub struct Comparison {
     /// The subjects, in the order of each difference's `values`.
     pub systems: Vec<String>,
     pub differences: Vec<Difference>,
+    /// One for each of `systems`.
+    #[serde(skip)]
+    origins: Vec<Origin>,
+}
+
+/// Where and how a subject was last measured.
+#[derive(Debug, Clone)]
+pub struct Origin {
+    pub system: Option<System>,
+    pub command: Vec<String>,
 }
 
 #[skip_serializing_none]
@@ -99,7 +109,10 @@ pub fn with_first(subjects: &[Subject], options: &Options) -> Comparison {
 
 /// Compares the subjects at each `(base, new)` pair of indices.
 pub fn of_pairs(subjects: &[Subject], pairs: &[(usize, usize)], options: &Options) -> Comparison {
+    let origin =
+        |it: &Subject| Origin { system: it.latest_system().cloned(), command: it.command.into() };
     let mut comparison = Comparison {
+        origins: subjects.iter().map(origin).collect(),
         threshold: options.threshold,
         systems: subjects.iter().map(|subject| subject.name.clone()).collect(),
         differences: differences::between(subjects),
@@ -178,6 +191,10 @@ fn reached_its_rate(series: &Series) -> bool {
 impl Comparison {
     pub fn has(&self, verdict: Verdict) -> bool {
         self.comparisons.iter().any(|found| found.judgement.verdict == verdict)
+    }
+
+    pub fn origin(&self, system: &str) -> Option<&Origin> {
+        self.origins.get(self.systems.iter().position(|name| name == system)?)
     }
 
     fn add_pair(&mut self, base: &Prepared, new: &Prepared) {

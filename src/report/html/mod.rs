@@ -70,7 +70,12 @@ pub fn render_history(history: &History) -> String {
             y: Axis::new(figures::name(&trend.workload.metric), unit),
             lines: vec![Line { name: trend.workload.describe(|_| true), colour: 0, points }],
             marks: changes
-                .map(|it| (it.index as f64 + 0.5, history_text::in_percent(it.ratio)))
+                .map(|it| {
+                    (
+                        it.index as f64 + 0.5,
+                        it.ratio.map_or("from 0".into(), history_text::in_percent),
+                    )
+                })
                 .collect(),
         }
     };
