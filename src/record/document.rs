@@ -21,7 +21,7 @@ pub struct Document {
     /// The typical `limit` of each kind among the runs. Absent once results are merged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limits: Option<Limits>,
-    /// Each mitigation alone, dearest first.
+    /// Each mitigation alone, the most expensive first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mitigation_costs: Vec<MitigationCost>,
     /// All of a system's mitigations together.

@@ -22,7 +22,7 @@ pub struct MitigationCost {
     pub engines: Vec<EngineCost>,
     /// The cost per system call that does nothing.
     pub ns_per_syscall: Option<Estimate>,
-    /// The share of what `send` pays per packet that `xdp-copy` does not pay.
+    /// The share of `send`'s cost per packet that `xdp-copy` avoids.
     pub avoided_by_af_xdp: Option<f64>,
 }
 

@@ -10,7 +10,7 @@ pub struct Bill<'a> {
     pub title: String,
     /// What the figures are not. It goes first.
     pub caveat: Option<&'static str>,
-    /// Those that have a cost: each alone and dearest first, then all together.
+    /// Those that have a cost: each alone and the most expensive first, then all together.
     pub measured: Vec<&'a MitigationCost>,
     /// The others, each with its reason.
     pub remarks: Vec<String>,
@@ -83,7 +83,7 @@ fn table(cost: &MitigationCost) -> Table {
         let no_share = [String::new(), String::new()];
         ["system call".into()].into_iter().chain(time(ns)).chain(no_share).collect()
     }));
-    let avoided = |share: f64| format!("AF_XDP avoids {:.0}% of what send pays", 100.0 * share);
+    let avoided = |share: f64| format!("AF_XDP avoids {:.0}% of the cost to send", 100.0 * share);
     Table {
         title: name(cost).into(),
         caption: cost.avoided_by_af_xdp.map(avoided).unwrap_or_default(),
@@ -104,7 +104,7 @@ fn remark(cost: &MitigationCost) -> String {
             nanoseconds(ns.high)
         ),
         (CostStatus::NotDetected, None) => "within noise".into(),
-        (CostStatus::NotSwitched, _) => format!("not known, as {} did not take", cost.switch),
+        (CostStatus::NotSwitched, _) => format!("not known, as {} had no effect", cost.switch),
         _ => "not known, as too few measurements finished".into(),
     };
     format!("{}: {why}", name(cost))

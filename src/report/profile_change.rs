@@ -209,7 +209,7 @@ fn deltas(sides: &[Vec<&Profile>; 2], unit: Unit, lines: fn(&Profile) -> Vec<Lin
     deltas
 }
 
-/// Of the mean of `costs`. Samples are a Poisson count, and one is added so that none is not exact.
+/// Of the mean of `costs`. Samples are a Poisson count, and one is added so that 0 has a variance.
 fn sampling_variance(profiles: &[&Profile], costs: &[f64]) -> Option<f64> {
     let of_one =
         |(profile, cost): (&&Profile, &f64)| profile.resolution().map(|step| step * (cost + step));

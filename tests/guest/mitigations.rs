@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::bed::{Bed, Linux};
 
-/// Emulating its page table isolation is far dearer than any other mitigation.
+/// Emulating its page table isolation costs far more than any other mitigation.
 pub const CPU_WITH_PTI: &str = "Broadwell";
 /// The emulator ignores these controls, and offers them only if it is forced to.
 const CPU_WITH_CONTROLS: &str = "qemu64,+ssbd,+spec-ctrl,x-force-features=on";
@@ -39,7 +39,7 @@ const RUNTIME: &str = r#"
 "#;
 
 #[track_caller]
-pub fn assert_pti_is_dearest(result: &Value) {
+pub fn assert_pti_costs_most(result: &Value) {
     let first = &result["mitigation_costs"][0];
     assert_eq!(first["name"], "pti", "{first}");
     let ns = |index: usize, engine: &str| {
@@ -70,7 +70,7 @@ fn the_bill_of_a_guest_names_pti_first_and_gives_an_idle_switch_no_cost() {
 
     let result: Value =
         serde_json::from_slice(&fs::read(folder.path().join("bill.json")).unwrap()).unwrap();
-    assert_pti_is_dearest(&result);
+    assert_pti_costs_most(&result);
     // Without the microcode, VERW clears nothing, and the emulator does nothing for it.
     let statuses = [0, 1].map(|index| &result["mitigation_costs"][index]["status"]);
     assert_eq!(statuses, ["measured", "not-detected"], "{text}");

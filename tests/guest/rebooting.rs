@@ -8,7 +8,7 @@ use std::{env, fs};
 use serde_json::Value;
 
 use crate::bed::{self, Linux, Outputs};
-use crate::mitigations::{CPU_WITH_PTI, assert_pti_is_dearest};
+use crate::mitigations::{CPU_WITH_PTI, assert_pti_costs_most};
 
 const CMDLINE: &str = "console=ttyS0 quiet rw tsc=reliable cryptomgr.notests no_timer_check";
 /// kexec needs the compressed image, and this one's is quick to unpack.
@@ -81,7 +81,7 @@ fn a_campaign_ends_on_the_original_kernel_however_it_ends() {
     assert_eq!(whole, outputs["saved"].json());
     assert_eq!(boots(&whole), [("as booted", true), ("pti off", true)].repeat(2));
     assert_eq!(whole["systems"][1]["vulnerabilities"]["meltdown"], "Vulnerable");
-    assert_pti_is_dearest(&whole);
+    assert_pti_costs_most(&whole);
     if every_ending {
         check_early_endings(&outputs);
     }

@@ -126,7 +126,7 @@ pub struct Packets {
     /// Frames of 64, 594 and 1518 bytes, 7 to 4 to 1, in place of one length
     #[arg(long, conflicts_with = "length")]
     imix: bool,
-    /// UDP source ports, dealt out over the workers [default: one per worker]
+    /// UDP source ports, spread over the workers [default: one per worker]
     #[arg(short = 'P', long, value_name = "N,...", value_parser = value_parser!(u32).range(1..=i64::from(MAX_STREAMS)), value_delimiter = ',')]
     streams: Vec<u32>,
     /// At a set rate, send this many packets back to back, then pause
@@ -223,7 +223,7 @@ impl Rates {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "TCP")]
 pub struct TcpOptions {
-    /// Connections at once, dealt out over the workers [default: one per worker]
+    /// Connections at once, spread over the workers [default: one per worker]
     #[arg(short = 'P', long, value_name = "N,...", value_parser = values::connections(), value_delimiter = ',')]
     streams: Vec<u32>,
     /// Have the peer send, and this host receive

@@ -122,7 +122,8 @@ pub struct Formats {
 }
 
 impl Formats {
-    /// Text ends with the summary. Beside another format, standard error does if it has doubts.
+    /// Text ends with the summary. With another format, it goes to standard error if a check is
+    /// missing, failed or inconclusive.
     pub fn print(
         &self,
         command: &str,

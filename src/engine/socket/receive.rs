@@ -66,7 +66,7 @@ impl SocketReceiver {
         });
         self.fetched = match outcome {
             Ok(count) => count,
-            // A connected socket also hears of the ICMP errors that its own packets caused.
+            // A connected socket also gets the ICMP errors that its own packets caused.
             Err(
                 Errno::AGAIN
                 | Errno::INTR

@@ -81,7 +81,7 @@ pub fn restate(result: &mut Document, started: &str) {
     }
 }
 
-/// Deals the counted instructions out by each function's share of the samples.
+/// Divides the counted instructions by each function's share of the samples.
 fn in_instructions(mut profile: Profile, instructions: f64) -> Profile {
     let sample_ns = profile.resolution_ns_per_packet.take().unwrap_or(f64::NAN);
     let per_sample = instructions / profile.samples as f64;

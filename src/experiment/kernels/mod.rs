@@ -85,7 +85,7 @@ pub fn caveat(acceleration: Acceleration) -> Note {
 impl Kernels<'_> {
     /// Adds each boot after the first `done` to `document`, and returns what went wrong. A guest
     /// that fails is a result. A signal, or a failure on the host, ends the experiment. `progress`
-    /// hears of each boot first.
+    /// is called before each boot.
     pub fn run(
         &self,
         document: &mut Document,
@@ -115,9 +115,9 @@ impl Kernels<'_> {
     fn measure(&self, config: &BootConfig<'_>, repeat: u32) -> Result<(Document, Option<String>)> {
         let started = timestamp(SystemTime::now());
         let boot = self.guest(config).run(&self.script()?)?;
-        let complaint = boots::error_message(&boot.stderr);
+        let message = boots::error_message(&boot.stderr);
         if boot.outcome == Outcome::Exited(BAD_USAGE) {
-            return Err(Error::usage(format!("{} in the guest: {complaint}", self.commands[0][0])));
+            return Err(Error::usage(format!("{} in the guest: {message}", self.commands[0][0])));
         }
         let mut result = match (boot.outcome, import::read(&boot.stdout, &config.name)) {
             (Outcome::Exited(_), Ok(result)) if !result.runs.is_empty() => result,
@@ -136,7 +136,7 @@ impl Kernels<'_> {
             run.notes.push(caveat(acceleration));
         }
         let failure = match boot.outcome {
-            Outcome::Exited(1..) => Some(format!("{}: {complaint}", config.name)),
+            Outcome::Exited(1..) => Some(format!("{}: {message}", config.name)),
             _ => boots::failures(&result).next(),
         };
         Ok((result, failure))
@@ -185,7 +185,7 @@ impl Kernels<'_> {
             Outcome::Panicked => Note::new(
                 NoteCode::GuestPanicked,
                 boot.panic_message().map_or_else(
-                    || "the guest reset or stopped without a word".into(),
+                    || "the guest reset or stopped with no console message".into(),
                     |message| format!("the guest panicked: {message}"),
                 ),
             ),

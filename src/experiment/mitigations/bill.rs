@@ -34,12 +34,12 @@ struct Row<'a> {
     switch: &'a Switch,
     /// The mitigations that it changed.
     changed: BTreeSet<&'a String>,
-    /// The samples in which it took.
+    /// The samples in which it had its effect.
     samples: Vec<&'a Sample>,
     was_ignored: bool,
 }
 
-/// Fills in the document's costs, and notes each run whose switch did not take.
+/// Fills in the document's costs, and notes each run whose switch had no effect.
 pub fn add(document: &mut Document, switches: &[Switch]) {
     let samples = samples(document);
     let baseline: Vec<_> = samples.values().filter(|it| it.side == AS_BOOTED).collect();
@@ -176,7 +176,7 @@ impl Row<'_> {
     }
 }
 
-/// Measured costs come first, by what `send` pays.
+/// Measured costs come first, by their cost to `send`.
 fn rank(cost: &MitigationCost) -> (bool, f64) {
     let ns = cost.engines.first().map_or(f64::MIN, |it| it.ns_per_packet.value);
     (cost.status == CostStatus::Measured, ns)

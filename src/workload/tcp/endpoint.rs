@@ -1,4 +1,4 @@
-//! One end of a TCP test: deals its connections out to the workers, and adds up what they counted.
+//! One end of a TCP test: spreads its connections over the workers, and adds up what they counted.
 
 use std::net::{IpAddr, TcpListener, TcpStream};
 use std::slice;

@@ -24,7 +24,7 @@ const STUCK_NS: u64 = 5_000_000_000;
 const COMPLETION_TIMEOUT_NS: u64 = 300_000_000;
 const COMPLETION_POLL_NS: u64 = 20_000;
 
-/// Numbers packets, and deals them out to streams and lengths.
+/// Numbers packets, and assigns them to streams and lengths.
 pub struct SendStep {
     format: Format,
     streams: Vec<Stream>,

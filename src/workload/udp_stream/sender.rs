@@ -37,7 +37,7 @@ const CATCH_UP_NS: u64 = 100_000_000;
 const TURNS_PER_SECOND: f64 = 10_000.0;
 /// A worker sends a packet to be timed at most this often, as each takes a call of its own.
 const TIMED_PER_SECOND: f64 = 10_000.0;
-/// Where calls are dear, this share of them at most.
+/// Where calls are expensive, this share of them at most.
 const TIMED_SHARE_OF_CALLS: f64 = 0.1;
 
 #[derive(Clone)]
