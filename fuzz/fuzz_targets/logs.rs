@@ -30,7 +30,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     .into_iter()
     .chain(compared.iter().flat_map(|compared| {
         let checks = Checks::of_comparison(compared, true);
-        let mail = mail::render(compared, &document, &document, "");
+        let mail = mail::render(compared, "");
         [comparison_text::render(compared), checks.junit("fuzz"), checks.ktap(), mail]
     })) {
         assert!(!text.contains('\x1b'), "an escape code reached the terminal");
