@@ -62,16 +62,18 @@ fn count<const MULTI_BUFFER: bool>(frame: &XdpContext) -> Option<u32> {
         false => frame.data_end() - frame.data(),
     };
     let is_whole = payload_len >= STAMP_LEN && payload + payload_len <= frame_len;
-    let stamp = read::<STAMP_LEN>(frame, payload);
-    let Some(stamp) = stamp.filter(|stamp| is_whole && word(stamp, 0) & MARKER_MASK == MARKER)
-    else {
+    let is_marked = |start: &[u8; 2]| word(start, 0) & MARKER_MASK == MARKER;
+    if !is_whole || !read(frame, payload).is_some_and(is_marked) {
         verdicts.foreign += 1;
         return None;
-    };
+    }
     let options = OPTIONS.get(0)?;
     if options.is_generic != 0 && may_be_batch(frame, payload, payload_len) {
         return None;
     }
+    // Only after the search: with a pointer into the frame live across it, the verifier would check
+    // all the rest again for each place where the search can end.
+    let stamp = read::<STAMP_LEN>(frame, payload)?;
     verdicts.taken += 1;
     record_delay(stamp);
 

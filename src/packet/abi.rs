@@ -66,7 +66,7 @@ pub struct Live {
     pub accepted: u32,
     /// The errno of the latest refusal.
     pub errno: u32,
-    /// Two cache lines an entry keep neighbouring CPUs apart, however the map is aligned.
+    /// Two cache lines per entry keep neighbouring CPUs apart, however the map is aligned.
     pub padding: [u32; 25],
 }
 

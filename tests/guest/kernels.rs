@@ -15,9 +15,10 @@ const SCRIPT: &str = r#"
     listen native --iface eth0
     send into_native --engine xdp-copy --count 1000 --pps 5k
     finish native TERM
-listen counted --iface eth0 --engine xdp-count
-send into_counted --engine xdp-copy --count 1000 --pps 5k -P 3
-finish counted TERM
+    listen counted --iface eth0 --engine xdp-count
+    record verified grep -rh verified_insns /proc/$(cat counted.pid)/fdinfo
+    send into_counted --engine xdp-copy --count 1000 --pps 5k -P 3
+    finish counted TERM
     counting unprivileged record unprivileged \
         setpriv --reuid 65534 xdpbench tx --to 10.10.10.32 --count 33 --pps 2k --json
     cut() { start_sending cut --pps max; ip -netns far link set eth0 down; finish cut; }
@@ -30,9 +31,9 @@ finish counted TERM
     listen generic --iface eth0
     send into_generic --count 1000 --pps 2k
     finish generic TERM
-listen counted_generic --iface eth0 --engine xdp-count
-send into_counted_generic --count 1000 --pps 2k -l 100
-finish counted_generic TERM
+    listen counted_generic --iface eth0 --engine xdp-count
+    send into_counted_generic --count 1000 --pps 2k -l 100
+    finish counted_generic TERM
 "#;
 
 fn check(linux: Linux) {
@@ -64,6 +65,12 @@ fn check(linux: Linux) {
 
     for name in ["counted", "counted_generic"] {
         outputs.assert_received(name, "xdp-count", 1000);
+    }
+
+    // The verifier's work delays every start, and it gives up at a million. 5.10 does not show it.
+    if linux != Linux::V5_10 {
+        let steps = outputs["verified"].text().split_whitespace().flat_map(str::parse::<u32>).max();
+        assert!(steps.is_some_and(|steps| (1000..150_000).contains(&steps)), "{steps:?}");
     }
 
     check_loopback(linux, &outputs);
