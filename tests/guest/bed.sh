@@ -22,6 +22,8 @@ record() {
 start() {
   local name="$1"
   shift
+  # The child may not have opened them yet when the caller looks.
+  : >"$name.out" 2>"$name.err"
   "$@" >"$name.out" 2>"$name.err" &
   echo $! >"$name.pid"
 }
