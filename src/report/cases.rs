@@ -96,10 +96,11 @@ pub fn render(document: &Document, is_verbose: bool) -> String {
     let engines = unavailable.iter().filter_map(|case| case[0].parameters.engine.as_deref());
     let engines =
         Vec::from_iter(group_by(engines, |engine| *engine).into_iter().map(|(engine, _)| engine));
-    table.remarks.extend(
-        (!engines.is_empty())
-            .then(|| format!("unavailable in some or all cases: {}.", engines.join(", "))),
-    );
+    table.remarks.extend(match engines[..] {
+        [] => None,
+        ["auto"] => Some("some cases could not run here.".into()),
+        _ => Some(format!("unavailable in some or all cases: {}.", engines.join(", "))),
+    });
     Vec::from_iter(cost::profiles(document).into_iter().chain([layout::table(&table)])).join("\n")
 }
 

@@ -69,6 +69,14 @@ fn lists_of_workers_and_streams_give_the_rate_per_core_and_the_efficiency() {
 }
 
 #[test]
+fn a_list_of_workers_says_where_auto_changed_its_engine_and_what_could_not_run() {
+    let Pair { near, far: _far } = Pair::new();
+    let tx = near.run(&format!("xdpbench tx --to {FAR} --workers 1,2,999 --count 999 --pps 9k"));
+    let tx = tx.exits(1).says("auto chose xdp-copy").says("auto chose mmsg");
+    assert!(tx.stdout.contains("some cases could not run here"), "{}", tx.stdout);
+}
+
+#[test]
 fn fastest_takes_the_best_of_its_trials_and_stamps_them_as_warm_up() {
     let _lock = bed::lock_cpus();
     let bed::Routed { near, router, far } = bed::Routed::new();

@@ -218,7 +218,8 @@ impl ConsoleSink {
         }
     }
 
-    /// Each note once, however many runs have it. Among many tests, only the first with each code.
+    /// Each note once, however many runs have it. Among many tests, only the first with each code,
+    /// and the first fallback to each engine.
     fn show_notes<'a>(&mut self, notes: impl IntoIterator<Item = &'a Note>) {
         let Style { detail, verbosity, .. } = self.style;
         let is_wanted = |note: &&Note| match (verbosity, detail) {
@@ -236,6 +237,9 @@ impl ConsoleSink {
         for note in notes.into_iter().filter(is_wanted) {
             let key = if detail == Detail::Full || note.is_failure() {
                 note.message.clone()
+            } else if note.code == NoteCode::EngineFallback {
+                // The first sentence names the end and its engine.
+                note.message.split_inclusive(". ").take(1).collect()
             } else {
                 note.code.to_string()
             };
