@@ -113,7 +113,8 @@ fn open_here(config: &Config, timeout: Duration) -> CallResult<(Option<TxQueue>,
     let numa_node = config.numa_node.and_then(|_| numa::node_of(&umem));
     let info = |ring_size| QueueInfo { mode: config.mode, ring_size, huge_pages, numa_node };
 
-    let mut fill = FILL.producer(&owner, config.rx.buffers.max(UNUSED_RING))?;
+    // Two slots per buffer, as xsk_flush delivers buffers before it releases their slots.
+    let mut fill = FILL.producer(&owner, (2 * config.rx.buffers).max(UNUSED_RING))?;
     let mut chunks = (config.tx_bytes() as u64..).step_by(config.chunk);
     fill.produce(config.rx.buffers as usize, |slots| {
         slots.fill_with(|| chunks.next().unwrap_or(0));

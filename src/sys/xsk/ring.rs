@@ -125,7 +125,7 @@ impl<T: Pod> Producer<T> {
         self.0.size - self.0.position.wrapping_sub(self.0.other.get())
     }
 
-    /// Produces one entry for each of `items`. The ring must have room for them all.
+    /// Produces one entry for each of `items`, across the ring's end, as far as there is room.
     #[inline]
     pub fn produce_all<I>(&mut self, mut items: &[I], mut entry: impl FnMut(&I) -> T) {
         while !items.is_empty() {
@@ -134,6 +134,9 @@ impl<T: Pod> Producer<T> {
                     *slot = entry(item);
                 }
             });
+            if count == 0 {
+                return;
+            }
             items = &items[count..];
         }
     }
@@ -235,6 +238,15 @@ mod tests {
             std::thread::yield_now();
         }
         assert!(seen.into_iter().eq(0..COUNT));
+    }
+
+    #[test]
+    fn producing_more_than_fits_fills_the_ring_and_returns() {
+        let (mut producer, mut consumer) = in_memory::<u64>(4, 2).unwrap();
+        producer.produce_all(&[1, 2, 3, 4, 5, 6], |&item| item);
+        let mut read = Vec::new();
+        while consumer.consume(9, |entries| read.extend_from_slice(entries)) > 0 {}
+        assert_eq!(read, [1, 2, 3, 4]);
     }
 
     proptest! {

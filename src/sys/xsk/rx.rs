@@ -40,7 +40,8 @@ impl RxQueue {
                 prefetch(umem.wrapping_add(descriptor.address as usize));
             }
             read(Frames { umem, descriptors: descriptors.iter() });
-            // The fill ring has a slot for every buffer.
+            // The fill ring is full only if the driver has delivered buffers twice, as igb can. The
+            // surplus is left out, as waiting for room would never end.
             fill.produce_all(descriptors, |used| used.address);
         })
     }
