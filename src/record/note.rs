@@ -31,6 +31,7 @@ impl Note {
             CeilingReached,
             CountMismatch,
             CountNotReached,
+            DriverDuplicates,
             EmulatedTime,
             GeneratorLimited,
             InstructionCounts,
@@ -295,6 +296,9 @@ note_codes! {
     OutsideWindow = "outside-window", Warning,
         "Packets came too late to be told from duplicates, and count as lost",
         "";
+    DriverDuplicates = "driver-duplicates", Warning,
+        "The driver can deliver a zero-copy buffer twice, so duplicates, reordering and some loss may be its own",
+        "Receive with `xdp-copy` or `xdp-count`";
     Untracked = "untracked", Warning,
         "The stream table was full",
         "Use fewer streams";

@@ -118,6 +118,29 @@ fn igb_runs_every_test_in_zero_copy() {
 }
 
 #[test]
+fn a_flood_of_long_frames_on_igb_ends_and_counts_no_more_than_the_nic_received() {
+    let outputs = bed(Nic::Igb).run(
+        r#"serve
+         ask flood tx -l 1200
+         # The hardware's count. The link's own starts again at each bind and unbind.
+         far ethtool -S eth0 >counters
+         record arrived awk '$1 == "rx_packets:" { print $2 }' counters
+         await ping -c 1 -W 1 10.10.10.32
+         ask back tx -l 1200 -R -t 3"#,
+    );
+    let flood = outputs.run("flood", "complete");
+    assert_engines(&flood, "xdp-zerocopy");
+    assert!((1000..=outputs["arrived"].number()).contains(&flood.received()), "{}", flood.0);
+    // The emulated wire never duplicates a frame.
+    for run in [flood, outputs.run("back", "complete")] {
+        assert!(run.received() > 1000);
+        if run.number("receiver", "duplicates") > 0 {
+            assert!(run.note("driver-duplicates").contains("igb"));
+        }
+    }
+}
+
+#[test]
 fn virtio_net_runs_every_test_in_zero_copy() {
     let outputs = bed(Nic::Virtio).run(EVERY_TEST);
     assert_every_test_is_exact(&outputs, "xdp-zerocopy");

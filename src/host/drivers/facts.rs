@@ -109,6 +109,9 @@ pub enum ZeroCopyRule {
     VirtioFeatures,
     /// Before Linux 6.1, zero-copy on queue Q uses queue Q plus the number of queues.
     UpperQueuesOnOldKernels,
+    /// Short of buffers at its ring's end, it leaves a stale descriptor, and then delivers a whole
+    /// ring of buffers again. From then on, packets overwrite each other.
+    RepeatsBuffers,
 }
 
 /// The CPU on which the driver transmits for a zero-copy socket.

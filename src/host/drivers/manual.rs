@@ -68,6 +68,9 @@ fn zero_copy(driver: &Driver) -> Vec<String> {
             "Needs `iommu_platform` and queue reset from the hypervisor"
         }
         ZeroCopyRule::UpperQueuesOnOldKernels => "Before Linux 6.1, sending only",
+        ZeroCopyRule::RepeatsBuffers => {
+            "A receiver that falls behind can get buffers twice, which a `driver-duplicates` note says"
+        }
     });
     vec![chunk.into(), cpu.into(), rule.into()]
 }

@@ -223,6 +223,7 @@ pub const DRIVERS: &[Driver] = &[
         // The NIC takes the buffer's size in whole KiB, so it would use 1024 bytes of a small
         // chunk.
         chunk: by(Chunk::Large, "igb_setup_srrctl"),
+        zero_copy_rule: by(Some(ZeroCopyRule::RepeatsBuffers), "igb_alloc_rx_buffers_zc"),
         zero_copy_cpu: by(ZeroCopyCpu::Interrupt, "igb_xsk_wakeup"),
         drops: by(&[&["rx_fifo_errors"]], "igb_update_stats"),
         hashes_udp_ports: by(Some(false), "igb_setup_mrqc"),

@@ -10,6 +10,8 @@ use super::rx_pool::RxPool;
 use crate::engine::reader::RxDrops;
 use crate::error::{Error, Result};
 use crate::host::counters::CounterBaseline;
+use crate::host::device::Device;
+use crate::host::drivers::ZeroCopyRule;
 use crate::host::network::Network;
 use crate::host::{interrupts, rss};
 use crate::measure::latency::Latencies;
@@ -18,7 +20,7 @@ use crate::measure::tally::Tally;
 use crate::measure::units::{grouped, nanoseconds};
 use crate::packet::stamp::{Key, Kind};
 use crate::plan::{Stage, StageKind};
-use crate::record::{End, Note, NoteCode, Worker};
+use crate::record::{BindMode, End, Note, NoteCode, Worker};
 use crate::sys::bpf::delays::DelayRecorder;
 use crate::sys::{CallResult, clock};
 use crate::worker::counters::Counts;
@@ -107,6 +109,20 @@ impl UdpReceiver {
                 .find_map(|nic| rss::single_queue(&self.network, nic, self.spec.is_ipv4))
         {
             report.note(NoteCode::SingleRxQueue, why);
+        }
+        let repeats_buffers =
+            |nic: &&Device| nic.driver().zero_copy_rule.value == Some(ZeroCopyRule::RepeatsBuffers);
+        if totals.duplicates + totals.outside_window > 0
+            && pool.info.setup.bind_mode == Some(BindMode::ZeroCopy)
+            && let Some(nic) = pool.nics.iter().find(repeats_buffers)
+        {
+            let message = format!(
+                "{} can deliver buffers twice in zero-copy once it has run out of them, so the \
+                 duplicates, the reordering and as much loss may be its own; receive with xdp-copy \
+                 or xdp-count",
+                nic.driver_name()
+            );
+            report.note(NoteCode::DriverDuplicates, message);
         }
         if report.cpu.is_none() {
             report.note(
