@@ -39,7 +39,7 @@ pub struct Step {
 }
 
 /// A step among the logarithms.
-struct Shift {
+struct LogStep {
     index: usize,
     levels: [f64; 2],
     change: Estimate,
@@ -48,16 +48,16 @@ struct Shift {
 /// The steps of more than `threshold`, in order. No value is negative.
 pub fn find(values: &[f64], threshold: f64) -> Vec<Step> {
     let (logs, zero) = logarithms(values);
-    let step = |shift: Shift| {
-        let [before, after] = shift.levels.map(|log| Some(log.exp()).filter(|&it| it > 2.0 * zero));
+    let step = |found: LogStep| {
+        let [before, after] = found.levels.map(|log| Some(log.exp()).filter(|&it| it > 2.0 * zero));
         Step {
-            index: shift.index,
+            index: found.index,
             before: before.unwrap_or(0.0),
             after: after.unwrap_or(0.0),
-            ratio: before.map(|_| shift.change.exp()),
+            ratio: before.map(|_| found.change.exp()),
         }
     };
-    shifts(&logs, threshold).into_iter().map(step).collect()
+    log_steps(&logs, threshold).into_iter().map(step).collect()
 }
 
 /// The level of the values from `start` on, if the last lies far from it: an outlier, or the start
@@ -79,14 +79,14 @@ fn logarithms(values: &[f64]) -> (Vec<f64>, f64) {
     (values.iter().map(|value| value.max(zero).ln()).collect(), zero)
 }
 
-fn shifts(logs: &[f64], threshold: f64) -> Vec<Shift> {
+fn log_steps(logs: &[f64], threshold: f64) -> Vec<LogStep> {
     let Some(rough) = noise_between_neighbours(logs) else { return Vec::new() };
     let Some(Range { start, end }) = noisier_stretch(logs, rough, threshold) else {
-        return shifts_in_even_noise(logs, rough, threshold);
+        return log_steps_in_even_noise(logs, rough, threshold);
     };
     let within = |part: Range<usize>| {
-        let found = shifts(&logs[part.clone()], threshold).into_iter();
-        found.map(move |shift| Shift { index: part.start + shift.index, ..shift })
+        let found = log_steps(&logs[part.clone()], threshold).into_iter();
+        found.map(move |step| LogStep { index: part.start + step.index, ..step })
     };
     let near = |index: usize, part: &Range<usize>| {
         &logs[part.start.max(index.saturating_sub(WINDOW))..part.end.min(index + WINDOW)]
@@ -95,9 +95,9 @@ fn shifts(logs: &[f64], threshold: f64) -> Vec<Shift> {
     let into = edge(start, [near(start, &parts[0]), near(start, &parts[1])], 1);
     let out_of = edge(end, [near(end, &parts[1]), near(end, &parts[2])], 0);
     let edges = into.into_iter().chain(out_of);
-    let edges = edges.filter(|shift| shift.change.value.exp_m1().abs() > threshold);
+    let edges = edges.filter(|step| step.change.value.exp_m1().abs() > threshold);
     let mut all = Vec::from_iter(parts.into_iter().flat_map(within).chain(edges));
-    all.sort_by_key(|shift| shift.index);
+    all.sort_by_key(|step| step.index);
     all
 }
 
@@ -124,7 +124,7 @@ fn noisier_stretch(logs: &[f64], noise: f64, threshold: f64) -> Option<Range<usi
 }
 
 /// The step at an end of a noisier stretch, which is `sides[noisy]`. Its range is the interval.
-fn edge(index: usize, sides: [&[f64]; 2], noisy: usize) -> Option<Shift> {
+fn edge(index: usize, sides: [&[f64]; 2], noisy: usize) -> Option<LogStep> {
     let levels = [median(sides[0].iter().copied())?, median(sides[1].iter().copied())?];
     let changes = sides[noisy].iter().map(|&log| match noisy {
         0 => levels[1] - log,
@@ -132,10 +132,10 @@ fn edge(index: usize, sides: [&[f64]; 2], noisy: usize) -> Option<Shift> {
     });
     let low = changes.clone().reduce(f64::min)?;
     let high = changes.reduce(f64::max)?;
-    Some(Shift { index, levels, change: Estimate { value: levels[1] - levels[0], low, high } })
+    Some(LogStep { index, levels, change: Estimate { value: levels[1] - levels[0], low, high } })
 }
 
-fn shifts_in_even_noise(logs: &[f64], rough: f64, threshold: f64) -> Vec<Shift> {
+fn log_steps_in_even_noise(logs: &[f64], rough: f64, threshold: f64) -> Vec<LogStep> {
     let noise = noise_around_levels(logs, &partition(logs, rough), rough);
     let mut starts = partition(logs, noise);
     loop {
@@ -150,7 +150,7 @@ fn shifts_in_even_noise(logs: &[f64], rough: f64, threshold: f64) -> Vec<Shift> 
         let failing = tests.iter().enumerate().filter(|(_, it)| fails(it));
         match failing.min_by(|(_, a), (_, b)| a.statistic().total_cmp(&b.statistic())) {
             Some((weakest, _)) => drop(starts.remove(weakest + 1)),
-            None => return tests.iter().filter_map(|it| it.shift(freedom)).collect(),
+            None => return tests.iter().filter_map(|it| it.log_step(freedom)).collect(),
         }
     }
 }
@@ -241,9 +241,9 @@ impl Test {
         self.change().abs() / self.standard_error
     }
 
-    fn shift(&self, freedom: f64) -> Option<Shift> {
+    fn log_step(&self, freedom: f64) -> Option<LogStep> {
         let change = Estimate::around(self.change(), self.standard_error, freedom)?;
-        Some(Shift { index: self.index, levels: self.levels, change })
+        Some(LogStep { index: self.index, levels: self.levels, change })
     }
 }
 
