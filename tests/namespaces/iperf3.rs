@@ -2,6 +2,8 @@
 
 use std::{fs, thread};
 
+use serde_json::Value;
+
 use crate::bed::{FAR, FAR_V6, Host, Pair, UNPRIVILEGED, cached};
 use crate::process::{Finished, Json, Process};
 
@@ -45,35 +47,70 @@ fn totals(output: &str) -> Vec<String> {
     rows.map(total).collect()
 }
 
-fn agree_on_totals(client: &str, server: &str) {
-    let pair = Pair::new();
-    // Writes are 73 ms apart, so none is due at the end, at 1.00 or 1.05 s. A threaded stock server
-    // can count such a write between printing its total and sending it.
-    for protocol in ["-b 14.4M", "-u -l 100 -b 11K"] {
-        for shape in ["", "-R", "-P 3", "-P 3 -R"] {
-            let flags = format!("{protocol} {shape} -t 1");
-            let [at_client, at_server] = run(&pair, client, server, &flags).map(|it| it.stdout);
-            let shown = format!("{client} {flags}\n{at_client}\n{server}\n{at_server}");
-            let end = if shape.contains("-R") { "sender" } else { "receiver" };
-            let of_server = |output| {
-                Vec::from_iter(totals(output).into_iter().filter(|row| row.ends_with(end)))
-            };
-            let rows = of_server(&at_server);
-            assert_eq!(rows.len(), if shape.contains("-P") { 4 } else { 1 }, "{shown}");
-            assert_eq!(rows, of_server(&at_client), "{shown}");
-            for row in totals(&at_client) {
-                assert!(
-                    !row.starts_with("0.00") && (!row.contains('/') || row.contains(" 0/")),
-                    "{shown}"
-                );
-            }
+/// The streams in the results that a stock server with `--debug` sent. From release 3.16 its
+/// threads go on counting after it has made its own summary, so that may show less.
+fn streams_in_results(server: &Finished) -> Vec<Value> {
+    let (_, rest) = server.stdout.split_once("send_results\n").unwrap();
+    let results: Value =
+        serde_json::Deserializer::from_str(rest).into_iter().next().unwrap().unwrap();
+    results["streams"].as_array().unwrap().clone()
+}
+
+/// Runs `check` for TCP and UDP in each direction, with the flags and the server's role.
+fn with_each_shape(check: impl Fn(&str, &str)) {
+    for protocol in ["-b 14M", "-u -l 100 -b 80K"] {
+        for streams in ["-P 1", "-P 3"] {
+            check(&format!("{protocol} {streams} -t 1"), "receiver");
+            check(&format!("{protocol} {streams} -t 1 -R"), "sender");
         }
     }
 }
 
+fn agree_on_totals(client: &str, server: &str) {
+    let pair = Pair::new();
+    with_each_shape(|flags, role| {
+        let [at_client, at_server] = run(&pair, client, server, flags).map(|it| it.stdout);
+        let shown = format!("{client} {flags}\n{at_client}\n{server}\n{at_server}");
+        let of_server =
+            |output| Vec::from_iter(totals(output).into_iter().filter(|row| row.ends_with(role)));
+        let rows = of_server(&at_server);
+        assert_eq!(rows.len(), if flags.contains("-P 3") { 4 } else { 1 }, "{shown}");
+        assert_eq!(rows, of_server(&at_client), "{shown}");
+        for row in totals(&at_client) {
+            assert!(
+                !row.starts_with("0.00") && (!row.contains('/') || row.contains(" 0/")),
+                "{shown}"
+            );
+        }
+    });
+}
+
 #[test]
-fn our_client_and_stock_servers_print_the_same_totals() {
-    with_each_release(|stock| agree_on_totals(OURS, stock));
+fn our_client_and_stock_servers_without_threads_print_the_same_totals() {
+    thread::scope(|scope| {
+        for release in ["3.9", "3.12"] {
+            scope.spawn(|| agree_on_totals(OURS, &stock(release)));
+        }
+    });
+}
+
+#[test]
+fn our_client_gives_the_totals_that_a_stock_server_with_threads_sent() {
+    let pair = Pair::new();
+    let server = format!("{} -d", stock("3.22"));
+    with_each_shape(|flags, role| {
+        let [client, server] = run(&pair, OURS, &server, &format!("{flags} -J"));
+        let (client, streams) = (client.json(), streams_in_results(&server));
+        let shown = format!("{flags}\n{client}\n{streams:?}");
+        let sum = |key| streams.iter().map(|it| it.count(key)).sum::<u64>();
+        let total = &client["end"][if role == "sender" { "sum_sent" } else { "sum_received" }];
+        assert!(sum("/bytes") > 0, "{shown}");
+        assert_eq!(total.count("/bytes"), sum("/bytes"), "{shown}");
+        if flags.starts_with("-u") {
+            assert_eq!(total.count("/packets"), sum("/packets"), "{shown}");
+            assert_eq!(client.count("/end/sum_received/lost_packets"), 0, "{shown}");
+        }
+    });
 }
 
 #[test]
@@ -125,16 +162,22 @@ fn our_receivers_count_what_a_stock_sender_lost_on_the_way() {
 #[test]
 fn both_directions_at_once_and_omitted_time_work_in_both_roles() {
     let stock = stock("3.22");
+    let totals = |end: &Value| {
+        ["/end/sum_received/bytes", "/end/sum_sent_bidir_reverse/bytes"].map(|it| end.count(it))
+    };
     let check = |client: &str, server: &str, protocol: &str| {
         let flags = format!("{protocol} --bidir -P 2 -O 1 -t 1 -S 0x20 -J --get-server-output");
-        let [client, server] =
-            run(&Pair::new(), client, &format!("{server} -J"), &flags).map(|it| it.json());
-        for total in ["/end/sum_received/bytes", "/end/sum_sent_bidir_reverse/bytes"] {
-            assert!(
-                client.count(total) > 0 && client.count(total) == server.count(total),
-                "{client}\n{server}"
-            );
-        }
+        let [client, at_server] = run(&Pair::new(), client, &format!("{server} -J -d"), &flags);
+        let client = client.json();
+        let expected = if server == OURS {
+            totals(&at_server.json())
+        } else {
+            let streams = streams_in_results(&at_server);
+            [&streams[..2], &streams[2..]]
+                .map(|direction| direction.iter().map(|it| it.count("/bytes")).sum())
+        };
+        assert!(!expected.contains(&0), "{}", at_server.stdout);
+        assert_eq!(totals(&client), expected, "{client}\n{}", at_server.stdout);
         assert_eq!(client["intervals"][0]["sum"]["omitted"], true);
         assert_eq!(client.count("/server_output_json/start/test_start/tos"), 0x20);
     };
@@ -159,7 +202,7 @@ fn drops_in_the_omitted_time_are_not_subtracted_from_the_measured_packets() {
     far.ok("ip link set eth0 mtu 1500");
 
     let measured_bytes = client.finish().exits(0).json().count("/end/sum_sent/bytes");
-    let result: serde_json::Value = fs::read_to_string(&file).unwrap().parse().unwrap();
+    let result: Value = fs::read_to_string(&file).unwrap().parse().unwrap();
     assert!(measured_bytes > 0);
     assert_eq!(result.count("/runs/0/sender/packets"), measured_bytes / 1400, "{result}");
     assert_eq!(result.count("/runs/0/sender/dropped"), 0, "{result}");
@@ -185,7 +228,7 @@ fn auto_takes_af_xdp_and_falls_back_on_standard_error_alone() {
         let client =
             pair.near.ok(&format!("{prefix} {OURS} {flags}")).says(&format!("auto chose {engine}"));
         assert_eq!(client.json().count("/end/sum_received/bytes"), 16_000);
-        let result: serde_json::Value = serde_json::from_slice(&fs::read(&saved).unwrap()).unwrap();
+        let result: Value = serde_json::from_slice(&fs::read(&saved).unwrap()).unwrap();
         assert_eq!(result["runs"][0]["sender"]["engine"], engine);
         assert_eq!(result.count("/runs/0/sender/packets"), 1000);
         assert_eq!(result.count("/runs/0/receiver/packets"), 1000);
@@ -235,7 +278,7 @@ fn a_slow_last_acknowledgement_stretches_no_interval() {
     pair.near.ok("tc qdisc add dev eth0 root tbf rate 400kbit burst 4k limit 200k");
     let [client, server] = run(&pair, OURS, &format!("{OURS} -J -i 0.5"), "-t 1 -w 100K -i 0.5 -J")
         .map(|it| it.json());
-    let ends = |it: &serde_json::Value| -> Vec<f64> {
+    let ends = |it: &Value| -> Vec<f64> {
         it["intervals"]
             .as_array()
             .unwrap()
