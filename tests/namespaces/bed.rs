@@ -26,6 +26,9 @@ pub const ENGINES: [&str; 4] = ["send", "mmsg", "gso", "xdp-copy"];
 /// In front of a command, leaves it no more capabilities than an ordinary user has.
 pub const UNPRIVILEGED: &str = "setpriv --bounding-set=-all --inh-caps=-all";
 
+/// Runs a paced sender ahead of other tests. A short trial falls short if its sender is 2 ms late.
+pub const PUNCTUAL: &str = "nice -n -20";
+
 /// Held by tests that fill a core, so that only one of them runs at a time.
 pub fn lock_cpus() -> MutexGuard<'static, ()> {
     static LOCK: Mutex<()> = Mutex::new(());

@@ -1,6 +1,6 @@
 //! `search`: what it finds, and what it says was the limit.
 
-use crate::bed::{self, FAR, Pair, Routed};
+use crate::bed::{self, FAR, PUNCTUAL, Pair, Routed};
 use crate::process::Json;
 
 #[test]
@@ -11,7 +11,7 @@ fn behind_a_shaper_it_finds_about_that_rate_and_names_the_path_as_the_limit() {
     // 1000 frames of 1000 bytes per second. The bucket and the queue pass 30 more per trial.
     router.ok("tc qdisc add dev eth1 root tbf rate 8mbit burst 20000 limit 10000");
     let flags = "-l 958 --pps 20k -t 0.15 --trials 1 --drain 30ms --max-loss 5% --json";
-    let search = near.ok(&format!("xdpbench search --peer {} {flags}", Routed::FAR));
+    let search = near.ok(&format!("{PUNCTUAL} xdpbench search --peer {} {flags}", Routed::FAR));
     let run = search.says("with no loss").says("limited by the path").only_run();
     let [lossless, lossy] = [0, 1].map(|goal| &run["search"]["goals"][goal]);
     for goal in [lossless, lossy] {

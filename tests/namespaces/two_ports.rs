@@ -114,8 +114,9 @@ fn search_finds_a_shaper_between_the_ports() {
     let lab = Lab::new(Kind::Router, 1);
     lab.device.ok("tc qdisc add dev d1 root tbf rate 8mbit burst 20000 limit 10000");
     let flags = "-l 958 --pps 20k -t 0.15 --trials 1 --drain 30ms --max-loss 0 --json";
-    let run = lab.tester.ok(&format!("xdpbench search {} {flags}", lab.ports)).only_run();
-    assert_eq!(run["search"]["goals"][0]["limited_by"], "path");
+    let search = format!("{} xdpbench search {} {flags}", bed::PUNCTUAL, lab.ports);
+    let run = lab.tester.ok(&search).only_run();
+    assert_eq!(run["search"]["goals"][0]["limited_by"], "path", "{run}");
     assert!(run.number("/search/goals/0/upper_pps") > 1000.0, "{run}");
     assert!((250.0..1220.0).contains(&run.number("/metric/value")), "{run}");
 }
