@@ -61,8 +61,11 @@ pub(super) fn section(table: &Table) -> String {
 
 fn escape(text: &str) -> String {
     let mut escaped = String::new();
-    for c in printable(text).chars() {
+    let text = printable(text);
+    for (at, c) in text.char_indices() {
         match c {
+            // GitHub notifies the user @name, even after a backslash. A zero-width space stops it.
+            '@' if is_mention(&text[..at], &text[at + 1..]) => escaped += "@&#8203;",
             // Not every renderer honours a backslash before these.
             '<' => escaped += "&lt;",
             '>' => escaped += "&gt;",
@@ -72,4 +75,21 @@ fn escape(text: &str) -> String {
         }
     }
     escaped
+}
+
+/// Whether an `@` between these begins a name, unlike that in `root@host` or `CPU @ 2.60GHz`.
+fn is_mention(before: &str, after: &str) -> bool {
+    let is_letter = |c: char| c.is_ascii_alphanumeric();
+    !before.ends_with(is_letter) && after.starts_with(is_letter)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_mentions_nobody() {
+        assert_eq!(escape("@base (@new)"), "@&#8203;base (@&#8203;new)");
+        assert_eq!(escape("root@host, CPU @ 2.60GHz @"), "root@host, CPU @ 2.60GHz @");
+    }
 }
