@@ -3,14 +3,15 @@
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS};
 use aya_ebpf::btf_maps::{Array, HashMap, PerCpuHashMap};
-use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_jiffies64, bpf_xdp_get_buff_len};
+use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_jiffies64};
 use aya_ebpf::macros::{btf_map, xdp};
 use aya_ebpf::programs::XdpContext;
 
-use crate::abi::{MARKER, MARKER_MASK, STAMP_LEN, UDP_HEADER_LEN};
+use crate::abi::{MARKER, MAX_CHECKED_LEN, STAMP_LEN};
 use crate::counted::{ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId};
+use crate::frame::{Frame, word};
 use crate::pauses::Pauses;
-use crate::receive::{FILTER, VERDICTS, read, udp_offset, word};
+use crate::receive::{FILTER, VERDICTS, refusal, stamp};
 use crate::sequence::ORIGIN;
 use crate::timing::{now_ns, record_delay};
 
@@ -32,48 +33,36 @@ const MAX_SEARCHED_LEN: usize = 1536;
 
 #[xdp]
 fn xdpbench_count(frame: XdpContext) -> u32 {
-    count::<false>(&frame).unwrap_or(XDP_PASS)
+    count(Frame::<false>(&frame)).unwrap_or(XDP_PASS)
 }
 
 /// For an MTU at which a frame may span several buffers.
 #[xdp(frags)]
 fn xdpbench_count_mb(frame: XdpContext) -> u32 {
-    count::<true>(&frame).unwrap_or(XDP_PASS)
+    count(Frame::<true>(&frame)).unwrap_or(XDP_PASS)
 }
 
 #[inline(always)]
-fn count<const MULTI_BUFFER: bool>(frame: &XdpContext) -> Option<u32> {
+fn count<const MULTI_BUFFER: bool>(frame: Frame<'_, MULTI_BUFFER>) -> Option<u32> {
     // SAFETY: the entry is this CPU's own, and XDP programs do not nest.
     let verdicts = unsafe { &mut *VERDICTS.get_ptr_mut(0)? };
     // One packet in 64 is timed, at a place in its batch that keeps changing.
     let is_timed = (verdicts.taken ^ verdicts.taken >> 6).is_multiple_of(64);
     let began_ns = if is_timed { now_ns() } else { 0 };
 
-    let udp = udp_offset(frame)?;
-    let header = read::<UDP_HEADER_LEN>(frame, udp)?;
-    if !FILTER.get(0)?.has_port(word(header, 2)) {
-        return None;
+    let datagram = frame.datagram()?;
+    let filter = FILTER.get(0).filter(|filter| filter.has_port(datagram.port()))?;
+    let stamp = &stamp(frame, &datagram, filter, verdicts)?;
+    let payload_len = datagram.payload_len();
+    if let Some(action) = refusal(frame, &datagram, stamp, filter, verdicts, MAX_CHECKED_LEN) {
+        return Some(action);
     }
-    let payload = udp + UDP_HEADER_LEN;
-    let payload_len = usize::from(word(header, 4)).saturating_sub(UDP_HEADER_LEN);
-    let frame_len = match MULTI_BUFFER {
-        // SAFETY: the helper only reads the context.
-        true => unsafe { bpf_xdp_get_buff_len(frame.ctx) as usize },
-        false => frame.data_end() - frame.data(),
-    };
-    let is_whole = payload_len >= STAMP_LEN && payload + payload_len <= frame_len;
-    let is_marked = |start: &[u8; 2]| word(start, 0) & MARKER_MASK == MARKER;
-    if !is_whole || !read(frame, payload).is_some_and(is_marked) {
-        verdicts.foreign += 1;
+    // The multi-buffer program never runs in generic mode.
+    if !MULTI_BUFFER && filter.is_generic != 0 && may_be_batch(frame, datagram.payload, payload_len)
+    {
         return None;
     }
     let options = OPTIONS.get(0)?;
-    if options.is_generic != 0 && may_be_batch(frame, payload, payload_len) {
-        return None;
-    }
-    // Only after the search: with a pointer into the frame live across it, the verifier would check
-    // all the rest again for each place where the search can end.
-    let stamp = read::<STAMP_LEN>(frame, payload)?;
     verdicts.taken += 1;
     record_delay(stamp);
 
@@ -89,8 +78,8 @@ fn count<const MULTI_BUFFER: bool>(frame: &XdpContext) -> Option<u32> {
         return Some(XDP_DROP);
     };
     if run.packets < options.limit {
-        let queue = match options.is_generic {
-            0 => frame.rx_queue_index(),
+        let queue = match filter.is_generic {
+            0 => frame.0.rx_queue_index(),
             // SAFETY: the helper takes nothing.
             _ => unsafe { bpf_get_smp_processor_id() },
         };
@@ -158,14 +147,18 @@ fn find_stream(id: &StreamId, number: u32, now_ns: u64) -> Option<&'static mut S
 /// Generic XDP runs before a batch from `gso` on the same machine is cut into packets. Payloads are
 /// zero behind the stamp, so anything else there may be the next stamp.
 #[inline(always)]
-fn may_be_batch(frame: &XdpContext, payload: usize, payload_len: usize) -> bool {
+fn may_be_batch<const MULTI_BUFFER: bool>(
+    frame: Frame<'_, MULTI_BUFFER>,
+    payload: usize,
+    payload_len: usize,
+) -> bool {
     if payload_len < 2 * STAMP_LEN {
         return false;
     }
     for offset in (STAMP_LEN..MAX_SEARCHED_LEN).step_by(8) {
         // LLVM would otherwise count from before the frame, which the verifier refuses.
-        match read::<8>(frame, core::hint::black_box(payload + offset)) {
-            Some(bytes) if u64::from_ne_bytes(*bytes) != 0 => return true,
+        match frame.read(core::hint::black_box(payload + offset)) {
+            Some(bytes) if u64::from_ne_bytes(bytes) != 0 => return true,
             Some(_) => {}
             None => return false,
         }

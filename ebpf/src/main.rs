@@ -7,6 +7,7 @@
 #[allow(dead_code, reason = "user space uses the rest")]
 #[path = "../../src/packet/abi.rs"]
 mod abi;
+mod checksum;
 #[cfg(feature = "full")]
 mod count;
 #[allow(dead_code, reason = "user space uses the rest")]
@@ -19,6 +20,7 @@ mod delays;
 mod dropped;
 #[cfg(feature = "full")]
 mod forward;
+mod frame;
 #[cfg(feature = "full")]
 mod live;
 #[path = "../../src/measure/pauses.rs"]
@@ -35,8 +37,16 @@ use aya_ebpf::programs::XdpContext;
 /// The `N` bytes at `offset`, if the frame has them.
 #[inline(always)]
 fn bytes_at<const N: usize>(frame: &XdpContext, offset: usize) -> Option<*mut [u8; N]> {
-    let start = frame.data() + offset;
-    (start + N <= frame.data_end()).then_some(start as *mut [u8; N])
+    // SAFETY: the context is valid while the program runs. The reads are volatile, as LLVM would
+    // otherwise keep the two pointers as 32-bit integers, which the verifier refuses.
+    let (data, end) = unsafe {
+        (
+            (&raw const (*frame.ctx).data).read_volatile(),
+            (&raw const (*frame.ctx).data_end).read_volatile(),
+        )
+    };
+    let start = data as usize + offset;
+    (start + N <= end as usize).then_some(start as *mut [u8; N])
 }
 
 /// The verifier refuses an endless loop, and so any program that could panic.

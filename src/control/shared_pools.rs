@@ -63,10 +63,10 @@ fn share(pool: &Arc<RxPool>, spec: &RxPoolSpec) -> Result<Arc<RxPool>> {
         ("and busy polling".into(), "add --busy-poll")
     } else if !pool.io.busy_poll && spec.io.busy_poll {
         ("and no busy polling".into(), "leave out --busy-poll")
-    } else if pool.io.verify_checksums != spec.io.verify_checksums {
+    } else if pool.io.verifies_checksums() != spec.io.verifies_checksums() {
         (
             "and another way with checksums".into(),
-            "give --verify-checksums to both tests or to neither",
+            "give --verify-checksums=false to both tests or to neither",
         )
     } else {
         return Ok(pool.clone());

@@ -152,8 +152,9 @@ pub struct IoConfig {
     pub workers: Workers,
     pub queues: Option<Vec<u32>>,
     pub busy_poll: bool,
-    #[serde(skip_serializing_if = "is_false")]
-    pub verify_checksums: bool,
+    /// True if absent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verify_checksums: Option<bool>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Sub;
 use std::time::Duration;
 
+use crate::host::protocols::ReceiveErrors;
 use crate::measure::tally::{Tally, Totals};
 use crate::packet::parse::Datagram;
 use crate::packet::stamp::Key;
@@ -32,11 +33,28 @@ pub struct RxDrops {
     pub via_stack: u64,
     /// The part of `overrun` that UDP sockets dropped. AF_XDP rings dropped the rest.
     pub socket_overrun: u64,
-    /// Taken from a ring, and found to have a wrong checksum.
+    /// Failed the check of checksums.
     pub bad_checksums: u64,
 }
 
 impl RxDrops {
+    /// Adds what only the counters of the whole stack tell.
+    #[must_use]
+    pub fn with_stack(self, stack: ReceiveErrors) -> Self {
+        // A socket counts a wrong checksum as a drop too (udp_queue_rcv_one_skb, udp_recvmsg).
+        let not_overrun = self.socket_overrun.saturating_sub(stack.no_room).min(stack.checksums);
+        let socket_overrun = self.socket_overrun - not_overrun;
+        // The stack accepts a packet that failed the XDP program's check if the NIC found it sound.
+        let accepted =
+            (self.via_stack + socket_overrun).saturating_sub(self.unserved + self.oversize);
+        Self {
+            overrun: self.overrun - not_overrun,
+            socket_overrun,
+            bad_checksums: stack.checksums.max(self.bad_checksums.saturating_sub(accepted)),
+            ..self
+        }
+    }
+
     /// Test packets that the XDP program left to the stack, and that no socket of ours got.
     pub fn lost_to_stack(&self) -> u64 {
         (self.unserved + self.oversize).saturating_sub(self.via_stack + self.socket_overrun)
@@ -77,4 +95,35 @@ pub struct KernelTally {
     pub tally: Tally,
     /// The time in our own program, from a sample of the packets.
     pub program_ns: f64,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The overruns and the wrong checksums.
+    fn split(drops: RxDrops, checksums: u64, no_room: u64) -> (u64, u64) {
+        let drops = drops.with_stack(ReceiveErrors { checksums, no_room });
+        (drops.overrun, drops.bad_checksums)
+    }
+
+    #[test]
+    fn a_sockets_drops_are_overruns_or_wrong_checksums() {
+        let dropped = RxDrops { overrun: 100, socket_overrun: 100, ..RxDrops::default() };
+        assert_eq!(split(dropped, 0, 100), (100, 0));
+        assert_eq!(split(dropped, 100, 0), (0, 100));
+        assert_eq!(split(dropped, 30, 70), (70, 30));
+        // The stack checks a short datagram before it looks for the socket.
+        assert_eq!(split(dropped, 30, 100), (100, 30));
+    }
+
+    #[test]
+    fn a_packet_that_fails_both_checks_counts_once_and_the_nic_overrules_the_program() {
+        let failed = RxDrops { bad_checksums: 100, ..RxDrops::default() };
+        assert_eq!(split(failed, 100, 0), (0, 100));
+        // A firewall dropped them before the stack's check.
+        assert_eq!(split(failed, 0, 0), (0, 100));
+        assert_eq!(split(RxDrops { via_stack: 100, ..failed }, 0, 0), (0, 0));
+        assert_eq!(split(RxDrops { via_stack: 50, oversize: 50, ..failed }, 0, 0), (0, 100));
+    }
 }

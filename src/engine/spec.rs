@@ -11,6 +11,7 @@ use crate::host::path::Path;
 use crate::packet::abi::Filter;
 use crate::packet::flows::Flows;
 use crate::packet::frame::Ports;
+use crate::record::{AttachMode, Setup};
 
 /// With both `send` and `receive`, one worker exchanges packets on one stream.
 pub struct OpenSpec<'a> {
@@ -86,12 +87,21 @@ pub struct AdoptedSockets {
     pub reads_only_headers: bool,
 }
 
-impl Listen {
-    /// Has an XDP program select these packets.
-    pub(super) fn add_to(&self, filter: &mut Filter) {
-        if self.takes_any_flow {
+impl OpenSpec<'_> {
+    /// What an XDP program, attached as `setup` says, selects of the packets that `listen` expects.
+    pub(super) fn filter(&self, listen: &Listen, max_frame: usize, setup: &Setup) -> Filter {
+        let mut filter = Filter {
+            takes_unmarked: self.adopted.is_some().into(),
+            is_generic: (setup.attach_mode == Some(AttachMode::Generic)).into(),
+            verifies_checksums: self.verify_checksums.into(),
+            // These packets may be addressed to another host, and the stack would forward them.
+            drops_bad_checksums: listen.takes_any_flow.into(),
+            ..Filter::new(max_frame as u32)
+        };
+        if listen.takes_any_flow {
             filter.add_every_port();
         }
-        self.ports.iter().for_each(|&port| filter.add_port(port));
+        listen.ports.iter().for_each(|&port| filter.add_port(port));
+        filter
     }
 }

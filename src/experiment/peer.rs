@@ -63,6 +63,17 @@ fn beside_load(engine: Option<Engine>, plan: &TestPlan) -> Result<Option<Engine>
     }
 }
 
+fn check_verifies(plan: &TestPlan, remote: &PlacedEndpoint) -> Result<()> {
+    let setup = remote.endpoint.opened().end.setup.as_ref();
+    if plan.io.verifies_checksums()
+        && setup.and_then(|setup| setup.verifies_checksums) != Some(true)
+    {
+        return Err(Error::new("the server would count corrupt packets as received")
+            .remedy("upgrade xdpbench there"));
+    }
+    Ok(())
+}
+
 /// How each possible end of a UDP stream test moves its packets.
 struct StreamEnds {
     local_sender: IoConfig,
@@ -83,15 +94,14 @@ impl StreamEnds {
         let (remote_senders, remote_receivers) = split(&peer.workers);
 
         let sending =
-            IoConfig { engine: engines.sender, verify_checksums: false, ..plan.io.clone() };
+            IoConfig { engine: engines.sender, verify_checksums: None, ..plan.io.clone() };
         // A queue is bound in one mode, so in both directions a named AF_XDP engine also receives.
         let same_queues =
             engines.sender.filter(|engine| is_both && engine.capabilities().binds_queues);
         let receiving = IoConfig {
             engine: engines.receiver.or(same_queues),
-            busy_poll: plan.io.busy_poll,
-            verify_checksums: plan.io.verify_checksums,
-            ..IoConfig::default()
+            verify_checksums: Some(plan.io.verifies_checksums()),
+            ..plan.io.for_receiver()
         };
         Self {
             local_sender: IoConfig { workers: local_senders, ..sending.clone() },
@@ -222,14 +232,7 @@ impl<'a, 'e> Session<'a, 'e> {
             longest: plan.longest_payload(),
             drop_reasons: plan.traces_drops.then_some(true),
         })?;
-        let setup = receiver.endpoint.opened().end.setup.as_ref();
-        if plan.io.verify_checksums
-            && setup.and_then(|setup| setup.verifies_checksums) != Some(true)
-        {
-            return Err(
-                Error::new("the server is too old for --verify-checksums").remedy("update it")
-            );
-        }
+        check_verifies(plan, &receiver)?;
         Ok(Flow::new(plan, role, Some(sender), Some(receiver)))
     }
 
@@ -260,6 +263,7 @@ impl<'a, 'e> Session<'a, 'e> {
         let dscp = self.peer.path.options.dscp;
         let reflector =
             self.open_remote(&Request::OpenReflector { means: remote.into(), length, dscp })?;
+        check_verifies(plan, &reflector)?;
         flows.insert(0, Flow::new(plan, Role::Forward, Some(requester), Some(reflector)));
         Ok(flows)
     }

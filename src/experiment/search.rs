@@ -70,7 +70,7 @@ pub(super) fn end_with(run: &mut Run, last: Run) {
 
 /// Whether a trial between two ports lost packets only in this host.
 pub(super) fn is_testers_loss(run: &Run) -> bool {
-    let is_own = |it: &Ledger| it.received < it.offered && it.unaccounted <= 0;
+    let is_own = |it: &Ledger| it.received < it.offered && it.on_path() == 0;
     run.parameters.path == Some(PathKind::TwoPorts) && run.ledger.as_ref().is_some_and(is_own)
 }
 

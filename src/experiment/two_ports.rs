@@ -66,9 +66,7 @@ fn pool_spec(plan: &TestPlan, back: &Path, workers: &Workers) -> RxPoolSpec {
     let io = IoConfig {
         engine: plan.rx_engine.or(same_queues),
         workers: if workers.are_listed() { workers.split().1 } else { Workers::Default },
-        busy_poll: plan.io.busy_poll,
-        verify_checksums: plan.io.verify_checksums,
-        ..IoConfig::default()
+        ..plan.io.for_receiver()
     };
     let listen = Listen {
         device: Some(back.device.clone()),

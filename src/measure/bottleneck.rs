@@ -67,6 +67,9 @@ pub fn of(run: &Run, systems: &[System]) -> Option<Finding> {
             format!("the receiver's NIC dropped {share} of what reached it"),
         ));
     }
+    if let Some(share) = overload(ledger.corrupt.unwrap_or(0) as f64, PATH_SHARE) {
+        return Some(Finding::new(Bottleneck::Unknown, format!("{share} arrived corrupt")));
+    }
     let lost = overload(ledger.unaccounted.max(0) as f64, PATH_SHARE);
     if let Some(finding) = on_path(sender, receiver, lost, ledger.offered) {
         return Some(finding);

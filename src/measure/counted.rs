@@ -16,9 +16,7 @@ pub struct CountOptions {
     /// The most packets that one CPU counts of one run.
     pub limit: u64,
     /// Not 0 to count every run's data. Otherwise user space adds the runs to be counted.
-    pub takes_any_run: u32,
-    /// Not 0 in generic mode.
-    pub is_generic: u32,
+    pub takes_any_run: u64,
 }
 
 /// One run on one CPU.

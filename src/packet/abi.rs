@@ -6,6 +6,8 @@ pub const MARKER_MASK: u16 = 0xFFF8;
 pub const STAMP_LEN: usize = 16;
 pub const UDP_HEADER_LEN: usize = 8;
 pub const MAX_QUEUES: usize = 1024;
+/// The longest payload whose checksum `xdp-count` checks. No NIC has a larger MTU.
+pub const MAX_CHECKED_LEN: usize = 10_240;
 
 /// Which frames the receive program hands to our sockets.
 #[repr(C)]
@@ -17,11 +19,27 @@ pub struct Filter {
     pub max_frame: u32,
     /// Not 0 to take any payload as long as a stamp: iperf3's has no marker.
     pub takes_unmarked: u32,
+    /// Not 0 if an AF_XDP socket takes a frame that has fragments, as it does from Linux 6.6.
+    pub takes_fragments: u32,
+    /// Not 0 in generic mode.
+    pub is_generic: u32,
+    pub verifies_checksums: u32,
+    /// Not 0 to drop what fails that check. Otherwise the stack gets it, which unlike XDP knows the
+    /// NIC's verdict.
+    pub drops_bad_checksums: u32,
 }
 
 impl Filter {
     pub const fn new(max_frame: u32) -> Self {
-        Self { ports: [0; 8192], max_frame, takes_unmarked: 0 }
+        Self {
+            ports: [0; 8192],
+            max_frame,
+            takes_unmarked: 0,
+            takes_fragments: 0,
+            is_generic: 0,
+            verifies_checksums: 0,
+            drops_bad_checksums: 0,
+        }
     }
 
     pub const fn add_port(&mut self, port: u16) {
@@ -37,8 +55,7 @@ impl Filter {
     }
 }
 
-/// What the receive program did with UDP on a filtered port. Only `taken` is kept from the
-/// stack.
+/// What the receive program did with UDP on a filtered port.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Verdicts {
@@ -47,8 +64,9 @@ pub struct Verdicts {
     pub foreign: u64,
     /// On a queue that has no socket of ours.
     pub unserved: u64,
-    /// Longer than a receive buffer, or spread over several.
+    /// Longer than a receive buffer, or than [`MAX_CHECKED_LEN`].
     pub oversize: u64,
+    pub bad_checksums: u64,
 }
 
 /// The state of one CPU's live frames. User space writes it before a call and reads it after.

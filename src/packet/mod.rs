@@ -2,7 +2,7 @@
 
 #[allow(dead_code, reason = "some of it is for the XDP programs alone")]
 pub(crate) mod abi;
-pub(crate) mod checksum;
+mod checksum;
 pub mod flow_stamper;
 pub mod flows;
 pub mod frame;

@@ -15,11 +15,25 @@ pub struct IoConfig {
     pub workers: Workers,
     pub queues: Option<Vec<u32>>,
     pub busy_poll: bool,
-    /// An AF_XDP receiver drops packets with a wrong checksum, as the stack does.
-    pub verify_checksums: bool,
+    /// As it was asked for.
+    pub verify_checksums: Option<bool>,
 }
 
 impl IoConfig {
+    /// Whether an XDP receiver leaves out packets with a wrong checksum, as the stack does.
+    pub fn verifies_checksums(&self) -> bool {
+        self.verify_checksums.unwrap_or(true)
+    }
+
+    /// The part of a test's settings that applies to its receiver too.
+    pub fn for_receiver(&self) -> Self {
+        Self {
+            busy_poll: self.busy_poll,
+            verify_checksums: self.verify_checksums,
+            ..Self::default()
+        }
+    }
+
     /// Validates values that come from a peer.
     pub fn check(&self) -> Result<()> {
         let is_set =

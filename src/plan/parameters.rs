@@ -62,7 +62,7 @@ impl TestPlan {
         parameters.burst = self.burst;
         parameters.streams = self.streams;
         parameters.busy_poll = self.io.busy_poll.then_some(true);
-        parameters.verify_checksums = self.io.verify_checksums.then_some(true);
+        parameters.verify_checksums = self.io.verify_checksums;
         match (&self.route, self.payload) {
             (Route::Listen(_), _) => {}
             (_, Payload::Bytes(length)) => parameters.length = Some(length.into()),

@@ -50,7 +50,7 @@ pub struct End {
     pub untracked: Option<u64>,
     /// The part of `packets` that got past the XDP program, and was read from a UDP socket.
     pub via_stack: Option<u64>,
-    /// Packets that an AF_XDP receiver found to have a wrong checksum. Not in `packets`.
+    /// Packets that arrived with a wrong checksum. Not in `packets`.
     pub bad_checksums: Option<u64>,
     /// Requests that were answered, or connections that were made.
     pub transactions: Option<u64>,

@@ -12,6 +12,9 @@ pub struct Ledger {
     pub sender_queue: u64,
     /// Accepted by the sender's driver, then dropped by it.
     pub sender_nic: u64,
+    /// Arrived with a wrong checksum. Absent if checksums were not verified.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub corrupt: Option<u64>,
     pub receiver_nic: u64,
     /// Left to the stack by the XDP program: on a queue without a socket, or too long. Not those
     /// that a UDP socket of the receiver then got.
@@ -26,10 +29,16 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn drops(&self) -> [(&'static str, u64); 6] {
+    /// Lost or damaged between the two ends.
+    pub fn on_path(&self) -> u64 {
+        (self.unaccounted.max(0) as u64).saturating_add(self.corrupt.unwrap_or(0))
+    }
+
+    pub fn drops(&self) -> [(&'static str, u64); 7] {
         [
             ("sender's queue", self.sender_queue),
             ("sender's NIC", self.sender_nic),
+            ("corrupt", self.corrupt.unwrap_or(0)),
             ("receiver's NIC", self.receiver_nic),
             ("receiver's program", self.receiver_program),
             ("receiver's ring", self.receiver_ring),

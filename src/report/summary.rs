@@ -174,6 +174,7 @@ fn faults(run: &Run, end: &End, is_verbose: bool) -> Option<String> {
     for (name, count) in [
         ("reordered", end.reordered),
         ("duplicates", end.duplicates),
+        ("corrupt", end.bad_checksums.filter(|_| run.ledger.is_none())),
         ("dropped by the receiver", overrun),
     ] {
         if let Some(count) = count {

@@ -5,6 +5,7 @@ pub(crate) mod cpu;
 pub(crate) mod drop_reasons;
 pub(crate) mod endpoint;
 mod monitor;
+mod rx_drops;
 mod shortfall;
 pub(crate) mod tcp;
 pub(crate) mod udp_rr;

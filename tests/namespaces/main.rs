@@ -6,6 +6,7 @@
 mod bed;
 mod coexistence;
 mod control;
+mod corruption;
 mod counting_in_kernel;
 mod counts;
 mod device;

@@ -1,10 +1,6 @@
 //! Lost means that it did not arrive.
 
-use std::net::SocketAddr;
-
 use rustix::process::Signal;
-use socket2::{Domain, Protocol, Socket, Type};
-use xdpbench::packet::stamp::{Key, Kind, Stamp};
 
 use crate::bed::{self, FAR, PORT, Pair};
 use crate::process::Json;
@@ -73,43 +69,6 @@ fn another_clients_drops_do_not_end_the_wait_for_a_slow_queue() {
     assert!(far.counter("Udp", "RcvbufErrors") > 3000);
     assert!(run.count("/receiver/lost") < 1000, "{run}");
     assert_eq!(far.counter("Udp", "NoPorts"), 0, "the server closed its socket too soon");
-}
-
-#[test]
-fn checksums_are_verified_on_request() {
-    let Pair { near, far } = Pair::new();
-    let socket = near.enter(|| Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::UDP))).unwrap();
-    let far_address = SocketAddr::new(FAR.parse().unwrap(), 0).into();
-    for (flags, packets) in [
-        ("--engine xdp-copy", 5),
-        ("--engine xdp-copy --verify-checksums", 3),
-        ("--engine mmsg", 3),
-    ] {
-        let rx = far.listen(flags);
-        for sequence in 0..5 {
-            let stamp = Stamp { key: Key::new(Kind::Data, 0, 1), sequence, sent_ns: 0 };
-            // In IPv4, a checksum of 0 is none.
-            let header = [9, PORT, 24, u16::from(sequence >= 3)].map(u16::to_be_bytes).concat();
-            socket.send_to(&[&header[..], &stamp.to_bytes()].concat(), &far_address).unwrap();
-        }
-        let run = rx.drain().only_run();
-        assert_eq!(run.count("/receiver/packets"), packets, "{flags}");
-        assert_eq!(run.has_note("bad-checksum"), flags.contains("verify"));
-    }
-}
-
-#[test]
-fn a_checksum_that_was_left_to_the_nic_is_not_wrong() {
-    let Pair { near, far } = Pair::new();
-    let _server = far.serve("");
-    for offload in ["off", "on"] {
-        near.ok(&format!("ethtool -K eth0 tx {offload}"));
-        for peer in [FAR, bed::FAR_V6] {
-            let run = near
-                .tx(&format!("--peer {peer} --engine mmsg -l 33 --count 20 --verify-checksums"));
-            assert_eq!(run.count("/receiver/packets"), 20, "{run}");
-        }
-    }
 }
 
 #[test]

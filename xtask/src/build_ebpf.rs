@@ -39,6 +39,8 @@ fn build(root: &Path, features: &str) -> Result<Vec<u8>> {
     let registries = fs::read_dir(cargo_home.join("registry/src")).into_iter().flatten().flatten();
     renamed.extend(registries.map(|registry| (registry.path(), "crates")));
     let mut flags = vec!["-Cdebuginfo=2".to_owned(), "-Clink-arg=--btf".to_owned()];
+    // Without it, every word of a frame is put together from single bytes.
+    flags.push("-Clink-arg=--cpu-features=+allows-misaligned-mem-access".to_owned());
     flags.extend(
         renamed.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())),
     );

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::cli::flags::common::{Cpus, Queues, Rates};
+use crate::cli::flags::common::{Checksums, Cpus, Queues, Rates};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::target::{RECEIVER, Target};
 use crate::cli::flags::values::{self, EngineChoice};
@@ -11,7 +11,7 @@ use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
 use crate::error::Result;
 use crate::measure::units;
-use crate::plan::{Direction, Limit, Matrix, Rate, Rfc2544Plan, SearchPlan, TestPlan};
+use crate::plan::{Direction, IoConfig, Limit, Matrix, Rate, Rfc2544Plan, SearchPlan, TestPlan};
 
 /// Section 9.1.
 const ETHERNET_SIZES: [u32; 7] = [64, 128, 256, 512, 1024, 1280, 1518];
@@ -58,6 +58,8 @@ pub struct Args {
     #[arg(long, value_name = "ENGINE", value_parser = values::rx_engine(), default_value = "auto")]
     rx_engine: EngineChoice,
     #[command(flatten)]
+    checksums: Checksums,
+    #[command(flatten)]
     target: Target,
     #[command(flatten)]
     rates: Rates,
@@ -77,7 +79,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let timings = args.timings();
     let trials_per_rate = if args.quick { QUICK_TRIALS_PER_RATE } else { 1 };
     let base = TestPlan {
-        io: args.queues.io(),
+        io: IoConfig { verify_checksums: args.checksums.verify_checksums, ..args.queues.io() },
         is_sized_by_frame: true,
         link_speed: args.rates.link_speed,
         limit: Limit::time(timings.trial),

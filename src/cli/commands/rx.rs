@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::process::ExitCode;
 
-use crate::cli::flags::common::{Cpus, Queues, Span};
+use crate::cli::flags::common::{Checksums, Cpus, Queues, Span};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::thresholds::Thresholds;
 use crate::cli::flags::values::{self, EngineChoice};
@@ -43,9 +43,8 @@ pub struct Args {
     /// Run the device's NAPI from the workers' own system calls, in place of interrupts
     #[arg(long)]
     busy_poll: bool,
-    /// Leave out packets with a wrong checksum, which AF_XDP otherwise counts
-    #[arg(long)]
-    verify_checksums: bool,
+    #[command(flatten)]
+    checksums: Checksums,
     #[command(flatten)]
     span: Span,
     #[command(flatten)]
@@ -84,7 +83,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         engine: args.engine.named(),
         batch: args.batch,
         busy_poll: args.busy_poll,
-        verify_checksums: args.verify_checksums,
+        verify_checksums: args.checksums.verify_checksums,
         workers: args.cpus.workers()?,
         ..args.queues.io()
     };

@@ -12,7 +12,7 @@ use crate::cli::flags::thresholds::Thresholds;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
 use crate::error::{Error, Result};
-use crate::plan::{Direction, IoConfig, Rate, TestPlan};
+use crate::plan::{Direction, Rate, TestPlan};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
 
@@ -29,6 +29,7 @@ Examples:
   sudo xdpbench tx --to 10.0.0.2 --pps max --workers 1,2,4 --streams 1000
   sudo xdpbench tx --to 10.0.0.2 --pps max --engine all -t 2 --repeat 5 -o engines.json")]
 #[command(mut_arg("streams", |arg| arg.conflicts_with("ranges")))]
+#[command(mut_arg("verify_checksums", |arg| arg.requires(RECEIVER)))]
 #[command(next_display_order = 2)]
 pub struct Args {
     /// Have the peer send, and this host receive
@@ -40,9 +41,6 @@ pub struct Args {
     /// How the receiving end receives
     #[arg(long, value_name = "ENGINE", value_parser = values::rx_engine(), requires = RECEIVER)]
     rx_engine: Option<EngineChoice>,
-    /// Have the receiver leave out packets with a wrong checksum, which AF_XDP otherwise counts
-    #[arg(long, requires = RECEIVER)]
-    verify_checksums: bool,
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
@@ -80,7 +78,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     measurement.thresholds = args.thresholds;
     let (host, base) = args.target.locate(Direction::new(args.reverse, args.bidir))?;
     let base = TestPlan {
-        io: IoConfig { verify_checksums: args.verify_checksums, ..args.queues.io() },
+        io: args.queues.io(),
         link_speed: args.rates.link_speed,
         ..args.span.apply(base, Some(DEFAULT_TIME))
     };

@@ -71,6 +71,13 @@ impl Queues {
 }
 
 #[derive(Debug, clap::Args)]
+pub struct Checksums {
+    /// With false, an XDP receiver is a little faster, and counts corrupt packets as received [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    pub verify_checksums: Option<bool>,
+}
+
+#[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Duration")]
 pub struct Span {
     /// Stop after this time: 10, 0.5, 200ms, 2m
@@ -142,6 +149,8 @@ pub struct Packets {
     /// Run the device's NAPI from the workers' own system calls, in place of interrupts
     #[arg(long)]
     busy_poll: bool,
+    #[command(flatten)]
+    checksums: Checksums,
 }
 
 impl Packets {
@@ -175,7 +184,8 @@ impl Packets {
             streams: self.streams.clone(),
             workers: cpus.list(),
         };
-        let io = IoConfig { busy_poll: self.busy_poll, ..base.io };
+        let Checksums { verify_checksums } = self.checksums;
+        let io = IoConfig { busy_poll: self.busy_poll, verify_checksums, ..base.io };
         Ok(matrix.expand(&TestPlan { io, burst: self.burst, is_sized_by_frame, ..base }))
     }
 

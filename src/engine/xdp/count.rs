@@ -17,9 +17,7 @@ use crate::measure::cadence::Cadence;
 use crate::measure::counted::{ALL_RUNS, RunCounts};
 use crate::measure::jitter::Jitter;
 use crate::measure::tally::{Stream, Tally, Totals};
-use crate::packet::abi::Filter;
 use crate::packet::stamp::Key;
-use crate::record::AttachMode;
 use crate::sys::CallResult;
 use crate::sys::bpf::count::Counter;
 
@@ -34,14 +32,11 @@ pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
         ("--queues", receive.queues.is_some()),
         ("--batch", spec.batch.is_some()),
         ("--busy-poll", spec.busy_poll),
-        ("--verify-checksums", spec.verify_checksums),
     ];
     if let Some((flag, _)) = for_workers.iter().find(|(_, is_given)| *is_given) {
         return Err(Error::usage(format!("it has no use for {flag}"))
             .remedy("leave it out, or receive with another engine"));
     }
-    let mut filter = Filter::new(0);
-    receive.listen.add_to(&mut filter);
     // Packets that get past the program are counted from these.
     let (fallback, fallback_drops) =
         FallbackReceiver::new(listen::bind_ports(receive.listen, 1)?, false)?;
@@ -50,9 +45,8 @@ pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
     let mut counters = Vec::new();
     for device in setup::lower_devices(spec.network, upper)?.devices {
         let mut program = Program::attach(spec.network, &device, true, info)?;
-        let is_generic = info.setup.attach_mode == Some(AttachMode::Generic);
-        let counter =
-            Counter::load(program.buffers(), &filter, is_generic).map_err(refusal::of_programs)?;
+        let filter = spec.filter(receive.listen, 0, &info.setup);
+        let counter = Counter::load(program.buffers(), &filter).map_err(refusal::of_programs)?;
         if !program.replace(&counter.program)? {
             return Err(Error::new(format!(
                 "another test uses the XDP program on {}",
@@ -65,7 +59,7 @@ pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
         opened.resources.guards.push(Box::new(program));
         info.rx_devices.push(spec.network.await_carrier(&device.link)?);
     }
-    info.setup.verifies_checksums = Some(false);
+    info.setup.verifies_checksums = Some(spec.verify_checksums);
     info.counted_by("stamps read by an XDP program");
 
     let counters = Arc::new(Counters(Mutex::new(counters)));
@@ -88,8 +82,13 @@ impl Counters {
 
 impl DropCounters for Drops {
     fn read(&self) -> CallResult<RxDrops> {
-        let foreign = self.1.lock().iter().map(Counter::foreign).sum::<CallResult<_>>()?;
-        Ok(RxDrops { foreign, ..self.0.read()? })
+        let mut drops = self.0.read()?;
+        for counter in self.1.lock().iter() {
+            let verdicts = counter.verdicts()?;
+            drops.foreign += verdicts.foreign;
+            drops.bad_checksums += verdicts.bad_checksums;
+        }
+        Ok(drops)
     }
 }
 

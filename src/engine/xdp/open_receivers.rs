@@ -1,10 +1,7 @@
 //! Attaches the receive program and opens an AF_XDP socket on each queue.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use super::program::Program;
-use super::receive::{Inspection, XdpReceiver};
+use super::receive::XdpReceiver;
 use super::setup;
 use crate::engine::opened::{EngineInfo, OpenEngine};
 use crate::engine::reader::{DropCounters, RxDrops};
@@ -16,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::host::device::Device;
 use crate::host::xdp_limits::{self, HEADROOM};
 use crate::host::{privileges, refusal};
-use crate::packet::abi::{Filter, MAX_QUEUES};
+use crate::packet::abi::MAX_QUEUES;
 use crate::record::{AttachMode, NoteCode};
 use crate::sys::CallResult;
 
@@ -36,7 +33,6 @@ struct XdpDrops {
     /// After the sockets, as a program's last user waits for their release.
     programs: Vec<Program>,
     fallback: Option<FallbackDrops>,
-    bad_checksums: Arc<AtomicU64>,
 }
 
 impl DropCounters for XdpDrops {
@@ -45,7 +41,6 @@ impl DropCounters for XdpDrops {
             Some(fallback) => fallback.read()?,
             None => RxDrops::default(),
         };
-        drops.bad_checksums = self.bad_checksums.load(Ordering::Relaxed);
         for socket in &self.sockets {
             drops.overrun += socket.statistics()?.rx_dropped;
         }
@@ -54,6 +49,7 @@ impl DropCounters for XdpDrops {
             drops.foreign += verdicts.foreign;
             drops.unserved += verdicts.unserved;
             drops.oversize += verdicts.oversize;
+            drops.bad_checksums += verdicts.bad_checksums;
         }
         Ok(drops)
     }
@@ -85,12 +81,9 @@ pub fn open(
         setup::check_fits(longest_frame, max_frame)?;
         queues(receive, device)?;
 
-        let takes_unmarked = spec.adopted.is_some().into();
-        let mut filter = Filter { takes_unmarked, ..Filter::new(max_frame as u32) };
-        receive.listen.add_to(&mut filter);
         let program = Program::attach(spec.network, device, mode == Mode::Copy, info)?;
         let program = drops.programs.push_mut(program);
-        program.set_filter(&filter)?;
+        program.set_filter(&spec.filter(receive.listen, max_frame, &info.setup))?;
         opened.resources.delays.push(program.redirector().delays.clone());
 
         // Attaching may have reset the link and changed the number of queues.
@@ -99,12 +92,8 @@ pub fn open(
         let sockets = queues.len() * lower.len();
         let buffers = buffers(&device, mode, chunk, sockets_per_worker, sockets, info);
         let tx = setup::tx_config(setup::frames_in_flight(&device, 0), longest_frame);
-        let inspection = Inspection {
-            cuts_batches: info.setup.attach_mode == Some(AttachMode::Generic)
-                && spec.adopted.is_none(),
-            bad_checksums: spec.verify_checksums.then(|| drops.bad_checksums.clone()),
-        };
-        let inspection = (inspection.cuts_batches || spec.verify_checksums).then_some(inspection);
+        let cuts_batches =
+            info.setup.attach_mode == Some(AttachMode::Generic) && spec.adopted.is_none();
         for queue in queues {
             let config = Config {
                 device: device.link.index,
@@ -130,7 +119,7 @@ pub fn open(
             setup::describe(rx.info, spec.busy_poll, info);
             drops.sockets.push(rx.socket.clone());
             let mut receiver = XdpReceiver::new(rx, queue, batch, spec.busy_poll);
-            receiver.inspection.clone_from(&inspection);
+            receiver.cuts_batches = cuts_batches;
             receivers.push(Receiver::Xdp(receiver));
         }
         info.rx_devices.push(spec.network.await_carrier(&device.link)?);

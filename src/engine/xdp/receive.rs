@@ -1,12 +1,8 @@
 //! Receiving from an AF_XDP queue.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::engine::reader::{IO_TIMEOUT, Reader};
-use crate::packet::checksum;
 use crate::packet::parse::{Datagram, Frame};
 use crate::packet::stamp::segment_len;
 use crate::sys::stopwatch;
@@ -17,23 +13,15 @@ pub struct XdpReceiver {
     pub queue: RxQueue,
     pub queue_id: u32,
     pub syscalls: u64,
-    pub inspection: Option<Inspection>,
+    /// Generic XDP runs before a batch from `gso` on the same machine is cut into packets.
+    pub cuts_batches: bool,
     batch: usize,
     busy_poll: bool,
 }
 
-/// Work on each frame that most runs do not need.
-#[derive(Clone)]
-pub struct Inspection {
-    /// Generic XDP runs before a batch from `gso` on the same machine is cut into packets.
-    pub cuts_batches: bool,
-    /// Counts the frames that fail, if checksums are to be verified.
-    pub bad_checksums: Option<Arc<AtomicU64>>,
-}
-
 impl XdpReceiver {
     pub fn new(queue: RxQueue, queue_id: u32, batch: u32, busy_poll: bool) -> Self {
-        Self { queue, queue_id, syscalls: 0, inspection: None, batch: batch as usize, busy_poll }
+        Self { queue, queue_id, syscalls: 0, cuts_batches: false, batch: batch as usize, busy_poll }
     }
 
     #[inline]
@@ -60,30 +48,20 @@ impl XdpReceiver {
 
     #[inline]
     pub fn deliver(&mut self, reader: &mut impl Reader) {
-        match &self.inspection {
-            None => drop(self.queue.receive(self.batch, |frames| reader.read(frames.map(Frame)))),
-            Some(inspection) => inspection.deliver(&mut self.queue, self.batch, reader),
+        if self.cuts_batches {
+            self.deliver_segments(reader);
+        } else {
+            self.queue.receive(self.batch, |frames| reader.read(frames.map(Frame)));
         }
     }
-}
 
-impl Inspection {
     /// Out of line, so that the plain loop keeps its registers.
     #[inline(never)]
-    fn deliver(&self, queue: &mut RxQueue, batch: usize, reader: &mut impl Reader) {
-        let is_sound = |frame: &&[u8]| match &self.bad_checksums {
-            Some(bad) if !checksum::is_valid(frame) => {
-                bad.fetch_add(1, Ordering::Relaxed);
-                false
-            }
-            _ => true,
-        };
-        queue.receive(batch, |frames| {
-            reader.read(frames.filter(is_sound).map(Frame).flat_map(|frame| {
-                let ports = frame.ports();
-                let payload = frame.payload();
-                let length = if self.cuts_batches { segment_len(payload) } else { payload.len() };
-                payload.chunks(length.max(1)).map(move |segment| (ports, segment))
+    fn deliver_segments(&mut self, reader: &mut impl Reader) {
+        self.queue.receive(self.batch, |frames| {
+            reader.read(frames.map(Frame).flat_map(|frame| {
+                let (ports, payload) = (frame.ports(), frame.payload());
+                payload.chunks(segment_len(payload).max(1)).map(move |segment| (ports, segment))
             }));
         });
     }

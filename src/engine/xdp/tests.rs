@@ -1,9 +1,10 @@
 //! The AF_XDP sender and receiver on a simulated NIC, which does what only real ones do.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::receive::{Inspection, XdpReceiver};
+use etherparse::{Ipv4Header, UdpHeader};
+
+use super::receive::XdpReceiver;
 use super::send::XdpSender;
 use super::setup;
 use crate::engine::reader::Reader;
@@ -190,16 +191,22 @@ fn a_late_tx_packets_does_not_make_sent_packets_dropped() {
 #[test]
 fn frames_that_are_only_restamped_stay_valid_through_every_checksum_and_a_new_run() {
     let mut bench = Bench::new(Behaviour::default(), &[16]);
-    let bad_checksums = Some(Arc::default());
-    bench.receiver.inspection = Some(Inspection { cuts_batches: false, bad_checksums });
+    let mut sequences = Vec::new();
     for run in [1, 2] {
         bench.run = run;
         while bench.offered < 70_000 * run {
             bench.send(0);
-            bench.receive();
+            bench.receiver.queue.receive(usize::MAX, |frames| {
+                for frame in frames {
+                    let (ip, rest) = Ipv4Header::from_slice(&frame[14..]).unwrap();
+                    let (udp, rest) = UdpHeader::from_slice(rest).unwrap();
+                    assert_eq!(udp.calc_checksum_ipv4(&ip, &rest[..16]), Ok(udp.checksum));
+                    sequences.push(Stamp::read(rest).unwrap().sequence);
+                }
+            });
         }
     }
-    assert!(bench.received.0.iter().copied().eq(0..bench.offered));
+    assert!(sequences.into_iter().eq(0..bench.offered));
 }
 
 /// A shorter call would be taken for back-pressure.

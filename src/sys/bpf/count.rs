@@ -6,7 +6,7 @@ use std::time::Duration;
 use aya::maps::{Array, HashMap, MapData, PerCpuArray, PerCpuHashMap, PerCpuValues};
 
 use super::delays::DelayRecorder;
-use super::{Buffers, Object, XdpProgram, failed};
+use super::{Buffers, Object, XdpProgram, failed, redirect};
 use crate::measure::counted::{
     ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId,
 };
@@ -41,11 +41,11 @@ pub struct Counted {
 }
 
 impl Counter {
-    pub fn load(buffers: Buffers, filter: &Filter, is_generic: bool) -> CallResult<Self> {
+    pub fn load(buffers: Buffers, filter: &Filter) -> CallResult<Self> {
         let mut object = Object::load_with(&[("RUNS", MAX_RUNS), ("STREAMS", MAX_STREAMS)])?;
         let mut counter = Self {
             program: object.xdp_program("xdpbench_count", buffers)?,
-            options: CountOptions { is_generic: is_generic.into(), ..CountOptions::default() },
+            options: CountOptions::default(),
             delays: DelayRecorder::of(&mut object),
             options_map: object.map("OPTIONS")?,
             verdicts: object.map("VERDICTS")?,
@@ -101,10 +101,9 @@ impl Counter {
         Ok(counted)
     }
 
-    /// UDP on the port that belonged to no run that was being counted.
-    pub fn foreign(&self) -> CallResult<u64> {
-        let of_each = self.verdicts.get(&0, 0).map_err(failed(READING))?;
-        Ok(of_each.iter().map(|cpu| cpu.foreign).sum())
+    /// `foreign` includes the packets of runs that were not being counted.
+    pub fn verdicts(&self) -> CallResult<Verdicts> {
+        redirect::total(&self.verdicts)
     }
 
     fn close(&mut self, run: u64) -> CallResult<()> {

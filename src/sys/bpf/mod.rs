@@ -153,8 +153,11 @@ impl Object {
 
 /// The bytes that maps may take. Only kernels before 5.11 count them as locked memory.
 pub fn memory_limit() -> Option<u64> {
-    let is_old = KernelVersion::current().is_ok_and(|it| it < KernelVersion::new(5, 11, 0));
-    getrlimit(Resource::Memlock).current.filter(|_| is_old)
+    getrlimit(Resource::Memlock).current.filter(|_| is_older_than(5, 11))
+}
+
+fn is_older_than(major: u8, minor: u8) -> bool {
+    KernelVersion::current().is_ok_and(|running| running < KernelVersion::new(major, minor, 0))
 }
 
 /// It takes CAP_SYS_RESOURCE. Most maps are small, so a failure is ignored.

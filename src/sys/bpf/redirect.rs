@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use aya::maps::{Array, MapData, PerCpuArray, XskMap};
 
 use super::delays::DelayRecorder;
-use super::{Buffers, Object, XdpProgram, failed};
+use super::{Buffers, Object, XdpProgram, failed, is_older_than};
 use crate::packet::abi::{Filter, Verdicts};
 use crate::sys::CallResult;
 use crate::sys::xsk::Socket;
@@ -35,7 +35,11 @@ impl Redirector {
     }
 
     pub fn set_filter(&mut self, filter: &Filter) -> CallResult<()> {
-        self.filter.set(0, filter, 0).map_err(failed("setting the filter"))
+        // Before Linux 6.6, xdp_do_redirect drops a frame with fragments that is meant for AF_XDP.
+        let takes_fragments = (!is_older_than(6, 6)).into();
+        self.filter
+            .set(0, Filter { takes_fragments, ..*filter }, 0)
+            .map_err(failed("setting the filter"))
     }
 
     /// The kernel takes a socket out of the map when it is closed.
@@ -46,13 +50,19 @@ impl Redirector {
     }
 
     pub fn verdicts(&self) -> CallResult<Verdicts> {
-        let per_cpu = self.verdicts.get(&0, 0).map_err(failed("reading the program's counters"))?;
-        let sum = |counter: fn(&Verdicts) -> u64| per_cpu.iter().map(counter).sum();
-        Ok(Verdicts {
-            taken: sum(|cpu| cpu.taken),
-            foreign: sum(|cpu| cpu.foreign),
-            unserved: sum(|cpu| cpu.unserved),
-            oversize: sum(|cpu| cpu.oversize),
-        })
+        total(&self.verdicts)
     }
+}
+
+/// The sum over all CPUs.
+pub(super) fn total(verdicts: &PerCpuArray<MapData, Verdicts>) -> CallResult<Verdicts> {
+    let per_cpu = verdicts.get(&0, 0).map_err(failed("reading the program's counters"))?;
+    let sum = |counter: fn(&Verdicts) -> u64| per_cpu.iter().map(counter).sum();
+    Ok(Verdicts {
+        taken: sum(|cpu| cpu.taken),
+        foreign: sum(|cpu| cpu.foreign),
+        unserved: sum(|cpu| cpu.unserved),
+        oversize: sum(|cpu| cpu.oversize),
+        bad_checksums: sum(|cpu| cpu.bad_checksums),
+    })
 }

@@ -30,7 +30,7 @@ use crate::worker::pool::{Task, WorkerContext, WorkerPool};
 use crate::worker::user_time::UserTime;
 use crate::workload::endpoint::{Endpoint, EndpointReport, Progress, not_started};
 use crate::workload::monitor::Monitor;
-use crate::workload::udp_stream::receiver::VIA_STACK;
+use crate::workload::rx_drops::{CORRUPT, DropBaseline, VIA_STACK};
 
 pub struct RrSpec {
     /// A reflector answers along this path, whatever address a request claims to come from.
@@ -108,7 +108,7 @@ pub struct RrEndpoint<L: RrLoop> {
 struct Running {
     monitor: Monitor,
     latency: Option<Recent>,
-    drops_before: RxDrops,
+    drops_before: DropBaseline,
 }
 
 impl<L: RrLoop> RrEndpoint<L> {
@@ -132,7 +132,7 @@ impl<L: RrLoop> RrEndpoint<L> {
             network,
             batch: io.batch,
             busy_poll: io.busy_poll,
-            verify_checksums: false,
+            verify_checksums: io.verifies_checksums(),
             send: Some(SendSpec {
                 flows: None,
                 path,
@@ -177,7 +177,7 @@ impl<L: RrLoop> Endpoint for RrEndpoint<L> {
         let job = L::new(&self.spec, stage)?;
         let mut monitor = Monitor::start(&self.network, slice::from_ref(&self.device), false)?;
         monitor.watch_mtu(&self.spec.path, self.spec.payload_len());
-        let drops_before = self.resources.rx_drops()?;
+        let drops_before = DropBaseline::take(&self.resources, &self.network)?;
         let latency = job.recent_latency();
         self.pool.start(vec![job])?;
         self.running = Some(Running { monitor, latency, drops_before });
@@ -202,7 +202,8 @@ impl<L: RrLoop> Endpoint for RrEndpoint<L> {
         let mut report = self.opened.clone();
         report.cpu = Some(monitor.cpu_accounting(self.pool.usage()));
         interrupts::record_driver_cpus(&mut report.end, &self.device, true);
-        let RxDrops { via_stack, overrun, .. } = self.resources.rx_drops()? - drops_before;
+        let RxDrops { via_stack, overrun, bad_checksums, .. } =
+            drops_before.rise(&self.resources)?;
         if overrun > 0 {
             let message = format!(
                 "{} packets arrived and were dropped, because the worker was too slow; ask for less",
@@ -212,6 +213,9 @@ impl<L: RrLoop> Endpoint for RrEndpoint<L> {
         }
         if via_stack > 0 {
             report.note(NoteCode::ViaStack, format!("{} {VIA_STACK}", grouped(via_stack)));
+        }
+        if bad_checksums > 0 {
+            report.note(NoteCode::BadChecksum, format!("{} {CORRUPT}", grouped(bad_checksums)));
         }
         if let Some(failure) = monitor.failure() {
             report.fail(failure);

@@ -27,6 +27,7 @@ use crate::worker::counters::Counts;
 use crate::workload::cpu::CpuAccounting;
 use crate::workload::endpoint::{Drops, Endpoint, EndpointReport, Progress, Stopped, not_started};
 use crate::workload::monitor::Monitor;
+use crate::workload::rx_drops::{CORRUPT, DropBaseline, VIA_STACK};
 
 /// The most streams that a worker tracks when it counts every run that arrives.
 const ANY_RUN_STREAMS: usize = 65_536;
@@ -72,7 +73,7 @@ struct Running {
     monitor: Monitor,
     in_kernel: Option<InKernel>,
     nic_counters: CounterBaseline,
-    drops_before: RxDrops,
+    drops_before: DropBaseline,
     /// One per worker.
     subscriptions: Vec<Arc<SubscriptionState>>,
     returned: mpsc::Receiver<Box<Subscription>>,
@@ -157,11 +158,7 @@ impl UdpReceiver {
                 "packets were too long for an AF_XDP buffer, and went to the stack; receive with mmsg",
             ),
             (drops.via_stack, NoteCode::ViaStack, VIA_STACK),
-            (
-                drops.bad_checksums,
-                NoteCode::BadChecksum,
-                "packets had a wrong checksum, and count as lost",
-            ),
+            (drops.bad_checksums, NoteCode::BadChecksum, CORRUPT),
             (
                 totals.outside_window,
                 NoteCode::OutsideWindow,
@@ -190,10 +187,6 @@ impl UdpReceiver {
         }
     }
 }
-
-/// Follows a number of packets in a `via-stack` note.
-pub const VIA_STACK: &str = "packets were counted from a UDP socket, at the stack's cost: they got \
-    past the XDP program, as on another interface or in fragments";
 
 impl Endpoint for UdpReceiver {
     fn opened(&self) -> &EndpointReport {
@@ -233,7 +226,7 @@ impl Endpoint for UdpReceiver {
             monitor,
             in_kernel,
             nic_counters: CounterBaseline::take(&self.network, &pool.nics),
-            drops_before: pool.resources.rx_drops()?,
+            drops_before: DropBaseline::take(&pool.resources, &self.network)?,
             pool: pool.clone(),
             exclusive_number: pool.begin_count(),
             start_ns,
@@ -247,7 +240,8 @@ impl Endpoint for UdpReceiver {
 
     fn progress(&mut self) -> Result<Progress> {
         let running = self.running.as_mut().ok_or_else(not_started)?;
-        let drops = running.drops()?;
+        let drops =
+            running.with_foreign(running.drops_before.rise_so_far(&running.pool.resources)?);
         // The drops end the sender's wait for late packets, so they must be this test's own.
         let dropped = if running.is_exclusive() { drops.overrun } else { 0 };
         let mut counts = Counts { dropped, foreign: drops.foreign, ..running.counts() };
@@ -288,7 +282,7 @@ impl Endpoint for UdpReceiver {
             kernel_workers,
             longest_stall_ns,
             first_stall_ns,
-            drops,
+            mut drops,
             cpu,
             failure,
         } = running.collect()?;
@@ -296,7 +290,14 @@ impl Endpoint for UdpReceiver {
         let pool = &self.spec.pool;
 
         let lost = sent.map_or(totals.lost, |sent| sent.saturating_sub(totals.packets));
-        let unexplained = lost.saturating_sub(drops.overrun + drops.lost_to_stack());
+        if sent.is_some() {
+            // The stack counts the wrong checksums of the host's other traffic too.
+            let others = if running.is_exclusive() { drops.overrun } else { 0 };
+            drops.bad_checksums = drops.bad_checksums.min(lost.saturating_sub(others));
+        }
+        let unexplained = lost.saturating_sub(drops.overrun + drops.bad_checksums);
+        let program = drops.lost_to_stack().min(sent.map_or(u64::MAX, |_| unexplained));
+        let unexplained = unexplained.saturating_sub(program);
         let timeout = if sent.is_some() { Duration::MAX } else { SHORT_COUNTER_WAIT };
         let rise = running.nic_counters.settled_rise(&self.network, unexplained, timeout);
 
@@ -304,7 +305,7 @@ impl Endpoint for UdpReceiver {
         report.drops = Drops {
             // A NIC's counters include the host's other traffic, and some repeat the ring's drops.
             nic: rise.receive_drops.min(sent.map_or(u64::MAX, |_| unexplained)),
-            program: drops.lost_to_stack(),
+            program,
             socket: drops.socket_overrun,
         };
         report.end.counters = rise.errors.0;
@@ -364,10 +365,9 @@ impl Running {
         self.subscriptions.iter().map(|it| it.counts.load()).sum()
     }
 
-    /// What has reached the port and no tally, by the kernel's counters and the workers'.
-    fn drops(&self) -> Result<RxDrops> {
-        let drops = self.pool.resources.rx_drops()? - self.drops_before;
-        Ok(RxDrops { foreign: drops.foreign + self.counts().foreign, ..drops })
+    /// Adds what the workers found to be foreign to what the kernel did.
+    fn with_foreign(&self, drops: RxDrops) -> RxDrops {
+        RxDrops { foreign: drops.foreign + self.counts().foreign, ..drops }
     }
 
     fn cancel(&self) {
@@ -417,7 +417,7 @@ impl Running {
             cpu,
             totals: settlement::settle(tallies, self.start_ns),
             kernel_workers: kernel.as_deref().map(in_kernel::workers),
-            drops: self.drops()?,
+            drops: self.with_foreign(self.drops_before.rise(&self.pool.resources)?),
             failure: self.monitor.failure().or(fault),
         })
     }

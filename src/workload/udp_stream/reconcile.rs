@@ -29,7 +29,7 @@ pub fn reconcile(
         if let Some(ledger) = &result.ledger {
             blame_path(stage, sender, ledger);
         }
-    } else if receiver.end.packets == Some(0) {
+    } else if receiver.end.packets == Some(0) && receiver.end.bad_checksums.is_none() {
         let message =
             "no test packet arrived; check the sender's --to and --port, and the firewalls";
         result.notes.push(Note::new(NoteCode::NothingReceived, message));
@@ -50,7 +50,7 @@ pub fn match_counts(sender: &End, receiver: &mut End) -> Option<Note> {
     let seconds = receiver.seconds.unwrap_or(0.0);
     let delay = seconds * (1.0 - 1.0 / received.max(1) as f64) - sending_seconds;
     receiver.set_seconds(seconds.min(sending_seconds + 2.0 * delay).max(sending_seconds));
-    if received == 0 && sent > 0 {
+    if received == 0 && sent > 0 && receiver.bad_checksums.is_none() {
         let message = "no packet arrived; check the firewalls on the way, for this UDP port";
         Some(Note::new(NoteCode::NothingReceived, message))
     } else if received > sent {
@@ -67,8 +67,11 @@ fn discount_other_traffic(sender: &mut EndpointReport, receiver: &End) {
     let end = &mut sender.end;
     let (Some(sent), Some(received)) = (end.packets, receiver.packets) else { return };
     let overrun = receiver.dropped.filter(|_| receiver.shared.is_empty()).unwrap_or(0);
-    let others =
-        sent.saturating_sub(received).saturating_sub(overrun).min(sender.uncertain_packets);
+    let others = sent
+        .saturating_sub(received)
+        .saturating_sub(overrun)
+        .saturating_sub(receiver.bad_checksums.unwrap_or(0))
+        .min(sender.uncertain_packets);
     if others == 0 {
         return;
     }
@@ -126,9 +129,12 @@ fn ledger(sender: &EndpointReport, receiver: &EndpointReport) -> Option<Ledger> 
     let sender_queue = sender.end.dropped?;
     let mut overrun = receiver.end.dropped?;
     let mut receiver_program = receiver.drops.program;
+    let corrupt = receiver.end.bad_checksums.unwrap_or(0);
+    let is_verified =
+        receiver.end.setup.as_ref().is_some_and(|setup| setup.verifies_checksums == Some(true));
     if !receiver.end.shared.is_empty() {
         // Drops beyond this test's loss were another's.
-        let lost = receiver.end.lost?;
+        let lost = receiver.end.lost?.saturating_sub(corrupt);
         overrun = overrun.min(lost);
         receiver_program = receiver_program.min(lost - overrun);
     }
@@ -138,6 +144,7 @@ fn ledger(sender: &EndpointReport, receiver: &EndpointReport) -> Option<Ledger> 
         received: receiver.end.packets?,
         sender_queue,
         sender_nic: sender.drops.nic,
+        corrupt: (is_verified || corrupt > 0).then_some(corrupt),
         receiver_nic: receiver.drops.nic,
         receiver_program,
         receiver_ring: overrun - receiver_socket,

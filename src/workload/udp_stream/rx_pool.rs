@@ -71,7 +71,7 @@ impl RxPool {
             network,
             batch: io.batch,
             busy_poll: io.busy_poll,
-            verify_checksums: io.verify_checksums,
+            verify_checksums: io.verifies_checksums(),
             send: None,
             receive: Some(receive),
             adopted: sockets.as_ref(),

@@ -24,12 +24,14 @@ pub enum Fate {
     Foreign,
     Unserved,
     Oversize,
+    /// Passed to the stack for a wrong checksum.
+    Corrupt,
     /// Passed to the stack, and not counted.
     Ignored,
 }
 
 pub fn stamped() -> Vec<u8> {
-    over_ipv4(&udp(PORTS[0], &stamp(MARKER, STAMP_LEN)))
+    of_length(STAMP_LEN)
 }
 
 /// Those that must be ignored carry a stamp for our port wherever a careless parser would look.
@@ -89,6 +91,94 @@ pub fn unmarked_table() -> Vec<(&'static str, Vec<u8>, Fate)> {
     ]
 }
 
+/// Sound frames of each length that is summed differently, and each with one bit changed.
+pub fn checksum_table() -> Vec<(String, Vec<u8>, Fate)> {
+    let mut table = Vec::new();
+    for (version, ether_type, udp_at) in [(4, IPV4, 34), (6, IPV6, 54)] {
+        let frame_of = |payload: &[u8]| {
+            let datagram = udp(PORTS[0], payload);
+            let packet =
+                if version == 4 { ipv4(UDP, 0, &[], &datagram) } else { ipv6(UDP, &datagram) };
+            // Padding is no part of the sum.
+            [ethernet(ether_type, &packet), vec![0xEE; 5]].concat()
+        };
+        let mut add =
+            |name: String, frame, fate| table.push((format!("IPv{version}, {name}"), frame, fate));
+        let changed = |mut frame: Vec<u8>, at: usize| {
+            frame[at] ^= 0x10;
+            frame
+        };
+        for len in (STAMP_LEN..160).chain([900]) {
+            let mut noise = stamp(MARKER, len);
+            (2..len).for_each(|at| noise[at] = (at * 37 + len) as u8);
+            for frame in [frame_of(&noise), frame_of(&stamp(MARKER, len))] {
+                add(format!("{len} bytes"), frame.clone(), Fate::Redirected);
+                add(
+                    format!("{len} bytes, the last wrong"),
+                    changed(frame, udp_at + 7 + len),
+                    Fate::Corrupt,
+                );
+            }
+        }
+        let sound = frame_of(&stamp(MARKER, 159));
+        // The addresses, the source port, the checksum, and the payload behind the marker.
+        let addresses_at = if version == 4 { 26 } else { 22 };
+        let covered =
+            (addresses_at..udp_at + 2).chain([udp_at + 6]).chain(udp_at + 10..udp_at + 8 + 159);
+        for at in covered {
+            add(format!("byte {at} wrong"), changed(sound.clone(), at), Fate::Corrupt);
+        }
+        let ttl_fate = if version == 4 { Fate::Corrupt } else { Fate::Redirected };
+        add(
+            "another TTL".into(),
+            changed(sound.clone(), if version == 4 { 22 } else { 21 }),
+            ttl_fate,
+        );
+
+        let with_field = |field: u16| {
+            let mut frame = sound.clone();
+            frame[udp_at + 6..][..2].copy_from_slice(&field.to_be_bytes());
+            frame
+        };
+        add(
+            "no checksum".into(),
+            with_field(0),
+            if version == 4 { Fate::Redirected } else { Fate::Corrupt },
+        );
+        let unfinished = with_field(sum(&[&sound[addresses_at..udp_at], &[0, UDP, 0, 8 + 159]]));
+        add("an unfinished checksum".into(), unfinished.clone(), Fate::Redirected);
+        add(
+            "a changed payload whose checksum looks unfinished".into(),
+            changed(unfinished, udp_at + 50),
+            Fate::Corrupt,
+        );
+    }
+    table
+}
+
+/// A sound frame with a payload of `len` bytes.
+pub fn of_length(len: usize) -> Vec<u8> {
+    over_ipv4(&udp(PORTS[0], &stamp(MARKER, len)))
+}
+
+/// The one's-complement sum of RFC 1071. Only the last part may have an odd length.
+fn sum(parts: &[&[u8]]) -> u16 {
+    let bytes = parts.concat();
+    let words =
+        bytes.chunks(2).map(|pair| u16::from_be_bytes([pair[0], *pair.get(1).unwrap_or(&0)]));
+    words.fold(0, |sum, word| {
+        let (sum, carry) = sum.overflowing_add(word);
+        sum + u16::from(carry)
+    })
+}
+
+/// `datagram` with its checksum, between these addresses.
+fn sealed(addresses: &[u8], datagram: &[u8]) -> Vec<u8> {
+    let checksum = !sum(&[addresses, &[0, UDP], &datagram[4..6], datagram]);
+    let checksum = if checksum == 0 { u16::MAX } else { checksum };
+    [&datagram[..6], &checksum.to_be_bytes(), &datagram[8..]].concat()
+}
+
 fn stamp(marker: u16, len: usize) -> Vec<u8> {
     [&marker.to_be_bytes(), &vec![0; len - 2][..]].concat()
 }
@@ -104,12 +194,17 @@ fn ipv4(protocol: u8, fragment: u16, options: &[u8], payload: &[u8]) -> Vec<u8> 
         (0x40 | (header_len / 4), header_len + payload.len() as u16);
     let fields = [version_and_words << 8, total_len, 0, fragment].map(u16::to_be_bytes);
     let addresses = [198, 18, 0, 1, 198, 19, 0, 1];
-    [fields.as_flattened(), &[64, protocol, 0, 0], &addresses, options, payload].concat()
+    let checksum = !sum(&[fields.as_flattened(), &[64, protocol], &addresses, options]);
+    let rest =
+        [&checksum.to_be_bytes(), &addresses[..], options, &sealed(&addresses, payload)].concat();
+    [fields.as_flattened(), &[64, protocol], &rest].concat()
 }
 
 fn ipv6(next_header: u8, payload: &[u8]) -> Vec<u8> {
     let payload_len = (payload.len() as u16).to_be_bytes();
-    [&[0x60, 0, 0, 0], &payload_len[..], &[next_header, 64], &[0xFD; 32], payload].concat()
+    let addresses = [0xFD; 32];
+    let payload = sealed(&addresses, payload);
+    [&[0x60, 0, 0, 0], &payload_len[..], &[next_header, 64], &addresses, &payload].concat()
 }
 
 fn tag(ether_type: u16, payload: &[u8]) -> Vec<u8> {
