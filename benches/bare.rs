@@ -14,7 +14,7 @@ use crate::bed::{FAR, FAR_MAC, NEAR};
 pub fn xdp() -> Result<()> {
     const FRAMES: usize = 256;
     const STRIDE: usize = 64;
-    let link = Network::current()?.device_named("eth0")?.link;
+    let link = Network::current(&Default::default())?.device_named("eth0")?.link;
     let tx = Some(TxConfig { bytes: FRAMES * STRIDE, ring_size: FRAMES as u32 });
     let config = Config {
         device: link.index,

@@ -7,6 +7,8 @@
 #[doc(hidden)]
 pub mod boot;
 #[doc(hidden)]
+pub mod cancel;
+#[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
 pub mod control;
@@ -27,11 +29,13 @@ pub mod measure;
 pub mod packet;
 #[doc(hidden)]
 pub mod plan;
+mod procedure;
 #[doc(hidden)]
 pub mod record;
 #[doc(hidden)]
 pub mod report;
 mod runner;
+mod setup;
 #[doc(hidden)]
 pub mod sys;
 mod worker;

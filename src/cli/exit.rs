@@ -27,5 +27,5 @@ pub fn failure(is_usage: bool) -> ExitCode {
 
 /// The status for a command that a signal has cut short, if one has come.
 pub fn interrupted() -> Option<ExitCode> {
-    signal::received().map(|signal| ExitCode::from(128 + signal as u8))
+    signal::CANCEL.signal().map(|signal| ExitCode::from(128 + signal as u8))
 }

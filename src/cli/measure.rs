@@ -14,10 +14,10 @@ use super::output::print;
 use super::output::result_file::{self, ResultFile};
 use crate::error::{Context, Error, Result};
 use crate::experiment::repeats::{self, ExperimentOptions, Outcome, Unavailable};
-use crate::experiment::state::Host;
-use crate::plan::TestPlan;
+use crate::plan::{Procedure, TestPlan};
 use crate::record::{Document, Status};
 use crate::report::{cases, comparison, comparison_text, cost, limits, terminal};
+use crate::setup::Host;
 use crate::sys::perf::Sampling;
 use crate::sys::signal;
 
@@ -65,8 +65,9 @@ impl Measurement {
         let is_one_test =
             plans.len() == 1 && self.options.repeats == 1 && self.options.variants.is_empty();
         let Style { detail, verbosity, wants_intervals, .. } = self.style;
-        let has_summaries =
-            plans.iter().all(|plan| plan.sought.is_none() && plan.rfc2544.is_none());
+        let has_summaries = plans
+            .iter()
+            .all(|plan| matches!(plan.procedure, Procedure::Single | Procedure::Search(_)));
         self.style.detail = match detail {
             _ if has_summaries
                 && (is_one_test || wants_intervals || verbosity == Verbosity::Verbose) =>

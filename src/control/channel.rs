@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 use socket2::SockRef;
 
 use super::wire::{IDLE_TIMEOUT, LONG_IDLE_TIMEOUT};
+use crate::cancel::Cancel;
 use crate::error::{Context, Error, Result};
-use crate::sys::signal;
 use crate::sys::socket::TCP_RTO_MAX_MS;
 
 /// How long a read blocks before signals are checked.
@@ -105,7 +105,7 @@ impl Channel {
 
     /// Says that no more will come, and waits for the other side to close too. Closing with unread
     /// input would reset the connection, and lose our last message.
-    pub fn close(&mut self, timeout: Duration) {
+    pub fn close(&mut self, timeout: Duration, cancel: &Cancel) {
         let started = Instant::now();
         let _ = self
             .stream
@@ -114,8 +114,7 @@ impl Channel {
         while started.elapsed() < timeout {
             match self.stream.read(&mut [0; 8192]) {
                 Ok(1..) => {}
-                Err(error)
-                    if error.kind() == ErrorKind::WouldBlock && signal::received().is_none() => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock && !cancel.is_requested() => {}
                 Ok(0) | Err(_) => return,
             }
         }

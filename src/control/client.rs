@@ -15,13 +15,13 @@ use super::wire::{
     HANDSHAKE_TIMEOUT, IDLE_TIMEOUT, LONG_IDLE_TIMEOUT, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Reply,
     Request, SenderQuery, VERSION,
 };
+use crate::cancel::Cancel;
 use crate::error::{Context, Error, Result};
 use crate::host::network::{LINK_RESET, Network};
 use crate::host::path::Path;
 use crate::plan::Stage;
 use crate::record::System;
 use crate::sys::ingress::IngressTap;
-use crate::sys::signal;
 use crate::worker::counters::Counts;
 use crate::workload::endpoint::{Endpoint, EndpointReport, Progress};
 
@@ -41,9 +41,9 @@ pub struct Client {
     pub local: SocketAddr,
     /// The interface on which the server's packets arrive, where there is a choice.
     pub ingress: Option<u32>,
-    /// How many workers the server would send with. An older server does not say.
+    /// How many workers the server would send with.
     pub sender_workers: Option<u32>,
-    /// The server's limits, which an older server does not say either.
+    /// The server's limits.
     pub max_pps: Option<f64>,
     pub max_time: Option<Duration>,
     token: u32,
@@ -62,6 +62,7 @@ pub struct ConnectOptions {
 
 struct Connection {
     channel: Channel,
+    cancel: Cancel,
     server: SocketAddr,
     round_trip: Duration,
     /// When the request was sent whose reply has not come.
@@ -87,12 +88,13 @@ impl Client {
     ) -> Result<Self> {
         let retry_time = if options.has_answered { LINK_RESET } else { Duration::ZERO };
         let server = path.destination;
-        let (stream, round_trip) = dial(path, Some(CONTROL_MSS), retry_time)?;
+        let (stream, round_trip) = dial(path, Some(CONTROL_MSS), retry_time, &network.cancel)?;
         let tap = network.tap_ingress(&stream);
         let local = stream.local_addr().context("getsockname")?;
         let channel = Channel::new(stream, MAX_REPLY_BYTES)?;
         let mut connection = Connection {
             channel,
+            cancel: network.cancel.clone(),
             server,
             round_trip: round_trip.min(Duration::from_millis(500)),
             asked: None,
@@ -109,12 +111,15 @@ impl Client {
             return Err(Error::new(format!("{server} does not greet as xdpbench serve does"))
                 .remedy("check the port, and what listens on it"));
         };
+        let too_old = || {
+            Error::new(format!(
+                "the server at {server} runs xdpbench {version}, of a build that is too old"
+            ))
+            .remedy("upgrade xdpbench on the server")
+        };
         // A later server names its own version, and still speaks ours.
         if protocol < VERSION {
-            return Err(Error::new(format!(
-                "{server} runs xdpbench {version}, with control protocol version {protocol}"
-            ))
-            .remedy("update it"));
+            return Err(too_old());
         }
         let proof = challenge.map(|challenge| {
             secret.map(|secret| secret.prove(&challenge)).ok_or_else(|| {
@@ -130,7 +135,8 @@ impl Client {
             may_pause: (!path.device.link.is_virtual()).then_some(true),
             sender: options.sender,
         })? {
-            Reply::Welcome { token, sender_workers, max_pps, max_seconds } => {
+            Reply::Welcome { max_seconds: None, .. } => Err(too_old()),
+            Reply::Welcome { token, sender_workers, max_pps, max_seconds: Some(max_seconds) } => {
                 let ingress = tap.and_then(IngressTap::device);
                 Ok(Self {
                     connection: Rc::new(RefCell::new(connection)),
@@ -138,7 +144,7 @@ impl Client {
                     ingress,
                     sender_workers,
                     max_pps: max_pps.filter(|&pps| pps > 0.0),
-                    max_time: max_seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()),
+                    max_time: Duration::try_from_secs_f64(max_seconds).ok(),
                     token,
                 })
             }
@@ -179,13 +185,14 @@ impl Client {
 
     /// Opens one more data connection for this session's TCP test.
     pub fn attach(&self, path: &Path) -> Result<TcpStream> {
-        let (stream, _) = dial(path, None, Duration::ZERO)?;
+        let cancel = &self.connection.borrow().cancel;
+        let (stream, _) = dial(path, None, Duration::ZERO, cancel)?;
         let mut channel = Channel::new(stream, MAX_REQUEST_BYTES)?;
         channel.send(&Request::Attach { token: self.token })?;
         let server = path.destination;
         let deadline = Instant::now() + HANDSHAKE_TIMEOUT;
         loop {
-            match channel.receive(deadline, || signal::received().is_some())? {
+            match channel.receive(deadline, || cancel.is_requested())? {
                 Some(Reply::Greeting { .. }) if Instant::now() < deadline => {}
                 Some(Reply::Attached) => return channel.data_stream(),
                 Some(Reply::Refused { cause, remedy }) => {
@@ -203,7 +210,12 @@ fn refusal(server: SocketAddr, cause: &str, remedy: Option<String>) -> Error {
 
 /// Tries again for `retry_time` while the server cannot be reached. Also returns the handshake's
 /// time.
-fn dial(path: &Path, mss: Option<u32>, retry_time: Duration) -> Result<(TcpStream, Duration)> {
+fn dial(
+    path: &Path,
+    mss: Option<u32>,
+    retry_time: Duration,
+    cancel: &Cancel,
+) -> Result<(TcpStream, Duration)> {
     let server = path.destination;
     let attempt = || -> std::io::Result<_> {
         let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
@@ -224,7 +236,7 @@ fn dial(path: &Path, mss: Option<u32>, retry_time: Duration) -> Result<(TcpStrea
             Err(error)
                 if error.kind() != ErrorKind::ConnectionRefused
                     && started.elapsed() < retry_time
-                    && signal::received().is_none() =>
+                    && !cancel.is_requested() =>
             {
                 std::thread::sleep(Duration::from_millis(100));
             }
@@ -285,7 +297,7 @@ impl Connection {
             if let Some(reply) = self.receive(Instant::now() + MAX_SAMPLE_DELAY)? {
                 return Ok(reply);
             }
-            if signal::received().is_some()
+            if self.cancel.is_requested()
                 && signalled.get_or_insert_with(Instant::now).elapsed() > GRACE
             {
                 return Err(self.lost(&Error::new("it did not answer before the interrupt")));
@@ -338,8 +350,8 @@ impl Connection {
 impl Drop for Connection {
     /// The server closes once it has cleaned up, so the next test finds it free and its link up.
     fn drop(&mut self) {
-        if self.failure.is_none() && signal::received().is_none() {
-            self.channel.close(if self.may_reset { LINK_RESET } else { GRACE });
+        if self.failure.is_none() && !self.cancel.is_requested() {
+            self.channel.close(if self.may_reset { LINK_RESET } else { GRACE }, &self.cancel);
         }
     }
 }

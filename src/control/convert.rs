@@ -6,7 +6,7 @@ use crate::engine::Engine;
 use crate::error::Error;
 use crate::host::cpu_time::{CpuTime, NapiThread};
 use crate::plan::{IoConfig, Limit, Payload, Stage, StageKind, TcpKind, TcpPlan, Tuning, Workers};
-use crate::record::NoteCode;
+use crate::record::{Note, NoteCode};
 use crate::worker::counters::Counts;
 use crate::worker::meter::Usage;
 use crate::workload::cpu::CpuAccounting;
@@ -105,7 +105,7 @@ impl From<Stage> for wire::Stage {
     fn from(stage: Stage) -> Self {
         Self {
             run: stage.run,
-            is_warmup: stage.kind == StageKind::Warmup,
+            is_warmup: Some(stage.kind == StageKind::Warmup),
             pps: stage.rate,
             burst: stage.burst,
             seconds: stage.limit.time,
@@ -117,7 +117,11 @@ impl From<Stage> for wire::Stage {
 impl From<wire::Stage> for Stage {
     fn from(stage: wire::Stage) -> Self {
         Self {
-            kind: if stage.is_warmup { StageKind::Warmup } else { StageKind::Measure },
+            kind: if stage.is_warmup == Some(true) {
+                StageKind::Warmup
+            } else {
+                StageKind::Measure
+            },
             run: stage.run,
             rate: stage.pps,
             burst: stage.burst,
@@ -156,13 +160,13 @@ impl From<EndpointReport> for wire::EndpointReport {
     fn from(report: EndpointReport) -> Self {
         Self {
             end: report.end,
-            notes: report.notes,
-            has_failed: report.has_failed,
+            has_failed: report.failure.is_some(),
+            notes: report.notes.into_iter().chain(report.failure).collect(),
             runs_in_interrupts: report.runs_in_interrupts,
             nic_drops: report.drops.nic,
             unserved: report.drops.program,
-            socket_drops: Some(report.drops.socket),
-            uncertain_packets: Some(report.uncertain_packets),
+            socket_drops: report.drops.socket,
+            uncertain_packets: report.uncertain_packets,
             latency: report.latency,
             metric: report.metric,
             spent: optional(report.cpu),
@@ -173,22 +177,23 @@ impl From<EndpointReport> for wire::EndpointReport {
 
 impl From<wire::EndpointReport> for EndpointReport {
     fn from(mut report: wire::EndpointReport) -> Self {
-        // A receiver of the first release has either rings or sockets, and all drops are theirs.
-        let has_rings = report.end.setup.as_ref().is_some_and(|setup| setup.bind_mode.is_some());
-        let socket_drops = report.socket_drops.or(report.end.dropped.filter(|_| !has_rings));
-        // It also says when it joined a stream late, which the sender's count makes irrelevant.
-        report.notes.retain(|note| note.code != NoteCode::JoinedLate);
+        let failure =
+            report.has_failed.then(|| match report.notes.iter().position(Note::is_failure) {
+                Some(place) => report.notes.remove(place),
+                None => Note::new(NoteCode::EndLost, "the server's end failed"),
+            });
         Self {
+            engine: report.end.engine.as_ref().and_then(|name| name.parse().ok()),
             end: report.end,
             notes: report.notes,
-            has_failed: report.has_failed,
+            failure,
             runs_in_interrupts: report.runs_in_interrupts,
             drops: Drops {
                 nic: report.nic_drops,
                 program: report.unserved,
-                socket: socket_drops.unwrap_or(0),
+                socket: report.socket_drops,
             },
-            uncertain_packets: report.uncertain_packets.unwrap_or(0),
+            uncertain_packets: report.uncertain_packets,
             latency: report.latency,
             latency_resolution_ns: None,
             metric: report.metric,
@@ -206,7 +211,7 @@ impl From<Error> for wire::Reply {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, from_value, json, to_value};
+    use serde_json::{Value, from_value, to_value};
 
     use super::*;
 
@@ -224,20 +229,9 @@ mod tests {
         for line in finished {
             let sent: wire::EndpointReport = from_value(line["outcome"].clone()).unwrap();
             let again = wire::EndpointReport::from(EndpointReport::from(sent.clone()));
-            let again =
-                wire::EndpointReport { socket_drops: None, uncertain_packets: None, ..again };
             assert_eq!(to_value(again).unwrap(), to_value(sent).unwrap());
             count += 1;
         }
         assert!(count >= 7, "{count} reports");
-    }
-
-    #[test]
-    fn an_older_receivers_drops_are_its_sockets_unless_it_has_rings() {
-        let socket_drops = |setup| {
-            let report = json!({ "end": { "dropped": 5, "setup": setup } });
-            EndpointReport::from(from_value::<wire::EndpointReport>(report).unwrap()).drops.socket
-        };
-        assert_eq!([json!({}), json!({ "bind_mode": "copy" })].map(socket_drops), [5, 0]);
     }
 }

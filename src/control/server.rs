@@ -55,7 +55,7 @@ impl Server<'_> {
         if let Err(error) = &outcome
             && channel.send(&Reply::from(error.clone())).is_ok()
         {
-            channel.close(REFUSAL_LINGER);
+            channel.close(REFUSAL_LINGER, &self.config.network.cancel);
         }
         outcome
     }

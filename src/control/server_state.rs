@@ -11,7 +11,6 @@ use crate::engine::Engine;
 use crate::host::attachments::KeepAttached;
 use crate::host::network::Network;
 use crate::plan::Workers;
-use crate::sys::signal;
 
 /// How long XDP programs stay attached for a client that has announced another test.
 const LINGER: Duration = Duration::from_secs(10);
@@ -43,7 +42,7 @@ pub(super) struct ServerState {
 
 impl ServerConfig {
     pub(super) fn is_closing(&self) -> bool {
-        signal::received().is_some()
+        self.network.cancel.is_requested()
             || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
     }
 }

@@ -55,7 +55,7 @@ pub enum Request {
         means: IoConfig,
         streams: u32,
         longest: usize,
-        /// Count what the server's kernel drops, by reason. An older server ignores it.
+        /// Count what the server's kernel drops, by reason.
         drop_reasons: Option<bool>,
     },
     /// One stream to each located port.
@@ -190,9 +190,8 @@ pub enum Payload {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stage {
     pub run: u32,
-    /// The packets are stamped as warm-up. A counter of the first release ignores them.
-    #[serde(default)]
-    pub is_warmup: bool,
+    /// The packets are stamped as warm-up. A client that leaves it out is refused.
+    pub is_warmup: Option<bool>,
     pub pps: Option<f64>,
     pub burst: u32,
     #[serde_as(as = "Option<DurationSecondsWithFrac<f64>>")]
@@ -256,11 +255,10 @@ pub struct EndpointReport {
     pub nic_drops: u64,
     /// Passed to the stack by the XDP program, and not received from there.
     pub unserved: u64,
-    /// The part of a receiver's `dropped` that UDP sockets dropped. The first release leaves it
-    /// out.
-    pub socket_drops: Option<u64>,
+    /// The part of a receiver's `dropped` that UDP sockets dropped.
+    pub socket_drops: u64,
     /// How many of a sender's `packets` may have been the host's other traffic.
-    pub uncertain_packets: Option<u64>,
+    pub uncertain_packets: u64,
     pub latency: Option<Latency>,
     pub metric: Option<Metric>,
     pub spent: Option<CpuAccounting>,

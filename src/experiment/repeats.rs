@@ -5,22 +5,21 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::fastest::Choice;
-use super::state::{Experiment, Host};
+use super::live::LiveTrials;
 use super::variants::Variants;
-use super::{diagnosis, flows, limits, rfc2544, search, sweep};
 use crate::error::{Error, Result};
+use crate::measure::limits;
 use crate::plan::{Direction, TestPlan};
+use crate::procedure::limits::FoundLimits;
+use crate::procedure::{Test, Trials, sweep};
 use crate::record::{Document, End, Note, NoteCode, Role, Run, Status};
 use crate::runner::{self, Event, Events, Position, RunOptions};
+use crate::setup::{Host, Testbed};
 use crate::sys::perf::Sampling;
-use crate::sys::signal;
 
 /// Setting up begins this long before `--start-at`, which is well within a server's idle timeout.
 const SET_UP_LEAD: Duration = Duration::from_secs(8);
 const START_TOLERANCE: Duration = Duration::from_millis(250);
-/// A link that goes down this early in a test may be resetting after the test before.
-const LATE_RESET_SECONDS: f64 = 2.0;
 
 pub struct ExperimentOptions {
     pub repeats: u32,
@@ -56,166 +55,99 @@ pub fn run<'a>(
     document: Document,
     events: &'a mut Events<'a>,
 ) -> Outcome {
+    let cancel = host.network.cancel.clone();
     if let Some(moment) = options.start_at {
-        runner::sleep_until(moment - SET_UP_LEAD);
+        runner::sleep_until(moment - SET_UP_LEAD, &cancel);
     }
-    let experiment = Experiment {
-        host,
+    let ExperimentOptions { interval, start_at, profile, sampling, .. } = *options;
+    let run_options =
+        RunOptions { interval, start_at, profile, sampling, cancel, ..RunOptions::default() };
+    let mut trials =
+        LiveTrials::new(Testbed::new(host, options.label.clone()), run_options, events);
+    let mut outcome = Outcome {
         document,
-        options: RunOptions {
-            interval: options.interval,
-            start_at: options.start_at,
-            profile: options.profile,
-            sampling: options.sampling,
-            ..RunOptions::default()
-        },
-        events,
-        label: options.label.clone(),
-        has_more: false,
-        peer_has_answered: false,
-        kept_programs: None,
+        unavailable: Vec::new(),
+        command_errors: Vec::new(),
+        was_cut_short: false,
     };
-    let mut rounds = Rounds { experiment, unavailable: Vec::new(), was_cut_short: false };
-    let switched = rounds.run(plans, options);
+    let switched = take_turns(plans, options, &mut trials, &mut outcome);
+    trials.testbed.kept_programs = None;
 
-    let Rounds { mut experiment, unavailable, was_cut_short } = rounds;
-    experiment.kept_programs = None;
+    let document = &mut outcome.document;
     if options.variants.is_empty() {
-        experiment.document.limits =
-            crate::measure::limits::summary(experiment.document.runs.iter());
+        document.limits = limits::summary(document.runs.iter());
     }
-    if let Some(plan) = options.sweep.as_ref().filter(|_| !was_cut_short) {
-        experiment.document.explanation = sweep::run(plan, &mut experiment);
+    if let Some(plan) = options.sweep.as_ref().filter(|_| !outcome.was_cut_short) {
+        document.explanation = sweep::run(plan, &mut trials);
+        trials.close();
     }
-    if let (Some(due), Some(plan)) = (options.start_at, plans.first()) {
-        note_late_start(&mut experiment, due + plan.warmup);
+    if let (Some(due), Some(plan), Some(first)) =
+        (start_at, plans.first(), document.runs.first_mut())
+    {
+        note_late_start(first, due + plan.warmup, trials.events);
     }
-    let command_errors =
-        [switched, options.variants.restore()].into_iter().filter_map(Result::err).collect();
-    Outcome { document: experiment.document, unavailable, command_errors, was_cut_short }
+    document.systems = std::mem::take(&mut trials.testbed.systems);
+    outcome
+        .command_errors
+        .extend(switched.err().into_iter().chain(options.variants.restore().err()));
+    outcome
 }
 
-struct Rounds<'a> {
-    experiment: Experiment<'a>,
-    unavailable: Vec<Unavailable>,
-    was_cut_short: bool,
-}
-
-impl Rounds<'_> {
-    /// An error is that of a variant's command. A test that fails is a result.
-    fn run(&mut self, plans: &[TestPlan], options: &ExperimentOptions) -> Result<()> {
-        let turns = options.variants.turns();
-        let round: Vec<_> = plans
-            .iter()
-            .flat_map(|plan| turns.iter().map(move |&variant| (plan, variant)))
-            .collect();
-        let mut is_available = vec![true; round.len()];
-        // Every repeat keeps the engines that the first has chosen.
-        let mut choices: Vec<_> = round.iter().map(|_| None).collect();
-        let total = round.len() * options.repeats as usize;
-        for done in 0..total {
-            let repeat = (done / round.len()) as u32;
-            let index = done % round.len();
-            let (plan, variant) = round[index];
-            // A variant's command runs even if its test is skipped, as the next command may rely on
-            // it.
-            if let Some(variant) = variant.filter(|_| signal::received().is_none()) {
-                // The command may change what an attached program forbids changing, such as the
-                // MTU.
-                self.experiment.kept_programs = None;
-                variant.switch_to()?;
-            }
-            if signal::received().is_some() && (done > 0 || variant.is_some()) {
-                self.was_cut_short = true;
-                break;
-            }
-            if !is_available[index] {
-                continue;
-            }
-
-            let experiment = &mut self.experiment;
-            (experiment.events)(Event::Beginning { done, total });
-            experiment.has_more = done + 1 < total && variant.is_none();
-            experiment.options.position = Position {
-                group: experiment.document.runs.last().map_or(0, |run| run.group + 1),
-                repeat,
-                variant: variant.map(|variant| variant.name.clone()),
-            };
-            let runs =
-                choose_and_measure(plan, &mut choices[index], experiment).unwrap_or_else(|error| {
-                    let run = without_figures(plan, &experiment.options.position, &error);
-                    if repeat == 0 {
-                        is_available[index] = false;
-                        self.unavailable.push(Unavailable { error, is_optional: plan.is_optional });
-                    }
-                    vec![run]
-                });
-            let systems = &experiment.document.systems;
-            (experiment.events)(Event::Finished { runs: &runs, systems, done: done + 1, total });
-            experiment.document.runs.extend(runs);
+/// An error is that of a variant's command. A test that fails is a result.
+fn take_turns(
+    plans: &[TestPlan],
+    options: &ExperimentOptions,
+    trials: &mut LiveTrials<'_>,
+    outcome: &mut Outcome,
+) -> Result<()> {
+    let variants = options.variants.turns();
+    let mut found = vec![FoundLimits::new(); variants.len()];
+    // A test that cannot be set up at first is left out of the later repeats.
+    let mut round = Vec::from_iter(
+        plans.iter().flat_map(|plan| variants.iter().map(|_| Some(Test::new(plan)))),
+    );
+    let total = round.len() * options.repeats as usize;
+    for done in 0..total {
+        let (repeat, index) = ((done / round.len()) as u32, done % round.len());
+        let variant = variants[index % variants.len()];
+        // A variant's command runs even if its test is skipped, as the next may rely on it.
+        if let Some(variant) = variant.filter(|_| !trials.is_cancelled()) {
+            // The command may change what an attached program forbids changing, such as the MTU.
+            trials.testbed.kept_programs = None;
+            variant.switch_to(&trials.options.cancel)?;
         }
-        Ok(())
-    }
-}
-
-fn choose_and_measure(
-    plan: &TestPlan,
-    choice: &mut Option<Choice>,
-    experiment: &mut Experiment<'_>,
-) -> Result<Vec<Run>> {
-    let choice = match choice {
-        Some(choice) => choice,
-        None => {
-            // The trials come before `--start-at`, and the test follows them at once.
-            let has_more = std::mem::replace(&mut experiment.has_more, true);
-            let start_at = experiment.options.start_at.take();
-            let made = Choice::make(plan, experiment);
-            experiment.has_more = has_more;
-            experiment.options.start_at = start_at;
-            choice.insert(made?)
+        if trials.is_cancelled() && (done > 0 || variant.is_some()) {
+            outcome.was_cut_short = true;
+            break;
         }
-    };
-    let mut runs = match &plan.sought {
-        Some(kind) => vec![limits::find(kind, &choice.plan, experiment)?],
-        None => measure_past_reset(&choice.plan, experiment)?,
-    };
-    choice.record(&mut runs);
-    Ok(runs)
-}
+        let Some(test) = &mut round[index] else { continue };
 
-/// Sets up, measures once and tears down. An error means that nothing was measured.
-fn measure(plan: &TestPlan, experiment: &mut Experiment<'_>) -> Result<Vec<Run>> {
-    diagnosis::measure(plan, experiment, |engines, experiment| {
-        let mut flows = flows::open(plan, engines, experiment)?;
-        match (plan.search, plan.rfc2544) {
-            (Some(search), Some(tests)) => {
-                Ok(vec![rfc2544::run(tests, search, &mut flows, experiment)?])
+        let last = outcome.document.runs.last();
+        trials.show(Event::Beginning { done, total });
+        trials.has_more = done + 1 < total && variant.is_none();
+        trials.options.position = Position {
+            group: last.map_or(0, |run| run.group + 1),
+            repeat,
+            variant: variant.map(|variant| variant.name.clone()),
+        };
+        let follows_another = last.is_some_and(|run| run.status != Status::Failed);
+        let (plan, runs) =
+            (test.plan, test.run(follows_another, &mut found[index % variants.len()], trials));
+        trials.close();
+        let runs = runs.unwrap_or_else(|error| {
+            let run = without_figures(plan, &trials.options.position, &error);
+            if repeat == 0 {
+                round[index] = None;
+                outcome.unavailable.push(Unavailable { error, is_optional: plan.is_optional });
             }
-            (Some(search), None) => Ok(vec![search::run(search, &mut flows, experiment)?]),
-            (None, _) => experiment.run(&mut flows),
-        }
-    })
-}
-
-/// Some drivers reset the link a moment after a test has closed its sockets. The test that this
-/// hits is repeated, once.
-fn measure_past_reset(plan: &TestPlan, experiment: &mut Experiment<'_>) -> Result<Vec<Run>> {
-    let runs = measure(plan, experiment)?;
-    let was_hit = |run: &Run| {
-        let seconds = run.sender.as_ref().and_then(|sender| sender.seconds);
-        run.has_note(NoteCode::LinkLost) && seconds.is_some_and(|it| it < LATE_RESET_SECONDS)
-    };
-    let follows_another =
-        experiment.document.runs.last().is_some_and(|it| it.status != Status::Failed);
-    if !follows_another || !runs.iter().any(was_hit) || signal::received().is_some() {
-        return Ok(runs);
+            vec![run]
+        });
+        outcome.was_cut_short |= runs.is_empty();
+        let systems = &trials.testbed.systems;
+        (trials.events)(Event::Finished { runs: &runs, systems, done: done + 1, total });
+        outcome.document.runs.extend(runs);
     }
-    let Ok(mut repeated) = measure(plan, experiment) else { return Ok(runs) };
-    for run in &mut repeated {
-        let message = "the link went down just after the test before, so this one was repeated";
-        run.notes.push(Note::new(NoteCode::LinkReset, message));
-    }
-    Ok(repeated)
+    Ok(())
 }
 
 /// The run of a plan that could not be set up. If the plan has worked before, that is a failure.
@@ -232,14 +164,13 @@ fn without_figures(plan: &TestPlan, position: &Position, error: &Error) -> Run {
     run
 }
 
-fn note_late_start(experiment: &mut Experiment<'_>, due: SystemTime) {
-    let Some(first) = experiment.document.runs.first_mut() else { return };
+fn note_late_start(first: &mut Run, due: SystemTime, events: &mut Events<'_>) {
     if let Some(late) = first.start_time().and_then(|started| started.duration_since(due).ok())
         && late > START_TOLERANCE
     {
         let message =
             format!("it started {:.1} s after --start-at; give a later time", late.as_secs_f64());
         first.notes.push(Note::new(NoteCode::StartedLate, message));
-        (experiment.events)(Event::Noted(first));
+        events(Event::Noted(first));
     }
 }

@@ -5,8 +5,6 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use super::limits;
-use super::state::Host;
 use crate::control::acceptor::Acceptor;
 use crate::control::access::AccessPolicy;
 use crate::control::secret::{Secret, hex, random_bytes};
@@ -18,8 +16,10 @@ use crate::host::path::{Path, PathOptions};
 use crate::host::topology::Topology;
 use crate::plan::{
     Cores, DEFAULT_PORT, Direction, IoConfig, LOCALHOST, Limit, LocalPath, Loopback, Payload, Peer,
-    Rate, Route, SearchPlan, TcpKind, TcpPlan, TestPlan, Tuning, Workers, Workload,
+    Procedure, Rate, Route, SearchPlan, TcpKind, TcpPlan, TestPlan, Tuning, Workers, Workload,
 };
+use crate::procedure::limits;
+use crate::setup::Host;
 
 const UDP_STREAMS: [u32; 3] = [5, 10, 20];
 /// It fits the smallest MTU of IPv6.
@@ -64,7 +64,7 @@ impl Suite {
         Ok(match part {
             Part::SmallPackets => self.small_packets()?,
             Part::Search => vec![TestPlan {
-                search: Some(SearchPlan { max_loss: 0.0, trials_per_rate: 3 }),
+                procedure: Procedure::Search(SearchPlan { max_loss: 0.0, trials_per_rate: 3 }),
                 limit: Limit::time(self.time / SEARCH_TRIAL_DIVISOR),
                 ..self.udp()
             }],

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::cancel::Cancel;
 use crate::error::{Context, Error, Result};
-use crate::sys::signal;
 
 /// How long an interrupted command gets to end by itself.
 const GRACE: Duration = Duration::from_millis(200);
@@ -38,11 +38,11 @@ impl FromStr for Variant {
 
 impl Variant {
     /// A signal ends the command, and that is no error.
-    pub(super) fn switch_to(&self) -> Result<()> {
+    pub(super) fn switch_to(&self, cancel: &Cancel) -> Result<()> {
         let what = format!("the command of --variant {}", self.name);
         let mut child = spawn(&self.command).context(&what)?;
-        match signal::wait_for(Duration::MAX, || child.try_wait()).context(&what)? {
-            Some(_) if signal::received().is_some() => Ok(()),
+        match cancel.wait_for(Duration::MAX, || child.try_wait()).context(&what)? {
+            Some(_) if cancel.is_requested() => Ok(()),
             Some(status) => check(&what, status),
             None => {
                 let _ = kill_process(Pid::from_child(&child), Signal::TERM);

@@ -6,7 +6,6 @@ use std::time::Duration;
 use super::device::Device;
 use super::drivers::Driver;
 use super::network::Network;
-use crate::sys::signal;
 
 /// Substrings of the names of drivers' error counters. The full names change between versions.
 const ERROR_WORDS: [&str; 15] = [
@@ -135,16 +134,23 @@ impl CounterBaseline {
     pub fn settled_rise(&self, network: &Network, missing: u64, max_wait: Duration) -> CounterRise {
         let lag = self.0.iter().map(|(device, _)| device.driver().drops_lag.value).max();
         if let Some(lag) = lag.filter(|lag| !lag.is_zero()) {
-            await_refresh(lag.min(max_wait), missing, || self.rise(network).receive_drops, sleep);
+            await_refresh(
+                lag.min(max_wait),
+                missing,
+                || self.rise(network).receive_drops,
+                sleeper(network),
+            );
         }
         self.rise(network)
     }
 }
 
-/// Sleeps, and returns false if a signal has asked the process to stop.
-pub fn sleep(time: Duration) -> bool {
-    std::thread::sleep(time);
-    signal::received().is_none()
+/// Sleeps for all of `time`, and returns false if a stop has been requested.
+pub fn sleeper(network: &Network) -> impl Fn(Duration) -> bool {
+    |time| {
+        std::thread::sleep(time);
+        !network.cancel.is_requested()
+    }
 }
 
 /// The final value of a counter that the driver refreshes every `lag`, after the last packet.

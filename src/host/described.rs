@@ -1,6 +1,7 @@
 //! Test models of devices that the tests cannot run, based on their drivers' source.
 
 use super::device::{Device, HARDWARE_GRO, LRO};
+use super::path::{Path, PathOptions};
 use crate::sys::ethtool::Channels;
 use crate::sys::netlink::netdev::XdpFeatures;
 
@@ -86,4 +87,20 @@ pub fn after(mut device: Device, command: &str) -> Device {
         _ => panic!("{} does not take `{command}`", device.driver_name()),
     }
     advertise(device)
+}
+
+/// To another host, by a device with that driver.
+pub fn path(driver: &str) -> Path {
+    Path {
+        device: device(driver),
+        ingress: device(driver),
+        source: [10, 0, 0, 1].into(),
+        destination: ([10, 0, 0, 2], 5301).into(),
+        route_mtu: None,
+        next_hop: None,
+        is_forced: false,
+        has_no_destination: false,
+        ends_on_this_host: false,
+        options: PathOptions::default(),
+    }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::attachments::Attachments;
 use super::device::{self, Device, LowerDevices};
 use super::{entries, read};
+use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::sys::ethtool::Ethtool;
 use crate::sys::ingress::IngressTap;
@@ -17,7 +18,7 @@ use crate::sys::netlink::Netlink;
 use crate::sys::netlink::link::Link;
 use crate::sys::netlink::netdev::Netdev;
 use crate::sys::netlink::rings::Rings;
-use crate::sys::{CallResult, signal, socket};
+use crate::sys::{CallResult, socket};
 
 /// How long a link may stay down after a reset. Copper autonegotiation takes seconds, and a switch
 /// port that runs spanning tree blocks for 30 s.
@@ -26,6 +27,8 @@ pub const LINK_RESET: Duration = Duration::from_secs(40);
 #[derive(Debug)]
 pub struct Network {
     pub namespace: Option<Namespace>,
+    /// Ends the long waits for this network's links, neighbours and peers.
+    pub cancel: Cancel,
     pub netlink: Netlink,
     pub ethtool: Ethtool,
     pub netdev: Option<Netdev>,
@@ -36,9 +39,10 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn current() -> CallResult<Self> {
+    pub fn current(cancel: &Cancel) -> CallResult<Self> {
         Ok(Self {
             namespace: None,
+            cancel: cancel.clone(),
             netlink: Netlink::route()?,
             ethtool: Ethtool::open()?,
             netdev: Netdev::open(),
@@ -48,9 +52,10 @@ impl Network {
         })
     }
 
+    /// It has only virtual devices, for which no wait is long.
     pub fn private() -> CallResult<Self> {
         let namespace = Namespace::create()?;
-        let inside = namespace.enter(Self::current)??;
+        let inside = namespace.enter(|| Self::current(&Cancel::default()))??;
         Ok(Self { namespace: Some(namespace), ..inside })
     }
 
@@ -142,7 +147,7 @@ impl Network {
             (false, false) => Duration::from_secs(10),
         };
         let mut is_up = true;
-        let ready = signal::wait_for(timeout, || {
+        let ready = self.cancel.wait_for(timeout, || {
             let now = self.netlink.link(link.index)?.ok_or_else(|| removed_error(name))?;
             is_up = now.is_up;
             Ok::<_, Error>((now.has_carrier || !(is_up || was_up)).then_some(now))

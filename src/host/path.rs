@@ -13,7 +13,6 @@ use crate::packet::frame::{self, Ports};
 use crate::packet::mac::Mac;
 use crate::record::{Note, NoteCode};
 use crate::sys::netlink::route::{Route, RouteQuery};
-use crate::sys::signal;
 
 /// The addresses of frames with no destination, from the range that RFC 2544 reserves.
 pub(super) const DUMMY_DESTINATION: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
@@ -42,7 +41,7 @@ pub struct Path {
     pub source: IpAddr,
     pub destination: SocketAddr,
     /// The route's MTU, or the smaller one that a router has reported.
-    route_mtu: Option<u32>,
+    pub(super) route_mtu: Option<u32>,
     /// `None` on a device that is not Ethernet.
     pub next_hop: Option<Mac>,
     /// The routing table alone would choose another interface.
@@ -393,7 +392,8 @@ fn resolve_neighbour(
             Ok(socket)
         })?),
     };
-    let resolved = signal::wait_for(NEIGHBOUR_TIMEOUT, || network.netlink.neighbour(index, hop))?;
+    let resolved =
+        network.cancel.wait_for(NEIGHBOUR_TIMEOUT, || network.netlink.neighbour(index, hop))?;
     resolved.ok_or_else(|| silent_neighbour("next hop", hop, device.name()))
 }
 

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use super::device::Device;
 use super::path::{NEIGHBOUR_TIMEOUT, silent_neighbour};
 use super::privileges;
+use crate::cancel::Cancel;
 use crate::error::{Context, Error, Result};
 use crate::packet::mac::Mac;
 use crate::packet::neighbour::{self, Message, Station};
 use crate::packet::range::AddressRange;
 use crate::sys::packet_socket::PacketSocket;
-use crate::sys::signal;
 
 const RECEIVE_TIMEOUT: Duration = Duration::from_millis(250);
 /// Well within the time for which a switch remembers an address, which is 300 s by default.
@@ -59,9 +59,9 @@ impl TestPort {
     }
 
     /// Asks for the MAC address of `gateway`, from the address `own`.
-    pub fn resolve(&self, own: IpAddr, gateway: IpAddr) -> Result<Mac> {
+    pub fn resolve(&self, own: IpAddr, gateway: IpAddr, cancel: &Cancel) -> Result<Mac> {
         let mut asked: Option<Instant> = None;
-        let found = signal::wait_for(NEIGHBOUR_TIMEOUT, || {
+        let found = cancel.wait_for(NEIGHBOUR_TIMEOUT, || {
             if asked.is_none_or(|at| at.elapsed() >= NEIGHBOUR_TIMEOUT / 4) {
                 self.send(neighbour::request(Station { mac: self.mac, ip: own }, gateway));
                 asked = Some(Instant::now());

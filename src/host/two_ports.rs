@@ -9,12 +9,12 @@ use super::device::Device;
 use super::network::Network;
 use super::path::{self, DUMMY_DESTINATION, DUMMY_SOURCE, Path, PathOptions};
 use super::test_port::{Presence, TestPort};
+use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::packet::flows::FlowRanges;
 use crate::packet::neighbour::{self, Station};
 use crate::packet::range::Range;
 use crate::record::{Note, NoteCode};
-use crate::sys::signal;
 
 /// From the range that RFC 5180 reserves.
 const DUMMY_IPV6: [Ipv6Addr; 2] =
@@ -90,11 +90,17 @@ impl TwoPorts {
 
         let next_hop = match (options.destination_mac, asked.gateway) {
             (Some(mac), _) => mac,
-            (None, Some(gateway)) => tx_port.resolve(tx_address.unwrap_or(source), gateway)?,
+            (None, Some(gateway)) => {
+                tx_port.resolve(tx_address.unwrap_or(source), gateway, &network.cancel)?
+            }
             (None, None) => rx_port.mac,
         };
         let hop_back = match asked.rx_gateway {
-            Some(gateway) => Some(rx_port.resolve(rx_address.unwrap_or(destination), gateway)?),
+            Some(gateway) => Some(rx_port.resolve(
+                rx_address.unwrap_or(destination),
+                gateway,
+                &network.cancel,
+            )?),
             None => (!is_routed).then_some(tx_port.mac),
         };
         let to = |ip| SocketAddr::new(ip, asked.port);
@@ -106,12 +112,17 @@ impl TwoPorts {
     }
 
     /// Lets the device learn where the test's addresses are, as it has to after a link's reset.
-    pub fn introduce(&self, flows: Option<FlowRanges>, is_both: bool) -> Result<Introduced> {
+    pub fn introduce(
+        &self,
+        flows: Option<FlowRanges>,
+        is_both: bool,
+        cancel: &Cancel,
+    ) -> Result<Introduced> {
         let flows = flows.unwrap_or(FlowRanges { count: 1, ..FlowRanges::default() });
         let tx_port = self.port(&self.forward, &self.reverse, is_both.then(|| flows.reversed()))?;
         let rx_port = self.port(&self.reverse, &self.forward, Some(flows))?;
-        let has_learned = teach(&self.forward, flows, &tx_port, &rx_port)?
-            && (!is_both || teach(&self.reverse, flows.reversed(), &rx_port, &tx_port)?);
+        let has_learned = teach(&self.forward, flows, &tx_port, &rx_port, cancel)?
+            && (!is_both || teach(&self.reverse, flows.reversed(), &rx_port, &tx_port, cancel)?);
         let hint = match self.is_routed {
             true => "check the device's routes and firewall",
             false => "if the device is a router, give --gateway",
@@ -140,7 +151,13 @@ impl TwoPorts {
 }
 
 /// Sends a learning frame until one arrives, and then one to each other destination.
-fn teach(path: &Path, flows: FlowRanges, from: &TestPort, to: &TestPort) -> Result<bool> {
+fn teach(
+    path: &Path,
+    flows: FlowRanges,
+    from: &TestPort,
+    to: &TestPort,
+    cancel: &Cancel,
+) -> Result<bool> {
     let flows = flows.between(SocketAddr::new(path.source, 0), path.destination);
     let frames = flows.one_per_destination().take(MAX_LEARNED_DESTINATIONS).map(|flow| {
         let [source, destination] = flow.addresses(flows.is_ipv4);
@@ -153,7 +170,7 @@ fn teach(path: &Path, flows: FlowRanges, from: &TestPort, to: &TestPort) -> Resu
         frames.iter().cloned().for_each(|frame| from.send(frame));
         let have_all =
             || Ok::<_, Error>((to.learning_frames() >= before + frames.len()).then_some(()));
-        signal::wait_for(LEARNING_TIMEOUT, have_all).map(|_| to.learning_frames() > before)
+        cancel.wait_for(LEARNING_TIMEOUT, have_all).map(|_| to.learning_frames() > before)
     };
     // The device may refuse some destinations, so the attempts go round them.
     for index in (0..frames.len()).cycle().take(LEARNING_ATTEMPTS as usize) {

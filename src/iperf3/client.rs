@@ -15,7 +15,7 @@ use super::transfer::{SendLimit, Transfer};
 use super::{flows, hello, message};
 use crate::error::{Context, Error, Result};
 use crate::sys::ingress::IngressTap;
-use crate::sys::{Call, signal, socket};
+use crate::sys::{Call, socket};
 
 /// Room for the output of a long test, which a server's results may hold.
 const MAX_RESULTS_BYTES: u32 = 64 << 20;
@@ -87,9 +87,14 @@ fn open_socket(
 }
 
 /// Connects a TCP socket. A signal ends the wait.
-fn dial(socket: &Socket, server: SocketAddr, timeout: Duration) -> Result<()> {
+fn dial(
+    cx: &Iperf3Context<'_>,
+    socket: &Socket,
+    server: SocketAddr,
+    timeout: Duration,
+) -> Result<()> {
     socket.set_nonblocking(true).call("FIONBIO")?;
-    let connected = signal::wait_for(timeout, || match socket.connect(&server.into()) {
+    let connected = cx.network.cancel.wait_for(timeout, || match socket.connect(&server.into()) {
         Err(error) if matches!(error.raw_os_error(), Some(libc::EINPROGRESS | libc::EALREADY)) => {
             Ok(None)
         }
@@ -106,10 +111,12 @@ fn connect(cx: &Iperf3Context<'_>, request: &Request) -> Result<(Control, Socket
     let mut why = Error::new("the host has no such address");
     for &server in &request.addresses {
         match open_socket(cx, request, server, Type::STREAM, 0)
-            .and_then(|socket| dial(&socket, server, timeout).map(|()| socket))
+            .and_then(|socket| dial(cx, &socket, server, timeout).map(|()| socket))
         {
-            Ok(socket) => return Ok((Control::new(socket.into(), cx.trace)?, server)),
-            Err(_) if signal::received().is_some() => return Err(Failure::Interrupted),
+            Ok(socket) => {
+                return Ok((Control::new(socket.into(), cx.trace, &cx.network.cancel)?, server));
+            }
+            Err(_) if cx.network.cancel.is_requested() => return Err(Failure::Interrupted),
             Err(error) => why = error,
         }
     }
@@ -140,7 +147,7 @@ fn connect_streams(
         if settings.is_udp {
             socket.connect(&server.into()).call("connect")?;
         } else {
-            dial(&socket, server, STEP_TIMEOUT).context("unable to connect stream")?;
+            dial(cx, &socket, server, STEP_TIMEOUT).context("unable to connect stream")?;
             socket.send(cookie).context("unable to send cookie to server")?;
         }
         sockets.push(Arc::new(socket));
@@ -221,7 +228,7 @@ fn is_ended_by_server(control: &Control, time: Duration) -> Result<bool, Failure
     let has_spoken = is_readable(&control.stream, time);
     if has_spoken && control.peek() == Some(State::ExchangeResults as u8) {
         return Ok(true);
-    } else if has_spoken || signal::received().is_some() {
+    } else if has_spoken || control.cancel.is_requested() {
         control.expect_nothing(Duration::ZERO)?;
     }
     Ok(false)

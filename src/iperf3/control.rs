@@ -10,7 +10,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::Value;
 
 use super::failure::{Code, Failure};
-use crate::sys::{Call, clock, signal};
+use crate::cancel::Cancel;
+use crate::sys::{Call, clock};
 
 /// 36 opaque bytes and a NUL.
 pub type Cookie = [u8; 37];
@@ -62,13 +63,14 @@ impl Trace {
 
 pub struct Control {
     pub stream: TcpStream,
+    pub cancel: Cancel,
     trace: Trace,
 }
 
 impl Control {
-    pub fn new(stream: TcpStream, trace: Trace) -> Result<Self, Failure> {
+    pub fn new(stream: TcpStream, trace: Trace, cancel: &Cancel) -> Result<Self, Failure> {
         stream.set_write_timeout(Some(STEP_TIMEOUT)).call("SO_SNDTIMEO")?;
-        Ok(Self { stream, trace })
+        Ok(Self { stream, cancel: cancel.clone(), trace })
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<(), Failure> {
@@ -89,7 +91,7 @@ impl Control {
     fn fill(&self, mut unfilled: &mut [u8]) -> Result<(), Failure> {
         let started = Instant::now();
         while !unfilled.is_empty() {
-            if signal::received().is_some() {
+            if self.cancel.is_requested() {
                 return Err(Failure::Interrupted);
             } else if started.elapsed() > STEP_TIMEOUT {
                 return Err(Failure::Silent);
@@ -131,7 +133,7 @@ impl Control {
 
     /// Waits for `time`, in which the peer has nothing to say unless it gives up.
     pub fn expect_nothing(&self, time: Duration) -> Result<(), Failure> {
-        if is_readable(&self.stream, time) || signal::received().is_some() {
+        if is_readable(&self.stream, time) || self.cancel.is_requested() {
             let [found] = self.read()?;
             return Err(self.unexpected(found));
         }

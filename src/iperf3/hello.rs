@@ -17,7 +17,7 @@ use super::failure::Failure;
 use super::sockets::SocketOptions;
 use super::test::Settings;
 use crate::error::{Context, Error, Result};
-use crate::sys::{Call, signal, socket};
+use crate::sys::{Call, socket};
 
 const HELLO: [u8; 4] = *b"9876";
 const REPLY: [u8; 4] = *b"6789";
@@ -54,7 +54,7 @@ fn open_stream(socket: &Socket, control: &Control, until: Instant) -> Result<boo
     while !is_readable(socket, POLL_INTERVAL) {
         if control.peek() == Some(State::TestStart as u8) {
             return Ok(true);
-        } else if control.has_other_than(State::TestStart) || signal::received().is_some() {
+        } else if control.has_other_than(State::TestStart) || control.cancel.is_requested() {
             control.expect_nothing(Duration::ZERO)?;
         } else if Instant::now() >= until {
             return Ok(false);

@@ -19,7 +19,7 @@ use super::{flows, hello, message};
 use crate::control::acceptor::{Acceptor, PendingConnection};
 use crate::error::{Error, Result};
 use crate::sys::ingress::IngressTap;
-use crate::sys::{Call, signal, socket};
+use crate::sys::{Call, socket};
 
 const MAX_RESULTS_BYTES: u32 = 1 << 20;
 const MAX_PARAMETERS_BYTES: u32 = 8192;
@@ -99,7 +99,7 @@ impl Server<'_> {
     }
 
     fn is_closing(&self, slot: &TestSlot) -> bool {
-        signal::received().is_some()
+        self.cx.network.cancel.is_requested()
             || self.cx.printer.is_broken()
             || (self.is_one_off && slot.has_served.load(Ordering::Relaxed))
     }
@@ -119,10 +119,10 @@ impl Server<'_> {
         peer: SocketAddr,
         pending: PendingConnection<'_>,
     ) -> Result<(), Failure> {
-        let control = Control::new(stream, self.cx.trace)?;
+        let control = Control::new(stream, self.cx.trace, &self.cx.network.cancel)?;
         self.admit(peer.ip()).inspect_err(|_| control.abort(&Failure::Busy, true))?;
         let cookie: Cookie = control.read()?;
-        signal::wait_for(ENDING_TIMEOUT, || {
+        self.cx.network.cancel.wait_for(ENDING_TIMEOUT, || {
             Ok::<_, Failure>(
                 slot.active().as_ref().is_none_or(|active| !active.is_ending).then_some(()),
             )
@@ -305,7 +305,7 @@ fn watch(
         let is_idle = transfer
             .has_receive_timed_out()
             .unwrap_or(has_no_time && transfer.idle_time() > IDLE_TIMEOUT);
-        if is_readable(&control.stream, Duration::ZERO) || signal::received().is_some() {
+        if is_readable(&control.stream, Duration::ZERO) || control.cancel.is_requested() {
             return control.expect(State::TestEnd).map(|()| Ending::ByClient);
         } else if let Err(why) = within_limits {
             return cut_short(control, &transfer.test.settings, why);

@@ -12,7 +12,9 @@ use super::test::{CpuUse, Figures, Interval, Test};
 use crate::error::{Error, Result};
 use crate::plan::{Limit, Stage};
 use crate::record::Note;
-use crate::runner::{Boundary, Flow, MAX_INTERVALS, MIN_INTERVAL_SHARE, RunOptions, Trial};
+use crate::runner::{
+    Boundary, Flow, MAX_INTERVALS, MIN_INTERVAL_SHARE, RunOptions, Trial, TrialResult,
+};
 use crate::sys::{clock, socket, usage};
 use crate::worker::counters::Counts;
 
@@ -69,6 +71,7 @@ impl<'a> Transfer<'a> {
         let options = RunOptions {
             interval: cx.interval.unwrap_or(Duration::MAX),
             omit,
+            cancel: cx.network.cancel.clone(),
             ..RunOptions::default()
         };
         let stage = |flow: &Flow| Stage {
@@ -219,8 +222,11 @@ impl<'a> Transfer<'a> {
     /// know by now that the test is over.
     pub fn finish(self) -> Result<()> {
         let mut outcome = Ok(());
-        for (direction, run) in
-            self.test.directions.iter_mut().zip(self.trial.finish(false, &mut |_| {}))
+        for (direction, run) in self
+            .test
+            .directions
+            .iter_mut()
+            .zip(self.trial.finish(false, &mut |_| {}).into_iter().map(TrialResult::into_run))
         {
             outcome = outcome.and(as_result(run.notes.iter().find(|note| note.is_failure())));
             direction.run = Some(run);

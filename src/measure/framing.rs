@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use crate::packet::frame;
-use crate::record::{End, PathKind, Run};
+use crate::record::{End, Parameters, PathKind};
 
 /// The Ethernet header and the FCS.
 const ETHERNET_BYTES: f64 = 18.0;
@@ -31,14 +31,13 @@ pub fn wire_bits(frame_bytes: f64) -> f64 {
 
 /// The bits per second that one end's packets took on a wire. `None` where there is no wire, or the
 /// run does not show the IP version.
-pub fn wire_bits_per_second(run: &Run, end: &End) -> Option<f64> {
-    if run.parameters.path == Some(PathKind::Lo) || run.is_unsegmented() {
+pub fn wire_bits_per_second(parameters: &Parameters, sender: &End, end: &End) -> Option<f64> {
+    if parameters.path == Some(PathKind::Lo) || sender.is_unsegmented() {
         return None;
     }
-    let destination: SocketAddr =
-        run.sender.as_ref()?.setup.as_ref()?.destination.as_ref()?.parse().ok()?;
+    let destination: SocketAddr = sender.setup.as_ref()?.destination.as_ref()?.parse().ok()?;
     let payload_bytes = end.bytes? as f64 / end.packets.filter(|&packets| packets > 0)? as f64;
-    let frame = frame_bytes(payload_bytes, destination.ip(), run.parameters.vlan.is_some());
+    let frame = frame_bytes(payload_bytes, destination.ip(), parameters.vlan.is_some());
     Some(wire_bits(frame) * end.pps?)
 }
 
@@ -62,8 +61,11 @@ mod tests {
                 setup,
                 ..End::default()
             };
-            let run = Run { sender: Some(end.clone()), ..Run::default() };
-            assert!((wire_bits_per_second(&run, &end).unwrap() / 1e10 - 1.0).abs() < 1e-6);
+            assert!(
+                (wire_bits_per_second(&Parameters::default(), &end, &end).unwrap() / 1e10 - 1.0)
+                    .abs()
+                    < 1e-6
+            );
         }
     }
 }

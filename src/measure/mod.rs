@@ -1,8 +1,8 @@
 //! The arithmetic of a measurement. Nothing here reads a clock or touches the system.
 
 pub(crate) mod blocks;
-pub(crate) mod bottleneck;
 pub mod cadence;
+pub(crate) mod cause;
 pub(crate) mod changes;
 pub mod counted;
 pub mod delays;

@@ -7,13 +7,12 @@
 //! A trial that did not offer its load says nothing about that load, and is repeated. A load that
 //! the generator keeps missing is an upper bound.
 
+use super::cause::TOLERANCE;
 use super::stats;
-use crate::record::{Goal, LimitedBy, Trial};
+use crate::record::{Goal, Trial};
 
 /// The search ends when the bounds differ by less than this share.
 const WIDTH: f64 = 0.005;
-/// A generator within this share of its load has reached it.
-const SHORTFALL: f64 = 0.01;
 /// A load is given up after this many trials that fell short, and two more for each that did not.
 const MAX_SHORT_TRIALS: usize = 3;
 /// The same if the generator has reached a higher load, and so was only stalled.
@@ -33,7 +32,19 @@ pub struct RateSearch {
     majority: usize,
     /// The first trial's load is the highest.
     pub trials: Vec<Trial>,
-    has_set_ceiling: bool,
+}
+
+/// What lies above the load that a search has found.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Bound {
+    /// The search has not finished.
+    Open,
+    /// Nothing, as this highest load passed.
+    Passed(f64),
+    /// A load that the generator did not give.
+    Missed(f64),
+    /// A load that lost too much.
+    Failed(f64),
 }
 
 /// The trials of one load, against one goal.
@@ -65,20 +76,16 @@ pub fn was_queued(trial: &Trial) -> bool {
     delay_seconds > MAX_DELAY_SECONDS + MAX_DELAY_SHARE * trial.seconds
 }
 
-fn offered_pps(trial: &Trial) -> f64 {
-    trial.offered as f64 / trial.seconds
-}
-
 pub fn fell_short(trial: &Trial) -> bool {
-    ((trial.offered + 1) as f64) < (1.0 - SHORTFALL) * trial.pps * trial.seconds
+    ((trial.offered + 1) as f64) < (1.0 - TOLERANCE) * trial.pps * trial.seconds
 }
 
 impl RateSearch {
     /// Starts from a trial at the highest load: the user's ceiling, or the generator's maximum.
     /// Each bound is decided by a majority of `trials_per_load`.
-    pub fn new(max_loss: f64, trials_per_load: usize, first: Trial, has_set_ceiling: bool) -> Self {
+    pub fn new(max_loss: f64, trials_per_load: usize, first: Trial) -> Self {
         let goals = if max_loss > 0.0 { vec![0.0, max_loss] } else { vec![0.0] };
-        Self { goals, majority: trials_per_load / 2 + 1, trials: vec![first], has_set_ceiling }
+        Self { goals, majority: trials_per_load / 2 + 1, trials: vec![first] }
     }
 
     /// The load to try next. The goal that allows loss goes first, as its trials bound the other.
@@ -148,7 +155,7 @@ impl RateSearch {
         let passed = count_passes(&judged);
         let failed = judged.len() - passed;
 
-        let has_reached_more = self.trials.iter().any(|it| it.pps > pps && offered_pps(it) > pps);
+        let has_reached_more = self.trials.iter().any(|it| it.pps > pps && it.offered_pps() > pps);
         let allowed = if has_reached_more { MAX_STALLED_TRIALS } else { MAX_SHORT_TRIALS };
         let is_missed =
             short.len() >= allowed + 2 * judged.len() && passed.max(failed) < self.majority;
@@ -173,7 +180,7 @@ impl RateSearch {
     }
 
     /// The current result for each goal. Only a load with a majority counts as a lower bound.
-    pub fn goals(&self) -> Vec<Goal> {
+    pub fn goals(&self) -> Vec<(Goal, Bound)> {
         let goal = |&max_loss: &f64| {
             let verdicts = self.verdicts(max_loss);
             let bound = bounds(&verdicts).1;
@@ -187,22 +194,24 @@ impl RateSearch {
             // What the generator gave in place of a load that it missed is a load that passed.
             let given =
                 upper.filter(|_| !is_paths).and_then(|pps| self.typical_trial(pps, max_loss, true));
-            if given.map(offered_pps) > lower {
-                lower = given.map(offered_pps);
+            if given.map(Trial::offered_pps) > lower {
+                lower = given.map(Trial::offered_pps);
                 typical = given;
             }
-            let limited_by = match bound {
-                _ if is_paths => LimitedBy::Path,
-                None if self.has_set_ceiling => LimitedBy::Ceiling,
-                _ => LimitedBy::Generator,
+            let bound = match upper {
+                _ if self.next_for(max_loss).is_some() => Bound::Open,
+                Some(pps) if is_paths => Bound::Failed(pps),
+                Some(pps) => Bound::Missed(pps),
+                None => Bound::Passed(self.trials[0].pps),
             };
-            Goal {
+            let goal = Goal {
                 max_loss,
                 pps: typical.map(|trial| trial.received_pps),
                 lower_pps: lower,
                 upper_pps: upper.filter(|_| is_paths),
-                limited_by: self.next_for(max_loss).is_none().then_some(limited_by),
-            }
+                limited_by: None,
+            };
+            (goal, bound)
         };
         self.goals.iter().map(goal).collect()
     }
@@ -240,16 +249,11 @@ mod tests {
                 received_pps: received,
             }
         };
-        let mut search =
-            RateSearch::new(0.005, 5, trial(ceiling.unwrap_or(GENERATOR_PPS)), ceiling.is_some());
+        let mut search = RateSearch::new(0.005, 5, trial(ceiling.unwrap_or(GENERATOR_PPS)));
         while let Some(pps) = search.next() {
             search.trials.push(trial(pps));
         }
         search
-    }
-
-    fn limits(search: &RateSearch) -> Vec<String> {
-        search.goals().into_iter().map(|goal| goal.limited_by.unwrap().to_string()).collect()
     }
 
     #[test]
@@ -263,9 +267,9 @@ mod tests {
                     * if random.f64() < 0.1 { 0.98 - 0.5 * random.f64() } else { 1.0 }
             });
             assert!(found.trials.len() <= 90, "{} trials for {capacity}", found.trials.len());
-            assert_eq!(limits(&found), ["path", "path"]);
+            assert!(matches!(found.goals()[..], [(_, Bound::Failed(_)), (_, Bound::Failed(_))]));
             let shares: Vec<f64> =
-                found.goals().iter().map(|goal| goal.pps.unwrap() / capacity).collect();
+                found.goals().iter().map(|(goal, _)| goal.pps.unwrap() / capacity).collect();
             assert!(shares.iter().all(|&share| share <= 1.0), "noise must never raise the result");
             within_width += usize::from(shares.iter().all(|&share| share > 1.0 - 2.0 * WIDTH));
         }
@@ -278,26 +282,21 @@ mod tests {
             None,
             |offered| if offered > 1e5 { (0.999 * offered).min(5e5) } else { offered },
         );
-        let rates: Vec<f64> = found.goals().iter().map(|goal| goal.pps.unwrap()).collect();
+        let rates: Vec<f64> = found.goals().iter().map(|(goal, _)| goal.pps.unwrap()).collect();
         assert!(
             (0.995e5..=1e5).contains(&rates[0]) && (4.97e5..=5e5).contains(&rates[1]),
             "{rates:?}"
         );
     }
 
-    #[test]
-    fn it_says_what_the_limit_was() {
-        assert_eq!(limits(&search(None, |offered| offered)), ["generator"; 2]);
-        assert_eq!(limits(&search(Some(5e6), |offered| offered)), ["generator"; 2]);
-        assert_eq!(limits(&search(Some(1e6), |offered| offered)), ["ceiling"; 2]);
-    }
-
     fn search_with(ceiling: f64, mut trial: impl FnMut(f64) -> Trial) -> Goal {
-        let mut search = RateSearch::new(0.0, 1, trial(ceiling), true);
+        let mut search = RateSearch::new(0.0, 1, trial(ceiling));
         while let Some(pps) = search.next() {
             search.trials.push(trial(pps));
         }
-        search.goals().remove(0)
+        let (goal, bound) = search.goals().remove(0);
+        assert!(matches!(bound, Bound::Failed(_)));
+        goal
     }
 
     #[test]
@@ -319,7 +318,6 @@ mod tests {
             [goal.lower_pps, goal.pps].iter().all(|pps| (4.97e4..=5.001e4).contains(&pps.unwrap())),
             "{goal:?}"
         );
-        assert_eq!(goal.limited_by, Some(LimitedBy::Path));
     }
 
     #[test]
@@ -332,7 +330,6 @@ mod tests {
             received_pps: pps.min(240.0),
         });
         assert!((238.0..255.0).contains(&goal.lower_pps.unwrap()), "{goal:?}");
-        assert_eq!(goal.limited_by, Some(LimitedBy::Path));
     }
 
     #[test]
@@ -340,7 +337,10 @@ mod tests {
         for share in [0.99, 0.0] {
             let found = search(None, |offered| share * offered);
             assert!(
-                found.goals().iter().all(|goal| goal.pps.is_none() && goal.limited_by.is_some())
+                found
+                    .goals()
+                    .iter()
+                    .all(|(goal, bound)| goal.pps.is_none() && *bound != Bound::Open)
             );
             assert!(found.trials.len() < 20);
         }

@@ -26,6 +26,14 @@ impl Estimate {
         Some(Self { value, low: value - margin, high: value + margin })
     }
 
+    /// The difference of two independent estimates.
+    #[must_use]
+    pub fn minus(self, other: Self) -> Self {
+        let value = self.value - other.value;
+        let margin = (self.high - self.value).hypot(other.high - other.value);
+        Self { value, low: value - margin, high: value + margin }
+    }
+
     pub(super) fn exp(self) -> Self {
         Self { value: self.value.exp(), low: self.low.exp(), high: self.high.exp() }
     }

@@ -3,7 +3,7 @@
 mod io;
 mod matrix;
 mod parameters;
-mod rfc2544;
+mod procedure;
 mod route;
 mod stage;
 mod test;
@@ -11,8 +11,8 @@ mod workload;
 
 pub use self::io::{Cores, IoConfig, Workers};
 pub use self::matrix::{EngineChoice, Matrix};
-pub use self::rfc2544::Rfc2544Plan;
+pub use self::procedure::{Procedure, Rfc2544Plan, SearchPlan};
 pub use self::route::{DEFAULT_PORT, Direction, LOCALHOST, LocalPath, Loopback, Peer, Route};
 pub use self::stage::{Limit, MAX_BURST, Rate, Stage, StageKind};
-pub use self::test::{BackgroundLoad, Fastest, MAX_STREAMS, SearchPlan, TestPlan};
+pub use self::test::{BackgroundLoad, Fastest, MAX_STREAMS, TestPlan};
 pub use self::workload::{MAX_CONNECTIONS, Payload, TcpKind, TcpPlan, Tuning, Workload};

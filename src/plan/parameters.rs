@@ -2,6 +2,7 @@
 //! change here decides which saved results still match.
 
 use super::io::Workers;
+use super::procedure::Procedure;
 use super::route::{Direction, Route};
 use super::stage::Rate;
 use super::test::TestPlan;
@@ -12,11 +13,11 @@ use crate::record::{Parameters, PathKind, TestKind};
 
 impl TestPlan {
     pub fn test_kind(&self) -> TestKind {
-        match (&self.search, &self.sought) {
-            _ if self.rfc2544.is_some() => TestKind::Rfc2544,
-            (Some(_), _) => TestKind::Search,
-            (_, Some(_)) => TestKind::Limits,
-            _ => self.workload.test_kind(),
+        match self.procedure {
+            Procedure::Single => self.workload.test_kind(),
+            Procedure::Search(_) => TestKind::Search,
+            Procedure::Limit(_) => TestKind::Limits,
+            Procedure::Rfc2544(_) => TestKind::Rfc2544,
         }
     }
 
@@ -28,12 +29,22 @@ impl TestPlan {
             workers: self.io.workers.count(),
             all_workers: (self.io.workers == Workers::All).then_some(true),
             bidir: (self.direction == Direction::Both).then_some(true),
-            limit: self.sought.clone(),
-            quick: self.rfc2544.and_then(|it| it.is_quick.then_some(true)),
-            max_loss: self.search.map(|search| search.max_loss),
-            trials: self.search.map(|search| search.trials_per_rate),
             ..Parameters::default()
         };
+        let search = match &self.procedure {
+            Procedure::Single => None,
+            Procedure::Search(search) => Some(*search),
+            Procedure::Limit(kind) => {
+                parameters.limit = Some(kind.clone());
+                None
+            }
+            Procedure::Rfc2544(timings) => {
+                parameters.quick = timings.is_quick.then_some(true);
+                Some(timings.throughput())
+            }
+        };
+        (parameters.max_loss, parameters.trials) =
+            search.map(|search| (search.max_loss, search.trials_per_rate)).unzip();
         match self.rate {
             Rate::Max => {}
             Rate::Pps(pps) => parameters.pps = Some(pps),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::io::IoConfig;
-use super::rfc2544::Rfc2544Plan;
+use super::procedure::Procedure;
 use super::route::{Direction, Route};
 use super::stage::{Limit, Rate, Stage, StageKind};
 use super::workload::{Payload, Workload};
@@ -13,7 +13,6 @@ use crate::host::path::Path;
 use crate::measure::framing;
 use crate::packet::flows::FlowRanges;
 use crate::packet::frame;
-use crate::record::LimitKind;
 
 /// Each stream takes one of the source ports from 49152 up.
 pub const MAX_STREAMS: u32 = 16_384;
@@ -44,12 +43,7 @@ pub struct TestPlan {
     pub warmup: Duration,
     /// How long the receiver waits for the next late packet.
     pub drain: Duration,
-    /// With a search, `rate` is its ceiling and `limit` is one trial's.
-    pub search: Option<SearchPlan>,
-    /// With a limit to find, `rate` is the ceiling and `limit` is the longest trial's.
-    pub sought: Option<LimitKind>,
-    /// With this, `search` is that of the throughput.
-    pub rfc2544: Option<Rfc2544Plan>,
+    pub procedure: Procedure,
     pub traces_drops: bool,
     pub background: Option<BackgroundLoad>,
     /// The test is there by default or by `all`, so it is no error if this host cannot run it.
@@ -63,12 +57,6 @@ pub struct TestPlan {
 pub struct Fastest {
     pub sender: bool,
     pub receiver: bool,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct SearchPlan {
-    pub max_loss: f64,
-    pub trials_per_rate: u32,
 }
 
 /// A UDP stream to the peer, sent while requests are timed.
@@ -98,14 +86,17 @@ impl TestPlan {
             limit: Limit::default(),
             warmup: Duration::ZERO,
             drain: LOCAL_DRAIN,
-            search: None,
-            sought: None,
-            rfc2544: None,
+            procedure: Procedure::Single,
             traces_drops: false,
             background: None,
             is_optional: false,
             is_portable: false,
         }
+    }
+
+    /// `None` is `auto`. Both ends of request and response use the same engine by default.
+    pub fn receiving_engine(&self) -> Option<Engine> {
+        self.rx_engine.or(self.io.engine.filter(|_| self.workload == Workload::UdpRr))
     }
 
     pub fn longest_payload(&self) -> usize {

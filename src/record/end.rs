@@ -66,6 +66,17 @@ pub struct End {
 }
 
 impl End {
+    /// A receiver's lost packets, as a share of those that should have arrived.
+    pub fn loss_ratio(&self) -> Option<f64> {
+        let lost = self.lost?;
+        let expected = self.packets?.saturating_add(lost);
+        (expected > 0).then(|| lost as f64 / expected as f64)
+    }
+
+    pub fn is_unsegmented(&self) -> bool {
+        self.setup.as_ref().and_then(|setup| setup.segmented) == Some(false)
+    }
+
     /// What the cost is divided by, such as `megabyte`, where that is not packets.
     pub fn cost_operation(&self) -> Option<&str> {
         let cost = self.operation_cost.as_ref().filter(|_| self.cost.is_none())?;

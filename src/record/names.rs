@@ -77,7 +77,7 @@ open_enum! {
 
 open_enum! {
     /// What set a rate. `Ceiling` is the rate that was asked for.
-    Bottleneck, "kebab-case", SenderCpu, ReceiverCpu, Nic, Policer, Shaper, Ceiling, Unknown
+    Bottleneck, "kebab-case", SenderCpu, Stalls, ReceiverCpu, Nic, Policer, Shaper, Ceiling, Unknown
 }
 
 open_enum! {

@@ -104,7 +104,7 @@ pub struct Parameters {
     pub max_loss: Option<f64>,
     /// The trials that decide each of a search's bounds.
     pub trials: Option<u32>,
-    /// The limit that was sought.
+    /// The limit that was to be found.
     pub limit: Option<LimitKind>,
     /// Both directions ran at once.
     pub bidir: Option<bool>,
@@ -149,6 +149,13 @@ pub struct Parameters {
     /// repeats.
     #[serde(flatten)]
     pub other: BTreeMap<String, serde_json::Value>,
+}
+
+impl Parameters {
+    /// Another tool's log may give only the bit rate.
+    pub fn asked_pps(&self) -> Option<f64> {
+        self.pps.or_else(|| Some(self.bitrate? / 8.0 / f64::from(self.length?)))
+    }
 }
 
 /// A time as results write it: RFC 3339, with milliseconds.
@@ -226,9 +233,9 @@ impl Run {
         self.sender.iter().chain(&self.receiver).map(|end| end.system)
     }
 
-    /// Whether its datagrams were never cut into packets, so that its rate is no packet rate.
+    /// Whether its datagrams were not segmented, so that its rate is no packet rate.
     pub fn is_unsegmented(&self) -> bool {
-        self.sender.as_ref().and_then(|end| end.setup.as_ref()?.segmented) == Some(false)
+        self.sender.as_ref().is_some_and(End::is_unsegmented)
     }
 
     /// The requests that got no reply, and their share.
@@ -244,9 +251,6 @@ impl Run {
         if let Some((_, share)) = self.unanswered() {
             return Some(share);
         }
-        let receiver = self.receiver.as_ref()?;
-        let lost = receiver.lost?;
-        let expected = receiver.packets?.saturating_add(lost);
-        (expected > 0).then(|| lost as f64 / expected as f64)
+        self.receiver.as_ref()?.loss_ratio()
     }
 }

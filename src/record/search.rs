@@ -42,3 +42,13 @@ pub struct Trial {
     pub received: u64,
     pub received_pps: f64,
 }
+
+impl Trial {
+    pub fn offered_pps(&self) -> f64 {
+        self.offered as f64 / self.seconds
+    }
+
+    pub fn loss_ratio(&self) -> f64 {
+        self.offered.saturating_sub(self.received) as f64 / self.offered.max(1) as f64
+    }
+}

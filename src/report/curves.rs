@@ -6,7 +6,7 @@ use super::figures;
 use super::overview::{Entry, Panel};
 use super::series::group_by;
 use super::workload::{Workload, varying_keys};
-use crate::measure::{bottleneck, stats};
+use crate::measure::stats;
 use crate::record::{End, MetricName, Run, Trial};
 
 /// More lines than this in one chart cannot be told apart.
@@ -88,7 +88,7 @@ pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
     let rate_keys = ["pps", "bitrate", "line_share", "workers", "peer_workers"];
     let is_rate_sweep = |entries: &[&Entry<'_>]| {
         let rates =
-            entries.iter().map(|it| bottleneck::asked_pps(it.series.runs[0]).map(f64::to_bits));
+            entries.iter().map(|it| it.series.runs[0].parameters.asked_pps().map(f64::to_bits));
         let rates = BTreeSet::from_iter(rates).len();
         rates > 1 && rates == entries.len()
     };
@@ -98,13 +98,7 @@ pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
 
     let delivered = Axis::new("received pps", Unit::Number);
     add(&offered, &delivered, trial_lines(panel, |trial| trial.received_pps));
-    add(
-        &offered,
-        &loss,
-        trial_lines(panel, |it| {
-            it.offered.saturating_sub(it.received) as f64 / it.offered.max(1) as f64
-        }),
-    );
+    add(&offered, &loss, trial_lines(panel, Trial::loss_ratio));
 
     for (key, label) in SWEEPS {
         let x = |entry: &Entry<'_>| entry.series.workload.parameters.get(key)?.as_f64();
@@ -117,7 +111,7 @@ pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
 fn offered_pps(run: &Run) -> Option<f64> {
     let tried =
         |it: &End| Some((it.packets? as f64 + it.dropped.unwrap_or(0) as f64) / it.seconds?);
-    bottleneck::asked_pps(run).or_else(|| tried(run.sender.as_ref()?))
+    run.parameters.asked_pps().or_else(|| tried(run.sender.as_ref()?))
 }
 
 type Coordinate<'a> = &'a dyn Fn(&Entry<'_>) -> Option<f64>;

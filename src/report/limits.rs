@@ -2,8 +2,9 @@
 
 use super::layout;
 use super::table::Table;
+use crate::measure::cause::in_words;
 use crate::measure::units::si;
-use crate::record::{Bottleneck, FoundLimit, LimitKind, Limits, Sustained};
+use crate::record::{FoundLimit, LimitKind, Limits, Sustained};
 
 /// What `limits` prints: the evidence, and then the figures.
 pub fn render(limits: &Limits) -> String {
@@ -20,7 +21,7 @@ pub fn render(limits: &Limits) -> String {
     let row = |(kind, limit): (LimitKind, &FoundLimit)| {
         let same = limit.same_as.as_ref().map(|other| format!(", as for {}", name(other)));
         let bound = if limit.lower_bound { "at least " } else { "" };
-        let cause = format!("{}{}", cause(&limit.limited_by), same.unwrap_or_default());
+        let cause = format!("{}{}", in_words(&limit.limited_by), same.unwrap_or_default());
         vec![name(&kind).into(), format!("{bound}{}", value(&kind, limit)), cause]
     };
     let table = Table {
@@ -48,19 +49,6 @@ fn value(kind: &LimitKind, limit: &FoundLimit) -> String {
     si(limit.value, if kind.counts_bits() { "bit/s" } else { "pps" })
 }
 
-pub(super) fn cause(bottleneck: &Bottleneck) -> &str {
-    match bottleneck {
-        Bottleneck::SenderCpu => "the sender's CPU",
-        Bottleneck::ReceiverCpu => "the receiver's CPU",
-        Bottleneck::Nic => "the NIC",
-        Bottleneck::Policer => "a policer",
-        Bottleneck::Shaper => "a shaper",
-        Bottleneck::Ceiling => "the rate asked for",
-        Bottleneck::Unknown => "an unknown cause",
-        Bottleneck::Other(other) => other,
-    }
-}
-
 /// One sentence, with each limit that is one of its own.
 pub fn sentence(limits: &Limits) -> String {
     let caps = |of_one_flow: bool| {
@@ -68,7 +56,7 @@ pub fn sentence(limits: &Limits) -> String {
             kind.is_of_one_flow() == of_one_flow && !limit.lower_bound && limit.same_as.is_none()
         });
         let caps = own.map(|(kind, limit)| {
-            format!("{} by {}", value(&kind, limit), cause(&limit.limited_by))
+            format!("{} by {}", value(&kind, limit), in_words(&limit.limited_by))
         });
         Some(Vec::from_iter(caps).join(" and at ")).filter(|caps| !caps.is_empty())
     };
@@ -77,7 +65,7 @@ pub fn sentence(limits: &Limits) -> String {
         (None, Some((kind, limit))) if limit.lower_bound => Some(format!(
             "no cap on the host up to {}, a lower bound set by {}",
             value(&kind, limit),
-            cause(&limit.limited_by)
+            in_words(&limit.limited_by)
         )),
         (None, _) => None,
     };

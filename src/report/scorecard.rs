@@ -7,7 +7,7 @@ use super::comparison::DEFAULT_THRESHOLD;
 use super::limits;
 use super::series::{Series, Subject, Timeline, group_by};
 use super::table::Table;
-use crate::measure::bottleneck::{self, OVERLOAD_SHARE};
+use crate::measure::cause::{self, Cause, Evidence, OVERLOAD_SHARE, limited_by};
 use crate::measure::limits as found;
 use crate::measure::stats::{self, Estimate};
 use crate::measure::units::{nanoseconds, percent, si};
@@ -219,7 +219,7 @@ fn sent_per_core(run: &Run) -> Option<f64> {
     let is_flat_out = match sender.held_by {
         Some(HeldBy::Cpu) => true,
         Some(HeldBy::Device) => false,
-        _ => bottleneck::asked_pps(run).is_none(),
+        _ => run.parameters.asked_pps().is_none(),
     };
     is_flat_out.then_some(sender.pps? / sender.cpus().len() as f64)
 }
@@ -257,8 +257,8 @@ impl Row {
         });
         let peak_pps = peak.and_then(|series| {
             let run = series.runs[0];
-            let is_all_asked = bottleneck::has_reached(run)
-                && run.loss_ratio().is_none_or(|loss| loss < OVERLOAD_SHARE);
+            let is_all_asked =
+                limited_by(&Evidence::of(run, subject.systems)).cause == Cause::Ceiling;
             let lower_bound = run.limit.as_ref().map_or(is_all_asked, |limit| limit.lower_bound);
             Some(Figure { lower_bound, ..Figure::new(series, Run::value, rates_over_time)? })
         });
@@ -291,7 +291,7 @@ impl Row {
                 subject.series.iter().flat_map(|series| series.runs.iter().copied()),
             ) {
                 Some(found) => Some(limits::sentence(&found)),
-                None => peak.and_then(|peak| what_limited(subject, peak, udp())),
+                None => peak.map(|peak| what_limited(subject, peak, udp())),
             },
         }
     }
@@ -317,54 +317,23 @@ fn what_limited<'a>(
     subject: &Subject<'a>,
     peak: &Series<'a>,
     all: impl Iterator<Item = &'a Series<'a>>,
-) -> Option<String> {
-    let run = peak.runs[0];
+) -> String {
     let rate = si(peak.typical_value(), "pps");
     let loss = |series: &Series<'_>| {
         stats::mean(&series.each(Run::loss_ratio)).filter(|&loss| loss > OVERLOAD_SHARE)
     };
     let flat = all.filter(|series| series.typical_value() > FLAT_SHARE * peak.typical_value());
     let losses: Vec<f64> = flat.filter_map(loss).collect();
-    let most_loss = losses.iter().copied().reduce(f64::max).map(percent);
-    let finding = bottleneck::of(run, subject.systems);
-    let is_own = finding.as_ref().is_some_and(|it| it.cause == Bottleneck::ReceiverCpu);
-    Some(match (finding, most_loss) {
-        (_, Some(loss)) if losses.len() > 1 && !is_own => {
-            format!(
-                "capped at about {rate}: {} tests delivered that, and lost up to {loss}",
-                losses.len()
-            )
-        }
-        (Some(finding), _) => match finding.cause {
-            Bottleneck::Ceiling => format!("no limit was reached, as {}", finding.evidence),
-            // One test cannot tell a cap from loss at any rate.
-            Bottleneck::Policer | Bottleneck::Shaper => {
-                format!("{rate} arrived: {}", finding.evidence)
-            }
-            _ => format!(
-                "limited to {rate} by {}: {}",
-                limits::cause(&finding.cause),
-                finding.evidence
-            ),
-        },
-        (None, Some(loss)) => {
-            format!("{rate} arrived, and {loss} was lost, in a place that the result does not show")
-        }
-        (None, None) if bottleneck::has_reached(run) => {
-            format!(
-                "no limit was reached at the {} asked for",
-                si(bottleneck::asked_pps(run)?, "pps")
-            )
-        }
-        (None, None) => match run.sender.as_ref().and_then(|it| it.held_by.as_ref()) {
-            Some(HeldBy::Cpu) => format!("limited to {rate} by the sender's CPU"),
-            Some(HeldBy::Device | HeldBy::Drops) => {
-                format!("limited to {rate} by its NIC, link or qdisc")
-            }
-            _ if bottleneck::asked_pps(run).is_some() => {
-                "the sender fell short of the rate asked for".into()
-            }
-            _ => "the result does not show what limited it".into(),
-        },
-    })
+    let finding = limited_by(&Evidence::of(peak.runs[0], subject.systems));
+    let evidence = finding.evidence;
+    match finding.cause.bottleneck() {
+        cause if losses.len() > 1 && cause != Bottleneck::ReceiverCpu => format!(
+            "capped at about {rate}: {} tests delivered that, and lost up to {}",
+            losses.len(),
+            percent(losses.iter().copied().fold(0.0, f64::max))
+        ),
+        Bottleneck::Ceiling => format!("no limit was reached, as {evidence}"),
+        Bottleneck::Unknown => format!("it reached {rate}: {evidence}"),
+        cause => format!("limited to {rate} by {}: {evidence}", cause::in_words(&cause)),
+    }
 }

@@ -154,7 +154,9 @@ fn payload_rate(end: &End) -> Option<String> {
 /// Of an end that counts packets.
 fn bit_rates(run: &Run, end: &End, systems: &[System]) -> Option<String> {
     let mut text = end.pps.and(payload_rate(end))?;
-    if let Some(bits) = framing::wire_bits_per_second(run, end) {
+    if let Some(bits) =
+        framing::wire_bits_per_second(&run.parameters, run.sender.as_ref().unwrap_or(end), end)
+    {
         text += &format!(", {} on the wire", si(bits, "bit/s"));
         let speed = systems.get(end.system).and_then(|system| system.nic.as_ref()?.speed_mbps);
         let speed = speed.filter(|&mbps| mbps > 0).map(|mbps| 1e6 * f64::from(mbps));

@@ -43,11 +43,22 @@ pub enum Event<'a> {
         left: Duration,
         what: &'a str,
     },
+    /// Comes several times a second, whatever else does.
+    Tick,
     /// Something that takes a while and yields no runs has begun.
     Activity(&'a str),
 }
 
 pub type Events<'a> = dyn FnMut(Event<'_>) + 'a;
+
+/// The listener for a stage that nobody watches.
+pub fn only_ticks(events: &mut Events<'_>) -> impl FnMut(Event<'_>) {
+    move |event| {
+        if let Event::Tick = event {
+            events(event);
+        }
+    }
+}
 
 /// What this host's ends show of an interval, beyond what the result keeps.
 #[derive(Debug, Clone, Default, Serialize)]

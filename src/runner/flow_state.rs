@@ -8,11 +8,11 @@ use super::cost;
 use super::event::{CoreCount, Event, Events, LiveDetail};
 use super::flow::{Flow, PlacedEndpoint, Position};
 use super::intervals::{self, Sample, Series};
+use super::result::TrialResult;
+use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::measure::units::list;
 use crate::plan::Stage;
-use crate::record::{End, Interval, Note, NoteCode, Role, Run, Status, timestamp};
-use crate::sys::signal;
+use crate::record::{Interval, Note, NoteCode, Role, Run, Status, timestamp};
 use crate::worker::counters::Counts;
 use crate::workload;
 use crate::workload::endpoint::{Endpoint, EndpointReport, Progress};
@@ -43,14 +43,11 @@ pub struct FlowState<'a> {
 
 impl<'a> FlowState<'a> {
     pub fn new(flow: &'a mut Flow, stage: Stage, position: &Position) -> Self {
-        let mut preview = position.empty_run(&flow.plan, flow.role.clone());
-        preview.notes.clone_from(&flow.notes);
+        let mut head = position.empty_run(&flow.plan, flow.role.clone());
+        head.notes.clone_from(&flow.notes);
         let opened = |placed: &PlacedEndpoint| on_system(placed.endpoint.opened().clone(), placed);
-        add_ends(
-            &mut preview,
-            flow.sender.as_ref().map(opened),
-            flow.receiver.as_ref().map(opened),
-        );
+        let [sender, receiver] = [&flow.sender, &flow.receiver].map(|end| end.as_ref().map(opened));
+        let preview = TrialResult::new(head, stage, Instant::now(), sender, receiver).into_run();
         Self {
             series: Series::new(
                 &flow.plan.workload,
@@ -160,14 +157,18 @@ impl<'a> FlowState<'a> {
     }
 
     /// Finishes the receiver once the path has drained.
-    pub fn finish_receiver(&mut self, sender: Option<&EndpointReport>) -> Option<EndpointReport> {
+    pub fn finish_receiver(
+        &mut self,
+        sender: Option<&EndpointReport>,
+        cancel: &Cancel,
+    ) -> Option<EndpointReport> {
         let receiver = self.flow.receiver.as_mut()?;
         let mut expected = None;
         let mut has_drained = true;
         if let Some(sender) = sender
             && let Some(sent) = sender.end.packets
         {
-            has_drained = drain(&mut *receiver.endpoint, sent, self.flow.plan.drain);
+            has_drained = drain(&mut *receiver.endpoint, sent, self.flow.plan.drain, cancel);
             expected = Some(sent.saturating_sub(sender.drops.nic));
         }
         let mut report = finish(receiver, expected, &mut self.errors);
@@ -180,39 +181,21 @@ impl<'a> FlowState<'a> {
     }
 
     /// Turns the ends' reports into the result.
-    pub fn into_run(
+    pub fn into_result(
         self,
         mut sender: Option<EndpointReport>,
         mut receiver: Option<EndpointReport>,
         ending: Ending,
         events: &mut Events<'_>,
-    ) -> Run {
-        let mut run = self.position.empty_run(&self.flow.plan, self.flow.role.clone());
-        let reconciled = workload::reconcile(
-            &self.flow.plan.workload,
-            &self.stage,
-            sender.as_mut(),
-            receiver.as_mut(),
-        );
+    ) -> TrialResult {
+        let reconciled =
+            workload::reconcile(&self.flow.plan.workload, sender.as_mut(), receiver.as_mut());
         cost::attribute(sender.as_mut(), receiver.as_mut(), ending.ran_alone);
-        run.started.clone_from(&self.preview.started);
-        run.metric = reconciled.metric;
-        run.ledger = reconciled.ledger;
-        run.latency = sender.iter().chain(&receiver).find_map(|end| end.latency.clone());
-        run.notes = [self.flow.notes.clone(), reconciled.notes].concat();
-
-        let has_failed = sender.iter().chain(&receiver).any(|report| report.has_failed);
-        // A signal is the usual end of a receiver that is alone.
-        run.status = if has_failed || !self.errors.is_empty() {
-            Status::Failed
-        } else if ending.was_interrupted && sender.is_some() {
-            Status::Interrupted
-        } else {
-            Status::Complete
-        };
-        if run.status == Status::Complete {
-            run.notes.extend(sender.as_ref().and_then(|sender| self.cut_by_peer(sender)));
-        }
+        let cut_by_peer = sender.as_ref().and_then(|sender| self.cut_by_peer(sender));
+        let has_split_streams = receiver
+            .iter()
+            .flat_map(|end| &end.notes)
+            .any(|note| note.code == NoteCode::SplitStreams);
 
         let totals = Sample {
             seconds: sender
@@ -222,26 +205,37 @@ impl<'a> FlowState<'a> {
             sent: sender.as_ref().and_then(totals),
             received: receiver.as_ref().and_then(totals),
         };
-        let (intervals, last) = self.series.close(totals, ending.interval_seconds);
-        if let Some(last) = &last {
-            events(Event::Interval(
-                &self.preview,
-                &shown(last.clone(), self.flow),
-                &self.last_detail,
-            ));
+        let (mut intervals, last) = self.series.close(totals, ending.interval_seconds);
+        if let Some(last) = last {
+            events(Event::Interval(&self.preview, &shown(last, self.flow), &self.last_detail));
         }
-        run.intervals = intervals;
-        add_ends(&mut run, sender, receiver);
-        if run.sender.as_ref().is_some_and(|sender| sender.bytes.is_none()) {
-            run.intervals.iter_mut().for_each(|interval| interval.sent_bytes = None);
+        if sender.as_ref().is_some_and(|sender| sender.end.bytes.is_none()) {
+            intervals.iter_mut().for_each(|interval| interval.sent_bytes = None);
         }
-        if run.has_note(NoteCode::SplitStreams) {
+        if has_split_streams {
             // One worker's gap was another's packet, so the running count of gaps was not loss.
-            run.intervals.iter_mut().for_each(|interval| interval.lost = None);
+            intervals.iter_mut().for_each(|interval| interval.lost = None);
         }
-        run.notes.extend(intervals::unsteadiness(&run.intervals));
-        run.notes.extend(self.errors.first().map(|error| Note::new(NoteCode::EndLost, error)));
-        run
+
+        let record = Run {
+            started: self.preview.started,
+            notes: [self.flow.notes.clone(), reconciled.notes].concat(),
+            ..self.position.empty_run(&self.flow.plan, self.flow.role.clone())
+        };
+        let mut result = TrialResult::new(record, self.stage, self.started, sender, receiver);
+        if let Some(error) = self.errors.first() {
+            result.fail(Note::new(NoteCode::EndLost, error));
+        }
+        match result.status {
+            // A signal is the usual end of a receiver that is alone.
+            Status::Complete if ending.was_interrupted && result.sender.is_some() => {
+                result.status = Status::Interrupted
+            }
+            Status::Complete => result.record.notes.extend(cut_by_peer),
+            _ => {}
+        }
+        result.record.notes.extend(intervals::unsteadiness(&intervals));
+        TrialResult { metric: reconciled.metric, ledger: reconciled.ledger, intervals, ..result }
     }
 
     /// A server applies its own time limit to a test that has only a count.
@@ -249,10 +243,7 @@ impl<'a> FlowState<'a> {
         let plan = &self.flow.plan;
         let asked = plan.limit.count.filter(|_| plan.limit.time.is_none())?;
         let done = workload::operations_done(&plan.workload, &sender.end)?;
-        let is_time_up = match self.stage.limit.time {
-            Some(limit) => sender.end.seconds? >= 0.99 * limit.as_secs_f64(),
-            None => !self.flow.sender.as_ref()?.is_local(), // an older server does not say its limit
-        };
+        let is_time_up = sender.end.seconds? >= 0.99 * self.stage.limit.time?.as_secs_f64();
         let message = format!(
             "cut short by the server after {done} of the {asked} asked; raise its --max-time"
         );
@@ -276,7 +267,7 @@ fn shown(interval: Interval, flow: &Flow) -> Interval {
 
 /// Waits until `expected` packets are accounted for, or none has arrived for `timeout`. Returns
 /// false if they were still arriving when it gave up.
-fn drain(receiver: &mut dyn Endpoint, expected: u64, timeout: Duration) -> bool {
+fn drain(receiver: &mut dyn Endpoint, expected: u64, timeout: Duration, cancel: &Cancel) -> bool {
     let started = Instant::now();
     let mut last_arrival = started;
     let mut arrived = 0;
@@ -297,7 +288,7 @@ fn drain(receiver: &mut dyn Endpoint, expected: u64, timeout: Duration) -> bool 
             None if last_arrival.elapsed() >= timeout.saturating_mul(10) => break,
             _ => {}
         }
-        let is_interrupted = signal::received().is_some() && started.elapsed() >= timeout;
+        let is_interrupted = cancel.is_requested() && started.elapsed() >= timeout;
         if started.elapsed() >= MAX_DRAIN_TIME || is_interrupted {
             return false;
         }
@@ -322,33 +313,6 @@ fn finish(
 fn on_system(mut report: EndpointReport, placed: &PlacedEndpoint) -> EndpointReport {
     report.end.system = placed.system;
     report
-}
-
-/// With two ends, each note says which one it is about.
-fn add_ends(run: &mut Run, sender: Option<EndpointReport>, receiver: Option<EndpointReport>) {
-    let has_both = sender.is_some() && receiver.is_some();
-    for (name, report, end) in
-        [("sender", sender, &mut run.sender), ("receiver", receiver, &mut run.receiver)]
-    {
-        let Some(mut report) = report else { continue };
-        report.notes.extend(more_cores(&report.end));
-        *end = Some(report.end);
-        for mut note in report.notes {
-            if has_both {
-                note.message = format!("{name}: {}", note.message);
-            }
-            run.notes.push(note);
-        }
-    }
-}
-
-fn more_cores(end: &End) -> Option<Note> {
-    let cpus = end.cpus();
-    (cpus.len() > end.workers.len()).then(|| {
-        let drivers = cpus.iter().filter(|&&cpu| end.workers.iter().all(|worker| worker.cpu != cpu));
-        let message = format!("this rate took {} cores, as the driver ran on CPU {}; --busy-poll keeps it on the workers'", cpus.len(), list(drivers.map(|&cpu| cpu as u32)));
-        Note::new(NoteCode::DriverOnOtherCore, message)
-    })
 }
 
 fn totals(report: &EndpointReport) -> Option<Counts> {

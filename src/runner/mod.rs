@@ -6,11 +6,13 @@ mod flow;
 mod flow_state;
 mod intervals;
 mod profiling;
+mod result;
 mod run;
 mod trial;
 
-pub use self::event::{CoreCount, Event, Events, LiveDetail};
+pub use self::event::{CoreCount, Event, Events, LiveDetail, only_ticks};
 pub use self::flow::{Flow, PlacedEndpoint, Position};
 pub use self::intervals::{MAX_INTERVALS, MIN_INTERVAL_SHARE};
+pub use self::result::TrialResult;
 pub use self::run::{run, sleep_until};
 pub use self::trial::{Boundary, RunOptions, Trial};

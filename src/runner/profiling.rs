@@ -1,8 +1,9 @@
 //! A profile of this host during a trial. If profiling fails, the run gets a note and still counts.
 
+use super::result::TrialResult;
 use crate::error::Result;
 use crate::host::profile::Profiler;
-use crate::record::{End, Note, NoteCode, Run};
+use crate::record::{End, Note, NoteCode};
 use crate::sys::perf::Sampling;
 
 /// Does nothing unless a profile is wanted.
@@ -28,10 +29,10 @@ impl Profiling {
     }
 
     /// Samples do not tell directions apart, so the first run gets one profile for all packets.
-    pub fn finish(mut self, runs: &mut [Run]) {
+    pub fn finish(mut self, runs: &mut [TrialResult]) {
         self.collect();
         // A suite's TCP tests have no packets to divide by.
-        let has_packets = |run: &Run| local_ends(run).any(|end| end.packets.is_some());
+        let has_packets = |run: &TrialResult| local_ends(run).any(|end| end.packets.is_some());
         let Some(profiler) = self.0.filter(|_| runs.iter().any(has_packets)) else { return };
         let packets = runs.iter().filter_map(|run| local_ends(run).next()?.packets).sum();
         let kernel_ns =
@@ -40,17 +41,19 @@ impl Profiling {
         let Some(run) = runs.first_mut() else { return };
         if profiler.as_ref().is_ok_and(Profiler::has_gaps) {
             let message = "the kernel dropped samples, so the profile is incomplete";
-            run.notes.push(Note::new(NoteCode::ProfileGaps, message));
+            run.record.notes.push(Note::new(NoteCode::ProfileGaps, message));
         }
         match profiler.and_then(|profiler| profiler.profile(packets, kernel_ns)) {
-            Ok(profile) => run.profile = Some(profile),
+            Ok(profile) => run.record.profile = Some(profile),
             Err(error) => {
-                run.notes.push(Note::new(NoteCode::NoProfile, format!("no profile: {error}")));
+                run.record
+                    .notes
+                    .push(Note::new(NoteCode::NoProfile, format!("no profile: {error}")));
             }
         }
     }
 }
 
-fn local_ends(run: &Run) -> impl Iterator<Item = &End> {
-    run.sender.iter().chain(&run.receiver).filter(|end| end.system == 0)
+fn local_ends(run: &TrialResult) -> impl Iterator<Item = &End> {
+    run.ends().into_iter().flatten().filter(|end| end.system == 0)
 }

@@ -3,19 +3,23 @@
 use std::thread;
 use std::time::{Duration, SystemTime};
 
-use super::event::Events;
+use super::event::{Events, only_ticks};
 use super::flow::Flow;
 use super::profiling::Profiling;
-use super::trial::{POLL_INTERVAL, RunOptions, Trial};
+use super::result::TrialResult;
+use super::trial::{RunOptions, Trial};
+use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::record::{Run, Status};
-use crate::sys::signal;
 
-/// Returns one run per flow. An error means that nothing was measured.
-pub fn run(flows: &mut [Flow], options: &RunOptions, events: &mut Events<'_>) -> Result<Vec<Run>> {
+/// Returns one result per flow. An error means that nothing was measured.
+pub fn run(
+    flows: &mut [Flow],
+    options: &RunOptions,
+    events: &mut Events<'_>,
+) -> Result<Vec<TrialResult>> {
     let mut profiling = Profiling::prepare(options.profile.then_some(options.sampling));
     if let Some(moment) = options.start_at {
-        sleep_until(moment);
+        sleep_until(moment, &options.cancel);
     }
     let has_warmup = flows.iter().any(|flow| flow.warmup.is_some());
     if has_warmup {
@@ -33,10 +37,11 @@ pub fn run(flows: &mut [Flow], options: &RunOptions, events: &mut Events<'_>) ->
 }
 
 /// Sleeps until `moment` by the wall clock, or until a signal comes.
-pub fn sleep_until(moment: SystemTime) {
-    while let (Ok(left), None) = (moment.duration_since(SystemTime::now()), signal::received()) {
-        thread::sleep(left.min(POLL_INTERVAL));
-    }
+pub fn sleep_until(moment: SystemTime, cancel: &Cancel) {
+    while moment
+        .duration_since(SystemTime::now())
+        .is_ok_and(|left| cancel.sleep(left.min(Duration::from_secs(1))))
+    {}
 }
 
 /// A stage like any other, whose runs are discarded.
@@ -48,15 +53,14 @@ fn warm_up(flows: &mut [Flow], options: &RunOptions, events: &mut Events<'_>) ->
     trial.announce(events);
     if is_alone {
         // A receiver that is alone counts its warm-up from the first packet.
-        signal::wait_for(timeout, || trial.has_received().map(|has| has.then_some(())))?;
+        options.cancel.wait_for(timeout, || trial.has_received().map(|has| has.then_some(())))?;
     }
-    let runs = complete(trial, &mut Profiling::prepare(None), &mut |_| {})?;
+    let runs = complete(trial, &mut Profiling::prepare(None), &mut only_ticks(events))?;
     for flow in flows {
         flow.warmup = None;
     }
 
-    let failed = runs.iter().filter(|run| run.status == Status::Failed);
-    match failed.flat_map(|run| &run.notes).find(|note| note.is_failure()) {
+    match runs.iter().flat_map(|result| &result.failures).next() {
         Some(why) => Err(Error::new(format!("the warm-up failed: {}", why.message))),
         None => Ok(()),
     }
@@ -67,14 +71,14 @@ fn complete(
     mut trial: Trial<'_>,
     profiling: &mut Profiling,
     events: &mut Events<'_>,
-) -> Result<Vec<Run>> {
+) -> Result<Vec<TrialResult>> {
     trial.start_senders()?;
     loop {
         // A worker that ends its job unparks this thread.
         thread::park_timeout(trial.until_next_sample());
         trial.sample(events);
         profiling.collect();
-        if trial.is_over() || signal::received().is_some() {
+        if trial.is_over() || trial.cancel.is_requested() {
             let was_interrupted = !trial.is_over();
             return Ok(trial.finish(was_interrupted, events));
         }
@@ -88,10 +92,11 @@ mod tests {
 
     use super::super::event::Event;
     use super::super::flow::PlacedEndpoint;
+    use super::super::trial::POLL_INTERVAL;
     use super::*;
     use crate::engine::spec::Listen;
     use crate::plan::{Route, Stage, StageKind, TestPlan, Workload};
-    use crate::record::Role;
+    use crate::record::{Role, Status};
     use crate::worker::counters::Counts;
     use crate::workload::endpoint::{Endpoint, EndpointReport, Progress};
 
@@ -163,6 +168,21 @@ mod tests {
         for first in [&runs[0].intervals[0], &runs[2].intervals[0]] {
             assert!((first.sent.unwrap() as f64 - 1e3 * first.seconds).abs() < 200.0, "{first:?}");
         }
+    }
+
+    #[test]
+    fn a_cancelled_trial_ends_at_its_next_sample_and_keeps_its_result() {
+        let options = options();
+        let mut flows = [flow(0, Duration::ZERO, ticker(0, u64::MAX))];
+        let mut ticks = 0;
+        let mut cancel = |event: Event<'_>| {
+            if let Event::Tick = event {
+                ticks += 1;
+                options.cancel.request(2);
+            }
+        };
+        let results = run(&mut flows, &options, &mut cancel).unwrap();
+        assert_eq!((&results[0].status, ticks), (&Status::Interrupted, 1));
     }
 
     #[test]

@@ -10,11 +10,11 @@ use super::event::{Event, Events};
 use super::flow::{Flow, PlacedEndpoint, Position};
 use super::flow_state::{Ending, FlowState};
 use super::intervals::MIN_INTERVAL_SHARE;
+use super::result::TrialResult;
+use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::plan::Stage;
-use crate::record::Run;
 use crate::sys::perf::Sampling;
-use crate::sys::signal;
 use crate::worker::counters::Counts;
 use crate::workload::endpoint::{Endpoint, Stopped};
 
@@ -33,6 +33,7 @@ pub struct RunOptions {
     pub profile: bool,
     pub sampling: Sampling,
     pub position: Position,
+    pub cancel: Cancel,
 }
 
 /// Why a sample ended an interval.
@@ -45,6 +46,7 @@ pub enum Boundary {
 /// Its times are in seconds since the senders started.
 pub struct Trial<'a> {
     flows: Vec<FlowState<'a>>,
+    pub(super) cancel: Cancel,
     started: Instant,
     interval: f64,
     /// `None` once the omitted time is over.
@@ -69,6 +71,7 @@ impl<'a> Trial<'a> {
         let interval = options.interval.as_secs_f64();
         Ok(Self {
             flows: states,
+            cancel: options.cancel.clone(),
             started: Instant::now(),
             interval,
             omit: options.omit.map(|omit| omit.as_secs_f64()),
@@ -123,7 +126,7 @@ impl<'a> Trial<'a> {
 
     /// Polls every endpoint, and ends an interval if that is due.
     pub fn sample(&mut self, events: &mut Events<'_>) -> Option<Boundary> {
-        signal::notice_closed_output();
+        events(Event::Tick);
         let now = self.elapsed().as_secs_f64();
         // Local endpoints go first, so that no wait for a peer comes between them and the clock.
         self.flows.iter_mut().for_each(FlowState::poll_local);
@@ -143,7 +146,7 @@ impl<'a> Trial<'a> {
         // The last interval waits for the final counts.
         let time = self.flows[0].stage.limit.time.map_or(f64::INFINITY, |time| time.as_secs_f64());
         let is_last = self.is_over()
-            || signal::received().is_some()
+            || self.cancel.is_requested()
             || now + self.interval * MIN_INTERVAL_SHARE >= time;
         if boundary == Boundary::Interval && is_last {
             return None;
@@ -178,19 +181,19 @@ impl<'a> Trial<'a> {
         self.flows[flow].endpoint().map_or(Ok(Stopped::default()), Endpoint::stop)
     }
 
-    /// One run per flow. All senders finish before the first receiver does.
-    pub fn finish(mut self, was_interrupted: bool, events: &mut Events<'_>) -> Vec<Run> {
+    /// One result per flow. All senders finish before the first receiver does.
+    pub fn finish(mut self, was_interrupted: bool, events: &mut Events<'_>) -> Vec<TrialResult> {
         let ending = Ending {
             ran_alone: self.flows.len() == 1,
             was_interrupted,
             interval_seconds: self.interval,
         };
         let senders: Vec<_> = self.flows.iter_mut().map(FlowState::finish_sender).collect();
-        let mut runs = Vec::new();
+        let mut results = Vec::new();
         for (mut flow, sender) in self.flows.into_iter().zip(senders) {
-            let receiver = flow.finish_receiver(sender.as_ref());
-            runs.push(flow.into_run(sender, receiver, ending, events));
+            let receiver = flow.finish_receiver(sender.as_ref(), &self.cancel);
+            results.push(flow.into_result(sender, receiver, ending, events));
         }
-        runs
+        results
     }
 }

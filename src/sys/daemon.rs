@@ -1,11 +1,12 @@
 //! Moving this process to the background.
 #![expect(unsafe_code, reason = "fork")]
 
+use crate::cancel::Cancel;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use super::{Call, CallError, CallResult, Errno, checked, signal};
+use super::{Call, CallError, CallResult, Errno, checked};
 
 /// A thread that was joined stays in /proc for a moment.
 const THREAD_EXIT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -23,7 +24,7 @@ pub fn fork() -> CallResult<Forked> {
         let threads = fs::read_dir("/proc/self/task").call("listing threads")?;
         Ok::<_, CallError>((threads.count() == 1).then_some(()))
     };
-    signal::wait_for(THREAD_EXIT_TIMEOUT, is_alone)?.ok_or(Errno::BUSY).call("fork")?;
+    Cancel::default().wait_for(THREAD_EXIT_TIMEOUT, is_alone)?.ok_or(Errno::BUSY).call("fork")?;
     // SAFETY: this is the only thread, so the child inherits no lock that another thread holds.
     let child = checked(unsafe { libc::fork() }).call("fork")?;
     if child != 0 {

@@ -2,6 +2,7 @@
 
 use super::cpu::CpuAccounting;
 
+use crate::engine::Engine;
 use crate::engine::opened::EngineInfo;
 use crate::error::{Error, Result};
 use crate::measure::latency::Percentiles;
@@ -65,8 +66,9 @@ pub struct EndpointReport {
     /// The endpoint's part of the result, less what depends on the other end.
     pub end: End,
     pub notes: Vec<Note>,
-    /// One of the notes says why.
-    pub has_failed: bool,
+    pub failure: Option<Note>,
+    /// `None` for TCP.
+    pub engine: Option<Engine>,
     pub drops: Drops,
     /// Its workers are CPUs on which an XDP program ran, and no threads.
     pub runs_in_interrupts: bool,
@@ -116,7 +118,7 @@ impl EndpointReport {
             workers,
             ..End::default()
         };
-        Self { end, notes: info.notes.clone(), ..Self::default() }
+        Self { end, engine: Some(info.engine), notes: info.notes.clone(), ..Self::default() }
     }
 
     /// `packets` has a count for each worker.
@@ -129,8 +131,7 @@ impl EndpointReport {
     }
 
     pub fn fail(&mut self, why: Note) {
-        self.has_failed = true;
-        self.notes.push(why);
+        self.failure = Some(why);
     }
 }
 

@@ -22,7 +22,7 @@ use self::udp_stream::receiver::{ReceiverSpec, UdpReceiver};
 use self::udp_stream::sender::{SenderSpec, UdpSender};
 use crate::error::Result;
 use crate::host::network::Network;
-use crate::plan::{Stage, Workload};
+use crate::plan::Workload;
 use crate::record::End;
 
 /// One end of a flow, on this host.
@@ -49,12 +49,11 @@ pub(crate) fn open(spec: EndpointSpec, network: &Arc<Network>) -> Result<Box<dyn
 /// figures of either.
 pub(crate) fn reconcile(
     workload: &Workload,
-    stage: &Stage,
     sender: Option<&mut EndpointReport>,
     receiver: Option<&mut EndpointReport>,
 ) -> Reconciled {
     match workload {
-        Workload::UdpStream => udp_stream::reconcile::reconcile(stage, sender, receiver),
+        Workload::UdpStream => udp_stream::reconcile::reconcile(sender, receiver),
         Workload::UdpRr => udp_rr::reconcile(sender, receiver),
         Workload::Tcp(plan) => tcp::reconcile::reconcile(plan.kind, sender.as_deref(), receiver),
     }

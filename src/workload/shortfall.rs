@@ -1,11 +1,10 @@
 //! Whether a sender reached the rate that was asked.
 
+use crate::measure::cause::TOLERANCE;
 use crate::measure::units::{percent, si};
 use crate::plan::Stage;
 use crate::record::{Note, NoteCode};
 
-/// A rate within this share of the asked one counts as reached.
-pub const TOLERANCE: f64 = 0.01;
 /// What a shortfall means for the latencies of an open loop.
 pub const BACKLOG: &str = "the times are mostly of the sender's own backlog; ask for less";
 

@@ -9,6 +9,7 @@ use crate::host::checkup::{self, Check, Health};
 use crate::host::network::Network;
 use crate::host::system;
 use crate::measure::text::printable;
+use crate::sys::signal::CANCEL;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -27,7 +28,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let network = Network::current()?;
+    let network = Network::current(&CANCEL)?;
     let devices = match &args.iface {
         Some(name) => vec![network.device_named(name)?],
         None => {

@@ -10,10 +10,10 @@ use crate::cli::flags::values;
 use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
 use crate::error::Result;
-use crate::experiment::limits;
 use crate::host::destination::HostPort;
 use crate::measure::units;
 use crate::plan::{DEFAULT_PORT, IoConfig, Limit, Rate, TestPlan};
+use crate::procedure::limits;
 
 /// A fall needs some seconds on each side to be told from a burst.
 const MIN_SUSTAIN: Duration = Duration::from_secs(4);

@@ -14,11 +14,12 @@ use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
-use crate::experiment::state::Host;
 use crate::host::topology::Topology;
 use crate::host::veth::VethPair;
 use crate::measure::stats::BLOCKS;
 use crate::plan::{Cores, LocalPath, Loopback, Rate, Route, TestPlan, Workload};
+use crate::setup::Host;
+use crate::sys::signal::CANCEL;
 use crate::workload::udp_stream::layout;
 
 pub const DEFAULT_TIME: Duration = Duration::from_secs(1);
@@ -142,7 +143,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let interval = &mut measurement.options.interval;
         *interval = (time / BLOCKS as u32).clamp(LEAST_INTERVAL, *interval);
     }
-    measurement.run(&plans, &Host::current()?)
+    measurement.run(&plans, &Host::current(&CANCEL)?)
 }
 
 pub fn no_engine_for_lo() -> Error {

@@ -11,12 +11,10 @@ use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
 use crate::error::Result;
 use crate::measure::units;
-use crate::plan::{Direction, IoConfig, Limit, Matrix, Rate, Rfc2544Plan, SearchPlan, TestPlan};
+use crate::plan::{Direction, IoConfig, Limit, Matrix, Procedure, Rate, Rfc2544Plan, TestPlan};
 
 /// Section 9.1.
 const ETHERNET_SIZES: [u32; 7] = [64, 128, 256, 512, 1024, 1280, 1518];
-/// One stall can spoil a short trial, so a majority of these decides each bound.
-const QUICK_TRIALS_PER_RATE: u32 = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Skipped {
@@ -77,15 +75,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     measurement.style.detail = Detail::Bar;
     let (host, base) = args.target.locate(Direction::Forward)?;
     let timings = args.timings();
-    let trials_per_rate = if args.quick { QUICK_TRIALS_PER_RATE } else { 1 };
     let base = TestPlan {
         io: IoConfig { verify_checksums: args.checksums.verify_checksums, ..args.queues.io() },
         is_sized_by_frame: true,
         link_speed: args.rates.link_speed,
         limit: Limit::time(timings.trial),
         drain: timings.drain,
-        search: Some(SearchPlan { max_loss: 0.0, trials_per_rate }),
-        rfc2544: Some(timings),
+        procedure: Procedure::Rfc2544(timings),
         ..base.with_rx_engine(args.rx_engine)
     };
     let sizes = match &args.frame_size[..] {

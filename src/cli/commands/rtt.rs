@@ -11,12 +11,12 @@ use crate::cli::flags::thresholds::RequestThresholds;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
 use crate::error::{Error, Result};
-use crate::experiment::state::Host;
 use crate::host::destination::HostPort;
 use crate::plan::{
     BackgroundLoad, DEFAULT_PORT, Direction, IoConfig, Matrix, Payload, Rate, TcpKind, TcpPlan,
     TestPlan, Workload,
 };
+use crate::setup::Host;
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
 

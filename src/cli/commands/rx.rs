@@ -10,8 +10,9 @@ use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
 use crate::engine::spec::Listen;
 use crate::error::Result;
-use crate::experiment::state::Host;
 use crate::plan::{DEFAULT_PORT, IoConfig, Route, TestPlan, Workload};
+use crate::setup::Host;
+use crate::sys::signal::CANCEL;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -67,7 +68,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     measurement.thresholds = args.thresholds;
     measurement.runs_until_stopped = true;
 
-    let host = Host::current()?;
+    let host = Host::current(&CANCEL)?;
     let device = match &args.iface {
         Some(name) => Some(host.network.await_carrier(&host.network.device_named(name)?.link)?),
         None => None,

@@ -11,7 +11,7 @@ use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
 use crate::error::Result;
 use crate::measure::units;
-use crate::plan::{Direction, Limit, Rate, SearchPlan, TestPlan};
+use crate::plan::{Direction, Limit, Procedure, Rate, SearchPlan, TestPlan};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -74,7 +74,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         io: args.queues.io(),
         limit: Limit::time(args.time),
         warmup: args.warmup,
-        search: Some(SearchPlan { max_loss: args.max_loss, trials_per_rate: args.trials.into() }),
+        procedure: Procedure::Search(SearchPlan {
+            max_loss: args.max_loss,
+            trials_per_rate: args.trials.into(),
+        }),
         ..args.drops.apply(base, args.rx_engine)?
     };
     let ceilings = args.rates.given().unwrap_or_else(|| vec![Rate::Max]);

@@ -20,6 +20,7 @@ use crate::host::topology::{CpuPreference, Topology};
 use crate::measure::units;
 use crate::plan::DEFAULT_PORT;
 use crate::sys::signal;
+use crate::sys::signal::CANCEL;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -64,7 +65,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let network = Arc::new(Network::current()?);
+    let network = Arc::new(Network::current(&CANCEL)?);
     let defaults = Defaults {
         iface: args.iface.clone(),
         engine: args.engine.named(),

@@ -13,12 +13,13 @@ use crate::cli::flags::values;
 use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
 use crate::error::{Error, Result};
-use crate::experiment::state::Host;
 use crate::experiment::suite::{Part, Suite, serve_locally};
 use crate::host::destination::HostPort;
 use crate::host::path::PathOptions;
 use crate::measure::units;
 use crate::plan::{DEFAULT_PORT, TestPlan, Workload};
+use crate::setup::Host;
+use crate::sys::signal::CANCEL;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -78,7 +79,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         };
         args.far.locate(peer, args.port, &options)?
     } else {
-        let mut host = Host::current()?;
+        let mut host = Host::current(&CANCEL)?;
         let route = serve_locally(&mut host, args.output.label.clone())?;
         (host, TestPlan::new(Workload::UdpStream, route))
     };

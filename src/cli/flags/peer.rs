@@ -12,11 +12,12 @@ use super::values::{self, List};
 use crate::control::access::AccessPolicy;
 use crate::control::secret::Secret;
 use crate::error::Result;
-use crate::experiment::state::Host;
 use crate::host::destination::HostPort;
 use crate::host::path::{Path, PathOptions};
 use crate::measure::units;
 use crate::plan::{Peer, Route, TestPlan, Workers, Workload};
+use crate::setup::Host;
+use crate::sys::signal::CANCEL;
 use crate::workload::udp_stream::receive_loop::MAX_SUBSCRIPTIONS;
 
 pub const DEFAULT_DRAIN: Duration = Duration::from_millis(500);
@@ -55,7 +56,8 @@ impl FarEnd {
         port: u16,
         options: &PathOptions,
     ) -> Result<(Host, TestPlan)> {
-        let host = Host { secret: Secret::load(self.secret_file.as_deref())?, ..Host::current()? };
+        let host =
+            Host { secret: Secret::load(self.secret_file.as_deref())?, ..Host::current(&CANCEL)? };
         let path = Path::to(&host.network, peer.resolve(port)?, options)?;
         let workers = match &self.peer_cpus {
             Some(List(cpus)) => Workers::Cpus(cpus.clone()),

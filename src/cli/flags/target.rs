@@ -11,12 +11,13 @@ use super::flows::FlowFlags;
 use super::peer::{DEFAULT_DRAIN, FarEnd};
 use super::values;
 use crate::error::{Error, Result};
-use crate::experiment::state::Host;
 use crate::host::destination::HostPort;
 use crate::host::path::Path;
 use crate::host::two_ports::{PortOptions, TwoPorts};
 use crate::packet::flows::FlowRanges;
 use crate::plan::{DEFAULT_PORT, Direction, Route, TestPlan, Workload};
+use crate::setup::Host;
+use crate::sys::signal::CANCEL;
 
 /// The group of the flags that give a test its second end.
 pub const RECEIVER: &str = "receiver";
@@ -81,7 +82,7 @@ impl Target {
                 self.far.locate(peer, self.port, &self.egress.options())?
             }
             (None, rx_iface) => {
-                let host = Host::current()?;
+                let host = Host::current(&CANCEL)?;
                 let route = match rx_iface {
                     Some(rx_iface) => self.two_ports(&host, rx_iface, flows, direction)?,
                     None => Route::To(self.one_sided(&host, flows)?),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
 
 use super::bar::Bar;
 use super::{print, stream};
@@ -11,6 +12,7 @@ use crate::measure::units::{nanoseconds, percent, si};
 use crate::record::{Interval, Note, NoteCode, Role, Run, Severity, Status, System, Trial};
 use crate::report::{live, summary};
 use crate::runner::{CoreCount, Event, LiveDetail};
+use crate::sys::signal;
 
 /// Each says what was done in place of what the user may have expected.
 const ALWAYS_SHOWN: [NoteCode; 6] = [
@@ -63,6 +65,8 @@ pub struct ConsoleSink {
     bar: Bar,
     /// The tests that are over, and all of them.
     tests: (usize, usize),
+    /// When the present test began, how long it will take, and what it is doing.
+    countdown: Option<(Instant, Duration, String)>,
     /// What is shown in place of each flow, by its role.
     live: BTreeMap<u8, String>,
     notes_shown: HashSet<String>,
@@ -90,7 +94,7 @@ impl Style {
 impl ConsoleSink {
     pub fn new(style: Style) -> Self {
         let (bar, live, notes_shown) = Default::default();
-        Self { style, bar, tests: (0, 1), live, notes_shown, write_error: None }
+        Self { style, bar, tests: (0, 1), countdown: None, live, notes_shown, write_error: None }
     }
 
     /// Fails if any figures could not be written.
@@ -99,6 +103,7 @@ impl ConsoleSink {
     }
 
     pub fn handle(&mut self, event: Event<'_>) {
+        signal::notice_closed_output();
         let is_quiet = self.style.verbosity == Verbosity::Quiet;
         match (event, self.style.detail) {
             (Event::Started(run), detail) => {
@@ -123,16 +128,21 @@ impl ConsoleSink {
                 self.advance(done as f64 / total as f64, what);
             }
             (Event::Countdown { elapsed, left, what }, _) => {
-                // Each later test is taken to last as long as this one.
-                let (done, total) = self.tests;
-                let each = elapsed + left;
-                let share = done as f64 + elapsed.div_duration_f64(each);
-                let left = left + each * (total - done - 1) as u32;
-                self.bar.count_down(share / total as f64, left, what);
+                self.countdown = Some((Instant::now() - elapsed, elapsed + left, what.into()));
+                self.count_down();
             }
+            (Event::Tick, _) => self.count_down(),
             (Event::Activity(what), Detail::Full) => print::stderr(what),
             (Event::Activity(what), _) => self.advance(0.0, what),
         }
+    }
+
+    fn count_down(&mut self) {
+        let Some((began, each, what)) = &self.countdown else { return };
+        // Each later test is taken to last as long as this one.
+        let ((done, total), elapsed) = (self.tests, began.elapsed().min(*each));
+        let share = done as f64 + elapsed.div_duration_f64(*each);
+        self.bar.count_down(share / total as f64, *each * (total - done) as u32 - elapsed, what);
     }
 
     /// `share` is of the present test.
@@ -172,6 +182,7 @@ impl ConsoleSink {
     }
 
     fn show_finished(&mut self, runs: &[Run], systems: &[System], done: usize, total: usize) {
+        self.countdown = None;
         let Some(first) = runs.first() else { return };
         let Style { detail, verbosity, .. } = self.style;
         if detail == Detail::Full {
@@ -201,8 +212,7 @@ impl ConsoleSink {
 
     fn show_search(&mut self, trials: &[Trial], left: usize) {
         let Some(trial) = trials.last() else { return };
-        let loss =
-            trial.offered.saturating_sub(trial.received) as f64 / trial.offered.max(1) as f64;
+        let loss = trial.loss_ratio();
         let outcome = if search::fell_short(trial) {
             "the sender fell short".into()
         } else if search::was_queued(trial) {

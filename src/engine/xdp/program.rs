@@ -132,7 +132,9 @@ impl Drop for Program {
         self.network.attachments.release(attached, |attached| {
             let mut queues =
                 attached.zero_copy_queues.lock().unwrap_or_else(PoisonError::into_inner);
-            queues.drain(..).for_each(|queue| xsk::await_release(attached.device, queue));
+            for queue in queues.drain(..).filter(|_| !self.network.cancel.is_requested()) {
+                xsk::await_release(attached.device, queue);
+            }
         });
     }
 }

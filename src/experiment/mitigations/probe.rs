@@ -9,7 +9,6 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::experiment::boots;
 use crate::experiment::repeats::{self, ExperimentOptions};
-use crate::experiment::state::Host;
 use crate::experiment::variants::Variants;
 use crate::host::topology::Topology;
 use crate::host::veth::VethPair;
@@ -17,6 +16,8 @@ use crate::plan::{
     Cores, IoConfig, Limit, LocalPath, Loopback, Route, TestPlan, Workers, Workload,
 };
 use crate::record::{Document, Status};
+use crate::setup::Host;
+use crate::sys::signal::CANCEL;
 
 /// `send` comes first, as what most programs pay.
 pub const ENGINES: [Engine; 3] = [Engine::Send, Engine::Mmsg, Engine::XdpCopy];
@@ -60,7 +61,7 @@ fn run(
         sweep: None,
     };
     let empty = Document::new(Vec::new());
-    let mut outcome = repeats::run(&plans, &options, &Host::current()?, empty, &mut |_| {});
+    let mut outcome = repeats::run(&plans, &options, &Host::current(&CANCEL)?, empty, &mut |_| {});
     let runs = std::mem::take(&mut outcome.document.runs);
     if runs.iter().all(|run| run.status == Status::Unavailable) && !outcome.unavailable.is_empty() {
         return Err(outcome.unavailable.swap_remove(0).error);

@@ -14,7 +14,7 @@ use super::differences::{self, Difference};
 use super::profile_change::ProfileChange;
 use super::series::{Series, Subject, group_by, why_left_out};
 use super::workload::Workload;
-use crate::measure::bottleneck::{REACHED_SHARE, asked_pps};
+use crate::measure::cause::TOLERANCE;
 use crate::record::{Better, Document, MetricName, Note, NoteCode, Run, Status, System};
 pub use judge::{Judgement, Method, Verdict};
 use matching::Index;
@@ -180,12 +180,12 @@ fn reached_its_rate(series: &Series) -> bool {
         match metric.name {
             MetricName::BitsPerSecond => Some(metric.value / run.parameters.bitrate?),
             MetricName::SentPps | MetricName::ReceivedPps | MetricName::TransactionsPerSecond => {
-                Some(metric.value / asked_pps(run)?)
+                Some(metric.value / run.parameters.asked_pps()?)
             }
             _ => None,
         }
     };
-    series.typical(share_of_asked).is_some_and(|share| share >= REACHED_SHARE)
+    series.typical(share_of_asked).is_some_and(|share| share >= 1.0 - TOLERANCE)
 }
 
 impl Comparison {

@@ -2,7 +2,6 @@
 
 use maud::{Markup, html};
 
-use crate::measure::bottleneck;
 use crate::measure::text::printable;
 use crate::measure::units::{nanoseconds, percent, si};
 use crate::record::{Better, MetricName};
@@ -154,7 +153,7 @@ impl Bar {
         let value = series.typical_value();
         let is_pps =
             matches!(series.workload.metric, MetricName::SentPps | MetricName::ReceivedPps);
-        let asked = bottleneck::asked_pps(series.runs[0]).filter(|_| is_pps);
+        let asked = series.runs[0].parameters.asked_pps().filter(|_| is_pps);
         let loss = entry.loss().filter(|&loss| loss > 0.0);
         let remarks = [
             asked.map(|pps| format!("{} asked", si(pps, "pps"))),

@@ -72,6 +72,62 @@ pub fn update_link(link: BorrowedFd<'_>, program: BorrowedFd<'_>) -> CallResult<
     unsafe { bpf(BPF_LINK_UPDATE, &mut attributes) }.map(drop).call("bpf(BPF_LINK_UPDATE)")
 }
 
+/// The start of `bpf_attr` for BPF_MAP_CREATE, for a map of one entry.
+#[repr(C)]
+struct MapCreate {
+    map_type: u32,
+    key_size: u32,
+    value_size: u32,
+    max_entries: u32,
+    map_flags: u32,
+    inner_map_fd: u32,
+}
+
+/// `bpf_attr` for BPF_MAP_UPDATE_ELEM
+#[repr(C)]
+struct MapUpdate {
+    map_fd: u32,
+    padding: u32,
+    key: u64,
+    value: u64,
+    flags: u64,
+}
+
+/// Returns once every program that was running has ended, however long its CPU is paused. An update
+/// of a map of maps waits for that (`maybe_wait_bpf_programs`).
+pub fn await_running_programs() -> CallResult<()> {
+    const BPF_MAP_CREATE: i32 = 0;
+    const BPF_MAP_UPDATE_ELEM: i32 = 2;
+    const ARRAY: u32 = 2;
+    const ARRAY_OF_MAPS: u32 = 12;
+    let create = |map_type, inner_map_fd| {
+        let mut attributes = MapCreate {
+            map_type,
+            key_size: 4,
+            value_size: 4,
+            max_entries: 1,
+            map_flags: 0,
+            inner_map_fd,
+        };
+        // SAFETY: the structure is this command's, and holds no pointer.
+        let map = unsafe { bpf(BPF_MAP_CREATE, &mut attributes) }.call("bpf(BPF_MAP_CREATE)")?;
+        // SAFETY: the descriptor is new, so nothing else owns it.
+        CallResult::Ok(unsafe { OwnedFd::from_raw_fd(map as i32) })
+    };
+    let inner = create(ARRAY, 0)?;
+    let [key, value] = [0, inner.as_raw_fd() as u32];
+    let outer = create(ARRAY_OF_MAPS, value)?;
+    let mut attributes = MapUpdate {
+        map_fd: outer.as_raw_fd() as u32,
+        padding: 0,
+        key: &raw const key as u64,
+        value: &raw const value as u64,
+        flags: 0,
+    };
+    // SAFETY: the structure is this command's, and its pointers are to four bytes each.
+    unsafe { bpf(BPF_MAP_UPDATE_ELEM, &mut attributes) }.map(drop).call("bpf(BPF_MAP_UPDATE_ELEM)")
+}
+
 /// `bpf_attr.test`
 #[repr(C)]
 #[derive(Default)]

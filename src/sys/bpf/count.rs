@@ -1,12 +1,9 @@
 //! The counting program and its maps.
 
-use std::thread;
-use std::time::Duration;
-
 use aya::maps::{Array, HashMap, MapData, PerCpuArray, PerCpuHashMap, PerCpuValues};
 
 use super::delays::DelayRecorder;
-use super::{Buffers, Object, XdpProgram, failed, redirect};
+use super::{Buffers, Object, XdpProgram, command, failed, redirect};
 use crate::measure::counted::{
     ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId,
 };
@@ -15,8 +12,6 @@ use crate::sys::CallResult;
 
 const MAX_STREAMS: u32 = 65_536;
 const MAX_RUNS: u32 = 1024;
-/// Far longer than the program takes over one packet.
-const GRACE: Duration = Duration::from_millis(1);
 const READING: &str = "reading the program's counts";
 const WRITING: &str = "setting up the program's counts";
 
@@ -84,7 +79,7 @@ impl Counter {
     /// Stops counting the run, and takes it out of the maps.
     pub fn end(&mut self, run: u64) -> CallResult<Counted> {
         self.close(run)?;
-        thread::sleep(GRACE);
+        command::await_running_programs()?;
         let mut counted = Counted { runs: self.counts(run)?, streams: Vec::new() };
         for entry in self.streams.iter() {
             let (id, counts) = entry.map_err(failed(READING))?;

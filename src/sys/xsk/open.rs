@@ -12,9 +12,10 @@ use super::ring::{Consumer, Offsets, Producer};
 use super::rx::RxQueue;
 use super::socket::{Mode, QueueInfo, Socket};
 use super::tx::TxQueue;
+use crate::cancel;
 use crate::sys::mapping::{HUGE_PAGE, Mapping};
 use crate::sys::socket::SocketOption;
-use crate::sys::{CallResult, Errno, SetupCall, numa, on_own_thread, signal};
+use crate::sys::{CallResult, Errno, SetupCall, numa, on_own_thread};
 
 /// The kernel releases a closed socket's queue and locked memory asynchronously. These are the
 /// longest waits for each.
@@ -101,9 +102,7 @@ pub fn open(config: &Config) -> CallResult<(Option<TxQueue>, Option<RxQueue>)> {
 /// after `close` returns. Until then no other socket can bind to the queue. The test is a bind in
 /// copy mode, which does not disturb the driver.
 pub fn await_release(device: u32, queue: u32) {
-    if signal::received().is_none() {
-        let _ = open_here(&Config::minimal(device, queue, Mode::Copy), ZERO_COPY_RELEASE);
-    }
+    let _ = open_here(&Config::minimal(device, queue, Mode::Copy), ZERO_COPY_RELEASE);
 }
 
 /// `timeout` is how long to wait for a queue that is busy.
@@ -206,7 +205,7 @@ fn retry(transient: Errno, timeout: Duration, call: impl Fn() -> CallResult<()>)
         Err(error) if error.errno == transient => None,
         outcome => Some(outcome),
     };
-    signal::retry_uninterruptible(timeout, attempt).unwrap_or_else(call)
+    cancel::retry(timeout, attempt).unwrap_or_else(call)
 }
 
 /// `struct xdp_mmap_offsets`

@@ -143,8 +143,6 @@ impl TcpEndpoint {
                 .iter()
                 .map(|&cpu| Worker { cpu: cpu as usize, ..Worker::default() })
                 .collect(),
-            // Clients of the first release tell a sender of requests by this key.
-            transactions: (spec.is_sender && plan.kind != TcpKind::Stream).then_some(0),
             ..End::default()
         };
         let tasks = cpus.iter().map(|&cpu| (cpu, TcpTask::default())).collect();

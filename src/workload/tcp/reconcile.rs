@@ -39,7 +39,7 @@ pub fn reconcile(
         TcpKind::Connect => [&sender.end, &receiver.end].map(|end| end.transactions.unwrap_or(0)),
         _ => [sent, received],
     };
-    if made != seen && !sender.has_failed && !receiver.has_failed {
+    if made != seen && sender.failure.is_none() && receiver.failure.is_none() {
         let message = format!("the ends counted {} and {}", grouped(made), grouped(seen));
         result.notes.push(Note::new(NoteCode::CountMismatch, message));
     }

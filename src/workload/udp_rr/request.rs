@@ -126,7 +126,7 @@ impl RrLoop for RequestLoop {
         report.metric =
             Some(metric(&self.stage, self.replies as f64 / seconds, report.latency.as_ref()));
 
-        if !report.has_failed && (self.fell_silent || self.replies == 0) {
+        if report.failure.is_none() && (self.fell_silent || self.replies == 0) {
             let cause = match self.replies {
                 0 => "no reply came".into(),
                 _ => format!("no reply came for {} s", clock::seconds(SILENCE_NS)),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::send_loop::SendReport;
+use crate::cancel;
 use crate::engine::{Engine, advice};
 use crate::host::counters::{self, CounterBaseline};
 use crate::host::device::Device;
@@ -12,7 +13,6 @@ use crate::host::network::Network;
 use crate::host::protocols;
 use crate::measure::units::grouped;
 use crate::record::NoteCode;
-use crate::sys::signal;
 use crate::worker::counters::Counts;
 use crate::workload::endpoint::EndpointReport;
 
@@ -168,13 +168,18 @@ impl Accountant {
         let read = || self.accepted(batch);
         if self.device.link.is_virtual() {
             let complete = || read().filter(|&accepted| accepted >= claimed);
-            return signal::retry_uninterruptible(VIRTUAL_DEVICE_LAG, complete).or_else(read);
+            return cancel::retry(VIRTUAL_DEVICE_LAG, complete).or_else(read);
         }
         let nics = self.network.lower_devices(&self.device).map(|found| found.devices);
         let lag = nics.iter().flatten().map(|nic| nic.driver().tx_packets_lag.value).max();
         let read = || read().unwrap_or(u64::MAX);
-        counters::await_refresh(lag.unwrap_or_default(), claimed, read, counters::sleep)
-            .filter(|&accepted| accepted != u64::MAX)
+        counters::await_refresh(
+            lag.unwrap_or_default(),
+            claimed,
+            read,
+            counters::sleeper(&self.network),
+        )
+        .filter(|&accepted| accepted != u64::MAX)
     }
 
     fn bound(&self, claimed: Counts, maybe_sent: u64, accepted: Option<u64>) -> Counts {

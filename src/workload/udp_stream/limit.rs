@@ -1,21 +1,15 @@
-//! What kept a sender from its rate. A cause is named only where the workers saw evidence of it.
+//! Gathers what a sender's workers saw, and says what to try if they fell short of their rate.
 
 use super::send_loop::SendReport;
 use crate::engine::{Engine, advice};
 use crate::host::device::Device;
 use crate::host::path::Path;
+use crate::measure::cause::{Cause, Evidence, WorkerEvidence, limited_by};
 use crate::measure::units::{grouped, percent};
 use crate::plan::Stage;
-use crate::record::{End, HeldBy, NoteCode};
+use crate::record::{End, NoteCode};
 use crate::workload::endpoint::EndpointReport;
-use crate::workload::shortfall::{Shortfall, TOLERANCE};
-
-/// Back-pressure in this share of a worker's time, or of its calls, is what limited it.
-const HELD_BACK_SHARE: f64 = 0.25;
-/// A worker that its CPU limits runs for at least this share of the time.
-const BUSY_SHARE: f64 = 0.9;
-/// A full socket puts its worker to sleep at least this often per second.
-const MIN_BLOCKED_SLEEPS: f64 = 2.0;
+use crate::workload::shortfall::Shortfall;
 
 pub struct Sender<'a> {
     pub engine: Engine,
@@ -24,53 +18,25 @@ pub struct Sender<'a> {
     pub has_flows: bool,
 }
 
-/// What the workers saw, as shares of their time or of their calls.
-#[derive(Debug, Clone, Copy, Default)]
-struct Evidence {
-    dropped: f64,
-    blocked: f64,
-    short_calls: f64,
-    /// Per second and worker.
-    blocked_sleeps: f64,
-    paced: f64,
-    on_cpu: f64,
-}
-
-impl Evidence {
-    fn of(report: &EndpointReport, workers: &[SendReport]) -> Option<Self> {
-        let sum = |of: fn(&SendReport) -> u64| workers.iter().map(of).sum::<u64>() as f64;
-        let all_seconds = report.end.seconds? * workers.len() as f64;
-        let cpu_ns: f64 = report.cpu.as_ref()?.workers.iter().map(|(_, it)| it.gross_ns).sum();
-        Some(Self {
-            dropped: report.end.dropped? as f64 / report.end.packets?.max(1) as f64,
-            blocked: sum(|worker| worker.blocked_ns) / 1e9 / all_seconds,
-            short_calls: sum(|worker| worker.short_calls) / sum(|worker| worker.calls).max(1.0),
-            // One sleep each may have been a stop of the whole process.
-            blocked_sleeps: sum(|worker| worker.blocked_sleeps.saturating_sub(1)) / all_seconds,
-            paced: sum(|worker| worker.paced_ns) / 1e9 / all_seconds,
-            on_cpu: cpu_ns / 1e9 / all_seconds,
-        })
-    }
-    fn cause(self) -> Option<HeldBy> {
-        let has_slept = self.blocked_sleeps >= MIN_BLOCKED_SLEEPS && self.on_cpu < BUSY_SHARE;
-        if self.dropped > TOLERANCE {
-            Some(HeldBy::Drops)
-        } else if self.blocked.max(self.short_calls) > HELD_BACK_SHARE || has_slept {
-            Some(HeldBy::Device)
-        } else if self.paced > 1.0 - BUSY_SHARE {
-            Some(HeldBy::Stalls)
-        } else if self.on_cpu >= BUSY_SHARE {
-            Some(HeldBy::Cpu)
-        } else {
-            None
-        }
-    }
+fn worker_evidence(report: &EndpointReport, workers: &[SendReport]) -> Option<WorkerEvidence> {
+    let sum = |of: fn(&SendReport) -> u64| workers.iter().map(of).sum::<u64>() as f64;
+    let all_seconds = report.end.seconds? * workers.len() as f64;
+    let cpu_ns: f64 = report.cpu.as_ref()?.workers.iter().map(|(_, it)| it.gross_ns).sum();
+    Some(WorkerEvidence {
+        dropped: report.end.dropped? as f64 / report.end.packets?.max(1) as f64,
+        blocked: sum(|worker| worker.blocked_ns) / 1e9 / all_seconds,
+        short_calls: sum(|worker| worker.short_calls) / sum(|worker| worker.calls).max(1.0),
+        // One sleep each may have been a stop of the whole process.
+        blocked_sleeps: sum(|worker| worker.blocked_sleeps.saturating_sub(1)) / all_seconds,
+        paced: sum(|worker| worker.paced_ns) / 1e9 / all_seconds,
+        on_cpu: cpu_ns / 1e9 / all_seconds,
+    })
 }
 
 impl Sender<'_> {
     /// Says what kept the sender from its rate and what to try, or else that it dropped packets.
     pub fn explain_rate(&self, stage: &Stage, report: &mut EndpointReport, workers: &[SendReport]) {
-        let Some(evidence) = Evidence::of(report, workers) else { return };
+        let Some(seen) = worker_evidence(report, workers) else { return };
         let End { packets: Some(packets), dropped: Some(dropped), seconds: Some(seconds), .. } =
             report.end
         else {
@@ -82,34 +48,29 @@ impl Sender<'_> {
             grouped(dropped)
         );
         let shortfall = Shortfall::of(stage, packets as f64, stage.burst, seconds);
-        report.end.held_by =
-            evidence.cause().filter(|_| shortfall.is_some() || stage.rate.is_none());
+        report.end.held_by = seen.held_by().filter(|_| shortfall.is_some() || stage.rate.is_none());
         let Some(shortfall) = shortfall else {
             if dropped > 0 {
                 report.note(NoteCode::SenderDropped, drops);
             }
             return;
         };
-        let why = match evidence.cause() {
-            Some(HeldBy::Drops) => format!("{drops}; ask for less, or give it more queues"),
-            Some(HeldBy::Device) => format!(
-                "{name} took packets no faster; the limit is the NIC, its link or a shaper, so try \
-                 more --workers, for more queues"
+        let finding = limited_by(&Evidence {
+            held_by: seen.held_by(),
+            qdisc: self.device.link.qdisc.clone().filter(|_| self.engine.uses_stack()),
+            sends_on_veth: self.device.link.is_kind("veth") || self.device.link.is_loopback,
+            ..Evidence::default()
+        });
+        let (sentence, faster) = (finding.sentence(), self.faster(workers.len()));
+        let why = match finding.cause {
+            Cause::SenderCpu => format!("{sentence}; try {faster}"),
+            Cause::SenderStalls => format!("{sentence}; try --cpus that nothing else uses"),
+            Cause::Unknown => format!(
+                "{sentence}, whose workers ran for only {} of the time; try idle --cpus, {faster}",
+                percent(seen.on_cpu)
             ),
-            Some(HeldBy::Stalls) => {
-                "the workers were stalled or descheduled, and a stall is not made up \
-                              for with a flood; try --cpus that nothing else uses"
-                    .into()
-            }
-            Some(HeldBy::Cpu) => {
-                format!("the workers' CPUs were the limit; try {}", self.faster(workers.len()))
-            }
-            _ => format!(
-                "the workers ran for only {} of the time, and what held them is not known; try \
-                 idle --cpus, {}",
-                percent(evidence.on_cpu),
-                self.faster(workers.len())
-            ),
+            _ if dropped > 0 => format!("{drops}; ask for less, or give it more queues"),
+            _ => format!("{sentence}; ask for less, or try more --workers, for more queues"),
         };
         report.notes.push(shortfall.note("pps", &why));
     }
@@ -121,25 +82,6 @@ impl Sender<'_> {
         match advice::faster_engine(self.engine, self.device, self.path, self.has_flows) {
             Some(flag) => format!("{more}, or {flag}"),
             None => more.into(),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_cpu_is_blamed_only_if_it_was_full_and_nothing_pushed_back() {
-        let busy = Evidence { on_cpu: 0.99, ..Evidence::default() };
-        let cases = [
-            (busy, Some(HeldBy::Cpu)),
-            (Evidence { short_calls: 0.9, ..busy }, Some(HeldBy::Device)),
-            (Evidence { blocked_sleeps: 500.0, on_cpu: 0.2, ..busy }, Some(HeldBy::Device)),
-            (Evidence { on_cpu: 0.5, ..busy }, None),
-        ];
-        for (evidence, cause) in cases {
-            assert_eq!(evidence.cause(), cause, "{evidence:?}");
         }
     }
 }

@@ -1,16 +1,11 @@
 //! Holds a UDP receiver's count against its sender's: the loss, the rate, and the ledger.
 
+use crate::measure::cause::{Cause, Evidence, limited_by};
 use crate::measure::units::percent;
-use crate::plan::Stage;
 use crate::record::{End, Ledger, Metric, MetricName, Note, NoteCode};
 use crate::workload::endpoint::{EndpointReport, Reconciled};
-use crate::workload::shortfall::Shortfall;
-
-/// A path that loses this share of the packets is a limit, whatever else held the sender back.
-const PATH_LIMIT_LOSS: f64 = 0.05;
 
 pub fn reconcile(
-    stage: &Stage,
     sender: Option<&mut EndpointReport>,
     receiver: Option<&mut EndpointReport>,
 ) -> Reconciled {
@@ -27,7 +22,7 @@ pub fn reconcile(
         result.notes.extend(match_counts(&sender.end, &mut receiver.end));
         result.ledger = ledger(sender, receiver);
         if let Some(ledger) = &result.ledger {
-            blame_path(stage, sender, ledger);
+            mention_later_limit(sender, ledger);
         }
     } else if receiver.end.packets == Some(0) && receiver.end.bad_checksums.is_none() {
         let message =
@@ -99,23 +94,14 @@ fn discount_other_traffic(sender: &mut EndpointReport, receiver: &End) {
     sender.note(NoteCode::LossEstimated, message);
 }
 
-/// A faster sender would deliver no more over a path that drops packets already.
-fn blame_path(stage: &Stage, sender: &mut EndpointReport, ledger: &Ledger) {
-    let share = ledger.unaccounted as f64 / ledger.offered.max(1) as f64;
-    let sent = sender.end.packets.zip(sender.end.seconds);
-    let shortfall =
-        sent.and_then(|(packets, seconds)| Shortfall::of(stage, packets as f64, 0, seconds));
+/// Advice for a faster sender is of little use where packets are lost after it.
+fn mention_later_limit(sender: &mut EndpointReport, ledger: &Ledger) {
+    let finding = limited_by(&Evidence { ledger: Some(ledger.clone()), ..Evidence::default() });
     let note = sender.notes.iter_mut().find(|note| note.code == NoteCode::RateNotReached);
-    if let (Some(note), Some(shortfall)) = (note, shortfall)
-        && share > PATH_LIMIT_LOSS
-        && ledger.received > 0
-        && ledger.sender_queue == 0
-    {
-        let why = format!(
-            "the path dropped {} even of that, so it is the limit, as with a shaper or a slower link",
-            percent(share)
-        );
-        *note = shortfall.note("pps", &why);
+    if let (Some(note), Cause::PathLoss) = (note, finding.cause) {
+        let share = percent(ledger.on_path() as f64 / ledger.offered as f64);
+        note.message +=
+            &format!("; but the path dropped {share} even of that, so more may not arrive");
     }
 }
 

@@ -29,6 +29,7 @@ use crate::iperf3::server::{Closed, Server};
 use crate::iperf3::sockets::SocketOptions;
 use crate::iperf3::test::{Settings, VERSION};
 use crate::sys::daemon::{self, Forked};
+use crate::sys::signal::CANCEL;
 use crate::sys::{signal, socket};
 
 /// In iperf3's words, which scripts look for.
@@ -55,7 +56,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         print::stderr_verbatim(&format!("xdpbench: {warning}"));
     }
     Topology::read()?.check(cpu.as_slice())?;
-    let network = Arc::new(Network::current()?);
+    let network = Arc::new(Network::current(&CANCEL)?);
     let (host, host_device) = args.client.as_deref().map(split_server).unzip();
     let (bind, bind_device) = args.bind.as_deref().map(notation::split_device).unzip();
     let bind = bind.map(|host| resolve(args, host)).transpose()?.map(|found| found[0].ip());

@@ -19,6 +19,7 @@ use crate::iperf3::{json, runs};
 use crate::measure::text::printable;
 use crate::record::{Document, System};
 use crate::sys::local_time;
+use crate::sys::signal;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
@@ -196,6 +197,7 @@ impl Printer for Iperf3Sink {
     }
 
     fn interval(&self, test: &Test) {
+        signal::notice_closed_output();
         if let Some(latest) =
             test.directions.first().and_then(|it| it.intervals.len().checked_sub(1))
         {

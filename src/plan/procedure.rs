@@ -1,6 +1,26 @@
-//! The timings of RFC 2544's tests, and how they depart from the standard's.
+//! The kinds of test, with RFC 2544's timings and how they depart from the standard's.
 
 use std::time::Duration;
+
+use crate::record::LimitKind;
+
+/// How many trials a test has, and what it makes of them.
+#[derive(Debug, Clone)]
+pub enum Procedure {
+    Single,
+    /// The plan's `rate` is the ceiling, and its `limit` is one trial's.
+    Search(SearchPlan),
+    /// The plan's `rate` is the ceiling, and its `limit` is the longest trial's.
+    Limit(LimitKind),
+    /// As a search, which is that of the throughput.
+    Rfc2544(Rfc2544Plan),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct SearchPlan {
+    pub max_loss: f64,
+    pub trials_per_rate: u32,
+}
 
 /// A test with no trials is left out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,6 +64,11 @@ impl Rfc2544Plan {
         longest_burst: Duration::from_millis(500),
         burst_searches: 1,
     };
+
+    /// A short trial is easily spoiled, so several decide each load.
+    pub fn throughput(&self) -> SearchPlan {
+        SearchPlan { max_loss: 0.0, trials_per_rate: if self.is_quick { 3 } else { 1 } }
+    }
 
     /// Each of its timings that falls short of the standard's.
     pub fn departures(&self) -> Vec<String> {

@@ -52,7 +52,7 @@ pub fn open(plan: &TestPlan, ports: &TwoPorts, network: &Arc<Network>) -> Result
         flows.push(Flow::new(plan, role, Some(sender), Some(receiver)));
     }
     // Last, as opening an engine may have reset a link.
-    let introduced = ports.introduce(plan.flows, is_both)?;
+    let introduced = ports.introduce(plan.flows, is_both, &network.cancel)?;
     flows[0].notes.extend(introduced.note.clone());
     flows[0].kept = Some(Box::new(introduced));
     Ok(flows)

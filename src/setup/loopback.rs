@@ -113,12 +113,7 @@ impl Opener<'_> {
     ) -> RxPoolSpec {
         let workers = Workers::Cpus(self.route.cores.receivers.clone());
         RxPoolSpec {
-            io: IoConfig {
-                engine,
-                workers,
-                busy_poll: self.plan.io.busy_poll,
-                ..IoConfig::default()
-            },
+            io: IoConfig { engine, workers, ..self.plan.io.for_receiver() },
             listen: Listen {
                 device: device.cloned(),
                 address: Some(address),

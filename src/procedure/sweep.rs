@@ -1,16 +1,14 @@
 //! Short trials at several batch sizes. A line through their costs has the cost of a system call
 //! for its slope, and that of a packet for its intercept.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::flows;
-use super::state::{Engines, Experiment};
+use super::trials::{Purpose, Trials};
 use crate::engine::Engine;
-use crate::measure::stats::{self, Estimate};
+use crate::measure::stats;
 use crate::plan::{IoConfig, Limit, TestPlan};
-use crate::record::{CostSplit, Explanation, PathKind, Status, SweepPoint};
+use crate::record::{CostSplit, Explanation, PathKind, SweepPoint};
 use crate::runner::Event;
-use crate::sys::signal;
 
 const BATCHES: [u32; 4] = [1, 64, 2, 8];
 /// Many short trials see the same drift at every size, where a few long ones would not.
@@ -22,21 +20,25 @@ const SHORTER_BY: u32 = 8;
 const LONGEST_TRIAL: Duration = Duration::from_millis(250);
 
 /// Runs `base`, a loopback plan, with its own engines, batches and time.
-pub fn run(base: &TestPlan, experiment: &mut Experiment<'_>) -> Option<Explanation> {
+pub fn run(base: &TestPlan, trials: &mut dyn Trials) -> Option<Explanation> {
     let path = base.parameters().path?;
     let mut sweeps = vec![(Engine::Mmsg, Vec::new())];
     if path == PathKind::Veth {
         sweeps.push((Engine::XdpCopy, Vec::new()));
     }
-    (experiment.events)(Event::Activity("sweeping batch sizes"));
-    let began = Instant::now();
-    let rounds = (0..ROUNDS).take_while(|_| began.elapsed() < TIME_LIMIT);
-    for batch in rounds.flat_map(|_| BATCHES) {
-        for (engine, points) in &mut sweeps {
-            if signal::received().is_some() {
-                return None;
+    trials.show(Event::Activity("sweeping batch sizes"));
+    let began = trials.now();
+    for _ in 0..ROUNDS {
+        for batch in BATCHES {
+            for (engine, points) in &mut sweeps {
+                if trials.is_cancelled() {
+                    return None;
+                }
+                points.extend(point(base, *engine, batch, trials));
             }
-            points.extend(point(base, *engine, batch, experiment));
+        }
+        if trials.now() - began >= TIME_LIMIT {
+            break;
         }
     }
     explain(path, sweeps)
@@ -47,7 +49,7 @@ fn point(
     base: &TestPlan,
     engine: Engine,
     batch: u32,
-    experiment: &mut Experiment<'_>,
+    trials: &mut dyn Trials,
 ) -> Option<SweepPoint> {
     let plan = TestPlan {
         io: IoConfig { engine: Some(engine), batch: Some(batch), ..base.io.clone() },
@@ -56,9 +58,8 @@ fn point(
         drain: Duration::ZERO,
         ..base.clone()
     };
-    let mut flows = flows::open(&plan, Engines::of(&plan), experiment).ok()?;
-    let run = experiment.run_quietly(&mut flows, false).ok()?;
-    let cost = run.sender.filter(|_| run.status == Status::Complete)?.cost?;
+    trials.open(&plan, Purpose::Probe).ok()?;
+    let cost = trials.run(&plan.stage()).ok()?.sender?.end.cost?;
     Some(SweepPoint {
         batch,
         syscalls_per_packet: cost.syscalls_per_packet?,
@@ -81,46 +82,44 @@ fn explain(path: PathKind, sweeps: Vec<(Engine, Vec<SweepPoint>)>) -> Option<Exp
     let engines: Vec<_> = sweeps.into_iter().filter_map(split).collect();
     let stack_ns_per_packet = match &engines[..] {
         [] => return None,
-        [socket, xdp] => Some(difference(socket.ns_per_packet, xdp.ns_per_packet)),
+        [socket, xdp] => Some(socket.ns_per_packet.minus(xdp.ns_per_packet)),
         _ => None,
     };
     Some(Explanation { path, engines, stack_ns_per_packet })
 }
 
-fn difference(more: Estimate, less: Estimate) -> Estimate {
-    let value = more.value - less.value;
-    let margin = (more.high - more.value).hypot(less.high - less.value);
-    Estimate { value, low: value - margin, high: value + margin }
-}
-
 #[cfg(test)]
 mod tests {
+    use super::super::scripted::{Device, plan};
     use super::*;
+    use crate::plan::{Cores, LocalPath, Loopback, Procedure, Route};
 
-    fn points(call_ns: f64, packet_ns: f64) -> Vec<SweepPoint> {
-        let point = |(index, batch): (usize, u32)| SweepPoint {
-            batch,
-            syscalls_per_packet: 1.0 / f64::from(batch),
-            ns_per_packet: packet_ns + call_ns / f64::from(batch) + [-9.0, 0.0, 9.0][index % 3],
+    /// The nanoseconds of each engine's packet and call, and those of the stack.
+    fn sweep(sender_ns: fn(Engine) -> Option<[f64; 2]>) -> (Vec<[f64; 2]>, Option<f64>) {
+        let cores = Cores { senders: vec![0], receivers: vec![1] };
+        let route = Route::Loopback(Loopback { path: LocalPath::Veth, cores, port: None });
+        let mut device = Device { sender_ns, ..Device::new() };
+        let found = run(&TestPlan { route, ..plan(Procedure::Single, None) }, &mut device).unwrap();
+        let costs = |split: &CostSplit| {
+            [split.ns_per_packet, split.ns_per_syscall].map(|ns| ns.value.round())
         };
-        BATCHES.repeat(3).into_iter().enumerate().map(point).collect()
+        (
+            found.engines.iter().map(costs).collect(),
+            found.stack_ns_per_packet.map(|ns| ns.value.round()),
+        )
     }
 
     #[test]
     fn known_costs_are_found_again() {
-        let sweeps =
-            vec![(Engine::Mmsg, points(300.0, 2000.0)), (Engine::XdpCopy, points(200.0, 700.0))];
-        let found = explain(PathKind::Veth, sweeps).unwrap();
-        let is = |it: Estimate, truth: f64| (it.value - truth).abs() < 1e-6 && it.low < truth - 1.0;
-        assert!(is(found.engines[0].ns_per_syscall, 300.0));
-        assert!(is(found.engines[1].ns_per_packet, 700.0));
-        assert!(is(found.stack_ns_per_packet.unwrap(), 1300.0));
+        let found = sweep(|engine| {
+            Some(if engine == Engine::Mmsg { [2000.0, 300.0] } else { [700.0, 200.0] })
+        });
+        assert_eq!(found, (vec![[2000.0, 300.0], [700.0, 200.0]], Some(1300.0)));
     }
 
     #[test]
-    fn an_engine_without_points_is_absent() {
-        let sweeps = vec![(Engine::Mmsg, points(300.0, 2000.0)), (Engine::XdpCopy, Vec::new())];
-        let found = explain(PathKind::Veth, sweeps).unwrap();
-        assert_eq!((found.engines.len(), found.stack_ns_per_packet), (1, None));
+    fn an_engine_that_does_not_open_is_absent() {
+        let found = sweep(|engine| (engine == Engine::Mmsg).then_some([2000.0, 300.0]));
+        assert_eq!(found, (vec![[2000.0, 300.0]], None));
     }
 }

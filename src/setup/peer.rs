@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::state::{Engines, Experiment};
+use super::testbed::Testbed;
 use crate::control::client::{Client, ConnectOptions};
 use crate::control::wire::{MAX_RETURN_STREAMS, Request, SenderQuery};
 use crate::engine::Engine;
@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::host::path::Path;
 use crate::packet::frame::Ports;
 use crate::plan::{Direction, IoConfig, Peer, TcpKind, TcpPlan, TestPlan, Workers, Workload};
-use crate::record::{Note, NoteCode, Role};
+use crate::record::Role;
 use crate::runner::{Flow, PlacedEndpoint};
 use crate::workload::EndpointSpec;
 use crate::workload::tcp::connect::{self, Target};
@@ -25,27 +25,34 @@ use crate::workload::udp_stream::sender::SenderSpec;
 pub fn open(
     plan: &TestPlan,
     peer: &Peer,
-    engines: Engines,
-    experiment: &mut Experiment<'_>,
+    has_more: bool,
+    testbed: &mut Testbed<'_>,
 ) -> Result<Vec<Flow>> {
+    let mut options = ConnectOptions {
+        alone: true,
+        more: has_more,
+        has_answered: testbed.peer_has_answered,
+        sender: None,
+    };
     match &plan.workload {
         Workload::UdpStream => {
-            let ends = StreamEnds::of(plan, peer, engines);
-            let query = ends.sender_query(plan);
-            let alone = plan.direction != Direction::Forward;
-            Session::connect(peer, alone, query, experiment)?.open(|it| it.udp_streams(plan, &ends))
+            let ends = StreamEnds::of(plan, peer);
+            options.sender = ends.sender_query(plan);
+            options.alone = plan.direction != Direction::Forward;
+            Session::connect(peer, options, testbed)?
+                .open(|session| session.udp_streams(plan, &ends))
         }
         Workload::UdpRr => {
-            let sender = beside_load(engines.sender, plan)?;
-            let receiver = beside_load(engines.receiver, plan)?;
-            let engines = Engines { sender, receiver };
-            Session::connect(peer, true, None, experiment)?.open(|it| it.udp_rr(plan, engines))
+            let engines =
+                [beside_load(plan.io.engine, plan)?, beside_load(plan.receiving_engine(), plan)?];
+            Session::connect(peer, options, testbed)?.open(|session| session.udp_rr(plan, engines))
         }
         Workload::Tcp(tcp) => {
             // A program that an earlier test left goes now, so that no connection sees the link
             // reset.
-            experiment.host.network.without_idle_programs(&peer.path.device.link)?;
-            Session::connect(peer, true, None, experiment)?.open(|it| Ok(vec![it.tcp(plan, tcp)?]))
+            testbed.host.network.without_idle_programs(&peer.path.device.link)?;
+            Session::connect(peer, options, testbed)?
+                .open(|session| Ok(vec![session.tcp(plan, tcp)?]))
         }
     }
 }
@@ -69,7 +76,7 @@ fn check_verifies(plan: &TestPlan, remote: &PlacedEndpoint) -> Result<()> {
         && setup.and_then(|setup| setup.verifies_checksums) != Some(true)
     {
         return Err(Error::new("the server would count corrupt packets as received")
-            .remedy("upgrade xdpbench there"));
+            .remedy("upgrade xdpbench on the server"));
     }
     Ok(())
 }
@@ -85,7 +92,7 @@ struct StreamEnds {
 }
 
 impl StreamEnds {
-    fn of(plan: &TestPlan, peer: &Peer, engines: Engines) -> Self {
+    fn of(plan: &TestPlan, peer: &Peer) -> Self {
         let is_both = plan.direction == Direction::Both;
         let split = |workers: &Workers| {
             if is_both { workers.split() } else { (workers.clone(), workers.clone()) }
@@ -93,13 +100,12 @@ impl StreamEnds {
         let (local_senders, local_receivers) = split(&plan.io.workers);
         let (remote_senders, remote_receivers) = split(&peer.workers);
 
-        let sending =
-            IoConfig { engine: engines.sender, verify_checksums: None, ..plan.io.clone() };
+        let sending = IoConfig { verify_checksums: None, ..plan.io.clone() };
         // A queue is bound in one mode, so in both directions a named AF_XDP engine also receives.
         let same_queues =
-            engines.sender.filter(|engine| is_both && engine.capabilities().binds_queues);
+            plan.io.engine.filter(|engine| is_both && engine.capabilities().binds_queues);
         let receiving = IoConfig {
-            engine: engines.receiver.or(same_queues),
+            engine: plan.rx_engine.or(same_queues),
             verify_checksums: Some(plan.io.verifies_checksums()),
             ..plan.io.for_receiver()
         };
@@ -131,26 +137,19 @@ impl StreamEnds {
 struct Session<'a, 'e> {
     peer: &'a Peer,
     client: Client,
-    experiment: &'a mut Experiment<'e>,
+    testbed: &'a mut Testbed<'e>,
 }
 
 impl<'a, 'e> Session<'a, 'e> {
     fn connect(
         peer: &'a Peer,
-        alone: bool,
-        sender: Option<SenderQuery>,
-        experiment: &'a mut Experiment<'e>,
+        options: ConnectOptions,
+        testbed: &'a mut Testbed<'e>,
     ) -> Result<Self> {
-        let host = experiment.host;
-        let options = ConnectOptions {
-            alone,
-            more: experiment.has_more,
-            has_answered: experiment.peer_has_answered,
-            sender,
-        };
+        let host = testbed.host;
         let client = Client::connect(&host.network, &peer.path, host.secret.as_ref(), options);
-        experiment.peer_has_answered = client.is_ok();
-        Ok(Self { peer, client: client?, experiment })
+        testbed.peer_has_answered = client.is_ok();
+        Ok(Self { peer, client: client?, testbed })
     }
 
     /// The flows of `open`, within the server's limits.
@@ -185,7 +184,7 @@ impl<'a, 'e> Session<'a, 'e> {
             ..Listen::default()
         };
         let spec = RxPoolSpec { io: ends.local_receiver.clone(), listen, adopted: None };
-        let pool = Arc::new(RxPool::open(&spec, &self.experiment.host.network)?);
+        let pool = Arc::new(RxPool::open(&spec, &self.testbed.host.network)?);
 
         let mut flows = Vec::new();
         if plan.direction == Direction::Both {
@@ -200,15 +199,8 @@ impl<'a, 'e> Session<'a, 'e> {
             drop_reasons: plan.traces_drops.then_some(true),
         })?;
         let spec = ReceiverSpec::new(pool, Some(streams), path.destination.is_ipv4());
-        let receiver = self.experiment.open_local(EndpointSpec::UdpReceiver(spec))?;
-        let reverse = flows.push_mut(Flow::new(plan, Role::Reverse, Some(sender), Some(receiver)));
-        if self.peer.workers == Workers::All
-            && ends.return_streams.or(self.client.sender_workers).is_none()
-        {
-            let message = "the server is too old to say how many workers it has, so it sends with \
-                           one; give --streams, or update it";
-            reverse.notes.push(Note::new(NoteCode::OnePeerWorker, message));
-        }
+        let receiver = self.testbed.open_local(EndpointSpec::UdpReceiver(spec))?;
+        flows.push(Flow::new(plan, Role::Reverse, Some(sender), Some(receiver)));
         Ok(flows)
     }
 
@@ -225,7 +217,7 @@ impl<'a, 'e> Session<'a, 'e> {
             receiver_cpus,
             ..SenderSpec::of(plan, &self.peer.path)
         };
-        let sender = self.experiment.open_local(EndpointSpec::UdpSender(spec))?;
+        let sender = self.testbed.open_local(EndpointSpec::UdpSender(spec))?;
         let receiver = self.open_remote(&Request::OpenCounter {
             means: ends.remote_receiver.clone().into(),
             streams: sender.endpoint.opened().end.streams.unwrap_or(1) as u32,
@@ -236,30 +228,31 @@ impl<'a, 'e> Session<'a, 'e> {
         Ok(Flow::new(plan, role, Some(sender), Some(receiver)))
     }
 
-    fn udp_rr(&mut self, plan: &TestPlan, engines: Engines) -> Result<Vec<Flow>> {
+    fn udp_rr(
+        &mut self,
+        plan: &TestPlan,
+        [requester, reflector]: [Option<Engine>; 2],
+    ) -> Result<Vec<Flow>> {
         let ports = Ports {
             source: self.client.locate(1)?[0],
             destination: self.peer.path.destination.port(),
         };
         let mut flows = Vec::new();
         if let Some(load) = plan.background_plan() {
-            let ends = StreamEnds::of(&load, self.peer, Engines::of(&load));
+            let ends = StreamEnds::of(&load, self.peer);
             flows.push(self.forward(&load, Role::Load, &ends, Vec::new())?);
         }
 
         let length = plan.longest_payload() as u16;
-        let requester = self.experiment.open_local(EndpointSpec::Requester(RrSpec {
+        let requester = self.testbed.open_local(EndpointSpec::Requester(RrSpec {
             path: self.return_path()?.with_source(self.client.local.ip()),
-            io: IoConfig { engine: engines.sender, ..plan.io.clone() },
+            io: IoConfig { engine: requester, ..plan.io.clone() },
             length,
             ports,
             drain: plan.drain,
         }))?;
-        let remote = IoConfig {
-            engine: engines.receiver,
-            workers: self.peer.workers.clone(),
-            ..plan.io.clone()
-        };
+        let remote =
+            IoConfig { engine: reflector, workers: self.peer.workers.clone(), ..plan.io.clone() };
         let dscp = self.peer.path.options.dscp;
         let reflector =
             self.open_remote(&Request::OpenReflector { means: remote.into(), length, dscp })?;
@@ -280,7 +273,7 @@ impl<'a, 'e> Session<'a, 'e> {
             Sockets::Connected(streams.collect::<Result<_>>()?)
         };
         let is_reverse = plan.direction == Direction::Reverse;
-        let local = self.experiment.open_local(EndpointSpec::Tcp(TcpSpec {
+        let local = self.testbed.open_local(EndpointSpec::Tcp(TcpSpec {
             path: path.clone(),
             plan: tcp.clone(),
             workers: plan.io.workers.clone(),
@@ -301,13 +294,13 @@ impl<'a, 'e> Session<'a, 'e> {
 
     /// The path, with the interface on which the server's packets were seen to arrive.
     fn return_path(&self) -> Result<Path> {
-        self.peer.path.clone().with_ingress(&self.experiment.host.network, self.client.ingress)
+        self.peer.path.clone().with_ingress(&self.testbed.host.network, self.client.ingress)
     }
 
     fn open_remote(&mut self, request: &Request) -> Result<PlacedEndpoint> {
         let (endpoint, system) = self.client.open(request)?;
         Ok(PlacedEndpoint {
-            system: self.experiment.add_remote_system(system),
+            system: self.testbed.add_remote_system(system),
             endpoint: Box::new(endpoint),
         })
     }

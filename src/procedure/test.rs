@@ -1,0 +1,112 @@
+//! One test from its plan to its runs: the choice of engines, its procedure, and a second try.
+
+use super::fastest::Choice;
+use super::limits::{self, FoundLimits};
+use super::trials::{Purpose, Stop, Trials};
+use super::{diagnosis, rfc2544, search};
+use crate::error::Result;
+use crate::plan::{Procedure, TestPlan};
+use crate::record::{NoteCode, Role, Run};
+use crate::runner::TrialResult;
+
+/// A link that goes down this early in a test may be resetting after the test before.
+const LATE_RESET_SECONDS: f64 = 2.0;
+
+pub struct Test<'a> {
+    pub plan: &'a TestPlan,
+    /// Every repeat keeps the engines that the first has chosen.
+    choice: Option<Choice>,
+}
+
+impl<'a> Test<'a> {
+    pub fn new(plan: &'a TestPlan) -> Self {
+        Self { plan, choice: None }
+    }
+
+    /// One repeat. It has no runs if it was cancelled before it had figures, and an error means
+    /// that nothing was measured. `follows_another` says that a test has just ended in order.
+    pub fn run(
+        &mut self,
+        follows_another: bool,
+        found: &mut FoundLimits,
+        trials: &mut dyn Trials,
+    ) -> Result<Vec<Run>> {
+        let choice = match &self.choice {
+            Some(choice) => choice,
+            None => self.choice.insert(Choice::make(self.plan, trials)?),
+        };
+        let mut measure = |trials: &mut dyn Trials| {
+            diagnosis::measure(&choice.plan, trials, |plan, trials| once(plan, found, trials))
+        };
+        let mut results = measure(trials)?;
+        // Some drivers reset the link a moment after a test has closed its sockets.
+        if follows_another
+            && results.iter().any(has_lost_link_early)
+            && !trials.is_cancelled()
+            && let Ok(repeated) = measure(trials)
+        {
+            results = repeated;
+            let message = "the link went down just after the test before, so this one was repeated";
+            results.iter_mut().for_each(|result| result.note(NoteCode::LinkReset, message));
+        }
+        for result in results.iter_mut().filter(|result| result.role != Role::Load) {
+            choice.record(result);
+            // What was asked, so that runs match whatever a procedure has varied.
+            let variant = result.parameters.variant.take();
+            result.parameters = self.plan.parameters();
+            result.parameters.variant = variant;
+        }
+        Ok(results.into_iter().map(TrialResult::into_run).collect())
+    }
+}
+
+fn once(
+    plan: &TestPlan,
+    found: &mut FoundLimits,
+    trials: &mut dyn Trials,
+) -> Result<Vec<TrialResult>> {
+    let outcome = match &plan.procedure {
+        Procedure::Single => {
+            return trials.open(plan, Purpose::Measurement).and_then(|()| trials.measure());
+        }
+        Procedure::Search(goal) => search::run(*goal, plan, trials),
+        Procedure::Limit(kind) => limits::run(kind, plan, found, trials),
+        Procedure::Rfc2544(timings) => rfc2544::run(*timings, plan, trials),
+    };
+    match outcome {
+        Ok(result) => Ok(vec![result]),
+        Err(Stop::CutShort(trial)) => Ok(vec![TrialResult { metric: None, ..*trial }]),
+        Err(Stop::Interrupted) => Ok(Vec::new()),
+        Err(Stop::Error(error)) => Err(error),
+    }
+}
+
+fn has_lost_link_early(result: &TrialResult) -> bool {
+    let seconds = result.sender.as_ref().and_then(|sender| sender.end.seconds);
+    result.has_failure(&[NoteCode::LinkLost])
+        && seconds.is_some_and(|seconds| seconds < LATE_RESET_SECONDS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::scripted::{Device, plan};
+    use super::*;
+    use crate::record::Status;
+
+    #[test]
+    fn a_test_that_a_late_link_reset_hits_is_repeated_once() {
+        let plan = plan(Procedure::Single, Some(1000.0));
+        for (follows_another, failing, status, stages) in [
+            (true, 0..1, Status::Complete, 2),
+            (true, 0..2, Status::Failed, 2),
+            (false, 0..1, Status::Failed, 1),
+        ] {
+            let mut device =
+                Device { failing: Some((failing, NoteCode::LinkLost)), ..Device::new() };
+            let runs = Test::new(&plan).run(follows_another, &mut FoundLimits::new(), &mut device);
+            let run = runs.unwrap().remove(0);
+            assert_eq!((&run.status, device.stages.len()), (&status, stages));
+            assert_eq!(run.has_note(NoteCode::LinkReset), follows_another);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! What one flow did in one stage. Procedures decide by it, and the record is written from it last.
+
+use std::time::Instant;
+
+use crate::measure::cause::Evidence;
+use crate::measure::units::list;
+use crate::plan::Stage;
+use crate::record::{
+    End, Interval, Latency, Ledger, Metric, Note, NoteCode, Parameters, Role, Run, Status, System,
+    Trial,
+};
+use crate::workload::endpoint::EndpointReport;
+
+#[derive(Debug, Clone)]
+pub struct TrialResult {
+    pub role: Role,
+    pub parameters: Parameters,
+    pub stage: Stage,
+    /// When the sender started.
+    pub started: Instant,
+    pub status: Status,
+    pub failures: Vec<Note>,
+    pub sender: Option<EndpointReport>,
+    pub receiver: Option<EndpointReport>,
+    pub metric: Option<Metric>,
+    pub ledger: Option<Ledger>,
+    pub latency: Option<Latency>,
+    pub intervals: Vec<Interval>,
+    /// The rest of the run, such as its notes and a procedure's findings. It is only written.
+    pub record: Run,
+}
+
+impl TrialResult {
+    /// A complete result that has only its ends. Their notes move to the record.
+    pub fn new(
+        mut record: Run,
+        stage: Stage,
+        started: Instant,
+        mut sender: Option<EndpointReport>,
+        mut receiver: Option<EndpointReport>,
+    ) -> Self {
+        let has_both = sender.is_some() && receiver.is_some();
+        let mut failures = Vec::new();
+        for (name, report) in [("sender", &mut sender), ("receiver", &mut receiver)] {
+            let Some(report) = report else { continue };
+            let named = |note: Note| match has_both {
+                true => Note::new(note.code, format!("{name}: {}", note.message)),
+                false => note,
+            };
+            failures.extend(report.failure.take().map(named));
+            record.notes.extend(report.notes.drain(..).chain(more_cores(&report.end)).map(named));
+        }
+        Self {
+            role: record.role.clone(),
+            parameters: std::mem::take(&mut record.parameters),
+            stage,
+            started,
+            status: if failures.is_empty() { Status::Complete } else { Status::Failed },
+            failures,
+            latency: sender.iter().chain(&receiver).find_map(|end| end.latency.clone()),
+            sender,
+            receiver,
+            metric: None,
+            ledger: None,
+            intervals: Vec::new(),
+            record,
+        }
+    }
+
+    pub fn ends(&self) -> [Option<&End>; 2] {
+        [&self.sender, &self.receiver].map(|report| report.as_ref().map(|report| &report.end))
+    }
+
+    pub fn fail(&mut self, why: Note) {
+        self.status = Status::Failed;
+        self.failures.push(why);
+    }
+
+    pub fn has_failure(&self, codes: &[NoteCode]) -> bool {
+        self.failures.iter().any(|failure| codes.contains(&failure.code))
+    }
+
+    pub fn note(&mut self, code: NoteCode, message: impl ToString) {
+        self.record.notes.push(Note::new(code, message));
+    }
+
+    /// The counts of both ends. Without an asked rate, the load is what the generator gave.
+    pub fn counts(&self) -> Option<Trial> {
+        let [Some(sender), Some(receiver)] = self.ends() else { return None };
+        let offered = sender.packets?.saturating_add(sender.dropped?);
+        let seconds = sender.seconds?;
+        let pps = self.stage.rate.unwrap_or(offered as f64 / seconds);
+        let (received, received_pps) = receiver.packets.zip(receiver.pps)?;
+        pps.is_normal().then_some(Trial { pps, seconds, offered, received, received_pps })
+    }
+
+    pub fn evidence(&self, systems: &[System]) -> Evidence {
+        Evidence::new(self.stage.rate, &self.parameters, self.ends(), self.ledger.as_ref(), systems)
+    }
+
+    pub fn into_run(self) -> Run {
+        Run {
+            role: self.role,
+            parameters: self.parameters,
+            status: self.status,
+            sender: self.sender.map(|report| report.end),
+            receiver: self.receiver.map(|report| report.end),
+            metric: self.metric,
+            ledger: self.ledger,
+            latency: self.latency,
+            intervals: self.intervals,
+            notes: [self.failures, self.record.notes].concat(),
+            ..self.record
+        }
+    }
+}
+
+fn more_cores(end: &End) -> Option<Note> {
+    let cpus = end.cpus();
+    let drivers = cpus.iter().filter(|&&cpu| end.workers.iter().all(|worker| worker.cpu != cpu));
+    let message = format!(
+        "this rate took {} cores, as the driver ran on CPU {}; --busy-poll keeps it on the workers'",
+        cpus.len(),
+        list(drivers.map(|&cpu| cpu as u32))
+    );
+    (cpus.len() > end.workers.len()).then(|| Note::new(NoteCode::DriverOnOtherCore, message))
+}

@@ -1,0 +1,78 @@
+//! Opens the endpoints that a plan calls for.
+
+use std::sync::Arc;
+
+use super::testbed::Testbed;
+use super::{loopback, peer, two_ports};
+use crate::error::Result;
+use crate::plan::{Route, TestPlan};
+use crate::record::{Note, NoteCode, Role, System};
+use crate::runner::{Flow, PlacedEndpoint};
+use crate::workload::udp_stream::receiver::ReceiverSpec;
+use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
+use crate::workload::udp_stream::sender::SenderSpec;
+use crate::workload::{EndpointSpec, drop_reasons};
+
+/// The flows own everything that was set up, and dropping them undoes it. `has_more` says that
+/// another test follows at once.
+pub fn open(plan: &TestPlan, has_more: bool, testbed: &mut Testbed<'_>) -> Result<Vec<Flow>> {
+    let mut flows = open_endpoints(plan, has_more, testbed)?;
+    if plan.traces_drops {
+        flows.iter_mut().for_each(|flow| trace_drops(flow, &testbed.systems));
+    }
+    Ok(flows)
+}
+
+/// Has one end on this host count its kernel's drops, unless a peer on the same kernel does.
+fn trace_drops(flow: &mut Flow, systems: &[System]) {
+    let engine = flow.sender.as_ref().and_then(|sender| sender.endpoint.opened().engine);
+    if engine.is_some_and(|engine| engine.capabilities().segments) {
+        let message = "the kernel keeps gso's payloads where the tracepoint cannot read them, so \
+                       drops may have no reason; send with another engine";
+        flow.notes.push(Note::new(NoteCode::NoDropReasons, message));
+    }
+    let peer = flow.sender.iter().chain(&flow.receiver).find(|end| !end.is_local());
+    if peer.is_some_and(|peer| {
+        systems[0].boot_id.is_some() && systems[0].boot_id == systems[peer.system].boot_id
+    }) {
+        return;
+    }
+    // A receiver starts first and finishes last.
+    let mut ends = [&mut flow.receiver, &mut flow.sender].into_iter();
+    if let Some(end) = ends.find(|end| end.as_ref().is_some_and(PlacedEndpoint::is_local)) {
+        *end = end.take().map(|it| PlacedEndpoint::local(drop_reasons::trace(it.endpoint)));
+    }
+}
+
+fn open_endpoints(plan: &TestPlan, has_more: bool, testbed: &mut Testbed<'_>) -> Result<Vec<Flow>> {
+    match &plan.route {
+        Route::To(path) => {
+            testbed.describe_local_system(Some(&path.device));
+            testbed.keep_programs();
+            let sender = testbed.open_local(EndpointSpec::UdpSender(SenderSpec::of(plan, path)))?;
+            Ok(vec![Flow::new(plan, Role::Forward, Some(sender), None)])
+        }
+        Route::Listen(listen) => {
+            testbed.describe_local_system(listen.device.as_ref());
+            let spec = RxPoolSpec { io: plan.io.clone(), listen: listen.clone(), adopted: None };
+            let pool = Arc::new(RxPool::open(&spec, &testbed.host.network)?);
+            let spec = ReceiverSpec::new(pool, None, true);
+            let receiver = testbed.open_local(EndpointSpec::UdpReceiver(spec))?;
+            Ok(vec![Flow::new(plan, Role::Forward, None, Some(receiver))])
+        }
+        Route::Loopback(route) => {
+            testbed.describe_local_system(None);
+            Ok(vec![loopback::open(plan, route, &testbed.host.network)?])
+        }
+        Route::TwoPorts(ports) => {
+            testbed.describe_local_system(Some(&ports.forward.device));
+            testbed.keep_programs();
+            two_ports::open(plan, ports, &testbed.host.network)
+        }
+        Route::Peer(route) => {
+            testbed.describe_local_system(Some(&route.path.device));
+            testbed.keep_programs();
+            peer::open(plan, route, has_more, testbed)
+        }
+    }
+}

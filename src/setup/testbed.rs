@@ -1,0 +1,76 @@
+//! What the tests of one command share: this host, the peer, and their descriptions.
+
+use std::sync::Arc;
+
+use crate::cancel::Cancel;
+use crate::control::secret::Secret;
+use crate::error::Result;
+use crate::host::attachments::KeepAttached;
+use crate::host::device::Device;
+use crate::host::network::Network;
+use crate::host::system;
+use crate::record::System;
+use crate::runner::PlacedEndpoint;
+use crate::workload::{self, EndpointSpec};
+
+/// This host, as a command's tests use it.
+pub struct Host {
+    pub network: Arc<Network>,
+    /// The secret that a peer may ask for.
+    pub secret: Option<Secret>,
+}
+
+pub struct Testbed<'a> {
+    pub host: &'a Host,
+    /// This host comes first.
+    pub systems: Vec<System>,
+    /// This system's name in reports.
+    label: Option<String>,
+    /// Whether the last attempt to connect to the peer succeeded.
+    pub(super) peer_has_answered: bool,
+    pub kept_programs: Option<KeepAttached>,
+}
+
+impl Host {
+    pub fn current(cancel: &Cancel) -> Result<Self> {
+        Ok(Self { network: Arc::new(Network::current(cancel)?), secret: None })
+    }
+}
+
+impl<'a> Testbed<'a> {
+    pub fn new(host: &'a Host, label: Option<String>) -> Self {
+        Self { host, systems: Vec::new(), label, peer_has_answered: false, kept_programs: None }
+    }
+
+    /// Opens an endpoint in this host's own network namespace.
+    pub(super) fn open_local(&self, spec: EndpointSpec) -> Result<PlacedEndpoint> {
+        workload::open(spec, &self.host.network).map(PlacedEndpoint::local)
+    }
+
+    /// Leaves XDP programs attached from one test to the next, to spare the link its resets.
+    pub(super) fn keep_programs(&mut self) {
+        self.kept_programs.get_or_insert_with(|| self.host.network.attachments.keep());
+    }
+
+    /// Describes this host as the first system, with the first device that a test uses.
+    pub(super) fn describe_local_system(&mut self, device: Option<&Device>) {
+        match self.systems.first_mut() {
+            None => self.systems.push(system::describe(self.label.as_deref(), device)),
+            Some(local @ System { nic: None, .. }) if device.is_some() => {
+                *local = system::describe(self.label.as_deref(), device);
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// The index of a peer's system, which is added once.
+    pub(super) fn add_remote_system(&mut self, system: System) -> usize {
+        let systems = &mut self.systems;
+        let is_same =
+            |known: &System| known.boot_id == system.boot_id && known.label == system.label;
+        (1..systems.len()).find(|&index| is_same(&systems[index])).unwrap_or_else(|| {
+            systems.push(system);
+            systems.len() - 1
+        })
+    }
+}
