@@ -18,6 +18,7 @@ use crate::host::mitigations::Switch;
 use crate::host::sudo;
 use crate::record::Document;
 use crate::report::comparison::{self, Comparison};
+use crate::report::sections::Page;
 use crate::report::{comparison_text, sides, terminal};
 
 #[derive(clap::Args)]
@@ -52,8 +53,9 @@ impl Delivery {
 
 /// Each side's figures, and each against the first.
 pub fn comparison_text(document: &Document, comparison: &Comparison) -> String {
-    let sections = [sides::render(document), comparison_text::render(comparison)];
-    Vec::from_iter(sections.into_iter().filter(|section| !section.is_empty())).join("\n")
+    let mut page = sides::page(document);
+    page.sections.extend(comparison_text::page(comparison).sections);
+    terminal::render(&page)
 }
 
 /// Prints `errors`, and gives the exit status of a command that has delivered its result.
@@ -198,7 +200,7 @@ fn show_result(state: &State, count: &str, delivery: &Delivery) -> Result<ExitCo
         let comparison = comparison::of_variants(document, &comparison::Options::default());
         comparison_text(document, &comparison.unwrap_or_default())
     } else {
-        terminal::bill_text(document)
+        terminal::render(&Page::from_iter(crate::report::bill::sections(document)))
     };
     let how = if state.was_aborted { "Aborted" } else { "Ended" };
     let is_saved = state.done > 0 && Path::new(campaign::RESULT).exists();

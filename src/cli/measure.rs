@@ -16,7 +16,8 @@ use crate::error::{Context, Error, Result};
 use crate::experiment::repeats::{self, ExperimentOptions, Outcome, Unavailable};
 use crate::plan::{Procedure, TestPlan};
 use crate::record::{Document, Status};
-use crate::report::{cases, comparison, comparison_text, cost, limits, terminal};
+use crate::report::sections::Page;
+use crate::report::{cases, comparison, comparison_text, cost, limits, rfc2544, terminal};
 use crate::setup::Host;
 use crate::sys::perf::Sampling;
 use crate::sys::signal;
@@ -137,23 +138,27 @@ impl Measurement {
         let is_text = self.style.format == Format::Text;
         let is_quiet = self.style.verbosity == Verbosity::Quiet;
         let verdicts = comparison::of_variants(document, &comparison::Options::default());
-        let sections = [
-            (is_text && !is_quiet).then(|| cost::explanation(document).trim_start().to_owned()),
-            (is_text && !is_one_test)
-                .then(|| cases::render(document, self.style.verbosity == Verbosity::Verbose)),
-            document.limits.as_ref().map(limits::render),
-            Some(terminal::rfc2544_text(document)),
-            verdicts.as_ref().map(comparison_text::render),
-        ];
-        let sections = sections.into_iter().flatten().filter(|section| !section.is_empty());
+        let mut page =
+            Page::from_iter(cost::explanation(document).filter(|_| is_text && !is_quiet));
+        if is_text && !is_one_test {
+            page.sections
+                .extend(cases::sections(document, self.style.verbosity == Verbosity::Verbose));
+        }
+        page.sections.extend(document.limits.iter().flat_map(limits::sections));
+        page.sections.extend(rfc2544::sections(document));
+        page.sections
+            .extend(verdicts.iter().flat_map(|verdicts| comparison_text::page(verdicts).sections));
+        let text = if page.sections.is_empty() {
+            String::new()
+        } else {
+            format!("\n{}", terminal::render(&page))
+        };
         let answer = match &document.limits {
             Some(found) => format!("Result: {}.\n", limits::sentence(found)),
             None if is_text && !is_one_test && verdicts.is_none() => cases::highest(document),
             None => String::new(),
         };
-        let printed = self
-            .style
-            .print(&String::from_iter(sections.map(|section| format!("\n{section}"))), print::text);
+        let printed = self.style.print(&text, print::text);
         let printed = printed.and_then(|()| self.style.print(&answer, print::answer));
         let saved = result_file::save_or_print(document, self.file.take(), !is_text);
         saved.and(printed).and(self.print_json(document))

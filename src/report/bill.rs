@@ -1,24 +1,26 @@
 //! What each mitigation costs on a system.
 
+use super::chart::{Bar, Bars};
+use super::sections::{Block, Section};
 use super::series::group_by;
 use super::table::Table;
 
 use crate::measure::units::nanoseconds;
 use crate::record::{CostStatus, Document, EngineCost, Estimate, MitigationCost, NoteCode, System};
 
-pub struct Bill<'a> {
-    pub title: String,
+struct Bill<'a> {
+    title: String,
     /// What the figures are not. It goes first.
-    pub caveat: Option<&'static str>,
+    caveat: Option<&'static str>,
     /// Those that have a cost: each alone and the most expensive first, then all together.
-    pub measured: Vec<&'a MitigationCost>,
+    measured: Vec<&'a MitigationCost>,
     /// The others, each with its reason.
-    pub remarks: Vec<String>,
+    remarks: Vec<String>,
 }
 
 impl<'a> Bill<'a> {
     /// One for each system that has costs.
-    pub fn all(document: &'a Document) -> Vec<Self> {
+    fn all(document: &'a Document) -> Vec<Self> {
         let costs = document.mitigation_costs.iter().chain(&document.mitigation_totals);
         let bills = group_by(costs, |cost| cost.system).into_iter().map(|(index, costs)| {
             let system = document.systems.get(index);
@@ -44,12 +46,41 @@ impl<'a> Bill<'a> {
         bills.collect()
     }
 
-    pub fn tables(&self) -> impl Iterator<Item = Table> {
-        self.measured.iter().map(|cost| table(cost))
+    fn bars(&self) -> Option<Bars> {
+        let groups = self.measured.iter().map(|cost| {
+            let bars = cost.engines.iter().zip(0..).map(|(engine, colour)| Bar {
+                name: engine.engine.clone(),
+                colour,
+                value: engine.ns_per_packet.value,
+                interval: Some((engine.ns_per_packet.low, engine.ns_per_packet.high)),
+                figure: nanoseconds(engine.ns_per_packet.value),
+                remark: format!("{:.1}% of the rate", 100.0 * engine.share_of_rate.value),
+                ..Bar::default()
+            });
+            (name(cost).to_owned(), bars.collect())
+        });
+        let mut bars = Bars::new(self.title.clone(), groups.collect());
+        bars.name = "mitigations".into();
+        bars.key = format!("Per packet. {} {}", bars.key, self.caveat.unwrap_or_default());
+        (!bars.groups.is_empty()).then_some(bars)
     }
 }
 
-pub const REMARKS: &str = "Given no cost (more --repeat narrows an interval)";
+/// For each system that has costs. A caveat goes before them.
+pub fn sections(document: &Document) -> Vec<Section> {
+    let of_system = |costs: Bill<'_>| {
+        let tables = costs.measured.iter().map(|cost| Block::Section(table(cost).into()));
+        let mut blocks = Vec::from_iter(costs.bars().map(Block::Bars));
+        blocks.push(Block::Folded("As tables", tables.collect()));
+        blocks.extend(Section::list(REMARKS, costs.remarks).map(Block::Section));
+        let caveat =
+            costs.caveat.map(|caveat| Section::new("", vec![Block::Emphasis(caveat.into())]));
+        caveat.into_iter().chain([Section::new(costs.title, blocks)])
+    };
+    Bill::all(document).into_iter().flat_map(of_system).collect()
+}
+
+const REMARKS: &str = "No measurable cost (more --repeat narrows an interval)";
 
 fn title(system: Option<&System>) -> String {
     let kernel = system.and_then(|system| system.kernel.as_deref()).unwrap_or("an unknown kernel");
@@ -61,7 +92,7 @@ fn title(system: Option<&System>) -> String {
 }
 
 /// The name of a row, for people.
-pub fn name(cost: &MitigationCost) -> &str {
+fn name(cost: &MitigationCost) -> &str {
     if cost.name == "all" { "all off together" } else { &cost.name }
 }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::overview::{RECEIVER, SENDER, Side};
 use super::scaling::{self, Scaling};
+use super::sections::Section;
 use super::series::{Subject, group_by};
 use super::summary::status;
 use super::table::Table;
@@ -47,7 +48,7 @@ const NO_RATE: &str = "no rate";
 
 /// A row for each case, with the typical figure of its complete repeats. Unless `is_verbose`, it
 /// leaves out detail in order to fit.
-pub fn render(document: &Document, is_verbose: bool) -> String {
+pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
     let runs = document
         .runs
         .iter()
@@ -58,7 +59,7 @@ pub fn render(document: &Document, is_verbose: bool) -> String {
         .into_iter()
         .partition(|case| case.iter().any(|run| run.status != Status::Unavailable));
     if cases.is_empty() {
-        return String::new();
+        return Vec::new();
     }
     let rows =
         cases.iter().zip(scaling::of(&cases)).map(|(case, scaling)| row(case, scaling, is_verbose));
@@ -101,7 +102,7 @@ pub fn render(document: &Document, is_verbose: bool) -> String {
         ["auto"] => Some("some cases could not run here.".into()),
         _ => Some(format!("unavailable in some or all cases: {}.", engines.join(", "))),
     });
-    Vec::from_iter(cost::profiles(document).into_iter().chain([layout::table(&table)])).join("\n")
+    cost::profiles(document).into_iter().chain([table]).map(Section::from).collect()
 }
 
 /// The highest packet rate, where the cases are of one kind. Empty otherwise.

@@ -2,7 +2,7 @@
 
 use super::comparison::{Comparison, Judgement, Match, Method, Omission, Verdict};
 use super::profile_change::Delta;
-use super::sections::Sections;
+use super::sections::Page;
 use super::series::group_by;
 use super::table::Table;
 use super::workload::varying_keys;
@@ -12,11 +12,7 @@ use crate::record::NoteCode;
 
 const MAX_FUNCTIONS: usize = 8;
 
-pub fn render(comparison: &Comparison) -> String {
-    sections(comparison).text()
-}
-
-pub fn sections(comparison: &Comparison) -> Sections {
+pub fn page(comparison: &Comparison) -> Page {
     let matches = &comparison.comparisons;
     let kinds = group_by(matches, |found| (found.workload.kind(), &found.base.system));
     let tables = kinds
@@ -30,7 +26,7 @@ pub fn sections(comparison: &Comparison) -> Sections {
         let notes = notes.filter(|note| (note.code == NoteCode::MitigationsUnseen) == is_leading);
         notes.map(|note| note.message.clone()).collect()
     };
-    let mut sections = Sections::default();
+    let mut sections = Page::default();
     sections.add_list("No verdict on mitigations", messages(true));
     sections.add_tables(tables);
     sections.add_list("Without a match", omissions(&comparison.unmatched));

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::layout;
 use super::profile_change::mean_groups;
+use super::sections::Section;
 use super::series::Subject;
 use super::table::Table;
 use super::workload::varying_keys;
 use crate::measure::stats::Estimate;
-use crate::measure::text::printable;
 use crate::measure::units::{nanoseconds, percent, si};
 use crate::record::{Document, End, Profile, System};
 
@@ -65,7 +64,7 @@ pub(super) fn profile_lines(profile: &Profile) -> Vec<(&'static str, String)> {
 }
 
 /// A row of groups for each case that was profiled.
-pub(super) fn profiles(document: &Document) -> Option<String> {
+pub(super) fn profiles(document: &Document) -> Option<Table> {
     let subjects = Subject::by_system(document);
     let series = || subjects.iter().flat_map(|subject| &subject.series);
     let varying = varying_keys(series().map(|series| &series.workload));
@@ -88,12 +87,12 @@ pub(super) fn profiles(document: &Document) -> Option<String> {
         figures: 1..names.len() + 1,
         ..Table::default()
     };
-    (!cases.is_empty()).then(|| layout::table(&table))
+    (!cases.is_empty()).then_some(table)
 }
 
-/// The cost per system call and per packet. Empty if the document has no explanation.
-pub fn explanation(document: &Document) -> String {
-    let Some(explanation) = &document.explanation else { return String::new() };
+/// The cost per system call and per packet.
+pub fn explanation(document: &Document) -> Option<Section> {
+    let explanation = document.explanation.as_ref()?;
     let mut rows: Vec<_> = explanation
         .engines
         .iter()
@@ -107,10 +106,9 @@ pub fn explanation(document: &Document) -> String {
         header: ["", "each system call", "each packet"].map(String::from).into(),
         rows,
         figures: 1..3,
-        ..Table::default()
+        remarks: document.systems.first().map(context).unwrap_or_default(),
     };
-    let context = document.systems.first().map(context).unwrap_or_default();
-    format!("\n{}{context}", layout::table(&table))
+    Some(table.into())
 }
 
 /// An interval that includes 0 gives only an upper bound.
@@ -122,19 +120,15 @@ fn estimate(Estimate { value, low, high }: Estimate) -> String {
     }
 }
 
-fn context(system: &System) -> String {
-    let mut text = String::new();
-    if let Some(ns) = system.null_syscall_ns {
-        text += &format!("  A system call that does nothing takes {}.\n", nanoseconds(ns));
+fn context(system: &System) -> Vec<String> {
+    let call = |ns| format!("A system call that does nothing takes {}.", nanoseconds(ns));
+    let mut lines = Vec::from_iter(system.null_syscall_ns.map(call));
+    if !system.vulnerabilities.is_empty() {
+        let mitigations = Some(mitigations(system).join("; ")).filter(|all| !all.is_empty());
+        lines.push(format!("Mitigations: {}", mitigations.as_deref().unwrap_or("none")));
+        lines.push("`xdpbench mitigations` says how to measure what each costs.".into());
     }
-    if system.vulnerabilities.is_empty() {
-        return text;
-    }
-    let mitigations = Some(mitigations(system).join("; ")).filter(|all| !all.is_empty());
-    let mitigations = printable(mitigations.as_deref().unwrap_or("none"));
-    text + &format!(
-        "Mitigations: {mitigations}\n  `xdpbench mitigations` says how to measure what each costs.\n"
-    )
+    lines
 }
 
 /// The first clause of each active mitigation. A line that starts with `Vulnerable` can name one.

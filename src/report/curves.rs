@@ -2,47 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::chart::{Axis, Chart, Line, MAX_LINES, Unit};
 use super::figures;
 use super::overview::{Entry, Panel};
 use super::series::group_by;
 use super::workload::{Workload, varying_keys};
 use crate::measure::stats;
 use crate::record::{End, MetricName, Run, Trial};
-
-/// More lines than this in one chart cannot be told apart.
-pub const MAX_LINES: usize = 7;
-
-pub struct Chart {
-    pub title: String,
-    pub x: Axis,
-    pub y: Axis,
-    pub lines: Vec<Line>,
-    /// Places on the x axis, each with its text.
-    pub marks: Vec<(f64, String)>,
-}
-
-#[derive(Clone)]
-pub struct Axis {
-    pub label: String,
-    pub unit: Unit,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Unit {
-    Number,
-    Percent,
-    Nanoseconds,
-    /// A place in a sequence, which is never on a logarithmic scale.
-    Position,
-}
-
-#[derive(Clone)]
-pub struct Line {
-    pub name: String,
-    pub colour: usize,
-    /// In order of x.
-    pub points: Vec<(f64, f64)>,
-}
 
 /// Each parameter but the rate, and the name of its axis.
 const SWEEPS: [(&str, &str); 6] = [
@@ -53,12 +19,6 @@ const SWEEPS: [(&str, &str); 6] = [
     ("workers", "workers"),
     ("streams", "streams"),
 ];
-
-impl Axis {
-    pub(super) fn new(label: impl Into<String>, unit: Unit) -> Self {
-        Self { label: label.into(), unit }
-    }
-}
 
 pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
     let Some(metric) = panel.entries.first().map(|entry| &entry.series.workload.metric) else {
@@ -73,15 +33,7 @@ pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
     let loss = Axis::new("loss", Unit::Percent);
     let mut charts = Vec::new();
     let mut add = |x: &Axis, y: &Axis, lines: Vec<Line>| {
-        let title = format!("{} against {}", y.label, x.label);
-        let chart = |lines: &[Line]| Chart {
-            title: title.clone(),
-            x: x.clone(),
-            y: y.clone(),
-            lines: lines.into(),
-            marks: Vec::new(),
-        };
-        charts.extend(lines.chunks(MAX_LINES).map(chart));
+        charts.extend(Chart::split(&format!("{} against {}", y.label, x.label), x, y, lines));
     };
 
     // A rate can choose the number of workers.

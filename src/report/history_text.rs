@@ -1,24 +1,25 @@
 //! A history as tables, lists and checks.
 
+use super::chart::{Axis, Chart, Line, Unit};
 use super::checks::{Check, Checks, Outcome};
 use super::comparison::Verdict;
 use super::figures;
 use super::history::{Change, History, LEAST_RESULTS, Night, Trend};
-use super::sections::Sections;
+use super::sections::{Block, Page, Section};
 use super::series::group_by;
 use super::table::Table;
 use super::workload::varying_keys;
 use crate::measure::changes::level_left_by_last;
 use crate::measure::stats;
-use crate::record::Better;
+use crate::record::{Better, MetricName};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 const MAX_BARS: usize = 30;
 /// The bars span this share of the highest value at least, so that noise looks flat.
 const LEAST_SPAN: f64 = 0.25;
 
-pub fn sections(history: &History) -> Sections {
-    let mut sections = Sections::default();
+pub fn page(history: &History) -> Page {
+    let mut sections = Page::default();
     let kinds = group_by(history.series.iter().enumerate(), |(_, trend)| trend.workload.kind());
     sections.add_tables(kinds.into_iter().map(|(kind, trends)| table(history, kind, &trends)));
     for changes in history.changes.chunk_by(|a, b| a.index == b.index) {
@@ -35,7 +36,26 @@ pub fn sections(history: &History) -> Sections {
     sections
         .add_list("Not judged", doubts.map(|it| format!("{}: {}", it.name, it.message)).collect());
     sections.add_list("Results", vec![span(history)]);
+    let charts =
+        history.series.iter().enumerate().map(|(place, trend)| chart(history, place, trend));
+    sections.sections.push(Section::new("Every figure", vec![Block::Curves(charts.collect())]));
     sections
+}
+
+fn chart(history: &History, place: usize, trend: &Trend) -> Chart {
+    let changes = history.changes.iter().filter(|change| change.series == place);
+    let unit =
+        if trend.workload.metric == MetricName::P99Ns { Unit::Nanoseconds } else { Unit::Number };
+    let points = trend.points().map(|(index, value)| (index as f64 + 1.0, value)).collect();
+    Chart {
+        title: trend.workload.kind(),
+        x: Axis::new("results, in order of time", Unit::Position),
+        y: Axis::new(figures::name(&trend.workload.metric), unit),
+        lines: vec![Line { name: trend.workload.describe(|_| true), colour: 0, points }],
+        marks: changes
+            .map(|it| (it.index as f64 + 0.5, it.ratio.map_or("from 0".into(), in_percent)))
+            .collect(),
+    }
 }
 
 pub(super) fn span(history: &History) -> String {

@@ -53,15 +53,13 @@ pub fn wrap_to(text: &str, width: usize) -> String {
     Vec::from_iter(text.split('\n').map(wrap_line)).join("\n")
 }
 
-/// `None` if there are no items.
-pub fn list(title: &str, items: &[String]) -> Option<String> {
-    let lines: String = items.iter().map(|item| format!("  {}\n", printable(item))).collect();
-    (!items.is_empty()).then(|| format!("{}\n{lines}", printable(title)))
+pub(super) fn list(items: &[String]) -> String {
+    items.iter().map(|item| format!("  {}\n", printable(item))).collect()
 }
 
 /// A table that is too wide has its text wrapped, and then is split into several that repeat its
 /// first columns. Figures are never broken.
-pub fn table(table: &Table) -> String {
+pub(super) fn table(table: &Table) -> String {
     let columns: Vec<_> = (0..table.header.len()).map(|index| Column::of(table, index)).collect();
     let keys = table.figures.start.clamp(1, 2).min(columns.len());
     let mut parts: Vec<Vec<Column>> = vec![columns[..keys].to_vec()];
@@ -76,15 +74,7 @@ pub fn table(table: &Table) -> String {
         }
     }
     let grids = Vec::from_iter(parts.into_iter().map(|part| grid(table, part)));
-    let separator = if table.caption.is_empty() { "" } else { ": " };
-    let remarks: String =
-        table.remarks.iter().map(|remark| format!("  {}\n", printable(remark))).collect();
-    format!(
-        "{}{separator}{}\n{}\n{remarks}",
-        printable(&table.title),
-        printable(&table.caption),
-        grids.join("\n\n")
-    )
+    format!("{}\n{}", grids.join("\n\n"), list(&table.remarks))
 }
 
 /// Whether [`table`] need not split it.

@@ -1,13 +1,13 @@
 //! The limits of a host and a flow, in words.
 
-use super::layout;
+use super::sections::Section;
 use super::table::Table;
 use crate::measure::cause::in_words;
 use crate::measure::units::si;
 use crate::record::{FoundLimit, LimitKind, Limits, Sustained};
 
 /// What `limits` prints: the evidence, and then the figures.
-pub fn render(limits: &Limits) -> String {
+pub fn sections(limits: &Limits) -> Vec<Section> {
     let why = |(kind, limit): (LimitKind, &FoundLimit)| {
         let flows =
             if limit.flows > 1 { format!("{} flows of ", limit.flows) } else { String::new() };
@@ -32,8 +32,10 @@ pub fn render(limits: &Limits) -> String {
         figures: 1..2,
         ..Table::default()
     };
-    let evidence = layout::list("Evidence", &Vec::from_iter(limits.found().map(why)));
-    format!("{}\n{}", evidence.unwrap_or_default(), layout::table(&table))
+    Section::list("Evidence", limits.found().map(why).collect())
+        .into_iter()
+        .chain([table.into()])
+        .collect()
 }
 
 fn name(kind: &LimitKind) -> &'static str {

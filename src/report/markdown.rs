@@ -1,60 +1,51 @@
-//! A report as GitHub-flavoured Markdown.
+//! A page as GitHub-flavoured Markdown.
 
-use super::bill::{self, Bill};
-use super::overview::Overview;
-use super::rfc2544::{DEPARTURES, Sheet};
+use super::sections::{Block, Page, Section};
 use super::table::Table;
 use crate::measure::text::{anchor, printable};
-use crate::record::Document;
 
-pub fn render(document: &Document, title: Option<&str>) -> String {
-    let overview = Overview::of(document);
-    let mut sections = Vec::from_iter(title.map(|title| format!("# {}\n", escape(title))));
-    for bill in Bill::all(document) {
-        let caveat = bill.caveat.map(|caveat| format!("**{caveat}**\n\n")).unwrap_or_default();
-        sections.push(format!("{caveat}## {}\n", escape(&bill.title)));
-        sections.extend(bill.tables().map(|table| section(&table)));
-        sections.extend(list(bill::REMARKS, &bill.remarks));
-    }
-    for sheet in Sheet::all(document) {
-        sections.push(format!("## {}\n", escape(&sheet.title)));
-        sections.extend(sheet.tables().iter().rev().map(section));
-        sections.extend(list(DEPARTURES, &sheet.departures()));
-    }
-    sections.extend(overview.scorecard.table().as_ref().map(section));
-    sections.extend(list("Warnings", &overview.notes.warnings));
-    let tables: Vec<_> = overview.tables().collect();
-    if tables.len() > 2 {
-        let link =
-            |table: &Table| format!("- [{}](#{})\n", escape(&table.title), anchor(&table.title));
-        sections.push(format!("### Contents\n\n{}", String::from_iter(tables.iter().map(link))));
-    }
-    sections.extend(tables.iter().map(section));
-    sections.extend(list("Notes", &overview.notes.rest));
-    sections.join("\n")
+pub fn render(page: &Page) -> String {
+    let title = page.title.as_ref().map(|title| format!("# {}\n", escape(title)));
+    Vec::from_iter(title.into_iter().chain(page.sections.iter().filter_map(section))).join("\n")
 }
 
-/// `None` if there are no items.
-pub(super) fn list(title: &str, items: &[String]) -> Option<String> {
-    let lines: String = items.iter().map(|item| format!("- {}\n", escape(item))).collect();
-    (!items.is_empty()).then(|| format!("### {title}\n\n{lines}"))
+/// `None` if it has only charts.
+fn section(section: &Section) -> Option<String> {
+    let blocks = || section.blocks.iter().flat_map(Block::unfolded);
+    let marks = if blocks().any(|block| matches!(block, Block::Section(_))) { "##" } else { "###" };
+    let heading =
+        (!section.title.is_empty()).then(|| format!("{marks} {}\n", escape(&section.title)));
+    let caption = (!section.caption.is_empty()).then(|| escape(&section.caption) + "\n");
+    let body = Vec::from_iter(blocks().filter_map(block));
+    (!body.is_empty())
+        .then(|| Vec::from_iter(heading.into_iter().chain(caption).chain(body)).join("\n"))
 }
 
-pub(super) fn section(table: &Table) -> String {
+fn block(block: &Block) -> Option<String> {
+    let link = |title: &String| format!("- [{}](#{})\n", escape(title), anchor(title));
+    Some(match block {
+        Block::Emphasis(text) => format!("**{}**\n", escape(text)),
+        Block::List(items) => list(items),
+        Block::Links(titles) => titles.iter().map(link).collect(),
+        Block::Table(rows) => table(rows),
+        Block::Scorecard(card) => table(&card.table()),
+        Block::Section(part) => section(part)?,
+        Block::Folded(..) | Block::Curves(_) | Block::Bars(_) | Block::Rows(_) => return None,
+    })
+}
+
+fn list(items: &[String]) -> String {
+    items.iter().map(|item| format!("- {}\n", escape(item))).collect()
+}
+
+fn table(table: &Table) -> String {
     let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
     let row = |cells: &Vec<String>| line(cells.iter().map(|cell| escape(cell)).collect());
     let rule = |column| if table.figures.contains(&column) { "--:" } else { "---" }.to_owned();
-
-    let mut text = format!("### {}\n\n", escape(&table.title));
-    if !table.caption.is_empty() {
-        text += &format!("{}\n\n", escape(&table.caption));
-    }
-    text += &row(&table.header);
-    text += &line((0..table.header.len()).map(rule).collect());
+    let mut text = row(&table.header) + &line((0..table.header.len()).map(rule).collect());
     text.extend(table.rows.iter().map(row));
     if !table.remarks.is_empty() {
-        text += "\n";
-        text.extend(table.remarks.iter().map(|remark| format!("- {}\n", escape(remark))));
+        text += &format!("\n{}", list(&table.remarks));
     }
     text
 }

@@ -1,14 +1,18 @@
 //! Results as people read them. Everything here reads records only, and returns text.
 
-pub(crate) mod bill;
+mod bars;
+pub mod bill;
 pub mod cases;
+mod chart;
 pub mod checks;
 pub mod comparison;
 pub mod comparison_text;
 pub(crate) mod cost;
 pub mod csv;
 mod curves;
+mod details;
 pub(crate) mod differences;
+pub mod document;
 mod figures;
 pub mod folded;
 pub mod history;
@@ -23,7 +27,7 @@ pub mod markdown;
 mod notes;
 mod overview;
 pub(crate) mod profile_change;
-mod rfc2544;
+pub mod rfc2544;
 mod scaling;
 pub(crate) mod scorecard;
 mod search;
@@ -31,7 +35,7 @@ pub mod sections;
 pub(crate) mod series;
 pub(crate) mod sides;
 pub mod summary;
-mod table;
+pub mod table;
 pub mod terminal;
 pub mod trends;
 pub(crate) mod workload;

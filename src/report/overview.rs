@@ -21,6 +21,7 @@ pub struct Overview<'a> {
 
 /// Figures of one kind, which may be ranked against each other.
 pub struct Panel<'a> {
+    pub kind: String,
     pub title: String,
     /// The parameters that all entries share.
     pub caption: String,
@@ -49,10 +50,6 @@ impl<'a> Overview<'a> {
             scorecard: Scorecard::of(&subjects),
         }
     }
-
-    pub fn tables(&self) -> impl Iterator<Item = Table> {
-        self.panels.iter().map(Panel::table).chain(self.differences.clone())
-    }
 }
 
 impl<'a> Panel<'a> {
@@ -67,6 +64,7 @@ impl<'a> Panel<'a> {
             });
         let better = if first.better == Better::Higher { "higher" } else { "lower" };
         Self {
+            kind: kind.into(),
             title: format!("{kind} ({better} is better)"),
             caption: first
                 .workload

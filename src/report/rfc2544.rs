@@ -2,7 +2,8 @@
 
 use statrs::statistics::Statistics;
 
-use super::curves::{Axis, Chart, Line, MAX_LINES, Unit};
+use super::chart::{Axis, Chart, Line, MAX_LINES, Unit};
+use super::sections::{Block, Section};
 use super::series::{group_by, home};
 use super::summary::status;
 use super::table::Table;
@@ -10,17 +11,19 @@ use crate::measure::units::{grouped, nanoseconds, percent, si};
 use crate::measure::{framing, stats};
 use crate::record::{Document, LimitedBy, Rfc2544, Run};
 
-pub const DEPARTURES: &str = "Departures from RFC 2544";
+/// One for each command that the document has the results of.
+pub fn sections(document: &Document) -> Vec<Section> {
+    Sheet::all(document).iter().map(Sheet::section).collect()
+}
 
 /// One device's results, a frame size each.
-pub struct Sheet<'a> {
-    pub title: String,
+struct Sheet<'a> {
+    title: String,
     sizes: Vec<(&'a Run, &'a Rfc2544)>,
 }
 
 impl<'a> Sheet<'a> {
-    /// One for each command that the document has the results of.
-    pub fn all(document: &'a Document) -> Vec<Self> {
+    fn all(document: &'a Document) -> Vec<Self> {
         let runs = document.runs.iter().filter_map(|run| Some((run, run.rfc2544.as_ref()?)));
         let by_system = group_by(runs, |(run, _)| run.sender.as_ref().map(|end| end.system));
         let sheet = |(_, sizes): (_, Vec<(&'a Run, &'a Rfc2544)>)| {
@@ -31,16 +34,17 @@ impl<'a> Sheet<'a> {
         by_system.into_iter().map(sheet).collect()
     }
 
-    pub fn departures(&self) -> Vec<String> {
-        let all = self.sizes.iter().flat_map(|(_, found)| &found.departures);
-        group_by(all, |text| *text).into_iter().map(|(text, _)| text.clone()).collect()
-    }
-
-    /// The throughput comes last, where a terminal leaves it in view.
-    pub fn tables(&self) -> Vec<Table> {
-        let tables = [self.loss(), self.back_to_back(), self.latency(), self.throughput()];
+    fn section(&self) -> Section {
+        let tables = [self.throughput(), self.latency(), self.back_to_back(), self.loss()];
         let measured = tables.into_iter().filter(|table| !table.rows.is_empty());
-        measured.map(Table::without_empty_columns).collect()
+        let all = self.sizes.iter().flat_map(|(_, found)| &found.departures);
+        let departures = group_by(all, |text| *text).into_iter().map(|(text, _)| text.clone());
+        let departures = Section::list("Departures from RFC 2544", departures.collect());
+        let parts = measured.map(|table| table.without_empty_columns().into()).chain(departures);
+        Section::new(
+            &self.title,
+            [Block::Curves(self.charts())].into_iter().chain(parts.map(Block::Section)).collect(),
+        )
     }
 
     /// `rows` gives a size's rows, without their first column.
@@ -127,7 +131,7 @@ impl<'a> Sheet<'a> {
         })
     }
 
-    pub fn charts(&self) -> Vec<Chart> {
+    fn charts(&self) -> Vec<Chart> {
         let by_size = |colour, name: &str, y: &dyn Fn(&Rfc2544) -> Option<f64>| {
             let points =
                 self.sizes.iter().filter_map(|(_, it)| Some((it.frame_bytes.into(), y(it)?)));
@@ -144,22 +148,22 @@ impl<'a> Sheet<'a> {
         });
         let frame = Axis::new("frame bytes", Unit::Number);
         let load = Axis::new("load, in percent of the highest", Unit::Number);
-        let mut charts = Vec::new();
-        let mut add = |title: &str, x: &Axis, y: Axis, mut lines: Vec<Line>| {
-            lines.retain(|line| !line.points.is_empty());
-            let chart = |lines: &[Line]| Chart {
-                title: title.into(),
-                x: x.clone(),
-                y: y.clone(),
-                lines: lines.into(),
-                marks: Vec::new(),
-            };
-            charts.extend(lines.chunks(MAX_LINES).map(chart));
-        };
-        add("Throughput", &frame, Axis::new("frames per second", Unit::Number), rates.into());
-        add("Frame loss", &load, Axis::new("loss", Unit::Percent), curves.collect());
-        add("Latency", &frame, Axis::new("one-way time", Unit::Nanoseconds), vec![latency]);
-        charts
+        let charts = [
+            Chart::split(
+                "Throughput",
+                &frame,
+                &Axis::new("frames per second", Unit::Number),
+                rates.into(),
+            ),
+            Chart::split("Frame loss", &load, &Axis::new("loss", Unit::Percent), curves.collect()),
+            Chart::split(
+                "Latency",
+                &frame,
+                &Axis::new("one-way time", Unit::Nanoseconds),
+                vec![latency],
+            ),
+        ];
+        charts.into_iter().flatten().collect()
     }
 }
 

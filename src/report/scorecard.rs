@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
+use super::chart::{Bar, Bars};
 use super::comparison::DEFAULT_THRESHOLD;
 use super::limits;
 use super::series::{Series, Subject, Timeline, group_by};
@@ -123,8 +124,25 @@ impl Scorecard {
         })
     }
 
-    /// `None` if no system has any of the figures.
-    pub fn table(&self) -> Option<Table> {
+    /// Of the first column.
+    pub fn bars(&self) -> Option<Bars> {
+        let column = *self.columns().first()?;
+        let bars = self.0.iter().zip(0..).filter_map(|(row, colour)| {
+            let figure = column.of(row)?;
+            Some(Bar {
+                name: row.system.clone(),
+                colour,
+                value: figure.value,
+                figure: column.text(figure),
+                ..Bar::default()
+            })
+        });
+        let mut bars: Vec<_> = bars.collect();
+        bars.sort_by(|a, b| b.value.total_cmp(&a.value));
+        Some(Bars::new(column.name.into(), vec![(String::new(), bars)]))
+    }
+
+    pub fn table(&self) -> Table {
         let columns = self.columns();
         let has_best =
             |column: &Column| self.0.iter().filter_map(|row| column.of(row)).any(|it| it.best);
@@ -137,9 +155,7 @@ impl Scorecard {
         let row = |row: &Row| {
             [row.system.clone()].into_iter().chain(columns.iter().map(|it| cell(row, it))).collect()
         };
-        (!columns.is_empty()).then(|| Table {
-            title: "Scorecard".into(),
-            caption: self.key().unwrap_or_default(),
+        Table {
             header: ["system"]
                 .into_iter()
                 .chain(columns.iter().map(|it| it.name))
@@ -148,7 +164,8 @@ impl Scorecard {
             rows: self.0.iter().map(row).collect(),
             figures: 1..columns.len() + 1,
             remarks: self.sentences().map(|(_, sentence)| sentence).collect(),
-        })
+            ..Table::default()
+        }
     }
 }
 

@@ -1,20 +1,18 @@
 //! A campaign's variants side by side: a column for each, and a row for each workload.
 
 use super::figures;
-use super::layout;
+use super::sections::Page;
 use super::series::{Series, Subject, group_by};
 use super::table::Table;
 use super::workload::{Workload, varying_keys};
 use crate::record::Document;
 
-/// Empty if nothing was measured.
-pub fn render(document: &Document) -> String {
+pub fn page(document: &Document) -> Page {
     let sides = Subject::by_variant(document);
     let all_series = sides.iter().flat_map(|side| &side.series);
     let workloads = group_by(all_series, |series| &series.workload).into_iter().map(|(key, _)| key);
     let kinds = group_by(workloads, |workload| workload.kind());
-    let tables = kinds.into_iter().map(|(kind, workloads)| table(kind, &workloads, &sides));
-    tables.map(|table| layout::table(&table)).collect::<Vec<_>>().join("\n")
+    kinds.into_iter().map(|(kind, workloads)| table(kind, &workloads, &sides).into()).collect()
 }
 
 fn table(title: String, workloads: &[&Workload], sides: &[Subject]) -> Table {

@@ -17,6 +17,19 @@ pub struct Table {
 }
 
 impl Table {
+    pub fn of_two_columns(
+        title: String,
+        header: [&str; 2],
+        rows: impl Iterator<Item = [String; 2]>,
+    ) -> Self {
+        Self {
+            title,
+            header: header.map(String::from).into(),
+            rows: rows.map(Vec::from).collect(),
+            ..Self::default()
+        }
+    }
+
     pub fn without_empty_columns(mut self) -> Self {
         for column in (0..self.header.len()).rev() {
             if self.rows.iter().all(|row| row[column].is_empty()) {

@@ -85,7 +85,7 @@ fn compare_and_print(args: &Args) -> Result<Checks, NoVerdict> {
         args.formats.print(
             "compare",
             &comparison,
-            || comparison_text::sections(&comparison),
+            || comparison_text::page(&comparison),
             &checks,
         )?;
     }

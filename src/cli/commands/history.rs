@@ -8,6 +8,7 @@ use crate::cli::flags::regression::{Formats, Gate};
 use crate::cli::inputs;
 use crate::error::Result;
 use crate::report::history::History;
+use crate::report::sections::Page;
 use crate::report::{history_text, html};
 
 #[derive(clap::Args)]
@@ -43,10 +44,16 @@ fn recent(text: &str) -> Result<usize, &'static str> {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let (nights, unreadable) = inputs::nights(&args.paths)?;
     let history = History::of(nights, args.gate.threshold(), args.recent);
-    if let Some(page) = &args.html {
-        save_page(page, &html::render_history(&history))?;
-    }
     let checks = history_text::checks(&history, args.gate.strict).with_unreadable(&unreadable);
-    args.formats.print("history", &history, || history_text::sections(&history), &checks)?;
+    if let Some(page) = &args.html {
+        save_page(
+            page,
+            &html::render(&Page {
+                title: Some("xdpbench history".into()),
+                ..history_text::page(&history).led_by(checks.summary())
+            }),
+        )?;
+    }
+    args.formats.print("history", &history, || history_text::page(&history), &checks)?;
     Ok(args.gate.status(&checks))
 }

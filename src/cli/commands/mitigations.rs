@@ -24,6 +24,8 @@ use crate::measure::text::printable;
 use crate::measure::units;
 use crate::plan::LocalPath;
 use crate::record::{Document, System};
+use crate::report::sections::Page;
+use crate::report::table::Table;
 use crate::report::terminal;
 use crate::sys::signal;
 
@@ -185,7 +187,15 @@ fn deliver(
         return Err(errors.pop().unwrap_or_else(|| Error::new("nothing was measured")));
     }
     args.delivery.tags.add_to(&mut document.systems);
-    errors.extend(args.delivery.deliver(&document, &terminal::bill_text(&document), file).err());
+    errors.extend(
+        args.delivery
+            .deliver(
+                &document,
+                &terminal::render(&Page::from_iter(crate::report::bill::sections(&document))),
+                file,
+            )
+            .err(),
+    );
     Ok(boots::status(&errors))
 }
 
@@ -226,7 +236,8 @@ fn list(args: &Args, request: &Request) -> Result<ExitCode> {
         [[it.members.join(" "), it.how.clone()]].into_iter().chain(state)
     });
     let title = format!("In force on Linux {kernel}");
-    let mut text = terminal::two_columns(title, ["name", "its switch, and its state"], rows);
+    let table = Table::of_two_columns(title, ["name", "its switch, and its state"], rows);
+    let mut text = terminal::render(&Page::from_iter([table.into()]));
     let others = mitigations::without_switch(&system);
     if !others.is_empty() {
         text += &format!(

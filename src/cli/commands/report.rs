@@ -1,5 +1,6 @@
 //! `xdpbench report`
 
+use std::cell::LazyCell;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -14,7 +15,7 @@ use crate::host::sudo;
 use crate::record::Document;
 use crate::report::scorecard::Scorecard;
 use crate::report::series::Subject;
-use crate::report::{csv, folded, html, markdown, terminal, trends};
+use crate::report::{csv, document, folded, html, markdown, terminal, trends};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -66,12 +67,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let document = inputs::merged(inputs::load(&args.files, 0)?);
     let title = args.title.as_deref();
-    if let Some(page) = &args.html {
-        save_page(page, &html::render(&document, title))?;
+    let page = LazyCell::new(|| document::page(&document, title));
+    if let Some(file) = &args.html {
+        save_page(file, &html::render(&page))?;
     }
     if let Some(folder) = &args.svg {
         make_folder(folder)?;
-        for (name, contents) in html::svg_files(&document, title) {
+        for (name, contents) in html::svg_files(&page) {
             ResultFile::check(&folder.join(name))?.save(&contents)?;
         }
     }
@@ -85,9 +87,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     } else if args.csv {
         print::stdout(&csv::render(&document)?)?;
     } else if args.markdown {
-        print::stdout(&markdown::render(&document, title))?;
+        print::stdout(&markdown::render(&page))?;
     } else {
-        print::stdout(&terminal::render(&document, title))?;
+        print::stdout(&terminal::render(&page))?;
     }
     Ok(ExitCode::SUCCESS)
 }

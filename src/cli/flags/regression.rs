@@ -8,7 +8,8 @@ use crate::error::{Error, Result};
 use crate::measure::units::parse_percent;
 use crate::report::checks::{Checks, Outcome};
 use crate::report::comparison::{self, Comparison, Options};
-use crate::report::sections::Sections;
+use crate::report::sections::Page;
+use crate::report::{markdown, terminal};
 
 #[derive(clap::Args)]
 pub struct Gate {
@@ -128,20 +129,22 @@ impl Formats {
         &self,
         command: &str,
         json: &impl serde::Serialize,
-        sections: impl FnOnce() -> Sections,
+        page: impl FnOnce() -> Page,
         checks: &Checks,
     ) -> Result<()> {
         let summary = format!("Result: {}.", checks.summary());
         if self.json {
             print::json(json)?;
         } else if self.markdown {
-            print::stdout(&sections().markdown(&checks.summary()))?;
+            print::stdout(&markdown::render(
+                &page().led_by(format!("xdpbench: {}", checks.summary())),
+            ))?;
         } else if self.junit {
             print::stdout(&checks.junit(&format!("xdpbench.{command}")))?;
         } else if self.ktap {
             print::stdout(&checks.ktap())?;
         } else {
-            return print::text(&format!("{}\n{summary}\n", sections().text()));
+            return print::text(&format!("{}\n{summary}\n", terminal::render(&page())));
         }
         if checks.has_doubt() {
             print::stderr(&summary);

@@ -2,9 +2,9 @@
 
 use maud::{Markup, PreEscaped, html};
 
-use super::bars::{Bars, colour, largest};
+use super::grid::colour;
 use crate::measure::text::printable;
-use crate::report::curves::{Chart, Unit};
+use crate::report::chart::{Bars, Chart, Unit, largest};
 
 pub const STYLE: &str = include_str!("svg.css");
 

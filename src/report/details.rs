@@ -1,57 +1,41 @@
-//! The page's charts of detail. Each is a grid of rows (name, picture, figure) on one scale from
-//! zero, so that its text wraps and stays legible at any width.
+//! A panel's charts of detail: its rates over time, its costs and its latencies.
 
 use std::collections::BTreeSet;
 
-use maud::{Markup, html};
-
-use super::bars::{colour, largest, stretch};
-use crate::measure::text::printable;
+use super::chart::{Picture, Row, Rows, largest};
+use super::figures;
+use super::overview::{Entry, Panel, RECEIVER, SENDER};
+use super::profile_change::mean_groups;
+use super::series::Timeline;
 use crate::measure::units::nanoseconds;
 use crate::record::Latency;
-
-use crate::report::figures;
-use crate::report::overview::{Entry, Panel, RECEIVER, SENDER};
-use crate::report::profile_change::mean_groups;
-use crate::report::series::Timeline;
 
 /// Keeps the page small however long the runs were.
 const MAX_POINTS: usize = 300;
 
-struct Row<'a> {
-    entry: &'a Entry<'a>,
-    picture: Markup,
-    figure: String,
-}
-
-fn chart(title: &str, key: Markup, rows: &[Row]) -> Markup {
-    let one_system = rows.iter().all(|row| row.entry.system == rows[0].entry.system);
-    let name = |entry: &Entry| {
-        printable(if one_system && !entry.run.is_empty() { &entry.run } else { &entry.system })
-    };
-    html! { @if !rows.is_empty() {
-        h3 { (title) }
-        p.aside { (key) }
-        div.chart {
-            @for like in rows.chunk_by(|a, b| a.entry.run == b.entry.run) {
-                @if !one_system { h4 { (printable(&like[0].entry.run)) } }
-                @for row in like {
-                    span.name { (name(row.entry)) }
-                    div.track { (row.picture) }
-                    span.figure { (row.figure) }
-                }
-            }
+/// `None` without rows. With several systems, those that ran the same test are together.
+fn chart<'a>(
+    title: &str,
+    legend: &[String],
+    rows: impl Iterator<Item = (&'a Entry<'a>, Picture, String)>,
+) -> Option<Rows> {
+    let rows = Vec::from_iter(rows);
+    let first = rows.first()?.0;
+    let is_one_system = rows.iter().all(|(entry, ..)| entry.system == first.system);
+    let mut groups: Vec<(String, Vec<Row>)> = Vec::new();
+    for (entry, picture, figure) in rows {
+        let heading = if is_one_system { "" } else { &entry.run };
+        let name = if is_one_system && !entry.run.is_empty() { &entry.run } else { &entry.system };
+        let row = Row { name: name.clone(), picture, figure };
+        match groups.last_mut().filter(|(last, _)| last == heading) {
+            Some((_, like)) => like.push(row),
+            None => groups.push((heading.into(), vec![row])),
         }
-    } }
+    }
+    Some(Rows { title: title.into(), key: String::new(), legend: legend.into(), groups })
 }
 
-fn legend(names: &[String]) -> Markup {
-    html! { @for (index, name) in names.iter().enumerate() {
-        span.key { i class=(colour(index)) {} (printable(name)) } " "
-    } }
-}
-
-pub fn timelines(panel: &Panel) -> Markup {
+pub fn timelines(panel: &Panel) -> Option<Rows> {
     let of_entry = |entry: &Entry| -> Vec<Timeline> {
         let timelines = entry.series.runs.iter().filter_map(|run| Timeline::of(run));
         timelines.filter(|timeline| timeline.points.len() > 1).collect()
@@ -66,30 +50,22 @@ pub fn timelines(panel: &Panel) -> Markup {
         let rates = || lines.iter().flat_map(|line| &line.points).map(|(_, rate)| *rate);
         let [low, high] =
             [rates().reduce(f64::min)?, largest(rates())].map(|r| figures::value(metric, r));
-        let picture = html! {
-            svg viewBox="0 0 100 100" preserveAspectRatio="none" aria-hidden="true" {
-                @for line in lines { polyline points=(polyline(&line.points, end, full)) {} }
-            }
-        };
+        let picture =
+            Picture::Lines(lines.iter().map(|line| scaled(&line.points, end, full)).collect());
         let stand_in = if *metric == entry.series.workload.metric { "" } else { " sent" };
-        Some(Row { entry, picture, figure: format!("{low} to {high}{stand_in}") })
+        Some((*entry, picture, format!("{low} to {high}{stand_in}")))
     });
-    let key =
-        html! { "One line per repeat, on one scale from zero, to " (format!("{end:.1}")) " s." };
-    chart("Rate over time", key, &rows.collect::<Vec<_>>())
+    let key = format!("One line per repeat, on one scale from zero, to {end:.1} s.");
+    Some(Rows { key, ..chart("Rate over time", &[], rows)? })
 }
 
-fn polyline(points: &[(f64, f64)], end: f64, full: f64) -> String {
+fn scaled(points: &[(f64, f64)], end: f64, full: f64) -> Vec<(f64, f64)> {
     // Downsampling keeps each chunk's minimum and maximum, so that stalls stay visible.
     let kept = points.chunks(points.len().div_ceil(MAX_POINTS)).flat_map(|stretch| {
         let by_rate = |a: &&(f64, f64), b: &&(f64, f64)| a.1.total_cmp(&b.1);
         stretch.iter().min_by(by_rate).into_iter().chain(stretch.iter().max_by(by_rate))
     });
-    let mut pairs: Vec<String> = kept
-        .map(|(time, rate)| format!("{:.1},{:.1}", 100.0 * time / end, 100.0 - 95.0 * rate / full))
-        .collect();
-    pairs.dedup();
-    pairs.join(" ")
+    kept.map(|(time, rate)| (time / end, rate / full)).collect()
 }
 
 /// Bars of nanoseconds, in one part for each of `names`.
@@ -98,26 +74,23 @@ fn stacked(
     panel: &Panel,
     names: &[String],
     parts: impl Fn(&Entry) -> Vec<Option<f64>>,
-) -> Markup {
+) -> Option<Rows> {
     let all: Vec<_> = panel.entries.iter().map(|entry| (entry, parts(entry))).collect();
     let total = |parts: &[Option<f64>]| parts.iter().flatten().sum::<f64>();
     let full = largest(all.iter().map(|(_, parts)| total(parts)));
     let measured = all.iter().filter(|(_, parts)| parts.iter().any(Option::is_some));
     let rows = measured.map(|(entry, parts)| {
-        let picture = html! { @for (index, part) in parts.iter().enumerate() {
-            @if let Some(ns) = *part {
-                @let from = total(&parts[..index]);
-                i class={ "bar " (colour(index)) } style=(stretch(from, from + ns, full))
-                    title={ (printable(&names[index])) ": " (nanoseconds(ns)) } {}
-            }
-        } };
-        Row { entry, picture, figure: nanoseconds(total(parts)) }
+        let boxes = parts.iter().enumerate().filter_map(|(index, part)| {
+            let (from, ns) = (total(&parts[..index]), (*part)?);
+            Some((index, from / full, (from + ns) / full, nanoseconds(ns)))
+        });
+        (*entry, Picture::Boxes(boxes.collect()), nanoseconds(total(parts)))
     });
-    chart(title, legend(names), &rows.collect::<Vec<_>>())
+    chart(title, names, rows)
 }
 
-pub fn costs(panel: &Panel) -> Markup {
-    let title = printable(&format!("Cost per {}", panel.cost_operation().unwrap_or("packet")));
+pub fn costs(panel: &Panel) -> Option<Rows> {
+    let title = format!("Cost per {}", panel.cost_operation().unwrap_or("packet"));
     let lacks_split = |entry: &Entry| {
         [SENDER, RECEIVER].into_iter().any(|end| {
             entry
@@ -143,7 +116,7 @@ pub fn costs(panel: &Panel) -> Markup {
     })
 }
 
-pub fn profiles(panel: &Panel) -> Markup {
+pub fn profiles(panel: &Panel) -> Option<Rows> {
     let all = panel.entries.iter().flat_map(|entry| mean_groups(&entry.series));
     let groups: BTreeSet<(&str, bool)> =
         all.map(|(name, (_, is_bound))| (name, is_bound)).collect();
@@ -159,25 +132,23 @@ pub fn profiles(panel: &Panel) -> Markup {
     })
 }
 
-pub fn latencies(panel: &Panel) -> Markup {
+pub fn latencies(panel: &Panel) -> Option<Rows> {
     let percentiles: [fn(&Latency) -> u64; 3] = [|l| l.p50_ns, |l| l.p99_ns, |l| l.p999_ns];
     let full = largest(panel.entries.iter().filter_map(|entry| entry.latency(|l| l.p999_ns)));
     let rows = panel.entries.iter().filter_map(|entry| {
         let times: Vec<f64> =
             percentiles.iter().map(|p| entry.latency(*p)).collect::<Option<_>>()?;
-        let picture = html! { @for (index, ns) in times.iter().enumerate().rev() {
-            i class={ "bar " (colour(index)) } style=(stretch(0.0, *ns, full)) {}
-        } };
-        let figure = Vec::from_iter(times.into_iter().map(nanoseconds)).join(" / ");
-        Some(Row { entry, picture, figure })
+        let boxes = times
+            .iter()
+            .enumerate()
+            .rev()
+            .map(|(index, &ns)| (index, 0.0, ns / full, nanoseconds(ns)));
+        let picture = Picture::Boxes(boxes.collect());
+        Some((entry, picture, Vec::from_iter(times.into_iter().map(nanoseconds)).join(" / ")))
     });
-    let key = legend(&["median", "p99", "p99.9"].map(String::from));
     let mut runs = panel.entries.iter().flat_map(|entry| &entry.series.runs);
     let is_one_way =
         runs.any(|run| run.latency.as_ref().is_some_and(|it| it.one_way == Some(true)));
-    chart(
-        if is_one_way { "One-way time" } else { "Round-trip time" },
-        key,
-        &rows.collect::<Vec<_>>(),
-    )
+    let title = if is_one_way { "One-way time" } else { "Round-trip time" };
+    chart(title, &["median", "p99", "p99.9"].map(String::from), rows)
 }
