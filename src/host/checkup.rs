@@ -58,22 +58,34 @@ pub fn of_host() -> Vec<Check> {
     let live = LiveFrames::load(Buffers::Single)
         .map(|_| works("xdp-live is"))
         .map_err(refusal::of_live_frames);
-    vec![
-        Check::new("privileges", Health::Problem, capabilities()),
+    let container =
+        privileges::container().map(|name| Check::new("container", Health::Ok, Ok(name)));
+    let checks = [
+        capabilities(sockets.is_ok(), programs.is_ok()),
         Check::new("locked memory", Health::Limited, locked_memory()),
         Check::new("AF_XDP", Health::Problem, sockets),
         Check::new("BPF", Health::Problem, programs),
         Check::new("live frames", Health::Limited, live),
         Check::new("UDP GSO", Health::Limited, segmentation()),
-    ]
+    ];
+    container.into_iter().chain(checks).collect()
 }
 
-fn capabilities() -> Result<String> {
-    match privileges::missing(&[&[Capability::NetRaw][..], &privileges::FOR_PROGRAMS].concat()) {
+/// What runs is told from what the kernel allowed: AF_XDP sends in copy mode without a program.
+fn capabilities(has_sockets: bool, has_programs: bool) -> Check {
+    let (severity, consequence) = match (has_sockets, has_programs) {
+        (true, true) => (Health::Limited, "an XDP program may not attach"),
+        (true, false) => (Health::Limited, "xdp-copy sends, but only the socket engines receive"),
+        (false, true) => (Health::Problem, "xdp-copy and xdp-zerocopy do not run"),
+        (false, false) => (Health::Problem, "only the socket engines run"),
+    };
+    let needed = [&[Capability::NetRaw][..], &privileges::FOR_PROGRAMS].concat();
+    let outcome = match privileges::missing(&needed) {
         None => Ok("all that the XDP engines need".into()),
-        Some(missing) => Err(Error::new(format!("without {missing}, only the socket engines run"))
+        Some(missing) => Err(Error::new(format!("without {missing}, {consequence}"))
             .remedy(privileges::how_to_gain())),
-    }
+    };
+    Check::new("privileges", severity, outcome)
 }
 
 fn locked_memory() -> Result<String> {

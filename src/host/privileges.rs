@@ -1,10 +1,19 @@
 //! This process's capabilities and limits, and advice on raising them.
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::thread::CapabilitySet;
+use std::env;
+use std::path::Path;
 
-/// The capabilities that the XDP engines need when not run as root.
-const FILE_CAPABILITIES: &str = "cap_net_raw,cap_net_admin,cap_bpf,cap_perfmon,cap_ipc_lock";
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
+
+/// The capabilities that the XDP engines need when not run as root, by Docker's names.
+const TO_GRANT: [(&str, CapabilitySet); 5] = [
+    ("NET_RAW", CapabilitySet::NET_RAW),
+    ("NET_ADMIN", CapabilitySet::NET_ADMIN),
+    ("BPF", CapabilitySet::BPF),
+    ("PERFMON", CapabilitySet::PERFMON),
+    ("IPC_LOCK", CapabilitySet::IPC_LOCK),
+];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Capability {
@@ -58,12 +67,44 @@ pub fn missing(needed: &[Capability]) -> Option<String> {
     (!names.is_empty()).then(|| names.join(", "))
 }
 
+/// Those of [`TO_GRANT`] that neither root nor a file's capabilities can give this process.
+fn outside_bounding_set() -> Vec<&'static str> {
+    let outside =
+        TO_GRANT.iter().filter(|(_, set)| capability_is_in_bounding_set(*set) == Ok(false));
+    outside.map(|(name, _)| *name).collect()
+}
+
+/// What this process is confined by, if anything shows that it is.
+pub fn container() -> Option<String> {
+    let by_file = [("/.dockerenv", "docker"), ("/run/.containerenv", "podman")]
+        .into_iter()
+        .find_map(|(file, name)| Path::new(file).exists().then(|| name.to_owned()));
+    let is_bounded = || !outside_bounding_set().is_empty();
+    env::var("container")
+        .ok()
+        .or_else(|| env::var_os("KUBERNETES_SERVICE_HOST").map(|_| "kubernetes".into()))
+        .or(by_file)
+        .or_else(|| super::read("/run/systemd/container"))
+        .or_else(|| is_bounded().then(|| "a container or a service with few capabilities".into()))
+}
+
 pub fn how_to_gain() -> String {
-    let program = std::env::current_exe().unwrap_or_else(|_| "xdpbench".into());
-    format!(
-        "run with sudo, or grant it once: sudo setcap {FILE_CAPABILITIES}+ep {}",
-        program.display()
-    )
+    if is_in_user_namespace() {
+        return "run as the host's root, outside this user namespace or rootless container".into();
+    }
+    let outside = outside_bounding_set();
+    // `bprm_caps_from_vfs_caps` refuses to start a file that has a capability outside the set.
+    if !outside.is_empty() {
+        let user = if rustix::process::geteuid().is_root() { "" } else { " as root," };
+        return format!(
+            "start the container{user} with --cap-add {}; in Kubernetes that is \
+             securityContext.capabilities.add, and in a systemd unit CapabilityBoundingSet",
+            outside.join(" --cap-add ")
+        );
+    }
+    let program = env::current_exe().unwrap_or_else(|_| "xdpbench".into());
+    let names = TO_GRANT.map(|(name, _)| format!("cap_{}", name.to_lowercase())).join(",");
+    format!("run with sudo, or grant it once: sudo setcap {names}+ep {}", program.display())
 }
 
 /// Raises a soft limit as far as it goes without privilege, and returns it. `None` is unlimited.

@@ -9,8 +9,7 @@ use crate::sys::netlink::link::Link;
 use crate::sys::xsk::{Config, Mode};
 use crate::sys::{CallError, Errno, SetupCall, bpf};
 
-pub const MORE_LOCKED_MEMORY: &str =
-    "raise the limit (ulimit -l unlimited), or run with CAP_IPC_LOCK, as sudo gives";
+pub const MORE_LOCKED_MEMORY: &str = "raise the limit (ulimit -l unlimited), or run with CAP_IPC_LOCK, by sudo or a container's --cap-add";
 const USE_SOCKETS: &str = "--engine mmsg needs neither AF_XDP nor BPF";
 
 fn denied(what: &str, needed: &[Capability], error: CallError) -> Error {

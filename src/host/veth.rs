@@ -70,7 +70,10 @@ impl VethPair {
             (_, Some(missing)) => format!("a private veth pair needs root ({missing})"),
             _ => return Ok(()),
         };
-        Err(Error::new(cause).remedy("run with sudo to add it, and with it the AF_XDP engines"))
+        Err(Error::new(cause).remedy(
+            "run with sudo to add it, and with it the AF_XDP engines; a container needs \
+             --cap-add SYS_ADMIN --cap-add NET_ADMIN",
+        ))
     }
 
     pub fn create(forwarding: Option<Forwarding>, queues: u32, mtu: u32) -> Result<Self> {

@@ -44,7 +44,7 @@ fn delivered_packets_are_no_drops() {
 fn a_kernel_that_refuses_gives_a_note_and_the_run_goes_on() {
     let flags = "--path lo --engine mmsg --count 100 --drop-reasons --json";
     let run = Host::new().ok(&format!("{UNPRIVILEGED} xdpbench loopback {flags}")).only_run();
-    assert!(run.note("no-drop-reasons").contains("sudo"));
+    assert!(run.note("no-drop-reasons").contains("--cap-add BPF"));
     assert!(run["receiver"]["drop_reasons"].is_null());
     assert_eq!(run.count("/receiver/packets"), 100);
 }

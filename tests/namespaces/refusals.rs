@@ -80,13 +80,13 @@ fn a_silent_next_hop() {
 fn a_missing_capability() {
     let pair = Pair::new();
     let tx = format!("{UNPRIVILEGED} {TX} --to {FAR} --engine xdp-copy");
-    refuses(&pair, &tx, 1, ["CAP_NET_RAW", "setcap"]);
+    refuses(&pair, &tx, 1, ["CAP_NET_RAW", "--cap-add NET_RAW"]);
     let rx = "xdpbench rx --iface eth0 --engine xdp-copy -t 1";
     refuses(
         &pair,
         &format!("setpriv --bounding-set=-bpf,-sys_admin {rx}"),
         1,
-        ["CAP_BPF", "setcap"],
+        ["CAP_BPF", "with --cap-add BPF;"],
     );
 }
 

@@ -163,6 +163,6 @@ fn each_mistake_gets_one_message_and_nothing_is_sent() {
         assert_eq!(refused.stderr.matches("error:").count(), 1, "{}", refused.stderr);
     }
     let line = format!("{UNPRIVILEGED} xdpbench tx {ports} --pps 1k");
-    lab.tester.run(&line).exits(1).says("sudo");
+    lab.tester.run(&line).exits(1).says("--cap-add NET_RAW");
     assert_eq!(lab.device.filtered(), 0);
 }
