@@ -4,7 +4,7 @@ use super::both_ends::join_ends;
 use super::concatenate::concatenate;
 use super::json::{Json, starts_json};
 use super::log::Log;
-use super::{decode, lines, native};
+use super::{decode, lines, native, secrets};
 use crate::error::{Error, Result};
 use crate::record::Document;
 
@@ -123,6 +123,7 @@ impl Reader {
             }));
         }
         join_ends(&mut document);
+        secrets::redact(&mut document);
         Ok(Contents { document, warnings })
     }
 }

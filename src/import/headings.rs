@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::pattern::regex;
+use crate::record::redact;
 
 /// Longer lines are prose.
 const MAX_WORDS: usize = 8;
@@ -73,7 +74,14 @@ impl Headings {
     }
 
     fn set_heading(&mut self, line: &str, is_marked: bool) {
-        let text = line.trim_matches(['*', '#', ':', '：', '=', ' ']).to_owned();
+        let text = line.trim_matches(['*', '#', ':', '：', '=', ' ']);
+        let text = if regex!(r"(?:^| )(?:BOOT_IMAGE|root|rd\.\S+)=").is_match(text) {
+            redact::cmdline(text)
+        } else if has_credential(text) {
+            return;
+        } else {
+            text.to_owned()
+        };
         self.heading =
             Some(Heading { text, may_be_prose: !is_marked && !is_name(line), is_marked });
         self.fresh_heading = true;
@@ -128,6 +136,12 @@ pub fn kernel_release(line: &str, after_uname: bool) -> Option<&str> {
 /// `$ `, `user@host:~# `, `[user@host ~]$ `, `host:~ # ` or `PS C:\> `, or a bare `uname`.
 fn is_prompt(line: &str) -> bool {
     regex!(r"^(?:[$#%❯➜]|\S*[@:~]\S*(?: \S+)? ?[$#%>]|\S+[$#]|PS .*>|uname)(?: |$)").is_match(line)
+}
+
+/// As `export IPERF3_PASSWORD=…`, `Cookie: …` and a URL with a user have.
+fn has_credential(line: &str) -> bool {
+    regex!(r"(?i)(?:passw|secret|token|cookie|credential|[_.-]key)\w* ?[=:] ?\S|://\S+@")
+        .is_match(line)
 }
 
 fn word_count(line: &str) -> usize {

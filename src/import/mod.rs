@@ -20,6 +20,7 @@ mod pattern;
 mod recount;
 mod row;
 mod runs;
+mod secrets;
 mod to_run;
 mod transfer;
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{End, Explanation, Limits, MitigationCost, Run, System};
+use super::{End, Explanation, Limits, MitigationCost, Run, System, redact};
 
 pub const SCHEMA: u32 = 1;
 
@@ -12,6 +12,8 @@ pub struct Document {
     pub schema: u32,
     /// The xdpbench release that wrote the document.
     pub version: String,
+    /// Without the shell commands of `--variant` and `--restore`, and without credentials.
+    #[serde(serialize_with = "redact::serialize", deserialize_with = "redact::deserialize")]
     pub command: Vec<String>,
     pub systems: Vec<System>,
     pub runs: Vec<Run>,

@@ -14,6 +14,7 @@ mod mitigation;
 mod names;
 mod note;
 mod profile;
+pub mod redact;
 mod rfc2544;
 mod run;
 mod search;

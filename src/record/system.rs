@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use super::redact;
+
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -13,9 +15,12 @@ pub struct System {
     pub label: String,
     /// What the user said of it, such as a commit or a build.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(serialize_with = "redact::serialize", deserialize_with = "redact::deserialize")]
     pub tags: BTreeMap<String, String>,
     pub boot_id: Option<String>,
     pub kernel: Option<String>,
+    /// With the values only of the parameters that bear on performance and mitigations.
+    #[serde(serialize_with = "redact::serialize", deserialize_with = "redact::deserialize")]
     pub cmdline: Option<String>,
     pub os: Option<String>,
     pub cpu: Option<Cpu>,

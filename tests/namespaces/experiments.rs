@@ -83,11 +83,11 @@ fn the_result_describes_its_system() {
     for (key, path) in [
         ("kernel", "/proc/sys/kernel/osrelease"),
         ("boot_id", "/proc/sys/kernel/random/boot_id"),
-        ("cmdline", "/proc/cmdline"),
         ("clock_source", "/sys/devices/system/clocksource/clocksource0/current_clocksource"),
     ] {
         assert!(system[key] == read(path), "{key} differs from {path}");
     }
+    assert!(system["cmdline"] == xdpbench::record::redact::cmdline(&read("/proc/cmdline")));
     for file in fs::read_dir("/sys/devices/system/cpu/vulnerabilities").unwrap().flatten() {
         let said = &system["vulnerabilities"][file.file_name().to_str().unwrap()];
         assert_eq!(*said, read(file.path().to_str().unwrap()));

@@ -16,4 +16,5 @@ mod other_tools;
 mod pasted_logs;
 mod releases;
 mod saved_files;
+mod secrets;
 mod support;

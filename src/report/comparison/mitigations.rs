@@ -3,13 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::record::NoteCode;
+use crate::record::redact::MITIGATION_PARAMETERS;
 use crate::report::series::{Series, Subject};
-
-/// The boot parameters that choose mitigations, from the kernel's kernel-parameters.txt.
-const PARAMETERS: &str = "mitigations pti nopti kpti nospectre_v1 nospectre_v2 nospectre_bhb \
-    spectre_v2 spectre_v2_user spectre_bhi spec_store_bypass_disable nospec_store_bypass_disable \
-    ssbd spec_rstack_overflow retbleed l1tf l1d_flush mds tsx_async_abort mmio_stale_data srbds \
-    gather_data_sampling reg_file_data_sampling indirect_target_selection tsa vmscape noibrs noibpb";
 
 pub const UNSEEN: &str = "the sides boot with different mitigations, and neither emulated time nor \
     instruction counts show what those cost; measure them on real hardware";
@@ -19,7 +14,7 @@ pub fn flags(cmdline: &str) -> BTreeSet<&str> {
     let is_mitigation = |flag: &&str| {
         // The kernel takes dashes and underscores in a name alike.
         let name = flag.split('=').next().unwrap_or_default().replace('-', "_");
-        PARAMETERS.split(' ').any(|known| known == name)
+        MITIGATION_PARAMETERS.split(' ').any(|known| known == name)
     };
     cmdline.split_whitespace().filter(is_mitigation).collect()
 }
