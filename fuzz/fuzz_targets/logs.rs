@@ -19,7 +19,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     );
     let nights = || Night::all_of(&document, "fuzz");
     let history = History::of(nights(), 0.02, 5);
-    let _ = (trends::bencher(&document), trends::otava(nights()), html::render_history(&history));
+    let page = html::render_history(&history, &history_text::checks(&history));
+    let _ = (trends::bencher(&document), trends::otava(nights()), page);
     let compared = comparison::of_variants(&document, &comparison::Options::default());
     for text in [
         terminal::render(&document, None),
@@ -29,8 +30,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     ]
     .into_iter()
     .chain(compared.iter().flat_map(|compared| {
-        let checks = Checks::of_comparison(compared, true);
-        let mail = mail::render(compared, "");
+        let checks = Checks::of_comparison(compared);
+        let mail = mail::render(compared, &checks);
         [comparison_text::render(compared), checks.junit("fuzz"), checks.ktap(), mail]
     })) {
         assert!(!text.contains('\x1b'), "an escape code reached the terminal");

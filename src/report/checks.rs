@@ -1,5 +1,7 @@
 //! A comparison or a history as a list of checks: for an exit status, JUnit XML and KTAP.
 
+use std::collections::HashSet;
+
 use maud::{PreEscaped, html};
 
 use super::comparison::{Comparison, Match, Omission, Verdict};
@@ -9,6 +11,9 @@ use crate::error::Error;
 use crate::measure::text::printable;
 use crate::record::Status;
 
+/// The title of [`Checks::failures`].
+pub const FAILURES: &str = "Failed checks";
+
 /// From the worst to the best.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
@@ -17,11 +22,16 @@ pub enum Outcome {
     /// The base has it, and the new side has no complete run of it.
     Missing,
     Failed,
+    /// `auto` got a slower engine than in the base.
+    #[strum(to_string = "fell back")]
+    FellBack,
     Inconclusive,
     Faster,
     Unchanged,
     /// There is nothing to compare it with.
     New,
+    /// It is missing, and the user said that it may be.
+    Removed,
 }
 
 pub struct Check {
@@ -32,13 +42,31 @@ pub struct Check {
 
 pub struct Checks {
     pub all: Vec<Check>,
-    /// What cannot be judged fails too.
+    /// What is inconclusive fails too.
     pub is_strict: bool,
 }
 
 impl Outcome {
     pub(super) fn is_in_doubt(self) -> bool {
-        matches!(self, Self::Missing | Self::Failed | Self::Inconclusive)
+        matches!(self, Self::Missing | Self::Failed | Self::FellBack | Self::Inconclusive)
+    }
+
+    fn is_regression(self) -> bool {
+        matches!(self, Self::Slower | Self::Missing | Self::Failed | Self::FellBack)
+    }
+
+    /// Of a run that has no figure. `None` if it could not run on this system at all.
+    pub(super) fn without_figure(status: &Status) -> Option<Self> {
+        match status {
+            Status::Unavailable => None,
+            Status::Complete => Some(Self::Inconclusive),
+            _ => Some(Self::Failed),
+        }
+    }
+
+    /// Of a workload whose request ran with other engines or workers.
+    pub(super) fn of_substitution(is_fallback: bool) -> Self {
+        if is_fallback { Self::FellBack } else { Self::Inconclusive }
     }
 }
 
@@ -54,7 +82,7 @@ impl From<Verdict> for Outcome {
 }
 
 impl Checks {
-    pub fn of_comparison(comparison: &Comparison, is_strict: bool) -> Self {
+    pub fn of_comparison(comparison: &Comparison) -> Self {
         // A name has to be the same every night, so it has the system only among several.
         let news = count_each(comparison.comparisons.iter().map(|found| &found.new.system));
         let name = |system: &str, workload: String| match news.len() {
@@ -71,26 +99,31 @@ impl Checks {
                 message: format!("{base} to {new}{}", ratio.unwrap_or_default()),
             }
         };
-        let has_failed = |run: &&Omission| run.status != Some(Status::Unavailable);
-        let failed = || comparison.left_out.iter().filter(has_failed);
-        let has_base_failed = failed().any(|run| run.of_base);
-        let of_omission = |it: &Omission, outcome| Check {
-            name: name(&it.system, it.workload.in_full()),
+        let outcome = |run: &Omission| Outcome::without_figure(run.status.as_ref()?);
+        let failed = || comparison.left_out.iter().filter_map(|run| Some((run, outcome(run)?)));
+        let has_base_failed = failed().any(|(run, _)| run.of_base);
+        let of_omission = |omission: &Omission, outcome| Check {
+            name: name(&omission.system, omission.workload.in_full()),
             outcome,
-            message: it.reason.clone(),
+            message: omission.reason.clone(),
         };
-        let unmatched = comparison.unmatched.iter().map(|it| match (it.of_base, has_base_failed) {
-            (true, _) => of_omission(it, Outcome::Missing),
-            (false, true) => of_omission(it, Outcome::Inconclusive),
-            (false, false) => of_omission(it, Outcome::New),
+        let unmatched = comparison.unmatched.iter().map(|omission| {
+            let outcome = match omission.fell_back {
+                Some(is_fallback) => Outcome::of_substitution(is_fallback),
+                None if omission.of_base => Outcome::Missing,
+                None if has_base_failed => Outcome::Inconclusive,
+                None => Outcome::New,
+            };
+            of_omission(omission, outcome)
         });
-        let failed = group_by(failed().filter(|run| !run.of_base), |it| (&it.system, &it.workload));
-        let failed = failed.into_iter().map(|(_, runs)| {
-            let check = of_omission(runs[0], Outcome::Failed);
+        let failed = failed().filter(|(run, _)| !run.of_base);
+        let failed = group_by(failed, |&(run, outcome)| (&run.system, &run.workload, outcome));
+        let failed = failed.into_iter().map(|((.., outcome), runs)| {
+            let check = of_omission(runs[0].0, outcome);
             Check { name: format!("{}, completing each repeat", check.name), ..check }
         });
         let all = comparison.comparisons.iter().map(of_match).chain(unmatched).chain(failed);
-        Self { all: all.collect(), is_strict }
+        Self { all: all.collect(), is_strict: false }
     }
 
     /// A file that cannot be read may be that of a run that crashed.
@@ -105,6 +138,23 @@ impl Checks {
         self
     }
 
+    /// Lets the workloads be missing whose names have every part of one of `patterns`.
+    pub fn allow_missing(&mut self, patterns: &[String]) {
+        fn parts(name: &str) -> HashSet<&str> {
+            let parts = name.split([',', '(', ')', ':']).map(str::trim);
+            parts.filter(|part| !part.is_empty()).collect()
+        }
+        for check in &mut self.all {
+            let name = parts(&check.name);
+            let mut wanted = patterns.iter().map(|pattern| parts(pattern));
+            if matches!(check.outcome, Outcome::Missing | Outcome::FellBack)
+                && wanted.any(|wanted| !wanted.is_empty() && wanted.is_subset(&name))
+            {
+                check.outcome = Outcome::Removed;
+            }
+        }
+    }
+
     pub fn has(&self, outcome: Outcome) -> bool {
         self.all.iter().any(|check| check.outcome == outcome)
     }
@@ -117,12 +167,25 @@ impl Checks {
         self.all.iter().any(|check| self.fails(check))
     }
 
+    /// Whether a check fails even if what is inconclusive does not.
+    pub fn has_regression(&self) -> bool {
+        self.all.iter().any(|check| check.outcome.is_regression())
+    }
+
+    /// A line for each check that fails.
+    pub fn failures(&self) -> Vec<String> {
+        let failing = self.all.iter().filter(|check| self.fails(check));
+        failing
+            .map(|check| format!("{}: {}: {}", check.outcome, check.name, check.message))
+            .collect()
+    }
+
     fn fails(&self, check: &Check) -> bool {
-        check.outcome == Outcome::Slower || (self.is_strict && check.outcome.is_in_doubt())
+        check.outcome.is_regression() || (self.is_strict && check.outcome == Outcome::Inconclusive)
     }
 
     fn is_skipped(&self, check: &Check) -> bool {
-        !self.fails(check) && (check.outcome.is_in_doubt() || check.outcome == Outcome::New)
+        !self.fails(check) && !matches!(check.outcome, Outcome::Faster | Outcome::Unchanged)
     }
 
     /// Such as `1 slower, 2 missing, 5 unchanged`.

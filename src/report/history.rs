@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
+use super::checks::Outcome;
 use super::comparison::Verdict;
 use super::differences::{self, Difference};
 use super::series::{Subject, group_by, why_left_out};
@@ -30,13 +31,21 @@ pub struct Night {
     #[serde(skip)]
     pub time: Option<SystemTime>,
     #[serde(skip)]
-    pub figures: Vec<(Workload, Better, f64)>,
-    /// Why each run that failed did.
+    pub figures: Vec<Figure>,
+    /// Why each run that has no figure has none.
     #[serde(skip)]
-    pub failures: Vec<(Workload, String)>,
+    pub failures: Vec<(Workload, Outcome, String)>,
     /// Its systems, with one run for each pair of them.
     #[serde(skip)]
     outline: Document,
+}
+
+#[derive(Debug, Clone)]
+pub struct Figure {
+    pub workload: Workload,
+    request: Workload,
+    better: Better,
+    pub value: f64,
 }
 
 /// What `history --json` prints.
@@ -48,6 +57,10 @@ pub struct History {
     pub changes: Vec<Change>,
     pub results: Vec<Night>,
     pub series: Vec<Trend>,
+    /// The usual number of results from one figure of a workload to its next: the files of one
+    /// night. `None` until a workload has two.
+    #[serde(skip)]
+    pub files_per_night: Option<usize>,
 }
 
 #[derive(Debug, Serialize)]
@@ -57,6 +70,8 @@ pub struct Trend {
     pub better: Better,
     /// One for each result, `None` where it has no such figure.
     pub values: Vec<Option<f64>>,
+    #[serde(skip)]
+    pub request: Workload,
 }
 
 #[skip_serializing_none]
@@ -100,8 +115,15 @@ impl Night {
         let runs = complete().chain(&subject.left_out);
         let first = runs.filter_map(|run| run.start_time().zip(run.started.as_ref())).min();
         let figures = subject.series.iter().zip(subject.stable_workloads());
-        let figures = figures.map(|(it, workload)| (workload, it.better, it.typical_value()));
-        let failed = subject.left_out.iter().filter(|run| run.status != Status::Unavailable);
+        let figures = figures.map(|(series, workload)| Figure {
+            request: workload.request(&series.runs[0].parameters),
+            workload,
+            better: series.better,
+            value: series.typical_value(),
+        });
+        let failures = subject.left_out.iter().filter_map(|run| {
+            Some((Workload::of(run), Outcome::without_figure(&run.status)?, why_left_out(run)))
+        });
         let systems_of =
             |run: &Run| [&run.sender, &run.receiver].map(|end| Some(end.as_ref()?.system));
         let outlines =
@@ -130,7 +152,7 @@ impl Night {
             tags: home.tags,
             time: first.map(|(time, _)| time),
             figures: figures.collect(),
-            failures: failed.map(|run| (Workload::of(run), why_left_out(run))).collect(),
+            failures: failures.collect(),
             outline: Document {
                 systems: subject.systems.into(),
                 runs: outlines.collect(),
@@ -158,19 +180,23 @@ impl History {
         let mut series = Vec::new();
         let mut places = HashMap::new();
         for (index, night) in results.iter_mut().enumerate() {
-            for (workload, better, value) in std::mem::take(&mut night.figures) {
+            for Figure { workload, request, better, value } in std::mem::take(&mut night.figures) {
                 let place = *places.entry(workload).or_insert_with_key(|workload| {
                     series.push(Trend {
                         workload: workload.clone(),
                         better,
                         values: vec![None; count],
+                        request,
                     });
                     series.len() - 1
                 });
                 series[place].values[index] = Some(value).filter(|it| it.is_finite() && *it >= 0.0);
             }
         }
-        let mut history = Self { threshold, recent, changes: Vec::new(), results, series };
+        let files_per_night =
+            stats::median(series.iter().flat_map(Trend::gaps)).map(|gap| gap as usize);
+        let mut history =
+            Self { threshold, recent, changes: Vec::new(), results, series, files_per_night };
         for (place, trend) in history.series.iter().enumerate() {
             let (indices, values): (Vec<_>, Vec<_>) = trend.points().unzip();
             for step in changes::find(&values, threshold) {
@@ -184,7 +210,13 @@ impl History {
 
     /// The index of the first result that is recent for `trend`.
     pub fn first_recent(&self, trend: &Trend) -> usize {
-        self.results.len().saturating_sub(self.recent.saturating_mul(trend.period()))
+        self.results.len().saturating_sub(self.recent.saturating_mul(self.period(trend)))
+    }
+
+    /// The usual number of results from one of `trend`'s values to the next.
+    pub fn period(&self, trend: &Trend) -> usize {
+        let own = stats::median(trend.gaps()).filter(|_| trend.points().count() >= LEAST_RESULTS);
+        own.map(|gap| gap as usize).or(self.files_per_night).unwrap_or(self.results.len())
     }
 
     fn change(&self, series: usize, step: Step, around: [usize; 2]) -> Change {
@@ -212,11 +244,8 @@ impl History {
 }
 
 impl Trend {
-    /// The usual number of results from one of its values to the next: the files of one night.
-    pub fn period(&self) -> usize {
-        let indices = Vec::from_iter(self.points().map(|(index, _)| index as f64));
-        let gap = stats::median(indices.windows(2).map(|pair| pair[1] - pair[0]));
-        gap.filter(|_| indices.len() >= LEAST_RESULTS).map_or(1, |gap| gap as usize)
+    fn gaps(&self) -> impl Iterator<Item = f64> {
+        self.points().zip(self.points().skip(1)).map(|(one, next)| (next.0 - one.0) as f64)
     }
 
     /// Each value with the index of its result.

@@ -31,7 +31,7 @@ pub fn sections(history: &History) -> Sections {
         Outcome::Inconclusive => is_long,
         outcome => outcome.is_in_doubt(),
     };
-    let doubts = checks(history, false).all.into_iter().filter(is_listed);
+    let doubts = checks(history).all.into_iter().filter(is_listed);
     sections
         .add_list("Not judged", doubts.map(|it| format!("{}: {}", it.name, it.message)).collect());
     sections.add_list("Results", vec![span(history)]);
@@ -92,7 +92,7 @@ fn size(change: &Change) -> String {
 fn table(history: &History, title: String, trends: &[(usize, &Trend)]) -> Table {
     let varying = varying_keys(trends.iter().map(|(_, trend)| &trend.workload));
     let row = |&(place, trend): &(usize, &Trend)| {
-        let latest = trend.values.iter().rev().take(trend.period()).find_map(|value| *value);
+        let latest = trend.values.iter().rev().take(history.period(trend)).find_map(|value| *value);
         let changes = history.changes.iter().filter(|change| change.series == place).count();
         vec![
             trend.workload.describe(|key| varying.contains(key)),
@@ -127,21 +127,36 @@ fn sparkline(values: &[Option<f64>]) -> String {
     medians.into_iter().map(|median| median.map_or('·', bar)).collect()
 }
 
-/// One for each figure that a recent result has, and for each run of the last result that failed.
-pub fn checks(history: &History, is_strict: bool) -> Checks {
+/// One for each figure that a recent result has, and for each run of the last night that failed.
+pub fn checks(history: &History) -> Checks {
     let of_trend = |(place, trend): (usize, &Trend)| {
         let (outcome, message) = judge(history, place)?;
         Some(Check { name: trend.workload.in_full(), outcome, message })
     };
-    let failures = history.results.last().into_iter().flat_map(|night| &night.failures);
-    let failed =
-        group_by(failures, |(workload, _)| workload).into_iter().map(|(workload, runs)| Check {
-            name: format!("{}, completing each repeat", workload.in_full()),
-            outcome: Outcome::Failed,
-            message: runs[0].1.clone(),
-        });
+    let last_night = history.results.iter().rev().take(history.files_per_night.unwrap_or(1));
+    let failures = last_night.flat_map(|night| &night.failures);
+    let failures = group_by(failures, |(workload, outcome, _)| (workload, *outcome));
+    let failed = failures.into_iter().map(|((workload, outcome), runs)| Check {
+        name: format!("{}, completing each repeat", workload.in_full()),
+        outcome,
+        message: runs[0].2.clone(),
+    });
     let all = history.series.iter().enumerate().filter_map(of_trend).chain(failed);
-    Checks { all: all.collect(), is_strict }
+    Checks { all: all.collect(), is_strict: false }
+}
+
+/// How the request of `trend`, whose `last` figure is past, ran most recently.
+fn substitution(history: &History, trend: &Trend, last: usize) -> Option<(Outcome, String)> {
+    let alike = history.series.iter().filter(|other| other.request == trend.request);
+    let ends = alike.filter_map(|other| Some((other, other.points().next_back()?)));
+    let (other, (index, after)) = ends.max_by_key(|(_, (index, _))| *index)?;
+    let found = trend.workload.substitution(&other.workload, &trend.request)?;
+    let [before, after] =
+        [trend.values[last]?, after].map(|value| figures::value(&trend.workload.metric, value));
+    let night = name(&history.results[last]);
+    let message = format!("{}, after {night}: {before} to {after}", found.message);
+    let is_current = index > last && index + history.period(other) >= history.results.len();
+    is_current.then_some((Outcome::of_substitution(found.is_fallback), message))
 }
 
 /// `None` for a figure that no recent result has.
@@ -156,9 +171,20 @@ fn judge(history: &History, place: usize) -> Option<(Outcome, String)> {
     if let Some(slower) = recent.clone().rfind(|change| change.verdict == Verdict::Slower) {
         return Some(of_change(slower));
     }
-    if last + trend.period() < history.results.len() {
-        let since = format!("no figure since {}", name(&history.results[last]));
-        return (last + 1 >= history.first_recent(trend)).then_some((Outcome::Missing, since));
+    let is_overdue = last + history.period(trend) < history.results.len();
+    if is_overdue || history.files_per_night.is_none() {
+        if last + 1 < history.first_recent(trend) {
+            return None;
+        }
+        if let Some(found) = substitution(history, trend, last) {
+            return Some(found);
+        }
+    }
+    if is_overdue {
+        return Some((
+            Outcome::Missing,
+            format!("no figure since {}", name(&history.results[last])),
+        ));
     }
     let values = Vec::from_iter(trend.points().map(|(_, value)| value));
     if values.len() < LEAST_RESULTS {

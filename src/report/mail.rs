@@ -1,6 +1,7 @@
 //! A comparison as a plain-text report for a mailing list: the claim, the systems, the figures, and
 //! how to reproduce them.
 
+use super::checks::{Checks, Outcome};
 use super::comparison::{Comparison, Match, Side, Verdict};
 use super::history_text::in_percent;
 use super::profile_change::ProfileChange;
@@ -11,14 +12,13 @@ use crate::record::{Better, System};
 const WIDTH: usize = 72;
 const MAX_FUNCTIONS: usize = 5;
 
-/// `summary` is the last line.
-pub fn render(comparison: &Comparison, summary: &str) -> String {
+pub fn render(comparison: &Comparison, checks: &Checks) -> String {
     let mut matches = Vec::from_iter(&comparison.comparisons);
     matches.sort_by(|a, b| severity(b).total_cmp(&severity(a)));
     let Some(&worst) = matches.first() else { return String::new() };
     let [base, new] = [&worst.base, &worst.new].map(|side| comparison.origin(&side.system));
     let [base_system, system] = [base, new].map(|origin| origin?.system.as_ref());
-    let mut paragraphs = claim(worst);
+    let mut paragraphs = claim(worst, checks);
     paragraphs.push(systems(comparison, worst, system));
     paragraphs.push(format!(
         "{:>16} {:>9} {:>16}\n{:->16} {:->9} {:->16}",
@@ -37,14 +37,9 @@ pub fn render(comparison: &Comparison, summary: &str) -> String {
         }
         _ => String::new(),
     };
-    let summary = wrapped(&format!("Result: {summary}."));
+    let summary = wrapped(&format!("Result: {}.", checks.summary()));
     let reproduction = new.map(|origin| reproduction(&origin.command)).unwrap_or_default();
     format!("{}\n\n{reproduction}{regzbot}{summary}\n", prose.join("\n\n"))
-}
-
-/// What follows `--` on a kernel's command line is for init, and may be private.
-fn public(value: &str) -> &str {
-    value.split_once(" -- ").map_or(value, |(kernel, _)| kernel)
 }
 
 /// The lists take ASCII best.
@@ -59,9 +54,16 @@ fn severity(found: &Match) -> f64 {
     loss.clamp(-1.0, 1e6) + if found.judgement.verdict == Verdict::Slower { 1e9 } else { 0.0 }
 }
 
-fn claim(worst: &Match) -> Vec<String> {
+fn claim(worst: &Match, checks: &Checks) -> Vec<String> {
     let new = printable(&worst.new.system);
     let base = printable(&worst.base.system);
+    if checks.has_regression() && !checks.has(Outcome::Slower) {
+        let subject = format!("Subject: workloads no longer run in {new} as in {base}");
+        return [subject]
+            .into_iter()
+            .chain(checks.failures().iter().map(|line| printable(line)))
+            .collect();
+    }
     if worst.judgement.verdict != Verdict::Slower {
         return vec![
             format!("Subject: no regression found in {new}"),
@@ -87,13 +89,12 @@ fn systems(comparison: &Comparison, worst: &Match, system: Option<&System>) -> S
         ("machine", system.and_then(|it| it.machine.clone())),
         ("CPU", cpu.and_then(|cpu| Some(format!("{} x {}", cpu.count?, cpu.model.as_ref()?)))),
         ("driver", system.and_then(|it| it.nic.as_ref()?.driver.clone())),
-        ("flags", system.and_then(|it| Some(public(it.cmdline.as_ref()?).into()))),
+        ("flags", system.and_then(|it| it.cmdline.clone())),
     ];
     let facts =
         facts.into_iter().filter_map(|(name, value)| Some(format!("  {name:<8} {}", value?)));
     let differences = comparison.differences.iter().map(|difference| {
-        let values = difference.texts().map(public);
-        format!("  {}: {}", difference.key, Vec::from_iter(values).join(" -> "))
+        format!("  {}: {}", difference.key, Vec::from_iter(difference.texts()).join(" -> "))
     });
     let heading =
         (!comparison.differences.is_empty()).then(|| [String::new(), "What differs:".into()]);

@@ -17,7 +17,7 @@ impl Sections {
     }
 
     /// A list without items is not shown.
-    pub(super) fn add_list(&mut self, title: &str, items: Vec<String>) {
+    pub fn add_list(&mut self, title: &str, items: Vec<String>) {
         self.0.push(Section::List(title.into(), items));
     }
 

@@ -45,7 +45,7 @@ pub fn otava(mut nights: Vec<Night>) -> Result<Value> {
     nights.retain(|night| !night.figures.is_empty());
     Night::sort(&mut nights);
     let figures = |night: &Night| -> BTreeMap<String, f64> {
-        night.figures.iter().map(|(workload, _, value)| (workload.in_full(), *value)).collect()
+        night.figures.iter().map(|figure| (figure.workload.in_full(), figure.value)).collect()
     };
     let names = BTreeSet::from_iter(nights.iter().flat_map(|night| figures(night).into_keys()));
     let tags = nights.iter().flat_map(|night| night.tags.keys());

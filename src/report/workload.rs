@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::figures;
 use crate::measure::units::{percent, si};
-use crate::record::{End, MetricName, Role, Run, TestKind};
+use crate::record::{End, MetricName, Parameters, Role, Run, TestKind};
 
 /// The parameters that come first in a description. The rest follow by name.
 const LEADING: [&str; 7] =
@@ -15,6 +15,25 @@ const LEADING: [&str; 7] =
 
 /// Parameters that may differ between matched runs if there is no exact match.
 const INCIDENTAL: [&str; 5] = ["to", "port", "seconds", "count", "warmup_seconds"];
+
+/// Parameters that xdpbench may choose itself, each with its subject.
+const CHOSEN: [(&str, &str); 4] = [
+    ("engine", "the sending engine"),
+    ("rx_engine", "the receiving engine"),
+    ("workers", "the number of workers"),
+    ("peer_workers", "the number of the peer's workers"),
+];
+
+/// The engines that `auto` tries, in this order.
+const AUTO: [&str; 3] = ["xdp-zerocopy", "xdp-copy", "mmsg"];
+
+/// How one request came to run as another workload. A fallback is the greater.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Substitution {
+    /// `auto` got an engine that it takes only when the earlier one does not work.
+    pub is_fallback: bool,
+    pub message: String,
+}
 
 /// Runs on one system with equal workloads are repeats of each other.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
@@ -69,6 +88,43 @@ impl Workload {
         let is_essential = |key: &String| !INCIDENTAL.contains(&&**key) && !ignored.contains(key);
         essentials.parameters.retain(|key, _| is_essential(key));
         essentials
+    }
+
+    /// What was asked for: the workload with `asked`'s values in place of those that were chosen.
+    #[must_use]
+    pub fn request(&self, asked: &Parameters) -> Self {
+        let mut request = Self { unsegmented: false, ..self.essentials(&[]) };
+        // The engine of an imported run is its tool, which is no choice of ours.
+        if asked.engine.is_some() {
+            let asked = serde_json::json!(asked);
+            for (key, _) in CHOSEN {
+                request.parameters.insert(key.into(), asked[key].clone());
+            }
+        }
+        request
+    }
+
+    /// What was chosen otherwise in `new`, if anything. Both workloads came of `request`.
+    pub fn substitution(&self, new: &Self, request: &Self) -> Option<Substitution> {
+        let change = |(key, subject): (&str, &str)| {
+            // A single worker is not recorded.
+            let [before, after] =
+                [self, new].map(|side| side.parameters.get(key).map_or("1".into(), plain));
+            let asked = request.parameters.get(key).and_then(Value::as_str);
+            let mut later = AUTO.into_iter().skip_while(|name| *name != before).skip(1);
+            let is_fallback =
+                asked.is_none_or(|name| name == "auto") && later.any(|name| name == after);
+            let message = match is_fallback {
+                true => format!("auto fell back from {before} to {after} as {subject}"),
+                false => format!("{subject} was {before}, and is now {after}"),
+            };
+            (before != after).then_some(Substitution { is_fallback, message })
+        };
+        let changes = Vec::from_iter(CHOSEN.into_iter().filter_map(change));
+        Some(Substitution {
+            is_fallback: changes.iter().map(|change| change.is_fallback).max()?,
+            message: Vec::from_iter(changes.into_iter().map(|change| change.message)).join("; "),
+        })
     }
 
     /// Whether the two figures are of one kind, and may share a scale.
@@ -152,4 +208,14 @@ fn phrase(key: &str, value: &Value) -> String {
 /// A JSON value as text, without quotes around a string.
 pub fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::engine::Engine;
+
+    #[test]
+    fn fallbacks_follow_the_order_that_auto_has() {
+        assert_eq!(super::AUTO[..], Engine::AUTO.map(Engine::name));
+    }
 }

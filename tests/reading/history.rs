@@ -4,6 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde_json::json;
 
+use crate::gating::with_engines;
 use crate::support::*;
 
 /// Night `n` has the label `night-n`. The files' names are in another order than their times.
@@ -78,23 +79,25 @@ fn the_gate_fails_only_while_the_change_is_recent() {
 }
 
 #[test]
-fn a_workload_that_vanishes_is_said_and_fails_a_strict_gate() {
+fn a_workload_that_vanishes_is_said_and_fails_the_gate() {
     let desk = nights(&stepping(10, 0));
     let last = with_runs(result(&[1e6]), |_, run| run["started"] = json!("2030-01-01T00:00:00Z"));
     desk.save("nights/last.json", &last);
-    let text = desk.text("history nights --fail-on-regression");
-    assert_eq!(text.lines().last(), Some("Result: 1 missing, 1 unchanged."));
-    assert_eq!(desk.run("history nights --strict").status, 3);
+    let outcome = desk.run("history nights --fail-on-regression");
+    assert_eq!(outcome.stdout.lines().last(), Some("Result: 1 missing, 1 unchanged."));
+    assert_eq!(outcome.status, 3);
+    let text = desk.text("history nights --strict --allow-missing udp");
+    assert_eq!(text.lines().last(), Some("Result: 1 unchanged, 1 removed."));
     assert_eq!(nights(&stepping(2, 0)).run("history nights --strict").status, 3);
 }
 
 #[test]
-fn a_file_cut_short_fails_a_strict_gate_and_one_named_twice_counts_once() {
+fn a_file_cut_short_fails_the_gate_and_one_named_twice_counts_once() {
     let desk = nights(&stepping(10, 0));
     assert_eq!(desk.run("history nights --strict").status, 0);
     desk.write("nights/tonight.json", "");
     for command in ["history nights", "compare nights/0.json nights"] {
-        assert_eq!(desk.run(&format!("{command} --strict")).status, 3, "{command}");
+        assert_eq!(desk.run(&format!("{command} --fail-on-regression")).status, 3, "{command}");
         assert_says(&desk.text(command), "Result: 1 failed, ");
     }
     let desk = nights(&stepping(20, 3));
@@ -165,4 +168,54 @@ fn each_nights_kernel_against_one_base_is_one_series() {
         Vec::from_iter(text.lines().filter(|line| line.contains("udp")).map(String::from))
     });
     assert!(names[0].len() == 2 && names[0] == names[1], "{names:?}");
+}
+
+#[test]
+fn a_fallback_fails_the_gate_by_name_from_its_first_night_until_it_is_past() {
+    for (nights, status) in [
+        ("xm", 3),
+        ("xxxxxxm", 3),
+        ("xxxxxxmmmmm", 3),
+        ("xxxxxxmmmmmm", 0),
+        ("xxxxxxmx", 0),
+        ("mmmmmmx", 0),
+    ] {
+        let desk = Desk::new();
+        for (night, engine) in nights.chars().enumerate() {
+            let (rate, engine) = if engine == 'x' { (1e6, "xdp-copy") } else { (5e5, "mmsg") };
+            desk.save(
+                &format!("nights/{night:02}.json"),
+                &with_engines(rate, "auto", [engine, "mmsg"]),
+            );
+        }
+        for format in ["", " --junit", " --ktap", " --markdown", " --json"] {
+            let outcome =
+                desk.run(&format!("history nights --fail-on-regression --html page.html{format}"));
+            assert_eq!(outcome.status, status, "{nights}{format}: {}", outcome.stdout);
+            let page = std::fs::read_to_string(desk.path("page.html")).unwrap();
+            for text in [if format == " --json" { outcome.stderr } else { outcome.stdout }, page] {
+                let text = Vec::from_iter(text.split_whitespace()).join(" ");
+                let is_named = text.contains("auto fell back from xdp-copy to mmsg");
+                assert_eq!(is_named, status == 3, "{nights}{format}: {text}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_young_history_of_several_files_a_night_fails_only_for_a_run_that_failed_last_night() {
+    let desk = Desk::new();
+    let save = |night: usize, file: usize, status: &str| {
+        let mut result = with_runs(result(&steady(1e6)), |_, run| {
+            run["parameters"]["length"] = json!(16 << file);
+        });
+        result["runs"][0]["status"] = json!(status);
+        desk.save(&format!("nights/{night}-{file}.json"), &result);
+        desk.run("history nights --fail-on-regression").status
+    };
+    for turn in 0..9 {
+        assert_eq!(save(turn / 3, turn % 3, "complete"), 0, "{turn}");
+    }
+    assert_eq!(save(1, 2, "failed"), 0);
+    assert_eq!(save(2, 0, "failed"), 3);
 }

@@ -63,11 +63,11 @@ for suite in junitparser.JUnitXml.fromfile(sys.argv[1]):
         |desk: &Desk, arguments| read_with(desk, arguments, &["/usr/bin/python3", "-c", script]);
     assert_eq!(
         read(&compared(), "compare base.json new.json --junit"),
-        "3 1 Failure Pass Skipped\n"
+        "3 2 Failure Pass Failure\n"
     );
     assert_eq!(
-        read(&compared(), "compare base.json new.json --junit --strict"),
-        "3 2 Failure Pass Failure\n"
+        read(&compared(), "compare base.json new.json --junit --allow-missing udp"),
+        "3 1 Failure Pass Skipped\n"
     );
     assert_eq!(read(&nights(&stepping(20, 3)), "history nights --junit"), "2 1 Failure Pass\n");
 }
@@ -75,7 +75,7 @@ for suite in junitparser.JUnitXml.fromfile(sys.argv[1]):
 #[test]
 fn a_tap_harness_reads_the_ktap() {
     let read = |desk: &Desk, arguments| read_with(desk, arguments, &["prove", "--exec", "cat"]);
-    let said = read(&compared(), "compare base.json new.json --ktap");
+    let said = read(&compared(), "compare base.json new.json --ktap --allow-missing udp");
     for part in ["Failed 1/3 subtests", "less 1 skipped subtest: 1 okay", "Failed test: 1"] {
         assert_says(&said, part);
     }
@@ -145,7 +145,8 @@ fn the_mail_fits_72_columns_and_its_command_survives_a_shell() {
     let mail = desk.text("compare base.json new.json --mail");
     assert!(mail.lines().all(|line| line.chars().count() <= 72), "{mail}");
     let command = mail.split("To reproduce it:\n\n").nth(1).unwrap().split("\n\n").next().unwrap();
-    let words = "xdpbench|loopback|--variant|a=b c|--engine|send,mmsg,gso,xdp-copy|--repeat|10|";
+    let words =
+        "xdpbench|loopback|--variant|a=<hidden>|--engine|send,mmsg,gso,xdp-copy|--repeat|10|";
     let shell = Command::new("sh").args(["-c", &format!("printf '%s|' {command}")]).output();
     assert_eq!(String::from_utf8(shell.unwrap().stdout).unwrap(), words);
     insta::assert_snapshot!(mail);

@@ -9,7 +9,6 @@ use crate::cli::inputs::{self, Input};
 use crate::cli::output::print;
 use crate::error::{Error, Result};
 use crate::measure::text::printable;
-use crate::report::checks::Checks;
 use crate::report::comparison::{self, Comparison, Options};
 use crate::report::series::{Subject, count_each};
 use crate::report::{comparison_text, mail};
@@ -42,13 +41,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    match compare_and_print(args) {
-        Ok(checks) => Ok(args.regression.status(&checks, true)),
-        Err(failure) => args.regression.without_verdict(failure),
-    }
+    compare_and_print(args).or_else(|failure| args.regression.without_verdict(failure))
 }
 
-fn compare_and_print(args: &Args) -> Result<Checks, NoVerdict> {
+fn compare_and_print(args: &Args) -> Result<ExitCode, NoVerdict> {
     let options = Options {
         ignored: args.ignore.iter().map(|key| key.replace('-', "_")).collect(),
         ..args.regression.options()
@@ -79,23 +75,24 @@ fn compare_and_print(args: &Args) -> Result<Checks, NoVerdict> {
     let new_sides = if paths.len() == 1 { &inputs[..] } else { &inputs[1..] };
     let unreadable = new_sides.iter().flat_map(|input| &input.unreadable);
     let checks = args.regression.checks(&comparison).with_unreadable(unreadable);
-    if args.mail {
-        print::stdout(&mail::render(&comparison, &checks.summary()))?;
+    if args.mail && !comparison.comparisons.is_empty() {
+        print::stdout(&mail::render(&comparison, &checks))?;
     } else {
         args.formats.print(
             "compare",
             &comparison,
             || comparison_text::sections(&comparison),
             &checks,
+            &args.regression.gate,
         )?;
     }
     if comparison.comparisons.is_empty() {
         let error = Error::new("no two complete runs are alike, so nothing was compared");
-        return Err(NoVerdict::NewSide(error.remedy(
+        print::error(&error.remedy(
             "measure both sides with the same flags, or name what may differ with --ignore",
-        )));
+        ));
     }
-    Ok(checks)
+    Ok(args.regression.status(&checks, !comparison.comparisons.is_empty()))
 }
 
 fn within(input: &Input, options: &Options) -> Result<Comparison> {
@@ -157,5 +154,5 @@ fn across(inputs: &[Input], options: &Options) -> Result<Comparison> {
             format!("the base holds several systems ({names}), and no other has their labels");
         return Err(Error::new(printable(&cause)).remedy("give a base of one system"));
     }
-    Ok(comparison::of_pairs(&subjects, &pairs, options))
+    Ok(comparison::of_pairs(&subjects, sides[0].len(), &pairs, options))
 }

@@ -18,7 +18,7 @@ Examples:
   sudo xdpbench suite --tag commit=3f2a1c9 -o nights/$(date +%F).json
   xdpbench history nights/ --html nights.html
   xdpbench history nights/ --fail-on-regression --recent 7 --junit > checks.xml")]
-#[command(mut_arg("fail_on_regression", |arg| arg.help("Exit with 3 if anything has become slower within the --recent results")))]
+#[command(mut_arg("fail_on_regression", |arg| arg.help("Exit with 3 if a workload failed last night, or within the --recent results became slower, went missing or fell back to another engine")))]
 pub struct Args {
     /// A folder of results, or the results themselves
     #[arg(required = true, value_name = "FOLDER")]
@@ -43,10 +43,16 @@ fn recent(text: &str) -> Result<usize, &'static str> {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let (nights, unreadable) = inputs::nights(&args.paths)?;
     let history = History::of(nights, args.gate.threshold(), args.recent);
+    let checks = args.gate.apply(history_text::checks(&history).with_unreadable(&unreadable));
     if let Some(page) = &args.html {
-        save_page(page, &html::render_history(&history))?;
+        save_page(page, &html::render_history(&history, &checks))?;
     }
-    let checks = history_text::checks(&history, args.gate.strict).with_unreadable(&unreadable);
-    args.formats.print("history", &history, || history_text::sections(&history), &checks)?;
+    args.formats.print(
+        "history",
+        &history,
+        || history_text::sections(&history),
+        &checks,
+        &args.gate,
+    )?;
     Ok(args.gate.status(&checks))
 }

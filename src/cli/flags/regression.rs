@@ -6,7 +6,7 @@ use crate::cli::exit::{BELOW_THRESHOLD, BISECT_BAD, BISECT_SKIP, FAILED};
 use crate::cli::output::print;
 use crate::error::{Error, Result};
 use crate::measure::units::parse_percent;
-use crate::report::checks::{Checks, Outcome};
+use crate::report::checks::{Checks, FAILURES, Outcome};
 use crate::report::comparison::{self, Comparison, Options};
 use crate::report::sections::Sections;
 
@@ -15,18 +15,21 @@ pub struct Gate {
     /// The least change that matters [default: 2%]
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
     threshold: Option<f64>,
-    /// Exit with 3 if anything is slower
+    /// Exit with 3 if a workload is slower, failed or is missing, or if auto fell back to another engine
     #[arg(long)]
     fail_on_regression: bool,
-    /// The same, and also if a workload is missing, failed or inconclusive
+    /// The same, and also if a workload is inconclusive
     #[arg(long)]
-    pub strict: bool,
+    strict: bool,
+    /// A workload that was removed on purpose: its name, or parts of it such as 'veth, 1472 B'. Give it once for each
+    #[arg(long, value_name = "WORKLOAD")]
+    allow_missing: Vec<String>,
 }
 
 #[derive(clap::Args)]
 pub struct RegressionFlags {
     #[command(flatten)]
-    gate: Gate,
+    pub gate: Gate,
     /// Exit for `git bisect run`: 0 good, 1 slower, 125 cannot be judged, 128 stop
     #[arg(long, conflicts_with = "fail_on_regression")]
     bisect: bool,
@@ -54,6 +57,13 @@ impl Gate {
         self.fail_on_regression || self.strict
     }
 
+    /// `checks`, as these flags judge them.
+    pub fn apply(&self, mut checks: Checks) -> Checks {
+        checks.is_strict = self.strict;
+        checks.allow_missing(&self.allow_missing);
+        checks
+    }
+
     pub fn status(&self, checks: &Checks) -> ExitCode {
         ExitCode::from(if self.is_on() && checks.has_failure() { BELOW_THRESHOLD } else { 0 })
     }
@@ -65,7 +75,9 @@ impl RegressionFlags {
     }
 
     pub fn is_given(&self) -> bool {
-        self.gate.threshold.is_some() || self.decides_status()
+        self.gate.threshold.is_some()
+            || !self.gate.allow_missing.is_empty()
+            || self.decides_status()
     }
 
     pub fn decides_status(&self) -> bool {
@@ -77,7 +89,7 @@ impl RegressionFlags {
     }
 
     pub fn checks(&self, comparison: &Comparison) -> Checks {
-        Checks::of_comparison(comparison, self.gate.strict)
+        self.gate.apply(Checks::of_comparison(comparison))
     }
 
     /// `is_whole` says that nothing failed on the way to the comparison.
@@ -86,6 +98,7 @@ impl RegressionFlags {
             true if checks.has(Outcome::Slower) => BISECT_BAD,
             true if !is_whole || checks.has_doubt() => BISECT_SKIP,
             true => 0,
+            false if self.gate.is_on() && checks.has_regression() => BELOW_THRESHOLD,
             false if !is_whole => FAILED,
             false => return self.gate.status(checks),
         })
@@ -123,14 +136,21 @@ pub struct Formats {
 
 impl Formats {
     /// Text ends with the summary. With another format, it goes to standard error if a check is
-    /// missing, failed or inconclusive.
+    /// in doubt. A gate that fails says why.
     pub fn print(
         &self,
         command: &str,
         json: &impl serde::Serialize,
         sections: impl FnOnce() -> Sections,
         checks: &Checks,
+        gate: &Gate,
     ) -> Result<()> {
+        let failures = if gate.is_on() { checks.failures() } else { Vec::new() };
+        let sections = || {
+            let mut sections = sections();
+            sections.add_list(FAILURES, failures.clone());
+            sections
+        };
         let summary = format!("Result: {}.", checks.summary());
         if self.json {
             print::json(json)?;
@@ -144,6 +164,7 @@ impl Formats {
             return print::text(&format!("{}\n{summary}\n", sections().text()));
         }
         if checks.has_doubt() {
+            failures.iter().for_each(|failure| print::stderr(failure));
             print::stderr(&summary);
         }
         Ok(())

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::record::Better;
 use crate::report::series::{Series, Subject};
-use crate::report::workload::Workload;
+use crate::report::workload::{Substitution, Workload};
 
 /// How many series are examined, in each of two ways, to explain why there is no match.
 const MAX_CANDIDATES: usize = 32;
@@ -17,6 +17,7 @@ pub(super) struct Index<'s, 'a> {
     ignored: &'s [String],
     exact: HashMap<&'s Workload, usize>,
     near: HashMap<Workload, Vec<usize>>,
+    by_request: HashMap<Workload, Vec<&'s Workload>>,
     by_kind: HashMap<String, Vec<usize>>,
     by_parameter: HashMap<(&'s str, &'s Value), Vec<usize>>,
 }
@@ -29,10 +30,12 @@ impl<'s, 'a> Index<'s, 'a> {
             ignored,
             exact: HashMap::new(),
             near: HashMap::new(),
+            by_request: HashMap::new(),
             by_kind: HashMap::new(),
             by_parameter: HashMap::new(),
         };
-        for (place, Series { workload, .. }) in subject.series.iter().enumerate() {
+        for (place, series @ Series { workload, .. }) in subject.series.iter().enumerate() {
+            index.by_request.entry(index.request(series)).or_default().push(workload);
             index.exact.insert(workload, place);
             index.near.entry(index.essentials(workload)).or_default().push(place);
             index.by_kind.entry(workload.kind()).or_default().push(place);
@@ -45,6 +48,21 @@ impl<'s, 'a> Index<'s, 'a> {
 
     fn essentials(&self, workload: &Workload) -> Workload {
         workload.essentials(self.ignored)
+    }
+
+    pub fn request(&self, series: &Series) -> Workload {
+        self.essentials(&series.workload).request(&series.runs[0].parameters)
+    }
+
+    /// How the request of `series`, which is the other side's, ran in this subject.
+    pub fn substitution(&self, series: &Series, of_base: bool) -> Option<Substitution> {
+        let request = self.request(series);
+        let own = self.by_request.get(&request)?.iter().take(MAX_CANDIDATES);
+        own.filter_map(|&own| match of_base {
+            true => series.workload.substitution(own, &request),
+            false => own.substitution(&series.workload, &request),
+        })
+        .max()
     }
 
     /// The series to compare with: an exact match, or else the only near match.

@@ -92,6 +92,9 @@ pub struct Omission {
     pub reason: String,
     /// It is of a side that others were compared with.
     pub of_base: bool,
+    /// Present if the other side ran the same request with other engines or workers: whether `auto`
+    /// fell back.
+    pub fell_back: Option<bool>,
 }
 
 /// Compares a document's variants with its first, in pairs by `repeat`. `None` without two
@@ -104,11 +107,17 @@ pub fn of_variants(document: &Document, options: &Options) -> Option<Comparison>
 /// Compares each subject with the first.
 pub fn with_first(subjects: &[Subject], options: &Options) -> Comparison {
     let pairs: Vec<_> = (1..subjects.len()).map(|new| (0, new)).collect();
-    of_pairs(subjects, &pairs, options)
+    of_pairs(subjects, 1, &pairs, options)
 }
 
-/// Compares the subjects at each `(base, new)` pair of indices.
-pub fn of_pairs(subjects: &[Subject], pairs: &[(usize, usize)], options: &Options) -> Comparison {
+/// Compares the subjects at each `(base, new)` pair of indices. The first `bases` subjects are the
+/// base's.
+pub fn of_pairs(
+    subjects: &[Subject],
+    bases: usize,
+    pairs: &[(usize, usize)],
+    options: &Options,
+) -> Comparison {
     let origin =
         |it: &Subject| Origin { system: it.latest_system().cloned(), command: it.command.into() };
     let mut comparison = Comparison {
@@ -125,19 +134,17 @@ pub fn of_pairs(subjects: &[Subject], pairs: &[(usize, usize)], options: &Option
     let warnings = group_by(std::mem::take(&mut comparison.warnings), |note| note.message.clone());
     comparison.warnings = warnings.into_iter().map(|(_, mut same)| same.swap_remove(0)).collect();
 
-    let [bases, news] = [
-        pairs.iter().map(|it| it.0).collect(),
-        pairs.iter().map(|it| it.1).collect::<HashSet<_>>(),
-    ];
+    let paired: HashSet<usize> = pairs.iter().flat_map(|&(base, new)| [base, new]).collect();
     for (index, subject) in subjects.iter().enumerate() {
+        let of_base = index < bases;
         for run in &subject.left_out {
-            let omission =
-                omission(subject, &Workload::of(run), why_left_out(run), !news.contains(&index));
+            let omission = omission(subject, &Workload::of(run), why_left_out(run), of_base);
             comparison.left_out.push(Omission { status: Some(run.status.clone()), ..omission });
         }
-        if !bases.contains(&index) && !news.contains(&index) {
-            let lone =
-                |s: &Series| omission(subject, &s.workload, "no system has its label".into(), true);
+        if !paired.contains(&index) {
+            let lone = |s: &Series| {
+                omission(subject, &s.workload, "no system has its label".into(), of_base)
+            };
             comparison.unmatched.extend(subject.series.iter().map(lone));
         }
     }
@@ -151,6 +158,7 @@ fn omission(subject: &Subject, workload: &Workload, reason: String, of_base: boo
         status: None,
         reason,
         of_base,
+        fell_back: None,
     }
 }
 
@@ -170,6 +178,15 @@ impl<'s, 'a> Prepared<'s, 'a> {
             boots: subject.boots(),
             mitigation_flags: mitigations::flags_of(subject),
         }
+    }
+
+    /// Why `other` has no match for one of this subject's series.
+    fn unmatched(&self, series: &Series, other: &Prepared, of_base: bool) -> Omission {
+        let mut reason = other.index.why_unmatched(&series.workload);
+        let substitution = other.index.substitution(series, of_base);
+        let fell_back = substitution.as_ref().map(|found| found.is_fallback);
+        reason.extend(substitution.map(|found| format!("; {}", found.message)));
+        Omission { fell_back, ..omission(self.subject, &series.workload, reason, of_base) }
     }
 }
 
@@ -199,10 +216,10 @@ impl Comparison {
 
     fn add_pair(&mut self, base: &Prepared, new: &Prepared) {
         let mut matched: HashSet<&Workload> = HashSet::new();
+        let mut only_new = Vec::new();
         for series in &new.subject.series {
             let Some(base_series) = base.index.counterpart(&series.workload, series.better) else {
-                let reason = base.index.why_unmatched(&series.workload);
-                self.unmatched.push(omission(new.subject, &series.workload, reason, false));
+                only_new.push(series);
                 continue;
             };
             matched.insert(&base_series.workload);
@@ -232,10 +249,15 @@ impl Comparison {
                 profile: ProfileChange::between(base_series, series),
             });
         }
-        for series in base.subject.series.iter().filter(|it| !matched.contains(&it.workload)) {
-            let reason = new.index.why_unmatched(&series.workload);
-            self.unmatched.push(omission(base.subject, &series.workload, reason, true));
+        let only_base = base.subject.series.iter().filter(|old| !matched.contains(&old.workload));
+        let requests: HashSet<_> = only_base.clone().map(|old| base.index.request(old)).collect();
+        for series in only_new {
+            let mut omission = new.unmatched(series, base, false);
+            // A substitution counts once, and under the base's name if that has gone.
+            omission.fell_back.take_if(|_| requests.contains(&new.index.request(series)));
+            self.unmatched.push(omission);
         }
+        self.unmatched.extend(only_base.map(|series| base.unmatched(series, new, true)));
         // If both sides come from the same boot, variation between boots cannot look like a change.
         if !matched.is_empty()
             && base.boots != new.boots

@@ -8,6 +8,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use self::bars::Bars;
 use super::bill::{self, Bill};
+use super::checks::{Checks, FAILURES};
 use super::curves::{self, Axis, Chart, Line, Unit};
 use super::history::{History, Trend};
 use super::overview::{Overview, Panel};
@@ -55,7 +56,7 @@ pub fn render(document: &Document, title: Option<&str>) -> String {
     page(&title, &body)
 }
 
-pub fn render_history(history: &History) -> String {
+pub fn render_history(history: &History, checks: &Checks) -> String {
     let chart = |(place, trend): (usize, &Trend)| {
         let changes = history.changes.iter().filter(|change| change.series == place);
         let unit = if trend.workload.metric == MetricName::P99Ns {
@@ -80,7 +81,8 @@ pub fn render_history(history: &History) -> String {
         }
     };
     let body = html! {
-        p { strong { (history_text::checks(history, false).summary()) } ". Results: " (printable(&history_text::span(history))) "." }
+        p { strong { (checks.summary()) } ". Results: " (printable(&history_text::span(history))) "." }
+        @if checks.has_failure() { section { h2 { (FAILURES) } (list(&checks.failures())) } }
         @for changes in history.changes.chunk_by(|a, b| a.index == b.index).rev() {
             @let (title, items) = history_text::of_one_night(changes);
             section { h2 { (printable(&title)) } (list(&items)) }
