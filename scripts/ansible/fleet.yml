@@ -10,6 +10,12 @@
   hosts: senders:receivers
   gather_facts: false
   tasks:
+    - name: Make up a secret for this run  # noqa: run-once[task]
+      ansible.builtin.set_fact:
+        xdpbench_random_secret: "{{ lookup('ansible.builtin.password', '/dev/null', chars=['ascii_letters'], length=32) }}"
+      run_once: true
+      no_log: true
+
     - name: Make a private folder
       ansible.builtin.tempfile:
         state: directory
@@ -23,16 +29,23 @@
         dest: "{{ xdpbench_folder.path }}/xdpbench"
         mode: "0755"
 
+    # A file, as Ansible puts a task's environment on a command line, which ps and sudo's log show.
+    - name: Copy the secret into it
+      ansible.builtin.copy:
+        content: "{{ xdpbench_secret | default(xdpbench_random_secret) | string }}"
+        dest: "{{ xdpbench_folder.path }}/secret"
+        mode: "0600"
+      no_log: true
+
 - name: Start the servers
   hosts: receivers
   gather_facts: false
-  environment: "{{ {'XDPBENCH_SECRET': xdpbench_secret} if xdpbench_secret is defined else {} }}"
   tasks:
     # It ends by itself if this playbook never comes back to stop it.
     - name: Start xdpbench serve
       ansible.builtin.shell:
         cmd: >-
-          setsid ./xdpbench serve --label {{ inventory_hostname | quote }}
+          XDPBENCH_SECRET=$(cat secret) setsid ./xdpbench serve --require-guard --label {{ inventory_hostname | quote }}
           --time {{ xdpbench_timeout | default(600) }} {{ xdpbench_serve_flags | default('') }}
           </dev/null >serve.log 2>&1 & echo $! >serve.pid;
           until grep -q '^listening' serve.log; do
@@ -43,7 +56,6 @@
 - name: Measure
   hosts: senders
   gather_facts: false
-  environment: "{{ {'XDPBENCH_SECRET': xdpbench_secret} if xdpbench_secret is defined else {} }}"
   tasks:
     - name: Agree on the moment  # noqa: run-once[task]
       ansible.builtin.set_fact:
@@ -53,6 +65,7 @@
     - name: Start the test
       ansible.builtin.command:
         cmd: >-
+          sh -c 'XDPBENCH_SECRET=$(cat secret) exec "$@"' sh
           ./xdpbench {{ xdpbench_test | default('tx') }} --label {{ inventory_hostname | quote }}
           --peer {{ hostvars[peer].xdpbench_address | default(hostvars[peer].ansible_host | default(peer)) }}
           --start-at {{ xdpbench_start_at }} -o result.json

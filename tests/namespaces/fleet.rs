@@ -56,6 +56,10 @@ xdpbench_binary={}\nxdpbench_test=tx --pps 1000 --count 2000 --engine mmsg\n",
     let mut playing = controller.spawn(&line);
     for play in ["PLAY [Measure]", "PLAY [Tidy up]"] {
         playing.wait_until(play, |process| process.stdout().contains(play));
+        if play == "PLAY [Measure]" {
+            let stranger = controller.run("xdpbench tx --peer 10.0.0.4 --pps 1k --count 1");
+            stranger.exits(1).says("asks for a shared secret");
+        }
     }
     let played = playing.finish();
     assert!(

@@ -39,6 +39,45 @@ fn the_documented_capabilities_let_another_user_use_af_xdp() {
 }
 
 #[test]
+fn the_service_starts_only_with_a_list_of_clients_or_a_secret() {
+    let host = Host::new();
+    let unit = fs::read_to_string(format!("{ROOT}/scripts/debian/xdpbench.service")).unwrap();
+    let command = unit.lines().find_map(|line| line.strip_prefix("ExecStart=/usr/bin/")).unwrap();
+    let start = |environment: &str, options: &str| {
+        host.run(&format!("env {environment} {} -t 0.05", command.replace("$OPTIONS", options)))
+    };
+    for options in ["", "--max-pps 1M"] {
+        start("", options).exits(2).says("neither --allow nor a secret").says("/etc/default");
+    }
+    start("", "--allow 10.0.0.0/8").exits(0).says("listening");
+    start("XDPBENCH_SECRET=sesame", "").exits(0).says("with the secret");
+    start("XDPBENCH_SECRET=", "").exits(1).says("is empty");
+}
+
+#[test]
+fn no_secret_of_either_host_reaches_the_result() {
+    let Pair { near, far } = Pair::new();
+    let cmdline = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&cmdline, "pti=on rd.iscsi.password=hunter2 -- hunter2\n").unwrap();
+    let booted = |command: &str| {
+        let mount = format!("mount --bind {} /proc/cmdline", cmdline.path().display());
+        format!("env XDPBENCH_SECRET=hunter2 unshare --mount sh -ec '{mount}; exec {command}'")
+    };
+    let _server =
+        far.spawn(&booted("xdpbench serve -t 120 --label far")).wait_for_stderr("listening");
+    let variants = "--variant a=key=hunter2 --variant b= --restore key=hunter2 --repeat 1";
+    for command in [
+        format!("tx --peer {FAR} --pps 1k --count 5 {variants} --json"),
+        format!("tx --peer {FAR} --pps 1k --count 5 --json-stream"),
+        "doctor --json".into(),
+    ] {
+        let output = near.ok(&booted(&format!("xdpbench {command}")));
+        assert!(output.stdout.contains("pti=on rd.iscsi.password=<hidden> -- <hidden>"));
+        assert!(!(output.stdout + &output.stderr).contains("hunter2"), "{command}");
+    }
+}
+
+#[test]
 fn the_phoronix_template_finds_the_metric_for_every_option() {
     let host = Host::new();
     let home = tempfile::tempdir().unwrap();

@@ -14,7 +14,7 @@ use crate::control::acceptor::Acceptor;
 use crate::control::secret::Secret;
 use crate::control::server;
 use crate::control::server_state::{Defaults, ServerConfig};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::network::Network;
 use crate::host::topology::{CpuPreference, Topology};
 use crate::measure::units;
@@ -61,6 +61,9 @@ pub struct Args {
     /// A file with a secret that clients must prove [default: $XDPBENCH_SECRET]
     #[arg(long, value_name = "FILE")]
     secret_file: Option<PathBuf>,
+    /// Refuse to start without --allow or a secret, as the packaged service does
+    #[arg(long)]
+    require_guard: bool,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -77,6 +80,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     defaults.workers.cpus(&Topology::read()?, None, CpuPreference::Receiving, 1, usize::MAX)?;
     let policy =
         args.limits.policy(Secret::load(args.secret_file.as_deref())?, args.max_clients.into());
+    if args.require_guard && policy.allowed.is_empty() && policy.secret.is_none() {
+        let cause = "with neither --allow nor a secret, any host on a private network could make \
+                     this server send at full speed";
+        return Err(Error::usage(cause).remedy(
+            "give --allow CIDR or XDPBENCH_SECRET; the service reads OPTIONS=\"--allow CIDR\" and \
+             XDPBENCH_SECRET= from /etc/default/xdpbench",
+        ));
+    }
 
     signal::catch()?;
     let acceptor = Acceptor::open(args.bind, args.port)?;
