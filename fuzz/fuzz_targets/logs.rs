@@ -5,33 +5,30 @@ use xdpbench::import;
 use xdpbench::report::checks::Checks;
 use xdpbench::report::history::{History, Night};
 use xdpbench::report::{
-    comparison, comparison_text, csv, folded, history_text, html, mail, markdown, summary,
+    comparison, comparison_text, csv, document, folded, history_text, html, mail, markdown, summary,
     terminal, trends,
 };
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(document) = import::read(bytes, "fuzz") else { return };
-    let _ = (
-        csv::render(&document),
-        html::render(&document, None),
-        html::svg_files(&document, None),
-        markdown::render(&document, None),
-    );
+    let page = document::page(&document, None);
+    let _ = (csv::render(&document), html::render(&page), html::svg_files(&page), markdown::render(&page));
     let nights = || Night::all_of(&document, "fuzz");
     let history = History::of(nights(), 0.02, 5);
-    let _ = (trends::bencher(&document), trends::otava(nights()), html::render_history(&history));
+    let of_history = history_text::page(&history);
+    let _ = (trends::bencher(&document), trends::otava(nights()), html::render(&of_history), history_text::checks(&history));
     let compared = comparison::of_variants(&document, &comparison::Options::default());
     for text in [
-        terminal::render(&document, None),
+        terminal::render(&page),
         folded::render(&document).unwrap_or_default(),
-        history_text::sections(&history).text(),
+        terminal::render(&of_history),
         summary::details(&document.runs, &document.systems, true),
     ]
     .into_iter()
     .chain(compared.iter().flat_map(|compared| {
-        let checks = Checks::of_comparison(compared, true);
-        let mail = mail::render(compared, "");
-        [comparison_text::render(compared), checks.junit("fuzz"), checks.ktap(), mail]
+        let checks = Checks::of_comparison(compared);
+        let mail = mail::render(compared, &checks);
+        [terminal::render(&comparison_text::page(compared)), checks.junit("fuzz"), checks.ktap(), mail]
     })) {
         assert!(!text.contains('\x1b'), "an escape code reached the terminal");
     }

@@ -7,8 +7,8 @@ use super::report::save_page;
 use crate::cli::flags::regression::{Formats, Gate};
 use crate::cli::inputs;
 use crate::error::Result;
+use crate::report::checks::FAILURES;
 use crate::report::history::History;
-use crate::report::sections::Page;
 use crate::report::{history_text, html};
 
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ Examples:
   sudo xdpbench suite --tag commit=3f2a1c9 -o nights/$(date +%F).json
   xdpbench history nights/ --html nights.html
   xdpbench history nights/ --fail-on-regression --recent 7 --junit > checks.xml")]
-#[command(mut_arg("fail_on_regression", |arg| arg.help("Exit with 3 if anything has become slower within the --recent results")))]
+#[command(mut_arg("fail_on_regression", |arg| arg.help("Exit with 3 if a workload failed last night, or within the --recent results became slower, went missing or fell back to another engine")))]
 pub struct Args {
     /// A folder of results, or the results themselves
     #[arg(required = true, value_name = "FOLDER")]
@@ -44,16 +44,19 @@ fn recent(text: &str) -> Result<usize, &'static str> {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let (nights, unreadable) = inputs::nights(&args.paths)?;
     let history = History::of(nights, args.gate.threshold(), args.recent);
-    let checks = history_text::checks(&history, args.gate.strict).with_unreadable(&unreadable);
-    if let Some(page) = &args.html {
-        save_page(
-            page,
-            &html::render(&Page {
-                title: Some("xdpbench history".into()),
-                ..history_text::page(&history).led_by(checks.summary())
-            }),
-        )?;
+    let checks = args.gate.apply(history_text::checks(&history).with_unreadable(&unreadable));
+    if let Some(file) = &args.html {
+        let mut page = history_text::page(&history).led_by(checks.summary());
+        page.title = Some("xdpbench history".into());
+        page.add_list(FAILURES, checks.failures());
+        save_page(file, &html::render(&page))?;
     }
-    args.formats.print("history", &history, || history_text::page(&history), &checks)?;
+    args.formats.print(
+        "history",
+        &history,
+        || history_text::page(&history),
+        &checks,
+        &args.gate,
+    )?;
     Ok(args.gate.status(&checks))
 }
