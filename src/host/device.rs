@@ -20,6 +20,7 @@ pub struct Device {
     /// `None` before Linux 6.3, which does not report XDP features.
     pub xdp: Option<XdpFeatures>,
     pub rx_ring_size: Option<u32>,
+    pub tx_ring_size: Option<u32>,
     pub rx_buffers: RxBuffers,
     pub speed_mbps: Option<u32>,
     pub numa_node: Option<u32>,

@@ -109,11 +109,13 @@ impl Network {
         }
         let virtio = entries(&pci).into_iter().find(|entry| entry.starts_with("virtio"));
         let rx_buffers = self.rings.as_ref().and_then(|rings| rings.rx_buffers(link.index));
+        let [rx_ring_size, tx_ring_size] = ethtool.ring_sizes(&name).unwrap_or_default();
         Device {
             channels,
             features: ethtool.features(&name).unwrap_or_default(),
             xdp: self.netdev.as_ref().and_then(|netdev| netdev.xdp_features(link.index)),
-            rx_ring_size: ethtool.rx_ring_size(&name),
+            rx_ring_size,
+            tx_ring_size,
             rx_buffers: rx_buffers.unwrap_or_default(),
             speed_mbps: ethtool.speed_mbps(&name),
             numa_node: read(pci.join("numa_node")).and_then(|node| node.parse().ok()),

@@ -69,7 +69,7 @@ fn hides_features(device: &Device) -> bool {
 pub fn can_send_live_frames(device: &Device) -> bool {
     let driver = device.driver();
     has_native_xdp(device).unwrap_or(driver.xdp.value != Xdp::Unknown)
-        && driver.xdp_transmit.value != XdpTransmit::None
+        && matches!(driver.xdp_transmit.value, XdpTransmit::AnyCpu | XdpTransmit::CpuIsQueue)
         && obstacles(device).is_empty()
 }
 

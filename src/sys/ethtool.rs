@@ -247,12 +247,12 @@ impl Ethtool {
         })
     }
 
-    /// The number of descriptors in each hardware receive ring.
-    pub fn rx_ring_size(&self, device: &str) -> Option<u32> {
+    /// The number of descriptors in each hardware receive ring, and in each transmit ring.
+    pub fn ring_sizes(&self, device: &str) -> Option<[Option<u32>; 2]> {
         let mut rings = EthtoolRingparam { cmd: ETHTOOL_GRINGPARAM, ..Zeroable::zeroed() };
         // SAFETY: ETHTOOL_GRINGPARAM writes one `struct ethtool_ringparam`.
         unsafe { self.ioctl(device, bytemuck::bytes_of_mut(&mut rings)) }?;
-        (rings.rx_pending > 0).then_some(rings.rx_pending)
+        Some([rings.rx_pending, rings.tx_pending].map(|size| (size > 0).then_some(size)))
     }
 
     pub fn speed_mbps(&self, device: &str) -> Option<u32> {

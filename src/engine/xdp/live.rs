@@ -84,8 +84,13 @@ pub fn cpu_limit(device: &Device) -> Option<u32> {
 fn check_driver(device: &Device, workers: &[TxAssignment]) -> Result<()> {
     let name = device.name();
     let driver = device.driver_name();
-    if device.driver().xdp_transmit.value == XdpTransmit::None {
-        return Err(Error::new(format!("{name}'s driver, {driver}, cannot transmit XDP frames"))
+    let fault = match device.driver().xdp_transmit.value {
+        XdpTransmit::None => Some("cannot transmit XDP frames"),
+        XdpTransmit::Harmful(why) => Some(why),
+        XdpTransmit::AnyCpu | XdpTransmit::CpuIsQueue => None,
+    };
+    if let Some(fault) = fault {
+        return Err(Error::new(format!("{name}'s driver, {driver}, {fault}"))
             .remedy("xdp-copy works with any driver"));
     }
     let Some(limit) = cpu_limit(device) else { return Ok(()) };
@@ -156,6 +161,8 @@ impl Transmit for LiveSender {
 mod tests {
     use super::*;
     use crate::host::described;
+    use crate::host::xdp_limits::can_send_live_frames;
+    use crate::sys::netlink::netdev::XdpFeatures;
 
     #[test]
     fn a_driver_that_would_fail_the_frames_is_refused_beforehand() {
@@ -168,5 +175,21 @@ mod tests {
         assert_eq!([check("mlx5_core", 7), check("ena", 8)], [Ok(()), Ok(())]);
         assert!(check("i40e", 8).unwrap_err().to_string().contains("--cpus below 8"));
         assert!(check("mlx4_en", 0).unwrap_err().cause.contains("cannot transmit XDP frames"));
+    }
+
+    #[test]
+    fn a_driver_that_live_frames_would_harm_is_refused_and_gets_no_such_advice() {
+        let mana = Device { xdp: Some(XdpFeatures::from_bits(0b111)), ..described::device("mana") };
+        let ena = |version| {
+            let ena = described::after(described::ena(version), "ip link set eth0 mtu 1500");
+            described::after(ena, "ethtool -L eth0 combined 4")
+        };
+        for (device, why) in [(mana, "drops as sent"), (ena("2.17.0g"), "host's own packets")] {
+            assert!(check_driver(&device, &[]).unwrap_err().cause.contains(why));
+            assert!(!can_send_live_frames(&device));
+        }
+        for device in [ena("2.16.0g"), ena("6.12.0")] {
+            assert_eq!((check_driver(&device, &[]), can_send_live_frames(&device)), (Ok(()), true));
+        }
     }
 }

@@ -6,7 +6,7 @@ use super::program::Program;
 use super::send::XdpSender;
 use super::setup::{self, VETH_FRAMES};
 use super::yielding::QdiscWatch;
-use crate::engine::opened::OpenEngine;
+use crate::engine::opened::{EngineInfo, OpenEngine};
 use crate::engine::socket::{connect, listen};
 use crate::engine::spec::{OpenSpec, SendSpec};
 use crate::error::{Error, Result};
@@ -47,9 +47,7 @@ pub fn open(
     };
     network.await_carrier(&device.link)?;
 
-    let default_batch = if mode == Mode::Copy { VETH_FRAMES } else { ZERO_COPY_BATCH };
-    let batch = info.choose_batch(spec.batch, default_batch, MAX_BATCH);
-    let frames = setup::frames_in_flight(&device, batch);
+    let (batch, frames) = batch_and_frames(&device, mode, spec.batch, info);
     let tx = setup::tx_config(frames, longest);
     let stride = TxQueue::stride(longest);
     let rx = RxConfig {
@@ -102,6 +100,19 @@ pub fn open(
     Ok(())
 }
 
+/// The frames of one call, and those that a worker may have in flight.
+fn batch_and_frames(
+    device: &Device,
+    mode: Mode,
+    asked: Option<u32>,
+    info: &mut EngineInfo,
+) -> (u32, u32) {
+    let limit = setup::frame_limit(device, mode);
+    let default = if mode == Mode::Copy { VETH_FRAMES } else { ZERO_COPY_BATCH };
+    let batch = info.choose_batch(asked, default, MAX_BATCH.min(limit));
+    (batch, setup::frames_in_flight(device, batch).min(limit))
+}
+
 fn other_mode(device: &Device) -> Error {
     Error::new(format!("the receiver holds {}'s queues in the other mode", device.name()))
         .remedy("name the same AF_XDP engine for both directions")
@@ -123,5 +134,27 @@ fn open_queue(device: &Device, config: &Config, program: Option<&Program>) -> Re
             open(config.queue + device.tx_queues()).map_err(|_| error)
         }
         outcome => outcome,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::Engine;
+    use crate::host::described;
+
+    #[test]
+    fn a_zero_copy_flood_leaves_half_of_enas_ring_to_the_host() {
+        let sizes = |device: &Device, tx_ring_size, mode, batch| {
+            let device = Device { tx_ring_size, ..device.clone() };
+            batch_and_frames(&device, mode, batch, &mut OpenEngine::new(Engine::XdpZerocopy).info)
+        };
+        for ena in ["2.13.0g", "2.14.1g", "2.17.0g"].map(described::ena) {
+            assert_eq!(sizes(&ena, Some(1024), Mode::ZeroCopy, None), (64, 512));
+            assert_eq!(sizes(&ena, Some(512), Mode::ZeroCopy, Some(1024)), (256, 256));
+            assert_eq!(sizes(&ena, None, Mode::ZeroCopy, None), (64, 128));
+            assert_eq!(sizes(&ena, Some(1024), Mode::Copy, None), (240, 2048));
+        }
+        assert_eq!(sizes(&described::device("ice"), Some(256), Mode::ZeroCopy, None), (64, 2048));
     }
 }

@@ -4,6 +4,7 @@ use crate::engine::opened::EngineInfo;
 use crate::engine::spec::SendSpec;
 use crate::error::{Error, Result};
 use crate::host::device::{Device, LowerDevices};
+use crate::host::drivers::ZeroCopyRule;
 use crate::host::network::Network;
 use crate::host::{refusal, xdp_limits};
 use crate::packet::frame::{Headers, Template};
@@ -17,11 +18,24 @@ use crate::sys::{CallError, Errno};
 pub const VETH_FRAMES: u32 = 240;
 /// More than a hardware ring, which may report completions only now and then.
 const NIC_FRAMES: u32 = 2048;
+/// ENA_MIN_RING_SIZE
+const SMALLEST_TX_RING: u32 = 256;
 const DEFAULT_TTL: u8 = 64;
 
 /// The frames that a sender on `device` may have in flight.
 pub fn frames_in_flight(device: &Device, batch: u32) -> u32 {
     if device.link.is_kind("veth") { VETH_FRAMES.max(batch) } else { NIC_FRAMES }
+}
+
+/// The most frames that leave room in the TX ring, for a driver that would otherwise drop the
+/// host's own packets. No backlog forms there, so yielding to the qdisc does not help.
+pub fn frame_limit(device: &Device, mode: Mode) -> u32 {
+    match (mode, device.driver().zero_copy_rule.value) {
+        (Mode::ZeroCopy, Some(ZeroCopyRule::FullRingDropsStack)) => {
+            device.tx_ring_size.unwrap_or(SMALLEST_TX_RING) / 2
+        }
+        _ => u32::MAX,
+    }
 }
 
 pub fn tx_config(frames: u32, longest_frame: usize) -> TxConfig {

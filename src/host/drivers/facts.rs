@@ -79,6 +79,8 @@ pub enum XdpTransmit {
     AnyCpu,
     /// The queue number is the CPU number. Sending fails on CPUs beyond the last queue.
     CpuIsQueue,
+    /// The driver takes the frames, and this is why it must not be given any.
+    Harmful(&'static str),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -112,6 +114,8 @@ pub enum ZeroCopyRule {
     /// Short of buffers at its ring's end, it leaves a stale descriptor, and then delivers a whole
     /// ring of buffers again. From then on, packets overwrite each other.
     RepeatsBuffers,
+    /// The stack shares the TX ring. While that is full its packets are dropped, not queued.
+    FullRingDropsStack,
 }
 
 /// The CPU on which the driver transmits for a zero-copy socket.

@@ -37,6 +37,7 @@ fn xdp(driver: &Driver) -> Vec<String> {
     };
     let live = match (driver.xdp.value, driver.xdp_transmit.value) {
         (Xdp::None, _) | (_, XdpTransmit::None) => "no",
+        (_, XdpTransmit::Harmful(why)) => &format!("no: it {why}"),
         (Xdp::Unknown, _) => "tried",
         (_, XdpTransmit::AnyCpu) => "yes",
         (_, XdpTransmit::CpuIsQueue) => "on CPUs below the queue count",
@@ -68,6 +69,9 @@ fn zero_copy(driver: &Driver) -> Vec<String> {
             "Needs `iommu_platform` and queue reset from the hypervisor"
         }
         ZeroCopyRule::UpperQueuesOnOldKernels => "Before Linux 6.1, sending only",
+        ZeroCopyRule::FullRingDropsStack => {
+            "A full TX ring drops the host's own packets, so a sender uses half of it"
+        }
         ZeroCopyRule::RepeatsBuffers => {
             "A receiver that falls behind can get buffers twice, which a `driver-duplicates` note says"
         }

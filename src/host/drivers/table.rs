@@ -90,6 +90,7 @@ const AMAZON_ENA: Driver = Driver {
     vendor_build: Some(VendorBuild { vendor: "Amazon's", suffix: 'g', since: (2, 13) }),
     xdp: by(Xdp::ZeroCopy, "ena_xsk_pool_enable"),
     chunk: by(Chunk::Large, "ena_is_xsk_pool_params_allowed"),
+    zero_copy_rule: by(Some(ZeroCopyRule::FullRingDropsStack), "ena_start_xmit"),
     zero_copy_cpu: by(ZeroCopyCpu::Worker, "ena_xdp_xsk_wakeup"),
     ..ENA
 };
@@ -126,7 +127,12 @@ pub const DRIVERS: &[Driver] = &[
     },
     Driver {
         vendor_build: Some(VendorBuild { vendor: "Amazon's", suffix: 'g', since: (2, 17) }),
+        // XDP has no queues of its own any more.
         rules: &[],
+        xdp_transmit: by(
+            XdpTransmit::Harmful("lets XDP frames fill the ring that the host's own packets need"),
+            "ena_xdp_xmit",
+        ),
         ..AMAZON_ENA_2_14
     },
     AMAZON_ENA_2_14,
@@ -269,6 +275,10 @@ pub const DRIVERS: &[Driver] = &[
         name: "mana",
         is_cloud_or_vf: true,
         xdp: by(Xdp::Native, "mana_xdp_set"),
+        xdp_transmit: by(
+            XdpTransmit::Harmful("counts the XDP frames that it drops as sent, and logs each one"),
+            "mana_xdp_xmit",
+        ),
         mtu_limit: by(Some(3506), "mana_xdp_set"),
         drops: by(&[&["hc_rx_discards_no_wqe", "link.rx_missed_errors"]], "mana_get_stats64"),
         drops_lag: seconds(2, "mana_gf_stats_work_handler"),
