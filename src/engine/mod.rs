@@ -13,4 +13,4 @@ pub mod transmit;
 pub mod xdp;
 
 pub use self::kind::{Capabilities, Engine};
-pub(crate) use self::open::open;
+pub(crate) use self::open::{open, would_bypass};

@@ -5,24 +5,25 @@ use super::opened::OpenEngine;
 use super::spec::{OpenSpec, SendSpec};
 use super::{socket, xdp};
 use crate::error::{Error, Result};
+use crate::host::bypass::{Bypassed, Side};
 use crate::host::device::Device;
 use crate::record::{NoteCode, Refusal};
 use crate::sys::xsk::Mode;
 
 /// `None` is `auto`, which records why it did not take a faster engine. A named engine never falls
-/// back.
+/// back, and bypasses whatever is in its way.
 pub fn open(requested: Option<Engine>, spec: &OpenSpec<'_>) -> Result<OpenEngine> {
     // One attach serves all attempts.
     let _keep = spec.network.attachments.keep();
     if let Some(engine) = requested {
-        return open_engine(engine, spec).map_err(|error| Error {
+        return open_engine(engine, false, spec).map_err(|error| Error {
             cause: format!("{engine} is unavailable: {}", error.cause),
             ..error
         });
     }
     let mut refused = Vec::new();
     for engine in Engine::AUTO {
-        let mut opened = match open_engine(engine, spec) {
+        let mut opened = match open_engine(engine, true, spec) {
             Ok(opened) => opened,
             Err(error) => {
                 refused.push((engine, error));
@@ -42,8 +43,12 @@ pub fn open(requested: Option<Engine>, spec: &OpenSpec<'_>) -> Result<OpenEngine
     Err(Error::new(format!("no engine works here. {}", reasons(&refused))))
 }
 
-fn open_engine(engine: Engine, spec: &OpenSpec<'_>) -> Result<OpenEngine> {
+fn open_engine(engine: Engine, is_auto: bool, spec: &OpenSpec<'_>) -> Result<OpenEngine> {
     check_capabilities(engine, spec)?;
+    let bypassed = if engine.uses_stack() { Bypassed::default() } else { bypassed(spec)? };
+    if is_auto {
+        check_bypassed(&bypassed, spec)?;
+    }
     let mut opened = OpenEngine::new(engine);
     spec.network.enter(|| match engine {
         Engine::Send | Engine::Mmsg | Engine::Gso => socket::open(spec, &mut opened),
@@ -64,7 +69,40 @@ fn open_engine(engine: Engine, spec: &OpenSpec<'_>) -> Result<OpenEngine> {
         info.setup.destination = Some(send.path.destination.to_string());
         info.setup.destination_mac = send.path.next_hop.map(|mac| mac.to_string());
     }
+    let all = Vec::from_iter(bypassed.tc.clone().into_iter().chain(bypassed.firewall_in_words()));
+    if !all.is_empty() {
+        info.note(NoteCode::Bypassed, format!("{engine} bypasses {}", all.join(" and ")));
+    }
+    info.setup.bypassed_tc = bypassed.tc;
+    info.setup.bypassed_firewall = bypassed.firewall.map(Into::into);
     Ok(opened)
+}
+
+fn bypassed(spec: &OpenSpec<'_>) -> Result<Bypassed> {
+    let egress = spec.send.iter().map(|send| (&send.path.device, Side::Egress));
+    let ingress = spec.receive.iter().flat_map(|receive| &receive.listen.device);
+    let interfaces = egress.chain(ingress.map(|device| (device, Side::Ingress)));
+    Bypassed::on(spec.network, &Vec::from_iter(interfaces))
+}
+
+/// `auto` bypasses no traffic control. In another tool's protocol it must measure what that tool
+/// would, and so bypasses no firewall either.
+fn check_bypassed(bypassed: &Bypassed, spec: &OpenSpec<'_>) -> Result<()> {
+    match (&bypassed.tc, bypassed.firewall_in_words()) {
+        (Some(what), _) => Err(would_bypass(what)),
+        _ if spec.adopted.is_none() => Ok(()),
+        (_, Some(what)) => Err(would_bypass(&what)),
+        _ if bypassed.is_incomplete => {
+            Err(Error::new("only root can see whether it would bypass a firewall or a tcx program")
+                .remedy("run with sudo, or name the engine"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Why an engine that the user did not name is left out.
+pub fn would_bypass(what: &str) -> Error {
+    Error::new(format!("it would bypass {what}")).remedy("to do that, name the engine")
 }
 
 fn check_capabilities(engine: Engine, spec: &OpenSpec<'_>) -> Result<()> {

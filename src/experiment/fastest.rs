@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::flows;
 use super::state::{Engines, Experiment};
+use super::variants::{StackEnds, WHY_NOT_XDP};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::measure::units::si;
@@ -20,22 +21,32 @@ const MAX_DRAIN: Duration = Duration::from_millis(50);
 /// their cost.
 const TIE: f64 = 0.02;
 
+type EndOf = fn(&Run) -> &Option<End>;
+
 /// A plan with its engines chosen, and what the choice rests on.
 pub struct Choice {
     pub plan: TestPlan,
     senders: Vec<Tried>,
     receivers: Vec<Tried>,
+    replaced: StackEnds,
 }
 
 impl Choice {
     /// The receiver is chosen first, so that it holds no sender back.
     pub fn make(plan: &TestPlan, experiment: &mut Experiment<'_>) -> Result<Self> {
-        let mut choice = Self { plan: plan.clone(), senders: Vec::new(), receivers: Vec::new() };
+        let has_variant = experiment.options.position.variant.is_some();
+        let stack = if has_variant { StackEnds::of(plan) } else { StackEnds::default() };
+        let mut chosen = plan.clone();
+        let replaced = stack.replace_auto(&mut chosen);
+        let mut choice =
+            Self { plan: chosen, senders: Vec::new(), receivers: Vec::new(), replaced };
         if plan.fastest.receiver {
             (experiment.events)(Event::Activity("trying each receiving engine"));
             for engine in Engine::receivers() {
-                let plan = TestPlan { rx_engine: Some(engine), ..plan.clone() };
-                choice.receivers.push(try_engine(engine, &plan, |run| &run.receiver, experiment));
+                choice.plan.rx_engine = Some(engine);
+                let end: EndOf = |run| &run.receiver;
+                let tried = try_engine(engine, stack.receiver, &choice.plan, end, experiment);
+                choice.receivers.push(tried);
             }
             choice.plan.rx_engine = Some(best(&choice.receivers)?);
         }
@@ -43,12 +54,9 @@ impl Choice {
             (experiment.events)(Event::Activity("trying each sending engine"));
             for engine in Engine::senders() {
                 choice.plan.io.engine = Some(engine);
-                choice.senders.push(try_engine(
-                    engine,
-                    &choice.plan,
-                    |run| &run.sender,
-                    experiment,
-                ));
+                let end: EndOf = |run| &run.sender;
+                let tried = try_engine(engine, stack.sender, &choice.plan, end, experiment);
+                choice.senders.push(tried);
             }
             choice.plan.io.engine = Some(best(&choice.senders)?);
         }
@@ -57,6 +65,7 @@ impl Choice {
 
     pub fn record(&self, runs: &mut [Run]) {
         for run in runs.iter_mut().filter(|run| run.role != Role::Load) {
+            self.replaced.record(run);
             let ends = [
                 ("sends", &mut run.sender, &self.senders),
                 ("receives", &mut run.receiver, &self.receivers),
@@ -82,11 +91,15 @@ impl Choice {
 
 fn try_engine(
     engine: Engine,
+    needs_stack: bool,
     plan: &TestPlan,
-    end: fn(&Run) -> &Option<End>,
+    end: EndOf,
     experiment: &mut Experiment<'_>,
 ) -> Tried {
     let tried = Tried { engine: engine.to_string(), ..Tried::default() };
+    if needs_stack && !engine.uses_stack() {
+        return Tried { reason: Some(WHY_NOT_XDP.into()), ..tried };
+    }
     match trial(plan, experiment).and_then(|run| Ok((real_pps(&run, plan)?, run))) {
         Ok((pps, run)) => {
             let cost = end(&run).as_ref().and_then(|end| end.cost.as_ref()?.ns_per_packet());

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::state::{Engines, Experiment};
 use super::{loopback, peer, two_ports};
-use crate::engine::Engine;
-use crate::error::Result;
-use crate::plan::{Route, TestPlan};
-use crate::record::{Note, NoteCode, Role, System};
+use crate::engine::{self, Engine};
+use crate::error::{Error, Result};
+use crate::plan::{Direction, Route, TestPlan};
+use crate::record::{End, Note, NoteCode, Role, Setup, System};
 use crate::runner::{Flow, PlacedEndpoint};
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
@@ -21,10 +21,30 @@ pub fn open(
     experiment: &mut Experiment<'_>,
 ) -> Result<Vec<Flow>> {
     let mut flows = open_endpoints(plan, engines, experiment)?;
+    flows.iter().try_for_each(|flow| check_bypass(plan, flow))?;
     if plan.traces_drops {
         flows.iter_mut().for_each(|flow| trace_drops(flow, &experiment.document.systems));
     }
     Ok(flows)
+}
+
+/// Like `auto`, an engine that `fastest` or the suite chose must not bypass traffic control. Only an
+/// open end can tell, as it may be a peer's.
+fn check_bypass(plan: &TestPlan, flow: &Flow) -> Result<()> {
+    let chose_sender = plan.fastest.sender || plan.is_engine_unasked;
+    let follows_sender = plan.direction == Direction::Both && plan.rx_engine.is_none();
+    let chose_receiver = plan.fastest.receiver || (chose_sender && follows_sender);
+    let senders = flow.sender.iter().filter(|_| chose_sender);
+    for end in senders.chain(flow.receiver.iter().filter(|_| chose_receiver)) {
+        if let End {
+            engine: Some(name), setup: Some(Setup { bypassed_tc: Some(what), .. }), ..
+        } = &end.endpoint.opened().end
+        {
+            let error = engine::would_bypass(what);
+            return Err(Error { cause: format!("{name} is left out: {}", error.cause), ..error });
+        }
+    }
+    Ok(())
 }
 
 /// Has one end on this host count its kernel's drops, unless a peer on the same kernel does.

@@ -10,7 +10,8 @@ use super::state::{Experiment, Host};
 use super::variants::Variants;
 use super::{diagnosis, flows, limits, rfc2544, search, sweep};
 use crate::error::{Error, Result};
-use crate::plan::{Direction, TestPlan};
+use crate::host::veth::VethPair;
+use crate::plan::{Direction, LocalPath, Route, TestPlan};
 use crate::record::{Document, End, Note, NoteCode, Role, Run, Status};
 use crate::runner::{self, Event, Events, Position, RunOptions};
 use crate::sys::perf::Sampling;
@@ -113,6 +114,8 @@ impl Rounds<'_> {
         // Every repeat keeps the engines that the first has chosen.
         let mut choices: Vec<_> = round.iter().map(|_| None).collect();
         let total = round.len() * options.repeats as usize;
+        let is_private = |plan: &TestPlan| matches!(&plan.route, Route::Loopback(route) if route.path != LocalPath::Lo);
+        let has_private = plans.iter().any(is_private) && VethPair::check_allowed().is_ok();
         for done in 0..total {
             let repeat = (done / round.len()) as u32;
             let index = done % round.len();
@@ -123,7 +126,12 @@ impl Rounds<'_> {
                 // The command may change what an attached program forbids changing, such as the
                 // MTU.
                 self.experiment.kept_programs = None;
-                variant.switch_to()?;
+                // Once for each command is enough. Another program may change something later.
+                if has_private && done < turns.len() {
+                    variant.switch_host_to(&self.experiment.host.network)?;
+                } else {
+                    variant.switch_to()?;
+                }
             }
             if signal::received().is_some() && (done > 0 || variant.is_some()) {
                 self.was_cut_short = true;

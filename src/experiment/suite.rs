@@ -112,7 +112,8 @@ impl Suite {
                     workers: workers.clone(),
                     ..IoConfig::default()
                 };
-                let plan = TestPlan { io, is_optional: true, ..self.udp() };
+                let plan =
+                    TestPlan { io, is_optional: true, is_engine_unasked: true, ..self.udp() };
                 if !self.is_local {
                     plans.push(plan);
                     continue;

@@ -1,6 +1,7 @@
 //! This machine: its devices, drivers, routes, privileges and settings.
 
 pub(crate) mod attachments;
+pub(crate) mod bypass;
 pub(crate) mod checkup;
 pub(crate) mod counters;
 pub(crate) mod cpu_time;
@@ -12,6 +13,7 @@ pub(crate) mod drivers;
 pub(crate) mod drop_reasons;
 pub(crate) mod interrupts;
 pub(crate) mod mitigations;
+pub(crate) mod namespace_watch;
 pub mod network;
 pub(crate) mod offloads;
 pub(crate) mod path;

@@ -55,6 +55,12 @@ pub struct Path {
 }
 
 impl Path {
+    /// Whether a UDP socket can send the packets, and not only an engine that writes whole frames.
+    pub fn suits_sockets(&self) -> bool {
+        let sets_headers = self.options.destination_mac.is_some() || self.options.vlan.is_some();
+        !(sets_headers || self.has_no_destination || self.ends_on_this_host)
+    }
+
     pub fn to(
         network: &Network,
         mut destination: SocketAddr,

@@ -54,6 +54,8 @@ pub struct TestPlan {
     pub background: Option<BackgroundLoad>,
     /// The test is there by default or by `all`, so it is no error if this host cannot run it.
     pub is_optional: bool,
+    /// The suite chose the sender's engine, and not the user.
+    pub is_engine_unasked: bool,
     /// The parameters leave out the peer's address, so that runs from different hosts match.
     pub is_portable: bool,
 }
@@ -76,6 +78,8 @@ pub struct SearchPlan {
 pub struct BackgroundLoad {
     pub payload: Payload,
     pub rate: Rate,
+    /// The sender's. `None` is `auto`.
+    pub engine: Option<Engine>,
 }
 
 impl TestPlan {
@@ -104,6 +108,7 @@ impl TestPlan {
             traces_drops: false,
             background: None,
             is_optional: false,
+            is_engine_unasked: false,
             is_portable: false,
         }
     }
@@ -216,8 +221,9 @@ impl TestPlan {
     /// The background load, as a test of its own. Sockets receive it, which leaves the peer's
     /// queues to the requests' sockets too.
     pub fn background_plan(&self) -> Option<Self> {
-        let BackgroundLoad { payload, rate } = self.background?;
+        let BackgroundLoad { payload, rate, engine } = self.background?;
         Some(Self {
+            io: IoConfig { engine, ..IoConfig::default() },
             rx_engine: Some(Engine::PORTABLE),
             payload,
             rate,

@@ -131,6 +131,10 @@ pub struct Setup {
     pub congestion: Option<String>,
     /// With `gso`: whether the datagrams were cut into packets.
     pub segmented: Option<bool>,
+    /// A shaping qdisc, tc filter or tcx program that the engine bypassed.
+    pub bypassed_tc: Option<String>,
+    /// `nftables`, `iptables` or `IPsec`, if the engine bypassed its rules.
+    pub bypassed_firewall: Option<String>,
     /// The faster engines that `auto` tried first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refused: Vec<Refusal>,

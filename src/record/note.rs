@@ -28,6 +28,7 @@ impl Note {
         let misleading = [
             BadChecksum,
             BusyCore,
+            Bypassed,
             CeilingReached,
             CountMismatch,
             CountNotReached,
@@ -163,6 +164,9 @@ note_codes! {
     FastestEngine = "fastest-engine", Info,
         "What each engine gave when `fastest` tried it",
         "";
+    Bypassed = "bypassed", Info,
+        "An XDP engine bypassed firewall rules, a shaping qdisc or a tc filter",
+        "To measure through them, use `mmsg`";
     GenericXdp = "generic-xdp", Warning,
         "The driver refused a native XDP program",
         "Run the command in the message";

@@ -39,7 +39,16 @@ pub fn announcement(run: &Run) -> String {
             .unwrap_or_default();
         parts.push(format!("listening{port} {}", describe(receiver)));
     }
+    parts.extend(bypassing("sender", run.sender.as_ref()));
+    parts.extend(bypassing("receiver", run.receiver.as_ref()));
     printable(&format!("{}{}", role(run), parts.join("; ")))
+}
+
+fn bypassing(side: &str, end: Option<&End>) -> Option<String> {
+    let setup = end?.setup.as_ref()?;
+    let firewall = setup.bypassed_firewall.as_ref().map(|_| "its host's firewall");
+    let all = Vec::from_iter(setup.bypassed_tc.as_deref().into_iter().chain(firewall));
+    (!all.is_empty()).then(|| format!("the {side} bypasses {}", all.join(" and ")))
 }
 
 /// Such as `with xdp-copy (native) on eth0, CPU 2-3`.

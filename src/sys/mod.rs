@@ -6,6 +6,7 @@ pub(crate) mod clock;
 pub(crate) mod daemon;
 pub(crate) mod ethtool;
 pub(crate) mod ingress;
+pub(crate) mod iptables;
 pub(crate) mod kexec;
 pub(crate) mod local_time;
 pub(crate) mod mapping;

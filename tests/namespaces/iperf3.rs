@@ -223,6 +223,7 @@ fn auto_takes_af_xdp_and_falls_back_on_standard_error_alone() {
     let folder = tempfile::tempdir().unwrap();
     let saved = folder.path().join("result.json");
     let _server = serve(&pair.far, OURS);
+    pair.near.ok("nft flush ruleset");
     for (prefix, engine) in [("", "xdp-copy"), (UNPRIVILEGED, "mmsg")] {
         let flags = format!("-c {FAR_V6} -6 -u -l 16 -b 0 -k 1000 -J -o {}", saved.display());
         let client =

@@ -1,9 +1,11 @@
 //! The built binary between private network namespaces, checked by counters that are not its own.
 //!
-//! Needs root, two CPUs, and iproute2, nftables, ethtool, tcpdump, iputils-ping and util-linux.
+//! Needs root, two CPUs, and iproute2, nftables, iptables, ethtool, tcpdump, iputils-ping, perl and
+//! util-linux.
 #![allow(clippy::unwrap_used, reason = "a failed step is a failed test")]
 
 mod bed;
+mod bypassing;
 mod coexistence;
 mod control;
 mod counting_in_kernel;

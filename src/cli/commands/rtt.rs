@@ -119,9 +119,11 @@ fn over_udp(args: &Args) -> Result<ExitCode> {
     let base = TestPlan {
         workload: Workload::UdpRr,
         rx_engine: args.rx_engine.and_then(EngineChoice::named),
-        background: args
-            .load
-            .map(|rate| BackgroundLoad { payload: Payload::Bytes(args.load_length), rate }),
+        background: args.load.map(|rate| BackgroundLoad {
+            payload: Payload::Bytes(args.load_length),
+            rate,
+            engine: None,
+        }),
         ..base
     };
     measurement.run(&matrix.expand(&base), &host)

@@ -106,6 +106,9 @@ impl ConsoleSink {
                     && (detail == Detail::Full || (detail == Detail::Sweep && self.tests.0 == 0))
                 {
                     self.bar.above(|| print::stderr(&live::announcement(run)));
+                    // The announcement has said these.
+                    let said = run.notes.iter().filter(|note| note.code == NoteCode::Bypassed);
+                    self.notes_shown.extend(said.map(|note| note.message.clone()));
                 }
                 self.show_notes(&run.notes);
             }

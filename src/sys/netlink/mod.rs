@@ -9,6 +9,8 @@ pub mod netdev;
 pub mod nftables;
 pub mod rings;
 pub mod route;
+pub mod tc;
+pub mod xfrm;
 
 use std::sync::{Mutex, PoisonError};
 
@@ -17,7 +19,7 @@ use netlink_packet_core::{
     DefaultNla, Emitable, NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
     NlasIterator,
 };
-use netlink_sys::Socket;
+use netlink_sys::{Socket, SocketAddr};
 
 use super::{Call, CallError, CallResult, Errno};
 
@@ -28,6 +30,24 @@ const NLMSG_ALIGNTO: usize = 4;
 /// A netlink socket. It stays in the network namespace that it was opened in.
 #[derive(Debug)]
 pub struct Netlink(Mutex<Socket>);
+
+/// A socket to which the kernel reports changes in its namespace.
+pub struct Notifications(Socket);
+
+impl Notifications {
+    /// `groups` is a mask of `RTMGRP_*`.
+    pub fn subscribe(groups: u32) -> CallResult<Self> {
+        let mut socket = Socket::new(libc::NETLINK_ROUTE as isize).call("socket(AF_NETLINK)")?;
+        socket.bind(&SocketAddr::new(0, groups)).call("bind(AF_NETLINK)")?;
+        Ok(Self(socket))
+    }
+
+    /// ENOBUFS means that there were too many to queue.
+    pub fn have_come(&self) -> bool {
+        let received = self.0.recv(&mut &mut [0; NLMSG_HDRLEN][..], libc::MSG_DONTWAIT);
+        matches!(received.call("recv"), Ok(_) | Err(CallError { errno: Errno::NOBUFS, .. }))
+    }
+}
 
 /// A request's fixed header and attributes, or the value of a nested attribute.
 #[derive(Default)]

@@ -20,7 +20,6 @@ const RTA_IP_PROTO: u16 = rtattr_type_t::RTA_IP_PROTO as u16;
 const RTA_SPORT: u16 = rtattr_type_t::RTA_SPORT as u16;
 const RTA_DPORT: u16 = rtattr_type_t::RTA_DPORT as u16;
 const RTAX_MTU: u16 = uapi::RTAX_MTU as u16;
-const TC_H_ROOT: u32 = u32::MAX;
 
 /// `struct rtmsg`
 #[repr(C)]
@@ -60,31 +59,6 @@ struct NdMsg {
     ndm_type: u8,
 }
 
-/// `struct tcmsg`
-#[repr(C)]
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-struct TcMsg {
-    tcm_family: u8,
-    padding: [u8; 3],
-    tcm_ifindex: u32,
-    tcm_handle: u32,
-    tcm_parent: u32,
-    tcm_info: u32,
-}
-
-/// The start of `struct tc_stats`.
-#[repr(C)]
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-struct TcStats {
-    bytes: u64,
-    packets: u32,
-    drops: u32,
-    overlimits: u32,
-    bps: u32,
-    pps: u32,
-    qlen: u32,
-}
-
 /// The fields of a UDP packet that routing rules can match.
 #[derive(Debug, Clone, Copy)]
 pub struct RouteQuery {
@@ -105,13 +79,6 @@ pub struct Route {
     pub is_broadcast: bool,
     /// The route's MTU, or the path MTU that a router has reported for this destination.
     pub mtu: Option<u32>,
-}
-
-/// The backlog and drops of a device's root qdisc, its children included.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct QdiscStatistics {
-    pub drops: u32,
-    pub queued: u32,
 }
 
 fn family(ip: IpAddr) -> u8 {
@@ -254,20 +221,5 @@ impl Netlink {
         };
         let body = Body::new(header).with(RTA_GATEWAY, octets(gateway));
         self.request("RTM_NEWROUTE", libc::RTM_NEWROUTE, NLM_F_CREATE, body).map(drop)
-    }
-
-    /// All zero for a device without a qdisc.
-    pub fn qdisc_statistics(&self, device: u32) -> CallResult<QdiscStatistics> {
-        let body = Body::new(TcMsg::default());
-        let replies = self.request("RTM_GETQDISC", libc::RTM_GETQDISC, NLM_F_DUMP, body)?;
-        let is_root =
-            |header: TcMsg| header.tcm_ifindex == device && header.tcm_parent == TC_H_ROOT;
-        let stats: TcStats = replies
-            .iter()
-            .find(|reply| read_prefix(reply).is_some_and(is_root))
-            .and_then(|reply| Attributes::after::<TcMsg>(reply).bytes(libc::TCA_STATS))
-            .and_then(read_prefix)
-            .unwrap_or_default();
-        Ok(QdiscStatistics { drops: stats.drops, queued: stats.qlen })
     }
 }
