@@ -20,7 +20,7 @@ libfuzzer_sys::fuzz_target!(|line: &[u8]| {
         }
         Ok(Request::OpenCounter { means, .. } | Request::OpenSender { means, .. }) => {
             let io = IoConfig::from(means);
-            assert!(io.check().is_err() || io.batch != Some(0));
+            assert!(io.check().is_err() || io.options.batch != Some(0));
         }
         _ => {}
     }

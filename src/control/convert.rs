@@ -2,7 +2,7 @@
 //! here, and cannot change the protocol.
 
 use super::wire;
-use crate::engine::Engine;
+use crate::engine::{Engine, EngineOptions};
 use crate::error::Error;
 use crate::host::cpu_time::{CpuTime, NapiThread};
 use crate::plan::{IoConfig, Limit, Payload, Stage, StageKind, TcpKind, TcpPlan, Tuning, Workers};
@@ -73,7 +73,6 @@ same_shape!(
         Rtt,
     }
 );
-same_shape!(struct IoConfig { engine: optional, batch, workers: Into::into, queues, busy_poll, verify_checksums });
 same_shape!(struct Tuning { window_bytes, mss, nodelay, congestion });
 same_shape!(struct Progress { counts: optional, is_over });
 same_shape!(struct Operations { name, count });
@@ -99,6 +98,29 @@ fn optional_list<A: Into<B>, B>(values: Option<Vec<A>>) -> Option<Vec<B>> {
 
 fn per_cpu<A: Into<B>, B>(values: Vec<(u32, A)>) -> Vec<(u32, B)> {
     values.into_iter().map(|(cpu, value)| (cpu, value.into())).collect()
+}
+
+impl From<IoConfig> for wire::IoConfig {
+    fn from(IoConfig { engine, options, workers, queues }: IoConfig) -> Self {
+        let EngineOptions { batch, busy_poll, .. } = options;
+        let verify_checksums = Some(options.verifies_checksums());
+        Self {
+            engine: optional(engine),
+            batch,
+            workers: workers.into(),
+            queues,
+            busy_poll,
+            verify_checksums,
+        }
+    }
+}
+
+impl From<wire::IoConfig> for IoConfig {
+    fn from(io: wire::IoConfig) -> Self {
+        let wire::IoConfig { engine, batch, workers, queues, busy_poll, verify_checksums } = io;
+        let options = EngineOptions { batch, busy_poll, verify_checksums };
+        Self { engine: optional(engine), options, workers: workers.into(), queues }
+    }
 }
 
 impl From<Stage> for wire::Stage {

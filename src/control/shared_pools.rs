@@ -59,11 +59,11 @@ fn share(pool: &Arc<RxPool>, spec: &RxPoolSpec) -> Result<Arc<RxPool>> {
         ("and its workers".into(), "leave the far end's engine and workers to it")
     } else if let Some(most) = too_short {
         (format!("and buffers for payloads of {most} bytes"), "use a smaller -l")
-    } else if pool.io.busy_poll && !spec.io.busy_poll {
+    } else if pool.io.options.busy_poll && !spec.io.options.busy_poll {
         ("and busy polling".into(), "add --busy-poll")
-    } else if !pool.io.busy_poll && spec.io.busy_poll {
+    } else if !pool.io.options.busy_poll && spec.io.options.busy_poll {
         ("and no busy polling".into(), "leave out --busy-poll")
-    } else if pool.io.verifies_checksums() != spec.io.verifies_checksums() {
+    } else if pool.io.options.verifies_checksums() != spec.io.options.verifies_checksums() {
         (
             "and another way with checksums".into(),
             "give --verify-checksums=false to both tests or to neither",

@@ -7,7 +7,7 @@ use super::reader::{DropCounters, KernelCount, RxDrops};
 use super::receiver::Receiver;
 use super::transmit::Transmit;
 use crate::host::device::Device;
-use crate::record::{Note, NoteCode, Setup};
+use crate::record::{AttachMode, Note, NoteCode, Setup};
 use crate::sys::CallResult;
 use crate::sys::bpf::delays::DelayRecorder;
 
@@ -24,6 +24,11 @@ pub struct OpenEngine {
 
 pub struct EngineInfo {
     pub engine: Engine,
+    /// The most packets in one call.
+    pub batch: u32,
+    /// That of its XDP program, if it has one.
+    pub attach_mode: Option<AttachMode>,
+    /// For the record alone.
     pub setup: Setup,
     pub notes: Vec<Note>,
     /// The device that takes the packets. With XDP it is the one beneath any VLAN or bond.
@@ -49,6 +54,8 @@ impl OpenEngine {
     pub(super) fn new(engine: Engine) -> Self {
         let info = EngineInfo {
             engine,
+            batch: 1,
+            attach_mode: None,
             setup: Setup::default(),
             notes: Vec::new(),
             tx_device: None,
@@ -76,7 +83,12 @@ impl EngineInfo {
             let message = format!("{} takes batches of {most} at most", self.engine);
             self.note(NoteCode::BatchLimited, message);
         }
-        *self.setup.batch.insert(asked.unwrap_or(default).min(most))
+        self.batch = asked.unwrap_or(default).min(most);
+        *self.setup.batch.insert(self.batch)
+    }
+
+    pub(super) fn is_generic(&self) -> bool {
+        self.attach_mode == Some(AttachMode::Generic)
     }
 
     /// Records what the counts come from. An engine that sends and receives has two sources.

@@ -5,21 +5,33 @@ use std::sync::Arc;
 
 use socket2::Socket;
 
+use super::opened::EngineInfo;
 use crate::host::device::Device;
 use crate::host::network::Network;
 use crate::host::path::Path;
 use crate::packet::abi::Filter;
 use crate::packet::flows::Flows;
 use crate::packet::frame::Ports;
-use crate::record::{AttachMode, Setup};
+
+/// What the user can ask of any engine. `None` is the default.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct EngineOptions {
+    pub batch: Option<u32>,
+    pub busy_poll: bool,
+    pub verify_checksums: Option<bool>,
+}
+
+impl EngineOptions {
+    /// Whether an XDP receiver leaves out packets with a wrong checksum, as the stack does.
+    pub fn verifies_checksums(self) -> bool {
+        self.verify_checksums.unwrap_or(true)
+    }
+}
 
 /// With both `send` and `receive`, one worker exchanges packets on one stream.
 pub struct OpenSpec<'a> {
     pub network: &'a Arc<Network>,
-    /// `None` is the engine's default.
-    pub batch: Option<u32>,
-    pub busy_poll: bool,
-    pub verify_checksums: bool,
+    pub options: EngineOptions,
     pub send: Option<SendSpec<'a>>,
     pub receive: Option<ReceiveSpec<'a>>,
     pub adopted: Option<&'a AdoptedSockets>,
@@ -88,12 +100,12 @@ pub struct AdoptedSockets {
 }
 
 impl OpenSpec<'_> {
-    /// What an XDP program, attached as `setup` says, selects of the packets that `listen` expects.
-    pub(super) fn filter(&self, listen: &Listen, max_frame: usize, setup: &Setup) -> Filter {
+    /// What an XDP program, attached as `info` says, selects of the packets that `listen` expects.
+    pub(super) fn filter(&self, listen: &Listen, max_frame: usize, info: &EngineInfo) -> Filter {
         let mut filter = Filter {
             takes_unmarked: self.adopted.is_some().into(),
-            is_generic: (setup.attach_mode == Some(AttachMode::Generic)).into(),
-            verifies_checksums: self.verify_checksums.into(),
+            is_generic: info.is_generic().into(),
+            verifies_checksums: self.options.verifies_checksums().into(),
             // These packets may be addressed to another host, and the stack would forward them.
             drops_bad_checksums: listen.takes_any_flow.into(),
             ..Filter::new(max_frame as u32)

@@ -8,8 +8,9 @@ use std::time::{Duration, SystemTime};
 use super::live::LiveTrials;
 use super::variants::Variants;
 use crate::error::{Error, Result};
+use crate::host::veth::VethPair;
 use crate::measure::limits;
-use crate::plan::{Direction, TestPlan};
+use crate::plan::{Direction, LocalPath, Route, TestPlan};
 use crate::procedure::limits::FoundLimits;
 use crate::procedure::{Test, Trials, sweep};
 use crate::record::{Document, End, Note, NoteCode, Role, Run, Status};
@@ -103,10 +104,13 @@ fn take_turns(
     let variants = options.variants.turns();
     let mut found = vec![FoundLimits::new(); variants.len()];
     // A test that cannot be set up at first is left out of the later repeats.
-    let mut round = Vec::from_iter(
-        plans.iter().flat_map(|plan| variants.iter().map(|_| Some(Test::new(plan)))),
-    );
+    let mut round =
+        Vec::from_iter(plans.iter().flat_map(|plan| {
+            variants.iter().map(|variant| Some(Test::new(plan, variant.is_some())))
+        }));
     let total = round.len() * options.repeats as usize;
+    let is_private = |plan: &TestPlan| matches!(&plan.route, Route::Loopback(route) if route.path != LocalPath::Lo);
+    let has_private = plans.iter().any(is_private) && VethPair::check_allowed().is_ok();
     for done in 0..total {
         let (repeat, index) = ((done / round.len()) as u32, done % round.len());
         let variant = variants[index % variants.len()];
@@ -114,7 +118,12 @@ fn take_turns(
         if let Some(variant) = variant.filter(|_| !trials.is_cancelled()) {
             // The command may change what an attached program forbids changing, such as the MTU.
             trials.testbed.kept_programs = None;
-            variant.switch_to(&trials.options.cancel)?;
+            // Once for each command is enough. Another program may change something later.
+            if has_private && done < variants.len() {
+                variant.switch_host_to(&trials.testbed.host.network)?;
+            } else {
+                variant.switch_to(&trials.options.cancel)?;
+            }
         }
         if trials.is_cancelled() && (done > 0 || variant.is_some()) {
             outcome.was_cut_short = true;

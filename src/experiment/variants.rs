@@ -8,6 +8,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::cancel::Cancel;
 use crate::error::{Context, Error, Result};
+use crate::host::namespace_watch::NamespaceWatch;
+use crate::host::network::Network;
 
 /// How long an interrupted command gets to end by itself.
 const GRACE: Duration = Duration::from_millis(200);
@@ -37,6 +39,20 @@ impl FromStr for Variant {
 }
 
 impl Variant {
+    /// As [`Self::switch_to`], for tests in private namespaces. A change to the caller's `network`
+    /// would not reach them, and the variants would seem to make no difference.
+    pub(super) fn switch_host_to(&self, network: &Network) -> Result<()> {
+        let watch = NamespaceWatch::start(network)?;
+        self.switch_to(&network.cancel)?;
+        let Some(what) = watch.change()? else { return Ok(()) };
+        Err(Error::new(format!(
+            "the command of --variant {} changed {what} in this network namespace, which does not \
+             reach the private namespaces of the veth paths",
+            self.name
+        ))
+        .remedy("measure it with loopback --path lo, or with --peer"))
+    }
+
     /// A signal ends the command, and that is no error.
     pub(super) fn switch_to(&self, cancel: &Cancel) -> Result<()> {
         let what = format!("the command of --variant {}", self.name);

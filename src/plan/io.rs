@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::engine::Engine;
+use crate::engine::{Engine, EngineOptions};
 use crate::error::{Error, Result};
 use crate::host::topology::{CpuPreference, Topology};
 use crate::packet::abi::MAX_QUEUES;
@@ -11,27 +11,15 @@ use crate::packet::abi::MAX_QUEUES;
 pub struct IoConfig {
     /// `None` is `auto`.
     pub engine: Option<Engine>,
-    pub batch: Option<u32>,
+    pub options: EngineOptions,
     pub workers: Workers,
     pub queues: Option<Vec<u32>>,
-    pub busy_poll: bool,
-    /// As it was asked for.
-    pub verify_checksums: Option<bool>,
 }
 
 impl IoConfig {
-    /// Whether an XDP receiver leaves out packets with a wrong checksum, as the stack does.
-    pub fn verifies_checksums(&self) -> bool {
-        self.verify_checksums.unwrap_or(true)
-    }
-
     /// The part of a test's settings that applies to its receiver too.
     pub fn for_receiver(&self) -> Self {
-        Self {
-            busy_poll: self.busy_poll,
-            verify_checksums: self.verify_checksums,
-            ..Self::default()
-        }
+        Self { options: EngineOptions { batch: None, ..self.options }, ..Self::default() }
     }
 
     /// Validates values that come from a peer.
@@ -45,7 +33,7 @@ impl IoConfig {
         let has_valid_queues = self.queues.as_ref().is_none_or(|queues| {
             is_set(queues) && queues.iter().all(|&queue| (queue as usize) < MAX_QUEUES)
         });
-        if self.batch == Some(0) || !has_valid_cpus || !has_valid_queues {
+        if self.options.batch == Some(0) || !has_valid_cpus || !has_valid_queues {
             return Err(Error::usage("the batch, CPUs or queues make no sense"));
         }
         Ok(())

@@ -52,12 +52,12 @@ impl Matrix {
             plan.fastest.sender = *choice == EngineChoice::Fastest;
             plan.is_optional = self.engines.contains(&EngineChoice::All);
         });
-        vary(&mut plans, &self.batches, |plan, &batch| plan.io.batch = Some(batch));
+        vary(&mut plans, &self.batches, |plan, &batch| plan.io.options.batch = Some(batch));
         if let [first, _, ..] = self.batches[..] {
             // An engine that cannot batch runs once, however many batches are listed.
             let can_batch =
                 |plan: &TestPlan| plan.io.engine.is_none_or(|it| it.capabilities().can_batch);
-            plans.retain_mut(|plan| can_batch(plan) || plan.io.batch.take() == Some(first));
+            plans.retain_mut(|plan| can_batch(plan) || plan.io.options.batch.take() == Some(first));
         }
         vary(&mut plans, &self.streams, |plan, &streams| plan.streams = Some(streams));
         vary(&mut plans, &self.workers, |plan, workers| plan.io.workers = workers.clone());

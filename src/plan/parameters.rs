@@ -69,11 +69,11 @@ impl TestPlan {
             parameters.rx_engine = Some("fastest".into());
         }
         parameters.pps = self.per_second();
-        parameters.batch = self.io.batch;
+        parameters.batch = self.io.options.batch;
         parameters.burst = self.burst;
         parameters.streams = self.streams;
-        parameters.busy_poll = self.io.busy_poll.then_some(true);
-        parameters.verify_checksums = self.io.verify_checksums;
+        parameters.busy_poll = self.io.options.busy_poll.then_some(true);
+        parameters.verify_checksums = self.io.options.verify_checksums;
         match (&self.route, self.payload) {
             (Route::Listen(_), _) => {}
             (_, Payload::Bytes(length)) => parameters.length = Some(length.into()),

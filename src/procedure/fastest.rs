@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::stack_ends::{StackEnds, WHY_NOT_XDP};
 use super::trials::{Purpose, Trials};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -26,43 +27,37 @@ pub struct Choice {
     pub plan: TestPlan,
     senders: Vec<Tried>,
     receivers: Vec<Tried>,
+    replaced: StackEnds,
 }
 
 impl Choice {
     /// The receiver is chosen first, so that it holds no sender back.
-    pub fn make(plan: &TestPlan, trials: &mut dyn Trials) -> Result<Self> {
-        let mut choice = Self { plan: plan.clone(), senders: Vec::new(), receivers: Vec::new() };
+    pub fn make(plan: &TestPlan, has_variants: bool, trials: &mut dyn Trials) -> Result<Self> {
+        let stack = if has_variants { StackEnds::of(plan) } else { StackEnds::default() };
+        let mut plan = plan.clone();
+        let replaced = stack.replace_auto(&mut plan);
+        let (mut senders, mut receivers) = Default::default();
         if plan.fastest.receiver {
             trials.show(Event::Activity("trying each receiving engine"));
             let tried = Engine::receivers().map(|engine| {
-                (
-                    engine,
-                    try_engine(
-                        engine,
-                        &TestPlan { rx_engine: Some(engine), ..plan.clone() },
-                        RECEIVER,
-                        trials,
-                    ),
-                )
+                plan.rx_engine = Some(engine);
+                (engine, try_engine(engine, stack.receiver, &plan, RECEIVER, trials))
             });
-            let best;
-            (best, choice.receivers) = choose(tried.collect())?;
-            choice.plan.rx_engine = Some(best);
+            (plan.rx_engine, receivers) = choose(tried.collect())?;
         }
         if plan.fastest.sender {
             trials.show(Event::Activity("trying each sending engine"));
             let tried = Engine::senders().map(|engine| {
-                choice.plan.io.engine = Some(engine);
-                (engine, try_engine(engine, &choice.plan, SENDER, trials))
+                plan.io.engine = Some(engine);
+                (engine, try_engine(engine, stack.sender, &plan, SENDER, trials))
             });
-            let best;
-            (best, choice.senders) = choose(tried.collect())?;
-            choice.plan.io.engine = Some(best);
+            (plan.io.engine, senders) = choose(tried.collect())?;
         }
-        Ok(choice)
+        Ok(Self { plan, senders, receivers, replaced })
     }
 
     pub fn record(&self, result: &mut TrialResult) {
+        self.replaced.record(result);
         let ends = [
             ("sends", &mut result.sender, &self.senders),
             ("receives", &mut result.receiver, &self.receivers),
@@ -83,8 +78,17 @@ impl Choice {
 }
 
 /// `end` is the one that has `engine`.
-fn try_engine(engine: Engine, plan: &TestPlan, end: usize, trials: &mut dyn Trials) -> Tried {
+fn try_engine(
+    engine: Engine,
+    needs_stack: bool,
+    plan: &TestPlan,
+    end: usize,
+    trials: &mut dyn Trials,
+) -> Tried {
     let tried = Tried { engine: engine.to_string(), ..Tried::default() };
+    if needs_stack && !engine.uses_stack() {
+        return Tried { reason: Some(WHY_NOT_XDP.into()), ..tried };
+    }
     match trial(plan, trials).and_then(|result| Ok((real_pps(&result, plan)?, result))) {
         Ok((pps, result)) => {
             let cost = result.ends()[end].and_then(|end| end.cost.as_ref()?.ns_per_packet());
@@ -139,7 +143,7 @@ fn real_pps(result: &TrialResult, plan: &TestPlan) -> Result<f64> {
     }
 }
 
-fn choose(all: Vec<(Engine, Tried)>) -> Result<(Engine, Vec<Tried>)> {
+fn choose(all: Vec<(Engine, Tried)>) -> Result<(Option<Engine>, Vec<Tried>)> {
     let most = all.iter().filter_map(|(_, tried)| tried.pps).fold(0.0, f64::max);
     let cost = |tried: &Tried| tried.ns_per_packet.unwrap_or(f64::INFINITY);
     let close =
@@ -148,7 +152,7 @@ fn choose(all: Vec<(Engine, Tried)>) -> Result<(Engine, Vec<Tried>)> {
         let why = all.iter().find_map(|(_, tried)| tried.reason.as_deref()).unwrap_or_default();
         return Err(Error::new(format!("fastest found no engine that works: {why}")));
     };
-    Ok((best, all.into_iter().map(|(_, tried)| tried).collect()))
+    Ok((Some(best), all.into_iter().map(|(_, tried)| tried).collect()))
 }
 
 #[cfg(test)]
@@ -176,7 +180,7 @@ mod tests {
     ) -> Result<Option<Engine>> {
         let plan =
             TestPlan { fastest: Fastest { sender: true, receiver: false }, ..plan(procedure, pps) };
-        Choice::make(&plan, device).map(|choice| choice.plan.io.engine)
+        Choice::make(&plan, false, device).map(|choice| choice.plan.io.engine)
     }
 
     #[test]

@@ -341,7 +341,7 @@ mod tests {
             ..plan(Procedure::Single, ceiling)
         };
         let mut found = FoundLimits::new();
-        let run = |plan| Test::new(plan).run(false, &mut found, device).unwrap();
+        let run = |plan| Test::new(plan, false).run(false, &mut found, device).unwrap();
         plans(&base, None, sustain.map(Duration::from_secs)).iter().flat_map(run).collect()
     }
 

@@ -8,6 +8,7 @@ mod rfc2544;
 #[cfg(test)]
 mod scripted;
 mod search;
+mod stack_ends;
 pub mod sweep;
 mod test;
 mod trials;

@@ -100,7 +100,7 @@ impl Device {
     }
 
     pub fn test(&mut self, plan: &TestPlan) -> Run {
-        Test::new(plan).run(false, &mut FoundLimits::new(), self).unwrap().remove(0)
+        Test::new(plan, false).run(false, &mut FoundLimits::new(), self).unwrap().remove(0)
     }
 
     /// `auto` finds no zero-copy.
@@ -148,7 +148,7 @@ impl Trials for Device {
         let (plan, started) = (self.open.clone().unwrap(), self.now());
         let [mut sender, mut receiver] = [plan.io.engine, plan.rx_engine].map(Self::report);
         let engines = [&sender, &receiver].map(|report| report.engine.unwrap());
-        let calls = 1.0 / f64::from(plan.io.batch.unwrap_or(1));
+        let calls = 1.0 / f64::from(plan.io.options.batch.unwrap_or(1));
         let [packet_ns, call_ns] = (self.sender_ns)(engines[0]).unwrap();
         let ns = packet_ns + calls * call_ns;
         let pps = stage.rate.unwrap_or(f64::INFINITY).min(1e9 / ns);

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::trials::{Purpose, Trials};
-use crate::engine::Engine;
+use crate::engine::{Engine, EngineOptions};
 use crate::measure::stats;
 use crate::plan::{IoConfig, Limit, TestPlan};
 use crate::record::{CostSplit, Explanation, PathKind, SweepPoint};
@@ -52,7 +52,11 @@ fn point(
     trials: &mut dyn Trials,
 ) -> Option<SweepPoint> {
     let plan = TestPlan {
-        io: IoConfig { engine: Some(engine), batch: Some(batch), ..base.io.clone() },
+        io: IoConfig {
+            engine: Some(engine),
+            options: EngineOptions { batch: Some(batch), ..base.io.options },
+            ..base.io.clone()
+        },
         limit: Limit::time((base.limit.time? / SHORTER_BY).min(LONGEST_TRIAL)),
         warmup: Duration::ZERO,
         drain: Duration::ZERO,

@@ -14,13 +14,14 @@ const LATE_RESET_SECONDS: f64 = 2.0;
 
 pub struct Test<'a> {
     pub plan: &'a TestPlan,
+    has_variants: bool,
     /// Every repeat keeps the engines that the first has chosen.
     choice: Option<Choice>,
 }
 
 impl<'a> Test<'a> {
-    pub fn new(plan: &'a TestPlan) -> Self {
-        Self { plan, choice: None }
+    pub fn new(plan: &'a TestPlan, has_variants: bool) -> Self {
+        Self { plan, has_variants, choice: None }
     }
 
     /// One repeat. It has no runs if it was cancelled before it had figures, and an error means
@@ -33,7 +34,7 @@ impl<'a> Test<'a> {
     ) -> Result<Vec<Run>> {
         let choice = match &self.choice {
             Some(choice) => choice,
-            None => self.choice.insert(Choice::make(self.plan, trials)?),
+            None => self.choice.insert(Choice::make(self.plan, self.has_variants, trials)?),
         };
         let mut measure = |trials: &mut dyn Trials| {
             diagnosis::measure(&choice.plan, trials, |plan, trials| once(plan, found, trials))
@@ -103,7 +104,8 @@ mod tests {
         ] {
             let mut device =
                 Device { failing: Some((failing, NoteCode::LinkLost)), ..Device::new() };
-            let runs = Test::new(&plan).run(follows_another, &mut FoundLimits::new(), &mut device);
+            let runs =
+                Test::new(&plan, false).run(follows_another, &mut FoundLimits::new(), &mut device);
             let run = runs.unwrap().remove(0);
             assert_eq!((&run.status, device.stages.len()), (&status, stages));
             assert_eq!(run.has_note(NoteCode::LinkReset), follows_another);

@@ -28,6 +28,7 @@ impl Note {
         let misleading = [
             BadChecksum,
             BusyCore,
+            Bypassed,
             CeilingReached,
             CountMismatch,
             CountNotReached,
@@ -163,6 +164,9 @@ note_codes! {
     FastestEngine = "fastest-engine", Info,
         "What each engine gave when `fastest` tried it",
         "";
+    Bypassed = "bypassed", Info,
+        "An XDP engine bypassed firewall rules, a shaping qdisc or a tc filter",
+        "To measure through them, use `mmsg`";
     GenericXdp = "generic-xdp", Warning,
         "The driver refused a native XDP program",
         "Run the command in the message";
@@ -185,8 +189,8 @@ note_codes! {
         "Some receiving workers have no queue or socket",
         "Add queues, or use fewer workers";
     OnePeerWorker = "one-peer-worker", Warning,
-        "An older server cannot say how many workers it has, so it sends with one",
-        "Give `--streams`, or upgrade the server";
+        "In older results: the server could not say how many workers it had, and sent with one",
+        "";
     PoorPlacement = "poor-placement", Warning,
         "Workers share a physical core, or are off the NIC's NUMA node",
         "Choose other `--cpus`";
@@ -276,8 +280,8 @@ note_codes! {
         "A receiving worker did not run for over 0.2 s",
         "Run again, on idle `--cpus`";
     BadChecksum = "bad-checksum", Warning,
-        "`--verify-checksums` found damaged packets",
-        "Check the path, and its checksum offloads";
+        "Packets arrived with a wrong checksum, and count as lost",
+        "Check the cables, and the devices that rewrite packets";
     ReceiverOverrun = "receiver-overrun", Warning,
         "A ring or socket buffer was full",
         "Use more workers, more streams or a faster engine";

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::testbed::Testbed;
 use super::{loopback, peer, two_ports};
-use crate::error::Result;
-use crate::plan::{Route, TestPlan};
-use crate::record::{Note, NoteCode, Role, System};
+use crate::engine;
+use crate::error::{Error, Result};
+use crate::plan::{Direction, Route, TestPlan};
+use crate::record::{End, Note, NoteCode, Role, Setup, System};
 use crate::runner::{Flow, PlacedEndpoint};
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
@@ -17,10 +18,30 @@ use crate::workload::{EndpointSpec, drop_reasons};
 /// another test follows at once.
 pub fn open(plan: &TestPlan, has_more: bool, testbed: &mut Testbed<'_>) -> Result<Vec<Flow>> {
     let mut flows = open_endpoints(plan, has_more, testbed)?;
+    flows.iter().try_for_each(|flow| check_bypass(plan, flow))?;
     if plan.traces_drops {
         flows.iter_mut().for_each(|flow| trace_drops(flow, &testbed.systems));
     }
     Ok(flows)
+}
+
+/// Like `auto`, an engine that `fastest` or the suite chose must not bypass traffic control. Only an
+/// open end can tell, as it may be a peer's.
+fn check_bypass(plan: &TestPlan, flow: &Flow) -> Result<()> {
+    let chose_sender = plan.fastest.sender || plan.is_engine_unasked;
+    let follows_sender = plan.direction == Direction::Both && plan.rx_engine.is_none();
+    let chose_receiver = plan.fastest.receiver || (chose_sender && follows_sender);
+    let senders = flow.sender.iter().filter(|_| chose_sender);
+    for end in senders.chain(flow.receiver.iter().filter(|_| chose_receiver)) {
+        if let End {
+            engine: Some(name), setup: Some(Setup { bypassed_tc: Some(what), .. }), ..
+        } = &end.endpoint.opened().end
+        {
+            let error = engine::would_bypass(what);
+            return Err(Error { cause: format!("{name} is left out: {}", error.cause), ..error });
+        }
+    }
+    Ok(())
 }
 
 /// Has one end on this host count its kernel's drops, unless a peer on the same kernel does.

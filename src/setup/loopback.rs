@@ -70,9 +70,9 @@ impl Opener<'_> {
                 .remedy("receive with xdp-copy or xdp-count"));
         }
         // Without a thread of its own, the receiver's NAPI runs on the sender's core.
-        if pool.info.setup.attach_mode == Some(AttachMode::Native)
+        if pool.info.attach_mode == Some(AttachMode::Native)
             && cores.senders != cores.receivers
-            && !self.plan.io.busy_poll
+            && !self.plan.io.options.busy_poll
         {
             let threaded = pair.thread_far_napi(&cores.receivers);
             pool.info.setup.threaded_napi = Some(threaded.is_ok());

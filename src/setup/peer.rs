@@ -72,7 +72,7 @@ fn beside_load(engine: Option<Engine>, plan: &TestPlan) -> Result<Option<Engine>
 
 fn check_verifies(plan: &TestPlan, remote: &PlacedEndpoint) -> Result<()> {
     let setup = remote.endpoint.opened().end.setup.as_ref();
-    if plan.io.verifies_checksums()
+    if plan.io.options.verifies_checksums()
         && setup.and_then(|setup| setup.verifies_checksums) != Some(true)
     {
         return Err(Error::new("the server would count corrupt packets as received")
@@ -100,15 +100,12 @@ impl StreamEnds {
         let (local_senders, local_receivers) = split(&plan.io.workers);
         let (remote_senders, remote_receivers) = split(&peer.workers);
 
-        let sending = IoConfig { verify_checksums: None, ..plan.io.clone() };
+        let sending = plan.io.clone();
         // A queue is bound in one mode, so in both directions a named AF_XDP engine also receives.
         let same_queues =
             plan.io.engine.filter(|engine| is_both && engine.capabilities().binds_queues);
-        let receiving = IoConfig {
-            engine: plan.rx_engine.or(same_queues),
-            verify_checksums: Some(plan.io.verifies_checksums()),
-            ..plan.io.for_receiver()
-        };
+        let receiving =
+            IoConfig { engine: plan.rx_engine.or(same_queues), ..plan.io.for_receiver() };
         Self {
             local_sender: IoConfig { workers: local_senders, ..sending.clone() },
             local_receiver: IoConfig {

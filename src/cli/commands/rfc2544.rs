@@ -76,7 +76,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let (host, base) = args.target.locate(Direction::Forward)?;
     let timings = args.timings();
     let base = TestPlan {
-        io: IoConfig { verify_checksums: args.checksums.verify_checksums, ..args.queues.io() },
+        io: IoConfig { options: args.checksums.with(false), ..args.queues.io() },
         is_sized_by_frame: true,
         link_speed: args.rates.link_speed,
         limit: Limit::time(timings.trial),

@@ -10,6 +10,7 @@ use crate::cli::flags::peer::FarEnd;
 use crate::cli::flags::thresholds::RequestThresholds;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
+use crate::engine::EngineOptions;
 use crate::error::{Error, Result};
 use crate::host::destination::HostPort;
 use crate::plan::{
@@ -119,9 +120,11 @@ fn over_udp(args: &Args) -> Result<ExitCode> {
     let base = TestPlan {
         workload: Workload::UdpRr,
         rx_engine: args.rx_engine.and_then(EngineChoice::named),
-        background: args
-            .load
-            .map(|rate| BackgroundLoad { payload: Payload::Bytes(args.load_length), rate }),
+        background: args.load.map(|rate| BackgroundLoad {
+            payload: Payload::Bytes(args.load_length),
+            rate,
+            engine: None,
+        }),
         ..base
     };
     measurement.run(&matrix.expand(&base), &host)
@@ -137,7 +140,10 @@ fn locate(args: &Args) -> Result<(Host, TestPlan)> {
     let (host, base) = args.far.locate(&args.peer, args.port, &args.egress.options())?;
     let base = TestPlan {
         direction: Direction::new(args.options.reverse, false),
-        io: IoConfig { busy_poll: args.busy_poll, ..IoConfig::default() },
+        io: IoConfig {
+            options: EngineOptions { busy_poll: args.busy_poll, ..EngineOptions::default() },
+            ..IoConfig::default()
+        },
         ..args.span.apply(base, Some(DEFAULT_TIME))
     };
     Ok((host, base))

@@ -8,7 +8,7 @@ use crate::cli::flags::output::Output;
 use crate::cli::flags::thresholds::Thresholds;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
-use crate::engine::spec::Listen;
+use crate::engine::spec::{EngineOptions, Listen};
 use crate::error::Result;
 use crate::plan::{DEFAULT_PORT, IoConfig, Route, TestPlan, Workload};
 use crate::setup::Host;
@@ -82,9 +82,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     let io = IoConfig {
         engine: args.engine.named(),
-        batch: args.batch,
-        busy_poll: args.busy_poll,
-        verify_checksums: args.checksums.verify_checksums,
+        options: EngineOptions { batch: args.batch, ..args.checksums.with(args.busy_poll) },
         workers: args.cpus.workers()?,
         ..args.queues.io()
     };

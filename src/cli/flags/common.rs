@@ -7,6 +7,7 @@ use clap::value_parser;
 
 use super::values::{self, EngineChoice, List};
 
+use crate::engine::EngineOptions;
 use crate::error::{Error, Result};
 use crate::experiment::variants::{Variant, Variants};
 use crate::host::path::PathOptions;
@@ -74,7 +75,13 @@ impl Queues {
 pub struct Checksums {
     /// With false, an XDP receiver is a little faster, and counts corrupt packets as received [default: true]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
-    pub verify_checksums: Option<bool>,
+    verify_checksums: Option<bool>,
+}
+
+impl Checksums {
+    pub fn with(&self, busy_poll: bool) -> EngineOptions {
+        EngineOptions { batch: None, busy_poll, verify_checksums: self.verify_checksums }
+    }
 }
 
 #[derive(Debug, clap::Args)]
@@ -184,8 +191,7 @@ impl Packets {
             streams: self.streams.clone(),
             workers: cpus.list(),
         };
-        let Checksums { verify_checksums } = self.checksums;
-        let io = IoConfig { busy_poll: self.busy_poll, verify_checksums, ..base.io };
+        let io = IoConfig { options: self.checksums.with(self.busy_poll), ..base.io };
         Ok(matrix.expand(&TestPlan { io, burst: self.burst, is_sized_by_frame, ..base }))
     }
 

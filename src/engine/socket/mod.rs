@@ -59,10 +59,10 @@ fn open_senders(
         Engine::Gso => {
             let longest = send.lengths.iter().copied().max().unwrap_or(1);
             let most = MAX_SEGMENTS.min((MAX_DATAGRAM / longest).max(1) as u32);
-            info.choose_batch(spec.batch, most, most)
+            info.choose_batch(spec.options.batch, most, most)
         }
-        Engine::Mmsg => info.choose_batch(spec.batch, DEFAULT_BATCH, MAX_BATCH),
-        _ => info.choose_batch(spec.batch, 1, 1),
+        Engine::Mmsg => info.choose_batch(spec.options.batch, DEFAULT_BATCH, MAX_BATCH),
+        _ => info.choose_batch(spec.options.batch, 1, 1),
     };
     if let (Engine::Gso, Some(socket)) = (info.engine, sockets.first()) {
         UDP_SEGMENT.set(socket, 0).map_err(|error| {
@@ -96,14 +96,14 @@ fn open_receivers(
 ) -> Result<()> {
     let info = &mut opened.info;
     let batch = match info.engine {
-        Engine::Send => info.choose_batch(spec.batch, 1, 1),
-        _ => info.choose_batch(spec.batch, DEFAULT_BATCH, MAX_BATCH),
+        Engine::Send => info.choose_batch(spec.options.batch, 1, 1),
+        _ => info.choose_batch(spec.options.batch, DEFAULT_BATCH, MAX_BATCH),
     };
     if let Some(device) = &receive.listen.device {
         info.rx_devices.push(spec.network.without_idle_programs(&device.link)?);
     }
     for socket in &sockets {
-        if spec.busy_poll {
+        if spec.options.busy_poll {
             listen::enable_busy_poll(socket, batch)?;
         }
         let mut receiver =
@@ -116,7 +116,7 @@ fn open_receivers(
         opened.receivers.push(Receiver::Socket(receiver));
         info.setup.socket_buffer_bytes = socket.recv_buffer_size().ok().map(|bytes| bytes as u64);
     }
-    info.setup.busy_poll = Some(spec.busy_poll);
+    info.setup.busy_poll = Some(spec.options.busy_poll);
     info.setup.verifies_checksums = Some(true);
     info.counted_by(match info.engine {
         Engine::Gso => "stamps read from UDP sockets, which count a dropped batch as one drop",

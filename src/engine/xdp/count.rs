@@ -30,8 +30,8 @@ pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
     };
     let for_workers = [
         ("--queues", receive.queues.is_some()),
-        ("--batch", spec.batch.is_some()),
-        ("--busy-poll", spec.busy_poll),
+        ("--batch", spec.options.batch.is_some()),
+        ("--busy-poll", spec.options.busy_poll),
     ];
     if let Some((flag, _)) = for_workers.iter().find(|(_, is_given)| *is_given) {
         return Err(Error::usage(format!("it has no use for {flag}"))
@@ -45,7 +45,7 @@ pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
     let mut counters = Vec::new();
     for device in setup::lower_devices(spec.network, upper)?.devices {
         let mut program = Program::attach(spec.network, &device, true, info)?;
-        let filter = spec.filter(receive.listen, 0, &info.setup);
+        let filter = spec.filter(receive.listen, 0, info);
         let counter = Counter::load(program.buffers(), &filter).map_err(refusal::of_programs)?;
         if !program.replace(&counter.program)? {
             return Err(Error::new(format!(
@@ -59,7 +59,7 @@ pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
         opened.resources.guards.push(Box::new(program));
         info.rx_devices.push(spec.network.await_carrier(&device.link)?);
     }
-    info.setup.verifies_checksums = Some(spec.verify_checksums);
+    info.setup.verifies_checksums = Some(spec.options.verifies_checksums());
     info.counted_by("stamps read by an XDP program");
 
     let counters = Arc::new(Counters(Mutex::new(counters)));

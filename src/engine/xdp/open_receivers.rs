@@ -14,7 +14,7 @@ use crate::host::device::Device;
 use crate::host::xdp_limits::{self, HEADROOM};
 use crate::host::{privileges, refusal};
 use crate::packet::abi::MAX_QUEUES;
-use crate::record::{AttachMode, NoteCode};
+use crate::record::NoteCode;
 use crate::sys::CallResult;
 
 use crate::sys::xsk::{self, Config, Mode, RxConfig};
@@ -65,7 +65,7 @@ pub fn open(
         return Err(Error::new("AF_XDP listens on one interface").remedy("name it with --iface"));
     };
     let info = &mut opened.info;
-    let batch = info.choose_batch(spec.batch, DEFAULT_BATCH, MAX_BATCH);
+    let batch = info.choose_batch(spec.options.batch, DEFAULT_BATCH, MAX_BATCH);
     // Declared first, so that after an error the programs are dropped after the sockets.
     let mut drops = XdpDrops::default();
     let mut receivers = Vec::new();
@@ -83,7 +83,7 @@ pub fn open(
 
         let program = Program::attach(spec.network, device, mode == Mode::Copy, info)?;
         let program = drops.programs.push_mut(program);
-        program.set_filter(&spec.filter(receive.listen, max_frame, &info.setup))?;
+        program.set_filter(&spec.filter(receive.listen, max_frame, info))?;
         opened.resources.delays.push(program.redirector().delays.clone());
 
         // Attaching may have reset the link and changed the number of queues.
@@ -92,8 +92,7 @@ pub fn open(
         let sockets = queues.len() * lower.len();
         let buffers = buffers(&device, mode, chunk, sockets_per_worker, sockets, info);
         let tx = setup::tx_config(setup::frames_in_flight(&device, 0), longest_frame);
-        let cuts_batches =
-            info.setup.attach_mode == Some(AttachMode::Generic) && spec.adopted.is_none();
+        let cuts_batches = info.is_generic() && spec.adopted.is_none();
         for queue in queues {
             let config = Config {
                 device: device.link.index,
@@ -112,13 +111,13 @@ pub fn open(
             if let Some(tx) = tx {
                 program.add_spare_tx(queue, tx);
             }
-            if spec.busy_poll {
+            if spec.options.busy_poll {
                 listen::enable_busy_poll(&rx.socket, batch)?;
             }
             program.redirector().add_socket(queue, &rx.socket)?;
-            setup::describe(rx.info, spec.busy_poll, info);
+            setup::describe(rx.info, spec.options.busy_poll, info);
             drops.sockets.push(rx.socket.clone());
-            let mut receiver = XdpReceiver::new(rx, queue, batch, spec.busy_poll);
+            let mut receiver = XdpReceiver::new(rx, queue, batch, spec.options.busy_poll);
             receiver.cuts_batches = cuts_batches;
             receivers.push(Receiver::Xdp(receiver));
         }
@@ -127,7 +126,7 @@ pub fn open(
         info.setup.frames = Some(buffers);
         info.setup.frame_stride_bytes = Some(chunk as u32);
     }
-    info.setup.verifies_checksums = Some(spec.verify_checksums);
+    info.setup.verifies_checksums = Some(spec.options.verifies_checksums());
     info.setup.prefetch = Some(xsk::PREFETCHES);
     info.counted_by("stamps read from AF_XDP rings");
 

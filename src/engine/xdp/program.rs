@@ -57,7 +57,7 @@ impl Program {
             info.note(NoteCode::OffloadsOff, message);
         }
         let mode = if native_refusal.is_none() { AttachMode::Native } else { AttachMode::Generic };
-        info.setup.attach_mode = Some(mode);
+        info.attach_mode = Some(mode);
         Ok(program)
     }
 
@@ -70,7 +70,7 @@ impl Program {
     ) -> Result<Option<Self>> {
         let is_native = device.link.xdp.is_some_and(|program| program.is_native);
         if is_native && !network.attachments.has(device.link.index) {
-            info.setup.attach_mode = Some(AttachMode::Native);
+            info.attach_mode = Some(AttachMode::Native);
             return Ok(None);
         }
         Self::attach(network, device, false, info).map(Some)

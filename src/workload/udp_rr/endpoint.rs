@@ -130,9 +130,7 @@ impl<L: RrLoop> RrEndpoint<L> {
         };
         let open = OpenSpec {
             network,
-            batch: io.batch,
-            busy_poll: io.busy_poll,
-            verify_checksums: io.verifies_checksums(),
+            options: io.options,
             send: Some(SendSpec {
                 flows: None,
                 path,
@@ -152,7 +150,7 @@ impl<L: RrLoop> RrEndpoint<L> {
 
         let worker_io = RrIo {
             engine: senders.swap_remove(0),
-            poller: RxPoller::new(receivers, fallback, io.busy_poll)?,
+            poller: RxPoller::new(receivers, fallback, io.options.busy_poll)?,
             empty_polls: EmptyPolls::default(),
             user_time: UserTime::default(),
         };

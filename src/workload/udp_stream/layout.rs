@@ -81,7 +81,7 @@ impl Layout {
             let drivers: Option<Vec<_>> =
                 queues.iter().map(|&queue| interrupts::sending_cpu(&device, queue)).collect();
             cpus = drivers
-                .and_then(|drivers| topology.place_beside(&drivers, node, io.busy_poll))
+                .and_then(|drivers| topology.place_beside(&drivers, node, io.options.busy_poll))
                 .unwrap_or(cpus);
         }
 

@@ -69,9 +69,7 @@ impl RxPool {
         let receive = ReceiveSpec { listen, queues: io.queues.as_deref(), workers: cpus.len() };
         let open = OpenSpec {
             network,
-            batch: io.batch,
-            busy_poll: io.busy_poll,
-            verify_checksums: io.verifies_checksums(),
+            options: io.options,
             send: None,
             receive: Some(receive),
             adopted: sockets.as_ref(),
@@ -91,7 +89,7 @@ impl RxPool {
             let driver = |receiver: &Receiver| interrupts::receiving_cpu(nic, receiver.queue()?);
             let drivers: Option<Vec<_>> = receivers.iter().map(driver).collect();
             cpus = drivers
-                .and_then(|drivers| topology.place_beside(&drivers, node, io.busy_poll))
+                .and_then(|drivers| topology.place_beside(&drivers, node, io.options.busy_poll))
                 .unwrap_or(cpus);
         }
         if let Some(why) = topology.placement_warning(&cpus, node) {
@@ -111,7 +109,7 @@ impl RxPool {
             let (sender, inbox) = mpsc::sync_channel(MAX_SUBSCRIPTIONS);
             inboxes.push(sender);
             let task = ReceiveTask {
-                poller: RxPoller::new(receivers, fallback.take(), io.busy_poll)?,
+                poller: RxPoller::new(receivers, fallback.take(), io.options.busy_poll)?,
                 step: ReceiveStep::default(),
                 by_port: by_port.clone(),
                 inbox,

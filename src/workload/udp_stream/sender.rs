@@ -99,6 +99,7 @@ pub struct UdpSender {
     network: Arc<Network>,
     spec: SenderSpec,
     engine: Engine,
+    batch: u32,
     device: Device,
     workers: Vec<TxAssignment>,
     /// Sockets send every stream by `device`, so its `tx_packets` bounds their count.
@@ -156,9 +157,7 @@ impl UdpSender {
         };
         let open = OpenSpec {
             network,
-            batch: io.batch,
-            busy_poll: io.busy_poll,
-            verify_checksums: false,
+            options: io.options,
             send: Some(send),
             receive: None,
             adopted: spec.adopted.as_ref(),
@@ -201,6 +200,7 @@ impl UdpSender {
             _resources: resources,
             network: network.clone(),
             engine,
+            batch: info.batch,
             device: info.tx_device.unwrap_or_else(|| path.device.clone()),
             is_bounded_by_device: engine.uses_stack() && !has_several_routes,
             spec,
@@ -264,12 +264,11 @@ impl UdpSender {
     fn pacing(&self, stage: &Stage, total_pps: f64, index: usize) -> WorkerPacing {
         let capabilities = self.engine.capabilities();
         let pps = total_pps / self.workers.len() as f64;
-        let batch = self.opened.end.setup.as_ref().and_then(|setup| setup.batch).unwrap_or(1);
         let engine_burst =
             capabilities.paced_calls_per_second.map_or(1, |calls| (pps / calls) as u32);
         // A longer burst would put off the later workers' first until after the count's time.
         let longest = share(stage.limit.count, 0, self.workers.len()).min(u32::MAX.into()) as u32;
-        let burst = stage.burst.max(engine_burst.min(batch)).min(longest);
+        let burst = stage.burst.max(engine_burst.min(self.batch)).min(longest);
         let nanoseconds = |packets: f64| (1e9 * packets / total_pps) as u64;
         WorkerPacing {
             pps,
@@ -329,8 +328,10 @@ impl Endpoint for UdpSender {
     fn progress(&mut self) -> Result<Progress> {
         let running = self.running.as_mut().ok_or_else(not_started)?;
         let is_over = self.pool.is_over() || running.monitor.has_failed();
-        let batch = self.opened.end.setup.as_ref().and_then(|setup| setup.batch).unwrap_or(1);
-        Ok(Progress { counts: Some(running.accountant.so_far(self.pool.counts(), batch)), is_over })
+        Ok(Progress {
+            counts: Some(running.accountant.so_far(self.pool.counts(), self.batch)),
+            is_over,
+        })
     }
 
     fn core_packets(&self) -> Vec<(usize, u64)> {
