@@ -3,8 +3,8 @@
 use std::net::UdpSocket;
 
 use anyhow::{Context, Result};
-use xdpbench::error::Error;
-use xdpbench::host::network::Network;
+use results::error::Error;
+use xdpbench::host::net::network::Network;
 use xdpbench::packet::frame::{Headers, Template};
 use xdpbench::sys::socket::UDP_SEGMENT;
 use xdpbench::sys::xsk::{self, Config, Mode, RxConfig, TxConfig};

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::Value;
 use tempfile::NamedTempFile;
-use xdpbench::host::network::Network;
+use xdpbench::host::net::network::Network;
 use xdpbench::sys::netlink::link::Link;
 
 /// The addresses that `xdp-trafficgen xsk-udp` always uses.

@@ -1,8 +1,8 @@
 //! Tests between two ports of one host.
 
 use anyhow::{Context, Result};
+use results::units::nanoseconds;
 use serde_json::Value;
-use xdpbench::measure::units::nanoseconds;
 
 use crate::bed::Host;
 use crate::rounds::missed;

@@ -58,7 +58,7 @@ pub fn footprint(rounds: usize) -> Result<()> {
         sender.until("a packet", || Ok(far.arrivals()?.0 > before))?;
         start_up.push(started.elapsed().as_secs_f64() * 1e3);
     }
-    let start_up = median(&mut start_up);
+    let start_up = median(&start_up);
     println!(
         "{HEADER}\n| Start to first packet | {start_up:.0} ms | 200 ms{} |",
         missed(start_up <= 200.0)

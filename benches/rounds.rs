@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use statrs::distribution::{Binomial, DiscreteCDF};
-use xdpbench::measure::units::si;
+use results::stats;
+use results::units::si;
 
 pub type Contender<'a, T> = (&'static str, &'a dyn Fn() -> Result<T>);
 
@@ -41,7 +41,7 @@ impl Rounds {
         }
         println!("| Contender | Median of {rounds} |\n|---|---|");
         for (name, _) in contenders {
-            println!("| {name} | {} |", si(median(&mut figures[name].clone()), unit));
+            println!("| {name} | {} |", si(median(&figures[name]), unit));
         }
         println!("\n| Ratio | Median | 95% interval | Target |\n|---|---|---|---|");
         Ok(Self(figures))
@@ -49,15 +49,15 @@ impl Rounds {
 
     /// The one of `names` with the highest median.
     pub fn best<'a>(&self, names: &[&'a str]) -> &'a str {
-        let of = |name: &str| median(&mut self.0[name].clone());
+        let of = |name: &str| median(&self.0[name]);
         names.iter().copied().max_by(|a, b| of(a).total_cmp(&of(b))).unwrap_or_default()
     }
 
     pub fn compare(&self, ours: &str, theirs: &str, target: f64) {
-        let mut ratios: Vec<f64> =
+        let ratios: Vec<f64> =
             self.0[ours].iter().zip(&self.0[theirs]).map(|(ours, theirs)| ours / theirs).collect();
-        let ratio = median(&mut ratios);
-        let interval = interval(&ratios)
+        let ratio = median(&ratios);
+        let interval = stats::median_interval(&ratios)
             .map_or("too few rounds".into(), |(low, high)| format!("{low:.3}-{high:.3}"));
         println!(
             "| {ours} ÷ {theirs} | {ratio:.3} | {interval} | {target}{} |",
@@ -70,15 +70,6 @@ pub fn missed(is_met: bool) -> &'static str {
     if is_met { "" } else { ", **missed**" }
 }
 
-/// Sorts the values.
-pub fn median(values: &mut [f64]) -> f64 {
-    values.sort_by(f64::total_cmp);
-    f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2])
-}
-
-/// The sign test's interval for the median, which assumes nothing about the noise.
-fn interval(sorted: &[f64]) -> Option<(f64, f64)> {
-    let below = Binomial::new(0.5, sorted.len() as u64).ok()?;
-    let outside = (0..sorted.len()).take_while(|&count| below.cdf(count as u64) <= 0.025).last()?;
-    Some((sorted[outside], sorted[sorted.len() - 1 - outside]))
+pub fn median(values: &[f64]) -> f64 {
+    stats::median(values.iter().copied()).unwrap_or(f64::NAN)
 }

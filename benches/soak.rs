@@ -4,8 +4,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use xdpbench::measure::units::grouped;
-use xdpbench::record::Document;
+use results::record::Document;
+use results::units::grouped;
 
 use crate::bed::{FAR, Pair};
 

@@ -7,6 +7,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{env, fs, slice, thread};
 
+use abi::stamp::{Key, Kind};
 use anyhow::{Result, anyhow, ensure};
 use core_affinity::CoreId;
 use xdpbench::engine::receiver::Receiver;
@@ -19,7 +20,6 @@ use xdpbench::packet::flows::FlowRanges;
 use xdpbench::packet::frame::{Headers, Ports, Template};
 use xdpbench::packet::mac::Mac;
 use xdpbench::packet::payload::Format;
-use xdpbench::packet::stamp::{Key, Kind};
 use xdpbench::sys::xsk::simulated::{Behaviour, Nic};
 use xdpbench::workload::udp_stream::receive_loop::{ReceiveStep, Subscription};
 use xdpbench::workload::udp_stream::send_loop::SendStep;

@@ -14,13 +14,9 @@ pub mod cli;
 pub mod control;
 #[doc(hidden)]
 pub mod engine;
-#[doc(hidden)]
-pub mod error;
 mod experiment;
 #[doc(hidden)]
 pub mod host;
-#[doc(hidden)]
-pub mod import;
 #[doc(hidden)]
 pub mod iperf3;
 #[doc(hidden)]
@@ -30,10 +26,6 @@ pub mod packet;
 #[doc(hidden)]
 pub mod plan;
 mod procedure;
-#[doc(hidden)]
-pub mod record;
-#[doc(hidden)]
-pub mod report;
 mod runner;
 mod setup;
 #[doc(hidden)]

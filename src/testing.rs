@@ -1,6 +1,6 @@
-//! What the unit tests of several modules share.
+//! What the unit tests of this crate and of results/ share.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 /// Property tests see the same cases on every run.
@@ -12,9 +12,14 @@ pub fn seeded() -> proptest::test_runner::Config {
     }
 }
 
+fn in_project(path: &str) -> PathBuf {
+    let mut folders = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    folders.find(|folder| folder.join("docs").is_dir()).unwrap().join(path)
+}
+
 /// Checks that a file of the project holds `expected`. With `INSTA_UPDATE=always`, rewrites it.
 pub fn assert_file(path: &str, expected: &str) {
-    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+    let file = in_project(path);
     if env::var_os("INSTA_UPDATE").is_some_and(|mode| mode == "always") {
         fs::write(&file, expected).unwrap();
     }
@@ -25,12 +30,7 @@ pub fn assert_file(path: &str, expected: &str) {
 /// As [`assert_file`], for the end of a page: all that follows the comment that names `source`.
 pub fn assert_generated(page: &str, source: &str, expected: &str) {
     let marker = format!("<!-- Generated from {source} -->\n\n");
-    let text = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(page)).unwrap();
+    let text = fs::read_to_string(in_project(page)).unwrap();
     let (introduction, _) = text.split_once(&marker).unwrap();
     assert_file(page, &format!("{introduction}{marker}{expected}"));
-}
-
-/// A CPU that this process may pin a thread to.
-pub fn usable_cpu() -> u32 {
-    core_affinity::get_core_ids().unwrap()[0].id as u32
 }

@@ -1,4 +1,4 @@
-//! The order of the folders in src/, and that no two files import each other.
+//! The order of the folders in each crate, and that no two files import each other.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -7,28 +7,28 @@ use std::path::Path;
 use syn::visit::{self, Visit};
 use syn::{ItemMod, ItemUse, UseTree, Visibility};
 
-/// A folder imports only from those before it.
-const ORDER: [&str; 17] = [
-    "error",
-    "packet",
-    "record",
-    "measure",
-    "import",
-    "sys",
-    "host",
-    "engine",
-    "plan",
-    "worker",
-    "workload",
-    "runner",
-    "control",
-    "iperf3",
-    "boot",
-    "experiment",
-    "report",
+/// In each crate, a folder imports only from those before it. Its own files come after its folders.
+const ORDERS: [(&str, &str); 2] = [
+    (
+        "src",
+        "cancel packet measure sys host/machine host/nic host/net host engine plan worker workload \
+         runner control iperf3 setup procedure boot experiment cli lib main",
+    ),
+    (
+        "results/src",
+        "error text units record framing stats import analysis report/table report/chart \
+         report/layout report/summary report/sections report/page report/render report/export lib",
+    ),
 ];
-/// These may import from every folder.
-const ON_TOP: [&str; 3] = ["cli", "lib", "main"];
+/// What each folder may not import, though it comes earlier.
+const FORBIDDEN: [(&str, &str, &str); 6] = [
+    ("src", "procedure", "setup control host sys"),
+    ("src", "setup", "iperf3"),
+    ("src", "boot", "engine plan worker workload runner control iperf3 setup procedure"),
+    ("results/src", "analysis", "import"),
+    ("results/src", "report", "import"),
+    ("results/src", "report/render", "analysis record report/page"),
+];
 
 type Module = Vec<String>;
 
@@ -81,7 +81,7 @@ fn parse_folder(folder: &Path, module: &[String], files: &mut BTreeMap<Module, P
         if path.is_dir() {
             parse_folder(&path, &child, files);
         } else if path.extension().is_some_and(|it| it == "rs")
-            && !["tests", "testing"].contains(&&*name)
+            && !["tests", "testing", "scripted", "described"].contains(&&*name)
         {
             let text = fs::read_to_string(&path).expect("a source file");
             let paths = files.entry(if name == "mod" { module.to_vec() } else { child });
@@ -106,15 +106,15 @@ fn resolve(from: &[String], path: &[String], files: &BTreeMap<Module, Paths>) ->
 }
 
 /// Each file, with another file that it imports from.
-fn imports() -> BTreeSet<(Module, Module)> {
+fn imports(source: &str) -> BTreeSet<(Module, Module)> {
     let mut files = BTreeMap::new();
-    parse_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &[], &mut files);
+    parse_folder(&Path::new(env!("CARGO_MANIFEST_DIR")).join(source), &[], &mut files);
     let mut imports = BTreeSet::new();
     for (from, paths) in &files {
         let targets = paths.imports.iter().filter_map(|path| resolve(from, path, &files));
         imports.extend(targets.filter(|to| to != from).map(|to| (from.clone(), to)));
     }
-    assert!(imports.len() > 500, "only {} imports were found", imports.len());
+    assert!(imports.len() > 200, "only {} imports were found", imports.len());
     imports
 }
 
@@ -122,29 +122,51 @@ fn describe((from, to): &(Module, Module)) -> String {
     format!("{} imports {}", from.join("::"), to.join("::"))
 }
 
-#[test]
-fn a_folder_imports_only_from_those_before_it() {
-    let rank = |module: &Module| {
-        let mut folders = ORDER.iter().chain(&ON_TOP);
-        folders.position(|folder| *folder == module[0]).expect("a folder that is listed here")
-    };
-    let imports = imports();
-    let upward = imports.iter().filter(|(from, to)| rank(to) > rank(from));
-    assert_eq!(upward.map(describe).collect::<Vec<_>>(), [""; 0]);
+fn is_in(module: &Module, folder: &str) -> bool {
+    module
+        .join("/")
+        .strip_prefix(folder)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 #[test]
-fn reports_read_only_records() {
-    let allowed = ["error", "record", "measure", "report"];
-    let imports = imports();
-    let others =
-        imports.iter().filter(|(from, to)| from[0] == "report" && !allowed.contains(&&*to[0]));
-    assert_eq!(others.map(describe).collect::<Vec<_>>(), [""; 0]);
+fn a_folder_imports_only_from_those_before_it() {
+    for (source, order) in ORDERS {
+        let rank = |module: &Module| order.split(' ').position(|folder| is_in(module, folder));
+        // A parent's `mod.rs` has what its folders share.
+        let is_upward = |(from, to): &&(Module, Module)| {
+            !from.starts_with(to)
+                && rank(to).expect("listed here") > rank(from).expect("listed here")
+        };
+        assert_eq!(Vec::from_iter(imports(source).iter().filter(is_upward).map(describe)), [""; 0]);
+    }
+}
+
+#[test]
+fn some_folders_import_less() {
+    for (source, folder, others) in FORBIDDEN {
+        let is_forbidden = |(from, to): &&(Module, Module)| {
+            is_in(from, folder) && others.split(' ').any(|other| is_in(to, other))
+        };
+        assert_eq!(
+            Vec::from_iter(imports(source).iter().filter(is_forbidden).map(describe)),
+            [""; 0]
+        );
+    }
+}
+
+#[test]
+fn only_the_command_line_knows_of_signals() {
+    let imports = imports("src");
+    let others = imports.iter().filter(|(from, to)| is_in(to, "sys/signal") && from[0] != "cli");
+    assert_eq!(Vec::from_iter(others.map(describe)), [""; 0]);
 }
 
 #[test]
 fn no_two_files_import_each_other() {
-    let imports = imports();
-    let mutual = imports.iter().filter(|(a, b)| a < b && imports.contains(&(b.clone(), a.clone())));
-    assert_eq!(mutual.map(describe).collect::<Vec<_>>(), [""; 0]);
+    for imports in ORDERS.map(|(source, _)| imports(source)) {
+        let mutual =
+            imports.iter().filter(|(a, b)| a < b && imports.contains(&(b.clone(), a.clone())));
+        assert_eq!(Vec::from_iter(mutual.map(describe)), [""; 0]);
+    }
 }

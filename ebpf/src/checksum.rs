@@ -5,8 +5,8 @@
 
 use core::hint::black_box;
 
-use crate::abi::{STAMP_LEN, UDP_HEADER_LEN};
 use crate::frame::{Datagram, Frame, UDP, word};
+use abi::{STAMP_LEN, UDP_HEADER_LEN};
 
 const BLOCK_LEN: usize = 64;
 

@@ -7,13 +7,13 @@ use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_jiffies64};
 use aya_ebpf::macros::{btf_map, xdp};
 use aya_ebpf::programs::XdpContext;
 
-use crate::abi::{MARKER, MAX_CHECKED_LEN, STAMP_LEN};
-use crate::counted::{ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId};
 use crate::frame::{Frame, word};
-use crate::pauses::Pauses;
 use crate::receive::{FILTER, VERDICTS, refusal, stamp};
-use crate::sequence::ORIGIN;
 use crate::timing::{now_ns, record_delay};
+use abi::counted::{ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId};
+use abi::pauses::Pauses;
+use abi::sequence::ORIGIN;
+use abi::{MARKER, MAX_CHECKED_LEN, STAMP_LEN};
 
 #[btf_map]
 static OPTIONS: Array<CountOptions, 1> = Array::new();

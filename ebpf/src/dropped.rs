@@ -6,8 +6,8 @@ use aya_ebpf::helpers::bpf_probe_read_kernel;
 use aya_ebpf::macros::{btf_map, raw_tracepoint};
 use aya_ebpf::programs::RawTracePointContext;
 
-use crate::abi::DropFilter;
-use crate::counted::RUN_BITS;
+use abi::DropFilter;
+use abi::counted::RUN_BITS;
 
 #[btf_map]
 static DROP_FILTER: Array<DropFilter, 1> = Array::new();

@@ -5,8 +5,8 @@ use core::mem::MaybeUninit;
 use aya_ebpf::helpers::generated::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes};
 use aya_ebpf::programs::XdpContext;
 
-use crate::abi::UDP_HEADER_LEN;
 use crate::bytes_at;
+use abi::UDP_HEADER_LEN;
 
 /// With `MULTI_BUFFER`, any of its bytes may lie in fragments. mlx5 leaves the first buffer empty
 /// (`mlx5e_skb_from_cqe_mpwrq_nonlinear`), and a NIC that splits headers has only those in it.

@@ -10,8 +10,8 @@ use aya_ebpf::helpers::{bpf_get_smp_processor_id, bpf_redirect};
 use aya_ebpf::macros::{btf_map, raw_tracepoint, xdp};
 use aya_ebpf::programs::{RawTracePointContext, XdpContext};
 
-use crate::abi::{Live, STAMP_LEN, UDP_HEADER_LEN, next_checksum};
 use crate::bytes_at;
+use abi::{Live, STAMP_LEN, UDP_HEADER_LEN, next_checksum};
 
 /// Indexed by CPU; the loader sizes it. A per-CPU map could not be written for one CPU alone.
 #[btf_map]

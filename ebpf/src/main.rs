@@ -4,18 +4,9 @@
 #![no_main]
 #![cfg_attr(not(feature = "full"), allow(unused, reason = "the full object uses the rest"))]
 
-#[allow(dead_code, reason = "user space uses the rest")]
-#[path = "../../src/packet/abi.rs"]
-mod abi;
 mod checksum;
 #[cfg(feature = "full")]
 mod count;
-#[allow(dead_code, reason = "user space uses the rest")]
-#[path = "../../src/measure/counted.rs"]
-mod counted;
-#[allow(dead_code, reason = "user space uses the rest")]
-#[path = "../../src/measure/delays.rs"]
-mod delays;
 #[cfg(feature = "full")]
 mod dropped;
 #[cfg(feature = "full")]
@@ -23,12 +14,7 @@ mod forward;
 mod frame;
 #[cfg(feature = "full")]
 mod live;
-#[path = "../../src/measure/pauses.rs"]
-mod pauses;
 mod receive;
-#[allow(dead_code, reason = "user space uses the rest")]
-#[path = "../../src/measure/sequence.rs"]
-mod sequence;
 #[cfg(feature = "full")]
 mod timing;
 

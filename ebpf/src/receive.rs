@@ -8,9 +8,9 @@ use aya_ebpf::btf_maps::{Array, PerCpuArray, XskMap};
 use aya_ebpf::macros::{btf_map, xdp};
 use aya_ebpf::programs::XdpContext;
 
-use crate::abi::{Filter, MARKER, MARKER_MASK, MAX_QUEUES, STAMP_LEN, Verdicts};
 use crate::checksum;
 use crate::frame::{Datagram, Frame, word};
+use abi::{Filter, MARKER, MARKER_MASK, MAX_QUEUES, STAMP_LEN, Verdicts};
 
 /// No AF_XDP buffer of ours is longer.
 const MAX_BUFFER_LEN: usize = 4096;

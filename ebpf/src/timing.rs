@@ -4,9 +4,9 @@ use aya_ebpf::btf_maps::{Array, PerCpuArray};
 use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
 use aya_ebpf::macros::btf_map;
 
-use crate::abi::STAMP_LEN;
-use crate::counted::RUN_BITS;
-use crate::delays::{DelayOptions, Delays, TIMED};
+use abi::STAMP_LEN;
+use abi::counted::RUN_BITS;
+use abi::delays::{DelayOptions, Delays, TIMED};
 
 #[btf_map]
 static DELAY_OPTIONS: Array<DelayOptions, 1> = Array::new();

@@ -1,22 +1,33 @@
 //! Saved results and pasted logs, through every report and a comparison with themselves.
 #![no_main]
 
-use xdpbench::import;
-use xdpbench::report::checks::Checks;
-use xdpbench::report::history::{History, Night};
-use xdpbench::report::{
-    comparison, comparison_text, csv, document, folded, history_text, html, mail, markdown, summary,
-    terminal, trends,
-};
+use results::analysis::comparison;
+use results::analysis::history::{History, Night};
+use results::import;
+use results::report::export::checks::Checks;
+use results::report::export::{csv, folded, mail, trends};
+use results::report::page::{self, document, history};
+use results::report::render::{html, markdown, terminal};
+use results::report::summary;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(document) = import::read(bytes, "fuzz") else { return };
     let page = document::page(&document, None);
-    let _ = (csv::render(&document), html::render(&page), html::svg_files(&page), markdown::render(&page));
+    let _ = (
+        csv::render(&document),
+        html::render(&page),
+        html::svg_files(&page),
+        markdown::render(&page),
+    );
     let nights = || Night::all_of(&document, "fuzz");
     let history = History::of(nights(), 0.02, 5);
-    let of_history = history_text::page(&history);
-    let _ = (trends::bencher(&document), trends::otava(nights()), html::render(&of_history), history_text::checks(&history));
+    let of_history = history::page(&history);
+    let _ = (
+        trends::bencher(&document),
+        trends::otava(nights()),
+        html::render(&of_history),
+        history::checks(&history),
+    );
     let compared = comparison::of_variants(&document, &comparison::Options::default());
     for text in [
         terminal::render(&page),
@@ -28,7 +39,12 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     .chain(compared.iter().flat_map(|compared| {
         let checks = Checks::of_comparison(compared);
         let mail = mail::render(compared, &checks);
-        [terminal::render(&comparison_text::page(compared)), checks.junit("fuzz"), checks.ktap(), mail]
+        [
+            terminal::render(&page::comparison::page(compared)),
+            checks.junit("fuzz"),
+            checks.ktap(),
+            mail,
+        ]
     })) {
         assert!(!text.contains('\x1b'), "an escape code reached the terminal");
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::kernel::Kernel;
-use crate::error::{Error, Result};
+use results::error::{Error, Result};
 
 /// A machine to boot: `Guest { cpus: 2, ..Guest::new(&kernel) }`.
 #[derive(Clone)]

@@ -7,7 +7,7 @@ use std::path::Path;
 use object::{LittleEndian, read::elf::ElfFile64, read::elf::ProgramHeader};
 
 use super::tools;
-use crate::error::{Context, Error, Result};
+use results::error::{Context, Error, Result};
 
 const SECTOR: usize = 512;
 const SETUP_SECTORS: usize = 0x1f1;

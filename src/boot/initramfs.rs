@@ -8,7 +8,7 @@ use std::process::Command;
 
 use super::guest::Guest;
 use super::tools;
-use crate::error::{Context, Error, Result};
+use results::error::{Context, Error, Result};
 
 const FOLDER: u32 = 0o040_755;
 const EXECUTABLE: u32 = 0o100_755;

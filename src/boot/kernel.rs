@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use super::image::Image;
 use super::modules::Modules;
 use super::tools;
-use crate::error::{Context, Error, Result};
+use results::error::{Context, Error, Result};
 
 const IMAGE_IN_SOURCE_TREE: &str = "arch/x86/boot/bzImage";
 

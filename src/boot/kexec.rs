@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{systemd, tools};
-use crate::error::{Context, Error, Result};
 use crate::host::{entries, read, system};
 use crate::sys::{Errno, kexec};
+use results::error::{Context, Error, Result};
 
 const MODULES: &str = "/lib/modules";
 const REMEDY: &str = "measure in QEMU: `mitigations --guest KERNEL`, or `kernels` without --reboot";

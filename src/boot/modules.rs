@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use object::{LittleEndian, Object, ObjectSection, read::elf::ElfFile64};
 
 use super::tools;
-use crate::error::{Context, Error, Result};
+use results::error::{Context, Error, Result};
 
 pub struct Modules {
     release: String,

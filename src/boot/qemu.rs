@@ -10,8 +10,8 @@ use std::{env, thread};
 
 use super::guest::{Acceleration, Boot, Guest, Nic, Outcome, Port};
 use super::{initramfs, monitor, tools};
-use crate::error::{Context, Error, Result};
 use crate::sys::signal;
+use results::error::{Context, Error, Result};
 
 // Files in the folder that QEMU runs in. Bare names need no escaping in its options.
 const KERNEL: &str = "kernel";

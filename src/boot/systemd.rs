@@ -14,7 +14,7 @@ use std::time::Duration;
 use signal_hook::consts::{SIGHUP, SIGTERM};
 
 use super::tools;
-use crate::error::{Context, Result};
+use results::error::{Context, Result};
 
 pub const CONTINUE: &str = "xdpbench-campaign.service";
 const FINISH: &str = "xdpbench-campaign-end.service";

@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 
 use flate2::read::MultiGzDecoder;
 
-use crate::error::{Context, Error, Result};
+use results::error::{Context, Error, Result};
 
 pub const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const XZ_MAGIC: &[u8] = b"\xfd7zXZ";

@@ -11,15 +11,16 @@ use super::flags::reboot::RebootFlags;
 use super::flags::tags::Tags;
 use super::output::print;
 use super::output::result_file::{self, ResultFile};
-use crate::error::{Context, Error, Result};
 use crate::experiment::boots;
 use crate::experiment::campaign::{self, Phase, Plan, Side, State};
-use crate::host::mitigations::Switch;
-use crate::host::sudo;
-use crate::record::Document;
-use crate::report::comparison::{self, Comparison};
-use crate::report::sections::Page;
-use crate::report::{comparison_text, sides, terminal};
+use crate::host::machine::mitigations::Switch;
+use crate::host::machine::sudo;
+use results::analysis::comparison::{self, Comparison};
+use results::error::{Context, Error, Result};
+use results::record::Document;
+use results::report::page::{self, sides};
+use results::report::render::terminal;
+use results::report::sections::Page;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -54,7 +55,7 @@ impl Delivery {
 /// Each side's figures, and each against the first.
 pub fn comparison_text(document: &Document, comparison: &Comparison) -> String {
     let mut page = sides::page(document);
-    page.sections.extend(comparison_text::page(comparison).sections);
+    page.sections.extend(page::comparison::page(comparison).sections);
     terminal::render(&page)
 }
 
@@ -200,7 +201,7 @@ fn show_result(state: &State, count: &str, delivery: &Delivery) -> Result<ExitCo
         let comparison = comparison::of_variants(document, &comparison::Options::default());
         comparison_text(document, &comparison.unwrap_or_default())
     } else {
-        terminal::render(&Page::from_iter(crate::report::bill::sections(document)))
+        terminal::render(&Page::from_iter(results::report::page::mitigations::sections(document)))
     };
     let how = if state.was_aborted { "Aborted" } else { "Ended" };
     let is_saved = state.done > 0 && Path::new(campaign::RESULT).exists();

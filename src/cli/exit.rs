@@ -3,8 +3,8 @@
 use std::env;
 use std::process::ExitCode;
 
-use crate::error::BAD_USAGE;
 use crate::sys::signal;
+use results::error::BAD_USAGE;
 
 pub const FAILED: u8 = 1;
 pub const BELOW_THRESHOLD: u8 = 3;

@@ -5,13 +5,13 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::cli::output::print;
-use crate::error::{Error, Result};
-use crate::import;
-use crate::measure::text::printable;
-use crate::record::Document;
-use crate::report::history::Night;
-use crate::report::series;
+use super::output::print;
+use results::analysis::history::Night;
+use results::analysis::series;
+use results::error::{Error, Result};
+use results::import;
+use results::record::Document;
+use results::text::printable;
 
 /// What our reports are, and so what may lie in a folder beside the results.
 const REPORT_EXTENSIONS: [&str; 7] = ["html", "csv", "md", "svg", "xml", "ktap", "folded"];

@@ -12,15 +12,17 @@ use super::flags::thresholds::Thresholds;
 use super::output::console::{ConsoleSink, Detail, Format, Style, Verbosity};
 use super::output::print;
 use super::output::result_file::{self, ResultFile};
-use crate::error::{Context, Error, Result};
 use crate::experiment::repeats::{self, ExperimentOptions, Outcome, Unavailable};
 use crate::plan::{Procedure, TestPlan};
-use crate::record::{Document, Status};
-use crate::report::sections::Page;
-use crate::report::{cases, comparison, comparison_text, cost, limits, rfc2544, terminal};
 use crate::setup::Host;
 use crate::sys::perf::Sampling;
 use crate::sys::signal;
+use results::analysis::comparison;
+use results::error::{Context, Error, Result};
+use results::record::{Document, Status};
+use results::report::page::{self, cases, cost, limits, rfc2544};
+use results::report::render::terminal;
+use results::report::sections::Page;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -147,7 +149,7 @@ impl Measurement {
         page.sections.extend(document.limits.iter().flat_map(limits::sections));
         page.sections.extend(rfc2544::sections(document));
         page.sections
-            .extend(verdicts.iter().flat_map(|verdicts| comparison_text::page(verdicts).sections));
+            .extend(verdicts.iter().flat_map(|verdicts| page::comparison::page(verdicts).sections));
         let text = if page.sections.is_empty() {
             String::new()
         } else {

@@ -9,8 +9,8 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Socket, Type};
 
-use crate::error::{Context, Error, Result};
 use crate::sys::{Call, Errno, clock, socket};
+use results::error::{Context, Error, Result};
 
 /// The most connections that are not yet admitted. One more closes the oldest, so that silent ones
 /// cannot keep a real client out.

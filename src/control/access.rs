@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use ipnet::IpNet;
 
 use super::secret::Secret;
-use crate::error::{Error, Result};
-use crate::host::destination::is_global;
-use crate::measure::units::si;
+use crate::host::net::destination::is_global;
+use results::error::{Error, Result};
+use results::units::si;
 
 /// A burst may hold as many packets as the rate limit allows in this time.
 const MAX_BURST_SECONDS: f64 = 0.1;

@@ -3,7 +3,7 @@
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use crate::error::{Error, Result};
+use results::error::{Error, Result};
 
 /// A client waits this long for a place, since a test that has just ended may still be closing.
 const ADMISSION_TIMEOUT: Duration = Duration::from_secs(2);

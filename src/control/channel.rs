@@ -10,8 +10,8 @@ use socket2::SockRef;
 
 use super::wire::{IDLE_TIMEOUT, LONG_IDLE_TIMEOUT};
 use crate::cancel::Cancel;
-use crate::error::{Context, Error, Result};
 use crate::sys::socket::TCP_RTO_MAX_MS;
+use results::error::{Context, Error, Result};
 
 /// How long a read blocks before signals are checked.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);

@@ -16,14 +16,14 @@ use super::wire::{
     Request, SenderQuery, VERSION,
 };
 use crate::cancel::Cancel;
-use crate::error::{Context, Error, Result};
-use crate::host::network::{LINK_RESET, Network};
-use crate::host::path::Path;
+use crate::host::net::network::{LINK_RESET, Network};
+use crate::host::net::path::Path;
 use crate::plan::Stage;
-use crate::record::System;
 use crate::sys::ingress::IngressTap;
 use crate::worker::counters::Counts;
 use crate::workload::endpoint::{Endpoint, EndpointReport, Progress};
+use results::error::{Context, Error, Result};
+use results::record::System;
 
 /// After a signal, the server gets this long to hand over its figures.
 const GRACE: Duration = Duration::from_secs(2);

@@ -3,14 +3,15 @@
 
 use super::wire;
 use crate::engine::{Engine, EngineOptions};
-use crate::error::Error;
-use crate::host::cpu_time::{CpuTime, NapiThread};
+use crate::host::machine::cpu_time::CpuTime;
+use crate::host::net::napi::NapiThread;
 use crate::plan::{IoConfig, Limit, Payload, Stage, StageKind, TcpKind, TcpPlan, Tuning, Workers};
-use crate::record::{Note, NoteCode};
 use crate::worker::counters::Counts;
 use crate::worker::meter::Usage;
 use crate::workload::cpu::CpuAccounting;
 use crate::workload::endpoint::{Drops, EndpointReport, Operations, Progress};
+use results::error::Error;
+use results::record::{Note, NoteCode};
 
 /// Both conversions for a type that has the same fields or variants as its namesake in [`wire`].
 /// A field can name a function that converts its value.

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::channel::Channel;
 use super::wire::Reply;
-use crate::error::{Error, Result};
 use crate::plan::MAX_CONNECTIONS;
+use results::error::{Error, Result};
 
 /// A TCP test has the server to itself, so at most one session expects connections.
 #[derive(Default)]

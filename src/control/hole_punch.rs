@@ -7,9 +7,9 @@
 use std::net::{SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
-use crate::error::{Context, Error, Result};
-use crate::packet::abi::STAMP_LEN;
-use crate::packet::stamp::{Key, Kind, Stamp};
+use abi::STAMP_LEN;
+use abi::stamp::{Key, Kind, Stamp};
+use results::error::{Context, Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 

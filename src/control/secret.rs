@@ -7,7 +7,7 @@ use std::path::Path;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use crate::error::{Context, Error, Result};
+use results::error::{Context, Error, Result};
 
 pub const VARIABLE: &str = "XDPBENCH_SECRET";
 const MAX_BYTES: usize = 4096;

@@ -9,7 +9,7 @@ use super::secret::{hex, random_bytes};
 use super::server_state::{ServerConfig, ServerState};
 use super::session::{Hello, Session};
 use super::wire::{HANDSHAKE_TIMEOUT, MAX_REQUEST_BYTES, Reply, Request, VERSION};
-use crate::error::{Error, Result};
+use results::error::{Error, Result};
 
 /// How long a client gets to read a refusal and close.
 const REFUSAL_LINGER: Duration = Duration::from_millis(200);

@@ -8,8 +8,8 @@ use super::admission::Admission;
 use super::data_connections::DataConnections;
 use super::shared_pools::SharedPools;
 use crate::engine::Engine;
-use crate::host::attachments::KeepAttached;
-use crate::host::network::Network;
+use crate::host::net::network::Network;
+use crate::host::nic::attachments::KeepAttached;
 use crate::plan::Workers;
 
 /// How long XDP programs stay attached for a client that has announced another test.

@@ -15,14 +15,11 @@ use super::wire::{
 };
 use crate::engine::advice;
 use crate::engine::spec::Listen;
-use crate::error::{Error, Result};
-use crate::host::attachments::KeepAttached;
-use crate::host::path::{Path, PathOptions};
+use crate::host::net::path::{Path, PathOptions};
+use crate::host::nic::attachments::KeepAttached;
 use crate::host::system;
-use crate::measure::units::grouped;
 use crate::packet::frame::Ports;
 use crate::plan::{IoConfig, MAX_STREAMS, Stage, TcpKind, TcpPlan, Workers, Workload};
-use crate::record::{End, NoteCode};
 use crate::sys::ingress::IngressTap;
 use crate::sys::socket;
 use crate::workload::endpoint::Endpoint;
@@ -34,6 +31,9 @@ use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::RxPoolSpec;
 use crate::workload::udp_stream::sender::SenderSpec;
 use crate::workload::{self, EndpointSpec, drop_reasons};
+use results::error::{Error, Result};
+use results::record::{End, NoteCode};
+use results::units::grouped;
 
 /// What the client said of itself. [`Request::Hello`] describes the fields.
 pub struct Hello {

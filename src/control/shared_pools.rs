@@ -2,10 +2,10 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use crate::error::{Error, Result};
-use crate::host::network::Network;
+use crate::host::net::network::Network;
 use crate::plan::Workers;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
+use results::error::{Error, Result};
 
 /// Each open pool, with the index of its interface.
 #[derive(Default)]

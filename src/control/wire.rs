@@ -3,15 +3,15 @@
 //!
 //! Released programs depend on these names, so within a version keys and messages are only added.
 //! The rest of the program has its own types, and `convert.rs` maps between the two. The types from
-//! [`crate::record`] are sent as they are, because the result schema fixes them in the same way.
+//! [`results::record`] are sent as they are, because the result schema fixes them in the same way.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_with::{DurationSecondsWithFrac, serde_as, skip_serializing_none};
 
-use crate::host::network::LINK_RESET;
-use crate::record::{End, Latency, Metric, Note, System};
+use crate::host::net::network::LINK_RESET;
+use results::record::{End, Latency, Metric, Note, System};
 
 pub const VERSION: u32 = 1;
 pub const MAX_REQUEST_BYTES: usize = 64 << 10;

@@ -2,17 +2,17 @@
 
 use super::kind::Engine;
 use super::xdp;
-use crate::error::Error;
-use crate::host::device::Device;
-use crate::host::path::Path;
-use crate::host::privileges::Capability;
-use crate::host::xdp_limits::{
+use crate::host::machine::privileges::Capability;
+use crate::host::net::path::Path;
+use crate::host::nic::device::Device;
+use crate::host::nic::xdp_limits::{
     can_send_live_frames, has_zero_copy, missing_virtio_feature, zero_copy_obstacle,
 };
-use crate::record::{Note, NoteCode};
 use crate::sys::bpf::Buffers;
 use crate::sys::bpf::live::LiveFrames;
 use crate::sys::{CallError, Errno};
+use results::error::Error;
+use results::record::{Note, NoteCode};
 
 /// The number that a sending worker's CPU has to stay below.
 pub fn cpu_limit(engine: Engine, device: &Device) -> Option<u32> {

@@ -143,3 +143,13 @@ impl Engine {
         Self::AUTO.into_iter().skip_while(move |&engine| engine != self).skip(1)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn comparisons_know_the_order_that_auto_has() {
+        assert_eq!(results::analysis::workload::AUTO, Engine::AUTO.map(Engine::name));
+    }
+}

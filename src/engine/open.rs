@@ -4,11 +4,11 @@ use super::kind::{Capabilities, Engine};
 use super::opened::OpenEngine;
 use super::spec::{OpenSpec, SendSpec};
 use super::{socket, xdp};
-use crate::error::{Error, Result};
-use crate::host::bypass::{Bypassed, Side};
-use crate::host::device::Device;
-use crate::record::{NoteCode, Refusal};
+use crate::host::net::bypass::{Bypassed, Side};
+use crate::host::nic::device::Device;
 use crate::sys::xsk::Mode;
+use results::error::{Error, Result};
+use results::record::{NoteCode, Refusal};
 
 /// `None` is `auto`, which records why it did not take a faster engine. A named engine never falls
 /// back, and bypasses whatever is in its way.

@@ -6,10 +6,10 @@ use super::kind::Engine;
 use super::reader::{DropCounters, KernelCount, RxDrops};
 use super::receiver::Receiver;
 use super::transmit::Transmit;
-use crate::host::device::Device;
-use crate::record::{AttachMode, Note, NoteCode, Setup};
+use crate::host::nic::device::Device;
 use crate::sys::CallResult;
 use crate::sys::bpf::delays::DelayRecorder;
+use results::record::{AttachMode, Note, NoteCode, Setup};
 
 pub struct OpenEngine {
     pub info: EngineInfo,

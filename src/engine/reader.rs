@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::Sub;
 use std::time::Duration;
 
-use crate::host::protocols::ReceiveErrors;
+use crate::host::net::protocols::ReceiveErrors;
 use crate::measure::tally::{Tally, Totals};
 use crate::packet::parse::Datagram;
-use crate::packet::stamp::Key;
 use crate::sys::CallResult;
+use abi::stamp::Key;
 
 /// The longest that an engine blocks, so that its worker notices a request to stop.
 pub const IO_TIMEOUT: Duration = Duration::from_millis(20);

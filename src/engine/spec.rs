@@ -6,12 +6,12 @@ use std::sync::Arc;
 use socket2::Socket;
 
 use super::opened::EngineInfo;
-use crate::host::device::Device;
-use crate::host::network::Network;
-use crate::host::path::Path;
-use crate::packet::abi::Filter;
+use crate::host::net::network::Network;
+use crate::host::net::path::Path;
+use crate::host::nic::device::Device;
 use crate::packet::flows::Flows;
 use crate::packet::frame::Ports;
+use abi::Filter;
 
 /// What the user can ask of any engine. `None` is the default.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

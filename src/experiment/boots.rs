@@ -2,7 +2,8 @@
 
 use std::time::SystemTime;
 
-use crate::record::{Document, End, Note, Run, Status, System, TestKind, timestamp};
+use results::record::{Document, End, Note, Run, Status, System, TestKind, timestamp};
+use results::stats;
 
 /// Makes `result` one repeat of the side called `name`.
 pub fn assign(result: &mut Document, name: &str, repeat: u32) {
@@ -57,13 +58,12 @@ pub fn unique_name(plain: &str, taken: &[&str]) -> String {
 
 /// One run for each workload: the trial in the middle, or else one that has no figure.
 pub fn medians(mut runs: Vec<Run>) -> Vec<Run> {
-    let value = |run: &Run| run.value().unwrap_or(f64::MIN);
     let mut medians = Vec::new();
     while let Some(parameters) = runs.first().map(|run| run.parameters.clone()) {
-        let mut trials: Vec<_> = runs.extract_if(.., |run| run.parameters == parameters).collect();
-        trials.sort_by(|one, other| value(one).total_cmp(&value(other)));
-        let chosen = if trials[0].metric.is_some() { trials.len() / 2 } else { 0 };
-        medians.push(Run { group: medians.len() as u32, ..trials.swap_remove(chosen) });
+        let trials: Vec<_> = runs.extract_if(.., |run| run.parameters == parameters).collect();
+        let failed = trials.iter().find(|run| run.metric.is_none()).cloned();
+        let chosen = failed.or_else(|| stats::median_by(trials, |run| run.value().unwrap_or(0.0)));
+        medians.extend(chosen.map(|run| Run { group: medians.len() as u32, ..run }));
     }
     medians
 }

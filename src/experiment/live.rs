@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use crate::error::Result;
 use crate::plan::{Route, Stage, TestPlan};
 use crate::procedure::{Purpose, Trials};
-use crate::record::System;
 use crate::runner::{self, Event, Events, Flow, RunOptions, TrialResult, only_ticks};
 use crate::setup::{self, Testbed};
+use results::error::Result;
+use results::record::System;
 
 const TICK: Duration = Duration::from_millis(200);
 

@@ -7,16 +7,16 @@ use std::time::{Duration, SystemTime};
 
 use super::live::LiveTrials;
 use super::variants::Variants;
-use crate::error::{Error, Result};
-use crate::host::veth::VethPair;
-use crate::measure::limits;
+use crate::host::net::veth::VethPair;
 use crate::plan::{Direction, LocalPath, Route, TestPlan};
 use crate::procedure::limits::FoundLimits;
 use crate::procedure::{Test, Trials, sweep};
-use crate::record::{Document, End, Note, NoteCode, Role, Run, Status};
 use crate::runner::{self, Event, Events, Position, RunOptions};
 use crate::setup::{Host, Testbed};
 use crate::sys::perf::Sampling;
+use results::analysis::limits;
+use results::error::{Error, Result};
+use results::record::{Document, End, Note, NoteCode, Role, Run, Status};
 
 /// Setting up begins this long before `--start-at`, which is well within a server's idle timeout.
 const SET_UP_LEAD: Duration = Duration::from_secs(8);

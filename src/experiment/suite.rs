@@ -11,15 +11,15 @@ use crate::control::secret::{Secret, hex, random_bytes};
 use crate::control::server;
 use crate::control::server_state::{Defaults, ServerConfig};
 use crate::engine::Engine;
-use crate::error::{Context, Error, Result};
-use crate::host::path::{Path, PathOptions};
-use crate::host::topology::Topology;
+use crate::host::machine::topology::Topology;
+use crate::host::net::path::{Path, PathOptions};
 use crate::plan::{
     Cores, DEFAULT_PORT, Direction, IoConfig, LOCALHOST, Limit, LocalPath, Loopback, Payload, Peer,
     Procedure, Rate, Route, SearchPlan, TcpKind, TcpPlan, TestPlan, Tuning, Workers, Workload,
 };
 use crate::procedure::limits;
 use crate::setup::Host;
+use results::error::{Context, Error, Result};
 
 const UDP_STREAMS: [u32; 3] = [5, 10, 20];
 /// It fits the smallest MTU of IPv6.

@@ -7,9 +7,9 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::cancel::Cancel;
-use crate::error::{Context, Error, Result};
-use crate::host::namespace_watch::NamespaceWatch;
-use crate::host::network::Network;
+use crate::host::net::namespace_watch::NamespaceWatch;
+use crate::host::net::network::Network;
+use results::error::{Context, Error, Result};
 
 /// How long an interrupted command gets to end by itself.
 const GRACE: Duration = Duration::from_millis(200);

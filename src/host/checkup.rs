@@ -3,17 +3,18 @@
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use super::device::{Device, HARDWARE_GRO, LRO};
-use super::drivers::Rule;
-use super::network::Network;
-use super::privileges::{self, Capability};
-use super::{refusal, rss, xdp_limits};
-use crate::error::{Error, Result};
+use super::machine::privileges::{self, Capability};
+use super::net::network::Network;
+use super::net::rss;
+use super::nic::device::{Device, HARDWARE_GRO, LRO};
+use super::nic::drivers::Rule;
+use super::nic::{refusal, xdp_limits};
 use crate::sys::bpf::Buffers;
 use crate::sys::bpf::live::LiveFrames;
 use crate::sys::bpf::redirect::Redirector;
 use crate::sys::socket::UDP_SEGMENT;
 use crate::sys::xsk;
+use results::error::{Error, Result};
 
 /// The locked memory that one receiving worker needs for its full number of buffers.
 const WANTED_LOCKED_MIB: u64 = 32;
@@ -277,7 +278,7 @@ mod tests {
     #[test]
     fn lro_virtual_functions_separate_queues_and_header_split_each_get_their_command() {
         let mut ixgbe = described::device("ixgbe");
-        ixgbe.features.push(crate::host::device::LRO.into());
+        ixgbe.features.push(crate::host::nic::device::LRO.into());
         ixgbe.has_vfs = true;
         assert_eq!(
             follow_advice(ixgbe).0[..2],

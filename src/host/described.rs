@@ -1,7 +1,7 @@
 //! Test models of devices that the tests cannot run, based on their drivers' source.
 
-use super::device::{Device, HARDWARE_GRO, LRO};
-use super::path::{Path, PathOptions};
+use super::net::path::{Path, PathOptions};
+use super::nic::device::{Device, HARDWARE_GRO, LRO};
 use crate::sys::ethtool::Channels;
 use crate::sys::netlink::netdev::XdpFeatures;
 

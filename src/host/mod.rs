@@ -1,35 +1,13 @@
-//! This machine: its devices, drivers, routes, privileges and settings.
+//! This host: its CPUs, its devices and its network namespaces, and a description of them all.
 
-pub(crate) mod attachments;
-pub(crate) mod bypass;
 pub(crate) mod checkup;
-pub(crate) mod counters;
-pub(crate) mod cpu_time;
 #[cfg(test)]
 pub(crate) mod described;
-pub(crate) mod destination;
-pub(crate) mod device;
-pub(crate) mod drivers;
-pub(crate) mod drop_reasons;
-pub(crate) mod interrupts;
-pub(crate) mod mitigations;
-pub(crate) mod namespace_watch;
-pub mod network;
-pub(crate) mod offloads;
-pub(crate) mod path;
-pub(crate) mod privileges;
-pub(crate) mod profile;
-pub(crate) mod protocols;
-pub(crate) mod refusal;
-pub(crate) mod rss;
+pub(crate) mod machine;
+pub mod net;
+pub(crate) mod nic;
 mod settings;
-pub(crate) mod sudo;
 pub(crate) mod system;
-mod test_port;
-pub(crate) mod topology;
-pub(crate) mod two_ports;
-pub(crate) mod veth;
-pub(crate) mod xdp_limits;
 
 use std::path::Path;
 

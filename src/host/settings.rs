@@ -7,8 +7,9 @@ use std::path::Path;
 
 use flate2::read::GzDecoder;
 
-use super::device::Device;
-use super::{interrupts, read};
+use super::nic::device::Device;
+use super::nic::interrupts;
+use super::read;
 use crate::sys::netlink::nftables;
 
 type Settings = BTreeMap<String, String>;

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::device::Device;
+use super::nic::device::Device;
 use super::{entries, fields, read, settings};
-use crate::record::{Cpu, System};
 use crate::sys::usage;
+use results::record::{Cpu, System};
 
 const CPUS: &str = "/sys/devices/system/cpu";
 

@@ -9,13 +9,13 @@ use socket2::{SockRef, Socket, Type};
 use super::context::Iperf3Context;
 use super::control::{Control, Cookie, POLL_INTERVAL, STEP_TIMEOUT, State, is_readable};
 use super::failure::{Code, Failure};
-use super::message::Timing;
+use super::message::{self, Timing};
 use super::test::{Settings, Test};
 use super::transfer::{SendLimit, Transfer};
-use super::{flows, hello, message};
-use crate::error::{Context, Error, Result};
+use super::{flows, hello};
 use crate::sys::ingress::IngressTap;
 use crate::sys::{Call, socket};
+use results::error::{Context, Error, Result};
 
 /// Room for the output of a long test, which a server's results may hold.
 const MAX_RESULTS_BYTES: u32 = 64 << 20;

@@ -7,7 +7,7 @@ use super::control::Trace;
 use super::sockets::SocketOptions;
 use super::test::{ServerOutput, Test};
 use crate::engine::Engine;
-use crate::host::network::Network;
+use crate::host::net::network::Network;
 
 #[derive(Clone)]
 pub struct Iperf3Context<'a> {

@@ -2,8 +2,8 @@
 
 use std::{fmt, io};
 
-use crate::error::Error;
 use crate::sys::CallError;
+use results::error::Error;
 
 /// The numbers that follow the state `SERVER_ERROR`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -11,9 +11,7 @@ use super::context::Iperf3Context;
 use super::test::{Direction, Figures, Settings, Stream, Test};
 use crate::engine::Engine;
 use crate::engine::spec::{AdoptedSockets, Listen};
-use crate::error::{Context, Result};
-use crate::host::path::{Path, PathOptions};
-use crate::packet::abi::STAMP_LEN;
+use crate::host::net::path::{Path, PathOptions};
 use crate::packet::frame::Ports;
 use crate::packet::iperf3::Counter;
 use crate::packet::payload::Format;
@@ -21,7 +19,6 @@ use crate::plan::{
     self, IoConfig, Limit, Payload, Rate, Route, TcpKind, TcpPlan, TestPlan, Tuning, Workers,
     Workload,
 };
-use crate::record::Role;
 use crate::runner::{Flow, PlacedEndpoint};
 use crate::sys::Call;
 use crate::sys::socket::{self, UDP_GRO};
@@ -34,6 +31,9 @@ use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
 use crate::workload::udp_stream::sender::{Pacing, SenderSpec};
 use crate::workload::{self, EndpointSpec};
+use abi::STAMP_LEN;
+use results::error::{Context, Result};
+use results::record::Role;
 
 /// A stock server drops what arrives after the test's end, so a client waits for its last ACK.
 const CLIENT_FLUSH: Duration = Duration::from_secs(2);

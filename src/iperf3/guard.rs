@@ -12,9 +12,9 @@ use super::failure::{Code, Failure};
 use super::load::Framing;
 use super::test::Settings;
 use crate::control::access::AccessPolicy;
-use crate::error::{Error, Result};
-use crate::measure::units::{grouped, si};
 use crate::sys::{Call, socket};
+use results::error::{Error, Result};
+use results::units::{grouped, si};
 
 /// How long past its time a client may take to end the test.
 const GRACE: Duration = Duration::from_secs(10);

@@ -16,8 +16,8 @@ use super::control::{Control, POLL_INTERVAL, STEP_TIMEOUT, State, is_readable};
 use super::failure::Failure;
 use super::sockets::SocketOptions;
 use super::test::Settings;
-use crate::error::{Context, Error, Result};
 use crate::sys::{Call, socket};
+use results::error::{Context, Error, Result};
 
 const HELLO: [u8; 4] = *b"9876";
 const REPLY: [u8; 4] = *b"6789";

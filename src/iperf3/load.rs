@@ -3,7 +3,7 @@
 use etherparse::{Ipv4Header, Ipv6Header};
 
 use super::test::Settings;
-use crate::packet::abi::UDP_HEADER_LEN;
+use abi::UDP_HEADER_LEN;
 
 const IPV6_FRAGMENT_HEADER_LEN: u32 = 8;
 /// Fragments start at multiples of this many bytes.

@@ -5,8 +5,8 @@ use serde_json::{Map, Value, json};
 use super::failure::{Code, Failure};
 use super::plausibility::{are_counts_plausible, is_time_plausible};
 use super::test::{CpuUse, Direction, Figures, ServerOutput, Settings, Test};
-use crate::error::Error;
-use crate::packet::iperf3::DEFAULT_TCP_LENGTH;
+use results::error::Error;
+use results::import::iperf3_defaults::DEFAULT_TCP_LENGTH;
 
 pub const MAX_STREAMS: u32 = 128;
 pub const MAX_SECONDS: u32 = 86_400;

@@ -3,8 +3,8 @@
 
 use super::failure::Failure;
 use super::test::{Direction, Figures, Test};
-use crate::measure::units::grouped;
-use crate::record::{End, Interval, Metric, MetricName, Note, NoteCode, Parameters, Run, Status};
+use results::record::{End, Interval, Metric, MetricName, Note, NoteCode, Parameters, Run, Status};
+use results::units::grouped;
 
 /// The runner's notes whose advice is for flags that iperf3 lacks, or that its own figures replace.
 const INAPPLICABLE: [NoteCode; 4] = [

@@ -12,14 +12,14 @@ use super::context::Iperf3Context;
 use super::control::{Control, Cookie, POLL_INTERVAL, STEP_TIMEOUT, State, is_readable};
 use super::failure::{Code, Failure};
 use super::guard::{Guard, Meter};
-use super::message::Timing;
+use super::message::{self, Timing};
 use super::test::{Settings, Test};
 use super::transfer::{SendLimit, Transfer};
-use super::{flows, hello, message};
+use super::{flows, hello};
 use crate::control::acceptor::{Acceptor, PendingConnection};
-use crate::error::{Error, Result};
 use crate::sys::ingress::IngressTap;
 use crate::sys::{Call, socket};
+use results::error::{Error, Result};
 
 const MAX_RESULTS_BYTES: u32 = 1 << 20;
 const MAX_PARAMETERS_BYTES: u32 = 8192;

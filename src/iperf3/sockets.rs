@@ -8,10 +8,10 @@ use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use super::test::Settings;
-use crate::error::{Context, Result};
 use crate::plan::Tuning;
 use crate::sys::{Call, socket};
 use crate::workload::tcp::tuning;
+use results::error::{Context, Result};
 
 const UDP_BUFFER_BYTES: i32 = 8 << 20;
 

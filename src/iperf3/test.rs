@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 use serde_json::Value;
 
 use super::failure::Failure;
-use crate::record::Run;
 use crate::sys::socket::TcpInfo;
+use results::record::Run;
 
 /// What stands where iperf3 states its version.
 pub const VERSION: &str = concat!("iperf 3 (xdpbench ", env!("CARGO_PKG_VERSION"), ")");

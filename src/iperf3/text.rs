@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::test::{Direction, Figures, ServerOutput, Test};
 use super::verbose;
-use crate::measure::text::printable;
+use results::text::printable;
 
 const RULE: &str = "- - - - - - - - - - - - - - - - - - - - - - - - -\n";
 const BANNER: &str = "-----------------------------------------------------------";

@@ -9,14 +9,14 @@ use socket2::Socket;
 use super::context::Iperf3Context;
 use super::control::POLL_INTERVAL;
 use super::test::{CpuUse, Figures, Interval, Test};
-use crate::error::{Error, Result};
 use crate::plan::{Limit, Stage};
-use crate::record::Note;
 use crate::runner::{
     Boundary, Flow, MAX_INTERVALS, MIN_INTERVAL_SHARE, RunOptions, Trial, TrialResult,
 };
 use crate::sys::{clock, socket, usage};
 use crate::worker::counters::Counts;
+use results::error::{Error, Result};
+use results::record::Note;
 
 /// The most figures that a direction's intervals hold, of all its streams together.
 const MAX_STORED_FIGURES: usize = 200_000;

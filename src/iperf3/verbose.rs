@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::test::{CpuUse, Test};
-use crate::measure::text::printable;
+use results::text::printable;
 
 pub const SUMMARY_HEADING: &str = "Test Complete. Summary Results:\n";
 

@@ -3,8 +3,8 @@
 //! From the first arrival to the last is too short a time where packets come in a few bursts, since
 //! it lacks the pause after the last, and where the receiver was stalled at the start.
 
-use super::pauses::Pauses;
-use crate::packet::stamp::Stamp;
+use abi::pauses::Pauses;
+use abi::stamp::Stamp;
 
 /// The runs that one worker saw, one after the other.
 #[derive(Debug, Default)]
@@ -98,7 +98,7 @@ fn run_ns(run: &Pauses, packets: u64) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::packet::stamp::{Key, Kind};
+    use abi::stamp::{Key, Kind};
 
     /// Batches of ten packets, each with its run and the milliseconds of its sending and arrival.
     fn total_ms(batches: impl IntoIterator<Item = (u32, u64, u64)>) -> Option<u64> {

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use super::delays::{DELAY_BITS, Delays, bucket, middle_of};
-use crate::error::{Context, Result};
-use crate::record::{Bucket, Latency};
+use abi::delays::{DELAY_BITS, Delays, bucket, middle_of};
+use results::error::{Context, Result};
+use results::record::{Bucket, Latency};
 
 /// One hour. Longer times are clamped to it.
 const MAX_NS: u64 = 3_600_000_000_000;

@@ -1,6 +1,6 @@
 //! Which trial comes next in RFC 2544's loss curve, and in its search for the longest burst.
 
-use crate::record::LossPoint;
+use results::record::LossPoint;
 
 const LOSS_STEP: f64 = 0.1;
 /// A device that loses frames at this share of the highest load does so at any.

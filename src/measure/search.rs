@@ -7,9 +7,9 @@
 //! A trial that did not offer its load says nothing about that load, and is repeated. A load that
 //! the generator keeps missing is an upper bound.
 
-use super::cause::TOLERANCE;
-use super::stats;
-use crate::record::{Goal, Trial};
+use results::analysis::cause::TOLERANCE;
+use results::record::{Goal, Trial};
+use results::stats;
 
 /// The search ends when the bounds differ by less than this share.
 const WIDTH: f64 = 0.005;

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use super::sequence::{ORIGIN, widen};
 use super::tally::{Stream, Tally};
+use abi::sequence::{ORIGIN, widen};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Settlement {
@@ -180,7 +180,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::packet::stamp::{Key, Kind, Stamp};
+    use abi::stamp::{Key, Kind, Stamp};
 
     fn count(tally: &mut Tally, (run, stream): (u32, u16), number: u64, now_ns: u64) {
         let key = Key::new(Kind::Data, stream, run);

@@ -2,8 +2,8 @@
 
 use super::cadence::Cadence;
 use super::jitter::Jitter;
-use super::sequence::{Arrival, Sequence};
-use crate::packet::stamp::{Key, Kind, Stamp, Stamped, TAIL_STEP};
+use abi::sequence::{Arrival, Sequence};
+use abi::stamp::{Key, Kind, Stamp, Stamped, TAIL_STEP};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Totals {

@@ -4,11 +4,11 @@
 //! one of those bytes carries, the next packet's headers are the last one's plus a constant. Only
 //! then are they worked out in full.
 
-use super::abi::UDP_HEADER_LEN;
 use super::checksum;
 use super::flows::{Field, Flows};
 use super::frame::{HEAD_LEN, Template};
 use super::payload::Header;
+use abi::UDP_HEADER_LEN;
 
 /// The window of a frame that is written starts this far before its UDP header, at IPv6's source
 /// address. With IPv4 it covers the whole IP header.
@@ -162,7 +162,7 @@ mod tests {
     use crate::packet::mac::Mac;
     use crate::packet::payload::Format;
     use crate::packet::range::{Range, to_address};
-    use crate::packet::stamp::{Key, Kind};
+    use abi::stamp::{Key, Kind};
 
     /// The same frame's builder, by a library.
     fn reference(flow: Flow, is_ipv4: bool) -> PacketBuilderStep<UdpHeader> {

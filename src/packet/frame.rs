@@ -4,21 +4,16 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use etherparse::{IpDscp, IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder, VlanId};
 
-use super::abi::{STAMP_LEN, UDP_HEADER_LEN, next_checksum};
 use super::checksum;
 use super::mac::Mac;
 use super::payload::Header;
-use crate::error::{Context, Error, Result};
+use abi::{STAMP_LEN, UDP_HEADER_LEN, next_checksum};
+use results::error::{Context, Error, Result};
 
 /// The shortest Ethernet frame, without its checksum.
 pub(super) const MIN_FRAME_LEN: usize = 60;
 /// The UDP header and the payload's header: the only bytes that differ between packets.
 pub const HEAD_LEN: usize = UDP_HEADER_LEN + STAMP_LEN;
-
-/// The bytes of IP and UDP header in front of a payload.
-pub fn header_len(ip: IpAddr) -> usize {
-    UDP_HEADER_LEN + if ip.is_ipv4() { Ipv4Header::MIN_LEN } else { Ipv6Header::LEN }
-}
 
 /// The headers that every frame of a run shares.
 #[derive(Debug, Clone, Copy)]
@@ -173,10 +168,9 @@ mod tests {
 
     use super::*;
     use crate::packet::iperf3::Counter;
-    use crate::packet::parse::Datagram;
-    use crate::packet::parse::Frame;
+    use crate::packet::parse::{Datagram, Frame};
     use crate::packet::payload::Format;
-    use crate::packet::stamp::Key;
+    use abi::stamp::Key;
 
     const FORMATS: [Format; 3] =
         [Format::Stamp, Format::Iperf3(Counter::Narrow), Format::Iperf3(Counter::Wide)];

@@ -1,11 +1,7 @@
-//! iperf3's defaults, and its UDP payload: seconds, microseconds and a counter that starts at 1, all
+//! iperf3's UDP payload: seconds, microseconds and a counter that starts at 1, all
 //! big-endian.
 
-use super::stamp::{Key, Stamp};
-
-pub const DEFAULT_SECONDS: u32 = 10;
-pub const DEFAULT_TCP_LENGTH: u32 = 128 << 10;
-pub const DEFAULT_UDP_BITRATE: u32 = 1 << 20;
+use abi::stamp::{Key, Stamp};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Counter {

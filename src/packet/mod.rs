@@ -1,7 +1,6 @@
 //! What is on the wire: frames, checksums and payload formats. Pure.
 
 #[allow(dead_code, reason = "some of it is for the XDP programs alone")]
-pub(crate) mod abi;
 mod checksum;
 pub mod flow_stamper;
 pub mod flows;
@@ -12,4 +11,3 @@ pub mod neighbour;
 pub mod parse;
 pub mod payload;
 pub mod range;
-pub mod stamp;

@@ -4,8 +4,8 @@ use std::hint::cold_path;
 
 use etherparse::{Ipv4Header, Ipv6Header};
 
-use super::abi::UDP_HEADER_LEN;
 use super::frame::{HEAD_LEN, Ports};
+use abi::UDP_HEADER_LEN;
 
 const ETHERNET_LEN: usize = 14;
 const VLAN_TAG_LEN: usize = 4;

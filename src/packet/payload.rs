@@ -3,9 +3,9 @@
 //! Every format keeps what changes between packets in the first 16 bytes, with a counter in the
 //! last eight. Engines write and step a [`Header`], and never learn which format it is.
 
-use super::abi::STAMP_LEN;
 use super::iperf3;
-use super::stamp::{Key, Stamp, Stamped, TAIL_STEP};
+use abi::STAMP_LEN;
+use abi::stamp::{Key, Stamp, Stamped, TAIL_STEP};
 
 /// The first 16 payload bytes of a packet, as two big-endian words.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use crate::engine::{Engine, EngineOptions};
-use crate::error::{Error, Result};
-use crate::host::topology::{CpuPreference, Topology};
-use crate::packet::abi::MAX_QUEUES;
+use crate::host::machine::topology::{CpuPreference, Topology};
+use abi::MAX_QUEUES;
+use results::error::{Error, Result};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct IoConfig {

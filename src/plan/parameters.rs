@@ -8,8 +8,8 @@ use super::stage::Rate;
 use super::test::TestPlan;
 use super::workload::{Payload, TcpKind, TcpPlan, Workload};
 use crate::engine::Engine;
-use crate::host::path::Path;
-use crate::record::{Parameters, PathKind, TestKind};
+use crate::host::net::path::Path;
+use results::record::{Parameters, PathKind, TestKind};
 
 impl TestPlan {
     pub fn test_kind(&self) -> TestKind {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::record::LimitKind;
+use results::record::LimitKind;
 
 /// How many trials a test has, and what it makes of them.
 #[derive(Debug, Clone)]

@@ -4,10 +4,10 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use super::io::{Cores, Workers};
 use crate::engine::spec::Listen;
-use crate::host::path::Path;
-use crate::host::two_ports::TwoPorts;
-use crate::host::veth::Forwarding;
-use crate::record::PathKind;
+use crate::host::net::path::Path;
+use crate::host::net::two_ports::TwoPorts;
+use crate::host::net::veth::Forwarding;
+use results::record::PathKind;
 
 pub const DEFAULT_PORT: u16 = 5301;
 pub const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);

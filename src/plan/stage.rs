@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::{Error, Result};
+use results::error::{Error, Result};
 
 pub const MAX_BURST: u32 = 1_000_000;
 

@@ -8,11 +8,10 @@ use super::route::{Direction, Route};
 use super::stage::{Limit, Rate, Stage, StageKind};
 use super::workload::{Payload, Workload};
 use crate::engine::Engine;
-use crate::error::{Error, Result};
-use crate::host::path::Path;
-use crate::measure::framing;
+use crate::host::net::path::Path;
 use crate::packet::flows::FlowRanges;
-use crate::packet::frame;
+use results::error::{Error, Result};
+use results::framing;
 
 /// Each stream takes one of the source ports from 49152 up.
 pub const MAX_STREAMS: u32 = 16_384;
@@ -170,7 +169,7 @@ impl TestPlan {
             if !self.is_sized_by_frame {
                 return error;
             }
-            let packet = self.longest_payload() + frame::header_len(path.destination.ip());
+            let packet = self.longest_payload() + framing::header_len(path.destination.ip());
             let frame = self.frame_bytes() as usize;
             let name = path.device.name();
             let mtu = path.mtu();

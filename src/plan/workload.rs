@@ -1,11 +1,11 @@
 //! The kinds of traffic, and what each of them counts.
 
+use results::framing;
 use std::net::IpAddr;
 
-use crate::error::{Error, Result};
-use crate::packet::abi::STAMP_LEN;
-use crate::packet::frame;
-use crate::record::TestKind;
+use abi::STAMP_LEN;
+use results::error::{Error, Result};
+use results::record::TestKind;
 
 /// Each connection takes a file descriptor, and the usual limit on those is 1024.
 pub const MAX_CONNECTIONS: u32 = 512;
@@ -61,7 +61,7 @@ impl Payload {
     /// Each length, and how many consecutive packets have it.
     pub fn mix(self, destination: IpAddr) -> Vec<(usize, u32)> {
         let of_packet =
-            |len: usize| len.saturating_sub(frame::header_len(destination)).max(STAMP_LEN);
+            |len: usize| len.saturating_sub(framing::header_len(destination)).max(STAMP_LEN);
         match self {
             Self::Bytes(length) => vec![(usize::from(length).max(STAMP_LEN), u32::MAX)],
             Self::Imix => vec![(of_packet(46), 7), (of_packet(576), 4), (of_packet(1500), 1)],

@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use super::trials::{Purpose, Trials};
 use crate::engine::Engine;
-use crate::error::Result;
-use crate::packet::abi::STAMP_LEN;
 use crate::plan::{Direction, Limit, Payload, Rate, Route, TestPlan};
-use crate::record::{Note, NoteCode, Refusal, Role};
 use crate::runner::{Event, TrialResult};
 use crate::workload::endpoint::EndpointReport;
+use abi::STAMP_LEN;
+use results::error::Result;
+use results::record::{Note, NoteCode, Refusal, Role};
 
 const PROBE_PACKETS: u64 = 10;
 const PROBE_PPS: f64 = 100.0;
@@ -235,10 +235,10 @@ fn path_at_fault(length: usize, short_ones_arrive: bool) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::scripted::{Device, plan};
     use super::*;
     use crate::plan::{Procedure, SearchPlan};
-    use crate::record::{Run, Status};
+    use crate::procedure::scripted::{Device, plan};
+    use results::record::{Run, Status};
 
     type Arrives = fn(Engine, Engine, usize) -> bool;
 

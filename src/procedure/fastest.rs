@@ -5,11 +5,11 @@ use std::time::Duration;
 use super::stack_ends::{StackEnds, WHY_NOT_XDP};
 use super::trials::{Purpose, Trials};
 use crate::engine::Engine;
-use crate::error::{Error, Result};
-use crate::measure::units::si;
 use crate::plan::{Limit, Procedure, Stage, StageKind, TestPlan};
-use crate::record::{End, Note, NoteCode, Tried};
 use crate::runner::{Event, TrialResult};
+use results::error::{Error, Result};
+use results::record::{End, Note, NoteCode, Tried};
+use results::units::si;
 
 const TRIAL_TIME: Duration = Duration::from_millis(200);
 /// A test of fewer packets would leave the trials too short to tell the engines apart.
@@ -157,10 +157,10 @@ fn choose(all: Vec<(Engine, Tried)>) -> Result<(Option<Engine>, Vec<Tried>)> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::scripted::{Bucket, Device, plan};
     use super::*;
     use crate::plan::Fastest;
-    use crate::record::LimitKind;
+    use crate::procedure::scripted::{Bucket, Device, plan};
+    use results::record::LimitKind;
 
     /// `xdp-live` is the fastest, `mmsg` close behind, and zero-copy does not open.
     fn device() -> Device {

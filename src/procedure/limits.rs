@@ -8,16 +8,16 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::trials::{Purpose, Stop, Trials, generalise};
-use crate::error::Error;
-use crate::measure::cause::{self, Cap, Cause, Evidence, Finding, limited_by};
-use crate::measure::limits::{self, Flood, median};
-use crate::measure::stats;
-use crate::packet::frame;
 use crate::plan::{Fastest, Limit, Payload, Procedure, Rate, Route, TestPlan, Workers};
-use crate::record::{
+use crate::runner::{Event, TrialResult};
+use results::analysis::cause::{self, Cap, Cause, Evidence, Finding, limited_by};
+use results::analysis::limits::{self, Flood, median};
+use results::error::Error;
+use results::framing;
+use results::record::{
     FoundLimit, HeldBy, LimitKind, Metric, MetricName, NoteCode, Status, Sustained, Trial,
 };
-use crate::runner::{Event, TrialResult};
+use results::stats;
 
 /// The latest of each kind. Later tests build on the earlier ones.
 pub type FoundLimits = HashMap<LimitKind, FoundLimit>;
@@ -82,7 +82,7 @@ pub fn plans(base: &TestPlan, length: Option<u16>, sustain: Option<Duration>) ->
 
 fn largest_payload(plan: &TestPlan, most_mtu: usize) -> Payload {
     let mtu = plan.route.path().map_or(USUAL_MTU, |path| path.mtu());
-    let length = mtu.min(most_mtu).saturating_sub(frame::header_len(plan.route.destination()));
+    let length = mtu.min(most_mtu).saturating_sub(framing::header_len(plan.route.destination()));
     Payload::Bytes(length as u16)
 }
 
@@ -330,10 +330,10 @@ fn sustain(
 
 #[cfg(test)]
 mod tests {
-    use super::super::scripted::{Bucket, Device, plan};
-    use super::super::test::Test;
     use super::*;
-    use crate::record::Run;
+    use crate::procedure::scripted::{Bucket, Device, plan};
+    use crate::procedure::test::Test;
+    use results::record::Run;
 
     fn run_all(device: &mut Device, ceiling: Option<f64>, sustain: Option<u64>) -> Vec<Run> {
         let base = TestPlan {

@@ -7,11 +7,11 @@ use super::search::{self, Found};
 use super::trials::{Stop, Trials};
 use crate::measure::rfc2544::{BurstSearch, next_load};
 use crate::measure::search::fell_short;
-use crate::measure::stats;
-use crate::measure::units::si;
 use crate::plan::{Limit, Rfc2544Plan, Stage, TestPlan};
-use crate::record::{BackToBack, Latency, LossPoint, Rfc2544, Status, Trial};
 use crate::runner::{Event, TrialResult};
+use results::record::{BackToBack, Latency, LossPoint, Rfc2544, Status, Trial};
+use results::stats;
+use results::units::si;
 
 const ALWAYS: [&str; 3] = [
     "frames went in one direction only",
@@ -222,10 +222,10 @@ impl Tester<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::scripted::{Bucket, Device, plan};
     use super::*;
     use crate::plan::Procedure;
-    use crate::record::{NoteCode, Run};
+    use crate::procedure::scripted::{Bucket, Device, plan};
+    use results::record::{NoteCode, Run};
 
     /// On a link that carries 10,000 frames of 64 bytes a second.
     fn test(device: &mut Device, timings: Rfc2544Plan) -> Run {

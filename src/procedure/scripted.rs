@@ -7,15 +7,15 @@ use super::limits::FoundLimits;
 use super::test::Test;
 use super::trials::{Purpose, Trials};
 use crate::engine::Engine;
-use crate::error::{Error, Result};
 use crate::host::described;
 use crate::plan::{Limit, Peer, Procedure, Rate, Route, Stage, TestPlan, Workers, Workload};
-use crate::record::{
+use crate::runner::{Event, TrialResult};
+use crate::workload::endpoint::EndpointReport;
+use results::error::{Error, Result};
+use results::record::{
     Cost, End, HeldBy, Interval, Latency, Ledger, Metric, MetricName, Note, NoteCode, Refusal, Run,
     Setup, System,
 };
-use crate::runner::{Event, TrialResult};
-use crate::workload::endpoint::EndpointReport;
 
 /// Before each trial, as starting and draining take time.
 const PAUSE: Duration = Duration::from_millis(100);

@@ -1,12 +1,12 @@
 //! The highest rate that a path carries: many trials, in one run.
 
 use super::trials::{Purpose, Stop, Trials, generalise};
-use crate::measure::cause::{Evidence, Finding, limited_by};
 use crate::measure::search::{Bound, MAX_TRIALS, RateSearch};
-use crate::measure::units::{percent, si};
 use crate::plan::{SearchPlan, Stage, TestPlan};
-use crate::record::{Goal, LimitedBy, Metric, MetricName, Note, NoteCode, Search, Trial};
 use crate::runner::{Event, TrialResult};
+use results::analysis::cause::{Evidence, Finding, limited_by};
+use results::record::{Goal, LimitedBy, Metric, MetricName, Note, NoteCode, Search, Trial};
+use results::units::{percent, si};
 
 pub fn run(
     goal: SearchPlan,
@@ -149,10 +149,10 @@ fn judge(
 
 #[cfg(test)]
 mod tests {
-    use super::super::scripted::{Bucket, Device, plan};
     use super::*;
     use crate::plan::Procedure;
-    use crate::record::{Run, Status};
+    use crate::procedure::scripted::{Bucket, Device, plan};
+    use results::record::{Run, Status};
 
     fn search(device: &mut Device, ceiling: Option<f64>) -> Run {
         let procedure = Procedure::Search(SearchPlan { max_loss: 0.005, trials_per_rate: 3 });

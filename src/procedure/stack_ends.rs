@@ -2,8 +2,8 @@
 
 use crate::engine::Engine;
 use crate::plan::{Direction, LocalPath, Route, TestPlan, Workload};
-use crate::record::{NoteCode, Refusal};
 use crate::runner::TrialResult;
+use results::record::{NoteCode, Refusal};
 
 pub const WHY_NOT_XDP: &str =
     "it would bypass what --variant changes in the stack; to do that, name the engine";

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::trials::{Purpose, Trials};
 use crate::engine::{Engine, EngineOptions};
-use crate::measure::stats;
 use crate::plan::{IoConfig, Limit, TestPlan};
-use crate::record::{CostSplit, Explanation, PathKind, SweepPoint};
 use crate::runner::Event;
+use results::record::{CostSplit, Explanation, PathKind, SweepPoint};
+use results::stats;
 
 const BATCHES: [u32; 4] = [1, 64, 2, 8];
 /// Many short trials see the same drift at every size, where a few long ones would not.
@@ -94,9 +94,9 @@ fn explain(path: PathKind, sweeps: Vec<(Engine, Vec<SweepPoint>)>) -> Option<Exp
 
 #[cfg(test)]
 mod tests {
-    use super::super::scripted::{Device, plan};
     use super::*;
     use crate::plan::{Cores, LocalPath, Loopback, Procedure, Route};
+    use crate::procedure::scripted::{Device, plan};
 
     /// The nanoseconds of each engine's packet and call, and those of the stack.
     fn sweep(sender_ns: fn(Engine) -> Option<[f64; 2]>) -> (Vec<[f64; 2]>, Option<f64>) {

@@ -4,10 +4,10 @@ use super::fastest::Choice;
 use super::limits::{self, FoundLimits};
 use super::trials::{Purpose, Stop, Trials};
 use super::{diagnosis, rfc2544, search};
-use crate::error::Result;
 use crate::plan::{Procedure, TestPlan};
-use crate::record::{NoteCode, Role, Run};
 use crate::runner::TrialResult;
+use results::error::Result;
+use results::record::{NoteCode, Role, Run};
 
 /// A link that goes down this early in a test may be resetting after the test before.
 const LATE_RESET_SECONDS: f64 = 2.0;
@@ -90,9 +90,9 @@ fn has_lost_link_early(result: &TrialResult) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::scripted::{Device, plan};
     use super::*;
-    use crate::record::Status;
+    use crate::procedure::scripted::{Device, plan};
+    use results::record::Status;
 
     #[test]
     fn a_test_that_a_late_link_reset_hits_is_repeated_once() {

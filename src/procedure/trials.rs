@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use crate::error::{Error, Result};
 use crate::plan::{Stage, TestPlan};
-use crate::record::{Note, NoteCode, Status, System, Trial};
 use crate::runner::{Event, TrialResult};
+use results::error::{Error, Result};
+use results::record::{Note, NoteCode, Status, System, Trial};
 
 pub trait Trials {
     /// Sets `plan` up, in place of what was open.

@@ -1,11 +1,12 @@
 //! Turns CPU time into a cost per packet. Each nanosecond is attributed to one end, once.
 
-use crate::host::cpu_time::{CpuTime, NapiThread};
-use crate::measure::units::percent;
-use crate::record::{Cost, End, NoteCode, OperationCost};
+use crate::host::machine::cpu_time::CpuTime;
+use crate::host::net::napi::NapiThread;
 use crate::worker::meter::Usage;
 use crate::workload::cpu::CpuAccounting;
 use crate::workload::endpoint::EndpointReport;
+use results::record::{Cost, End, NoteCode, OperationCost};
+use results::units::percent;
 
 /// The difference of two readings of several rounded counters can be off by this many of their
 /// units.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::measure::latency::Percentiles;
-use crate::record::{self, Interval, Run, System};
+use results::record::{self, Interval, Run, System};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Event<'a> {

@@ -3,8 +3,8 @@
 use std::any::Any;
 
 use crate::plan::{Stage, TestPlan};
-use crate::record::{Note, Parameters, Role, Run};
 use crate::workload::endpoint::Endpoint;
+use results::record::{Note, Parameters, Role, Run};
 
 pub struct Flow {
     pub plan: TestPlan,

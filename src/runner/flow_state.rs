@@ -10,12 +10,12 @@ use super::flow::{Flow, PlacedEndpoint, Position};
 use super::intervals::{self, Sample, Series};
 use super::result::TrialResult;
 use crate::cancel::Cancel;
-use crate::error::{Error, Result};
 use crate::plan::Stage;
-use crate::record::{Interval, Note, NoteCode, Role, Run, Status, timestamp};
 use crate::worker::counters::Counts;
 use crate::workload;
 use crate::workload::endpoint::{Endpoint, EndpointReport, Progress};
+use results::error::{Error, Result};
+use results::record::{Interval, Note, NoteCode, Role, Run, Status, timestamp};
 
 /// The longest pause between two polls of a receiver that is draining.
 const MAX_DRAIN_POLL: Duration = Duration::from_millis(100);

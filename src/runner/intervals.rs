@@ -1,9 +1,9 @@
 //! Turns samples of the ends' running counts into a run's intervals.
 
-use crate::measure::units::si;
 use crate::plan::Workload;
-use crate::record::{Interval, Note, NoteCode};
 use crate::worker::counters::Counts;
+use results::record::{Interval, Note, NoteCode};
+use results::units::si;
 
 /// Past this many, neighbours are merged, so that a run of any length takes bounded memory.
 pub const MAX_INTERVALS: usize = 10_000;

@@ -1,10 +1,10 @@
 //! A profile of this host during a trial. If profiling fails, the run gets a note and still counts.
 
 use super::result::TrialResult;
-use crate::error::Result;
-use crate::host::profile::Profiler;
-use crate::record::{End, Note, NoteCode};
+use crate::host::machine::profile::Profiler;
 use crate::sys::perf::Sampling;
+use results::error::Result;
+use results::record::{End, Note, NoteCode};
 
 /// Does nothing unless a profile is wanted.
 pub struct Profiling(Option<Result<Profiler>>);

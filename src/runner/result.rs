@@ -2,14 +2,14 @@
 
 use std::time::Instant;
 
-use crate::measure::cause::Evidence;
-use crate::measure::units::list;
 use crate::plan::Stage;
-use crate::record::{
+use crate::workload::endpoint::EndpointReport;
+use results::analysis::cause::Evidence;
+use results::record::{
     End, Interval, Latency, Ledger, Metric, Note, NoteCode, Parameters, Role, Run, Status, System,
     Trial,
 };
-use crate::workload::endpoint::EndpointReport;
+use results::units::list;
 
 #[derive(Debug, Clone)]
 pub struct TrialResult {

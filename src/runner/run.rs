@@ -9,7 +9,7 @@ use super::profiling::Profiling;
 use super::result::TrialResult;
 use super::trial::{RunOptions, Trial};
 use crate::cancel::Cancel;
-use crate::error::{Error, Result};
+use results::error::{Error, Result};
 
 /// Returns one result per flow. An error means that nothing was measured.
 pub fn run(
@@ -90,15 +90,15 @@ mod tests {
     use std::sync::{Arc, Mutex};
     use std::time::Instant;
 
-    use super::super::event::Event;
-    use super::super::flow::PlacedEndpoint;
-    use super::super::trial::POLL_INTERVAL;
     use super::*;
     use crate::engine::spec::Listen;
     use crate::plan::{Route, Stage, StageKind, TestPlan, Workload};
-    use crate::record::{Role, Status};
+    use crate::runner::event::Event;
+    use crate::runner::flow::PlacedEndpoint;
+    use crate::runner::trial::POLL_INTERVAL;
     use crate::worker::counters::Counts;
     use crate::workload::endpoint::{Endpoint, EndpointReport, Progress};
+    use results::record::{Role, Status};
 
     /// Counts one packet per millisecond, and takes `delay` to say so.
     struct Ticker {

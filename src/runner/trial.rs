@@ -12,11 +12,11 @@ use super::flow_state::{Ending, FlowState};
 use super::intervals::MIN_INTERVAL_SHARE;
 use super::result::TrialResult;
 use crate::cancel::Cancel;
-use crate::error::Result;
 use crate::plan::Stage;
 use crate::sys::perf::Sampling;
 use crate::worker::counters::Counts;
 use crate::workload::endpoint::{Endpoint, Stopped};
+use results::error::Result;
 
 /// The longest time between samples. Each sample costs some worker's core a few microseconds.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(100);

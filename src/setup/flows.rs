@@ -5,14 +5,14 @@ use std::sync::Arc;
 use super::testbed::Testbed;
 use super::{loopback, peer, two_ports};
 use crate::engine;
-use crate::error::{Error, Result};
 use crate::plan::{Direction, Route, TestPlan};
-use crate::record::{End, Note, NoteCode, Role, Setup, System};
 use crate::runner::{Flow, PlacedEndpoint};
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
 use crate::workload::udp_stream::sender::SenderSpec;
 use crate::workload::{EndpointSpec, drop_reasons};
+use results::error::{Error, Result};
+use results::record::{End, Note, NoteCode, Role, Setup, System};
 
 /// The flows own everything that was set up, and dropping them undoes it. `has_more` says that
 /// another test follows at once.

@@ -5,19 +5,19 @@ use std::sync::Arc;
 
 use crate::engine::Engine;
 use crate::engine::spec::Listen;
-use crate::error::{Context, Error, Result};
-use crate::host::device::Device;
-use crate::host::network::Network;
-use crate::host::path::{Path, PathOptions};
-use crate::host::veth::{self, Forwarding, VethPair};
-use crate::packet::frame;
+use crate::host::net::network::Network;
+use crate::host::net::path::{Path, PathOptions};
+use crate::host::net::veth::{self, Forwarding, VethPair};
+use crate::host::nic::device::Device;
 use crate::plan::{DEFAULT_PORT, IoConfig, LOCALHOST, LocalPath, Loopback, TestPlan, Workers};
-use crate::record::{AttachMode, Note, NoteCode, Role};
 use crate::runner::{Flow, PlacedEndpoint};
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
 use crate::workload::udp_stream::sender::SenderSpec;
 use crate::workload::{self, EndpointSpec};
+use results::error::{Context, Error, Result};
+use results::framing;
+use results::record::{AttachMode, Note, NoteCode, Role};
 
 const MIN_MTU: usize = 1500;
 
@@ -52,7 +52,7 @@ impl Opener<'_> {
     fn on_veth(&self, forwarding: Option<Forwarding>) -> Result<Flow> {
         let cores = &self.route.cores;
         let port = self.route.port.unwrap_or(DEFAULT_PORT);
-        let mtu = (self.plan.longest_payload() + frame::header_len(LOCALHOST)).max(MIN_MTU);
+        let mtu = (self.plan.longest_payload() + framing::header_len(LOCALHOST)).max(MIN_MTU);
         let pair = VethPair::create(forwarding, cores.senders.len() as u32, mtu as u32)?;
         let path = Path::to(&pair.near, (pair.far_address, port).into(), &PathOptions::default())?;
         let far = pair.far.device_named(veth::NAME)?;

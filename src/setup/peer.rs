@@ -8,11 +8,9 @@ use crate::control::client::{Client, ConnectOptions};
 use crate::control::wire::{MAX_RETURN_STREAMS, Request, SenderQuery};
 use crate::engine::Engine;
 use crate::engine::spec::Listen;
-use crate::error::{Error, Result};
-use crate::host::path::Path;
+use crate::host::net::path::Path;
 use crate::packet::frame::Ports;
 use crate::plan::{Direction, IoConfig, Peer, TcpKind, TcpPlan, TestPlan, Workers, Workload};
-use crate::record::Role;
 use crate::runner::{Flow, PlacedEndpoint};
 use crate::workload::EndpointSpec;
 use crate::workload::tcp::connect::{self, Target};
@@ -21,6 +19,8 @@ use crate::workload::udp_rr::endpoint::RrSpec;
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
 use crate::workload::udp_stream::sender::SenderSpec;
+use results::error::{Error, Result};
+use results::record::Role;
 
 pub fn open(
     plan: &TestPlan,

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use crate::cancel::Cancel;
 use crate::control::secret::Secret;
-use crate::error::Result;
-use crate::host::attachments::KeepAttached;
-use crate::host::device::Device;
-use crate::host::network::Network;
+use crate::host::net::network::Network;
+use crate::host::nic::attachments::KeepAttached;
+use crate::host::nic::device::Device;
 use crate::host::system;
-use crate::record::System;
 use crate::runner::PlacedEndpoint;
 use crate::workload::{self, EndpointSpec};
+use results::error::Result;
+use results::record::System;
 
 /// This host, as a command's tests use it.
 pub struct Host {

@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use crate::engine::advice;
 use crate::engine::spec::Listen;
-use crate::error::Result;
-use crate::host::network::Network;
-use crate::host::path::Path;
-use crate::host::topology::{CpuPreference, Topology};
-use crate::host::two_ports::TwoPorts;
+use crate::host::machine::topology::{CpuPreference, Topology};
+use crate::host::net::network::Network;
+use crate::host::net::path::Path;
+use crate::host::net::two_ports::TwoPorts;
 use crate::plan::{Direction, IoConfig, TestPlan, Workers};
-use crate::record::Role;
 use crate::runner::{Flow, PlacedEndpoint};
 use crate::workload::udp_stream::layout;
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
 use crate::workload::udp_stream::sender::SenderSpec;
 use crate::workload::{self, EndpointSpec};
+use results::error::Result;
+use results::record::Role;
 
 /// The receivers open first, because they open both halves of each AF_XDP queue.
 pub fn open(plan: &TestPlan, ports: &TwoPorts, network: &Arc<Network>) -> Result<Vec<Flow>> {

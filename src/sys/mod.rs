@@ -71,7 +71,7 @@ impl fmt::Display for CallError {
 
 impl std::error::Error for CallError {}
 
-impl From<CallError> for crate::error::Error {
+impl From<CallError> for results::error::Error {
     fn from(error: CallError) -> Self {
         Self::new(error.to_string())
     }

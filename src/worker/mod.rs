@@ -9,3 +9,9 @@ pub(crate) mod meter;
 pub(crate) mod poller;
 pub(crate) mod pool;
 pub(crate) mod user_time;
+
+/// A CPU that this process may pin a thread to.
+#[cfg(test)]
+pub fn usable_cpu() -> u32 {
+    core_affinity::get_core_ids().unwrap()[0].id as u32
+}

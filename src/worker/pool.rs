@@ -14,8 +14,8 @@ use core_affinity::CoreId;
 use super::counters::{Counts, SharedCounts};
 use super::idle::IdleTime;
 use super::meter::{CpuMeter, Effort, Usage};
-use crate::error::{Context, Error, Result};
 use crate::sys::clock;
+use results::error::{Context, Error, Result};
 
 /// Time for every worker to wake up, so that all start together.
 const START_LEAD: Duration = Duration::from_micros(300);
@@ -251,7 +251,7 @@ fn worker_ended() -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::usable_cpu;
+    use crate::worker::usable_cpu;
 
     /// Publishes its job as a packet count, waits to be stopped, and returns how many jobs it has
     /// had.

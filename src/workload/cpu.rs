@@ -1,8 +1,9 @@
 //! The CPU time that one endpoint saw during a stage: its workers', its device's NAPI threads', and
 //! every CPU's. The runner attributes it, since only both ends together show which CPUs they share.
 
-use crate::host::cpu_time::{CpuTime, NapiThread};
-use crate::host::network::Network;
+use crate::host::machine::cpu_time::CpuTime;
+use crate::host::net::napi::NapiThread;
+use crate::host::net::network::Network;
 use crate::host::system;
 use crate::sys::netlink::link::Link;
 use crate::sys::{clock, usage};

@@ -5,14 +5,14 @@
 use std::collections::BTreeMap;
 
 use super::endpoint::{Endpoint, EndpointReport, Progress, Stopped};
-use crate::error::{Error, Result};
-use crate::host::drop_reasons::KernelReasons;
-use crate::host::privileges;
-use crate::packet::stamp::{Key, Kind};
+use crate::host::machine::drop_reasons::KernelReasons;
+use crate::host::machine::privileges;
 use crate::plan::Stage;
-use crate::record::{Note, NoteCode};
 use crate::sys::bpf::dropped::DropTracer;
 use crate::worker::counters::Counts;
+use abi::stamp::{Key, Kind};
+use results::error::{Error, Result};
+use results::record::{Note, NoteCode};
 
 struct Traced {
     inner: Box<dyn Endpoint>,

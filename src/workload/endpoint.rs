@@ -4,11 +4,11 @@ use super::cpu::CpuAccounting;
 
 use crate::engine::Engine;
 use crate::engine::opened::EngineInfo;
-use crate::error::{Error, Result};
 use crate::measure::latency::Percentiles;
 use crate::plan::Stage;
-use crate::record::{End, Latency, Ledger, Metric, Note, NoteCode, Worker};
 use crate::worker::counters::Counts;
+use results::error::{Error, Result};
+use results::record::{End, Latency, Ledger, Metric, Note, NoteCode, Worker};
 
 /// One end of a flow, with its engine open. It can be started and finished any number of times.
 pub trait Endpoint {

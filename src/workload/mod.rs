@@ -20,10 +20,10 @@ use self::udp_rr::endpoint::{RrEndpoint, RrSpec};
 use self::udp_rr::request::RequestLoop;
 use self::udp_stream::receiver::{ReceiverSpec, UdpReceiver};
 use self::udp_stream::sender::{SenderSpec, UdpSender};
-use crate::error::Result;
-use crate::host::network::Network;
+use crate::host::net::network::Network;
 use crate::plan::Workload;
-use crate::record::End;
+use results::error::Result;
+use results::record::End;
 
 /// One end of a flow, on this host.
 pub(crate) enum EndpointSpec {

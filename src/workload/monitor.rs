@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::cpu::{CpuAccounting, CpuBaseline};
-use crate::error::Result;
-use crate::host::device::Device;
-use crate::host::network::Network;
-use crate::host::path::Path;
-use crate::record::{Note, NoteCode};
+use crate::host::net::network::Network;
+use crate::host::net::path::Path;
+use crate::host::nic::device::Device;
 use crate::sys::netlink::link::Link;
 use crate::worker::meter::Usage;
+use results::error::Result;
+use results::record::{Note, NoteCode};
 
 /// A check takes netlink calls, so a caller that polls more often gets no more checks than this.
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);

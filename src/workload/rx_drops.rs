@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crate::engine::opened::Resources;
 use crate::engine::reader::RxDrops;
-use crate::error::Result;
-use crate::host::network::Network;
-use crate::host::protocols::ReceiveErrors;
+use crate::host::net::network::Network;
+use crate::host::net::protocols::ReceiveErrors;
+use results::error::Result;
 
 /// Each of these follows a number of packets in a note.
 pub const VIA_STACK: &str = "packets were counted from a UDP socket, at the stack's cost: they got \

@@ -1,9 +1,9 @@
 //! Whether a sender reached the rate that was asked.
 
-use crate::measure::cause::TOLERANCE;
-use crate::measure::units::{percent, si};
 use crate::plan::Stage;
-use crate::record::{Note, NoteCode};
+use results::analysis::cause::TOLERANCE;
+use results::record::{Note, NoteCode};
+use results::units::{percent, si};
 
 /// What a shortfall means for the latencies of an open loop.
 pub const BACKLOG: &str = "the times are mostly of the sender's own backlog; ask for less";

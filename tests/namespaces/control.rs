@@ -4,9 +4,9 @@ use std::io::Write;
 use std::mem::discriminant;
 use std::net::TcpListener;
 
+use abi::stamp::Kind;
 use serde_json::{Value, json};
 use xdpbench::control::wire::{Reply, Request};
-use xdpbench::packet::stamp::Kind;
 
 use crate::bed::{FAR, PORT, Pair};
 use crate::process::{Json, eventually};

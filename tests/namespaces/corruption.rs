@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
+use abi::stamp::{Key, Kind, Stamp};
 use socket2::{Domain, Protocol, Socket, Type};
-use xdpbench::packet::stamp::{Key, Kind, Stamp};
 
 use crate::bed::{self, FAR, PORT, Pair, Routed};
 use crate::device::{self, Lab};

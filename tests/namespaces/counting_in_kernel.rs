@@ -2,8 +2,8 @@
 
 use std::net::UdpSocket;
 
+use abi::stamp::{Key, Kind, Stamp};
 use serde_json::Value;
-use xdpbench::packet::stamp::{Key, Kind, Stamp};
 
 use crate::bed::{self, FAR, Host, PORT, Pair};
 use crate::process::Json;

@@ -87,7 +87,7 @@ fn the_result_describes_its_system() {
     ] {
         assert!(system[key] == read(path), "{key} differs from {path}");
     }
-    assert!(system["cmdline"] == xdpbench::record::redact::cmdline(&read("/proc/cmdline")));
+    assert!(system["cmdline"] == results::record::redact::cmdline(&read("/proc/cmdline")));
     for file in fs::read_dir("/sys/devices/system/cpu/vulnerabilities").unwrap().flatten() {
         let said = &system["vulnerabilities"][file.file_name().to_str().unwrap()];
         assert_eq!(*said, read(file.path().to_str().unwrap()));

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use abi::stamp::Kind;
 use serde_json::json;
-use xdpbench::packet::stamp::Kind;
 
 use crate::bed::{FAR, PORT, Pair, Routed};
 use crate::process::Json;

@@ -249,9 +249,9 @@ fn report_reads_our_text_and_json_and_result() {
         host.ok(&format!("{OURS} -c 127.0.0.1 {flags} -f k --logfile {text}"));
         host.ok(&format!("{OURS} -c 127.0.0.1 {flags} -J --logfile {json} -o {result}"));
         for file in [text, json, result] {
-            let document = xdpbench::import::read(&fs::read(&file).unwrap(), "").unwrap();
+            let document = results::import::read(&fs::read(&file).unwrap(), "").unwrap();
             let [run] = &document.runs[..] else { panic!("{document:?}") };
-            assert_eq!(run.status, xdpbench::record::Status::Complete, "{run:?}");
+            assert_eq!(run.status, results::record::Status::Complete, "{run:?}");
             assert_eq!(run.receiver.as_ref().unwrap().bytes, Some(bytes), "{file}: {run:?}");
             let costs =
                 run.sender.iter().chain(&run.receiver).filter_map(|end| end.cost_per_unit());

@@ -100,7 +100,7 @@ fn decorated_text_has_stocks_lines_and_report_reads_it() {
 
     for flags in ["-n 1M -V -T left --timestamps", "-n 1M --json-stream"] {
         let [client, _] = run(&pair, OURS, OURS, flags);
-        let document = xdpbench::import::read(client.stdout.as_bytes(), "").unwrap();
+        let document = results::import::read(client.stdout.as_bytes(), "").unwrap();
         assert_eq!(document.runs[0].receiver.as_ref().unwrap().bytes, Some(1 << 20), "{flags}");
     }
 }

@@ -64,7 +64,7 @@ fn lists_of_workers_and_streams_give_the_rate_per_core_and_the_efficiency() {
     let efficiency = runs[2].number("/sender/pps") / 2.0 / runs[1].number("/sender/pps");
     let last_row = text.lines().rfind(|line| line.starts_with("  ")).unwrap();
     assert!(text.contains("per core") && text.contains("efficiency"), "{text}");
-    assert!(last_row.contains(&xdpbench::measure::units::percent(efficiency)), "{text}");
+    assert!(last_row.contains(&results::units::percent(efficiency)), "{text}");
     near.run("xdpbench rx --workers 1,2 -t 1").exits(2).says("one number");
 }
 

@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpStream, UdpSocket};
 use std::time::Duration;
 
+use abi::stamp::{Key, Kind, Stamp};
 use serde_json::{Value, json};
-use xdpbench::packet::stamp::{Key, Kind, Stamp};
 
 use crate::bed::{FAR, Host, PORT};
 use crate::process::{Json, Process};

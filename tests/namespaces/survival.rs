@@ -3,9 +3,9 @@
 use std::time::Duration;
 use std::{fs, thread};
 
+use abi::stamp::Kind;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use xdpbench::packet::stamp::Kind;
 
 use crate::bed::{FAR, Host, PORT, Pair};
 use crate::process::{Json, Process, eventually};

@@ -4,9 +4,10 @@
 
 use std::fs;
 
+use results::record::Document;
+use results::report::page::{cases, limits};
+use results::report::{layout, summary};
 use serde_json::{Value, json};
-use xdpbench::record::Document;
-use xdpbench::report::{cases, layout, limits, summary};
 
 use crate::support::{Desk, assert_says, column, result, steady, with_runs};
 

@@ -63,7 +63,7 @@ fn json_that_was_cut_short_spoils_nothing_after_it() {
             [(whole.repeat(2), 2), (format!("{whole}{}", log("iperf2-sum.log")), 2)]
         {
             let text = format!("{}\n{after}", &whole[..end]);
-            let contents = xdpbench::import::read_with_warnings(text.as_bytes(), "").unwrap();
+            let contents = results::import::read_with_warnings(text.as_bytes(), "").unwrap();
             assert_eq!(contents.document.runs.len(), runs, "{text}");
             assert_says(&contents.warnings[0].cause, "line ");
         }

@@ -1,7 +1,7 @@
 //! Files as people save them give the same figures, or a message that names the cause.
 
+use results::record::Status;
 use serde_json::{Value, json};
-use xdpbench::record::Status;
 
 use crate::support::*;
 
@@ -44,10 +44,10 @@ fn encodings_and_spacing_change_nothing() {
 fn a_log_cut_at_any_byte_never_gives_another_figure() {
     for name in ["iperf-3.9-client.txt", "iperf-3.9-server.txt"] {
         let text = log(name);
-        let whole = xdpbench::import::read(text.as_bytes(), name).unwrap();
+        let whole = results::import::read(text.as_bytes(), name).unwrap();
         // Every seventh byte reaches each column of some row.
         for end in (0..text.len()).step_by(7) {
-            let Ok(cut) = xdpbench::import::read(&text.as_bytes()[..end], name) else { continue };
+            let Ok(cut) = results::import::read(&text.as_bytes()[..end], name) else { continue };
             for (run, original) in cut.runs.iter().zip(&whole.runs) {
                 if run.status == Status::Complete {
                     assert_eq!(run.metric, original.metric, "{}", &text[..end]);

@@ -34,7 +34,7 @@ fn build(root: &Path, features: &str) -> Result<Vec<u8>> {
 
     // BTF names each source file. The registry's folder exists only once something is fetched.
     shell::run(shell::cargo().args(["fetch", "--locked", "--manifest-path=ebpf/Cargo.toml"]))?;
-    let mut renamed = vec![(root.join("ebpf"), ".")];
+    let mut renamed = vec![(root.join("ebpf"), "."), (root.join("abi"), "abi")];
     renamed.extend(library.map(|library| (library, "rust")));
     let registries = fs::read_dir(cargo_home.join("registry/src")).into_iter().flatten().flatten();
     renamed.extend(registries.map(|registry| (registry.path(), "crates")));

@@ -12,18 +12,11 @@ pub const OBJECTS: [(&str, &str); 2] =
     [("src/sys/bpf/xdpbench.bpf.o", "full"), ("src/sys/bpf/small.bpf.o", "")];
 /// In the format of `sha256sum`.
 pub const RECORD: &str = "ebpf/built.sha256";
-const SHARED_SOURCES: [&str; 5] = [
-    "src/packet/abi.rs",
-    "src/measure/counted.rs",
-    "src/measure/delays.rs",
-    "src/measure/pauses.rs",
-    "src/measure/sequence.rs",
-];
 
 /// What [`RECORD`] would hold if the objects had just been built from the sources under `root`.
 pub fn of_sources_and_objects(root: &Path) -> io::Result<String> {
-    let objects = OBJECTS.map(|(path, _)| path);
-    let mut files: Vec<_> = SHARED_SOURCES.into_iter().chain(objects).map(PathBuf::from).collect();
+    let mut files = OBJECTS.map(|(path, _)| PathBuf::from(path)).to_vec();
+    collect(root, Path::new("abi"), &mut files)?;
     collect(root, Path::new("ebpf"), &mut files)?;
     files.sort();
     let line = |file: &PathBuf| {

@@ -7,11 +7,12 @@ use std::process::ExitCode;
 use crate::cli::flags::regression::{Formats, NoVerdict, RegressionFlags};
 use crate::cli::inputs::{self, Input};
 use crate::cli::output::print;
-use crate::error::{Error, Result};
-use crate::measure::text::printable;
-use crate::report::comparison::{self, Comparison, Options};
-use crate::report::series::{Subject, count_each};
-use crate::report::{comparison_text, mail};
+use results::analysis::comparison::{self, Comparison, Options};
+use results::analysis::series::{Subject, count_each};
+use results::error::{Error, Result};
+use results::report::export::mail;
+use results::report::page;
+use results::text::printable;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -81,7 +82,7 @@ fn compare_and_print(args: &Args) -> Result<ExitCode, NoVerdict> {
         args.formats.print(
             "compare",
             &comparison,
-            || comparison_text::page(&comparison),
+            || page::comparison::page(&comparison),
             &checks,
             &args.regression.gate,
         )?;

@@ -4,12 +4,12 @@ use std::fmt::Write;
 use std::process::ExitCode;
 
 use crate::cli::output::print;
-use crate::error::Result;
 use crate::host::checkup::{self, Check, Health};
-use crate::host::network::Network;
+use crate::host::net::network::Network;
 use crate::host::system;
-use crate::measure::text::printable;
 use crate::sys::signal::CANCEL;
+use results::error::Result;
+use results::text::printable;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use super::report::save_page;
 use crate::cli::flags::regression::{Formats, Gate};
 use crate::cli::inputs;
-use crate::error::Result;
-use crate::report::checks::FAILURES;
-use crate::report::history::History;
-use crate::report::{history_text, html};
+use results::analysis::history::History;
+use results::error::Result;
+use results::report::export::checks::FAILURES;
+use results::report::page::history;
+use results::report::render::html;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -44,19 +45,13 @@ fn recent(text: &str) -> Result<usize, &'static str> {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let (nights, unreadable) = inputs::nights(&args.paths)?;
     let history = History::of(nights, args.gate.threshold(), args.recent);
-    let checks = args.gate.apply(history_text::checks(&history).with_unreadable(&unreadable));
+    let checks = args.gate.apply(history::checks(&history).with_unreadable(&unreadable));
     if let Some(file) = &args.html {
-        let mut page = history_text::page(&history).led_by(checks.summary());
+        let mut page = history::page(&history).led_by(checks.summary());
         page.title = Some("xdpbench history".into());
         page.add_list(FAILURES, checks.failures());
         save_page(file, &html::render(&page))?;
     }
-    args.formats.print(
-        "history",
-        &history,
-        || history_text::page(&history),
-        &checks,
-        &args.gate,
-    )?;
+    args.formats.print("history", &history, || history::page(&history), &checks, &args.gate)?;
     Ok(args.gate.status(&checks))
 }

@@ -17,15 +17,15 @@ use crate::cli::flags::values::{self, EngineChoice, PathFlag};
 use crate::cli::output::bar::Bar;
 use crate::cli::output::{print, result_file};
 use crate::engine::Engine;
-use crate::error::{Error, Result};
 use crate::experiment::campaign::{self, Side};
 use crate::experiment::kernels::{self, BootConfig, Kernels, LEAST_COUNT};
-use crate::measure::units;
 use crate::plan::LocalPath;
-use crate::record::Run;
-use crate::report::checks::Checks;
-use crate::report::comparison::{self, mitigations};
 use crate::sys::signal;
+use results::analysis::comparison::{self, mitigations};
+use results::error::{Error, Result};
+use results::record::Run;
+use results::report::export::checks::Checks;
+use results::units;
 
 /// Under emulation, a profile of instructions takes this many times the usual time of a run.
 const PROFILING_SLOWDOWN: u32 = 30;

@@ -9,11 +9,11 @@ use crate::cli::flags::peer::FarEnd;
 use crate::cli::flags::values;
 use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
-use crate::error::Result;
-use crate::host::destination::HostPort;
-use crate::measure::units;
+use crate::host::net::destination::HostPort;
 use crate::plan::{DEFAULT_PORT, IoConfig, Limit, Rate, TestPlan};
 use crate::procedure::limits;
+use results::error::Result;
+use results::units;
 
 /// A fall needs some seconds on each side to be told from a burst.
 const MIN_SUSTAIN: Duration = Duration::from_secs(4);

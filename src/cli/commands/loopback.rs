@@ -13,14 +13,14 @@ use crate::cli::flags::values::{self, EngineChoice, PathFlag};
 use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
 use crate::engine::Engine;
-use crate::error::{Error, Result};
-use crate::host::topology::Topology;
-use crate::host::veth::VethPair;
-use crate::measure::stats::BLOCKS;
+use crate::host::machine::topology::Topology;
+use crate::host::net::veth::VethPair;
 use crate::plan::{Cores, LocalPath, Loopback, Rate, Route, TestPlan, Workload};
 use crate::setup::Host;
 use crate::sys::signal::CANCEL;
 use crate::workload::udp_stream::layout;
+use results::error::{Error, Result};
+use results::stats::BLOCKS;
 
 pub const DEFAULT_TIME: Duration = Duration::from_secs(1);
 /// A short run gets shorter intervals, down to this, so that `compare` can tell its noise.

@@ -14,20 +14,20 @@ use crate::cli::flags::values;
 use crate::cli::output::bar::Bar;
 use crate::cli::output::print;
 use crate::cli::output::result_file::{self, ResultFile};
-use crate::error::{Error, Result};
 use crate::experiment::campaign::{self, Side};
 use crate::experiment::mitigations::{Request, probe, sides};
-use crate::host::mitigations::{self, ALL, Switch, runtime};
+use crate::host::machine::mitigations::{self, ALL, Switch, runtime};
+use crate::host::net::veth::VethPair;
 use crate::host::system;
-use crate::host::veth::VethPair;
-use crate::measure::text::printable;
-use crate::measure::units;
 use crate::plan::LocalPath;
-use crate::record::{Document, System};
-use crate::report::sections::Page;
-use crate::report::table::Table;
-use crate::report::terminal;
 use crate::sys::signal;
+use results::error::{Error, Result};
+use results::record::{Document, System};
+use results::report::render::terminal;
+use results::report::sections::Page;
+use results::report::table::Table;
+use results::text::printable;
+use results::units;
 
 const DEFAULT_BOOTS: u32 = 3;
 /// A pair of runs costs far less than a boot.
@@ -191,7 +191,9 @@ fn deliver(
         args.delivery
             .deliver(
                 &document,
-                &terminal::render(&Page::from_iter(crate::report::bill::sections(&document))),
+                &terminal::render(&Page::from_iter(results::report::page::mitigations::sections(
+                    &document,
+                ))),
                 file,
             )
             .err(),

@@ -10,12 +10,14 @@ use serde::Serialize;
 use crate::cli::inputs;
 use crate::cli::output::print;
 use crate::cli::output::result_file::ResultFile;
-use crate::error::{Error, Result};
-use crate::host::sudo;
-use crate::record::Document;
-use crate::report::scorecard::Scorecard;
-use crate::report::series::Subject;
-use crate::report::{csv, document, folded, html, markdown, terminal, trends};
+use crate::host::machine::sudo;
+use results::analysis::series::Subject;
+use results::error::{Error, Result};
+use results::record::Document;
+use results::report::export::{csv, folded, trends};
+use results::report::page::document;
+use results::report::page::scorecard::Scorecard;
+use results::report::render::{html, markdown, terminal};
 
 const EXAMPLES: &str = "\
 Examples:

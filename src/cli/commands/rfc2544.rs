@@ -9,9 +9,9 @@ use crate::cli::flags::target::{RECEIVER, Target};
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
-use crate::error::Result;
-use crate::measure::units;
 use crate::plan::{Direction, IoConfig, Limit, Matrix, Procedure, Rate, Rfc2544Plan, TestPlan};
+use results::error::Result;
+use results::units;
 
 /// Section 9.1.
 const ETHERNET_SIZES: [u32; 7] = [64, 128, 256, 512, 1024, 1280, 1518];

@@ -11,13 +11,13 @@ use crate::cli::flags::thresholds::RequestThresholds;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
 use crate::engine::EngineOptions;
-use crate::error::{Error, Result};
-use crate::host::destination::HostPort;
+use crate::host::net::destination::HostPort;
 use crate::plan::{
     BackgroundLoad, DEFAULT_PORT, Direction, IoConfig, Matrix, Payload, Rate, TcpKind, TcpPlan,
     TestPlan, Workload,
 };
 use crate::setup::Host;
+use results::error::{Error, Result};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
 

@@ -9,10 +9,10 @@ use crate::cli::flags::thresholds::Thresholds;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
 use crate::engine::spec::{EngineOptions, Listen};
-use crate::error::Result;
 use crate::plan::{DEFAULT_PORT, IoConfig, Route, TestPlan, Workload};
 use crate::setup::Host;
 use crate::sys::signal::CANCEL;
+use results::error::Result;
 
 #[derive(Debug, clap::Args)]
 #[command(

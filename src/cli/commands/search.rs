@@ -9,9 +9,9 @@ use crate::cli::flags::output::Output;
 use crate::cli::flags::target::{RECEIVER, Target};
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
-use crate::error::Result;
-use crate::measure::units;
 use crate::plan::{Direction, Limit, Procedure, Rate, SearchPlan, TestPlan};
+use results::error::Result;
+use results::units;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

@@ -14,13 +14,12 @@ use crate::control::acceptor::Acceptor;
 use crate::control::secret::Secret;
 use crate::control::server;
 use crate::control::server_state::{Defaults, ServerConfig};
-use crate::error::{Error, Result};
-use crate::host::network::Network;
-use crate::host::topology::{CpuPreference, Topology};
-use crate::measure::units;
+use crate::host::machine::topology::{CpuPreference, Topology};
+use crate::host::net::network::Network;
 use crate::plan::DEFAULT_PORT;
-use crate::sys::signal;
-use crate::sys::signal::CANCEL;
+use crate::sys::signal::{self, CANCEL};
+use results::error::{Error, Result};
+use results::units;
 
 #[derive(Debug, clap::Args)]
 #[command(

@@ -12,14 +12,14 @@ use crate::cli::flags::peer::FarEnd;
 use crate::cli::flags::values;
 use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
-use crate::error::{Error, Result};
 use crate::experiment::suite::{Part, Suite, serve_locally};
-use crate::host::destination::HostPort;
-use crate::host::path::PathOptions;
-use crate::measure::units;
+use crate::host::net::destination::HostPort;
+use crate::host::net::path::PathOptions;
 use crate::plan::{DEFAULT_PORT, TestPlan, Workload};
 use crate::setup::Host;
 use crate::sys::signal::CANCEL;
+use results::error::{Error, Result};
+use results::units;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

@@ -10,12 +10,12 @@ use crate::cli::flags::peer::FarEnd;
 use crate::cli::flags::thresholds::TcpThresholds;
 use crate::cli::flags::values;
 use crate::cli::measure::Measurement;
-use crate::error::{Error, Result};
-use crate::host::destination::HostPort;
-use crate::host::path::PathOptions;
+use crate::host::net::destination::HostPort;
+use crate::host::net::path::PathOptions;
 use crate::plan::{
     DEFAULT_PORT, Direction, IoConfig, Rate, TcpKind, TcpPlan, TestPlan, Tuning, Workers, Workload,
 };
+use results::error::{Error, Result};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
 

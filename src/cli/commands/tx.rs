@@ -11,8 +11,8 @@ use crate::cli::flags::target::{RECEIVER, Target};
 use crate::cli::flags::thresholds::Thresholds;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
-use crate::error::{Error, Result};
 use crate::plan::{Direction, Rate, TestPlan};
+use results::error::{Error, Result};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
 

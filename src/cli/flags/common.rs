@@ -8,16 +8,16 @@ use clap::value_parser;
 use super::values::{self, EngineChoice, List};
 
 use crate::engine::EngineOptions;
-use crate::error::{Error, Result};
 use crate::experiment::variants::{Variant, Variants};
-use crate::host::path::PathOptions;
-use crate::host::topology::Topology;
-use crate::measure::units;
+use crate::host::machine::topology::Topology;
+use crate::host::net::path::PathOptions;
 use crate::packet::mac::Mac;
 use crate::plan::{
     Direction, IoConfig, Limit, MAX_BURST, MAX_STREAMS, Matrix, Payload, Rate, TestPlan, Tuning,
     Workers,
 };
+use results::error::{Error, Result};
+use results::units;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Workers")]

@@ -1,13 +1,13 @@
 //! The flags for many flows, and for where packets were dropped.
 
 use super::values::EngineChoice;
-use crate::error::{Error, Result};
-use crate::host::destination;
-use crate::measure::units::{self, grouped};
+use crate::host::net::destination;
 use crate::packet::flows::{FlowRanges, MAX_FLOWS};
 use crate::packet::range::{AddressRange, PortRange, Range};
 use crate::plan::TestPlan;
 use crate::workload::drop_reasons;
+use results::error::{Error, Result};
+use results::units::{self, grouped};
 
 /// Where `--flows` asks for more than the other ranges have, it takes source ports from these.
 const SPARE_PORTS: PortRange = Range { first: 1024, last: u16::MAX };

@@ -9,8 +9,8 @@ use clap::value_parser;
 
 use crate::boot::{Acceleration, Kernel};
 use crate::cli::output::print;
-use crate::error::{Context, Error, Result};
 use crate::experiment::kernels::Machine;
+use results::error::{Context, Error, Result};
 
 #[derive(clap::Args)]
 #[group(id = "guest_flags", conflicts_with = "reboot")]

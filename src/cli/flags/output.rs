@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use super::tags::Tags;
 use crate::cli::output::console::{Detail, Format, Style, Verbosity};
 use crate::host::system;
-use crate::measure::units;
+use results::units;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Output")]

@@ -11,14 +11,14 @@ use ipnet::IpNet;
 use super::values::{self, List};
 use crate::control::access::AccessPolicy;
 use crate::control::secret::Secret;
-use crate::error::Result;
-use crate::host::destination::HostPort;
-use crate::host::path::{Path, PathOptions};
-use crate::measure::units;
+use crate::host::net::destination::HostPort;
+use crate::host::net::path::{Path, PathOptions};
 use crate::plan::{Peer, Route, TestPlan, Workers, Workload};
 use crate::setup::Host;
 use crate::sys::signal::CANCEL;
 use crate::workload::udp_stream::receive_loop::MAX_SUBSCRIPTIONS;
+use results::error::Result;
+use results::units;
 
 pub const DEFAULT_DRAIN: Duration = Duration::from_millis(500);
 /// Well within the time after which a server takes its client for gone.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::measure::units;
+use results::units;
 
 const DEFAULT_SETTLE: Duration = Duration::from_secs(10);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);

@@ -4,12 +4,13 @@ use std::process::ExitCode;
 
 use crate::cli::exit::{BELOW_THRESHOLD, BISECT_BAD, BISECT_SKIP, FAILED};
 use crate::cli::output::print;
-use crate::error::{Error, Result};
-use crate::measure::units::parse_percent;
-use crate::report::checks::{Checks, FAILURES, Outcome};
-use crate::report::comparison::{self, Comparison, Options};
-use crate::report::sections::Page;
-use crate::report::{markdown, terminal};
+use results::analysis::comparison::{self, Comparison, Options};
+use results::analysis::outcome::Outcome;
+use results::error::{Error, Result};
+use results::report::export::checks::{Checks, FAILURES};
+use results::report::render::{markdown, terminal};
+use results::report::sections::Page;
+use results::units::parse_percent;
 
 #[derive(clap::Args)]
 pub struct Gate {

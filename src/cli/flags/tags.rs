@@ -1,6 +1,6 @@
 //! `--tag`
 
-use crate::record::System;
+use results::record::System;
 
 #[derive(Debug, Clone, Default, clap::Args)]
 pub struct Tags {

@@ -10,14 +10,14 @@ use super::common::Egress;
 use super::flows::FlowFlags;
 use super::peer::{DEFAULT_DRAIN, FarEnd};
 use super::values;
-use crate::error::{Error, Result};
-use crate::host::destination::HostPort;
-use crate::host::path::Path;
-use crate::host::two_ports::{PortOptions, TwoPorts};
+use crate::host::net::destination::HostPort;
+use crate::host::net::path::Path;
+use crate::host::net::two_ports::{PortOptions, TwoPorts};
 use crate::packet::flows::FlowRanges;
 use crate::plan::{DEFAULT_PORT, Direction, Route, TestPlan, Workload};
 use crate::setup::Host;
 use crate::sys::signal::CANCEL;
+use results::error::{Error, Result};
 
 /// The group of the flags that give a test its second end.
 pub const RECEIVER: &str = "receiver";

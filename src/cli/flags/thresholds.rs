@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::values;
-use crate::measure::units::{self, nanoseconds, percent, si};
-use crate::record::{Better, Document, Note, NoteCode, Role, Run, Status};
+use results::record::{Better, Document, Note, NoteCode, Role, Run, Status};
+use results::units::{self, nanoseconds, percent, si};
 
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
 #[command(next_help_heading = "Thresholds (exit status 3)")]

@@ -4,11 +4,11 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ValueEnum, value_parser};
 
 use crate::engine::Engine;
-use crate::host::veth::Forwarding;
-use crate::measure::units;
-use crate::packet::abi::STAMP_LEN;
+use crate::host::net::veth::Forwarding;
 pub use crate::plan::EngineChoice;
 use crate::plan::{LocalPath, MAX_CONNECTIONS, Rate, Workers};
+use abi::STAMP_LEN;
+use results::units;
 
 /// One value that is written as a list, such as `2-5,8`.
 #[derive(Debug, Clone)]

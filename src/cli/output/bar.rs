@@ -5,7 +5,7 @@ use std::time::Duration;
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::print;
-use crate::measure::text::printable;
+use results::text::printable;
 
 /// The bar's positions.
 const STEPS: f64 = 10_000.0;

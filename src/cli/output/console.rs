@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use super::bar::Bar;
 use super::{print, stream};
-use crate::error::{Error, Result};
 use crate::measure::search;
-use crate::measure::units::{nanoseconds, percent, si};
-use crate::record::{Interval, Note, NoteCode, Role, Run, Severity, Status, System, Trial};
-use crate::report::{live, summary};
 use crate::runner::{CoreCount, Event, LiveDetail};
 use crate::sys::signal;
+use results::error::{Error, Result};
+use results::record::{Interval, Note, NoteCode, Role, Run, Severity, Status, System, Trial};
+use results::report::summary::{self, live};
+use results::units::{nanoseconds, percent, si};
 
 /// Each says what was done in place of what the user may have expected.
 const ALWAYS_SHOWN: [NoteCode; 6] = [

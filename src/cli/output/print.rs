@@ -6,9 +6,9 @@ use std::io::{self, ErrorKind, Write};
 use console::{Color, Term, style};
 use serde::Serialize;
 
-use crate::error::{Context, Error, Result};
-use crate::measure::text::printable;
-use crate::report::layout;
+use results::error::{Context, Error, Result};
+use results::report::layout;
+use results::text::printable;
 
 /// A reader that has left, as `head` does, is no failure.
 pub fn stdout(text: &str) -> Result<()> {

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use super::print;
-use crate::error::{Error, Result};
-use crate::host::sudo;
-use crate::record::Document;
+use crate::host::machine::sudo;
+use results::error::{Error, Result};
+use results::record::Document;
 
 pub enum ResultFile {
     Regular(PathBuf),

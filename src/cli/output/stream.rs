@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use crate::record::{Interval, Role, Run, timestamp};
 use crate::runner::LiveDetail;
+use results::record::{Interval, Role, Run, timestamp};
 
 #[skip_serializing_none]
 #[derive(Serialize)]

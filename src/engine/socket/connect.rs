@@ -9,11 +9,11 @@ use socket2::{Domain, Socket, Type};
 
 use crate::engine::reader::IO_TIMEOUT;
 use crate::engine::spec::SendSpec;
-use crate::error::{Error, Result};
-use crate::host::privileges;
+use crate::host::machine::privileges;
 use crate::packet::frame::Ports;
 use crate::sys::socket::{IP_RECVERR, IPV6_RECVERR, set_tos};
 use crate::sys::{Call, CallError, CallResult, Errno};
+use results::error::{Error, Result};
 
 /// One connected socket per stream, in the order of the workers.
 pub fn connect_streams(spec: &SendSpec<'_>) -> Result<Vec<Arc<Socket>>> {

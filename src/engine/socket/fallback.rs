@@ -18,8 +18,8 @@ use crate::engine::reader::{DropCounters, Reader, RxDrops};
 use crate::sys::clock;
 use crate::sys::stopwatch;
 
-use crate::packet::stamp::{Kind, Stamp};
 use crate::sys::{Call, CallError, CallResult, Errno};
+use abi::stamp::{Kind, Stamp};
 
 const BATCH: u32 = 32;
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use socket2::{Socket, Type};
 
 use crate::engine::spec::{Listen, ReceiveSpec};
-use crate::error::{Error, Result};
-use crate::host::privileges;
+use crate::host::machine::privileges;
 use crate::sys::{Call, CallError, CallResult, Errno, socket};
+use results::error::{Error, Result};
 
 /// Holds about twice as many small packets as an AF_XDP receiver has buffers.
 pub const BUFFER_BYTES: i32 = 8 << 20;

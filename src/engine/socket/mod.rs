@@ -18,8 +18,8 @@ use super::kind::Engine;
 use super::opened::OpenEngine;
 use super::receiver::Receiver;
 use super::spec::{OpenSpec, ReceiveSpec, SendSpec};
-use crate::error::{Error, Result};
 use crate::sys::socket::{UDP_SEGMENT, grow_receive_buffer};
+use results::error::{Error, Result};
 
 /// UIO_MAXIOV: the most messages that sendmmsg and recvmmsg take.
 const MAX_BATCH: u32 = 1024;

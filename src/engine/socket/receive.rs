@@ -7,13 +7,12 @@ use socket2::Socket;
 
 use crate::engine::kind::Engine;
 use crate::engine::reader::{IO_TIMEOUT, Reader};
-use crate::error::{Error, Result};
-use crate::packet::abi::STAMP_LEN;
 use crate::packet::frame::Ports;
 use crate::sys::mmsg::Messages;
 use crate::sys::socket::UDP_GRO;
-use crate::sys::stopwatch;
-use crate::sys::{Call, CallError, CallResult, Errno};
+use crate::sys::{Call, CallError, CallResult, Errno, stopwatch};
+use abi::STAMP_LEN;
+use results::error::{Error, Result};
 
 pub struct SocketReceiver {
     pub socket: Arc<Socket>,

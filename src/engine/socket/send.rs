@@ -8,11 +8,10 @@ use socket2::Socket;
 
 use crate::engine::kind::Engine;
 use crate::engine::transmit::{Burst, Sent, Transmit};
-use crate::packet::abi::STAMP_LEN;
 use crate::sys::mmsg::Messages;
 use crate::sys::socket::{self, UDP_SEGMENT};
-use crate::sys::stopwatch;
-use crate::sys::{CallError, CallResult, Errno};
+use crate::sys::{CallError, CallResult, Errno, stopwatch};
+use abi::STAMP_LEN;
 
 /// UDP_MAX_SEGMENTS, today and before Linux 6.9.
 pub const MAX_SEGMENTS: u32 = 128;

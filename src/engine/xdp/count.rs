@@ -11,15 +11,15 @@ use crate::engine::receiver::Receiver;
 use crate::engine::socket::fallback::{FallbackDrops, FallbackReceiver};
 use crate::engine::socket::listen;
 use crate::engine::spec::{Listen, OpenSpec};
-use crate::error::{Error, Result};
-use crate::host::refusal;
+use crate::host::nic::refusal;
 use crate::measure::cadence::Cadence;
-use crate::measure::counted::{ALL_RUNS, RunCounts};
 use crate::measure::jitter::Jitter;
 use crate::measure::tally::{Stream, Tally, Totals};
-use crate::packet::stamp::Key;
 use crate::sys::CallResult;
 use crate::sys::bpf::count::Counter;
+use abi::counted::{ALL_RUNS, RunCounts};
+use abi::stamp::Key;
+use results::error::{Error, Result};
 
 pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
     let Some(receive) = &spec.receive else { return Ok(()) };

@@ -8,17 +8,16 @@ use crate::engine::opened::OpenEngine;
 use crate::engine::socket::connect;
 use crate::engine::spec::{OpenSpec, TxAssignment};
 use crate::engine::transmit::{Burst, Sent, Transmit};
-use crate::error::{Error, Result};
-use crate::host::device::Device;
-use crate::host::drivers::XdpTransmit;
-use crate::host::refusal;
-use crate::packet::abi::Live;
+use crate::host::nic::device::Device;
+use crate::host::nic::drivers::XdpTransmit;
+use crate::host::nic::refusal;
 use crate::packet::frame::{Ports, Template};
-use crate::record::NoteCode;
 use crate::sys::bpf::Buffers;
 use crate::sys::bpf::live::{LiveFrames, Runner};
-use crate::sys::stopwatch;
-use crate::sys::{CallError, CallResult, Errno};
+use crate::sys::{CallError, CallResult, Errno, stopwatch};
+use abi::Live;
+use results::error::{Error, Result};
+use results::record::NoteCode;
 
 /// Each call sets up a page pool, so it pays to make few.
 const DEFAULT_BATCH: u32 = 16_384;
@@ -161,7 +160,7 @@ impl Transmit for LiveSender {
 mod tests {
     use super::*;
     use crate::host::described;
-    use crate::host::xdp_limits::can_send_live_frames;
+    use crate::host::nic::xdp_limits::can_send_live_frames;
     use crate::sys::netlink::netdev::XdpFeatures;
 
     #[test]

@@ -15,8 +15,8 @@ mod yielding;
 
 use super::opened::OpenEngine;
 use super::spec::OpenSpec;
-use crate::error::Result;
 use crate::sys::xsk::Mode;
+use results::error::Result;
 
 /// Opens AF_XDP sockets. Receivers come first, because they open both halves of a shared queue.
 pub(super) fn open(spec: &OpenSpec<'_>, mode: Mode, opened: &mut OpenEngine) -> Result<()> {

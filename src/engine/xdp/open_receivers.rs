@@ -9,13 +9,14 @@ use crate::engine::receiver::Receiver;
 use crate::engine::socket::fallback::{FallbackDrops, FallbackReceiver};
 use crate::engine::socket::listen;
 use crate::engine::spec::{Listen, OpenSpec, ReceiveSpec};
-use crate::error::{Error, Result};
-use crate::host::device::Device;
-use crate::host::xdp_limits::{self, HEADROOM};
-use crate::host::{privileges, refusal};
-use crate::packet::abi::MAX_QUEUES;
-use crate::record::NoteCode;
+use crate::host::machine::privileges;
+use crate::host::nic::device::Device;
+use crate::host::nic::refusal;
+use crate::host::nic::xdp_limits::{self, HEADROOM};
 use crate::sys::CallResult;
+use abi::MAX_QUEUES;
+use results::error::{Error, Result};
+use results::record::NoteCode;
 
 use crate::sys::xsk::{self, Config, Mode, RxConfig};
 

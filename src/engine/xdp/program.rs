@@ -3,19 +3,19 @@
 use std::sync::{Arc, MutexGuard, PoisonError};
 
 use crate::engine::opened::EngineInfo;
-use crate::error::{Error, Result};
-use crate::host::attachments::Attached;
-use crate::host::device::Device;
-use crate::host::drivers::Xdp;
-use crate::host::network::Network;
-use crate::host::offloads::Offloads;
-use crate::host::{refusal, xdp_limits};
-use crate::packet::abi::Filter;
-use crate::record::{AttachMode, NoteCode};
+use crate::host::net::network::Network;
+use crate::host::nic::attachments::Attached;
+use crate::host::nic::device::Device;
+use crate::host::nic::drivers::Xdp;
+use crate::host::nic::offloads::Offloads;
+use crate::host::nic::{refusal, xdp_limits};
 use crate::sys::CallResult;
 use crate::sys::bpf::redirect::Redirector;
 use crate::sys::bpf::{self, Buffers, XdpProgram};
 use crate::sys::xsk::{self, TxQueue};
+use abi::Filter;
+use results::error::{Error, Result};
+use results::record::{AttachMode, NoteCode};
 
 /// Dropping it undoes what this user changed. Its AF_XDP sockets have to be closed by then.
 pub struct Program {

@@ -4,10 +4,9 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::engine::reader::{IO_TIMEOUT, Reader};
 use crate::packet::parse::{Datagram, Frame};
-use crate::packet::stamp::segment_len;
-use crate::sys::stopwatch;
 use crate::sys::xsk::RxQueue;
-use crate::sys::{CallError, CallResult, Errno, clock};
+use crate::sys::{CallError, CallResult, Errno, clock, stopwatch};
+use abi::stamp::segment_len;
 
 pub struct XdpReceiver {
     pub queue: RxQueue,

@@ -2,16 +2,16 @@
 
 use crate::engine::opened::EngineInfo;
 use crate::engine::spec::SendSpec;
-use crate::error::{Error, Result};
-use crate::host::device::{Device, LowerDevices};
-use crate::host::drivers::ZeroCopyRule;
-use crate::host::network::Network;
-use crate::host::{refusal, xdp_limits};
+use crate::host::net::network::Network;
+use crate::host::nic::device::{Device, LowerDevices};
+use crate::host::nic::drivers::ZeroCopyRule;
+use crate::host::nic::{refusal, xdp_limits};
 use crate::packet::frame::{Headers, Template};
 use crate::packet::range;
-use crate::record::BindMode;
 use crate::sys::xsk::{self, Config, Mode, QueueInfo, RxQueue, TxConfig, TxQueue};
 use crate::sys::{CallError, Errno};
+use results::error::{Error, Result};
+use results::record::BindMode;
 
 /// A veth's ring has 256 slots and frees them 16 at a time. With no more than this in flight it
 /// never has to drop a frame.

@@ -9,13 +9,14 @@ use super::send::XdpSender;
 use super::setup;
 use crate::engine::reader::Reader;
 use crate::engine::transmit::{Burst, Transmit};
-use crate::host::{counters, described};
+use crate::host::described;
+use crate::host::net::counters;
 use crate::packet::frame::{Headers, Ports, Template};
 use crate::packet::mac::Mac;
 use crate::packet::parse::Datagram;
-use crate::packet::stamp::{Key, Kind, Stamp};
 use crate::sys::xsk::Mode;
 use crate::sys::xsk::simulated::{Behaviour, Nic};
+use abi::stamp::{Key, Kind, Stamp};
 
 const BATCH: u32 = 64;
 /// Ethernet, IPv4 and UDP.

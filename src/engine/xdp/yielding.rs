@@ -13,10 +13,10 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use crate::engine::transmit::{Burst, Sent, Transmit};
-use crate::error::{Context, Result};
-use crate::host::device::Device;
-use crate::host::network::Network;
+use crate::host::net::network::Network;
+use crate::host::nic::device::Device;
 use crate::sys::{CallResult, clock};
+use results::error::{Context, Result};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(4);
 /// For a qdisc that stays full whatever we do, as a shaper does.

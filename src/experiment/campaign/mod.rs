@@ -16,15 +16,15 @@ use std::{env, fs};
 use self::state::{FOLDER, PROGRAM};
 pub use self::state::{Phase, Plan, RESULT, Side, State};
 use super::boots;
-use super::mitigations::bill;
+use super::mitigations::costs;
 use crate::boot::kexec::{self, Installed};
 use crate::boot::systemd::{self, OWN_BOOT_FLAG};
-use crate::error::{Context, Error, Result};
-use crate::host::mitigations::with_flags;
+use crate::host::machine::mitigations::with_flags;
 use crate::host::{read, system};
-use crate::import;
-use crate::record::{Document, Note, NoteCode};
 use crate::sys::signal;
+use results::error::{Context, Error, Result};
+use results::import;
+use results::record::{Document, Note, NoteCode};
 
 /// After a panic, an oops or a root that cannot be mounted, these restart the host the ordinary
 /// way.
@@ -214,7 +214,7 @@ impl State {
             ))));
         }
         if self.phase != Phase::Ended {
-            bill::add(&mut self.document, &self.plan.switches);
+            costs::add(&mut self.document, &self.plan.switches);
             let output = self.plan.output.as_deref().map(|path| (path, self.plan.owner));
             let files =
                 [(Path::new(RESULT), None)].into_iter().chain(output).filter(|_| self.done > 0);

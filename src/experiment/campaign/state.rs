@@ -9,10 +9,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::boot::kexec::Installed;
-use crate::error::{Context, Error, Result};
-use crate::host::mitigations::Switch;
-use crate::host::sudo::{self, Owner};
-use crate::record::Document;
+use crate::host::machine::mitigations::Switch;
+use crate::host::machine::sudo::{self, Owner};
+use results::error::{Context, Error, Result};
+use results::record::Document;
 
 pub const FOLDER: &str = "/var/lib/xdpbench-campaign";
 pub const RESULT: &str = "/var/lib/xdpbench-campaign/result.json";

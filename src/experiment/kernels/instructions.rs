@@ -6,7 +6,7 @@
 //! sends a burst and sleeps, and the receiver reads all of it.
 
 use crate::experiment::boots::medians;
-use crate::record::{
+use results::record::{
     Better, Cost, Document, End, Metric, MetricName, Note, NoteCode, Profile, Run, Status,
 };
 

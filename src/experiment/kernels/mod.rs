@@ -10,10 +10,10 @@ pub use self::instructions::{LEAST_COUNT, counting_flags, profiling_flags};
 
 use super::boots;
 use crate::boot::{Acceleration, Boot, Guest, Kernel, Outcome};
-use crate::error::{BAD_USAGE, Context, Error, Result};
-use crate::import;
-use crate::record::{Document, Note, NoteCode, timestamp};
 use crate::sys::signal;
+use results::error::{BAD_USAGE, Context, Error, Result};
+use results::import;
+use results::record::{Document, Note, NoteCode, timestamp};
 
 /// One kernel with one set of boot flags.
 pub struct BootConfig<'a, K = Kernel> {

@@ -1,19 +1,19 @@
 //! What each CPU mitigation costs: the same measurement as booted, and with each switch.
 
-pub mod bill;
+pub mod costs;
 pub mod probe;
 
 use std::time::Duration;
 
-use self::bill::{AS_BOOTED, side};
+use self::costs::{AS_BOOTED, side};
 use super::boots;
 use super::kernels::{BootConfig, Kernels, Machine};
 use crate::boot::Kernel;
-use crate::error::{Error, Result};
-use crate::host::mitigations::{self, Switch, runtime};
+use crate::host::machine::mitigations::{self, Switch, runtime};
 use crate::plan::LocalPath;
-use crate::record::Document;
 use crate::sys::signal;
+use results::error::{Error, Result};
+use results::record::Document;
 
 /// What to measure, however the switches are made.
 pub struct Request {
@@ -95,7 +95,7 @@ impl Request {
         boots.configs = configs(&switches);
         boots.repeats = self.repeats;
         let errors = boots.run(document, 1, progress);
-        bill::add(document, &switches);
+        costs::add(document, &switches);
         Ok(errors)
     }
 
@@ -132,7 +132,7 @@ impl Request {
             }
         }
         errors.extend(boots::failures(document).next().map(Error::new));
-        bill::add(document, switches);
+        costs::add(document, switches);
         errors
     }
 }

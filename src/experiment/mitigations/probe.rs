@@ -6,18 +6,18 @@
 use std::time::Duration;
 
 use crate::engine::Engine;
-use crate::error::Result;
 use crate::experiment::boots;
 use crate::experiment::repeats::{self, ExperimentOptions};
 use crate::experiment::variants::Variants;
-use crate::host::topology::Topology;
-use crate::host::veth::VethPair;
+use crate::host::machine::topology::Topology;
+use crate::host::net::veth::VethPair;
 use crate::plan::{
     Cores, IoConfig, Limit, LocalPath, Loopback, Route, TestPlan, Workers, Workload,
 };
-use crate::record::{Document, Status};
 use crate::setup::Host;
 use crate::sys::signal::CANCEL;
+use results::error::Result;
+use results::record::{Document, Status};
 
 /// `send` comes first, as what most programs pay.
 pub const ENGINES: [Engine; 3] = [Engine::Send, Engine::Mmsg, Engine::XdpCopy];

@@ -3,12 +3,10 @@
 use aya::maps::{Array, HashMap, MapData, PerCpuArray, PerCpuHashMap, PerCpuValues};
 
 use super::delays::DelayRecorder;
-use super::{Buffers, Object, XdpProgram, command, failed, redirect};
-use crate::measure::counted::{
-    ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId,
-};
-use crate::packet::abi::{Filter, Verdicts};
+use super::{Buffers, Object, Plain, XdpProgram, command, failed, redirect};
 use crate::sys::CallResult;
+use abi::counted::{ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId};
+use abi::{Filter, Verdicts};
 
 const MAX_STREAMS: u32 = 65_536;
 const MAX_RUNS: u32 = 1024;
@@ -21,10 +19,10 @@ pub struct Counter {
     pub program: XdpProgram,
     pub delays: DelayRecorder,
     options: CountOptions,
-    options_map: Array<MapData, CountOptions>,
-    verdicts: PerCpuArray<MapData, Verdicts>,
-    runs: PerCpuHashMap<MapData, u64, RunCounts>,
-    streams: HashMap<MapData, StreamId, StreamCounts>,
+    options_map: Array<MapData, Plain<CountOptions>>,
+    verdicts: PerCpuArray<MapData, Plain<Verdicts>>,
+    runs: PerCpuHashMap<MapData, u64, Plain<RunCounts>>,
+    streams: HashMap<MapData, Plain<StreamId>, Plain<StreamCounts>>,
 }
 
 /// All that was counted of a run.
@@ -47,7 +45,10 @@ impl Counter {
             runs: object.map("RUNS")?,
             streams: object.map("STREAMS")?,
         };
-        object.map::<Array<_, Filter>>("FILTER")?.set(0, filter, 0).map_err(failed(WRITING))?;
+        object
+            .map::<Array<_, Plain<Filter>>>("FILTER")?
+            .set(0, Plain(*filter), 0)
+            .map_err(failed(WRITING))?;
         counter.close(0)?;
         Ok(counter)
     }
@@ -56,7 +57,7 @@ impl Counter {
     pub fn begin(&mut self, run: u64, limit: u64) -> CallResult<()> {
         if run != ALL_RUNS {
             let cpus = self.verdicts.get(&0, 0).map_err(failed(READING))?.len();
-            let zeros = PerCpuValues::try_from(vec![RunCounts::default(); cpus])
+            let zeros = PerCpuValues::try_from(vec![Plain(RunCounts::default()); cpus])
                 .map_err(failed(WRITING))?;
             self.runs.insert(run, zeros, 0).map_err(failed(WRITING))?;
         }
@@ -71,7 +72,7 @@ impl Counter {
         for key in self.keys(run)? {
             let of_each = self.runs.get(&key, 0).map_err(failed(READING))?;
             let has_seen = |(_, counts): &(u32, RunCounts)| counts.pauses.first_arrival_ns != 0;
-            all.extend((0..).zip(of_each.iter().copied()).filter(has_seen));
+            all.extend((0..).zip(of_each.iter().map(|counts| counts.0)).filter(has_seen));
         }
         Ok(all)
     }
@@ -82,13 +83,13 @@ impl Counter {
         command::await_running_programs()?;
         let mut counted = Counted { runs: self.counts(run)?, streams: Vec::new() };
         for entry in self.streams.iter() {
-            let (id, counts) = entry.map_err(failed(READING))?;
+            let (Plain(id), Plain(counts)) = entry.map_err(failed(READING))?;
             if run == ALL_RUNS || id.key & RUN_BITS == run {
                 counted.streams.push((id, counts));
             }
         }
         for (id, _) in &counted.streams {
-            self.streams.remove(id).map_err(failed(WRITING))?;
+            self.streams.remove(&Plain(*id)).map_err(failed(WRITING))?;
         }
         for key in self.keys(run)? {
             self.runs.remove(&key).map_err(failed(WRITING))?;
@@ -103,7 +104,7 @@ impl Counter {
 
     fn close(&mut self, run: u64) -> CallResult<()> {
         self.options.closed_run = run;
-        self.options_map.set(0, self.options, 0).map_err(failed(WRITING))
+        self.options_map.set(0, Plain(self.options), 0).map_err(failed(WRITING))
     }
 
     fn keys(&self, run: u64) -> CallResult<Vec<u64>> {

@@ -4,9 +4,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use aya::maps::{Array, MapData, PerCpuArray, PerCpuValues};
 
-use super::{Object, failed};
-use crate::measure::delays::{DelayOptions, Delays};
+use super::{Object, Plain, failed};
 use crate::sys::{CallError, CallResult, Errno, clock};
+use abi::delays::{DelayOptions, Delays};
 
 const STEP: &str = "timing packets in the XDP program";
 
@@ -14,8 +14,8 @@ const STEP: &str = "timing packets in the XDP program";
 pub struct DelayRecorder(Option<Arc<Mutex<Maps>>>);
 
 struct Maps {
-    options: Array<MapData, DelayOptions>,
-    delays: PerCpuArray<MapData, Delays>,
+    options: Array<MapData, Plain<DelayOptions>>,
+    delays: PerCpuArray<MapData, Plain<Delays>>,
 }
 
 impl DelayRecorder {
@@ -35,16 +35,17 @@ impl DelayRecorder {
     pub fn begin(&self, run: u64) -> CallResult<()> {
         let mut maps = self.maps()?;
         let cpus = maps.delays.get(&0, 0).map_err(failed(STEP))?.len();
-        let empty = PerCpuValues::try_from(vec![Delays::NONE; cpus]).map_err(failed(STEP))?;
+        let empty =
+            PerCpuValues::try_from(vec![Plain(Delays::NONE); cpus]).map_err(failed(STEP))?;
         maps.delays.set(0, empty, 0).map_err(failed(STEP))?;
         let options = DelayOptions { run, clock_offset_ns: clock::namespace_offset_ns() as u64 };
-        maps.options.set(0, options, 0).map_err(failed(STEP))
+        maps.options.set(0, Plain(options), 0).map_err(failed(STEP))
     }
 
     /// Stops recording, and returns what each CPU has seen.
     pub fn end(&self) -> CallResult<Vec<Delays>> {
         let mut maps = self.maps()?;
-        maps.options.set(0, DelayOptions::default(), 0).map_err(failed(STEP))?;
-        Ok(maps.delays.get(&0, 0).map_err(failed(STEP))?.to_vec())
+        maps.options.set(0, Plain(DelayOptions::default()), 0).map_err(failed(STEP))?;
+        Ok(maps.delays.get(&0, 0).map_err(failed(STEP))?.iter().map(|delays| delays.0).collect())
     }
 }

@@ -2,9 +2,9 @@
 
 use aya::maps::{Array, MapData, PerCpuHashMap, PerCpuValues};
 
-use super::{Object, failed};
-use crate::packet::abi::DropFilter;
+use super::{Object, Plain, failed};
 use crate::sys::CallResult;
+use abi::DropFilter;
 
 /// Several times as many as the kernel has.
 const MAX_REASONS: u32 = 512;
@@ -12,7 +12,7 @@ const STEP: &str = "counting at the kfree_skb tracepoint";
 
 pub struct DropTracer {
     layout: DropFilter,
-    filter: Array<MapData, DropFilter>,
+    filter: Array<MapData, Plain<DropFilter>>,
     drops: PerCpuHashMap<MapData, u32, u64>,
     /// Owns the tracepoint's link.
     _object: Object,
@@ -30,7 +30,7 @@ impl DropTracer {
 
     /// `run` is the stamps' key with stream 0.
     pub fn begin(&mut self, run: u64) -> CallResult<()> {
-        self.filter.set(0, DropFilter { run, ..self.layout }, 0).map_err(failed(STEP))
+        self.filter.set(0, Plain(DropFilter { run, ..self.layout }), 0).map_err(failed(STEP))
     }
 
     /// Stops counting, and takes each reason's number and its packets.

@@ -5,14 +5,14 @@ use std::os::fd::{AsFd, OwnedFd};
 use aya::maps::{Array, IterableMap, Map, MapData};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use super::{Buffers, Object, XdpProgram, command, failed};
-use crate::packet::abi::Live;
+use super::{Buffers, Object, Plain, XdpProgram, command, failed};
 use crate::sys::namespace::Namespace;
 use crate::sys::{Call, CallResult, Errno};
+use abi::Live;
 
 pub struct LiveFrames {
     pub program: XdpProgram,
-    states: Array<MapData, Live>,
+    states: Array<MapData, Plain<Live>>,
     /// Owns the tracepoints' links.
     _object: Object,
 }
@@ -49,7 +49,7 @@ impl LiveFrames {
 
 pub struct Runner {
     program: XdpProgram,
-    states: Array<MapData, Live>,
+    states: Array<MapData, Plain<Live>>,
     cpu: u32,
     namespace: Option<OwnedFd>,
 }
@@ -68,10 +68,14 @@ impl Runner {
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
                 .call("setns")?;
         }
-        self.states.set(self.cpu, state, 0).map_err(failed("bpf(BPF_MAP_UPDATE_ELEM)"))?;
+        self.states.set(self.cpu, Plain(state), 0).map_err(failed("bpf(BPF_MAP_UPDATE_ELEM)"))?;
         match command::run_live(self.program.0.as_fd(), frame, count) {
             Err(error) if error.errno != Errno::INTR => Err(error),
-            _ => self.states.get(&self.cpu, 0).map_err(failed("bpf(BPF_MAP_LOOKUP_ELEM)")),
+            _ => self
+                .states
+                .get(&self.cpu, 0)
+                .map(|state| state.0)
+                .map_err(failed("bpf(BPF_MAP_LOOKUP_ELEM)")),
         }
     }
 }

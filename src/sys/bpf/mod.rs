@@ -21,9 +21,6 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::command::AttachMode;
 use super::{Call, CallError, CallResult, Errno};
-use crate::measure::counted::{CountOptions, RunCounts, StreamCounts, StreamId};
-use crate::measure::delays::{DelayOptions, Delays};
-use crate::packet::abi::{DropFilter, Filter, Live, Verdicts};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("xdpbench.bpf.o");
 /// Only the receive programs, without timing. Loading an object creates all of its maps.
@@ -32,27 +29,13 @@ static SMALL_OBJECT: &[u8] = aya::include_bytes_aligned!("small.bpf.o");
 const LOCKED_BYTES_PER_CPU: u64 = 128 << 10;
 const SIZED_MAPS: [&str; 3] = ["RUNS", "STREAMS", "DROPS"];
 
-// SAFETY: integers, without padding.
-unsafe impl Pod for Filter {}
-// SAFETY: integers, without padding.
-unsafe impl Pod for Verdicts {}
-// SAFETY: integers, without padding.
-unsafe impl Pod for Live {}
+/// A key or a value of a map.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Plain<T>(T);
 
-// SAFETY: integers, without padding.
-unsafe impl Pod for CountOptions {}
-// SAFETY: integers, without padding.
-unsafe impl Pod for RunCounts {}
-// SAFETY: integers, without padding.
-unsafe impl Pod for StreamId {}
-// SAFETY: integers, without padding.
-unsafe impl Pod for StreamCounts {}
-// SAFETY: integers, without padding.
-unsafe impl Pod for DelayOptions {}
-// SAFETY: integers, without padding.
-unsafe impl Pod for Delays {}
-// SAFETY: integers, without padding.
-unsafe impl Pod for DropFilter {}
+// SAFETY: `bytemuck::Pod` promises the same, and its derive checks that there is no padding.
+unsafe impl<T: bytemuck::Pod> Pod for Plain<T> {}
 
 /// Whether a program accepts frames that span several buffers, as jumbo frames do. Linux 5.18.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -5,19 +5,19 @@ use std::os::fd::{AsFd, AsRawFd};
 use aya::maps::{Array, MapData, PerCpuArray, XskMap};
 
 use super::delays::DelayRecorder;
-use super::{Buffers, Object, XdpProgram, failed, is_older_than};
-use crate::packet::abi::{Filter, Verdicts};
+use super::{Buffers, Object, Plain, XdpProgram, failed, is_older_than};
 use crate::sys::CallResult;
 use crate::sys::xsk::Socket;
+use abi::{Filter, Verdicts};
 
 /// The receive program of one device. Its sockets are looked up by queue number alone.
 pub struct Redirector {
     pub program: XdpProgram,
     pub buffers: Buffers,
     pub delays: DelayRecorder,
-    filter: Array<MapData, Filter>,
+    filter: Array<MapData, Plain<Filter>>,
     sockets: XskMap<MapData>,
-    verdicts: PerCpuArray<MapData, Verdicts>,
+    verdicts: PerCpuArray<MapData, Plain<Verdicts>>,
 }
 
 impl Redirector {
@@ -38,7 +38,7 @@ impl Redirector {
         // Before Linux 6.6, xdp_do_redirect drops a frame with fragments that is meant for AF_XDP.
         let takes_fragments = (!is_older_than(6, 6)).into();
         self.filter
-            .set(0, Filter { takes_fragments, ..*filter }, 0)
+            .set(0, Plain(Filter { takes_fragments, ..*filter }), 0)
             .map_err(failed("setting the filter"))
     }
 
@@ -55,9 +55,9 @@ impl Redirector {
 }
 
 /// The sum over all CPUs.
-pub(super) fn total(verdicts: &PerCpuArray<MapData, Verdicts>) -> CallResult<Verdicts> {
+pub(super) fn total(verdicts: &PerCpuArray<MapData, Plain<Verdicts>>) -> CallResult<Verdicts> {
     let per_cpu = verdicts.get(&0, 0).map_err(failed("reading the program's counters"))?;
-    let sum = |counter: fn(&Verdicts) -> u64| per_cpu.iter().map(counter).sum();
+    let sum = |counter: fn(&Verdicts) -> u64| per_cpu.iter().map(|cpu| counter(&cpu.0)).sum();
     Ok(Verdicts {
         taken: sum(|cpu| cpu.taken),
         foreign: sum(|cpu| cpu.foreign),

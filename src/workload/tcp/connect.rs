@@ -14,10 +14,10 @@ use rustix::net::{acceptfrom, connect};
 use socket2::{Domain, Socket, Type};
 
 use super::connection::{Connection, Fault, Io, Next};
-use crate::error::{Error, Result};
 use crate::sys::socket::IP_BIND_ADDRESS_NO_PORT;
 use crate::sys::{Call, CallResult, Errno, clock};
 use crate::worker::counters::Counts;
+use results::error::{Error, Result};
 
 /// Enough for a SYN to be lost three times.
 const CONNECT_TIMEOUT_NS: u64 = 10_000_000_000;

@@ -13,16 +13,13 @@ use super::exchange::{Answerer, Caller};
 use super::framing::Framing;
 use super::source::Source;
 use super::tuning;
-use crate::error::{Error, Result};
-use crate::host::device::Device;
-use crate::host::network::Network;
-use crate::host::path::Path;
-use crate::host::topology::{CpuPreference, Topology};
+use crate::host::machine::topology::{CpuPreference, Topology};
+use crate::host::net::network::Network;
+use crate::host::net::path::Path;
+use crate::host::nic::device::Device;
 use crate::measure::latency::{Percentiles, Recent};
 use crate::measure::pacer::{Schedule, share};
-use crate::measure::units::grouped;
 use crate::plan::{Stage, TcpKind, TcpPlan, Tuning, Workers};
-use crate::record::{End, Latency, Metric, MetricName, Note, NoteCode, Setup, Worker};
 use crate::sys::{clock, socket};
 use crate::worker::counters::Counts;
 use crate::worker::pool::WorkerPool;
@@ -32,6 +29,9 @@ use crate::workload::endpoint::{
 use crate::workload::monitor::Monitor;
 use crate::workload::shortfall::{self, BACKLOG, Shortfall};
 use crate::workload::udp_rr::request;
+use results::error::{Error, Result};
+use results::record::{End, Latency, Metric, MetricName, Note, NoteCode, Setup, Worker};
+use results::units::grouped;
 
 /// How long what is under way at the end may take to complete.
 const GRACE: Duration = Duration::from_secs(10);

@@ -8,7 +8,6 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::SockRef;
 
 use super::connection::{Connection, Fault, Io, Next};
-use crate::error::Result;
 use crate::measure::latency::Latencies;
 use crate::measure::pacer::Ceiling;
 use crate::plan::Limit;
@@ -18,6 +17,7 @@ use crate::worker::counters::Counts;
 use crate::worker::idle::{IdleSpan, IdleTime, WAKE_UP_NS};
 use crate::worker::meter::Effort;
 use crate::worker::pool::{Task, WorkerContext};
+use results::error::Result;
 
 /// The longest that a worker blocks before it checks the clock and the stop flag.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);

@@ -1,9 +1,9 @@
 //! What takes the figures of both TCP ends: the throughput, and whether their counts agree.
 
-use crate::measure::units::grouped;
 use crate::plan::TcpKind;
-use crate::record::{Metric, MetricName, Note, NoteCode};
 use crate::workload::endpoint::{EndpointReport, Reconciled};
+use results::record::{Metric, MetricName, Note, NoteCode};
+use results::units::grouped;
 
 /// A shorter transfer is mostly slow start and socket buffers.
 const MIN_SECONDS: f64 = 0.1;

@@ -4,9 +4,9 @@ use std::os::fd::AsFd;
 
 use socket2::SockRef;
 
-use crate::error::{Error, Result};
 use crate::plan::Tuning;
 use crate::sys::{Call, CallResult};
+use results::error::{Error, Result};
 
 /// Fails if the kernel would silently grant a smaller window.
 pub fn apply(tuning: &Tuning, socket: &impl AsFd) -> Result<()> {

@@ -6,18 +6,18 @@ use std::time::Duration;
 use super::endpoint::{RrIo, RrLoop, RrSpec};
 use crate::engine::reader::{IO_TIMEOUT, Reader};
 use crate::engine::transmit::{Burst, Transmit};
-use crate::error::Result;
-use crate::host::topology::CpuPreference;
+use crate::host::machine::topology::CpuPreference;
 use crate::measure::pacer::Ceiling;
-use crate::measure::sequence::{Arrival, Sequence};
 use crate::packet::parse::Datagram;
-use crate::packet::stamp::{Key, Kind, Stamp};
 use crate::plan::Stage;
 use crate::sys::{CallResult, clock};
 use crate::worker::counters::Counts;
 use crate::worker::pool::WorkerContext;
 use crate::workload::endpoint::EndpointReport;
 use crate::workload::shortfall;
+use abi::sequence::{Arrival, Sequence};
+use abi::stamp::{Key, Kind, Stamp};
+use results::error::Result;
 
 /// The most packets that any engine delivers at once.
 const MAX_BATCH: usize = 1024;

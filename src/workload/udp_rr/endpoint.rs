@@ -10,18 +10,14 @@ use crate::engine::opened::{OpenEngine, Resources};
 use crate::engine::reader::RxDrops;
 use crate::engine::spec::{Listen, OpenSpec, ReceiveSpec, SendSpec, TxAssignment};
 use crate::engine::transmit::Transmit;
-use crate::error::{Error, Result};
-use crate::host::device::Device;
-use crate::host::interrupts;
-use crate::host::network::Network;
-use crate::host::path::Path;
-use crate::host::topology::{CpuPreference, Topology};
+use crate::host::machine::topology::{CpuPreference, Topology};
+use crate::host::net::network::Network;
+use crate::host::net::path::Path;
+use crate::host::nic::device::Device;
+use crate::host::nic::interrupts;
 use crate::measure::latency::{Percentiles, Recent};
-use crate::measure::units::grouped;
-use crate::packet::abi::STAMP_LEN;
 use crate::packet::frame::Ports;
 use crate::plan::{IoConfig, Stage};
-use crate::record::{Note, NoteCode, Worker};
 use crate::sys::CallResult;
 use crate::worker::idle::EmptyPolls;
 use crate::worker::meter::Effort;
@@ -31,6 +27,10 @@ use crate::worker::user_time::UserTime;
 use crate::workload::endpoint::{Endpoint, EndpointReport, Progress, not_started};
 use crate::workload::monitor::Monitor;
 use crate::workload::rx_drops::{CORRUPT, DropBaseline, VIA_STACK};
+use abi::STAMP_LEN;
+use results::error::{Error, Result};
+use results::record::{Note, NoteCode, Worker};
+use results::units::grouped;
 
 pub struct RrSpec {
     /// A reflector answers along this path, whatever address a request claims to come from.

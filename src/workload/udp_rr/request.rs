@@ -9,23 +9,23 @@ use std::thread;
 use super::endpoint::{RrIo, RrLoop, RrSpec};
 use crate::engine::reader::Reader;
 use crate::engine::transmit::Sent;
-use crate::error::{Error, Result};
-use crate::host::topology::CpuPreference;
+use crate::host::machine::topology::CpuPreference;
 use crate::measure::latency::{Latencies, Recent};
 use crate::measure::pacer::{Ceiling, Schedule};
-use crate::measure::sequence::{Arrival, ORIGIN, Sequence, WINDOW, widen};
-use crate::measure::units::{grouped, percent};
 use crate::packet::parse::Datagram;
 use crate::packet::payload::Format;
-use crate::packet::stamp::{Key, Kind, Stamp};
 use crate::plan::Stage;
-use crate::record::{Better, Latency, Metric, MetricName, Note, NoteCode};
 use crate::sys::{CallResult, clock, stopwatch};
 use crate::worker::counters::Counts;
 use crate::worker::pool::WorkerContext;
 use crate::workload::endpoint::EndpointReport;
 use crate::workload::shortfall::{self, BACKLOG, Shortfall};
 use crate::workload::udp_stream::send_loop::{MAX_SLEEP_NS, SendStep};
+use abi::sequence::{Arrival, ORIGIN, Sequence, WINDOW, widen};
+use abi::stamp::{Key, Kind, Stamp};
+use results::error::{Error, Result};
+use results::record::{Better, Latency, Metric, MetricName, Note, NoteCode};
+use results::units::{grouped, percent};
 
 /// A closed loop gives up on a reply after four smoothed round trips, within these bounds. Each
 /// further timeout doubles the wait, so that a stalled server is not flooded.

@@ -7,14 +7,14 @@ use std::time::Duration;
 use super::send_loop::SendReport;
 use crate::cancel;
 use crate::engine::{Engine, advice};
-use crate::host::counters::{self, CounterBaseline};
-use crate::host::device::Device;
-use crate::host::network::Network;
-use crate::host::protocols;
-use crate::measure::units::grouped;
-use crate::record::NoteCode;
+use crate::host::net::counters::{self, CounterBaseline};
+use crate::host::net::network::Network;
+use crate::host::net::protocols;
+use crate::host::nic::device::Device;
 use crate::worker::counters::Counts;
 use crate::workload::endpoint::EndpointReport;
+use results::record::NoteCode;
+use results::units::grouped;
 
 /// How long the last packets get to pass a virtual device's qdisc.
 const VIRTUAL_DEVICE_LAG: Duration = Duration::from_millis(20);

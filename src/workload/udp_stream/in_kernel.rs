@@ -5,13 +5,13 @@ use std::sync::Arc;
 use crate::engine::opened::Resources;
 use crate::engine::reader::{KernelCount, KernelTally};
 use crate::measure::tally::Totals;
-use crate::packet::stamp::Key;
-use crate::record::Worker;
 use crate::sys::CallResult;
 use crate::worker::counters::Counts;
 use crate::worker::meter::Usage;
 use crate::workload::cpu::CpuAccounting;
 use crate::workload::endpoint::EndpointReport;
+use abi::stamp::Key;
+use results::record::Worker;
 
 /// Dropping it ends the count.
 pub struct InKernel {

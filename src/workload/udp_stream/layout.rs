@@ -1,17 +1,16 @@
 //! Which sending worker gets which CPU, queue and streams.
 
-use crate::engine::Engine;
-use crate::engine::advice;
 use crate::engine::spec::TxAssignment;
-use crate::error::{Error, Result};
-use crate::host::device::Device;
-use crate::host::interrupts;
-use crate::host::network::Network;
-use crate::host::path::Path;
-use crate::host::topology::{CpuPreference, Topology};
+use crate::engine::{Engine, advice};
+use crate::host::machine::topology::{CpuPreference, Topology};
+use crate::host::net::network::Network;
+use crate::host::net::path::Path;
+use crate::host::nic::device::Device;
+use crate::host::nic::interrupts;
 use crate::packet::frame::Ports;
 use crate::plan::{IoConfig, MAX_STREAMS, Workers};
-use crate::record::{Note, NoteCode};
+use results::error::{Error, Result};
+use results::record::{Note, NoteCode};
 
 /// Fixed, so that a stream lands on the same receive queue in every run.
 pub(super) const FIRST_SOURCE_PORT: u16 = 49_152;

@@ -2,14 +2,14 @@
 
 use super::send_loop::SendReport;
 use crate::engine::{Engine, advice};
-use crate::host::device::Device;
-use crate::host::path::Path;
-use crate::measure::cause::{Cause, Evidence, WorkerEvidence, limited_by};
-use crate::measure::units::{grouped, percent};
+use crate::host::net::path::Path;
+use crate::host::nic::device::Device;
 use crate::plan::Stage;
-use crate::record::{End, NoteCode};
 use crate::workload::endpoint::EndpointReport;
 use crate::workload::shortfall::Shortfall;
+use results::analysis::cause::{Cause, Evidence, WorkerEvidence, limited_by};
+use results::record::{End, NoteCode};
+use results::units::{grouped, percent};
 
 pub struct Sender<'a> {
     pub engine: Engine,

@@ -7,18 +7,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 
 use crate::engine::reader::{IO_TIMEOUT, Reader};
-use crate::measure::sequence::ORIGIN;
 use crate::measure::tally::Tally;
 use crate::packet::frame::Ports;
 use crate::packet::parse::Datagram;
 use crate::packet::payload::{Decoded, Format};
-use crate::packet::stamp::{Key, Kind, Stamped};
 use crate::sys::{CallError, clock};
 use crate::worker::counters::{Counts, SharedCounts};
 use crate::worker::meter::{Effort, Reading, Usage};
 use crate::worker::poller::RxPoller;
 use crate::worker::pool::{Task, WorkerContext};
 use crate::worker::user_time::UserTime;
+use abi::sequence::ORIGIN;
+use abi::stamp::{Key, Kind, Stamped};
 
 /// The most subscriptions that a worker has at once.
 pub const MAX_SUBSCRIPTIONS: usize = 64;

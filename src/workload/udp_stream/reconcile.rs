@@ -1,9 +1,9 @@
 //! Holds a UDP receiver's count against its sender's: the loss, the rate, and the ledger.
 
-use crate::measure::cause::{Cause, Evidence, limited_by};
-use crate::measure::units::percent;
-use crate::record::{End, Ledger, Metric, MetricName, Note, NoteCode};
 use crate::workload::endpoint::{EndpointReport, Reconciled};
+use results::analysis::cause::{Cause, Evidence, limited_by};
+use results::record::{End, Ledger, Metric, MetricName, Note, NoteCode};
+use results::units::percent;
 
 pub fn reconcile(
     sender: Option<&mut EndpointReport>,

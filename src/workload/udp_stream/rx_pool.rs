@@ -12,18 +12,18 @@ use crate::engine;
 use crate::engine::opened::{EngineInfo, OpenEngine, Resources};
 use crate::engine::receiver::Receiver;
 use crate::engine::spec::{AdoptedSockets, Listen, OpenSpec, ReceiveSpec};
-use crate::error::{Error, Result};
-use crate::host::device::Device;
-use crate::host::interrupts;
-use crate::host::network::Network;
-use crate::host::topology::{CpuPreference, Topology};
+use crate::host::machine::topology::{CpuPreference, Topology};
+use crate::host::net::network::Network;
+use crate::host::nic::device::Device;
+use crate::host::nic::interrupts;
 use crate::plan::IoConfig;
-use crate::record::{Note, NoteCode, Worker};
 use crate::sys::{CallError, socket};
 use crate::worker::counters::Counts;
 use crate::worker::poller::RxPoller;
 use crate::worker::pool::WorkerPool;
 use crate::worker::user_time::UserTime;
+use results::error::{Error, Result};
+use results::record::{Note, NoteCode, Worker};
 
 pub struct RxPoolSpec {
     pub io: IoConfig,

@@ -6,7 +6,6 @@ use super::timer::Timer;
 use crate::engine::transmit::{Burst, Sent, Transmit};
 use crate::measure::pacer::Pacer;
 use crate::packet::payload::Format;
-use crate::packet::stamp::Key;
 use crate::plan::Limit;
 use crate::sys::usage::ThreadUsage;
 use crate::sys::{CallError, CallResult, clock};
@@ -15,6 +14,7 @@ use crate::worker::idle::{DeviceFull, IdleTime};
 use crate::worker::meter::Effort;
 use crate::worker::pool::{Task, WorkerContext};
 use crate::worker::user_time::UserTime;
+use abi::stamp::Key;
 
 /// A sleeping worker checks this often whether it is to stop.
 pub const MAX_SLEEP_NS: u64 = 20_000_000;
@@ -311,9 +311,9 @@ mod tests {
 
     use super::*;
     use crate::packet::iperf3::Counter;
-    use crate::packet::stamp::Kind;
-    use crate::testing::usable_cpu;
     use crate::worker::pool::WorkerPool;
+    use crate::worker::usable_cpu;
+    use abi::stamp::Kind;
 
     /// Takes at most five packets per call, and keeps each burst's stream, size, first number and
     /// count.

@@ -4,8 +4,8 @@
 //! So only packets that are sent alone, straight after a reading, are marked to be timed.
 
 use crate::engine::transmit::Transmit;
-use crate::measure::delays::TIMED;
 use crate::sys::{CallResult, clock};
+use abi::delays::TIMED;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Timer {

@@ -4,10 +4,10 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use super::notation;
-use crate::error::{Error, Result};
 use crate::iperf3::message;
 use crate::iperf3::test::Settings;
-use crate::packet::iperf3::{DEFAULT_SECONDS, DEFAULT_TCP_LENGTH, DEFAULT_UDP_BITRATE};
+use results::error::{Error, Result};
+use results::import::iperf3_defaults::{DEFAULT_SECONDS, DEFAULT_TCP_LENGTH, DEFAULT_UDP_BITRATE};
 
 const DEFAULT_PACING_TIMER: u32 = 1000;
 

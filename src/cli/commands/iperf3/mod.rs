@@ -18,9 +18,8 @@ use crate::cli::exit::{FAILED, interrupted};
 use crate::cli::output::print;
 use crate::control::acceptor::Acceptor;
 use crate::engine::Engine;
-use crate::error::{Context, Error, Result};
-use crate::host::network::Network;
-use crate::host::topology::Topology;
+use crate::host::machine::topology::Topology;
+use crate::host::net::network::Network;
 use crate::iperf3::client::{self, Request};
 use crate::iperf3::context::Iperf3Context;
 use crate::iperf3::control::Trace;
@@ -29,8 +28,9 @@ use crate::iperf3::server::{Closed, Server};
 use crate::iperf3::sockets::SocketOptions;
 use crate::iperf3::test::{Settings, VERSION};
 use crate::sys::daemon::{self, Forked};
-use crate::sys::signal::CANCEL;
-use crate::sys::{signal, socket};
+use crate::sys::signal::{self, CANCEL};
+use crate::sys::socket;
+use results::error::{Context, Error, Result};
 
 /// In iperf3's words, which scripts look for.
 const FEATURES: &str = "CPU affinity setting, IPv6 flow label, TCP congestion algorithm setting, \

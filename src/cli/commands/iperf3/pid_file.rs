@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-use crate::error::{Context, Error, Result};
+use results::error::{Context, Error, Result};
 
 /// More than any process ID takes.
 const MAX_BYTES: u64 = 32;

@@ -10,16 +10,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use crate::cli::flags::tags::Tags;
 use crate::cli::output::print;
 use crate::cli::output::result_file::{ResultFile, new_document};
-use crate::error::{Context, Error, Result};
-use crate::host::{sudo, system};
+use crate::host::machine::sudo;
+use crate::host::system;
 use crate::iperf3::context::Printer;
 use crate::iperf3::test::{ServerOutput, Test, VERSION};
 use crate::iperf3::text::{self, Text, Unit};
 use crate::iperf3::{json, runs};
-use crate::measure::text::printable;
-use crate::record::{Document, System};
-use crate::sys::local_time;
-use crate::sys::signal;
+use crate::sys::{local_time, signal};
+use results::error::{Context, Error, Result};
+use results::record::{Document, System};
+use results::text::printable;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Layout {

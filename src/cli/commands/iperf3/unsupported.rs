@@ -3,7 +3,7 @@
 
 use std::ffi::OsString;
 
-use crate::error::{Error, Result};
+use results::error::{Error, Result};
 
 #[derive(Debug, clap::Args)]
 pub struct Unsupported {

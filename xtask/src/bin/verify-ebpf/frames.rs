@@ -1,7 +1,7 @@
 //! Frames, and what the receive program must do with each. They are spelled out here, so that
 //! they owe nothing to the code that builds the real ones.
 
-use crate::abi::{MARKER, STAMP_LEN};
+use abi::{MARKER, STAMP_LEN};
 
 pub const PORTS: [u16; 2] = [5301, u16::MAX];
 pub const MAX_FRAME: usize = 1000;

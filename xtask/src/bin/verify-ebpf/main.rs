@@ -2,9 +2,6 @@
 //!
 //! Nothing is attached, bound or sent: plain BPF_PROG_RUN only returns a program's verdict.
 
-#[allow(dead_code, reason = "the programs use the rest")]
-#[path = "../../../../src/packet/abi.rs"]
-mod abi;
 mod frames;
 
 use std::io::{self, Write};
@@ -15,8 +12,8 @@ use anyhow::{Context, Result, ensure};
 use libbpf_rs::{Map, MapCore, MapFlags, Object, ObjectBuilder, ProgramInput};
 use rustix::net::{AddressFamily, SocketType, sockopt};
 
-use crate::abi::{Filter, MAX_CHECKED_LEN, Verdicts};
 use crate::frames::Fate;
+use abi::{Filter, MAX_CHECKED_LEN, Verdicts};
 
 const OBJECT: &[u8] = include_bytes!("../../../../src/sys/bpf/xdpbench.bpf.o");
 const RECEIVERS: [&str; 2] = ["xdpbench_rx", "xdpbench_rx_mb"];
@@ -135,17 +132,7 @@ fn check_split(object: &mut Object, table: &[(String, Vec<u8>, Fate)]) -> Result
 }
 
 fn set_filter(object: &Object, filter: &Filter) -> Result<()> {
-    let words = [
-        filter.max_frame,
-        filter.takes_unmarked,
-        filter.takes_fragments,
-        filter.is_generic,
-        filter.verifies_checksums,
-        filter.drops_bad_checksums,
-    ]
-    .map(u32::to_ne_bytes);
-    let bytes = [&filter.ports[..], words.as_flattened()].concat();
-    Ok(map(object, "FILTER")?.update(&FIRST, &bytes, MapFlags::ANY)?)
+    Ok(map(object, "FILTER")?.update(&FIRST, bytemuck::bytes_of(filter), MapFlags::ANY)?)
 }
 
 fn check(object: &mut Object, name: &str, frame: &[u8], fate: Fate) -> Result<()> {

@@ -1,0 +1,310 @@
+//! Matches equivalent runs across subjects, and judges whether each match changed.
+
+mod judge;
+mod matching;
+pub mod mitigations;
+
+use std::collections::{BTreeSet, HashSet};
+
+use serde::Serialize;
+use serde_with::skip_serializing_none;
+use statrs::statistics::Statistics;
+
+use super::cause::TOLERANCE;
+use super::differences::{self, Difference};
+use super::profile_change::ProfileChange;
+use super::series::{Series, Subject, group_by, why_left_out};
+use super::workload::Workload;
+use crate::record::{Better, Document, MetricName, Note, NoteCode, Run, Status, System};
+pub use judge::{Judgement, Method, Verdict};
+use matching::Index;
+
+pub const DEFAULT_THRESHOLD: f64 = 0.02;
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    /// The least change that matters, as a share.
+    pub threshold: f64,
+    /// More parameters in which matching runs may differ.
+    pub ignored: Vec<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { threshold: DEFAULT_THRESHOLD, ignored: Vec::new() }
+    }
+}
+
+/// What `compare --json` prints.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Comparison {
+    pub threshold: f64,
+    pub comparisons: Vec<Match>,
+    pub unmatched: Vec<Omission>,
+    pub left_out: Vec<Omission>,
+    pub warnings: Vec<Note>,
+    /// The subjects, in the order of each difference's `values`.
+    pub systems: Vec<String>,
+    pub differences: Vec<Difference>,
+    /// One for each of `systems`.
+    #[serde(skip)]
+    origins: Vec<Origin>,
+}
+
+/// Where and how a subject was last measured.
+#[derive(Debug, Clone)]
+pub struct Origin {
+    pub system: Option<System>,
+    pub command: Vec<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Serialize)]
+pub struct Match {
+    #[serde(flatten)]
+    pub workload: Workload,
+    pub better: Better,
+    pub base: Side,
+    pub new: Side,
+    #[serde(flatten)]
+    pub judgement: Judgement,
+    pub profile: Option<ProfileChange>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Side {
+    pub system: String,
+    pub value: f64,
+    pub repeats: usize,
+    /// The standard deviation of two or more repeats, as a share of `value`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deviation: Option<f64>,
+}
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Omission {
+    pub system: String,
+    #[serde(flatten)]
+    pub workload: Workload,
+    /// The status of a run that was left out.
+    pub status: Option<Status>,
+    pub reason: String,
+    /// It is of a side that others were compared with.
+    pub of_base: bool,
+    /// Present if the other side ran the same request with other engines or workers: whether `auto`
+    /// fell back.
+    pub fell_back: Option<bool>,
+}
+
+/// Compares a document's variants with its first, in pairs by `repeat`. `None` without two
+/// variants.
+pub fn of_variants(document: &Document, options: &Options) -> Option<Comparison> {
+    let variants = Subject::by_variant(document);
+    (variants.len() > 1).then(|| with_first(&variants, options))
+}
+
+/// Compares each subject with the first.
+pub fn with_first(subjects: &[Subject], options: &Options) -> Comparison {
+    let pairs: Vec<_> = (1..subjects.len()).map(|new| (0, new)).collect();
+    of_pairs(subjects, 1, &pairs, options)
+}
+
+/// Compares the subjects at each `(base, new)` pair of indices. The first `bases` subjects are the
+/// base's.
+pub fn of_pairs(
+    subjects: &[Subject],
+    bases: usize,
+    pairs: &[(usize, usize)],
+    options: &Options,
+) -> Comparison {
+    let origin =
+        |it: &Subject| Origin { system: it.latest_system().cloned(), command: it.command.into() };
+    let mut comparison = Comparison {
+        origins: subjects.iter().map(origin).collect(),
+        threshold: options.threshold,
+        systems: subjects.iter().map(|subject| subject.name.clone()).collect(),
+        differences: differences::between(subjects),
+        ..Comparison::default()
+    };
+    let prepared: Vec<_> = subjects.iter().map(|subject| Prepared::new(subject, options)).collect();
+    for &(base, new) in pairs {
+        comparison.add_pair(&prepared[base], &prepared[new]);
+    }
+    let warnings = group_by(std::mem::take(&mut comparison.warnings), |note| note.message.clone());
+    comparison.warnings = warnings.into_iter().map(|(_, mut same)| same.swap_remove(0)).collect();
+
+    let paired: HashSet<usize> = pairs.iter().flat_map(|&(base, new)| [base, new]).collect();
+    for (index, subject) in subjects.iter().enumerate() {
+        let of_base = index < bases;
+        for run in &subject.left_out {
+            let omission = omission(subject, &Workload::of(run), why_left_out(run), of_base);
+            comparison.left_out.push(Omission { status: Some(run.status.clone()), ..omission });
+        }
+        if !paired.contains(&index) {
+            let lone = |s: &Series| {
+                omission(subject, &s.workload, "no system has its label".into(), of_base)
+            };
+            comparison.unmatched.extend(subject.series.iter().map(lone));
+        }
+    }
+    comparison
+}
+
+fn omission(subject: &Subject, workload: &Workload, reason: String, of_base: bool) -> Omission {
+    Omission {
+        system: subject.name.clone(),
+        workload: workload.clone(),
+        status: None,
+        reason,
+        of_base,
+        fell_back: None,
+    }
+}
+
+/// A subject with what every pair needs of it, worked out once.
+struct Prepared<'s, 'a> {
+    subject: &'s Subject<'a>,
+    index: Index<'s, 'a>,
+    boots: BTreeSet<&'a str>,
+    mitigation_flags: BTreeSet<&'a str>,
+}
+
+impl<'s, 'a> Prepared<'s, 'a> {
+    fn new(subject: &'s Subject<'a>, options: &'s Options) -> Self {
+        Self {
+            subject,
+            index: Index::new(subject, &options.ignored),
+            boots: subject.boots(),
+            mitigation_flags: mitigations::flags_of(subject),
+        }
+    }
+
+    /// Why `other` has no match for one of this subject's series.
+    fn unmatched(&self, series: &Series, other: &Prepared, of_base: bool) -> Omission {
+        let mut reason = other.index.why_unmatched(&series.workload);
+        let substitution = other.index.substitution(series, of_base);
+        let fell_back = substitution.as_ref().map(|found| found.is_fallback);
+        reason.extend(substitution.map(|found| format!("; {}", found.message)));
+        Omission { fell_back, ..omission(self.subject, &series.workload, reason, of_base) }
+    }
+}
+
+/// Whether the runs reached their requested rate, and so do not show the system's limit.
+fn reached_its_rate(series: &Series) -> bool {
+    let share_of_asked = |run: &Run| {
+        let metric = run.metric.as_ref()?;
+        match metric.name {
+            MetricName::BitsPerSecond => Some(metric.value / run.parameters.bitrate?),
+            MetricName::SentPps | MetricName::ReceivedPps | MetricName::TransactionsPerSecond => {
+                Some(metric.value / run.parameters.asked_pps()?)
+            }
+            _ => None,
+        }
+    };
+    series.typical(share_of_asked).is_some_and(|share| share >= 1.0 - TOLERANCE)
+}
+
+impl Comparison {
+    pub fn has(&self, verdict: Verdict) -> bool {
+        self.comparisons.iter().any(|found| found.judgement.verdict == verdict)
+    }
+
+    pub fn origin(&self, system: &str) -> Option<&Origin> {
+        self.origins.get(self.systems.iter().position(|name| name == system)?)
+    }
+
+    fn add_pair(&mut self, base: &Prepared, new: &Prepared) {
+        let mut matched: HashSet<&Workload> = HashSet::new();
+        let mut only_new = Vec::new();
+        for series in &new.subject.series {
+            let Some(base_series) = base.index.counterpart(&series.workload, series.better) else {
+                only_new.push(series);
+                continue;
+            };
+            matched.insert(&base_series.workload);
+            let side = |subject: &Subject, series: &Series| Side {
+                system: subject.name.clone(),
+                value: series.typical_value(),
+                repeats: series.runs.len(),
+                deviation: Some(Statistics::std_dev(series.values()) / series.typical_value())
+                    .filter(|it| it.is_finite()),
+            };
+            let is_unseen = base.mitigation_flags != new.mitigation_flags
+                && (mitigations::cannot_show(base_series) || mitigations::cannot_show(series));
+            let judgement = if is_unseen {
+                self.warn(NoteCode::MitigationsUnseen, mitigations::UNSEEN);
+                Judgement::withheld()
+            } else {
+                let judgement = Judgement::of(base_series, series, self.threshold);
+                self.warn_of_match(base_series, series, &judgement);
+                judgement
+            };
+            self.comparisons.push(Match {
+                workload: series.workload.clone(),
+                better: series.better,
+                base: side(base.subject, base_series),
+                new: side(new.subject, series),
+                judgement,
+                profile: ProfileChange::between(base_series, series),
+            });
+        }
+        let only_base = base.subject.series.iter().filter(|old| !matched.contains(&old.workload));
+        let requests: HashSet<_> = only_base.clone().map(|old| base.index.request(old)).collect();
+        for series in only_new {
+            let mut omission = new.unmatched(series, base, false);
+            // A substitution counts once, and under the base's name if that has gone.
+            omission.fell_back.take_if(|_| requests.contains(&new.index.request(series)));
+            self.unmatched.push(omission);
+        }
+        self.unmatched.extend(only_base.map(|series| base.unmatched(series, new, true)));
+        // If both sides come from the same boot, variation between boots cannot look like a change.
+        if !matched.is_empty()
+            && base.boots != new.boots
+            && base.boots.len().min(new.boots.len()) == 1
+        {
+            let message = "one side was measured in a single boot, and results vary between boots; \
+                           reboot between repeats";
+            self.warn(NoteCode::OneBoot, message);
+        }
+    }
+
+    fn warn_of_match(&mut self, base: &Series, new: &Series, judgement: &Judgement) {
+        if base.runs.len().min(new.runs.len()) == 1 && judgement.method != Method::Prediction {
+            let message = "a verdict rests on a single run, which cannot show how much runs differ; \
+                           measure each side with --repeat 10";
+            self.warn(NoteCode::SingleRuns, message);
+        }
+        if judgement.method == Method::Zeros {
+            self.warn(NoteCode::ZeroResult, "some runs measured nothing, and are in no interval");
+        }
+        if reached_its_rate(base) || reached_its_rate(new) {
+            let message = "some runs reached the rate that they were asked for, which hides any \
+                           change above it; measure at the highest rate";
+            self.warn(NoteCode::RateLimited, message);
+        }
+        if base.runs.iter().chain(&new.runs).any(|run| run.has_note(NoteCode::ParametersUnknown)) {
+            let message = "a log does not say what was asked, so runs with different parameters may be matched; \
+                           paste each command above its output";
+            self.warn(NoteCode::ParametersUnknown, message);
+        }
+        if base.runs.iter().chain(&new.runs).any(|run| run.has_note(NoteCode::RepliesLost)) {
+            let message = "some requests got no reply, and those are in no percentile";
+            self.warn(NoteCode::RepliesLost, message);
+        }
+        let mut notes = base.runs.iter().chain(&new.runs).flat_map(|run| &run.notes);
+        if let Some(note) = notes.find(|note| note.code == NoteCode::LossIncludesOmitted) {
+            self.warnings.push(note.clone());
+        }
+        for key in base.workload.differing_keys(&new.workload) {
+            self.warn(
+                NoteCode::ParametersDiffer,
+                &format!("runs were matched that differ in {key}"),
+            );
+        }
+    }
+
+    fn warn(&mut self, code: NoteCode, message: &str) {
+        self.warnings.push(Note::new(code, message));
+    }
+}

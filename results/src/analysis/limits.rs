@@ -1,0 +1,240 @@
+//! The arithmetic of `limits`: a rate without its burst, limits that are one, and a rate that
+//! drops.
+
+use crate::record::{FoundLimit, Interval, LimitKind, Limits, Run, Status};
+use crate::stats;
+
+/// Figures this close are taken for one limit.
+const SAME_SHARE: f64 = 0.95;
+/// A policer or a link repeats this well, and a CPU seldom does.
+const STEADY_SHARE: f64 = 0.02;
+/// The largest token bucket that is looked for, as the time that it takes to fill.
+const MAX_BUCKET_MS: u32 = 2000;
+/// A sustained rate has dropped if it is below this share of what it was.
+const DROPPED_SHARE: f64 = 0.85;
+/// The least time on each side of a drop, so that a token bucket's burst is not taken for one.
+const MIN_SIDE_SECONDS: f64 = 1.5;
+
+/// One flood, and the pause before it.
+#[derive(Debug, Clone, Copy)]
+pub struct Flood {
+    pub received: f64,
+    pub seconds: f64,
+    pub pause_seconds: f64,
+}
+
+/// Each flood's rate without the burst that a token bucket saved up in the pause before it. The
+/// bucket's size is the one with which floods of different lengths agree best. A queue counts as
+/// one.
+pub fn without_burst(floods: &[Flood]) -> Vec<f64> {
+    let rates = |bucket_seconds: f64| {
+        Vec::from_iter(
+            floods
+                .iter()
+                .map(|it| it.received / (it.seconds + it.pause_seconds.min(bucket_seconds))),
+        )
+    };
+    let spread = |rates: &Vec<f64>| deviations(rates).sum::<f64>();
+    let sizes = (0..=MAX_BUCKET_MS).map(|ms| f64::from(ms) / 1000.0);
+    sizes.map(rates).min_by(|one, other| spread(one).total_cmp(&spread(other))).unwrap_or_default()
+}
+
+/// Whether most of the rates agree closely.
+pub fn is_steady(rates: &[f64]) -> bool {
+    2 * deviations(rates).filter(|&share| share < STEADY_SHARE).count() > rates.len()
+}
+
+pub fn median(rates: &[f64]) -> f64 {
+    stats::median(rates.iter().copied()).unwrap_or(0.0)
+}
+
+/// From the median, as shares of it.
+fn deviations(rates: &[f64]) -> impl Iterator<Item = f64> {
+    let median = median(rates);
+    rates.iter().map(move |rate| (rate / median - 1.0).abs())
+}
+
+/// The median of each kind among `runs`. `None` if they have no limits.
+pub fn summary<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Option<Limits> {
+    let runs = runs.filter(|run| run.status == Status::Complete);
+    let typical = |kind: LimitKind| {
+        let of_kind = runs.clone().filter(|run| run.parameters.limit.as_ref() == Some(&kind));
+        let found = of_kind.filter_map(|run| run.limit.as_ref()).collect();
+        stats::median_by(found, |limit| limit.value)
+            .map(|it| FoundLimit { trials: Vec::new(), ..it.clone() })
+    };
+    let mut limits = Limits {
+        pps: typical(LimitKind::Pps),
+        flow_pps: typical(LimitKind::FlowPps),
+        bits_per_second: typical(LimitKind::BitsPerSecond),
+        flow_bits_per_second: typical(LimitKind::FlowBitsPerSecond),
+        sustained: runs.clone().find_map(|run| run.sustained.clone()),
+    };
+    // Whatever one flow delivered, the host has delivered too.
+    for (host, flow) in [
+        (&mut limits.pps, &limits.flow_pps),
+        (&mut limits.bits_per_second, &limits.flow_bits_per_second),
+    ] {
+        if let (Some(host), Some(flow)) = (host, flow)
+            && host.lower_bound
+            && flow.lower_bound
+            && flow.value > host.value
+        {
+            host.clone_from(flow);
+        }
+    }
+    let alone = limits.clone();
+    for (kind, limit) in [
+        (LimitKind::Pps, &mut limits.pps),
+        (LimitKind::FlowPps, &mut limits.flow_pps),
+        (LimitKind::BitsPerSecond, &mut limits.bits_per_second),
+        (LimitKind::FlowBitsPerSecond, &mut limits.flow_bits_per_second),
+    ] {
+        if let Some(limit) = limit {
+            limit.same_as = set_by(&kind, limit, &alone);
+        }
+    }
+    (limits != Limits::default()).then_some(limits)
+}
+
+/// The other limit that this one's traffic reached: the host's, or one in the other unit.
+fn set_by(kind: &LimitKind, limit: &FoundLimit, all: &Limits) -> Option<LimitKind> {
+    let frame_bits = 8.0 * f64::from(limit.frame_bytes);
+    let pps = if kind.counts_bits() { limit.value / frame_bits } else { limit.value };
+    let is_reached = |(other_kind, other): &(LimitKind, &FoundLimit)| {
+        let reached = if other_kind.counts_bits() { pps * frame_bits } else { pps };
+        // Bits are counted with 4 to 18 bytes less of each frame by some shapers.
+        let slack =
+            if other_kind.counts_bits() && !kind.counts_bits() { 1.5 } else { 1.0 / SAME_SHARE };
+        let applies = kind.is_of_one_flow() || !other_kind.is_of_one_flow();
+        other_kind != kind
+            && applies
+            && !other.lower_bound
+            && (SAME_SHARE..slack).contains(&(reached / other.value))
+    };
+    all.found().find(is_reached).filter(|_| !limit.lower_bound).map(|(kind, _)| kind)
+}
+
+/// Where the received rate fell for good.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Fall {
+    pub seconds: f64,
+    pub before_pps: f64,
+    pub after_pps: f64,
+    /// The share of the packets sent that the path dropped rose with it.
+    pub has_more_loss: bool,
+}
+
+/// The split of `intervals` into two rates that fits them best, if the second is clearly lower.
+pub fn fall(intervals: &[Interval]) -> Option<Fall> {
+    let totals = |intervals: &[Interval]| {
+        let sum =
+            |of: fn(&Interval) -> Option<u64>| intervals.iter().filter_map(of).sum::<u64>() as f64;
+        (
+            sum(|it| it.received),
+            sum(|it| it.sent),
+            intervals.iter().map(|it| it.seconds).sum::<f64>(),
+        )
+    };
+    let (all_received, _, all_seconds) = totals(intervals);
+    let (mut received, mut seconds) = (0.0, 0.0);
+    let fits = intervals.iter().enumerate().filter_map(|(index, interval)| {
+        received += interval.received? as f64;
+        seconds += interval.seconds;
+        let rest_seconds = all_seconds - seconds;
+        // The least squares fit is the one whose two means explain the most.
+        let explained =
+            received.powi(2) / seconds + (all_received - received).powi(2) / rest_seconds;
+        (seconds.min(rest_seconds) >= MIN_SIDE_SECONDS).then_some((index + 1, explained))
+    });
+    let (split, _) = fits.max_by(|one, other| one.1.total_cmp(&other.1))?;
+
+    // The interval in which it fell has some of each rate, and the first has the bucket's burst.
+    let median = |intervals: &[Interval]| {
+        stats::median(intervals.iter().filter_map(|it| Some(it.received? as f64 / it.seconds)))
+    };
+    let (before, after) = intervals.split_at(split);
+    let (before_pps, after_pps) = (median(before)?, median(after)?);
+    let delivered_share = |intervals| {
+        let (received, sent, _) = totals(intervals);
+        received / sent.max(1.0)
+    };
+    (after_pps < DROPPED_SHARE * before_pps).then(|| Fall {
+        seconds: after[0].start_seconds,
+        before_pps,
+        after_pps,
+        has_more_loss: delivered_share(after) < DROPPED_SHARE.sqrt() * delivered_share(before),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::Parameters;
+
+    #[test]
+    fn a_buckets_burst_is_no_part_of_its_rate() {
+        for bucket_seconds in [0.0, 0.02, 0.25, 1.0] {
+            let flood = |(seconds, pause_seconds): (f64, f64)| Flood {
+                received: 1000.0 * (seconds + pause_seconds.min(bucket_seconds)),
+                seconds,
+                pause_seconds,
+            };
+            let mut floods =
+                [(1.0, 0.9), (3.0, 0.1), (1.0, 0.3), (3.0, 0.7), (1.0, 0.1), (3.0, 0.3)].map(flood);
+            floods[3].received *= 0.9; // a stall of the sender
+            let rates = without_burst(&floods);
+            assert!((median(&rates) - 1000.0).abs() < 1.0 && is_steady(&rates), "{rates:?}");
+        }
+        assert!(!is_steady(&[900.0, 950.0, 1000.0, 1010.0, 1100.0, 1200.0]));
+    }
+
+    #[test]
+    fn a_figure_that_another_limit_sets_names_that_limit() {
+        let same_as = |values: [f64; 4]| {
+            let kinds = [
+                LimitKind::Pps,
+                LimitKind::BitsPerSecond,
+                LimitKind::FlowPps,
+                LimitKind::FlowBitsPerSecond,
+            ];
+            let runs = Vec::from_iter(kinds.into_iter().zip(values).map(|(kind, value)| Run {
+                status: Status::Complete,
+                limit: Some(FoundLimit {
+                    value,
+                    frame_bytes: if kind.counts_bits() { 1250 } else { 64 },
+                    ..FoundLimit::default()
+                }),
+                parameters: Parameters { limit: Some(kind), ..Parameters::default() },
+                ..Run::default()
+            }));
+            let limits = summary(runs.iter()).unwrap();
+            let names = limits
+                .found()
+                .map(|(_, it)| it.same_as.as_ref().map_or("-".into(), ToString::to_string));
+            Vec::from_iter(names).join(" ")
+        };
+        assert_eq!(same_as([50e3, 100e6, 20e3, 40e6]), "- - - -");
+        assert_eq!(same_as([50e3, 500e6, 50e3, 500e6]), "- pps pps pps");
+        assert_eq!(same_as([208e3, 100e6, 5e3, 50e6]), "bits_per_second - - flow_pps");
+    }
+
+    #[test]
+    fn a_fall_is_found_where_it_happened_and_a_burst_or_a_dip_is_none() {
+        let fall_in = |rates: &[u64]| {
+            let interval = |(&received, second): (&u64, u32)| Interval {
+                start_seconds: second.into(),
+                seconds: 1.0,
+                sent: Some(125),
+                received: Some(received),
+                ..Interval::default()
+            };
+            fall(&Vec::from_iter(rates.iter().zip(0..).map(interval)))
+        };
+        let expected =
+            Fall { seconds: 4.0, before_pps: 100.0, after_pps: 20.0, has_more_loss: true };
+        assert_eq!(fall_in(&[125, 100, 100, 100, 40, 20, 20, 20]), Some(expected));
+        assert_eq!(fall_in(&[125, 100, 100, 100, 100, 100]), None);
+        assert_eq!(fall_in(&[100, 100, 100, 100, 10, 100, 100, 100]), None);
+    }
+}

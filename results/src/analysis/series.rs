@@ -1,0 +1,264 @@
+//! Groups a document's runs by system and by workload.
+
+use std::collections::{BTreeSet, HashMap};
+use std::hash::Hash;
+
+use super::workload::{Workload, plain};
+use crate::record::{Better, Document, Interval, MetricName, Run, Status, System, TestKind};
+use crate::stats;
+
+/// One subject of a report or a comparison: a machine with one kernel, or a variant.
+#[derive(Debug, Clone)]
+pub struct Subject<'a> {
+    pub name: String,
+    /// The document's systems, which the runs' ends refer to by index.
+    pub systems: &'a [System],
+    /// The command line that wrote the document.
+    pub command: &'a [String],
+    pub series: Vec<Series<'a>>,
+    /// The runs that are incomplete or have no metric.
+    pub left_out: Vec<&'a Run>,
+}
+
+/// The complete repeats of one workload. Never empty.
+#[derive(Debug, Clone)]
+pub struct Series<'a> {
+    pub workload: Workload,
+    pub better: Better,
+    /// It is of one of a campaign's variants, which ran in turn within each repeat.
+    pub is_variant: bool,
+    pub runs: Vec<&'a Run>,
+}
+
+/// Groups in the order of first appearance.
+pub fn group_by<T, K: Clone + Eq + Hash>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<(K, Vec<T>)> {
+    let mut groups = Vec::new();
+    let mut places = HashMap::new();
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert_with_key(|key| {
+            groups.push((key.clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[place].1.push(item);
+    }
+    groups
+}
+
+/// How often each item occurs.
+pub fn count_each<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> HashMap<T, usize> {
+    let mut counts = HashMap::new();
+    for item in items {
+        *counts.entry(item).or_default() += 1;
+    }
+    counts
+}
+
+/// The system that gave the command, which a document lists before its peer.
+pub fn home<'a>(systems: &'a [System], run: &Run) -> Option<&'a System> {
+    systems.get(run.systems().min().unwrap_or(0))
+}
+
+impl<'a> Subject<'a> {
+    /// One subject per label. Runs with the same label but different kernels are separate subjects.
+    pub fn by_system(document: &'a Document) -> Vec<Self> {
+        let groups = group_by(&document.runs, |run| {
+            let system = home(&document.systems, run);
+            system.map_or(("", None), |system| (system.label.as_str(), system.kernel.as_deref()))
+        });
+        let uses = count_each(groups.iter().map(|((label, _), _)| *label));
+        let subjects = groups.iter().map(|((label, kernel), runs)| {
+            let is_shared = uses[label] > 1;
+            let name = match kernel {
+                Some(kernel) if is_shared => format!("{label} ({kernel})"),
+                _ => (*label).to_owned(),
+            };
+            Self::new(name, document, runs)
+        });
+        subjects.collect()
+    }
+
+    /// One for each `parameters.variant`, in the order in which they first ran.
+    pub fn by_variant(document: &'a Document) -> Vec<Self> {
+        let groups = group_by(&document.runs, |run| run.parameters.variant.clone());
+        let mut subjects: Vec<Self> = groups
+            .into_iter()
+            .filter_map(|(variant, runs)| Some(Self::new(variant?, document, &runs)))
+            .collect();
+        for series in subjects.iter_mut().flat_map(|subject| &mut subject.series) {
+            series.workload.parameters.remove("variant");
+            series.is_variant = true;
+        }
+        subjects
+    }
+
+    /// All of a document's runs as one subject, whatever their systems.
+    pub fn pooled(name: String, document: &'a Document) -> Self {
+        Self::new(name, document, &Vec::from_iter(&document.runs))
+    }
+
+    fn new(name: String, document: &'a Document, runs: &[&'a Run]) -> Self {
+        // The sides of a campaign share their repeats, and nights in a folder do not.
+        let mut variants = HashMap::new();
+        let has_sides = runs.iter().any(|run| run.parameters.variant.is_some())
+            && document.runs.iter().any(|run| {
+                *variants.entry(run.repeat).or_insert(&run.parameters.variant)
+                    != &run.parameters.variant
+            });
+        let (complete, left_out): (Vec<&Run>, _) =
+            runs.iter().partition(|run| run.status == Status::Complete && run.metric.is_some());
+        let groups = group_by(complete, |run| {
+            let mut workload = Workload::of(run);
+            // A kernel's variant repeats its system's label, and would match no other night's.
+            let label = home(&document.systems, run).map(|system| &system.label);
+            if run.parameters.variant.as_ref() == label && !has_sides {
+                workload.parameters.remove("variant");
+            }
+            workload
+        });
+        let series = groups.into_iter().filter_map(|(workload, runs)| {
+            Some(Series {
+                workload,
+                better: runs.first()?.metric.as_ref()?.better,
+                is_variant: false,
+                runs,
+            })
+        });
+        let Document { systems, command, .. } = document;
+        Self { name, systems, command, series: series.collect(), left_out }
+    }
+
+    /// Each series' workload as it is every night: without incidental parameters, unless only those
+    /// tell two apart, and with its [`Self::boot_side`] as the variant.
+    pub fn stable_workloads(&self) -> Vec<Workload> {
+        let whole = Vec::from_iter(self.series.iter().map(|series| {
+            let mut workload = series.workload.clone();
+            let side = self.boot_side(series).map(|side| ("variant".into(), side.into()));
+            workload.parameters.extend(side);
+            workload
+        }));
+        let essentials = Vec::from_iter(whole.iter().map(|workload| workload.essentials(&[])));
+        let uses = count_each(&essentials);
+        let choose = |(whole, it): (Workload, &Workload)| match uses[it] {
+            1 => it.clone(),
+            _ => whole,
+        };
+        whole.into_iter().zip(&essentials).map(choose).collect()
+    }
+
+    /// For a side of `kernels`, whose name has a release: its place and its boot flags, such as
+    /// `side 2 nopti`.
+    pub fn boot_side(&self, series: &Series) -> Option<String> {
+        let system = home(self.systems, series.runs.first()?)?;
+        let variant = series.workload.parameters.get("variant")?.as_str()?;
+        let rest = variant.strip_prefix(system.kernel.as_deref().filter(|it| !it.is_empty())?)?;
+        let flags = rest.rsplit_once(" #").map_or(rest, |(flags, _)| flags);
+        // The sides boot in turn, so those before a label's first system are all different.
+        let place = self.systems.iter().position(|other| other.label == system.label)?;
+        Some(format!("side {}{flags}", place + 1))
+    }
+
+    /// The system of the run that started last.
+    pub fn latest_system(&self) -> Option<&'a System> {
+        let runs = self.series.iter().flat_map(|series| &series.runs);
+        home(self.systems, runs.max_by_key(|run| &run.started)?)
+    }
+
+    fn systems_of(&self, index: impl Fn(&Run) -> Option<usize>) -> Vec<&'a System> {
+        let runs = self.series.iter().flat_map(|series| &series.runs);
+        let indices: BTreeSet<usize> = runs.filter_map(|run| index(run)).collect();
+        indices.into_iter().filter_map(|index| self.systems.get(index)).collect()
+    }
+
+    pub fn home_systems(&self) -> Vec<&'a System> {
+        self.systems_of(|run| run.systems().min().or(Some(0)))
+    }
+
+    pub fn peer_systems(&self) -> Vec<&'a System> {
+        self.systems_of(|run| run.systems().max().filter(|&far| run.systems().any(|s| s < far)))
+    }
+
+    /// The boot ids of the subject's systems.
+    pub fn boots(&self) -> BTreeSet<&'a str> {
+        self.home_systems().iter().filter_map(|system| system.boot_id.as_deref()).collect()
+    }
+}
+
+impl Series<'_> {
+    /// One figure of each repeat that has it.
+    pub fn each(&self, figure: impl Fn(&Run) -> Option<f64>) -> Vec<f64> {
+        self.runs.iter().filter_map(|run| figure(run)).collect()
+    }
+
+    pub fn values(&self) -> Vec<f64> {
+        self.each(Run::value)
+    }
+
+    pub fn typical(&self, figure: impl Fn(&Run) -> Option<f64>) -> Option<f64> {
+        stats::trimmed_mean(&self.each(figure))
+    }
+
+    pub fn typical_value(&self) -> f64 {
+        stats::trimmed_mean(&self.values()).unwrap_or(f64::NAN)
+    }
+}
+
+/// Such as `interrupted at line 12: its summary is missing`.
+pub fn why_left_out(run: &Run) -> String {
+    let status = match &run.status {
+        Status::Complete => "no figure".to_owned(),
+        other => serde_json::to_value(other).map(|status| plain(&status)).unwrap_or_default(),
+    };
+    let place = run.source.as_ref().map(|source| format!(" at line {}", source.line));
+    let cause = run.notes.first().map(|note| format!(": {}", note.message));
+    format!("{status}{}{}", place.unwrap_or_default(), cause.unwrap_or_default())
+}
+
+/// A run's rate over time.
+pub struct Timeline {
+    /// The metric that the rates are in.
+    pub metric: MetricName,
+    /// The middle of each interval, in seconds, and its rate.
+    pub points: Vec<(f64, f64)>,
+}
+
+impl Timeline {
+    /// The timeline in the run's own metric, or in packets sent if the intervals lack that.
+    pub fn of(run: &Run) -> Option<Self> {
+        let sent = || Self::count(run, MetricName::SentPps, 1.0, |interval| interval.sent);
+        match run.metric.as_ref()?.name {
+            // The intervals of a search are trials at different rates.
+            _ if run.test == TestKind::Search => None,
+            MetricName::SentPps => sent(),
+            MetricName::ReceivedPps => {
+                Self::count(run, MetricName::ReceivedPps, 1.0, |i| i.received).or_else(sent)
+            }
+            ref name @ (MetricName::TransactionsPerSecond | MetricName::ConnectionsPerSecond) => {
+                Self::count(run, name.clone(), 1.0, |i| i.transactions)
+            }
+            MetricName::BitsPerSecond => Self::count(run, MetricName::BitsPerSecond, 8.0, |i| {
+                i.received_bytes.or(i.sent_bytes)
+            }),
+            _ => None,
+        }
+    }
+
+    fn count(
+        run: &Run,
+        metric: MetricName,
+        scale: f64,
+        count: fn(&Interval) -> Option<u64>,
+    ) -> Option<Self> {
+        // A short last interval has no meaningful rate.
+        let longest = run.intervals.iter().map(|interval| interval.seconds).fold(0.0, f64::max);
+        let whole = run.intervals.iter().filter(|interval| interval.seconds > longest / 2.0);
+        let points: Vec<_> = whole
+            .filter_map(|i| {
+                Some((i.start_seconds + i.seconds / 2.0, scale * count(i)? as f64 / i.seconds))
+            })
+            .collect();
+        (!points.is_empty()).then_some(Self { metric, points })
+    }
+}

@@ -1,0 +1,140 @@
+//! The run that an iperf transfer makes.
+
+use std::net::IpAddr;
+
+use super::counts::Counts;
+use super::iperf3_defaults::DEFAULT_TCP_LENGTH;
+use super::recount::recount;
+use super::transfer::{Flaw, Transfer};
+use crate::record::{
+    End, LoggedBy, Metric, MetricName, Note, NoteCode, Parameters, PathKind, Role, Run, Setup,
+    Source, Status, TestKind,
+};
+
+/// A run with less than this share of its time was stopped early.
+pub const MIN_DURATION_SHARE: f64 = 0.95;
+
+pub fn to_run(mut transfer: Transfer, system: usize) -> Run {
+    let mut notes = if transfer.udp { recount(&mut transfer) } else { Vec::new() };
+    if transfer.asked.is_none() {
+        let message =
+            "the log does not say what was asked, so runs with different parameters may be matched";
+        notes.push(Note::new(NoteCode::ParametersUnknown, message));
+    }
+    let metric = metric(&transfer);
+    let (status, flaw) =
+        match transfer.flaw.take().or_else(|| shortfall(&transfer, metric.as_ref())) {
+            None => (Status::Complete, None),
+            Some(Flaw::CutShort(why)) => {
+                (Status::Interrupted, Some(Note::new(NoteCode::CutShort, why)))
+            }
+            Some(Flaw::UnreadableLine(line)) => {
+                let message = format!("line {line} is not a row as iperf prints it");
+                (Status::Failed, Some(Note::new(NoteCode::Unreadable, message)))
+            }
+        };
+    let to_end = |counts: Option<Counts>| counts.map(|counts| end(&transfer, counts, system));
+    let sender = to_end(transfer.sender);
+    let receiver = to_end(transfer.receiver);
+    Run {
+        test: if transfer.udp { TestKind::Udp } else { TestKind::TcpStream },
+        role: if transfer.reverse { Role::Reverse } else { Role::Forward },
+        metric: metric.filter(|_| status == Status::Complete),
+        status,
+        parameters: parameters(&transfer),
+        // A run with no figures still needs an end, to record its system.
+        sender: sender.or_else(|| receiver.is_none().then(|| End { system, ..End::default() })),
+        receiver,
+        notes: flaw.into_iter().chain(notes).collect(),
+        source: Some(source(&transfer)),
+        started: transfer.started,
+        intervals: transfer.intervals,
+        ..Run::default()
+    }
+}
+
+fn source(transfer: &Transfer) -> Source {
+    let end = |at_server| if at_server { LoggedBy::Server } else { LoggedBy::Client };
+    let (client_port, client_address) = transfer.origin.clone().unzip();
+    Source {
+        tool: transfer.tool.name(),
+        version: transfer.version.clone(),
+        line: transfer.line,
+        logged_by: transfer.at_server.map(end),
+        client_address,
+        client_port,
+    }
+}
+
+fn metric(transfer: &Transfer) -> Option<Metric> {
+    match (transfer.udp, transfer.sender, transfer.receiver) {
+        (true, _, Some(receiver)) => Some(Metric::higher(MetricName::ReceivedPps, receiver.pps()?)),
+        (true, sender, None) => Some(Metric::higher(MetricName::SentPps, sender?.pps()?)),
+        (false, sender, receiver) => {
+            Some(Metric::higher(MetricName::BitsPerSecond, receiver.or(sender)?.bitrate))
+        }
+    }
+}
+
+fn shortfall(transfer: &Transfer, metric: Option<&Metric>) -> Option<Flaw> {
+    let Some(seconds) = metric.and(transfer.sender.or(transfer.receiver)).map(|end| end.seconds)
+    else {
+        return Some(Flaw::CutShort("its summary is missing".into()));
+    };
+    let asked = transfer.asked.as_ref()?.seconds?;
+    (seconds < MIN_DURATION_SHARE * asked)
+        .then(|| Flaw::CutShort(format!("it lasted {seconds:.2} s of {asked} s")))
+}
+
+fn is_loopback(transfer: &Transfer) -> bool {
+    transfer.host.as_deref().is_some_and(|host| {
+        host.parse().map_or(host == "localhost", |ip: IpAddr| ip.to_canonical().is_loopback())
+    })
+}
+
+fn end(transfer: &Transfer, counts: Counts, system: usize) -> End {
+    let unsegmented = is_loopback(transfer) && transfer.asked.as_ref().is_some_and(|a| a.offloaded);
+    let whole_datagrams =
+        counts.packets.zip(transfer.length).and_then(|(n, length)| n.checked_mul(length.into()));
+    End {
+        system,
+        engine: Some(transfer.tool.name()),
+        setup: unsegmented.then(|| Setup { segmented: Some(false), ..Setup::default() }),
+        packets: counts.packets,
+        bytes: whole_datagrams.or(counts.bytes),
+        seconds: Some(counts.seconds),
+        pps: counts.pps(),
+        lost: counts.lost,
+        jitter_ns: counts.jitter_ns,
+        retransmits: counts.retransmits,
+        ..End::default()
+    }
+}
+
+fn parameters(transfer: &Transfer) -> Parameters {
+    let asked = transfer.asked.clone().unwrap_or_default();
+    let streams = asked.streams.or(transfer.streams);
+    let for_all_streams = |rate: f64| rate * f64::from(streams.unwrap_or(1));
+    let tcp_length = transfer.length.or(asked.length).filter(|l| *l != DEFAULT_TCP_LENGTH);
+    let other = [
+        asked.offloaded.then(|| ("gsro", true.into())),
+        (!asked.flags.is_empty()).then(|| ("flags", asked.flags.join(" ").into())),
+    ];
+    Parameters {
+        path: transfer
+            .host
+            .as_ref()
+            .map(|_| if is_loopback(transfer) { PathKind::Lo } else { PathKind::Nic }),
+        length: if transfer.udp { transfer.length } else { tcp_length },
+        pps: asked.stream_pps.map(for_all_streams),
+        bitrate: asked.stream_bitrate.map(for_all_streams),
+        burst: asked.burst,
+        seconds: asked.seconds,
+        warmup_seconds: asked.omit_seconds,
+        streams,
+        bidir: transfer.bidirectional.then_some(true),
+        to: transfer.host.clone(),
+        other: other.into_iter().flatten().map(|(key, value)| (key.into(), value)).collect(),
+        ..Parameters::default()
+    }
+}

@@ -1,0 +1,151 @@
+//! Charts as data, which a page and an SVG file each draw.
+
+use super::table::Table;
+
+/// More lines than this in one chart cannot be told apart.
+pub const MAX_LINES: usize = 7;
+
+pub struct Chart {
+    pub title: String,
+    pub x: Axis,
+    pub y: Axis,
+    pub lines: Vec<Line>,
+    /// Places on the x axis, each with its text.
+    pub marks: Vec<(f64, String)>,
+}
+
+#[derive(Clone)]
+pub struct Axis {
+    pub label: String,
+    pub unit: Unit,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    Number,
+    Percent,
+    Nanoseconds,
+    /// A place in a sequence, which is never on a logarithmic scale.
+    Position,
+}
+
+#[derive(Clone)]
+pub struct Line {
+    pub name: String,
+    pub colour: usize,
+    /// In order of x.
+    pub points: Vec<(f64, f64)>,
+}
+
+impl Axis {
+    pub fn new(label: impl Into<String>, unit: Unit) -> Self {
+        Self { label: label.into(), unit }
+    }
+}
+
+impl Chart {
+    /// As many charts as the lines that have points need.
+    pub fn split(title: &str, x: &Axis, y: &Axis, mut lines: Vec<Line>) -> Vec<Self> {
+        lines.retain(|line| !line.points.is_empty());
+        let chart = |lines: &[Line]| Self {
+            title: title.into(),
+            x: x.clone(),
+            y: y.clone(),
+            lines: lines.into(),
+            marks: Vec::new(),
+        };
+        lines.chunks(MAX_LINES).map(chart).collect()
+    }
+}
+
+pub struct Bars {
+    /// Short, for the name of a file.
+    pub name: String,
+    pub title: String,
+    pub key: String,
+    /// Each with its heading, which may be empty.
+    pub groups: Vec<(String, Vec<Bar>)>,
+}
+
+#[derive(Default)]
+pub struct Bar {
+    pub name: String,
+    pub colour: usize,
+    pub value: f64,
+    pub interval: Option<(f64, f64)>,
+    /// The rate sent, where more was sent than arrived.
+    pub sent: Option<f64>,
+    pub asked: Option<f64>,
+    pub figure: String,
+    pub remark: String,
+}
+
+impl Bars {
+    pub fn new(title: String, groups: Vec<(String, Vec<Bar>)>) -> Self {
+        let has = |part: fn(&Bar) -> bool| groups.iter().flat_map(|group| &group.1).any(part);
+        let keys = [
+            (has(|it| it.sent.is_some()), "The pale part was sent and lost."),
+            (has(|it| it.asked.is_some()), "A tick is the rate asked for."),
+            (has(|it| it.interval.is_some()), "A whisker is the 95% interval."),
+        ];
+        let key =
+            Vec::from_iter(keys.into_iter().filter_map(|(is_used, key)| is_used.then_some(key)))
+                .join(" ");
+        Self { name: title.clone(), title, key, groups }
+    }
+
+    /// The end of the scale.
+    pub fn full(&self) -> f64 {
+        // The interval of two repeats can be many times the value, and would flatten every bar.
+        let end = |bar: &Bar| {
+            let high = bar.interval.map_or(bar.value, |(_, high)| high.min(1.5 * bar.value));
+            high.max(bar.sent.unwrap_or(0.0))
+        };
+        largest(self.groups.iter().flat_map(|group| &group.1).map(end))
+    }
+}
+
+/// Pictures on one scale from zero, each with a name and a figure.
+pub struct Rows {
+    pub title: String,
+    pub key: String,
+    /// What each colour means.
+    pub legend: Vec<String>,
+    /// Each with its heading, which may be empty.
+    pub groups: Vec<(String, Vec<Row>)>,
+}
+
+pub struct Row {
+    pub name: String,
+    pub picture: Picture,
+    pub figure: String,
+}
+
+/// Its coordinates are shares of the scale.
+pub enum Picture {
+    /// Each one's place in the legend, start, end and figure. Later ones cover earlier ones.
+    Boxes(Vec<(usize, f64, f64, String)>),
+    Lines(Vec<Vec<(f64, f64)>>),
+}
+
+pub fn largest(values: impl IntoIterator<Item = f64>) -> f64 {
+    values.into_iter().fold(f64::MIN_POSITIVE, f64::max)
+}
+
+/// A table whose figures each have a bar.
+pub struct Meters {
+    /// The same for text formats.
+    pub table: Table,
+    pub rows: Vec<MeterRow>,
+    /// Those of the table's remarks that are about several rows.
+    pub remarks: Vec<String>,
+    /// Its first column alone, for a file.
+    pub bars: Option<Bars>,
+}
+
+pub struct MeterRow {
+    pub name: String,
+    /// Each figure, whether it is the best, and its share of the column's highest.
+    pub cells: Vec<Option<(String, bool, f64)>>,
+    pub remark: Option<String>,
+}

@@ -1,0 +1,55 @@
+//! Sorted bars of results, with what was asked and what was lost.
+
+use super::overview::{Entry, Panel};
+use crate::record::{Better, MetricName};
+use crate::report::chart::{Bar, Bars};
+use crate::units::{percent, si};
+
+/// With several systems, those that ran the same test are side by side.
+pub fn of_results(panel: &Panel<'_>) -> Bars {
+    let systems = panel.systems();
+    let is_one_system = systems.len() == 1;
+    let bar = |entry: &Entry<'_>| {
+        let name = if is_one_system && !entry.run.is_empty() { &entry.run } else { &entry.system };
+        Bar {
+            name: name.clone(),
+            colour: systems.binary_search(&entry.system.as_str()).unwrap_or(0),
+            ..of_entry(entry)
+        }
+    };
+    let sign =
+        if panel.entries.iter().any(|it| it.series.better == Better::Lower) { 1.0 } else { -1.0 };
+    let order = |a: &Bar, b: &Bar| (sign * a.value).total_cmp(&(sign * b.value));
+    let group = |like: &[Entry<'_>]| {
+        let mut bars: Vec<_> = like.iter().map(bar).collect();
+        bars.sort_by(order);
+        (if is_one_system { String::new() } else { like[0].run.clone() }, bars)
+    };
+    let mut groups: Vec<_> =
+        panel.entries.chunk_by(|a, b| is_one_system || a.run == b.run).map(group).collect();
+    groups.sort_by(|a, b| order(&a.1[0], &b.1[0]));
+    Bars { name: panel.kind.clone(), ..Bars::new(panel.title.clone(), groups) }
+}
+
+fn of_entry(entry: &Entry<'_>) -> Bar {
+    let series = &entry.series;
+    let value = series.typical_value();
+    let is_pps = matches!(series.workload.metric, MetricName::SentPps | MetricName::ReceivedPps);
+    let asked = series.runs[0].parameters.asked_pps().filter(|_| is_pps);
+    let loss = entry.loss().filter(|&loss| loss > 0.0);
+    let remarks = [
+        asked.map(|pps| format!("{} asked", si(pps, "pps"))),
+        loss.map(|loss| format!("{} lost", percent(loss))),
+    ];
+    Bar {
+        value,
+        interval: entry.interval().map(|it| (it.low, it.high)),
+        sent: series
+            .typical(|run| run.sender.as_ref()?.pps)
+            .filter(|&sent| is_pps && loss.is_some() && sent > value),
+        asked,
+        figure: entry.format(value),
+        remark: Vec::from_iter(remarks.into_iter().flatten()).join(", "),
+        ..Bar::default()
+    }
+}

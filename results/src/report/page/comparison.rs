@@ -1,0 +1,133 @@
+//! A comparison as tables and lists.
+
+use crate::analysis::comparison::{Comparison, Judgement, Match, Method, Omission, Verdict};
+use crate::analysis::figures;
+use crate::analysis::profile_change::Delta;
+use crate::analysis::series::group_by;
+use crate::analysis::workload::varying_keys;
+use crate::record::NoteCode;
+use crate::report::sections::Page;
+use crate::report::table::Table;
+use crate::stats::MAX_REPEATS;
+
+const MAX_FUNCTIONS: usize = 8;
+
+pub fn page(comparison: &Comparison) -> Page {
+    let matches = &comparison.comparisons;
+    let kinds = group_by(matches, |found| (found.workload.kind(), &found.base.system));
+    let tables = kinds
+        .iter()
+        .map(|((kind, base), matches)| verdicts(format!("{kind}, against {base}"), matches))
+        .chain(super::differences::table(&comparison.systems, &comparison.differences))
+        .chain(matches.iter().filter_map(deltas));
+    // Why a verdict is withheld comes before the figures, which would otherwise be taken for one.
+    let messages = |is_leading: bool| -> Vec<String> {
+        let notes = comparison.warnings.iter();
+        let notes = notes.filter(|note| (note.code == NoteCode::MitigationsUnseen) == is_leading);
+        notes.map(|note| note.message.clone()).collect()
+    };
+    let mut sections = Page::default();
+    sections.add_list("No verdict on mitigations", messages(true));
+    sections.add_tables(tables);
+    sections.add_list("Without a match", omissions(&comparison.unmatched));
+    sections.add_list("Left out", omissions(&comparison.left_out));
+    sections.add_list("Warnings", messages(false));
+    sections
+}
+
+/// Such as `0.900 (0.880 to 0.920)`.
+pub fn ratio(judgement: &Judgement) -> Option<String> {
+    let interval = judgement.interval.map(|[low, high]| format!(" ({low:.3} to {high:.3})"));
+    Some(format!("{:.3}{}", judgement.ratio?, interval.unwrap_or_default()))
+}
+
+fn verdicts(title: String, matches: &[&Match]) -> Table {
+    let varying = varying_keys(matches.iter().map(|found| &found.workload));
+    let by_workload = group_by(matches, |found| &found.workload);
+    let rows = by_workload.into_iter().flat_map(|(_, like)| like).map(|found| {
+        let Match { workload, base, new, judgement, .. } = found;
+        let paired = if judgement.method == Method::Paired { " paired" } else { "" };
+        vec![
+            new.system.clone(),
+            workload.describe(|key| varying.contains(key)),
+            format!("{}:{}{paired}", base.repeats, new.repeats),
+            figures::value(&workload.metric, base.value),
+            figures::value(&workload.metric, new.value),
+            judgement.ratio.map(|ratio| format!("{ratio:.3}")).unwrap_or_default(),
+            judgement
+                .interval
+                .map(|[low, high]| format!("{low:.3} to {high:.3}"))
+                .unwrap_or_default(),
+            verdict(judgement),
+        ]
+    });
+    let header = ["system", "run", "repeats", "base", "new", "ratio", "95% interval", "verdict"];
+    let table = Table {
+        title,
+        caption: matches[0].workload.describe(|key| !varying.contains(key)),
+        header: header.map(String::from).into(),
+        rows: rows.collect(),
+        figures: 2..7,
+        ..Table::default()
+    };
+    table.without_empty_columns()
+}
+
+fn verdict(judgement: &Judgement) -> String {
+    match (judgement.verdict, judgement.method, judgement.repeats_needed) {
+        (Verdict::Slower | Verdict::Faster | Verdict::Unchanged, ..) => {
+            judgement.verdict.to_string()
+        }
+        (_, Method::Withheld, _) => "no verdict".into(),
+        (_, Method::Zeros, _) => "inconclusive".into(),
+        (_, Method::WithinRun | Method::Prediction, _) => "inconclusive: needs repeats".into(),
+        (_, _, Some(repeats)) => format!("inconclusive: needs about {repeats} repeats"),
+        (_, _, None) => format!("inconclusive: needs over {MAX_REPEATS} repeats"),
+    }
+}
+
+/// The profile's changes. They are shown only with a `slower` or `faster` verdict, as otherwise
+/// they are noise.
+fn deltas(found: &Match) -> Option<Table> {
+    let has_changed = matches!(found.judgement.verdict, Verdict::Slower | Verdict::Faster);
+    let profile = found.profile.as_ref().filter(|_| has_changed)?;
+    let unit = profile.unit;
+    let row = |name: String, delta: &Delta| {
+        let bound = if delta.lower_bound { "≥ " } else { "" };
+        let margin =
+            delta.interval.map(|[low, high]| format!("± {}", unit.text((high - low) / 2.0)));
+        let [base, new] = [delta.base, delta.new].map(|it| format!("{bound}{}", unit.text(it)));
+        vec![name, base, new, unit.signed(delta.change()), margin.unwrap_or_default()]
+    };
+    let (shown, rest) = profile.functions.split_at(profile.functions.len().min(MAX_FUNCTIONS));
+    let groups = profile.groups.iter().map(|it| row(format!("[{}]", it.name), it));
+    let functions = shown.iter().map(|it| row(it.name.clone(), it));
+    let others = (!rest.is_empty())
+        .then(|| row(format!("{} other functions", rest.len()), &Delta::sum(rest)));
+    let all = row("all functions".into(), &Delta::sum(&profile.functions));
+    let called = shown.iter().filter(|it| !it.callers.is_empty());
+    Some(Table {
+        title: format!(
+            "Change in {} per packet, {} to {}",
+            unit.name(),
+            found.base.system,
+            found.new.system
+        ),
+        caption: found.workload.describe(|_| true),
+        header: ["[group] or function", "base", "new", "change", "95%"].map(String::from).into(),
+        rows: groups.chain(functions).chain(others).chain([all]).collect(),
+        figures: 1..5,
+        remarks: called.map(|it| format!("{} < {}", it.name, it.callers.join(" < "))).collect(),
+    })
+}
+
+fn omissions(omissions: &[Omission]) -> Vec<String> {
+    let lines = omissions.iter().map(|Omission { system, workload, reason, .. }| {
+        format!("{system}: {}: {reason}", workload.in_full())
+    });
+    let counted = group_by(lines, String::clone).into_iter().map(|(line, same)| match same.len() {
+        1 => line,
+        count => format!("{line} ({count} runs)"),
+    });
+    counted.collect()
+}

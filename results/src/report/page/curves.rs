@@ -1,0 +1,150 @@
+//! Whatever a panel's runs swept, as curves.
+
+use std::collections::BTreeSet;
+
+use super::overview::{Entry, Panel};
+use crate::analysis::figures;
+use crate::analysis::series::group_by;
+use crate::analysis::workload::{Workload, varying_keys};
+use crate::record::{End, MetricName, Run, Trial};
+use crate::report::chart::{Axis, Chart, Line, MAX_LINES, Unit};
+use crate::stats;
+
+/// Each parameter but the rate, and the name of its axis.
+const SWEEPS: [(&str, &str); 6] = [
+    ("length", "payload bytes"),
+    ("frame_bytes", "frame bytes"),
+    ("flows", "flows"),
+    ("batch", "batch"),
+    ("workers", "workers"),
+    ("streams", "streams"),
+];
+
+pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
+    let Some(metric) = panel.entries.first().map(|entry| &entry.series.workload.metric) else {
+        return Vec::new();
+    };
+    let result = Axis::new(
+        figures::name(metric),
+        if *metric == MetricName::P99Ns { Unit::Nanoseconds } else { Unit::Number },
+    );
+    let value = |entry: &Entry<'_>| Some(entry.series.typical_value());
+    let offered = Axis::new("offered pps", Unit::Number);
+    let loss = Axis::new("loss", Unit::Percent);
+    let mut charts = Vec::new();
+    let mut add = |x: &Axis, y: &Axis, lines: Vec<Line>| {
+        charts.extend(Chart::split(&format!("{} against {}", y.label, x.label), x, y, lines));
+    };
+
+    // A rate can choose the number of workers.
+    let rate_keys = ["pps", "bitrate", "line_share", "workers", "peer_workers"];
+    let is_rate_sweep = |entries: &[&Entry<'_>]| {
+        let rates =
+            entries.iter().map(|it| it.series.runs[0].parameters.asked_pps().map(f64::to_bits));
+        let rates = BTreeSet::from_iter(rates).len();
+        rates > 1 && rates == entries.len()
+    };
+    let load = |entry: &Entry<'_>| entry.series.typical(offered_pps);
+    add(&offered, &result, lines(panel, &rate_keys, &is_rate_sweep, &load, &value));
+    add(&offered, &loss, lines(panel, &rate_keys, &is_rate_sweep, &load, &|entry| entry.loss()));
+
+    let delivered = Axis::new("received pps", Unit::Number);
+    add(&offered, &delivered, trial_lines(panel, |trial| trial.received_pps));
+    add(&offered, &loss, trial_lines(panel, Trial::loss_ratio));
+
+    for (key, label) in SWEEPS {
+        let x = |entry: &Entry<'_>| entry.series.workload.parameters.get(key)?.as_f64();
+        add(&Axis::new(label, Unit::Number), &result, lines(panel, &[key], &|_| true, &x, &value));
+    }
+    charts
+}
+
+/// The rate asked for, so that a sender that falls short shows too. At full speed, what it tried.
+fn offered_pps(run: &Run) -> Option<f64> {
+    let tried =
+        |it: &End| Some((it.packets? as f64 + it.dropped.unwrap_or(0) as f64) / it.seconds?);
+    run.parameters.asked_pps().or_else(|| tried(run.sender.as_ref()?))
+}
+
+type Coordinate<'a> = &'a dyn Fn(&Entry<'_>) -> Option<f64>;
+
+/// One line for each set of entries that differ only in `keys`.
+fn lines(
+    panel: &Panel<'_>,
+    keys: &[&str],
+    is_sweep: &dyn Fn(&[&Entry<'_>]) -> bool,
+    x: Coordinate<'_>,
+    y: Coordinate<'_>,
+) -> Vec<Line> {
+    let without_keys = |entry: &Entry<'_>| {
+        let mut workload = entry.series.workload.clone();
+        let parameters = &mut workload.parameters;
+        // A bit rate decides the packet rate, and TCP has one stream per worker by default.
+        if parameters.contains_key("bitrate") || parameters.contains_key("line_share") {
+            parameters.remove("pps");
+        }
+        if keys == ["frame_bytes"] {
+            parameters.remove("length");
+        }
+        if keys == ["workers"] && parameters.get("streams") == parameters.get("workers") {
+            parameters.remove("streams");
+        }
+        parameters.retain(|key, _| !keys.contains(&key.as_str()));
+        workload
+    };
+    let groups = group_by(&panel.entries, |entry| (entry.system.as_str(), without_keys(entry)));
+    let swept = groups.into_iter().filter(|(_, entries)| is_sweep(entries)).map(
+        |((system, workload), entries)| {
+            (system, workload, entries.iter().filter_map(|entry| x(entry).zip(y(entry))).collect())
+        },
+    );
+    named(panel, swept.collect(), 2)
+}
+
+/// One line for each search, through the median of its trials at each load.
+fn trial_lines(panel: &Panel<'_>, y: fn(&Trial) -> f64) -> Vec<Line> {
+    let of_entry = panel.entries.iter().map(|entry| {
+        let trials = entry
+            .series
+            .runs
+            .iter()
+            .filter_map(|run| run.search.as_ref())
+            .flat_map(|search| &search.trials);
+        let point = |(_, same): (u64, Vec<&Trial>)| {
+            stats::median_by(same, |trial| y(trial)).map(|trial| (trial.pps, y(trial)))
+        };
+        let points = group_by(trials, |trial| trial.pps.to_bits()).into_iter().filter_map(point);
+        (entry.system.as_str(), entry.series.workload.clone(), points.collect())
+    });
+    named(panel, of_entry.collect(), 1)
+}
+
+type Points = Vec<(f64, f64)>;
+
+/// Keeps those with `least` points or more, and names each by what sets it apart.
+fn named(panel: &Panel<'_>, mut all: Vec<(&str, Workload, Points)>, least: usize) -> Vec<Line> {
+    for (_, _, points) in &mut all {
+        points.retain(|(x, y)| *x > 0.0 && x.is_finite() && y.is_finite());
+        points.sort_by(|a, b| a.0.total_cmp(&b.0));
+    }
+    all.retain(|(_, _, points)| points.len() >= least);
+    if all.iter().all(|(_, _, points)| points.len() == 1) {
+        return Vec::new();
+    }
+    let systems = panel.systems();
+    // A system then has the colour of its bars.
+    let is_one_each = systems.len() <= MAX_LINES
+        && BTreeSet::from_iter(all.iter().map(|it| it.0)).len() == all.len();
+    let varying = varying_keys(all.iter().map(|(_, workload, _)| workload));
+    let is_one_system = all.iter().all(|(system, ..)| *system == all[0].0);
+    let line = |(index, (system, workload, points)): (usize, &(&str, Workload, Points))| {
+        let colour = systems.binary_search(system).ok().filter(|_| is_one_each).unwrap_or(index);
+        let name = match workload.describe(|key| varying.contains(key)) {
+            run if run.is_empty() => (*system).to_owned(),
+            run if is_one_system => run,
+            run => format!("{system}, {run}"),
+        };
+        Line { name, colour, points: points.clone() }
+    };
+    all.iter().enumerate().map(line).collect()
+}

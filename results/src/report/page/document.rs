@@ -1,0 +1,41 @@
+//! The page of `report`: its sections, and their order.
+
+use super::overview::{Overview, Panel};
+use super::{bars, curves, details, mitigations, rfc2544};
+use crate::record::Document;
+use crate::report::chart::MAX_LINES;
+use crate::report::sections::{Block, Page, Section};
+
+pub fn page(document: &Document, title: Option<&str>) -> Page {
+    let Overview { scorecard, panels, differences, notes } = Overview::of(document);
+    let warnings =
+        Section::list("Warnings", notes.warnings).map(|list| Section { is_warning: true, ..list });
+    let tables = Vec::from_iter(panels.iter().map(of_panel).chain(differences.map(Section::from)));
+    let titles = tables.iter().map(|section| section.title.clone()).collect();
+    let contents = (tables.len() > 2).then(|| Section::new("Contents", vec![Block::Links(titles)]));
+
+    let mut sections = mitigations::sections(document);
+    sections.extend(rfc2544::sections(document));
+    sections.extend([scorecard.section(), warnings, contents].into_iter().flatten());
+    sections.extend(tables.into_iter().chain(Section::list("Notes", notes.rest)));
+    Page { title: title.map(String::from), sections }
+}
+
+fn of_panel(panel: &Panel<'_>) -> Section {
+    let curves = curves::of(panel);
+    let mut bars = Block::Bars(bars::of_results(panel));
+    // Curves that have a point for nearly every entry leave its bars nothing to add.
+    let points = curves.iter().map(|chart| chart.lines.iter().map(|line| line.points.len()).sum());
+    if panel.entries.len() > MAX_LINES && points.max() >= Some(panel.entries.len()) {
+        bars = Block::Folded("As bars", vec![bars]);
+    }
+    let detail = [details::timelines(panel), details::costs(panel), details::profiles(panel)];
+    let mut blocks = vec![Block::Curves(curves), bars];
+    blocks.extend(details::latencies(panel).map(Block::Rows));
+    blocks.push(Block::Folded(
+        "Over time, and what it cost",
+        detail.into_iter().flatten().map(Block::Rows).collect(),
+    ));
+    blocks.push(Block::Folded("As a table", vec![Block::Table(panel.table())]));
+    Section { caption: panel.caption.clone(), ..Section::new(&panel.title, blocks) }
+}

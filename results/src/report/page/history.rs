@@ -1,0 +1,224 @@
+//! A history as tables, lists and checks.
+
+use crate::analysis::comparison::Verdict;
+use crate::analysis::figures;
+use crate::analysis::history::{Change, History, LEAST_RESULTS, Night, Trend};
+use crate::analysis::outcome::Outcome;
+use crate::analysis::series::group_by;
+use crate::analysis::workload::varying_keys;
+use crate::record::{Better, MetricName};
+use crate::report::chart::{Axis, Chart, Line, Unit};
+use crate::report::export::checks::{Check, Checks};
+use crate::report::sections::{Block, Page, Section};
+use crate::report::table::Table;
+use crate::stats;
+use crate::stats::changes::level_left_by_last;
+
+const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const MAX_BARS: usize = 30;
+/// The bars span this share of the highest value at least, so that noise looks flat.
+const LEAST_SPAN: f64 = 0.25;
+
+pub fn page(history: &History) -> Page {
+    let mut sections = Page::default();
+    let kinds = group_by(history.series.iter().enumerate(), |(_, trend)| trend.workload.kind());
+    sections.add_tables(kinds.into_iter().map(|(kind, trends)| table(history, kind, &trends)));
+    for changes in history.changes.chunk_by(|a, b| a.index == b.index) {
+        let (title, items) = of_one_night(changes);
+        sections.add_list(&title, items);
+    }
+    // With too few results, the last list says so once for all.
+    let is_long = history.results.len() >= LEAST_RESULTS;
+    let is_listed = |it: &Check| match it.outcome {
+        Outcome::Inconclusive => is_long,
+        outcome => outcome.is_in_doubt(),
+    };
+    let doubts = checks(history).all.into_iter().filter(is_listed);
+    sections
+        .add_list("Not judged", doubts.map(|it| format!("{}: {}", it.name, it.message)).collect());
+    sections.add_list("Results", vec![span(history)]);
+    let charts =
+        history.series.iter().enumerate().map(|(place, trend)| chart(history, place, trend));
+    sections.sections.push(Section::new("Every figure", vec![Block::Curves(charts.collect())]));
+    sections
+}
+
+fn chart(history: &History, place: usize, trend: &Trend) -> Chart {
+    let changes = history.changes.iter().filter(|change| change.series == place);
+    let unit =
+        if trend.workload.metric == MetricName::P99Ns { Unit::Nanoseconds } else { Unit::Number };
+    let points = trend.points().map(|(index, value)| (index as f64 + 1.0, value)).collect();
+    Chart {
+        title: trend.workload.kind(),
+        x: Axis::new("results, in order of time", Unit::Position),
+        y: Axis::new(figures::name(&trend.workload.metric), unit),
+        lines: vec![Line { name: trend.workload.describe(|_| true), colour: 0, points }],
+        marks: changes
+            .map(|it| (it.index as f64 + 0.5, it.ratio.map_or("from 0".into(), in_percent)))
+            .collect(),
+    }
+}
+
+pub fn span(history: &History) -> String {
+    let [first, last] = [history.results.first(), history.results.last()]
+        .map(|it| it.map(name).unwrap_or_default());
+    let count = history.results.len();
+    let judged = match count {
+        ..LEAST_RESULTS => format!("a verdict takes {LEAST_RESULTS}"),
+        _ => format!("only changes in the last {} are judged", history.recent.min(count)),
+    };
+    format!("{count} from {first} to {last}; {judged}")
+}
+
+/// The title and the lines of the changes that have the same first result.
+pub fn of_one_night(changes: &[Change]) -> (String, Vec<String>) {
+    let change = &changes[0];
+    let sides = match changes.iter().any(|it| it.verdict == Verdict::Slower) {
+        true => ["last good", "first bad"],
+        false => ["last before", "first after"],
+    };
+    let nights = sides.into_iter().zip([&change.last_before, &change.first_after]);
+    let nights = nights.map(|(side, night)| format!("{side}: {}, in {}", name(night), night.file));
+    let differences = change.differences.iter().map(|difference| {
+        format!("{}: {}", difference.key, Vec::from_iter(difference.texts()).join(", then "))
+    });
+    let lines =
+        changes.iter().map(|it| format!("{}: {}, {}", it.workload.in_full(), it.verdict, size(it)));
+    let recent = if change.recent { ", recently" } else { "" };
+    (
+        format!("Changed at {}{recent}", name(&change.first_after)),
+        lines.chain(nights).chain(differences).collect(),
+    )
+}
+
+fn name(night: &Night) -> String {
+    let day = night.started.as_ref().and_then(|started| started.get(..10));
+    day.map_or_else(|| night.label.clone(), |day| format!("{} ({day})", night.label))
+}
+
+pub fn in_percent(ratio: f64) -> String {
+    format!("{:+.1}%", 100.0 * (ratio - 1.0))
+}
+
+/// Such as `1.000 Mpps to 900.0 kpps, -10.0% (-12.1% to -7.9%)`.
+fn size(change: &Change) -> String {
+    let [before, after] =
+        [change.before, change.after].map(|it| figures::value(&change.workload.metric, it));
+    let share = change.ratio.zip(change.interval).map(|(ratio, [low, high])| {
+        format!(", {} ({} to {})", in_percent(ratio), in_percent(low), in_percent(high))
+    });
+    format!("{before} to {after}{}", share.unwrap_or_default())
+}
+
+fn table(history: &History, title: String, trends: &[(usize, &Trend)]) -> Table {
+    let varying = varying_keys(trends.iter().map(|(_, trend)| &trend.workload));
+    let row = |&(place, trend): &(usize, &Trend)| {
+        let latest = trend.values.iter().rev().take(history.period(trend)).find_map(|value| *value);
+        let changes = history.changes.iter().filter(|change| change.series == place).count();
+        vec![
+            trend.workload.describe(|key| varying.contains(key)),
+            sparkline(&trend.values),
+            latest.map_or("-".into(), |value| figures::value(&trend.workload.metric, value)),
+            changes.to_string(),
+        ]
+    };
+    let table = Table {
+        title,
+        caption: trends[0].1.workload.describe(|key| !varying.contains(key)),
+        header: ["run", "history", "latest", "changes"].map(String::from).into(),
+        rows: trends.iter().map(row).collect(),
+        figures: 1..4,
+        ..Table::default()
+    };
+    table.without_empty_columns()
+}
+
+/// Each bar is the median of its results, and a dot where they have no figure.
+fn sparkline(values: &[Option<f64>]) -> String {
+    let count = values.len().min(MAX_BARS);
+    let medians = Vec::from_iter((0..count).map(|bar| {
+        let part = &values[bar * values.len() / count..(bar + 1) * values.len() / count];
+        stats::median(part.iter().flatten().copied())
+    }));
+    let highest = medians.iter().flatten().copied().fold(f64::MIN_POSITIVE, f64::max);
+    let lowest = medians.iter().flatten().copied().fold((1.0 - LEAST_SPAN) * highest, f64::min);
+    let bar = |value: f64| {
+        BARS[((value - lowest) / (highest - lowest) * 7.0).round().clamp(0.0, 7.0) as usize]
+    };
+    medians.into_iter().map(|median| median.map_or('·', bar)).collect()
+}
+
+/// One for each figure that a recent result has, and for each run of the last night that failed.
+pub fn checks(history: &History) -> Checks {
+    let of_trend = |(place, trend): (usize, &Trend)| {
+        let (outcome, message) = judge(history, place)?;
+        Some(Check { name: trend.workload.in_full(), outcome, message })
+    };
+    let last_night = history.results.iter().rev().take(history.files_per_night.unwrap_or(1));
+    let failures = last_night.flat_map(|night| &night.failures);
+    let failures = group_by(failures, |(workload, outcome, _)| (workload, *outcome));
+    let failed = failures.into_iter().map(|((workload, outcome), runs)| Check {
+        name: format!("{}, completing each repeat", workload.in_full()),
+        outcome,
+        message: runs[0].2.clone(),
+    });
+    let all = history.series.iter().enumerate().filter_map(of_trend).chain(failed);
+    Checks { all: all.collect(), is_strict: false }
+}
+
+/// How the request of `trend`, whose `last` figure is past, ran most recently.
+fn substitution(history: &History, trend: &Trend, last: usize) -> Option<(Outcome, String)> {
+    let alike = history.series.iter().filter(|other| other.request == trend.request);
+    let ends = alike.filter_map(|other| Some((other, other.points().next_back()?)));
+    let (other, (index, after)) = ends.max_by_key(|(_, (index, _))| *index)?;
+    let found = trend.workload.substitution(&other.workload, &trend.request)?;
+    let [before, after] =
+        [trend.values[last]?, after].map(|value| figures::value(&trend.workload.metric, value));
+    let night = name(&history.results[last]);
+    let message = format!("{}, after {night}: {before} to {after}", found.message);
+    let is_current = index > last && index + history.period(other) >= history.results.len();
+    is_current.then_some((Outcome::of_substitution(found.is_fallback), message))
+}
+
+/// `None` for a figure that no recent result has.
+fn judge(history: &History, place: usize) -> Option<(Outcome, String)> {
+    let trend = &history.series[place];
+    let (last, latest) = trend.points().next_back()?;
+    let text = |value| figures::value(&trend.workload.metric, value);
+    let changes = history.changes.iter().filter(|change| change.series == place);
+    let recent = changes.clone().filter(|change| change.recent);
+    let of_change =
+        |it: &Change| (it.verdict.into(), format!("{}, at {}", size(it), name(&it.first_after)));
+    if let Some(slower) = recent.clone().rfind(|change| change.verdict == Verdict::Slower) {
+        return Some(of_change(slower));
+    }
+    let is_overdue = last + history.period(trend) < history.results.len();
+    if is_overdue || history.files_per_night.is_none() {
+        if last + 1 < history.first_recent(trend) {
+            return None;
+        }
+        if let Some(found) = substitution(history, trend, last) {
+            return Some(found);
+        }
+    }
+    if is_overdue {
+        return Some((
+            Outcome::Missing,
+            format!("no figure since {}", name(&history.results[last])),
+        ));
+    }
+    let values = Vec::from_iter(trend.points().map(|(_, value)| value));
+    if values.len() < LEAST_RESULTS {
+        return Some((Outcome::Inconclusive, format!("it has fewer than {LEAST_RESULTS} results")));
+    }
+    let changed_at = changes.map(|change| change.index).max().unwrap_or(0);
+    let start = trend.points().take_while(|&(index, _)| index < changed_at).count();
+    let is_worse = |level: &f64| (latest < *level) == (trend.better == Better::Higher);
+    if let Some(level) = level_left_by_last(&values, start, history.threshold).filter(is_worse) {
+        let [latest, level] = [latest, level].map(text);
+        let message = format!("the last is {latest} against a usual {level}; the next will tell");
+        return Some((Outcome::Inconclusive, message));
+    }
+    let last_change = recent.max_by_key(|change| change.index);
+    Some(last_change.map_or_else(|| (Outcome::Unchanged, text(latest)), of_change))
+}

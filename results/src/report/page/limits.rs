@@ -1,0 +1,91 @@
+//! The limits of a host and a flow, in words.
+
+use crate::analysis::cause::in_words;
+use crate::record::{FoundLimit, LimitKind, Limits, Sustained};
+use crate::report::sections::Section;
+use crate::report::table::Table;
+use crate::units::si;
+
+/// What `limits` prints: the evidence, and then the figures.
+pub fn sections(limits: &Limits) -> Vec<Section> {
+    let why = |(kind, limit): (LimitKind, &FoundLimit)| {
+        let flows =
+            if limit.flows > 1 { format!("{} flows of ", limit.flows) } else { String::new() };
+        format!(
+            "{}: with {flows}{}-byte frames, {}",
+            name(&kind),
+            limit.frame_bytes,
+            limit.evidence
+        )
+    };
+    let row = |(kind, limit): (LimitKind, &FoundLimit)| {
+        let same = limit.same_as.as_ref().map(|other| format!(", as for {}", name(other)));
+        let bound = if limit.lower_bound { "at least " } else { "" };
+        let cause = format!("{}{}", in_words(&limit.limited_by), same.unwrap_or_default());
+        vec![name(&kind).into(), format!("{bound}{}", value(&kind, limit)), cause]
+    };
+    let table = Table {
+        title: "Limits".into(),
+        caption: "bits are of Ethernet frames".into(),
+        header: ["", "most", "set by"].map(String::from).into(),
+        rows: limits.found().map(row).collect(),
+        figures: 1..2,
+        ..Table::default()
+    };
+    Section::list("Evidence", limits.found().map(why).collect())
+        .into_iter()
+        .chain([table.into()])
+        .collect()
+}
+
+fn name(kind: &LimitKind) -> &'static str {
+    match (kind.is_of_one_flow(), kind.counts_bits()) {
+        (false, false) => "the host's packets",
+        (false, true) => "the host's bits",
+        (true, false) => "one flow's packets",
+        (true, true) => "one flow's bits",
+    }
+}
+
+fn value(kind: &LimitKind, limit: &FoundLimit) -> String {
+    si(limit.value, if kind.counts_bits() { "bit/s" } else { "pps" })
+}
+
+/// One sentence, with each limit that is one of its own.
+pub fn sentence(limits: &Limits) -> String {
+    let caps = |of_one_flow: bool| {
+        let own = limits.found().filter(|(kind, limit)| {
+            kind.is_of_one_flow() == of_one_flow && !limit.lower_bound && limit.same_as.is_none()
+        });
+        let caps = own.map(|(kind, limit)| {
+            format!("{} by {}", value(&kind, limit), in_words(&limit.limited_by))
+        });
+        Some(Vec::from_iter(caps).join(" and at ")).filter(|caps| !caps.is_empty())
+    };
+    let host = match (caps(false), limits.found().next()) {
+        (Some(caps), _) => Some(format!("capped at {caps}")),
+        (None, Some((kind, limit))) if limit.lower_bound => Some(format!(
+            "no cap on the host up to {}, a lower bound set by {}",
+            value(&kind, limit),
+            in_words(&limit.limited_by)
+        )),
+        (None, _) => None,
+    };
+    let flow = caps(true).map(|caps| format!("one flow is capped at {caps}"));
+    let parts = [host, flow, limits.sustained.as_ref().map(sustained)];
+    Vec::from_iter(parts.into_iter().flatten()).join("; ")
+}
+
+pub fn sustained(held: &Sustained) -> String {
+    let rates = |pps, bits| format!("{} ({})", si(pps, "pps"), si(bits, "bit/s"));
+    let before = rates(held.pps, held.bits_per_second);
+    match (held.ran_out_seconds, held.after_pps.zip(held.after_bits_per_second)) {
+        (Some(seconds), Some((pps, bits))) => {
+            format!(
+                "its allowance ran out after {seconds:.0} s at {before}, and left {}",
+                rates(pps, bits)
+            )
+        }
+        _ => format!("it held {before} for {:.0} s", held.seconds),
+    }
+}

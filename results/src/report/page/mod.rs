@@ -1,0 +1,18 @@
+//! Builds the sections of each report.
+
+mod bars;
+pub mod cases;
+pub mod comparison;
+pub mod cost;
+mod curves;
+mod details;
+mod differences;
+pub mod document;
+pub mod history;
+pub mod limits;
+pub mod mitigations;
+mod notes;
+mod overview;
+pub mod rfc2544;
+pub mod scorecard;
+pub mod sides;

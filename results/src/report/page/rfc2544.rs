@@ -1,0 +1,176 @@
+//! The tables and plots that RFC 2544 asks for, in its section 26.
+
+use crate::analysis::series::{group_by, home};
+use crate::record::{Document, LimitedBy, Rfc2544, Run};
+use crate::report::chart::{Axis, Chart, Line, MAX_LINES, Unit};
+use crate::report::sections::{Block, Section};
+use crate::report::summary::status;
+use crate::report::table::Table;
+use crate::units::{grouped, nanoseconds, percent, si};
+use crate::{framing, stats};
+
+/// One for each command that the document has the results of.
+pub fn sections(document: &Document) -> Vec<Section> {
+    Sheet::all(document).iter().map(Sheet::section).collect()
+}
+
+/// One device's results, a frame size each.
+struct Sheet<'a> {
+    title: String,
+    sizes: Vec<(&'a Run, &'a Rfc2544)>,
+}
+
+impl<'a> Sheet<'a> {
+    fn all(document: &'a Document) -> Vec<Self> {
+        let runs = document.runs.iter().filter_map(|run| Some((run, run.rfc2544.as_ref()?)));
+        let by_system = group_by(runs, |(run, _)| run.sender.as_ref().map(|end| end.system));
+        let sheet = |(_, sizes): (_, Vec<(&'a Run, &'a Rfc2544)>)| {
+            let label = home(&document.systems, sizes[0].0).map_or("", |system| &system.label);
+            let quick = if sizes[0].0.parameters.quick == Some(true) { ", shortened" } else { "" };
+            Self { title: format!("RFC 2544{quick}: {label}"), sizes }
+        };
+        by_system.into_iter().map(sheet).collect()
+    }
+
+    fn section(&self) -> Section {
+        let tables = [self.throughput(), self.latency(), self.back_to_back(), self.loss()];
+        let measured = tables.into_iter().filter(|table| !table.rows.is_empty());
+        let all = self.sizes.iter().flat_map(|(_, found)| &found.departures);
+        let departures = group_by(all, |text| *text).into_iter().map(|(text, _)| text.clone());
+        let departures = Section::list("Departures from RFC 2544", departures.collect());
+        let parts = measured.map(|table| table.without_empty_columns().into()).chain(departures);
+        Section::new(
+            &self.title,
+            [Block::Curves(self.charts())].into_iter().chain(parts.map(Block::Section)).collect(),
+        )
+    }
+
+    /// `rows` gives a size's rows, without their first column.
+    fn table<const N: usize, Rows: IntoIterator<Item = [String; N]>>(
+        &self,
+        title: &str,
+        header: [&str; N],
+        rows: impl Fn(&'a Run, &'a Rfc2544) -> Rows,
+    ) -> Table {
+        let of_size = |&(run, found): &(&'a Run, &'a Rfc2544)| {
+            let size = found.frame_bytes.to_string();
+            rows(run, found).into_iter().map(move |row| [&[size.clone()][..], &row].concat())
+        };
+        Table {
+            title: title.into(),
+            header: ["frame"].into_iter().chain(header).map(String::from).collect(),
+            rows: self.sizes.iter().flat_map(of_size).collect(),
+            figures: 0..N + 1,
+            ..Table::default()
+        }
+    }
+
+    fn throughput(&self) -> Table {
+        let header = ["throughput", "on the wire", "line rate", "of line", "limited by"];
+        self.table("Throughput", header, |run, found| {
+            let pps = found.throughput_pps;
+            let bits = pps.map(|pps| pps * framing::wire_bits(found.frame_bytes.into()));
+            let goal = run.search.as_ref().and_then(|search| search.goals.first());
+            let limit = match goal.and_then(|goal| goal.limited_by.as_ref()) {
+                Some(LimitedBy::Path) => "the device",
+                Some(LimitedBy::Generator) => "this host",
+                Some(LimitedBy::Ceiling) if run.parameters.line_share == Some(1.0) => "the link",
+                Some(LimitedBy::Ceiling) => "the rate given",
+                _ => "not settled",
+            };
+            let cells = [
+                Some(pps.map_or("none".into(), |pps| si(pps, "pps"))),
+                bits.map(|bits| si(bits, "bit/s")),
+                found.line_pps.map(|pps| si(pps, "pps")),
+                pps.zip(found.line_pps).map(|(pps, line)| percent(pps / line)),
+                Some(status(run).unwrap_or(limit).into()),
+            ];
+            [cells.map(Option::unwrap_or_default)]
+        })
+    }
+
+    fn latency(&self) -> Table {
+        let header = ["rate", "mean", "median", "p99", "max", "resolution"];
+        self.table("One-way latency at the throughput", header, |run, found| {
+            let latency = run.latency.as_ref()?;
+            let time = |ns: u64| nanoseconds(ns as f64);
+            Some([
+                si(found.throughput_pps?, "pps"),
+                nanoseconds(stats::mean(&floats(&found.latency_ns))?),
+                time(latency.p50_ns),
+                time(latency.p99_ns),
+                time(latency.max_ns),
+                latency.resolution_ns.map(time).unwrap_or_default(),
+            ])
+        })
+    }
+
+    fn loss(&self) -> Table {
+        self.table("Frame loss", ["load", "offered", "lost"], |_, found| {
+            found.loss.iter().map(|point| {
+                [percent(point.load_share), si(point.offered_pps, "pps"), percent(point.loss_ratio)]
+            })
+        })
+    }
+
+    fn back_to_back(&self) -> Table {
+        let header = ["mean frames", "deviation", "searches", "sent at"];
+        self.table("Back-to-back frames", header, |_, found| {
+            let bursts = found.back_to_back.as_ref()?;
+            let frames = floats(&bursts.frames);
+            let bound = if bursts.lower_bound { "at least " } else { "" };
+            let deviation = stats::deviation(&frames);
+            Some([
+                format!("{bound}{}", grouped(stats::mean(&frames)?.round() as u64)),
+                deviation.map(|it| format!("{it:.1}")).unwrap_or_default(),
+                frames.len().to_string(),
+                si(bursts.pps, "pps"),
+            ])
+        })
+    }
+
+    fn charts(&self) -> Vec<Chart> {
+        let by_size = |colour, name: &str, y: &dyn Fn(&Rfc2544) -> Option<f64>| {
+            let points =
+                self.sizes.iter().filter_map(|(_, it)| Some((it.frame_bytes.into(), y(it)?)));
+            line(colour, name.into(), points)
+        };
+        let rates = [
+            by_size(0, "measured", &|it| it.throughput_pps),
+            by_size(1, "line rate", &|it| it.line_pps),
+        ];
+        let latency = by_size(0, "mean", &|it| stats::mean(&floats(&it.latency_ns)));
+        let curves = self.sizes.iter().enumerate().map(|(index, (_, found))| {
+            let points = found.loss.iter().map(|it| (100.0 * it.load_share, it.loss_ratio));
+            line(index % MAX_LINES, format!("{} B", found.frame_bytes), points)
+        });
+        let frame = Axis::new("frame bytes", Unit::Number);
+        let load = Axis::new("load, in percent of the highest", Unit::Number);
+        let charts = [
+            Chart::split(
+                "Throughput",
+                &frame,
+                &Axis::new("frames per second", Unit::Number),
+                rates.into(),
+            ),
+            Chart::split("Frame loss", &load, &Axis::new("loss", Unit::Percent), curves.collect()),
+            Chart::split(
+                "Latency",
+                &frame,
+                &Axis::new("one-way time", Unit::Nanoseconds),
+                vec![latency],
+            ),
+        ];
+        charts.into_iter().flatten().collect()
+    }
+}
+
+fn floats(counts: &[u64]) -> Vec<f64> {
+    counts.iter().map(|&count| count as f64).collect()
+}
+
+fn line(colour: usize, name: String, points: impl Iterator<Item = (f64, f64)>) -> Line {
+    let mut points = Vec::from_iter(points.filter(|&(x, _)| x > 0.0));
+    points.sort_by(|a, b| a.0.total_cmp(&b.0));
+    Line { name, colour, points }
+}

@@ -1,0 +1,56 @@
+//! An end's cost and a run's profile, as lines of a summary.
+
+use crate::record::{End, Profile};
+use crate::units::{nanoseconds, percent, si};
+
+const MAX_FUNCTIONS: usize = 8;
+
+/// A summary's lines for one end.
+pub fn lines(end: &End, is_verbose: bool) -> Vec<(&'static str, String)> {
+    let Some((unit, cost)) = end.cost_per_unit() else { return Vec::new() };
+    let time = |label: &str, ns: Option<f64>| ns.map(|ns| format!("{} {label}", nanoseconds(ns)));
+    let count = |label, count: Option<f64>| Some(format!("{} {label}", si(count?, "").trim_end()));
+    // Older results have a split of any quality, and no total.
+    let is_vetted = cost.total_ns_per_packet.is_some();
+    let shows_split = is_vetted || cost.resolution_ns_per_packet < cost.ns_per_packet();
+    let times = [
+        time(&format!("per {unit}"), cost.ns_per_packet()),
+        time("user", cost.user_ns_per_packet.filter(|_| shows_split)),
+        time("kernel", cost.kernel_ns_per_packet.filter(|_| shows_split)),
+        time("of it in interrupts and NAPI threads", cost.outside_workers_ns_per_packet),
+    ];
+    let counts = [
+        count("system calls", cost.syscalls_per_packet),
+        count("context switches", cost.context_switches_per_packet),
+        count("cycles", cost.cycles_per_packet),
+        count("instructions", cost.instructions_per_packet),
+        cost.steal_percent
+            .filter(|&it| it > 0.0)
+            .map(|it| format!("steal {}", percent(it / 100.0))),
+    ];
+    let join =
+        |parts: &[Option<String>]| Vec::from_iter(parts.iter().flatten().cloned()).join(", ");
+    let lines = [("cost", join(&times)), ("", join(&counts))];
+    lines
+        .into_iter()
+        .take(if is_verbose { 2 } else { 1 })
+        .filter(|(_, text)| !text.is_empty())
+        .collect()
+}
+
+pub fn bounded(ns: f64, is_lower_bound: bool) -> String {
+    format!("{}{}", if is_lower_bound { "≥ " } else { "" }, nanoseconds(ns))
+}
+
+/// A summary's lines: every group, then the costliest functions.
+pub fn profile_lines(profile: &Profile) -> Vec<(&'static str, String)> {
+    let line = |time: String, name: &str| ("", format!("{time:>11}  {name}"));
+    let groups =
+        profile.groups.iter().map(|it| line(bounded(it.cost.value(), it.lower_bound), &it.name));
+    let functions = profile.functions.iter().take(MAX_FUNCTIONS);
+    let functions = functions
+        .map(|it| line(nanoseconds(it.cost.value()), &format!("{} ({})", it.name, it.group)));
+    let heading = ("profile", format!("kernel time per packet, from {} samples", profile.samples));
+    let between = ("", "the costliest functions".into());
+    [heading].into_iter().chain(groups).chain([between]).chain(functions).collect()
+}

@@ -1,0 +1,392 @@
+//! Estimates with 95% intervals.
+//!
+//! Everything rests on the trimmed mean, so that one disturbed repeat neither makes a change nor
+//! hides one: Tukey and McLaughlin's interval for one sample, and Yuen's for two. With fewer than
+//! seven values nothing is trimmed, and these are Student's and Welch's intervals.
+
+pub mod blocks;
+pub mod changes;
+
+use serde::Serialize;
+use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
+
+pub use crate::record::Estimate;
+
+/// The share trimmed from each end, rounded down. The usual 20% loses too much statistical power at
+/// ten repeats.
+const TRIMMED_PERCENT: usize = 15;
+/// Neighbouring intervals of a run are correlated, so they are averaged into this many blocks.
+pub const BLOCKS: usize = 5;
+/// The most repeats worth advising. Beyond that, the user needs a quieter machine.
+pub const MAX_REPEATS: usize = 1000;
+
+impl Estimate {
+    pub fn around(value: f64, standard_error: f64, freedom: f64) -> Option<Self> {
+        if !(value + standard_error + freedom).is_finite() {
+            return None;
+        }
+        let margin = t_quantile(freedom)? * standard_error;
+        Some(Self { value, low: value - margin, high: value + margin })
+    }
+
+    /// The difference of two independent estimates.
+    #[must_use]
+    pub fn minus(self, other: Self) -> Self {
+        let value = self.value - other.value;
+        let margin = (self.high - self.value).hypot(other.high - other.value);
+        Self { value, low: value - margin, high: value + margin }
+    }
+
+    pub fn exp(self) -> Self {
+        Self { value: self.value.exp(), low: self.low.exp(), high: self.high.exp() }
+    }
+}
+
+fn t_quantile(freedom: f64) -> Option<f64> {
+    Some(StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(0.975))
+}
+
+pub fn mean(values: &[f64]) -> Option<f64> {
+    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+}
+
+pub fn sum_of_squares(values: &[f64]) -> Option<f64> {
+    let mean = mean(values)?;
+    Some(values.iter().map(|value| (value - mean).powi(2)).sum())
+}
+
+/// The standard deviation of two or more values.
+pub fn deviation(values: &[f64]) -> Option<f64> {
+    Some((sum_of_squares(values)? / (values.len() - 1) as f64).sqrt()).filter(|_| values.len() > 1)
+}
+
+fn sorted(values: &[f64]) -> Vec<f64> {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted
+}
+
+/// The values that survive trimming, in order.
+fn kept(values: &[f64]) -> Vec<f64> {
+    let cut = values.len() * TRIMMED_PERCENT / 100;
+    sorted(values)[cut..values.len() - cut].to_vec()
+}
+
+/// The item in the middle, or the lower of the two there.
+pub fn median_by<T>(mut items: Vec<T>, key: impl Fn(&T) -> f64) -> Option<T> {
+    items.sort_by(|one, other| key(one).total_cmp(&key(other)));
+    let middle = items.len().checked_sub(1)? / 2;
+    Some(items.swap_remove(middle))
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    median_by(values.into_iter().collect(), |&value| value)
+}
+
+/// The sign test's interval for the median, which assumes nothing about the noise.
+pub fn median_interval(values: &[f64]) -> Option<(f64, f64)> {
+    let (sorted, below) = (sorted(values), Binomial::new(0.5, values.len() as u64).ok()?);
+    let outside = (0..sorted.len()).take_while(|&count| below.cdf(count as u64) <= 0.025).last()?;
+    Some((sorted[outside], sorted[sorted.len() - 1 - outside]))
+}
+
+pub fn trimmed_mean(values: &[f64]) -> Option<f64> {
+    mean(&kept(values))
+}
+
+/// The trimmed mean of two or more repeats, with its interval.
+pub fn typical(values: &[f64]) -> Option<Estimate> {
+    let level = Level::of(values)?;
+    Estimate::around(level.centre, level.variance.sqrt(), level.freedom)
+}
+
+/// A sample's trimmed mean and its uncertainty.
+#[derive(Debug, Clone, Copy)]
+struct Level {
+    centre: f64,
+    /// The variance of the trimmed mean, not of the values.
+    variance: f64,
+    freedom: f64,
+}
+
+impl Level {
+    fn of(values: &[f64]) -> Option<Self> {
+        let kept = kept(values);
+        let &[least, .., most] = kept.as_slice() else { return None };
+        if !values.iter().all(|value| value.is_finite()) {
+            return None;
+        }
+        let winsorized: Vec<f64> = values.iter().map(|value| value.clamp(least, most)).collect();
+        let count = kept.len() as f64;
+        let variance = sum_of_squares(&winsorized)? / (count * (count - 1.0));
+        Some(Self { centre: mean(&kept)?, variance, freedom: count - 1.0 })
+    }
+}
+
+/// One side of an unpaired ratio.
+#[derive(Debug, Clone, Copy)]
+pub struct Sample(Level);
+
+impl Sample {
+    /// Needs two or more values, all positive.
+    pub fn of_repeats(values: &[f64]) -> Option<Self> {
+        Level::of(&values.iter().map(|value| value.ln()).collect::<Vec<_>>()).map(Self)
+    }
+
+    /// A single run, which is taken to vary as much as one of the three or more `repeats` of the
+    /// other side, or as `own` says if that is more.
+    pub fn of_one_like(value: f64, repeats: &[f64], own: Option<Self>) -> Option<Self> {
+        let Self(level) = Self::of_repeats(repeats).filter(|_| repeats.len() >= 3)?;
+        let like =
+            Level { centre: value.ln(), variance: level.variance * repeats.len() as f64, ..level };
+        Some(own.filter(|own| own.0.variance > like.variance).unwrap_or(Self(like)))
+    }
+
+    /// A single run, with an uncertainty estimated from three or more `rates` over time. That
+    /// misses any variation from run to run.
+    pub fn of_one_run(value: f64, rates: &[f64]) -> Option<Self> {
+        let count = rates.len().min(BLOCKS);
+        if count < 3 {
+            return None;
+        }
+        let block = |i: usize| &rates[i * rates.len() / count..(i + 1) * rates.len() / count];
+        let means: Vec<f64> = (0..count).filter_map(|i| mean(block(i))).collect();
+        Some(Self(Level { centre: value.ln(), ..Self::of_repeats(&means)?.0 }))
+    }
+}
+
+/// New ÷ base, from independent samples.
+pub fn unpaired_ratio(Sample(base): Sample, Sample(new): Sample) -> Option<Estimate> {
+    let variance = base.variance + new.variance;
+    let freedom = if variance > 0.0 {
+        let share = |side: Level| (side.variance / variance).powi(2) / side.freedom;
+        1.0 / (share(base) + share(new))
+    } else {
+        base.freedom + new.freedom
+    };
+    Estimate::around(new.centre - base.centre, variance.sqrt(), freedom).map(Estimate::exp)
+}
+
+/// New ÷ base, from two or more positive `(base, new)` pairs. Drift that a pair shares cancels.
+pub fn paired_ratio(pairs: &[(f64, f64)]) -> Option<Estimate> {
+    let logs: Vec<f64> = pairs.iter().map(|(base, new)| new.ln() - base.ln()).collect();
+    typical(&logs).map(Estimate::exp)
+}
+
+/// The mean of `new` less that of `base`. `least_variance` is that of the difference by sampling
+/// alone, which a few repeats can understate and a single one cannot show.
+pub fn difference(base: &[f64], new: &[f64], least_variance: f64) -> Option<Estimate> {
+    let of_mean = |values: &[f64]| {
+        let count = values.len() as f64;
+        Some(sum_of_squares(values)? / (count * (count - 1.0).max(1.0)))
+    };
+    let variance = of_mean(base)? + of_mean(new)?;
+    let value = mean(new)? - mean(base)?;
+    match variance > least_variance {
+        true => Estimate::around(value, variance.sqrt(), (base.len() + new.len() - 2) as f64),
+        false => Estimate::around(value, least_variance.sqrt(), MAX_REPEATS as f64),
+    }
+}
+
+/// What a ratio shows, given the least change that matters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    Rose,
+    Fell,
+    Negligible,
+    Unsettled,
+}
+
+pub fn change(ratio: Estimate, threshold: f64) -> Change {
+    if ratio.low > 1.0 && ratio.value > 1.0 + threshold {
+        Change::Rose
+    } else if ratio.high < 1.0 && ratio.value < 1.0 - threshold {
+        Change::Fell
+    } else if ratio.low >= 1.0 - threshold && ratio.high <= 1.0 + threshold {
+        Change::Negligible
+    } else {
+        Change::Unsettled
+    }
+}
+
+/// The total repeats needed for a verdict on a ratio taken from `repeats`, if its estimate and its
+/// noise stay the same. `None` if that is over [`MAX_REPEATS`].
+pub fn repeats_needed(ratio: Estimate, repeats: usize, threshold: f64) -> Option<usize> {
+    let margin_per_noise = |count: usize| {
+        let kept = count - 2 * (count * TRIMMED_PERCENT / 100);
+        Some(t_quantile(kept as f64 - 1.0)? / (count as f64).sqrt())
+    };
+    let noise = (ratio.high / ratio.value).ln() / margin_per_noise(repeats)?;
+    let settles = |count: &usize| {
+        margin_per_noise(*count).is_some_and(|margin| {
+            let factor = (noise * margin).exp();
+            let narrowed =
+                Estimate { low: ratio.value / factor, high: ratio.value * factor, ..ratio };
+            change(narrowed, threshold) != Change::Unsettled
+        })
+    };
+    (repeats + 1..=MAX_REPEATS).find(settles)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub struct Line {
+    pub slope: Estimate,
+    pub intercept: Estimate,
+}
+
+/// The least-squares line through three or more `(x, y)` points, not all at one x.
+pub fn fit_line(points: &[(f64, f64)]) -> Option<Line> {
+    let (xs, ys): (Vec<f64>, Vec<f64>) = points.iter().copied().unzip();
+    if xs.len() < 3 || xs.iter().all(|x| *x == xs[0]) {
+        return None;
+    }
+    let mean_x = mean(&xs)?;
+    let mean_y = mean(&ys)?;
+    let spread_x = sum_of_squares(&xs)?;
+    let slope = points.iter().map(|(x, y)| (x - mean_x) * (y - mean_y)).sum::<f64>() / spread_x;
+    let intercept = mean_y - slope * mean_x;
+
+    let count = points.len() as f64;
+    let freedom = count - 2.0;
+    let residuals = points.iter().map(|(x, y)| (y - intercept - slope * x).powi(2));
+    let variance = residuals.sum::<f64>() / freedom;
+    let intercept_variance = variance * (1.0 / count + mean_x.powi(2) / spread_x);
+    Some(Line {
+        slope: Estimate::around(slope, (variance / spread_x).sqrt(), freedom)?,
+        intercept: Estimate::around(intercept, intercept_variance.sqrt(), freedom)?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::f64::consts::TAU;
+
+    use super::*;
+
+    const BASE: [f64; 10] = [100.0, 103.0, 98.0, 101.0, 60.0, 99.0, 102.0, 104.0, 97.0, 100.5];
+    const NEW: [f64; 10] = [91.0, 92.0, 88.0, 93.0, 90.0, 87.0, 94.0, 90.2, 89.0, 140.0];
+    const SIMULATIONS: usize = 2000;
+
+    #[track_caller]
+    fn assert_close(ours: Option<Estimate>, expected: [f64; 3]) {
+        let ours = ours.unwrap();
+        for (figure, expected) in [ours.value, ours.low, ours.high].into_iter().zip(expected) {
+            assert!((figure / expected - 1.0).abs() < 1e-7, "{ours:?} against {expected}");
+        }
+    }
+
+    fn unpaired(base: &[f64], new: &[f64]) -> Option<Estimate> {
+        unpaired_ratio(Sample::of_repeats(base)?, Sample::of_repeats(new)?)
+    }
+
+    /// Each comment names the call in SciPy 1.17.1. Ratios are of logarithms.
+    #[test]
+    fn agrees_with_scipy() {
+        let pairs: Vec<_> = BASE.into_iter().zip(NEW).collect();
+        // ttest_ind(new - base, zeros(10), equal_var=False, trim=0.15)
+        assert_close(paired_ratio(&pairs), [0.955653091, 0.802692462, 1.137761814]);
+        // ttest_rel(new[:4], base[:4])
+        assert_close(paired_ratio(&pairs[..4]), [0.905425125, 0.885921119, 0.925358520]);
+        // ttest_ind(new[:7], base, equal_var=False, trim=0.15)
+        assert_close(unpaired(&BASE, &NEW[..7]), [0.907429179, 0.874794128, 0.941281714]);
+        // ttest_1samp(base[:4], 0)
+        assert_close(typical(&BASE[..4]), [100.500000000, 97.187604866, 103.812395134]);
+
+        // linregress, with its standard errors times t.ppf(0.975, 4)
+        let xs = [1.0, 0.5, 0.25, 0.125, 0.0625, 0.03125];
+        let ys = [3010.0, 2890.0, 2790.0, 2770.0, 2735.0, 2741.0];
+        let line = fit_line(&xs.into_iter().zip(ys).collect::<Vec<_>>());
+        assert_close(line.map(|line| line.slope), [288.523098792, 246.396423882, 330.649773701]);
+        assert_close(
+            line.map(|line| line.intercept),
+            [2727.995024876, 2708.138744184, 2747.851305568],
+        );
+    }
+
+    #[test]
+    fn too_little_gives_no_estimate() {
+        assert_eq!(typical(&[1.0]), None);
+        assert_eq!(typical(&[1.0, f64::NAN]), None);
+        assert_eq!(paired_ratio(&[(1.0, 0.0), (1.0, 2.0)]), None);
+        assert_eq!(unpaired(&[1.0, -1.0], &[1.0, 2.0]), None);
+        assert_eq!(fit_line(&[(1.0, 1.0), (2.0, 2.0)]), None);
+        assert_eq!(fit_line(&[(0.1, 1.0), (0.1, 2.0), (0.1, 3.0)]), None);
+        assert!(Sample::of_one_run(1.0, &[1.0, 1.1]).is_none());
+    }
+
+    #[test]
+    fn repeats_without_noise_give_an_exact_ratio() {
+        assert_close(unpaired(&[4.0, 4.0], &[5.0, 5.0]), [1.25; 3]);
+    }
+
+    #[test]
+    fn a_change_must_be_both_sure_and_large() {
+        let judge = |low, value, high| change(Estimate { value, low, high }, 0.02);
+        assert_eq!(judge(0.90, 0.95, 0.999), Change::Fell);
+        assert_eq!(judge(1.001, 1.03, 1.06), Change::Rose);
+        assert_eq!(judge(1.005, 1.01, 1.015), Change::Negligible);
+        assert_eq!(judge(1.005, 1.015, 1.025), Change::Unsettled);
+        assert_eq!(judge(0.80, 0.90, 1.01), Change::Unsettled);
+    }
+
+    #[test]
+    fn the_repeats_asked_for_settle_the_same_data() {
+        let few = [(100.0, 90.0), (100.0, 95.0), (100.0, 100.0)];
+        let ratio = paired_ratio(&few).unwrap();
+        assert_eq!(change(ratio, 0.02), Change::Unsettled);
+        let needed = repeats_needed(ratio, few.len(), 0.02).unwrap();
+        assert!((4..=10).contains(&needed), "{needed}");
+        let more: Vec<_> = few.into_iter().cycle().take(needed).collect();
+        assert_eq!(change(paired_ratio(&more).unwrap(), 0.02), Change::Fell);
+
+        let on_the_edge = Estimate { value: 1.0199, low: 0.9, high: 1.156 };
+        assert_eq!(repeats_needed(on_the_edge, 5, 0.02), None);
+    }
+
+    /// Runs with 5% noise, on a machine whose speed wanders 1% per run, where one run in fifty is
+    /// disturbed and loses 20 to 50%.
+    struct Machine {
+        random: fastrand::Rng,
+        speed: f64,
+    }
+
+    impl Machine {
+        fn normal(&mut self) -> f64 {
+            (-2.0 * (1.0 - self.random.f64()).ln()).sqrt() * (TAU * self.random.f64()).cos()
+        }
+
+        fn run(&mut self) -> f64 {
+            self.speed *= (0.01 * self.normal()).exp();
+            let left = if self.random.u32(..50) == 0 { 0.5 + 0.3 * self.random.f64() } else { 1.0 };
+            self.speed * left * (1.0 + 0.05 * self.normal())
+        }
+    }
+
+    /// The share of simulated comparisons that end in one of `outcomes`.
+    fn share(outcomes: &[Change], true_ratio: f64, repeats: usize, threshold: f64) -> f64 {
+        let mut machine = Machine { random: fastrand::Rng::with_seed(5301), speed: 1e6 };
+        let hits = (0..SIMULATIONS).filter(|_| {
+            let pairs: Vec<_> =
+                (0..repeats).map(|_| (machine.run(), machine.run() * true_ratio)).collect();
+            outcomes.contains(&change(paired_ratio(&pairs).unwrap(), threshold))
+        });
+        hits.count() as f64 / SIMULATIONS as f64
+    }
+
+    #[test]
+    fn like_against_like_is_rarely_called_a_change() {
+        for repeats in [3, 5, 7, 10, 20] {
+            // With no threshold to help, the interval alone must hold.
+            let false_alarms = share(&[Change::Rose, Change::Fell], 1.0, repeats, 0.0);
+            println!("{repeats} repeats: {false_alarms}");
+            assert!(false_alarms <= 0.065, "{false_alarms} at {repeats} repeats");
+        }
+    }
+
+    #[test]
+    fn a_slowdown_of_a_tenth_is_found_in_ten_repeats() {
+        let found = share(&[Change::Fell], 0.9, 10, 0.02);
+        println!("found: {found}");
+        assert!(found >= 0.9, "{found}");
+    }
+}

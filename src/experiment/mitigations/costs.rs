@@ -1,0 +1,290 @@
+//! Works out each switch's cost from the runs with and without it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::probe::ENGINES;
+use crate::engine::Engine;
+use crate::host::machine::mitigations::{ALL, Switch};
+use results::record::{CostStatus, Document, EngineCost, MitigationCost, Note, NoteCode, Status};
+use results::stats::blocks::{Blocks, Excess, Observation};
+
+pub const AS_BOOTED: &str = "as booted";
+/// The chance that a bill gives any cost to a switch that has none.
+const FALSE_COST_CHANCE: f64 = 0.05;
+/// The time per packet of each engine, and then the time per system call.
+const FIGURES: usize = ENGINES.len() + 1;
+
+/// The name of a switch's systems and runs in the result.
+pub fn side(switch: &Switch) -> String {
+    format!("{} {}", switch.name, if switch.turns_on { "on" } else { "off" })
+}
+
+/// One boot, or one half of a pair of runs.
+#[derive(Default)]
+struct Sample {
+    side: String,
+    repeat: u32,
+    /// `None` if it failed before it could tell.
+    in_force: Option<BTreeSet<String>>,
+    times: [Option<f64>; FIGURES],
+}
+
+/// Switches that have the same effect.
+struct Row<'a> {
+    switch: &'a Switch,
+    /// The mitigations that it changed.
+    changed: BTreeSet<&'a String>,
+    /// The samples in which it had its effect.
+    samples: Vec<&'a Sample>,
+    was_ignored: bool,
+}
+
+/// Fills in the document's costs, and notes each run whose switch had no effect.
+pub fn add(document: &mut Document, switches: &[Switch]) {
+    let samples = samples(document);
+    let baseline: Vec<_> = samples.values().filter(|it| it.side == AS_BOOTED).collect();
+    let Some(normal) = baseline.iter().find_map(|it| it.in_force.as_ref()) else { return };
+    let system = samples.iter().find(|(_, it)| it.side == AS_BOOTED).map_or(0, |(index, _)| *index);
+
+    let mut rows: Vec<Row<'_>> = Vec::new();
+    for switch in switches {
+        let mut row =
+            Row { switch, changed: BTreeSet::new(), samples: Vec::new(), was_ignored: false };
+        for (&index, sample) in samples.iter().filter(|(_, it)| it.side == side(switch)) {
+            let Some(in_force) = &sample.in_force else { continue };
+            let (with, without) =
+                if switch.turns_on { (in_force, normal) } else { (normal, in_force) };
+            let changed: BTreeSet<_> = with.difference(without).collect();
+            let stayed: Vec<_> = switch.members.iter().filter(|it| !changed.contains(it)).collect();
+            if !stayed.is_empty() {
+                note_ignored(document, index, switch, &stayed);
+            }
+            // What `all` leaves on does not spoil the figure for the rest.
+            if stayed.is_empty() || (switch.name == ALL && !changed.is_empty()) {
+                row.changed = changed;
+                row.samples.push(sample);
+            } else {
+                row.was_ignored = true;
+            }
+        }
+        let is_alike =
+            |other: &&mut Row<'_>| other.switch.name != ALL && other.changed == row.changed;
+        match rows.iter_mut().find(is_alike).filter(|_| !row.changed.is_empty()) {
+            Some(alike) => alike.samples.append(&mut row.samples),
+            None => rows.push(row),
+        }
+    }
+
+    let sides: Vec<_> =
+        [&baseline].into_iter().chain(rows.iter().map(|row| &row.samples)).collect();
+    let fits: [_; FIGURES] = std::array::from_fn(|figure| fit(&sides, figure));
+    // Bonferroni's correction: one bill makes many comparisons.
+    let significance = FALSE_COST_CHANCE / (rows.len() * FIGURES) as f64;
+    let costs = rows.iter().zip(1..).map(|(row, side)| {
+        let (with, without) = if row.switch.turns_on { (side, 0) } else { (0, side) };
+        let excesses = fits.each_ref().map(|fit| fit.as_ref()?.excess(with, without));
+        let is_paired = |it: &&&Sample| baseline.iter().any(|other| other.repeat == it.repeat);
+        let pairs = row.samples.iter().filter(is_paired).count() as u32;
+        MitigationCost { system, pairs, ..row.cost(&excesses, significance) }
+    });
+    let (totals, mut each): (Vec<_>, Vec<_>) = costs.partition(|cost| cost.name == ALL);
+    each.sort_by(|one, other| {
+        rank(other).partial_cmp(&rank(one)).unwrap_or(std::cmp::Ordering::Equal)
+    });
+    document.mitigation_costs = each;
+    document.mitigation_totals = totals;
+}
+
+/// By the index of their systems.
+fn samples(document: &Document) -> BTreeMap<usize, Sample> {
+    let mut samples: BTreeMap<usize, Sample> = BTreeMap::new();
+    for run in &document.runs {
+        let Some(sender) = &run.sender else { continue };
+        let Some(system) = document.systems.get(sender.system) else { continue };
+        let sample = samples.entry(sender.system).or_default();
+        sample.side.clone_from(&system.label);
+        sample.repeat = run.repeat;
+        sample.in_force = system.mitigations.as_ref().map(|all| all.keys().cloned().collect());
+        sample.times[ENGINES.len()] = system.null_syscall_ns;
+        let engine = ENGINES.iter().position(|it| Some(it.name()) == sender.engine.as_deref());
+        if let Some(engine) = engine.filter(|_| run.status == Status::Complete) {
+            sample.times[engine] = sender.pps.filter(|&pps| pps > 0.0).map(|pps| 1e9 / pps);
+        }
+    }
+    samples
+}
+
+fn note_ignored(document: &mut Document, system: usize, switch: &Switch, stayed: &[&String]) {
+    let names = Vec::from_iter(stayed.iter().map(|name| name.as_str())).join(", ");
+    let note = Note::new(NoteCode::SwitchIgnored, format!("{} did not change {names}", switch.how));
+    let runs = document.runs.iter_mut();
+    for run in runs.filter(|run| run.sender.as_ref().is_some_and(|end| end.system == system)) {
+        run.notes.push(note.clone());
+    }
+}
+
+fn fit(sides: &[&Vec<&Sample>], figure: usize) -> Option<Blocks> {
+    let observations = sides.iter().enumerate().flat_map(|(side, samples)| {
+        samples.iter().filter_map(move |it| {
+            Some(Observation { side, block: it.repeat, time: it.times[figure]? })
+        })
+    });
+    Blocks::fit(&Vec::from_iter(observations))
+}
+
+impl Row<'_> {
+    fn cost(&self, excesses: &[Option<Excess>; FIGURES], significance: f64) -> MitigationCost {
+        let is_real = |excess: &Excess| excess.p_value < significance;
+        let status = if excesses.iter().flatten().any(is_real) {
+            CostStatus::Measured
+        } else if excesses.iter().any(Option::is_some) {
+            CostStatus::NotDetected
+        } else if self.was_ignored {
+            CostStatus::NotSwitched
+        } else {
+            CostStatus::NotMeasured
+        };
+        let engines = ENGINES.iter().zip(excesses).filter_map(|(engine, excess)| {
+            let Excess { time, share, .. } = (*excess)?;
+            Some(EngineCost {
+                engine: engine.name().into(),
+                ns_per_packet: time,
+                share_of_rate: share,
+            })
+        });
+        let of = |engine| excesses[ENGINES.iter().position(|it| *it == engine)?];
+        let by_send = of(Engine::Send).filter(|it| is_real(it) && it.time.value > 0.0);
+        let avoided = by_send
+            .zip(of(Engine::XdpCopy))
+            .map(|(send, xdp)| 1.0 - xdp.time.value / send.time.value);
+        MitigationCost {
+            name: self.name(),
+            switch: self.switch.how.clone(),
+            status,
+            engines: engines.collect(),
+            ns_per_syscall: excesses[ENGINES.len()].map(|it| it.time),
+            avoided_by_af_xdp: avoided.map(|share| share.clamp(0.0, 1.0)),
+            ..MitigationCost::default()
+        }
+    }
+
+    /// The switch's own name, and whatever else went off with it.
+    fn name(&self) -> String {
+        let Switch { name, members, .. } = self.switch;
+        let others = self.changed.iter().filter(|other| name != ALL && !members.contains(other));
+        others.fold(name.clone(), |name, other| format!("{name}+{other}"))
+    }
+}
+
+/// Measured costs come first, by their cost to `send`.
+fn rank(cost: &MitigationCost) -> (bool, f64) {
+    let ns = cost.engines.first().map_or(f64::MIN, |it| it.ns_per_packet.value);
+    (cost.status == CostStatus::Measured, ns)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::experiment::boots;
+    use results::record::{End, Run, System};
+
+    /// Each mitigation's nanoseconds per system call and per packet.
+    const TRUE_COSTS: [(&str, f64, f64); 6] = [
+        ("idle", 0.0, 0.0),
+        ("stuck", 300.0, 0.0),
+        ("thunks", 0.0, 150.0),
+        ("pti", 1000.0, 0.0),
+        ("twin", 0.0, 400.0),
+        ("other_twin", 0.0, 0.0),
+    ];
+
+    fn switch(name: &str) -> Switch {
+        let is_member = |it: &&str| name == ALL || name == *it;
+        let members =
+            TRUE_COSTS.iter().map(|it| it.0).filter(is_member).map(String::from).collect();
+        Switch { name: name.into(), members, how: format!("{name}=off"), turns_on: false }
+    }
+
+    /// `stuck` never goes off, and the twins go off together.
+    fn boot(off: &[String], random: &mut fastrand::Rng) -> Document {
+        let is_off = |name: &str| {
+            name != "stuck"
+                && off
+                    .iter()
+                    .any(|it| it == name || (it.ends_with("twin") && name.ends_with("twin")))
+        };
+        let on = || TRUE_COSTS.iter().filter(|it| !is_off(it.0));
+        let mut noisy = |ns: f64| ns * (0.99 + 0.02 * random.f64());
+        let per_call = 100.0 + on().map(|it| it.1).sum::<f64>();
+        let per_packet = 1000.0 + on().map(|it| it.2).sum::<f64>();
+        let mut result = Document::new(Vec::new());
+        result.systems.push(System {
+            mitigations: Some(on().map(|it| (it.0.into(), "on".into())).collect()),
+            null_syscall_ns: Some(noisy(per_call)),
+            ..System::default()
+        });
+        for (engine, batch) in ENGINES.into_iter().zip([1.0, 64.0, 32.0]) {
+            let pps = Some(1e9 / noisy(per_packet + per_call / batch));
+            let sender = Some(End { engine: Some(engine.name().into()), pps, ..End::default() });
+            result.runs.push(Run { status: Status::Complete, sender, ..Run::default() });
+        }
+        result
+    }
+
+    fn campaign(repeats: u32) -> Document {
+        let switches: Vec<_> =
+            [ALL].into_iter().chain(TRUE_COSTS.map(|it| it.0)).map(switch).collect();
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut document = Document::new(Vec::new());
+        for repeat in 0..repeats {
+            let switched = switches.iter().map(|it| (side(it), &it.members[..]));
+            for (name, off) in [(AS_BOOTED.to_owned(), &[][..])].into_iter().chain(switched) {
+                let mut result = boot(off, &mut random);
+                boots::assign(&mut result, &name, repeat);
+                document.append(result);
+            }
+        }
+        add(&mut document, &switches);
+        document
+    }
+
+    #[test]
+    fn each_switch_gets_its_true_cost_or_the_reason_for_none() {
+        let document = campaign(3);
+        let costs = &document.mitigation_costs;
+        let expected = [
+            ("pti", CostStatus::Measured),
+            ("twin+other_twin", CostStatus::Measured),
+            ("thunks", CostStatus::Measured),
+            ("idle", CostStatus::NotDetected),
+            ("stuck", CostStatus::NotSwitched),
+        ];
+        assert_eq!(
+            Vec::from_iter(costs.iter().map(|it| (it.name.as_str(), it.status.clone()))),
+            expected
+        );
+
+        let is_near = |value: f64, truth: f64| (value / truth - 1.0).abs() < 0.05;
+        let send = costs[0].engine("send").unwrap();
+        assert!(is_near(send.ns_per_packet.value, 1000.0), "{send:?}");
+        assert!(is_near(send.share_of_rate.value, 1000.0 / 2950.0), "{send:?}");
+        assert!(is_near(costs[0].ns_per_syscall.unwrap().value, 1000.0));
+        assert!(is_near(costs[0].avoided_by_af_xdp.unwrap(), 31.0 / 32.0));
+        assert!(is_near(document.mitigation_totals[0].engines[0].ns_per_packet.value, 1550.0));
+
+        assert!(costs[4].engines.is_empty() && costs[4].ns_per_syscall.is_none());
+        let noted = document.runs.iter().filter(|run| run.has_note(NoteCode::SwitchIgnored));
+        let sides: BTreeSet<_> =
+            noted.filter_map(|run| run.parameters.variant.as_deref()).collect();
+        assert_eq!(sides, ["all off", "stuck off"].into());
+    }
+
+    #[test]
+    fn a_single_round_gives_no_cost() {
+        let costs = campaign(1).mitigation_costs;
+        assert_eq!(costs.len(), 5);
+        assert!(
+            costs.iter().all(|cost| cost.engines.is_empty() && cost.status != CostStatus::Measured)
+        );
+    }
+}

@@ -1,0 +1,9 @@
+//! CPUs, privileges, mitigations and profiles.
+
+pub mod cpu_time;
+pub mod drop_reasons;
+pub mod mitigations;
+pub mod privileges;
+pub mod profile;
+pub mod sudo;
+pub mod topology;

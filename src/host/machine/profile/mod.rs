@@ -1,0 +1,132 @@
+//! A profile of the kernel's time during a test, by sampling every CPU.
+
+mod groups;
+mod symbols;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use groups::{Group, USER_CODE};
+use symbols::Symbols;
+
+use super::cpu_time::CpuTime;
+use crate::sys::CallResult;
+use crate::sys::perf::{Event, KernelSampler, Sampling};
+use results::error::{Error, Result};
+use results::record::{PerPacket, Profile, ProfileFunction, ProfileGroup};
+
+pub struct Profiler {
+    event: Event,
+    samplers: Vec<KernelSampler>,
+    symbols: Symbols,
+    /// Samples by their addresses, and by whether a worker was running. They are named at the end.
+    counts: BTreeMap<(Vec<u64>, bool), u64>,
+}
+
+impl Profiler {
+    /// Reads the kernel's symbols now, so the XDP programs must already be loaded.
+    pub fn open(sampling: Sampling) -> Result<Self> {
+        let cpus = CpuTime::read_all();
+        let open = |event| -> CallResult<_> {
+            let samplers = cpus.iter().map(|time| KernelSampler::open(event, time.cpu));
+            Ok((event, samplers.collect::<CallResult<_>>()?))
+        };
+        let opened = match sampling {
+            Sampling::Time => open(Event::Cycles).or_else(|_| open(Event::CpuClock)),
+            Sampling::Instructions => open(Event::InstructionClock),
+        };
+        let (event, samplers) = opened.map_err(|error| {
+            Error::new(format!("the kernel cannot be sampled ({error})"))
+                .remedy("run with sudo, or with CAP_PERFMON and CAP_SYSLOG")
+        })?;
+        Ok(Self { event, samplers, symbols: Symbols::read()?, counts: BTreeMap::new() })
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        for sampler in &mut self.samplers {
+            sampler.enable()?;
+        }
+        Ok(())
+    }
+
+    /// Drains the kernel's sample buffers. Call it several times per second.
+    pub fn collect(&mut self) {
+        let own = std::process::id();
+        for sampler in &mut self.samplers {
+            sampler.drain(|sample| {
+                let is_worker = sample.process == own && sample.thread != own;
+                *self.counts.entry((sample.chain.into(), is_worker)).or_default() += 1;
+            });
+        }
+    }
+
+    /// Whether samples were lost, so that the profile reads low.
+    pub fn has_gaps(&self) -> bool {
+        self.samplers.iter().any(|sampler| sampler.gaps > 0)
+    }
+
+    /// The samples that are a cost of the test, by their functions, innermost first.
+    fn chains(&self) -> BTreeMap<Vec<&str>, u64> {
+        let mut chains = BTreeMap::new();
+        for ((addresses, is_worker), count) in &self.counts {
+            let mut chain = Vec::from_iter(addresses.iter().map(|&at| self.symbols.name(at)));
+            if chain.is_empty() && self.event == Event::InstructionClock {
+                chain.push(USER_CODE);
+            }
+            let is_cost =
+                groups::is_network_work(&chain) || (*is_worker && !groups::is_waiting(&chain));
+            if is_cost && !chain.is_empty() {
+                *chains.entry(chain).or_default() += count;
+            }
+        }
+        chains
+    }
+
+    /// A cycle has no fixed duration, so cycle samples are scaled to the measured `kernel_ns`.
+    pub fn profile(&self, packets: u64, kernel_ns: Option<f64>) -> Result<Profile> {
+        let chains = self.chains();
+        let samples: u64 = chains.values().sum();
+        let (event, sample_ns) = match self.event {
+            Event::Cycles => ("cycles", kernel_ns.map(|ns| ns / samples as f64)),
+            Event::CpuClock | Event::InstructionClock => {
+                ("cpu-clock", Some(self.event.period() as f64))
+            }
+        };
+        let Some(sample_ns) = sample_ns.filter(|_| samples > 0 && packets > 0) else {
+            return Err(Error::new("there are no samples to attribute to packets")
+                .remedy("run for longer, or at a higher rate"));
+        };
+        let step = sample_ns / packets as f64;
+        let mut by_function = BTreeMap::<(Group, &str), f64>::new();
+        let mut by_group = BTreeMap::<Group, f64>::new();
+        for (chain, &count) in &chains {
+            let group = groups::group(chain);
+            *by_function.entry((group, chain[0])).or_default() += count as f64 * step;
+            *by_group.entry(group).or_default() += count as f64 * step;
+        }
+        let mut functions = Vec::from_iter(by_function.into_iter().map(|((group, name), ns)| {
+            ProfileFunction { name: name.into(), group: group.to_string(), cost: PerPacket::ns(ns) }
+        }));
+        let mut groups = Vec::from_iter(by_group.into_iter().map(|(group, ns)| ProfileGroup {
+            name: group.to_string(),
+            cost: PerPacket::ns(ns),
+            lower_bound: group.is_undercounted(),
+        }));
+        groups.sort_by(|a, b| b.cost.value().total_cmp(&a.cost.value()));
+        functions.sort_by(|a, b| b.cost.value().total_cmp(&a.cost.value()));
+        let frames = Vec::from_iter(BTreeSet::from_iter(chains.keys().flatten().copied()));
+        let indices = |chain: &[&str]| {
+            let index = |name: &&str| frames.partition_point(|frame| frame < name).to_string();
+            Vec::from_iter(chain.iter().rev().map(index)).join(" ")
+        };
+        Ok(Profile {
+            samples,
+            event: Some(event.into()),
+            resolution_ns_per_packet: Some(step),
+            resolution_instructions_per_packet: None,
+            groups,
+            functions,
+            stacks: chains.iter().map(|(chain, &count)| (indices(chain), count)).collect(),
+            frames: frames.iter().map(|&name| name.into()).collect(),
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! The kernel's functions by address.
+
+use results::error::{Error, Result};
+
+/// Sorted by address.
+pub struct Symbols(Vec<(u64, Box<str>)>);
+
+impl Symbols {
+    pub fn read() -> Result<Self> {
+        Self::parse(&std::fs::read_to_string("/proc/kallsyms").unwrap_or_default())
+    }
+
+    fn parse(kallsyms: &str) -> Result<Self> {
+        let function = |line: &str| {
+            let mut words = line.split_ascii_whitespace();
+            let address = u64::from_str_radix(words.next()?, 16).ok().filter(|&at| at != 0)?;
+            words.next().filter(|kind| matches!(*kind, "t" | "T" | "w" | "W"))?;
+            // Suffixes such as `.isra.0` differ between builds of one function.
+            Some((address, words.next()?.split('.').next()?.into()))
+        };
+        let mut functions: Vec<_> = kallsyms.lines().filter_map(function).collect();
+        if functions.is_empty() {
+            return Err(Error::new("the kernel's symbols are hidden")
+                .remedy("run with sudo, and with kernel.kptr_restrict below 2"));
+        }
+        functions.sort_by_key(|&(address, _)| address);
+        Ok(Self(functions))
+    }
+
+    pub fn name(&self, address: u64) -> &str {
+        let after = self.0.partition_point(|&(start, _)| start <= address);
+        after.checked_sub(1).map_or("unknown", |index| &self.0[index].1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_in_the_function_that_starts_before_it() {
+        let text = "30 t nft_do_chain\t[nf_tables]\n10 T ip_rcv.isra.0\n20 D jiffies\n";
+        let symbols = Symbols::parse(text).unwrap();
+        let names = [0xf, 0x10, 0x2f, 0x31].map(|address| symbols.name(address));
+        assert_eq!(names, ["unknown", "ip_rcv", "ip_rcv", "nft_do_chain"]);
+    }
+
+    #[test]
+    fn hidden_addresses_are_no_symbols() {
+        assert!(Symbols::parse("0000000000000000 T _stext\n").is_err());
+    }
+}
