@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::kernel::Kernel;
 use crate::error::{Error, Result};
+use crate::host::topology::cpu_field;
 
 /// A machine to boot: `Guest { cpus: 2, ..Guest::new(&kernel) }`.
 #[derive(Clone)]
@@ -71,6 +72,8 @@ pub enum Outcome {
     Exited(u8),
     /// The deadline passed first.
     Hung,
+    /// The kernel printed nothing, and was given up before the deadline.
+    Silent,
     /// The machine stopped first: a panic, an oops or a reset.
     Panicked,
 }
@@ -108,7 +111,11 @@ impl Acceleration {
         }
     }
 
+    /// /dev/kvm may open on a CPU that cannot run a guest, which then hangs.
     pub fn check_kvm() -> Result<()> {
+        if !cpu_field("flags").split(' ').any(|flag| matches!(flag, "vmx" | "svm")) {
+            return Err(Error::new("this CPU has neither vmx nor svm").remedy("use emulation"));
+        }
         File::options().read(true).write(true).open("/dev/kvm").map(drop).map_err(|error| {
             Error::new(format!("opening /dev/kvm: {error}"))
                 .remedy("join the kvm group, or use emulation")

@@ -21,6 +21,8 @@ pub struct Image {
     pub release: String,
     /// What to give QEMU's `-kernel`.
     pub bootable: Vec<u8>,
+    /// The guest has to decompress it.
+    pub is_packed: bool,
 }
 
 impl Image {
@@ -33,8 +35,8 @@ impl Image {
         // An emulated CPU takes seconds to decompress a kernel, so do it here if QEMU can boot the
         // result.
         let vmlinux = payload(&bzimage).and_then(|payload| tools::decompress(payload).ok());
-        let bootable = vmlinux.filter(|vmlinux| has_pvh_entry(vmlinux)).unwrap_or(bzimage);
-        Ok(Self { release, bootable })
+        let vmlinux = vmlinux.filter(|vmlinux| has_pvh_entry(vmlinux));
+        Ok(Self { release, is_packed: vmlinux.is_none(), bootable: vmlinux.unwrap_or(bzimage) })
     }
 }
 

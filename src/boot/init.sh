@@ -8,6 +8,8 @@ mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 ln -s /proc/self/fd /dev/fd
+# The host has seen the kernel start. From here on, only its errors are worth a slow serial port.
+echo N >/sys/module/printk/parameters/ignore_loglevel
 
 stdout=/dev/ttyS1 stderr=/dev/ttyS2 control=/dev/ttyS3
 for port in $stdout $stderr $control; do stty -F "$port" 115200 raw -echo; done

@@ -11,6 +11,7 @@ pub(crate) mod kexec;
 mod modules;
 mod monitor;
 mod qemu;
+mod silence;
 pub(crate) mod systemd;
 mod tools;
 

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use super::guest::{Acceleration, Boot, Guest, Nic, Outcome, Port};
+use super::silence::Silence;
 use super::{initramfs, monitor, tools};
 use crate::error::{Context, Error, Result};
 use crate::sys::signal;
@@ -22,9 +23,11 @@ const STDERR: &str = "stderr";
 const MONITOR: &str = "monitor";
 const QEMU_LOG: &str = "qemu.log";
 
-/// With `-no-reboot`, `panic=-1` ends QEMU at a panic. The last two skip self-tests that are slow,
-/// or that fail on a busy host.
-const BOOT_FLAGS: &str = "console=ttyS0 quiet panic=-1 oops=panic cryptomgr.notests no_timer_check";
+/// With `earlycon` and `ignore_loglevel`, a kernel prints as soon as it starts. With `-no-reboot`,
+/// `panic=-1` ends QEMU at a panic. The last two skip self-tests that are slow, or that fail on a
+/// busy host.
+const BOOT_FLAGS: &str = "console=ttyS0 earlycon=uart8250,io,0x3f8 ignore_loglevel quiet \
+    panic=-1 oops=panic cryptomgr.notests no_timer_check";
 
 /// How long a signal may go unnoticed.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -46,7 +49,10 @@ fn boot(guest: &Guest, initramfs: &[u8], folder: &Path) -> Result<Boot> {
     for (name, contents) in [(KERNEL, &guest.kernel.image.bootable[..]), (INITRAMFS, initramfs)] {
         fs::write(folder.join(name), contents).context(format!("writing the guest's {name}"))?;
     }
-    let outcome = Qemu::start(&mut command, folder)?.await_outcome(guest.deadline)?;
+    let image = &guest.kernel.image;
+    let unpacks_slowly = image.is_packed && guest.acceleration != Acceleration::Kvm;
+    let silence = Silence::new(if unpacks_slowly { image.bootable.len() } else { 0 });
+    let outcome = Qemu::start(&mut command, folder)?.await_outcome(guest.deadline, silence)?;
 
     let read = |name| fs::read(folder.join(name)).unwrap_or_default();
     let console = String::from_utf8_lossy(&read(CONSOLE)).replace('\r', "");
@@ -172,7 +178,7 @@ impl<'a> Qemu<'a> {
         Ok(qemu)
     }
 
-    fn await_outcome(mut self, deadline: Duration) -> Result<Outcome> {
+    fn await_outcome(mut self, deadline: Duration, mut silence: Silence) -> Result<Outcome> {
         let started = Instant::now();
         while let Some(left) = deadline.checked_sub(started.elapsed()) {
             if signal::received().is_some() {
@@ -180,7 +186,12 @@ impl<'a> Qemu<'a> {
             }
             let request = match self.requests.recv_timeout(left.min(POLL_INTERVAL)) {
                 Ok(request) => request,
-                Err(RecvTimeoutError::Timeout) => continue,
+                Err(RecvTimeoutError::Timeout) => {
+                    if !self.has_printed() && silence.is_too_long(self.child.id(), POLL_INTERVAL) {
+                        return Ok(Outcome::Silent);
+                    }
+                    continue;
+                }
                 Err(RecvTimeoutError::Disconnected) => return self.outcome_after_close(),
             };
             match request.split_once(' ') {
@@ -196,6 +207,11 @@ impl<'a> Qemu<'a> {
             }
         }
         Ok(Outcome::Hung)
+    }
+
+    fn has_printed(&self) -> bool {
+        let size = |name| fs::metadata(self.folder.join(name)).map_or(0, |file| file.len());
+        [CONSOLE, STDOUT, STDERR].into_iter().any(|name| size(name) > 0)
     }
 
     fn serve_monitor(&mut self, command: &str) {

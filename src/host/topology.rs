@@ -4,8 +4,8 @@ use std::path::Path;
 
 use rustix::thread::CpuSet;
 
-use super::{entries, read};
-use crate::error::{Error, Result};
+use super::{entries, fields, read};
+use crate::error::{Context, Error, Result};
 use crate::measure::units;
 use crate::sys;
 
@@ -33,6 +33,23 @@ pub enum CpuPreference {
     Receiving,
     /// Beside a sender of the same test, which takes the first half of the cores.
     ReceivingBesideSender,
+}
+
+/// The first CPU's value of a field of /proc/cpuinfo. Empty if it has none.
+pub fn cpu_field(name: &str) -> String {
+    let cpuinfo = read("/proc/cpuinfo").unwrap_or_default();
+    fields(&cpuinfo).find(|field| field.0 == name).unwrap_or_default().1.to_owned()
+}
+
+/// Keeps this thread, and whatever it starts, off CPU 0 if that leaves it `least` CPUs. Returns
+/// whether it does.
+pub fn leave_cpu_0(least: u32) -> Result<bool> {
+    let mut cpus = rustix::thread::sched_getaffinity(None).context("reading the CPU affinity")?;
+    if !cpus.is_set(0) {
+        return Ok(true);
+    }
+    cpus.unset(0);
+    Ok(cpus.count() >= least && rustix::thread::sched_setaffinity(None, &cpus).is_ok())
 }
 
 impl Topology {
@@ -249,6 +266,18 @@ mod tests {
             two_sockets(0..16).below(2).choose(2, Some(1), CpuPreference::Sending),
             Ok(vec![1, 0])
         );
+    }
+
+    #[test]
+    fn cpu_0_is_left_only_for_enough_others() {
+        let chosen = || {
+            let topology = Topology::read().unwrap();
+            topology.choose(topology.count(), None, CpuPreference::Sending).unwrap()
+        };
+        let others = chosen().iter().filter(|&&cpu| cpu != 0).count();
+        assert_eq!(leave_cpu_0(others as u32 + 1), Ok(!chosen().contains(&0)));
+        assert_eq!(leave_cpu_0(others as u32), Ok(true));
+        assert!(chosen().len() == others && !chosen().contains(&0));
     }
 
     #[test]

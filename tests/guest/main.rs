@@ -14,6 +14,7 @@ mod mitigations;
 mod peers;
 mod rebooting;
 mod stacked;
+mod stand_in;
 mod traffic;
 mod two_ports;
 mod zero_copy;

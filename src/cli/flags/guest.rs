@@ -35,31 +35,26 @@ impl GuestFlags {
         let has_two = thread::available_parallelism().map_or(1, NonZero::get) > 1;
         Ok(Machine {
             binary: self.binary()?,
-            acceleration: if counts_instructions {
-                Acceleration::CountInstructions
-            } else {
-                self.acceleration()
-            },
+            acceleration: self.acceleration(counts_instructions),
             cpus: self.guest_cpus.unwrap_or(if has_two && !counts_instructions { 2 } else { 1 }),
             cpu_model: self.guest_cpu.clone(),
             deadline,
         })
     }
 
-    fn acceleration(&self) -> Acceleration {
-        if self.emulate {
-            return Acceleration::Emulated;
-        }
-        match Acceleration::check_kvm() {
-            Ok(()) => Acceleration::Kvm,
-            Err(error) => {
-                print::message(
-                    "note",
-                    &format!("emulating, as KVM is not available ({})", error.cause),
-                );
-                Acceleration::Emulated
-            }
-        }
+    /// Chooses the mode, and says which.
+    fn acceleration(&self, counts_instructions: bool) -> Acceleration {
+        let (mode, why) = if counts_instructions {
+            (Acceleration::CountInstructions, String::new())
+        } else if self.emulate {
+            (Acceleration::Emulated, String::new())
+        } else if let Err(error) = Acceleration::check_kvm() {
+            (Acceleration::Emulated, format!(", as KVM is not available ({})", error.cause))
+        } else {
+            (Acceleration::Kvm, String::new())
+        };
+        print::message("note", &format!("the guests' mode is {}{why}", mode.name()));
+        mode
     }
 
     fn binary(&self) -> Result<PathBuf> {

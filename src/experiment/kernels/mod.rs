@@ -194,6 +194,14 @@ impl Kernels<'_> {
                 let message = format!("the guest hung, or needs more than --timeout {seconds}");
                 Note::new(NoteCode::GuestHung, message)
             }
+            Outcome::Silent => {
+                let remedy = match self.machine.acceleration {
+                    Acceleration::Kvm => "KVM may not work here, so try --emulate",
+                    _ => "check QEMU, and that the kernel has CONFIG_SERIAL_8250_CONSOLE",
+                };
+                let message = format!("the guest printed nothing, and was given up; {remedy}");
+                Note::new(NoteCode::GuestHung, message)
+            }
             Outcome::Exited(_) => {
                 Note::new(NoteCode::GuestFailed, boots::error_message(&boot.stderr))
             }
