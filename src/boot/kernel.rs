@@ -95,7 +95,7 @@ fn unpack(deb: &Path) -> Result<TempDir> {
 }
 
 /// Symbolic links are skipped: a modules folder has one to the whole source tree.
-fn list_files(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+pub(super) fn list_files(folder: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
     let step = || format!("listing {}", folder.display());
     for entry in fs::read_dir(folder).context(step())? {
         let entry = entry.context(step())?;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{systemd, tools};
 use crate::error::{Context, Error, Result};
+use crate::host::mitigations::version;
 use crate::host::{entries, read, system};
 use crate::sys::{Errno, kexec};
 
@@ -67,6 +68,8 @@ impl Installed {
 
     /// Loads it and unloads it again, which shows that `restart_into` would work.
     pub fn check(&self, cmdline: &str) -> Result<()> {
+        let has_vmbus = !entries("/sys/bus/vmbus/devices").is_empty();
+        check_vmbus(&self.release, std::env::consts::ARCH, has_vmbus)?;
         let needs_initramfs = ["root=UUID=", "root=LABEL=", "root=/dev/mapper/"];
         if self.initramfs.is_none() && needs_initramfs.iter().any(|root| cmdline.contains(root)) {
             let cause = format!("{} has no initramfs in /boot to find the root with", self.release);
@@ -120,6 +123,18 @@ impl Installed {
     }
 }
 
+/// Before Linux 7.3 and its `hv_vmbus_syscore_shutdown`, only x86 runs `hv_kexec_handler`.
+fn check_vmbus(release: &str, architecture: &str, has_vmbus: bool) -> Result<()> {
+    if has_vmbus && architecture == "aarch64" && version(release) < vec![7, 3] {
+        return Err(Error::new(format!(
+            "on arm64 under Hyper-V, kexec from {release} leaves VMBus connected, so the next \
+             kernel may have no disk or network"
+        ))
+        .remedy("use only Linux 7.3 or later, or restart through the boot loader yourself"));
+    }
+    Ok(())
+}
+
 /// Refuses a host that cannot restart by kexec, or that an ordinary reboot would not restore.
 pub fn check_host() -> Result<()> {
     let is_one = |path| read(path).is_some_and(|value| value == "1");
@@ -143,4 +158,27 @@ pub fn check_host() -> Result<()> {
         return Ok(());
     };
     Err(Error::new(cause).remedy(REMEDY))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn arm_under_hyper_v_needs_linux_7_3() {
+        for (release, architecture, has_vmbus, is_allowed) in [
+            ("6.14.0-1012-azure", "aarch64", true, false),
+            ("7.2.12+deb13-cloud-arm64", "aarch64", true, false),
+            ("7.3.8+deb13-cloud-arm64", "aarch64", true, true),
+            ("7.10-rc1", "aarch64", true, true),
+            ("6.1.0-50-cloud-arm64", "aarch64", false, true),
+            ("6.14.0-1012-azure", "x86_64", true, true),
+        ] {
+            assert_eq!(
+                check_vmbus(release, architecture, has_vmbus).is_ok(),
+                is_allowed,
+                "{release}"
+            );
+        }
+    }
 }

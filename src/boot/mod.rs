@@ -3,6 +3,7 @@
 //! A guest has no disk and no way to the host's network. Its four serial ports carry the kernel's
 //! console, the script's output, the script's errors, and the requests of `init.sh`.
 
+pub(crate) mod entries;
 mod guest;
 mod image;
 mod initramfs;

@@ -23,6 +23,31 @@ pub const OWN_BOOT_FLAG: &str = "systemd.wants=xdpbench-campaign.service";
 const UNITS: &str = "/etc/systemd/system";
 const ENABLED: &str = "/etc/systemd/system/multi-user.target.wants";
 
+/// The units that update a host unasked, kernels included.
+const UPDATERS: [&str; 9] = [
+    "apt-daily-upgrade.timer",
+    "unattended-upgrades.service",
+    "dnf-automatic.timer",
+    "dnf-automatic-install.timer",
+    "dnf5-automatic.timer",
+    "transactional-update.timer",
+    "os-update.timer",
+    "bootc-fetch-apply-updates.timer",
+    "zincati.service",
+];
+
+/// The boot flags that start [`CONTINUE`], and none of this host's [`UPDATERS`].
+pub fn boot_flags() -> String {
+    let folders = [UNITS, "/usr/lib/systemd/system", "/lib/systemd/system"].map(Path::new);
+    let found =
+        UPDATERS.iter().filter(|unit| folders.iter().any(|folder| folder.join(unit).exists()));
+    found.map(|unit| format!("systemd.mask={unit} ")).chain([OWN_BOOT_FLAG.into()]).collect()
+}
+
+pub fn is_installed() -> bool {
+    Path::new(UNITS).join(CONTINUE).exists()
+}
+
 /// The error is why systemd cannot carry a campaign here.
 pub fn check() -> Result<(), &'static str> {
     // It is what reads `systemd.wants=`.

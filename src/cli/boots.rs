@@ -153,7 +153,7 @@ fn warning(plan: &Plan, command: &str) -> String {
          Each of these gets {} boots, and the last boot is as the present one:\n{sides}\
          Each restart stops every service and drops every connection, yours too.\n\
          {exposure}\n\
-         The boot loader is not touched: any other reboot restores the host.\n\
+         Automatic updates pause, and any other reboot restores the host.\n\
          `xdpbench {command} --status` shows progress, and `--abort` ends it early.",
         plan.repeats
     )

@@ -17,6 +17,11 @@ pub struct MitigationCost {
     /// The boot flags, file or `prctl` control that switches it.
     pub switch: String,
     pub status: CostStatus,
+    /// What the switch did not change, and why if that is known.
+    pub reason: Option<String>,
+    /// The mitigations that stayed on with all off, whose cost is not in the figures.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub still_on: Vec<String>,
     /// The boots, or runs, that could be compared with one of the system as it was booted.
     pub pairs: u32,
     pub engines: Vec<EngineCost>,

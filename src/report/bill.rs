@@ -61,8 +61,12 @@ fn title(system: Option<&System>) -> String {
 }
 
 /// The name of a row, for people.
-pub fn name(cost: &MitigationCost) -> &str {
-    if cost.name == "all" { "all off together" } else { &cost.name }
+pub fn name(cost: &MitigationCost) -> String {
+    match (cost.name.as_str(), cost.still_on.join(", ")) {
+        ("all", still_on) if still_on.is_empty() => "all off together".into(),
+        ("all", still_on) => format!("all off but {still_on}"),
+        (name, _) => name.into(),
+    }
 }
 
 fn table(cost: &MitigationCost) -> Table {
@@ -85,7 +89,7 @@ fn table(cost: &MitigationCost) -> Table {
     }));
     let avoided = |share: f64| format!("AF_XDP avoids {:.0}% of the cost to send", 100.0 * share);
     Table {
-        title: name(cost).into(),
+        title: name(cost),
         caption: cost.avoided_by_af_xdp.map(avoided).unwrap_or_default(),
         header: ["per", "cost", "95% interval", "of the rate", "95% interval"]
             .map(String::from)
@@ -104,7 +108,10 @@ fn remark(cost: &MitigationCost) -> String {
             nanoseconds(ns.high)
         ),
         (CostStatus::NotDetected, None) => "within noise".into(),
-        (CostStatus::NotSwitched, _) => format!("not known, as {} had no effect", cost.switch),
+        (CostStatus::NotSwitched, _) => match &cost.reason {
+            Some(reason) => format!("not known, as {reason}"),
+            None => format!("not known, as {} had no effect", cost.switch),
+        },
         _ => "not known, as too few measurements finished".into(),
     };
     format!("{}: {why}", name(cost))

@@ -26,7 +26,7 @@ cp "$kernel/boot/vmlinuz-$release" kernel
 
 cp -a "$systemd" root
 units=root/etc/systemd/system
-mkdir -p root/{boot,dev,proc,run,sys,tmp,root,var/tmp,usr/local/bin,"lib/modules/$release"} $units/multi-user.target.wants
+mkdir -p root/{boot/loader/entries,dev,proc,run,sys,tmp,root,var/tmp,usr/local/bin,"lib/modules/$release"} $units/multi-user.target.wants
 cp "$kernel"/boot/{vmlinuz,config}-"$release" root/boot/
 cp initramfs "root/boot/initrd.img-$release"
 cp script root/
@@ -41,6 +41,9 @@ for unit in getty-static ldconfig systemd-{logind,sysusers,journal-catalog-updat
   ln -s /dev/null "$units/$unit.service"
 done
 ln -s /dev/null $units/getty.target
+
+# Stands in for a distribution's automatic updates.
+printf '%s\n' '[Service]' 'ExecStart=/bin/true' >$units/unattended-upgrades.service
 
 cat >$units/script.service <<'END'
 [Unit]

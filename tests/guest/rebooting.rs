@@ -1,16 +1,18 @@
 //! `--reboot`, in a guest with a disk and systemd. QEMU's `-kernel` stands in for the boot loader.
 //!
-//! `XDPBENCH_EVERY_ENDING=1` adds an abort, a reset and a panic to the campaign that runs whole.
+//! `XDPBENCH_EVERY_ENDING=1` adds an abort, a reset, a boot from an entry with the campaign's flags
+//! and a panic to the campaign that runs whole.
 
 use std::process::Command;
 use std::{env, fs};
 
 use serde_json::Value;
 
-use crate::bed::{self, Linux, Outputs};
+use crate::bed::{self, Linux, Output, Outputs};
 use crate::mitigations::{CPU_WITH_PTI, assert_pti_costs_most};
 
-const CMDLINE: &str = "console=ttyS0 quiet rw tsc=reliable cryptomgr.notests no_timer_check";
+const CMDLINE: &str =
+    "console=ttyS0 quiet rw tsc=reliable cryptomgr.notests no_timer_check rd.password=hunter2";
 /// kexec needs the compressed image, and this one's is quick to unpack.
 const LINUX: Linux = Linux::V6_12;
 const DEADLINE: &str = "1200";
@@ -30,7 +32,7 @@ fn run(every_ending: bool) -> Outputs {
     let mut qemu = Command::new("timeout");
     qemu.arg(DEADLINE).current_dir(&folder);
     qemu.arg(program.unwrap_or_else(|| bed::cached("qemu").join("qemu-system-x86_64").into()));
-    let machine = "-accel tcg -machine q35 -m 512 -nodefaults -display none -kernel kernel \
+    let machine = "-accel tcg -machine q35 -m 512 -smp 2 -nodefaults -display none -kernel kernel \
         -initrd initramfs -drive file=disk,format=raw,if=virtio -serial file:console -serial file:output";
     qemu.args(machine.split(' ')).args(["-append", CMDLINE]);
     let qemu = qemu.args(["-cpu", &format!("{CPU_WITH_PTI},erms=off")]).output().unwrap();
@@ -65,6 +67,7 @@ fn a_campaign_ends_on_the_original_kernel_however_it_ends() {
         ("no_such", "choose from all, pti"),
         ("no_kernel", "name one of those that have: 6.12."),
         ("twice", "a campaign is under way"),
+        ("copied", "were copied into /boot/copied.efi;"),
         ("lockdown", "lockdown"),
         ("disabled", "kexec_load_disabled forbids kexec; measure in QEMU"),
     ] {
@@ -76,19 +79,29 @@ fn a_campaign_ends_on_the_original_kernel_however_it_ends() {
         assert!(outputs["whole"].stderr.contains(words), "{words}");
     }
     assert!(outputs["progress"].text().starts_with("Under way: 1 of 4 boots done"));
-    assert!(outputs["whole.status"].text().contains("Ended after 4 of 4 boots"));
+    assert!(outputs["whole.status"].stdout.contains("Ended after 4 of 4 boots"));
     let whole = outputs["whole.json"].json();
     assert_eq!(whole, outputs["saved"].json());
     assert_eq!(boots(&whole), [("as booted", true), ("pti off", true)].repeat(2));
     assert_eq!(whole["systems"][1]["vulnerabilities"]["meltdown"], "Vulnerable");
     assert_pti_costs_most(&whole);
+    for run in whole["runs"].as_array().unwrap() {
+        assert_eq!(run["sender"]["workers"][0]["cpu"], 1, "CPU 0 may keep a mitigation");
+    }
+
+    assert_eq!(outputs["updater"].text(), "LoadState=masked");
+    assert_eq!(outputs["installed"].text(), format!("options    {CMDLINE}"));
+    assert_eq!(outputs["repaired"].text(), format!("options {CMDLINE}"));
+    let Output { status, stderr, .. } = &outputs["whole.status"];
+    assert!(*status == 1 && stderr.contains("were copied into /boot/copied.efi;"), "{stderr}");
+    assert_eq!(outputs["readable"].text(), "");
     if every_ending {
         check_early_endings(&outputs);
     }
 }
 
 fn check_early_endings(outputs: &Outputs) {
-    for stage in ["abort", "reset", "panic"] {
+    for stage in ["abort", "reset", "entry", "panic"] {
         assert_eq!(outputs[&format!("{stage}.traces")].text(), outputs["traces"].text(), "{stage}");
     }
 
@@ -102,4 +115,7 @@ fn check_early_endings(outputs: &Outputs) {
     assert_eq!(boots(&panicked), [(release, true), (&format!("{release} rdinit=/absent"), false)]);
     assert_eq!(panicked["runs"][0]["receiver"]["packets"], 640);
     assert_eq!(panicked["runs"][1]["notes"][0]["code"], "boot-failed");
+    assert!(!panicked["systems"][1].to_string().contains("hunter2"));
+
+    assert!(outputs["entry.status"].stderr.contains("as booted: the host restarted while it was"));
 }

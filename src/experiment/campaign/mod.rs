@@ -1,6 +1,6 @@
 //! Measures this host over many boots, each started by kexec.
 //!
-//! The boot loader is never touched, so any other kind of restart brings back the original kernel
+//! No boot entry gets its flags, so any other kind of restart brings back the original kernel
 //! and flags. That also ends the campaign. It cannot loop: every kexec but the last is made after
 //! `done` has grown and been saved, and the last starts a boot in which nothing restarts the host.
 
@@ -8,20 +8,23 @@ mod state;
 
 use std::convert::Infallible;
 use std::io::{Read, Seek};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, fs};
 
-use self::state::{FOLDER, PROGRAM};
+use self::state::{CMDLINE, ENTRY_OPTIONS, FOLDER, PROGRAM};
 pub use self::state::{Phase, Plan, RESULT, Side, State};
 use super::boots;
 use super::mitigations::bill;
+use crate::boot::entries;
 use crate::boot::kexec::{self, Installed};
 use crate::boot::systemd::{self, OWN_BOOT_FLAG};
 use crate::error::{Context, Error, Result};
+use crate::host::mitigations::inherited::{self, Inherited};
 use crate::host::mitigations::with_flags;
-use crate::host::{read, system};
+use crate::host::{read, system, topology};
 use crate::import;
 use crate::record::{Document, Note, NoteCode};
 use crate::sys::signal;
@@ -37,13 +40,23 @@ const RESTART_ALLOWANCE: Duration = Duration::from_secs(120);
 impl Side {
     /// `kernel`, with the flags of the running kernel and `flags`.
     pub fn new(name: String, kernel: Installed, flags: &str) -> Self {
-        let cmdline = with_flags(&with_flags(&cmdline(), SAFETY_FLAGS), flags);
-        // Appended, as the host may have a `systemd.wants=` of its own.
-        let cmdline = match cmdline.split_once(" -- ") {
-            Some((for_kernel, for_init)) => format!("{for_kernel} {OWN_BOOT_FLAG} -- {for_init}"),
-            None => format!("{cmdline} {OWN_BOOT_FLAG}"),
-        };
-        Self { name, kernel, cmdline }
+        let flags = with_flags(&with_flags(SAFETY_FLAGS, flags), &systemd::boot_flags());
+        Self { name, kernel, flags }
+    }
+
+    fn cmdline(&self) -> Result<String> {
+        let original = fs::read_to_string(CMDLINE).context(format!("reading {CMDLINE}"))?;
+        Ok(with_flags(&original, &self.flags))
+    }
+
+    fn boot(&self) -> Result<()> {
+        self.kernel.restart_into(&self.cmdline()?)
+    }
+
+    fn is_running(&self) -> bool {
+        // `setup_arch` puts a kernel's built-in flags in front.
+        system::kernel_release() == self.kernel.release
+            && self.cmdline().is_ok_and(|expected| cmdline().ends_with(&expected))
     }
 }
 
@@ -51,9 +64,13 @@ fn cmdline() -> String {
     read("/proc/cmdline").unwrap_or_default()
 }
 
-/// Whether a campaign started the running kernel.
-pub fn is_own_boot() -> bool {
+/// Whether the running kernel has a campaign's flags: by kexec, or from an entry that copied them.
+fn has_our_flags() -> bool {
     cmdline().split(' ').any(|flag| flag == OWN_BOOT_FLAG)
+}
+
+fn is_under_way() -> Result<bool> {
+    Ok(State::load()?.map_or_else(systemd::is_installed, |state| state.phase != Phase::Ended))
 }
 
 /// About how long that many boots take.
@@ -65,10 +82,14 @@ pub fn estimate(boots: usize, settle: Duration, measuring_time: Duration) -> Dur
 /// Refuses a host that cannot start a campaign now.
 pub fn check_host() -> Result<()> {
     kexec::check_host()?;
-    if is_own_boot() || State::load()?.is_some_and(|state| state.phase != Phase::Ended) {
+    if is_under_way()? {
         return Err(
             Error::new("a campaign is under way").remedy("see --status, or end it with --abort")
         );
+    }
+    entries::check(Path::new("/"), OWN_BOOT_FLAG)?;
+    if has_our_flags() {
+        return Err(Error::new("this boot has an earlier campaign's flags").remedy("reboot"));
     }
     Ok(())
 }
@@ -77,16 +98,19 @@ impl State {
     /// Tries each kernel that the plan needs, and changes nothing.
     pub fn prepare(plan: Plan, document: Document) -> Result<Self> {
         let original =
-            Side { name: String::new(), kernel: Installed::running()?, cmdline: cmdline() };
-        let mut sides: Vec<_> = plan.sides.iter().chain([&original]).collect();
+            Side { name: String::new(), kernel: Installed::running()?, flags: String::new() };
+        let sides = plan.sides.iter().chain([&original]);
+        let mut tried =
+            Vec::from_iter(sides.map(|side| (&side.kernel, with_flags(&cmdline(), &side.flags))));
         // Of each kernel, the longest command line is the one that may not fit.
-        sides.sort_by_key(|side| (&side.kernel.release, usize::MAX - side.cmdline.len()));
-        sides.dedup_by_key(|side| &side.kernel.release);
-        sides.iter().try_for_each(|side| side.kernel.check(&side.cmdline))?;
+        tried.sort_by_key(|(kernel, cmdline)| (&kernel.release, usize::MAX - cmdline.len()));
+        tried.dedup_by_key(|(kernel, _)| &kernel.release);
+        tried.iter().try_for_each(|(kernel, cmdline)| kernel.check(cmdline))?;
         let errors = Vec::new();
         Ok(Self {
             plan,
             original,
+            vulnerabilities: system::describe(None, None).vulnerabilities,
             phase: Phase::Booting,
             done: 0,
             was_aborted: false,
@@ -115,21 +139,26 @@ impl State {
         Command::new(PROGRAM).arg("--version").output().map_err(|error| {
             Error::new(format!("running {PROGRAM}: {error}")).remedy("mount /var without noexec")
         })?;
+        for (path, text) in [(CMDLINE, cmdline()), (ENTRY_OPTIONS, entries::options(&cmdline()))] {
+            state::replace(Path::new(path), text.as_bytes(), 0o600, None)?;
+        }
+        entries::supply(Path::new("/"), Path::new(ENTRY_OPTIONS))?;
         self.save()?;
         let deadline = self.plan.deadline.saturating_add(RESTART_ALLOWANCE);
         systemd::install(&format!("{PROGRAM} mitigations --continue"), FOLDER, deadline)
     }
 
     fn boot_next(&self) -> Result<()> {
-        let side = self.plan.side(self.done);
-        side.kernel.restart_into(&side.cmdline)
+        self.plan.side(self.done).boot()
     }
 
-    /// Measures the running boot if it is the one that was expected, and starts the next.
+    /// A boot counts once, so one from an entry that copied its flags is not expected.
+    fn expects_this_boot(&self) -> bool {
+        self.phase == Phase::Booting && self.plan.side(self.done).is_running()
+    }
+
+    /// Measures the running boot, and starts the next.
     fn advance(&mut self) -> Result<()> {
-        if self.phase != Phase::Booting {
-            return self.go_back();
-        }
         self.phase = Phase::Measuring;
         self.save()?;
         let outcome = self.measure();
@@ -150,11 +179,38 @@ impl State {
     }
 
     fn measure(&self) -> Result<Document> {
-        let side = self.plan.side(self.done);
-        let release = system::kernel_release();
-        if release != side.kernel.release || cmdline() != side.cmdline {
-            return Err(Error::new(format!("{release} booted in its place, with {}", cmdline())));
+        let inherited = self.avoid_inherited()?;
+        let mut result = self.run_measurement()?;
+        if let Some(inherited) = inherited {
+            bill::mark(&mut result, inherited);
         }
+        Ok(result)
+    }
+
+    /// Keeps the measurement off CPU 0, and returns what earlier boots have left on all the same.
+    fn avoid_inherited(&self) -> Result<Option<Inherited>> {
+        if !cfg!(target_arch = "x86_64") {
+            return Ok(None);
+        }
+        // Sides with the same flags seldom inherit anything, so they keep a CPU for each end.
+        let flags = &self.plan.side(0).flags;
+        let least = if self.plan.sides.iter().all(|side| side.flags == *flags) { 2 } else { 1 };
+        let uses_cpu_0 = !topology::leave_cpu_0(least)?;
+        let earlier = self.document.systems.iter().map(|system| &system.vulnerabilities);
+        let earlier = Vec::from_iter(earlier.chain([&self.vulnerabilities]));
+        match inherited::find(&earlier, &system::describe(None, None).vulnerabilities, uses_cpu_0) {
+            Some(Inherited::AutomaticIbrs(what) | Inherited::OnCpu0(what))
+                if self.plan.switches.is_empty() =>
+            {
+                Err(Error::new(what)
+                    .remedy("boot this side through the boot loader, and `compare`"))
+            }
+            inherited => Ok(inherited),
+        }
+    }
+
+    fn run_measurement(&self) -> Result<Document> {
+        let side = self.plan.side(self.done);
         let Ok(_) = signal::wait_for(self.plan.settle, || Ok::<Option<()>, Infallible>(None));
 
         // Files, as a pipe would fill while nothing reads it.
@@ -186,7 +242,7 @@ impl State {
         let side = self.plan.side(self.done);
         let mut result = outcome.unwrap_or_else(|error| {
             let notes = vec![Note::new(NoteCode::BootFailed, error)];
-            boots::without_figures(&side.kernel.release, &side.cmdline, notes)
+            boots::without_figures(&side.kernel.release, &side.flags, notes)
         });
         boots::assign(&mut result, &side.name, (self.done / self.plan.sides.len()) as u32);
         self.document.append(result);
@@ -197,8 +253,7 @@ impl State {
     fn go_back(&mut self) -> Result<()> {
         self.phase = Phase::Returning;
         self.save()?;
-        let restarted = self.original.kernel.restart_into(&self.original.cmdline);
-        restarted.or_else(|_| systemd::shut_down(&["reboot"]))
+        self.original.boot().or_else(|_| systemd::shut_down(&["reboot"]))
     }
 
     /// In a boot that is not ours: keeps the result, and removes all else.
@@ -221,36 +276,59 @@ impl State {
             let saved = files.map(|(path, owner)| state::save_json(path, &self.document, owner));
             self.errors.extend(saved.filter_map(Result::err).map(|error| error.to_string()));
         }
+        self.errors.extend(self.repair_entries().err().map(|error| error.to_string()));
         // The state comes last, so that whoever sees the end finds nothing installed.
         self.errors.extend(uninstall().err().map(|error| error.to_string()));
         self.phase = Phase::Ended;
         self.save()
     }
+
+    /// Puts the original flags back in any boot entry that has copied a side's.
+    fn repair_entries(&self) -> Result<()> {
+        for entry in entries::having(Path::new("/"), OWN_BOOT_FLAG)? {
+            let cmdlines: Vec<_> =
+                self.plan.sides.iter().map(Side::cmdline).collect::<Result<_>>()?;
+            if let Some(text) = entries::repaired(&entry, &cmdlines, &self.original.cmdline()?) {
+                let mode = fs::metadata(&entry).context(entry.display())?.mode();
+                state::replace(&entry, text.as_bytes(), mode & 0o777, None)?;
+            }
+        }
+        Ok(())
+    }
 }
 
+/// Fails if a boot entry is left with a campaign's flags.
 fn uninstall() -> Result<()> {
-    // It is absent if an earlier attempt was cut off.
-    let _ = fs::remove_file(PROGRAM);
-    systemd::uninstall()
+    let withdrawn = entries::withdraw(Path::new("/"), Path::new(ENTRY_OPTIONS));
+    for path in [PROGRAM, CMDLINE, ENTRY_OPTIONS] {
+        // It is absent if an earlier attempt was cut off.
+        let _ = fs::remove_file(path);
+    }
+    let removed = systemd::uninstall();
+    entries::check(Path::new("/"), OWN_BOOT_FLAG).and(removed).and(withdrawn)
 }
 
 /// What both units run.
 pub fn resume() -> Result<()> {
     let _lock = state::lock()?;
     match State::load() {
-        Ok(Some(mut state)) if is_own_boot() => state.advance(),
-        Ok(Some(mut state)) => state.finish(),
-        // The unit's failure is an ordinary reboot.
-        _ if is_own_boot() => Err(Error::new(format!("{FOLDER} has no campaign to go on with"))),
-        _ => uninstall(),
+        Ok(Some(mut state)) if state.expects_this_boot() => state.advance(),
+        Ok(Some(mut state)) => {
+            let original = state.original.cmdline();
+            state.finish()?;
+            // The host must not stay on our flags. No unit is left that could restart it again.
+            if has_our_flags() { state.original.kernel.restart_into(&original?) } else { Ok(()) }
+        }
+        _ => {
+            uninstall()?;
+            if has_our_flags() { systemd::shut_down(&["reboot"]) } else { Ok(()) }
+        }
     }
 }
 
 /// Ends a campaign early, and returns whether the host is restarting for that.
 pub fn abort() -> Result<bool> {
-    if State::load().is_ok_and(|state| state.is_none_or(|state| state.phase == Phase::Ended))
-        && !is_own_boot()
-    {
+    if is_under_way() == Ok(false) {
         return Err(
             Error::new("no campaign is under way").remedy("--status shows the last one's result")
         );
@@ -265,15 +343,15 @@ pub fn abort() -> Result<bool> {
         Ok(Some(mut state)) => {
             state.was_aborted = true;
             state.phase = Phase::Returning;
-            if is_own_boot() { state.go_back()? } else { state.finish()? }
+            if has_our_flags() { state.go_back()? } else { state.finish()? }
         }
         _ => {
             let _ = State::remove();
             uninstall()?;
-            if is_own_boot() {
+            if has_our_flags() {
                 systemd::shut_down(&["reboot"])?;
             }
         }
     }
-    Ok(is_own_boot())
+    Ok(has_our_flags())
 }

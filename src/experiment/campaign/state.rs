@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::boot::kexec::Installed;
 use crate::error::{Context, Error, Result};
 use crate::host::mitigations::Switch;
+use crate::host::mitigations::inherited::States;
 use crate::host::sudo::{self, Owner};
 use crate::record::Document;
 
@@ -18,13 +19,19 @@ pub const FOLDER: &str = "/var/lib/xdpbench-campaign";
 pub const RESULT: &str = "/var/lib/xdpbench-campaign/result.json";
 /// A copy, so that an upgrade or a home folder that is not mounted cannot stop a campaign.
 pub const PROGRAM: &str = "/var/lib/xdpbench-campaign/xdpbench";
+/// The host's command line, which may hold secrets, so only root may read it.
+pub const CMDLINE: &str = "/var/lib/xdpbench-campaign/cmdline";
+/// The same, as a new boot entry is to have it.
+pub const ENTRY_OPTIONS: &str = "/var/lib/xdpbench-campaign/entry-options";
 const STATE: &str = "/var/lib/xdpbench-campaign/state.json";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Side {
     pub name: String,
     pub kernel: Installed,
-    pub cmdline: String,
+    /// What it adds to the host's command line.
+    #[serde(default)]
+    pub flags: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -63,6 +70,9 @@ pub enum Phase {
 pub struct State {
     pub plan: Plan,
     pub original: Side,
+    /// What the original boot said of its mitigations.
+    #[serde(default)]
+    pub vulnerabilities: States,
     pub phase: Phase,
     /// The boots that have a result or a failure. It only ever grows.
     pub done: usize,

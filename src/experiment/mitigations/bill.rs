@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::probe::ENGINES;
 use crate::engine::Engine;
+use crate::host::mitigations::inherited::Inherited;
 use crate::host::mitigations::{ALL, Switch};
 use crate::measure::blocks::{Blocks, Excess, Observation};
-use crate::record::{CostStatus, Document, EngineCost, MitigationCost, Note, NoteCode, Status};
+use crate::record::{
+    CostStatus, Document, End, EngineCost, MitigationCost, Note, NoteCode, Run, Status,
+};
 
 pub const AS_BOOTED: &str = "as booted";
 /// The chance that a bill gives any cost to a switch that has none.
@@ -25,7 +28,9 @@ struct Sample {
     side: String,
     repeat: u32,
     /// `None` if it failed before it could tell.
-    in_force: Option<BTreeSet<String>>,
+    in_force: Option<BTreeMap<String, String>>,
+    /// Why its figures were removed, if they were.
+    withheld: Option<String>,
     times: [Option<f64>; FIGURES],
 }
 
@@ -36,10 +41,26 @@ struct Row<'a> {
     changed: BTreeSet<&'a String>,
     /// The samples in which it had its effect.
     samples: Vec<&'a Sample>,
-    was_ignored: bool,
+    /// What stayed on in those.
+    still_on: BTreeSet<&'a String>,
+    /// Why it had no effect, or not all of it, in some sample.
+    reason: Option<String>,
 }
 
-/// Fills in the document's costs, and notes each run whose switch had no effect.
+/// Corrects one boot's result for what the boots before it have left on.
+pub fn mark(result: &mut Document, inherited: Inherited) {
+    let in_force = result.systems.first_mut().and_then(|system| system.mitigations.as_mut());
+    match (inherited, in_force) {
+        (Inherited::AutomaticIbrs(what), Some(in_force))
+            if !in_force.contains_key("spectre_v2") =>
+        {
+            in_force.insert("spectre_v2".into(), what);
+        }
+        (Inherited::AutomaticIbrs(what) | Inherited::OnCpu0(what), _) => withhold(result, 0, &what),
+    }
+}
+
+/// Fills in the document's costs, and removes the figures of each run whose switch had no effect.
 pub fn add(document: &mut Document, switches: &[Switch]) {
     let samples = samples(document);
     let baseline: Vec<_> = samples.values().filter(|it| it.side == AS_BOOTED).collect();
@@ -48,24 +69,42 @@ pub fn add(document: &mut Document, switches: &[Switch]) {
 
     let mut rows: Vec<Row<'_>> = Vec::new();
     for switch in switches {
-        let mut row =
-            Row { switch, changed: BTreeSet::new(), samples: Vec::new(), was_ignored: false };
+        let mut row = Row {
+            switch,
+            changed: BTreeSet::new(),
+            samples: Vec::new(),
+            still_on: BTreeSet::new(),
+            reason: None,
+        };
         for (&index, sample) in samples.iter().filter(|(_, it)| it.side == side(switch)) {
             let Some(in_force) = &sample.in_force else { continue };
+            if sample.withheld.is_some() {
+                row.reason.clone_from(&sample.withheld);
+                continue;
+            }
             let (with, without) =
                 if switch.turns_on { (in_force, normal) } else { (normal, in_force) };
-            let changed: BTreeSet<_> = with.difference(without).collect();
+            let changed: BTreeSet<_> =
+                with.keys().filter(|name| !without.contains_key(*name)).collect();
             let stayed: Vec<_> = switch.members.iter().filter(|it| !changed.contains(it)).collect();
             if !stayed.is_empty() {
-                note_ignored(document, index, switch, &stayed);
+                let described = stayed.iter().map(|&name| match in_force.get(name) {
+                    Some(state) if normal.get(name) != Some(state) => format!("{name} ({state})"),
+                    _ => name.clone(),
+                });
+                let names = Vec::from_iter(described).join(", ");
+                let reason = row.reason.insert(format!("{} did not change {names}", switch.how));
+                // What `all` leaves on does not spoil the figure for the rest, whose name says so.
+                if switch.name != ALL || changed.is_empty() {
+                    withhold(document, index, reason);
+                    continue;
+                }
+                let note = Note::new(NoteCode::SwitchIgnored, reason);
+                runs_of(document, index).for_each(|run| run.notes.push(note.clone()));
             }
-            // What `all` leaves on does not spoil the figure for the rest.
-            if stayed.is_empty() || (switch.name == ALL && !changed.is_empty()) {
-                row.changed = changed;
-                row.samples.push(sample);
-            } else {
-                row.was_ignored = true;
-            }
+            row.changed = changed;
+            row.still_on.extend(stayed);
+            row.samples.push(sample);
         }
         let is_alike =
             |other: &&mut Row<'_>| other.switch.name != ALL && other.changed == row.changed;
@@ -104,7 +143,9 @@ fn samples(document: &Document) -> BTreeMap<usize, Sample> {
         let sample = samples.entry(sender.system).or_default();
         sample.side.clone_from(&system.label);
         sample.repeat = run.repeat;
-        sample.in_force = system.mitigations.as_ref().map(|all| all.keys().cloned().collect());
+        sample.in_force.clone_from(&system.mitigations);
+        let ignored = run.notes.iter().find(|note| note.code == NoteCode::SwitchIgnored);
+        sample.withheld = ignored.map(|note| note.message.clone());
         sample.times[ENGINES.len()] = system.null_syscall_ns;
         let engine = ENGINES.iter().position(|it| Some(it.name()) == sender.engine.as_deref());
         if let Some(engine) = engine.filter(|_| run.status == Status::Complete) {
@@ -114,12 +155,30 @@ fn samples(document: &Document) -> BTreeMap<usize, Sample> {
     samples
 }
 
-fn note_ignored(document: &mut Document, system: usize, switch: &Switch, stayed: &[&String]) {
-    let names = Vec::from_iter(stayed.iter().map(|name| name.as_str())).join(", ");
-    let note = Note::new(NoteCode::SwitchIgnored, format!("{} did not change {names}", switch.how));
+fn runs_of(document: &mut Document, system: usize) -> impl Iterator<Item = &mut Run> {
     let runs = document.runs.iter_mut();
-    for run in runs.filter(|run| run.sender.as_ref().is_some_and(|end| end.system == system)) {
-        run.notes.push(note.clone());
+    runs.filter(move |run| run.sender.as_ref().is_some_and(|end| end.system == system))
+}
+
+/// Removes the figures of a system that is not what its name says, so that `compare` has none.
+fn withhold(document: &mut Document, system: usize, reason: &str) {
+    if let Some(system) = document.systems.get_mut(system) {
+        system.null_syscall_ns = None;
+    }
+    for run in runs_of(document, system).filter(|run| run.status != Status::Failed) {
+        let Run { test, group, repeat, started, parameters, sender, .. } = std::mem::take(run);
+        let engine = sender.and_then(|end| end.engine);
+        *run = Run {
+            test,
+            group,
+            repeat,
+            started,
+            parameters,
+            status: Status::Unavailable,
+            sender: Some(End { system, engine, ..End::default() }),
+            notes: vec![Note::new(NoteCode::SwitchIgnored, reason)],
+            ..Run::default()
+        };
     }
 }
 
@@ -139,7 +198,7 @@ impl Row<'_> {
             CostStatus::Measured
         } else if excesses.iter().any(Option::is_some) {
             CostStatus::NotDetected
-        } else if self.was_ignored {
+        } else if self.reason.is_some() && self.samples.is_empty() {
             CostStatus::NotSwitched
         } else {
             CostStatus::NotMeasured
@@ -161,6 +220,8 @@ impl Row<'_> {
             name: self.name(),
             switch: self.switch.how.clone(),
             status,
+            reason: self.reason.clone(),
+            still_on: self.still_on.iter().map(|&name| name.clone()).collect(),
             engines: engines.collect(),
             ns_per_syscall: excesses[ENGINES.len()].map(|it| it.time),
             avoided_by_af_xdp: avoided.map(|share| share.clamp(0.0, 1.0)),
@@ -186,13 +247,14 @@ fn rank(cost: &MitigationCost) -> (bool, f64) {
 mod tests {
     use super::*;
     use crate::experiment::boots;
-    use crate::record::{End, Run, System};
+    use crate::record::System;
+    use crate::report::{html, terminal};
 
     /// Each mitigation's nanoseconds per system call and per packet.
     const TRUE_COSTS: [(&str, f64, f64); 6] = [
         ("idle", 0.0, 0.0),
         ("stuck", 300.0, 0.0),
-        ("thunks", 0.0, 150.0),
+        ("spectre_v2", 0.0, 150.0),
         ("pti", 1000.0, 0.0),
         ("twin", 0.0, 400.0),
         ("other_twin", 0.0, 0.0),
@@ -231,7 +293,8 @@ mod tests {
         result
     }
 
-    fn campaign(repeats: u32) -> Document {
+    /// Each boot that turns `spectre_v2` off inherits what `inherited` gives.
+    fn campaign(repeats: u32, inherited: fn() -> Option<Inherited>) -> Document {
         let switches: Vec<_> =
             [ALL].into_iter().chain(TRUE_COSTS.map(|it| it.0)).map(switch).collect();
         let mut random = fastrand::Rng::with_seed(1);
@@ -240,6 +303,10 @@ mod tests {
             let switched = switches.iter().map(|it| (side(it), &it.members[..]));
             for (name, off) in [(AS_BOOTED.to_owned(), &[][..])].into_iter().chain(switched) {
                 let mut result = boot(off, &mut random);
+                if let Some(inherited) = inherited().filter(|_| off.contains(&"spectre_v2".into()))
+                {
+                    mark(&mut result, inherited);
+                }
                 boots::assign(&mut result, &name, repeat);
                 document.append(result);
             }
@@ -250,12 +317,12 @@ mod tests {
 
     #[test]
     fn each_switch_gets_its_true_cost_or_the_reason_for_none() {
-        let document = campaign(3);
+        let document = campaign(3, || None);
         let costs = &document.mitigation_costs;
         let expected = [
             ("pti", CostStatus::Measured),
             ("twin+other_twin", CostStatus::Measured),
-            ("thunks", CostStatus::Measured),
+            ("spectre_v2", CostStatus::Measured),
             ("idle", CostStatus::NotDetected),
             ("stuck", CostStatus::NotSwitched),
         ];
@@ -277,11 +344,58 @@ mod tests {
         let sides: BTreeSet<_> =
             noted.filter_map(|run| run.parameters.variant.as_deref()).collect();
         assert_eq!(sides, ["all off", "stuck off"].into());
+        assert_eq!(document.mitigation_totals[0].still_on, ["stuck"]);
+        assert_has_no_figure(
+            &document,
+            "stuck",
+            "stuck: not known, as stuck=off did not change stuck",
+        );
+    }
+
+    /// In the costs, in the runs, in the text and on the page.
+    #[track_caller]
+    fn assert_has_no_figure(document: &Document, name: &str, remark: &str) {
+        let mut costs = document.mitigation_costs.iter().chain(&document.mitigation_totals);
+        let cost = costs.find(|cost| cost.name == name).unwrap();
+        assert_eq!((&cost.status, cost.ns_per_syscall), (&CostStatus::NotSwitched, None));
+        assert!(cost.engines.is_empty());
+        for end in document.runs.iter().filter_map(|run| run.sender.as_ref()) {
+            let system = &document.systems[end.system];
+            if system.label == format!("{name} off") {
+                assert_eq!((end.pps, system.null_syscall_ns), (None, None));
+            }
+        }
+        assert_shows(document, remark);
+    }
+
+    #[track_caller]
+    fn assert_shows(document: &Document, words: &str) {
+        for shown in [terminal::bill_text(document), html::render(document, None)] {
+            assert!(Vec::from_iter(shown.split_whitespace()).join(" ").contains(words), "{shown}");
+        }
+    }
+
+    #[test]
+    fn automatic_ibrs_that_stayed_on_gets_no_figure_and_all_says_that_it_lacks_it() {
+        let document = campaign(3, || Some(Inherited::AutomaticIbrs("kexec left it on".into())));
+        let remark = "not known, as spectre_v2=off did not change spectre_v2 (kexec left it on)";
+        assert_has_no_figure(&document, "spectre_v2", remark);
+        assert_eq!(document.mitigation_totals[0].still_on, ["spectre_v2", "stuck"]);
+        assert_shows(&document, "all off but spectre_v2, stuck");
+    }
+
+    #[test]
+    fn what_cpu_0_kept_takes_the_figures_of_those_boots_only() {
+        let document = campaign(3, || Some(Inherited::OnCpu0("CPU 0 kept it".into())));
+        assert_has_no_figure(&document, "spectre_v2", "spectre_v2: not known, as CPU 0 kept it");
+        assert_has_no_figure(&document, ALL, "all off together: not known, as CPU 0 kept it");
+        let first = &document.mitigation_costs[0];
+        assert_eq!((first.name.as_str(), &first.status), ("pti", &CostStatus::Measured));
     }
 
     #[test]
     fn a_single_round_gives_no_cost() {
-        let costs = campaign(1).mitigation_costs;
+        let costs = campaign(1, || None).mitigation_costs;
         assert_eq!(costs.len(), 5);
         assert!(
             costs.iter().all(|cost| cost.engines.is_empty() && cost.status != CostStatus::Measured)

@@ -1,5 +1,6 @@
 //! The CPU mitigations and hardening options that are in force, and what switches each.
 
+pub mod inherited;
 pub mod runtime;
 mod table;
 #[cfg(test)]
@@ -12,8 +13,10 @@ use std::os::unix::fs::OpenOptionsExt;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::table::version;
 use self::table::{Evidence, MITIGATIONS};
-use super::{fields, read};
+use super::read;
+use super::topology::cpu_field;
 use crate::record::System;
 
 /// The name of the switch for everything together.
@@ -45,9 +48,8 @@ impl Switch {
 
 /// The mitigations that a boot flag could turn off on this machine, each with its state.
 pub fn in_force(system: &System) -> BTreeMap<String, String> {
-    let cpuinfo = read("/proc/cpuinfo").unwrap_or_default();
-    let cpu_flags = fields(&cpuinfo).find(|field| field.0 == "flags").unwrap_or_default().1;
-    shown_by(&Evidence { system, cpu_flags, log: &kernel_log() })
+    let cmdline = &read("/proc/cmdline").unwrap_or_default();
+    shown_by(&Evidence { system, cmdline, cpu_flags: &cpu_field("flags"), log: &kernel_log() })
 }
 
 fn shown_by(evidence: &Evidence<'_>) -> BTreeMap<String, String> {
@@ -101,7 +103,9 @@ pub fn with_flags(cmdline: &str, flags: &str) -> String {
         let name = flag.split('=').next().unwrap_or_default();
         name.strip_prefix("no").unwrap_or(name).replace('-', "_")
     };
-    let replaced: Vec<_> = flags.split_whitespace().map(subject).collect();
+    let mut replaced: Vec<_> = flags.split_whitespace().map(subject).collect();
+    // Each of these adds a unit.
+    replaced.retain(|name| name != "systemd.wants" && name != "systemd.mask");
     let words = split_cmdline(cmdline);
     // What follows `--` is for init.
     let (for_kernel, for_init) = words.split_at(words.iter().take_while(|it| **it != "--").count());
@@ -110,7 +114,7 @@ pub fn with_flags(cmdline: &str, flags: &str) -> String {
 }
 
 /// Splits at spaces outside double quotes, as the kernel's `next_arg` does.
-fn split_cmdline(cmdline: &str) -> Vec<&str> {
+pub fn split_cmdline(cmdline: &str) -> Vec<&str> {
     let mut is_quoted = false;
     let words = cmdline.split(|c: char| {
         is_quoted ^= c == '"';

@@ -9,6 +9,8 @@ use crate::record::System;
 /// What a booted kernel shows of its mitigations.
 pub struct Evidence<'a> {
     pub system: &'a System,
+    /// /proc/cmdline, which a record does not have whole.
+    pub cmdline: &'a str,
     /// The `flags` line of /proc/cpuinfo.
     pub cpu_flags: &'a str,
     pub log: &'a str,
@@ -125,7 +127,7 @@ pub const MITIGATIONS: [Mitigation; 23] = [
         let default = it.option("HARDENED_USERCOPY_DEFAULT_ON").unwrap_or(true);
         // The flag came in 4.19.
         it.option("HARDENED_USERCOPY") == Some(true)
-            && it.version() >= vec![4, 19]
+            && version(it.system.kernel.as_deref().unwrap_or_default()) >= vec![4, 19]
             && it.flag("hardened_usercopy").unwrap_or(default)
     }),
     hardening("randomize_kstack_offset", "randomize_kstack_offset=off", |it| {
@@ -172,13 +174,13 @@ impl Evidence<'_> {
         if lines.any(|line| line.contains("Unknown kernel command line") && line.contains(name)) {
             return None;
         }
-        let words = self.system.cmdline.as_deref()?.split(' ').take_while(|word| *word != "--");
+        let words = self.cmdline.split(' ').take_while(|word| *word != "--");
         let value = words.filter_map(|word| word.strip_prefix(name)?.strip_prefix('=')).last()?;
         Some(matches!(value, "1" | "y" | "Y" | "on"))
     }
+}
 
-    fn version(&self) -> Vec<u32> {
-        let release = self.system.kernel.as_deref().unwrap_or_default();
-        release.split(['.', '-']).map_while(|number| number.parse().ok()).collect()
-    }
+/// The numbers that a kernel's release begins with.
+pub fn version(release: &str) -> Vec<u32> {
+    release.split(['.', '-']).map_while(|number| number.parse().ok()).collect()
 }

@@ -28,7 +28,6 @@ impl Described {
         let architecture = if self.is_arm { "aarch64" } else { "x86_64" };
         let mut system = System {
             kernel: Some(self.kernel.into()),
-            cmdline: Some(self.cmdline.into()),
             cpu: Some(Cpu { architecture: Some(architecture.into()), ..Cpu::default() }),
             vulnerabilities: self
                 .states
@@ -41,7 +40,8 @@ impl Described {
                 .collect(),
             ..System::default()
         };
-        let evidence = Evidence { system: &system, cpu_flags: self.cpu_flags, log: self.log };
+        let Self { cmdline, cpu_flags, log, .. } = *self;
+        let evidence = Evidence { system: &system, cmdline, cpu_flags, log };
         system.mitigations = Some(shown_by(&evidence));
         system
     }
@@ -216,4 +216,6 @@ fn flags_replace_their_opposites_and_stay_before_those_of_init() {
     let expected = r#"ro dyndbg="file a.c +p" nopti init_on_alloc=0 -- single pti=on"#;
     assert_eq!(with_flags(cmdline, "nopti init_on_alloc=0"), expected);
     assert_eq!(with_flags(cmdline, ""), cmdline);
+    let units = "systemd.mask=a systemd.wants=b";
+    assert_eq!(with_flags(units, units), format!("{units} {units}"));
 }

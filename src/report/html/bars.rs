@@ -90,7 +90,7 @@ impl Bars {
                 remark: format!("{:.1}% of the rate", 100.0 * engine.share_of_rate.value),
                 ..Bar::default()
             });
-            (bill::name(cost).to_owned(), bars.collect())
+            (bill::name(cost), bars.collect())
         });
         let mut bars = Self::new(bill.title.clone(), groups.collect());
         bars.key = format!("Per packet. {} {}", bars.key, bill.caveat.unwrap_or_default());
