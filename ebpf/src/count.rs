@@ -144,7 +144,7 @@ fn find_stream(id: &StreamId, number: u32, now_ns: u64) -> Option<&'static mut S
     })
 }
 
-/// Generic XDP runs before a batch from `gso` on the same machine is cut into packets. Payloads are
+/// Generic XDP runs before a batch from `gso` on the same machine is segmented. Payloads are
 /// zero behind the stamp, so anything else there may be the next stamp.
 #[inline(always)]
 fn may_be_batch<const MULTI_BUFFER: bool>(

@@ -2,7 +2,7 @@
 #![no_main]
 
 use results::analysis::comparison;
-use results::analysis::history::{History, Night};
+use results::analysis::history::{History, HistoryEntry};
 use results::import;
 use results::report::export::checks::Checks;
 use results::report::export::{csv, folded, mail, trends};
@@ -19,7 +19,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         html::svg_files(&page),
         markdown::render(&page),
     );
-    let nights = || Night::all_of(&document, "fuzz");
+    let nights = || HistoryEntry::all_of(&document, "fuzz");
     let history = History::of(nights(), 0.02, 5);
     let of_history = history::page(&history);
     let _ = (

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::kernel::Kernel;
+use crate::cancel::Cancel;
+use crate::host::machine::topology::cpu_field;
 use results::error::{Error, Result};
 
 /// A machine to boot: `Guest { cpus: 2, ..Guest::new(&kernel) }`.
@@ -29,6 +31,7 @@ pub struct Guest<'a> {
     pub files: Vec<(PathBuf, Vec<u8>)>,
     /// The time limit for the boot and the script together, on the host's clock.
     pub deadline: Duration,
+    pub cancel: Cancel,
     /// Defaults to `$XDPBENCH_QEMU`, then to `qemu-system-x86_64` on PATH.
     pub qemu: Option<PathBuf>,
 }
@@ -71,6 +74,8 @@ pub enum Outcome {
     Exited(u8),
     /// The deadline passed first.
     Hung,
+    /// The kernel printed nothing, and was given up before the deadline.
+    Silent,
     /// The machine stopped first: a panic, an oops or a reset.
     Panicked,
 }
@@ -89,6 +94,7 @@ impl<'a> Guest<'a> {
             programs: Vec::new(),
             files: Vec::new(),
             deadline: Duration::from_secs(120),
+            cancel: Cancel::default(),
             qemu: None,
         }
     }
@@ -108,7 +114,11 @@ impl Acceleration {
         }
     }
 
+    /// /dev/kvm may open on a CPU that cannot run a guest, which then hangs.
     pub fn check_kvm() -> Result<()> {
+        if !cpu_field("flags").split(' ').any(|flag| matches!(flag, "vmx" | "svm")) {
+            return Err(Error::new("this CPU has neither vmx nor svm").remedy("use emulation"));
+        }
         File::options().read(true).write(true).open("/dev/kvm").map(drop).map_err(|error| {
             Error::new(format!("opening /dev/kvm: {error}"))
                 .remedy("join the kvm group, or use emulation")

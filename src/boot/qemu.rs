@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use super::guest::{Acceleration, Boot, Guest, Nic, Outcome, Port};
+use super::silence::Silence;
 use super::{initramfs, monitor, tools};
-use crate::sys::signal;
+use crate::cancel::Cancel;
 use results::error::{Context, Error, Result};
 
 // Files in the folder that QEMU runs in. Bare names need no escaping in its options.
@@ -22,16 +23,18 @@ const STDERR: &str = "stderr";
 const MONITOR: &str = "monitor";
 const QEMU_LOG: &str = "qemu.log";
 
-/// With `-no-reboot`, `panic=-1` ends QEMU at a panic. The last two skip self-tests that are slow,
-/// or that fail on a busy host.
-const BOOT_FLAGS: &str = "console=ttyS0 quiet panic=-1 oops=panic cryptomgr.notests no_timer_check";
+/// With `earlycon` and `ignore_loglevel`, a kernel prints as soon as it starts. With `-no-reboot`,
+/// `panic=-1` ends QEMU at a panic. The last two skip self-tests that are slow, or that fail on a
+/// busy host.
+const BOOT_FLAGS: &str = "console=ttyS0 earlycon=uart8250,io,0x3f8 ignore_loglevel quiet \
+    panic=-1 oops=panic cryptomgr.notests no_timer_check";
 
 /// How long a signal may go unnoticed.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 impl Guest<'_> {
-    /// Boots, runs `script` as root in busybox's shell, and stops the machine. A signal that the
-    /// process catches stops it early, with an error.
+    /// Boots, runs `script` as root in busybox's shell, and stops the machine. Its `cancel`
+    /// stops it early, with an error.
     ///
     /// In the script, `monitor COMMAND` returns once QEMU's monitor has run COMMAND, such as
     /// `set_link nic0 off` or `device_del nic1`.
@@ -46,7 +49,11 @@ fn boot(guest: &Guest, initramfs: &[u8], folder: &Path) -> Result<Boot> {
     for (name, contents) in [(KERNEL, &guest.kernel.image.bootable[..]), (INITRAMFS, initramfs)] {
         fs::write(folder.join(name), contents).context(format!("writing the guest's {name}"))?;
     }
-    let outcome = Qemu::start(&mut command, folder)?.await_outcome(guest.deadline)?;
+    let image = &guest.kernel.image;
+    let unpacks_slowly = image.is_packed && guest.acceleration != Acceleration::Kvm;
+    let silence = Silence::new(if unpacks_slowly { image.bootable.len() } else { 0 });
+    let outcome =
+        Qemu::start(&mut command, folder)?.await_outcome(guest.deadline, silence, &guest.cancel)?;
 
     let read = |name| fs::read(folder.join(name)).unwrap_or_default();
     let console = String::from_utf8_lossy(&read(CONSOLE)).replace('\r', "");
@@ -172,15 +179,25 @@ impl<'a> Qemu<'a> {
         Ok(qemu)
     }
 
-    fn await_outcome(mut self, deadline: Duration) -> Result<Outcome> {
+    fn await_outcome(
+        mut self,
+        deadline: Duration,
+        mut silence: Silence,
+        cancel: &Cancel,
+    ) -> Result<Outcome> {
         let started = Instant::now();
         while let Some(left) = deadline.checked_sub(started.elapsed()) {
-            if signal::received().is_some() {
+            if cancel.is_requested() {
                 return Err(Error::new("a signal stopped the guest"));
             }
             let request = match self.requests.recv_timeout(left.min(POLL_INTERVAL)) {
                 Ok(request) => request,
-                Err(RecvTimeoutError::Timeout) => continue,
+                Err(RecvTimeoutError::Timeout) => {
+                    if !self.has_printed() && silence.is_too_long(self.child.id(), POLL_INTERVAL) {
+                        return Ok(Outcome::Silent);
+                    }
+                    continue;
+                }
                 Err(RecvTimeoutError::Disconnected) => return self.outcome_after_close(),
             };
             match request.split_once(' ') {
@@ -196,6 +213,11 @@ impl<'a> Qemu<'a> {
             }
         }
         Ok(Outcome::Hung)
+    }
+
+    fn has_printed(&self) -> bool {
+        let size = |name| fs::metadata(self.folder.join(name)).map_or(0, |file| file.len());
+        [CONSOLE, STDOUT, STDERR].into_iter().any(|name| size(name) > 0)
     }
 
     fn serve_monitor(&mut self, command: &str) {

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::output::print;
-use results::analysis::history::Night;
+use results::analysis::history::HistoryEntry;
 use results::analysis::series;
 use results::error::{Error, Result};
 use results::import;
@@ -159,7 +159,7 @@ fn parse(path: &Path, bytes: &[u8], name: &str) -> Result<Document> {
 
 /// Each result of these files and folders, and why each other file in the folders cannot be read.
 /// Only one file is in memory at a time.
-pub fn nights(paths: &[PathBuf]) -> Result<(Vec<Night>, Vec<Error>)> {
+pub fn nights(paths: &[PathBuf]) -> Result<(Vec<HistoryEntry>, Vec<Error>)> {
     let (mut nights, mut unreadable) = (Vec::new(), Vec::new());
     let mut seen = BTreeSet::new();
     for path in paths {
@@ -173,7 +173,7 @@ pub fn nights(paths: &[PathBuf]) -> Result<(Vec<Night>, Vec<Error>)> {
             let name = short_name(&file).unwrap_or_default();
             match bytes(&file).and_then(|bytes| parse(&file, &bytes, name)) {
                 Ok(document) => {
-                    nights.extend(Night::all_of(&document, &file.display().to_string()));
+                    nights.extend(HistoryEntry::all_of(&document, &file.display().to_string()));
                 }
                 Err(error) if is_folder => unreadable.push(error),
                 Err(error) => return Err(error),

@@ -41,7 +41,7 @@ pub struct Capabilities {
     pub takes_any_format: bool,
     /// It can give each packet other addresses and ports.
     pub varies_flows: bool,
-    /// It hands the kernel one large datagram per batch, to be cut into packets later.
+    /// It hands the kernel one large datagram per batch, to be segmented later.
     pub segments: bool,
     /// Where a call has a high fixed cost: pace in bursts, so as to make about this many per
     /// second.

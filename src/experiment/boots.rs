@@ -2,20 +2,21 @@
 
 use std::time::SystemTime;
 
-use results::record::{Document, End, Note, Run, Status, System, TestKind, timestamp};
+use results::record::{Document, End, Note, Run, Status, System, TestKind, redact, timestamp};
 use results::stats;
 
 /// Makes `result` one repeat of the side called `name`.
-pub fn assign(result: &mut Document, name: &str, repeat: u32) {
+pub fn assign(result: &mut Document, name: &str, repeat: u32, block: u32) {
     result.systems.iter_mut().for_each(|system| name.clone_into(&mut system.label));
     for run in &mut result.runs {
-        run.repeat = repeat;
+        (run.repeat, run.block) = (repeat, Some(block));
         run.parameters.variant = Some(name.into());
     }
 }
 
 /// The result of a boot that gave none: what is known of the system, and one failed run.
-pub fn without_figures(release: &str, cmdline: &str, notes: Vec<Note>) -> Document {
+pub fn without_figures(release: &str, cmdline: &str, mut notes: Vec<Note>) -> Document {
+    notes.iter_mut().for_each(|note| note.message = redact::log(&note.message));
     let mut result = Document::new(Vec::new());
     result.systems.push(System {
         kernel: Some(release.into()),

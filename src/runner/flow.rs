@@ -80,6 +80,7 @@ impl Position {
             role,
             group: self.group,
             repeat: self.repeat,
+            block: self.variant.as_ref().map(|_| self.repeat),
             parameters: Parameters { variant: self.variant.clone(), ..plan.parameters() },
             ..Run::default()
         }

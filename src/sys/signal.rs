@@ -40,14 +40,3 @@ pub fn notice_closed_output() {
         CANCEL.request(SIGPIPE);
     }
 }
-
-// TEMP
-pub fn received() -> Option<i32> {
-    CANCEL.signal()
-}
-pub fn wait_for<T, E>(
-    timeout: std::time::Duration,
-    attempt: impl FnMut() -> Result<Option<T>, E>,
-) -> Result<Option<T>, E> {
-    CANCEL.wait_for(timeout, attempt)
-}

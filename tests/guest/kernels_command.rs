@@ -162,7 +162,7 @@ fn an_interrupt_keeps_what_was_measured_and_leaves_nothing() {
     let _lock = lock_qemu();
     let mut child = kernels.command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let mut progress = BufReader::new(child.stderr.take().unwrap()).lines();
-    assert!(progress.any(|line| line.unwrap().contains(HANG)));
+    assert!(progress.any(|line| line.unwrap().contains("rootwait")));
     // Long enough for QEMU to start.
     thread::sleep(Duration::from_secs(2));
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();

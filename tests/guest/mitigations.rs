@@ -61,7 +61,7 @@ fn xdpbench(arguments: &str) -> Command {
 fn the_bill_of_a_guest_names_pti_first_and_gives_an_idle_switch_no_cost() {
     let folder = tempfile::tempdir().unwrap();
     let mut command =
-        xdpbench("mitigations --emulate --guest-cpus 1 --only mds,pti -t 0.2 -o bill.json");
+        xdpbench("mitigations --emulate --guest-cpus 1 --only mds,pti -t 0.2 -o costs.json");
     command.args(["--guest-cpu", CPU_WITH_PTI, "--guest"]).arg(Linux::V6_1.folder());
     let output = command.current_dir(&folder).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
@@ -69,7 +69,7 @@ fn the_bill_of_a_guest_names_pti_first_and_gives_an_idle_switch_no_cost() {
     assert!(text.lines().next().unwrap().contains("not a real CPU's"), "{text}");
 
     let result: Value =
-        serde_json::from_slice(&fs::read(folder.path().join("bill.json")).unwrap()).unwrap();
+        serde_json::from_slice(&fs::read(folder.path().join("costs.json")).unwrap()).unwrap();
     assert_pti_costs_most(&result);
     // Without the microcode, VERW clears nothing, and the emulator does nothing for it.
     let statuses = [0, 1].map(|index| &result["mitigation_costs"][index]["status"]);
@@ -78,9 +78,9 @@ fn the_bill_of_a_guest_names_pti_first_and_gives_an_idle_switch_no_cost() {
     assert!(off["pti"].is_null() && off["mds"].is_string() && off["hardened_usercopy"] == "on");
 
     let report =
-        xdpbench("report bill.json --html bill.html").current_dir(&folder).output().unwrap();
+        xdpbench("report costs.json --html costs.html").current_dir(&folder).output().unwrap();
     assert!(String::from_utf8(report.stdout).unwrap().starts_with(&text));
-    let page = fs::read_to_string(folder.path().join("bill.html")).unwrap();
+    let page = fs::read_to_string(folder.path().join("costs.html")).unwrap();
     assert!(page.contains("<h4>pti</h4>") && page.contains("<li>mds"));
 }
 

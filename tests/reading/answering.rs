@@ -6,6 +6,8 @@ use std::fs;
 
 use results::record::Document;
 use results::report::page::{cases, limits};
+use results::report::render::terminal;
+use results::report::sections::Page;
 use results::report::{layout, summary};
 use serde_json::{Value, json};
 
@@ -42,13 +44,12 @@ fn the_screens_of_measuring_commands_fit() {
             &(summary::details(&tx.runs, &tx.systems, false) + &summary::headlines(&tx.runs)),
         ),
     );
+    let text = |sections: Vec<_>| terminal::render(&Page::from_iter(sections));
     for name in ["loopback", "sweep", "small"] {
-        assert_screen(
-            name,
-            &layout::wrap(&(cases::render(&saved(name), false) + &cases::highest(&saved(name)))),
-        );
+        let highest = layout::wrap(&cases::highest(&saved(name)));
+        assert_screen(name, &(text(cases::sections(&saved(name), false)) + &highest));
     }
-    assert_screen("limits", &layout::wrap(&limits::render(&saved("small").limits.unwrap())));
+    assert_screen("limits", &text(limits::sections(&saved("small").limits.unwrap())));
 }
 
 #[test]

@@ -116,7 +116,7 @@ fn unlike_runs_are_listed_and_never_compared() {
         ("parameters", "length", json!(64), "differs in length"),
         ("parameters", "of_a_later_release", json!(1), "differs in of_a_later_release"),
         ("sender", "engine", json!("xdp-copy"), "differs in engine"),
-        ("sender", "setup", json!({ "segmented": false }), "never cut into packets"),
+        ("sender", "setup", json!({ "segmented": false }), "not segmented"),
     ];
     for (part, key, value, reason) in changes {
         let new = with_runs(result(&steady(2e6)), |_, run| run[part][key] = value.clone());

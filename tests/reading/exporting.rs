@@ -73,7 +73,7 @@ fn unsegmented_datagrams_get_a_table_of_their_own() {
         run["sender"]["setup"] = json!({ "segmented": index == 0 });
     });
     let report = Desk::new().save("a.json", &document).text("report a.json");
-    let (packets, datagrams) = report.split_once("never cut into packets").unwrap();
+    let (packets, datagrams) = report.split_once("not segmented").unwrap();
     assert_says(packets, "1.000 Mpps");
     assert_says(datagrams, "17.00 Mpps");
 }

@@ -8,7 +8,7 @@ use crate::{shell, verify_ebpf};
 
 /// The suites in tests/ that need no privilege. The rest make namespaces and load programs.
 const UNPRIVILEGED: [&str; 4] = ["command_line", "ebpf_object", "guest", "reading"];
-const TEST: [&str; 4] = ["test", "--locked", "--no-fail-fast", "--package=xdpbench"];
+const TEST: [&str; 4] = ["test", "--locked", "--no-fail-fast", "--package=xdpbench*"];
 
 pub fn run() -> Result<()> {
     shell::set_up("test")?;

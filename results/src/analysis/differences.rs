@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::series::Subject;
+use super::series::SystemResults;
 use super::workload::plain;
 use crate::record::System;
 use crate::{stats, units};
@@ -35,7 +35,7 @@ impl Difference {
 
 type Facts = BTreeMap<String, BTreeSet<String>>;
 
-pub fn between(subjects: &[Subject]) -> Vec<Difference> {
+pub fn between(subjects: &[SystemResults]) -> Vec<Difference> {
     let facts: Vec<Facts> = subjects.iter().map(facts).collect();
     let keys: BTreeSet<&String> = facts.iter().flat_map(Facts::keys).collect();
     let sections: Vec<BTreeSet<&str>> =
@@ -102,7 +102,7 @@ fn unrecorded(sections: &[BTreeSet<&str>]) -> Option<Difference> {
     })
 }
 
-fn facts(subject: &Subject) -> Facts {
+fn facts(subject: &SystemResults) -> Facts {
     let mut facts = Facts::new();
     for (prefix, systems) in [("", subject.home_systems()), ("peer.", subject.peer_systems())] {
         for system in systems {
@@ -128,8 +128,8 @@ fn flatten(key: String, value: &Value, facts: &mut Facts) {
 }
 
 /// The null system call, if one subject's timings lie clear of another's.
-fn null_syscall(subjects: &[Subject]) -> Option<Difference> {
-    let systems: Vec<Vec<&System>> = subjects.iter().map(Subject::home_systems).collect();
+fn null_syscall(subjects: &[SystemResults]) -> Option<Difference> {
+    let systems: Vec<Vec<&System>> = subjects.iter().map(SystemResults::home_systems).collect();
     // A boot has one cost of a system call, so all of its timings are noise around that.
     let mut by_boot: HashMap<&str, Range> = HashMap::new();
     for system in systems.iter().flatten() {

@@ -9,7 +9,7 @@ use serde_with::skip_serializing_none;
 use super::comparison::Verdict;
 use super::differences::{self, Difference};
 use super::outcome::Outcome;
-use super::series::{Subject, group_by, why_left_out};
+use super::series::{SystemResults, group_by, why_left_out};
 use super::workload::Workload;
 use crate::record::{Better, Document, End, Run, Status};
 use crate::stats::changes::{self, Step};
@@ -21,7 +21,7 @@ pub const LEAST_RESULTS: usize = 5;
 /// One system's result, reduced to what a history needs.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Serialize)]
-pub struct Night {
+pub struct HistoryEntry {
     pub label: String,
     pub file: String,
     /// When its first run began, in RFC 3339.
@@ -55,7 +55,7 @@ pub struct History {
     /// A change among this many of the last results is recent.
     pub recent: usize,
     pub changes: Vec<Change>,
-    pub results: Vec<Night>,
+    pub results: Vec<HistoryEntry>,
     pub series: Vec<Trend>,
     /// The usual number of results from one figure of a workload to its next: the files of one
     /// night. `None` until a workload has two.
@@ -92,25 +92,25 @@ pub struct Change {
     pub ratio: Option<f64>,
     pub interval: Option<[f64; 2]>,
     /// The last good and the first bad result, where the change is for the worse.
-    pub last_before: Night,
-    pub first_after: Night,
+    pub last_before: HistoryEntry,
+    pub first_after: HistoryEntry,
     /// Each has the values of those two.
     pub differences: Vec<Difference>,
 }
 
-impl Night {
+impl HistoryEntry {
     /// One for each system of `document`. Several variants are one result, of several workloads.
     pub fn all_of(document: &Document, file: &str) -> Vec<Self> {
-        let mut subjects = Subject::by_variant(document);
+        let mut subjects = SystemResults::by_variant(document);
         match subjects.len() {
-            0 => subjects = Subject::by_system(document),
+            0 => subjects = SystemResults::by_system(document),
             1 => {}
-            _ => subjects = vec![Subject::pooled(String::new(), document)],
+            _ => subjects = vec![SystemResults::pooled(String::new(), document)],
         }
         subjects.iter().map(|subject| Self::of(subject, file)).collect()
     }
 
-    fn of(subject: &Subject<'_>, file: &str) -> Self {
+    fn of(subject: &SystemResults<'_>, file: &str) -> Self {
         let complete = || subject.series.iter().flat_map(|series| &series.runs);
         let runs = complete().chain(&subject.left_out);
         let first = runs.filter_map(|run| run.start_time().zip(run.started.as_ref())).min();
@@ -174,8 +174,8 @@ impl Night {
 }
 
 impl History {
-    pub fn of(mut results: Vec<Night>, threshold: f64, recent: usize) -> Self {
-        Night::sort(&mut results);
+    pub fn of(mut results: Vec<HistoryEntry>, threshold: f64, recent: usize) -> Self {
+        HistoryEntry::sort(&mut results);
         let count = results.len();
         let mut series = Vec::new();
         let mut places = HashMap::new();
@@ -237,7 +237,7 @@ impl History {
             last_before: nights[0].clone(),
             first_after: nights[1].clone(),
             differences: differences::between(
-                &nights.map(|it| Subject::pooled(String::new(), &it.outline)),
+                &nights.map(|it| SystemResults::pooled(String::new(), &it.outline)),
             ),
         }
     }

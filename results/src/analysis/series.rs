@@ -9,7 +9,7 @@ use crate::stats;
 
 /// One subject of a report or a comparison: a machine with one kernel, or a variant.
 #[derive(Debug, Clone)]
-pub struct Subject<'a> {
+pub struct SystemResults<'a> {
     pub name: String,
     /// The document's systems, which the runs' ends refer to by index.
     pub systems: &'a [System],
@@ -25,7 +25,7 @@ pub struct Subject<'a> {
 pub struct Series<'a> {
     pub workload: Workload,
     pub better: Better,
-    /// It is of one of a campaign's variants, which ran in turn within each repeat.
+    /// It is of one of a campaign's variants, which ran in turn within each block.
     pub is_variant: bool,
     pub runs: Vec<&'a Run>,
 }
@@ -61,7 +61,7 @@ pub fn home<'a>(systems: &'a [System], run: &Run) -> Option<&'a System> {
     systems.get(run.systems().min().unwrap_or(0))
 }
 
-impl<'a> Subject<'a> {
+impl<'a> SystemResults<'a> {
     /// One subject per label. Runs with the same label but different kernels are separate subjects.
     pub fn by_system(document: &'a Document) -> Vec<Self> {
         let groups = group_by(&document.runs, |run| {
@@ -100,11 +100,11 @@ impl<'a> Subject<'a> {
     }
 
     fn new(name: String, document: &'a Document, runs: &[&'a Run]) -> Self {
-        // The sides of a campaign share their repeats, and nights in a folder do not.
+        // The sides of a campaign share their blocks, and nights in a folder do not.
         let mut variants = HashMap::new();
         let has_sides = runs.iter().any(|run| run.parameters.variant.is_some())
             && document.runs.iter().any(|run| {
-                *variants.entry(run.repeat).or_insert(&run.parameters.variant)
+                *variants.entry(run.block()).or_insert(&run.parameters.variant)
                     != &run.parameters.variant
             });
         let (complete, left_out): (Vec<&Run>, _) =

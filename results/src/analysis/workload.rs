@@ -40,7 +40,7 @@ pub struct Substitution {
 pub struct Workload {
     pub test: TestKind,
     pub metric: MetricName,
-    /// The datagrams were never cut into packets, so the figure does not rank with others.
+    /// The datagrams were not segmented, so the figure does not rank with others.
     pub unsegmented: bool,
     /// Every parameter, with the engines obtained in place of those asked, and any `role`.
     pub parameters: BTreeMap<String, Value>,
@@ -143,7 +143,7 @@ impl Workload {
     /// Such as `udp, received pps`.
     pub fn kind(&self) -> String {
         let metric = (self.metric != MetricName::default()).then(|| figures::name(&self.metric));
-        let caveat = self.unsegmented.then(|| "never cut into packets".to_owned());
+        let caveat = self.unsegmented.then(|| "not segmented".to_owned());
         let parts = [Some(self.test.to_string()), metric, caveat];
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }

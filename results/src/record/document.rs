@@ -73,11 +73,13 @@ impl Document {
         self.runs.append(&mut other.runs);
     }
 
-    /// As [`Self::append`], with the other's repeats numbered on from those here.
+    /// As [`Self::append`], with the other's repeats and blocks numbered on from those here.
     pub fn append_repeats(&mut self, mut other: Self) {
-        let next_repeat = self.runs.iter().map(|run| run.repeat.saturating_add(1)).max();
+        let next_repeat =
+            self.runs.iter().map(|run| run.repeat.max(run.block()).saturating_add(1)).max();
         for run in &mut other.runs {
             run.repeat = run.repeat.saturating_add(next_repeat.unwrap_or(0));
+            run.block = run.block.map(|block| block.saturating_add(next_repeat.unwrap_or(0)));
         }
         self.append(other);
     }

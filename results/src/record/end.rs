@@ -140,7 +140,7 @@ pub struct Setup {
     pub socket_buffer_bytes: Option<u64>,
     /// TCP's congestion control.
     pub congestion: Option<String>,
-    /// With `gso`: whether the datagrams were cut into packets.
+    /// With `gso`: whether the datagrams were segmented.
     pub segmented: Option<bool>,
     /// A shaping qdisc, tc filter or tcx program that the engine bypassed.
     pub bypassed_tc: Option<String>,

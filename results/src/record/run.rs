@@ -21,7 +21,10 @@ pub struct Run {
     pub role: Role,
     /// Runs that happened at the same time share a group.
     pub group: u32,
+    /// Which measurement of its workload it is, from 0.
     pub repeat: u32,
+    /// Runs of different variants that were measured in turn, close together, share a block.
+    pub block: Option<u32>,
     /// RFC 3339.
     pub started: Option<String>,
     pub status: Status,
@@ -215,6 +218,11 @@ pub struct Interval {
 }
 
 impl Run {
+    /// For a variant's run. Older results have no `block`, and their `repeat` was that.
+    pub fn block(&self) -> u32 {
+        self.block.unwrap_or(self.repeat)
+    }
+
     pub fn has_note(&self, code: NoteCode) -> bool {
         self.notes.iter().any(|note| note.code == code)
     }

@@ -8,7 +8,7 @@ use crate::cli::flags::regression::{Formats, NoVerdict, RegressionFlags};
 use crate::cli::inputs::{self, Input};
 use crate::cli::output::print;
 use results::analysis::comparison::{self, Comparison, Options};
-use results::analysis::series::{Subject, count_each};
+use results::analysis::series::{SystemResults, count_each};
 use results::error::{Error, Result};
 use results::report::export::mail;
 use results::report::page;
@@ -100,7 +100,7 @@ fn within(input: &Input, options: &Options) -> Result<Comparison> {
     if let Some(comparison) = comparison::of_variants(&input.document, options) {
         return Ok(comparison);
     }
-    let systems = Subject::by_system(&input.document);
+    let systems = SystemResults::by_system(&input.document);
     if systems.len() < 2 {
         let cause = format!("{} holds one system and no variants", printable(&input.name));
         return Err(Error::usage(cause).remedy("name a second result to compare it with"));
@@ -110,11 +110,12 @@ fn within(input: &Input, options: &Options) -> Result<Comparison> {
 
 /// Whether the base's systems are one machine on several nights: no other side has their labels, or
 /// those are only the kernels' releases.
-fn are_nights(sides: &[Vec<Subject<'_>>]) -> bool {
+fn are_nights(sides: &[Vec<SystemResults<'_>>]) -> bool {
     let (base, others) = (&sides[0], &sides[1..]);
-    let is_release =
-        |it: &Subject<'_>| it.home_systems().iter().all(|it| it.kernel.as_ref() == Some(&it.label));
-    let is_unknown = |new: &Subject<'_>| base.iter().all(|night| night.name != new.name);
+    let is_release = |it: &SystemResults<'_>| {
+        it.home_systems().iter().all(|it| it.kernel.as_ref() == Some(&it.label))
+    };
+    let is_unknown = |new: &SystemResults<'_>| base.iter().all(|night| night.name != new.name);
     base.len() > 1
         && others.iter().all(|side| side.len() == 1)
         && (base.iter().all(is_release) || others.iter().flatten().all(is_unknown))
@@ -124,9 +125,9 @@ fn are_nights(sides: &[Vec<Subject<'_>>]) -> bool {
 /// the systems that have its label.
 fn across(inputs: &[Input], options: &Options) -> Result<Comparison> {
     let mut sides: Vec<_> =
-        inputs.iter().map(|input| Subject::by_system(&input.document)).collect();
+        inputs.iter().map(|input| SystemResults::by_system(&input.document)).collect();
     if inputs[0].is_folder && are_nights(&sides) {
-        sides[0] = vec![Subject::pooled(inputs[0].name.clone(), &inputs[0].document)];
+        sides[0] = vec![SystemResults::pooled(inputs[0].name.clone(), &inputs[0].document)];
     }
 
     let uses = count_each(sides.iter().flatten().map(|subject| &subject.name));

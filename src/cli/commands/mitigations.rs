@@ -39,7 +39,7 @@ xdp-copy on one core: as booted, with all off, and with each off alone.
 
 Examples:
   xdpbench mitigations
-  sudo xdpbench mitigations --reboot --only all,pti -o bill.json
+  sudo xdpbench mitigations --reboot --only all,pti -o costs.json
   xdpbench mitigations --status
   xdpbench mitigations --guest /boot/vmlinuz-$(uname -r),/lib/modules/$(uname -r)
   sudo xdpbench mitigations --runtime";
@@ -48,7 +48,7 @@ Examples:
 #[command(after_help = AFTER_HELP)]
 #[command(mut_group("guest_flags", |flags| flags.requires("guest")))]
 pub struct Args {
-    /// Measure in QEMU, which gives the guest's share. KERNEL is as for `kernels`
+    /// Measure in QEMU, with this host's own mitigations left on. KERNEL is as for `kernels`
     #[arg(long, value_name = "KERNEL", group = "mode")]
     guest: Option<String>,
     /// Measure those that this host can switch without a reboot
@@ -85,7 +85,13 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let repeats = args.repeat.unwrap_or(if args.runtime { DEFAULT_PAIRS } else { DEFAULT_BOOTS });
-    let request = Request { only: args.only.clone(), repeats, path: args.path, time: args.time };
+    let request = Request {
+        cancel: signal::CANCEL.clone(),
+        only: args.only.clone(),
+        repeats,
+        path: args.path,
+        time: args.time,
+    };
     if let Some(outcome) = boots::manage(&args.booting, &args.delivery) {
         outcome
     } else if let Some(kernel) = &args.guest {
@@ -98,7 +104,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         measure_this_boot(args, &request)
     } else if args.resume {
         signal::catch()?;
-        campaign::resume().map(|()| ExitCode::SUCCESS)
+        campaign::resume(&request.cancel).map(|()| ExitCode::SUCCESS)
     } else {
         list(args, &request)
     }
@@ -110,7 +116,8 @@ fn this_system() -> System {
 }
 
 fn measure_this_boot(args: &Args, request: &Request) -> Result<ExitCode> {
-    let mut result = probe::measure(request.path, request.time, probe::TRIALS_PER_BOOT)?;
+    let mut result =
+        probe::measure(request.path, request.time, probe::TRIALS_PER_BOOT, &request.cancel)?;
     for system in &mut result.systems {
         system.mitigations = Some(mitigations::in_force(system));
     }
@@ -123,7 +130,7 @@ fn start_campaign(args: &Args, request: &Request) -> Result<ExitCode> {
     let switches = request.select(mitigations::boot_switches(&this_system()))?;
     let kernel = Installed::running()?;
     // A host that cannot be measured is not worth a reboot.
-    probe::measure(request.path, Duration::from_millis(20), 1)?;
+    probe::measure(request.path, Duration::from_millis(20), 1, &request.cancel)?;
     let side = |(name, flags)| Side::new(name, kernel.clone(), flags);
     let campaign = Campaign {
         sides: sides(&switches).into_iter().map(side).collect(),

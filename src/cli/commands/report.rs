@@ -11,7 +11,7 @@ use crate::cli::inputs;
 use crate::cli::output::print;
 use crate::cli::output::result_file::ResultFile;
 use crate::host::machine::sudo;
-use results::analysis::series::Subject;
+use results::analysis::series::SystemResults;
 use results::error::{Error, Result};
 use results::record::Document;
 use results::report::export::{csv, folded, trends};
@@ -80,7 +80,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
     }
     if args.json {
-        let scorecard = Scorecard::of(&Subject::by_system(&document));
+        let scorecard = Scorecard::of(&SystemResults::by_system(&document));
         print::json(&WithScorecard { title, scorecard, document: &document })?;
     } else if args.folded {
         print::stdout(&folded::render(&document)?)?;

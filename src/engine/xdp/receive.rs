@@ -12,7 +12,7 @@ pub struct XdpReceiver {
     pub queue: RxQueue,
     pub queue_id: u32,
     pub syscalls: u64,
-    /// Generic XDP runs before a batch from `gso` on the same machine is cut into packets.
+    /// Generic XDP runs before a batch from `gso` on the same machine is segmented.
     pub cuts_batches: bool,
     batch: usize,
     busy_poll: bool,

@@ -47,13 +47,13 @@ pub fn profiling_flags() -> Vec<String> {
 }
 
 /// Turns a guest's times into counts, and removes those that would pass for real times.
-pub fn restate(result: &mut Document, started: &str) {
+pub fn convert_times(result: &mut Document, started: &str) {
     let is_profiled = |run: &mut Run| run.sender.as_ref().is_some_and(|end| end.system > 0);
     let profiled = Vec::from_iter(result.runs.extract_if(.., is_profiled));
     result.systems.truncate(1);
     result.systems.iter_mut().for_each(|system| system.null_syscall_ns = None);
     for run in &mut result.runs {
-        run.sender.iter_mut().chain(&mut run.receiver).for_each(restate_end);
+        run.sender.iter_mut().chain(&mut run.receiver).for_each(convert_times_end);
         run.started = run.started.as_ref().map(|_| started.to_owned());
         run.intervals.clear();
         run.metric = None;
@@ -94,7 +94,7 @@ fn in_instructions(mut profile: Profile, instructions: f64) -> Profile {
     profile
 }
 
-fn restate_end(end: &mut End) {
+fn convert_times_end(end: &mut End) {
     end.seconds = None;
     end.pps = None;
     end.jitter_ns = None;
@@ -124,7 +124,7 @@ fn per_packet(run: &Run) -> Result<f64, &'static str> {
 mod tests {
     use super::*;
 
-    fn restated(received: u64) -> Run {
+    fn convert_timesd(received: u64) -> Run {
         let end = |packets, kernel_ns, outside_ns| End {
             packets: Some(packets),
             pps: Some(PPS as f64),
@@ -145,13 +145,13 @@ mod tests {
         };
         run.parameters.count = Some(640);
         let mut result = Document { runs: vec![run], ..Document::new(Vec::new()) };
-        restate(&mut result, "");
+        convert_times(&mut result, "");
         result.runs.remove(0)
     }
 
     #[test]
     fn the_count_is_both_workers_clocks_and_no_time_is_left() {
-        let run = restated(640);
+        let run = convert_timesd(640);
         assert_eq!(run.metric.unwrap().value, 4100.0);
         let sender = run.sender.unwrap();
         assert_eq!((sender.pps, sender.cost.unwrap().ns_per_packet()), (None, None));
@@ -176,7 +176,7 @@ mod tests {
 
     #[test]
     fn a_run_that_lost_a_packet_has_no_figure() {
-        let run = restated(639);
+        let run = convert_timesd(639);
         assert!(run.has_note(NoteCode::CountingFailed));
         assert_eq!((run.status, run.metric), (Status::Failed, None));
     }

@@ -10,10 +10,10 @@ pub use self::instructions::{LEAST_COUNT, counting_flags, profiling_flags};
 
 use super::boots;
 use crate::boot::{Acceleration, Boot, Guest, Kernel, Outcome};
-use crate::sys::signal;
+use crate::cancel::Cancel;
 use results::error::{BAD_USAGE, Context, Error, Result};
 use results::import;
-use results::record::{Document, Note, NoteCode, timestamp};
+use results::record::{Document, Note, NoteCode, redact, timestamp};
 
 /// One kernel with one set of boot flags.
 pub struct BootConfig<'a, K = Kernel> {
@@ -33,7 +33,7 @@ impl<'a, K> BootConfig<'a, K> {
         let mut configs: Vec<Self> = Vec::new();
         for kernel in kernels {
             for cmdline in cmdlines {
-                let plain = format!("{} {}", release(kernel), cmdline.trim());
+                let plain = format!("{} {}", release(kernel), redact::cmdline(cmdline));
                 // Two builds of one tree often have the same release.
                 let taken = Vec::from_iter(configs.iter().map(|config| config.name.as_str()));
                 let name = boots::unique_name(plain.trim(), &taken);
@@ -53,6 +53,7 @@ pub struct Machine {
     pub cpu_model: Option<String>,
     /// A boot that takes longer has hung.
     pub deadline: Duration,
+    pub cancel: Cancel,
 }
 
 pub struct Kernels<'a> {
@@ -103,7 +104,7 @@ impl Kernels<'_> {
                     errors.extend(failure.map(Error::new).filter(|error| !errors.contains(error)));
                 }
                 Err(error) => {
-                    errors.extend(signal::received().is_none().then_some(error));
+                    errors.extend((!self.machine.cancel.is_requested()).then_some(error));
                     break;
                 }
             }
@@ -126,9 +127,9 @@ impl Kernels<'_> {
             }
         };
         if self.counts_instructions() {
-            instructions::restate(&mut result, &started);
+            instructions::convert_times(&mut result, &started);
         }
-        boots::assign(&mut result, &config.name, repeat);
+        boots::assign(&mut result, &config.name, repeat, repeat);
         let acceleration = self.machine.acceleration;
         for run in &mut result.runs {
             // As a parameter, it keeps a guest's runs from being matched with a real machine's.
@@ -154,6 +155,7 @@ impl Kernels<'_> {
             acceleration: self.machine.acceleration,
             programs: vec![self.machine.binary.clone()],
             deadline: self.machine.deadline,
+            cancel: self.machine.cancel.clone(),
             ..Guest::new(config.kernel)
         };
         // Without its module, a device may be built in. If it is not, `loopback` says so.
@@ -192,6 +194,14 @@ impl Kernels<'_> {
             Outcome::Hung => {
                 let seconds = self.machine.deadline.as_secs_f64();
                 let message = format!("the guest hung, or needs more than --timeout {seconds}");
+                Note::new(NoteCode::GuestHung, message)
+            }
+            Outcome::Silent => {
+                let remedy = match self.machine.acceleration {
+                    Acceleration::Kvm => "KVM may not work here, so try --emulate",
+                    _ => "check QEMU, and that the kernel has CONFIG_SERIAL_8250_CONSOLE",
+                };
+                let message = format!("the guest printed nothing, and was given up; {remedy}");
                 Note::new(NoteCode::GuestHung, message)
             }
             Outcome::Exited(_) => {

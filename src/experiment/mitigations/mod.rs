@@ -9,9 +9,9 @@ use self::costs::{AS_BOOTED, side};
 use super::boots;
 use super::kernels::{BootConfig, Kernels, Machine};
 use crate::boot::Kernel;
+use crate::cancel::Cancel;
 use crate::host::machine::mitigations::{self, Switch, runtime};
 use crate::plan::LocalPath;
-use crate::sys::signal;
 use results::error::{Error, Result};
 use results::record::Document;
 
@@ -23,6 +23,7 @@ pub struct Request {
     pub path: LocalPath,
     /// Of each trial.
     pub time: Duration,
+    pub cancel: Cancel,
 }
 
 /// The names and the boot flags of the system as booted, and of each switch.
@@ -99,7 +100,7 @@ impl Request {
         Ok(errors)
     }
 
-    /// Measures on this host without a reboot. Each pair of runs is a repeat of its own.
+    /// Measures on this host without a reboot. Each pair of runs is a block of its own.
     pub fn at_run_time(
         &self,
         switches: &[Switch],
@@ -107,13 +108,13 @@ impl Request {
         mut progress: impl FnMut(usize, usize, &str),
     ) -> Vec<Error> {
         let measure = || {
-            let mut result = probe::measure(self.path, self.time, 1)?;
+            let mut result = probe::measure(self.path, self.time, 1, &self.cancel)?;
             result.systems.iter_mut().for_each(|it| it.mitigations = Some(runtime::in_force()));
             Ok(result)
         };
         let total = 2 * switches.len() * self.repeats as usize;
         let mut errors = Vec::new();
-        for turn in (0..total).take_while(|_| signal::received().is_none()) {
+        for turn in (0..total).take_while(|_| !self.cancel.is_requested()) {
             let pair = turn / 2;
             let switch = &switches[pair % switches.len()];
             // Which goes first alternates, so that a steady drift cancels.
@@ -122,7 +123,7 @@ impl Request {
             progress(turn, total, &name);
             match if is_switched { runtime::with_switch(switch, measure) } else { measure() } {
                 Ok(mut result) => {
-                    boots::assign(&mut result, &name, pair as u32);
+                    boots::assign(&mut result, &name, (pair / switches.len()) as u32, pair as u32);
                     document.append(result);
                 }
                 Err(error) => {

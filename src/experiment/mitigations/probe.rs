@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use crate::cancel::Cancel;
 use crate::engine::Engine;
 use crate::experiment::boots;
 use crate::experiment::repeats::{self, ExperimentOptions};
@@ -15,7 +16,6 @@ use crate::plan::{
     Cores, IoConfig, Limit, LocalPath, Loopback, Route, TestPlan, Workers, Workload,
 };
 use crate::setup::Host;
-use crate::sys::signal::CANCEL;
 use results::error::Result;
 use results::record::{Document, Status};
 
@@ -25,14 +25,14 @@ pub const ENGINES: [Engine; 3] = [Engine::Send, Engine::Mmsg, Engine::XdpCopy];
 pub const TRIALS_PER_BOOT: u32 = 3;
 
 /// One run for each engine: the median of `trials` that take `time` each.
-pub fn measure(path: LocalPath, time: Duration, trials: u32) -> Result<Document> {
+pub fn measure(path: LocalPath, time: Duration, trials: u32, cancel: &Cancel) -> Result<Document> {
     VethPair::check_allowed()?;
     let topology = Topology::read()?;
     let one_core = Cores::choose(&Workers::Count(1), &topology, 1)?;
     let two_cores = Cores::choose(&Workers::Default, &topology, 1)?;
     // Without privilege, or on a kernel without XDP, a thread has to receive.
-    run(path, &one_core, Some(Engine::XdpCount), time, trials)
-        .or_else(|_| run(path, &two_cores, Some(Engine::PORTABLE), time, trials))
+    run(path, &one_core, Some(Engine::XdpCount), time, trials, cancel)
+        .or_else(|_| run(path, &two_cores, Some(Engine::PORTABLE), time, trials, cancel))
 }
 
 fn run(
@@ -41,6 +41,7 @@ fn run(
     rx_engine: Option<Engine>,
     time: Duration,
     trials: u32,
+    cancel: &Cancel,
 ) -> Result<Document> {
     let route = Route::Loopback(Loopback { path, cores: cores.clone(), port: None });
     let plans = ENGINES.map(|engine| TestPlan {
@@ -61,7 +62,7 @@ fn run(
         sweep: None,
     };
     let empty = Document::new(Vec::new());
-    let mut outcome = repeats::run(&plans, &options, &Host::current(&CANCEL)?, empty, &mut |_| {});
+    let mut outcome = repeats::run(&plans, &options, &Host::current(cancel)?, empty, &mut |_| {});
     let runs = std::mem::take(&mut outcome.document.runs);
     if runs.iter().all(|run| run.status == Status::Unavailable) && !outcome.unavailable.is_empty() {
         return Err(outcome.unavailable.swap_remove(0).error);

@@ -91,7 +91,7 @@ pub fn add_program_time(accounting: &mut CpuAccounting, tallies: &[KernelTally])
 }
 
 /// Leaves out what the program does not measure.
-pub fn restate(report: &mut EndpointReport, workers: Vec<Worker>) {
+pub fn replace_workers(report: &mut EndpointReport, workers: Vec<Worker>) {
     report.end.workers = workers;
     report.end.jitter_ns = None;
     report.runs_in_interrupts = true;

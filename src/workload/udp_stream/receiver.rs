@@ -319,7 +319,7 @@ impl Endpoint for UdpReceiver {
         }
         record_totals(&totals, drops, &mut report.end);
         if let Some(workers) = kernel_workers {
-            in_kernel::restate(&mut report, workers);
+            in_kernel::replace_workers(&mut report, workers);
         }
         let least_ns = match self.spec.streams {
             Some(_) => Some(totals.active_ns + first_stall_ns),

@@ -146,7 +146,7 @@ fn estimate(base: &Series, new: &Series) -> (Method, Option<Estimate>, usize) {
     if repeats == 0 {
         return (Method::Zeros, None, repeats);
     }
-    let pairs = pairs_by_repeat(base, new).or_else(|| pairs_by_time(base, new));
+    let pairs = pairs_by_block(base, new).or_else(|| pairs_by_time(base, new));
     if let Some(pairs) = pairs.filter(|pairs| pairs.len() > 1) {
         return (Method::Paired, stats::paired_ratio(&pairs), pairs.len());
     }
@@ -168,21 +168,21 @@ fn sample(series: &Series, other: &Series) -> Option<Sample> {
     Sample::of_one_like(value, &other.values(), own).or(own)
 }
 
-/// Pairs the variants of one campaign by repeat. Runs that share a repeat are not independent, and
+/// Pairs the variants of one campaign by block. Runs that share a block are not independent, and
 /// count as one.
-fn pairs_by_repeat(base: &Series, new: &Series) -> Option<Vec<(f64, f64)>> {
+fn pairs_by_block(base: &Series, new: &Series) -> Option<Vec<(f64, f64)>> {
     if !base.is_variant || !new.is_variant {
         return None;
     }
     let [base, new] = [base, new].map(|series| {
-        let mut by_repeat: BTreeMap<u32, Vec<f64>> = BTreeMap::new();
+        let mut by_block: BTreeMap<u32, Vec<f64>> = BTreeMap::new();
         for (run, value) in series.runs.iter().zip(series.values()) {
-            by_repeat.entry(run.repeat).or_default().push(value);
+            by_block.entry(run.block()).or_default().push(value);
         }
-        by_repeat
+        by_block
     });
-    let pairs = base.iter().filter_map(|(repeat, values)| {
-        stats::trimmed_mean(values).zip(stats::trimmed_mean(new.get(repeat)?))
+    let pairs = base.iter().filter_map(|(block, values)| {
+        stats::trimmed_mean(values).zip(stats::trimmed_mean(new.get(block)?))
     });
     Some(pairs.collect())
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use crate::analysis::series::{Series, Subject};
+use crate::analysis::series::{Series, SystemResults};
 use crate::analysis::workload::{Substitution, Workload};
 use crate::record::Better;
 
@@ -13,7 +13,7 @@ const MAX_CANDIDATES: usize = 32;
 
 /// A subject's series, as indices, by what they may be looked up with.
 pub struct Index<'s, 'a> {
-    subject: &'s Subject<'a>,
+    subject: &'s SystemResults<'a>,
     ignored: &'s [String],
     exact: HashMap<&'s Workload, usize>,
     near: HashMap<Workload, Vec<usize>>,
@@ -24,7 +24,7 @@ pub struct Index<'s, 'a> {
 
 impl<'s, 'a> Index<'s, 'a> {
     /// Near matches may differ in the `ignored` parameters too.
-    pub fn new(subject: &'s Subject<'a>, ignored: &'s [String]) -> Self {
+    pub fn new(subject: &'s SystemResults<'a>, ignored: &'s [String]) -> Self {
         let mut index = Self {
             subject,
             ignored,
@@ -126,7 +126,7 @@ mod tests {
     fn the_nearest_of_thousands_is_found_among_a_few() {
         let runs = (0..3000).map(|length| run(length, 1)).collect();
         let document = Document { runs, ..Document::new(Vec::new()) };
-        let subjects = Subject::by_system(&document);
+        let subjects = SystemResults::by_system(&document);
         let index = Index::new(&subjects[0], &[]);
         let workload = Workload::of(&run(2500, 2));
         assert!(index.candidates(&workload).len() < 100);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::analysis::series::{Series, Subject};
+use crate::analysis::series::{Series, SystemResults};
 use crate::record::NoteCode;
 use crate::record::redact::MITIGATION_PARAMETERS;
 
@@ -19,7 +19,7 @@ pub fn flags(cmdline: &str) -> BTreeSet<&str> {
     cmdline.split_whitespace().filter(is_mitigation).collect()
 }
 
-pub fn flags_of<'a>(subject: &Subject<'a>) -> BTreeSet<&'a str> {
+pub fn flags_of<'a>(subject: &SystemResults<'a>) -> BTreeSet<&'a str> {
     let cmdlines = subject.home_systems().into_iter().filter_map(|it| it.cmdline.as_deref());
     cmdlines.flat_map(flags).collect()
 }

@@ -13,7 +13,7 @@ use statrs::statistics::Statistics;
 use super::cause::TOLERANCE;
 use super::differences::{self, Difference};
 use super::profile_change::ProfileChange;
-use super::series::{Series, Subject, group_by, why_left_out};
+use super::series::{Series, SystemResults, group_by, why_left_out};
 use super::workload::Workload;
 use crate::record::{Better, Document, MetricName, Note, NoteCode, Run, Status, System};
 pub use judge::{Judgement, Method, Verdict};
@@ -100,12 +100,12 @@ pub struct Omission {
 /// Compares a document's variants with its first, in pairs by `repeat`. `None` without two
 /// variants.
 pub fn of_variants(document: &Document, options: &Options) -> Option<Comparison> {
-    let variants = Subject::by_variant(document);
+    let variants = SystemResults::by_variant(document);
     (variants.len() > 1).then(|| with_first(&variants, options))
 }
 
 /// Compares each subject with the first.
-pub fn with_first(subjects: &[Subject], options: &Options) -> Comparison {
+pub fn with_first(subjects: &[SystemResults], options: &Options) -> Comparison {
     let pairs: Vec<_> = (1..subjects.len()).map(|new| (0, new)).collect();
     of_pairs(subjects, 1, &pairs, options)
 }
@@ -113,13 +113,15 @@ pub fn with_first(subjects: &[Subject], options: &Options) -> Comparison {
 /// Compares the subjects at each `(base, new)` pair of indices. The first `bases` subjects are the
 /// base's.
 pub fn of_pairs(
-    subjects: &[Subject],
+    subjects: &[SystemResults],
     bases: usize,
     pairs: &[(usize, usize)],
     options: &Options,
 ) -> Comparison {
-    let origin =
-        |it: &Subject| Origin { system: it.latest_system().cloned(), command: it.command.into() };
+    let origin = |it: &SystemResults| Origin {
+        system: it.latest_system().cloned(),
+        command: it.command.into(),
+    };
     let mut comparison = Comparison {
         origins: subjects.iter().map(origin).collect(),
         threshold: options.threshold,
@@ -151,7 +153,12 @@ pub fn of_pairs(
     comparison
 }
 
-fn omission(subject: &Subject, workload: &Workload, reason: String, of_base: bool) -> Omission {
+fn omission(
+    subject: &SystemResults,
+    workload: &Workload,
+    reason: String,
+    of_base: bool,
+) -> Omission {
     Omission {
         system: subject.name.clone(),
         workload: workload.clone(),
@@ -164,14 +171,14 @@ fn omission(subject: &Subject, workload: &Workload, reason: String, of_base: boo
 
 /// A subject with what every pair needs of it, worked out once.
 struct Prepared<'s, 'a> {
-    subject: &'s Subject<'a>,
+    subject: &'s SystemResults<'a>,
     index: Index<'s, 'a>,
     boots: BTreeSet<&'a str>,
     mitigation_flags: BTreeSet<&'a str>,
 }
 
 impl<'s, 'a> Prepared<'s, 'a> {
-    fn new(subject: &'s Subject<'a>, options: &'s Options) -> Self {
+    fn new(subject: &'s SystemResults<'a>, options: &'s Options) -> Self {
         Self {
             subject,
             index: Index::new(subject, &options.ignored),
@@ -223,7 +230,7 @@ impl Comparison {
                 continue;
             };
             matched.insert(&base_series.workload);
-            let side = |subject: &Subject, series: &Series| Side {
+            let side = |subject: &SystemResults, series: &Series| Side {
                 system: subject.name.clone(),
                 value: series.typical_value(),
                 repeats: series.runs.len(),

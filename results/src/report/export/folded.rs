@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::analysis::profile_change::{mean_chains, profiles};
-use crate::analysis::series::Subject;
+use crate::analysis::series::SystemResults;
 use crate::analysis::workload::varying_keys;
 use crate::error::{Error, Result};
 use crate::record::Document;
@@ -14,13 +14,13 @@ const PACKETS: f64 = 1000.0;
 
 /// Two sides give the two columns of a differential flame graph. With more, each is a root frame.
 pub fn render(document: &Document) -> Result<String> {
-    let mut sides = Subject::by_variant(document);
+    let mut sides = SystemResults::by_variant(document);
     let has_variants = sides.len() > 1;
-    let spans_systems = |side: &Subject<'_>| {
+    let spans_systems = |side: &SystemResults<'_>| {
         side.home_systems().windows(2).any(|pair| pair[0].label != pair[1].label)
     };
     if !has_variants || sides.iter().any(spans_systems) {
-        sides = Subject::by_system(document);
+        sides = SystemResults::by_system(document);
     }
     for side in &mut sides {
         side.series.retain(|series| !profiles(series).is_empty());
@@ -33,7 +33,7 @@ pub fn render(document: &Document) -> Result<String> {
         return Err(Error::new("no complete run has a profile").remedy("measure with --profile"));
     }
     let is_differential = sides.len() == 2;
-    let workloads = Vec::from_iter(sides.iter().map(Subject::stable_workloads));
+    let workloads = Vec::from_iter(sides.iter().map(SystemResults::stable_workloads));
     let varying = varying_keys(workloads.iter().flatten());
     let mut lines = BTreeMap::<String, [u64; 2]>::new();
     for (index, side) in sides.iter().enumerate() {

@@ -60,7 +60,7 @@ fn claim(worst: &Match, checks: &Checks) -> Vec<String> {
     let new = printable(&worst.new.system);
     let base = printable(&worst.base.system);
     if checks.has_regression() && !checks.has(Outcome::Slower) {
-        let subject = format!("Subject: workloads no longer run in {new} as in {base}");
+        let subject = format!("SystemResults: workloads no longer run in {new} as in {base}");
         return [subject]
             .into_iter()
             .chain(checks.failures().iter().map(|line| printable(line)))
@@ -68,14 +68,14 @@ fn claim(worst: &Match, checks: &Checks) -> Vec<String> {
     }
     if worst.judgement.verdict != Verdict::Slower {
         return vec![
-            format!("Subject: no regression found in {new}"),
+            format!("SystemResults: no regression found in {new}"),
             format!("No figure is shown to be worse than in {base}."),
         ];
     }
     let change = worst.judgement.ratio.map_or("a change".into(), in_percent);
     let metric = printable(&figures::name(&worst.workload.metric));
     vec![
-        format!("Subject: [REGRESSION] {new}: {change} {metric}"),
+        format!("SystemResults: [REGRESSION] {new}: {change} {metric}"),
         format!(
             "From {base} to {new}, xdpbench measures {change} in {}.",
             printable(&worst.workload.in_full())

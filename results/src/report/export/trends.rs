@@ -5,17 +5,17 @@ use std::time::UNIX_EPOCH;
 
 use serde_json::{Map, Value, json};
 
-use crate::analysis::history::Night;
-use crate::analysis::series::Subject;
+use crate::analysis::history::HistoryEntry;
+use crate::analysis::series::SystemResults;
 use crate::error::{Error, Result};
 use crate::record::{Better, Document, MetricName};
 use crate::stats;
 
 /// A benchmark's name has to be the same every night, so it has the system only among several.
 pub fn bencher(document: &Document) -> Value {
-    let subjects = match Subject::by_variant(document) {
+    let subjects = match SystemResults::by_variant(document) {
         only if only.len() == 1 => only,
-        _ => Subject::by_system(document),
+        _ => SystemResults::by_system(document),
     };
     let mut benchmarks = Map::new();
     for subject in &subjects {
@@ -41,16 +41,16 @@ pub fn bencher(document: &Document) -> Value {
 
 /// Otava takes only the entries of one branch, which is `main` unless a tag says otherwise. It
 /// needs every attribute and every metric in every entry, and reads a null as a gap.
-pub fn otava(mut nights: Vec<Night>) -> Result<Value> {
+pub fn otava(mut nights: Vec<HistoryEntry>) -> Result<Value> {
     nights.retain(|night| !night.figures.is_empty());
-    Night::sort(&mut nights);
-    let figures = |night: &Night| -> BTreeMap<String, f64> {
+    HistoryEntry::sort(&mut nights);
+    let figures = |night: &HistoryEntry| -> BTreeMap<String, f64> {
         night.figures.iter().map(|figure| (figure.workload.in_full(), figure.value)).collect()
     };
     let names = BTreeSet::from_iter(nights.iter().flat_map(|night| figures(night).into_keys()));
     let tags = nights.iter().flat_map(|night| night.tags.keys());
     let blank_tags = Map::from_iter(tags.map(|key| (key.clone(), "".into())));
-    let entry = |night: &Night| {
+    let entry = |night: &HistoryEntry| {
         let time =
             night.time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).ok_or_else(|| {
                 Error::new(format!("{} does not say when it was measured", night.file))

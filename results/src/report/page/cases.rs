@@ -6,7 +6,7 @@ use super::cost;
 use super::overview::{RECEIVER, SENDER, Side};
 use crate::analysis::figures;
 use crate::analysis::scaling::{self, Scaling};
-use crate::analysis::series::{Subject, group_by};
+use crate::analysis::series::{SystemResults, group_by};
 use crate::analysis::workload::{Workload, varying_keys};
 use crate::record::{Document, End, MetricName, Run, Status, TestKind};
 use crate::report::layout;
@@ -91,9 +91,9 @@ pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
 
     if cases.iter().any(|case| case[0].is_unsegmented()) {
         table.remarks.push(if is_verbose {
-            "gso's figures count datagrams that were never cut into packets.".into()
+            "gso's figures count datagrams that were not segmented.".into()
         } else {
-            format!("{NO_RATE}: gso's datagrams were never cut into packets.")
+            format!("{NO_RATE}: gso's datagrams were not segmented.")
         });
     }
     let engines = unavailable.iter().filter_map(|case| case[0].parameters.engine.as_deref());
@@ -109,7 +109,7 @@ pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
 
 /// The highest packet rate, where the cases are of one kind. Empty otherwise.
 pub fn highest(document: &Document) -> String {
-    let subjects = Subject::by_system(document);
+    let subjects = SystemResults::by_system(document);
     let all = || {
         subjects.iter().flat_map(|subject| &subject.series).filter(|it| !it.workload.unsegmented)
     };

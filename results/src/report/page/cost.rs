@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::analysis::profile_change::mean_groups;
-use crate::analysis::series::Subject;
+use crate::analysis::series::SystemResults;
 use crate::analysis::workload::varying_keys;
 use crate::record::{Document, System};
 use crate::report::sections::Section;
@@ -14,7 +14,7 @@ use crate::units::nanoseconds;
 
 /// A row of groups for each case that was profiled.
 pub fn profiles(document: &Document) -> Option<Table> {
-    let subjects = Subject::by_system(document);
+    let subjects = SystemResults::by_system(document);
     let series = || subjects.iter().flat_map(|subject| &subject.series);
     let varying = varying_keys(series().map(|series| &series.workload));
     let cases: Vec<_> = series()

@@ -2,7 +2,7 @@
 
 use crate::analysis::comparison::Verdict;
 use crate::analysis::figures;
-use crate::analysis::history::{Change, History, LEAST_RESULTS, Night, Trend};
+use crate::analysis::history::{Change, History, HistoryEntry, LEAST_RESULTS, Trend};
 use crate::analysis::outcome::Outcome;
 use crate::analysis::series::group_by;
 use crate::analysis::workload::varying_keys;
@@ -91,7 +91,7 @@ pub fn of_one_night(changes: &[Change]) -> (String, Vec<String>) {
     )
 }
 
-fn name(night: &Night) -> String {
+fn name(night: &HistoryEntry) -> String {
     let day = night.started.as_ref().and_then(|started| started.get(..10));
     day.map_or_else(|| night.label.clone(), |day| format!("{} ({day})", night.label))
 }

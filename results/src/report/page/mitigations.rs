@@ -8,7 +8,7 @@ use crate::report::table::Table;
 use crate::record::{CostStatus, Document, EngineCost, Estimate, MitigationCost, NoteCode, System};
 use crate::units::nanoseconds;
 
-struct Bill<'a> {
+struct MitigationCosts<'a> {
     title: String,
     /// What the figures are not. It goes first.
     caveat: Option<&'static str>,
@@ -18,7 +18,7 @@ struct Bill<'a> {
     remarks: Vec<String>,
 }
 
-impl<'a> Bill<'a> {
+impl<'a> MitigationCosts<'a> {
     /// One for each system that has costs.
     fn all(document: &'a Document) -> Vec<Self> {
         let costs = document.mitigation_costs.iter().chain(&document.mitigation_totals);
@@ -27,11 +27,11 @@ impl<'a> Bill<'a> {
             let mut runs = document.runs.iter();
             let run = runs.find(|run| run.sender.as_ref().is_some_and(|end| end.system == index));
             let caveat = if run.is_some_and(|run| run.has_note(NoteCode::EmulatedTime)) {
-                Some("These figures are not a real CPU's, but an emulated guest's share.")
+                Some("These figures were measured in an emulated guest, and are not a real CPU's.")
             } else {
                 let is_guest = system.is_some_and(|system| system.hypervisor.is_some());
                 is_guest.then_some(
-                    "This is a guest's share. Its host's mitigations were on throughout.",
+                    "These figures were measured in a guest. Its host's mitigations were on throughout.",
                 )
             };
             let (measured, rest): (Vec<_>, Vec<_>) =
@@ -57,7 +57,7 @@ impl<'a> Bill<'a> {
                 remark: format!("{:.1}% of the rate", 100.0 * engine.share_of_rate.value),
                 ..Bar::default()
             });
-            (name(cost).to_owned(), bars.collect())
+            (name(cost), bars.collect())
         });
         let mut bars = Bars::new(self.title.clone(), groups.collect());
         bars.name = "mitigations".into();
@@ -68,7 +68,7 @@ impl<'a> Bill<'a> {
 
 /// For each system that has costs. A caveat goes before them.
 pub fn sections(document: &Document) -> Vec<Section> {
-    let of_system = |costs: Bill<'_>| {
+    let of_system = |costs: MitigationCosts<'_>| {
         let tables = costs.measured.iter().map(|cost| Block::Section(table(cost).into()));
         let mut blocks = Vec::from_iter(costs.bars().map(Block::Bars));
         blocks.push(Block::Folded("As tables", tables.collect()));
@@ -77,7 +77,7 @@ pub fn sections(document: &Document) -> Vec<Section> {
             costs.caveat.map(|caveat| Section::new("", vec![Block::Emphasis(caveat.into())]));
         caveat.into_iter().chain([Section::new(costs.title, blocks)])
     };
-    Bill::all(document).into_iter().flat_map(of_system).collect()
+    MitigationCosts::all(document).into_iter().flat_map(of_system).collect()
 }
 
 const REMARKS: &str = "No measurable cost (more --repeat narrows an interval)";
@@ -92,8 +92,12 @@ fn title(system: Option<&System>) -> String {
 }
 
 /// The name of a row, for people.
-fn name(cost: &MitigationCost) -> &str {
-    if cost.name == "all" { "all off together" } else { &cost.name }
+fn name(cost: &MitigationCost) -> String {
+    match (cost.name.as_str(), cost.still_on.join(", ")) {
+        ("all", still_on) if still_on.is_empty() => "all off together".into(),
+        ("all", still_on) => format!("all off but {still_on}"),
+        (name, _) => name.into(),
+    }
 }
 
 fn table(cost: &MitigationCost) -> Table {
@@ -116,7 +120,7 @@ fn table(cost: &MitigationCost) -> Table {
     }));
     let avoided = |share: f64| format!("AF_XDP avoids {:.0}% of the cost to send", 100.0 * share);
     Table {
-        title: name(cost).into(),
+        title: name(cost),
         caption: cost.avoided_by_af_xdp.map(avoided).unwrap_or_default(),
         header: ["per", "cost", "95% interval", "of the rate", "95% interval"]
             .map(String::from)
@@ -135,7 +139,10 @@ fn remark(cost: &MitigationCost) -> String {
             nanoseconds(ns.high)
         ),
         (CostStatus::NotDetected, None) => "within noise".into(),
-        (CostStatus::NotSwitched, _) => format!("not known, as {} had no effect", cost.switch),
+        (CostStatus::NotSwitched, _) => match &cost.reason {
+            Some(reason) => format!("not known, as {reason}"),
+            None => format!("not known, as {} had no effect", cost.switch),
+        },
         _ => "not known, as too few measurements finished".into(),
     };
     format!("{}: {why}", name(cost))

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::analysis::series::{Subject, group_by, why_left_out};
+use crate::analysis::series::{SystemResults, group_by, why_left_out};
 use crate::analysis::workload::Workload;
 use crate::record::{Note, NoteCode, Run, Severity, Status};
 
@@ -17,7 +17,7 @@ pub struct Notes {
 }
 
 impl Notes {
-    pub fn of(subjects: &[Subject<'_>]) -> Self {
+    pub fn of(subjects: &[SystemResults<'_>]) -> Self {
         let mut notes = Self::default();
         let left_out = subjects
             .iter()
@@ -51,7 +51,7 @@ impl Notes {
             (code.describe().severity == Severity::Info, Reverse(same.len()))
         });
         for (_, same) in by_code {
-            let (first, note): (&Subject<'_>, &Note) = same[0];
+            let (first, note): (&SystemResults<'_>, &Note) = same[0];
             let is_alike = same.iter().all(|(_, other)| other.message == note.message);
             let all = names(same.iter().map(|it| it.0));
             let text = match same.len() {
@@ -72,7 +72,7 @@ impl Notes {
     }
 }
 
-fn names<'a>(subjects: impl Iterator<Item = &'a Subject<'a>>) -> String {
+fn names<'a>(subjects: impl Iterator<Item = &'a SystemResults<'a>>) -> String {
     let mut names = Vec::from_iter(subjects.map(|subject| subject.name.as_str()));
     names.dedup();
     match names.split_at_checked(MAX_NAMES) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::notes::Notes;
 use super::scorecard::Scorecard;
-use crate::analysis::series::{Series, Subject, group_by};
+use crate::analysis::series::{Series, SystemResults, group_by};
 use crate::analysis::workload::varying_keys;
 use crate::analysis::{differences, figures};
 use crate::record::{Better, Cost, Document, End, Latency, Run};
@@ -37,7 +37,7 @@ pub struct Entry<'a> {
 
 impl<'a> Overview<'a> {
     pub fn of(document: &'a Document) -> Self {
-        let subjects = Subject::by_system(document);
+        let subjects = SystemResults::by_system(document);
         let all =
             subjects.iter().flat_map(|subject| subject.series.iter().map(move |s| (subject, s)));
         let mut kinds = group_by(all, |(_, series)| series.workload.kind());
@@ -53,7 +53,7 @@ impl<'a> Overview<'a> {
 }
 
 impl<'a> Panel<'a> {
-    fn new(kind: &str, members: Vec<(&Subject, &Series<'a>)>) -> Self {
+    fn new(kind: &str, members: Vec<(&SystemResults, &Series<'a>)>) -> Self {
         let first = members[0].1;
         let varying = varying_keys(members.iter().map(|(_, series)| &series.workload));
         let by_workload = group_by(members.iter().copied(), |(_, series)| &series.workload);

@@ -11,25 +11,25 @@ use crate::{framing, stats};
 
 /// One for each command that the document has the results of.
 pub fn sections(document: &Document) -> Vec<Section> {
-    Sheet::all(document).iter().map(Sheet::section).collect()
+    Rfc2544Report::all(document).iter().map(Rfc2544Report::section).collect()
 }
 
 /// One device's results, a frame size each.
-struct Sheet<'a> {
+struct Rfc2544Report<'a> {
     title: String,
     sizes: Vec<(&'a Run, &'a Rfc2544)>,
 }
 
-impl<'a> Sheet<'a> {
+impl<'a> Rfc2544Report<'a> {
     fn all(document: &'a Document) -> Vec<Self> {
         let runs = document.runs.iter().filter_map(|run| Some((run, run.rfc2544.as_ref()?)));
         let by_system = group_by(runs, |(run, _)| run.sender.as_ref().map(|end| end.system));
-        let sheet = |(_, sizes): (_, Vec<(&'a Run, &'a Rfc2544)>)| {
+        let report = |(_, sizes): (_, Vec<(&'a Run, &'a Rfc2544)>)| {
             let label = home(&document.systems, sizes[0].0).map_or("", |system| &system.label);
             let quick = if sizes[0].0.parameters.quick == Some(true) { ", shortened" } else { "" };
             Self { title: format!("RFC 2544{quick}: {label}"), sizes }
         };
-        by_system.into_iter().map(sheet).collect()
+        by_system.into_iter().map(report).collect()
     }
 
     fn section(&self) -> Section {

@@ -7,7 +7,7 @@ use super::limits;
 use crate::analysis::cause::{self, Cause, Evidence, OVERLOAD_SHARE, limited_by};
 use crate::analysis::comparison::DEFAULT_THRESHOLD;
 use crate::analysis::limits as found;
-use crate::analysis::series::{Series, Subject, Timeline, group_by};
+use crate::analysis::series::{Series, SystemResults, Timeline, group_by};
 use crate::record::{Better, Bottleneck, HeldBy, LimitKind, MetricName, Role, Run, TestKind};
 use crate::report::chart::{Bar, Bars, MeterRow, Meters, largest};
 use crate::report::sections::{Block, Section};
@@ -82,7 +82,7 @@ pub struct Figure {
 }
 
 impl Scorecard {
-    pub fn of(subjects: &[Subject<'_>]) -> Self {
+    pub fn of(subjects: &[SystemResults<'_>]) -> Self {
         let mut rows: Vec<_> = subjects.iter().map(Row::of).collect();
         let peak = |row: &Row| row.peak_pps.as_ref().map_or(0.0, |figure| figure.value);
         rows.sort_by(|one, other| peak(other).total_cmp(&peak(one)));
@@ -269,7 +269,7 @@ fn sent_per_core(run: &Run) -> Option<f64> {
 }
 
 impl Row {
-    fn of(subject: &Subject<'_>) -> Self {
+    fn of(subject: &SystemResults<'_>) -> Self {
         let of_kind = |test: TestKind| {
             subject
                 .series
@@ -358,7 +358,7 @@ fn no_loss(series: &Series<'_>) -> Option<Figure> {
 
 /// From the tests of a system on which `limits` did not run.
 fn what_limited<'a>(
-    subject: &Subject<'a>,
+    subject: &SystemResults<'a>,
     peak: &Series<'a>,
     all: impl Iterator<Item = &'a Series<'a>>,
 ) -> String {

@@ -1,21 +1,21 @@
 //! A campaign's variants side by side: a column for each, and a row for each workload.
 
 use crate::analysis::figures;
-use crate::analysis::series::{Series, Subject, group_by};
+use crate::analysis::series::{Series, SystemResults, group_by};
 use crate::analysis::workload::{Workload, varying_keys};
 use crate::record::Document;
 use crate::report::sections::Page;
 use crate::report::table::Table;
 
 pub fn page(document: &Document) -> Page {
-    let sides = Subject::by_variant(document);
+    let sides = SystemResults::by_variant(document);
     let all_series = sides.iter().flat_map(|side| &side.series);
     let workloads = group_by(all_series, |series| &series.workload).into_iter().map(|(key, _)| key);
     let kinds = group_by(workloads, |workload| workload.kind());
     kinds.into_iter().map(|(kind, workloads)| table(kind, &workloads, &sides).into()).collect()
 }
 
-fn table(title: String, workloads: &[&Workload], sides: &[Subject]) -> Table {
+fn table(title: String, workloads: &[&Workload], sides: &[SystemResults]) -> Table {
     let varying = varying_keys(workloads.iter().copied());
     let row = |&workload: &&Workload| {
         let of_each: Vec<_> = sides

@@ -51,7 +51,7 @@ pub fn headline(run: &Run) -> String {
     let goal = run.search.as_ref().and_then(|search| search.goals.last());
     let metric = run.metric.as_ref().map(|metric| match goal {
         Some(goal) => format!("{} {}", si(metric.value, "pps"), search::condition(goal.max_loss)),
-        None if run.is_unsegmented() => "no rate: never cut into packets".into(),
+        None if run.is_unsegmented() => "no rate: not segmented".into(),
         None => figures::phrase(&metric.name, metric.value),
     });
     let is_overload = run.search.is_some() || run.test == TestKind::Limits || run.is_unsegmented();
