@@ -4,7 +4,7 @@
 use results::analysis::comparison;
 use results::analysis::history::{History, HistoryEntry};
 use results::import;
-use results::report::export::checks::Checks;
+use results::report::page::checks::Checks;
 use results::report::export::{csv, folded, mail, trends};
 use results::report::page::{self, document, history};
 use results::report::render::{html, markdown, terminal};

@@ -8,7 +8,7 @@ use crate::cli::flags::regression::{Formats, Gate};
 use crate::cli::inputs;
 use results::analysis::history::History;
 use results::error::Result;
-use results::report::export::checks::FAILURES;
+use results::report::page::checks::FAILURES;
 use results::report::page::history;
 use results::report::render::html;
 

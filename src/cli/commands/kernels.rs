@@ -24,7 +24,7 @@ use crate::sys::signal;
 use results::analysis::comparison::{self, mitigations};
 use results::error::{Error, Result};
 use results::record::Run;
-use results::report::export::checks::Checks;
+use results::report::page::checks::Checks;
 use results::units;
 
 /// Under emulation, a profile of instructions takes this many times the usual time of a run.

@@ -7,7 +7,8 @@ use crate::cli::output::print;
 use results::analysis::comparison::{self, Comparison, Options};
 use results::analysis::outcome::Outcome;
 use results::error::{Error, Result};
-use results::report::export::checks::{Checks, FAILURES};
+use results::report::export::checks::{junit, ktap};
+use results::report::page::checks::{Checks, FAILURES};
 use results::report::render::{markdown, terminal};
 use results::report::sections::Page;
 use results::units::parse_percent;
@@ -161,9 +162,9 @@ impl Formats {
                 &page().led_by(format!("xdpbench: {}", checks.summary())),
             ))?;
         } else if self.junit {
-            print::stdout(&checks.junit(&format!("xdpbench.{command}")))?;
+            print::stdout(&junit(checks, &format!("xdpbench.{command}")))?;
         } else if self.ktap {
-            print::stdout(&checks.ktap())?;
+            print::stdout(&ktap(checks))?;
         } else {
             return print::text(&format!("{}\n{summary}\n", terminal::render(&page())));
         }

@@ -1,13 +1,13 @@
 //! A comparison as a plain-text report for a mailing list: the claim, the systems, the figures, and
 //! how to reproduce them.
 
-use super::checks::Checks;
 use crate::analysis::comparison::{Comparison, Match, Side, Verdict};
 use crate::analysis::figures;
 use crate::analysis::outcome::Outcome;
 use crate::analysis::profile_change::ProfileChange;
 use crate::record::{Better, System};
 use crate::report::layout;
+use crate::report::page::checks::Checks;
 use crate::report::page::history::in_percent;
 use crate::text::printable;
 

@@ -8,7 +8,7 @@ use crate::analysis::series::group_by;
 use crate::analysis::workload::varying_keys;
 use crate::record::{Better, MetricName};
 use crate::report::chart::{Axis, Chart, Line, Unit};
-use crate::report::export::checks::{Check, Checks};
+use crate::report::page::checks::{Check, Checks};
 use crate::report::sections::{Block, Page, Section};
 use crate::report::table::Table;
 use crate::stats;

@@ -2,6 +2,7 @@
 
 mod bars;
 pub mod cases;
+pub mod checks;
 pub mod comparison;
 pub mod cost;
 mod curves;
