@@ -4,8 +4,8 @@
 use results::analysis::comparison;
 use results::analysis::history::{History, HistoryEntry};
 use results::import;
+use results::report::export::{checks, csv, folded, mail, trends};
 use results::report::page::checks::Checks;
-use results::report::export::{csv, folded, mail, trends};
 use results::report::page::{self, document, history};
 use results::report::render::{html, markdown, terminal};
 use results::report::summary;
@@ -41,8 +41,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let mail = mail::render(compared, &checks);
         [
             terminal::render(&page::comparison::page(compared)),
-            checks.junit("fuzz"),
-            checks.ktap(),
+            checks::junit(&checks, "fuzz"),
+            checks::ktap(&checks),
             mail,
         ]
     })) {

@@ -23,7 +23,8 @@ fn on_terminal(host: &Host, environment: &str, arguments: &str) -> String {
 #[track_caller]
 fn assert_fits(screen: &str) {
     // A progress bar fits itself, and moves the cursor in place of ending its line.
-    let plain = strip_ansi_escapes::strip_str(screen.replace('\r', "\n"));
+    let lines = screen.replace('\r', "\n");
+    let plain = console::strip_ansi_codes(&lines);
     assert!(
         plain
             .lines()
