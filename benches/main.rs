@@ -3,6 +3,7 @@
 
 mod bare;
 mod bed;
+mod checksums;
 mod devices;
 mod guests;
 mod limits;
@@ -25,6 +26,8 @@ enum Group {
     Scaling,
     /// Sender and receiver on a core each
     Delivering,
+    /// What verifying checksums costs, in instructions and on veth
+    Checksums,
     /// Requests and replies over UDP
     Requests,
     /// The TCP workloads
@@ -47,6 +50,8 @@ enum Group {
     Rings,
     /// Instructions per packet of zero-copy and live frames, in a guest
     Guests,
+    /// Each sending engine against that of the build in --against. Only when named
+    Builds,
     /// Ten minutes of tests against one server. Only when named
     Soak,
 }
@@ -58,6 +63,9 @@ struct Args {
     /// Alternating rounds. With 6 or more, each median gets a 95% interval
     #[arg(long, default_value_t = 15)]
     rounds: usize,
+    /// Another xdpbench, for the group `builds`
+    #[arg(long, default_value = "target/dist/xdpbench")]
+    against: String,
     /// Be one of the programs that are measured
     #[arg(long, hide = true)]
     be: Option<String>,
@@ -71,8 +79,11 @@ fn main() -> Result<()> {
         Some(step) => return steps::exercise(step),
         None => {}
     }
-    let usual: Vec<_> =
-        Group::value_variants().iter().copied().filter(|&group| group != Group::Soak).collect();
+    let usual: Vec<_> = Group::value_variants()
+        .iter()
+        .copied()
+        .filter(|group| !matches!(group, Group::Builds | Group::Soak))
+        .collect();
     for group in if args.groups.is_empty() { usual } else { args.groups } {
         println!("\n## {group:?}\n");
         match group {
@@ -80,6 +91,8 @@ fn main() -> Result<()> {
             Group::Scaling => sending::scaling(args.rounds),
             Group::Rings => steps::rates(args.rounds),
             Group::Delivering => paths::delivering(args.rounds),
+            Group::Checksums => checksums::measure(args.rounds),
+            Group::Builds => sending::builds(args.rounds, &args.against),
             Group::Requests => paths::requests(args.rounds),
             Group::Tcp => paths::tcp(args.rounds),
             Group::Pacing => qualities::pacing(),

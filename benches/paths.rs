@@ -36,13 +36,6 @@ pub fn delivering(rounds: usize) -> Result<()> {
     all.compare("loopback, fastest", "iperf3 on 127.0.0.1", 8.0);
 
     let sender = sending::ours("xdp-copy");
-    let into_rx = |engine: &str| {
-        into(
-            &format!("xdpbench rx --iface eth0 --cpus 0 --engine {engine}"),
-            "\n  received ",
-            &sender,
-        )
-    };
     let xsk_into_xsk = || {
         into("taskset -c 0 xdp-bench xsk-drop eth0 --interval 100", "Totals:", &sending::xsk_udp())
     };
@@ -51,8 +44,8 @@ pub fn delivering(rounds: usize) -> Result<()> {
         rounds,
         "pps",
         &[
-            ("tx into xdp-copy", &|| into_rx("xdp-copy")),
-            ("tx into xdp-count", &|| into_rx("xdp-count")),
+            ("tx into xdp-copy", &|| into_rx("xdp-copy", &sender)),
+            ("tx into xdp-count", &|| into_rx("xdp-count", &sender)),
             ("tx into xdp-bench drop", &|| sending::blind(&sender)),
             ("xsk-udp into xsk-drop", &xsk_into_xsk),
         ],
@@ -62,6 +55,11 @@ pub fn delivering(rounds: usize) -> Result<()> {
     all.compare("tx into xdp-count", "xsk-udp into xsk-drop", 1.35);
     all.compare("tx into xdp-count", "tx into xdp-bench drop", 0.95);
     Ok(())
+}
+
+/// `engine` may have further flags.
+pub fn into_rx(engine: &str, sender: &str) -> Result<Flow> {
+    into(&format!("xdpbench rx --iface eth0 --cpus 0 --engine {engine}"), "\n  received ", sender)
 }
 
 /// A sender whose packets a `reader` takes, which prints their count after `label`.

@@ -125,3 +125,19 @@ pub fn flows(rounds: usize) -> Result<()> {
     all.compare("a million, shuffled", "one flow", 0.95);
     Ok(())
 }
+
+pub fn builds(rounds: usize, other: &str) -> Result<()> {
+    for engine in ["send", "mmsg", "gso", "xdp-copy"] {
+        println!("\n`{engine}`:\n");
+        let line = ours(engine);
+        let other = line.replacen("xdpbench", other, 1);
+        let contenders =
+            [("this build", &(|| blind(&line)) as _), ("the other", &(|| blind(&other)) as _)];
+        Rounds::settle(rounds, "pps", &contenders, in_turns)?.compare(
+            "this build",
+            "the other",
+            0.99,
+        );
+    }
+    Ok(())
+}

@@ -34,9 +34,9 @@ fn build_static(target: &Path) -> Result<PathBuf> {
     let host = shell::output(shell::command("rustc").args(["--print", "host-tuple"]))?;
     // Naming the target keeps the flag away from procedural macros, which cannot be static.
     let mut cargo = shell::cargo();
-    cargo.args(["build", "--locked", "--release", "--bin=xdpbench", "--target", &host]);
+    cargo.args(["build", "--locked", "--profile=lto", "--bin=xdpbench", "--target", &host]);
     shell::run(cargo.env("RUSTFLAGS", "-Ctarget-feature=+crt-static -Cstrip=symbols"))?;
-    Ok(target.join(host).join("release/xdpbench"))
+    Ok(target.join(host).join("lto/xdpbench"))
 }
 
 /// No maintainer script, so installing the package neither enables nor starts the server.
@@ -49,7 +49,9 @@ fn lay_out(tree: &Path, binary: &Path) -> Result<()> {
     )?;
     copy(&root.join("LICENSE"), &share.join("doc/xdpbench/copyright"))?;
     copy(&root.join("README.md"), &share.join("doc/xdpbench/README.md"))?;
-    shell::run(shell::command("cp").args(["-r", "docs"]).arg(share.join("doc/xdpbench")))?;
+    shell::run(
+        shell::command("cp").args(["-r", "CHANGELOG.md", "docs"]).arg(share.join("doc/xdpbench")),
+    )?;
     shell::run(
         shell::cargo().args(["run", "--locked", "--quiet", "--example=manuals", "--"]).arg(&share),
     )?;
