@@ -55,7 +55,7 @@ impl Visit<'_> for Paths {
     fn visit_visibility(&mut self, _: &Visibility) {}
 
     fn visit_path(&mut self, path: &syn::Path) {
-        self.imports.push(path.segments.iter().map(|it| it.ident.to_string()).collect());
+        self.imports.push(path.segments.iter().map(|segment| segment.ident.to_string()).collect());
         visit::visit_path(self, path);
     }
 }
@@ -80,7 +80,7 @@ fn parse_folder(folder: &Path, module: &[String], files: &mut BTreeMap<Module, P
         let child = [module, std::slice::from_ref(&name)].concat();
         if path.is_dir() {
             parse_folder(&path, &child, files);
-        } else if path.extension().is_some_and(|it| it == "rs")
+        } else if path.extension().is_some_and(|ending| ending == "rs")
             && !["tests", "testing", "scripted", "described"].contains(&&*name)
         {
             let text = fs::read_to_string(&path).expect("a source file");
@@ -100,8 +100,9 @@ fn resolve(from: &[String], path: &[String], files: &BTreeMap<Module, Paths>) ->
     };
     let depth = (1..=absolute.len()).rfind(|&depth| files.contains_key(&absolute[..depth]))?;
     let file = &absolute[..depth];
-    let re_export = files[file].re_exports.iter().find(|it| it.last() == absolute.get(depth));
-    let source = re_export.filter(|it| it.len() > 1).and_then(|it| resolve(file, it, files));
+    let re_export = files[file].re_exports.iter().find(|path| path.last() == absolute.get(depth));
+    let source =
+        re_export.filter(|path| path.len() > 1).and_then(|path| resolve(file, path, files));
     source.or(Some(file.to_vec()))
 }
 

@@ -100,7 +100,7 @@ pub trait Stamped: Copy {
     #[inline(always)]
     fn is(self, key: Key, tail: u64, len: usize) -> bool {
         self.payload_len() == len
-            && self.stamp().is_some_and(|it| it.key == key && it.tail() == tail)
+            && self.stamp().is_some_and(|stamp| stamp.key == key && stamp.tail() == tail)
     }
 }
 

@@ -131,10 +131,10 @@ fn check_capabilities(engine: Engine, spec: &OpenSpec<'_>) -> Result<()> {
 
 fn check_flows(capabilities: Capabilities, spec: &OpenSpec<'_>) -> Result<()> {
     let sends = |has: fn(&SendSpec<'_>) -> bool| spec.send.as_ref().is_some_and(has);
-    let takes_any_flow = spec.receive.as_ref().is_some_and(|it| it.listen.takes_any_flow);
-    let cause = if sends(|it| it.flows.is_some()) && !capabilities.varies_flows {
+    let takes_any_flow = spec.receive.as_ref().is_some_and(|receive| receive.listen.takes_any_flow);
+    let cause = if sends(|send| send.flows.is_some()) && !capabilities.varies_flows {
         "it cannot change the flow with every packet"
-    } else if sends(|it| it.path.ends_on_this_host) && capabilities.uses_stack {
+    } else if sends(|send| send.path.ends_on_this_host) && capabilities.uses_stack {
         "a socket cannot send through a device to this host's own port"
     } else if takes_any_flow && capabilities.uses_stack {
         "a socket receives only one port, and nothing from this host's own addresses"

@@ -40,7 +40,7 @@ impl Recent {
         let up_to_each = (0..all.first()?.0.len()).map(|bucket| {
             total += all
                 .iter()
-                .map(|it| u64::from(it.0[bucket].swap(0, Ordering::Relaxed)))
+                .map(|recent| u64::from(recent.0[bucket].swap(0, Ordering::Relaxed)))
                 .sum::<u64>();
             total
         });
@@ -107,7 +107,9 @@ impl Latencies {
         let mut all = Self::new()?;
         let mut sum_ns = 0;
         for delays in of_each_cpu {
-            for (bucket, &count) in delays.counts.iter().enumerate().filter(|(_, it)| **it > 0) {
+            for (bucket, &count) in
+                delays.counts.iter().enumerate().filter(|(_, count)| **count > 0)
+            {
                 all.histogram.saturating_record_n(middle_of(bucket, DELAY_BITS), count);
             }
             all.min_ns = all.min_ns.min(delays.min_ns);

@@ -150,12 +150,15 @@ impl RateSearch {
 
     fn verdict(&self, trials: &[Trial], goal: f64) -> Verdict {
         let pps = trials[0].pps;
-        let (short, judged): (Vec<&Trial>, Vec<_>) = trials.iter().partition(|it| fell_short(it));
-        let count_passes = |trials: &[&Trial]| trials.iter().filter(|it| passes(it, goal)).count();
+        let (short, judged): (Vec<&Trial>, Vec<_>) =
+            trials.iter().partition(|trial| fell_short(trial));
+        let count_passes =
+            |trials: &[&Trial]| trials.iter().filter(|trial| passes(trial, goal)).count();
         let passed = count_passes(&judged);
         let failed = judged.len() - passed;
 
-        let has_reached_more = self.trials.iter().any(|it| it.pps > pps && it.offered_pps() > pps);
+        let has_reached_more =
+            self.trials.iter().any(|trial| trial.pps > pps && trial.offered_pps() > pps);
         let allowed = if has_reached_more { MAX_STALLED_TRIALS } else { MAX_SHORT_TRIALS };
         let is_missed =
             short.len() >= allowed + 2 * judged.len() && passed.max(failed) < self.majority;
@@ -218,7 +221,8 @@ impl RateSearch {
 
     /// The median of the trials that passed at `pps`: of those that fell short, or of the others.
     fn typical_trial(&self, pps: f64, goal: f64, is_short: bool) -> Option<&Trial> {
-        let passed = self.at(pps).filter(|it| passes(it, goal) && fell_short(it) == is_short);
+        let passed =
+            self.at(pps).filter(|trial| passes(trial, goal) && fell_short(trial) == is_short);
         stats::median_by(passed.collect(), |trial| trial.received_pps)
     }
 }

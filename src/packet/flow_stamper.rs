@@ -79,7 +79,8 @@ impl FlowCursor {
     #[inline(always)]
     fn stamper(&self, template: &Template, first: Header) -> FlowStamper {
         let (flow, consecutive) = self.flows.at(self.position);
-        let [source, destination] = [Field::Source, Field::Destination].map(|it| flow.get(it));
+        let [source, destination] =
+            [Field::Source, Field::Destination].map(|field| flow.get(field));
         let mut of_stream = template.stamper(flow.ports(), first);
         let mut window = [0; WINDOW_LEN];
         window.copy_from_slice(&template.bytes[template.udp_offset - BEFORE_UDP..][..WINDOW_LEN]);
@@ -99,8 +100,8 @@ impl FlowCursor {
         } else {
             window[..BEFORE_UDP]
                 .copy_from_slice([source, destination].map(u128::to_be_bytes).as_flattened());
-            [source, destination].into_iter().fold(without_addresses, |sum, it| {
-                checksum::with_fields(sum, [0, 32, 64, 96].map(|bits| (it >> bits) as u32))
+            [source, destination].into_iter().fold(without_addresses, |sum, address| {
+                checksum::with_fields(sum, [0, 32, 64, 96].map(|bits| (address >> bits) as u32))
             })
         };
         window[UDP_CHECKSUM..][..2].copy_from_slice(&udp_checksum.to_be_bytes());
@@ -166,7 +167,8 @@ mod tests {
 
     /// The same frame's builder, by a library.
     fn reference(flow: Flow, is_ipv4: bool) -> PacketBuilderStep<UdpHeader> {
-        let [source, destination] = [Field::Source, Field::Destination].map(|it| flow.get(it));
+        let [source, destination] =
+            [Field::Source, Field::Destination].map(|field| flow.get(field));
         let link = PacketBuilder::ethernet2([2; 6], [4; 6]);
         let ip = match is_ipv4 {
             true => {

@@ -52,9 +52,9 @@ pub struct Flow {
 impl FlowRanges {
     fn lengths(&self) -> [u128; 4] {
         let [sources, destinations] =
-            [self.sources, self.destinations].map(|range| range.map_or(1, |it| it.count()));
+            [self.sources, self.destinations].map(|range| range.map_or(1, |range| range.count()));
         let [source_ports, destination_ports] = [self.source_ports, self.destination_ports]
-            .map(|range| range.map_or(1, |it| it.count()));
+            .map(|range| range.map_or(1, |range| range.count()));
         [sources, destinations, source_ports, destination_ports]
     }
 
@@ -210,7 +210,7 @@ mod tests {
     fn the_shorter_range_is_used_in_full_before_the_longer() {
         let flows = flows("10.0.0.0/8", "192.168.0.0/28", 1600, None);
         let distinct =
-            |field| BTreeSet::from_iter(all(&flows).iter().map(|it| it.get(field))).len();
+            |field| BTreeSet::from_iter(all(&flows).iter().map(|flow| flow.get(field))).len();
         assert_eq!(FIELDS.map(distinct), [100, 16, 1, 1]);
         assert_eq!(
             flows.at(101).0.addresses(true).map(|ip| ip.to_string()),

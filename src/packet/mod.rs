@@ -1,6 +1,5 @@
 //! What is on the wire: frames, checksums and payload formats. Pure.
 
-#[allow(dead_code, reason = "some of it is for the XDP programs alone")]
 mod checksum;
 pub mod flow_stamper;
 pub mod flows;

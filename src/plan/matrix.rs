@@ -55,15 +55,17 @@ impl Matrix {
         vary(&mut plans, &self.batches, |plan, &batch| plan.io.options.batch = Some(batch));
         if let [first, _, ..] = self.batches[..] {
             // An engine that cannot batch runs once, however many batches are listed.
-            let can_batch =
-                |plan: &TestPlan| plan.io.engine.is_none_or(|it| it.capabilities().can_batch);
+            let can_batch = |plan: &TestPlan| {
+                plan.io.engine.is_none_or(|engine| engine.capabilities().can_batch)
+            };
             plans.retain_mut(|plan| can_batch(plan) || plan.io.options.batch.take() == Some(first));
         }
         vary(&mut plans, &self.streams, |plan, &streams| plan.streams = Some(streams));
         vary(&mut plans, &self.workers, |plan, workers| plan.io.workers = workers.clone());
         // Where lists cross, some combinations leave a worker without a stream.
-        let has_streams =
-            |plan: &TestPlan| plan.streams.is_none_or(|it| plan.io.workers.count() <= Some(it));
+        let has_streams = |plan: &TestPlan| {
+            plan.streams.is_none_or(|streams| plan.io.workers.count() <= Some(streams))
+        };
         if self.workers.len() > 1 && self.streams.len() > 1 && plans.iter().any(has_streams) {
             plans.retain(has_streams);
         }

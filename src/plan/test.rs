@@ -152,7 +152,8 @@ impl TestPlan {
         }
         let ranges = self.flows.iter().flat_map(|flows| [flows.sources, flows.destinations]);
         let destination = self.route.destination();
-        if let Some(range) = ranges.flatten().find(|it| it.first.is_ipv4() != destination.is_ipv4())
+        if let Some(range) =
+            ranges.flatten().find(|range| range.first.is_ipv4() != destination.is_ipv4())
         {
             let version = if destination.is_ipv4() { "IPv4" } else { "IPv6" };
             return Err(Error::usage(format!(

@@ -69,7 +69,7 @@ impl SocketSender {
                 messages
                     .buffer(index)
                     .chunks_exact_mut(*length)
-                    .for_each(|it| it.copy_from_slice(&payload));
+                    .for_each(|segment| segment.copy_from_slice(&payload));
             }
         }
     }

@@ -54,10 +54,13 @@ impl Bench {
             ttl: 64,
         };
         let templates: Vec<_> =
-            lengths.iter().map(|&it| Template::new(&headers, it).unwrap()).collect();
+            lengths.iter().map(|&length| Template::new(&headers, length).unwrap()).collect();
         let (nic, mut tx, rx) = Nic::new(behaviour).unwrap();
         let frames = setup::frames_in_flight(&described::device("ice"), BATCH);
-        tx.build_pools(&Vec::from_iter(templates.iter().map(|it| &it.bytes[..])), frames as usize);
+        tx.build_pools(
+            &Vec::from_iter(templates.iter().map(|frame| &frame.bytes[..])),
+            frames as usize,
+        );
         let streams = vec![Ports { source: 9, destination: 5301 }];
         let sender = XdpSender::new(tx, &templates, streams, BATCH, false);
         let receiver = XdpReceiver::new(rx, 0, BATCH, false);
@@ -143,7 +146,14 @@ fn a_frame_that_a_kick_dropped_is_completed_and_yet_not_sent() {
         assert_eq!(sent.dropped, u64::from(bench.offered / 7));
         assert_eq!(sent.packets, nic.tx_packets);
         assert_eq!(sent.bytes, nic.tx_bytes - HEADERS * nic.tx_packets);
-        assert!(bench.received.0.iter().copied().eq((0..bench.offered).filter(|it| it % 7 != 6)));
+        assert!(
+            bench
+                .received
+                .0
+                .iter()
+                .copied()
+                .eq((0..bench.offered).filter(|number| number % 7 != 6))
+        );
     }
 }
 
