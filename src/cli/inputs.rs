@@ -28,12 +28,8 @@ pub struct Input {
 
 /// Loads the arguments. One that holds no run is named on standard error and passed over, unless it
 /// is among the first `required`, or no other is left.
-pub fn load(paths: &[PathBuf], required: usize) -> Result<Vec<Input>> {
-    load_each(paths, required).map_err(|(_, error)| error)
-}
-
-/// As [`load`]. An error comes with the index of its argument.
-pub fn load_each(paths: &[PathBuf], required: usize) -> Result<Vec<Input>, (usize, Error)> {
+/// An error comes with the index of its argument.
+pub fn load(paths: &[PathBuf], required: usize) -> Result<Vec<Input>, (usize, Error)> {
     let uses = series::count_each(paths.iter().filter_map(|path| short_name(split_label(path).1)));
     let mut inputs = Vec::new();
     for (index, argument) in paths.iter().enumerate() {
@@ -135,18 +131,14 @@ fn unreadable(path: &Path, error: &io::Error) -> Error {
 }
 
 fn bytes(path: &Path) -> Result<Vec<u8>> {
-    let read = || -> io::Result<Vec<u8>> {
-        let source: Box<dyn Read> = if path == Path::new("-") {
-            Box::new(io::stdin())
-        } else {
-            Box::new(File::open(path)?)
-        };
-        let mut bytes = Vec::new();
-        // One byte too many is enough to refuse the file.
-        source.take(import::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        Ok(bytes)
+    let mut bytes = Vec::new();
+    // One byte too many is enough to refuse the file.
+    let most = import::MAX_BYTES as u64 + 1;
+    let read = match path == Path::new("-") {
+        true => io::stdin().take(most).read_to_end(&mut bytes),
+        false => File::open(path).and_then(|file| file.take(most).read_to_end(&mut bytes)),
     };
-    read().map_err(|error| unreadable(path, &error))
+    read.map(|_| bytes).map_err(|error| unreadable(path, &error))
 }
 
 fn parse(path: &Path, bytes: &[u8], name: &str) -> Result<Document> {
@@ -159,8 +151,8 @@ fn parse(path: &Path, bytes: &[u8], name: &str) -> Result<Document> {
 
 /// Each result of these files and folders, and why each other file in the folders cannot be read.
 /// Only one file is in memory at a time.
-pub fn nights(paths: &[PathBuf]) -> Result<(Vec<HistoryEntry>, Vec<Error>)> {
-    let (mut nights, mut unreadable) = (Vec::new(), Vec::new());
+pub fn history_entries(paths: &[PathBuf]) -> Result<(Vec<HistoryEntry>, Vec<Error>)> {
+    let (mut entries, mut unreadable) = (Vec::new(), Vec::new());
     let mut seen = BTreeSet::new();
     for path in paths {
         let is_folder = path.is_dir();
@@ -173,7 +165,7 @@ pub fn nights(paths: &[PathBuf]) -> Result<(Vec<HistoryEntry>, Vec<Error>)> {
             let name = short_name(&file).unwrap_or_default();
             match bytes(&file).and_then(|bytes| parse(&file, &bytes, name)) {
                 Ok(document) => {
-                    nights.extend(HistoryEntry::all_of(&document, &file.display().to_string()));
+                    entries.extend(HistoryEntry::all_of(&document, &file.display().to_string()));
                 }
                 Err(error) if is_folder => unreadable.push(error),
                 Err(error) => return Err(error),
@@ -181,10 +173,10 @@ pub fn nights(paths: &[PathBuf]) -> Result<(Vec<HistoryEntry>, Vec<Error>)> {
         }
     }
     unreadable.iter().for_each(warn);
-    if nights.is_empty() {
+    if entries.is_empty() {
         return Err(without_result(&paths[0]));
     }
-    Ok((nights, unreadable))
+    Ok((entries, unreadable))
 }
 
 fn without_result(folder: &Path) -> Error {
@@ -199,7 +191,9 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
     files.retain(|file| {
         let is_hidden =
             file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        let is_report = file.extension().is_some_and(|e| REPORT_EXTENSIONS.iter().any(|r| *r == e));
+        let is_report = file
+            .extension()
+            .is_some_and(|found| REPORT_EXTENSIONS.iter().any(|known| *known == found));
         file.is_file() && !is_hidden && !is_report
     });
     files.sort();

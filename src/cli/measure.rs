@@ -7,9 +7,8 @@ use std::time::Duration;
 use super::exit::{self, BELOW_THRESHOLD, FAILED};
 use super::flags::common::Repeat;
 use super::flags::output::Output;
-use super::flags::tags::Tags;
 use super::flags::thresholds::Thresholds;
-use super::output::console::{ConsoleSink, Detail, Format, Style, Verbosity};
+use super::output::console::{ConsoleSink, Detail};
 use super::output::print;
 use super::output::result_file::{self, ResultFile};
 use crate::experiment::repeats::{self, ExperimentOptions, Outcome, Unavailable};
@@ -27,19 +26,18 @@ use results::report::sections::Page;
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A command whose output file is known to be writable, and which signals no longer kill.
-pub struct Measurement {
+pub struct Measurement<'a> {
     pub options: ExperimentOptions,
     pub thresholds: Thresholds,
-    pub style: Style,
+    pub detail: Detail,
     /// A signal is the command's normal end.
     pub runs_until_stopped: bool,
-
+    output: &'a Output,
     file: Option<ResultFile>,
-    tags: Tags,
 }
 
-impl Measurement {
-    pub fn prepare(output: &Output, repeat: Option<&Repeat>) -> Result<Self> {
+impl<'a> Measurement<'a> {
+    pub fn prepare(output: &'a Output, repeat: Option<&Repeat>) -> Result<Self> {
         let options = ExperimentOptions {
             repeats: repeat.map_or(1, |repeat| repeat.repeat),
             variants: repeat.map(Repeat::variants).transpose()?.unwrap_or_default(),
@@ -52,13 +50,13 @@ impl Measurement {
         };
         let file = output.output.as_deref().map(ResultFile::check).transpose()?;
         signal::catch()?;
+        let thresholds = Thresholds::default();
         Ok(Self {
             options,
-            thresholds: Thresholds::default(),
-            style: output.style(),
+            thresholds,
+            detail: Detail::Full,
             runs_until_stopped: false,
-            tags: output.tags.clone(),
-
+            output,
             file,
         })
     }
@@ -67,25 +65,22 @@ impl Measurement {
         plans.iter().try_for_each(TestPlan::check)?;
         let is_one_test =
             plans.len() == 1 && self.options.repeats == 1 && self.options.variants.is_empty();
-        let Style { detail, verbosity, wants_intervals, .. } = self.style;
+        let output = self.output;
         let has_summaries = plans
             .iter()
             .all(|plan| matches!(plan.procedure, Procedure::Single | Procedure::Search(_)));
-        self.style.detail = match detail {
-            _ if has_summaries
-                && (is_one_test || wants_intervals || verbosity == Verbosity::Verbose) =>
-            {
-                Detail::Full
-            }
+        let wants_summaries = is_one_test || output.interval.is_some() || output.verbose;
+        let detail = match self.detail {
+            _ if has_summaries && wants_summaries => Detail::Full,
             Detail::Full => Detail::Sweep,
             other => other,
         };
-        let mut sink = ConsoleSink::new(self.style.clone());
+        let mut sink = ConsoleSink::new(output, detail);
         let document = result_file::new_document();
         let mut outcome =
             repeats::run(plans, &self.options, host, document, &mut |event| sink.handle(event));
         let shown = sink.close();
-        self.tags.add_to(outcome.document.systems.first_mut());
+        output.tags.add_to(outcome.document.systems.first_mut());
         if outcome.document.runs.iter().all(|run| run.status == Status::Unavailable) {
             return self.end_without_result(outcome);
         }
@@ -94,12 +89,12 @@ impl Measurement {
         let Outcome { document, unavailable, command_errors, was_cut_short } = outcome;
         let (mut errors, notes) = reasons(unavailable);
         errors.extend(command_errors);
-        for reason in notes.iter().filter(|_| verbosity != Verbosity::Quiet) {
+        for reason in notes.iter().filter(|_| !output.quiet) {
             print::message("note", &reason.to_string());
         }
         errors.extend(self.deliver(&document, is_one_test).and(shown).err());
         errors.iter().for_each(print::error);
-        breaches.iter().for_each(|breach| print::message("threshold", &breach.to_string()));
+        breaches.iter().for_each(|breach| print::message("threshold", breach));
 
         let has = |status| document.runs.iter().any(|run| run.status == status);
         let is_incomplete = was_cut_short || plans.len() > 1 || has(Status::Interrupted);
@@ -137,14 +132,13 @@ impl Measurement {
     }
 
     fn deliver(&mut self, document: &Document, is_one_test: bool) -> Result<()> {
-        let is_text = self.style.format == Format::Text;
-        let is_quiet = self.style.verbosity == Verbosity::Quiet;
+        let output = self.output;
+        let is_text = output.is_text();
         let verdicts = comparison::of_variants(document, &comparison::Options::default());
         let mut page =
-            Page::from_iter(cost::explanation(document).filter(|_| is_text && !is_quiet));
+            Page::from_iter(cost::explanation(document).filter(|_| is_text && !output.quiet));
         if is_text && !is_one_test {
-            page.sections
-                .extend(cases::sections(document, self.style.verbosity == Verbosity::Verbose));
+            page.sections.extend(cases::sections(document, output.verbose));
         }
         page.sections.extend(document.limits.iter().flat_map(limits::sections));
         page.sections.extend(rfc2544::sections(document));
@@ -160,34 +154,37 @@ impl Measurement {
             None if is_text && !is_one_test && verdicts.is_none() => cases::highest(document),
             None => String::new(),
         };
-        let printed = self.style.print(&text, print::text);
-        let printed = printed.and_then(|()| self.style.print(&answer, print::answer));
+        let printed =
+            output.print(&text, print::text).and_then(|()| output.print(&answer, print::answer));
         let saved = result_file::save_or_print(document, self.file.take(), !is_text);
         saved.and(printed).and(self.print_json(document))
     }
 
     fn print_json(&self, document: &Document) -> Result<()> {
-        match self.style.format {
-            Format::Text => Ok(()),
-            Format::Json => print::json(document),
-            Format::JsonStream => {
-                print::stdout(&(serde_json::to_string(document).context("writing JSON")? + "\n"))
-            }
+        if self.output.json_stream {
+            return print::stdout(
+                &(serde_json::to_string(document).context("writing JSON")? + "\n"),
+            );
         }
+        if self.output.json { print::json(document) } else { Ok(()) }
     }
 }
 
-impl Drop for Measurement {
+impl Drop for Measurement<'_> {
     fn drop(&mut self) {
-        if let Some(file) = &self.file {
-            file.warn_unchanged();
+        if let Some(ResultFile::Regular(path)) = &self.file
+            && path.exists()
+        {
+            let note =
+                format!("nothing was saved, so {} is still the earlier file", path.display());
+            print::message("note", &note);
         }
     }
 }
 
 /// The distinct reasons of the plans that had to work, and the other reasons of the optional ones.
 fn reasons(mut unavailable: Vec<Unavailable>) -> (Vec<Error>, Vec<Error>) {
-    unavailable.sort_by_key(|it| it.is_optional);
+    unavailable.sort_by_key(|plan| plan.is_optional);
     let mut required = Vec::new();
     let mut optional = Vec::new();
     for Unavailable { error, is_optional } in unavailable {

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use socket2::{SockRef, Socket, Type};
+use socket2::{Socket, Type};
 
 use super::context::Iperf3Context;
 use super::control::{Control, Cookie, POLL_INTERVAL, STEP_TIMEOUT, State, is_readable};
@@ -23,8 +23,6 @@ const MAX_RESULTS_BYTES: u32 = 64 << 20;
 const DRAIN: Duration = Duration::from_millis(5);
 /// How often to poll for an end that is not at a known time.
 const FINE_POLL_INTERVAL: Duration = Duration::from_millis(1);
-/// The default of `--rcv-timeout`.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// After this, the rest of a limited number of datagrams is taken for lost.
 const LAST_DATAGRAM_WAIT: Duration = Duration::from_secs(2);
 
@@ -165,8 +163,7 @@ fn run_protocol(
     let mut cookie: Cookie = [0; _];
     cookie[..36].fill_with(|| fastrand::lowercase() as u8);
     test.cookie = String::from_utf8_lossy(&cookie[..36]).into();
-    cx.sockets.tune_control(&control.stream)?;
-    test.control_mss = SockRef::from(&control.stream).tcp_mss().call("TCP_MAXSEG")?;
+    test.control_mss = cx.sockets.tune_control(&control.stream)?;
     if test.settings.length == 0 {
         test.settings.length = test.control_mss;
     }
@@ -229,7 +226,7 @@ fn is_ended_by_server(control: &Control, time: Duration) -> Result<bool, Failure
     if has_spoken && control.peek() == Some(State::ExchangeResults as u8) {
         return Ok(true);
     } else if has_spoken || control.cancel.is_requested() {
-        control.expect_nothing(Duration::ZERO)?;
+        control.expect_nothing()?;
     }
     Ok(false)
 }
@@ -251,16 +248,14 @@ fn watch(
     loop {
         let wait = transfer.sample();
         let left = time.map_or(Duration::MAX, |time| time.saturating_sub(transfer.elapsed()));
-        let has_timed_out = settings.is_udp
+        let is_rest_lost = settings.is_udp
             && transfer.measured_bytes() > 0
             && transfer.idle_time() > LAST_DATAGRAM_WAIT + 2 * gap;
         let is_due = left.is_zero()
-            || limit.is_some_and(|limit| transfer.measured_bytes() >= limit || has_timed_out);
-        let is_idle =
-            transfer.has_receive_timed_out().unwrap_or(transfer.idle_time() > IDLE_TIMEOUT + gap);
+            || limit.is_some_and(|limit| transfer.measured_bytes() >= limit || is_rest_lost);
         if transfer.is_over() || (is_ended_here && is_due) {
             return Ok(());
-        } else if is_idle {
+        } else if transfer.has_timed_out(gap) {
             return Err(Code::IDLE.into());
         }
         let wait =

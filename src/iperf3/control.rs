@@ -131,9 +131,14 @@ impl Control {
         Ok(())
     }
 
-    /// Waits for `time`, in which the peer has nothing to say unless it gives up.
-    pub fn expect_nothing(&self, time: Duration) -> Result<(), Failure> {
-        if is_readable(&self.stream, time) || self.cancel.is_requested() {
+    /// Whether the peer has spoken or closed, or a signal has come.
+    pub fn needs_attention(&self) -> bool {
+        is_readable(&self.stream, Duration::ZERO) || self.cancel.is_requested()
+    }
+
+    /// For a time in which the peer has nothing to say unless it gives up.
+    pub fn expect_nothing(&self) -> Result<(), Failure> {
+        if self.needs_attention() {
             let [found] = self.read()?;
             return Err(self.unexpected(found));
         }
@@ -151,6 +156,26 @@ impl Control {
     /// Whether the peer has closed, or has said anything but `state`. Reads nothing.
     pub fn has_other_than(&self, state: State) -> bool {
         is_readable(&self.stream, Duration::ZERO) && self.peek() != Some(state as u8)
+    }
+
+    /// Asks the client for its streams, and calls `accept`, with those so far, until it has yielded
+    /// `count` of them.
+    pub fn gather_streams<T>(
+        &self,
+        count: u32,
+        mut accept: impl FnMut(&[T]) -> Result<Option<T>, Failure>,
+    ) -> Result<Vec<T>, Failure> {
+        self.send(State::CreateStreams)?;
+        let started = Instant::now();
+        let mut streams = Vec::new();
+        while streams.len() < count as usize {
+            self.expect_nothing()?;
+            if started.elapsed() > STEP_TIMEOUT {
+                return Err(Failure::Silent);
+            }
+            streams.extend(accept(&streams)?);
+        }
+        Ok(streams)
     }
 
     /// The failure that a state other than the expected one stands for.

@@ -76,15 +76,28 @@ pub fn open(
     }
     test.warnings.extend(warnings(cx, &test.settings, &path));
     let plan = plan(&test.settings, &path);
-    let mut opener =
-        Opener { cx, settings: &test.settings, plan: &plan, path, receiver_cpus: Vec::new() };
 
     // The receiver comes first, because it opens both halves of each AF_XDP queue.
     let mut in_order: Vec<_> = test.directions.iter().zip(groups).collect();
     in_order.sort_by_key(|(direction, _)| direction.is_sent);
     let mut flows = Vec::new();
+    let mut receiver_cpus = Vec::new();
     for (direction, sockets) in in_order {
-        let spec = opener.spec(direction, sockets)?;
+        let end = LocalEnd { cx, settings: &test.settings, path: &path, direction, sockets };
+        let spec = match &plan.workload {
+            Workload::Tcp(plan) => end.tcp(plan)?,
+            _ if direction.is_sent => end.udp_sender(plan.payload, &receiver_cpus),
+            _ => {
+                let pool = Arc::new(end.udp_pool()?);
+                receiver_cpus = pool.cpus();
+                let streams = Some(test.settings.parallel);
+                EndpointSpec::UdpReceiver(ReceiverSpec::new(
+                    pool,
+                    streams,
+                    path.destination.is_ipv4(),
+                ))
+            }
+        };
         let own = Some(PlacedEndpoint::local(workload::open(spec, &cx.network)?));
         let role = if direction.is_reverse { Role::Reverse } else { Role::Forward };
         flows.push(match direction.is_sent {
@@ -99,7 +112,10 @@ pub fn open(
 /// For the flags that this test's engine or IP version leaves without effect.
 fn warnings(cx: &Iperf3Context<'_>, settings: &Settings, path: &Path) -> Vec<String> {
     let mut warnings = Vec::new();
-    if settings.is_udp && settings.window > 0 && cx.engine.is_some_and(|it| !it.uses_stack()) {
+    if settings.is_udp
+        && settings.window > 0
+        && cx.engine.is_some_and(|engine| !engine.uses_stack())
+    {
         warnings.push("--window has no effect on AF_XDP, which has no socket buffers".into());
     }
     if settings.is_udp && settings.dont_fragment && path.destination.is_ipv6() {
@@ -141,29 +157,18 @@ fn plan(settings: &Settings, path: &Path) -> TestPlan {
     }
 }
 
-struct Opener<'a> {
+/// This host's end of one direction.
+struct LocalEnd<'a> {
     cx: &'a Iperf3Context<'a>,
     settings: &'a Settings,
-    plan: &'a TestPlan,
-    path: Path,
-    receiver_cpus: Vec<u32>,
+    path: &'a Path,
+    direction: &'a Direction,
+    sockets: &'a [Arc<Socket>],
 }
 
-impl Opener<'_> {
-    fn spec(&mut self, direction: &Direction, sockets: &[Arc<Socket>]) -> Result<EndpointSpec> {
-        match &self.plan.workload {
-            Workload::Tcp(plan) => self.tcp(plan, direction, sockets),
-            _ if direction.is_sent => Ok(self.udp_sender(direction, sockets)),
-            _ => self.udp_receiver(direction, sockets),
-        }
-    }
-
-    fn tcp(
-        &self,
-        plan: &TcpPlan,
-        direction: &Direction,
-        sockets: &[Arc<Socket>],
-    ) -> Result<EndpointSpec> {
+impl LocalEnd<'_> {
+    fn tcp(&self, plan: &TcpPlan) -> Result<EndpointSpec> {
+        let Self { direction, sockets, .. } = self;
         let duplicate = |socket: &Arc<Socket>| {
             Ok(Arc::new(TcpStream::from(socket.try_clone().context("dup")?)))
         };
@@ -176,7 +181,7 @@ impl Opener<'_> {
             ..BulkOptions::default()
         };
         if direction.is_sent {
-            bulk.source = self.tcp_source(sockets)?;
+            bulk.source = self.tcp_source()?;
         }
         if direction.is_reverse {
             // A server sends until it hears of the end, so neither end waits for the data to run
@@ -194,7 +199,7 @@ impl Opener<'_> {
         }))
     }
 
-    fn tcp_source(&self, sockets: &[Arc<Socket>]) -> Result<Source> {
+    fn tcp_source(&self) -> Result<Source> {
         let Settings { zero_copy, repeating_payload, length, .. } = *self.settings;
         if !zero_copy && !repeating_payload {
             return Ok(Source::Random);
@@ -206,35 +211,26 @@ impl Opener<'_> {
         if !zero_copy {
             return Ok(Source::Block(block.into()));
         }
-        for socket in sockets {
+        for socket in self.sockets {
             socket.set_nonblocking(true).call("FIONBIO")?;
         }
         Ok(Source::file(&block)?)
     }
 
-    fn udp_sender(&self, direction: &Direction, sockets: &[Arc<Socket>]) -> EndpointSpec {
-        let streams = Streams::Exactly(outgoing_ports(direction));
+    fn udp_sender(&self, payload: Payload, receiver_cpus: &[u32]) -> EndpointSpec {
+        let streams = Streams::Exactly(self.outgoing_ports().collect());
         EndpointSpec::UdpSender(SenderSpec {
-            receiver_cpus: self.receiver_cpus.clone(),
+            receiver_cpus: receiver_cpus.to_vec(),
             format: self.format(),
             pacing: Pacing::PerStream,
-            adopted: Some(self.adopt(direction, sockets)),
-            ..SenderSpec::new(
-                self.path.clone(),
-                self.udp_io(direction, sockets),
-                self.plan.payload,
-                streams,
-            )
+            adopted: Some(self.adopt()),
+            ..SenderSpec::new(self.path.clone(), self.udp_io(), payload, streams)
         })
     }
 
-    fn udp_receiver(
-        &mut self,
-        direction: &Direction,
-        sockets: &[Arc<Socket>],
-    ) -> Result<EndpointSpec> {
+    fn udp_pool(&self) -> Result<RxPool> {
         let length = self.settings.length as usize;
-        let ports: Vec<_> = outgoing_ports(direction).into_iter().map(Ports::reversed).collect();
+        let ports: Vec<_> = self.outgoing_ports().map(Ports::reversed).collect();
         let listen = Listen {
             device: Some(self.path.ingress.clone()),
             ports: ports.iter().map(|ports| ports.destination).collect(),
@@ -242,62 +238,47 @@ impl Opener<'_> {
             shared_with_sender: self.settings.bidirectional,
             ..Listen::default()
         };
-        let streams = StreamsByPort { format: self.format(), length, ports };
-        let adopted = Some((self.adopt(direction, sockets), streams));
-        let pool = RxPool::open(
-            &RxPoolSpec { io: self.udp_io(direction, sockets), listen, adopted },
-            &self.cx.network,
-        )?;
-        self.receiver_cpus = pool.cpus();
-        Ok(EndpointSpec::UdpReceiver(ReceiverSpec::new(
-            Arc::new(pool),
-            Some(self.settings.parallel),
-            self.path.destination.is_ipv4(),
-        )))
+        let adopted = Some((self.adopt(), StreamsByPort { format: self.format(), length, ports }));
+        RxPool::open(&RxPoolSpec { io: self.udp_io(), listen, adopted }, &self.cx.network)
     }
 
-    fn adopt(&self, direction: &Direction, sockets: &[Arc<Socket>]) -> AdoptedSockets {
-        let length = self.settings.length as usize;
-        let needs_stack = if self.path.check_length(length).is_err() {
-            Some("datagrams longer than the MTU travel in fragments")
-        } else if length < STAMP_LEN {
-            Some("the XDP program takes no payload below 16 bytes")
-        } else if direction.is_sent && self.settings.tos & ECN_BITS != 0 {
-            Some("only a socket sets the ECN bits")
-        } else if direction.is_sent && self.settings.fq_rate > 0 {
-            Some("--fq-rate is a socket's option")
-        } else if direction.is_sent && !direction.is_reverse && self.settings.flow_label.is_some() {
-            Some("only a socket sets the flow label")
-        } else if self.settings.window > 0 && self.cx.engine.is_none() {
-            Some("--window is a socket's option")
-        } else if direction.is_sent && self.settings.repeating_payload {
-            Some("only a socket repeats a pattern in the payload")
-        } else if !direction.is_sent && self.settings.skip_rx_copy {
-            Some("--skip-rx-copy is for a socket")
-        } else if !direction.is_sent && self.settings.gso {
-            Some("the sender's batches may arrive uncut")
-        } else {
-            None
-        };
+    fn adopt(&self) -> AdoptedSockets {
+        let Self { settings, direction: &Direction { is_sent, is_reverse, .. }, .. } = *self;
+        let length = settings.length as usize;
+        let is_fragmented = self.path.check_length(length).is_err();
+        let has_flow_label = is_sent && !is_reverse && settings.flow_label.is_some();
+        let reasons_for_stack = [
+            (is_fragmented, "datagrams longer than the MTU travel in fragments"),
+            (length < STAMP_LEN, "the XDP program takes no payload below 16 bytes"),
+            (is_sent && settings.tos & ECN_BITS != 0, "only a socket sets the ECN bits"),
+            (is_sent && settings.fq_rate > 0, "--fq-rate is a socket's option"),
+            (has_flow_label, "only a socket sets the flow label"),
+            (settings.window > 0 && self.cx.engine.is_none(), "--window is a socket's option"),
+            (
+                is_sent && settings.repeating_payload,
+                "only a socket repeats a pattern in the payload",
+            ),
+            (!is_sent && settings.skip_rx_copy, "--skip-rx-copy is for a socket"),
+            (!is_sent && settings.gso, "the sender's batches may arrive uncut"),
+        ];
         AdoptedSockets {
-            sockets: sockets.to_vec(),
-            needs_stack,
-            pattern: self.settings.repeating_payload.then_some(DIGITS),
-            reads_only_headers: self.settings.skip_rx_copy,
+            sockets: self.sockets.to_vec(),
+            needs_stack: reasons_for_stack
+                .into_iter()
+                .find_map(|(holds, why)| holds.then_some(why)),
+            pattern: settings.repeating_payload.then_some(DIGITS),
+            reads_only_headers: settings.skip_rx_copy,
         }
     }
 
     /// UDP has one worker per direction.
-    fn udp_io(&self, direction: &Direction, sockets: &[Arc<Socket>]) -> IoConfig {
-        let wants_batches = if direction.is_sent {
-            self.settings.gso
-        } else {
-            self.settings.gro && !self.settings.skip_rx_copy
-        };
+    fn udp_io(&self) -> IoConfig {
+        let Settings { gso, gro, skip_rx_copy, .. } = *self.settings;
+        let wants_batches = if self.direction.is_sent { gso } else { gro && !skip_rx_copy };
         // Fragments cannot be batched, and a kernel before 5.0 has no UDP_GRO.
         let takes_batches = wants_batches
             && self.path.check_length(self.settings.length as usize).is_ok()
-            && UDP_GRO.set(&sockets[0], 0).is_ok();
+            && UDP_GRO.set(&self.sockets[0], 0).is_ok();
         IoConfig {
             engine: self.cx.engine.or(takes_batches.then_some(Engine::Gso)),
             workers: self.workers(Workers::Count(1)),
@@ -312,10 +293,10 @@ impl Opener<'_> {
     fn format(&self) -> Format {
         Format::Iperf3(if self.settings.wide_counters { Counter::Wide } else { Counter::Narrow })
     }
-}
 
-fn outgoing_ports(direction: &Direction) -> Vec<Ports> {
-    let ports =
-        |stream: &Stream| Ports { source: stream.local.port(), destination: stream.remote.port() };
-    direction.streams.iter().map(ports).collect()
+    fn outgoing_ports(&self) -> impl Iterator<Item = Ports> {
+        let streams = self.direction.streams.iter();
+        streams
+            .map(|stream| Ports { source: stream.local.port(), destination: stream.remote.port() })
+    }
 }

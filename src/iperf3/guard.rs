@@ -166,12 +166,12 @@ pub struct Meter<'a> {
     settings: &'a Settings,
     sockets: &'a [Arc<Socket>],
     /// How long the test may last.
-    time: Duration,
+    pub time: Duration,
     /// Each TCP stream's count of segments at the last check. It wraps at 32 bits.
     last_segments: Vec<u32>,
     total_segments: u64,
-    segments: History,
-    bytes: History,
+    segments: RecentTotals,
+    bytes: RecentTotals,
 }
 
 impl<'a> Meter<'a> {
@@ -186,10 +186,13 @@ impl<'a> Meter<'a> {
             settings,
             sockets,
             time,
-            last_segments: sockets.iter().map(|it| segments_sent(it).unwrap_or(0)).collect(),
+            last_segments: sockets
+                .iter()
+                .map(|socket| segments_sent(socket).unwrap_or(0))
+                .collect(),
             total_segments: 0,
-            segments: History::new(),
-            bytes: History::new(),
+            segments: RecentTotals::new(),
+            bytes: RecentTotals::new(),
         }
     }
 
@@ -240,9 +243,9 @@ fn segments_sent(socket: &Socket) -> Option<u32> {
 }
 
 /// The recent values of a running total, each with its time.
-struct History(VecDeque<(Duration, u64)>);
+struct RecentTotals(VecDeque<(Duration, u64)>);
 
-impl History {
+impl RecentTotals {
     fn new() -> Self {
         Self([(Duration::ZERO, 0)].into())
     }

@@ -55,7 +55,7 @@ fn open_stream(socket: &Socket, control: &Control, until: Instant) -> Result<boo
         if control.peek() == Some(State::TestStart as u8) {
             return Ok(true);
         } else if control.has_other_than(State::TestStart) || control.cancel.is_requested() {
-            control.expect_nothing(Duration::ZERO)?;
+            control.expect_nothing()?;
         } else if Instant::now() >= until {
             return Ok(false);
         } else if sent.elapsed() >= REPEAT_INTERVAL {
@@ -82,65 +82,40 @@ fn read_reply(socket: &Socket) -> Result<()> {
     Ok(())
 }
 
-/// The server's side. Only the control connection's address can open a stream, so no data goes
-/// anywhere else.
-pub struct Listener<'a> {
-    options: &'a SocketOptions,
-    settings: &'a Settings,
-    own: SocketAddr,
-    client: SocketAddr,
-    /// The pause after each reply, which keeps replies within the server's rate limit.
+/// Opens the server's streams. Only the control connection's address can open one, so no data goes
+/// anywhere else. The pause of `reply_gap` keeps replies within the server's rate limit.
+pub fn accept(
+    control: &Control,
+    options: &SocketOptions,
+    settings: &Settings,
     reply_gap: Duration,
-    socket: UdpSocket,
-    streams: Vec<Arc<Socket>>,
-}
-
-impl<'a> Listener<'a> {
-    pub fn open(
-        control: &Control,
-        options: &'a SocketOptions,
-        settings: &'a Settings,
-        reply_gap: Duration,
-    ) -> Result<Self> {
-        let [own, client] = socket::addresses(&control.stream)?;
-        let socket = listen(own, options, settings)?;
-        Ok(Self { options, settings, own, client, reply_gap, socket, streams: Vec::new() })
-    }
-
-    /// Waits briefly for the hello of one more stream.
-    pub fn accept(&mut self) -> Result<Option<Arc<Socket>>> {
-        self.answer_repeats()?;
-        let sender = match self.socket.recv_from(&mut [0; 4]) {
-            Ok((_, sender)) if sender.ip() == self.client.ip() => sender,
-            _ => return Ok(None),
-        };
-        self.socket.connect(sender).call("connect")?;
-        // The next hello follows the reply at once.
-        let next = listen(self.own, self.options, self.settings)?;
-        let stream = Arc::new(Socket::from(std::mem::replace(&mut self.socket, next)));
-        self.reply(&stream)?;
-        self.streams.push(stream.clone());
-        Ok(Some(stream))
-    }
-
-    /// A repeated hello arrives on its stream's connected socket, so it opens no second stream.
-    fn answer_repeats(&self) -> Result<()> {
-        for stream in &self.streams {
+) -> Result<Vec<Arc<Socket>>, Failure> {
+    let [own, client] = socket::addresses(&control.stream)?;
+    let reply = |stream: &Socket| {
+        stream.send(&REPLY).context("answering a hello").map(|_| thread::sleep(reply_gap))
+    };
+    let mut listener = listen(own, options, settings)?;
+    control.gather_streams(settings.streams(), |streams: &[Arc<Socket>]| {
+        // A repeated hello arrives on its stream's connected socket, so it opens no second stream.
+        for stream in streams {
             let length = stream.recv_with_flags(&mut [MaybeUninit::uninit()], libc::MSG_DONTWAIT);
             // A copy that the network made is not empty. It gets no reply, which a stock client
             // would count as data.
             if matches!(length, Ok(0)) {
-                self.reply(stream)?;
+                reply(stream)?;
             }
         }
-        Ok(())
-    }
-
-    fn reply(&self, stream: &Socket) -> Result<()> {
-        stream.send(&REPLY).context("answering a hello")?;
-        thread::sleep(self.reply_gap);
-        Ok(())
-    }
+        let sender = match listener.recv_from(&mut [0; 4]) {
+            Ok((_, sender)) if sender.ip() == client.ip() => sender,
+            _ => return Ok(None),
+        };
+        listener.connect(sender).call("connect")?;
+        // The next hello follows the reply at once.
+        let next = listen(own, options, settings)?;
+        let stream = Socket::from(std::mem::replace(&mut listener, next));
+        reply(&stream)?;
+        Ok(Some(Arc::new(stream)))
+    })
 }
 
 fn listen(own: SocketAddr, options: &SocketOptions, settings: &Settings) -> Result<UdpSocket> {

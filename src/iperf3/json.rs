@@ -2,27 +2,20 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::test::{Direction, Figures, ServerOutput, Test, VERSION};
 use crate::sys::socket::TcpInfo;
 
 /// `system_info` is what `uname` says.
 pub fn document(test: &Test, system_info: &str) -> Value {
-    let count = test.directions.first().map_or(0, |direction| direction.intervals.len());
-    let intervals: Vec<_> = (0..count).map(|index| interval(test, index)).collect();
+    let intervals = Vec::from_iter((0..test.interval_count()).map(|index| interval(test, index)));
     let mut document =
         json!({ "start": start(test, system_info), "intervals": intervals, "end": end(test) });
     for (key, value) in outcome(test) {
         document[key] = value;
     }
-    let settings = &test.settings;
-    for (key, text) in [("title", &settings.title), ("extra_data", &settings.extra_data)] {
-        if let Some(text) = text {
-            document[key] = text.as_str().into();
-        }
-    }
-    document
+    with(document, json!({ "title": test.settings.title, "extra_data": test.settings.extra_data }))
 }
 
 /// One line of `--json-stream`. Its name comes first, as in iperf3.
@@ -32,31 +25,21 @@ pub fn event(name: &str, data: &Value) -> String {
 
 /// The events that follow the last interval.
 pub fn last_events(test: &Test) -> String {
-    let parts = outcome(test).into_iter().chain([("end", end(test))]);
+    let parts = outcome(test).chain([("end", end(test))]);
     parts.map(|(name, data)| event(name, &data)).collect()
 }
 
 /// The server's output and the error, if there are any.
-fn outcome(test: &Test) -> Vec<(&'static str, Value)> {
-    let output = test.server_output.as_ref().map(|output| match output {
-        ServerOutput::Text(text) => ("server_output_text", text.as_str().into()),
-        ServerOutput::Json(json) => ("server_output_json", json.clone()),
-    });
-    let error = test.failure.as_ref().map(|it| ("error", it.message(test.at_server).into()));
-    output.into_iter().chain(error).collect()
+fn outcome(test: &Test) -> impl Iterator<Item = (&'static str, Value)> {
+    let error =
+        test.failure.iter().map(|failure| ("error", failure.message(test.at_server).into()));
+    test.server_output.iter().map(ServerOutput::entry).chain(error)
 }
 
-/// Leaves out the keys whose values are unknown.
-fn known(mut object: Value) -> Value {
-    if let Some(keys) = object.as_object_mut() {
-        keys.retain(|_, value| !value.is_null());
-    }
-    object
-}
-
-fn with(mut object: Value, more: Value) -> Value {
+/// `object` with those keys of `more` whose values are not null.
+pub fn with(mut object: Value, more: Value) -> Value {
     if let (Some(keys), Value::Object(more)) = (object.as_object_mut(), more) {
-        keys.extend(more);
+        keys.extend(more.into_iter().filter(|(_, value)| !value.is_null()));
     }
     object
 }
@@ -78,10 +61,12 @@ pub fn start(test: &Test, system_info: &str) -> Value {
     });
     let Some(started) = test.started else { return always };
     let settings = &test.settings;
-    let mut more = json!({
+    let more = json!({
         "timestamp": timestamp(started),
         (if test.at_server { "accepted_connection" } else { "connecting_to" }): { "host": test.host, "port": test.port },
         "cookie": test.cookie,
+        "tcp_mss_default": (!settings.is_udp && settings.mss == 0).then_some(test.control_mss),
+        "tcp_mss": (!settings.is_udp && settings.mss > 0).then_some(settings.mss),
         "target_bitrate": settings.bitrate,
         "fq_rate": settings.fq_rate,
         "sock_bufsize": settings.window,
@@ -105,11 +90,6 @@ pub fn start(test: &Test, system_info: &str) -> Value {
             "gro": u8::from(settings.gro),
         },
     });
-    match (settings.is_udp, settings.mss) {
-        (true, _) => {}
-        (false, 0) => more["tcp_mss_default"] = test.control_mss.into(),
-        (false, mss) => more["tcp_mss"] = mss.into(),
-    }
     with(always, more)
 }
 
@@ -120,7 +100,7 @@ fn timestamp(time: SystemTime) -> Value {
 
 /// `sender` is, in most places, whether the end that writes the document sent the stream.
 fn basics(figures: &Figures, sender: bool) -> Value {
-    let mut object = json!({
+    let always = json!({
         "start": figures.start,
         "end": figures.end,
         "seconds": figures.seconds(),
@@ -128,10 +108,7 @@ fn basics(figures: &Figures, sender: bool) -> Value {
         "bits_per_second": figures.bits_per_second(),
         "sender": sender,
     });
-    if let Some(count) = figures.retransmits {
-        object["retransmits"] = count.into();
-    }
-    object
+    with(always, json!({ "retransmits": figures.retransmits }))
 }
 
 fn with_loss(figures: &Figures, sender: bool) -> Value {
@@ -149,7 +126,7 @@ fn suffix(test: &Test, direction: &Direction) -> &'static str {
 }
 
 pub fn interval(test: &Test, index: usize) -> Value {
-    let mut object = Map::new();
+    let mut object = json!({});
     let mut streams = Vec::new();
     for direction in &test.directions {
         let Some(interval) = direction.intervals.get(index) else { continue };
@@ -157,31 +134,25 @@ pub fn interval(test: &Test, index: usize) -> Value {
             let more = match (test.settings.is_udp, figures.tcp) {
                 (true, _) if direction.is_sent => json!({ "packets": figures.packets }),
                 (true, _) => with_loss(figures, false),
-                (false, Some(tcp)) => known(json!({
+                (false, Some(tcp)) => json!({
                     "snd_cwnd": tcp.cwnd_bytes,
                     "snd_wnd": tcp.send_window_bytes,
                     "rtt": tcp.rtt_us,
                     "rttvar": tcp.rtt_variance_us,
                     "pmtu": tcp.path_mtu,
                     "reorder": tcp.reorderings,
-                })),
+                }),
                 (false, None) => Value::Null,
             };
-            with(
-                with(basics(figures, direction.is_sent), more),
-                json!({ "omitted": interval.is_omitted }),
-            )
+            let row = with(basics(figures, direction.is_sent), more);
+            with(row, json!({ "omitted": interval.is_omitted }))
         };
-        let rows = direction.streams.iter().zip(&interval.streams);
-        streams.extend(
-            rows.map(|(stream, figures)| with(row(figures), json!({ "socket": stream.socket }))),
-        );
-        object.insert(
-            format!("sum{}", suffix(test, direction)),
-            row(&Figures::sum(&interval.streams)),
-        );
+        for (stream, figures) in direction.streams.iter().zip(&interval.streams) {
+            streams.push(with(row(figures), json!({ "socket": stream.socket })));
+        }
+        object[format!("sum{}", suffix(test, direction))] = row(&Figures::sum(&interval.streams));
     }
-    with(object.into(), json!({ "streams": streams }))
+    with(object, json!({ "streams": streams }))
 }
 
 /// iperf3's one set of UDP figures: the sender's bytes and packets, with the receiver's loss.
@@ -192,24 +163,27 @@ fn blend(sent: &Figures, received: &Figures) -> Figures {
 
 /// Over the samples that the intervals took.
 fn tcp_extremes(direction: &Direction, stream: usize) -> Value {
-    let states: Vec<TcpInfo> =
-        direction.intervals.iter().filter_map(|it| it.streams.get(stream)?.tcp).collect();
+    let states: Vec<TcpInfo> = direction
+        .intervals
+        .iter()
+        .filter_map(|interval| interval.streams.get(stream)?.tcp)
+        .collect();
     let rtts = || states.iter().map(|state| u64::from(state.rtt_us));
     let Some(mean_rtt) = rtts().sum::<u64>().checked_div(states.len() as u64) else {
         return Value::Null;
     };
-    known(json!({
+    json!({
         "max_snd_cwnd": states.iter().map(|state| state.cwnd_bytes).max(),
         "max_snd_wnd": states.iter().filter_map(|state| state.send_window_bytes).max(),
         "max_rtt": rtts().max(),
         "min_rtt": rtts().min(),
         "mean_rtt": mean_rtt,
         "reorder": states.last().and_then(|state| state.reorderings),
-    }))
+    })
 }
 
 fn end(test: &Test) -> Value {
-    let mut object = Map::new();
+    let mut object = json!({});
     let mut streams = Vec::new();
     for direction in test.directions.iter().filter(|direction| !direction.own.is_empty()) {
         let [sent, received] = direction.printed_totals();
@@ -227,34 +201,29 @@ fn end(test: &Test) -> Value {
             });
         }
         let (sent, received) = (Figures::sum(&sent), Figures::sum(&received));
-        let sums = match test.settings.is_udp {
-            true => vec![
-                ("sum", with_loss(&blend(&sent, &received), sender)),
-                ("sum_sent", with_loss(&sent, true)),
-                ("sum_received", with_loss(&received, false)),
-            ],
-            false => vec![
-                ("sum_sent", basics(&sent, sender)),
-                ("sum_received", basics(&received, sender)),
-            ],
-        };
-        object.extend(
-            sums.into_iter().map(|(key, sum)| (format!("{key}{}", suffix(test, direction)), sum)),
-        );
+        let mut add = |key, sum| object[format!("{key}{}", suffix(test, direction))] = sum;
+        if test.settings.is_udp {
+            add("sum", with_loss(&blend(&sent, &received), sender));
+            add("sum_sent", with_loss(&sent, true));
+            add("sum_received", with_loss(&received, false));
+        } else {
+            add("sum_sent", basics(&sent, sender));
+            add("sum_received", basics(&received, sender));
+        }
         let keys = ["sender_tcp_congestion", "receiver_tcp_congestion"];
         for (key, name) in keys.into_iter().zip(test.congestions(direction)) {
-            if let Some(name) = name {
-                object.entry(key).or_insert_with(|| name.into());
+            if let Some(name) = name.filter(|_| object.get(key).is_none()) {
+                object[key] = name.into();
             }
         }
     }
     if streams.is_empty() {
-        return object.into();
+        return object;
     }
     let (own, remote) = (test.cpu, test.remote_cpu);
     let cpu = json!({
         "host_total": own.total, "host_user": own.user, "host_system": own.system,
         "remote_total": remote.total, "remote_user": remote.user, "remote_system": remote.system,
     });
-    with(object.into(), json!({ "streams": streams, "cpu_utilization_percent": cpu }))
+    with(object, json!({ "streams": streams, "cpu_utilization_percent": cpu }))
 }

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::failure::{Code, Failure};
+use super::json::with;
 use super::plausibility::{are_counts_plausible, is_time_plausible};
 use super::test::{CpuUse, Direction, Figures, ServerOutput, Settings, Test};
 use results::error::Error;
@@ -109,52 +110,49 @@ pub fn parse_parameters(bytes: &[u8]) -> Result<Settings, Code> {
 
 /// Release 3.22 ignores a key of the wrong type, so some switches are `true` and some 1.
 pub fn parameters(settings: &Settings) -> Value {
-    let mut message = json!({
+    let always = json!({
         "omit": settings.omit_seconds,
         "time": settings.seconds,
         "parallel": settings.parallel,
         "len": settings.length,
         "client_version": concat!("xdpbench ", env!("CARGO_PKG_VERSION")),
     });
-    let switch = |is_on: bool| is_on.then_some(Value::Bool(true));
-    let number = |number: u64| (number > 0).then(|| number.into());
+    let switch = |is_on: bool| is_on.then_some(true);
+    let number = |number: u64| (number > 0).then_some(number);
     let gso_length = if settings.gso { settings.length } else { 0 };
     let gso_segments = MAX_GSO_SEGMENTS.min(MAX_UDP_LENGTH / settings.length.max(1));
-    let optional = [
-        (if settings.is_udp { "udp" } else { "tcp" }, switch(true)),
-        ("reverse", switch(settings.reverse)),
-        ("bidirectional", switch(settings.bidirectional)),
-        ("nodelay", switch(settings.no_delay)),
-        ("udp_counters_64bit", number(settings.wide_counters.into())),
-        ("get_server_output", number(settings.wants_server_output.into())),
-        ("bandwidth", number(settings.bitrate)),
-        ("burst", number(settings.burst.into())),
-        ("num", number(settings.bytes)),
-        ("blockcount", number(settings.blocks)),
-        ("window", number(settings.window.into())),
-        ("MSS", number(settings.mss.into())),
-        ("TOS", number(settings.tos.into())),
-        ("fqrate", number(settings.fq_rate)),
-        ("pacing_timer", number(settings.pacing_timer.into())),
-        ("flowlabel", settings.flow_label.map(|label| label.get().into())),
-        ("dont_fragment", number(settings.dont_fragment.into())),
-        ("zerocopy", number(settings.zero_copy.into())),
-        ("skip_rx_copy", number(settings.skip_rx_copy.into())),
-        ("repeating_payload", number(settings.repeating_payload.into())),
-        ("gso", number(settings.gso.into())),
-        ("gso_dg_size", number(gso_length.into())),
-        ("gso_bf_size", number((gso_length * gso_segments).into())),
-        ("gro", number(settings.gro.into())),
-        ("gro_bf_size", settings.gro.then(|| MAX_UDP_LENGTH.into())),
-        ("title", settings.title.clone().map(Value::from)),
-        ("extra_data", settings.extra_data.clone().map(Value::from)),
-        ("congestion", settings.congestion.clone().map(Value::from)),
-        ("server_affinity", settings.server_cpu.map(Value::from)),
-    ];
-    for (key, value) in optional.into_iter().filter_map(|(key, value)| Some((key, value?))) {
-        message[key] = value;
-    }
-    message
+    let if_given = json!({
+        (if settings.is_udp { "udp" } else { "tcp" }): true,
+        "reverse": switch(settings.reverse),
+        "bidirectional": switch(settings.bidirectional),
+        "nodelay": switch(settings.no_delay),
+        "udp_counters_64bit": number(settings.wide_counters.into()),
+        "get_server_output": number(settings.wants_server_output.into()),
+        "bandwidth": number(settings.bitrate),
+        "burst": number(settings.burst.into()),
+        "num": number(settings.bytes),
+        "blockcount": number(settings.blocks),
+        "window": number(settings.window.into()),
+        "MSS": number(settings.mss.into()),
+        "TOS": number(settings.tos.into()),
+        "fqrate": number(settings.fq_rate),
+        "pacing_timer": number(settings.pacing_timer.into()),
+        "flowlabel": settings.flow_label,
+        "dont_fragment": number(settings.dont_fragment.into()),
+        "zerocopy": number(settings.zero_copy.into()),
+        "skip_rx_copy": number(settings.skip_rx_copy.into()),
+        "repeating_payload": number(settings.repeating_payload.into()),
+        "gso": number(settings.gso.into()),
+        "gso_dg_size": number(gso_length.into()),
+        "gso_bf_size": number((gso_length * gso_segments).into()),
+        "gro": number(settings.gro.into()),
+        "gro_bf_size": settings.gro.then_some(MAX_UDP_LENGTH),
+        "title": settings.title,
+        "extra_data": settings.extra_data,
+        "congestion": settings.congestion,
+        "server_affinity": settings.server_cpu,
+    });
+    with(always, if_given)
 }
 
 /// In the order of creation.
@@ -201,7 +199,7 @@ pub fn parse_results(bytes: &[u8], settings: &Settings) -> Result<Results, Code>
             ..Figures::default()
         })
     };
-    let ids = stream_ids().take(settings.parallel as usize * settings.directions().len());
+    let ids = stream_ids().take(settings.streams() as usize);
     let [total, user, system] =
         ["cpu_util_total", "cpu_util_user", "cpu_util_system"].map(|key| real(&message[key]));
     let text = |key| message.get(key).and_then(Value::as_str).map(String::from);
@@ -287,15 +285,10 @@ pub fn results(test: &Test, output: Option<ServerOutput>) -> Value {
         "sender_has_retransmits": if sends { i32::from(!test.settings.is_udp) } else { -1 },
         "streams": streams.zip(stream_ids()).map(stream).collect::<Vec<_>>(),
     });
-    if let Some(name) = &test.congestion {
-        message["congestion_used"] = name.as_str().into();
+    if let Some((key, value)) = output.as_ref().map(ServerOutput::entry) {
+        message[key] = value;
     }
-    match output {
-        Some(ServerOutput::Text(text)) => message["server_output_text"] = text.into(),
-        Some(ServerOutput::Json(json)) => message["server_output_json"] = json,
-        None => {}
-    }
-    message
+    with(message, json!({ "congestion_used": test.congestion }))
 }
 
 #[cfg(test)]

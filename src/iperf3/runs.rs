@@ -47,8 +47,7 @@ fn run(test: &Test, direction: &Direction, remote_system: usize) -> Option<Run> 
         run.receiver.as_ref().filter(|_| test.failure.is_none()).and_then(|end| metric(test, end));
     run.parameters = parameters(test, run.parameters);
     let measured = direction.intervals.iter().filter(|interval| !interval.is_omitted);
-    run.intervals =
-        measured.map(|it| interval(test, direction, &Figures::sum(&it.streams))).collect();
+    run.intervals = measured.map(|each| interval(test, direction, &each.streams)).collect();
     run.notes = notes(direction);
     run.notes.extend(test.error_line().map(|line| Note::new(NoteCode::CutShort, line)));
     Some(run)
@@ -114,19 +113,17 @@ fn metric(test: &Test, receiver: &End) -> Option<Metric> {
     })
 }
 
-fn interval(test: &Test, direction: &Direction, all: &Figures) -> Interval {
+fn interval(test: &Test, direction: &Direction, streams: &[Figures]) -> Interval {
+    let all = Figures::sum(streams);
     let is_udp = test.settings.is_udp;
     let packets = is_udp.then(|| all.bytes / u64::from(test.settings.length));
+    let bytes = Some(all.bytes);
+    let lost = is_udp.then_some(all.lost);
     let times =
         Interval { start_seconds: all.start, seconds: all.seconds(), ..Interval::default() };
-    if direction.is_sent {
-        return Interval { sent: packets, sent_bytes: Some(all.bytes), ..times };
-    }
-    Interval {
-        received: packets,
-        received_bytes: Some(all.bytes),
-        lost: is_udp.then_some(all.lost),
-        ..times
+    match direction.is_sent {
+        true => Interval { sent: packets, sent_bytes: bytes, ..times },
+        false => Interval { received: packets, received_bytes: bytes, lost, ..times },
     }
 }
 

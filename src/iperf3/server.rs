@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
-use socket2::{SockRef, Socket};
+use socket2::Socket;
 
 use super::context::Iperf3Context;
-use super::control::{Control, Cookie, POLL_INTERVAL, STEP_TIMEOUT, State, is_readable};
+use super::control::{Control, Cookie, POLL_INTERVAL, State, is_readable};
 use super::failure::{Code, Failure};
 use super::guard::{Guard, Meter};
 use super::message::{self, Timing};
@@ -18,15 +18,13 @@ use super::transfer::{SendLimit, Transfer};
 use super::{flows, hello};
 use crate::control::acceptor::{Acceptor, PendingConnection};
 use crate::sys::ingress::IngressTap;
-use crate::sys::{Call, socket};
+use crate::sys::socket;
 use results::error::{Error, Result};
 
 const MAX_RESULTS_BYTES: u32 = 1 << 20;
 const MAX_PARAMETERS_BYTES: u32 = 8192;
 /// How long a client whose test is cut short may take to send its results.
 const CUT_SHORT_TIMEOUT: Duration = Duration::from_secs(5);
-/// The default of `--rcv-timeout`, for tests with no time.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// A new client waits this long for a test that is already ending.
 const ENDING_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -53,8 +51,7 @@ type Arrival = (u64, TcpStream);
 
 /// The test that is under way.
 struct ActiveTest {
-    cookie: Cookie,
-    ip: IpAddr,
+    client: (Cookie, IpAddr),
     arrivals: mpsc::SyncSender<Arrival>,
     is_ending: bool,
 }
@@ -123,14 +120,13 @@ impl Server<'_> {
         self.admit(peer.ip()).inspect_err(|_| control.abort(&Failure::Busy, true))?;
         let cookie: Cookie = control.read()?;
         self.cx.network.cancel.wait_for(ENDING_TIMEOUT, || {
-            Ok::<_, Failure>(
-                slot.active().as_ref().is_none_or(|active| !active.is_ending).then_some(()),
-            )
+            let is_ending = slot.active().as_ref().is_some_and(|test| test.is_ending);
+            Ok::<_, Failure>((!is_ending).then_some(()))
         })?;
 
+        let client = (cookie, peer.ip());
         let mut active = slot.active();
-        if let Some(active) = active.as_ref().filter(|it| (it.cookie, it.ip) == (cookie, peer.ip()))
-        {
+        if let Some(active) = active.as_ref().filter(|test| test.client == client) {
             let _ = active.arrivals.try_send((pending.number(), control.stream));
             return Ok(());
         } else if active.is_some() || self.is_closing(slot) {
@@ -139,7 +135,7 @@ impl Server<'_> {
             return Ok(());
         }
         let (arrivals, arrived) = mpsc::sync_channel(2 * message::MAX_STREAMS as usize);
-        *active = Some(ActiveTest { cookie, ip: peer.ip(), arrivals, is_ending: false });
+        *active = Some(ActiveTest { client, arrivals, is_ending: false });
         drop((active, pending));
 
         let mut test = Test {
@@ -168,8 +164,7 @@ impl Server<'_> {
         arrived: &mpsc::Receiver<Arrival>,
         test: &mut Test,
     ) -> Result<(), Failure> {
-        self.cx.sockets.tune_control(&control.stream)?;
-        test.control_mss = SockRef::from(&control.stream).tcp_mss().call("TCP_MAXSEG")?;
+        test.control_mss = self.cx.sockets.tune_control(&control.stream)?;
         let tap = self.cx.network.tap_ingress(&control.stream);
         control.send(State::ParamExchange)?;
         test.settings =
@@ -182,7 +177,7 @@ impl Server<'_> {
             other => other,
         };
         let sockets = if settings.is_udp {
-            self.accept_udp(control, &settings)
+            hello::accept(control, &self.cx.sockets, &settings, self.guard.frame_gap())
         } else {
             self.accept_tcp(control, &settings, arrived)
         }
@@ -204,11 +199,11 @@ impl Server<'_> {
         control.send(State::TestStart)?;
         control.send(State::TestRunning)?;
         transfer.start()?;
-        let watched = watch(&mut transfer, control, meter, time);
+        let watched = watch(&mut transfer, control, meter);
         slot.mark_ending();
         let stopped = transfer.stop();
         let finished = transfer.finish();
-        let ending = watched?;
+        let cut_short = watched?;
         stopped.and(finished)?;
 
         // A stock client may be waiting in a read for the rest of a block.
@@ -216,9 +211,9 @@ impl Server<'_> {
             let _ = socket.shutdown(Shutdown::Write);
         }
 
-        match ending {
-            Ending::ByClient => control.send(State::ExchangeResults)?,
-            Ending::CutShort(why) => self.await_early_results(control, test, why)?,
+        match cut_short {
+            None => control.send(State::ExchangeResults)?,
+            Some(why) => self.await_early_results(control, test, why)?,
         }
         self.exchange_results(control, test, Timing::Reported)?;
         control.send(State::DisplayResults)?;
@@ -265,8 +260,8 @@ impl Server<'_> {
         arrived: &mpsc::Receiver<Arrival>,
     ) -> Result<Vec<Arc<Socket>>, Failure> {
         let [own, _] = socket::addresses(&control.stream)?;
-        let mut streams =
-            gather(control, settings, || Ok(arrived.recv_timeout(POLL_INTERVAL).ok()))?;
+        let mut streams = control
+            .gather_streams(settings.streams(), |_| Ok(arrived.recv_timeout(POLL_INTERVAL).ok()))?;
         streams.sort_by_key(|(number, _)| *number);
         let tuned = |(_, stream): Arrival| {
             let socket = Socket::from(stream);
@@ -274,72 +269,32 @@ impl Server<'_> {
         };
         Ok(streams.into_iter().map(tuned).collect::<Result<_>>()?)
     }
-
-    fn accept_udp(
-        &self,
-        control: &Control,
-        settings: &Settings,
-    ) -> Result<Vec<Arc<Socket>>, Failure> {
-        let mut listener =
-            hello::Listener::open(control, &self.cx.sockets, settings, self.guard.frame_gap())?;
-        gather(control, settings, || listener.accept())
-    }
 }
 
-enum Ending {
-    ByClient,
-    /// A limit is reached, and the client has been asked for its results.
-    CutShort(Failure),
-}
-
+/// Returns when the client ends the test, or with the limit that cuts it short. In that case the
+/// client has been asked for its results.
 fn watch(
     transfer: &mut Transfer<'_>,
     control: &Control,
     mut meter: Meter<'_>,
-    time: Duration,
-) -> Result<Ending, Failure> {
-    let has_no_time = transfer.test.settings.time_limit().is_none();
+) -> Result<Option<Failure>, Failure> {
+    // A test with a time may idle until that is over.
+    let slack = transfer.test.settings.time_limit().map_or(Duration::ZERO, |_| Duration::MAX);
     loop {
-        let wait = transfer.sample().min(time.saturating_sub(transfer.elapsed()));
-        let within_limits = meter.check(transfer.elapsed(), transfer.bytes_moved());
-        let is_idle = transfer
-            .has_receive_timed_out()
-            .unwrap_or(has_no_time && transfer.idle_time() > IDLE_TIMEOUT);
-        if is_readable(&control.stream, Duration::ZERO) || control.cancel.is_requested() {
-            return control.expect(State::TestEnd).map(|()| Ending::ByClient);
+        let wait = transfer.sample().min(meter.time.saturating_sub(transfer.elapsed()));
+        let within_limits = meter.check(transfer.elapsed(), transfer.bytes_moved);
+        if control.needs_attention() {
+            return control.expect(State::TestEnd).map(|()| None);
         } else if let Err(why) = within_limits {
-            return cut_short(control, &transfer.test.settings, why);
-        } else if is_idle {
+            // xdpbench's first client, which states no pacing timer, would take the early request
+            // for an unknown message, and never show the reason.
+            if transfer.test.settings.pacing_timer == 0 {
+                return Err(why);
+            }
+            return control.send(State::ExchangeResults).map(|()| Some(why));
+        } else if transfer.has_timed_out(slack) {
             return Err(Code::IDLE.into());
         }
         is_readable(&control.stream, wait);
     }
-}
-
-fn cut_short(control: &Control, settings: &Settings, why: Failure) -> Result<Ending, Failure> {
-    // xdpbench's first client, which states no pacing timer, would take the early request for an
-    // unknown message, and never show the reason.
-    if settings.pacing_timer == 0 {
-        return Err(why);
-    }
-    control.send(State::ExchangeResults).map(|()| Ending::CutShort(why))
-}
-
-/// Calls `attempt` until it has yielded each of the test's streams.
-fn gather<T>(
-    control: &Control,
-    settings: &Settings,
-    mut attempt: impl FnMut() -> Result<Option<T>>,
-) -> Result<Vec<T>, Failure> {
-    control.send(State::CreateStreams)?;
-    let started = Instant::now();
-    let mut streams = Vec::new();
-    while streams.len() < settings.streams() as usize {
-        control.expect_nothing(Duration::ZERO)?;
-        if started.elapsed() > STEP_TIMEOUT {
-            return Err(Failure::Silent);
-        }
-        streams.extend(attempt()?);
-    }
-    Ok(streams)
 }

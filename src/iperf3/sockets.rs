@@ -1,11 +1,10 @@
 //! The options of a test's sockets.
 
-use std::net::{IpAddr, SocketAddr};
-use std::os::fd::AsFd;
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::time::Duration;
 
 use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery};
-use socket2::{Domain, SockRef, Socket, Type};
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
 use super::test::Settings;
 use crate::plan::Tuning;
@@ -23,15 +22,7 @@ pub struct SocketOptions {
     /// How long TCP data may stay unacknowledged.
     pub send_timeout: Option<Duration>,
     /// For the control connection.
-    pub keepalive: Option<Keepalive>,
-}
-
-/// `None` keeps the system's setting.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Keepalive {
-    pub idle: Option<Duration>,
-    pub interval: Option<Duration>,
-    pub probes: Option<u32>,
+    pub keepalive: Option<TcpKeepalive>,
 }
 
 impl SocketOptions {
@@ -45,22 +36,15 @@ impl SocketOptions {
         Ok(socket)
     }
 
-    pub fn tune_control(&self, socket: &impl AsFd) -> Result<()> {
+    /// Sets the options of the control connection, and returns its MSS.
+    pub fn tune_control(&self, socket: &TcpStream) -> Result<u32> {
         let socket = SockRef::from(socket);
         socket.set_tcp_nodelay(true).call("TCP_NODELAY")?;
         socket.set_tcp_user_timeout(self.send_timeout).call("TCP_USER_TIMEOUT")?;
-        let Some(keepalive) = self.keepalive else { return Ok(()) };
-        socket.set_keepalive(true).call("SO_KEEPALIVE")?;
-        if let Some(idle) = keepalive.idle {
-            sockopt::set_tcp_keepidle(&*socket, idle).call("TCP_KEEPIDLE")?;
+        if let Some(keepalive) = &self.keepalive {
+            socket.set_tcp_keepalive(keepalive).call("SO_KEEPALIVE")?;
         }
-        if let Some(interval) = keepalive.interval {
-            sockopt::set_tcp_keepintvl(&*socket, interval).call("TCP_KEEPINTVL")?;
-        }
-        if let Some(probes) = keepalive.probes {
-            sockopt::set_tcp_keepcnt(&*socket, probes).call("TCP_KEEPCNT")?;
-        }
-        Ok(())
+        Ok(socket.tcp_mss().call("TCP_MAXSEG")?)
     }
 
     /// Sets the options of a data socket. A client has to do it before the socket connects.

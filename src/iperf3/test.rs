@@ -145,17 +145,16 @@ impl Figures {
     pub fn sum(streams: &[Self]) -> Self {
         let total = |of: fn(&Self) -> u64| streams.iter().map(of).fold(0, u64::saturating_add);
         let first = streams.first().copied().unwrap_or_default();
+        let jitters = streams.iter().map(|stream| stream.jitter_seconds);
         Self {
             start: first.start,
-            end: streams.iter().map(|it| it.end).fold(0.0, f64::max),
-            bytes: total(|it| it.bytes),
-            packets: total(|it| it.packets),
-            lost: streams.iter().map(|it| it.lost).fold(0, i64::saturating_add),
-            jitter_seconds: streams
-                .iter()
-                .fold(0.0, |sum, it| sum + it.jitter_seconds / streams.len() as f64),
-            reordered: total(|it| it.reordered),
-            retransmits: first.retransmits.map(|_| total(|it| it.retransmits.unwrap_or(0))),
+            end: streams.iter().map(|stream| stream.end).fold(0.0, f64::max),
+            bytes: total(|stream| stream.bytes),
+            packets: total(|stream| stream.packets),
+            lost: streams.iter().map(|stream| stream.lost).fold(0, i64::saturating_add),
+            jitter_seconds: jitters.fold(0.0, |sum, jitter| sum + jitter / streams.len() as f64),
+            reordered: total(|stream| stream.reordered),
+            retransmits: first.retransmits.map(|_| total(|stream| stream.retransmits.unwrap_or(0))),
             tcp: None,
         }
     }
@@ -248,6 +247,16 @@ pub enum ServerOutput {
     Json(Value),
 }
 
+impl ServerOutput {
+    /// Its key and value, in the results and in the JSON document alike.
+    pub fn entry(&self) -> (&'static str, Value) {
+        match self {
+            Self::Text(text) => ("server_output_text", text.as_str().into()),
+            Self::Json(json) => ("server_output_json", json.clone()),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Test {
     pub at_server: bool,
@@ -275,6 +284,10 @@ pub struct Test {
 }
 
 impl Test {
+    pub fn interval_count(&self) -> usize {
+        self.directions.first().map_or(0, |direction| direction.intervals.len())
+    }
+
     /// The congestion control of `direction`'s sender, and of its receiver.
     pub fn congestions(&self, direction: &Direction) -> [Option<&str>; 2] {
         let own = self.congestion.as_deref();
@@ -305,13 +318,13 @@ mod tests {
             direction.add_interval(Interval { is_omitted: second < 3, streams: vec![figures] }, 10);
         }
         let (omitted, measured): (Vec<_>, Vec<_>) =
-            direction.intervals.iter().partition(|it| it.is_omitted);
+            direction.intervals.iter().partition(|interval| interval.is_omitted);
         let sum = |intervals: Vec<&Interval>| {
-            Figures::sum(&Vec::from_iter(intervals.iter().map(|it| it.streams[0])))
+            Figures::sum(&Vec::from_iter(intervals.iter().map(|interval| interval.streams[0])))
         };
         assert!(direction.intervals.len() <= 10);
         assert_eq!(
-            [sum(omitted), sum(measured)].map(|it| (it.start, it.end, it.bytes)),
+            [sum(omitted), sum(measured)].map(|all| (all.start, all.end, all.bytes)),
             [(0.0, 3.0, 21), (3.0, 1000.0, 6979)]
         );
     }

@@ -1,8 +1,9 @@
 //! iperf3's terminal output.
 
+use std::net::SocketAddr;
 use std::time::SystemTime;
 
-use super::test::{Direction, Figures, ServerOutput, Test};
+use super::test::{Direction, Figures, ServerOutput, Stream, Test};
 use super::verbose;
 use results::text::printable;
 
@@ -51,26 +52,18 @@ impl Text<'_> {
         if self.test.at_server {
             return format!("{time}Accepted connection from {host}, port {port}\n");
         }
-        let reverse = self
-            .test
-            .settings
-            .reverse
-            .then(|| format!("Reverse mode, remote host {host} is sending\n"));
-        format!("{time}Connecting to host {host}, port {port}\n{}", reverse.unwrap_or_default())
+        let mut text = format!("{time}Connecting to host {host}, port {port}\n");
+        if self.test.settings.reverse {
+            text += &format!("Reverse mode, remote host {host} is sending\n");
+        }
+        text
     }
 
     pub fn streams(&self) -> String {
         let streams = self.test.directions.iter().flat_map(|direction| &direction.streams);
-        let lines = streams.map(|it| {
-            let (local, remote) = (it.local, it.remote);
-            format!(
-                "[{:3}] local {} port {} connected to {} port {}\n",
-                it.socket,
-                local.ip(),
-                local.port(),
-                remote.ip(),
-                remote.port()
-            )
+        let end = |address: &SocketAddr| format!("{} port {}", address.ip(), address.port());
+        let lines = streams.map(|Stream { socket, local, remote }| {
+            format!("[{socket:3}] local {} connected to {}\n", end(local), end(remote))
         });
         let before = self.verbose(verbose::parameters(self.test));
         let after = self.verbose(verbose::starting(self.test));
@@ -114,13 +107,13 @@ impl Text<'_> {
         if directions.iter().all(|direction| direction.own.is_empty()) {
             return String::new();
         }
-        let mut senders =
-            directions.iter().filter(|it| it.is_sent || !at_server).flat_map(|it| it.totals()[0]);
+        let printed = directions.iter().filter(|direction| direction.is_sent || !at_server);
+        let mut senders = printed.flat_map(|direction| direction.totals()[0]);
         let mut text = RULE.to_owned()
             + &self.verbose(verbose::SUMMARY_HEADING.into())
             + &self.heading(match settings.is_udp {
                 true => "         Jitter    Lost/Total Datagrams",
-                false if senders.any(|it| it.retransmits.is_some()) => "         Retr",
+                false if senders.any(|sent| sent.retransmits.is_some()) => "         Retr",
                 false => "",
             });
         let rest = if settings.is_udp { loss } else { retransmits };
@@ -155,8 +148,7 @@ impl Text<'_> {
     }
 
     pub fn whole(&self) -> String {
-        let count = self.test.directions.first().map_or(0, |direction| direction.intervals.len());
-        let intervals: String = (0..count).map(|index| self.interval(index)).collect();
+        let intervals = (0..self.test.interval_count()).map(|index| self.interval(index)).collect();
         [self.connecting(), self.streams(), intervals, self.summary()].concat()
     }
 
@@ -166,18 +158,11 @@ impl Text<'_> {
     }
 
     fn row(&self, id: &str, direction: &Direction, figures: &Figures, rest: &str) -> String {
-        let role = match (self.test.settings.bidirectional, direction.is_sent, self.test.at_server)
-        {
-            (false, ..) => "",
-            (true, true, false) => "[TX-C]",
-            (true, false, false) => "[RX-C]",
-            (true, true, true) => "[TX-S]",
-            (true, false, true) => "[RX-S]",
-        };
-        let (transfer, rate) = (
-            Unit('A').format(figures.bytes as f64),
-            self.unit.format(figures.bits_per_second() / 8.0),
-        );
+        let verb = if direction.is_sent { "TX" } else { "RX" };
+        let end = if self.test.at_server { 'S' } else { 'C' };
+        let role = if self.test.settings.bidirectional { &format!("[{verb}-{end}]") } else { "" };
+        let transfer = Unit('A').format(figures.bytes as f64);
+        let rate = self.unit.format(figures.bits_per_second() / 8.0);
         format!(
             "[{id:>3}]{role} {:6.2}-{:<6.2} sec  {transfer}  {rate}/sec{rest}\n",
             figures.start, figures.end
@@ -199,10 +184,8 @@ fn loss(figures: &Figures) -> String {
 }
 
 fn retransmits(figures: &Figures) -> String {
-    format!(
-        "  {:>3}             ",
-        figures.retransmits.map(|count| count.to_string()).unwrap_or_default()
-    )
+    let count = figures.retransmits.map(|count| count.to_string()).unwrap_or_default();
+    format!("  {count:>3}             ")
 }
 
 #[cfg(test)]

@@ -20,6 +20,8 @@ use results::record::Note;
 
 /// The most figures that a direction's intervals hold, of all its streams together.
 const MAX_STORED_FIGURES: usize = 200_000;
+/// The default of `--rcv-timeout`.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The running totals of each stream of each direction.
 type Totals = Vec<Vec<Figures>>;
@@ -45,7 +47,8 @@ pub struct Transfer<'a> {
     printed: Totals,
     /// The totals at a boundary that may turn out to be the end of the test.
     held: Option<Totals>,
-    bytes_moved: u64,
+    /// The bytes of all streams as of the last sample, with those omitted.
+    pub bytes_moved: u64,
     last_moved: Instant,
     bytes_received: u64,
     last_received: Instant,
@@ -115,17 +118,14 @@ impl<'a> Transfer<'a> {
         self.last_moved.elapsed()
     }
 
-    /// Whether `--rcv-timeout` has passed with nothing received. `None` if it was not given, or
-    /// this end only sends.
-    pub fn has_receive_timed_out(&self) -> Option<bool> {
+    /// Whether `--rcv-timeout` has passed with nothing received. Without it, or where this end
+    /// only sends, whether nothing has moved for its default and `slack`.
+    pub fn has_timed_out(&self, slack: Duration) -> bool {
         let receives = self.test.directions.iter().any(|direction| !direction.is_sent);
-        let timeout = self.cx.receive_timeout.filter(|_| receives)?;
-        Some(self.last_received.elapsed() > timeout)
-    }
-
-    /// The bytes of all streams as of the last sample, with those omitted.
-    pub fn bytes_moved(&self) -> u64 {
-        self.bytes_moved
+        match self.cx.receive_timeout.filter(|_| receives) {
+            Some(timeout) => self.last_received.elapsed() > timeout,
+            None => self.idle_time() > IDLE_TIMEOUT.saturating_add(slack),
+        }
     }
 
     /// Whether the first direction has reached its limit or failed.
@@ -154,7 +154,8 @@ impl<'a> Transfer<'a> {
             self.bytes_moved = bytes;
             self.last_moved = Instant::now();
         }
-        let incoming = self.test.directions.iter().zip(&totals).find(|(it, _)| !it.is_sent);
+        let incoming =
+            self.test.directions.iter().zip(&totals).find(|(direction, _)| !direction.is_sent);
         let received = incoming.map_or(0, |(_, streams)| Figures::sum(streams).bytes);
         if received != self.bytes_received {
             self.bytes_received = received;
@@ -222,12 +223,8 @@ impl<'a> Transfer<'a> {
     /// know by now that the test is over.
     pub fn finish(self) -> Result<()> {
         let mut outcome = Ok(());
-        for (direction, run) in self
-            .test
-            .directions
-            .iter_mut()
-            .zip(self.trial.finish(false, &mut |_| {}).into_iter().map(TrialResult::into_run))
-        {
+        let runs = self.trial.finish(false, &mut |_| {}).into_iter().map(TrialResult::into_run);
+        for (direction, run) in self.test.directions.iter_mut().zip(runs) {
             outcome = outcome.and(as_result(run.notes.iter().find(|note| note.is_failure())));
             direction.run = Some(run);
         }
@@ -254,10 +251,11 @@ impl<'a> Transfer<'a> {
         let figures = |(counts, socket): (Counts, &Arc<Socket>)| {
             if !settings.is_udp {
                 let tcp = if is_sent { socket::tcp_info(socket).ok() } else { None };
+                let retransmits = tcp.map(|tcp| tcp.retransmits);
                 return Figures {
                     end,
                     bytes: counts.bytes,
-                    retransmits: tcp.map(|tcp| tcp.retransmits),
+                    retransmits,
                     tcp,
                     ..Figures::default()
                 };
@@ -288,12 +286,10 @@ impl<'a> Transfer<'a> {
 
     fn print_interval(&mut self, totals: Totals) {
         let most = MAX_INTERVALS.min(MAX_STORED_FIGURES / self.test.settings.parallel as usize);
+        let is_omitted = self.omitted_seconds.is_none();
         for (index, direction) in self.test.directions.iter_mut().enumerate() {
             let streams = rises(&totals[index], &self.printed[index]);
-            direction.add_interval(
-                Interval { is_omitted: self.omitted_seconds.is_none(), streams },
-                most,
-            );
+            direction.add_interval(Interval { is_omitted, streams }, most);
         }
         self.printed = totals;
         self.cx.printer.interval(self.test);

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::test::{CpuUse, Test};
+use super::test::{CpuUse, Settings, Test};
 use results::text::printable;
 
 pub const SUMMARY_HEADING: &str = "Test Complete. Summary Results:\n";
@@ -27,25 +27,21 @@ pub fn parameters(test: &Test) -> String {
 }
 
 pub fn starting(test: &Test) -> String {
-    let settings = &test.settings;
-    let limit = match (settings.bytes, settings.blocks) {
-        (0, 0) => format!("{} second test", settings.seconds),
+    let Settings { parallel, length, omit_seconds, seconds, tos, .. } = test.settings;
+    let limit = match (test.settings.bytes, test.settings.blocks) {
+        (0, 0) => format!("{seconds} second test"),
         (0, blocks) => format!("{blocks} blocks to send"),
         (bytes, _) => format!("{bytes} bytes to send"),
     };
     format!(
-        "Starting Test: protocol: {}, {} streams, {} byte blocks, omitting {} seconds, {limit}, tos {}\n",
-        settings.protocol(),
-        settings.parallel,
-        settings.length,
-        settings.omit_seconds,
-        settings.tos
+        "Starting Test: protocol: {}, {parallel} streams, {length} byte blocks, omitting {omit_seconds} seconds, {limit}, tos {tos}\n",
+        test.settings.protocol(),
     )
 }
 
 /// Both ends' CPU use and congestion control, once the other end has reported.
 pub fn ending(test: &Test) -> String {
-    let Some(first) = test.directions.first().filter(|it| !it.remote.is_empty()) else {
+    let Some(first) = test.directions.first().filter(|first| !first.remote.is_empty()) else {
         return String::new();
     };
     let usage = |is_sender: bool, cpu: CpuUse| {

@@ -54,7 +54,7 @@ fn compare_and_print(args: &Args) -> Result<ExitCode, NoVerdict> {
     // With a gate, every argument must load.
     let required =
         if args.regression.decides_status() || paths.len() == 2 { paths.len() } else { 1 };
-    let inputs = inputs::load_each(&paths, required).map_err(|(index, error)| match index {
+    let inputs = inputs::load(&paths, required).map_err(|(index, error)| match index {
         0 => NoVerdict::SetUp(error),
         _ => NoVerdict::NewSide(error),
     })?;
@@ -79,13 +79,8 @@ fn compare_and_print(args: &Args) -> Result<ExitCode, NoVerdict> {
     if args.mail && !comparison.comparisons.is_empty() {
         print::stdout(&mail::render(&comparison, &checks))?;
     } else {
-        args.formats.print(
-            "compare",
-            &comparison,
-            || page::comparison::page(&comparison),
-            &checks,
-            &args.regression.gate,
-        )?;
+        let page = || page::comparison::page(&comparison);
+        args.formats.print("compare", &comparison, page, &checks, &args.regression.gate)?;
     }
     if comparison.comparisons.is_empty() {
         let error = Error::new("no two complete runs are alike, so nothing was compared");
@@ -108,14 +103,14 @@ fn within(input: &Input, options: &Options) -> Result<Comparison> {
     Ok(comparison::with_first(&systems, options))
 }
 
-/// Whether the base's systems are one machine on several nights: no other side has their labels, or
+/// Whether the base's systems are one machine at several times: no other side has their labels, or
 /// those are only the kernels' releases.
-fn are_nights(sides: &[Vec<SystemResults<'_>>]) -> bool {
+fn is_one_machine(sides: &[Vec<SystemResults<'_>>]) -> bool {
     let (base, others) = (&sides[0], &sides[1..]);
-    let is_release = |it: &SystemResults<'_>| {
-        it.home_systems().iter().all(|it| it.kernel.as_ref() == Some(&it.label))
+    let is_release = |results: &SystemResults<'_>| {
+        results.home_systems().iter().all(|system| system.kernel.as_ref() == Some(&system.label))
     };
-    let is_unknown = |new: &SystemResults<'_>| base.iter().all(|night| night.name != new.name);
+    let is_unknown = |new: &SystemResults<'_>| base.iter().all(|old| old.name != new.name);
     base.len() > 1
         && others.iter().all(|side| side.len() == 1)
         && (base.iter().all(is_release) || others.iter().flatten().all(is_unknown))
@@ -126,28 +121,23 @@ fn are_nights(sides: &[Vec<SystemResults<'_>>]) -> bool {
 fn across(inputs: &[Input], options: &Options) -> Result<Comparison> {
     let mut sides: Vec<_> =
         inputs.iter().map(|input| SystemResults::by_system(&input.document)).collect();
-    if inputs[0].is_folder && are_nights(&sides) {
+    if inputs[0].is_folder && is_one_machine(&sides) {
         sides[0] = vec![SystemResults::pooled(inputs[0].name.clone(), &inputs[0].document)];
     }
 
-    let uses = count_each(sides.iter().flatten().map(|subject| &subject.name));
+    let uses = count_each(sides.iter().flatten().map(|system| &system.name));
     let bases: HashMap<&String, usize> = sides[0].iter().map(|base| &base.name).zip(0..).collect();
-    let mut subjects = Vec::new();
+    let mut systems = Vec::new();
     let mut pairs = Vec::new();
     for (place, (input, side)) in inputs.iter().zip(&sides).enumerate() {
-        for subject in side {
-            let base =
-                if sides[0].len() == 1 { Some(0) } else { bases.get(&subject.name).copied() };
-            pairs.extend(base.filter(|_| place > 0).map(|base| (base, subjects.len())));
-            let is_unique = uses[&subject.name] == 1;
-            let name = match side.len() {
-                1 if is_unique => subject.name.clone(),
+        for system in side {
+            let base = if sides[0].len() == 1 { Some(0) } else { bases.get(&system.name).copied() };
+            pairs.extend(base.filter(|_| place > 0).map(|base| (base, systems.len())));
+            systems.push_mut(system.clone()).name = match side.len() {
+                1 if uses[&system.name] == 1 => system.name.clone(),
                 1 => input.name.clone(),
-                _ => format!("{} ({})", subject.name, input.name),
+                _ => format!("{} ({})", system.name, input.name),
             };
-            let mut subject = subject.clone();
-            subject.name = name;
-            subjects.push(subject);
         }
     }
     if pairs.is_empty() {
@@ -156,5 +146,5 @@ fn across(inputs: &[Input], options: &Options) -> Result<Comparison> {
             format!("the base holds several systems ({names}), and no other has their labels");
         return Err(Error::new(printable(&cause)).remedy("give a base of one system"));
     }
-    Ok(comparison::of_pairs(&subjects, sides[0].len(), &pairs, options))
+    Ok(comparison::of_pairs(&systems, sides[0].len(), &pairs, options))
 }

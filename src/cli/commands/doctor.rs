@@ -32,12 +32,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let devices = match &args.iface {
         Some(name) => vec![network.device_named(name)?],
         None => {
-            let links = network
-                .netlink
-                .links()?
-                .into_iter()
-                .filter(|link| link.is_up && link.mac.is_some() && link.master.is_none());
-            links.map(|link| network.device(link.index)).collect::<Result<_>>()?
+            let mut links = network.netlink.links()?;
+            links.retain(|link| link.is_up && link.mac.is_some() && link.master.is_none());
+            links.iter().map(|link| network.device(link.index)).collect::<Result<_>>()?
         }
     };
     let mut checks = checkup::of_host();

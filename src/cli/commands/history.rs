@@ -43,8 +43,8 @@ fn recent(text: &str) -> Result<usize, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let (nights, unreadable) = inputs::nights(&args.paths)?;
-    let history = History::of(nights, args.gate.threshold(), args.recent);
+    let (entries, unreadable) = inputs::history_entries(&args.paths)?;
+    let history = History::of(entries, args.gate.threshold(), args.recent);
     let checks = args.gate.apply(history::checks(&history).with_unreadable(&unreadable));
     if let Some(file) = &args.html {
         let mut page = history::page(&history).led_by(checks.summary());

@@ -69,7 +69,7 @@ fn at_least(least: Duration) -> impl Fn(&str) -> Result<Duration, String> + Clon
 pub fn run(args: &Args) -> Result<ExitCode> {
     let workers = args.cpus.workers()?;
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
-    measurement.style.detail = Detail::Bar;
+    measurement.detail = Detail::Bar;
     let (host, base) = args.far.locate(&args.peer, args.port, &args.egress.options())?;
     let base = TestPlan {
         io: IoConfig { workers, ..IoConfig::default() },

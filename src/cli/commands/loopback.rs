@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 
-use crate::cli::flags::common::{Cpus, Packets, Rates, Repeat, Span};
+use crate::cli::flags::common::{Cpus, Packets, Repeat, Span};
 use crate::cli::flags::flows::{DropReasons, FlowFlags};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::thresholds::Thresholds;
@@ -15,7 +15,7 @@ use crate::cli::output::console::Detail;
 use crate::engine::Engine;
 use crate::host::machine::topology::Topology;
 use crate::host::net::veth::VethPair;
-use crate::plan::{Cores, LocalPath, Loopback, Rate, Route, TestPlan, Workload};
+use crate::plan::{Cores, LocalPath, Loopback, Route, TestPlan, Workload};
 use crate::setup::Host;
 use crate::sys::signal::CANCEL;
 use crate::workload::udp_stream::layout;
@@ -52,8 +52,6 @@ pub struct Args {
     #[arg(long, value_name = "ENGINE", value_parser = values::rx_engine(), default_value = "auto")]
     rx_engine: EngineChoice,
     #[command(flatten)]
-    rates: Rates,
-    #[command(flatten)]
     packets: Packets,
     #[command(flatten)]
     flows: FlowFlags,
@@ -72,15 +70,14 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let rates = args.rates.given().unwrap_or_else(|| vec![Rate::Max]);
-    args.packets.check_burst(&rates)?;
+    args.packets.check_burst()?;
     let flows = args.flows.ranges()?;
     let topology = Topology::read()?;
     let cores = Cores::choose(&args.cpus.list()[0], &topology, 1)?;
     // A user namespace would take from these the privilege that they need on the host.
     let needs_host = args.output.profile
         || args.drops.drop_reasons
-        || args.packets.busy_polls()
+        || args.packets.busy_poll
         || !args.repeat.variants()?.is_empty();
     if args.path != [PathFlag::Lo] && !needs_host {
         VethPair::gain_permission();
@@ -97,14 +94,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
         let route = Route::Loopback(Loopback { path, cores: cores.clone(), port: args.port });
         let base = args.span.apply(TestPlan::new(Workload::UdpStream, route), Some(DEFAULT_TIME));
-        let base = TestPlan { flows, link_speed: args.rates.link_speed, ..base };
-        let base = args.drops.apply(base, args.rx_engine)?;
+        let base = args.drops.apply(TestPlan { flows, ..base }, args.rx_engine)?;
         let can_work = path == LocalPath::Lo || can_make_veth;
-        for mut plan in args.packets.plans(base, EngineChoice::All, rates.clone(), &args.cpus)? {
-            let needed = layout::workers_needed(
-                plan.per_second(),
-                plan.io.engine.unwrap_or(Engine::PORTABLE),
-            );
+        for mut plan in args.packets.plans(base, EngineChoice::All, &args.cpus)? {
+            let engine = plan.io.engine.unwrap_or(Engine::PORTABLE);
+            let needed = layout::workers_needed(plan.per_second(), engine);
             let senders = needed.min(plan.streams.map_or(usize::MAX, |streams| streams as usize));
             let cores = Cores::choose(&plan.io.workers, &topology, senders)?;
             plan.route = Route::Loopback(Loopback { path, cores, port: args.port });
@@ -127,19 +121,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
 
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
-    let has_variants = !measurement.options.variants.is_empty();
-    let is_default_run = !args.packets.names_engine_or_batch()
-        && !args.packets.has_lists()
+    let is_default_run = args.packets.leaves_sending_open()
         && args.cpus.list().len() == 1
         && args.rx_engine != EngineChoice::Fastest
-        && args.rates.given().is_none()
         && args.span.count.is_none()
         && flows.is_none()
-        && !has_variants;
+        && measurement.options.variants.is_empty();
     measurement.options.sweep = sweep.filter(|_| is_default_run);
     measurement.thresholds = args.thresholds;
-    measurement.style.detail = Detail::Bar;
-    if let Some(time) = plans[0].limit.time.filter(|_| !measurement.style.shows_intervals()) {
+    measurement.detail = Detail::Bar;
+    let shows_intervals = args.output.interval.is_some() || args.output.json_stream;
+    if let Some(time) = plans[0].limit.time.filter(|_| !shows_intervals) {
         let interval = &mut measurement.options.interval;
         *interval = (time / BLOCKS as u32).clamp(LEAST_INTERVAL, *interval);
     }

@@ -64,10 +64,10 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     if args.otava {
-        return print::json(&trends::otava(inputs::nights(&args.files)?.0)?)
-            .map(|()| ExitCode::SUCCESS);
+        print::json(&trends::otava(inputs::history_entries(&args.files)?.0)?)?;
+        return Ok(ExitCode::SUCCESS);
     }
-    let document = inputs::merged(inputs::load(&args.files, 0)?);
+    let document = inputs::merged(inputs::load(&args.files, 0).map_err(|(_, error)| error)?);
     let title = args.title.as_deref();
     let page = LazyCell::new(|| document::page(&document, title));
     if let Some(file) = &args.html {

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::cli::flags::common::{Checksums, Cpus, Queues, Rates};
+use crate::cli::flags::common::{Checksums, Cpus, Queues, Rates, payloads_of_frames};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::target::{RECEIVER, Target};
 use crate::cli::flags::values::{self, EngineChoice};
@@ -72,7 +72,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let workers = args.cpus.workers()?;
     let mut measurement = Measurement::prepare(&args.output, None)?;
-    measurement.style.detail = Detail::Bar;
+    measurement.detail = Detail::Bar;
     let (host, base) = args.target.locate(Direction::Forward)?;
     let timings = args.timings();
     let base = TestPlan {
@@ -90,11 +90,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     let highest = if base.line_pps().is_some() { Rate::Line(1.0) } else { Rate::Max };
     let matrix = Matrix {
-        payloads: sizes
-            .into_iter()
-            .map(|size| base.payload_of_frame(size))
-            .collect::<Result<_>>()?,
-        rates: args.rates.given().unwrap_or_else(|| vec![highest]),
+        payloads: payloads_of_frames(&base, &sizes)?,
+        rates: args.rates.or(highest),
         engines: vec![args.engine],
         batches: Vec::new(),
         streams: Vec::new(),

@@ -10,13 +10,11 @@ use crate::cli::flags::peer::FarEnd;
 use crate::cli::flags::thresholds::RequestThresholds;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
-use crate::engine::EngineOptions;
 use crate::host::net::destination::HostPort;
 use crate::plan::{
-    BackgroundLoad, DEFAULT_PORT, Direction, IoConfig, Matrix, Payload, Rate, TcpKind, TcpPlan,
-    TestPlan, Workload,
+    BackgroundLoad, DEFAULT_PORT, Direction, Matrix, Payload, Rate, TcpKind, TcpPlan, TestPlan,
+    Workload,
 };
-use crate::setup::Host;
 use results::error::{Error, Result};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
@@ -85,27 +83,18 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    if args.tcp { over_tcp(args) } else { over_udp(args) }
-}
-
-fn over_tcp(args: &Args) -> Result<ExitCode> {
-    let common =
-        TcpPlan { kind: TcpKind::Rtt, streams: 1, length: 0, tuning: args.options.tuning() };
-    let workloads = tcp::workloads(&common, &args.length, &args.options, &args.cpus, &args.output)?;
-    let measurement = prepare(args)?;
-    let (host, base) = locate(args)?;
-    measurement.run(&tcp::plans(&base, &workloads, &args.pps), &host)
-}
-
-fn over_udp(args: &Args) -> Result<ExitCode> {
-    let payload = |length: &u32| values::length(&length.to_string()).map(Payload::Bytes);
+    if args.tcp {
+        let tuning = args.options.tuning();
+        let common = TcpPlan { kind: TcpKind::Rtt, streams: 1, length: 0, tuning };
+        let workloads =
+            tcp::workloads(&common, &args.length, &args.options, &args.cpus, &args.output)?;
+        return measure(args, |base| tcp::plans(&base, &workloads, &args.pps));
+    }
+    let payload = |length: &u32| {
+        values::length(&length.to_string()).map(Payload::Bytes).map_err(Error::usage)
+    };
     let matrix = Matrix {
-        payloads: args
-            .length
-            .iter()
-            .map(payload)
-            .collect::<Result<_, _>>()
-            .map_err(Error::usage)?,
+        payloads: args.length.iter().map(payload).collect::<Result<_>>()?,
         rates: args.pps.clone(),
         engines: args.engine.clone(),
         batches: Vec::new(),
@@ -115,36 +104,20 @@ fn over_udp(args: &Args) -> Result<ExitCode> {
     if args.cpus.workers()?.count().is_some_and(|count| count > 1) {
         return Err(Error::usage("rtt has one worker").remedy("give --cpus a single CPU"));
     }
-    let measurement = prepare(args)?;
-    let (host, base) = locate(args)?;
-    let base = TestPlan {
-        workload: Workload::UdpRr,
-        rx_engine: args.rx_engine.and_then(EngineChoice::named),
-        background: args.load.map(|rate| BackgroundLoad {
-            payload: Payload::Bytes(args.load_length),
-            rate,
-            engine: None,
-        }),
-        ..base
-    };
-    measurement.run(&matrix.expand(&base), &host)
+    let payload = Payload::Bytes(args.load_length);
+    let background = args.load.map(|rate| BackgroundLoad { payload, rate, engine: None });
+    let rx_engine = args.rx_engine.and_then(EngineChoice::named);
+    measure(args, |base| {
+        matrix.expand(&TestPlan { workload: Workload::UdpRr, rx_engine, background, ..base })
+    })
 }
 
-fn prepare(args: &Args) -> Result<Measurement> {
+/// Runs the plans that `expand` makes of the one that UDP and TCP share.
+fn measure(args: &Args, expand: impl FnOnce(TestPlan) -> Vec<TestPlan>) -> Result<ExitCode> {
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
     measurement.thresholds = args.thresholds.into();
-    Ok(measurement)
-}
-
-fn locate(args: &Args) -> Result<(Host, TestPlan)> {
-    let (host, base) = args.far.locate(&args.peer, args.port, &args.egress.options())?;
-    let base = TestPlan {
-        direction: Direction::new(args.options.reverse, false),
-        io: IoConfig {
-            options: EngineOptions { busy_poll: args.busy_poll, ..EngineOptions::default() },
-            ..IoConfig::default()
-        },
-        ..args.span.apply(base, Some(DEFAULT_TIME))
-    };
-    Ok((host, base))
+    let (host, mut base) = args.far.locate(&args.peer, args.port, &args.egress.options())?;
+    base.direction = Direction::new(args.options.reverse, false);
+    base.io.options.busy_poll = args.busy_poll;
+    measurement.run(&expand(args.span.apply(base, Some(DEFAULT_TIME))), &host)
 }

@@ -3,13 +3,13 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::cli::flags::common::{Cpus, Packets, Queues, Rates, Repeat};
+use crate::cli::flags::common::{Cpus, Packets, Queues, Repeat};
 use crate::cli::flags::flows::DropReasons;
 use crate::cli::flags::output::Output;
 use crate::cli::flags::target::{RECEIVER, Target};
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
-use crate::plan::{Direction, Limit, Procedure, Rate, SearchPlan, TestPlan};
+use crate::plan::{Direction, Limit, Procedure, SearchPlan, TestPlan};
 use results::error::Result;
 use results::units;
 
@@ -49,8 +49,6 @@ pub struct Args {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
-    rates: Rates,
-    #[command(flatten)]
     packets: Packets,
     #[command(flatten)]
     repeat: Repeat,
@@ -70,7 +68,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
     let (host, base) = args.target.locate(Direction::new(args.reverse, false))?;
     let base = TestPlan {
-        link_speed: args.rates.link_speed,
         io: args.queues.io(),
         limit: Limit::time(args.time),
         warmup: args.warmup,
@@ -80,6 +77,5 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }),
         ..args.drops.apply(base, args.rx_engine)?
     };
-    let ceilings = args.rates.given().unwrap_or_else(|| vec![Rate::Max]);
-    measurement.run(&args.packets.plans(base, EngineChoice::Auto, ceilings, &args.cpus)?, &host)
+    measurement.run(&args.packets.plans(base, EngineChoice::Auto, &args.cpus)?, &host)
 }

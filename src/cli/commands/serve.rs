@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::cli::flags::common::Cpus;
-use crate::cli::flags::peer::{self, Limits};
+use crate::cli::flags::peer::Limits;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::output::print;
 use crate::control::acceptor::Acceptor;
@@ -18,6 +18,7 @@ use crate::host::machine::topology::{CpuPreference, Topology};
 use crate::host::net::network::Network;
 use crate::plan::DEFAULT_PORT;
 use crate::sys::signal::{self, CANCEL};
+use crate::workload::udp_stream::receive_loop::MAX_SUBSCRIPTIONS;
 use results::error::{Error, Result};
 use results::units;
 
@@ -56,7 +57,7 @@ pub struct Args {
     #[command(flatten)]
     limits: Limits,
     /// The most clients at once
-    #[arg(long, value_name = "N", default_value_t = 16, value_parser = peer::clients())]
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u8).range(1..=MAX_SUBSCRIPTIONS as i64))]
     max_clients: u8,
     /// A file with a secret that clients must prove [default: $XDPBENCH_SECRET]
     #[arg(long, value_name = "FILE")]

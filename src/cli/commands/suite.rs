@@ -71,7 +71,7 @@ fn part() -> impl TypedValueParser<Value = Part> {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
-    measurement.style.detail = Detail::Bar;
+    measurement.detail = Detail::Bar;
     let (host, base) = if let Some(peer) = &args.peer {
         let options = PathOptions {
             allow_any_destination: args.allow_any_destination,

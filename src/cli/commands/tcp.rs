@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::cli::flags::common::{Cpus, Repeat, Span, TcpOptions};
+use crate::cli::flags::common::{Cpus, Repeat, Span, TcpOptions, given_or};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::peer::FarEnd;
 use crate::cli::flags::thresholds::TcpThresholds;
@@ -20,7 +20,7 @@ use results::error::{Error, Result};
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Test {
+enum TcpTest {
     /// Bulk throughput, counted at the receiver
     Stream,
     /// Connections per second. It also takes the TCP port after the peer's
@@ -52,7 +52,7 @@ pub struct Args {
     port: u16,
     /// What to measure
     #[arg(long, default_value = "stream")]
-    test: Test,
+    test: TcpTest,
     /// Bytes of a write or an upload, K being 1024 [default: 128K for stream, 1M for http]
     #[arg(short, long, value_name = "BYTES,...", value_parser = values::size, value_delimiter = ',')]
     length: Vec<u32>,
@@ -86,9 +86,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let kind = match args.test {
-        Test::Stream => TcpKind::Stream,
-        Test::Connect => TcpKind::Connect,
-        Test::Http => TcpKind::Http,
+        TcpTest::Stream => TcpKind::Stream,
+        TcpTest::Connect => TcpKind::Connect,
+        TcpTest::Http => TcpKind::Http,
     };
     let tuning = Tuning { nodelay: args.no_delay, ..args.options.tuning() };
     let shapes_data =
@@ -110,15 +110,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Err(Error::usage("TCP loses nothing, so it has no use for --drain"));
     }
 
-    let default = [kind.default_length()];
-    let lengths = if args.length.is_empty() { &default[..] } else { &args.length };
-    let workloads = workloads(
-        &TcpPlan { kind, streams: 1, length: 0, tuning },
-        lengths,
-        &args.options,
-        &args.cpus,
-        &args.output,
-    )?;
+    let common = TcpPlan { kind, streams: 1, length: 0, tuning };
+    let lengths = given_or(&args.length, kind.default_length());
+    let workloads = workloads(&common, &lengths, &args.options, &args.cpus, &args.output)?;
 
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
     measurement.thresholds = args.thresholds.into();
@@ -128,11 +122,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         ..PathOptions::default()
     };
     let (host, base) = args.far.locate(&args.peer, args.port, &options)?;
-    let base = TestPlan {
-        direction: Direction::new(args.options.reverse, false),
-
-        ..args.span.apply(base, Some(DEFAULT_TIME))
-    };
+    let direction = Direction::new(args.options.reverse, false);
+    let base = args.span.apply(TestPlan { direction, ..base }, Some(DEFAULT_TIME));
     measurement.run(&plans(&base, &workloads, &args.bitrate), &host)
 }
 

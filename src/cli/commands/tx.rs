@@ -1,17 +1,16 @@
 //! `xdpbench tx`
 
 use std::process::ExitCode;
-
 use std::time::Duration;
 
-use crate::cli::flags::common::{Cpus, Packets, Queues, Rates, Repeat, Span};
+use crate::cli::flags::common::{Cpus, Packets, Queues, Repeat, Span};
 use crate::cli::flags::flows::DropReasons;
 use crate::cli::flags::output::Output;
 use crate::cli::flags::target::{RECEIVER, Target};
 use crate::cli::flags::thresholds::Thresholds;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
-use crate::plan::{Direction, Rate, TestPlan};
+use crate::plan::{Direction, TestPlan};
 use results::error::{Error, Result};
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
@@ -44,8 +43,6 @@ pub struct Args {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
-    rates: Rates,
-    #[command(flatten)]
     packets: Packets,
     #[command(flatten)]
     span: Span,
@@ -64,24 +61,19 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let flood = args.target.peer.as_ref().map(|_| vec![Rate::Max]);
-    let rates = args.rates.given().or(flood).ok_or_else(|| {
-        Error::usage("tx needs a rate, so that it never floods by accident")
-            .remedy("give one, such as --pps 1M or --pps max")
-    })?;
+    if !args.packets.rates.is_given() && args.target.peer.is_none() {
+        return Err(Error::usage("tx needs a rate, so that it never floods by accident")
+            .remedy("give one, such as --pps 1M or --pps max"));
+    }
     if args.thresholds.max_loss.is_some() && !args.target.has_receiver() {
         return Err(Error::usage("--max-loss needs the far end's count")
             .remedy("use --peer or --rx-iface, or give it to rx"));
     }
-    args.packets.check_burst(&rates)?;
+    args.packets.check_burst()?;
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
     measurement.thresholds = args.thresholds;
     let (host, base) = args.target.locate(Direction::new(args.reverse, args.bidir))?;
-    let base = TestPlan {
-        io: args.queues.io(),
-        link_speed: args.rates.link_speed,
-        ..args.span.apply(base, Some(DEFAULT_TIME))
-    };
+    let base = TestPlan { io: args.queues.io(), ..args.span.apply(base, Some(DEFAULT_TIME)) };
     let base = args.drops.apply(base, args.rx_engine.unwrap_or(EngineChoice::Auto))?;
-    measurement.run(&args.packets.plans(base, EngineChoice::Auto, rates, &args.cpus)?, &host)
+    measurement.run(&args.packets.plans(base, EngineChoice::Auto, &args.cpus)?, &host)
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use clap::value_parser;
 
 use super::values::{self, EngineChoice, List};
-
 use crate::engine::EngineOptions;
 use crate::experiment::variants::{Variant, Variants};
 use crate::host::machine::topology::Topology;
@@ -35,8 +34,7 @@ impl Cpus {
     pub fn list(&self) -> Vec<Workers> {
         match &self.cpus {
             Some(List(cpus)) => vec![Workers::Cpus(cpus.clone())],
-            None if self.workers.is_empty() => vec![Workers::Default],
-            None => self.workers.clone(),
+            None => given_or(&self.workers, Workers::Default),
         }
     }
 
@@ -131,6 +129,8 @@ impl Repeat {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Traffic")]
 pub struct Packets {
+    #[command(flatten)]
+    pub rates: Rates,
     /// Payload bytes, from 16 to what the MTU holds
     #[arg(short, long, value_name = "BYTES,...", value_parser = values::length, value_delimiter = ',', default_value = "16")]
     length: Vec<u16>,
@@ -155,60 +155,47 @@ pub struct Packets {
     batch: Vec<u32>,
     /// Run the device's NAPI from the workers' own system calls, in place of interrupts
     #[arg(long)]
-    busy_poll: bool,
+    pub busy_poll: bool,
     #[command(flatten)]
     checksums: Checksums,
 }
 
 impl Packets {
-    /// One copy of `base` for each combination of the lists.
+    /// One copy of `base` for each combination of the lists. `engine` is the default.
     pub fn plans(
         &self,
         base: TestPlan,
-        default_engine: EngineChoice,
-        rates: Vec<Rate>,
+        engine: EngineChoice,
         cpus: &Cpus,
     ) -> Result<Vec<TestPlan>> {
         let is_sized_by_frame = !self.frame_size.is_empty();
         let payloads = match (self.imix, is_sized_by_frame) {
             (true, _) => vec![Payload::Imix],
-            (_, true) => self
-                .frame_size
-                .iter()
-                .map(|&size| base.payload_of_frame(size))
-                .collect::<Result<_>>()?,
+            (_, true) => payloads_of_frames(&base, &self.frame_size)?,
             _ => self.length.iter().copied().map(Payload::Bytes).collect(),
         };
         let matrix = Matrix {
             payloads,
-            rates,
-            engines: if self.engine.is_empty() {
-                vec![default_engine]
-            } else {
-                self.engine.clone()
-            },
+            rates: self.rates.or(Rate::Max),
+            engines: given_or(&self.engine, engine),
             batches: self.batch.clone(),
             streams: self.streams.clone(),
             workers: cpus.list(),
         };
         let io = IoConfig { options: self.checksums.with(self.busy_poll), ..base.io };
-        Ok(matrix.expand(&TestPlan { io, burst: self.burst, is_sized_by_frame, ..base }))
+        let Self { burst, rates: Rates { link_speed, .. }, .. } = *self;
+        Ok(matrix.expand(&TestPlan { io, burst, link_speed, is_sized_by_frame, ..base }))
     }
 
-    pub fn busy_polls(&self) -> bool {
-        self.busy_poll
+    /// Whether there is one kind of packet, and the engine, the batch and the rate are left open.
+    pub fn leaves_sending_open(&self) -> bool {
+        let has_lists =
+            self.length.len() > 1 || self.frame_size.len() > 1 || self.streams.len() > 1;
+        !has_lists && self.engine.is_empty() && self.batch.is_empty() && !self.rates.is_given()
     }
 
-    pub fn has_lists(&self) -> bool {
-        self.length.len() > 1 || self.frame_size.len() > 1 || self.streams.len() > 1
-    }
-
-    pub fn names_engine_or_batch(&self) -> bool {
-        !self.engine.is_empty() || !self.batch.is_empty()
-    }
-
-    pub fn check_burst(&self, rates: &[Rate]) -> Result<()> {
-        if self.burst.is_some() && rates.iter().all(|&rate| rate == Rate::Max) {
+    pub fn check_burst(&self) -> Result<()> {
+        if self.burst.is_some() && self.rates.or(Rate::Max).iter().all(|&rate| rate == Rate::Max) {
             return Err(Error::usage("--burst needs pauses, and full speed has none")
                 .remedy("set a rate with --pps or --bitrate"));
         }
@@ -231,9 +218,21 @@ pub struct Rates {
 }
 
 impl Rates {
-    pub fn given(&self) -> Option<Vec<Rate>> {
-        Some([&self.pps[..], &self.bitrate].concat()).filter(|rates| !rates.is_empty())
+    pub fn is_given(&self) -> bool {
+        !self.pps.is_empty() || !self.bitrate.is_empty()
     }
+
+    pub fn or(&self, default: Rate) -> Vec<Rate> {
+        given_or(&[&self.pps[..], &self.bitrate].concat(), default)
+    }
+}
+
+pub fn given_or<T: Clone>(list: &[T], default: T) -> Vec<T> {
+    if list.is_empty() { vec![default] } else { list.to_vec() }
+}
+
+pub fn payloads_of_frames(plan: &TestPlan, sizes: &[u32]) -> Result<Vec<Payload>> {
+    sizes.iter().map(|&size| plan.payload_of_frame(size)).collect()
 }
 
 #[derive(Debug, clap::Args)]

@@ -76,7 +76,7 @@ impl FlowFlags {
             ranges.source_ports = Some(Range { last, ..SPARE_PORTS });
         }
         if count > ranges.combinations() {
-            let [asked, most] = [count, ranges.combinations()].map(|it| grouped(it as u64));
+            let [asked, most] = [count, ranges.combinations()].map(|flows| grouped(flows as u64));
             return Err(Error::usage(format!(
                 "--flows is {asked}, and the addresses and ports make only {most}"
             ))

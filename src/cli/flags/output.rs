@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use super::tags::Tags;
-use crate::cli::output::console::{Detail, Format, Style, Verbosity};
-use crate::host::system;
+use crate::cli::output::print;
+use results::error::Result;
 use results::units;
 
 #[derive(Debug, clap::Args)]
@@ -16,16 +16,16 @@ pub struct Output {
     pub interval: Option<Duration>,
     /// Print the result as one JSON document
     #[arg(long)]
-    json: bool,
+    pub json: bool,
     /// Print a line of JSON for each interval, then the result
     #[arg(long, conflicts_with = "json")]
-    json_stream: bool,
+    pub json_stream: bool,
     /// Show every figure and every note
     #[arg(long)]
-    verbose: bool,
+    pub verbose: bool,
     /// Show only the result, and errors
     #[arg(long, conflicts_with = "verbose")]
-    quiet: bool,
+    pub quiet: bool,
     /// Save the result as JSON
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -55,24 +55,17 @@ fn moment(text: &str) -> Result<SystemTime, String> {
 }
 
 impl Output {
-    pub fn style(&self) -> Style {
-        let format = match (self.json, self.json_stream) {
-            (true, _) => Format::Json,
-            (_, true) => Format::JsonStream,
-            _ => Format::Text,
-        };
-        let verbosity = match (self.quiet, self.verbose) {
-            (true, _) => Verbosity::Quiet,
-            (_, true) => Verbosity::Verbose,
-            _ => Verbosity::Normal,
-        };
-        let label = self.label.clone().unwrap_or_else(system::kernel_release);
-        Style {
-            format,
-            detail: Detail::Full,
-            verbosity,
-            wants_intervals: self.interval.is_some(),
-            label,
+    pub fn is_text(&self) -> bool {
+        !self.json && !self.json_stream
+    }
+
+    /// With JSON on standard output, figures for people go to standard error.
+    pub fn print(&self, text: &str, to_stdout: fn(&str) -> Result<()>) -> Result<()> {
+        if self.is_text() {
+            return to_stdout(text);
+        } else if !self.quiet {
+            text.lines().for_each(print::stderr);
         }
+        Ok(())
     }
 }

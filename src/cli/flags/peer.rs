@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use clap::value_parser;
 use ipnet::IpNet;
 
 use super::values::{self, List};
@@ -16,11 +15,10 @@ use crate::host::net::path::{Path, PathOptions};
 use crate::plan::{Peer, Route, TestPlan, Workers, Workload};
 use crate::setup::Host;
 use crate::sys::signal::CANCEL;
-use crate::workload::udp_stream::receive_loop::MAX_SUBSCRIPTIONS;
 use results::error::Result;
 use results::units;
 
-pub const DEFAULT_DRAIN: Duration = Duration::from_millis(500);
+const DEFAULT_DRAIN: Duration = Duration::from_millis(500);
 /// Well within the time after which a server takes its client for gone.
 const MAX_DRAIN: Duration = Duration::from_secs(10);
 
@@ -63,11 +61,12 @@ impl FarEnd {
             Some(List(cpus)) => Workers::Cpus(cpus.clone()),
             None => self.peer_workers.clone().unwrap_or_default(),
         };
-        let plan = TestPlan {
-            drain: self.drain.unwrap_or(DEFAULT_DRAIN),
-            ..TestPlan::new(Workload::UdpStream, Route::Peer(Box::new(Peer { path, workers })))
-        };
-        Ok((host, plan))
+        Ok((host, self.udp_stream(Route::Peer(Box::new(Peer { path, workers })))))
+    }
+
+    pub fn udp_stream(&self, route: Route) -> TestPlan {
+        let drain = self.drain.unwrap_or(DEFAULT_DRAIN);
+        TestPlan { drain, ..TestPlan::new(Workload::UdpStream, route) }
     }
 }
 
@@ -102,8 +101,4 @@ impl Limits {
             next_start: Mutex::default(),
         }
     }
-}
-
-pub fn clients() -> clap::builder::RangedI64ValueParser<u8> {
-    value_parser!(u8).range(1..=MAX_SUBSCRIPTIONS as i64)
 }

@@ -8,13 +8,13 @@ use clap::builder::Resettable;
 
 use super::common::Egress;
 use super::flows::FlowFlags;
-use super::peer::{DEFAULT_DRAIN, FarEnd};
+use super::peer::FarEnd;
 use super::values;
 use crate::host::net::destination::HostPort;
 use crate::host::net::path::Path;
 use crate::host::net::two_ports::{PortOptions, TwoPorts};
 use crate::packet::flows::FlowRanges;
-use crate::plan::{DEFAULT_PORT, Direction, Route, TestPlan, Workload};
+use crate::plan::{DEFAULT_PORT, Direction, Route, TestPlan};
 use crate::setup::Host;
 use crate::sys::signal::CANCEL;
 use results::error::{Error, Result};
@@ -37,7 +37,7 @@ pub struct Target {
     #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
     #[command(flatten)]
-    ports: Ports,
+    ports: TwoPortFlags,
     #[command(flatten)]
     pub far: FarEnd,
     #[command(flatten)]
@@ -49,7 +49,7 @@ pub struct Target {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Two ports")]
 #[group(conflicts_with_all = OF_PEER)]
-struct Ports {
+struct TwoPortFlags {
     /// The port of this host at which the packets come back. Its address is the default --to
     #[arg(long, value_name = "IFACE", requires = "iface", group = RECEIVER)]
     rx_iface: Option<String>,
@@ -87,8 +87,7 @@ impl Target {
                     Some(rx_iface) => self.two_ports(&host, rx_iface, flows, direction)?,
                     None => Route::To(self.one_sided(&host, flows)?),
                 };
-                let drain = self.far.drain.unwrap_or(DEFAULT_DRAIN);
-                (host, TestPlan { drain, ..TestPlan::new(Workload::UdpStream, route) })
+                (host, self.far.udp_stream(route))
             }
         };
         Ok((host, TestPlan { direction, flows, ..plan }))
@@ -120,7 +119,7 @@ impl Target {
         flows: Option<FlowRanges>,
         direction: Direction,
     ) -> Result<Route> {
-        let Ports { gateway, rx_gateway, .. } = self.ports;
+        let TwoPortFlags { gateway, rx_gateway, .. } = self.ports;
         let options = self.egress.options();
         let is_routed = gateway.is_some() || options.destination_mac.is_some();
         if direction == Direction::Both && is_routed && rx_gateway.is_none() {

@@ -62,11 +62,8 @@ impl Thresholds {
     /// Notes each breach of a threshold in its run, and returns them all.
     pub fn judge(&self, document: &mut Document) -> Vec<String> {
         let mut all = Vec::new();
-        for run in document
-            .runs
-            .iter_mut()
-            .filter(|run| run.status == Status::Complete && run.role != Role::Load)
-        {
+        let is_judged = |run: &&mut Run| run.status == Status::Complete && run.role != Role::Load;
+        for run in document.runs.iter_mut().filter(is_judged) {
             let breaches = self.breaches(run);
             run.notes.extend(breaches.iter().map(|breach| Note::new(NoteCode::Threshold, breach)));
             all.extend(breaches);
@@ -93,11 +90,8 @@ impl Thresholds {
         });
         let loss = loss(run);
         let lossy = self.max_loss.filter(|&most| loss.is_none_or(|loss| loss > most)).map(|most| {
-            format!(
-                "the loss, {}, is above --max-loss {}",
-                loss.map_or("all or unknown".into(), percent),
-                percent(most)
-            )
+            let loss = loss.map_or("all or unknown".into(), percent);
+            format!("the loss, {loss}, is above --max-loss {}", percent(most))
         });
         [slow, lossy, late].into_iter().flatten().collect()
     }

@@ -6,11 +6,14 @@ use std::time::{Duration, Instant};
 
 use super::bar::Bar;
 use super::{print, stream};
+use crate::cli::flags::output::Output;
 use crate::measure::search;
 use crate::runner::{CoreCount, Event, LiveDetail};
 use crate::sys::signal;
 use results::error::{Error, Result};
-use results::record::{Interval, Note, NoteCode, Role, Run, Severity, Status, System, Trial};
+use results::record::{
+    Interval, Note, NoteCode, Parameters, Role, Run, Severity, Status, System, Trial,
+};
 use results::report::summary::{self, live};
 use results::units::{nanoseconds, percent, si};
 
@@ -24,13 +27,6 @@ const ALWAYS_SHOWN: [NoteCode; 6] = [
     NoteCode::OffloadsOff,
 ];
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Format {
-    Text,
-    Json,
-    JsonStream,
-}
-
 /// How much is shown of each test while the experiment runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
@@ -42,26 +38,9 @@ pub enum Detail {
     Bar,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Verbosity {
-    Quiet,
-    Normal,
-    Verbose,
-}
-
-#[derive(Debug, Clone)]
-pub struct Style {
-    pub format: Format,
-    pub detail: Detail,
-    pub verbosity: Verbosity,
-    /// `--interval` was given, so intervals are lines on a terminal too.
-    pub wants_intervals: bool,
-    /// This system's name.
-    pub label: String,
-}
-
-pub struct ConsoleSink {
-    style: Style,
+pub struct ConsoleSink<'a> {
+    output: &'a Output,
+    detail: Detail,
     bar: Bar,
     /// The tests that are over, and all of them.
     tests: (usize, usize),
@@ -74,27 +53,10 @@ pub struct ConsoleSink {
     write_error: Option<Error>,
 }
 
-impl Style {
-    /// Whether the user has chosen the intervals, or a program reads them.
-    pub fn shows_intervals(&self) -> bool {
-        self.wants_intervals || self.format == Format::JsonStream
-    }
-
-    /// With JSON on standard output, figures for people go to standard error.
-    pub fn print(&self, text: &str, to_stdout: fn(&str) -> Result<()>) -> Result<()> {
-        match self.format {
-            Format::Text => return to_stdout(text),
-            _ if self.verbosity == Verbosity::Quiet => {}
-            _ => text.lines().for_each(print::stderr),
-        }
-        Ok(())
-    }
-}
-
-impl ConsoleSink {
-    pub fn new(style: Style) -> Self {
-        let (bar, live, notes_shown) = Default::default();
-        Self { style, bar, tests: (0, 1), countdown: None, live, notes_shown, write_error: None }
+impl<'a> ConsoleSink<'a> {
+    pub fn new(output: &'a Output, detail: Detail) -> Self {
+        let (bar, countdown, live, notes_shown, write_error) = Default::default();
+        Self { output, detail, bar, tests: (0, 1), countdown, live, notes_shown, write_error }
     }
 
     /// Fails if any figures could not be written.
@@ -104,8 +66,8 @@ impl ConsoleSink {
 
     pub fn handle(&mut self, event: Event<'_>) {
         signal::notice_closed_output();
-        let is_quiet = self.style.verbosity == Verbosity::Quiet;
-        match (event, self.style.detail) {
+        let is_quiet = self.output.quiet;
+        match (event, self.detail) {
             (Event::Started(run), detail) => {
                 if !is_quiet
                     && (detail == Detail::Full || (detail == Detail::Sweep && self.tests.0 == 0))
@@ -156,21 +118,18 @@ impl ConsoleSink {
 
     fn show_interval(&mut self, run: &Run, interval: &Interval, detail: &LiveDetail) {
         let seconds = interval.start_seconds + interval.seconds;
-        let limit = run.parameters.seconds.or(run
-            .parameters
-            .count
-            .zip(run.parameters.pps)
-            .map(|(count, pps)| count as f64 / pps));
+        let Parameters { count, pps, .. } = run.parameters;
+        let limit = run.parameters.seconds.or_else(|| Some(count? as f64 / pps?));
         let share = limit.map(|limit| (seconds / limit).min(1.0));
         let is_terminal = io::stdout().is_terminal() && io::stderr().is_terminal();
-        if self.style.format == Format::JsonStream {
-            let line = stream::line(&self.style.label, run, interval, detail);
+        if self.output.json_stream {
+            let line = stream::line(self.output.label.as_deref(), run, interval, detail);
             let printed = self.bar.above(|| print::stdout(&line));
             self.keep_error(printed);
-        } else if self.style.verbosity == Verbosity::Quiet {
-        } else if self.style.detail != Detail::Full {
+        } else if self.output.quiet {
+        } else if self.detail != Detail::Full {
             self.advance(share.unwrap_or(0.0), &live::rates(run, interval));
-        } else if is_terminal && !self.style.wants_intervals {
+        } else if is_terminal && self.output.interval.is_none() {
             let order = match run.role {
                 Role::Forward => 0,
                 Role::Reverse => 1,
@@ -179,7 +138,7 @@ impl ConsoleSink {
             self.live.insert(order, live_lines(run, interval, detail));
             self.bar.show_lines(share, &Vec::from_iter(self.live.values().cloned()).join("\n"));
         } else {
-            let printed = self.style.print(&(live::interval(run, interval) + "\n"), print::text);
+            let printed = self.output.print(&(live::interval(run, interval) + "\n"), print::text);
             self.keep_error(printed);
         }
     }
@@ -187,8 +146,8 @@ impl ConsoleSink {
     fn show_finished(&mut self, runs: &[Run], systems: &[System], done: usize, total: usize) {
         self.countdown = None;
         let Some(first) = runs.first() else { return };
-        let Style { detail, verbosity, .. } = self.style;
-        if detail == Detail::Full {
+        let is_full = self.detail == Detail::Full;
+        if is_full {
             self.bar.clear();
         }
         // The reason why a test is unavailable is printed at the end, as an error or as a note.
@@ -196,20 +155,14 @@ impl ConsoleSink {
         if is_available {
             self.show_notes(runs.iter().flat_map(|run| &run.notes));
         }
-        match detail {
-            Detail::Full if is_available => {
-                let details = summary::details(runs, systems, verbosity == Verbosity::Verbose);
-                let details = if verbosity == Verbosity::Quiet { "" } else { &details };
-                let printed = self.style.print(details, print::text);
-                self.keep_error(
-                    printed
-                        .and_then(|()| self.style.print(&summary::headlines(runs), print::answer)),
-                );
-            }
-            Detail::Sweep | Detail::Bar if verbosity != Verbosity::Quiet => {
-                self.bar.show(done, total, &summary::one_line(first));
-            }
-            _ => {}
+        let output = self.output;
+        if is_full && is_available {
+            let details = summary::details(runs, systems, output.verbose);
+            let printed = output.print(if output.quiet { "" } else { &details }, print::text);
+            let headlines = summary::headlines(runs);
+            self.keep_error(printed.and_then(|()| output.print(&headlines, print::answer)));
+        } else if !is_full && !output.quiet {
+            self.bar.show(done, total, &summary::one_line(first));
         }
     }
 
@@ -224,7 +177,7 @@ impl ConsoleSink {
             format!("lost {}", percent(loss))
         };
         let message = format!("{}: {outcome}", si(trial.pps, "pps"));
-        if self.style.detail == Detail::Full {
+        if self.detail == Detail::Full {
             self.bar.show(trials.len(), trials.len() + left, &message);
         } else {
             self.advance(trials.len() as f64 / (trials.len() + left) as f64, &message);
@@ -233,14 +186,13 @@ impl ConsoleSink {
 
     /// Each note once, however many runs have it. Among many tests, only the first with each code,
     /// and the first fallback to each engine.
-    fn show_notes<'a>(&mut self, notes: impl IntoIterator<Item = &'a Note>) {
-        let Style { detail, verbosity, .. } = self.style;
-        let is_wanted = |note: &&Note| match (verbosity, detail) {
-            (Verbosity::Verbose, _) => true,
-            // The second is needed if the process is killed.
-            _ if note.is_failure() || note.code == NoteCode::OffloadsOff => true,
-            (Verbosity::Quiet, _) => false,
-            (_, Detail::Bar) => note.changes_conclusion() || note.code == NoteCode::GenericXdp,
+    fn show_notes<'n>(&mut self, notes: impl IntoIterator<Item = &'n Note>) {
+        let Self { output, detail, .. } = *self;
+        let is_wanted = |note: &&Note| match detail {
+            // The last is needed if the process is killed.
+            _ if output.verbose || note.is_failure() || note.code == NoteCode::OffloadsOff => true,
+            _ if output.quiet => false,
+            Detail::Bar => note.changes_conclusion() || note.code == NoteCode::GenericXdp,
             _ => {
                 note.changes_conclusion()
                     || ALWAYS_SHOWN.contains(&note.code)
@@ -272,18 +224,14 @@ impl ConsoleSink {
 
 fn live_lines(run: &Run, interval: &Interval, detail: &LiveDetail) -> String {
     let cores = |verb: &str, cores: &[CoreCount]| {
-        let core = |it: &CoreCount| {
-            format!("CPU {} {}", it.cpu, si(it.packets as f64 / interval.seconds, "pps"))
-        };
-        (!cores.is_empty())
-            .then(|| format!("  {verb:<10}{}", Vec::from_iter(cores.iter().map(core)).join(", ")))
+        let pps = |core: &CoreCount| si(core.packets as f64 / interval.seconds, "pps");
+        let rates =
+            Vec::from_iter(cores.iter().map(|core| format!("CPU {} {}", core.cpu, pps(core))));
+        (!rates.is_empty()).then(|| format!("  {verb:<10}{}", rates.join(", ")))
     };
-    let latency = detail.latency.map(|it| {
-        format!(
-            "  latency   median {}, p99 {}",
-            nanoseconds(it.p50_ns as f64),
-            nanoseconds(it.p99_ns as f64)
-        )
+    let latency = detail.latency.map(|latency| {
+        let [median, p99] = [latency.p50_ns, latency.p99_ns].map(|ns| nanoseconds(ns as f64));
+        format!("  latency   median {median}, p99 {p99}")
     });
     let lines = [
         Some(live::rates(run, interval)),

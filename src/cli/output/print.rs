@@ -44,8 +44,8 @@ pub fn answer(text: &str) -> Result<()> {
 }
 
 fn has_colour(terminal: &Term) -> bool {
-    let is_refused = env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty())
-        || env::var_os("TERM").is_some_and(|it| it == "dumb");
+    let is_refused = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+        || env::var_os("TERM").is_some_and(|name| name == "dumb");
     terminal.is_term() && !is_refused
 }
 

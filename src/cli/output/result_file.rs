@@ -41,37 +41,22 @@ impl ResultFile {
         draft(&path).map(|_| Self::Regular(path))
     }
 
-    /// Says that the file was not replaced, if there is one.
-    pub fn warn_unchanged(&self) {
-        if let Self::Regular(path) = self
-            && path.exists()
-        {
-            print::message(
-                "note",
-                &format!("nothing was saved, so {} is still the earlier file", path.display()),
-            );
-        }
-    }
-
     pub fn save(self, contents: &str) -> Result<()> {
-        let (path, outcome) = match self {
-            Self::Special(path, mut file) => (path, file.write_all(contents.as_bytes())),
-            Self::Regular(path) => {
-                let outcome = draft(&path).and_then(|mut draft| {
-                    draft.as_file_mut().write_all(contents.as_bytes())?;
-                    sudo::give(draft.as_file(), sudo::owner_for(&path));
-                    draft.as_file().sync_all()?;
-                    draft.persist(&path).map(drop).map_err(|error| error.error)
-                });
-                (path, outcome)
-            }
+        let remedy = "an earlier file there is untouched; free some space or choose another place";
+        let (outcome, path) = match self {
+            Self::Special(path, mut file) => (file.write_all(contents.as_bytes()), path),
+            Self::Regular(path) => (replace(&path, contents), path),
         };
-        outcome.map_err(|error| {
-            cannot_write(&path, &error).remedy(
-                "an earlier file there is untouched; free some space or choose another place",
-            )
-        })
+        outcome.map_err(|error| cannot_write(&path, &error).remedy(remedy))
     }
+}
+
+fn replace(path: &Path, contents: &str) -> io::Result<()> {
+    let mut draft = draft(path)?;
+    draft.as_file_mut().write_all(contents.as_bytes())?;
+    sudo::give(draft.as_file(), sudo::owner_for(path));
+    draft.as_file().sync_all()?;
+    Ok(draft.persist(path).map(drop)?)
 }
 
 /// A temporary file beside `path`, with the permissions that `path` has or would get.

@@ -5,32 +5,33 @@ use std::time::SystemTime;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
+use crate::host::system;
 use crate::runner::LiveDetail;
 use results::record::{Interval, Role, Run, timestamp};
 
 #[skip_serializing_none]
 #[derive(Serialize)]
-struct Line<'a> {
+struct IntervalLine<'a> {
     group: u32,
     role: &'a Role,
     #[serde(flatten)]
     interval: &'a Interval,
     /// When the interval ended, in RFC 3339.
     time: String,
-    label: &'a str,
+    label: String,
     asked_pps: Option<f64>,
     #[serde(flatten)]
     detail: &'a LiveDetail,
 }
 
-pub fn line(label: &str, run: &Run, interval: &Interval, detail: &LiveDetail) -> String {
-    let time = timestamp(SystemTime::now());
-    let line = Line {
+/// The default `label` is the kernel's release.
+pub fn line(label: Option<&str>, run: &Run, interval: &Interval, detail: &LiveDetail) -> String {
+    let line = IntervalLine {
         group: run.group,
         role: &run.role,
         interval,
-        time,
-        label,
+        time: timestamp(SystemTime::now()),
+        label: label.map_or_else(system::kernel_release, String::from),
         asked_pps: run.parameters.pps,
         detail,
     };

@@ -97,7 +97,7 @@ pub struct ClientFlags {
     dont_fragment: bool,
     /// Start each line of text with this
     #[arg(short = 'T', long, value_name = "TEXT", allow_hyphen_values = true)]
-    title: Option<String>,
+    pub title: Option<String>,
     /// Add this to both ends' JSON
     // iperf3 has no --engine, so there --e is short for this flag.
     #[arg(long, alias = "e", value_name = "TEXT", allow_hyphen_values = true)]
@@ -116,16 +116,13 @@ impl ClientFlags {
             self.bitrate.unwrap_or((if self.udp { DEFAULT_UDP_BITRATE.into() } else { 0 }, 0));
         let bytes = self.bytes.unwrap_or(0);
         let blocks = self.blockcount.unwrap_or(0);
+        let default_length = if self.udp { 0 } else { DEFAULT_TCP_LENGTH };
         let settings = Settings {
             is_udp: self.udp,
             reverse: self.reverse,
             bidirectional: self.bidir,
             parallel: self.parallel.unwrap_or(1),
-            length: self.length.filter(|&length| length > 0).unwrap_or(if self.udp {
-                0
-            } else {
-                DEFAULT_TCP_LENGTH
-            }),
+            length: self.length.filter(|&length| length > 0).unwrap_or(default_length),
             bitrate,
             burst,
             seconds: self.time.unwrap_or(if bytes + blocks > 0 { 0 } else { DEFAULT_SECONDS }),

@@ -4,16 +4,16 @@ use std::ffi::CString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use socket2::TcpKeepalive;
+
 use super::client_flags::ClientFlags;
 use super::notation;
-use super::sink::{Layout, Style};
 use super::unsupported::Unsupported;
 use crate::cli::flags::peer::Limits;
 use crate::cli::flags::tags::Tags;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::iperf3::DEFAULT_PORT;
 use crate::iperf3::guard::BitrateLimit;
-use crate::iperf3::sockets::Keepalive;
 use crate::iperf3::text::Unit;
 
 #[derive(Debug, clap::Args)]
@@ -80,7 +80,7 @@ pub struct Args {
     #[arg(short, long, value_name = "LEVEL", num_args = 0..=1, require_equals = true, default_missing_value = "4", value_parser = notation::whole::<u8>)]
     pub(super) debug: Option<u8>,
     /// Start each line of text with the time, in a format of strftime(3)
-    #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true, default_missing_value = "%c ", value_parser = notation::time_format)]
+    #[arg(long, value_name = "FORMAT", num_args = 0..=1, require_equals = true, default_missing_value = "%c ", value_parser = |format: &str| CString::new(format))]
     pub(super) timestamps: Option<CString>,
     /// Write each line out at once, which is always done
     #[arg(long)]
@@ -96,7 +96,7 @@ pub struct Args {
     pub(super) snd_timeout: Option<Duration>,
     /// Send TCP keepalives on the control connection
     #[arg(long, value_name = "IDLE/INTERVAL/COUNT", num_args = 0..=1, require_equals = true, default_missing_value = "0", value_parser = notation::keepalive)]
-    pub(super) cntl_ka: Option<Keepalive>,
+    pub(super) cntl_ka: Option<TcpKeepalive>,
     /// How to send and receive UDP
     #[arg(long, value_parser = values::two_way_engine(), default_value = "auto")]
     pub(super) engine: EngineChoice,
@@ -139,22 +139,8 @@ pub struct ServerFlags {
 }
 
 impl Args {
-    pub fn style(&self, title: Option<String>) -> Style {
-        Style {
-            layout: self.layout(),
-            unit: self.format,
-            is_verbose: self.verbose,
-            timestamps: self.timestamps.clone(),
-            title,
-        }
-    }
-
-    fn layout(&self) -> Layout {
-        match (self.json_stream, self.json) {
-            (true, _) => Layout::JsonStream { with_document: self.json_stream_full_output },
-            (false, true) => Layout::Json,
-            (false, false) => Layout::Text,
-        }
+    pub fn is_text(&self) -> bool {
+        !self.json && !self.json_stream
     }
 
     /// One for each flag that the other flags leave without effect, as they do in iperf3.
@@ -166,7 +152,7 @@ impl Args {
             ("--timestamps", self.timestamps.is_some()),
         ];
         for (flag, is_given) in of_text {
-            if is_given && self.layout() != Layout::Text {
+            if is_given && !self.is_text() {
                 warnings.push(format!("{flag} is for text, and has no effect on JSON"));
             }
         }

@@ -52,9 +52,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Err(Error::usage("must either be a client or a server")
             .remedy("give --client HOST or --server"));
     }
-    for warning in args.warnings() {
-        print::stderr_verbatim(&format!("xdpbench: {warning}"));
-    }
+    args.warnings().iter().for_each(sink::warn);
     Topology::read()?.check(cpu.as_slice())?;
     let network = Arc::new(Network::current(&CANCEL)?);
     let (host, host_device) = args.client.as_deref().map(split_server).unzip();
@@ -63,9 +61,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let device = host_device.flatten().or(bind_device.flatten()).or(args.bind_dev.as_deref());
     let device = device.map(|name| network.device_named(name)).transpose()?;
 
-    let style = args.style(settings.title.clone());
-    let sink =
-        Iperf3Sink::open(style, args.logfile.as_deref(), args.output.as_deref(), &args.tags)?;
+    let sink = Iperf3Sink::open(args)?;
     let cx = Iperf3Context {
         network,
         engine: args.engine.named(),
@@ -74,7 +70,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         sockets: SocketOptions {
             device: device.map(|device| device.name().into()),
             send_timeout: args.snd_timeout,
-            keepalive: args.cntl_ka,
+            keepalive: args.cntl_ka.clone(),
         },
         receive_timeout: args.rcv_timeout,
         trace: Trace { level: args.debug.unwrap_or(0), print: print::stderr_verbatim },
@@ -129,7 +125,7 @@ fn resolve(args: &Args, host: &str) -> Result<Vec<SocketAddr>> {
     let found = (host, args.port).to_socket_addrs().context(format!("cannot resolve {host:?}"))?;
     let mut addresses: Vec<_> = found
         .map(socket::canonical)
-        .filter(|it| if it.is_ipv4() { !args.version6 } else { !args.version4 })
+        .filter(|address| if address.is_ipv4() { !args.version6 } else { !args.version4 })
         .collect();
     if addresses.is_empty() {
         return Err(Error::new(format!("{host} has no address of that IP version")));
@@ -147,7 +143,7 @@ fn resolve(args: &Args, host: &str) -> Result<Vec<SocketAddr>> {
 fn serve(
     args: &Args,
     cx: Iperf3Context<'_>,
-    sink: &Iperf3Sink,
+    sink: &Iperf3Sink<'_>,
     bind: Option<IpAddr>,
     pid_file: Option<PidFile>,
 ) -> Result<()> {
@@ -173,7 +169,7 @@ fn serve(
         return pid_file.map_or(Ok(()), |file| file.hand_over(child));
     }
     sink.introduce();
-    sink.listen(args.port, !flags.one_off);
+    sink.print_listening();
     while server.run(&acceptor) == Closed::Idle {
         let seconds = flags.idle_timeout.unwrap_or_default().as_secs();
         let next = if flags.one_off { "exiting" } else { "restarting" };

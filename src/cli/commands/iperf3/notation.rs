@@ -1,13 +1,13 @@
 //! Values as iperf3's flags spell them.
 
-use std::ffi::CString;
 use std::num::NonZeroU32;
 use std::time::Duration;
+
+use socket2::TcpKeepalive;
 
 use crate::cli::flags::values::scaled;
 use crate::cli::output::print;
 use crate::iperf3::guard::BitrateLimit;
-use crate::iperf3::sockets::Keepalive;
 use crate::iperf3::text::Unit;
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -119,7 +119,7 @@ pub fn interval(text: &str) -> Result<Duration, &'static str> {
 }
 
 /// `IDLE/INTERVAL/COUNT`. A part that is empty, absent or 0 keeps the system's setting.
-pub fn keepalive(text: &str) -> Result<Keepalive, &'static str> {
+pub fn keepalive(text: &str) -> Result<TcpKeepalive, &'static str> {
     let mut parts = text.splitn(3, '/');
     let mut next = |most: u32| match parts.next().filter(|part| !part.is_empty()).map(whole) {
         None | Some(Ok(0)) => Ok(None),
@@ -127,15 +127,17 @@ pub fn keepalive(text: &str) -> Result<Keepalive, &'static str> {
         Some(_) => Err("write IDLE/INTERVAL/COUNT, such as 60/5/3, up to 32767/32767/127"),
     };
     let seconds = |number: u32| Duration::from_secs(number.into());
-    Ok(Keepalive {
-        idle: next(MAX_KEEPALIVE_SECONDS)?.map(seconds),
-        interval: next(MAX_KEEPALIVE_SECONDS)?.map(seconds),
-        probes: next(MAX_KEEPALIVE_PROBES)?,
-    })
-}
-
-pub fn time_format(text: &str) -> Result<CString, std::ffi::NulError> {
-    CString::new(text)
+    let mut keepalive = TcpKeepalive::new();
+    if let Some(idle) = next(MAX_KEEPALIVE_SECONDS)? {
+        keepalive = keepalive.with_time(seconds(idle));
+    }
+    if let Some(interval) = next(MAX_KEEPALIVE_SECONDS)? {
+        keepalive = keepalive.with_interval(seconds(interval));
+    }
+    if let Some(probes) = next(MAX_KEEPALIVE_PROBES)? {
+        keepalive = keepalive.with_retries(probes);
+    }
+    Ok(keepalive)
 }
 
 /// `HOST` or `HOST%DEVICE`.
@@ -212,11 +214,11 @@ mod tests {
     #[test]
     fn values_are_read_as_iperf3_reads_them() {
         assert_eq!(["1.0", "10s", "1.5", "+2", "0"].map(time), [1, 10, 1, 2, 0].map(Ok));
-        assert!(["0.5", "-1", "", "s", "99999999999"].iter().all(|it| time(it).is_err()));
+        assert!(["0.5", "-1", "", "s", "99999999999"].iter().all(|text| time(text).is_err()));
         assert_eq!((rate("10Mbps"), size("2KB")), (Ok(10_000_000), Ok(2048_u32)));
         let tos = ["EF", "af11", "af43", "cs7", "lowdelay", "012"].map(dscp_as_tos);
         assert_eq!(tos, [184, 40, 152, 224, 16, 40].map(Ok));
-        let only_probes = Keepalive { probes: Some(3), ..Keepalive::default() };
-        assert_eq!(keepalive("/0/3"), Ok(only_probes));
+        let only_probes = TcpKeepalive::new().with_retries(3);
+        assert_eq!(format!("{:?}", keepalive("/0/3").unwrap()), format!("{only_probes:?}"));
     }
 }

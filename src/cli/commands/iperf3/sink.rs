@@ -1,70 +1,39 @@
 //! Where `xdpbench iperf3` writes: iperf3's output, our notes on standard error, and our own
 //! result.
 
-use std::ffi::CString;
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
-use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
-use crate::cli::flags::tags::Tags;
+use super::flags::Args;
 use crate::cli::output::print;
 use crate::cli::output::result_file::{ResultFile, new_document};
 use crate::host::machine::sudo;
 use crate::host::system;
 use crate::iperf3::context::Printer;
 use crate::iperf3::test::{ServerOutput, Test, VERSION};
-use crate::iperf3::text::{self, Text, Unit};
+use crate::iperf3::text::{self, Text};
 use crate::iperf3::{json, runs};
 use crate::sys::{local_time, signal};
 use results::error::{Context, Error, Result};
 use results::record::{Document, System};
 use results::text::printable;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Layout {
-    Text,
-    Json,
-    /// One event per line and then, if asked for, the whole document.
-    JsonStream {
-        with_document: bool,
-    },
-}
-
-pub struct Style {
-    pub layout: Layout,
-    pub unit: Unit,
-    pub is_verbose: bool,
-    /// The format of the time in front of each line of text.
-    pub timestamps: Option<CString>,
-    /// Follows the time.
-    pub title: Option<String>,
-}
-
-pub struct Iperf3Sink {
-    style: Style,
+pub struct Iperf3Sink<'a> {
+    args: &'a Args,
     log: Option<File>,
-    result_path: Option<PathBuf>,
-    state: Mutex<State>,
-}
-
-struct State {
-    result: Document,
-    /// The port to announce again after each test.
-    port: Option<u16>,
-    has_shown_an_error: bool,
+    result: Mutex<Document>,
+    has_shown_an_error: AtomicBool,
     /// The first failure to write.
-    write_error: Option<Error>,
+    write_error: OnceLock<Error>,
 }
 
-impl Iperf3Sink {
-    pub fn open(
-        style: Style,
-        log: Option<&Path>,
-        result_path: Option<&Path>,
-        tags: &Tags,
-    ) -> Result<Self> {
-        result_path.map(ResultFile::check).transpose()?;
+impl<'a> Iperf3Sink<'a> {
+    pub fn open(args: &'a Args) -> Result<Self> {
+        args.output.as_deref().map(ResultFile::check).transpose()?;
         let append = |path: &Path| {
             let owner = sudo::owner_for(path).filter(|_| !path.exists() && !path.is_symlink());
             let file = File::options().create(true).append(true).open(path);
@@ -72,18 +41,14 @@ impl Iperf3Sink {
             file.context(format!("unable to open log file {}", path.display()))
         };
         let mut result = new_document();
-        result.systems.extend(result_path.map(|_| system::describe(None, None)));
-        tags.add_to(&mut result.systems);
+        result.systems.extend(args.output.is_some().then(|| system::describe(None, None)));
+        args.tags.add_to(&mut result.systems);
         Ok(Self {
-            style,
-            log: log.map(append).transpose()?,
-            result_path: result_path.map(Into::into),
-            state: Mutex::new(State {
-                result,
-                port: None,
-                has_shown_an_error: false,
-                write_error: None,
-            }),
+            args,
+            log: args.logfile.as_deref().map(append).transpose()?,
+            result: result.into(),
+            has_shown_an_error: false.into(),
+            write_error: OnceLock::new(),
         })
     }
 
@@ -93,31 +58,26 @@ impl Iperf3Sink {
     }
 
     pub fn print_verbose(&self, lines: &str) {
-        if self.style.is_verbose {
+        if self.args.verbose {
             self.print_text(|| lines.into());
         }
     }
 
-    pub fn listen(&self, port: u16, repeatedly: bool) {
-        self.state().port = repeatedly.then_some(port);
-        self.print_text(|| text::listening(port));
+    pub fn print_listening(&self) {
+        self.print_text(|| text::listening(self.args.port));
     }
 
     pub fn has_shown_an_error(&self) -> bool {
-        self.state().has_shown_an_error
+        self.has_shown_an_error.load(Ordering::Relaxed)
     }
 
     pub fn close(self) -> Result<()> {
-        self.state().write_error.take().map_or(Ok(()), Err)
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.write_error.into_inner().map_or(Ok(()), Err)
     }
 
     fn remember_error(&self, outcome: Result<()>) {
         if let Err(error) = outcome {
-            self.state().write_error.get_or_insert(error);
+            self.write_error.get_or_init(|| error);
         }
     }
 
@@ -129,7 +89,7 @@ impl Iperf3Sink {
     }
 
     fn print_text(&self, text: impl FnOnce() -> String) {
-        if self.style.layout == Layout::Text {
+        if self.args.is_text() {
             let prefix = self.prefix();
             let lines: String = text().lines().map(|line| format!("{prefix}{line}\n")).collect();
             self.print(&lines);
@@ -137,33 +97,31 @@ impl Iperf3Sink {
     }
 
     fn prefix(&self) -> String {
-        let time = self.style.timestamps.as_deref().map(local_time::format);
-        let title = self.style.title.as_ref().map(|title| format!("{title}:  "));
+        let time = self.args.timestamps.as_deref().map(local_time::format);
+        let title = self.args.client_flags.title.as_ref().map(|title| format!("{title}:  "));
         time.into_iter().chain(title).collect()
     }
 
     fn print_event(&self, name: &str, data: impl FnOnce() -> serde_json::Value) {
-        if matches!(self.style.layout, Layout::JsonStream { .. }) {
+        if self.args.json_stream {
             self.print(&json::event(name, &data()));
         }
     }
 
-    fn text<'a>(&self, test: &'a Test) -> Text<'a> {
-        Text { test, unit: self.style.unit, is_verbose: self.style.is_verbose }
+    fn text<'t>(&self, test: &'t Test) -> Text<'t> {
+        Text { test, unit: self.args.format, is_verbose: self.args.verbose }
     }
 
     /// A server's file grows by each test.
     fn save(&self, test: &Test, path: &Path) -> Result<()> {
-        let result = &mut self.state().result;
+        let result = &mut *self.result.lock().unwrap_or_else(PoisonError::into_inner);
         let known = result.systems.iter().skip(1).position(|system| system.label == test.host);
         let remote = known.map_or(result.systems.len(), |index| index + 1);
         let runs = runs::runs(test, result.runs.last().map_or(0, |run| run.group + 1), remote);
         if runs.is_empty() {
             if !test.at_server && path.is_file() {
                 let path = path.display();
-                print::stderr_verbatim(&format!(
-                    "xdpbench: nothing was measured, so {path} still holds an earlier result"
-                ));
+                warn(format!("nothing was measured, so {path} still holds an earlier result"));
             }
             return Ok(());
         } else if known.is_none() {
@@ -172,6 +130,11 @@ impl Iperf3Sink {
         result.runs.extend(runs);
         ResultFile::check(path)?.save(&print::to_json(result)?)
     }
+}
+
+/// A line of ours, which iperf3 would not print.
+pub fn warn(line: impl Display) {
+    print::stderr_verbatim(&format!("xdpbench: {line}"));
 }
 
 /// What `uname` says.
@@ -186,7 +149,7 @@ fn document(test: &Test) -> serde_json::Value {
     json::document(test, &system_info())
 }
 
-impl Printer for Iperf3Sink {
+impl Printer for Iperf3Sink<'_> {
     fn connecting(&self, test: &Test) {
         self.print_text(|| self.text(test).connecting());
     }
@@ -198,43 +161,40 @@ impl Printer for Iperf3Sink {
 
     fn interval(&self, test: &Test) {
         signal::notice_closed_output();
-        if let Some(latest) =
-            test.directions.first().and_then(|it| it.intervals.len().checked_sub(1))
-        {
+        if let Some(latest) = test.interval_count().checked_sub(1) {
             self.print_text(|| self.text(test).interval(latest));
             self.print_event("interval", || json::interval(test, latest));
         }
     }
 
     fn finished(&self, test: &Test) {
-        if matches!(self.style.layout, Layout::JsonStream { .. }) {
+        let Args { json, json_stream, json_stream_full_output, .. } = *self.args;
+        if json_stream {
             self.print(&json::last_events(test));
         }
-        if matches!(self.style.layout, Layout::Json | Layout::JsonStream { with_document: true }) {
+        let wants_document = if json_stream { json_stream_full_output } else { json };
+        if wants_document {
             self.print(&format!("{:#}\n", document(test)));
         }
         self.print_text(|| self.text(test).summary());
-        for warning in &test.warnings {
-            print::stderr_verbatim(&format!("xdpbench: {warning}"));
-        }
-        for note in runs::printed_notes(test) {
-            print::stderr_verbatim(&format!("xdpbench: {}", note.message));
-        }
+        test.warnings.iter().for_each(warn);
+        runs::printed_notes(test).for_each(|note| warn(note.message));
         if let Some(error) = test.error_line() {
-            self.state().has_shown_an_error = true;
+            self.has_shown_an_error.store(true, Ordering::Relaxed);
             self.log(&format!("iperf3: {error}"));
         }
-        if let Some(path) = &self.result_path {
+        if let Some(path) = &self.args.output {
             self.remember_error(self.save(test, path));
         }
-        let port = self.state().port;
-        self.print_text(|| port.map(text::listening).unwrap_or_default());
+        if test.at_server && !self.args.server_flags.one_off {
+            self.print_listening();
+        }
     }
 
     fn transcript(&self, test: &Test) -> ServerOutput {
-        match self.style.layout {
-            Layout::Text => ServerOutput::Text(self.text(test).whole()),
-            Layout::Json | Layout::JsonStream { .. } => ServerOutput::Json(document(test)),
+        match self.args.is_text() {
+            true => ServerOutput::Text(self.text(test).whole()),
+            false => ServerOutput::Json(document(test)),
         }
     }
 
@@ -246,6 +206,6 @@ impl Printer for Iperf3Sink {
     }
 
     fn is_broken(&self) -> bool {
-        self.state().write_error.is_some()
+        self.write_error.get().is_some()
     }
 }
