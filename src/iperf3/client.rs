@@ -7,11 +7,11 @@ use std::time::Duration;
 use socket2::{Socket, Type};
 
 use super::context::Iperf3Context;
-use super::control::{Control, Cookie, POLL_INTERVAL, STEP_TIMEOUT, State, is_readable};
+use super::control::{ControlSocket, ControlState, Cookie, POLL_INTERVAL, STEP_TIMEOUT};
 use super::failure::{Code, Failure};
 use super::message::{self, Timing};
-use super::test::{Settings, Test};
-use super::transfer::{SendLimit, Transfer};
+use super::test::{Iperf3Test, TestSettings};
+use super::transfer::{LiveTransfer, SendLimit};
 use super::{flows, hello};
 use crate::sys::ingress::IngressTap;
 use crate::sys::{Call, socket};
@@ -26,7 +26,8 @@ const FINE_POLL_INTERVAL: Duration = Duration::from_millis(1);
 /// After this, the rest of a limited number of datagrams is taken for lost.
 const LAST_DATAGRAM_WAIT: Duration = Duration::from_secs(2);
 
-pub struct Request {
+pub struct Iperf3Client<'a> {
+    pub cx: Iperf3Context<'a>,
     /// As the user named it.
     pub host: String,
     /// Tried in turn.
@@ -37,205 +38,183 @@ pub struct Request {
     /// For the control connection.
     pub connect_timeout: Option<Duration>,
     /// A UDP length of 0 stands for the control connection's MSS.
-    pub settings: Settings,
+    pub settings: TestSettings,
 }
 
-/// The test says what went wrong, if anything did.
-pub fn run(cx: &Iperf3Context<'_>, request: &Request) -> Test {
-    let port = request.addresses.first().map_or(0, SocketAddr::port);
-    let mut test = Test {
-        host: request.host.clone(),
-        port,
-        settings: request.settings.clone(),
-        interval: cx.interval,
-        ..Test::default()
-    };
-    let outcome = connect(cx, request).and_then(|(control, server)| {
-        run_protocol(cx, request, &control, server, &mut test)
-            .inspect_err(|failure| control.abort(failure, false))
-    });
-    test.failure = outcome.err();
-    cx.printer.finished(&test);
-    test
-}
-
-/// A `port` of 0 is any.
-fn open_socket(
-    cx: &Iperf3Context<'_>,
-    request: &Request,
-    server: SocketAddr,
-    kind: Type,
-    port: u16,
-) -> Result<Socket> {
-    let socket = cx.sockets.open(server.ip(), kind)?;
-    if port != 0 && kind == Type::STREAM {
-        // The last test's connection from this port may be in TIME_WAIT.
-        socket.set_reuse_address(true).call("SO_REUSEADDR")?;
-    }
-    if request.source.is_some() || port != 0 {
-        let any = if server.is_ipv4() {
-            Ipv4Addr::UNSPECIFIED.into()
-        } else {
-            Ipv6Addr::UNSPECIFIED.into()
+impl Iperf3Client<'_> {
+    /// The test says what went wrong, if anything did.
+    pub fn run(&self) -> Iperf3Test {
+        let mut test = Iperf3Test {
+            host: self.host.clone(),
+            port: self.addresses.first().map_or(0, SocketAddr::port),
+            settings: self.settings.clone(),
+            interval: self.cx.interval,
+            ..Iperf3Test::default()
         };
-        let address = SocketAddr::new(request.source.unwrap_or(any), port);
-        socket.bind(&address.into()).context(format!("binding to {address}"))?;
+        let outcome = self.connect().and_then(|(control, server)| {
+            self.run_protocol(&control, server, &mut test)
+                .inspect_err(|failure| control.abort(failure, false))
+        });
+        test.failure = outcome.err();
+        self.cx.printer.finished(&test);
+        test
     }
-    Ok(socket)
-}
 
-/// Connects a TCP socket. A signal ends the wait.
-fn dial(
-    cx: &Iperf3Context<'_>,
-    socket: &Socket,
-    server: SocketAddr,
-    timeout: Duration,
-) -> Result<()> {
-    socket.set_nonblocking(true).call("FIONBIO")?;
-    let connected = cx.network.cancel.wait_for(timeout, || match socket.connect(&server.into()) {
-        Err(error) if matches!(error.raw_os_error(), Some(libc::EINPROGRESS | libc::EALREADY)) => {
-            Ok(None)
+    /// A `port` of 0 is any.
+    fn open_socket(&self, server: SocketAddr, kind: Type, port: u16) -> Result<Socket> {
+        let socket = self.cx.sockets.open(server.ip(), kind)?;
+        if port != 0 && kind == Type::STREAM {
+            // The last test's connection from this port may be in TIME_WAIT.
+            socket.set_reuse_address(true).call("SO_REUSEADDR")?;
         }
-        outcome => outcome.map(Some),
-    });
-    connected
-        .map_err(|error| Error::new(error.to_string()))?
-        .ok_or_else(|| Error::new("Connection timed out"))?;
-    Ok(socket.set_nonblocking(false).call("FIONBIO")?)
-}
-
-fn connect(cx: &Iperf3Context<'_>, request: &Request) -> Result<(Control, SocketAddr), Failure> {
-    let timeout = request.connect_timeout.unwrap_or(STEP_TIMEOUT);
-    let mut why = Error::new("the host has no such address");
-    for &server in &request.addresses {
-        match open_socket(cx, request, server, Type::STREAM, 0)
-            .and_then(|socket| dial(cx, &socket, server, timeout).map(|()| socket))
-        {
-            Ok(socket) => {
-                return Ok((Control::new(socket.into(), cx.trace, &cx.network.cancel)?, server));
-            }
-            Err(_) if cx.network.cancel.is_requested() => return Err(Failure::Interrupted),
-            Err(error) => why = error,
+        if self.source.is_some() || port != 0 {
+            let any = match server {
+                SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+                SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+            };
+            let address = SocketAddr::new(self.source.unwrap_or(any), port);
+            socket.bind(&address.into()).context(format!("binding to {address}"))?;
         }
+        Ok(socket)
     }
-    Err(Error::new(format!("unable to connect to server: {why}")).into())
-}
 
-fn connect_streams(
-    cx: &Iperf3Context<'_>,
-    request: &Request,
-    server: SocketAddr,
-    cookie: &Cookie,
-) -> Result<Vec<Arc<Socket>>> {
-    let settings = &request.settings;
-    let kind = if settings.is_udp { Type::DGRAM } else { Type::STREAM };
-    let mut sockets = Vec::new();
-    for index in 0..settings.streams() as u16 {
-        let port = request.source_port.map_or(0, |first| first.saturating_add(index));
-        let socket = open_socket(cx, request, server, kind, port)?;
-        cx.sockets.tune_stream(&socket, server.is_ipv4(), settings)?;
-        let server = match (server, settings.flow_label) {
-            (SocketAddr::V6(server), Some(label)) => {
-                socket::lease_flow_label(&socket, server, label)
-                    .context("unable to set IPv6 flow label")?
-                    .into()
+    /// Connects a TCP socket. A signal ends the wait.
+    fn dial(&self, socket: &Socket, server: SocketAddr, timeout: Duration) -> Result<()> {
+        socket.set_nonblocking(true).call("FIONBIO")?;
+        let attempt = || match socket.connect(&server.into()) {
+            Err(error)
+                if matches!(error.raw_os_error(), Some(libc::EINPROGRESS | libc::EALREADY)) =>
+            {
+                Ok(None)
             }
-            _ => server,
+            outcome => outcome.map(Some).map_err(|error| Error::new(error.to_string())),
         };
+        let connected = self.cx.network.cancel.wait_for(timeout, attempt)?;
+        connected.ok_or_else(|| Error::new("Connection timed out"))?;
+        Ok(socket.set_nonblocking(false).call("FIONBIO")?)
+    }
+
+    fn connect(&self) -> Result<(ControlSocket, SocketAddr), Failure> {
+        let timeout = self.connect_timeout.unwrap_or(STEP_TIMEOUT);
+        let cancel = &self.cx.network.cancel;
+        let mut why = Error::new("the host has no such address");
+        for &server in &self.addresses {
+            let socket = self.open_socket(server, Type::STREAM, 0);
+            match socket.and_then(|socket| self.dial(&socket, server, timeout).map(|()| socket)) {
+                Ok(socket) => {
+                    return Ok((ControlSocket::new(socket.into(), self.cx.trace, cancel)?, server));
+                }
+                Err(_) if cancel.is_requested() => return Err(Failure::Interrupted),
+                Err(error) => why = error,
+            }
+        }
+        Err(Error::new(format!("unable to connect to server: {why}")).into())
+    }
+
+    fn connect_streams(&self, server: SocketAddr, cookie: &Cookie) -> Result<Vec<Arc<Socket>>> {
+        let settings = &self.settings;
+        let kind = if settings.is_udp { Type::DGRAM } else { Type::STREAM };
+        let mut sockets = Vec::new();
+        for index in 0..settings.streams() as u16 {
+            let port = self.source_port.map_or(0, |first| first.saturating_add(index));
+            let socket = self.open_socket(server, kind, port)?;
+            self.cx.sockets.tune_stream(&socket, server.is_ipv4(), settings)?;
+            let server = match (server, settings.flow_label) {
+                (SocketAddr::V6(server), Some(label)) => {
+                    socket::lease_flow_label(&socket, server, label)
+                        .context("unable to set IPv6 flow label")?
+                        .into()
+                }
+                _ => server,
+            };
+            if settings.is_udp {
+                socket.connect(&server.into()).call("connect")?;
+            } else {
+                self.dial(&socket, server, STEP_TIMEOUT).context("unable to connect stream")?;
+                socket.send(cookie).context("unable to send cookie to server")?;
+            }
+            sockets.push(Arc::new(socket));
+        }
+        Ok(sockets)
+    }
+
+    fn run_protocol(
+        &self,
+        control: &ControlSocket,
+        server: SocketAddr,
+        test: &mut Iperf3Test,
+    ) -> Result<(), Failure> {
+        let mut cookie: Cookie = [0; _];
+        cookie[..36].fill_with(|| fastrand::lowercase() as u8);
+        test.cookie = String::from_utf8_lossy(&cookie[..36]).into();
+        test.control_mss = self.cx.sockets.tune_control(&control.stream)?;
+        if test.settings.length == 0 {
+            test.settings.length = test.control_mss;
+        }
+        let settings = test.settings.clone();
+        let tap = self.cx.network.tap_ingress(&control.stream);
+        // A busy server may have closed already, and what it said first is the better error.
+        let _ = control.write(&cookie);
+        control.expect(ControlState::ParamExchange)?;
+        self.cx.printer.connecting(test);
+        control.send_json(&message::parameters(&settings))?;
+        control.expect(ControlState::CreateStreams)?;
+
+        let sockets = self.connect_streams(server, &cookie)?;
+        // The server's clock starts with the last hello, so the engines are opened before.
+        let mut flows = flows::open(&self.cx, test, &sockets, tap.and_then(IngressTap::device))?;
         if settings.is_udp {
-            socket.connect(&server.into()).call("connect")?;
-        } else {
-            dial(cx, &socket, server, STEP_TIMEOUT).context("unable to connect stream")?;
-            socket.send(cookie).context("unable to send cookie to server")?;
+            hello::greet(&sockets, control)?;
         }
-        sockets.push(Arc::new(socket));
+        // How many bytes the omitted time takes is not known in advance.
+        let bytes = settings.byte_limit().filter(|_| settings.omit_seconds == 0);
+        let limit = SendLimit { time: settings.time_limit(), bytes, max_rate: None };
+        let mut transfer = LiveTransfer::listen(&self.cx, test, &mut flows, &sockets, limit)?;
+        control.expect(ControlState::TestStart)?;
+        control.expect(ControlState::TestRunning)?;
+        transfer.start()?;
+        let watched = watch(&mut transfer, control, &settings);
+        let stopped = transfer.stop();
+        let ended = watched.and_then(|()| end_test(control, &settings, stopped));
+        let finished = transfer.finish();
+        ended?;
+        finished?;
+
+        control.expect(ControlState::ExchangeResults)?;
+        control.send_json(&message::results(test, None))?;
+        let results = control.read_json(MAX_RESULTS_BYTES, Code::RESULTS)?;
+        message::add_results(test, &results, Timing::Reported)?;
+        // A server that has cut the test short says so here.
+        control.expect(ControlState::DisplayResults)?;
+        let _ = control.send(ControlState::Done);
+        Ok(())
     }
-    Ok(sockets)
 }
 
-fn run_protocol(
-    cx: &Iperf3Context<'_>,
-    request: &Request,
-    control: &Control,
-    server: SocketAddr,
-    test: &mut Test,
+fn end_test(
+    control: &ControlSocket,
+    settings: &TestSettings,
+    stopped: Result<()>,
 ) -> Result<(), Failure> {
-    let mut cookie: Cookie = [0; _];
-    cookie[..36].fill_with(|| fastrand::lowercase() as u8);
-    test.cookie = String::from_utf8_lossy(&cookie[..36]).into();
-    test.control_mss = cx.sockets.tune_control(&control.stream)?;
-    if test.settings.length == 0 {
-        test.settings.length = test.control_mss;
-    }
-    let settings = test.settings.clone();
-    let tap = cx.network.tap_ingress(&control.stream);
-    // A busy server may have closed already, and what it said first is the better error.
-    let _ = control.write(&cookie);
-    control.expect(State::ParamExchange)?;
-    cx.printer.connecting(test);
-    control.send_json(&message::parameters(&settings))?;
-    control.expect(State::CreateStreams)?;
-
-    let sockets = connect_streams(cx, request, server, &cookie)?;
-    // The server's clock starts with the last hello, so the engines are opened before.
-    let mut flows = flows::open(cx, test, &sockets, tap.and_then(IngressTap::device))?;
-    if settings.is_udp {
-        hello::greet(&sockets, control)?;
-    }
-    // How many bytes the omitted time takes is not known in advance.
-    let bytes = settings.byte_limit().filter(|_| settings.omit_seconds == 0);
-    let limit = SendLimit { time: settings.time_limit(), bytes, max_rate: None };
-    let mut transfer = Transfer::listen(cx, test, &mut flows, &sockets, limit)?;
-    control.expect(State::TestStart)?;
-    control.expect(State::TestRunning)?;
-    transfer.start()?;
-    let watched = watch(&mut transfer, control, &settings);
-    let stopped = transfer.stop();
-    let ended = watched.and_then(|()| end_test(control, &settings, stopped));
-    let finished = transfer.finish();
-    ended?;
-    finished?;
-
-    control.expect(State::ExchangeResults)?;
-    control.send_json(&message::results(test, None))?;
-    let results = control.read_json(MAX_RESULTS_BYTES, Code::RESULTS)?;
-    message::add_results(test, &results, Timing::Reported)?;
-    // A server that has cut the test short says so here.
-    control.expect(State::DisplayResults)?;
-    let _ = control.send(State::Done);
-    Ok(())
-}
-
-fn end_test(control: &Control, settings: &Settings, stopped: Result<()>) -> Result<(), Failure> {
     // When a stream fails because the server has, the control connection has the better reason.
     let wait = match (&stopped, settings.reverse) {
         (Err(_), _) => 4 * POLL_INTERVAL,
         (Ok(()), true) => Duration::ZERO,
         (Ok(()), false) => DRAIN,
     };
-    if is_ended_by_server(control, wait)? {
+    // A server that cuts a test short asks for the results before it is told to.
+    if control.has_said(ControlState::ExchangeResults, wait)? {
         return Ok(());
     }
     stopped?;
-    control.send(State::TestEnd)
-}
-
-/// Waits for `time`. A server that cuts a test short asks for the results before it is told to.
-fn is_ended_by_server(control: &Control, time: Duration) -> Result<bool, Failure> {
-    let has_spoken = is_readable(&control.stream, time);
-    if has_spoken && control.peek() == Some(State::ExchangeResults as u8) {
-        return Ok(true);
-    } else if has_spoken || control.cancel.is_requested() {
-        control.expect_nothing()?;
-    }
-    Ok(false)
+    control.send(ControlState::TestEnd)
 }
 
 /// Returns when the test is over.
 fn watch(
-    transfer: &mut Transfer<'_>,
-    control: &Control,
-    settings: &Settings,
+    transfer: &mut LiveTransfer<'_>,
+    control: &ControlSocket,
+    settings: &TestSettings,
 ) -> Result<(), Failure> {
     let block_bits = 8.0 * f64::from(settings.length) * f64::from(settings.burst.max(1));
     let gap = Duration::from_secs_f64(
@@ -260,7 +239,7 @@ fn watch(
         }
         let wait =
             if limit.is_some() || left.is_zero() { FINE_POLL_INTERVAL } else { wait.min(left) };
-        if is_ended_by_server(control, wait)? {
+        if control.has_said(ControlState::ExchangeResults, wait)? {
             return Ok(());
         }
     }

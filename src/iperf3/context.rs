@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::control::Trace;
 use super::sockets::SocketOptions;
-use super::test::{ServerOutput, Test};
+use super::test::{Iperf3Test, ServerOutput};
 use crate::engine::Engine;
 use crate::host::net::network::Network;
 
@@ -27,14 +27,14 @@ pub struct Iperf3Context<'a> {
 /// Prints a test as it happens.
 pub trait Printer: Sync {
     /// The control connection has been made or accepted.
-    fn connecting(&self, test: &Test);
-    fn started(&self, test: &Test);
+    fn connecting(&self, test: &Iperf3Test);
+    fn started(&self, test: &Iperf3Test);
     /// Each direction has one more interval.
-    fn interval(&self, test: &Test);
+    fn interval(&self, test: &Iperf3Test);
     /// Also called after an error.
-    fn finished(&self, test: &Test);
+    fn finished(&self, test: &Iperf3Test);
     /// All that is printed of `test`, for a client that asks for it.
-    fn transcript(&self, test: &Test) -> ServerOutput;
+    fn transcript(&self, test: &Iperf3Test) -> ServerOutput;
     /// A line about a connection that never became a test.
     fn log(&self, line: &str);
     /// Whether some output could not be written, so that a further test would be lost.

@@ -22,7 +22,7 @@ pub const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum ControlState {
     TestStart = 1,
     TestRunning = 2,
     TestEnd = 4,
@@ -61,13 +61,13 @@ impl Trace {
     }
 }
 
-pub struct Control {
+pub struct ControlSocket {
     pub stream: TcpStream,
-    pub cancel: Cancel,
+    cancel: Cancel,
     trace: Trace,
 }
 
-impl Control {
+impl ControlSocket {
     pub fn new(stream: TcpStream, trace: Trace, cancel: &Cancel) -> Result<Self, Failure> {
         stream.set_write_timeout(Some(STEP_TIMEOUT)).call("SO_SNDTIMEO")?;
         Ok(Self { stream, cancel: cancel.clone(), trace })
@@ -77,7 +77,7 @@ impl Control {
         (&self.stream).write_all(bytes).map_err(|_| Failure::Closed)
     }
 
-    pub fn send(&self, state: State) -> Result<(), Failure> {
+    pub fn send(&self, state: ControlState) -> Result<(), Failure> {
         self.trace.line(Trace::STATES, format_args!("sent the state {state:?}"));
         self.write(&[state as u8])
     }
@@ -122,7 +122,7 @@ impl Control {
         Ok(bytes)
     }
 
-    pub fn expect(&self, state: State) -> Result<(), Failure> {
+    pub fn expect(&self, state: ControlState) -> Result<(), Failure> {
         let [found] = self.read()?;
         if found != state as u8 {
             return Err(self.unexpected(found));
@@ -153,9 +153,15 @@ impl Control {
         has_one.then_some(next[0])
     }
 
-    /// Whether the peer has closed, or has said anything but `state`. Reads nothing.
-    pub fn has_other_than(&self, state: State) -> bool {
-        is_readable(&self.stream, Duration::ZERO) && self.peek() != Some(state as u8)
+    /// Whether `state` has come within `time`. It stays unread, and anything else is a failure.
+    pub fn has_said(&self, state: ControlState, time: Duration) -> Result<bool, Failure> {
+        let has_spoken = is_readable(&self.stream, time);
+        if has_spoken && self.peek() == Some(state as u8) {
+            return Ok(true);
+        } else if has_spoken || self.cancel.is_requested() {
+            self.expect_nothing()?;
+        }
+        Ok(false)
     }
 
     /// Asks the client for its streams, and calls `accept`, with those so far, until it has yielded
@@ -165,7 +171,7 @@ impl Control {
         count: u32,
         mut accept: impl FnMut(&[T]) -> Result<Option<T>, Failure>,
     ) -> Result<Vec<T>, Failure> {
-        self.send(State::CreateStreams)?;
+        self.send(ControlState::CreateStreams)?;
         let started = Instant::now();
         let mut streams = Vec::new();
         while streams.len() < count as usize {
@@ -181,12 +187,12 @@ impl Control {
     /// The failure that a state other than the expected one stands for.
     fn unexpected(&self, found: u8) -> Failure {
         self.trace.line(Trace::STATES, format_args!("received the state {}", found as i8));
-        let is = |state: State| found == state as u8;
-        if is(State::AccessDenied) {
+        let is = |state: ControlState| found == state as u8;
+        if is(ControlState::AccessDenied) {
             Failure::Busy
-        } else if is(State::ServerTerminate) || is(State::ClientTerminate) {
+        } else if is(ControlState::ServerTerminate) || is(ControlState::ClientTerminate) {
             Failure::PeerTerminated
-        } else if is(State::ServerError) {
+        } else if is(ControlState::ServerError) {
             let word = || self.read().map(i32::from_be_bytes);
             word()
                 .and_then(|code| Ok(Failure::Refused(Code(code), word()?)))
@@ -198,15 +204,16 @@ impl Control {
 
     /// Tells the peer why this end gives up, as far as the protocol can.
     pub fn abort(&self, failure: &Failure, at_server: bool) {
-        let error =
-            |Code(code)| [&[State::ServerError as u8][..], &code.to_be_bytes(), &[0; 4]].concat();
+        let error = |Code(code)| {
+            [&[ControlState::ServerError as u8][..], &code.to_be_bytes(), &[0; 4]].concat()
+        };
         let _ = match (at_server, failure) {
             (_, Failure::Closed | Failure::PeerTerminated | Failure::Refused(..))
             | (false, Failure::Busy) => Ok(()),
-            (false, _) => self.send(State::ClientTerminate),
-            (true, Failure::Busy) => self.send(State::AccessDenied),
+            (false, _) => self.send(ControlState::ClientTerminate),
+            (true, Failure::Busy) => self.send(ControlState::AccessDenied),
             (true, Failure::Refusing(code, _)) => self.write(&error(*code)),
-            (true, _) => self.send(State::ServerTerminate),
+            (true, _) => self.send(ControlState::ServerTerminate),
         };
         let _ = self.stream.shutdown(Shutdown::Write);
         // To close with bytes unread would reset the connection, perhaps before the peer has read

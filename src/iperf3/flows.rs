@@ -8,7 +8,7 @@ use std::time::Duration;
 use socket2::Socket;
 
 use super::context::Iperf3Context;
-use super::test::{Direction, Figures, Settings, Stream, Test};
+use super::test::{Figures, Iperf3Test, StreamEnds, TestDirection, TestSettings};
 use crate::engine::Engine;
 use crate::engine::spec::{AdoptedSockets, Listen};
 use crate::host::net::path::{Path, PathOptions};
@@ -16,7 +16,7 @@ use crate::packet::frame::Ports;
 use crate::packet::iperf3::Counter;
 use crate::packet::payload::Format;
 use crate::plan::{
-    self, IoConfig, Limit, Payload, Rate, Route, TcpKind, TcpPlan, TestPlan, Tuning, Workers,
+    Direction, IoConfig, Limit, Payload, Rate, Route, TcpKind, TcpPlan, TestPlan, Tuning, Workers,
     Workload,
 };
 use crate::runner::{Flow, PlacedEndpoint};
@@ -45,24 +45,24 @@ const ECN_BITS: u8 = 0b11;
 /// streams of all directions in order, and `ingress` is where the control connection arrives.
 pub fn open(
     cx: &Iperf3Context<'_>,
-    test: &mut Test,
+    test: &mut Iperf3Test,
     sockets: &[Arc<Socket>],
     ingress: Option<u32>,
 ) -> Result<Vec<Flow>> {
     let groups: Vec<_> = sockets.chunks(test.settings.parallel as usize).collect();
     for (is_reverse, sockets) in test.settings.directions().into_iter().zip(&groups) {
-        test.directions.push(Direction {
+        test.directions.push(TestDirection {
             is_reverse,
             is_sent: is_reverse == test.at_server,
             streams: sockets.iter().map(|socket| describe(socket)).collect::<Result<_>>()?,
             omitted: vec![Figures::default(); sockets.len()],
-            ..Direction::default()
+            ..TestDirection::default()
         });
     }
     test.buffer_bytes = tuning::buffer_bytes(&sockets[0])?;
     test.congestion = tuning::congestion(&sockets[0]).ok();
 
-    let Stream { local, remote, .. } = test.directions[0].streams[0];
+    let StreamEnds { local, remote, .. } = test.directions[0].streams[0];
     let options = PathOptions {
         iface: cx.sockets.device.clone(),
         source: Some(local.ip()),
@@ -110,7 +110,7 @@ pub fn open(
 }
 
 /// For the flags that this test's engine or IP version leaves without effect.
-fn warnings(cx: &Iperf3Context<'_>, settings: &Settings, path: &Path) -> Vec<String> {
+fn warnings(cx: &Iperf3Context<'_>, settings: &TestSettings, path: &Path) -> Vec<String> {
     let mut warnings = Vec::new();
     if settings.is_udp
         && settings.window > 0
@@ -124,12 +124,12 @@ fn warnings(cx: &Iperf3Context<'_>, settings: &Settings, path: &Path) -> Vec<Str
     warnings
 }
 
-fn describe(socket: &Socket) -> Result<Stream> {
+fn describe(socket: &Socket) -> Result<StreamEnds> {
     let [local, remote] = socket::addresses(socket)?;
-    Ok(Stream { socket: socket.as_raw_fd(), local, remote })
+    Ok(StreamEnds { socket: socket.as_raw_fd(), local, remote })
 }
 
-fn plan(settings: &Settings, path: &Path) -> TestPlan {
+fn plan(settings: &TestSettings, path: &Path) -> TestPlan {
     let workload = match settings.is_udp {
         true => Workload::UdpStream,
         false => Workload::Tcp(TcpPlan {
@@ -140,7 +140,7 @@ fn plan(settings: &Settings, path: &Path) -> TestPlan {
         }),
     };
     TestPlan {
-        direction: plan::Direction::new(settings.reverse, settings.bidirectional),
+        direction: Direction::new(settings.reverse, settings.bidirectional),
         payload: Payload::Bytes(settings.length as u16),
         streams: Some(settings.parallel),
         rate: match settings.paced_bitrate() {
@@ -160,9 +160,9 @@ fn plan(settings: &Settings, path: &Path) -> TestPlan {
 /// This host's end of one direction.
 struct LocalEnd<'a> {
     cx: &'a Iperf3Context<'a>,
-    settings: &'a Settings,
+    settings: &'a TestSettings,
     path: &'a Path,
-    direction: &'a Direction,
+    direction: &'a TestDirection,
     sockets: &'a [Arc<Socket>],
 }
 
@@ -200,7 +200,7 @@ impl LocalEnd<'_> {
     }
 
     fn tcp_source(&self) -> Result<Source> {
-        let Settings { zero_copy, repeating_payload, length, .. } = *self.settings;
+        let TestSettings { zero_copy, repeating_payload, length, .. } = *self.settings;
         if !zero_copy && !repeating_payload {
             return Ok(Source::Random);
         }
@@ -243,7 +243,7 @@ impl LocalEnd<'_> {
     }
 
     fn adopt(&self) -> AdoptedSockets {
-        let Self { settings, direction: &Direction { is_sent, is_reverse, .. }, .. } = *self;
+        let Self { settings, direction: &TestDirection { is_sent, is_reverse, .. }, .. } = *self;
         let length = settings.length as usize;
         let is_fragmented = self.path.check_length(length).is_err();
         let has_flow_label = is_sent && !is_reverse && settings.flow_label.is_some();
@@ -273,7 +273,7 @@ impl LocalEnd<'_> {
 
     /// UDP has one worker per direction.
     fn udp_io(&self) -> IoConfig {
-        let Settings { gso, gro, skip_rx_copy, .. } = *self.settings;
+        let TestSettings { gso, gro, skip_rx_copy, .. } = *self.settings;
         let wants_batches = if self.direction.is_sent { gso } else { gro && !skip_rx_copy };
         // Fragments cannot be batched, and a kernel before 5.0 has no UDP_GRO.
         let takes_batches = wants_batches

@@ -9,8 +9,8 @@ use rustix::net::sockopt;
 use socket2::Socket;
 
 use super::failure::{Code, Failure};
-use super::load::Framing;
-use super::test::Settings;
+use super::load::BlockFraming;
+use super::test::TestSettings;
 use crate::control::access::AccessPolicy;
 use crate::sys::{Call, socket};
 use results::error::{Error, Result};
@@ -43,11 +43,11 @@ impl Guard {
     /// Returns how long the test may last. `control_mss` stands in for the streams' own.
     pub fn admit_request(
         &self,
-        settings: &Settings,
+        settings: &TestSettings,
         control_mss: u32,
     ) -> Result<Duration, Failure> {
         let mss = if settings.is_udp { settings.length } else { control_mss };
-        self.check_rate(settings, Framing::Segments { mss })?;
+        self.check_rate(settings, BlockFraming::Segments { mss })?;
         if let Some(bitrate) = settings.total_bitrate() {
             self.check_bitrate(bitrate)?;
         }
@@ -65,7 +65,7 @@ impl Guard {
     }
 
     /// Why a test that has reached the time of [`Self::admit_request`] is cut short.
-    fn expiry(&self, settings: &Settings) -> Failure {
+    fn expiry(&self, settings: &TestSettings) -> Failure {
         let why = match settings.time_limit() {
             Some(_) => Error::new(format!("the client is {} s past its time", GRACE.as_secs())),
             None => {
@@ -86,7 +86,7 @@ impl Guard {
     /// the most blocks per second that the server may send.
     pub fn admit_streams(
         &self,
-        settings: &Settings,
+        settings: &TestSettings,
         sockets: &[Arc<Socket>],
     ) -> Result<Option<f64>, Failure> {
         let Some(max_pps) = self.policy.max_pps else { return Ok(None) };
@@ -108,7 +108,7 @@ impl Guard {
         Ok(Some(blocks / settings.directions().len() as f64))
     }
 
-    fn admit_burst(&self, settings: &Settings, framing: Framing) -> Result<(), Failure> {
+    fn admit_burst(&self, settings: &TestSettings, framing: BlockFraming) -> Result<(), Failure> {
         let frames = framing.frames_per_burst(settings);
         self.policy.admit_burst(frames).map_err(|why| {
             if frames == settings.burst {
@@ -121,7 +121,7 @@ impl Guard {
         })
     }
 
-    fn check_rate(&self, settings: &Settings, framing: Framing) -> Result<(), Failure> {
+    fn check_rate(&self, settings: &TestSettings, framing: BlockFraming) -> Result<(), Failure> {
         let pps = framing.frames_per_second(settings);
         self.policy.check_rate(pps).map_err(|mut why| {
             if let Some(pps) = pps {
@@ -145,25 +145,25 @@ impl Guard {
 }
 
 /// The smallest frames that any of the streams sends now.
-fn framing(settings: &Settings, sockets: &[Arc<Socket>]) -> Result<Framing> {
+fn framing(settings: &TestSettings, sockets: &[Arc<Socket>]) -> Result<BlockFraming> {
     if settings.is_udp {
         let first = &sockets[0];
         let is_ipv4 = socket::addresses(first)?[0].is_ipv4();
         let mtu = if is_ipv4 { sockopt::ip_mtu(first) } else { sockopt::ipv6_mtu(first) };
-        return Ok(Framing::Fragments { mtu: mtu.call("IP_MTU")?, is_ipv4 });
+        return Ok(BlockFraming::Fragments { mtu: mtu.call("IP_MTU")?, is_ipv4 });
     }
     let mut mss = u32::MAX;
     for socket in sockets {
         mss = mss.min(socket.tcp_mss().call("TCP_MAXSEG")?);
     }
-    Ok(Framing::Segments { mss })
+    Ok(BlockFraming::Segments { mss })
 }
 
 /// Holds a running test to the limits. A client can send faster than it asked to, or shrink the
 /// server's frames with a small window or a report of a small MTU.
 pub struct Meter<'a> {
     guard: &'a Guard,
-    settings: &'a Settings,
+    settings: &'a TestSettings,
     sockets: &'a [Arc<Socket>],
     /// How long the test may last.
     pub time: Duration,
@@ -177,7 +177,7 @@ pub struct Meter<'a> {
 impl<'a> Meter<'a> {
     pub fn new(
         guard: &'a Guard,
-        settings: &'a Settings,
+        settings: &'a TestSettings,
         sockets: &'a [Arc<Socket>],
         time: Duration,
     ) -> Self {

@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 use rustix::net::{RecvFlags, recv};
 use socket2::{Socket, Type};
 
-use super::control::{Control, POLL_INTERVAL, STEP_TIMEOUT, State, is_readable};
+use super::control::{ControlSocket, ControlState, POLL_INTERVAL, STEP_TIMEOUT, is_readable};
 use super::failure::Failure;
 use super::sockets::SocketOptions;
-use super::test::Settings;
+use super::test::TestSettings;
 use crate::sys::{Call, socket};
 use results::error::{Context, Error, Result};
 
@@ -32,7 +32,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(4);
 /// A stock server replies only once to each stream, so a stream with no reply may be open all the
 /// same. The server starts the test only if all are. No stream has a second turn, because their
 /// order decides their IDs and directions.
-pub fn greet(sockets: &[Arc<Socket>], control: &Control) -> Result<(), Failure> {
+pub fn greet(sockets: &[Arc<Socket>], control: &ControlSocket) -> Result<(), Failure> {
     let mut deadline = Instant::now() + STEP_TIMEOUT;
     for (index, socket) in sockets.iter().enumerate() {
         let is_last = index + 1 == sockets.len();
@@ -48,14 +48,12 @@ pub fn greet(sockets: &[Arc<Socket>], control: &Control) -> Result<(), Failure> 
 }
 
 /// Whether the server has confirmed the stream by `until`.
-fn open_stream(socket: &Socket, control: &Control, until: Instant) -> Result<bool, Failure> {
+fn open_stream(socket: &Socket, control: &ControlSocket, until: Instant) -> Result<bool, Failure> {
     socket.send(&HELLO).context("unable to write to stream socket")?;
     let mut sent = Instant::now();
     while !is_readable(socket, POLL_INTERVAL) {
-        if control.peek() == Some(State::TestStart as u8) {
+        if control.has_said(ControlState::TestStart, Duration::ZERO)? {
             return Ok(true);
-        } else if control.has_other_than(State::TestStart) || control.cancel.is_requested() {
-            control.expect_nothing()?;
         } else if Instant::now() >= until {
             return Ok(false);
         } else if sent.elapsed() >= REPEAT_INTERVAL {
@@ -85,9 +83,9 @@ fn read_reply(socket: &Socket) -> Result<()> {
 /// Opens the server's streams. Only the control connection's address can open one, so no data goes
 /// anywhere else. The pause of `reply_gap` keeps replies within the server's rate limit.
 pub fn accept(
-    control: &Control,
+    control: &ControlSocket,
     options: &SocketOptions,
-    settings: &Settings,
+    settings: &TestSettings,
     reply_gap: Duration,
 ) -> Result<Vec<Arc<Socket>>, Failure> {
     let [own, client] = socket::addresses(&control.stream)?;
@@ -118,7 +116,7 @@ pub fn accept(
     })
 }
 
-fn listen(own: SocketAddr, options: &SocketOptions, settings: &Settings) -> Result<UdpSocket> {
+fn listen(own: SocketAddr, options: &SocketOptions, settings: &TestSettings) -> Result<UdpSocket> {
     let socket = options.open(own.ip(), Type::DGRAM)?;
     socket.set_reuse_address(true).call("SO_REUSEADDR")?;
     socket.set_read_timeout(Some(POLL_INTERVAL)).call("SO_RCVTIMEO")?;

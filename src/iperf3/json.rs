@@ -4,11 +4,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use super::test::{Direction, Figures, ServerOutput, Test, VERSION};
+use super::test::{Figures, Iperf3Test, ServerOutput, TestDirection, VERSION};
 use crate::sys::socket::TcpInfo;
 
 /// `system_info` is what `uname` says.
-pub fn document(test: &Test, system_info: &str) -> Value {
+pub fn document(test: &Iperf3Test, system_info: &str) -> Value {
     let intervals = Vec::from_iter((0..test.interval_count()).map(|index| interval(test, index)));
     let mut document =
         json!({ "start": start(test, system_info), "intervals": intervals, "end": end(test) });
@@ -24,13 +24,13 @@ pub fn event(name: &str, data: &Value) -> String {
 }
 
 /// The events that follow the last interval.
-pub fn last_events(test: &Test) -> String {
+pub fn last_events(test: &Iperf3Test) -> String {
     let parts = outcome(test).chain([("end", end(test))]);
     parts.map(|(name, data)| event(name, &data)).collect()
 }
 
 /// The server's output and the error, if there are any.
-fn outcome(test: &Test) -> impl Iterator<Item = (&'static str, Value)> {
+fn outcome(test: &Iperf3Test) -> impl Iterator<Item = (&'static str, Value)> {
     let error =
         test.failure.iter().map(|failure| ("error", failure.message(test.at_server).into()));
     test.server_output.iter().map(ServerOutput::entry).chain(error)
@@ -44,7 +44,7 @@ pub fn with(mut object: Value, more: Value) -> Value {
     object
 }
 
-pub fn start(test: &Test, system_info: &str) -> Value {
+pub fn start(test: &Iperf3Test, system_info: &str) -> Value {
     let connected = test.directions.iter().flat_map(|direction| &direction.streams).map(|stream| {
         json!({
             "socket": stream.socket,
@@ -121,11 +121,11 @@ fn with_loss(figures: &Figures, sender: bool) -> Value {
     with(basics(figures, sender), loss)
 }
 
-fn suffix(test: &Test, direction: &Direction) -> &'static str {
+fn suffix(test: &Iperf3Test, direction: &TestDirection) -> &'static str {
     if test.settings.bidirectional && direction.is_reverse { "_bidir_reverse" } else { "" }
 }
 
-pub fn interval(test: &Test, index: usize) -> Value {
+pub fn interval(test: &Iperf3Test, index: usize) -> Value {
     let mut object = json!({});
     let mut streams = Vec::new();
     for direction in &test.directions {
@@ -162,7 +162,7 @@ fn blend(sent: &Figures, received: &Figures) -> Figures {
 }
 
 /// Over the samples that the intervals took.
-fn tcp_extremes(direction: &Direction, stream: usize) -> Value {
+fn tcp_extremes(direction: &TestDirection, stream: usize) -> Value {
     let states: Vec<TcpInfo> = direction
         .intervals
         .iter()
@@ -182,7 +182,7 @@ fn tcp_extremes(direction: &Direction, stream: usize) -> Value {
     })
 }
 
-fn end(test: &Test) -> Value {
+fn end(test: &Iperf3Test) -> Value {
     let mut object = json!({});
     let mut streams = Vec::new();
     for direction in test.directions.iter().filter(|direction| !direction.own.is_empty()) {

@@ -2,7 +2,7 @@
 
 use etherparse::{Ipv4Header, Ipv6Header};
 
-use super::test::Settings;
+use super::test::TestSettings;
 use abi::UDP_HEADER_LEN;
 
 const IPV6_FRAGMENT_HEADER_LEN: u32 = 8;
@@ -11,12 +11,12 @@ const FRAGMENT_UNIT: u32 = 8;
 
 /// What cuts a block into frames.
 #[derive(Debug, Clone, Copy)]
-pub enum Framing {
+pub enum BlockFraming {
     Segments { mss: u32 },
     Fragments { mtu: u32, is_ipv4: bool },
 }
 
-impl Framing {
+impl BlockFraming {
     pub fn frames_per_block(self, length: u32) -> u32 {
         let (mtu, is_ipv4) = match self {
             Self::Segments { mss } => return length.div_ceil(mss.max(1)),
@@ -33,14 +33,14 @@ impl Framing {
     }
 
     /// Of all streams together. `None` is unlimited.
-    pub fn frames_per_second(self, settings: &Settings) -> Option<f64> {
+    pub fn frames_per_second(self, settings: &TestSettings) -> Option<f64> {
         let blocks = settings.total_bitrate()? / 8.0 / f64::from(settings.length);
         Some(blocks * f64::from(self.frames_per_block(settings.length)))
     }
 
     /// The frames that are due at one moment. UDP streams take turns, and TCP streams all write
     /// at once.
-    pub fn frames_per_burst(self, settings: &Settings) -> u32 {
+    pub fn frames_per_burst(self, settings: &TestSettings) -> u32 {
         let streams = if settings.is_udp { 1 } else { settings.streams() };
         let blocks = streams.saturating_mul(settings.burst.max(1));
         blocks.saturating_mul(self.frames_per_block(settings.length))
@@ -53,14 +53,15 @@ mod tests {
 
     #[test]
     fn a_block_takes_whole_frames() {
-        let frames = |framing: Framing, lengths: [u32; 4]| {
+        let frames = |framing: BlockFraming, lengths: [u32; 4]| {
             lengths.map(|length| framing.frames_per_block(length))
         };
-        let [ipv4, ipv6] = [true, false].map(|is_ipv4| Framing::Fragments { mtu: 1500, is_ipv4 });
+        let [ipv4, ipv6] =
+            [true, false].map(|is_ipv4| BlockFraming::Fragments { mtu: 1500, is_ipv4 });
         assert_eq!(frames(ipv4, [1472, 1473, 2953, 65_000]), [1, 2, 3, 44]);
         assert_eq!(frames(ipv6, [1452, 1453, 2888, 2889]), [1, 2, 2, 3]);
         assert_eq!(
-            frames(Framing::Segments { mss: 1448 }, [1, 1448, 1449, 1 << 20]),
+            frames(BlockFraming::Segments { mss: 1448 }, [1, 1448, 1449, 1 << 20]),
             [1, 1, 2, 725]
         );
     }

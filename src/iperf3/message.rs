@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::failure::{Code, Failure};
 use super::json::with;
 use super::plausibility::{are_counts_plausible, is_time_plausible};
-use super::test::{CpuUse, Direction, Figures, ServerOutput, Settings, Test};
+use super::test::{CpuUse, Figures, Iperf3Test, ServerOutput, TestDirection, TestSettings};
 use results::error::Error;
 use results::import::iperf3_defaults::DEFAULT_TCP_LENGTH;
 
@@ -37,7 +37,7 @@ fn real(value: &Value) -> f64 {
 }
 
 /// Whether an end can run `settings`.
-pub fn check(settings: &Settings, at_server: bool) -> Result<(), Code> {
+pub fn check(settings: &TestSettings, at_server: bool) -> Result<(), Code> {
     // Old clients send shorter datagrams than our engines do.
     let only_receives = settings.directions() == [!at_server];
     let shortest = if at_server && only_receives && !settings.wide_counters { 12 } else { 16 };
@@ -56,7 +56,7 @@ pub fn check(settings: &Settings, at_server: bool) -> Result<(), Code> {
 }
 
 /// Reads and checks what a client asks for.
-pub fn parse_parameters(bytes: &[u8]) -> Result<Settings, Code> {
+pub fn parse_parameters(bytes: &[u8]) -> Result<TestSettings, Code> {
     let keys: Map<String, Value> = serde_json::from_slice(bytes).map_err(|_| Code::PARAMETERS)?;
     // A switch is on if it is there at all.
     let has = |key| keys.contains_key(key);
@@ -69,7 +69,7 @@ pub fn parse_parameters(bytes: &[u8]) -> Result<Settings, Code> {
     if has("sctp") || has("authtoken") || is_on("mptcp") {
         return Err(Code::UNIMPLEMENTED);
     }
-    let settings = Settings {
+    let settings = TestSettings {
         is_udp: has("udp"),
         reverse: has("reverse"),
         bidirectional: has("bidirectional"),
@@ -109,7 +109,7 @@ pub fn parse_parameters(bytes: &[u8]) -> Result<Settings, Code> {
 }
 
 /// Release 3.22 ignores a key of the wrong type, so some switches are `true` and some 1.
-pub fn parameters(settings: &Settings) -> Value {
+pub fn parameters(settings: &TestSettings) -> Value {
     let always = json!({
         "omit": settings.omit_seconds,
         "time": settings.seconds,
@@ -170,7 +170,7 @@ pub struct Results {
     pub server_output: Option<ServerOutput>,
 }
 
-pub fn parse_results(bytes: &[u8], settings: &Settings) -> Result<Results, Code> {
+pub fn parse_results(bytes: &[u8], settings: &TestSettings) -> Result<Results, Code> {
     let message: Value = serde_json::from_slice(bytes).map_err(|_| Code::RESULTS)?;
     let listed = message["streams"].as_array().ok_or(Code::RESULTS)?;
     let has_retransmits = integer(&message["sender_has_retransmits"]) == Some(1);
@@ -223,7 +223,11 @@ pub(super) enum Timing {
 }
 
 /// Adds the other end's results to `test`, unless its counts cannot be true.
-pub(super) fn add_results(test: &mut Test, bytes: &[u8], timing: Timing) -> Result<(), Failure> {
+pub(super) fn add_results(
+    test: &mut Iperf3Test,
+    bytes: &[u8],
+    timing: Timing,
+) -> Result<(), Failure> {
     let settings = &test.settings;
     let mut results = parse_results(bytes, settings)?;
     let own_streams = test.directions.iter().flat_map(|direction| {
@@ -260,9 +264,11 @@ pub(super) fn add_results(test: &mut Test, bytes: &[u8], timing: Timing) -> Resu
 }
 
 /// This end's results.
-pub fn results(test: &Test, output: Option<ServerOutput>) -> Value {
-    let streams =
-        test.directions.iter().flat_map(|Direction { own, omitted, .. }| own.iter().zip(omitted));
+pub fn results(test: &Iperf3Test, output: Option<ServerOutput>) -> Value {
+    let streams = test
+        .directions
+        .iter()
+        .flat_map(|TestDirection { own, omitted, .. }| own.iter().zip(omitted));
     let stream = |((own, omitted), id): ((&Figures, &Figures), u64)| {
         json!({
             "id": id,
@@ -295,7 +301,7 @@ pub fn results(test: &Test, output: Option<ServerOutput>) -> Value {
 mod tests {
     use super::*;
 
-    fn asked(text: &str) -> Result<Settings, Code> {
+    fn asked(text: &str) -> Result<TestSettings, Code> {
         parse_parameters(text.as_bytes())
     }
 
@@ -336,7 +342,7 @@ mod tests {
         let expected = Figures { bytes: 900, packets: 10, lost: 1, ..Figures::default() };
         assert_eq!(parse_results(message, &settings).unwrap().streams, [expected]);
         assert_eq!(
-            parse_results(message, &Settings { parallel: 2, ..settings }),
+            parse_results(message, &TestSettings { parallel: 2, ..settings }),
             Err(Code::RESULTS)
         );
     }

@@ -1,7 +1,7 @@
 //! Whether the other end's figures can be true. The bounds are wide, since the two ends start and
 //! stop at different moments. Pure.
 
-use super::test::{Figures, Settings};
+use super::test::{Figures, TestSettings};
 
 /// More than any one stream carries.
 const MAX_BITS_PER_SECOND: f64 = 1e12;
@@ -16,7 +16,7 @@ const MAX_EXTRA_SECONDS: f64 = 60.0;
 const MAX_COPIES: u64 = 16;
 
 /// Whether `remote`'s time can be that of a stream which took `own_seconds` here.
-pub fn is_time_plausible(remote: &Figures, own_seconds: f64, settings: &Settings) -> bool {
+pub fn is_time_plausible(remote: &Figures, own_seconds: f64, settings: &TestSettings) -> bool {
     // A client ends a timed test neither long before its time nor long before the server does.
     let asked = settings.time_limit().map_or(0.0, |_| f64::from(settings.seconds));
     let shortest = MIN_SECONDS.max(own_seconds.min(asked) / 4.0);
@@ -28,7 +28,7 @@ pub fn is_time_plausible(remote: &Figures, own_seconds: f64, settings: &Settings
 pub fn are_counts_plausible(
     remote: &Figures,
     sent_bytes: Option<u64>,
-    settings: &Settings,
+    settings: &TestSettings,
 ) -> bool {
     let most_bytes = sent_bytes.map_or(u64::MAX, |bytes| {
         bytes.saturating_add(settings.length.into()).saturating_mul(MAX_COPIES)

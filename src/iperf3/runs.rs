@@ -2,7 +2,7 @@
 //! Unlike in iperf3's output, a packet that was lost or dropped is not counted as moved.
 
 use super::failure::Failure;
-use super::test::{Direction, Figures, Test};
+use super::test::{Figures, Iperf3Test, TestDirection};
 use results::record::{End, Interval, Metric, MetricName, Note, NoteCode, Parameters, Run, Status};
 use results::units::grouped;
 
@@ -17,18 +17,18 @@ const INAPPLICABLE: [NoteCode; 4] = [
 const ON_COST: [NoteCode; 3] = [NoteCode::CostPartial, NoteCode::BusyCore, NoteCode::Steal];
 
 /// One run for each direction in which data has flowed. This host is system 0.
-pub fn runs(test: &Test, group: u32, remote_system: usize) -> Vec<Run> {
+pub fn runs(test: &Iperf3Test, group: u32, remote_system: usize) -> Vec<Run> {
     let runs = test.directions.iter().filter_map(|direction| run(test, direction, remote_system));
     runs.map(|run| Run { group, ..run }).collect()
 }
 
 /// The notes to print beside iperf3's output. A failure is printed as iperf3's error.
-pub fn printed_notes(test: &Test) -> impl Iterator<Item = Note> {
+pub fn printed_notes(test: &Iperf3Test) -> impl Iterator<Item = Note> {
     let notes = test.directions.iter().flat_map(notes);
     notes.filter(|note| !ON_COST.contains(&note.code) && !note.is_failure())
 }
 
-fn run(test: &Test, direction: &Direction, remote_system: usize) -> Option<Run> {
+fn run(test: &Iperf3Test, direction: &TestDirection, remote_system: usize) -> Option<Run> {
     let mut run = direction.run.clone()?;
     let remote = || End { system: remote_system, ..End::default() };
     let mut sender = run.sender.take().unwrap_or_else(remote);
@@ -53,7 +53,7 @@ fn run(test: &Test, direction: &Direction, remote_system: usize) -> Option<Run> 
     Some(run)
 }
 
-fn notes(direction: &Direction) -> Vec<Note> {
+fn notes(direction: &TestDirection) -> Vec<Note> {
     let all = direction.run.iter().flat_map(|run| &run.notes);
     let mut notes: Vec<_> =
         all.filter(|note| !INAPPLICABLE.contains(&note.code)).cloned().collect();
@@ -68,14 +68,19 @@ fn notes(direction: &Direction) -> Vec<Note> {
 }
 
 /// The datagrams that used a sequence number in the measured time, and never left this host.
-fn own_drops(direction: &Direction) -> Option<u64> {
+fn own_drops(direction: &TestDirection) -> Option<u64> {
     let confirmed = direction.run.as_ref()?.sender.as_ref()?.packets?;
     let numbered = Figures::sum(&direction.own).packets + Figures::sum(&direction.omitted).packets;
     Some(numbered.saturating_sub(confirmed + direction.omitted_drops))
 }
 
 /// `None` for an end that never reported.
-fn with_figures(mut end: End, test: &Test, streams: &[Figures], is_sender: bool) -> Option<End> {
+fn with_figures(
+    mut end: End,
+    test: &Iperf3Test,
+    streams: &[Figures],
+    is_sender: bool,
+) -> Option<End> {
     let all = (!streams.is_empty()).then(|| Figures::sum(streams))?;
     end.streams = Some(streams.len() as u64);
     end.retransmits = all.retransmits;
@@ -103,7 +108,7 @@ fn with_figures(mut end: End, test: &Test, streams: &[Figures], is_sender: bool)
     Some(end)
 }
 
-fn metric(test: &Test, receiver: &End) -> Option<Metric> {
+fn metric(test: &Iperf3Test, receiver: &End) -> Option<Metric> {
     Some(match test.settings.is_udp {
         true => Metric::higher(MetricName::ReceivedPps, receiver.pps?),
         false => Metric::higher(
@@ -113,7 +118,7 @@ fn metric(test: &Test, receiver: &End) -> Option<Metric> {
     })
 }
 
-fn interval(test: &Test, direction: &Direction, streams: &[Figures]) -> Interval {
+fn interval(test: &Iperf3Test, direction: &TestDirection, streams: &[Figures]) -> Interval {
     let all = Figures::sum(streams);
     let is_udp = test.settings.is_udp;
     let packets = is_udp.then(|| all.bytes / u64::from(test.settings.length));
@@ -128,7 +133,7 @@ fn interval(test: &Test, direction: &Direction, streams: &[Figures]) -> Interval
 }
 
 /// The plan's parameters, with those that the protocol carries in place of this end's own.
-fn parameters(test: &Test, of_plan: Parameters) -> Parameters {
+fn parameters(test: &Iperf3Test, of_plan: Parameters) -> Parameters {
     let settings = &test.settings;
     let other = [
         ("protocol", Some("iperf3".into())),

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use socket2::Socket;
 
 use super::context::Iperf3Context;
-use super::control::{Control, Cookie, POLL_INTERVAL, State, is_readable};
+use super::control::{ControlSocket, ControlState, Cookie, POLL_INTERVAL, is_readable};
 use super::failure::{Code, Failure};
 use super::guard::{Guard, Meter};
 use super::message::{self, Timing};
-use super::test::{Settings, Test};
-use super::transfer::{SendLimit, Transfer};
+use super::test::{Iperf3Test, TestSettings};
+use super::transfer::{LiveTransfer, SendLimit};
 use super::{flows, hello};
 use crate::control::acceptor::{Acceptor, PendingConnection};
 use crate::sys::ingress::IngressTap;
@@ -28,7 +28,7 @@ const CUT_SHORT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A new client waits this long for a test that is already ending.
 const ENDING_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Server<'a> {
+pub struct Iperf3Server<'a> {
     pub cx: Iperf3Context<'a>,
     pub guard: Guard,
     pub refuses_ipv4: bool,
@@ -47,12 +47,12 @@ pub enum Closed {
 }
 
 /// A TCP stream, and its place in the order of arrival.
-type Arrival = (u64, TcpStream);
+type ArrivedStream = (u64, TcpStream);
 
 /// The test that is under way.
 struct ActiveTest {
     client: (Cookie, IpAddr),
-    arrivals: mpsc::SyncSender<Arrival>,
+    arrivals: mpsc::SyncSender<ArrivedStream>,
     is_ending: bool,
 }
 
@@ -74,7 +74,7 @@ impl TestSlot {
     }
 }
 
-impl Server<'_> {
+impl Iperf3Server<'_> {
     pub fn run(&self, acceptor: &Acceptor) -> Closed {
         let slot = TestSlot::default();
         let last_busy = Cell::new(Instant::now());
@@ -116,7 +116,7 @@ impl Server<'_> {
         peer: SocketAddr,
         pending: PendingConnection<'_>,
     ) -> Result<(), Failure> {
-        let control = Control::new(stream, self.cx.trace, &self.cx.network.cancel)?;
+        let control = ControlSocket::new(stream, self.cx.trace, &self.cx.network.cancel)?;
         self.admit(peer.ip()).inspect_err(|_| control.abort(&Failure::Busy, true))?;
         let cookie: Cookie = control.read()?;
         self.cx.network.cancel.wait_for(ENDING_TIMEOUT, || {
@@ -138,13 +138,13 @@ impl Server<'_> {
         *active = Some(ActiveTest { client, arrivals, is_ending: false });
         drop((active, pending));
 
-        let mut test = Test {
+        let mut test = Iperf3Test {
             at_server: true,
             host: peer.ip().to_string(),
             port: peer.port(),
             cookie: String::from_utf8_lossy(&cookie).trim_end_matches('\0').into(),
             interval: self.cx.interval,
-            ..Test::default()
+            ..Iperf3Test::default()
         };
         self.cx.printer.connecting(&test);
         let outcome = self.run_protocol(slot, &control, &arrived, &mut test);
@@ -160,13 +160,13 @@ impl Server<'_> {
     fn run_protocol(
         &self,
         slot: &TestSlot,
-        control: &Control,
-        arrived: &mpsc::Receiver<Arrival>,
-        test: &mut Test,
+        control: &ControlSocket,
+        arrived: &mpsc::Receiver<ArrivedStream>,
+        test: &mut Iperf3Test,
     ) -> Result<(), Failure> {
         test.control_mss = self.cx.sockets.tune_control(&control.stream)?;
         let tap = self.cx.network.tap_ingress(&control.stream);
-        control.send(State::ParamExchange)?;
+        control.send(ControlState::ParamExchange)?;
         test.settings =
             message::parse_parameters(&control.read_json(MAX_PARAMETERS_BYTES, Code::PARAMETERS)?)?;
         let settings = test.settings.clone();
@@ -193,11 +193,11 @@ impl Server<'_> {
             !settings.is_udp && settings.omit_seconds == 0 && !settings.bidirectional;
         let bytes = settings.byte_limit().filter(|_| has_byte_limit);
         let limit = SendLimit { time: Some(time), bytes, max_rate };
-        let mut transfer = Transfer::listen(&cx, test, &mut flows, &sockets, limit)
+        let mut transfer = LiveTransfer::listen(&cx, test, &mut flows, &sockets, limit)
             .map_err(|why| unready(why.into()))?;
         let meter = Meter::new(&self.guard, &settings, &sockets, time);
-        control.send(State::TestStart)?;
-        control.send(State::TestRunning)?;
+        control.send(ControlState::TestStart)?;
+        control.send(ControlState::TestRunning)?;
         transfer.start()?;
         let watched = watch(&mut transfer, control, meter);
         slot.mark_ending();
@@ -212,13 +212,13 @@ impl Server<'_> {
         }
 
         match cut_short {
-            None => control.send(State::ExchangeResults)?,
+            None => control.send(ControlState::ExchangeResults)?,
             Some(why) => self.await_early_results(control, test, why)?,
         }
         self.exchange_results(control, test, Timing::Reported)?;
-        control.send(State::DisplayResults)?;
+        control.send(ControlState::DisplayResults)?;
         // Both ends have the results, however the client leaves.
-        let _ = control.expect(State::Done);
+        let _ = control.expect(ControlState::Done);
         Ok(())
     }
 
@@ -226,14 +226,14 @@ impl Server<'_> {
     /// ended the test itself. Otherwise both ends get both counts, and then the error.
     fn await_early_results(
         &self,
-        control: &Control,
-        test: &mut Test,
+        control: &ControlSocket,
+        test: &mut Iperf3Test,
         why: Failure,
     ) -> Result<(), Failure> {
         if is_readable(&control.stream, CUT_SHORT_TIMEOUT) {
             // The results start with their length, whose first byte is 0.
-            if control.peek() == Some(State::TestEnd as u8) {
-                return control.expect(State::TestEnd);
+            if control.peek() == Some(ControlState::TestEnd as u8) {
+                return control.expect(ControlState::TestEnd);
             } else if control.peek() == Some(0) {
                 let _ = self.exchange_results(control, test, Timing::Own);
             }
@@ -243,8 +243,8 @@ impl Server<'_> {
 
     fn exchange_results(
         &self,
-        control: &Control,
-        test: &mut Test,
+        control: &ControlSocket,
+        test: &mut Iperf3Test,
         timing: Timing,
     ) -> Result<(), Failure> {
         let results = control.read_json(MAX_RESULTS_BYTES, Code::RESULTS)?;
@@ -255,15 +255,15 @@ impl Server<'_> {
 
     fn accept_tcp(
         &self,
-        control: &Control,
-        settings: &Settings,
-        arrived: &mpsc::Receiver<Arrival>,
+        control: &ControlSocket,
+        settings: &TestSettings,
+        arrived: &mpsc::Receiver<ArrivedStream>,
     ) -> Result<Vec<Arc<Socket>>, Failure> {
         let [own, _] = socket::addresses(&control.stream)?;
         let mut streams = control
             .gather_streams(settings.streams(), |_| Ok(arrived.recv_timeout(POLL_INTERVAL).ok()))?;
         streams.sort_by_key(|(number, _)| *number);
-        let tuned = |(_, stream): Arrival| {
+        let tuned = |(_, stream): ArrivedStream| {
             let socket = Socket::from(stream);
             self.cx.sockets.tune_stream(&socket, own.is_ipv4(), settings).map(|()| Arc::new(socket))
         };
@@ -274,8 +274,8 @@ impl Server<'_> {
 /// Returns when the client ends the test, or with the limit that cuts it short. In that case the
 /// client has been asked for its results.
 fn watch(
-    transfer: &mut Transfer<'_>,
-    control: &Control,
+    transfer: &mut LiveTransfer<'_>,
+    control: &ControlSocket,
     mut meter: Meter<'_>,
 ) -> Result<Option<Failure>, Failure> {
     // A test with a time may idle until that is over.
@@ -284,14 +284,14 @@ fn watch(
         let wait = transfer.sample().min(meter.time.saturating_sub(transfer.elapsed()));
         let within_limits = meter.check(transfer.elapsed(), transfer.bytes_moved);
         if control.needs_attention() {
-            return control.expect(State::TestEnd).map(|()| None);
+            return control.expect(ControlState::TestEnd).map(|()| None);
         } else if let Err(why) = within_limits {
             // xdpbench's first client, which states no pacing timer, would take the early request
             // for an unknown message, and never show the reason.
             if transfer.test.settings.pacing_timer == 0 {
                 return Err(why);
             }
-            return control.send(State::ExchangeResults).map(|()| Some(why));
+            return control.send(ControlState::ExchangeResults).map(|()| Some(why));
         } else if transfer.has_timed_out(slack) {
             return Err(Code::IDLE.into());
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustix::net::sockopt::{self, Ipv4PathMtuDiscovery};
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 
-use super::test::Settings;
+use super::test::TestSettings;
 use crate::plan::Tuning;
 use crate::sys::{Call, socket};
 use crate::workload::tcp::tuning;
@@ -48,7 +48,12 @@ impl SocketOptions {
     }
 
     /// Sets the options of a data socket. A client has to do it before the socket connects.
-    pub fn tune_stream(&self, socket: &Socket, is_ipv4: bool, settings: &Settings) -> Result<()> {
+    pub fn tune_stream(
+        &self,
+        socket: &Socket,
+        is_ipv4: bool,
+        settings: &TestSettings,
+    ) -> Result<()> {
         if settings.tos != 0 {
             socket::set_tos(socket, is_ipv4, settings.tos)?;
         }

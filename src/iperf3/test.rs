@@ -15,7 +15,7 @@ pub const VERSION: &str = concat!("iperf 3 (xdpbench ", env!("CARGO_PKG_VERSION"
 
 /// What the client asks for. In iperf3, 0 is "not given".
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Settings {
+pub struct TestSettings {
     pub is_udp: bool,
     pub reverse: bool,
     pub bidirectional: bool,
@@ -55,7 +55,7 @@ pub struct Settings {
     pub wants_server_output: bool,
 }
 
-impl Settings {
+impl TestSettings {
     /// For each direction, in the order of their streams, whether it is from the server.
     pub fn directions(&self) -> Vec<bool> {
         if self.bidirectional { vec![false, true] } else { vec![self.reverse] }
@@ -161,26 +161,26 @@ impl Figures {
 }
 
 #[derive(Debug, Clone)]
-pub struct Stream {
+pub struct StreamEnds {
     pub socket: i32,
     pub local: SocketAddr,
     pub remote: SocketAddr,
 }
 
 #[derive(Debug, Clone)]
-pub struct Interval {
+pub struct IntervalFigures {
     pub is_omitted: bool,
     pub streams: Vec<Figures>,
 }
 
 /// Each list of figures has one entry for each stream, or none while it is unknown.
 #[derive(Debug, Clone, Default)]
-pub struct Direction {
+pub struct TestDirection {
     pub is_reverse: bool,
     /// This end sends it.
     pub is_sent: bool,
-    pub streams: Vec<Stream>,
-    pub intervals: Vec<Interval>,
+    pub streams: Vec<StreamEnds>,
+    pub intervals: Vec<IntervalFigures>,
     pub omitted: Vec<Figures>,
     pub own: Vec<Figures>,
     pub remote: Vec<Figures>,
@@ -191,7 +191,7 @@ pub struct Direction {
     pub run: Option<Run>,
 }
 
-impl Direction {
+impl TestDirection {
     /// The sender's totals and the receiver's.
     pub fn totals(&self) -> [&[Figures]; 2] {
         if self.is_sent { [&self.own, &self.remote] } else { [&self.remote, &self.own] }
@@ -208,17 +208,17 @@ impl Direction {
 
     /// Adds an interval. With `most` already there, neighbours are merged first, so that memory
     /// stays bounded. An omitted interval is never merged with a measured one.
-    pub fn add_interval(&mut self, interval: Interval, most: usize) {
+    pub fn add_interval(&mut self, interval: IntervalFigures, most: usize) {
         if self.intervals.len() >= most {
             let alike = self.intervals.chunk_by(|a, b| a.is_omitted == b.is_omitted);
             self.intervals =
-                alike.flat_map(|alike| alike.chunks(2)).map(Interval::merged).collect();
+                alike.flat_map(|alike| alike.chunks(2)).map(IntervalFigures::merged).collect();
         }
         self.intervals.push(interval);
     }
 }
 
-impl Interval {
+impl IntervalFigures {
     fn merged(consecutive: &[Self]) -> Self {
         let [first, second] = consecutive else { return consecutive[0].clone() };
         let merge = |(first, second): (&Figures, &Figures)| Figures {
@@ -258,13 +258,13 @@ impl ServerOutput {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Test {
+pub struct Iperf3Test {
     pub at_server: bool,
     /// The other end of the control connection.
     pub host: String,
     pub port: u16,
     pub cookie: String,
-    pub settings: Settings,
+    pub settings: TestSettings,
     pub control_mss: u32,
     /// The time between reports. `None` is one report.
     pub interval: Option<Duration>,
@@ -272,7 +272,7 @@ pub struct Test {
     pub buffer_bytes: [usize; 2],
     /// `None` until the data flows.
     pub started: Option<SystemTime>,
-    pub directions: Vec<Direction>,
+    pub directions: Vec<TestDirection>,
     pub cpu: CpuUse,
     pub remote_cpu: CpuUse,
     pub congestion: Option<String>,
@@ -283,13 +283,13 @@ pub struct Test {
     pub failure: Option<Failure>,
 }
 
-impl Test {
+impl Iperf3Test {
     pub fn interval_count(&self) -> usize {
         self.directions.first().map_or(0, |direction| direction.intervals.len())
     }
 
     /// The congestion control of `direction`'s sender, and of its receiver.
-    pub fn congestions(&self, direction: &Direction) -> [Option<&str>; 2] {
+    pub fn congestions(&self, direction: &TestDirection) -> [Option<&str>; 2] {
         let own = self.congestion.as_deref();
         let remote = self.remote_congestion.as_deref();
         if direction.is_sent { [own, remote] } else { [remote, own] }
@@ -307,7 +307,7 @@ mod tests {
 
     #[test]
     fn a_long_test_keeps_its_totals_in_bounded_memory() {
-        let mut direction = Direction::default();
+        let mut direction = TestDirection::default();
         for second in 0..1000 {
             let figures = Figures {
                 start: second.into(),
@@ -315,11 +315,14 @@ mod tests {
                 bytes: 7,
                 ..Figures::default()
             };
-            direction.add_interval(Interval { is_omitted: second < 3, streams: vec![figures] }, 10);
+            direction.add_interval(
+                IntervalFigures { is_omitted: second < 3, streams: vec![figures] },
+                10,
+            );
         }
         let (omitted, measured): (Vec<_>, Vec<_>) =
             direction.intervals.iter().partition(|interval| interval.is_omitted);
-        let sum = |intervals: Vec<&Interval>| {
+        let sum = |intervals: Vec<&IntervalFigures>| {
             Figures::sum(&Vec::from_iter(intervals.iter().map(|interval| interval.streams[0])))
         };
         assert!(direction.intervals.len() <= 10);

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::SystemTime;
 
-use super::test::{Direction, Figures, ServerOutput, Stream, Test};
+use super::test::{Figures, Iperf3Test, ServerOutput, StreamEnds, TestDirection};
 use super::verbose;
 use results::text::printable;
 
@@ -13,9 +13,9 @@ const BANNER: &str = "----------------------------------------------------------
 /// `-f`: one of `kmgt` for bits, or of `KMGT` for bytes. With `a` and `A` the prefix suits the
 /// value.
 #[derive(Debug, Clone, Copy)]
-pub struct Unit(pub char);
+pub struct RateUnit(pub char);
 
-impl Unit {
+impl RateUnit {
     fn format(self, bytes: f64) -> String {
         let (value, base, name) = if self.0.is_uppercase() {
             (bytes, 1024_f64, "Bytes")
@@ -35,8 +35,8 @@ pub fn listening(port: u16) -> String {
 }
 
 pub struct Text<'a> {
-    pub test: &'a Test,
-    pub unit: Unit,
+    pub test: &'a Iperf3Test,
+    pub unit: RateUnit,
     pub is_verbose: bool,
 }
 
@@ -47,8 +47,9 @@ impl Text<'_> {
     }
 
     pub fn connecting(&self) -> String {
-        let Test { host, port, .. } = self.test;
-        let time = self.verbose(verbose::time(self.test.started.unwrap_or_else(SystemTime::now)));
+        let Iperf3Test { host, port, .. } = self.test;
+        let time = httpdate::fmt_http_date(self.test.started.unwrap_or_else(SystemTime::now));
+        let time = self.verbose(format!("Time: {time}\n"));
         if self.test.at_server {
             return format!("{time}Accepted connection from {host}, port {port}\n");
         }
@@ -62,7 +63,7 @@ impl Text<'_> {
     pub fn streams(&self) -> String {
         let streams = self.test.directions.iter().flat_map(|direction| &direction.streams);
         let end = |address: &SocketAddr| format!("{} port {}", address.ip(), address.port());
-        let lines = streams.map(|Stream { socket, local, remote }| {
+        let lines = streams.map(|StreamEnds { socket, local, remote }| {
             format!("[{socket:3}] local {} connected to {}\n", end(local), end(remote))
         });
         let before = self.verbose(verbose::parameters(self.test));
@@ -71,7 +72,7 @@ impl Text<'_> {
     }
 
     pub fn interval(&self, index: usize) -> String {
-        let Test { settings, directions, .. } = self.test;
+        let Iperf3Test { settings, directions, .. } = self.test;
         let mut text = match (index, settings.is_udp, directions.as_slice()) {
             (1.., ..) if settings.parallel > 1 => RULE.into(),
             (1.., ..) => String::new(),
@@ -91,7 +92,10 @@ impl Text<'_> {
                     }
                     _ if settings.is_udp => format!("  {}  ", figures.packets),
                     (Some(count), Some(tcp)) => {
-                        format!("  {count:3}   {}       ", Unit('A').format(tcp.cwnd_bytes as f64))
+                        format!(
+                            "  {count:3}   {}       ",
+                            RateUnit('A').format(tcp.cwnd_bytes as f64)
+                        )
                     }
                     _ => retransmits(&figures),
                 };
@@ -103,14 +107,14 @@ impl Text<'_> {
 
     /// Nothing if no data has flowed.
     pub fn summary(&self) -> String {
-        let Test { settings, directions, at_server, .. } = self.test;
+        let Iperf3Test { settings, directions, at_server, .. } = self.test;
         if directions.iter().all(|direction| direction.own.is_empty()) {
             return String::new();
         }
         let printed = directions.iter().filter(|direction| direction.is_sent || !at_server);
         let mut senders = printed.flat_map(|direction| direction.totals()[0]);
         let mut text = RULE.to_owned()
-            + &self.verbose(verbose::SUMMARY_HEADING.into())
+            + &self.verbose("Test Complete. Summary Results:\n".into())
             + &self.heading(match settings.is_udp {
                 true => "         Jitter    Lost/Total Datagrams",
                 false if senders.any(|sent| sent.retransmits.is_some()) => "         Retr",
@@ -157,11 +161,11 @@ impl Text<'_> {
         format!("[ ID]{role} Interval           Transfer     Bitrate{rest}\n")
     }
 
-    fn row(&self, id: &str, direction: &Direction, figures: &Figures, rest: &str) -> String {
+    fn row(&self, id: &str, direction: &TestDirection, figures: &Figures, rest: &str) -> String {
         let verb = if direction.is_sent { "TX" } else { "RX" };
         let end = if self.test.at_server { 'S' } else { 'C' };
         let role = if self.test.settings.bidirectional { &format!("[{verb}-{end}]") } else { "" };
-        let transfer = Unit('A').format(figures.bytes as f64);
+        let transfer = RateUnit('A').format(figures.bytes as f64);
         let rate = self.unit.format(figures.bits_per_second() / 8.0);
         format!(
             "[{id:>3}]{role} {:6.2}-{:<6.2} sec  {transfer}  {rate}/sec{rest}\n",
@@ -171,7 +175,7 @@ impl Text<'_> {
 }
 
 /// Each stream by its ID, and their sum if there are several.
-fn with_sum(direction: &Direction, figures: &[Figures]) -> Vec<(String, Figures)> {
+fn with_sum(direction: &TestDirection, figures: &[Figures]) -> Vec<(String, Figures)> {
     let ids = direction.streams.iter().map(|stream| stream.socket.to_string());
     let sum = (figures.len() > 1).then(|| ("SUM".into(), Figures::sum(figures)));
     ids.zip(figures.iter().copied()).chain(sum).collect()
@@ -194,9 +198,9 @@ mod tests {
 
     #[test]
     fn bytes_go_by_1024_and_bits_by_1000() {
-        let shown = ['A', 'a', 'm', 'K', 'g'].map(|unit| Unit(unit).format(250_000.0));
+        let shown = ['A', 'a', 'm', 'K', 'g'].map(|unit| RateUnit(unit).format(250_000.0));
         assert_eq!(shown, [" 244 KBytes", "2.00 Mbits", "2.00 Mbits", " 244 KBytes", "0.00 Gbits"]);
-        assert_eq!(Unit('A').format(0.0), "0.00 Bytes");
+        assert_eq!(RateUnit('A').format(0.0), "0.00 Bytes");
     }
 
     #[test]

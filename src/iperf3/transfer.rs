@@ -8,7 +8,7 @@ use socket2::Socket;
 
 use super::context::Iperf3Context;
 use super::control::POLL_INTERVAL;
-use super::test::{CpuUse, Figures, Interval, Test};
+use super::test::{CpuUse, Figures, IntervalFigures, Iperf3Test};
 use crate::plan::{Limit, Stage};
 use crate::runner::{
     Boundary, Flow, MAX_INTERVALS, MIN_INTERVAL_SHARE, RunOptions, Trial, TrialResult,
@@ -24,7 +24,7 @@ const MAX_STORED_FIGURES: usize = 200_000;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The running totals of each stream of each direction.
-type Totals = Vec<Vec<Figures>>;
+type StreamTotals = Vec<Vec<Figures>>;
 
 /// Where this end's senders stop by themselves.
 #[derive(Debug, Clone, Copy)]
@@ -35,18 +35,18 @@ pub struct SendLimit {
     pub max_rate: Option<f64>,
 }
 
-pub struct Transfer<'a> {
+pub struct LiveTransfer<'a> {
     cx: &'a Iperf3Context<'a>,
-    pub test: &'a mut Test,
+    pub test: &'a mut Iperf3Test,
     sockets: &'a [Arc<Socket>],
     trial: Trial<'a>,
     process_seconds: [f64; 2],
     /// `None` until the omitted time is over.
     omitted_seconds: Option<f64>,
     /// The totals at the end of the last interval that was printed.
-    printed: Totals,
+    printed: StreamTotals,
     /// The totals at a boundary that may turn out to be the end of the test.
-    held: Option<Totals>,
+    held: Option<StreamTotals>,
     /// The bytes of all streams as of the last sample, with those omitted.
     pub bytes_moved: u64,
     last_moved: Instant,
@@ -54,11 +54,11 @@ pub struct Transfer<'a> {
     last_received: Instant,
 }
 
-impl<'a> Transfer<'a> {
+impl<'a> LiveTransfer<'a> {
     /// Starts this end's receivers.
     pub fn listen(
         cx: &'a Iperf3Context<'a>,
-        test: &'a mut Test,
+        test: &'a mut Iperf3Test,
         flows: &'a mut [Flow],
         sockets: &'a [Arc<Socket>],
         limit: SendLimit,
@@ -239,7 +239,7 @@ impl<'a> Transfer<'a> {
         MIN_INTERVAL_SHARE * self.cx.interval.map_or(0.0, |interval| interval.as_secs_f64())
     }
 
-    fn totals(&mut self, end: f64) -> Totals {
+    fn totals(&mut self, end: f64) -> StreamTotals {
         (0..self.test.directions.len()).map(|direction| self.figures(direction, end)).collect()
     }
 
@@ -273,7 +273,7 @@ impl<'a> Transfer<'a> {
         self.trial.stream_counts(direction).into_iter().zip(sockets).map(figures).collect()
     }
 
-    fn end_omit(&mut self, totals: Totals, now: f64) {
+    fn end_omit(&mut self, totals: StreamTotals, now: f64) {
         self.print_interval(totals);
         self.omitted_seconds = Some(now);
         for (index, direction) in self.test.directions.iter_mut().enumerate() {
@@ -284,12 +284,12 @@ impl<'a> Transfer<'a> {
         }
     }
 
-    fn print_interval(&mut self, totals: Totals) {
+    fn print_interval(&mut self, totals: StreamTotals) {
         let most = MAX_INTERVALS.min(MAX_STORED_FIGURES / self.test.settings.parallel as usize);
         let is_omitted = self.omitted_seconds.is_none();
         for (index, direction) in self.test.directions.iter_mut().enumerate() {
             let streams = rises(&totals[index], &self.printed[index]);
-            direction.add_interval(Interval { is_omitted, streams }, most);
+            direction.add_interval(IntervalFigures { is_omitted, streams }, most);
         }
         self.printed = totals;
         self.cx.printer.interval(self.test);

@@ -1,18 +1,10 @@
 //! The lines that `-V` adds to iperf3's terminal output.
 
-use std::time::SystemTime;
-
-use super::test::{CpuUse, Settings, Test};
+use super::test::{CpuUse, Iperf3Test, TestSettings};
 use results::text::printable;
 
-pub const SUMMARY_HEADING: &str = "Test Complete. Summary Results:\n";
-
-pub fn time(time: SystemTime) -> String {
-    format!("Time: {}\n", httpdate::fmt_http_date(time))
-}
-
 /// What was agreed on the control connection.
-pub fn parameters(test: &Test) -> String {
+pub fn parameters(test: &Iperf3Test) -> String {
     let settings = &test.settings;
     let mut text = format!("      Cookie: {}\n", printable(&test.cookie));
     match (settings.is_udp, settings.mss) {
@@ -26,8 +18,8 @@ pub fn parameters(test: &Test) -> String {
     text
 }
 
-pub fn starting(test: &Test) -> String {
-    let Settings { parallel, length, omit_seconds, seconds, tos, .. } = test.settings;
+pub fn starting(test: &Iperf3Test) -> String {
+    let TestSettings { parallel, length, omit_seconds, seconds, tos, .. } = test.settings;
     let limit = match (test.settings.bytes, test.settings.blocks) {
         (0, 0) => format!("{seconds} second test"),
         (0, blocks) => format!("{blocks} blocks to send"),
@@ -40,7 +32,7 @@ pub fn starting(test: &Test) -> String {
 }
 
 /// Both ends' CPU use and congestion control, once the other end has reported.
-pub fn ending(test: &Test) -> String {
+pub fn ending(test: &Iperf3Test) -> String {
     let Some(first) = test.directions.first().filter(|first| !first.remote.is_empty()) else {
         return String::new();
     };

@@ -14,16 +14,14 @@ use results::report::export::mail;
 use results::report::page;
 use results::text::printable;
 
-const EXAMPLES: &str = "\
+#[derive(clap::Args)]
+#[command(after_help = "\
 Examples:
   xdpbench compare before.json after.json
   xdpbench compare 6.1/ 6.12/ --threshold 5% --fail-on-regression
   xdpbench compare last-week/ tonight.json --strict --junit > checks.xml
   xdpbench compare variants.json          each variant, or each system, against the first
-  xdpbench compare mmsg.json xdp.json --ignore engine,rx_engine";
-
-#[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+  xdpbench compare mmsg.json xdp.json --ignore engine,rx_engine")]
 pub struct Args {
     /// A result, an iperf3 or iperf2 log, or a folder of repeats; - is standard input
     base: PathBuf,

@@ -19,15 +19,13 @@ use results::report::page::document;
 use results::report::page::scorecard::Scorecard;
 use results::report::render::{html, markdown, terminal};
 
-const EXAMPLES: &str = "\
+#[derive(clap::Args)]
+#[command(after_help = "\
 Examples:
   xdpbench report result.json
   xdpbench report AWS=a.json Azure=b.json gcp/ --title 'Three VMs' --html vms.html
   xdpbench report before.json after.json --folded | flamegraph.pl > change.svg
-  xdpbench report old-iperf3-logs.txt --csv > runs.csv";
-
-#[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+  xdpbench report old-iperf3-logs.txt --csv > runs.csv")]
 pub struct Args {
     /// Results, iperf3 or iperf2 logs, or folders of repeats; - is standard input. NAME=FILE
     /// gives a file's system another name

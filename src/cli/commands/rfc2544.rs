@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::cli::flags::common::{Checksums, Cpus, Queues, Rates, payloads_of_frames};
 use crate::cli::flags::output::Output;
-use crate::cli::flags::target::{RECEIVER, Target};
+use crate::cli::flags::target::{RECEIVER, TargetFlags};
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
@@ -34,7 +34,7 @@ Examples:
   sudo xdpbench rfc2544 --iface p0 --rx-iface p1 --gateway 10.0.0.1 -o router.json
   xdpbench report router.json --html router.html")]
 #[command(mut_arg("workers", Cpus::single))]
-#[command(mut_group(RECEIVER, |group| group.required(true)), mut_arg("to", Target::only_with_rx_iface))]
+#[command(mut_group(RECEIVER, |group| group.required(true)), mut_arg("to", TargetFlags::only_with_rx_iface))]
 #[command(next_display_order = 2)]
 pub struct Args {
     /// Shorten every trial and wait. The result lists each departure from the standard
@@ -58,7 +58,7 @@ pub struct Args {
     #[command(flatten)]
     checksums: Checksums,
     #[command(flatten)]
-    target: Target,
+    target: TargetFlags,
     #[command(flatten)]
     rates: Rates,
     #[command(flatten)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::cli::flags::common::{Cpus, Packets, Queues, Repeat};
 use crate::cli::flags::flows::DropReasons;
 use crate::cli::flags::output::Output;
-use crate::cli::flags::target::{RECEIVER, Target};
+use crate::cli::flags::target::{RECEIVER, TargetFlags};
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
 use crate::plan::{Direction, Limit, Procedure, SearchPlan, TestPlan};
@@ -21,7 +21,7 @@ Examples:
   sudo xdpbench search --peer 10.0.0.2
   sudo xdpbench search --iface p0 --rx-iface p1 --gateway 10.0.0.1 --frame-size 64,1518
   sudo xdpbench search --peer 10.0.0.2 -l 18,210,1472 --max-loss 0.1% -t 5 --workers 4")]
-#[command(mut_group(RECEIVER, |group| group.required(true)), mut_arg("to", Target::only_with_rx_iface))]
+#[command(mut_group(RECEIVER, |group| group.required(true)), mut_arg("to", TargetFlags::only_with_rx_iface))]
 #[command(mut_arg("streams", |arg| arg.conflicts_with("ranges")))]
 #[command(next_display_order = 2)]
 pub struct Args {
@@ -47,7 +47,7 @@ pub struct Args {
     #[arg(long, value_name = "RATE", value_parser = values::finite_pps)]
     min_pps: Option<f64>,
     #[command(flatten)]
-    target: Target,
+    target: TargetFlags,
     #[command(flatten)]
     packets: Packets,
     #[command(flatten)]

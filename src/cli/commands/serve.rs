@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::cli::flags::common::Cpus;
-use crate::cli::flags::peer::Limits;
+use crate::cli::flags::peer::GuardFlags;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::output::print;
 use crate::control::acceptor::Acceptor;
@@ -55,7 +55,7 @@ pub struct Args {
     #[command(flatten)]
     cpus: Cpus,
     #[command(flatten)]
-    limits: Limits,
+    limits: GuardFlags,
     /// The most clients at once
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u8).range(1..=MAX_SUBSCRIPTIONS as i64))]
     max_clients: u8,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::cli::flags::common::{Cpus, Packets, Queues, Repeat, Span};
 use crate::cli::flags::flows::DropReasons;
 use crate::cli::flags::output::Output;
-use crate::cli::flags::target::{RECEIVER, Target};
+use crate::cli::flags::target::{RECEIVER, TargetFlags};
 use crate::cli::flags::thresholds::Thresholds;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "ENGINE", value_parser = values::rx_engine(), requires = RECEIVER)]
     rx_engine: Option<EngineChoice>,
     #[command(flatten)]
-    target: Target,
+    target: TargetFlags,
     #[command(flatten)]
     packets: Packets,
     #[command(flatten)]

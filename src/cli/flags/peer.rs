@@ -72,7 +72,7 @@ impl FarEnd {
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Guard")]
-pub struct Limits {
+pub struct GuardFlags {
     /// Admit only these addresses [default: any that is not globally routable]
     #[arg(long, value_name = "CIDR,...", value_parser = range, value_delimiter = ',')]
     allow: Vec<IpNet>,
@@ -90,7 +90,7 @@ fn range(text: &str) -> Result<IpNet, String> {
         .map_err(|_| "write an address or a range, such as 10.0.0.0/8".into())
 }
 
-impl Limits {
+impl GuardFlags {
     pub fn policy(&self, secret: Option<Secret>, max_clients: usize) -> AccessPolicy {
         AccessPolicy {
             allowed: self.allow.clone(),

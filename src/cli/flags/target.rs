@@ -26,7 +26,7 @@ const OF_PEER: [&str; 4] = ["peer", "peer_cpus", "peer_workers", "secret_file"];
 #[derive(Debug, clap::Args)]
 #[command(group = ArgGroup::new(RECEIVER))]
 #[command(mut_arg("drain", |arg| arg.requires(Resettable::Reset).requires(RECEIVER)))]
-pub struct Target {
+pub struct TargetFlags {
     /// Where to send, with no control connection: IPv4, IPv6 or a name
     #[arg(long, value_name = "HOST[:PORT]", conflicts_with_all = OF_PEER, display_order = 0)]
     to: Option<HostPort>,
@@ -61,7 +61,7 @@ struct TwoPortFlags {
     rx_gateway: Option<IpAddr>,
 }
 
-impl Target {
+impl TargetFlags {
     /// The help of `--to` in a command that needs both ends.
     pub fn only_with_rx_iface(to: clap::Arg) -> clap::Arg {
         to.help("With --rx-iface, the destination [default: that port's address]")

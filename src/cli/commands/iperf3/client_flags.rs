@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::notation;
 use crate::iperf3::message;
-use crate::iperf3::test::Settings;
+use crate::iperf3::test::TestSettings;
 use results::error::{Error, Result};
 use results::import::iperf3_defaults::{DEFAULT_SECONDS, DEFAULT_TCP_LENGTH, DEFAULT_UDP_BITRATE};
 
@@ -111,13 +111,13 @@ pub struct ClientFlags {
 }
 
 impl ClientFlags {
-    pub fn settings(&self, server_cpu: Option<u32>) -> Result<Settings> {
+    pub fn settings(&self, server_cpu: Option<u32>) -> Result<TestSettings> {
         let (bitrate, burst) =
             self.bitrate.unwrap_or((if self.udp { DEFAULT_UDP_BITRATE.into() } else { 0 }, 0));
         let bytes = self.bytes.unwrap_or(0);
         let blocks = self.blockcount.unwrap_or(0);
         let default_length = if self.udp { 0 } else { DEFAULT_TCP_LENGTH };
-        let settings = Settings {
+        let settings = TestSettings {
             is_udp: self.udp,
             reverse: self.reverse,
             bidirectional: self.bidir,
@@ -151,7 +151,7 @@ impl ClientFlags {
         };
         // Any MSS will do for a length that is left to it.
         let length = if settings.length == 0 { 536 } else { settings.length };
-        message::check(&Settings { length, ..settings.clone() }, false)
+        message::check(&TestSettings { length, ..settings.clone() }, false)
             .map_err(|code| Error::usage(code.to_string()))?;
         if self.cport.is_some_and(|first| u32::from(first) + settings.streams() > 1 << 16) {
             return Err(Error::usage("--cport leaves too few ports for the streams")

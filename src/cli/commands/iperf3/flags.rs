@@ -9,12 +9,12 @@ use socket2::TcpKeepalive;
 use super::client_flags::ClientFlags;
 use super::notation;
 use super::unsupported::Unsupported;
-use crate::cli::flags::peer::Limits;
+use crate::cli::flags::peer::GuardFlags;
 use crate::cli::flags::tags::Tags;
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::iperf3::DEFAULT_PORT;
 use crate::iperf3::guard::BitrateLimit;
-use crate::iperf3::text::Unit;
+use crate::iperf3::text::RateUnit;
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(short, long, conflicts_with_all = ["client", "ClientFlags"])]
     pub(super) server: bool,
     /// Run as a client of this server
-    #[arg(short, long, value_name = "HOST[%DEV]", conflicts_with_all = ["ServerFlags", "Limits"])]
+    #[arg(short, long, value_name = "HOST[%DEV]", conflicts_with_all = ["ServerFlags", "GuardFlags"])]
     pub(super) client: Option<String>,
     /// The server's TCP and UDP port
     #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = notation::positive::<u16>)]
@@ -45,7 +45,7 @@ pub struct Args {
     pub(super) interval: Duration,
     /// The unit of rates: k, m, g or t for bits, and K, M, G or T for bytes
     #[arg(short, long, value_name = "UNIT", default_value = "a", hide_default_value = true, value_parser = notation::unit)]
-    pub(super) format: Unit,
+    pub(super) format: RateUnit,
     /// Use this local address
     #[arg(short = 'B', long, value_name = "HOST[%DEV]")]
     pub(super) bind: Option<String>,
@@ -113,7 +113,7 @@ pub struct Args {
     #[command(flatten)]
     pub(super) server_flags: ServerFlags,
     #[command(flatten)]
-    pub(super) limits: Limits,
+    pub(super) limits: GuardFlags,
     #[command(flatten)]
     pub(super) unsupported: Unsupported,
 }

@@ -20,13 +20,13 @@ use crate::control::acceptor::Acceptor;
 use crate::engine::Engine;
 use crate::host::machine::topology::Topology;
 use crate::host::net::network::Network;
-use crate::iperf3::client::{self, Request};
+use crate::iperf3::client::Iperf3Client;
 use crate::iperf3::context::Iperf3Context;
 use crate::iperf3::control::Trace;
 use crate::iperf3::guard::Guard;
-use crate::iperf3::server::{Closed, Server};
+use crate::iperf3::server::{Closed, Iperf3Server};
 use crate::iperf3::sockets::SocketOptions;
-use crate::iperf3::test::{Settings, VERSION};
+use crate::iperf3::test::{TestSettings, VERSION};
 use crate::sys::daemon::{self, Forked};
 use crate::sys::signal::{self, CANCEL};
 use crate::sys::socket;
@@ -80,7 +80,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let pid_file = args.pidfile.as_deref().map(PidFile::create).transpose()?;
 
     let has_failed = if let Some(host) = host {
-        let request = Request {
+        let client = Iperf3Client {
+            cx,
             host: host.into(),
             addresses: resolve(args, host)?,
             source: bind,
@@ -89,7 +90,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             settings,
         };
         sink.introduce();
-        client::run(&cx, &request).failure.is_some()
+        client.run().failure.is_some()
     } else {
         serve(args, cx, &sink, bind, pid_file)?;
         args.server_flags.one_off && sink.has_shown_an_error()
@@ -98,7 +99,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     Ok(if has_failed { interrupted().unwrap_or(FAILED.into()) } else { ExitCode::SUCCESS })
 }
 
-fn check_client(args: &Args, settings: &Settings) -> Result<()> {
+fn check_client(args: &Args, settings: &TestSettings) -> Result<()> {
     let engine = args.engine.named();
     if !settings.is_udp && engine.is_some() {
         Err(Error::usage("--engine is for UDP").remedy("add -u, or leave it out"))
@@ -148,7 +149,7 @@ fn serve(
     pid_file: Option<PidFile>,
 ) -> Result<()> {
     let flags = &args.server_flags;
-    let server = Server {
+    let server = Iperf3Server {
         cx,
         guard: Guard {
             policy: args.limits.policy(None, 1),

@@ -8,7 +8,7 @@ use socket2::TcpKeepalive;
 use crate::cli::flags::values::scaled;
 use crate::cli::output::print;
 use crate::iperf3::guard::BitrateLimit;
-use crate::iperf3::text::Unit;
+use crate::iperf3::text::RateUnit;
 
 const DAY: Duration = Duration::from_secs(86_400);
 const MIN_RECEIVE_TIMEOUT: Duration = Duration::from_millis(100);
@@ -145,11 +145,11 @@ pub fn split_device(text: &str) -> (&str, Option<&str>) {
     text.split_once('%').map_or((text, None), |(host, device)| (host, Some(device)))
 }
 
-pub fn unit(text: &str) -> Result<Unit, &'static str> {
+pub fn unit(text: &str) -> Result<RateUnit, &'static str> {
     text.chars()
         .next()
         .filter(|&letter| "kmgtaKMGTA".contains(letter))
-        .map(Unit)
+        .map(RateUnit)
         .ok_or("write one of k, m, g, t, K, M, G and T")
 }
 

@@ -14,7 +14,7 @@ use crate::cli::output::result_file::{ResultFile, new_document};
 use crate::host::machine::sudo;
 use crate::host::system;
 use crate::iperf3::context::Printer;
-use crate::iperf3::test::{ServerOutput, Test, VERSION};
+use crate::iperf3::test::{Iperf3Test, ServerOutput, VERSION};
 use crate::iperf3::text::{self, Text};
 use crate::iperf3::{json, runs};
 use crate::sys::{local_time, signal};
@@ -108,12 +108,12 @@ impl<'a> Iperf3Sink<'a> {
         }
     }
 
-    fn text<'t>(&self, test: &'t Test) -> Text<'t> {
+    fn text<'t>(&self, test: &'t Iperf3Test) -> Text<'t> {
         Text { test, unit: self.args.format, is_verbose: self.args.verbose }
     }
 
     /// A server's file grows by each test.
-    fn save(&self, test: &Test, path: &Path) -> Result<()> {
+    fn save(&self, test: &Iperf3Test, path: &Path) -> Result<()> {
         let result = &mut *self.result.lock().unwrap_or_else(PoisonError::into_inner);
         let known = result.systems.iter().skip(1).position(|system| system.label == test.host);
         let remote = known.map_or(result.systems.len(), |index| index + 1);
@@ -145,21 +145,21 @@ pub fn system_info() -> String {
     parts.map(|part| part.to_string_lossy()).join(" ")
 }
 
-fn document(test: &Test) -> serde_json::Value {
+fn document(test: &Iperf3Test) -> serde_json::Value {
     json::document(test, &system_info())
 }
 
 impl Printer for Iperf3Sink<'_> {
-    fn connecting(&self, test: &Test) {
+    fn connecting(&self, test: &Iperf3Test) {
         self.print_text(|| self.text(test).connecting());
     }
 
-    fn started(&self, test: &Test) {
+    fn started(&self, test: &Iperf3Test) {
         self.print_text(|| self.text(test).streams());
         self.print_event("start", || json::start(test, &system_info()));
     }
 
-    fn interval(&self, test: &Test) {
+    fn interval(&self, test: &Iperf3Test) {
         signal::notice_closed_output();
         if let Some(latest) = test.interval_count().checked_sub(1) {
             self.print_text(|| self.text(test).interval(latest));
@@ -167,7 +167,7 @@ impl Printer for Iperf3Sink<'_> {
         }
     }
 
-    fn finished(&self, test: &Test) {
+    fn finished(&self, test: &Iperf3Test) {
         let Args { json, json_stream, json_stream_full_output, .. } = *self.args;
         if json_stream {
             self.print(&json::last_events(test));
@@ -191,7 +191,7 @@ impl Printer for Iperf3Sink<'_> {
         }
     }
 
-    fn transcript(&self, test: &Test) -> ServerOutput {
+    fn transcript(&self, test: &Iperf3Test) -> ServerOutput {
         match self.args.is_text() {
             true => ServerOutput::Text(self.text(test).whole()),
             false => ServerOutput::Json(document(test)),
