@@ -12,10 +12,10 @@ use std::time::{Duration, Instant};
 use rustix::net::{RecvFlags, recv};
 use socket2::{Socket, Type};
 
-use super::control::{Control, POLL_INTERVAL, STEP_TIMEOUT, State, is_readable};
+use super::control::{ControlSocket, ControlState, POLL_INTERVAL, STEP_TIMEOUT, is_readable};
 use super::failure::Failure;
 use super::sockets::SocketOptions;
-use super::test::Settings;
+use super::test::TestSettings;
 use crate::sys::{Call, socket};
 use results::error::{Context, Error, Result};
 
@@ -32,7 +32,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(4);
 /// A stock server replies only once to each stream, so a stream with no reply may be open all the
 /// same. The server starts the test only if all are. No stream has a second turn, because their
 /// order decides their IDs and directions.
-pub fn greet(sockets: &[Arc<Socket>], control: &Control) -> Result<(), Failure> {
+pub fn greet(sockets: &[Arc<Socket>], control: &ControlSocket) -> Result<(), Failure> {
     let mut deadline = Instant::now() + STEP_TIMEOUT;
     for (index, socket) in sockets.iter().enumerate() {
         let is_last = index + 1 == sockets.len();
@@ -48,14 +48,12 @@ pub fn greet(sockets: &[Arc<Socket>], control: &Control) -> Result<(), Failure> 
 }
 
 /// Whether the server has confirmed the stream by `until`.
-fn open_stream(socket: &Socket, control: &Control, until: Instant) -> Result<bool, Failure> {
+fn open_stream(socket: &Socket, control: &ControlSocket, until: Instant) -> Result<bool, Failure> {
     socket.send(&HELLO).context("unable to write to stream socket")?;
     let mut sent = Instant::now();
     while !is_readable(socket, POLL_INTERVAL) {
-        if control.peek() == Some(State::TestStart as u8) {
+        if control.has_said(ControlState::TestStart, Duration::ZERO)? {
             return Ok(true);
-        } else if control.has_other_than(State::TestStart) || control.cancel.is_requested() {
-            control.expect_nothing(Duration::ZERO)?;
         } else if Instant::now() >= until {
             return Ok(false);
         } else if sent.elapsed() >= REPEAT_INTERVAL {
@@ -82,68 +80,43 @@ fn read_reply(socket: &Socket) -> Result<()> {
     Ok(())
 }
 
-/// The server's side. Only the control connection's address can open a stream, so no data goes
-/// anywhere else.
-pub struct Listener<'a> {
-    options: &'a SocketOptions,
-    settings: &'a Settings,
-    own: SocketAddr,
-    client: SocketAddr,
-    /// The pause after each reply, which keeps replies within the server's rate limit.
+/// Opens the server's streams. Only the control connection's address can open one, so no data goes
+/// anywhere else. The pause of `reply_gap` keeps replies within the server's rate limit.
+pub fn accept(
+    control: &ControlSocket,
+    options: &SocketOptions,
+    settings: &TestSettings,
     reply_gap: Duration,
-    socket: UdpSocket,
-    streams: Vec<Arc<Socket>>,
-}
-
-impl<'a> Listener<'a> {
-    pub fn open(
-        control: &Control,
-        options: &'a SocketOptions,
-        settings: &'a Settings,
-        reply_gap: Duration,
-    ) -> Result<Self> {
-        let [own, client] = socket::addresses(&control.stream)?;
-        let socket = listen(own, options, settings)?;
-        Ok(Self { options, settings, own, client, reply_gap, socket, streams: Vec::new() })
-    }
-
-    /// Waits briefly for the hello of one more stream.
-    pub fn accept(&mut self) -> Result<Option<Arc<Socket>>> {
-        self.answer_repeats()?;
-        let sender = match self.socket.recv_from(&mut [0; 4]) {
-            Ok((_, sender)) if sender.ip() == self.client.ip() => sender,
-            _ => return Ok(None),
-        };
-        self.socket.connect(sender).call("connect")?;
-        // The next hello follows the reply at once.
-        let next = listen(self.own, self.options, self.settings)?;
-        let stream = Arc::new(Socket::from(std::mem::replace(&mut self.socket, next)));
-        self.reply(&stream)?;
-        self.streams.push(stream.clone());
-        Ok(Some(stream))
-    }
-
-    /// A repeated hello arrives on its stream's connected socket, so it opens no second stream.
-    fn answer_repeats(&self) -> Result<()> {
-        for stream in &self.streams {
+) -> Result<Vec<Arc<Socket>>, Failure> {
+    let [own, client] = socket::addresses(&control.stream)?;
+    let reply = |stream: &Socket| {
+        stream.send(&REPLY).context("answering a hello").map(|_| thread::sleep(reply_gap))
+    };
+    let mut listener = listen(own, options, settings)?;
+    control.gather_streams(settings.streams(), |streams: &[Arc<Socket>]| {
+        // A repeated hello arrives on its stream's connected socket, so it opens no second stream.
+        for stream in streams {
             let length = stream.recv_with_flags(&mut [MaybeUninit::uninit()], libc::MSG_DONTWAIT);
             // A copy that the network made is not empty. It gets no reply, which a stock client
             // would count as data.
             if matches!(length, Ok(0)) {
-                self.reply(stream)?;
+                reply(stream)?;
             }
         }
-        Ok(())
-    }
-
-    fn reply(&self, stream: &Socket) -> Result<()> {
-        stream.send(&REPLY).context("answering a hello")?;
-        thread::sleep(self.reply_gap);
-        Ok(())
-    }
+        let sender = match listener.recv_from(&mut [0; 4]) {
+            Ok((_, sender)) if sender.ip() == client.ip() => sender,
+            _ => return Ok(None),
+        };
+        listener.connect(sender).call("connect")?;
+        // The next hello follows the reply at once.
+        let next = listen(own, options, settings)?;
+        let stream = Socket::from(std::mem::replace(&mut listener, next));
+        reply(&stream)?;
+        Ok(Some(Arc::new(stream)))
+    })
 }
 
-fn listen(own: SocketAddr, options: &SocketOptions, settings: &Settings) -> Result<UdpSocket> {
+fn listen(own: SocketAddr, options: &SocketOptions, settings: &TestSettings) -> Result<UdpSocket> {
     let socket = options.open(own.ip(), Type::DGRAM)?;
     socket.set_reuse_address(true).call("SO_REUSEADDR")?;
     socket.set_read_timeout(Some(POLL_INTERVAL)).call("SO_RCVTIMEO")?;

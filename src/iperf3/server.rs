@@ -6,31 +6,29 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
-use socket2::{SockRef, Socket};
+use socket2::Socket;
 
 use super::context::Iperf3Context;
-use super::control::{Control, Cookie, POLL_INTERVAL, STEP_TIMEOUT, State, is_readable};
+use super::control::{ControlSocket, ControlState, Cookie, POLL_INTERVAL, is_readable};
 use super::failure::{Code, Failure};
 use super::guard::{Guard, Meter};
 use super::message::{self, Timing};
-use super::test::{Settings, Test};
-use super::transfer::{SendLimit, Transfer};
+use super::test::{Iperf3Test, TestSettings};
+use super::transfer::{LiveTransfer, SendLimit};
 use super::{flows, hello};
 use crate::control::acceptor::{Acceptor, PendingConnection};
 use crate::sys::ingress::IngressTap;
-use crate::sys::{Call, socket};
+use crate::sys::socket;
 use results::error::{Error, Result};
 
 const MAX_RESULTS_BYTES: u32 = 1 << 20;
 const MAX_PARAMETERS_BYTES: u32 = 8192;
 /// How long a client whose test is cut short may take to send its results.
 const CUT_SHORT_TIMEOUT: Duration = Duration::from_secs(5);
-/// The default of `--rcv-timeout`, for tests with no time.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// A new client waits this long for a test that is already ending.
 const ENDING_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub struct Server<'a> {
+pub struct Iperf3Server<'a> {
     pub cx: Iperf3Context<'a>,
     pub guard: Guard,
     pub refuses_ipv4: bool,
@@ -49,13 +47,12 @@ pub enum Closed {
 }
 
 /// A TCP stream, and its place in the order of arrival.
-type Arrival = (u64, TcpStream);
+type ArrivedStream = (u64, TcpStream);
 
 /// The test that is under way.
 struct ActiveTest {
-    cookie: Cookie,
-    ip: IpAddr,
-    arrivals: mpsc::SyncSender<Arrival>,
+    client: (Cookie, IpAddr),
+    arrivals: mpsc::SyncSender<ArrivedStream>,
     is_ending: bool,
 }
 
@@ -77,7 +74,7 @@ impl TestSlot {
     }
 }
 
-impl Server<'_> {
+impl Iperf3Server<'_> {
     pub fn run(&self, acceptor: &Acceptor) -> Closed {
         let slot = TestSlot::default();
         let last_busy = Cell::new(Instant::now());
@@ -119,18 +116,17 @@ impl Server<'_> {
         peer: SocketAddr,
         pending: PendingConnection<'_>,
     ) -> Result<(), Failure> {
-        let control = Control::new(stream, self.cx.trace, &self.cx.network.cancel)?;
+        let control = ControlSocket::new(stream, self.cx.trace, &self.cx.network.cancel)?;
         self.admit(peer.ip()).inspect_err(|_| control.abort(&Failure::Busy, true))?;
         let cookie: Cookie = control.read()?;
         self.cx.network.cancel.wait_for(ENDING_TIMEOUT, || {
-            Ok::<_, Failure>(
-                slot.active().as_ref().is_none_or(|active| !active.is_ending).then_some(()),
-            )
+            let is_ending = slot.active().as_ref().is_some_and(|test| test.is_ending);
+            Ok::<_, Failure>((!is_ending).then_some(()))
         })?;
 
+        let client = (cookie, peer.ip());
         let mut active = slot.active();
-        if let Some(active) = active.as_ref().filter(|it| (it.cookie, it.ip) == (cookie, peer.ip()))
-        {
+        if let Some(active) = active.as_ref().filter(|test| test.client == client) {
             let _ = active.arrivals.try_send((pending.number(), control.stream));
             return Ok(());
         } else if active.is_some() || self.is_closing(slot) {
@@ -139,16 +135,16 @@ impl Server<'_> {
             return Ok(());
         }
         let (arrivals, arrived) = mpsc::sync_channel(2 * message::MAX_STREAMS as usize);
-        *active = Some(ActiveTest { cookie, ip: peer.ip(), arrivals, is_ending: false });
+        *active = Some(ActiveTest { client, arrivals, is_ending: false });
         drop((active, pending));
 
-        let mut test = Test {
+        let mut test = Iperf3Test {
             at_server: true,
             host: peer.ip().to_string(),
             port: peer.port(),
             cookie: String::from_utf8_lossy(&cookie).trim_end_matches('\0').into(),
             interval: self.cx.interval,
-            ..Test::default()
+            ..Iperf3Test::default()
         };
         self.cx.printer.connecting(&test);
         let outcome = self.run_protocol(slot, &control, &arrived, &mut test);
@@ -164,14 +160,13 @@ impl Server<'_> {
     fn run_protocol(
         &self,
         slot: &TestSlot,
-        control: &Control,
-        arrived: &mpsc::Receiver<Arrival>,
-        test: &mut Test,
+        control: &ControlSocket,
+        arrived: &mpsc::Receiver<ArrivedStream>,
+        test: &mut Iperf3Test,
     ) -> Result<(), Failure> {
-        self.cx.sockets.tune_control(&control.stream)?;
-        test.control_mss = SockRef::from(&control.stream).tcp_mss().call("TCP_MAXSEG")?;
+        test.control_mss = self.cx.sockets.tune_control(&control.stream)?;
         let tap = self.cx.network.tap_ingress(&control.stream);
-        control.send(State::ParamExchange)?;
+        control.send(ControlState::ParamExchange)?;
         test.settings =
             message::parse_parameters(&control.read_json(MAX_PARAMETERS_BYTES, Code::PARAMETERS)?)?;
         let settings = test.settings.clone();
@@ -182,7 +177,7 @@ impl Server<'_> {
             other => other,
         };
         let sockets = if settings.is_udp {
-            self.accept_udp(control, &settings)
+            hello::accept(control, &self.cx.sockets, &settings, self.guard.frame_gap())
         } else {
             self.accept_tcp(control, &settings, arrived)
         }
@@ -198,17 +193,17 @@ impl Server<'_> {
             !settings.is_udp && settings.omit_seconds == 0 && !settings.bidirectional;
         let bytes = settings.byte_limit().filter(|_| has_byte_limit);
         let limit = SendLimit { time: Some(time), bytes, max_rate };
-        let mut transfer = Transfer::listen(&cx, test, &mut flows, &sockets, limit)
+        let mut transfer = LiveTransfer::listen(&cx, test, &mut flows, &sockets, limit)
             .map_err(|why| unready(why.into()))?;
         let meter = Meter::new(&self.guard, &settings, &sockets, time);
-        control.send(State::TestStart)?;
-        control.send(State::TestRunning)?;
+        control.send(ControlState::TestStart)?;
+        control.send(ControlState::TestRunning)?;
         transfer.start()?;
-        let watched = watch(&mut transfer, control, meter, time);
+        let watched = watch(&mut transfer, control, meter);
         slot.mark_ending();
         let stopped = transfer.stop();
         let finished = transfer.finish();
-        let ending = watched?;
+        let cut_short = watched?;
         stopped.and(finished)?;
 
         // A stock client may be waiting in a read for the rest of a block.
@@ -216,14 +211,14 @@ impl Server<'_> {
             let _ = socket.shutdown(Shutdown::Write);
         }
 
-        match ending {
-            Ending::ByClient => control.send(State::ExchangeResults)?,
-            Ending::CutShort(why) => self.await_early_results(control, test, why)?,
+        match cut_short {
+            None => control.send(ControlState::ExchangeResults)?,
+            Some(why) => self.await_early_results(control, test, why)?,
         }
         self.exchange_results(control, test, Timing::Reported)?;
-        control.send(State::DisplayResults)?;
+        control.send(ControlState::DisplayResults)?;
         // Both ends have the results, however the client leaves.
-        let _ = control.expect(State::Done);
+        let _ = control.expect(ControlState::Done);
         Ok(())
     }
 
@@ -231,14 +226,14 @@ impl Server<'_> {
     /// ended the test itself. Otherwise both ends get both counts, and then the error.
     fn await_early_results(
         &self,
-        control: &Control,
-        test: &mut Test,
+        control: &ControlSocket,
+        test: &mut Iperf3Test,
         why: Failure,
     ) -> Result<(), Failure> {
         if is_readable(&control.stream, CUT_SHORT_TIMEOUT) {
             // The results start with their length, whose first byte is 0.
-            if control.peek() == Some(State::TestEnd as u8) {
-                return control.expect(State::TestEnd);
+            if control.peek() == Some(ControlState::TestEnd as u8) {
+                return control.expect(ControlState::TestEnd);
             } else if control.peek() == Some(0) {
                 let _ = self.exchange_results(control, test, Timing::Own);
             }
@@ -248,8 +243,8 @@ impl Server<'_> {
 
     fn exchange_results(
         &self,
-        control: &Control,
-        test: &mut Test,
+        control: &ControlSocket,
+        test: &mut Iperf3Test,
         timing: Timing,
     ) -> Result<(), Failure> {
         let results = control.read_json(MAX_RESULTS_BYTES, Code::RESULTS)?;
@@ -260,86 +255,46 @@ impl Server<'_> {
 
     fn accept_tcp(
         &self,
-        control: &Control,
-        settings: &Settings,
-        arrived: &mpsc::Receiver<Arrival>,
+        control: &ControlSocket,
+        settings: &TestSettings,
+        arrived: &mpsc::Receiver<ArrivedStream>,
     ) -> Result<Vec<Arc<Socket>>, Failure> {
         let [own, _] = socket::addresses(&control.stream)?;
-        let mut streams =
-            gather(control, settings, || Ok(arrived.recv_timeout(POLL_INTERVAL).ok()))?;
+        let mut streams = control
+            .gather_streams(settings.streams(), |_| Ok(arrived.recv_timeout(POLL_INTERVAL).ok()))?;
         streams.sort_by_key(|(number, _)| *number);
-        let tuned = |(_, stream): Arrival| {
+        let tuned = |(_, stream): ArrivedStream| {
             let socket = Socket::from(stream);
             self.cx.sockets.tune_stream(&socket, own.is_ipv4(), settings).map(|()| Arc::new(socket))
         };
         Ok(streams.into_iter().map(tuned).collect::<Result<_>>()?)
     }
-
-    fn accept_udp(
-        &self,
-        control: &Control,
-        settings: &Settings,
-    ) -> Result<Vec<Arc<Socket>>, Failure> {
-        let mut listener =
-            hello::Listener::open(control, &self.cx.sockets, settings, self.guard.frame_gap())?;
-        gather(control, settings, || listener.accept())
-    }
 }
 
-enum Ending {
-    ByClient,
-    /// A limit is reached, and the client has been asked for its results.
-    CutShort(Failure),
-}
-
+/// Returns when the client ends the test, or with the limit that cuts it short. In that case the
+/// client has been asked for its results.
 fn watch(
-    transfer: &mut Transfer<'_>,
-    control: &Control,
+    transfer: &mut LiveTransfer<'_>,
+    control: &ControlSocket,
     mut meter: Meter<'_>,
-    time: Duration,
-) -> Result<Ending, Failure> {
-    let has_no_time = transfer.test.settings.time_limit().is_none();
+) -> Result<Option<Failure>, Failure> {
+    // A test with a time may idle until that is over.
+    let slack = transfer.test.settings.time_limit().map_or(Duration::ZERO, |_| Duration::MAX);
     loop {
-        let wait = transfer.sample().min(time.saturating_sub(transfer.elapsed()));
-        let within_limits = meter.check(transfer.elapsed(), transfer.bytes_moved());
-        let is_idle = transfer
-            .has_receive_timed_out()
-            .unwrap_or(has_no_time && transfer.idle_time() > IDLE_TIMEOUT);
-        if is_readable(&control.stream, Duration::ZERO) || control.cancel.is_requested() {
-            return control.expect(State::TestEnd).map(|()| Ending::ByClient);
+        let wait = transfer.sample().min(meter.time.saturating_sub(transfer.elapsed()));
+        let within_limits = meter.check(transfer.elapsed(), transfer.bytes_moved);
+        if control.needs_attention() {
+            return control.expect(ControlState::TestEnd).map(|()| None);
         } else if let Err(why) = within_limits {
-            return cut_short(control, &transfer.test.settings, why);
-        } else if is_idle {
+            // xdpbench's first client, which states no pacing timer, would take the early request
+            // for an unknown message, and never show the reason.
+            if transfer.test.settings.pacing_timer == 0 {
+                return Err(why);
+            }
+            return control.send(ControlState::ExchangeResults).map(|()| Some(why));
+        } else if transfer.has_timed_out(slack) {
             return Err(Code::IDLE.into());
         }
         is_readable(&control.stream, wait);
     }
-}
-
-fn cut_short(control: &Control, settings: &Settings, why: Failure) -> Result<Ending, Failure> {
-    // xdpbench's first client, which states no pacing timer, would take the early request for an
-    // unknown message, and never show the reason.
-    if settings.pacing_timer == 0 {
-        return Err(why);
-    }
-    control.send(State::ExchangeResults).map(|()| Ending::CutShort(why))
-}
-
-/// Calls `attempt` until it has yielded each of the test's streams.
-fn gather<T>(
-    control: &Control,
-    settings: &Settings,
-    mut attempt: impl FnMut() -> Result<Option<T>>,
-) -> Result<Vec<T>, Failure> {
-    control.send(State::CreateStreams)?;
-    let started = Instant::now();
-    let mut streams = Vec::new();
-    while streams.len() < settings.streams() as usize {
-        control.expect_nothing(Duration::ZERO)?;
-        if started.elapsed() > STEP_TIMEOUT {
-            return Err(Failure::Silent);
-        }
-        streams.extend(attempt()?);
-    }
-    Ok(streams)
 }

@@ -19,15 +19,13 @@ use results::report::page::document;
 use results::report::page::scorecard::Scorecard;
 use results::report::render::{html, markdown, terminal};
 
-const EXAMPLES: &str = "\
+#[derive(clap::Args)]
+#[command(after_help = "\
 Examples:
   xdpbench report result.json
   xdpbench report AWS=a.json Azure=b.json gcp/ --title 'Three VMs' --html vms.html
   xdpbench report before.json after.json --folded | flamegraph.pl > change.svg
-  xdpbench report old-iperf3-logs.txt --csv > runs.csv";
-
-#[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+  xdpbench report old-iperf3-logs.txt --csv > runs.csv")]
 pub struct Args {
     /// Results, iperf3 or iperf2 logs, or folders of repeats; - is standard input. NAME=FILE
     /// gives a file's system another name
@@ -64,10 +62,10 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     if args.otava {
-        return print::json(&trends::otava(inputs::nights(&args.files)?.0)?)
-            .map(|()| ExitCode::SUCCESS);
+        print::json(&trends::otava(inputs::history_entries(&args.files)?.0)?)?;
+        return Ok(ExitCode::SUCCESS);
     }
-    let document = inputs::merged(inputs::load(&args.files, 0)?);
+    let document = inputs::merged(inputs::load(&args.files, 0).map_err(|(_, error)| error)?);
     let title = args.title.as_deref();
     let page = LazyCell::new(|| document::page(&document, title));
     if let Some(file) = &args.html {

@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::cli::flags::common::{Checksums, Cpus, Queues, Rates};
+use crate::cli::flags::common::{Checksums, Cpus, Queues, Rates, payloads_of_frames};
 use crate::cli::flags::output::Output;
-use crate::cli::flags::target::{RECEIVER, Target};
+use crate::cli::flags::target::{RECEIVER, TargetFlags};
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
@@ -34,7 +34,7 @@ Examples:
   sudo xdpbench rfc2544 --iface p0 --rx-iface p1 --gateway 10.0.0.1 -o router.json
   xdpbench report router.json --html router.html")]
 #[command(mut_arg("workers", Cpus::single))]
-#[command(mut_group(RECEIVER, |group| group.required(true)), mut_arg("to", Target::only_with_rx_iface))]
+#[command(mut_group(RECEIVER, |group| group.required(true)), mut_arg("to", TargetFlags::only_with_rx_iface))]
 #[command(next_display_order = 2)]
 pub struct Args {
     /// Shorten every trial and wait. The result lists each departure from the standard
@@ -58,7 +58,7 @@ pub struct Args {
     #[command(flatten)]
     checksums: Checksums,
     #[command(flatten)]
-    target: Target,
+    target: TargetFlags,
     #[command(flatten)]
     rates: Rates,
     #[command(flatten)]
@@ -72,7 +72,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let workers = args.cpus.workers()?;
     let mut measurement = Measurement::prepare(&args.output, None)?;
-    measurement.style.detail = Detail::Bar;
+    measurement.detail = Detail::Bar;
     let (host, base) = args.target.locate(Direction::Forward)?;
     let timings = args.timings();
     let base = TestPlan {
@@ -90,11 +90,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     let highest = if base.line_pps().is_some() { Rate::Line(1.0) } else { Rate::Max };
     let matrix = Matrix {
-        payloads: sizes
-            .into_iter()
-            .map(|size| base.payload_of_frame(size))
-            .collect::<Result<_>>()?,
-        rates: args.rates.given().unwrap_or_else(|| vec![highest]),
+        payloads: payloads_of_frames(&base, &sizes)?,
+        rates: args.rates.or(highest),
         engines: vec![args.engine],
         batches: Vec::new(),
         streams: Vec::new(),

@@ -3,13 +3,13 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::cli::flags::common::{Cpus, Packets, Queues, Rates, Repeat};
+use crate::cli::flags::common::{Cpus, Packets, Queues, Repeat};
 use crate::cli::flags::flows::DropReasons;
 use crate::cli::flags::output::Output;
-use crate::cli::flags::target::{RECEIVER, Target};
+use crate::cli::flags::target::{RECEIVER, TargetFlags};
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
-use crate::plan::{Direction, Limit, Procedure, Rate, SearchPlan, TestPlan};
+use crate::plan::{Direction, Limit, Procedure, SearchPlan, TestPlan};
 use results::error::Result;
 use results::units;
 
@@ -21,7 +21,7 @@ Examples:
   sudo xdpbench search --peer 10.0.0.2
   sudo xdpbench search --iface p0 --rx-iface p1 --gateway 10.0.0.1 --frame-size 64,1518
   sudo xdpbench search --peer 10.0.0.2 -l 18,210,1472 --max-loss 0.1% -t 5 --workers 4")]
-#[command(mut_group(RECEIVER, |group| group.required(true)), mut_arg("to", Target::only_with_rx_iface))]
+#[command(mut_group(RECEIVER, |group| group.required(true)), mut_arg("to", TargetFlags::only_with_rx_iface))]
 #[command(mut_arg("streams", |arg| arg.conflicts_with("ranges")))]
 #[command(next_display_order = 2)]
 pub struct Args {
@@ -47,9 +47,7 @@ pub struct Args {
     #[arg(long, value_name = "RATE", value_parser = values::finite_pps)]
     min_pps: Option<f64>,
     #[command(flatten)]
-    target: Target,
-    #[command(flatten)]
-    rates: Rates,
+    target: TargetFlags,
     #[command(flatten)]
     packets: Packets,
     #[command(flatten)]
@@ -70,7 +68,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
     let (host, base) = args.target.locate(Direction::new(args.reverse, false))?;
     let base = TestPlan {
-        link_speed: args.rates.link_speed,
         io: args.queues.io(),
         limit: Limit::time(args.time),
         warmup: args.warmup,
@@ -80,6 +77,5 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }),
         ..args.drops.apply(base, args.rx_engine)?
     };
-    let ceilings = args.rates.given().unwrap_or_else(|| vec![Rate::Max]);
-    measurement.run(&args.packets.plans(base, EngineChoice::Auto, ceilings, &args.cpus)?, &host)
+    measurement.run(&args.packets.plans(base, EngineChoice::Auto, &args.cpus)?, &host)
 }

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use clap::value_parser;
 use ipnet::IpNet;
 
 use super::values::{self, List};
@@ -16,11 +15,10 @@ use crate::host::net::path::{Path, PathOptions};
 use crate::plan::{Peer, Route, TestPlan, Workers, Workload};
 use crate::setup::Host;
 use crate::sys::signal::CANCEL;
-use crate::workload::udp_stream::receive_loop::MAX_SUBSCRIPTIONS;
 use results::error::Result;
 use results::units;
 
-pub const DEFAULT_DRAIN: Duration = Duration::from_millis(500);
+const DEFAULT_DRAIN: Duration = Duration::from_millis(500);
 /// Well within the time after which a server takes its client for gone.
 const MAX_DRAIN: Duration = Duration::from_secs(10);
 
@@ -63,17 +61,18 @@ impl FarEnd {
             Some(List(cpus)) => Workers::Cpus(cpus.clone()),
             None => self.peer_workers.clone().unwrap_or_default(),
         };
-        let plan = TestPlan {
-            drain: self.drain.unwrap_or(DEFAULT_DRAIN),
-            ..TestPlan::new(Workload::UdpStream, Route::Peer(Box::new(Peer { path, workers })))
-        };
-        Ok((host, plan))
+        Ok((host, self.udp_stream(Route::Peer(Box::new(Peer { path, workers })))))
+    }
+
+    pub fn udp_stream(&self, route: Route) -> TestPlan {
+        let drain = self.drain.unwrap_or(DEFAULT_DRAIN);
+        TestPlan { drain, ..TestPlan::new(Workload::UdpStream, route) }
     }
 }
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Guard")]
-pub struct Limits {
+pub struct GuardFlags {
     /// Admit only these addresses [default: any that is not globally routable]
     #[arg(long, value_name = "CIDR,...", value_parser = range, value_delimiter = ',')]
     allow: Vec<IpNet>,
@@ -91,7 +90,7 @@ fn range(text: &str) -> Result<IpNet, String> {
         .map_err(|_| "write an address or a range, such as 10.0.0.0/8".into())
 }
 
-impl Limits {
+impl GuardFlags {
     pub fn policy(&self, secret: Option<Secret>, max_clients: usize) -> AccessPolicy {
         AccessPolicy {
             allowed: self.allow.clone(),
@@ -102,8 +101,4 @@ impl Limits {
             next_start: Mutex::default(),
         }
     }
-}
-
-pub fn clients() -> clap::builder::RangedI64ValueParser<u8> {
-    value_parser!(u8).range(1..=MAX_SUBSCRIPTIONS as i64)
 }
