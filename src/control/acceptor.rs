@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use socket2::{Socket, Type};
 
+use super::lock;
 use crate::sys::{Call, Errno, clock, socket};
 use results::error::{Context, Error, Result};
 
@@ -45,10 +46,9 @@ impl Acceptor {
         let socket = socket::bind(address, port, Type::STREAM.nonblocking(), prepare)
             .and_then(|socket| socket.listen(1024).call("listen").map(|()| socket));
         let socket = socket.map_err(|error| {
-            let remedy = if error.errno == Errno::ADDRNOTAVAIL {
-                "give an address of this host"
-            } else {
-                "choose another port, or stop its owner"
+            let remedy = match error.errno {
+                Errno::ADDRNOTAVAIL => "give an address of this host",
+                _ => "choose another port, or stop its owner",
             };
             Error::new(format!("cannot listen on TCP port {port} ({error})")).remedy(remedy)
         })?;
@@ -61,7 +61,7 @@ impl Acceptor {
 
     /// Whether a connection has been accepted and is not yet admitted.
     pub fn has_pending(&self) -> bool {
-        !self.waiting().is_empty()
+        !lock(&self.waiting).is_empty()
     }
 
     /// Serves until `is_closing`, and returns when every `serve` has.
@@ -74,11 +74,8 @@ impl Acceptor {
             for number in (0..).take_while(|_| !is_closing()) {
                 let _ =
                     poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&POLL_INTERVAL));
-                match self
-                    .listener
-                    .accept()
-                    .and_then(|(stream, peer)| Ok((self.queue(number, &stream)?, stream, peer)))
-                {
+                let queue = |(stream, peer)| Ok((self.queue(number, &stream)?, stream, peer));
+                match self.listener.accept().and_then(queue) {
                     Ok((pending, stream, peer)) => {
                         let (serve, peer) = (&serve, socket::canonical(peer));
                         let _ = thread::Builder::new()
@@ -92,7 +89,7 @@ impl Acceptor {
     }
 
     fn queue(&self, number: u64, stream: &TcpStream) -> std::io::Result<PendingConnection<'_>> {
-        let mut waiting = self.waiting();
+        let mut waiting = lock(&self.waiting);
         if waiting.len() == MAX_WAITING
             && let Some((_, oldest)) = waiting.pop_front()
         {
@@ -100,10 +97,6 @@ impl Acceptor {
         }
         waiting.push_back((number, stream.try_clone()?));
         Ok(PendingConnection { acceptor: self, number })
-    }
-
-    fn waiting(&self) -> MutexGuard<'_, VecDeque<(u64, TcpStream)>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -116,6 +109,6 @@ impl PendingConnection<'_> {
 
 impl Drop for PendingConnection<'_> {
     fn drop(&mut self) {
-        self.acceptor.waiting().retain(|(number, _)| *number != self.number);
+        lock(&self.acceptor.waiting).retain(|(number, _)| *number != self.number);
     }
 }

@@ -1,12 +1,13 @@
 //! Whom a server admits, and how much it will do for them.
 
 use std::net::IpAddr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
 
+use super::lock;
 use super::secret::Secret;
 use crate::host::net::destination::is_global;
 use results::error::{Error, Result};
@@ -45,13 +46,10 @@ impl AccessPolicy {
 
     /// `None` is unlimited.
     pub fn check_rate(&self, pps: Option<f64>) -> Result<()> {
-        match self.max_pps.filter(|&most| pps.is_none_or(|pps| pps > most)) {
-            None => Ok(()),
-            Some(most) => {
-                Err(Error::new(format!("the server's rate limit is {}", si(most, "pps")))
-                    .remedy("ask for no more than that, or raise the server's --max-pps"))
-            }
-        }
+        let exceeded = self.max_pps.filter(|&most| pps.is_none_or(|pps| pps > most));
+        let Some(most) = exceeded else { return Ok(()) };
+        Err(Error::new(format!("the server's rate limit is {}", si(most, "pps")))
+            .remedy("ask for no more than that, or raise the server's --max-pps"))
     }
 
     /// For a stage in which the server sends. Its first burst leaves at once, whatever the rate, so
@@ -60,12 +58,11 @@ impl AccessPolicy {
         let Some(max_pps) = self.max_pps else { return Ok(()) };
         let most = (max_pps * MAX_BURST_SECONDS).floor().max(1.0);
         if f64::from(burst) > most {
-            return Err(Error::new(format!(
-                "the server's rate limit allows bursts of {most} packets"
-            ))
-            .remedy("ask for a smaller burst, or raise the server's --max-pps"));
+            let cause = format!("the server's rate limit allows bursts of {most} packets");
+            let remedy = "ask for a smaller burst, or raise the server's --max-pps";
+            return Err(Error::new(cause).remedy(remedy));
         }
-        let mut next_start = self.next_start.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next_start = lock(&self.next_start);
         if let Some(next_start) = *next_start {
             thread::sleep(next_start.saturating_duration_since(Instant::now()));
         }
@@ -76,14 +73,12 @@ impl AccessPolicy {
 
     /// The time that a test may take: what it asked for, or all that is allowed.
     pub fn check_time(&self, time: Option<Duration>) -> Result<Duration> {
-        match time.unwrap_or(self.max_time) {
-            time if time <= self.max_time => Ok(time),
-            _ => Err(Error::new(format!(
-                "the server's limit on a test's duration is {} s",
-                self.max_time.as_secs_f64()
-            ))
-            .remedy("ask for a shorter time, or raise the server's --max-time")),
+        if time > Some(self.max_time) {
+            let most = self.max_time.as_secs_f64();
+            return Err(Error::new(format!("the server's limit on a test's duration is {most} s"))
+                .remedy("ask for a shorter time, or raise the server's --max-time"));
         }
+        Ok(time.unwrap_or(self.max_time))
     }
 }
 

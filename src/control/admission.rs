@@ -1,8 +1,9 @@
 //! How many clients a server has at once, and which of them has it alone.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use super::lock;
 use results::error::{Error, Result};
 
 /// A client waits this long for a place, since a test that has just ended may still be closing.
@@ -30,7 +31,7 @@ impl Admission {
                 || (clients.count > 0 && (is_exclusive || clients.is_exclusive))
         };
         let waited =
-            self.client_left.wait_timeout_while(self.clients(), ADMISSION_TIMEOUT, is_blocked);
+            self.client_left.wait_timeout_while(lock(&self.clients), ADMISSION_TIMEOUT, is_blocked);
         let (mut clients, wait) = waited.unwrap_or_else(PoisonError::into_inner);
         if wait.timed_out() {
             let why = if clients.count >= max_clients {
@@ -44,15 +45,11 @@ impl Admission {
         *clients = Clients { count: clients.count + 1, is_exclusive };
         Ok(Permit(self))
     }
-
-    fn clients(&self) -> MutexGuard<'_, Clients> {
-        self.clients.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        self.0.clients().count -= 1;
+        lock(&self.0.clients).count -= 1;
         self.0.client_left.notify_all();
     }
 }

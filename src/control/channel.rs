@@ -70,17 +70,14 @@ impl Channel {
         loop {
             if let Some(end) = self.pending[searched..].iter().position(|&byte| byte == b'\n') {
                 let line: Vec<u8> = self.pending.drain(..=searched + end).collect();
-                return serde_json::from_slice(&line)
-                    .map(Some)
-                    .map_err(|error| ChannelError::Garbled(error.to_string()));
+                let message = serde_json::from_slice(&line);
+                return message.map(Some).map_err(|error| ChannelError::Garbled(error.to_string()));
             }
             searched = self.pending.len();
             let room = self.max_bytes.saturating_sub(searched);
             if room == 0 {
-                return Err(ChannelError::Garbled(format!(
-                    "it is longer than {} bytes",
-                    self.max_bytes
-                )));
+                let why = format!("it is longer than {} bytes", self.max_bytes);
+                return Err(ChannelError::Garbled(why));
             }
             let left = deadline.saturating_duration_since(Instant::now());
             if left.is_zero() || give_up() {
@@ -89,16 +86,15 @@ impl Channel {
             let mut chunk = [0; 8192];
             let chunk = &mut chunk[..room.min(8192)];
             let timeout = left.clamp(Duration::from_millis(1), POLL_INTERVAL);
-            match self.stream.set_read_timeout(Some(timeout)).and_then(|()| self.stream.read(chunk))
-            {
+            let prepared = self.stream.set_read_timeout(Some(timeout));
+            match prepared.and_then(|()| self.stream.read(chunk)) {
                 Ok(0) => return Err(ChannelError::Closed),
                 Ok(count) => self.pending.extend_from_slice(&chunk[..count]),
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-                Err(error) if error.kind() == ErrorKind::ConnectionReset => {
-                    return Err(ChannelError::Closed);
-                }
-                Err(error) => return Err(ChannelError::Failed(error)),
+                Err(error) => match error.kind() {
+                    ErrorKind::WouldBlock | ErrorKind::Interrupted => {}
+                    ErrorKind::ConnectionReset => return Err(ChannelError::Closed),
+                    _ => return Err(ChannelError::Failed(error)),
+                },
             }
         }
     }
@@ -107,10 +103,8 @@ impl Channel {
     /// input would reset the connection, and lose our last message.
     pub fn close(&mut self, timeout: Duration, cancel: &Cancel) {
         let started = Instant::now();
-        let _ = self
-            .stream
-            .shutdown(Shutdown::Write)
-            .and(self.stream.set_read_timeout(Some(POLL_INTERVAL)));
+        let _ = self.stream.shutdown(Shutdown::Write);
+        let _ = self.stream.set_read_timeout(Some(POLL_INTERVAL));
         while started.elapsed() < timeout {
             match self.stream.read(&mut [0; 8192]) {
                 Ok(1..) => {}

@@ -12,8 +12,8 @@ use super::channel::Channel;
 use super::hole_punch::HolePunch;
 use super::secret::{self, Secret};
 use super::wire::{
-    HANDSHAKE_TIMEOUT, IDLE_TIMEOUT, LONG_IDLE_TIMEOUT, MAX_REPLY_BYTES, MAX_REQUEST_BYTES, Reply,
-    Request, SenderQuery, VERSION,
+    HANDSHAKE_TIMEOUT, Hello, IDLE_TIMEOUT, LONG_IDLE_TIMEOUT, MAX_REPLY_BYTES, MAX_REQUEST_BYTES,
+    Reply, Request, VERSION,
 };
 use crate::cancel::Cancel;
 use crate::host::net::network::{LINK_RESET, Network};
@@ -36,7 +36,7 @@ const CONTROL_MSS: u32 = 900;
 const MAX_HELLO_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Client {
-    connection: Rc<RefCell<Connection>>,
+    connection: Rc<RefCell<ControlConnection>>,
     /// Our end of the control connection. UDP that is to come back must leave from this address.
     pub local: SocketAddr,
     /// The interface on which the server's packets arrive, where there is a choice.
@@ -49,18 +49,7 @@ pub struct Client {
     token: u32,
 }
 
-#[derive(Debug, Clone)]
-pub struct ConnectOptions {
-    /// The server runs no other test meanwhile.
-    pub alone: bool,
-    /// Another test follows at once.
-    pub more: bool,
-    /// The server has answered before, so a failure to reach it may be a link's reset.
-    pub has_answered: bool,
-    pub sender: Option<SenderQuery>,
-}
-
-struct Connection {
+struct ControlConnection {
     channel: Channel,
     cancel: Cancel,
     server: SocketAddr,
@@ -80,19 +69,22 @@ struct Connection {
 }
 
 impl Client {
+    /// Fills in what `hello` says of the protocol, the secret and the link. If the server
+    /// `has_answered` before, a failure to reach it may be a link's reset.
     pub fn connect(
         network: &Network,
         path: &Path,
         secret: Option<&Secret>,
-        options: ConnectOptions,
+        hello: Hello,
+        has_answered: bool,
     ) -> Result<Self> {
-        let retry_time = if options.has_answered { LINK_RESET } else { Duration::ZERO };
+        let retry_time = if has_answered { LINK_RESET } else { Duration::ZERO };
         let server = path.destination;
         let (stream, round_trip) = dial(path, Some(CONTROL_MSS), retry_time, &network.cancel)?;
         let tap = network.tap_ingress(&stream);
         let local = stream.local_addr().context("getsockname")?;
         let channel = Channel::new(stream, MAX_REPLY_BYTES)?;
-        let mut connection = Connection {
+        let mut connection = ControlConnection {
             channel,
             cancel: network.cancel.clone(),
             server,
@@ -111,15 +103,12 @@ impl Client {
             return Err(Error::new(format!("{server} does not greet as xdpbench serve does"))
                 .remedy("check the port, and what listens on it"));
         };
-        let too_old = || {
-            Error::new(format!(
-                "the server at {server} runs xdpbench {version}, of a build that is too old"
-            ))
-            .remedy("upgrade xdpbench on the server")
-        };
+        let cause =
+            format!("the server at {server} runs xdpbench {version}, of a build that is too old");
+        let too_old = Error::new(cause).remedy("upgrade xdpbench on the server");
         // A later server names its own version, and still speaks ours.
         if protocol < VERSION {
-            return Err(too_old());
+            return Err(too_old);
         }
         let proof = challenge.map(|challenge| {
             secret.map(|secret| secret.prove(&challenge)).ok_or_else(|| {
@@ -127,29 +116,22 @@ impl Client {
                     .remedy(format!("give it with --secret-file or {}", secret::VARIABLE))
             })
         });
-        match connection.call(&Request::Hello {
-            protocol: VERSION,
-            proof: proof.transpose()?,
-            alone: options.alone,
-            more: options.more.then_some(true),
-            may_pause: (!path.device.link.is_virtual()).then_some(true),
-            sender: options.sender,
-        })? {
-            Reply::Welcome { max_seconds: None, .. } => Err(too_old()),
-            Reply::Welcome { token, sender_workers, max_pps, max_seconds: Some(max_seconds) } => {
-                let ingress = tap.and_then(IngressTap::device);
-                Ok(Self {
-                    connection: Rc::new(RefCell::new(connection)),
-                    local,
-                    ingress,
-                    sender_workers,
-                    max_pps: max_pps.filter(|&pps| pps > 0.0),
-                    max_time: Duration::try_from_secs_f64(max_seconds).ok(),
-                    token,
-                })
-            }
-            _ => Err(connection.unexpected_reply()),
-        }
+        let may_pause = (!path.device.link.is_virtual()).then_some(true);
+        let hello = Hello { protocol: VERSION, proof: proof.transpose()?, may_pause, ..hello };
+        let Reply::Welcome { token, sender_workers, max_pps, max_seconds } =
+            connection.call(&Request::Hello(hello))?
+        else {
+            return Err(connection.unexpected_reply());
+        };
+        Ok(Self {
+            max_time: Duration::try_from_secs_f64(max_seconds.ok_or(too_old)?).ok(),
+            max_pps: max_pps.filter(|&pps| pps > 0.0),
+            ingress: tap.and_then(IngressTap::device),
+            connection: Rc::new(RefCell::new(connection)),
+            local,
+            sender_workers,
+            token,
+        })
     }
 
     /// Shows the server the way back to as many local UDP ports, and returns them.
@@ -172,15 +154,13 @@ impl Client {
     /// Opens an end on the server, which also describes itself.
     pub fn open(&self, request: &Request) -> Result<(RemoteEndpoint, System)> {
         let mut connection = self.connection.borrow_mut();
-        match connection.call(request)? {
-            Reply::Opened { end, outcome, system } => {
-                let setup = outcome.end.setup.as_ref();
-                connection.may_reset |= setup.is_some_and(|setup| setup.attach_mode.is_some());
-                let connection = self.connection.clone();
-                Ok((RemoteEndpoint { connection, end, opened: (*outcome).into() }, *system))
-            }
-            _ => Err(connection.unexpected_reply()),
-        }
+        let Reply::Opened { end, outcome, system } = connection.call(request)? else {
+            return Err(connection.unexpected_reply());
+        };
+        let setup = outcome.end.setup.as_ref();
+        connection.may_reset |= setup.is_some_and(|setup| setup.attach_mode.is_some());
+        let connection = self.connection.clone();
+        Ok((RemoteEndpoint { connection, end, opened: (*outcome).into() }, *system))
     }
 
     /// Opens one more data connection for this session's TCP test.
@@ -231,28 +211,24 @@ fn dial(
         Ok((socket.into(), started.elapsed()))
     };
     let started = Instant::now();
-    let outcome = loop {
-        match attempt() {
-            Err(error)
-                if error.kind() != ErrorKind::ConnectionRefused
-                    && started.elapsed() < retry_time
-                    && !cancel.is_requested() =>
-            {
-                std::thread::sleep(Duration::from_millis(100));
-            }
-            outcome => break outcome,
-        }
-    };
-    outcome.map_err(|error| {
-        let remedy = match error.kind() {
-            ErrorKind::ConnectionRefused => "start the server there, or check the port",
-            _ => "check that the host is up, and open that TCP port in the firewalls on the way",
+    loop {
+        let error = match attempt() {
+            Ok(connected) => return Ok(connected),
+            Err(error) => error,
         };
-        Error::new(format!("cannot connect to {server}: {error}")).remedy(remedy)
-    })
+        let remedy = if error.kind() == ErrorKind::ConnectionRefused {
+            "start the server there, or check the port"
+        } else if started.elapsed() >= retry_time || cancel.is_requested() {
+            "check that the host is up, and open that TCP port in the firewalls on the way"
+        } else {
+            std::thread::sleep(Duration::from_millis(100));
+            continue;
+        };
+        return Err(Error::new(format!("cannot connect to {server}: {error}")).remedy(remedy));
+    }
 }
 
-impl Connection {
+impl ControlConnection {
     fn call(&mut self, request: &Request) -> Result<Reply> {
         if self.asked.is_some() {
             self.await_reply()?; // a late reply to a request for progress
@@ -273,7 +249,7 @@ impl Connection {
         self.send(&Request::Progress { end })?;
         self.polled = end;
         match self.receive(Instant::now() + self.round_trip + MAX_SAMPLE_DELAY)? {
-            Some(Reply::Progress { progress }) => Ok(progress.counts.map(Counts::from)),
+            Some(Reply::Progress { progress }) => Ok(progress.counts),
             Some(_) => Err(self.unexpected_reply()),
             None => Ok(None),
         }
@@ -283,12 +259,10 @@ impl Connection {
         self.failure.clone().map_or(Ok(()), Err)?;
         self.asked = Some(Instant::now());
         self.timeout = match request {
-            Request::Hello { .. } | Request::Locate { .. } | Request::Progress { .. } => {
-                IDLE_TIMEOUT
-            }
+            Request::Hello(_) | Request::Locate { .. } | Request::Progress { .. } => IDLE_TIMEOUT,
             _ => LONG_IDLE_TIMEOUT,
         };
-        self.channel.send(request).map_err(|error| self.lost(&error))
+        self.channel.send(request).map_err(|error| self.lost(error))
     }
 
     fn await_reply(&mut self) -> Result<Reply> {
@@ -300,7 +274,7 @@ impl Connection {
             if self.cancel.is_requested()
                 && signalled.get_or_insert_with(Instant::now).elapsed() > GRACE
             {
-                return Err(self.lost(&Error::new("it did not answer before the interrupt")));
+                return Err(self.lost(Error::new("it did not answer before the interrupt")));
             }
         }
     }
@@ -312,11 +286,10 @@ impl Connection {
             Ok(Some(Reply::Refused { cause, remedy })) => {
                 Err(self.failure.insert(refusal(self.server, &cause, remedy)).clone())
             }
-            Ok(None) if self.asked.is_some_and(|asked| asked.elapsed() > self.timeout) => Err(self
-                .lost(&Error::new(format!(
-                    "it has not answered for {} s",
-                    self.timeout.as_secs()
-                )))),
+            Ok(None) if self.asked.is_some_and(|asked| asked.elapsed() > self.timeout) => {
+                let cause = format!("it has not answered for {} s", self.timeout.as_secs());
+                Err(self.lost(Error::new(cause)))
+            }
             Ok(None) => Ok(None),
             Ok(Some(reply)) => {
                 self.asked = None;
@@ -325,29 +298,22 @@ impl Connection {
                 }
                 Ok(Some(reply))
             }
-            Err(error) => Err(self.lost(&error.into())),
+            Err(error) => Err(self.lost(error.into())),
         }
     }
 
-    fn lost(&mut self, why: &Error) -> Error {
-        let remedy = why
-            .remedy
-            .as_deref()
-            .unwrap_or("its figures are missing; check that it still runs and can be reached");
-        self.failure
-            .insert(
-                Error::new(format!("lost the server at {}: {}", self.server, why.cause))
-                    .remedy(remedy),
-            )
-            .clone()
+    fn lost(&mut self, Error { cause, remedy, .. }: Error) -> Error {
+        let usual = "its figures are missing; check that it still runs and can be reached";
+        let error = Error::new(format!("lost the server at {}: {cause}", self.server));
+        self.failure.insert(error.remedy(remedy.as_deref().unwrap_or(usual))).clone()
     }
 
     fn unexpected_reply(&mut self) -> Error {
-        self.lost(&Error::new("its reply does not match the request"))
+        self.lost(Error::new("its reply does not match the request"))
     }
 }
 
-impl Drop for Connection {
+impl Drop for ControlConnection {
     /// The server closes once it has cleaned up, so the next test finds it free and its link up.
     fn drop(&mut self) {
         if self.failure.is_none() && !self.cancel.is_requested() {
@@ -357,7 +323,7 @@ impl Drop for Connection {
 }
 
 pub struct RemoteEndpoint {
-    connection: Rc<RefCell<Connection>>,
+    connection: Rc<RefCell<ControlConnection>>,
     end: usize,
     opened: EndpointReport,
 }
@@ -369,13 +335,12 @@ impl Endpoint for RemoteEndpoint {
 
     fn start(&mut self, stage: &Stage) -> Result<()> {
         let mut connection = self.connection.borrow_mut();
-        match connection.call(&Request::Start { end: self.end, load: (*stage).into() })? {
-            Reply::Started => {
-                connection.running.push(self.end);
-                Ok(())
-            }
-            _ => Err(connection.unexpected_reply()),
-        }
+        let request = Request::Start { end: self.end, load: (*stage).into() };
+        let Reply::Started = connection.call(&request)? else {
+            return Err(connection.unexpected_reply());
+        };
+        connection.running.push(self.end);
+        Ok(())
     }
 
     /// Never waits long: the test itself may be crowding out the answer.
@@ -387,12 +352,11 @@ impl Endpoint for RemoteEndpoint {
 
     fn finish(&mut self, sent: Option<u64>) -> Result<EndpointReport> {
         let mut connection = self.connection.borrow_mut();
-        match connection.call(&Request::Finish { end: self.end, sent })? {
-            Reply::Finished { outcome } => {
-                connection.running.retain(|&end| end != self.end);
-                Ok((*outcome).into())
-            }
-            _ => Err(connection.unexpected_reply()),
-        }
+        let request = Request::Finish { end: self.end, sent };
+        let Reply::Finished { outcome } = connection.call(&request)? else {
+            return Err(connection.unexpected_reply());
+        };
+        connection.running.retain(|&end| end != self.end);
+        Ok((*outcome).into())
     }
 }

@@ -2,9 +2,10 @@
 //! session.
 
 use std::net::{IpAddr, TcpStream};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::channel::Channel;
+use super::lock;
 use super::wire::Reply;
 use crate::plan::MAX_CONNECTIONS;
 use results::error::{Error, Result};
@@ -24,17 +25,17 @@ pub struct Reservation<'a>(&'a DataConnections);
 
 impl DataConnections {
     pub fn reserve(&self, client: IpAddr, token: u32) -> Reservation<'_> {
-        *self.expected() = Some(Expected { client, token, streams: Vec::new() });
+        *lock(&self.0) = Some(Expected { client, token, streams: Vec::new() });
         Reservation(self)
     }
 
     /// Keeps the connection if it is from the client that holds the reservation.
     pub fn admit(&self, channel: &mut Channel, from: IpAddr, token: u32) -> Result<()> {
-        let mut expected = self.expected();
-        let Some(expected) = expected.as_mut().filter(|it| it.client == from && it.token == token)
-        else {
-            return Err(Error::new("no test of this address awaits a data connection"));
-        };
+        let mut expected = lock(&self.0);
+        let expected = expected
+            .as_mut()
+            .filter(|expected| expected.client == from && expected.token == token)
+            .ok_or_else(|| Error::new("no test of this address awaits a data connection"))?;
         if expected.streams.len() >= MAX_CONNECTIONS as usize {
             return Err(Error::new(format!("a test has {MAX_CONNECTIONS} connections at most")));
         }
@@ -42,16 +43,12 @@ impl DataConnections {
         expected.streams.push(Arc::new(channel.data_stream()?));
         Ok(())
     }
-
-    fn expected(&self) -> MutexGuard<'_, Option<Expected>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Reservation<'_> {
     /// Takes the connections, of which there must be `count`.
     pub fn claim(self, count: u32) -> Result<Vec<Arc<TcpStream>>> {
-        let streams = self.0.expected().take().map(|it| it.streams).unwrap_or_default();
+        let streams = lock(&self.0.0).take().map(|expected| expected.streams).unwrap_or_default();
         if streams.len() == count as usize {
             return Ok(streams);
         }
@@ -61,6 +58,6 @@ impl Reservation<'_> {
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        *self.0.expected() = None;
+        *lock(&self.0.0) = None;
     }
 }

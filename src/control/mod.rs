@@ -14,3 +14,9 @@ pub(crate) mod server_state;
 mod session;
 mod shared_pools;
 pub mod wire;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,11 +1,12 @@
 //! A server's settings, and what its sessions share.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::access::AccessPolicy;
 use super::admission::Admission;
 use super::data_connections::DataConnections;
+use super::lock;
 use super::shared_pools::SharedPools;
 use crate::engine::Engine;
 use crate::host::net::network::Network;
@@ -50,14 +51,10 @@ impl ServerConfig {
 impl ServerState {
     /// Keeps the programs attached for a while, or with `None` leaves that to the sessions.
     pub fn linger(&self, keep: Option<KeepAttached>) {
-        *self.lingering() = keep.map(|keep| (keep, Instant::now() + LINGER));
+        *lock(&self.lingering) = keep.map(|keep| (keep, Instant::now() + LINGER));
     }
 
     pub fn end_overdue_lingering(&self) {
-        self.lingering().take_if(|(_, deadline)| Instant::now() >= *deadline);
-    }
-
-    fn lingering(&self) -> MutexGuard<'_, Option<(KeepAttached, Instant)>> {
-        self.lingering.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.lingering).take_if(|(_, deadline)| Instant::now() >= *deadline);
     }
 }

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use socket2::SockRef;
 
+use super::channel::{Channel, ChannelError};
 use super::data_connections::Reservation;
 use super::hole_punch;
 use super::secret::random_bytes;
 use super::server_state::{ServerConfig, ServerState};
 use super::wire::{
-    self, IDLE_TIMEOUT, LONG_IDLE_TIMEOUT, MAX_RETURN_STREAMS, Reply, Request, SenderQuery,
+    self, Hello, IDLE_TIMEOUT, LONG_IDLE_TIMEOUT, MAX_RETURN_STREAMS, Reply, Request, SenderQuery,
 };
 use crate::engine::advice;
 use crate::engine::spec::Listen;
@@ -35,17 +36,9 @@ use results::error::{Error, Result};
 use results::record::{End, NoteCode};
 use results::units::grouped;
 
-/// What the client said of itself. [`Request::Hello`] describes the fields.
-pub struct Hello {
-    pub alone: bool,
-    pub more: bool,
-    pub may_pause: bool,
-    pub sender: Option<SenderQuery>,
-}
-
 pub struct Session<'a> {
     /// Opening an endpoint or starting a stage extends it. Asking for progress does not.
-    pub deadline: Instant,
+    deadline: Instant,
     config: &'a ServerConfig,
     state: &'a ServerState,
     token: u32,
@@ -61,25 +54,21 @@ pub struct Session<'a> {
     /// The client's UDP ports, as seen from here.
     client_ports: Vec<u16>,
     receiver_cpus: Vec<u32>,
-    /// The rate that the client will ask the server to send at, if it has said.
-    sending_pps: Option<f64>,
-    /// The latest request to open an endpoint has asked for drop reasons.
-    traces_drops: bool,
     /// Held until a TCP endpoint is opened, if the client has the server alone.
     reservation: Option<Reservation<'a>>,
-    slots: Vec<Slot>,
+    slots: Vec<OpenEnd>,
 }
 
-struct Slot {
+struct OpenEnd {
     endpoint: Box<dyn Endpoint>,
-    role: Role,
+    kind: EndKind,
     is_running: bool,
     /// For a stage that came without a time limit, when the server's own ends it.
     ends_at: Option<Instant>,
 }
 
 #[derive(Clone, PartialEq)]
-enum Role {
+enum EndKind {
     Receiver,
     Sender,
     Reflector,
@@ -109,8 +98,6 @@ impl<'a> Session<'a> {
             keep,
             client_ports: Vec::new(),
             receiver_cpus: Vec::new(),
-            sending_pps: None,
-            traces_drops: false,
             reservation: hello.alone.then(|| state.data_connections.reserve(client.ip(), token)),
             hello,
             slots: Vec::new(),
@@ -119,102 +106,100 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
-    pub fn is_running(&self) -> bool {
+    /// Welcomes the client, and answers it until it leaves.
+    pub fn answer_requests(&mut self, channel: &mut Channel) -> Result<()> {
+        let policy = &self.config.policy;
+        let query = self.hello.sender.clone();
+        channel.send(&Reply::Welcome {
+            token: self.token,
+            sender_workers: query.map(|query| self.sender_workers(query)).transpose()?,
+            max_pps: policy.max_pps,
+            max_seconds: Some(policy.max_time.as_secs_f64()),
+        })?;
+        loop {
+            let deadline = self.deadline.min(Instant::now() + self.idle_timeout());
+            let request = match channel.receive(deadline, || self.config.is_closing()) {
+                Ok(_) if self.config.is_closing() => {
+                    return Err(Error::new("the server is shutting down"));
+                }
+                Ok(Some(request)) if Instant::now() < self.deadline => request,
+                Ok(_) => {
+                    return Err(Error::new(format!(
+                        "timed out: the client was silent or idle for {} s, or ran past its time",
+                        self.idle_timeout().as_secs()
+                    )));
+                }
+                Err(ChannelError::Closed) if !self.is_running() => return Ok(()),
+                Err(error) => return Err(error.into()),
+            };
+            channel.send(&self.answer(request)?)?;
+        }
+    }
+
+    fn is_running(&self) -> bool {
         self.slots.iter().any(|slot| slot.is_running)
     }
 
     /// How long the client may say nothing.
-    pub fn idle_timeout(&self) -> Duration {
-        if self.hello.may_pause { LONG_IDLE_TIMEOUT } else { IDLE_TIMEOUT }
+    fn idle_timeout(&self) -> Duration {
+        if self.hello.may_pause == Some(true) { LONG_IDLE_TIMEOUT } else { IDLE_TIMEOUT }
     }
 
-    pub fn welcome(&mut self) -> Result<Reply> {
-        let mut sender_workers = None;
-        if let Some(SenderQuery { means, both_ways, pps }) = self.hello.sender.take() {
-            let path = self.path(PathOptions::default())?;
-            let io = self.sending_io(means)?;
-            let needed = layout::workers_needed(
-                pps,
-                io.engine.unwrap_or_else(|| advice::likely_engine(&path.device)),
-            );
-            let layout = Layout::choose(
-                &self.config.network,
-                &path,
-                &io,
-                &Streams::OnePerWorker,
-                both_ways,
-                needed,
-            )?;
-            self.sending_pps = pps;
-            sender_workers = Some(layout.workers.len() as u32);
-        }
-        let policy = &self.config.policy;
-        Ok(Reply::Welcome {
-            token: self.token,
-            sender_workers,
-            max_pps: policy.max_pps,
-            max_seconds: Some(policy.max_time.as_secs_f64()),
-        })
+    fn sender_workers(&self, SenderQuery { means, both_ways, pps }: SenderQuery) -> Result<u32> {
+        let path = self.path(None, None)?;
+        let io = self.sending_io(means)?;
+        let engine = io.engine.unwrap_or_else(|| advice::likely_engine(&path.device));
+        let needed = layout::workers_needed(pps, engine);
+        let network = &self.config.network;
+        let layout =
+            Layout::choose(network, &path, &io, &Streams::OnePerWorker, both_ways, needed)?;
+        Ok(layout.workers.len() as u32)
     }
 
-    pub fn answer(&mut self, request: Request) -> Result<Reply> {
+    fn answer(&mut self, request: Request) -> Result<Reply> {
         if let Some(tap) = self.tap.take() {
             self.ingress = tap.device();
         }
-        if let Request::OpenCounter { drop_reasons, .. }
-        | Request::OpenSender { drop_reasons, .. } = request
-        {
-            self.traces_drops = drop_reasons == Some(true);
-        }
         match request {
-            Request::Hello { .. } => Err(out_of_turn("a second hello")),
+            Request::Hello(_) => Err(out_of_turn("a second hello")),
             Request::Attach { .. } => Err(out_of_turn("attach")),
             Request::Locate { streams } => self.locate(streams),
-            Request::OpenCounter { means, streams, longest, .. } => {
-                let path = self.path_for(&Role::Receiver, PathOptions::default())?;
+            Request::OpenCounter { means, streams, longest, drop_reasons } => {
+                let path = self.path_for(&EndKind::Receiver, None, None)?;
                 let spec = self.receiver_spec(&path, self.io(means)?, streams, longest)?;
-                self.open(Role::Receiver, &path, EndpointSpec::UdpReceiver(spec))
+                let spec = EndpointSpec::UdpReceiver(spec);
+                self.open(EndKind::Receiver, &path, spec, drop_reasons == Some(true))
             }
-            Request::OpenSender { means, payload, dscp, ttl, .. } => {
-                let path = self
-                    .path_for(&Role::Sender, PathOptions { dscp, ttl, ..PathOptions::default() })?;
+            Request::OpenSender { means, payload, dscp, ttl, drop_reasons } => {
+                let path = self.path_for(&EndKind::Sender, dscp, ttl)?;
                 let io = self.sending_io(means)?;
                 let streams = Streams::Exactly(self.ports_to_client()?);
-                let spec = SenderSpec {
+                let spec = EndpointSpec::UdpSender(SenderSpec {
                     receiver_cpus: self.receiver_cpus.clone(),
-                    pps: self.sending_pps,
-                    ..SenderSpec::new(path.clone(), io, payload.into(), streams)
-                };
-                self.open(Role::Sender, &path, EndpointSpec::UdpSender(spec))
+                    pps: self.hello.sender.as_ref().and_then(|query| query.pps),
+                    ..SenderSpec::new(path.clone(), io, payload, streams)
+                });
+                self.open(EndKind::Sender, &path, spec, drop_reasons == Some(true))
             }
             Request::OpenReflector { means, length, dscp } => {
-                let path = self
-                    .path_for(&Role::Reflector, PathOptions { dscp, ..PathOptions::default() })?;
+                let path = self.path_for(&EndKind::Reflector, dscp, None)?;
                 let ports = self.ports_to_client()?[0];
-                let spec = RrSpec {
-                    path: path.clone(),
-                    io: self.sending_io(means)?,
-                    length,
-                    ports,
-                    drain: Duration::ZERO,
-                };
-                self.open(Role::Reflector, &path, EndpointSpec::Reflector(spec))
+                let io = self.sending_io(means)?;
+                let spec = RrSpec { path: path.clone(), io, length, ports, drain: Duration::ZERO };
+                self.open(EndKind::Reflector, &path, EndpointSpec::Reflector(spec), false)
             }
             Request::OpenTcp { plan, workers, reverse } => {
-                let plan = TcpPlan::from(plan);
-                let role = Role::Tcp(plan.clone());
-                let path = self.path_for(&role, PathOptions::default())?;
+                let kind = EndKind::Tcp(plan.clone());
+                let path = self.path_for(&kind, None, None)?;
                 let spec = TcpSpec {
                     path: path.clone(),
-                    workers: self
-                        .io(wire::IoConfig { workers, ..wire::IoConfig::default() })?
-                        .workers,
+                    workers: self.io(wire::IoConfig { workers, ..Default::default() })?.workers,
                     is_sender: reverse && plan.kind != TcpKind::Connect,
                     sockets: self.tcp_sockets(&plan)?,
                     plan,
                     bulk: BulkOptions::default(),
                 };
-                self.open(role, &path, EndpointSpec::Tcp(spec))
+                self.open(kind, &path, EndpointSpec::Tcp(spec), false)
             }
             Request::Start { load: wire::Stage { is_warmup: None, .. }, .. } => {
                 Err(Error::new("the client is too old for this server")
@@ -225,7 +210,7 @@ impl<'a> Session<'a> {
                 let slot = self.slot(end, true)?;
                 let mut progress = slot.endpoint.progress()?;
                 progress.is_over |= slot.ends_at.is_some_and(|end| Instant::now() >= end);
-                Ok(Reply::Progress { progress: progress.into() })
+                Ok(Reply::Progress { progress })
             }
             Request::Finish { end, sent } => self.finish(end, sent),
         }
@@ -240,23 +225,25 @@ impl<'a> Session<'a> {
         Ok(Reply::Located)
     }
 
-    /// The path for a new endpoint. A session has at most one of each role.
-    fn path_for(&self, role: &Role, options: PathOptions) -> Result<Path> {
-        if self.slots.iter().any(|slot| slot.role == *role) {
+    /// The path for a new endpoint. A session has at most one of each kind.
+    fn path_for(&self, kind: &EndKind, dscp: Option<u8>, ttl: Option<u8>) -> Result<Path> {
+        if self.slots.iter().any(|slot| slot.kind == *kind) {
             return Err(out_of_turn("one more end"));
         }
-        self.path(options)
+        self.path(dscp, ttl)
     }
 
     /// The path back to the client, from whichever of our addresses it called.
-    fn path(&self, options: PathOptions) -> Result<Path> {
+    fn path(&self, dscp: Option<u8>, ttl: Option<u8>) -> Result<Path> {
         let mut destination = self.client;
         destination.set_port(self.client_ports.first().copied().unwrap_or(self.local.port()));
         let options = PathOptions {
             iface: self.config.defaults.iface.clone(),
             source: Some(self.local.ip()),
             allow_any_destination: true, // the access policy has admitted this address
-            ..options
+            dscp,
+            ttl,
+            ..PathOptions::default()
         };
         let network = &self.config.network;
         Path::to(network, destination, &options)?.with_ingress(network, self.ingress)
@@ -295,10 +282,8 @@ impl<'a> Session<'a> {
             shared_with_sender: !self.client_ports.is_empty(),
             ..Listen::default()
         };
-        let pool = self
-            .state
-            .pools
-            .get_or_open(&RxPoolSpec { io, listen, adopted: None }, &self.config.network)?;
+        let spec = RxPoolSpec { io, listen, adopted: None };
+        let pool = self.state.pools.get_or_open(&spec, &self.config.network)?;
         self.receiver_cpus = pool.busy_cpus();
         Ok(ReceiverSpec::new(pool, Some(streams), self.client.is_ipv4()))
     }
@@ -320,10 +305,8 @@ impl<'a> Session<'a> {
             _ => reservation.claim(plan.streams)?,
         };
         if self.config.policy.max_pps.is_some() && !is_one_frame_each(plan, &streams) {
-            return Err(Error::new(
-                "the server limits the packet rate, and this TCP test's is not known",
-            )
-            .remedy("start it without --max-pps"));
+            let cause = "the server limits the packet rate, and this TCP test's is not known";
+            return Err(Error::new(cause).remedy("start it without --max-pps"));
         }
         if plan.kind != TcpKind::Connect {
             return Ok(Sockets::Connected(streams));
@@ -332,9 +315,15 @@ impl<'a> Session<'a> {
         Ok(Sockets::Listening(Arc::new(listener), self.client.ip()))
     }
 
-    fn open(&mut self, role: Role, path: &Path, spec: EndpointSpec) -> Result<Reply> {
+    fn open(
+        &mut self,
+        kind: EndKind,
+        path: &Path,
+        spec: EndpointSpec,
+        traces: bool,
+    ) -> Result<Reply> {
         let mut endpoint = workload::open(spec, &self.config.network)?;
-        if std::mem::take(&mut self.traces_drops) {
+        if traces {
             endpoint = drop_reasons::trace(endpoint);
         }
         let opened = endpoint.opened().clone();
@@ -342,12 +331,14 @@ impl<'a> Session<'a> {
         for note in opened.notes.iter().filter(|note| note.code == NoteCode::OffloadsOff) {
             (self.config.log)(&format!("note: {}", note.message));
         }
-        let device = if role == Role::Receiver { &path.ingress } else { &path.device };
+        let device = if kind == EndKind::Receiver { &path.ingress } else { &path.device };
         let system = system::describe(self.config.label.as_deref(), Some(device));
-        self.slots.push(Slot { endpoint, role, is_running: false, ends_at: None });
+        self.slots.push(OpenEnd { endpoint, kind, is_running: false, ends_at: None });
 
         // The reply may have to wait for a link that opening has reset.
-        self.hello.may_pause |= !path.device.link.is_virtual();
+        if !path.device.link.is_virtual() {
+            self.hello.may_pause = Some(true);
+        }
         self.extend_deadline(Duration::ZERO);
         Ok(Reply::Opened {
             end: self.slots.len() - 1,
@@ -365,18 +356,18 @@ impl<'a> Session<'a> {
         let slot = self.slot(index, false)?;
         // A closed loop names no rate, and `max_rate` holds it back.
         let is_closed_loop = stage.rate.is_none()
-            && matches!(slot.role, Role::Reflector | Role::Tcp(TcpPlan { kind: TcpKind::Rtt, .. }));
+            && matches!(
+                slot.kind,
+                EndKind::Reflector | EndKind::Tcp(TcpPlan { kind: TcpKind::Rtt, .. })
+            );
         if !is_closed_loop {
             policy.check_rate(stage.rate)?;
         }
-        if slot.role == Role::Sender {
+        if slot.kind == EndKind::Sender {
             // After a stall, every worker may send its burst at once.
             let workers = slot.endpoint.opened().end.workers.len() as u32;
-            policy.admit_burst(if stage.burst > 1 {
-                stage.burst.saturating_mul(workers)
-            } else {
-                1
-            })?;
+            let burst = if stage.burst > 1 { stage.burst.saturating_mul(workers) } else { 1 };
+            policy.admit_burst(burst)?;
         }
         slot.endpoint.start(&stage)?;
         slot.is_running = true;
@@ -389,7 +380,7 @@ impl<'a> Session<'a> {
         let slot = self.slot(index, true)?;
         slot.is_running = false;
         let report = slot.endpoint.finish(sent)?;
-        let summary = slot.role.summarize(&report.end);
+        let summary = slot.kind.summarize(&report.end);
         (self.config.log)(&format!("{}: {summary}", self.client));
         if !self.is_running() {
             self.deadline = Instant::now() + self.idle_timeout();
@@ -397,7 +388,7 @@ impl<'a> Session<'a> {
         Ok(Reply::Finished { outcome: Box::new(report.into()) })
     }
 
-    fn slot(&mut self, index: usize, is_running: bool) -> Result<&mut Slot> {
+    fn slot(&mut self, index: usize, is_running: bool) -> Result<&mut OpenEnd> {
         let slot = self.slots.get_mut(index).filter(|slot| slot.is_running == is_running);
         slot.ok_or_else(|| out_of_turn("a request about an end"))
     }
@@ -411,13 +402,13 @@ impl Drop for Session<'_> {
     fn drop(&mut self) {
         self.slots.reverse(); // a sender may be using the receiver's queues
         self.state.pools.close(std::mem::take(&mut self.slots));
-        if self.hello.more {
+        if self.hello.more == Some(true) {
             self.state.linger(self.keep.take());
         }
     }
 }
 
-impl Role {
+impl EndKind {
     /// A line for the server's log.
     fn summarize(&self, end: &End) -> String {
         let packets = grouped(end.packets.unwrap_or(0));

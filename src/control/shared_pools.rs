@@ -1,7 +1,8 @@
 //! The receiving workers that a server's clients share. A port and a queue can be bound only once.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
+use super::lock;
 use crate::host::net::network::Network;
 use crate::plan::Workers;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
@@ -15,7 +16,7 @@ impl SharedPools {
     /// The pool that other clients use, if it gets this client's packets too, or else a new one.
     pub fn get_or_open(&self, spec: &RxPoolSpec, network: &Arc<Network>) -> Result<Arc<RxPool>> {
         let device = spec.listen.device.as_ref().map(|device| device.link.index);
-        let mut pools = self.pools();
+        let mut pools = lock(&self.0);
         pools.retain(|(_, pool)| pool.strong_count() > 0);
         let open: Vec<_> =
             pools.iter().filter_map(|(device, pool)| Some((*device, pool.upgrade()?))).collect();
@@ -39,12 +40,8 @@ impl SharedPools {
     /// Drops a client's endpoints. No pool opens meanwhile, as it would find the port or the queues
     /// still taken.
     pub fn close<T>(&self, endpoints: T) {
-        let _pools = self.pools();
+        let _pools = lock(&self.0);
         drop(endpoints);
-    }
-
-    fn pools(&self) -> MutexGuard<'_, Vec<(Option<u32>, Weak<RxPool>)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -64,10 +61,8 @@ fn share(pool: &Arc<RxPool>, spec: &RxPoolSpec) -> Result<Arc<RxPool>> {
     } else if !pool.io.options.busy_poll && spec.io.options.busy_poll {
         ("and no busy polling".into(), "leave out --busy-poll")
     } else if pool.io.options.verifies_checksums() != spec.io.options.verifies_checksums() {
-        (
-            "and another way with checksums".into(),
-            "give --verify-checksums=false to both tests or to neither",
-        )
+        let remedy = "give --verify-checksums=false to both tests or to neither";
+        ("and another way with checksums".into(), remedy)
     } else {
         return Ok(pool.clone());
     };

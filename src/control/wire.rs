@@ -2,15 +2,25 @@
 //! and each request is answered by one reply.
 //!
 //! Released programs depend on these names, so within a version keys and messages are only added.
-//! The rest of the program has its own types, and `convert.rs` maps between the two. The types from
-//! [`results::record`] are sent as they are, because the result schema fixes them in the same way.
+//! A `…Format` is serde's remote definition of one of the program's types: it spells out the keys,
+//! so renaming a field there fails to compile here. `convert.rs` maps the types whose shape differs.
+//! Those of [`results::record`] are sent as they are, because the result schema fixes them too.
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use serde_with::{DurationSecondsWithFrac, serde_as, skip_serializing_none};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_with::{
+    DeserializeAs, DurationSecondsWithFrac, SerializeAs, serde_as, skip_serializing_none,
+};
 
+use crate::engine::Engine;
+use crate::host::machine::cpu_time::CpuTime;
+use crate::host::net::napi::NapiThread;
 use crate::host::net::network::LINK_RESET;
+use crate::plan::{Payload, TcpKind, TcpPlan, Tuning, Workers};
+use crate::worker::counters::Counts;
+use crate::worker::meter::Usage;
+use crate::workload::endpoint::{CpuAccounting, Operations, Progress};
 use results::record::{End, Latency, Metric, Note, System};
 
 pub const VERSION: u32 = 1;
@@ -30,19 +40,7 @@ pub const MAX_RETURN_STREAMS: u32 = 128;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 pub enum Request {
-    Hello {
-        protocol: u32,
-        proof: Option<String>,
-        /// The test needs the server to itself. Only plain counting can be shared.
-        #[serde(default)]
-        alone: bool,
-        /// Another test follows at once, so the server may leave its XDP program attached.
-        more: Option<bool>,
-        /// The client is on a NIC, and may have to wait for it between requests.
-        may_pause: Option<bool>,
-        /// The client will ask the server to send, and wants to know with how many workers.
-        sender: Option<SenderQuery>,
-    },
+    Hello(Hello),
     /// In place of `hello`: this connection is to carry the data of the session with that token.
     Attach {
         token: u32,
@@ -61,6 +59,7 @@ pub enum Request {
     /// One stream to each located port.
     OpenSender {
         means: IoConfig,
+        #[serde(with = "PayloadFormat")]
         payload: Payload,
         dscp: Option<u8>,
         ttl: Option<u8>,
@@ -74,7 +73,9 @@ pub enum Request {
     },
     /// Takes the attached connections, or listens on the next port.
     OpenTcp {
+        #[serde(with = "TcpPlanFormat")]
         plan: TcpPlan,
+        #[serde(with = "WorkersFormat")]
         workers: Workers,
         /// The server writes, or asks.
         reverse: bool,
@@ -122,6 +123,7 @@ pub enum Reply {
     },
     Started,
     Progress {
+        #[serde(with = "ProgressFormat")]
         progress: Progress,
     },
     Finished {
@@ -134,6 +136,22 @@ pub enum Reply {
     },
 }
 
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: u32,
+    pub proof: Option<String>,
+    /// The test needs the server to itself. Only plain counting can be shared.
+    #[serde(default)]
+    pub alone: bool,
+    /// Another test follows at once, so the server may leave its XDP program attached.
+    pub more: Option<bool>,
+    /// The client is on a NIC, and may have to wait for it between requests.
+    pub may_pause: Option<bool>,
+    /// The client will ask the server to send, and wants to know with how many workers.
+    pub sender: Option<SenderQuery>,
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct SenderQuery {
     pub means: IoConfig,
@@ -144,11 +162,14 @@ pub struct SenderQuery {
     pub pps: Option<f64>,
 }
 
+#[serde_as]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct IoConfig {
+    #[serde_as(as = "Option<EngineFormat>")]
     pub engine: Option<Engine>,
     pub batch: Option<u32>,
+    #[serde(with = "WorkersFormat")]
     pub workers: Workers,
     pub queues: Option<Vec<u32>>,
     pub busy_poll: bool,
@@ -157,9 +178,9 @@ pub struct IoConfig {
     pub verify_checksums: Option<bool>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Engine {
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Engine", rename_all = "kebab-case")]
+enum EngineFormat {
     Send,
     Mmsg,
     Gso,
@@ -169,19 +190,18 @@ pub enum Engine {
     XdpCount,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Workers {
-    #[default]
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Workers", rename_all = "kebab-case")]
+enum WorkersFormat {
     Default,
     Count(u32),
     All,
     Cpus(Vec<u32>),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Payload {
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Payload", rename_all = "kebab-case")]
+enum PayloadFormat {
     Bytes(u16),
     Imix,
 }
@@ -199,51 +219,60 @@ pub struct Stage {
     pub count: Option<u64>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct TcpPlan {
-    pub workload: TcpKind,
-    pub streams: u32,
-    pub length: u32,
-    #[serde(default)]
-    pub tuning: Tuning,
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "TcpPlan")]
+struct TcpPlanFormat {
+    #[serde(rename = "workload", with = "TcpKindFormat")]
+    kind: TcpKind,
+    streams: u32,
+    length: u32,
+    #[serde(default, with = "TuningFormat")]
+    tuning: Tuning,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum TcpKind {
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "TcpKind", rename_all = "kebab-case")]
+enum TcpKindFormat {
     Stream,
     Connect,
     Http,
     Rtt,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Tuning {
-    pub window_bytes: Option<u32>,
-    pub mss: Option<u32>,
-    pub nodelay: bool,
-    pub congestion: Option<String>,
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Tuning", default = "Tuning::default")]
+struct TuningFormat {
+    window_bytes: Option<u32>,
+    mss: Option<u32>,
+    nodelay: bool,
+    congestion: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Progress {
-    pub counts: Option<Counts>,
-    pub is_over: bool,
+#[serde_as]
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Progress", default = "Progress::default")]
+struct ProgressFormat {
+    #[serde_as(as = "Option<CountsFormat>")]
+    counts: Option<Counts>,
+    is_over: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Counts {
-    pub packets: u64,
-    pub bytes: u64,
-    pub dropped: u64,
-    pub gaps: u64,
-    pub foreign: u64,
-    pub transactions: u64,
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Counts", default = "Counts::default")]
+struct CountsFormat {
+    packets: u64,
+    bytes: u64,
+    dropped: u64,
+    gaps: u64,
+    foreign: u64,
+    transactions: u64,
+    #[serde(skip)]
+    reordered: u64,
+    #[serde(skip)]
+    jitter_ns: u64,
 }
 
+#[serde_as]
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EndpointReport {
@@ -261,59 +290,91 @@ pub struct EndpointReport {
     pub uncertain_packets: u64,
     pub latency: Option<Latency>,
     pub metric: Option<Metric>,
+    #[serde_as(as = "Option<CpuAccountingFormat>")]
     pub spent: Option<CpuAccounting>,
+    #[serde_as(as = "Option<OperationsFormat>")]
     pub operations: Option<Operations>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Operations {
-    pub name: String,
-    pub count: f64,
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Operations")]
+struct OperationsFormat {
+    name: String,
+    count: f64,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct CpuAccounting {
-    pub boot_id: Option<String>,
-    pub elapsed_ns: f64,
-    pub tick_ns: f64,
-    pub unit_ns: f64,
-    pub workers: Vec<(u32, Usage)>,
-    pub napi_threads: Option<Vec<NapiThread>>,
-    pub cpus: Vec<CpuTime>,
+#[serde_as]
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "CpuAccounting", default = "CpuAccounting::default")]
+struct CpuAccountingFormat {
+    boot_id: Option<String>,
+    elapsed_ns: f64,
+    tick_ns: f64,
+    unit_ns: f64,
+    #[serde_as(as = "Vec<(_, UsageFormat)>")]
+    workers: Vec<(u32, Usage)>,
+    #[serde_as(as = "Option<Vec<NapiThreadFormat>>")]
+    napi_threads: Option<Vec<NapiThread>>,
+    #[serde_as(as = "Vec<CpuTimeFormat>")]
+    cpus: Vec<CpuTime>,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Usage {
-    pub user_ns: f64,
-    pub kernel_ns: f64,
-    pub syscalls: u64,
-    pub context_switches: u64,
-    pub cycles_and_instructions: Option<[u64; 2]>,
-    pub gross_ns: f64,
-    pub gross_kernel_ns: f64,
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Usage", default = "Usage::default")]
+struct UsageFormat {
+    user_ns: f64,
+    kernel_ns: f64,
+    syscalls: u64,
+    context_switches: u64,
+    cycles_and_instructions: Option<[u64; 2]>,
+    gross_ns: f64,
+    gross_kernel_ns: f64,
     #[serde(skip_serializing_if = "is_false")]
-    pub is_split_timed: bool,
+    is_split_timed: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct NapiThread {
-    pub id: u32,
-    pub cpu: u32,
-    pub cpu_ns: f64,
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "NapiThread", default = "NapiThread::default")]
+struct NapiThreadFormat {
+    id: u32,
+    cpu: u32,
+    cpu_ns: f64,
 }
 
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct CpuTime {
-    pub cpu: u32,
-    pub user_ns: f64,
-    pub system_ns: f64,
-    pub irq_ns: f64,
-    pub steal_ns: f64,
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "CpuTime", default = "CpuTime::default")]
+struct CpuTimeFormat {
+    cpu: u32,
+    user_ns: f64,
+    system_ns: f64,
+    irq_ns: f64,
+    steal_ns: f64,
 }
+
+/// Lets `serde_as` use a remote definition inside an `Option`, a `Vec` or a tuple.
+macro_rules! nestable {
+    ($format:ty, $type:ty) => {
+        impl SerializeAs<$type> for $format {
+            fn serialize_as<S: Serializer>(value: &$type, output: S) -> Result<S::Ok, S::Error> {
+                Self::serialize(value, output)
+            }
+        }
+
+        impl<'de> DeserializeAs<'de, $type> for $format {
+            fn deserialize_as<D: Deserializer<'de>>(input: D) -> Result<$type, D::Error> {
+                Self::deserialize(input)
+            }
+        }
+    };
+}
+
+nestable!(EngineFormat, Engine);
+nestable!(CountsFormat, Counts);
+nestable!(OperationsFormat, Operations);
+nestable!(CpuAccountingFormat, CpuAccounting);
+nestable!(UsageFormat, Usage);
+nestable!(NapiThreadFormat, NapiThread);
+nestable!(CpuTimeFormat, CpuTime);
 
 fn is_false(flag: &bool) -> bool {
     !flag

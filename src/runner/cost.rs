@@ -3,8 +3,7 @@
 use crate::host::machine::cpu_time::CpuTime;
 use crate::host::net::napi::NapiThread;
 use crate::worker::meter::Usage;
-use crate::workload::cpu::CpuAccounting;
-use crate::workload::endpoint::EndpointReport;
+use crate::workload::endpoint::{CpuAccounting, EndpointReport};
 use results::record::{Cost, End, NoteCode, OperationCost};
 use results::units::percent;
 
@@ -28,17 +27,13 @@ pub fn attribute(
 ) {
     let sending = sender.as_mut().and_then(|report| report.cpu.take());
     let receiving = receiver.as_mut().and_then(|report| report.cpu.take());
-    let shared = match (&sending, &receiving) {
-        (Some(sending), Some(receiving))
-            if sending.boot_id.is_some() && sending.boot_id == receiving.boot_id =>
-        {
-            Some(Machine { main: receiving, second: Some(sending) })
-        }
-        _ => None,
-    };
+    let shared = sending.as_ref().zip(receiving.as_ref()).filter(|(sending, receiving)| {
+        sending.boot_id.is_some() && sending.boot_id == receiving.boot_id
+    });
     for (report, own) in [(sender, &sending), (receiver, &receiving)] {
         if let (Some(report), Some(own)) = (report, own) {
-            let machine = shared.unwrap_or(Machine { main: own, second: None });
+            let (second, main) = shared.unzip();
+            let machine = MachineEnds { main: main.unwrap_or(own), second };
             attribute_to(report, own, machine, ran_alone);
         }
     }
@@ -47,14 +42,12 @@ pub fn attribute(
 fn attribute_to(
     report: &mut EndpointReport,
     own: &CpuAccounting,
-    machine: Machine<'_>,
+    machine: MachineEnds<'_>,
     ran_alone: bool,
 ) {
     let operations = report.operations.take();
-    let count = match &operations {
-        Some(operations) => operations.count,
-        None => report.end.packets.unwrap_or(0) as f64,
-    };
+    let packets = report.end.packets.unwrap_or(0) as f64;
+    let count = operations.as_ref().map_or(packets, |operations| operations.count);
     if own.workers.is_empty() || count <= 0.0 {
         return;
     }
@@ -73,7 +66,7 @@ fn attribute_to(
     }
     let each = cost(own, napi_ns, irq_ns, count);
     match operations {
-        Some(it) => report.end.operation_cost = Some(OperationCost::new(it.name, &each)),
+        Some(counted) => report.end.operation_cost = Some(OperationCost::new(counted.name, &each)),
         None => report.end.cost = Some(each),
     }
 
@@ -103,7 +96,8 @@ fn attribute_to(
 /// An end's packets. TCP counts none, so this estimates full segments with their acknowledgements,
 /// and a handshake per transaction.
 fn most_packets(end: &End) -> f64 {
-    let [bytes, transactions] = [end.bytes, end.transactions].map(|it| it.unwrap_or(0) as f64);
+    let [bytes, transactions] =
+        [end.bytes, end.transactions].map(|count| count.unwrap_or(0) as f64);
     end.packets.map_or(bytes / 1000.0 + 8.0 * transactions, |packets| packets as f64)
 }
 
@@ -167,12 +161,12 @@ impl CpuAccounting {
 /// The ends that share a machine. With two, the receiver is the main one: it starts first and ends
 /// last, so its view of the CPUs holds the sender's.
 #[derive(Clone, Copy)]
-struct Machine<'a> {
+struct MachineEnds<'a> {
     main: &'a CpuAccounting,
     second: Option<&'a CpuAccounting>,
 }
 
-impl Machine<'_> {
+impl MachineEnds<'_> {
     fn main_threads(&self) -> impl Iterator<Item = &NapiThread> {
         self.main.napi_threads.iter().flatten()
     }
@@ -217,7 +211,8 @@ impl Machine<'_> {
     fn note_busy_core(&self, own: &CpuAccounting, report: &mut EndpointReport) {
         let others_share = |time: &CpuTime| {
             let busy_ns = time.user_ns + time.system_ns + time.irq_ns;
-            let ours_ns = self.known_ns(time.cpu, |it| it.gross_ns) + self.unclaimed_irq_ns(time);
+            let ours_ns =
+                self.known_ns(time.cpu, |usage| usage.gross_ns) + self.unclaimed_irq_ns(time);
             (time.cpu, (busy_ns - ours_ns) / self.main.elapsed_ns)
         };
         let mut shares =

@@ -1,10 +1,14 @@
 //! One direction of a test: its endpoints, and the stages that they are to run.
 
 use std::any::Any;
+use std::sync::Arc;
 
+use crate::host::net::network::Network;
 use crate::plan::{Stage, TestPlan};
 use crate::workload::endpoint::Endpoint;
-use results::record::{Note, Parameters, Role, Run};
+use crate::workload::{self, EndpointSpec};
+use results::error::Result;
+use results::record::{End, Note, Parameters, Role, Run};
 
 pub struct Flow {
     pub plan: TestPlan,
@@ -49,22 +53,23 @@ impl Flow {
             stage.limit.time = None;
             warmup = warmup.map(|warmup| Stage { limit: stage.limit, ..warmup });
         }
-        Self {
-            plan: plan.clone(),
-            role,
-            warmup,
-            stage,
-            sender,
-            receiver,
-            notes: Vec::new(),
-            kept: None,
-        }
+        let plan = plan.clone();
+        Self { plan, role, warmup, stage, sender, receiver, notes: Vec::new(), kept: None }
     }
 }
 
 impl PlacedEndpoint {
     pub fn local(endpoint: Box<dyn Endpoint>) -> Self {
         Self { system: 0, endpoint }
+    }
+
+    pub fn open(spec: EndpointSpec, network: &Arc<Network>) -> Result<Self> {
+        workload::open(spec, network).map(Self::local)
+    }
+
+    /// The end's set-up, without figures.
+    pub fn end(&self) -> &End {
+        &self.endpoint.opened().end
     }
 
     pub fn is_local(&self) -> bool {

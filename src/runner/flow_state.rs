@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::cost;
 use super::event::{CoreCount, Event, Events, LiveDetail};
 use super::flow::{Flow, PlacedEndpoint, Position};
-use super::intervals::{self, Sample, Series};
+use super::intervals::{self, CountSample, IntervalSeries};
 use super::result::TrialResult;
 use crate::cancel::Cancel;
 use crate::plan::Stage;
@@ -26,12 +26,13 @@ const MAX_DRAIN_TIME: Duration = Duration::from_secs(15);
 pub struct FlowState<'a> {
     pub flow: &'a mut Flow,
     pub stage: Stage,
-    position: Position,
+    /// The run without its ends.
+    head: Run,
     /// The run as listeners see it: with its ends' set-up, and no figures.
     pub preview: Run,
-    series: Series,
+    series: IntervalSeries,
     started: Instant,
-    pub sample: Sample,
+    pub sample: CountSample,
     pub is_over: bool,
     /// The sender's and the receiver's packets by CPU, at the last interval's end.
     core_packets: [BTreeMap<usize, u64>; 2],
@@ -47,19 +48,17 @@ impl<'a> FlowState<'a> {
         head.notes.clone_from(&flow.notes);
         let opened = |placed: &PlacedEndpoint| on_system(placed.endpoint.opened().clone(), placed);
         let [sender, receiver] = [&flow.sender, &flow.receiver].map(|end| end.as_ref().map(opened));
-        let preview = TrialResult::new(head, stage, Instant::now(), sender, receiver).into_run();
+        let preview =
+            TrialResult::new(head.clone(), stage, Instant::now(), sender, receiver).into_run();
+        let (has_sender, has_receiver) = (flow.sender.is_some(), flow.receiver.is_some());
         Self {
-            series: Series::new(
-                &flow.plan.workload,
-                flow.sender.is_some(),
-                flow.receiver.is_some(),
-            ),
+            series: IntervalSeries::new(&flow.plan.workload, has_sender, has_receiver),
             flow,
             stage,
-            position: position.clone(),
+            head,
             preview,
             started: Instant::now(),
-            sample: Sample { seconds: 0.0, sent: None, received: None },
+            sample: CountSample { seconds: 0.0, sent: None, received: None },
             is_over: false,
             core_packets: Default::default(),
             last_detail: LiveDetail::default(),
@@ -78,10 +77,7 @@ impl<'a> FlowState<'a> {
     }
 
     pub fn start_receiver(&mut self) -> Result<()> {
-        match &mut self.flow.receiver {
-            Some(receiver) => receiver.endpoint.start(&self.stage),
-            None => Ok(()),
-        }
+        self.flow.receiver.as_mut().map_or(Ok(()), |receiver| receiver.endpoint.start(&self.stage))
     }
 
     /// Starts the sender, and with it this flow's clock.
@@ -163,14 +159,11 @@ impl<'a> FlowState<'a> {
         cancel: &Cancel,
     ) -> Option<EndpointReport> {
         let receiver = self.flow.receiver.as_mut()?;
-        let mut expected = None;
-        let mut has_drained = true;
-        if let Some(sender) = sender
-            && let Some(sent) = sender.end.packets
-        {
-            has_drained = drain(&mut *receiver.endpoint, sent, self.flow.plan.drain, cancel);
-            expected = Some(sent.saturating_sub(sender.drops.nic));
-        }
+        let counts = sender.and_then(|sender| Some((sender.end.packets?, sender.drops.nic)));
+        let timeout = self.flow.plan.drain;
+        let has_drained =
+            counts.is_none_or(|(sent, _)| drain(&mut *receiver.endpoint, sent, timeout, cancel));
+        let expected = counts.map(|(sent, nic_drops)| sent.saturating_sub(nic_drops));
         let mut report = finish(receiver, expected, &mut self.errors);
         if !has_drained && report.end.packets < expected {
             let message =
@@ -192,16 +185,12 @@ impl<'a> FlowState<'a> {
             workload::reconcile(&self.flow.plan.workload, sender.as_mut(), receiver.as_mut());
         cost::attribute(sender.as_mut(), receiver.as_mut(), ending.ran_alone);
         let cut_by_peer = sender.as_ref().and_then(|sender| self.cut_by_peer(sender));
-        let has_split_streams = receiver
-            .iter()
-            .flat_map(|end| &end.notes)
-            .any(|note| note.code == NoteCode::SplitStreams);
+        let mut notes = receiver.iter().flat_map(|report| &report.notes);
+        let has_split_streams = notes.any(|note| note.code == NoteCode::SplitStreams);
 
-        let totals = Sample {
-            seconds: sender
-                .as_ref()
-                .and_then(|sender| sender.end.seconds)
-                .unwrap_or(self.sample.seconds),
+        let sending_seconds = sender.as_ref().and_then(|sender| sender.end.seconds);
+        let totals = CountSample {
+            seconds: sending_seconds.unwrap_or(self.sample.seconds),
             sent: sender.as_ref().and_then(totals),
             received: receiver.as_ref().and_then(totals),
         };
@@ -217,11 +206,8 @@ impl<'a> FlowState<'a> {
             intervals.iter_mut().for_each(|interval| interval.lost = None);
         }
 
-        let record = Run {
-            started: self.preview.started,
-            notes: [self.flow.notes.clone(), reconciled.notes].concat(),
-            ..self.position.empty_run(&self.flow.plan, self.flow.role.clone())
-        };
+        let mut record = Run { started: self.preview.started, ..self.head };
+        record.notes.extend(reconciled.notes);
         let mut result = TrialResult::new(record, self.stage, self.started, sender, receiver);
         if let Some(error) = self.errors.first() {
             result.fail(Note::new(NoteCode::EndLost, error));
@@ -229,7 +215,7 @@ impl<'a> FlowState<'a> {
         match result.status {
             // A signal is the usual end of a receiver that is alone.
             Status::Complete if ending.was_interrupted && result.sender.is_some() => {
-                result.status = Status::Interrupted
+                result.status = Status::Interrupted;
             }
             Status::Complete => result.record.notes.extend(cut_by_peer),
             _ => {}

@@ -16,27 +16,27 @@ const MIN_PACKETS_FOR_RATE: f64 = 1000.0;
 
 /// Both ends' counts at one moment. `None` where there is no such end, or where its answer is late.
 #[derive(Debug, Clone, Copy)]
-pub struct Sample {
+pub struct CountSample {
     pub seconds: f64,
     pub sent: Option<Counts>,
     pub received: Option<Counts>,
 }
 
-pub struct Series {
+pub struct IntervalSeries {
     intervals: Vec<Interval>,
     /// The sample at the end of `intervals`.
-    stored: Sample,
-    latest: Sample,
+    stored: CountSample,
+    latest: CountSample,
     has_sender: bool,
     has_receiver: bool,
     has_packets: bool,
     has_transactions: bool,
 }
 
-impl Series {
+impl IntervalSeries {
     pub fn new(workload: &Workload, has_sender: bool, has_receiver: bool) -> Self {
         let zero = Some(Counts::default());
-        let start = Sample { seconds: 0.0, sent: zero, received: zero };
+        let start = CountSample { seconds: 0.0, sent: zero, received: zero };
         Self {
             intervals: Vec::new(),
             stored: start,
@@ -50,7 +50,7 @@ impl Series {
 
     /// Returns the interval that `sample` ends. Where an end's answer is missing, the stored
     /// interval goes on until the next answer, so that the intervals add up to the totals.
-    pub fn add(&mut self, sample: Sample) -> Interval {
+    pub fn add(&mut self, sample: CountSample) -> Interval {
         let interval = self.between(self.latest, sample);
         self.latest = sample;
         if self.is_whole(sample) {
@@ -59,11 +59,11 @@ impl Series {
         interval
     }
 
-    fn is_whole(&self, sample: Sample) -> bool {
+    fn is_whole(&self, sample: CountSample) -> bool {
         sample.sent.is_some() == self.has_sender && sample.received.is_some() == self.has_receiver
     }
 
-    fn store(&mut self, sample: Sample) {
+    fn store(&mut self, sample: CountSample) {
         if self.intervals.len() == MAX_INTERVALS {
             self.intervals =
                 self.intervals.chunks(2).map(|pair| joined(&pair[0], &pair[1])).collect();
@@ -72,7 +72,7 @@ impl Series {
         self.stored = sample;
     }
 
-    fn between(&self, from: Sample, to: Sample) -> Interval {
+    fn between(&self, from: CountSample, to: CountSample) -> Interval {
         let rise = |before: Option<Counts>, now: Option<Counts>, of: fn(Counts) -> u64| {
             of(now?).checked_sub(of(before?))
         };
@@ -80,10 +80,8 @@ impl Series {
         let received = |of| rise(from.received, to.received, of);
         // The sender's own drops leave gaps too, and those are not loss.
         let gaps_are_loss = to.sent.is_none_or(|sent| sent.dropped == 0);
-        let gaps = from
-            .received
-            .zip(to.received)
-            .map(|(before, now)| now.gaps.wrapping_sub(before.gaps) as i64);
+        let both = from.received.zip(to.received);
+        let gaps = both.map(|(before, now)| now.gaps.wrapping_sub(before.gaps) as i64);
         Interval {
             start_seconds: from.seconds,
             seconds: (to.seconds - from.seconds).max(0.0),
@@ -102,7 +100,7 @@ impl Series {
     /// short remainder joins the interval before.
     pub fn close(
         mut self,
-        totals: Sample,
+        totals: CountSample,
         interval_seconds: f64,
     ) -> (Vec<Interval>, Option<Interval>) {
         self.store(totals);
@@ -111,9 +109,9 @@ impl Series {
 
         // A running count that the totals overruled is not known for any interval.
         if has_totals {
-            clear_unless_whole(&mut intervals, |it| &mut it.sent);
-            clear_unless_whole(&mut intervals, |it| &mut it.sent_bytes);
-            clear_unless_whole(&mut intervals, |it| &mut it.lost);
+            clear_unless_whole(&mut intervals, |interval| &mut interval.sent);
+            clear_unless_whole(&mut intervals, |interval| &mut interval.sent_bytes);
+            clear_unless_whole(&mut intervals, |interval| &mut interval.lost);
             if intervals[0].sent.is_none() {
                 intervals.iter_mut().for_each(|interval| interval.dropped = None);
             }
@@ -139,7 +137,7 @@ fn clear_unless_whole<T>(intervals: &mut [Interval], field: fn(&mut Interval) ->
 /// A note if the sender's rate swung so much that the run's averages say little.
 pub fn unsteadiness(intervals: &[Interval]) -> Option<Note> {
     let (_partial, whole) = intervals.split_last()?;
-    let rates = || whole.iter().filter_map(|it| Some(it.sent? as f64 / it.seconds));
+    let rates = || whole.iter().filter_map(|each| Some(each.sent? as f64 / each.seconds));
     let slowest = rates().reduce(f64::min)?;
     let fastest = rates().reduce(f64::max)?;
     if fastest <= UNSTEADY_FACTOR * slowest
@@ -167,11 +165,7 @@ fn joined(first: &Interval, second: &Interval) -> Interval {
         received: sum(|interval| interval.received),
         received_bytes: sum(|interval| interval.received_bytes),
         lost: first.lost.zip(second.lost).map(|(first, second)| first.wrapping_add(second)),
-        foreign: first
-            .foreign
-            .into_iter()
-            .chain(second.foreign)
-            .reduce(|first, second| first + second),
+        foreign: sum(|interval| interval.foreign).or(first.foreign).or(second.foreign),
     }
 }
 
@@ -180,14 +174,14 @@ mod tests {
     use super::*;
     use crate::plan::{TcpKind, TcpPlan, Tuning};
 
-    fn sample(seconds: f64, sent: u64, received: Option<u64>) -> Sample {
+    fn sample(seconds: f64, sent: u64, received: Option<u64>) -> CountSample {
         let counts = |packets| Counts { packets, ..Counts::default() };
-        Sample { seconds, sent: Some(counts(sent)), received: received.map(counts) }
+        CountSample { seconds, sent: Some(counts(sent)), received: received.map(counts) }
     }
 
     #[test]
     fn a_long_run_keeps_its_totals_in_bounded_memory() {
-        let mut series = Series::new(&Workload::UdpStream, true, false);
+        let mut series = IntervalSeries::new(&Workload::UdpStream, true, false);
         for second in 1..50_000 {
             series.add(sample(second as f64, 3 * second, None));
         }
@@ -203,26 +197,29 @@ mod tests {
     fn an_end_that_counts_only_bytes_has_no_packets_in_any_interval() {
         let sample = |seconds, bytes| {
             let counts = Some(Counts { bytes, ..Counts::default() });
-            Sample { seconds, sent: counts, received: counts }
+            CountSample { seconds, sent: counts, received: counts }
         };
         let plan =
             TcpPlan { kind: TcpKind::Stream, streams: 1, length: 1, tuning: Tuning::default() };
-        let mut series = Series::new(&Workload::Tcp(plan), true, true);
+        let mut series = IntervalSeries::new(&Workload::Tcp(plan), true, true);
         series.add(sample(1.0, 0));
         let (intervals, _) = series.close(sample(2.0, 700), 1.0);
-        let figures = intervals.iter().map(|it| (it.sent, it.received, it.lost, it.sent_bytes));
+        let figures =
+            intervals.iter().map(|each| (each.sent, each.received, each.lost, each.sent_bytes));
         assert!(figures.eq([(None, None, None, Some(0)), (None, None, None, Some(700))]));
     }
 
     #[test]
     fn a_missed_sample_joins_its_two_intervals() {
-        let mut series = Series::new(&Workload::UdpStream, true, true);
+        let mut series = IntervalSeries::new(&Workload::UdpStream, true, true);
         for (count, second) in [Some(10), None, Some(30)].into_iter().zip(1..) {
             series.add(sample(second.into(), 0, count));
         }
         let (intervals, _) = series.close(sample(4.0, 0, Some(41)), 1.0);
-        let received: Vec<_> =
-            intervals.iter().map(|it| (it.seconds, it.received.unwrap())).collect();
+        let received: Vec<_> = intervals
+            .iter()
+            .map(|interval| (interval.seconds, interval.received.unwrap()))
+            .collect();
         assert_eq!(received, [(1.0, 10), (2.0, 20), (1.0, 11)]);
     }
 }

@@ -4,7 +4,7 @@ use super::result::TrialResult;
 use crate::host::machine::profile::Profiler;
 use crate::sys::perf::Sampling;
 use results::error::Result;
-use results::record::{End, Note, NoteCode};
+use results::record::{End, NoteCode};
 
 /// Does nothing unless a profile is wanted.
 pub struct Profiling(Option<Result<Profiler>>);
@@ -41,15 +41,11 @@ impl Profiling {
         let Some(run) = runs.first_mut() else { return };
         if profiler.as_ref().is_ok_and(Profiler::has_gaps) {
             let message = "the kernel dropped samples, so the profile is incomplete";
-            run.record.notes.push(Note::new(NoteCode::ProfileGaps, message));
+            run.note(NoteCode::ProfileGaps, message);
         }
         match profiler.and_then(|profiler| profiler.profile(packets, kernel_ns)) {
             Ok(profile) => run.record.profile = Some(profile),
-            Err(error) => {
-                run.record
-                    .notes
-                    .push(Note::new(NoteCode::NoProfile, format!("no profile: {error}")));
-            }
+            Err(error) => run.note(NoteCode::NoProfile, format!("no profile: {error}")),
         }
     }
 }

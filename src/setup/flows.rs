@@ -33,10 +33,8 @@ fn check_bypass(plan: &TestPlan, flow: &Flow) -> Result<()> {
     let chose_receiver = plan.fastest.receiver || (chose_sender && follows_sender);
     let senders = flow.sender.iter().filter(|_| chose_sender);
     for end in senders.chain(flow.receiver.iter().filter(|_| chose_receiver)) {
-        if let End {
-            engine: Some(name), setup: Some(Setup { bypassed_tc: Some(what), .. }), ..
-        } = &end.endpoint.opened().end
-        {
+        let End { engine, setup, .. } = end.end();
+        if let (Some(name), Some(Setup { bypassed_tc: Some(what), .. })) = (engine, setup) {
             let error = engine::would_bypass(what);
             return Err(Error { cause: format!("{name} is left out: {}", error.cause), ..error });
         }
@@ -53,23 +51,21 @@ fn trace_drops(flow: &mut Flow, systems: &[System]) {
         flow.notes.push(Note::new(NoteCode::NoDropReasons, message));
     }
     let peer = flow.sender.iter().chain(&flow.receiver).find(|end| !end.is_local());
-    if peer.is_some_and(|peer| {
-        systems[0].boot_id.is_some() && systems[0].boot_id == systems[peer.system].boot_id
-    }) {
+    let boot_id = &systems[0].boot_id;
+    if peer.is_some_and(|peer| boot_id.is_some() && *boot_id == systems[peer.system].boot_id) {
         return;
     }
     // A receiver starts first and finishes last.
     let mut ends = [&mut flow.receiver, &mut flow.sender].into_iter();
     if let Some(end) = ends.find(|end| end.as_ref().is_some_and(PlacedEndpoint::is_local)) {
-        *end = end.take().map(|it| PlacedEndpoint::local(drop_reasons::trace(it.endpoint)));
+        *end = end.take().map(|placed| PlacedEndpoint::local(drop_reasons::trace(placed.endpoint)));
     }
 }
 
 fn open_endpoints(plan: &TestPlan, has_more: bool, testbed: &mut Testbed<'_>) -> Result<Vec<Flow>> {
     match &plan.route {
         Route::To(path) => {
-            testbed.describe_local_system(Some(&path.device));
-            testbed.keep_programs();
+            testbed.send_by(&path.device);
             let sender = testbed.open_local(EndpointSpec::UdpSender(SenderSpec::of(plan, path)))?;
             Ok(vec![Flow::new(plan, Role::Forward, Some(sender), None)])
         }
@@ -86,13 +82,11 @@ fn open_endpoints(plan: &TestPlan, has_more: bool, testbed: &mut Testbed<'_>) ->
             Ok(vec![loopback::open(plan, route, &testbed.host.network)?])
         }
         Route::TwoPorts(ports) => {
-            testbed.describe_local_system(Some(&ports.forward.device));
-            testbed.keep_programs();
+            testbed.send_by(&ports.forward.device);
             two_ports::open(plan, ports, &testbed.host.network)
         }
         Route::Peer(route) => {
-            testbed.describe_local_system(Some(&route.path.device));
-            testbed.keep_programs();
+            testbed.send_by(&route.path.device);
             peer::open(plan, route, has_more, testbed)
         }
     }

@@ -1,6 +1,6 @@
 //! Opens a sender and a receiver on this host, over its loopback device or private veth pairs.
 
-use std::net::{IpAddr, UdpSocket};
+use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 use crate::engine::Engine;
@@ -11,11 +11,11 @@ use crate::host::net::veth::{self, Forwarding, VethPair};
 use crate::host::nic::device::Device;
 use crate::plan::{DEFAULT_PORT, IoConfig, LOCALHOST, LocalPath, Loopback, TestPlan, Workers};
 use crate::runner::{Flow, PlacedEndpoint};
+use crate::workload::EndpointSpec;
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
 use crate::workload::udp_stream::sender::SenderSpec;
-use crate::workload::{self, EndpointSpec};
-use results::error::{Context, Error, Result};
+use results::error::{Error, Result};
 use results::framing;
 use results::record::{AttachMode, Note, NoteCode, Role};
 
@@ -23,7 +23,7 @@ const MIN_MTU: usize = 1500;
 
 /// The endpoints keep their namespaces alive.
 pub fn open(plan: &TestPlan, route: &Loopback, network: &Arc<Network>) -> Result<Flow> {
-    let opener = Opener { plan, route };
+    let opener = LoopbackOpener { plan, route };
     match route.path {
         LocalPath::Lo => opener.on_lo(network),
         LocalPath::Veth => opener.on_veth(None),
@@ -31,35 +31,34 @@ pub fn open(plan: &TestPlan, route: &Loopback, network: &Arc<Network>) -> Result
     }
 }
 
-struct Opener<'a> {
+struct LoopbackOpener<'a> {
     plan: &'a TestPlan,
     route: &'a Loopback,
 }
 
-impl Opener<'_> {
+impl LoopbackOpener<'_> {
     /// By default the receiver has the sender's engine.
     fn on_lo(&self, network: &Arc<Network>) -> Result<Flow> {
         network.await_carrier(&network.device_named("lo")?.link)?;
         let port = self.route.port.map_or_else(free_port, Ok)?;
-        let path = Path::to(network, (LOCALHOST, port).into(), &PathOptions::default())?;
+        let address = SocketAddr::from((LOCALHOST, port));
+        let path = Path::to(network, address, &PathOptions::default())?;
         let engine = self.plan.io.engine.or(Some(Engine::PORTABLE));
         let sender = self.open_sender(engine, &path, network)?;
-        let spec = self.pool_spec(self.plan.rx_engine.or(engine), None, LOCALHOST, port);
+        let spec = self.pool_spec(self.plan.rx_engine.or(engine), None, address);
         self.flow(sender, RxPool::open(&spec, network)?, network)
     }
 
     /// By default the receiver has the fastest engine, whatever the sender has.
     fn on_veth(&self, forwarding: Option<Forwarding>) -> Result<Flow> {
         let cores = &self.route.cores;
-        let port = self.route.port.unwrap_or(DEFAULT_PORT);
         let mtu = (self.plan.longest_payload() + framing::header_len(LOCALHOST)).max(MIN_MTU);
         let pair = VethPair::create(forwarding, cores.senders.len() as u32, mtu as u32)?;
-        let path = Path::to(&pair.near, (pair.far_address, port).into(), &PathOptions::default())?;
+        let address = SocketAddr::from((pair.far_address, self.route.port.unwrap_or(DEFAULT_PORT)));
+        let path = Path::to(&pair.near, address, &PathOptions::default())?;
         let far = pair.far.device_named(veth::NAME)?;
 
-        let open = |engine| {
-            RxPool::open(&self.pool_spec(engine, Some(&far), pair.far_address, port), &pair.far)
-        };
+        let open = |engine| RxPool::open(&self.pool_spec(engine, Some(&far), address), &pair.far);
         let mut pool = match self.plan.rx_engine {
             Some(engine) => open(Some(engine))?,
             // veth never has zero-copy, so `auto` is needed only to explain a fallback to sockets.
@@ -101,23 +100,22 @@ impl Opener<'_> {
             receiver_cpus: self.route.cores.receivers.clone(),
             ..SenderSpec::of(self.plan, path)
         };
-        workload::open(EndpointSpec::UdpSender(spec), network).map(PlacedEndpoint::local)
+        PlacedEndpoint::open(EndpointSpec::UdpSender(spec), network)
     }
 
     fn pool_spec(
         &self,
         engine: Option<Engine>,
         device: Option<&Device>,
-        address: IpAddr,
-        port: u16,
+        at: SocketAddr,
     ) -> RxPoolSpec {
         let workers = Workers::Cpus(self.route.cores.receivers.clone());
         RxPoolSpec {
             io: IoConfig { engine, workers, ..self.plan.io.for_receiver() },
             listen: Listen {
                 device: device.cloned(),
-                address: Some(address),
-                ports: vec![port],
+                address: Some(at.ip()),
+                ports: vec![at.port()],
                 takes_any_flow: self.plan.flows.is_some(),
                 longest: Some(self.plan.longest_payload()),
                 ..Listen::default()
@@ -127,10 +125,9 @@ impl Opener<'_> {
     }
 
     fn flow(&self, sender: PlacedEndpoint, pool: RxPool, network: &Arc<Network>) -> Result<Flow> {
-        let streams = sender.endpoint.opened().end.streams.map(|streams| streams as u32);
+        let streams = sender.end().streams.map(|streams| streams as u32);
         let spec = ReceiverSpec::new(Arc::new(pool), streams, true);
-        let receiver =
-            PlacedEndpoint::local(workload::open(EndpointSpec::UdpReceiver(spec), network)?);
+        let receiver = PlacedEndpoint::open(EndpointSpec::UdpReceiver(spec), network)?;
         Ok(Flow::new(self.plan, Role::Forward, Some(sender), Some(receiver)))
     }
 }
@@ -139,10 +136,8 @@ impl Opener<'_> {
 fn free_port() -> Result<u16> {
     let socket =
         UdpSocket::bind((LOCALHOST, DEFAULT_PORT)).or_else(|_| UdpSocket::bind((LOCALHOST, 0)));
-    let address = socket
-        .and_then(|socket| socket.local_addr())
-        .context("finding a free UDP port on 127.0.0.1");
-    address
-        .map(|address| address.port())
-        .map_err(|error: Error| error.remedy("check that lo is up"))
+    socket.and_then(|socket| Ok(socket.local_addr()?.port())).map_err(|error| {
+        Error::new(format!("finding a free UDP port on 127.0.0.1: {error}"))
+            .remedy("check that lo is up")
+    })
 }

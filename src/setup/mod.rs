@@ -8,3 +8,12 @@ mod two_ports;
 
 pub use self::flows::open;
 pub use self::testbed::{Host, Testbed};
+
+use crate::plan::{Direction, IoConfig, TestPlan};
+
+/// A queue is bound in one mode, so in both directions a named AF_XDP engine also receives.
+fn receiving_io(plan: &TestPlan) -> IoConfig {
+    let is_both = plan.direction == Direction::Both;
+    let same_queues = plan.io.engine.filter(|engine| is_both && engine.capabilities().binds_queues);
+    IoConfig { engine: plan.rx_engine.or(same_queues), ..plan.io.for_receiver() }
+}

@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
+use super::receiving_io;
 use super::testbed::Testbed;
-use crate::control::client::{Client, ConnectOptions};
-use crate::control::wire::{MAX_RETURN_STREAMS, Request, SenderQuery};
+use crate::control::client::Client;
+use crate::control::wire::{Hello, MAX_RETURN_STREAMS, Request, SenderQuery};
 use crate::engine::Engine;
 use crate::engine::spec::Listen;
 use crate::host::net::path::Path;
@@ -28,33 +29,35 @@ pub fn open(
     has_more: bool,
     testbed: &mut Testbed<'_>,
 ) -> Result<Vec<Flow>> {
-    let mut options = ConnectOptions {
-        alone: true,
-        more: has_more,
-        has_answered: testbed.peer_has_answered,
-        sender: None,
-    };
+    let host = testbed.host;
+    let mut hello = Hello { alone: true, more: has_more.then_some(true), ..Hello::default() };
+    let mut rr_engines = [plan.io.engine, plan.receiving_engine()];
     match &plan.workload {
-        Workload::UdpStream => {
-            let ends = StreamEnds::of(plan, peer);
-            options.sender = ends.sender_query(plan);
-            options.alone = plan.direction != Direction::Forward;
-            Session::connect(peer, options, testbed)?
-                .open(|session| session.udp_streams(plan, &ends))
-        }
+        Workload::UdpStream if plan.direction == Direction::Forward => hello.alone = false,
+        Workload::UdpStream => hello.sender = sender_query(plan, peer),
         Workload::UdpRr => {
-            let engines =
-                [beside_load(plan.io.engine, plan)?, beside_load(plan.receiving_engine(), plan)?];
-            Session::connect(peer, options, testbed)?.open(|session| session.udp_rr(plan, engines))
+            rr_engines = [beside_load(rr_engines[0], plan)?, beside_load(rr_engines[1], plan)?];
         }
-        Workload::Tcp(tcp) => {
-            // A program that an earlier test left goes now, so that no connection sees the link
-            // reset.
-            testbed.host.network.without_idle_programs(&peer.path.device.link)?;
-            Session::connect(peer, options, testbed)?
-                .open(|session| Ok(vec![session.tcp(plan, tcp)?]))
+        // A program that an earlier test left goes now, so that no connection sees the link reset.
+        Workload::Tcp(_) => _ = host.network.without_idle_programs(&peer.path.device.link)?,
+    }
+    let (secret, has_answered) = (host.secret.as_ref(), testbed.peer_has_answered);
+    let client = Client::connect(&host.network, &peer.path, secret, hello, has_answered);
+    testbed.peer_has_answered = client.is_ok();
+
+    let mut opener = PeerOpener { peer, client: client?, testbed };
+    let mut flows = match &plan.workload {
+        Workload::UdpStream => opener.udp_streams(plan)?,
+        Workload::UdpRr => opener.udp_rr(plan, rr_engines)?,
+        Workload::Tcp(tcp) => vec![opener.tcp(plan, tcp)?],
+    };
+    for flow in &mut flows {
+        for stage in flow.warmup.iter_mut().chain([&mut flow.stage]) {
+            stage.limit.time = stage.limit.time.or(opener.client.max_time);
+            stage.max_rate = opener.client.max_pps;
         }
     }
+    Ok(flows)
 }
 
 /// Beside a load, requests use sockets: a queue takes one AF_XDP socket, and the load needs it.
@@ -71,7 +74,7 @@ fn beside_load(engine: Option<Engine>, plan: &TestPlan) -> Result<Option<Engine>
 }
 
 fn check_verifies(plan: &TestPlan, remote: &PlacedEndpoint) -> Result<()> {
-    let setup = remote.endpoint.opened().end.setup.as_ref();
+    let setup = remote.end().setup.as_ref();
     if plan.io.options.verifies_checksums()
         && setup.and_then(|setup| setup.verifies_checksums) != Some(true)
     {
@@ -81,93 +84,55 @@ fn check_verifies(plan: &TestPlan, remote: &PlacedEndpoint) -> Result<()> {
     Ok(())
 }
 
-/// How each possible end of a UDP stream test moves its packets.
-struct StreamEnds {
-    local_sender: IoConfig,
-    local_receiver: IoConfig,
-    remote_sender: IoConfig,
-    remote_receiver: IoConfig,
-    /// The streams towards this host, where the flags decide their number.
-    return_streams: Option<u32>,
+/// How one host sends and receives the packets of a UDP stream test.
+struct HostIo {
+    sender: IoConfig,
+    receiver: IoConfig,
 }
 
-impl StreamEnds {
-    fn of(plan: &TestPlan, peer: &Peer) -> Self {
+impl HostIo {
+    fn new(plan: &TestPlan, workers: &Workers, queues: Option<&Vec<u32>>) -> Self {
         let is_both = plan.direction == Direction::Both;
-        let split = |workers: &Workers| {
-            if is_both { workers.split() } else { (workers.clone(), workers.clone()) }
-        };
-        let (local_senders, local_receivers) = split(&plan.io.workers);
-        let (remote_senders, remote_receivers) = split(&peer.workers);
-
-        let sending = plan.io.clone();
-        // A queue is bound in one mode, so in both directions a named AF_XDP engine also receives.
-        let same_queues =
-            plan.io.engine.filter(|engine| is_both && engine.capabilities().binds_queues);
-        let receiving =
-            IoConfig { engine: plan.rx_engine.or(same_queues), ..plan.io.for_receiver() };
-        Self {
-            local_sender: IoConfig { workers: local_senders, ..sending.clone() },
-            local_receiver: IoConfig {
-                workers: local_receivers,
-                queues: plan.io.queues.clone().filter(|_| !is_both),
-                ..receiving.clone()
-            },
-            remote_sender: IoConfig { workers: remote_senders, queues: None, ..sending },
-            remote_receiver: IoConfig { workers: remote_receivers, ..receiving },
-            return_streams: plan.streams.or(peer.workers.count()),
-        }
+        let (senders, receivers) =
+            if is_both { workers.split() } else { (workers.clone(), workers.clone()) };
+        let sender = IoConfig { workers: senders, queues: queues.cloned(), ..plan.io.clone() };
+        let queues = queues.filter(|_| !is_both).cloned();
+        Self { sender, receiver: IoConfig { workers: receivers, queues, ..receiving_io(plan) } }
     }
 
-    /// There is one stream per sending worker by default, and only the server may know how many it
-    /// has.
-    fn sender_query(&self, plan: &TestPlan) -> Option<SenderQuery> {
-        let is_open = self.return_streams.is_none() || plan.per_second().is_some();
-        (plan.direction != Direction::Forward && is_open).then(|| SenderQuery {
-            means: self.remote_sender.clone().into(),
-            both_ways: plan.direction == Direction::Both,
-            pps: plan.per_second(),
-        })
+    fn local(plan: &TestPlan) -> Self {
+        Self::new(plan, &plan.io.workers, plan.io.queues.as_ref())
+    }
+
+    fn remote(plan: &TestPlan, peer: &Peer) -> Self {
+        Self::new(plan, &peer.workers, None)
     }
 }
 
-struct Session<'a, 'e> {
+/// There is one stream per sending worker by default, and only the server may know how many it has.
+fn sender_query(plan: &TestPlan, peer: &Peer) -> Option<SenderQuery> {
+    let is_open = plan.streams.or(peer.workers.count()).is_none() || plan.per_second().is_some();
+    is_open.then(|| SenderQuery {
+        means: HostIo::remote(plan, peer).sender.into(),
+        both_ways: plan.direction == Direction::Both,
+        pps: plan.per_second(),
+    })
+}
+
+struct PeerOpener<'a, 'e> {
     peer: &'a Peer,
     client: Client,
     testbed: &'a mut Testbed<'e>,
 }
 
-impl<'a, 'e> Session<'a, 'e> {
-    fn connect(
-        peer: &'a Peer,
-        options: ConnectOptions,
-        testbed: &'a mut Testbed<'e>,
-    ) -> Result<Self> {
-        let host = testbed.host;
-        let client = Client::connect(&host.network, &peer.path, host.secret.as_ref(), options);
-        testbed.peer_has_answered = client.is_ok();
-        Ok(Self { peer, client: client?, testbed })
-    }
-
-    /// The flows of `open`, within the server's limits.
-    fn open(mut self, open: impl FnOnce(&mut Self) -> Result<Vec<Flow>>) -> Result<Vec<Flow>> {
-        let mut flows = open(&mut self)?;
-        for flow in &mut flows {
-            for stage in flow.warmup.iter_mut().chain([&mut flow.stage]) {
-                stage.limit.time = stage.limit.time.or(self.client.max_time);
-                stage.max_rate = self.client.max_pps;
-            }
-        }
-        Ok(flows)
-    }
-
+impl PeerOpener<'_, '_> {
     /// On each host the receiver opens first, because it opens both halves of each AF_XDP queue.
-    fn udp_streams(&mut self, plan: &TestPlan, ends: &StreamEnds) -> Result<Vec<Flow>> {
+    fn udp_streams(&mut self, plan: &TestPlan) -> Result<Vec<Flow>> {
         if plan.direction == Direction::Forward {
-            return Ok(vec![self.forward(plan, Role::Forward, ends, Vec::new())?]);
+            return Ok(vec![self.forward(plan, Role::Forward, Vec::new())?]);
         }
         let one_per_worker = self.client.sender_workers.map(|count| count.min(MAX_RETURN_STREAMS));
-        let streams = ends.return_streams.or(one_per_worker).unwrap_or(1);
+        let streams = plan.streams.or(self.peer.workers.count()).or(one_per_worker).unwrap_or(1);
         if streams > MAX_RETURN_STREAMS {
             let cause =
                 format!("towards this host there can be {MAX_RETURN_STREAMS} streams at most");
@@ -180,17 +145,17 @@ impl<'a, 'e> Session<'a, 'e> {
             shared_with_sender: plan.direction == Direction::Both,
             ..Listen::default()
         };
-        let spec = RxPoolSpec { io: ends.local_receiver.clone(), listen, adopted: None };
+        let spec = RxPoolSpec { io: HostIo::local(plan).receiver, listen, adopted: None };
         let pool = Arc::new(RxPool::open(&spec, &self.testbed.host.network)?);
 
         let mut flows = Vec::new();
         if plan.direction == Direction::Both {
-            flows.push(self.forward(plan, Role::Forward, ends, pool.busy_cpus())?);
+            flows.push(self.forward(plan, Role::Forward, pool.busy_cpus())?);
         }
         let path = &self.peer.path;
         let sender = self.open_remote(&Request::OpenSender {
-            means: ends.remote_sender.clone().into(),
-            payload: plan.payload.into(),
+            means: HostIo::remote(plan, self.peer).sender.into(),
+            payload: plan.payload,
             dscp: path.options.dscp,
             ttl: path.options.ttl,
             drop_reasons: plan.traces_drops.then_some(true),
@@ -202,22 +167,16 @@ impl<'a, 'e> Session<'a, 'e> {
     }
 
     /// A UDP stream from this host to the peer.
-    fn forward(
-        &mut self,
-        plan: &TestPlan,
-        role: Role,
-        ends: &StreamEnds,
-        receiver_cpus: Vec<u32>,
-    ) -> Result<Flow> {
+    fn forward(&mut self, plan: &TestPlan, role: Role, receiver_cpus: Vec<u32>) -> Result<Flow> {
         let spec = SenderSpec {
-            io: ends.local_sender.clone(),
+            io: HostIo::local(plan).sender,
             receiver_cpus,
             ..SenderSpec::of(plan, &self.peer.path)
         };
         let sender = self.testbed.open_local(EndpointSpec::UdpSender(spec))?;
         let receiver = self.open_remote(&Request::OpenCounter {
-            means: ends.remote_receiver.clone().into(),
-            streams: sender.endpoint.opened().end.streams.unwrap_or(1) as u32,
+            means: HostIo::remote(plan, self.peer).receiver.into(),
+            streams: sender.end().streams.unwrap_or(1) as u32,
             longest: plan.longest_payload(),
             drop_reasons: plan.traces_drops.then_some(true),
         })?;
@@ -236,8 +195,7 @@ impl<'a, 'e> Session<'a, 'e> {
         };
         let mut flows = Vec::new();
         if let Some(load) = plan.background_plan() {
-            let ends = StreamEnds::of(&load, self.peer);
-            flows.push(self.forward(&load, Role::Load, &ends, Vec::new())?);
+            flows.push(self.forward(&load, Role::Load, Vec::new())?);
         }
 
         let length = plan.longest_payload() as u16;
@@ -279,8 +237,8 @@ impl<'a, 'e> Session<'a, 'e> {
             bulk: BulkOptions::default(),
         }))?;
         let remote = self.open_remote(&Request::OpenTcp {
-            plan: tcp.clone().into(),
-            workers: self.peer.workers.clone().into(),
+            plan: tcp.clone(),
+            workers: self.peer.workers.clone(),
             reverse: is_reverse,
         })?;
         Ok(match is_reverse {
@@ -296,9 +254,7 @@ impl<'a, 'e> Session<'a, 'e> {
 
     fn open_remote(&mut self, request: &Request) -> Result<PlacedEndpoint> {
         let (endpoint, system) = self.client.open(request)?;
-        Ok(PlacedEndpoint {
-            system: self.testbed.add_remote_system(system),
-            endpoint: Box::new(endpoint),
-        })
+        let system = self.testbed.add_remote_system(system);
+        Ok(PlacedEndpoint { system, endpoint: Box::new(endpoint) })
     }
 }

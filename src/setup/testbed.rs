@@ -9,7 +9,7 @@ use crate::host::nic::attachments::KeepAttached;
 use crate::host::nic::device::Device;
 use crate::host::system;
 use crate::runner::PlacedEndpoint;
-use crate::workload::{self, EndpointSpec};
+use crate::workload::EndpointSpec;
 use results::error::Result;
 use results::record::System;
 
@@ -44,11 +44,13 @@ impl<'a> Testbed<'a> {
 
     /// Opens an endpoint in this host's own network namespace.
     pub(super) fn open_local(&self, spec: EndpointSpec) -> Result<PlacedEndpoint> {
-        workload::open(spec, &self.host.network).map(PlacedEndpoint::local)
+        PlacedEndpoint::open(spec, &self.host.network)
     }
 
-    /// Leaves XDP programs attached from one test to the next, to spare the link its resets.
-    pub(super) fn keep_programs(&mut self) {
+    /// Describes this host with `device`, and leaves XDP programs attached from one test to the
+    /// next, to spare the link its resets.
+    pub(super) fn send_by(&mut self, device: &Device) {
+        self.describe_local_system(Some(device));
         self.kept_programs.get_or_insert_with(|| self.host.network.attachments.keep());
     }
 

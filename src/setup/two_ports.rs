@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::receiving_io;
 use crate::engine::advice;
 use crate::engine::spec::Listen;
 use crate::host::machine::topology::{CpuPreference, Topology};
@@ -10,11 +11,11 @@ use crate::host::net::path::Path;
 use crate::host::net::two_ports::TwoPorts;
 use crate::plan::{Direction, IoConfig, TestPlan, Workers};
 use crate::runner::{Flow, PlacedEndpoint};
+use crate::workload::EndpointSpec;
 use crate::workload::udp_stream::layout;
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
 use crate::workload::udp_stream::sender::SenderSpec;
-use crate::workload::{self, EndpointSpec};
 use results::error::Result;
 use results::record::Role;
 
@@ -23,7 +24,7 @@ pub fn open(plan: &TestPlan, ports: &TwoPorts, network: &Arc<Network>) -> Result
     let is_both = plan.direction == Direction::Both;
     let directions = [
         (Role::Forward, &ports.forward, &ports.reverse, plan.flows),
-        (Role::Reverse, &ports.reverse, &ports.forward, plan.flows.map(|it| it.reversed())),
+        (Role::Reverse, &ports.reverse, &ports.forward, plan.flows.map(|flows| flows.reversed())),
     ];
     let workers = match is_both {
         true => <[_; 2]>::from(cpus_of_both(plan, ports)?.split()).into(),
@@ -43,12 +44,11 @@ pub fn open(plan: &TestPlan, ports: &TwoPorts, network: &Arc<Network>) -> Result
             receiver_cpus: pool.busy_cpus(),
             ..SenderSpec::of(plan, path)
         };
-        let sender = workload::open(EndpointSpec::UdpSender(spec), network)?;
-        let streams = sender.opened().end.streams.map(|streams| streams as u32);
+        let sender = PlacedEndpoint::open(EndpointSpec::UdpSender(spec), network)?;
+        let streams = sender.end().streams.map(|streams| streams as u32);
         let spec = ReceiverSpec::new(pool, streams, path.destination.is_ipv4());
         let spec = EndpointSpec::UdpReceiver(ReceiverSpec { times_packets: true, ..spec });
-        let [sender, receiver] =
-            [sender, workload::open(spec, network)?].map(PlacedEndpoint::local);
+        let receiver = PlacedEndpoint::open(spec, network)?;
         flows.push(Flow::new(plan, role, Some(sender), Some(receiver)));
     }
     // Last, as opening an engine may have reset a link.
@@ -60,14 +60,7 @@ pub fn open(plan: &TestPlan, ports: &TwoPorts, network: &Arc<Network>) -> Result
 
 /// The receiver on the port that `back` leaves by. A number of workers is that of the senders.
 fn pool_spec(plan: &TestPlan, back: &Path, workers: &Workers) -> RxPoolSpec {
-    // A queue is bound in one mode, so in both directions a named AF_XDP engine also receives.
-    let is_both = plan.direction == Direction::Both;
-    let same_queues = plan.io.engine.filter(|it| is_both && it.capabilities().binds_queues);
-    let io = IoConfig {
-        engine: plan.rx_engine.or(same_queues),
-        workers: if workers.are_listed() { workers.split().1 } else { Workers::Default },
-        ..plan.io.for_receiver()
-    };
+    let workers = if workers.are_listed() { workers.split().1 } else { Workers::Default };
     let listen = Listen {
         device: Some(back.device.clone()),
         only_on_device: true,
@@ -77,7 +70,7 @@ fn pool_spec(plan: &TestPlan, back: &Path, workers: &Workers) -> RxPoolSpec {
         shared_with_sender: true,
         ..Listen::default()
     };
-    RxPoolSpec { io, listen, adopted: None }
+    RxPoolSpec { io: IoConfig { workers, ..receiving_io(plan) }, listen, adopted: None }
 }
 
 /// A list of CPUs whose halves are the two directions', each again half senders and half receivers.

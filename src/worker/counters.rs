@@ -6,6 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crossbeam_utils::CachePadded;
 
+use crate::engine::transmit::Sent;
+use crate::measure::tally::Totals;
+
 macro_rules! counts {
     ($($(#[$doc:meta])* $field:ident,)*) => {
         /// What a stream, a worker or an endpoint has counted since its stage began.
@@ -64,5 +67,17 @@ pub struct SharedCounts(CachePadded<AtomicCounts>);
 impl Sum for Counts {
     fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
         counts.fold(Self::default(), Add::add)
+    }
+}
+
+impl From<Sent> for Counts {
+    fn from(Sent { packets, bytes, dropped, .. }: Sent) -> Self {
+        Self { packets, bytes, dropped, ..Self::default() }
+    }
+}
+
+impl From<Totals> for Counts {
+    fn from(Totals { packets, bytes, gaps, .. }: Totals) -> Self {
+        Self { packets, bytes, gaps, ..Self::default() }
     }
 }

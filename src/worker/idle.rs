@@ -3,7 +3,6 @@
 //! A worker waits in three ways: for a time ([`IdleTime::wait_until`]), for a full device
 //! ([`DeviceFull`]), and for packets ([`IdleSpan`] if it sleeps, [`EmptyPolls`] if it spins).
 
-use std::ops::Add;
 use std::thread;
 use std::time::Duration;
 
@@ -25,20 +24,6 @@ pub struct IdleTime {
     pub syscalls: u64,
     pub context_switches: u64,
     pub sleeps: u64,
-}
-
-impl Add for IdleTime {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            spun_ns: self.spun_ns + other.spun_ns,
-            mixed_ns: self.mixed_ns + other.mixed_ns,
-            syscalls: self.syscalls + other.syscalls,
-            context_switches: self.context_switches + other.context_switches,
-            sleeps: self.sleeps + other.sleeps,
-        }
-    }
 }
 
 impl IdleTime {
@@ -156,7 +141,6 @@ impl DeviceFull {
 /// Polls that found nothing, in a loop that times latency and so must stay quick.
 #[derive(Default)]
 pub struct EmptyPolls {
-    pub idle: IdleTime,
     /// When the last poll ended, if it was empty.
     last_ns: Option<u64>,
     since_yield: Option<IdleSpan>,
@@ -173,14 +157,14 @@ impl EmptyPolls {
     /// Adds an empty poll that ended at `now_ns`. The wall clock is cheap to read, but once the
     /// thread has `yielded`, only its CPU clock tells what it used.
     #[inline]
-    pub fn add(&mut self, now_ns: u64, syscalls: u64, yielded: bool) {
-        self.idle.syscalls += syscalls;
+    pub fn add(&mut self, idle: &mut IdleTime, now_ns: u64, syscalls: u64, yielded: bool) {
+        idle.syscalls += syscalls;
         let poll_ns = self.last_ns.replace(now_ns).map_or(0, |before| now_ns - before);
         if self.since_yield.is_none() && poll_ns < MAX_SPIN_ITERATION_NS {
-            self.idle.add_spin(poll_ns, syscalls > 0);
+            idle.add_spin(poll_ns, syscalls > 0);
         }
         if yielded {
-            self.since_yield.get_or_insert_default().extend(&mut self.idle, 0, 0);
+            self.since_yield.get_or_insert_default().extend(idle, 0, 0);
         }
     }
 }
@@ -191,14 +175,14 @@ mod tests {
 
     #[test]
     fn only_unbroken_time_between_empty_polls_is_idle() {
-        let mut polls = EmptyPolls::default();
+        let (mut polls, mut idle) = (EmptyPolls::default(), IdleTime::default());
         for now_ns in [1000, 1400, 90_000, 90_100] {
-            polls.add(now_ns, 1, false);
+            polls.add(&mut idle, now_ns, 1, false);
         }
         polls.reset();
         for now_ns in [91_000, 91_030] {
-            polls.add(now_ns, 0, false);
+            polls.add(&mut idle, now_ns, 0, false);
         }
-        assert_eq!((polls.idle.mixed_ns, polls.idle.spun_ns, polls.idle.syscalls), (500, 30, 4));
+        assert_eq!((idle.mixed_ns, idle.spun_ns, idle.syscalls), (500, 30, 4));
     }
 }

@@ -10,14 +10,16 @@ use crate::sys::usage::ThreadUsage;
 const MAX_IDLE_SHARE_FOR_COUNTERS: f64 = 0.02;
 
 /// Measures the thread that opened it.
-pub struct CpuMeter(Option<ThreadCounters>);
+pub struct CpuMeter {
+    counters: Option<ThreadCounters>,
+    pub user_time: UserTime,
+}
 
 /// The running totals that a worker keeps itself.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Effort {
     pub syscalls: u64,
     pub idle: IdleTime,
-    pub user: UserTime,
 }
 
 /// A thread's running totals.
@@ -48,12 +50,12 @@ pub struct Usage {
 impl CpuMeter {
     /// Opening perf events can take tens of milliseconds, so the pool does it before any job.
     pub(super) fn open() -> Self {
-        Self(ThreadCounters::open())
+        Self { counters: ThreadCounters::open(), user_time: UserTime::default() }
     }
 
-    pub fn read(&mut self, Effort { syscalls, idle, user }: Effort) -> Reading {
-        let counters = self.0.as_mut().and_then(ThreadCounters::read);
-        Reading { thread: ThreadUsage::now(), counters, syscalls, idle, user }
+    pub fn read(&mut self, Effort { syscalls, idle }: Effort) -> Reading {
+        let counters = self.counters.as_mut().and_then(ThreadCounters::read);
+        Reading { thread: ThreadUsage::now(), counters, syscalls, idle, user: self.user_time }
     }
 }
 

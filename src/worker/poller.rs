@@ -4,8 +4,9 @@
 //! to spin briefly first. But where that delivery needs this very core, spinning only delays it. So
 //! each spin that finds nothing doubles the number of waits until the next.
 
+use std::iter;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use rustix::event::{PollFd, PollFlags, epoll, poll};
 
@@ -21,15 +22,16 @@ const MAX_FALLBACK_PERIOD: u32 = 256;
 /// The fallback's mark in epoll's events.
 const FALLBACK: u64 = 1;
 
+#[derive(Default)]
 pub struct RxPoller {
-    pub receivers: Vec<Receiver>,
+    receivers: Vec<Receiver>,
     fallback: Option<Fallback>,
     busy_poll: bool,
     /// Time spent spinning, which counts as idle.
     spun_ns: u64,
     /// Begins at the second empty wait, since the first may be a wake-up that packets follow.
     idle_span: Option<IdleSpan>,
-    idle: IdleTime,
+    pub idle: IdleTime,
     /// Only for several receivers. A single one blocks in its own call, which saves one.
     epoll: Option<OwnedFd>,
     polls: u64,
@@ -55,29 +57,15 @@ impl RxPoller {
         let mut epoll = None;
         if receivers.len() > 1 && !busy_poll {
             let fd = epoll.insert(epoll::create(epoll::CreateFlags::CLOEXEC).call("epoll_create")?);
-            let marked = receivers.iter().map(|receiver| (receiver, 0));
-            for (receiver, mark) in
-                marked.chain(fallback.iter().map(|receiver| (receiver, FALLBACK)))
-            {
+            let marks = iter::repeat_n(0, receivers.len()).chain([FALLBACK]);
+            for (receiver, mark) in receivers.iter().chain(&fallback).zip(marks) {
                 let data = epoll::EventData::new_u64(mark);
-                epoll::add(&*fd, receiver.as_fd(), data, epoll::EventFlags::IN)
-                    .call("epoll_ctl")?;
+                epoll::add(&*fd, receiver, data, epoll::EventFlags::IN).call("epoll_ctl")?;
             }
         }
         let period = MAX_FALLBACK_PERIOD;
-        Ok(Self {
-            receivers,
-            fallback: fallback.map(|receiver| Fallback { receiver, period, polls_to_skip: 0 }),
-            busy_poll,
-            spun_ns: 0,
-            idle_span: None,
-            idle: IdleTime::default(),
-            epoll,
-            polls: 0,
-            spun_syscalls: 0,
-            backoff: 0,
-            waits_until_spin: 0,
-        })
+        let fallback = fallback.map(|receiver| Fallback { receiver, period, polls_to_skip: 0 });
+        Ok(Self { receivers, fallback, busy_poll, epoll, ..Self::default() })
     }
 
     /// Calls `deliver` for each receiver that has a batch, and returns whether any had. If none had
@@ -127,7 +115,7 @@ impl RxPoller {
                 .map(|(events, _)| events.iter().any(|event| event.data.u64() == FALLBACK)),
             // Unlike epoll, poll leaves no callback behind for every packet to run.
             (None, [only], Some(fallback)) => {
-                let mut both = [only, &fallback.receiver].map(|it| PollFd::new(it, PollFlags::IN));
+                let mut both = [only, &fallback.receiver].map(|fd| PollFd::new(fd, PollFlags::IN));
                 poll(&mut both, Some(&timeout)).map(|_| !both[1].revents().is_empty())
             }
             _ => Ok(false),
@@ -204,14 +192,14 @@ impl RxPoller {
     }
 
     fn all_syscalls(&self) -> u64 {
-        let fallback = self.fallback.as_ref().map_or(0, |it| it.receiver.syscalls());
+        let fallback = self.fallback.as_ref().map_or(0, |fallback| fallback.receiver.syscalls());
         self.polls + fallback + self.receivers.iter().map(Receiver::syscalls).sum::<u64>()
     }
 
     pub fn effort(&self) -> Effort {
         let mut idle = self.idle;
         idle.add_spin(self.spun_ns, self.spun_syscalls > 0);
-        Effort { syscalls: self.syscalls(), idle, ..Effort::default() }
+        Effort { syscalls: self.syscalls(), idle }
     }
 
     /// The system calls so far, without those made while spinning.

@@ -38,11 +38,12 @@ pub struct WorkerContext<'a> {
     /// When the job began. It is the same for all workers.
     pub start_ns: u64,
     pub meter: &'a mut CpuMeter,
-    shared: &'a Shared,
+    shared: &'a PoolState,
     index: usize,
 }
 
-struct Shared {
+#[derive(Default)]
+struct PoolState {
     should_stop: AtomicBool,
     is_closing: AtomicBool,
     has_fault: AtomicBool,
@@ -53,19 +54,16 @@ struct Shared {
 
 /// Dropping the pool stops its workers, and waits until their tasks are dropped.
 pub struct WorkerPool<T: Task> {
-    shared: Arc<Shared>,
-    workers: Vec<Worker<T>>,
+    shared: Arc<PoolState>,
+    workers: Vec<WorkerThread<T>>,
     is_running: bool,
     results: Vec<JobResult<T::Output>>,
 }
 
-pub struct JobResult<O> {
-    pub output: O,
-    pub cpu: u32,
-    pub usage: Usage,
-}
+/// What a job returned, with its CPU and what it used of that.
+type JobResult<O> = (O, (u32, Usage));
 
-struct Worker<T: Task> {
+struct WorkerThread<T: Task> {
     jobs: mpsc::SyncSender<Dispatch<T::Job>>,
     results: mpsc::Receiver<JobResult<T::Output>>,
     thread: JoinHandle<()>,
@@ -82,17 +80,11 @@ impl<T: Task> WorkerPool<T> {
     /// Pins one worker to each task's CPU. `streams` is the number of per-stream counters.
     pub fn spawn(name: &str, tasks: Vec<(u32, T)>, streams: usize) -> Result<Self> {
         let counters = |count| (0..count).map(|_| SharedCounts::default()).collect();
-        let shared = Arc::new(Shared {
-            should_stop: false.into(),
-            is_closing: false.into(),
-            has_fault: false.into(),
-            busy_workers: 0.into(),
-            workers: counters(tasks.len()),
-            streams: counters(streams),
-        });
+        let (workers, streams) = (counters(tasks.len()), counters(streams));
+        let shared = Arc::new(PoolState { workers, streams, ..PoolState::default() });
         let mut pool = Self { shared, workers: Vec::new(), is_running: false, results: Vec::new() };
         for (index, (cpu, task)) in tasks.into_iter().enumerate() {
-            pool.workers.push(Worker::spawn(name, cpu, task, index, pool.shared.clone())?);
+            pool.workers.push(WorkerThread::spawn(name, cpu, task, index, pool.shared.clone())?);
         }
         Ok(pool)
     }
@@ -153,12 +145,12 @@ impl<T: Task> WorkerPool<T> {
 
     /// What each worker returned, once the pool has stopped.
     pub fn outputs(&self) -> impl Iterator<Item = &T::Output> {
-        self.results.iter().map(|result| &result.output)
+        self.results.iter().map(|(output, _)| output)
     }
 
     /// Each worker's CPU and what its job used of it, once the pool has stopped.
     pub fn usage(&self) -> Vec<(u32, Usage)> {
-        self.results.iter().map(|result| (result.cpu, result.usage)).collect()
+        self.results.iter().map(|&(_, usage)| usage).collect()
     }
 }
 
@@ -174,8 +166,14 @@ impl<T: Task> Drop for WorkerPool<T> {
     }
 }
 
-impl<T: Task> Worker<T> {
-    fn spawn(name: &str, cpu: u32, mut task: T, index: usize, shared: Arc<Shared>) -> Result<Self> {
+impl<T: Task> WorkerThread<T> {
+    fn spawn(
+        name: &str,
+        cpu: u32,
+        mut task: T,
+        index: usize,
+        shared: Arc<PoolState>,
+    ) -> Result<Self> {
         let (jobs, inbox) = mpsc::sync_channel::<Dispatch<T::Job>>(1);
         let (outbox, results) = mpsc::sync_channel(1);
         let (report_pinned, is_pinned) = mpsc::sync_channel(1);
@@ -193,7 +191,7 @@ impl<T: Task> Worker<T> {
                 let output = task.run(job, &mut cx);
                 let usage = meter.read(task.effort()).since(&before);
                 shared.busy_workers.fetch_sub(1, Ordering::Release);
-                let _ = outbox.send(JobResult { output, cpu, usage });
+                let _ = outbox.send((output, (cpu, usage)));
                 sampler.unpark();
             }
         };
@@ -242,6 +240,15 @@ impl WorkerContext<'_> {
             counters.store(counts);
         }
     }
+}
+
+/// Deals `items` to `workers` in turn.
+pub fn deal<T>(items: impl IntoIterator<Item = T>, workers: usize) -> Vec<Vec<T>> {
+    let mut shares: Vec<_> = (0..workers).map(|_| Vec::new()).collect();
+    for (index, item) in items.into_iter().enumerate() {
+        shares[index % workers].push(item);
+    }
+    shares
 }
 
 fn worker_ended() -> Error {

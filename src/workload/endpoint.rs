@@ -1,14 +1,16 @@
 //! What the runner needs of a sender or a receiver, whether it is on this host or on a peer.
 
-use super::cpu::CpuAccounting;
-
 use crate::engine::Engine;
 use crate::engine::opened::EngineInfo;
+use crate::host::machine::cpu_time::CpuTime;
+use crate::host::net::napi::NapiThread;
 use crate::measure::latency::Percentiles;
 use crate::plan::Stage;
 use crate::worker::counters::Counts;
+use crate::worker::meter::Usage;
 use results::error::{Error, Result};
 use results::record::{End, Latency, Ledger, Metric, Note, NoteCode, Worker};
+use results::units::grouped;
 
 /// One end of a flow, with its engine open. It can be started and finished any number of times.
 pub trait Endpoint {
@@ -101,6 +103,24 @@ pub struct Operations {
     pub count: f64,
 }
 
+/// The CPU time that one endpoint saw during a stage: its workers', its device's NAPI threads', and
+/// every CPU's. The runner attributes it, since only both ends together show which CPUs they share.
+#[derive(Debug, Clone, Default)]
+pub struct CpuAccounting {
+    /// Two ends with the same boot id are on one machine.
+    pub boot_id: Option<String>,
+    pub elapsed_ns: f64,
+    /// The timer tick, in steps of which the kernel splits a thread's time.
+    pub tick_ns: f64,
+    /// The step of the figures in `cpus`.
+    pub unit_ns: f64,
+    /// Each worker's CPU, and what it used.
+    pub workers: Vec<(u32, Usage)>,
+    /// `None` if there are NAPI threads that cannot be seen.
+    pub napi_threads: Option<Vec<NapiThread>>,
+    pub cpus: Vec<CpuTime>,
+}
+
 /// What a flow's ends say together.
 #[derive(Debug, Default)]
 pub struct Reconciled {
@@ -130,8 +150,15 @@ impl EndpointReport {
         self.notes.push(Note::new(code, message));
     }
 
-    pub fn fail(&mut self, why: Note) {
-        self.failure = Some(why);
+    /// Adds a note of `count` followed by `what`, unless the count is 0.
+    pub(super) fn note_count(&mut self, code: NoteCode, count: u64, what: &str) {
+        if count > 0 {
+            self.note(code, format!("{} {what}", grouped(count)));
+        }
+    }
+
+    pub(super) fn fail(&mut self, code: NoteCode, error: Error) {
+        self.failure = Some(Note::new(code, error));
     }
 }
 

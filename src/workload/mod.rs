@@ -1,7 +1,6 @@
 //! The kinds of traffic. Each folder has its workers' loops, its endpoints, and the way in which
 //! its two ends' counts are reconciled.
 
-pub(crate) mod cpu;
 pub(crate) mod drop_reasons;
 pub(crate) mod endpoint;
 mod monitor;

@@ -3,11 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::cpu::{CpuAccounting, CpuBaseline};
+use super::endpoint::CpuAccounting;
+use crate::host::machine::cpu_time::CpuTime;
+use crate::host::net::napi::NapiThread;
 use crate::host::net::network::Network;
 use crate::host::net::path::Path;
 use crate::host::nic::device::Device;
+use crate::host::system;
 use crate::sys::netlink::link::Link;
+use crate::sys::{clock, usage};
 use crate::worker::meter::Usage;
 use results::error::Result;
 use results::record::{Note, NoteCode};
@@ -17,39 +21,35 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Monitor {
     network: Arc<Network>,
-    /// As they were at the start.
-    pub links: Vec<Link>,
-    /// A path, and the payload length that has to fit it.
-    mtu_check: Option<(Path, usize)>,
-    cpu: CpuBaseline,
+    /// The links, the NAPI threads and the CPUs, as they were at `start_ns`.
+    links: Vec<Link>,
+    napi_threads: Option<Vec<NapiThread>>,
+    cpus: Vec<CpuTime>,
+    start_ns: u64,
+    /// A path, and the payload length that has to fit it. A router reports a smaller MTU only after
+    /// it has had a packet that is too long.
+    pub mtu_check: Option<(Path, usize)>,
     checked: Instant,
     has_failed: bool,
 }
 
 impl Monitor {
-    /// Waits until `devices` have carrier, and takes the baseline.
-    pub fn start(
-        network: &Arc<Network>,
-        devices: &[Device],
-        has_threaded_napi: bool,
-    ) -> Result<Self> {
-        let mut links = Vec::new();
-        for device in devices {
-            links.push(network.await_carrier(&device.link)?.link);
-        }
+    /// Waits until `devices` have carrier, and takes the baseline. `is_threaded` is of their NAPI.
+    pub fn start(network: &Arc<Network>, devices: &[Device], is_threaded: bool) -> Result<Self> {
+        let links = devices.iter().map(|device| Ok(network.await_carrier(&device.link)?.link));
+        let links = links.collect::<Result<Vec<_>>>()?;
+        let threads: Option<Vec<_>> =
+            links.iter().map(|link| NapiThread::of(network, link, is_threaded)).collect();
         Ok(Self {
             network: network.clone(),
-            cpu: CpuBaseline::take(network, &links, has_threaded_napi),
+            napi_threads: threads.map(|of_each| of_each.concat()),
+            cpus: CpuTime::read_all(),
+            start_ns: clock::now_ns(),
             links,
             mtu_check: None,
             checked: Instant::now(),
             has_failed: false,
         })
-    }
-
-    /// A router reports a smaller MTU only after it has had a packet that is too long.
-    pub fn watch_mtu(&mut self, path: &Path, length: usize) {
-        self.mtu_check = Some((path.clone(), length));
     }
 
     /// Whether there is a [`Self::failure`], as of the last check.
@@ -72,6 +72,21 @@ impl Monitor {
     }
 
     pub fn cpu_accounting(&self, workers: Vec<(u32, Usage)>) -> CpuAccounting {
-        self.cpu.until_now(workers)
+        let of_cpu =
+            |now: CpuTime| Some(now.since(self.cpus.iter().find(|then| then.cpu == now.cpu)?));
+        let of_thread = |then: &NapiThread| {
+            let now = NapiThread::read(then.id)?;
+            Some(NapiThread { cpu_ns: (now.cpu_ns - then.cpu_ns).max(0.0), ..now })
+        };
+        let threads = self.napi_threads.as_ref();
+        CpuAccounting {
+            elapsed_ns: (clock::now_ns() - self.start_ns) as f64,
+            cpus: CpuTime::read_all().into_iter().filter_map(of_cpu).collect(),
+            napi_threads: threads.and_then(|threads| threads.iter().map(of_thread).collect()),
+            workers,
+            boot_id: system::boot_id(),
+            tick_ns: usage::tick_ns() as f64,
+            unit_ns: CpuTime::unit_ns(),
+        }
     }
 }

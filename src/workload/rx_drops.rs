@@ -2,17 +2,13 @@
 
 use std::sync::Arc;
 
+use super::endpoint::EndpointReport;
 use crate::engine::opened::Resources;
 use crate::engine::reader::RxDrops;
 use crate::host::net::network::Network;
 use crate::host::net::protocols::ReceiveErrors;
 use results::error::Result;
-
-/// Each of these follows a number of packets in a note.
-pub const VIA_STACK: &str = "packets were counted from a UDP socket, at the stack's cost: they got \
-    past the XDP program, as on another interface or in fragments";
-pub const CORRUPT: &str = "packets arrived with a wrong checksum, and count as lost; check the \
-    cables, and the devices on the path that rewrite packets";
+use results::record::NoteCode;
 
 /// The counters at the start of the stage.
 pub struct DropBaseline {
@@ -40,4 +36,14 @@ impl DropBaseline {
     fn with_stack(&self, drops: RxDrops) -> Result<RxDrops> {
         self.network.enter(|| Ok(drops.with_stack(ReceiveErrors::read().since(self.stack))))
     }
+}
+
+/// Notes the packets that the stack delivered or refused.
+pub fn note_stack_packets(report: &mut EndpointReport, drops: RxDrops) {
+    let what = "packets were counted from a UDP socket, at the stack's cost: they got past the XDP \
+                program, as on another interface or in fragments";
+    report.note_count(NoteCode::ViaStack, drops.via_stack, what);
+    let what = "packets arrived with a wrong checksum, and count as lost; check the cables, and the \
+                devices on the path that rewrite packets";
+    report.note_count(NoteCode::BadChecksum, drops.bad_checksums, what);
 }

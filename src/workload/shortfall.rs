@@ -1,5 +1,6 @@
 //! Whether a sender reached the rate that was asked.
 
+use crate::measure::pacer::Ceiling;
 use crate::plan::Stage;
 use results::analysis::cause::TOLERANCE;
 use results::record::{Note, NoteCode};
@@ -39,11 +40,11 @@ impl Shortfall {
     }
 }
 
-/// For a sender of requests or replies that had to wait for the server's rate limit.
-pub fn rate_limited(stage: &Stage) -> Note {
+/// A note if a sender of requests or replies had to wait for the server's rate limit.
+pub fn rate_limited(stage: &Stage, ceiling: Option<&Ceiling>) -> Option<Note> {
     let message = format!(
         "the server's --max-pps held the rate to {}, so it is not the path's",
         si(stage.max_rate.unwrap_or_default(), "pps")
     );
-    Note::new(NoteCode::ServerRateLimit, message)
+    ceiling?.has_limited.then(|| Note::new(NoteCode::ServerRateLimit, message))
 }

@@ -1,10 +1,7 @@
 //! Bulk data, written to or read from a connection that stays open.
 
 use std::net::TcpStream;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-
-use rustix::net::RecvFlags;
 
 use super::connection::{Connection, Fault, Io, Next};
 use super::source::Source;
@@ -16,7 +13,7 @@ use crate::worker::counters::Counts;
 const FLUSH_POLL_NS: u64 = 1_000_000;
 
 /// Counts the bytes that the socket accepts.
-pub struct Writer {
+pub struct BulkWriter {
     pub stream: Arc<TcpStream>,
     /// The bytes of one write.
     pub block: u64,
@@ -30,11 +27,7 @@ pub struct Writer {
     pub source: Source,
 }
 
-impl Connection for Writer {
-    fn socket(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.stream.as_fd())
-    }
-
+impl Connection for BulkWriter {
     fn step(&mut self, io: &mut Io, counts: &mut Counts) -> Result<Next, Fault> {
         if io.is_ending() || counts.bytes == self.byte_limit {
             if !self.flushes || unsent_bytes(&self.stream)? == 0 {
@@ -54,31 +47,21 @@ impl Connection for Writer {
         if let Some(due_ns) = io.delay() {
             return Ok(Next::At(due_ns));
         }
-        let length = (self.block - counts.bytes % self.block).min(self.byte_limit - counts.bytes);
-        let Some(sent) = self.source.send(io, &self.stream, counts.bytes % self.block, length)?
-        else {
-            return Ok(Next::Blocked);
-        };
+        let offset = counts.bytes % self.block;
+        let length = (self.block - offset).min(self.byte_limit - counts.bytes);
+        let sent = self.source.send(io, &self.stream, offset, length)?;
+        let Some(sent) = sent else { return Ok(Next::Blocked) };
         counts.bytes += sent as u64;
         Ok(Next::Now)
     }
 }
 
 /// Reads until the connection is closed, or until it has been stopped and nothing more is queued.
-pub struct Reader {
-    pub stream: Arc<TcpStream>,
-    /// The kernel discards the data without copying it.
-    pub skips_copy: bool,
-}
+pub struct BulkReader(pub Arc<TcpStream>);
 
-impl Connection for Reader {
-    fn socket(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.stream.as_fd())
-    }
-
+impl Connection for BulkReader {
     fn step(&mut self, io: &mut Io, counts: &mut Counts) -> Result<Next, Fault> {
-        let flags = if self.skips_copy { RecvFlags::TRUNC } else { RecvFlags::empty() };
-        let Some(received) = io.receive_with(&self.stream, flags)? else {
+        let Some(received) = io.receive(&self.0)? else {
             return Ok(if io.is_ending() { Next::Never } else { Next::Blocked });
         };
         counts.bytes += received as u64;

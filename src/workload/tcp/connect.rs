@@ -5,7 +5,6 @@
 //! run out.
 
 use std::net::{IpAddr, SocketAddr, TcpListener};
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::connection::{Connection, Fault, Io, Next};
 use crate::sys::socket::IP_BIND_ADDRESS_NO_PORT;
-use crate::sys::{Call, CallResult, Errno, clock};
+use crate::sys::{Call, CallError, CallResult, Errno, clock};
 use crate::worker::counters::Counts;
 use results::error::{Error, Result};
 
@@ -88,10 +87,6 @@ impl Dialer {
 }
 
 impl Connection for Dialer {
-    fn socket(&self) -> Option<BorrowedFd<'_>> {
-        None
-    }
-
     fn step(&mut self, io: &mut Io, counts: &mut Counts) -> Result<Next, Fault> {
         let Some((socket, begun_ns)) = &self.open else {
             if io.is_ending() || counts.transactions == self.connection_limit {
@@ -100,44 +95,36 @@ impl Connection for Dialer {
             self.open = Some((self.begin(io)?, io.now_ns));
             return Ok(Next::At(io.now_ns + CONNECT_TIMEOUT_NS));
         };
+        let deadline_ns = begun_ns + CONNECT_TIMEOUT_NS;
         match io.receive(socket) {
             Err(Fault::Closed) => {
                 io.record_latency(clock::now_ns() - begun_ns);
                 counts.transactions += 1;
-                self.open = None;
                 self.consecutive_refusals = 0;
-                Ok(Next::Now)
             }
-            Err(Fault::Call(error))
-                if error.errno == Errno::CONNREFUSED
-                    && self.consecutive_refusals < MAX_REFUSALS =>
+            Err(Fault::Call(CallError { errno: Errno::CONNREFUSED, .. }))
+                if self.consecutive_refusals < MAX_REFUSALS =>
             {
-                self.open = None;
                 self.consecutive_refusals += 1;
                 io.retries += 1;
-                Ok(Next::Now)
             }
-            Ok(None) if io.now_ns < begun_ns + CONNECT_TIMEOUT_NS => {
-                Ok(Next::At(begun_ns + CONNECT_TIMEOUT_NS))
-            }
-            Ok(None) => Err(Fault::Stalled),
-            Ok(Some(_)) => Err(Fault::Garbled),
-            Err(fault) => Err(fault),
+            Ok(None) if io.now_ns < deadline_ns => return Ok(Next::At(deadline_ns)),
+            Ok(None) => return Err(Fault::Stalled),
+            Ok(Some(_)) => return Err(Fault::Garbled),
+            Err(fault) => return Err(fault),
         }
+        self.open = None;
+        Ok(Next::Now)
     }
 }
 
 /// Counts the connections from `client`, and resets any other.
-pub(super) struct Acceptor {
+pub(super) struct AcceptLoop {
     pub listener: Arc<TcpListener>,
     pub client: IpAddr,
 }
 
-impl Connection for Acceptor {
-    fn socket(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.listener.as_fd())
-    }
-
+impl Connection for AcceptLoop {
     fn step(&mut self, io: &mut Io, counts: &mut Counts) -> Result<Next, Fault> {
         if io.is_ending() {
             return Ok(Next::Never);

@@ -1,6 +1,6 @@
 //! The interface between a connection's state machine and the event loop that steps it.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
@@ -12,12 +12,9 @@ use crate::sys::{Call, CallError, CallResult, Errno};
 use crate::worker::counters::Counts;
 use crate::workload::udp_rr::request::OVERTIME_NS;
 
-/// A state machine that takes a few system calls per step.
+/// A state machine that takes a few system calls per step. One that opens sockets of its own passes
+/// each to [`Io::watch`].
 pub trait Connection: Send + 'static {
-    /// The socket that it keeps throughout. One that opens new sockets passes each to
-    /// [`Io::watch`].
-    fn socket(&self) -> Option<BorrowedFd<'_>>;
-
     fn step(&mut self, io: &mut Io, counts: &mut Counts) -> Result<Next, Fault>;
 }
 
@@ -33,30 +30,23 @@ pub enum Next {
 }
 
 /// Why a connection ended before it was done.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 pub enum Fault {
-    /// The other end closed the connection in an orderly way.
+    /// With a FIN, and not with a reset.
+    #[strum(to_string = "the other end closed the connection")]
     Closed,
     /// What was under way at the end did not complete.
+    #[strum(to_string = "the connection stalled")]
     Stalled,
+    #[strum(to_string = "the other end sent what the test does not")]
     Garbled,
+    #[strum(to_string = "{0}")]
     Call(CallError),
 }
 
 impl From<CallError> for Fault {
     fn from(error: CallError) -> Self {
         Self::Call(error)
-    }
-}
-
-impl std::fmt::Display for Fault {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Closed => f.write_str("the other end closed the connection"),
-            Self::Stalled => f.write_str("the connection stalled"),
-            Self::Garbled => f.write_str("the other end sent what the test does not"),
-            Self::Call(error) => error.fmt(f),
-        }
     }
 }
 
@@ -78,6 +68,7 @@ pub struct Io {
     pub ceiling: Option<Ceiling>,
     /// A connection that has its worker to itself blocks in the call, which saves two more calls.
     pub(super) may_block: bool,
+    pub(super) receive_flags: RecvFlags,
     pub(super) epoll: OwnedFd,
     /// The index of the connection that is being stepped.
     pub(super) current: usize,
@@ -146,15 +137,7 @@ impl Io {
     /// Reads into the buffer, and returns the length, which is never 0.
     #[inline]
     pub fn receive(&mut self, socket: impl AsFd) -> Result<Option<usize>, Fault> {
-        self.receive_with(socket, RecvFlags::empty())
-    }
-
-    #[inline]
-    pub fn receive_with(
-        &mut self,
-        socket: impl AsFd,
-        mut flags: RecvFlags,
-    ) -> Result<Option<usize>, Fault> {
+        let mut flags = self.receive_flags;
         flags.set(RecvFlags::DONTWAIT, !self.may_block);
         let received = recv(socket, &mut self.buffer[..], flags).map(|(length, _)| length);
         match self.attempt("recv", received)? {

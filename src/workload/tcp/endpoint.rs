@@ -1,15 +1,16 @@
 //! One end of a TCP test: spreads its connections over the workers, and adds up what they counted.
 
 use std::net::{IpAddr, TcpListener, TcpStream};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::bulk::{Reader, Writer};
-use super::connect::{Acceptor, Dialer, Target};
+use super::bulk::{BulkReader, BulkWriter};
+use super::connect::{AcceptLoop, Dialer, Target};
 use super::connection::{Connection, Fault};
-use super::event_loop::{EventLoop, LoopConfig, Slot, TcpTask};
-use super::exchange::{Answerer, Caller};
+use super::event_loop::{ConnectionSlot, EventLoop, LoopConfig, TcpTask};
+use super::exchange::{Answerer, Caller, Outbox};
 use super::framing::Framing;
 use super::source::Source;
 use super::tuning;
@@ -22,7 +23,7 @@ use crate::measure::pacer::{Schedule, share};
 use crate::plan::{Stage, TcpKind, TcpPlan, Tuning, Workers};
 use crate::sys::{clock, socket};
 use crate::worker::counters::Counts;
-use crate::worker::pool::WorkerPool;
+use crate::worker::pool::{WorkerPool, deal};
 use crate::workload::endpoint::{
     Endpoint, EndpointReport, Operations, Progress, Stopped, not_started,
 };
@@ -31,7 +32,6 @@ use crate::workload::shortfall::{self, BACKLOG, Shortfall};
 use crate::workload::udp_rr::request;
 use results::error::{Error, Result};
 use results::record::{End, Latency, Metric, MetricName, Note, NoteCode, Setup, Worker};
-use results::units::grouped;
 
 /// How long what is under way at the end may take to complete.
 const GRACE: Duration = Duration::from_secs(10);
@@ -96,10 +96,10 @@ pub struct TcpEndpoint {
     spec: TcpSpec,
     device: Device,
     opened: EndpointReport,
-    running: Option<Running>,
+    running: Option<TcpStage>,
 }
 
-struct Running {
+struct TcpStage {
     stage: Stage,
     start_ns: u64,
     monitor: Monitor,
@@ -135,26 +135,21 @@ impl TcpEndpoint {
                     Some(if spec.is_sender { send } else { receive } as u64);
             }
         }
+        let worker = |&cpu| Worker { cpu: cpu as usize, ..Worker::default() };
         let end = End {
             engine: Some("tcp".into()),
             setup: Some(setup),
             streams: Some(plan.streams.into()),
-            workers: cpus
-                .iter()
-                .map(|&cpu| Worker { cpu: cpu as usize, ..Worker::default() })
-                .collect(),
+            workers: cpus.iter().map(worker).collect(),
             ..End::default()
         };
+        let notes = Vec::from_iter(path.note(network));
         let tasks = cpus.iter().map(|&cpu| (cpu, TcpTask::default())).collect();
         Ok(Self {
             pool: WorkerPool::spawn("tcp", tasks, streams)?,
             workers: cpus.len(),
             network: network.clone(),
-            opened: EndpointReport {
-                end,
-                notes: Vec::from_iter(path.note(network)),
-                ..EndpointReport::default()
-            },
+            opened: EndpointReport { end, notes, ..EndpointReport::default() },
             spec,
             device,
             running: None,
@@ -168,7 +163,6 @@ impl TcpEndpoint {
         let length = plan.length as usize;
         let framing =
             if plan.kind == TcpKind::Http { Framing::Http(length) } else { Framing::Bare(length) };
-        let mut all = Vec::<Box<dyn Connection>>::new();
         let mut config = LoopConfig {
             buffer_bytes: READ_BYTES,
             grace: GRACE,
@@ -181,83 +175,68 @@ impl TcpEndpoint {
             config.is_paced = stage.rate.is_some();
             config.is_timed = plan.kind != TcpKind::Stream;
         }
-        match (sockets, plan.kind, is_sender) {
+        let count_of = |index| share(stage.limit.count, index, count);
+        let all = match (sockets, plan.kind, is_sender) {
             (Sockets::Dialing(target), ..) => {
-                for index in 0..count {
-                    all.push(Box::new(Dialer::new(
-                        *target,
-                        share(stage.limit.count, index, count),
-                    )));
-                }
+                boxed(count, |index| Dialer::new(*target, count_of(index)))
             }
+            // One per worker, so that each blocks in `accept` and a connection wakes only one.
             (Sockets::Listening(listener, client), ..) => {
-                // One per worker, so that each blocks in `accept` and a connection wakes only one.
-                for _ in 0..self.workers {
-                    all.push(Box::new(Acceptor { listener: listener.clone(), client: *client }));
-                }
+                boxed(self.workers, |_| AcceptLoop { listener: listener.clone(), client: *client })
             }
             (Sockets::Connected(streams), TcpKind::Stream, true) => {
                 let block = length as u64;
                 let by_count = stage.limit.count.map(|writes| writes.saturating_mul(block));
                 // A long write at a low rate would otherwise take the run past its rate.
-                let by_rate =
-                    stage.rate.zip(stage.limit.time).filter(|_| !bulk.needs_whole_writes).map(
-                        |(rate, time)| (rate * time.as_secs_f64() * block as f64).ceil() as u64,
-                    );
+                let paced = stage.rate.zip(stage.limit.time).filter(|_| !bulk.needs_whole_writes);
+                let by_rate = paced
+                    .map(|(rate, time)| (rate * time.as_secs_f64() * block as f64).ceil() as u64);
                 let bytes = by_count.into_iter().chain(by_rate).min();
                 if by_rate.is_some() && bytes == by_rate {
                     config.min_time_ns = u64::MAX;
                 }
-                for (index, stream) in streams.iter().enumerate() {
-                    all.push(Box::new(Writer {
-                        stream: stream.clone(),
-                        block,
-                        byte_limit: share(bytes, index, count),
-                        schedule: stage.rate.map(|rate| Schedule::new(rate / count as f64)),
-                        burst: stage.burst.into(),
-                        flushes: bulk.flush.is_some(),
-                        source: bulk.source.clone(),
-                    }));
-                }
                 config.buffer_bytes = length;
                 config.grace = bulk.flush.unwrap_or(SHORT_GRACE);
+                boxed(streams.len(), |index| BulkWriter {
+                    stream: streams[index].clone(),
+                    block,
+                    byte_limit: share(bytes, index, count),
+                    schedule: stage.rate.map(|rate| Schedule::new(rate / count as f64)),
+                    burst: stage.burst.into(),
+                    flushes: bulk.flush.is_some(),
+                    source: bulk.source.clone(),
+                })
             }
             (Sockets::Connected(streams), TcpKind::Stream, false) => {
-                for stream in streams {
-                    all.push(Box::new(Reader {
-                        stream: stream.clone(),
-                        skips_copy: bulk.skips_copy,
-                    }));
-                }
                 config.buffer_bytes = length.max(bulk.min_read_bytes);
                 config.grace = bulk.linger;
+                config.skips_copy = bulk.skips_copy;
+                boxed(streams.len(), |index| BulkReader(streams[index].clone()))
             }
             (Sockets::Connected(streams), _, true) => {
-                let request = framing.request().into();
-                for (index, stream) in streams.iter().enumerate() {
-                    let limit = share(stage.limit.count, index, count);
+                let requests = Outbox::new(framing.request());
+                boxed(streams.len(), |index| {
                     let schedule = stage.rate.map(|rate| Schedule::new(rate).share(index, count));
-                    all.push(Box::new(Caller::new(
-                        stream.clone(),
-                        framing,
-                        &request,
-                        limit,
-                        schedule,
-                    )));
-                }
+                    let stream = streams[index].clone();
+                    Caller::new(stream, framing, requests.clone(), count_of(index), schedule)
+                })
             }
             (Sockets::Connected(streams), _, false) => {
-                let reply = framing.reply().into();
-                for stream in streams {
-                    all.push(Box::new(Answerer::new(stream.clone(), framing, &reply)));
-                }
+                let replies = Outbox::new(framing.reply());
+                let answerer =
+                    |index: usize| Answerer::new(streams[index].clone(), framing, replies.clone());
+                boxed(streams.len(), answerer)
             }
-        }
+        };
         (all, config)
     }
 
-    fn slots(&self) -> impl Iterator<Item = &Slot> {
-        self.pool.outputs().flat_map(EventLoop::slots)
+    fn slots(&self) -> impl Iterator<Item = &ConnectionSlot> {
+        self.pool.outputs().flat_map(|worker| &worker.slots)
+    }
+
+    fn totals(&self) -> Counts {
+        self.slots().map(|slot| slot.counts).sum()
     }
 
     /// `None` where the connections are gone by the end.
@@ -288,13 +267,8 @@ impl TcpEndpoint {
         all.summary()
     }
 
-    fn add_sender_figures(
-        &self,
-        report: &mut EndpointReport,
-        stage: &Stage,
-        counts: Counts,
-        seconds: f64,
-    ) {
+    fn add_sender_figures(&self, report: &mut EndpointReport, stage: &Stage, seconds: f64) {
+        let counts = self.totals();
         let plan = &self.spec.plan;
         let done = match plan.kind {
             TcpKind::Stream => counts.bytes as f64 / f64::from(plan.length),
@@ -341,6 +315,17 @@ impl Sockets {
             Self::Dialing(_) | Self::Listening(..) => &[],
         }
     }
+
+    fn of_connection(&self, number: usize) -> Option<BorrowedFd<'_>> {
+        match self {
+            Self::Listening(listener, _) => Some(listener.as_fd()),
+            _ => self.connected().get(number).map(AsFd::as_fd),
+        }
+    }
+}
+
+fn boxed<C: Connection>(count: usize, new: impl Fn(usize) -> C) -> Vec<Box<dyn Connection>> {
+    (0..count).map(|index| Box::new(new(index)) as _).collect()
 }
 
 /// TCP survives a link that goes down for a moment, so only the connections decide a failure.
@@ -351,19 +336,18 @@ impl Endpoint for TcpEndpoint {
 
     fn start(&mut self, stage: &Stage) -> Result<()> {
         let (connections, config) = self.connections(stage);
-        let mut shares: Vec<Vec<_>> = (0..self.workers).map(|_| Vec::new()).collect();
-        for (number, connection) in connections.into_iter().enumerate() {
-            shares[number % self.workers].push((number, connection));
-        }
-        let jobs: Vec<_> =
-            shares.into_iter().map(|share| EventLoop::new(share, config)).collect::<Result<_>>()?;
+        let shares =
+            deal(connections.into_iter().enumerate().map(ConnectionSlot::new), self.workers);
+        let socket_of = |number| self.spec.sockets.of_connection(number);
+        let jobs = shares.into_iter().map(|slots| EventLoop::new(slots, socket_of, config));
+        let jobs = jobs.collect::<Result<Vec<_>>>()?;
         let monitor = Monitor::start(&self.network, slice::from_ref(&self.device), false)?;
         let retransmits_before = self.retransmits();
         let latency =
             jobs.iter().filter_map(|job| Some(job.io.latencies.as_ref()?.recent.clone())).collect();
         let start_ns = self.pool.start(jobs)?;
         self.running =
-            Some(Running { stage: *stage, start_ns, monitor, retransmits_before, latency });
+            Some(TcpStage { stage: *stage, start_ns, monitor, retransmits_before, latency });
         Ok(())
     }
 
@@ -393,7 +377,7 @@ impl Endpoint for TcpEndpoint {
     fn finish(&mut self, _: Option<u64>) -> Result<EndpointReport> {
         let Stopped { sending_seconds, failure } = self.stop()?;
         let running = self.running.take().ok_or_else(not_started)?;
-        let counts: Counts = self.slots().map(|slot| slot.counts).sum();
+        let counts = self.totals();
         let kind = self.spec.plan.kind;
 
         let mut report = self.opened.clone();
@@ -409,25 +393,18 @@ impl Endpoint for TcpEndpoint {
         };
         report.operations = Some(Operations { name: name.into(), count });
         match sending_seconds {
-            Some(seconds) => self.add_sender_figures(&mut report, &running.stage, counts, seconds),
+            Some(seconds) => self.add_sender_figures(&mut report, &running.stage, seconds),
             None => report.end.seconds = self.active_seconds(),
         }
 
-        let mut ceilings = self.pool.outputs().filter_map(|worker| worker.io.ceiling.as_ref());
-        if ceilings.any(|ceiling| ceiling.has_limited) {
-            report.notes.push(shortfall::rate_limited(&running.stage));
+        let mut ceilings = self.pool.outputs().map(|worker| worker.io.ceiling.as_ref());
+        report.notes.extend(ceilings.find_map(|one| shortfall::rate_limited(&running.stage, one)));
+        if failure.is_none() {
+            let retries = self.pool.outputs().map(|worker| worker.io.retries).sum();
+            let what = "connections were refused and tried again; their time is in the rate, and \
+                        in no percentile";
+            report.note_count(NoteCode::ConnectionsRefused, retries, what);
         }
-        let retries: u64 = self.pool.outputs().map(|worker| worker.io.retries).sum();
-        if let Some(failure) = failure {
-            report.fail(failure);
-        } else if retries > 0 {
-            let message = format!(
-                "{} connections were refused and tried again; their time is in the rate, and in \
-                 no percentile",
-                grouped(retries)
-            );
-            report.note(NoteCode::ConnectionsRefused, message);
-        }
-        Ok(report)
+        Ok(EndpointReport { failure, ..report })
     }
 }

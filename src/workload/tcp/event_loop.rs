@@ -1,10 +1,12 @@
 //! One TCP worker's loop: it steps the connections that are due, and waits for their sockets.
 
+use std::os::fd::BorrowedFd;
 use std::thread;
 use std::time::Duration;
 
 use rustix::event::epoll::{self, Event, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::RecvFlags;
 use socket2::SockRef;
 
 use super::connection::{Connection, Fault, Io, Next};
@@ -25,6 +27,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 #[derive(Debug, Clone, Copy, Default)]
 pub struct LoopConfig {
     pub buffer_bytes: usize,
+    /// The kernel discards what is received without copying it.
+    pub skips_copy: bool,
     /// Only its time applies. Each connection has its own share of the count.
     pub limit: Limit,
     /// How long connections get, after the time is up, to complete what is under way.
@@ -40,13 +44,13 @@ pub struct LoopConfig {
 }
 
 pub struct EventLoop {
-    slots: Vec<Slot>,
+    pub slots: Vec<ConnectionSlot>,
     pub io: Io,
     config: LoopConfig,
     idle: IdleTime,
 }
 
-pub struct Slot {
+pub struct ConnectionSlot {
     connection: Box<dyn Connection>,
     /// Its index among the connections of all workers.
     number: usize,
@@ -67,13 +71,13 @@ impl Task for TcpTask {
 
     fn run(&mut self, mut job: EventLoop, cx: &mut WorkerContext<'_>) -> EventLoop {
         job.io.syscalls = 0; // those of the set-up are no part of the cost
+        job.idle = self.0.idle;
         let fault = job.run(cx).map_or_else(Fault::Call, |()| Fault::Stalled);
         for slot in job.slots.iter_mut().filter(|slot| slot.next != Next::Never) {
             slot.fault = Some(fault);
             cx.report_fault();
         }
-        self.0.syscalls += job.io.syscalls;
-        self.0.idle = self.0.idle + job.idle;
+        self.0 = Effort { syscalls: self.0.syscalls + job.io.syscalls, idle: job.idle };
         job
     }
 
@@ -83,21 +87,16 @@ impl Task for TcpTask {
 }
 
 impl EventLoop {
-    /// Each connection comes with its index among those of all workers.
-    pub fn new(connections: Vec<(usize, Box<dyn Connection>)>, config: LoopConfig) -> Result<Self> {
-        let slot = |(number, connection)| Slot {
-            connection,
-            number,
-            next: Next::Now,
-            counts: Counts::default(),
-            active_ns: None,
-            fault: None,
-        };
-        let slots: Vec<_> = connections.into_iter().map(slot).collect();
+    /// `socket_of` gives the socket that the connection of a number keeps throughout, if any.
+    pub fn new<'a>(
+        slots: Vec<ConnectionSlot>,
+        socket_of: impl Fn(usize) -> Option<BorrowedFd<'a>>,
+        config: LoopConfig,
+    ) -> Result<Self> {
         // Random, so that nothing on the way can compress it, and so that its pages exist.
         let mut buffer = PageAligned::new(config.buffer_bytes.max(1))?;
         fastrand::fill(&mut buffer);
-        let has_one_socket = matches!(&slots[..], [only] if only.connection.socket().is_some());
+        let has_one_socket = matches!(&slots[..], [only] if socket_of(only.number).is_some());
         // Only a closed loop can wait without that showing in its latency.
         let ceiling =
             if config.is_timed && !config.is_paced { Ceiling::strict } else { Ceiling::new };
@@ -112,11 +111,12 @@ impl EventLoop {
             retries: 0,
             ceiling: config.max_rate.map(|each| ceiling(each * slots.len() as f64)),
             may_block: has_one_socket && !config.is_paced,
+            receive_flags: if config.skips_copy { RecvFlags::TRUNC } else { RecvFlags::empty() },
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).call("epoll_create")?,
             current: 0,
         };
         for (index, slot) in slots.iter().enumerate() {
-            let Some(socket) = slot.connection.socket() else { continue };
+            let Some(socket) = socket_of(slot.number) else { continue };
             if io.may_block {
                 let socket = SockRef::from(&socket);
                 socket.set_nonblocking(false).call("FIONBIO")?;
@@ -128,10 +128,6 @@ impl EventLoop {
             }
         }
         Ok(Self { slots, io, config, idle: IdleTime::default() })
-    }
-
-    pub fn slots(&self) -> &[Slot] {
-        &self.slots
     }
 
     fn run(&mut self, cx: &WorkerContext<'_>) -> CallResult<()> {
@@ -146,7 +142,7 @@ impl EventLoop {
                 Some(since) if Duration::from_nanos(now - since) > self.config.grace => break,
                 None if now >= deadline_ns || cx.should_stop() => {
                     self.io.ending_ns = Some(now);
-                    self.slots.iter_mut().for_each(Slot::wake);
+                    self.slots.iter_mut().for_each(ConnectionSlot::wake);
                 }
                 _ => {}
             }
@@ -155,27 +151,23 @@ impl EventLoop {
             } else if self.config.is_paced {
                 idle_span.extend(&mut self.idle, self.io.syscalls, 0);
             }
-            let Some(due_ns) = self.slots.iter().filter_map(Slot::due_ns).min() else { break };
+            let Some(due_ns) = self.slots.iter().filter_map(ConnectionSlot::due_ns).min() else {
+                break;
+            };
             if self.slots.iter().any(|slot| matches!(slot.next, Next::Blocked | Next::At(_))) {
                 self.wait(if self.io.is_ending() { due_ns } else { due_ns.min(deadline_ns) })?;
             }
         }
         if self.config.min_time_ns > 0 && !self.io.is_ending() {
-            self.await_end(
-                cx.start_ns.saturating_add(self.config.min_time_ns).min(deadline_ns),
-                cx,
-            );
+            // Waits out the pause after the last operation.
+            let end_ns = cx.start_ns.saturating_add(self.config.min_time_ns).min(deadline_ns);
+            let mut now = self.io.now_ns;
+            while now < end_ns && !cx.should_stop() && !cx.has_fault() {
+                now = self.idle.wait_until(end_ns.min(now + POLL_INTERVAL.as_nanos() as u64), true);
+            }
+            self.io.ending_ns = Some(now);
         }
         Ok(())
-    }
-
-    /// Waits out the pause after the last operation.
-    fn await_end(&mut self, end_ns: u64, cx: &WorkerContext<'_>) {
-        let mut now = self.io.now_ns;
-        while now < end_ns && !cx.should_stop() && !cx.has_fault() {
-            now = self.idle.wait_until(end_ns.min(now + POLL_INTERVAL.as_nanos() as u64), true);
-        }
-        self.io.ending_ns = Some(now);
     }
 
     /// Steps each connection that is due once, and returns whether any was.
@@ -231,7 +223,12 @@ impl EventLoop {
     }
 }
 
-impl Slot {
+impl ConnectionSlot {
+    pub fn new((number, connection): (usize, Box<dyn Connection>)) -> Self {
+        let counts = Counts::default();
+        Self { connection, number, next: Next::Now, counts, active_ns: None, fault: None }
+    }
+
     fn wake(&mut self) {
         if self.next != Next::Never {
             self.next = Next::Now;

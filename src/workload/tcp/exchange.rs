@@ -5,7 +5,6 @@
 //! delayed.
 
 use std::net::TcpStream;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use super::connection::{Connection, Fault, Io, Next};
@@ -14,8 +13,9 @@ use crate::measure::pacer::Schedule;
 use crate::sys::{CallResult, clock};
 use crate::worker::counters::Counts;
 
-/// Sends one message again and again.
-struct Outbox {
+/// Sends one message again and again. Its clones share the message.
+#[derive(Clone)]
+pub struct Outbox {
     message: Arc<[u8]>,
     /// Whole messages sent.
     sent: u64,
@@ -24,8 +24,8 @@ struct Outbox {
 }
 
 impl Outbox {
-    fn new(message: &Arc<[u8]>) -> Self {
-        Self { message: message.clone(), sent: 0, offset: 0 }
+    pub fn new(message: Vec<u8>) -> Self {
+        Self { message: message.into(), sent: 0, offset: 0 }
     }
 
     /// Whether the socket took anything.
@@ -45,7 +45,6 @@ pub struct Caller {
     stream: Arc<TcpStream>,
     requests: Outbox,
     replies: Framer,
-    payload_bytes: u64,
     request_limit: u64,
     /// `None` for a closed loop.
     schedule: Option<Schedule>,
@@ -54,23 +53,15 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// `request` is [`Framing::request`], which all connections share.
     pub fn new(
         stream: Arc<TcpStream>,
         framing: Framing,
-        request: &Arc<[u8]>,
+        requests: Outbox,
         request_limit: u64,
         schedule: Option<Schedule>,
     ) -> Self {
-        Self {
-            stream,
-            requests: Outbox::new(request),
-            replies: Framer::new(framing, Message::Reply),
-            payload_bytes: framing.payload_bytes() as u64,
-            request_limit,
-            schedule,
-            asked_ns: 0,
-        }
+        let replies = Framer::new(framing, Message::Reply);
+        Self { stream, requests, replies, request_limit, schedule, asked_ns: 0 }
     }
 
     /// When there is next something to send. `None` if that depends on a reply, or is never.
@@ -95,20 +86,17 @@ impl Caller {
             return Err(Fault::Garbled);
         }
         for number in counts.transactions..counts.transactions + replies {
-            let since = self.schedule.map_or(self.asked_ns, |it| it.due_ns(io.start_ns, number));
+            let since =
+                self.schedule.map_or(self.asked_ns, |open| open.due_ns(io.start_ns, number));
             io.record_latency(now.saturating_sub(since));
         }
         counts.transactions += replies;
-        counts.bytes += replies * self.payload_bytes;
+        counts.bytes += replies * self.replies.framing.payload_bytes() as u64;
         Ok(true)
     }
 }
 
 impl Connection for Caller {
-    fn socket(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.stream.as_fd())
-    }
-
     fn step(&mut self, io: &mut Io, counts: &mut Counts) -> Result<Next, Fault> {
         let mut due_ns = self.due_ns(io, counts.transactions);
         if due_ns.is_some_and(|due_ns| due_ns <= io.now_ns) {
@@ -142,21 +130,12 @@ pub struct Answerer {
 }
 
 impl Answerer {
-    /// `reply` is [`Framing::reply`], which all connections share.
-    pub fn new(stream: Arc<TcpStream>, framing: Framing, reply: &Arc<[u8]>) -> Self {
-        Self {
-            stream,
-            requests: Framer::new(framing, Message::Request),
-            replies: Outbox::new(reply),
-        }
+    pub fn new(stream: Arc<TcpStream>, framing: Framing, replies: Outbox) -> Self {
+        Self { stream, requests: Framer::new(framing, Message::Request), replies }
     }
 }
 
 impl Connection for Answerer {
-    fn socket(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.stream.as_fd())
-    }
-
     /// Nothing is read while a reply is unsent, so a caller that does not read is held back.
     fn step(&mut self, io: &mut Io, counts: &mut Counts) -> Result<Next, Fault> {
         if self.replies.sent == counts.transactions {

@@ -51,7 +51,7 @@ pub enum Message {
 
 /// Follows one direction of a connection, however it is cut into reads.
 pub struct Framer {
-    framing: Framing,
+    pub framing: Framing,
     expected: Message,
     /// The part of an HTTP head that has come. It never grows past its first capacity.
     head: Vec<u8>,
@@ -94,7 +94,10 @@ impl Framer {
             Message::Request => Request::new(&mut headers).parse(&self.head).ok(),
             Message::Reply => {
                 let mut reply = Response::new(&mut headers);
-                reply.parse(&self.head).ok().filter(|it| it.is_partial() || reply.code == Some(200))
+                reply
+                    .parse(&self.head)
+                    .ok()
+                    .filter(|status| status.is_partial() || reply.code == Some(200))
             }
         };
         match parsed {
@@ -111,7 +114,8 @@ impl Framer {
 }
 
 fn content_length(headers: &[Header<'_>]) -> Option<u64> {
-    let header = headers.iter().find(|it| it.name.eq_ignore_ascii_case("content-length"))?;
+    let header =
+        headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-length"))?;
     str::from_utf8(header.value).ok()?.parse().ok()
 }
 

@@ -51,10 +51,10 @@ impl RrLoop for EchoLoop {
         })
     }
 
-    fn run(&mut self, io: &mut RrIo, cx: &WorkerContext<'_>) -> CallResult<()> {
+    fn run(&mut self, io: &mut RrIo, cx: &mut WorkerContext<'_>) -> CallResult<()> {
         let engine = &mut *io.engine;
         while !cx.should_stop() {
-            io.user_time.begin();
+            cx.meter.user_time.begin();
             let mut sending = Ok(());
             let any = io.poller.poll(true, |receiver| {
                 receiver.deliver(self);
@@ -70,7 +70,7 @@ impl RrLoop for EchoLoop {
                 engine.flush()?;
             }
             cx.publish(self.counts);
-            io.user_time.end(any);
+            cx.meter.user_time.end(any);
         }
         Ok(())
     }
@@ -79,9 +79,7 @@ impl RrLoop for EchoLoop {
         report.end.packets = Some(self.counts.packets);
         report.end.bytes = Some(self.counts.bytes);
         report.end.workers[0].packets = Some(self.counts.packets);
-        if self.ceiling.as_ref().is_some_and(|ceiling| ceiling.has_limited) {
-            report.notes.push(shortfall::rate_limited(&self.stage));
-        }
+        report.notes.extend(shortfall::rate_limited(&self.stage, self.ceiling.as_ref()));
     }
 }
 
@@ -100,15 +98,13 @@ impl Reader for EchoLoop {
             }
             self.counts.packets += 1;
             self.counts.bytes += payload.len() as u64;
-            match self.replies.last_mut() {
-                Some((first, count))
-                    if first.sequence.checked_add(*count) == Some(request.sequence) =>
-                {
-                    *count += 1;
-                }
-                _ => self
-                    .replies
-                    .push((Stamp { key: Key::new(Kind::Reply, 0, self.stage.run), ..request }, 1)),
+            if let Some((first, count)) = self.replies.last_mut()
+                && first.sequence.checked_add(*count) == Some(request.sequence)
+            {
+                *count += 1;
+            } else {
+                let key = Key::new(Kind::Reply, 0, self.stage.run);
+                self.replies.push((Stamp { key, ..request }, 1));
             }
         }
     }

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use crate::engine;
 use crate::engine::opened::{OpenEngine, Resources};
-use crate::engine::reader::RxDrops;
 use crate::engine::spec::{Listen, OpenSpec, ReceiveSpec, SendSpec, TxAssignment};
 use crate::engine::transmit::Transmit;
 use crate::host::machine::topology::{CpuPreference, Topology};
@@ -19,18 +18,15 @@ use crate::measure::latency::{Percentiles, Recent};
 use crate::packet::frame::Ports;
 use crate::plan::{IoConfig, Stage};
 use crate::sys::CallResult;
-use crate::worker::idle::EmptyPolls;
 use crate::worker::meter::Effort;
 use crate::worker::poller::RxPoller;
 use crate::worker::pool::{Task, WorkerContext, WorkerPool};
-use crate::worker::user_time::UserTime;
 use crate::workload::endpoint::{Endpoint, EndpointReport, Progress, not_started};
 use crate::workload::monitor::Monitor;
-use crate::workload::rx_drops::{CORRUPT, DropBaseline, VIA_STACK};
+use crate::workload::rx_drops::{DropBaseline, note_stack_packets};
 use abi::STAMP_LEN;
 use results::error::{Error, Result};
-use results::record::{Note, NoteCode, Worker};
-use results::units::grouped;
+use results::record::{NoteCode, Worker};
 
 pub struct RrSpec {
     /// A reflector answers along this path, whatever address a request claims to come from.
@@ -55,7 +51,7 @@ pub trait RrLoop: Send + Sized + 'static {
     const CPU_PREFERENCE: CpuPreference;
 
     fn new(spec: &RrSpec, stage: &Stage) -> Result<Self>;
-    fn run(&mut self, io: &mut RrIo, cx: &WorkerContext<'_>) -> CallResult<()>;
+    fn run(&mut self, io: &mut RrIo, cx: &mut WorkerContext<'_>) -> CallResult<()>;
     fn report(&self, report: &mut EndpointReport);
 
     fn recent_latency(&self) -> Option<Recent> {
@@ -67,8 +63,6 @@ pub trait RrLoop: Send + Sized + 'static {
 pub struct RrIo {
     pub engine: Box<dyn Transmit>,
     pub poller: RxPoller,
-    pub empty_polls: EmptyPolls,
-    pub user_time: UserTime,
 }
 
 struct RrTask<L>(RrIo, PhantomData<L>);
@@ -78,19 +72,13 @@ impl<L: RrLoop> Task for RrTask<L> {
     type Output = (L, CallResult<()>);
 
     fn run(&mut self, mut job: L, cx: &mut WorkerContext<'_>) -> Self::Output {
-        self.0.empty_polls.reset();
         let outcome = job.run(&mut self.0, cx);
         (job, outcome)
     }
 
     fn effort(&self) -> Effort {
-        let RrIo { engine, poller, empty_polls, user_time } = &self.0;
-        let Effort { syscalls, idle, .. } = poller.effort();
-        Effort {
-            syscalls: syscalls + engine.sent().syscalls,
-            idle: idle + empty_polls.idle,
-            user: *user_time,
-        }
+        let effort = self.0.poller.effort();
+        Effort { syscalls: effort.syscalls + self.0.engine.sent().syscalls, ..effort }
     }
 }
 
@@ -102,10 +90,10 @@ pub struct RrEndpoint<L: RrLoop> {
     spec: RrSpec,
     device: Device,
     opened: EndpointReport,
-    running: Option<Running>,
+    running: Option<RrStage>,
 }
 
-struct Running {
+struct RrStage {
     monitor: Monitor,
     latency: Option<Recent>,
     drops_before: DropBaseline,
@@ -151,8 +139,6 @@ impl<L: RrLoop> RrEndpoint<L> {
         let worker_io = RrIo {
             engine: senders.swap_remove(0),
             poller: RxPoller::new(receivers, fallback, io.options.busy_poll)?,
-            empty_polls: EmptyPolls::default(),
-            user_time: UserTime::default(),
         };
         Ok(Self {
             pool: WorkerPool::spawn("rr", vec![(cpu, RrTask(worker_io, PhantomData))], 0)?,
@@ -174,11 +160,11 @@ impl<L: RrLoop> Endpoint for RrEndpoint<L> {
     fn start(&mut self, stage: &Stage) -> Result<()> {
         let job = L::new(&self.spec, stage)?;
         let mut monitor = Monitor::start(&self.network, slice::from_ref(&self.device), false)?;
-        monitor.watch_mtu(&self.spec.path, self.spec.payload_len());
+        monitor.mtu_check = Some((self.spec.path.clone(), self.spec.payload_len()));
         let drops_before = DropBaseline::take(&self.resources, &self.network)?;
         let latency = job.recent_latency();
         self.pool.start(vec![job])?;
-        self.running = Some(Running { monitor, latency, drops_before });
+        self.running = Some(RrStage { monitor, latency, drops_before });
         Ok(())
     }
 
@@ -193,34 +179,22 @@ impl<L: RrLoop> Endpoint for RrEndpoint<L> {
     }
 
     fn finish(&mut self, _: Option<u64>) -> Result<EndpointReport> {
-        let Running { monitor, drops_before, .. } = self.running.take().ok_or_else(not_started)?;
+        let RrStage { monitor, drops_before, .. } = self.running.take().ok_or_else(not_started)?;
         self.pool.stop()?;
         let (job, outcome) = self.pool.outputs().next().ok_or_else(not_started)?;
 
         let mut report = self.opened.clone();
         report.cpu = Some(monitor.cpu_accounting(self.pool.usage()));
         interrupts::record_driver_cpus(&mut report.end, &self.device, true);
-        let RxDrops { via_stack, overrun, bad_checksums, .. } =
-            drops_before.rise(&self.resources)?;
-        if overrun > 0 {
-            let message = format!(
-                "{} packets arrived and were dropped, because the worker was too slow; ask for less",
-                grouped(overrun)
-            );
-            report.note(NoteCode::ReceiverOverrun, message);
-        }
-        if via_stack > 0 {
-            report.note(NoteCode::ViaStack, format!("{} {VIA_STACK}", grouped(via_stack)));
-        }
-        if bad_checksums > 0 {
-            report.note(NoteCode::BadChecksum, format!("{} {CORRUPT}", grouped(bad_checksums)));
-        }
-        if let Some(failure) = monitor.failure() {
-            report.fail(failure);
-        } else if let Err(error) = *outcome {
-            let error =
-                Error::from(error).remedy("check the link and the route, or try another engine");
-            report.fail(Note::new(NoteCode::SendFailed, error));
+        let drops = drops_before.rise(&self.resources)?;
+        let what =
+            "packets arrived and were dropped, because the worker was too slow; ask for less";
+        report.note_count(NoteCode::ReceiverOverrun, drops.overrun, what);
+        note_stack_packets(&mut report, drops);
+        report.failure = monitor.failure();
+        if let (None, Err(error)) = (&report.failure, *outcome) {
+            let remedy = "check the link and the route, or try another engine";
+            report.fail(NoteCode::SendFailed, Error::from(error).remedy(remedy));
         }
         job.report(&mut report);
         Ok(report)

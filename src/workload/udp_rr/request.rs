@@ -17,6 +17,7 @@ use crate::packet::payload::Format;
 use crate::plan::Stage;
 use crate::sys::{CallResult, clock, stopwatch};
 use crate::worker::counters::Counts;
+use crate::worker::idle::EmptyPolls;
 use crate::worker::pool::WorkerContext;
 use crate::workload::endpoint::EndpointReport;
 use crate::workload::shortfall::{self, BACKLOG, Shortfall};
@@ -24,7 +25,7 @@ use crate::workload::udp_stream::send_loop::{MAX_SLEEP_NS, SendStep};
 use abi::sequence::{Arrival, ORIGIN, Sequence, WINDOW, widen};
 use abi::stamp::{Key, Kind, Stamp};
 use results::error::{Error, Result};
-use results::record::{Better, Latency, Metric, MetricName, Note, NoteCode};
+use results::record::{Better, Latency, Metric, MetricName, NoteCode};
 use results::units::{grouped, percent};
 
 /// A closed loop gives up on a reply after four smoothed round trips, within these bounds. Each
@@ -65,20 +66,18 @@ pub struct RequestLoop {
     is_last_answered: bool,
     /// When the batch of replies arrived.
     arrived_ns: u64,
+    empty_polls: EmptyPolls,
 }
 
 impl RrLoop for RequestLoop {
     const CPU_PREFERENCE: CpuPreference = CpuPreference::Receiving;
 
     fn new(spec: &RrSpec, stage: &Stage) -> Result<Self> {
+        let key = Key::new(Kind::Request, 0, stage.run);
         Ok(Self {
             stage: *stage,
             drain_ns: spec.drain.as_nanos() as u64,
-            step: SendStep::new(
-                Format::Stamp,
-                [Key::new(Kind::Request, 0, stage.run)],
-                vec![u32::MAX],
-            ),
+            step: SendStep::new(Format::Stamp, [key], vec![u32::MAX]),
             schedule: stage.rate.map(Schedule::new),
             ceiling: stage.max_rate.filter(|_| stage.rate.is_none()).map(Ceiling::strict),
             start_ns: 0,
@@ -96,10 +95,11 @@ impl RrLoop for RequestLoop {
             last_request_ns: 0,
             is_last_answered: true,
             arrived_ns: 0,
+            empty_polls: EmptyPolls::default(),
         })
     }
 
-    fn run(&mut self, io: &mut RrIo, cx: &WorkerContext<'_>) -> CallResult<()> {
+    fn run(&mut self, io: &mut RrIo, cx: &mut WorkerContext<'_>) -> CallResult<()> {
         let before = io.engine.sent();
         let outcome = self.send_requests(io, cx).and_then(|()| self.await_last_replies(io));
         self.sent = io.engine.sent() - before;
@@ -131,9 +131,8 @@ impl RrLoop for RequestLoop {
                 0 => "no reply came".into(),
                 _ => format!("no reply came for {} s", clock::seconds(SILENCE_NS)),
             };
-            let error =
-                Error::new(cause).remedy("check the server, and the firewalls in both directions");
-            report.fail(Note::new(NoteCode::ExchangeFailed, error));
+            let remedy = "check the server, and the firewalls in both directions";
+            report.fail(NoteCode::ExchangeFailed, Error::new(cause).remedy(remedy));
         } else if unanswered > 0 {
             let message = format!(
                 "{} of {} requests ({}) got no reply, and are in no percentile",
@@ -146,20 +145,19 @@ impl RrLoop for RequestLoop {
         if let Some(shortfall) = Shortfall::of(&self.stage, self.requests as f64, 1, seconds) {
             report.notes.push(shortfall.note("pps", BACKLOG));
         }
-        if self.ceiling.as_ref().is_some_and(|ceiling| ceiling.has_limited) {
-            report.notes.push(shortfall::rate_limited(&self.stage));
-        }
+        report.notes.extend(shortfall::rate_limited(&self.stage, self.ceiling.as_ref()));
     }
 }
 
 impl RequestLoop {
     /// Runs until a limit is reached, the replies stop, or the worker is stopped.
-    fn send_requests(&mut self, io: &mut RrIo, cx: &WorkerContext<'_>) -> CallResult<()> {
+    fn send_requests(&mut self, io: &mut RrIo, cx: &mut WorkerContext<'_>) -> CallResult<()> {
         // The schedule begins now, so that a late start of the worker is not timed as latency.
         self.start_ns = clock::now_ns();
         let deadline_ns = self.stage.limit.deadline_ns(self.start_ns);
-        let scheduled =
-            self.schedule.map_or(u64::MAX, |it| it.count_within(deadline_ns - self.start_ns));
+        let scheduled = self
+            .schedule
+            .map_or(u64::MAX, |schedule| schedule.count_within(deadline_ns - self.start_ns));
         let count = scheduled.min(self.stage.limit.count.unwrap_or(u64::MAX));
         let before = io.engine.sent();
         let mut overtime_end_ns = None;
@@ -184,7 +182,7 @@ impl RequestLoop {
             let Sent { packets, bytes, .. } = io.engine.sent() - before;
             cx.publish(Counts { packets, bytes, transactions: self.replies, ..Counts::default() });
 
-            io.user_time.begin();
+            cx.meter.user_time.begin();
             let requests_before = self.requests;
             if is_due && self.ceiling.as_mut().and_then(|ceiling| ceiling.delay(now)).is_none() {
                 self.send(io, count, now)?;
@@ -192,11 +190,11 @@ impl RequestLoop {
             let expects_reply = self.replies < self.requests
                 && now.saturating_sub(self.last_request_ns) <= self.drain_ns;
             let has_replies = self.poll(io)?;
-            io.user_time.end(has_replies || self.requests > requests_before);
+            cx.meter.user_time.end(has_replies || self.requests > requests_before);
             if !has_replies && !expects_reply && self.schedule.is_some() {
-                io.empty_polls.reset();
+                self.empty_polls.reset();
                 let due_ns = self.next_due_ns().min(deadline_ns).min(now + MAX_SLEEP_NS);
-                io.empty_polls.idle.wait_until(due_ns, false);
+                io.poller.idle.wait_until(due_ns, false);
             }
         }
     }
@@ -230,7 +228,7 @@ impl RequestLoop {
 
     /// Sends the requests that are due, but none past `count`.
     fn send(&mut self, io: &mut RrIo, count: u64, now: u64) -> CallResult<()> {
-        let due = self.schedule.map_or(0, |it| it.count_within(now - self.start_ns));
+        let due = self.schedule.map_or(0, |schedule| schedule.count_within(now - self.start_ns));
         let most = due
             .saturating_sub(self.requests)
             .max(1)
@@ -239,7 +237,7 @@ impl RequestLoop {
         self.sent_ns[(self.requests % WINDOW) as usize] = now;
         let taken = self.step.send(&mut *io.engine, most as u32, now)?;
         if taken > 0 {
-            io.empty_polls.reset();
+            self.empty_polls.reset();
             if let Some(ceiling) = &mut self.ceiling {
                 ceiling.spend();
             }
@@ -262,14 +260,14 @@ impl RequestLoop {
             receiver.deliver(self);
         })?;
         if any {
-            io.empty_polls.reset();
+            self.empty_polls.reset();
             return Ok(true);
         }
         io.engine.flush()?;
         let now = clock::now_ns();
         let yields = now - self.last_request_ns > YIELD_AFTER_NS;
         let syscalls = io.poller.syscalls() - syscalls_before;
-        stopwatch::paused(|| io.empty_polls.add(now, syscalls, yields));
+        stopwatch::paused(|| self.empty_polls.add(&mut io.poller.idle, now, syscalls, yields));
         if yields {
             stopwatch::paused(thread::yield_now);
         }

@@ -13,8 +13,8 @@ use crate::host::net::protocols;
 use crate::host::nic::device::Device;
 use crate::worker::counters::Counts;
 use crate::workload::endpoint::EndpointReport;
+use results::error::Result;
 use results::record::NoteCode;
-use results::units::grouped;
 
 /// How long the last packets get to pass a virtual device's qdisc.
 const VIRTUAL_DEVICE_LAG: Duration = Duration::from_millis(20);
@@ -22,40 +22,34 @@ const VIRTUAL_DEVICE_LAG: Duration = Duration::from_millis(20);
 /// ARP has no counter. A run has about one request and one answer.
 const NEIGHBOUR_PACKETS: u64 = 2;
 
-/// Holds a sender's own counts against its device's.
-///
-/// A socket is not told of every drop: not of those after a lost carrier or an unanswered neighbour
-/// probe, nor of which segments of a large datagram were dropped. So `tx_packets` is its upper
-/// bound.
-pub struct Accountant {
-    network: Arc<Network>,
-    engine: Engine,
+/// Where a sender's packets leave. It holds the sender's own counts against its device's.
+pub struct Egress {
+    pub network: Arc<Network>,
+    pub engine: Engine,
     /// As it was at the start of the stage.
-    device: Device,
-    error_counters: CounterBaseline,
-    is_bounded: bool,
+    pub device: Device,
+    /// Sockets send every stream by `device`, so its `tx_packets` is their count's upper bound.
+    ///
+    /// A socket is not told of every drop: not of those after a lost carrier or an unanswered
+    /// neighbour probe, nor of which segments of a large datagram were dropped.
+    pub is_bounded: bool,
     /// `None` if the payloads differ in length.
-    length: Option<u64>,
-    other_packets_before: u64,
+    pub length: Option<u64>,
 }
 
-impl Accountant {
-    pub fn start(
-        network: &Arc<Network>,
-        engine: Engine,
-        device: &Device,
-        is_bounded: bool,
-        length: Option<u64>,
-    ) -> Self {
-        Self {
-            network: network.clone(),
-            engine,
-            device: device.clone(),
-            error_counters: CounterBaseline::take(network, slice::from_ref(device)),
-            is_bounded,
-            length,
-            other_packets_before: other_packets(network),
-        }
+/// The host's counters at the start of a stage.
+pub struct EgressBaseline {
+    errors: CounterBaseline,
+    other_packets: u64,
+}
+
+impl Egress {
+    pub fn start(&mut self) -> Result<EgressBaseline> {
+        // An XDP program at the far end of a veth changes this end's offloads, so they are read
+        // again.
+        self.device = self.network.await_carrier(&self.device.link)?;
+        let errors = CounterBaseline::take(&self.network, slice::from_ref(&self.device));
+        Ok(EgressBaseline { errors, other_packets: other_packets(&self.network) })
     }
 
     /// The workers' running counts, corrected where that needs no wait. `tx_packets` is current
@@ -69,26 +63,25 @@ impl Accountant {
         }
     }
 
-    /// Writes the final figures into `report`.
-    pub fn fill_in(&self, report: &mut EndpointReport, workers: &[SendReport], seconds: f64) {
-        let of_worker = |worker: &SendReport| Counts {
-            packets: worker.sent.packets,
-            bytes: worker.sent.bytes,
-            dropped: worker.sent.dropped,
-            ..Counts::default()
-        };
-        let claimed: Counts = workers.iter().map(of_worker).sum();
+    /// Writes the final counts into `report`.
+    pub fn fill_in(
+        &self,
+        report: &mut EndpointReport,
+        workers: &[SendReport],
+        before: &EgressBaseline,
+    ) {
+        let claimed: Counts = workers.iter().map(|worker| Counts::from(worker.sent)).sum();
         let batch = workers.first().map_or(1, |worker| worker.batch);
         let maybe_sent = workers.iter().map(|worker| worker.sent.maybe_sent).sum();
         let accepted = self.is_bounded.then(|| self.await_accepted(claimed.packets, batch));
-        let errors = self.error_counters.rise(&self.network).errors;
+        let errors = before.errors.rise(&self.network).errors;
         let mut counts = claimed;
         if let Some(accepted) = accepted {
             counts = self.bound(claimed, maybe_sent, accepted);
             // While another CPU holds the qdisc, `__dev_xmit_skb` reports success before it knows.
             let has_silent_drops = errors.get("link.qdisc_drops") > claimed.dropped;
             if counts != claimed || has_silent_drops || self.may_drop_segments() {
-                let others = other_packets(&self.network).saturating_sub(self.other_packets_before);
+                let others = other_packets(&self.network).saturating_sub(before.other_packets);
                 let least = accepted.unwrap_or(u64::MAX).saturating_sub(others + NEIGHBOUR_PACKETS);
                 report.uncertain_packets = counts.packets.saturating_sub(least);
             }
@@ -107,7 +100,6 @@ impl Accountant {
                 record.packets = Some(worker.sent.packets);
             }
         }
-        end.set_seconds(seconds);
         let setup = end.setup.get_or_insert_default();
         setup.batch = Some(batch);
         if self.engine.capabilities().segments {
@@ -123,14 +115,11 @@ impl Accountant {
         report.end.counters = errors.0;
 
         let name = self.device.name();
-        if counts.packets < claimed.packets {
-            let message = format!(
-                "{} packets that the socket took never reached {name}, by its tx_packets, and \
-                 count as dropped",
-                grouped(claimed.packets - counts.packets)
-            );
-            report.note(NoteCode::CountedByDevice, message);
-        }
+        let what = format!(
+            "packets that the socket took never reached {name}, by its tx_packets, and count as dropped"
+        );
+        let missing = claimed.packets.saturating_sub(counts.packets);
+        report.note_count(NoteCode::CountedByDevice, missing, &what);
         let offered: u64 = workers.iter().map(|worker| worker.offered).sum();
         let unconfirmed = offered.saturating_sub(claimed.packets + claimed.dropped);
         if unconfirmed > 0 {
@@ -173,13 +162,9 @@ impl Accountant {
         let nics = self.network.lower_devices(&self.device).map(|found| found.devices);
         let lag = nics.iter().flatten().map(|nic| nic.driver().tx_packets_lag.value).max();
         let read = || read().unwrap_or(u64::MAX);
-        counters::await_refresh(
-            lag.unwrap_or_default(),
-            claimed,
-            read,
-            counters::sleeper(&self.network),
-        )
-        .filter(|&accepted| accepted != u64::MAX)
+        let sleep = counters::sleeper(&self.network);
+        counters::await_refresh(lag.unwrap_or_default(), claimed, read, sleep)
+            .filter(|&accepted| accepted != u64::MAX)
     }
 
     fn bound(&self, claimed: Counts, maybe_sent: u64, accepted: Option<u64>) -> Counts {

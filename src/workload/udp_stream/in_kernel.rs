@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use crate::engine::opened::Resources;
 use crate::engine::reader::{KernelCount, KernelTally};
-use crate::measure::tally::Totals;
 use crate::sys::CallResult;
 use crate::worker::counters::Counts;
 use crate::worker::meter::Usage;
-use crate::workload::cpu::CpuAccounting;
 use crate::workload::endpoint::EndpointReport;
 use abi::stamp::Key;
 use results::record::Worker;
@@ -33,13 +31,7 @@ impl InKernel {
     }
 
     pub fn counts(&self) -> CallResult<Counts> {
-        let counts = |totals: Totals| Counts {
-            packets: totals.packets,
-            bytes: totals.bytes,
-            gaps: totals.gaps,
-            ..Counts::default()
-        };
-        Ok(self.engine.totals(self.run)?.into_values().map(counts).sum())
+        Ok(self.engine.totals(self.run)?.into_values().map(Counts::from).sum())
     }
 
     pub fn core_packets(&self) -> CallResult<Vec<(usize, u64)>> {
@@ -61,38 +53,23 @@ impl Drop for InKernel {
     }
 }
 
-pub fn workers(tallies: &[KernelTally]) -> Vec<Worker> {
-    let worker = |it: &KernelTally| Worker {
-        cpu: it.cpu as usize,
-        packets: Some(it.tally.totals.packets),
+/// Puts the program in the place of the workers. The runner adds the rest of the interrupts' time.
+pub fn replace_workers(report: &mut EndpointReport, tallies: &[KernelTally]) {
+    let worker = |KernelTally { cpu, tally, .. }: &KernelTally| Worker {
+        cpu: *cpu as usize,
+        packets: Some(tally.totals.packets),
         ..Worker::default()
     };
-    tallies.iter().map(worker).collect()
-}
+    report.end.workers = tallies.iter().map(worker).collect();
+    report.runs_in_interrupts = true;
 
-/// Puts the program in the place of the workers. The runner adds the rest of the interrupts' time.
-pub fn add_program_time(accounting: &mut CpuAccounting, tallies: &[KernelTally]) {
+    let Some(accounting) = &mut report.cpu else { return };
     // A NAPI thread's time has the program's in it.
     let is_threaded = accounting.napi_threads.as_ref().is_some_and(|threads| !threads.is_empty());
-    let usage = |it: &KernelTally| {
-        let ns = if is_threaded { 0.0 } else { it.program_ns };
-        (
-            it.cpu,
-            Usage {
-                kernel_ns: ns,
-                gross_ns: ns,
-                gross_kernel_ns: ns,
-                is_split_timed: true,
-                ..Usage::default()
-            },
-        )
+    let usage = |tally: &KernelTally| {
+        let ns = if is_threaded { 0.0 } else { tally.program_ns };
+        let timed = Usage { is_split_timed: true, ..Usage::default() };
+        (tally.cpu, Usage { kernel_ns: ns, gross_ns: ns, gross_kernel_ns: ns, ..timed })
     };
     accounting.workers = tallies.iter().map(usage).collect();
-}
-
-/// Leaves out what the program does not measure.
-pub fn replace_workers(report: &mut EndpointReport, workers: Vec<Worker>) {
-    report.end.workers = workers;
-    report.end.jitter_ns = None;
-    report.runs_in_interrupts = true;
 }

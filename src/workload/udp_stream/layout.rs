@@ -65,13 +65,8 @@ impl Layout {
             Streams::Exactly(ports) => Some(ports.len()),
         };
         let most = [queue_limit, stream_count].into_iter().flatten().fold(cores, usize::min);
-        let mut cpus = io.workers.cpus(
-            &topology,
-            node,
-            CpuPreference::Sending,
-            listed_queues.unwrap_or(needed.min(most).max(1)),
-            most,
-        )?;
+        let default = listed_queues.unwrap_or(needed.min(most).max(1));
+        let mut cpus = io.workers.cpus(&topology, node, CpuPreference::Sending, default, most)?;
         let queues = io.queues.clone().unwrap_or_else(|| (0..cpus.len() as u32).collect());
         let stream_count = stream_count.unwrap_or(cpus.len());
         check_counts(cpus.len(), queues.len(), stream_count)?;
@@ -91,20 +86,19 @@ impl Layout {
                 destination: path.destination.port(),
             },
         };
-        let mut layout = Self { workers: Vec::new(), notes: Vec::new() };
-        for (index, (&cpu, queue)) in cpus.iter().zip(queues).enumerate() {
+        let assign = |(index, (&cpu, queue))| {
             let streams = (index..stream_count).step_by(cpus.len()).map(ports).collect();
-            layout.workers.push(TxAssignment { cpu, queue, streams });
-        }
+            TxAssignment { cpu, queue, streams }
+        };
+        let workers = cpus.iter().zip(queues).enumerate().map(assign).collect();
 
-        if let Some(why) = topology.placement_warning(&cpus, node) {
-            layout.notes.push(Note::new(NoteCode::PoorPlacement, why));
-        }
+        let warning = topology.placement_warning(&cpus, node);
+        let mut notes = Vec::from_iter(warning.map(|why| Note::new(NoteCode::PoorPlacement, why)));
         let is_limited_by_device = listed_queues.is_none() && queue_limit == Some(cpus.len());
         if io.workers == Workers::All && is_limited_by_device && cpus.len() < cores {
-            layout.notes.push(few_queues(&device, cores));
+            notes.push(few_queues(&device, cores));
         }
-        Ok(layout)
+        Ok(Self { workers, notes })
     }
 }
 
@@ -114,10 +108,8 @@ fn check_counts(workers: usize, queues: usize, streams: usize) -> Result<()> {
             .remedy("list one queue for each"));
     }
     if streams < workers {
-        return Err(Error::usage(format!(
-            "{workers} workers need a stream each, and --streams is {streams}"
-        ))
-        .remedy("give at least as many --streams"));
+        let cause = format!("{workers} workers need a stream each, and --streams is {streams}");
+        return Err(Error::usage(cause).remedy("give at least as many --streams"));
     }
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! Gathers what a sender's workers saw, and says what to try if they fell short of their rate.
 
+use super::account::Egress;
 use super::send_loop::SendReport;
-use crate::engine::{Engine, advice};
+use crate::engine::advice;
 use crate::host::net::path::Path;
-use crate::host::nic::device::Device;
 use crate::plan::Stage;
 use crate::workload::endpoint::EndpointReport;
 use crate::workload::shortfall::Shortfall;
@@ -11,17 +11,10 @@ use results::analysis::cause::{Cause, Evidence, WorkerEvidence, limited_by};
 use results::record::{End, NoteCode};
 use results::units::{grouped, percent};
 
-pub struct Sender<'a> {
-    pub engine: Engine,
-    pub device: &'a Device,
-    pub path: &'a Path,
-    pub has_flows: bool,
-}
-
 fn worker_evidence(report: &EndpointReport, workers: &[SendReport]) -> Option<WorkerEvidence> {
     let sum = |of: fn(&SendReport) -> u64| workers.iter().map(of).sum::<u64>() as f64;
     let all_seconds = report.end.seconds? * workers.len() as f64;
-    let cpu_ns: f64 = report.cpu.as_ref()?.workers.iter().map(|(_, it)| it.gross_ns).sum();
+    let cpu_ns: f64 = report.cpu.as_ref()?.workers.iter().map(|(_, usage)| usage.gross_ns).sum();
     Some(WorkerEvidence {
         dropped: report.end.dropped? as f64 / report.end.packets?.max(1) as f64,
         blocked: sum(|worker| worker.blocked_ns) / 1e9 / all_seconds,
@@ -33,7 +26,13 @@ fn worker_evidence(report: &EndpointReport, workers: &[SendReport]) -> Option<Wo
     })
 }
 
-impl Sender<'_> {
+pub struct RateAdvisor<'a> {
+    pub egress: &'a Egress,
+    pub path: &'a Path,
+    pub has_flows: bool,
+}
+
+impl RateAdvisor<'_> {
     /// Says what kept the sender from its rate and what to try, or else that it dropped packets.
     pub fn explain_rate(&self, stage: &Stage, report: &mut EndpointReport, workers: &[SendReport]) {
         let Some(seen) = worker_evidence(report, workers) else { return };
@@ -42,7 +41,8 @@ impl Sender<'_> {
         else {
             return;
         };
-        let name = self.device.name();
+        let Egress { engine, device, .. } = self.egress;
+        let name = device.name();
         let drops = format!(
             "{} packets were dropped on the way to {name}, by its driver, its qdisc or the firewall",
             grouped(dropped)
@@ -57,8 +57,8 @@ impl Sender<'_> {
         };
         let finding = limited_by(&Evidence {
             held_by: seen.held_by(),
-            qdisc: self.device.link.qdisc.clone().filter(|_| self.engine.uses_stack()),
-            sends_on_veth: self.device.link.is_kind("veth") || self.device.link.is_loopback,
+            qdisc: device.link.qdisc.clone().filter(|_| engine.uses_stack()),
+            sends_on_veth: device.link.is_kind("veth") || device.link.is_loopback,
             ..Evidence::default()
         });
         let (sentence, faster) = (finding.sentence(), self.faster(workers.len()));
@@ -76,10 +76,11 @@ impl Sender<'_> {
     }
 
     fn faster(&self, workers: usize) -> String {
+        let Egress { engine, device, .. } = self.egress;
         let needs_queues =
-            self.engine.capabilities().binds_queues && self.device.tx_queues() as usize <= workers;
+            engine.capabilities().binds_queues && device.tx_queues() as usize <= workers;
         let more = if needs_queues { "more queues and --workers" } else { "more --workers" };
-        match advice::faster_engine(self.engine, self.device, self.path, self.has_flows) {
+        match advice::faster_engine(*engine, device, self.path, self.has_flows) {
             Some(flag) => format!("{more}, or {flag}"),
             None => more.into(),
         }

@@ -16,7 +16,6 @@ use crate::worker::counters::{Counts, SharedCounts};
 use crate::worker::meter::{Effort, Reading, Usage};
 use crate::worker::poller::RxPoller;
 use crate::worker::pool::{Task, WorkerContext};
-use crate::worker::user_time::UserTime;
 use abi::sequence::ORIGIN;
 use abi::stamp::{Key, Kind, Stamped};
 
@@ -97,7 +96,7 @@ impl ReceiveStep {
         while let Some(packet) = next {
             let stamp = packet.stamp();
             let subscription = stamp.and_then(|stamp| {
-                self.subscriptions.iter_mut().find(|it| it.tally.wants(stamp.key))
+                self.subscriptions.iter_mut().find(|known| known.tally.wants(stamp.key))
             });
             let kind = || stamp.and_then(|stamp| stamp.key.kind());
             self.foreign += u64::from(
@@ -107,7 +106,7 @@ impl ReceiveStep {
             // One lookup serves all consecutive packets of a stream.
             let cursor = subscription
                 .zip(stamp)
-                .and_then(|(it, first)| Some((it.tally.cursor(first, self.now_ns)?, first)));
+                .and_then(|(found, first)| Some((found.tally.cursor(first, self.now_ns)?, first)));
             next = match cursor {
                 None => packets.next(),
                 Some((cursor, first)) => {
@@ -193,7 +192,6 @@ pub(super) struct ReceiveTask {
     pub inbox: mpsc::Receiver<Box<Subscription>>,
     /// The first error of any of the pool's workers.
     pub fault: Arc<OnceLock<CallError>>,
-    pub user_time: UserTime,
 }
 
 impl Task for ReceiveTask {
@@ -203,9 +201,9 @@ impl Task for ReceiveTask {
     fn run(&mut self, (): (), cx: &mut WorkerContext<'_>) {
         self.step.now_ns = clock::now_ns();
         while !cx.should_stop() {
-            self.user_time.begin();
+            cx.meter.user_time.begin();
             let has_received = self.receive(true, cx);
-            self.user_time.end(has_received);
+            cx.meter.user_time.end(has_received);
             if !has_received {
                 self.step.now_ns = clock::now_ns();
                 self.step.accept(&self.inbox);
@@ -216,7 +214,7 @@ impl Task for ReceiveTask {
     }
 
     fn effort(&self) -> Effort {
-        Effort { user: self.user_time, ..self.poller.effort() }
+        self.poller.effort()
     }
 }
 
@@ -236,21 +234,15 @@ impl ReceiveTask {
             match by_port {
                 None => {
                     let queue = receiver.queue().unwrap_or(0);
-                    step.subscriptions.iter_mut().for_each(|it| it.tally.queue = queue);
+                    step.subscriptions.iter_mut().for_each(|each| each.tally.queue = queue);
                     receiver.deliver(step);
                 }
                 Some(streams) => receiver.deliver(&mut PortReader { streams, step }),
             }
         });
         for subscription in &step.subscriptions {
-            let totals = &subscription.tally.totals;
-            subscription.state.counts.store(Counts {
-                packets: totals.packets,
-                bytes: totals.bytes,
-                gaps: totals.gaps,
-                foreign: step.foreign - subscription.foreign_before,
-                ..Counts::default()
-            });
+            let foreign = step.foreign - subscription.foreign_before;
+            subscription.state.counts.store(Counts { foreign, ..subscription.tally.totals.into() });
             if let Some(streams) = by_port {
                 streams.publish(&subscription.tally, previous_ns, cx);
             }
@@ -269,7 +261,7 @@ impl ReceiveTask {
     fn meter_new_subscriptions(&mut self, cx: &mut WorkerContext<'_>) {
         let subscriptions = &mut self.step.subscriptions;
         if subscriptions.last().is_some_and(|newest| newest.cpu_before.is_none()) {
-            let reading = cx.meter.read(Effort { user: self.user_time, ..self.poller.effort() });
+            let reading = cx.meter.read(self.poller.effort());
             let is_shared = subscriptions.len() > 1;
             for subscription in subscriptions {
                 subscription.cpu_before.get_or_insert(reading);
@@ -280,8 +272,8 @@ impl ReceiveTask {
 
     #[inline]
     fn return_cancelled_subscriptions(&mut self, cx: &mut WorkerContext<'_>) {
-        let is_cancelled = |it: &Subscription| it.state.is_cancelled.load(Ordering::Relaxed);
-        while let Some(index) = self.step.subscriptions.iter().position(|it| is_cancelled(it)) {
+        let is_cancelled = |each: &Subscription| each.state.is_cancelled.load(Ordering::Relaxed);
+        while let Some(index) = self.step.subscriptions.iter().position(|each| is_cancelled(each)) {
             let deadline_ns = clock::now_ns() + FINAL_READ_NS;
             while self.receive(false, cx) && self.step.now_ns < deadline_ns {}
 

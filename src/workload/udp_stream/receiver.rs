@@ -21,14 +21,13 @@ use crate::plan::{Stage, StageKind};
 use crate::sys::bpf::delays::DelayRecorder;
 use crate::sys::{CallResult, clock};
 use crate::worker::counters::Counts;
-use crate::workload::cpu::CpuAccounting;
 use crate::workload::endpoint::{Drops, Endpoint, EndpointReport, Progress, Stopped, not_started};
 use crate::workload::monitor::Monitor;
-use crate::workload::rx_drops::{CORRUPT, DropBaseline, VIA_STACK};
+use crate::workload::rx_drops::{DropBaseline, note_stack_packets};
 use abi::stamp::{Key, Kind};
 use results::error::{Error, Result};
 use results::record::{BindMode, End, Note, NoteCode, Worker};
-use results::units::{grouped, nanoseconds};
+use results::units::nanoseconds;
 
 /// The most streams that a worker tracks when it counts every run that arrives.
 const ANY_RUN_STREAMS: usize = 65_536;
@@ -57,7 +56,7 @@ impl ReceiverSpec {
 }
 
 pub struct UdpReceiver {
-    running: Option<Running>,
+    running: Option<ReceivingStage>,
     spec: ReceiverSpec,
     network: Arc<Network>,
     opened: EndpointReport,
@@ -65,7 +64,7 @@ pub struct UdpReceiver {
 }
 
 /// A count that is under way. Dropping it cancels its subscriptions.
-struct Running {
+struct ReceivingStage {
     pool: Arc<RxPool>,
     /// The count's number in its pool, if no other was under way when it began.
     exclusive_number: Option<u64>,
@@ -77,20 +76,18 @@ struct Running {
     drops_before: DropBaseline,
     /// One per worker.
     subscriptions: Vec<Arc<SubscriptionState>>,
-    returned: mpsc::Receiver<Box<Subscription>>,
+    returns: Vec<mpsc::Receiver<Box<Subscription>>>,
     collected: Option<Collected>,
 }
 
 /// What a count came to when its workers stopped counting.
 struct Collected {
+    /// So far with the workers, their CPU time and any failure.
+    report: EndpointReport,
     totals: Settlement,
-    /// With a count in the kernel, the CPUs that did it.
-    kernel_workers: Option<Vec<Worker>>,
     longest_stall_ns: u64,
     first_stall_ns: u64,
     drops: RxDrops,
-    cpu: Option<CpuAccounting>,
-    failure: Option<Note>,
 }
 
 impl UdpReceiver {
@@ -104,11 +101,9 @@ impl UdpReceiver {
 
     fn add_notes(&self, totals: &Settlement, drops: RxDrops, report: &mut EndpointReport) {
         let pool = &self.spec.pool;
+        let single_queue = |nic| rss::single_queue(&self.network, nic, self.spec.is_ipv4);
         if totals.streams > 1
-            && let Some(why) = pool
-                .nics
-                .iter()
-                .find_map(|nic| rss::single_queue(&self.network, nic, self.spec.is_ipv4))
+            && let Some(why) = pool.nics.iter().find_map(single_queue)
         {
             report.note(NoteCode::SingleRxQueue, why);
         }
@@ -127,65 +122,35 @@ impl UdpReceiver {
             report.note(NoteCode::DriverDuplicates, message);
         }
         if report.cpu.is_none() {
-            report.note(
-                NoteCode::CostShared,
-                "there is no cost, as the workers counted another test too",
-            );
+            let message = "there is no cost, as the workers counted another test too";
+            report.note(NoteCode::CostShared, message);
         }
+
+        let what = "packets were dropped because the receiver was too slow; give it more workers \
+                    or a faster engine";
+        report.note_count(NoteCode::ReceiverOverrun, drops.overrun, what);
+        let what = "packets on the port were not this test's, and are counted separately";
+        report.note_count(NoteCode::Foreign, drops.foreign, what);
+        let what = "packets arrived on a queue that has no AF_XDP socket, and went to the stack; \
+                    leave out --queues";
+        report.note_count(NoteCode::UnservedQueue, drops.unserved, what);
+        let what = "packets were too long for an AF_XDP buffer, and went to the stack; receive \
+                    with mmsg";
+        report.note_count(NoteCode::Oversize, drops.oversize, what);
+        note_stack_packets(report, drops);
+        let what = "packets came too late to be told from duplicates, and count as lost";
+        report.note_count(NoteCode::OutsideWindow, totals.outside_window, what);
+        let what = "packets were of streams that the table had no room for, and are counted \
+                    separately";
+        report.note_count(NoteCode::Untracked, totals.untracked, what);
         // A late join is no news after a warm-up, or where the sender's count decides the loss.
-        let is_alone = self.spec.streams.is_none() && !self.has_warmed_up;
-        let joined_late = if is_alone { totals.joined_streams } else { 0 };
-        let counts = [
-            (
-                drops.overrun,
-                NoteCode::ReceiverOverrun,
-                "packets were dropped because the receiver was too slow; give it more workers or a \
-                 faster engine",
-            ),
-            (
-                drops.foreign,
-                NoteCode::Foreign,
-                "packets on the port were not this test's, and are counted separately",
-            ),
-            (
-                drops.unserved,
-                NoteCode::UnservedQueue,
-                "packets arrived on a queue that has no AF_XDP socket, and went to the stack; leave \
-                 out --queues",
-            ),
-            (
-                drops.oversize,
-                NoteCode::Oversize,
-                "packets were too long for an AF_XDP buffer, and went to the stack; receive with mmsg",
-            ),
-            (drops.via_stack, NoteCode::ViaStack, VIA_STACK),
-            (drops.bad_checksums, NoteCode::BadChecksum, CORRUPT),
-            (
-                totals.outside_window,
-                NoteCode::OutsideWindow,
-                "packets came too late to be told from duplicates, and count as lost",
-            ),
-            (
-                totals.untracked,
-                NoteCode::Untracked,
-                "packets were of streams that the table had no room for, and are counted separately",
-            ),
-            (
-                joined_late,
-                NoteCode::JoinedLate,
-                "streams were under way already, so their earlier packets are not counted as lost",
-            ),
-            (
-                totals.split_streams,
-                NoteCode::SplitStreams,
-                "streams arrived on several queues, and reordering between those is not seen",
-            ),
-        ];
-        for (count, code, what) in counts {
-            if count > 0 {
-                report.note(code, format!("{} {what}", grouped(count)));
-            }
+        if self.spec.streams.is_none() && !self.has_warmed_up {
+            let what = "streams were under way already, so their earlier packets are not counted \
+                        as lost";
+            report.note_count(NoteCode::JoinedLate, totals.joined_streams, what);
         }
+        let what = "streams arrived on several queues, and reordering between those is not seen";
+        report.note_count(NoteCode::SplitStreams, totals.split_streams, what);
     }
 }
 
@@ -202,19 +167,16 @@ impl Endpoint for UdpReceiver {
             }
             None => (None, ANY_RUN_STREAMS, stage.limit.count),
         };
-        let (reply_to, returned) = mpsc::sync_channel(pool.placement.len());
-        let kind = if stage.kind == StageKind::Warmup && run.is_some() {
-            Kind::Warmup
-        } else {
-            Kind::Data
-        };
+        let is_warmup = stage.kind == StageKind::Warmup && run.is_some();
+        let kind = if is_warmup { Kind::Warmup } else { Kind::Data };
         let subscribe = |worker: &Worker| {
             let on_each_queue = capacity * (worker.queues.len() + 1);
             let mut tally = Tally::new(run, on_each_queue.min(ANY_RUN_STREAMS), packet_limit);
             tally.kind = kind;
-            Subscription::new(tally, reply_to.clone())
+            let (reply_to, returned) = mpsc::sync_channel(1);
+            (Subscription::new(tally, reply_to), returned)
         };
-        let subscriptions: Vec<_> = pool.placement.iter().map(subscribe).collect();
+        let (subscriptions, returns): (Vec<_>, _) = pool.placement.iter().map(subscribe).unzip();
         let has_threaded_napi = pool.info.setup.threaded_napi == Some(true);
         let monitor = Monitor::start(&self.network, &pool.info.rx_devices, has_threaded_napi)?;
         let start_ns = clock::now_ns();
@@ -223,7 +185,7 @@ impl Endpoint for UdpReceiver {
         if let Some(key) = key.filter(|_| self.spec.times_packets) {
             pool.resources.delays.iter().try_for_each(|recorder| recorder.begin(key.0))?;
         }
-        self.running = Some(Running {
+        self.running = Some(ReceivingStage {
             monitor,
             in_kernel,
             nic_counters: CounterBaseline::take(&self.network, &pool.nics),
@@ -232,8 +194,8 @@ impl Endpoint for UdpReceiver {
             exclusive_number: pool.begin_count(),
             start_ns,
             packet_limit,
-            subscriptions: subscriptions.iter().map(|it| it.state.clone()).collect(),
-            returned,
+            subscriptions: subscriptions.iter().map(|each| each.state.clone()).collect(),
+            returns,
             collected: None,
         });
         pool.subscribe(subscriptions)
@@ -245,7 +207,8 @@ impl Endpoint for UdpReceiver {
             running.with_foreign(running.drops_before.rise_so_far(&running.pool.resources)?);
         // The drops end the sender's wait for late packets, so they must be this test's own.
         let dropped = if running.is_exclusive() { drops.overrun } else { 0 };
-        let mut counts = Counts { dropped, foreign: drops.foreign, ..running.counts() };
+        let mut counts =
+            Counts { dropped, foreign: drops.foreign, ..running.worker_counts().sum() };
         if let Some(in_kernel) = &running.in_kernel {
             counts = counts + in_kernel.counts()?;
         }
@@ -259,9 +222,7 @@ impl Endpoint for UdpReceiver {
         let Some(running) = &self.running else { return Vec::new() };
         match &running.in_kernel {
             Some(in_kernel) => in_kernel.core_packets().unwrap_or_default(),
-            None => {
-                self.opened.by_core(running.subscriptions.iter().map(|it| it.counts.load().packets))
-            }
+            None => self.opened.by_core(running.worker_counts().map(|counts| counts.packets)),
         }
     }
 
@@ -271,22 +232,15 @@ impl Endpoint for UdpReceiver {
 
     fn stop(&mut self) -> Result<Stopped> {
         let running = self.running.as_mut().ok_or_else(not_started)?;
-        let collected = running.collect()?;
-        let failure = running.collected.insert(collected).failure.clone();
+        let collected = running.collect(&self.opened)?;
+        let failure = running.collected.insert(collected).report.failure.clone();
         Ok(Stopped { sending_seconds: None, failure })
     }
 
     fn finish(&mut self, sent: Option<u64>) -> Result<EndpointReport> {
         let mut running = self.running.take().ok_or_else(not_started)?;
-        let Collected {
-            totals,
-            kernel_workers,
-            longest_stall_ns,
-            first_stall_ns,
-            mut drops,
-            cpu,
-            failure,
-        } = running.collect()?;
+        let Collected { mut report, totals, longest_stall_ns, first_stall_ns, mut drops } =
+            running.collect(&self.opened)?;
         let end_ns = clock::now_ns();
         let pool = &self.spec.pool;
 
@@ -302,7 +256,6 @@ impl Endpoint for UdpReceiver {
         let timeout = if sent.is_some() { Duration::MAX } else { SHORT_COUNTER_WAIT };
         let rise = running.nic_counters.settled_rise(&self.network, unexplained, timeout);
 
-        let mut report = EndpointReport { cpu, ..self.opened.clone() };
         report.drops = Drops {
             // A NIC's counters include the host's other traffic, and some repeat the ring's drops.
             nic: rise.receive_drops.min(sent.map_or(u64::MAX, |_| unexplained)),
@@ -314,13 +267,9 @@ impl Endpoint for UdpReceiver {
             let delays = pool.resources.delays.iter().map(DelayRecorder::end);
             report.latency = Latencies::one_way(&delays.collect::<CallResult<Vec<_>>>()?.concat())?;
         }
-        for (worker, subscription) in report.end.workers.iter_mut().zip(&running.subscriptions) {
-            worker.packets = Some(subscription.counts.load().packets);
-        }
         record_totals(&totals, drops, &mut report.end);
-        if let Some(workers) = kernel_workers {
-            in_kernel::replace_workers(&mut report, workers);
-        }
+        // The XDP program does not measure jitter.
+        report.end.jitter_ns = totals.jitter_ns.filter(|_| !report.runs_in_interrupts);
         let least_ns = match self.spec.streams {
             Some(_) => Some(totals.active_ns + first_stall_ns),
             None => totals.sending_ns,
@@ -344,9 +293,6 @@ impl Endpoint for UdpReceiver {
         }
 
         self.add_notes(&totals, drops, &mut report);
-        if let Some(failure) = failure {
-            report.fail(failure);
-        }
         if !running.is_exclusive() {
             report.end.shared = SHARED_KEYS.map(String::from).into();
             let message = "other tests used it at the same time: packets and loss are this test's \
@@ -358,17 +304,18 @@ impl Endpoint for UdpReceiver {
     }
 }
 
-impl Running {
+impl ReceivingStage {
     fn is_exclusive(&self) -> bool {
         self.exclusive_number == Some(self.pool.counts_begun.load(Ordering::SeqCst))
     }
-    fn counts(&self) -> Counts {
-        self.subscriptions.iter().map(|it| it.counts.load()).sum()
+
+    fn worker_counts(&self) -> impl Iterator<Item = Counts> {
+        self.subscriptions.iter().map(|state| state.counts.load())
     }
 
     /// Adds what the workers found to be foreign to what the kernel did.
     fn with_foreign(&self, drops: RxDrops) -> RxDrops {
-        RxDrops { foreign: drops.foreign + self.counts().foreign, ..drops }
+        RxDrops { foreign: drops.foreign + self.worker_counts().sum::<Counts>().foreign, ..drops }
     }
 
     fn cancel(&self) {
@@ -378,26 +325,15 @@ impl Running {
     }
 
     /// Gets the tallies back from the workers, unless an earlier stop has done that.
-    fn collect(&mut self) -> Result<Collected> {
+    fn collect(&mut self, opened: &EndpointReport) -> Result<Collected> {
         if let Some(collected) = self.collected.take() {
             return Ok(collected);
         }
         self.cancel();
-        let mut returned: Vec<_> = self.returned.iter().take(self.subscriptions.len()).collect();
-        if returned.len() < self.subscriptions.len() {
-            return Err(Error::new("a receiving worker has ended, and its count is lost"));
-        }
-        // The workers answer in any order.
-        returned.sort_by_key(|it| {
-            self.subscriptions.iter().position(|state| Arc::ptr_eq(state, &it.state))
-        });
-        let usage: Option<Vec<_>> = self
-            .pool
-            .cpus()
-            .into_iter()
-            .zip(&returned)
-            .map(|(cpu, it)| Some((cpu, it.usage?)))
-            .collect();
+        let returned: Result<Vec<_>, _> = self.returns.iter().map(mpsc::Receiver::recv).collect();
+        let returned = returned
+            .map_err(|_| Error::new("a receiving worker has ended, and its count is lost"))?;
+        let usages: Option<Vec<_>> = returned.iter().map(|each| each.usage).collect();
 
         let fault = self.pool.fault.get().map(|fault| {
             let error =
@@ -405,26 +341,29 @@ impl Running {
             Note::new(NoteCode::ReceiveFailed, error)
         });
         let kernel = self.in_kernel.as_mut().map(InKernel::end).transpose()?;
-        let mut cpu = usage.map(|usage| self.monitor.cpu_accounting(usage));
-        if let (Some(cpu), Some(kernel)) = (&mut cpu, &kernel) {
-            in_kernel::add_program_time(cpu, kernel);
+        let mut report = opened.clone();
+        let on_cpus = |usages| self.pool.cpus().into_iter().zip(usages).collect();
+        report.cpu = usages.map(|usages| self.monitor.cpu_accounting(on_cpus(usages)));
+        for (worker, counts) in report.end.workers.iter_mut().zip(self.worker_counts()) {
+            worker.packets = Some(counts.packets);
         }
-        let tallies =
-            returned.iter().map(|it| &it.tally).chain(kernel.iter().flatten().map(|it| &it.tally));
-        let counted = || returned.iter().filter(|it| it.tally.totals.packets > 0);
+        if let Some(kernel) = &kernel {
+            in_kernel::replace_workers(&mut report, kernel);
+        }
+        let kernel_tallies = kernel.iter().flatten().map(|of_cpu| &of_cpu.tally);
+        let tallies = returned.iter().map(|subscription| &subscription.tally).chain(kernel_tallies);
+        let counted = || returned.iter().filter(|each| each.tally.totals.packets > 0);
         Ok(Collected {
-            longest_stall_ns: counted().map(|it| it.longest_stall_ns).max().unwrap_or(0),
+            longest_stall_ns: counted().map(|each| each.longest_stall_ns).max().unwrap_or(0),
             first_stall_ns: stall_before_first_read(counted().map(Box::as_ref)),
-            cpu,
             totals: settlement::settle(tallies, self.start_ns),
-            kernel_workers: kernel.as_deref().map(in_kernel::workers),
             drops: self.with_foreign(self.drops_before.rise(&self.pool.resources)?),
-            failure: self.monitor.failure().or(fault),
+            report: EndpointReport { failure: self.monitor.failure().or(fault), ..report },
         })
     }
 }
 
-impl Drop for Running {
+impl Drop for ReceivingStage {
     fn drop(&mut self) {
         self.cancel();
         self.pool.counts_ended.fetch_add(1, Ordering::SeqCst);
@@ -438,7 +377,6 @@ fn record_totals(totals: &Settlement, drops: RxDrops, end: &mut End) {
     end.lost = Some(totals.lost);
     end.reordered = Some(totals.reordered);
     end.duplicates = Some(totals.duplicates);
-    end.jitter_ns = totals.jitter_ns;
     end.outside_window = Some(totals.outside_window);
     end.untracked = Some(totals.untracked);
     end.dropped = Some(drops.overrun);
@@ -450,9 +388,9 @@ fn record_totals(totals: &Settlement, drops: RxDrops, end: &mut End) {
 /// How long before any worker read a packet the first may have arrived. A stall after that is
 /// within the span of the arrivals already.
 fn stall_before_first_read<'a>(subscriptions: impl Iterator<Item = &'a Subscription>) -> u64 {
-    let first_reads = subscriptions.filter_map(|it| {
-        let read_ns = it.tally.streams.iter().map(|stream| stream.first_ns).min()?;
-        Some((read_ns, read_ns.saturating_sub(it.first_stall_ns)))
+    let first_reads = subscriptions.filter_map(|subscription| {
+        let read_ns = subscription.tally.streams.iter().map(|stream| stream.first_ns).min()?;
+        Some((read_ns, read_ns.saturating_sub(subscription.first_stall_ns)))
     });
     let earliest = first_reads.reduce(|one, other| (one.0.min(other.0), one.1.min(other.1)));
     earliest.map_or(0, |(read_ns, arrival_ns)| read_ns - arrival_ns)

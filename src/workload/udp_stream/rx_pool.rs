@@ -20,8 +20,7 @@ use crate::plan::IoConfig;
 use crate::sys::{CallError, socket};
 use crate::worker::counters::Counts;
 use crate::worker::poller::RxPoller;
-use crate::worker::pool::WorkerPool;
-use crate::worker::user_time::UserTime;
+use crate::worker::pool::{WorkerPool, deal};
 use results::error::{Error, Result};
 use results::record::{Note, NoteCode, Worker};
 
@@ -63,7 +62,15 @@ impl RxPool {
             None => Vec::new(),
         };
         let node = nics.first().and_then(|nic| nic.numa_node);
-        let mut cpus = choose_cpus(io, listen, &nics, &topology)?;
+        // By default, one worker per queue, as far as the cores go.
+        let cores = topology.ideal_count(node);
+        let (preference, most) = match listen.shared_with_sender {
+            true => (CpuPreference::ReceivingBesideSender, (cores / 2).max(1)),
+            false => (CpuPreference::Receiving, cores),
+        };
+        let all_queues = nics.iter().map(Device::rx_queues).sum::<u32>() as usize;
+        let queues = io.queues.as_ref().map_or(all_queues, Vec::len);
+        let mut cpus = io.workers.cpus(&topology, node, preference, queues.clamp(1, most), most)?;
         let memberships = join_groups(listen)?;
 
         let receive = ReceiveSpec { listen, queues: io.queues.as_deref(), workers: cpus.len() };
@@ -96,10 +103,7 @@ impl RxPool {
             info.notes.push(Note::new(NoteCode::PoorPlacement, why));
         }
 
-        let mut shares: Vec<Vec<Receiver>> = cpus.iter().map(|_| Vec::new()).collect();
-        for (index, receiver) in receivers.into_iter().enumerate() {
-            shares[index % cpus.len()].push(receiver);
-        }
+        let shares = deal(receivers, cpus.len());
         let fault = Arc::<OnceLock<_>>::default();
         let mut tasks = Vec::new();
         let mut inboxes = Vec::new();
@@ -114,7 +118,6 @@ impl RxPool {
                 by_port: by_port.clone(),
                 inbox,
                 fault: fault.clone(),
-                user_time: UserTime::default(),
             };
             tasks.push((cpu, task));
         }
@@ -149,11 +152,8 @@ impl RxPool {
     }
 
     /// Gives each worker one subscription.
-    pub(super) fn subscribe(
-        &self,
-        subscriptions: impl IntoIterator<Item = Box<Subscription>>,
-    ) -> Result<()> {
-        for (inbox, subscription) in self.inboxes.iter().zip(subscriptions) {
+    pub(super) fn subscribe(&self, all: impl IntoIterator<Item = Box<Subscription>>) -> Result<()> {
+        for (inbox, subscription) in self.inboxes.iter().zip(all) {
             inbox.send(subscription).map_err(|_| Error::new("a receiving worker has ended"))?;
         }
         self.ensure_started()
@@ -180,27 +180,6 @@ impl RxPool {
     fn workers(&self) -> MutexGuard<'_, WorkerPool<ReceiveTask>> {
         self.workers.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
-
-/// By default, one worker per queue, as far as the cores go. Beside a sender, that is half the
-/// cores.
-fn choose_cpus(
-    io: &IoConfig,
-    listen: &Listen,
-    nics: &[Device],
-    topology: &Topology,
-) -> Result<Vec<u32>> {
-    let node = nics.first().and_then(|nic| nic.numa_node);
-    let cores = topology.ideal_count(node);
-    let (preference, most) = match listen.shared_with_sender {
-        true => (CpuPreference::ReceivingBesideSender, (cores / 2).max(1)),
-        false => (CpuPreference::Receiving, cores),
-    };
-    let queues = match &io.queues {
-        Some(queues) => queues.len(),
-        None => nics.iter().map(Device::rx_queues).sum::<u32>() as usize,
-    };
-    io.workers.cpus(topology, node, preference, queues.clamp(1, most), most)
 }
 
 fn join_groups(listen: &Listen) -> Result<Vec<Socket>> {

@@ -13,7 +13,6 @@ use crate::worker::counters::Counts;
 use crate::worker::idle::{DeviceFull, IdleTime};
 use crate::worker::meter::Effort;
 use crate::worker::pool::{Task, WorkerContext};
-use crate::worker::user_time::UserTime;
 use abi::stamp::Key;
 
 /// A sleeping worker checks this often whether it is to stop.
@@ -27,7 +26,7 @@ const COMPLETION_POLL_NS: u64 = 20_000;
 /// Numbers packets, and assigns them to streams and lengths.
 pub struct SendStep {
     format: Format,
-    streams: Vec<Stream>,
+    streams: Vec<StreamNumbers>,
     /// The stream whose turn it is.
     stream: usize,
     /// How many packets of each length a stream sends in one turn.
@@ -39,14 +38,14 @@ pub struct SendStep {
     was_cut_short: bool,
 }
 
-struct Stream {
+struct StreamNumbers {
     key: Key,
     next_number: u64,
 }
 
 impl SendStep {
     pub fn new(format: Format, keys: impl IntoIterator<Item = Key>, mix: Vec<u32>) -> Self {
-        let stream = |key| Stream { key, next_number: format.first_number() };
+        let stream = |key| StreamNumbers { key, next_number: format.first_number() };
         let streams = keys.into_iter().map(stream).collect();
         Self { format, streams, stream: 0, mix, size: 0, sent_of_size: 0, was_cut_short: false }
     }
@@ -80,11 +79,6 @@ impl SendStep {
             self.sent_of_size += taken;
         }
         Ok(taken)
-    }
-
-    /// How many sequence numbers `stream` has used.
-    fn offered(&self, stream: usize) -> u64 {
-        self.streams[stream].next_number - self.format.first_number()
     }
 }
 
@@ -146,7 +140,6 @@ pub(super) struct SendReport {
 pub(super) struct SendTask {
     engine: Box<dyn Transmit>,
     idle: IdleTime,
-    user_time: UserTime,
 }
 
 impl Task for SendTask {
@@ -172,30 +165,32 @@ impl Task for SendTask {
     }
 
     fn effort(&self) -> Effort {
-        Effort { syscalls: self.engine.sent().syscalls, idle: self.idle, user: self.user_time }
+        Effort { syscalls: self.engine.sent().syscalls, idle: self.idle }
     }
 }
 
 impl SendTask {
     pub fn new(engine: Box<dyn Transmit>) -> Self {
-        Self { engine, idle: IdleTime::default(), user_time: UserTime::default() }
+        Self { engine, idle: IdleTime::default() }
     }
 
     fn send_all(
         &mut self,
         job: &mut SendJob,
         report: &mut SendReport,
-        cx: &WorkerContext<'_>,
+        cx: &mut WorkerContext<'_>,
     ) -> Result<(), SendFault> {
         let engine = &mut *self.engine;
         let batch = engine.batch();
         let before = engine.sent();
         let count = job.limit.count.unwrap_or(u64::MAX);
         let deadline_ns = job.limit.deadline_ns(cx.start_ns);
-        let earliest_end_ns = cx.start_ns.saturating_add(job.pacing.map_or(0, |it| it.min_time_ns));
-        let mut pacer = job.pacing.map(|it| {
-            Pacer::new(it.pps, it.burst, cx.start_ns.saturating_add(it.offset_ns), it.slack_ns)
-        });
+        let min_time_ns = job.pacing.map_or(0, |pacing| pacing.min_time_ns);
+        let earliest_end_ns = cx.start_ns.saturating_add(min_time_ns);
+        let mut pacer =
+            job.pacing.map(|WorkerPacing { pps, burst, offset_ns, slack_ns, .. }| {
+                Pacer::new(pps, burst, cx.start_ns.saturating_add(offset_ns), slack_ns)
+            });
 
         // Packets that the pacer has released and the engine has not yet taken.
         let mut credit = 0;
@@ -204,10 +199,9 @@ impl SendTask {
         let mut now = clock::now_ns();
         report.end_ns = now;
         while now < deadline_ns {
-            self.user_time.begin();
+            cx.meter.user_time.begin();
             let sent = engine.sent();
-            let Sent { packets, bytes, dropped, .. } = sent - before;
-            cx.publish(Counts { packets, bytes, dropped, ..Counts::default() });
+            cx.publish((sent - before).into());
             if cx.should_stop() || cx.has_fault() {
                 report.was_stopped = true;
                 break;
@@ -223,15 +217,14 @@ impl SendTask {
             let began = now;
 
             if most == 0 {
-                self.user_time.end(false);
+                cx.meter.user_time.end(false);
                 engine.flush()?;
                 let due_ns = match &pacer {
                     Some(pacer) if remaining > 0 => pacer.next_due_ns(),
                     _ => earliest_end_ns,
                 };
-                now = self
-                    .idle
-                    .wait_until(due_ns.min(deadline_ns).min(now + MAX_SLEEP_NS), job.shares_cpu);
+                let wake_ns = due_ns.min(deadline_ns).min(now + MAX_SLEEP_NS);
+                now = self.idle.wait_until(wake_ns, job.shares_cpu);
                 device_full.end(&mut self.idle);
                 refused_ns = 0;
                 report.paced_ns += now - began;
@@ -249,16 +242,14 @@ impl SendTask {
                     })?
                 }
             };
-            self.user_time.end(taken > 0);
+            cx.meter.user_time.end(taken > 0);
             if taken > 0 {
                 credit -= taken;
                 report.calls += 1;
                 report.short_calls += u64::from(job.step.was_cut_short);
                 report.offered += u64::from(taken);
-                cx.publish_stream(
-                    stream,
-                    Counts { packets: job.step.offered(stream), ..Counts::default() },
-                );
+                let packets = job.step.streams[stream].next_number - job.step.format.first_number();
+                cx.publish_stream(stream, Counts { packets, ..Counts::default() });
                 device_full.end(&mut self.idle);
                 refused_ns = 0;
             } else {

@@ -4,17 +4,16 @@ use std::net::SocketAddr;
 use std::slice;
 use std::sync::Arc;
 
-use super::account::Accountant;
+use super::account::{Egress, EgressBaseline};
 use super::layout::{self, FIRST_SOURCE_PORT, Layout, Streams};
-use super::limit;
+use super::limit::RateAdvisor;
 use super::send_loop::{SendFault, SendJob, SendReport, SendStep, SendTask, WorkerPacing};
 use super::timer::Timer;
 use crate::engine::opened::{OpenEngine, Resources};
 use crate::engine::spec::{AdoptedSockets, OpenSpec, SendSpec, TxAssignment};
-use crate::engine::{self, Engine, advice};
+use crate::engine::{self, advice};
 use crate::host::net::network::Network;
 use crate::host::net::path::Path;
-use crate::host::nic::device::Device;
 use crate::host::nic::interrupts;
 use crate::measure::pacer::share;
 use crate::packet::flows::FlowRanges;
@@ -96,23 +95,19 @@ pub struct UdpSender {
     /// Declared first, so that the workers close their sockets before any program is detached.
     pool: WorkerPool<SendTask>,
     _resources: Resources,
-    network: Arc<Network>,
+    egress: Egress,
     spec: SenderSpec,
-    engine: Engine,
     batch: u32,
-    device: Device,
     workers: Vec<TxAssignment>,
-    /// Sockets send every stream by `device`, so its `tx_packets` bounds their count.
-    is_bounded_by_device: bool,
     opened: EndpointReport,
-    running: Option<Running>,
+    running: Option<SendingStage>,
 }
 
-struct Running {
+struct SendingStage {
     stage: Stage,
     start_ns: u64,
     monitor: Monitor,
-    accountant: Accountant,
+    baseline: EgressBaseline,
 }
 
 impl UdpSender {
@@ -122,7 +117,7 @@ impl UdpSender {
         // A second opening finds any program still attached.
         let _keep = network.attachments.keep();
         let sender = Self::open_workers(spec.clone(), network, needed(expected))?;
-        let needed_now = needed(sender.engine);
+        let needed_now = needed(sender.egress.engine);
         if needed_now == needed(expected) || spec.io.workers != Workers::Default {
             return Ok(sender);
         }
@@ -131,20 +126,15 @@ impl UdpSender {
     }
 
     fn open_workers(spec: SenderSpec, network: &Arc<Network>, needed: usize) -> Result<Self> {
-        let SenderSpec { path, io, .. } = &spec;
-        let lengths: Vec<_> =
-            spec.payload.mix(path.destination.ip()).iter().map(|&(length, _)| length).collect();
+        let SenderSpec { path, io, payload, .. } = &spec;
+        let ip = path.destination.ip();
+        let lengths: Vec<_> = payload.mix(ip).iter().map(|&(length, _)| length).collect();
         if spec.adopted.is_none() {
-            path.check_length(spec.payload.longest(path.destination.ip()))?;
+            path.check_length(payload.longest(ip))?;
         }
-        let Layout { workers, notes } = Layout::choose(
-            network,
-            path,
-            io,
-            &spec.streams,
-            !spec.receiver_cpus.is_empty(),
-            needed,
-        )?;
+        let beside_receiver = !spec.receiver_cpus.is_empty();
+        let Layout { workers, notes } =
+            Layout::choose(network, path, io, &spec.streams, beside_receiver, needed)?;
         let send = SendSpec {
             path,
             workers: &workers,
@@ -198,11 +188,14 @@ impl UdpSender {
         Ok(Self {
             pool: WorkerPool::spawn("tx", tasks, stream_counters)?,
             _resources: resources,
-            network: network.clone(),
-            engine,
+            egress: Egress {
+                network: network.clone(),
+                engine,
+                device: info.tx_device.unwrap_or_else(|| path.device.clone()),
+                is_bounded: engine.uses_stack() && !has_several_routes,
+                length: (*payload != Payload::Imix).then(|| payload.longest(ip) as u64),
+            },
             batch: info.batch,
-            device: info.tx_device.unwrap_or_else(|| path.device.clone()),
-            is_bounded_by_device: engine.uses_stack() && !has_several_routes,
             spec,
             workers,
             opened,
@@ -241,7 +234,7 @@ impl UdpSender {
     }
 
     fn timer(&self) -> Timer {
-        let calls = self.engine.capabilities().paced_calls_per_second;
+        let calls = self.egress.engine.capabilities().paced_calls_per_second;
         let per_second = calls.map_or(TIMED_PER_SECOND, |calls| TIMED_SHARE_OF_CALLS * calls);
         Timer::new((1e9 / per_second) as u64)
     }
@@ -251,18 +244,19 @@ impl UdpSender {
         let SenderSpec { path, payload, .. } = &self.spec;
         let ip = path.destination.ip();
         let bits = framing::wire_bits(framing::frame_bytes(payload.mean(ip), ip, false));
-        let wire_ns = self.device.link_bits_per_second().map_or(0.0, |speed| 1e9 * bits / speed);
+        let device = &self.egress.device;
+        let wire_ns = device.link_bits_per_second().map_or(0.0, |speed| 1e9 * bits / speed);
         let of_worker = |worker: &SendReport| {
             let busy_ns = worker.end_ns.saturating_sub(start_ns + worker.paced_ns);
             let frame_ns = wire_ns.max(busy_ns as f64 / worker.offered.max(1) as f64);
             // A veth has no ring to send from, so frames in flight are in the device under test.
-            worker.timer?.resolution_ns(if self.device.link.is_virtual() { 0.0 } else { frame_ns })
+            worker.timer?.resolution_ns(if device.link.is_virtual() { 0.0 } else { frame_ns })
         };
         workers.iter().filter_map(of_worker).reduce(f64::max).map(|ns| ns.ceil() as u64)
     }
 
     fn pacing(&self, stage: &Stage, total_pps: f64, index: usize) -> WorkerPacing {
-        let capabilities = self.engine.capabilities();
+        let capabilities = self.egress.engine.capabilities();
         let pps = total_pps / self.workers.len() as f64;
         let engine_burst =
             capabilities.paced_calls_per_second.map_or(1, |calls| (pps / calls) as u32);
@@ -283,13 +277,13 @@ impl UdpSender {
     }
 
     fn explain(&self, fault: SendFault) -> Note {
+        let Egress { engine, device, .. } = &self.egress;
         let error = match fault {
-            SendFault::Call(error) => advice::send_error(self.engine, &self.device, error),
-            SendFault::Stuck => {
-                Error::new(format!("{} stopped taking packets", self.device.name())).remedy(
+            SendFault::Call(error) => advice::send_error(*engine, device, error),
+            SendFault::Stuck => Error::new(format!("{} stopped taking packets", device.name()))
+                .remedy(
                     "check its link, the firewall, the qdisc and dmesg, or try another --engine",
-                )
-            }
+                ),
         };
         Note::new(NoteCode::SendFailed, error)
     }
@@ -301,37 +295,24 @@ impl Endpoint for UdpSender {
     }
 
     fn start(&mut self, stage: &Stage) -> Result<()> {
-        // An XDP program at the far end of a veth changes this end's offloads, so they are read
-        // again.
-        self.device = self.network.await_carrier(&self.device.link)?;
+        let baseline = self.egress.start()?;
+        let Egress { network, engine, device, .. } = &self.egress;
         let SenderSpec { path, payload, adopted, .. } = &self.spec;
-        let length =
-            (*payload != Payload::Imix).then(|| payload.longest(path.destination.ip()) as u64);
-        let accountant = Accountant::start(
-            &self.network,
-            self.engine,
-            &self.device,
-            self.is_bounded_by_device,
-            length,
-        );
-        let mut monitor = Monitor::start(&self.network, slice::from_ref(&self.device), false)?;
-        let may_fragment = adopted.is_some() && self.engine.uses_stack();
+        let mut monitor = Monitor::start(network, slice::from_ref(device), false)?;
+        let may_fragment = adopted.is_some() && engine.uses_stack();
         if !may_fragment {
-            monitor.watch_mtu(path, payload.longest(path.destination.ip()));
+            monitor.mtu_check = Some((path.clone(), payload.longest(path.destination.ip())));
         }
         let jobs = (0..self.workers.len()).map(|index| self.job(stage, index)).collect();
         let start_ns = self.pool.start(jobs)?;
-        self.running = Some(Running { stage: *stage, start_ns, monitor, accountant });
+        self.running = Some(SendingStage { stage: *stage, start_ns, monitor, baseline });
         Ok(())
     }
 
     fn progress(&mut self) -> Result<Progress> {
         let running = self.running.as_mut().ok_or_else(not_started)?;
         let is_over = self.pool.is_over() || running.monitor.has_failed();
-        Ok(Progress {
-            counts: Some(running.accountant.so_far(self.pool.counts(), self.batch)),
-            is_over,
-        })
+        Ok(Progress { counts: Some(self.egress.so_far(self.pool.counts(), self.batch)), is_over })
     }
 
     fn core_packets(&self) -> Vec<(usize, u64)> {
@@ -356,14 +337,15 @@ impl Endpoint for UdpSender {
 
     fn finish(&mut self, _: Option<u64>) -> Result<EndpointReport> {
         let Stopped { sending_seconds, failure } = self.stop()?;
-        let Running { stage, monitor, accountant, start_ns } =
+        let SendingStage { stage, monitor, baseline, start_ns } =
             self.running.take().ok_or_else(not_started)?;
         let mut report = self.opened.clone();
         report.cpu = Some(monitor.cpu_accounting(self.pool.usage()));
-        interrupts::record_driver_cpus(&mut report.end, &self.device, true);
+        interrupts::record_driver_cpus(&mut report.end, &self.egress.device, true);
 
         let workers: Vec<_> = self.pool.outputs().cloned().collect();
-        accountant.fill_in(&mut report, &workers, sending_seconds.unwrap_or_default());
+        self.egress.fill_in(&mut report, &workers, &baseline);
+        report.end.set_seconds(sending_seconds.unwrap_or_default());
         report.latency_resolution_ns = self.latency_resolution_ns(&workers, start_ns);
         if workers.iter().any(|worker| worker.sent.rejections > 0) {
             let destination = self.spec.path.destination;
@@ -373,26 +355,18 @@ impl Endpoint for UdpSender {
         }
 
         let has_tried = workers.iter().any(|worker| worker.offered > 0 || worker.blocked_ns > 0);
-        if let Some(failure) = failure {
-            report.fail(failure);
-        } else if report.end.packets == Some(0)
-            && has_tried
-            && !workers.iter().any(|worker| worker.was_stopped)
-        {
-            let cause = format!(
-                "nothing left {}: every packet was dropped or never completed",
-                self.device.name()
-            );
+        let was_stopped = workers.iter().any(|worker| worker.was_stopped);
+        if failure.is_some() {
+            report.failure = failure;
+        } else if report.end.packets == Some(0) && has_tried && !was_stopped {
+            let name = self.egress.device.name();
+            let cause = format!("nothing left {name}: every packet was dropped or never completed");
             let error = Error::new(cause).remedy("check the link, the firewall and the qdisc");
-            report.fail(Note::new(NoteCode::NothingSent, error));
+            report.fail(NoteCode::NothingSent, error);
         } else {
-            let sender = limit::Sender {
-                engine: self.engine,
-                device: &self.device,
-                path: &self.spec.path,
-                has_flows: self.spec.flows.is_some(),
-            };
-            sender.explain_rate(&stage, &mut report, &workers);
+            let (path, has_flows) = (&self.spec.path, self.spec.flows.is_some());
+            let advisor = RateAdvisor { egress: &self.egress, path, has_flows };
+            advisor.explain_rate(&stage, &mut report, &workers);
         }
         Ok(report)
     }
