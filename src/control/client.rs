@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use socket2::{Domain, Socket, Type};
 
 use super::channel::Channel;
-use super::hole_punch::HolePunch;
+use super::hole_punch;
 use super::secret::{self, Secret};
 use super::wire::{
     HANDSHAKE_TIMEOUT, Hello, IDLE_TIMEOUT, LONG_IDLE_TIMEOUT, MAX_REPLY_BYTES, MAX_REQUEST_BYTES,
@@ -136,19 +136,23 @@ impl Client {
 
     /// Shows the server the way back to as many local UDP ports, and returns them.
     pub fn locate(&self, streams: u32) -> Result<Vec<u16>> {
-        let punch = HolePunch::open(self.local, streams)?;
+        let sockets = hole_punch::open(self.local, streams)?;
         let mut connection = self.connection.borrow_mut();
         connection.send(&Request::Locate { streams })?;
         // The first hellos may come before the server listens, so the pause starts short.
         let mut pause = Duration::from_millis(1);
         loop {
             match connection.receive(Instant::now() + pause)? {
-                Some(Reply::Located) => return punch.into_ports(),
+                Some(Reply::Located) => break,
                 Some(_) => return Err(connection.unexpected_reply()),
-                None => punch.send_hellos(connection.server, self.token),
+                None => hole_punch::send_hellos(&sockets, connection.server, self.token),
             }
             pause = (2 * pause).min(MAX_HELLO_INTERVAL);
         }
+        sockets
+            .iter()
+            .map(|socket| Ok(socket.local_addr().context("getsockname")?.port()))
+            .collect()
     }
 
     /// Opens an end on the server, which also describes itself.
@@ -258,10 +262,11 @@ impl ControlConnection {
     fn send(&mut self, request: &Request) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)?;
         self.asked = Some(Instant::now());
-        self.timeout = match request {
-            Request::Hello(_) | Request::Locate { .. } | Request::Progress { .. } => IDLE_TIMEOUT,
-            _ => LONG_IDLE_TIMEOUT,
-        };
+        let is_quick = matches!(
+            request,
+            Request::Hello(_) | Request::Locate { .. } | Request::Progress { .. }
+        );
+        self.timeout = if is_quick { IDLE_TIMEOUT } else { LONG_IDLE_TIMEOUT };
         self.channel.send(request).map_err(|error| self.lost(error))
     }
 

@@ -3,7 +3,7 @@
 use super::wire;
 use crate::engine::EngineOptions;
 use crate::plan::{IoConfig, Limit, Stage, StageKind};
-use crate::workload::endpoint::{Drops, EndpointReport};
+use crate::workload::endpoint::{EndpointReport, LedgerDrops};
 use results::record::{Note, NoteCode};
 
 impl From<IoConfig> for wire::IoConfig {
@@ -81,7 +81,7 @@ impl From<wire::EndpointReport> for EndpointReport {
             notes: report.notes,
             failure,
             runs_in_interrupts: report.runs_in_interrupts,
-            drops: Drops {
+            drops: LedgerDrops {
                 nic: report.nic_drops,
                 program: report.unserved,
                 socket: report.socket_drops,

@@ -14,28 +14,15 @@ use results::error::{Context, Error, Result};
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The client's side. It holds the ports until the real receiver takes them.
-pub struct HolePunch(Vec<UdpSocket>);
+pub fn open(mut local: SocketAddr, streams: u32) -> Result<Vec<UdpSocket>> {
+    local.set_port(0);
+    (0..streams).map(|_| UdpSocket::bind(local).context("opening a UDP port")).collect()
+}
 
-impl HolePunch {
-    pub fn open(mut local: SocketAddr, streams: u32) -> Result<Self> {
-        local.set_port(0);
-        (0..streams)
-            .map(|_| UdpSocket::bind(local))
-            .collect::<Result<_, _>>()
-            .map(Self)
-            .context("opening a UDP port")
-    }
-
-    pub fn send_hellos(&self, server: SocketAddr, token: u32) {
-        for (stream, socket) in self.0.iter().enumerate() {
-            let hello =
-                Stamp { key: Key::new(Kind::Hello, stream as u16, token), sequence: 0, sent_ns: 0 };
-            let _ = socket.send_to(&hello.to_bytes(), server); // it is repeated until it is heard
-        }
-    }
-
-    pub fn into_ports(self) -> Result<Vec<u16>> {
-        self.0.iter().map(|socket| Ok(socket.local_addr().context("getsockname")?.port())).collect()
+pub fn send_hellos(sockets: &[UdpSocket], server: SocketAddr, token: u32) {
+    for (socket, stream) in sockets.iter().zip(0..) {
+        let hello = Stamp { key: Key::new(Kind::Hello, stream, token), sequence: 0, sent_ns: 0 };
+        let _ = socket.send_to(&hello.to_bytes(), server); // it is repeated until it is heard
     }
 }
 

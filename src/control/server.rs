@@ -7,7 +7,7 @@ use super::acceptor::{Acceptor, PendingConnection};
 use super::channel::Channel;
 use super::secret::{hex, random_bytes};
 use super::server_state::{ServerConfig, ServerState};
-use super::session::Session;
+use super::session::ClientSession;
 use super::wire::{HANDSHAKE_TIMEOUT, Hello, MAX_REQUEST_BYTES, Reply, Request, VERSION};
 use results::error::{Error, Result};
 
@@ -74,6 +74,6 @@ fn admit(
     }
     let _permit = state.admission.admit(hello.alone, policy.max_clients)?;
     drop(pending);
-    let mut session = Session::new(config, state, &channel.stream, hello)?;
+    let mut session = ClientSession::new(config, state, &channel.stream, hello)?;
     session.answer_requests(channel)
 }

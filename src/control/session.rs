@@ -27,7 +27,7 @@ use crate::workload::endpoint::Endpoint;
 use crate::workload::tcp::connect;
 use crate::workload::tcp::endpoint::{BulkOptions, Sockets, TcpSpec};
 use crate::workload::udp_rr::endpoint::RrSpec;
-use crate::workload::udp_stream::layout::{self, Layout, Streams};
+use crate::workload::udp_stream::layout::{self, SenderLayout, Streams};
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::RxPoolSpec;
 use crate::workload::udp_stream::sender::SenderSpec;
@@ -36,7 +36,7 @@ use results::error::{Error, Result};
 use results::record::{End, NoteCode};
 use results::units::grouped;
 
-pub struct Session<'a> {
+pub struct ClientSession<'a> {
     /// Opening an endpoint or starting a stage extends it. Asking for progress does not.
     deadline: Instant,
     config: &'a ServerConfig,
@@ -75,7 +75,7 @@ enum EndKind {
     Tcp(TcpPlan),
 }
 
-impl<'a> Session<'a> {
+impl<'a> ClientSession<'a> {
     pub fn new(
         config: &'a ServerConfig,
         state: &'a ServerState,
@@ -152,7 +152,7 @@ impl<'a> Session<'a> {
         let needed = layout::workers_needed(pps, engine);
         let network = &self.config.network;
         let layout =
-            Layout::choose(network, &path, &io, &Streams::OnePerWorker, both_ways, needed)?;
+            SenderLayout::choose(network, &path, &io, &Streams::OnePerWorker, both_ways, needed)?;
         Ok(layout.workers.len() as u32)
     }
 
@@ -398,7 +398,7 @@ impl<'a> Session<'a> {
     }
 }
 
-impl Drop for Session<'_> {
+impl Drop for ClientSession<'_> {
     fn drop(&mut self) {
         self.slots.reverse(); // a sender may be using the receiver's queues
         self.state.pools.close(std::mem::take(&mut self.slots));

@@ -379,3 +379,32 @@ nestable!(CpuTimeFormat, CpuTime);
 fn is_false(flag: &bool) -> bool {
     !flag
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn survives<T: Serialize + serde::de::DeserializeOwned>(line: &str) {
+        let message: T = serde_json::from_str(line).unwrap();
+        assert_eq!(serde_json::to_string(&message).unwrap(), line);
+    }
+
+    #[test]
+    fn the_remote_definitions_keep_their_keys() {
+        for line in [
+            r#"{"type":"hello","protocol":1,"proof":"ab","alone":true,"more":true,"may_pause":true}"#,
+            r#"{"type":"open-sender","means":{"engine":"xdp-zerocopy","batch":null,"workers":{"cpus":[1]},"queues":null,"busy_poll":false},"payload":{"bytes":16}}"#,
+            r#"{"type":"open-tcp","plan":{"workload":"rtt","streams":1,"length":2,"tuning":{"window_bytes":3,"mss":4,"nodelay":true,"congestion":"bbr"}},"workers":"all","reverse":false}"#,
+        ] {
+            survives::<Request>(line);
+        }
+        survives::<Reply>(
+            r#"{"type":"progress","progress":{"counts":{"packets":1,"bytes":2,"dropped":3,"gaps":4,"foreign":5,"transactions":6},"is_over":true}}"#,
+        );
+        survives::<EndpointReport>(
+            r#"{"end":END,"notes":[],"has_failed":false,"nic_drops":0,"unserved":0,"socket_drops":0,"uncertain_packets":0,"latency":null,"metric":null,"spent":{"boot_id":"b","elapsed_ns":1.0,"tick_ns":2.0,"unit_ns":3.0,"workers":[[1,{"user_ns":1.0,"kernel_ns":2.0,"syscalls":3,"context_switches":4,"cycles_and_instructions":[5,6],"gross_ns":7.0,"gross_kernel_ns":8.0,"is_split_timed":true}]],"napi_threads":[{"id":1,"cpu":2,"cpu_ns":3.0}],"cpus":[{"cpu":1,"user_ns":2.0,"system_ns":3.0,"irq_ns":4.0,"steal_ns":5.0}]},"operations":{"name":"megabyte","count":1.0}}"#
+                .replace("END", &serde_json::to_string(&End::default()).unwrap())
+                .as_str(),
+        );
+    }
+}

@@ -70,19 +70,17 @@ fn attribute_to(
         None => report.end.cost = Some(each),
     }
 
-    if ran_alone {
-        if own.napi_threads.is_none() {
-            let message = "the cost leaves out the device's NAPI threads, which cannot be seen \
-                           from here; run outside the container";
-            report.note(NoteCode::CostPartial, message);
-        }
-        if !report.runs_in_interrupts {
-            machine.note_busy_core(own, report);
-        }
-    } else {
+    if !ran_alone {
         let message = "the cost is the workers' alone, as interrupts and NAPI threads served other \
                        traffic of this test too";
         report.note(NoteCode::CostPartial, message);
+    } else if own.napi_threads.is_none() {
+        let message = "the cost leaves out the device's NAPI threads, which cannot be seen from \
+                       here; run outside the container";
+        report.note(NoteCode::CostPartial, message);
+    }
+    if ran_alone && !report.runs_in_interrupts {
+        machine.note_busy_core(own, report);
     }
     if let Some(share) = own.steal_share().filter(|&share| own.is_disturbing(share)) {
         let message = format!(
@@ -167,22 +165,19 @@ struct MachineEnds<'a> {
 }
 
 impl MachineEnds<'_> {
-    fn main_threads(&self) -> impl Iterator<Item = &NapiThread> {
-        self.main.napi_threads.iter().flatten()
-    }
-
-    fn second_threads(&self) -> impl Iterator<Item = &NapiThread> {
-        let threads = self.second.iter().flat_map(|second| second.napi_threads.iter().flatten());
-        threads.filter(|thread| self.main_threads().all(|other| other.id != thread.id))
+    /// Each NAPI thread once, and whether only the second end has it.
+    fn threads(&self) -> impl Iterator<Item = (&NapiThread, bool)> {
+        let main = || self.main.napi_threads.iter().flatten();
+        let second = self.second.iter().flat_map(|second| second.napi_threads.iter().flatten());
+        let second = second.filter(move |thread| main().all(|other| other.id != thread.id));
+        main().map(|thread| (thread, false)).chain(second.map(|thread| (thread, true)))
     }
 
     /// The time of the workers and NAPI threads on `cpu`.
     fn known_ns(&self, cpu: u32, of: fn(&Usage) -> f64) -> f64 {
-        let workers =
-            self.second.iter().flat_map(|second| &second.workers).chain(&self.main.workers);
-        let threads = self.main_threads().chain(self.second_threads());
-        let workers = workers.map(|(cpu, usage)| (*cpu, of(usage)));
-        let all = workers.chain(threads.map(|thread| (thread.cpu, thread.cpu_ns)));
+        let ends = self.second.into_iter().chain([self.main]);
+        let workers = ends.flat_map(|end| &end.workers).map(|(cpu, usage)| (*cpu, of(usage)));
+        let all = workers.chain(self.threads().map(|(thread, _)| (thread.cpu, thread.cpu_ns)));
         all.filter(|&(on, _)| on == cpu).map(|(_, ns)| ns).sum()
     }
 
@@ -196,11 +191,8 @@ impl MachineEnds<'_> {
     /// The time of `own` in NAPI threads, and in interrupts that no thread's clock has.
     fn beyond_workers(&self, own: &CpuAccounting) -> (f64, f64) {
         let is_second = !std::ptr::eq(own, self.main);
-        let napi_ns = if is_second {
-            self.second_threads().map(|thread| thread.cpu_ns).sum()
-        } else {
-            self.main_threads().map(|thread| thread.cpu_ns).sum()
-        };
+        let threads = self.threads().filter(|&(_, of_second)| of_second == is_second);
+        let napi_ns = threads.map(|(thread, _)| thread.cpu_ns).sum();
         let belongs_to_second = |cpu| {
             self.second.is_some_and(|second| second.works_on(cpu)) && !self.main.works_on(cpu)
         };

@@ -38,12 +38,14 @@ pub struct FlowState<'a> {
     core_packets: [BTreeMap<usize, u64>; 2],
     /// Of the last interval, which ends only once the endpoints have finished.
     last_detail: LiveDetail,
+    /// The sender's report, once it has finished.
+    sent: Option<EndpointReport>,
     /// Why an endpoint stopped answering.
     errors: Vec<Error>,
 }
 
 impl<'a> FlowState<'a> {
-    pub fn new(flow: &'a mut Flow, stage: Stage, position: &Position) -> Self {
+    pub fn start_receiver(flow: &'a mut Flow, stage: Stage, position: &Position) -> Result<Self> {
         let mut head = position.empty_run(&flow.plan, flow.role.clone());
         head.notes.clone_from(&flow.notes);
         let opened = |placed: &PlacedEndpoint| on_system(placed.endpoint.opened().clone(), placed);
@@ -51,7 +53,8 @@ impl<'a> FlowState<'a> {
         let preview =
             TrialResult::new(head.clone(), stage, Instant::now(), sender, receiver).into_run();
         let (has_sender, has_receiver) = (flow.sender.is_some(), flow.receiver.is_some());
-        Self {
+        flow.receiver.iter_mut().try_for_each(|receiver| receiver.endpoint.start(&stage))?;
+        Ok(Self {
             series: IntervalSeries::new(&flow.plan.workload, has_sender, has_receiver),
             flow,
             stage,
@@ -62,8 +65,9 @@ impl<'a> FlowState<'a> {
             is_over: false,
             core_packets: Default::default(),
             last_detail: LiveDetail::default(),
+            sent: None,
             errors: Vec::new(),
-        }
+        })
     }
 
     pub fn is_background(&self) -> bool {
@@ -74,10 +78,6 @@ impl<'a> FlowState<'a> {
     pub fn endpoint(&mut self) -> Option<&mut dyn Endpoint> {
         let placed = self.flow.sender.as_mut().or(self.flow.receiver.as_mut())?;
         Some(&mut *placed.endpoint)
-    }
-
-    pub fn start_receiver(&mut self) -> Result<()> {
-        self.flow.receiver.as_mut().map_or(Ok(()), |receiver| receiver.endpoint.start(&self.stage))
     }
 
     /// Starts the sender, and with it this flow's clock.
@@ -147,19 +147,15 @@ impl<'a> FlowState<'a> {
         }
     }
 
-    pub fn finish_sender(&mut self) -> Option<EndpointReport> {
+    pub fn finish_sender(&mut self) {
         self.last_detail = self.take_detail();
-        Some(finish(self.flow.sender.as_mut()?, None, &mut self.errors))
+        self.sent = self.flow.sender.as_mut().map(|sender| finish(sender, None, &mut self.errors));
     }
 
     /// Finishes the receiver once the path has drained.
-    pub fn finish_receiver(
-        &mut self,
-        sender: Option<&EndpointReport>,
-        cancel: &Cancel,
-    ) -> Option<EndpointReport> {
+    fn finish_receiver(&mut self, cancel: &Cancel) -> Option<EndpointReport> {
         let receiver = self.flow.receiver.as_mut()?;
-        let counts = sender.and_then(|sender| Some((sender.end.packets?, sender.drops.nic)));
+        let counts = self.sent.as_ref().and_then(|sent| Some((sent.end.packets?, sent.drops.nic)));
         let timeout = self.flow.plan.drain;
         let has_drained =
             counts.is_none_or(|(sent, _)| drain(&mut *receiver.endpoint, sent, timeout, cancel));
@@ -173,14 +169,10 @@ impl<'a> FlowState<'a> {
         Some(report)
     }
 
-    /// Turns the ends' reports into the result.
-    pub fn into_result(
-        self,
-        mut sender: Option<EndpointReport>,
-        mut receiver: Option<EndpointReport>,
-        ending: Ending,
-        events: &mut Events<'_>,
-    ) -> TrialResult {
+    /// Finishes the receiver, and turns the ends' reports into the result.
+    pub fn into_result(mut self, ending: &TrialEnding, events: &mut Events<'_>) -> TrialResult {
+        let mut receiver = self.finish_receiver(&ending.cancel);
+        let mut sender = self.sent.take();
         let reconciled =
             workload::reconcile(&self.flow.plan.workload, sender.as_mut(), receiver.as_mut());
         cost::attribute(sender.as_mut(), receiver.as_mut(), ending.ran_alone);
@@ -198,12 +190,11 @@ impl<'a> FlowState<'a> {
         if let Some(last) = last {
             events(Event::Interval(&self.preview, &shown(last, self.flow), &self.last_detail));
         }
-        if sender.as_ref().is_some_and(|sender| sender.end.bytes.is_none()) {
-            intervals.iter_mut().for_each(|interval| interval.sent_bytes = None);
-        }
-        if has_split_streams {
+        let has_sent_bytes = sender.as_ref().is_none_or(|sender| sender.end.bytes.is_some());
+        for interval in &mut intervals {
+            interval.sent_bytes = interval.sent_bytes.filter(|_| has_sent_bytes);
             // One worker's gap was another's packet, so the running count of gaps was not loss.
-            intervals.iter_mut().for_each(|interval| interval.lost = None);
+            interval.lost = interval.lost.filter(|_| !has_split_streams);
         }
 
         let mut record = Run { started: self.preview.started, ..self.head };
@@ -238,8 +229,8 @@ impl<'a> FlowState<'a> {
 }
 
 /// What a run depends on beyond its own flow.
-#[derive(Clone, Copy)]
-pub struct Ending {
+pub struct TrialEnding {
+    pub cancel: Cancel,
     /// No other flow ran at the same time.
     pub ran_alone: bool,
     pub was_interrupted: bool,

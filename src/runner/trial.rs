@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::event::{Event, Events};
 use super::flow::{Flow, PlacedEndpoint, Position};
-use super::flow_state::{Ending, FlowState};
+use super::flow_state::{FlowState, TrialEnding};
 use super::intervals::MIN_INTERVAL_SHARE;
 use super::result::TrialResult;
 use crate::cancel::Cancel;
@@ -66,7 +66,7 @@ impl<'a> Trial<'a> {
         let mut states = Vec::new();
         for flow in flows {
             let stage = stage_of(flow);
-            states.push_mut(FlowState::new(flow, stage, &options.position)).start_receiver()?;
+            states.push(FlowState::start_receiver(flow, stage, &options.position)?);
         }
         let interval = options.interval.as_secs_f64();
         Ok(Self {
@@ -183,17 +183,13 @@ impl<'a> Trial<'a> {
 
     /// One result per flow. All senders finish before the first receiver does.
     pub fn finish(mut self, was_interrupted: bool, events: &mut Events<'_>) -> Vec<TrialResult> {
-        let ending = Ending {
+        self.flows.iter_mut().for_each(FlowState::finish_sender);
+        let ending = TrialEnding {
+            cancel: self.cancel,
             ran_alone: self.flows.len() == 1,
             was_interrupted,
             interval_seconds: self.interval,
         };
-        let senders: Vec<_> = self.flows.iter_mut().map(FlowState::finish_sender).collect();
-        let mut results = Vec::new();
-        for (mut flow, sender) in self.flows.into_iter().zip(senders) {
-            let receiver = flow.finish_receiver(sender.as_ref(), &self.cancel);
-            results.push(flow.into_result(sender, receiver, ending, events));
-        }
-        results
+        self.flows.into_iter().map(|flow| flow.into_result(&ending, events)).collect()
     }
 }

@@ -14,7 +14,7 @@ use crate::packet::frame::Ports;
 use crate::plan::{Direction, IoConfig, Peer, TcpKind, TcpPlan, TestPlan, Workers, Workload};
 use crate::runner::{Flow, PlacedEndpoint};
 use crate::workload::EndpointSpec;
-use crate::workload::tcp::connect::{self, Target};
+use crate::workload::tcp::connect::{self, DialTarget};
 use crate::workload::tcp::endpoint::{BulkOptions, Sockets, TcpSpec};
 use crate::workload::udp_rr::endpoint::RrSpec;
 use crate::workload::udp_stream::receiver::ReceiverSpec;
@@ -38,8 +38,10 @@ pub fn open(
         Workload::UdpRr => {
             rr_engines = [beside_load(rr_engines[0], plan)?, beside_load(rr_engines[1], plan)?];
         }
-        // A program that an earlier test left goes now, so that no connection sees the link reset.
-        Workload::Tcp(_) => _ = host.network.without_idle_programs(&peer.path.device.link)?,
+        Workload::Tcp(_) => {
+            // A program that an earlier test left goes now, so that no connection sees a reset.
+            host.network.without_idle_programs(&peer.path.device.link)?;
+        }
     }
     let (secret, has_answered) = (host.secret.as_ref(), testbed.peer_has_answered);
     let client = Client::connect(&host.network, &peer.path, secret, hello, has_answered);
@@ -219,7 +221,7 @@ impl PeerOpener<'_, '_> {
     fn tcp(&mut self, plan: &TestPlan, tcp: &TcpPlan) -> Result<Flow> {
         let path = &self.peer.path;
         let sockets = if tcp.kind == TcpKind::Connect {
-            Sockets::Dialing(Target {
+            Sockets::Dialing(DialTarget {
                 address: connect::address_beside(path.destination)?,
                 source: path.options.source.map(|_| self.client.local.ip()),
             })

@@ -71,7 +71,7 @@ pub struct EndpointReport {
     pub failure: Option<Note>,
     /// `None` for TCP.
     pub engine: Option<Engine>,
-    pub drops: Drops,
+    pub drops: LedgerDrops,
     /// Its workers are CPUs on which an XDP program ran, and no threads.
     pub runs_in_interrupts: bool,
     /// How many of a sender's `packets`, by its device's counter, may have been other traffic.
@@ -89,7 +89,7 @@ pub struct EndpointReport {
 
 /// Where packets were dropped, for the ledger.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Drops {
+pub struct LedgerDrops {
     pub nic: u64,
     /// Passed to the stack by the XDP program, and not received from there.
     pub program: u64,

@@ -26,7 +26,7 @@ const MAX_REFUSALS: u32 = 3;
 const BACKLOG: i32 = 4096;
 
 #[derive(Debug, Clone, Copy)]
-pub struct Target {
+pub struct DialTarget {
     pub address: SocketAddr,
     /// `None` is the route's.
     pub source: Option<IpAddr>,
@@ -57,7 +57,7 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
 
 /// Makes one connection after another.
 pub(super) struct Dialer {
-    target: Target,
+    target: DialTarget,
     connection_limit: u64,
     /// The connection under way, and when it was begun.
     open: Option<(Socket, u64)>,
@@ -65,12 +65,12 @@ pub(super) struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(target: Target, connection_limit: u64) -> Self {
+    pub fn new(target: DialTarget, connection_limit: u64) -> Self {
         Self { target, connection_limit, open: None, consecutive_refusals: 0 }
     }
 
     fn begin(&self, io: &mut Io) -> CallResult<Socket> {
-        let Target { address, source } = self.target;
+        let DialTarget { address, source } = self.target;
         let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
             .call("socket")?;
         socket.set_linger(Some(Duration::ZERO)).call("SO_LINGER")?;

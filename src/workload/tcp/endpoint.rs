@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::bulk::{BulkReader, BulkWriter};
-use super::connect::{AcceptLoop, Dialer, Target};
+use super::connect::{AcceptLoop, DialTarget, Dialer};
 use super::connection::{Connection, Fault};
 use super::event_loop::{ConnectionSlot, EventLoop, LoopConfig, TcpTask};
 use super::exchange::{Answerer, Caller, Outbox};
-use super::framing::Framing;
+use super::framing::MessageFormat;
 use super::source::Source;
 use super::tuning;
 use crate::host::machine::topology::{CpuPreference, Topology};
@@ -52,7 +52,7 @@ pub struct TcpSpec {
 
 pub enum Sockets {
     Connected(Vec<Arc<TcpStream>>),
-    Dialing(Target),
+    Dialing(DialTarget),
     /// For connections from this address.
     Listening(Arc<TcpListener>, IpAddr),
 }
@@ -161,8 +161,11 @@ impl TcpEndpoint {
         let TcpSpec { plan, sockets, is_sender, bulk, .. } = &self.spec;
         let count = plan.streams as usize;
         let length = plan.length as usize;
-        let framing =
-            if plan.kind == TcpKind::Http { Framing::Http(length) } else { Framing::Bare(length) };
+        let framing = if plan.kind == TcpKind::Http {
+            MessageFormat::Http(length)
+        } else {
+            MessageFormat::Bare(length)
+        };
         let mut config = LoopConfig {
             buffer_bytes: READ_BYTES,
             grace: GRACE,

@@ -8,7 +8,7 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use super::connection::{Connection, Fault, Io, Next};
-use super::framing::{Framer, Framing, Message};
+use super::framing::{Framer, MessageFormat, MessageKind};
 use crate::measure::pacer::Schedule;
 use crate::sys::{CallResult, clock};
 use crate::worker::counters::Counts;
@@ -55,12 +55,12 @@ pub struct Caller {
 impl Caller {
     pub fn new(
         stream: Arc<TcpStream>,
-        framing: Framing,
+        framing: MessageFormat,
         requests: Outbox,
         request_limit: u64,
         schedule: Option<Schedule>,
     ) -> Self {
-        let replies = Framer::new(framing, Message::Reply);
+        let replies = Framer::new(framing, MessageKind::Reply);
         Self { stream, requests, replies, request_limit, schedule, asked_ns: 0 }
     }
 
@@ -130,8 +130,8 @@ pub struct Answerer {
 }
 
 impl Answerer {
-    pub fn new(stream: Arc<TcpStream>, framing: Framing, replies: Outbox) -> Self {
-        Self { stream, requests: Framer::new(framing, Message::Request), replies }
+    pub fn new(stream: Arc<TcpStream>, framing: MessageFormat, replies: Outbox) -> Self {
+        Self { stream, requests: Framer::new(framing, MessageKind::Request), replies }
     }
 }
 

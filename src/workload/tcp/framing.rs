@@ -10,14 +10,14 @@ const MAX_HEADERS: usize = 16;
 const HTTP_REPLY: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Framing {
+pub enum MessageFormat {
     /// Requests and replies of this many bytes, and nothing else.
     Bare(usize),
     /// Uploads with a body of this many bytes, and replies with none.
     Http(usize),
 }
 
-impl Framing {
+impl MessageFormat {
     pub fn request(self) -> Vec<u8> {
         let mut request = match self {
             Self::Bare(_) => Vec::new(),
@@ -44,15 +44,15 @@ impl Framing {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Message {
+pub enum MessageKind {
     Request,
     Reply,
 }
 
 /// Follows one direction of a connection, however it is cut into reads.
 pub struct Framer {
-    pub framing: Framing,
-    expected: Message,
+    pub framing: MessageFormat,
+    expected: MessageKind,
     /// The part of an HTTP head that has come. It never grows past its first capacity.
     head: Vec<u8>,
     /// `None` between bodies.
@@ -60,7 +60,7 @@ pub struct Framer {
 }
 
 impl Framer {
-    pub fn new(framing: Framing, expected: Message) -> Self {
+    pub fn new(framing: MessageFormat, expected: MessageKind) -> Self {
         Self { framing, expected, head: Vec::with_capacity(MAX_HEAD_BYTES), body_left: None }
     }
 
@@ -70,8 +70,8 @@ impl Framer {
         while !input.is_empty() {
             let left = match (self.body_left, self.framing) {
                 (Some(left), _) => left,
-                (None, Framing::Bare(length)) => length as u64,
-                (None, Framing::Http(_)) => match self.read_head(&mut input)? {
+                (None, MessageFormat::Bare(length)) => length as u64,
+                (None, MessageFormat::Http(_)) => match self.read_head(&mut input)? {
                     Some(length) => length,
                     None => break,
                 },
@@ -91,8 +91,8 @@ impl Framer {
         self.head.extend_from_slice(&input[..input.len().min(MAX_HEAD_BYTES - known)]);
         let mut headers = [EMPTY_HEADER; MAX_HEADERS];
         let parsed = match self.expected {
-            Message::Request => Request::new(&mut headers).parse(&self.head).ok(),
-            Message::Reply => {
+            MessageKind::Request => Request::new(&mut headers).parse(&self.head).ok(),
+            MessageKind::Reply => {
                 let mut reply = Response::new(&mut headers);
                 reply
                     .parse(&self.head)
@@ -125,11 +125,11 @@ mod tests {
 
     #[test]
     fn counts_do_not_depend_on_how_the_reads_fall() {
-        let (bare, http) = (Framing::Bare(7), Framing::Http(2000));
+        let (bare, http) = (MessageFormat::Bare(7), MessageFormat::Http(2000));
         for (framing, expected, message, bytes) in [
-            (bare, Message::Request, bare.request(), 21),
-            (http, Message::Request, http.request(), 6000),
-            (http, Message::Reply, http.reply(), 0),
+            (bare, MessageKind::Request, bare.request(), 21),
+            (http, MessageKind::Request, http.request(), 6000),
+            (http, MessageKind::Reply, http.reply(), 0),
         ] {
             for read in [1, 2, 13, 38, 1024, 2059, 10_000] {
                 let mut framer = Framer::new(framing, expected);
@@ -146,12 +146,12 @@ mod tests {
     fn what_is_not_an_upload_or_its_acceptance_is_refused() {
         let endless = format!("PUT /{}", "a".repeat(MAX_HEAD_BYTES));
         for (expected, text) in [
-            (Message::Request, "\0\0\0\0"),
-            (Message::Request, "PUT / HTTP/1.1\r\n\r\n"),
-            (Message::Request, &endless),
-            (Message::Reply, "HTTP/1.1 500 No\r\nContent-Length: 0\r\n\r\n"),
+            (MessageKind::Request, "\0\0\0\0"),
+            (MessageKind::Request, "PUT / HTTP/1.1\r\n\r\n"),
+            (MessageKind::Request, &endless),
+            (MessageKind::Reply, "HTTP/1.1 500 No\r\nContent-Length: 0\r\n\r\n"),
         ] {
-            let fed = Framer::new(Framing::Http(1), expected).feed(text.as_bytes());
+            let fed = Framer::new(MessageFormat::Http(1), expected).feed(text.as_bytes());
             assert_eq!(fed, Err(Fault::Garbled), "{text}");
         }
     }

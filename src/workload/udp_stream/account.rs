@@ -23,7 +23,7 @@ const VIRTUAL_DEVICE_LAG: Duration = Duration::from_millis(20);
 const NEIGHBOUR_PACKETS: u64 = 2;
 
 /// Where a sender's packets leave. It holds the sender's own counts against its device's.
-pub struct Egress {
+pub struct EgressDevice {
     pub network: Arc<Network>,
     pub engine: Engine,
     /// As it was at the start of the stage.
@@ -43,7 +43,7 @@ pub struct EgressBaseline {
     other_packets: u64,
 }
 
-impl Egress {
+impl EgressDevice {
     pub fn start(&mut self) -> Result<EgressBaseline> {
         // An XDP program at the far end of a veth changes this end's offloads, so they are read
         // again.

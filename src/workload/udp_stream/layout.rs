@@ -23,7 +23,7 @@ pub enum Streams {
     Exactly(Vec<Ports>),
 }
 
-pub struct Layout {
+pub struct SenderLayout {
     pub workers: Vec<TxAssignment>,
     pub notes: Vec<Note>,
 }
@@ -35,7 +35,7 @@ pub fn workers_needed(pps: Option<f64>, engine: Engine) -> usize {
         .map_or(1, |(pps, each)| (pps / each).ceil().max(1.0) as usize)
 }
 
-impl Layout {
+impl SenderLayout {
     /// With `beside_receiver`, half of the cores are left to a receiver of the same test. Where
     /// `io` leaves the number of workers open, it is `needed`, as far as cores, queues and streams
     /// go.

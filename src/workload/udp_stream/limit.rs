@@ -1,6 +1,6 @@
 //! Gathers what a sender's workers saw, and says what to try if they fell short of their rate.
 
-use super::account::Egress;
+use super::account::EgressDevice;
 use super::send_loop::SendReport;
 use crate::engine::advice;
 use crate::host::net::path::Path;
@@ -27,7 +27,7 @@ fn worker_evidence(report: &EndpointReport, workers: &[SendReport]) -> Option<Wo
 }
 
 pub struct RateAdvisor<'a> {
-    pub egress: &'a Egress,
+    pub egress: &'a EgressDevice,
     pub path: &'a Path,
     pub has_flows: bool,
 }
@@ -41,7 +41,7 @@ impl RateAdvisor<'_> {
         else {
             return;
         };
-        let Egress { engine, device, .. } = self.egress;
+        let EgressDevice { engine, device, .. } = self.egress;
         let name = device.name();
         let drops = format!(
             "{} packets were dropped on the way to {name}, by its driver, its qdisc or the firewall",
@@ -76,7 +76,7 @@ impl RateAdvisor<'_> {
     }
 
     fn faster(&self, workers: usize) -> String {
-        let Egress { engine, device, .. } = self.egress;
+        let EgressDevice { engine, device, .. } = self.egress;
         let needs_queues =
             engine.capabilities().binds_queues && device.tx_queues() as usize <= workers;
         let more = if needs_queues { "more queues and --workers" } else { "more --workers" };

@@ -21,7 +21,9 @@ use crate::plan::{Stage, StageKind};
 use crate::sys::bpf::delays::DelayRecorder;
 use crate::sys::{CallResult, clock};
 use crate::worker::counters::Counts;
-use crate::workload::endpoint::{Drops, Endpoint, EndpointReport, Progress, Stopped, not_started};
+use crate::workload::endpoint::{
+    Endpoint, EndpointReport, LedgerDrops, Progress, Stopped, not_started,
+};
 use crate::workload::monitor::Monitor;
 use crate::workload::rx_drops::{DropBaseline, note_stack_packets};
 use abi::stamp::{Key, Kind};
@@ -256,7 +258,7 @@ impl Endpoint for UdpReceiver {
         let timeout = if sent.is_some() { Duration::MAX } else { SHORT_COUNTER_WAIT };
         let rise = running.nic_counters.settled_rise(&self.network, unexplained, timeout);
 
-        report.drops = Drops {
+        report.drops = LedgerDrops {
             // A NIC's counters include the host's other traffic, and some repeat the ring's drops.
             nic: rise.receive_drops.min(sent.map_or(u64::MAX, |_| unexplained)),
             program,

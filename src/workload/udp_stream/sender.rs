@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::slice;
 use std::sync::Arc;
 
-use super::account::{Egress, EgressBaseline};
-use super::layout::{self, FIRST_SOURCE_PORT, Layout, Streams};
+use super::account::{EgressBaseline, EgressDevice};
+use super::layout::{self, FIRST_SOURCE_PORT, SenderLayout, Streams};
 use super::limit::RateAdvisor;
 use super::send_loop::{SendFault, SendJob, SendReport, SendStep, SendTask, WorkerPacing};
 use super::timer::Timer;
@@ -95,7 +95,7 @@ pub struct UdpSender {
     /// Declared first, so that the workers close their sockets before any program is detached.
     pool: WorkerPool<SendTask>,
     _resources: Resources,
-    egress: Egress,
+    egress: EgressDevice,
     spec: SenderSpec,
     batch: u32,
     workers: Vec<TxAssignment>,
@@ -133,8 +133,8 @@ impl UdpSender {
             path.check_length(payload.longest(ip))?;
         }
         let beside_receiver = !spec.receiver_cpus.is_empty();
-        let Layout { workers, notes } =
-            Layout::choose(network, path, io, &spec.streams, beside_receiver, needed)?;
+        let SenderLayout { workers, notes } =
+            SenderLayout::choose(network, path, io, &spec.streams, beside_receiver, needed)?;
         let send = SendSpec {
             path,
             workers: &workers,
@@ -188,7 +188,7 @@ impl UdpSender {
         Ok(Self {
             pool: WorkerPool::spawn("tx", tasks, stream_counters)?,
             _resources: resources,
-            egress: Egress {
+            egress: EgressDevice {
                 network: network.clone(),
                 engine,
                 device: info.tx_device.unwrap_or_else(|| path.device.clone()),
@@ -277,7 +277,7 @@ impl UdpSender {
     }
 
     fn explain(&self, fault: SendFault) -> Note {
-        let Egress { engine, device, .. } = &self.egress;
+        let EgressDevice { engine, device, .. } = &self.egress;
         let error = match fault {
             SendFault::Call(error) => advice::send_error(*engine, device, error),
             SendFault::Stuck => Error::new(format!("{} stopped taking packets", device.name()))
@@ -296,7 +296,7 @@ impl Endpoint for UdpSender {
 
     fn start(&mut self, stage: &Stage) -> Result<()> {
         let baseline = self.egress.start()?;
-        let Egress { network, engine, device, .. } = &self.egress;
+        let EgressDevice { network, engine, device, .. } = &self.egress;
         let SenderSpec { path, payload, adopted, .. } = &self.spec;
         let mut monitor = Monitor::start(network, slice::from_ref(device), false)?;
         let may_fragment = adopted.is_some() && engine.uses_stack();
