@@ -2,9 +2,10 @@
 //! and each request is answered by one reply.
 //!
 //! Released programs depend on these names, so within a version keys and messages are only added.
-//! A `…Format` is serde's remote definition of one of the program's types: it spells out the keys,
-//! so renaming a field there fails to compile here. `convert.rs` maps the types whose shape differs.
-//! Those of [`results::record`] are sent as they are, because the result schema fixes them too.
+//! A type whose name ends in `Format` is serde's remote definition of one of the program's. It
+//! spells out the keys, so renaming a field there fails to compile here, and a `rename` keeps the
+//! key. `convert.rs` maps the types whose shape differs. Those of [`results::record`] are sent as
+//! they are, because the result schema fixes them in the same way.
 
 use std::time::Duration;
 

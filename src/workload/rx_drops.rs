@@ -43,7 +43,7 @@ pub fn note_stack_packets(report: &mut EndpointReport, drops: RxDrops) {
     let what = "packets were counted from a UDP socket, at the stack's cost: they got past the XDP \
                 program, as on another interface or in fragments";
     report.note_count(NoteCode::ViaStack, drops.via_stack, what);
-    let what = "packets arrived with a wrong checksum, and count as lost; check the cables, and the \
-                devices on the path that rewrite packets";
+    let what = "packets arrived with a wrong checksum, and count as lost; check the cables, and \
+                the devices on the path that rewrite packets";
     report.note_count(NoteCode::BadChecksum, drops.bad_checksums, what);
 }

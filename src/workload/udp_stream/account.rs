@@ -116,7 +116,8 @@ impl EgressDevice {
 
         let name = self.device.name();
         let what = format!(
-            "packets that the socket took never reached {name}, by its tx_packets, and count as dropped"
+            "packets that the socket took never reached {name}, by its tx_packets, and count as \
+             dropped"
         );
         let missing = claimed.packets.saturating_sub(counts.packets);
         report.note_count(NoteCode::CountedByDevice, missing, &what);
