@@ -3,8 +3,7 @@
 use crate::host::machine::cpu_time::CpuTime;
 use crate::host::net::napi::NapiThread;
 use crate::worker::meter::Usage;
-use crate::workload::cpu::CpuAccounting;
-use crate::workload::endpoint::EndpointReport;
+use crate::workload::endpoint::{CpuAccounting, EndpointReport};
 use results::record::{Cost, End, NoteCode, OperationCost};
 use results::units::percent;
 
@@ -28,17 +27,13 @@ pub fn attribute(
 ) {
     let sending = sender.as_mut().and_then(|report| report.cpu.take());
     let receiving = receiver.as_mut().and_then(|report| report.cpu.take());
-    let shared = match (&sending, &receiving) {
-        (Some(sending), Some(receiving))
-            if sending.boot_id.is_some() && sending.boot_id == receiving.boot_id =>
-        {
-            Some(Machine { main: receiving, second: Some(sending) })
-        }
-        _ => None,
-    };
+    let shared = sending.as_ref().zip(receiving.as_ref()).filter(|(sending, receiving)| {
+        sending.boot_id.is_some() && sending.boot_id == receiving.boot_id
+    });
     for (report, own) in [(sender, &sending), (receiver, &receiving)] {
         if let (Some(report), Some(own)) = (report, own) {
-            let machine = shared.unwrap_or(Machine { main: own, second: None });
+            let (second, main) = shared.unzip();
+            let machine = MachineEnds { main: main.unwrap_or(own), second };
             attribute_to(report, own, machine, ran_alone);
         }
     }
@@ -47,14 +42,12 @@ pub fn attribute(
 fn attribute_to(
     report: &mut EndpointReport,
     own: &CpuAccounting,
-    machine: Machine<'_>,
+    machine: MachineEnds<'_>,
     ran_alone: bool,
 ) {
     let operations = report.operations.take();
-    let count = match &operations {
-        Some(operations) => operations.count,
-        None => report.end.packets.unwrap_or(0) as f64,
-    };
+    let packets = report.end.packets.unwrap_or(0) as f64;
+    let count = operations.as_ref().map_or(packets, |operations| operations.count);
     if own.workers.is_empty() || count <= 0.0 {
         return;
     }
@@ -73,23 +66,21 @@ fn attribute_to(
     }
     let each = cost(own, napi_ns, irq_ns, count);
     match operations {
-        Some(it) => report.end.operation_cost = Some(OperationCost::new(it.name, &each)),
+        Some(counted) => report.end.operation_cost = Some(OperationCost::new(counted.name, &each)),
         None => report.end.cost = Some(each),
     }
 
-    if ran_alone {
-        if own.napi_threads.is_none() {
-            let message = "the cost leaves out the device's NAPI threads, which cannot be seen \
-                           from here; run outside the container";
-            report.note(NoteCode::CostPartial, message);
-        }
-        if !report.runs_in_interrupts {
-            machine.note_busy_core(own, report);
-        }
-    } else {
+    if !ran_alone {
         let message = "the cost is the workers' alone, as interrupts and NAPI threads served other \
                        traffic of this test too";
         report.note(NoteCode::CostPartial, message);
+    } else if own.napi_threads.is_none() {
+        let message = "the cost leaves out the device's NAPI threads, which cannot be seen from \
+                       here; run outside the container";
+        report.note(NoteCode::CostPartial, message);
+    }
+    if ran_alone && !report.runs_in_interrupts {
+        machine.note_busy_core(own, report);
     }
     if let Some(share) = own.steal_share().filter(|&share| own.is_disturbing(share)) {
         let message = format!(
@@ -103,7 +94,8 @@ fn attribute_to(
 /// An end's packets. TCP counts none, so this estimates full segments with their acknowledgements,
 /// and a handshake per transaction.
 fn most_packets(end: &End) -> f64 {
-    let [bytes, transactions] = [end.bytes, end.transactions].map(|it| it.unwrap_or(0) as f64);
+    let [bytes, transactions] =
+        [end.bytes, end.transactions].map(|count| count.unwrap_or(0) as f64);
     end.packets.map_or(bytes / 1000.0 + 8.0 * transactions, |packets| packets as f64)
 }
 
@@ -167,28 +159,25 @@ impl CpuAccounting {
 /// The ends that share a machine. With two, the receiver is the main one: it starts first and ends
 /// last, so its view of the CPUs holds the sender's.
 #[derive(Clone, Copy)]
-struct Machine<'a> {
+struct MachineEnds<'a> {
     main: &'a CpuAccounting,
     second: Option<&'a CpuAccounting>,
 }
 
-impl Machine<'_> {
-    fn main_threads(&self) -> impl Iterator<Item = &NapiThread> {
-        self.main.napi_threads.iter().flatten()
-    }
-
-    fn second_threads(&self) -> impl Iterator<Item = &NapiThread> {
-        let threads = self.second.iter().flat_map(|second| second.napi_threads.iter().flatten());
-        threads.filter(|thread| self.main_threads().all(|other| other.id != thread.id))
+impl MachineEnds<'_> {
+    /// Each NAPI thread once, and whether only the second end has it.
+    fn threads(&self) -> impl Iterator<Item = (&NapiThread, bool)> {
+        let main = || self.main.napi_threads.iter().flatten();
+        let second = self.second.iter().flat_map(|second| second.napi_threads.iter().flatten());
+        let second = second.filter(move |thread| main().all(|other| other.id != thread.id));
+        main().map(|thread| (thread, false)).chain(second.map(|thread| (thread, true)))
     }
 
     /// The time of the workers and NAPI threads on `cpu`.
     fn known_ns(&self, cpu: u32, of: fn(&Usage) -> f64) -> f64 {
-        let workers =
-            self.second.iter().flat_map(|second| &second.workers).chain(&self.main.workers);
-        let threads = self.main_threads().chain(self.second_threads());
-        let workers = workers.map(|(cpu, usage)| (*cpu, of(usage)));
-        let all = workers.chain(threads.map(|thread| (thread.cpu, thread.cpu_ns)));
+        let ends = self.second.into_iter().chain([self.main]);
+        let workers = ends.flat_map(|end| &end.workers).map(|(cpu, usage)| (*cpu, of(usage)));
+        let all = workers.chain(self.threads().map(|(thread, _)| (thread.cpu, thread.cpu_ns)));
         all.filter(|&(on, _)| on == cpu).map(|(_, ns)| ns).sum()
     }
 
@@ -202,11 +191,8 @@ impl Machine<'_> {
     /// The time of `own` in NAPI threads, and in interrupts that no thread's clock has.
     fn beyond_workers(&self, own: &CpuAccounting) -> (f64, f64) {
         let is_second = !std::ptr::eq(own, self.main);
-        let napi_ns = if is_second {
-            self.second_threads().map(|thread| thread.cpu_ns).sum()
-        } else {
-            self.main_threads().map(|thread| thread.cpu_ns).sum()
-        };
+        let threads = self.threads().filter(|&(_, of_second)| of_second == is_second);
+        let napi_ns = threads.map(|(thread, _)| thread.cpu_ns).sum();
         let belongs_to_second = |cpu| {
             self.second.is_some_and(|second| second.works_on(cpu)) && !self.main.works_on(cpu)
         };
@@ -217,7 +203,8 @@ impl Machine<'_> {
     fn note_busy_core(&self, own: &CpuAccounting, report: &mut EndpointReport) {
         let others_share = |time: &CpuTime| {
             let busy_ns = time.user_ns + time.system_ns + time.irq_ns;
-            let ours_ns = self.known_ns(time.cpu, |it| it.gross_ns) + self.unclaimed_irq_ns(time);
+            let ours_ns =
+                self.known_ns(time.cpu, |usage| usage.gross_ns) + self.unclaimed_irq_ns(time);
             (time.cpu, (busy_ns - ours_ns) / self.main.elapsed_ns)
         };
         let mut shares =

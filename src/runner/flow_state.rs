@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::cost;
 use super::event::{CoreCount, Event, Events, LiveDetail};
 use super::flow::{Flow, PlacedEndpoint, Position};
-use super::intervals::{self, Sample, Series};
+use super::intervals::{self, CountSample, IntervalSeries};
 use super::result::TrialResult;
 use crate::cancel::Cancel;
 use crate::plan::Stage;
@@ -26,45 +26,48 @@ const MAX_DRAIN_TIME: Duration = Duration::from_secs(15);
 pub struct FlowState<'a> {
     pub flow: &'a mut Flow,
     pub stage: Stage,
-    position: Position,
+    /// The run without its ends.
+    head: Run,
     /// The run as listeners see it: with its ends' set-up, and no figures.
     pub preview: Run,
-    series: Series,
+    series: IntervalSeries,
     started: Instant,
-    pub sample: Sample,
+    pub sample: CountSample,
     pub is_over: bool,
     /// The sender's and the receiver's packets by CPU, at the last interval's end.
     core_packets: [BTreeMap<usize, u64>; 2],
     /// Of the last interval, which ends only once the endpoints have finished.
     last_detail: LiveDetail,
+    /// The sender's report, once it has finished.
+    sent: Option<EndpointReport>,
     /// Why an endpoint stopped answering.
     errors: Vec<Error>,
 }
 
 impl<'a> FlowState<'a> {
-    pub fn new(flow: &'a mut Flow, stage: Stage, position: &Position) -> Self {
+    pub fn start_receiver(flow: &'a mut Flow, stage: Stage, position: &Position) -> Result<Self> {
         let mut head = position.empty_run(&flow.plan, flow.role.clone());
         head.notes.clone_from(&flow.notes);
         let opened = |placed: &PlacedEndpoint| on_system(placed.endpoint.opened().clone(), placed);
         let [sender, receiver] = [&flow.sender, &flow.receiver].map(|end| end.as_ref().map(opened));
-        let preview = TrialResult::new(head, stage, Instant::now(), sender, receiver).into_run();
-        Self {
-            series: Series::new(
-                &flow.plan.workload,
-                flow.sender.is_some(),
-                flow.receiver.is_some(),
-            ),
+        let preview =
+            TrialResult::new(head.clone(), stage, Instant::now(), sender, receiver).into_run();
+        let (has_sender, has_receiver) = (flow.sender.is_some(), flow.receiver.is_some());
+        flow.receiver.iter_mut().try_for_each(|receiver| receiver.endpoint.start(&stage))?;
+        Ok(Self {
+            series: IntervalSeries::new(&flow.plan.workload, has_sender, has_receiver),
             flow,
             stage,
-            position: position.clone(),
+            head,
             preview,
             started: Instant::now(),
-            sample: Sample { seconds: 0.0, sent: None, received: None },
+            sample: CountSample { seconds: 0.0, sent: None, received: None },
             is_over: false,
             core_packets: Default::default(),
             last_detail: LiveDetail::default(),
+            sent: None,
             errors: Vec::new(),
-        }
+        })
     }
 
     pub fn is_background(&self) -> bool {
@@ -75,13 +78,6 @@ impl<'a> FlowState<'a> {
     pub fn endpoint(&mut self) -> Option<&mut dyn Endpoint> {
         let placed = self.flow.sender.as_mut().or(self.flow.receiver.as_mut())?;
         Some(&mut *placed.endpoint)
-    }
-
-    pub fn start_receiver(&mut self) -> Result<()> {
-        match &mut self.flow.receiver {
-            Some(receiver) => receiver.endpoint.start(&self.stage),
-            None => Ok(()),
-        }
     }
 
     /// Starts the sender, and with it this flow's clock.
@@ -151,26 +147,19 @@ impl<'a> FlowState<'a> {
         }
     }
 
-    pub fn finish_sender(&mut self) -> Option<EndpointReport> {
+    pub fn finish_sender(&mut self) {
         self.last_detail = self.take_detail();
-        Some(finish(self.flow.sender.as_mut()?, None, &mut self.errors))
+        self.sent = self.flow.sender.as_mut().map(|sender| finish(sender, None, &mut self.errors));
     }
 
     /// Finishes the receiver once the path has drained.
-    pub fn finish_receiver(
-        &mut self,
-        sender: Option<&EndpointReport>,
-        cancel: &Cancel,
-    ) -> Option<EndpointReport> {
+    fn finish_receiver(&mut self, cancel: &Cancel) -> Option<EndpointReport> {
         let receiver = self.flow.receiver.as_mut()?;
-        let mut expected = None;
-        let mut has_drained = true;
-        if let Some(sender) = sender
-            && let Some(sent) = sender.end.packets
-        {
-            has_drained = drain(&mut *receiver.endpoint, sent, self.flow.plan.drain, cancel);
-            expected = Some(sent.saturating_sub(sender.drops.nic));
-        }
+        let counts = self.sent.as_ref().and_then(|sent| Some((sent.end.packets?, sent.drops.nic)));
+        let timeout = self.flow.plan.drain;
+        let has_drained =
+            counts.is_none_or(|(sent, _)| drain(&mut *receiver.endpoint, sent, timeout, cancel));
+        let expected = counts.map(|(sent, nic_drops)| sent.saturating_sub(nic_drops));
         let mut report = finish(receiver, expected, &mut self.errors);
         if !has_drained && report.end.packets < expected {
             let message =
@@ -180,28 +169,20 @@ impl<'a> FlowState<'a> {
         Some(report)
     }
 
-    /// Turns the ends' reports into the result.
-    pub fn into_result(
-        self,
-        mut sender: Option<EndpointReport>,
-        mut receiver: Option<EndpointReport>,
-        ending: Ending,
-        events: &mut Events<'_>,
-    ) -> TrialResult {
+    /// Finishes the receiver, and turns the ends' reports into the result.
+    pub fn into_result(mut self, ending: &TrialEnding, events: &mut Events<'_>) -> TrialResult {
+        let mut receiver = self.finish_receiver(&ending.cancel);
+        let mut sender = self.sent.take();
         let reconciled =
             workload::reconcile(&self.flow.plan.workload, sender.as_mut(), receiver.as_mut());
         cost::attribute(sender.as_mut(), receiver.as_mut(), ending.ran_alone);
         let cut_by_peer = sender.as_ref().and_then(|sender| self.cut_by_peer(sender));
-        let has_split_streams = receiver
-            .iter()
-            .flat_map(|end| &end.notes)
-            .any(|note| note.code == NoteCode::SplitStreams);
+        let mut notes = receiver.iter().flat_map(|report| &report.notes);
+        let has_split_streams = notes.any(|note| note.code == NoteCode::SplitStreams);
 
-        let totals = Sample {
-            seconds: sender
-                .as_ref()
-                .and_then(|sender| sender.end.seconds)
-                .unwrap_or(self.sample.seconds),
+        let sending_seconds = sender.as_ref().and_then(|sender| sender.end.seconds);
+        let totals = CountSample {
+            seconds: sending_seconds.unwrap_or(self.sample.seconds),
             sent: sender.as_ref().and_then(totals),
             received: receiver.as_ref().and_then(totals),
         };
@@ -209,19 +190,15 @@ impl<'a> FlowState<'a> {
         if let Some(last) = last {
             events(Event::Interval(&self.preview, &shown(last, self.flow), &self.last_detail));
         }
-        if sender.as_ref().is_some_and(|sender| sender.end.bytes.is_none()) {
-            intervals.iter_mut().for_each(|interval| interval.sent_bytes = None);
-        }
-        if has_split_streams {
+        let has_sent_bytes = sender.as_ref().is_none_or(|sender| sender.end.bytes.is_some());
+        for interval in &mut intervals {
+            interval.sent_bytes = interval.sent_bytes.filter(|_| has_sent_bytes);
             // One worker's gap was another's packet, so the running count of gaps was not loss.
-            intervals.iter_mut().for_each(|interval| interval.lost = None);
+            interval.lost = interval.lost.filter(|_| !has_split_streams);
         }
 
-        let record = Run {
-            started: self.preview.started,
-            notes: [self.flow.notes.clone(), reconciled.notes].concat(),
-            ..self.position.empty_run(&self.flow.plan, self.flow.role.clone())
-        };
+        let mut record = Run { started: self.preview.started, ..self.head };
+        record.notes.extend(reconciled.notes);
         let mut result = TrialResult::new(record, self.stage, self.started, sender, receiver);
         if let Some(error) = self.errors.first() {
             result.fail(Note::new(NoteCode::EndLost, error));
@@ -229,7 +206,7 @@ impl<'a> FlowState<'a> {
         match result.status {
             // A signal is the usual end of a receiver that is alone.
             Status::Complete if ending.was_interrupted && result.sender.is_some() => {
-                result.status = Status::Interrupted
+                result.status = Status::Interrupted;
             }
             Status::Complete => result.record.notes.extend(cut_by_peer),
             _ => {}
@@ -252,8 +229,8 @@ impl<'a> FlowState<'a> {
 }
 
 /// What a run depends on beyond its own flow.
-#[derive(Clone, Copy)]
-pub struct Ending {
+pub struct TrialEnding {
+    pub cancel: Cancel,
     /// No other flow ran at the same time.
     pub ran_alone: bool,
     pub was_interrupted: bool,
