@@ -1,4 +1,29 @@
-//! Escaping of untrusted text from files and peers.
+//! Matching, joining and escaping of text.
+
+use std::fmt::Display;
+
+use itertools::Itertools;
+
+/// Compiles a literal pattern once, on first use.
+macro_rules! regex {
+    ($pattern:expr) => {{
+        static REGEX: std::sync::LazyLock<regex_lite::Regex> = std::sync::LazyLock::new(|| {
+            regex_lite::Regex::new($pattern).expect("the pattern is a valid literal")
+        });
+        &*REGEX
+    }};
+}
+pub(crate) use regex;
+
+/// Joins the parts that are present.
+pub fn join_some(parts: impl IntoIterator<Item = Option<impl Display>>, between: &str) -> String {
+    parts.into_iter().flatten().join(between)
+}
+
+/// `value` after `prefix`, or nothing if there is no value.
+pub fn prefixed(prefix: &str, value: Option<impl Display>) -> String {
+    value.map(|value| format!("{prefix}{value}")).unwrap_or_default()
+}
 
 /// Escapes the characters that a terminal would act on: control characters, which start escape
 /// codes and forge lines, and bidirectional overrides.

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 /// The longest time accepted: far from where nanoseconds overflow.
 const MAX_SECONDS: f64 = 366.0 * 86_400.0;
 /// More than any kernel's CPUs or any NIC's queues.
@@ -109,16 +111,15 @@ pub fn parse_list(text: &str) -> Result<Vec<u32>, String> {
 /// The inverse of [`parse_list`].
 pub fn list(items: impl IntoIterator<Item = u32>) -> String {
     let items: Vec<u32> = items.into_iter().collect();
-    let spans = items.chunk_by(|a, b| a + 1 == *b).map(|span| match span {
+    let mut spans = items.chunk_by(|a, b| a + 1 == *b).map(|span| match span {
         [first, .., last] => format!("{first}-{last}"),
         _ => span[0].to_string(),
     });
-    spans.collect::<Vec<_>>().join(",")
+    spans.join(",")
 }
 
 /// Four significant digits and a decimal prefix: `si(156_250.0, "pps")` is `156.2 kpps`.
-pub fn si(value: f64, unit: &str) -> String {
-    let mut value = value;
+pub fn si(mut value: f64, unit: &str) -> String {
     let mut prefix = "";
     for larger in ["k", "M", "G", "T"] {
         if value.abs() >= 999.95 {
@@ -151,9 +152,7 @@ fn significant(value: f64) -> String {
 
 /// `1000003` as `1,000,003`.
 pub fn grouped(count: u64) -> String {
-    let digits = count.to_string();
-    let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
-    groups.join(",")
+    count.to_string().as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).join(",")
 }
 
 /// A share as a percentage. It shows 0% or 100% only if that is exact.

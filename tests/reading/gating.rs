@@ -214,7 +214,7 @@ fn a_fallback_in_one_repeat_fails_the_gate_and_the_mail_says_so() {
     new["runs"][4]["sender"]["engine"] = json!("mmsg");
     assert_eq!(statuses(&desk(&base, &new)), [3, 3, 125]);
     let mail = desk(&base, &new).text("compare base.json new.json --mail");
-    assert!(mail.starts_with("SystemResults: workloads no longer run"), "{mail}");
+    assert!(mail.starts_with("Subject: workloads no longer run"), "{mail}");
     assert_says(&mail, "auto fell back from xdp-copy to mmsg");
     assert_eq!(statuses(&desk(&new, &new)), [0, 3, 125], "the single run is inconclusive");
 }

@@ -3,6 +3,7 @@
 
 use crate::framing;
 use crate::record::{Bottleneck, End, HeldBy, Ledger, Parameters, PathKind, Run, System};
+use crate::text::join_some;
 use crate::units::{grouped, nanoseconds, percent, si};
 
 /// A rate within this share of the asked one counts as reached.
@@ -167,6 +168,7 @@ impl Evidence {
         };
         let counters = ends().flat_map(|end| &end.counters);
         let exceeded = counters.filter(|(name, _)| name.contains("allowance_exceeded"));
+        let exceeded = exceeded.max_by_key(|(_, rise)| **rise);
         let seconds = sender.and_then(|end| end.seconds);
         let sent_pps = ends().find_map(|end| end.pps);
         Self {
@@ -182,9 +184,7 @@ impl Evidence {
             loss: receiver.and_then(End::loss_ratio),
             seconds: seconds.unwrap_or(0.0),
             queue_seconds: receiver.and_then(|end| Some(end.seconds? - seconds?)).unwrap_or(0.0),
-            exceeded: exceeded
-                .max_by_key(|(_, rise)| **rise)
-                .map(|(name, rise)| (name.clone(), *rise)),
+            exceeded: exceeded.map(|(name, rise)| (name.clone(), *rise)),
             is_receiver_busy: receiver.is_some_and(|end| is_veth(end) || is_busy(end)),
             allowed_loss: None,
             cap: Cap::Untested,
@@ -206,15 +206,13 @@ impl Evidence {
         let unread = (ledger.receiver_ring.saturating_add(ledger.receiver_socket))
             .saturating_add(ledger.receiver_program);
         let taken = ledger.received.saturating_add(unread);
-        let by_cpu = self.overload(unread, ledger.received, OVERLOAD_SHARE).map(|share| Finding {
-            cause: Cause::ReceiverCpu,
-            evidence: format!("the receiver dropped {share} of what reached it"),
-        });
-        let by_nic =
-            self.overload(ledger.receiver_nic, taken, OVERLOAD_SHARE).map(|share| Finding {
-                cause: if self.is_receiver_busy { Cause::ReceiverCpu } else { Cause::ReceiverNic },
-                evidence: format!("the receiver's NIC dropped {share} of what reached it"),
-            });
+        let at_receiver = |cause, place: &str, dropped, passed| {
+            let share = self.overload(dropped, passed, OVERLOAD_SHARE)?;
+            Some(Finding { cause, evidence: format!("{place} dropped {share} of what reached it") })
+        };
+        let by_cpu = at_receiver(Cause::ReceiverCpu, "the receiver", unread, ledger.received);
+        let cause = if self.is_receiver_busy { Cause::ReceiverCpu } else { Cause::ReceiverNic };
+        let by_nic = at_receiver(cause, "the receiver's NIC", ledger.receiver_nic, taken);
         let on_path = self.on_path(ledger, taken.saturating_add(ledger.receiver_nic));
         match self.allowed_loss {
             // A path that loses more than is allowed fails the trial, whatever the receiver does.
@@ -253,10 +251,7 @@ impl Evidence {
             _ if is_queued => Cause::Shaper,
             _ => Cause::Policer,
         };
-        Some(Finding {
-            cause,
-            evidence: Vec::from_iter(signs.into_iter().flatten()).join(", and "),
-        })
+        Some(Finding { cause, evidence: join_some(signs, ", and ") })
     }
 
     fn at_sender(&self) -> Finding {
@@ -290,10 +285,9 @@ impl Evidence {
             Some(qdisc) => (Cause::SenderQdisc, format!("the sender's own {qdisc} qdisc {how}")),
             None if self.sends_on_veth => (Cause::ReceiverCpu, format!("the veth {how}")),
             None => {
-                let of_link = self
-                    .link_share
-                    .map(|share| format!(", at {} of its link's speed", percent(share)));
-                (Cause::SenderNic, format!("the sender's NIC {how}{}", of_link.unwrap_or_default()))
+                let of_link = |share| format!(", at {} of its link's speed", percent(share));
+                let of_link = self.link_share.map(of_link).unwrap_or_default();
+                (Cause::SenderNic, format!("the sender's NIC {how}{of_link}"))
             }
         }
     }

@@ -1,7 +1,8 @@
 //! What differs between systems.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -23,7 +24,7 @@ const SEVERAL: usize = 3;
 pub struct Difference {
     /// The path within a system, such as `cpu.microcode`.
     pub key: String,
-    /// One for each subject, `None` where it was not recorded.
+    /// One for each side, `None` where it was not recorded.
     pub values: Vec<Option<String>>,
 }
 
@@ -31,34 +32,32 @@ impl Difference {
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         self.values.iter().map(|value| value.as_deref().unwrap_or("not recorded"))
     }
+
+    pub fn line(&self, between: &str) -> String {
+        format!("{}: {}", self.key, self.texts().join(between))
+    }
 }
 
 type Facts = BTreeMap<String, BTreeSet<String>>;
 
-pub fn between(subjects: &[SystemResults]) -> Vec<Difference> {
-    let facts: Vec<Facts> = subjects.iter().map(facts).collect();
+pub fn between(sides: &[SystemResults]) -> Vec<Difference> {
+    let facts: Vec<Facts> = sides.iter().map(facts).collect();
     let keys: BTreeSet<&String> = facts.iter().flat_map(Facts::keys).collect();
     let sections: Vec<BTreeSet<&str>> =
         facts.iter().map(|facts| facts.keys().map(|key| section(key)).collect()).collect();
     // A key that is missing is a difference only where the rest of its section was recorded.
     let differs = |key: &&String| {
         let recorded = facts.iter().zip(&sections).filter(|(_, has)| has.contains(section(key)));
-        BTreeSet::from_iter(recorded.map(|(facts, _)| facts.get(*key))).len() > 1
+        !recorded.map(|(facts, _)| facts.get(*key)).all_equal()
     };
-    let mut differences: Vec<Difference> = keys
-        .into_iter()
-        .filter(differs)
-        .map(|key| {
-            let joined = |values: &BTreeSet<String>| Vec::from_iter(values.clone()).join(" or ");
-            let values = facts.iter().map(|facts| facts.get(key).map(joined)).collect();
-            Difference { key: key.clone(), values }
-        })
-        .chain(null_syscall(subjects))
-        .collect();
-    differences
-        .sort_by_key(|difference| (difference.key != "kernel", difference.key.contains('.')));
-    differences.extend(unrecorded(&sections));
-    differences
+    let difference = |key: &String| {
+        let values = facts.iter().map(|facts| Some(facts.get(key)?.iter().join(" or ")));
+        Difference { key: key.clone(), values: values.collect() }
+    };
+    let differences = keys.into_iter().filter(differs).map(difference).chain(null_syscall(sides));
+    let order =
+        |difference: &Difference| (difference.key != "kernel", difference.key.contains('.'));
+    differences.sorted_by_key(order).chain(unrecorded(&sections)).collect()
 }
 
 /// The section of a key, such as `cpu`, `nic` or `peer.settings`. A section is recorded whole or
@@ -68,10 +67,8 @@ fn section(key: &str) -> &str {
         Some(own) => (own, "peer.nic"),
         None => (key, "nic"),
     };
-    if ["offload.", "qdisc", "irq_affinity"]
-        .iter()
-        .any(|name| own.strip_prefix("settings.").is_some_and(|it| it.starts_with(name)))
-    {
+    let setting = own.strip_prefix("settings.").unwrap_or_default();
+    if ["offload.", "qdisc", "irq_affinity"].iter().any(|name| setting.starts_with(name)) {
         return of_nic;
     }
     let prefix_len = key.len() - own.len();
@@ -79,7 +76,7 @@ fn section(key: &str) -> &str {
     &key[..prefix_len + name_len]
 }
 
-/// One line for the sections that some subjects have and others lack.
+/// One line for the sections that some sides have and others lack.
 fn unrecorded(sections: &[BTreeSet<&str>]) -> Option<Difference> {
     const MAX_NAMED: usize = 3;
     let all: BTreeSet<&str> = sections.iter().flatten().copied().collect();
@@ -102,9 +99,9 @@ fn unrecorded(sections: &[BTreeSet<&str>]) -> Option<Difference> {
     })
 }
 
-fn facts(subject: &SystemResults) -> Facts {
+fn facts(side: &SystemResults) -> Facts {
     let mut facts = Facts::new();
-    for (prefix, systems) in [("", subject.home_systems()), ("peer.", subject.peer_systems())] {
+    for (prefix, systems) in [("", side.home_systems()), ("peer.", side.peer_systems())] {
         for system in systems {
             let Ok(Value::Object(fields)) = serde_json::to_value(system) else { continue };
             for (key, value) in
@@ -127,30 +124,23 @@ fn flatten(key: String, value: &Value, facts: &mut Facts) {
     }
 }
 
-/// The null system call, if one subject's timings lie clear of another's.
-fn null_syscall(subjects: &[SystemResults]) -> Option<Difference> {
-    let systems: Vec<Vec<&System>> = subjects.iter().map(SystemResults::home_systems).collect();
+/// The null system call, if one side's timings lie clear of another's.
+fn null_syscall(sides: &[SystemResults]) -> Option<Difference> {
+    let systems: Vec<Vec<&System>> = sides.iter().map(SystemResults::home_systems).collect();
     // A boot has one cost of a system call, so all of its timings are noise around that.
-    let mut by_boot: HashMap<&str, Range> = HashMap::new();
-    for system in systems.iter().flatten() {
-        if let Some((boot, time)) = system.boot_id.as_deref().zip(system.null_syscall_ns) {
-            let range = by_boot.entry(boot).or_insert(Range::at(time));
-            *range = range.union(Range::at(time));
-        }
-    }
+    let timings = systems.iter().flatten();
+    let timings = timings.filter_map(|system| system.boot_id.as_ref().zip(system.null_syscall_ns));
+    let by_boot = timings.into_group_map();
     let plausible = |systems: &Vec<&System>| {
-        let of_system = |system: &&System| {
-            let own = Range::at(system.null_syscall_ns?);
-            Some(system.boot_id.as_deref().map_or(own, |boot| by_boot[boot]))
-        };
-        let ranges: Vec<Range> = systems.iter().filter_map(of_system).collect();
-        let noise = if ranges.len() < SEVERAL { NOISE_OF_ONE } else { NOISE_OF_SEVERAL };
-        let Range { low, high } = ranges.into_iter().reduce(Range::union)?;
-        Some(Range { low: low / noise.sqrt(), high: high * noise.sqrt() })
+        let timed = systems.iter().filter(|system| system.null_syscall_ns.is_some());
+        let noise = if timed.clone().count() < SEVERAL { NOISE_OF_ONE } else { NOISE_OF_SEVERAL };
+        let of_boots = timed.clone().filter_map(|system| by_boot.get(system.boot_id.as_ref()?));
+        let own = timed.filter_map(|system| system.null_syscall_ns);
+        let (low, high) = stats::range(own.chain(of_boots.flatten().copied()))?;
+        Some((low / noise.sqrt(), high * noise.sqrt()))
     };
-    let ranges: Vec<Range> = systems.iter().filter_map(plausible).collect();
-    let highest_low = ranges.iter().map(|range| range.low).reduce(f64::max)?;
-    let lowest_high = ranges.iter().map(|range| range.high).reduce(f64::min)?;
+    let (lows, highs): (Vec<_>, Vec<_>) = systems.iter().filter_map(plausible).unzip();
+    let (highest_low, lowest_high) = (stats::range(lows)?.1, stats::range(highs)?.0);
 
     let typical = |systems: &Vec<&System>| {
         let times: Vec<f64> = systems.iter().filter_map(|system| system.null_syscall_ns).collect();
@@ -160,20 +150,4 @@ fn null_syscall(subjects: &[SystemResults]) -> Option<Difference> {
         key: NULL_SYSCALL.into(),
         values: systems.iter().map(typical).collect(),
     })
-}
-
-#[derive(Clone, Copy)]
-struct Range {
-    low: f64,
-    high: f64,
-}
-
-impl Range {
-    fn at(value: f64) -> Self {
-        Self { low: value, high: value }
-    }
-
-    fn union(self, other: Self) -> Self {
-        Self { low: self.low.min(other.low), high: self.high.max(other.high) }
-    }
 }

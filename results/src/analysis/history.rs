@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::SystemTime;
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::comparison::Verdict;
 use super::differences::{self, Difference};
 use super::outcome::Outcome;
-use super::series::{SystemResults, group_by, why_left_out};
+use super::series::{SystemResults, why_left_out};
 use super::workload::Workload;
 use crate::record::{Better, Document, End, Run, Status};
+use crate::stats;
 use crate::stats::changes::{self, Step};
-use crate::stats::{self};
 
 /// A series that is shorter than this cannot show a change.
 pub const LEAST_RESULTS: usize = 5;
@@ -101,49 +102,44 @@ pub struct Change {
 impl HistoryEntry {
     /// One for each system of `document`. Several variants are one result, of several workloads.
     pub fn all_of(document: &Document, file: &str) -> Vec<Self> {
-        let mut subjects = SystemResults::by_variant(document);
-        match subjects.len() {
-            0 => subjects = SystemResults::by_system(document),
+        let mut sides = SystemResults::by_variant(document);
+        match sides.len() {
+            0 => sides = SystemResults::by_system(document),
             1 => {}
-            _ => subjects = vec![SystemResults::pooled(String::new(), document)],
+            _ => sides = vec![SystemResults::pooled(String::new(), document)],
         }
-        subjects.iter().map(|subject| Self::of(subject, file)).collect()
+        sides.iter().map(|side| Self::of(side, file)).collect()
     }
 
-    fn of(subject: &SystemResults<'_>, file: &str) -> Self {
-        let complete = || subject.series.iter().flat_map(|series| &series.runs);
-        let runs = complete().chain(&subject.left_out);
+    fn of(side: &SystemResults<'_>, file: &str) -> Self {
+        let runs = side.runs().chain(side.left_out.iter().copied());
         let first = runs.filter_map(|run| run.start_time().zip(run.started.as_ref())).min();
-        let figures = subject.series.iter().zip(subject.stable_workloads());
+        let figures = side.series.iter().zip(side.stable_workloads());
         let figures = figures.map(|(series, workload)| Figure {
             request: workload.request(&series.runs[0].parameters),
             workload,
             better: series.better,
             value: series.typical_value(),
         });
-        let failures = subject.left_out.iter().filter_map(|run| {
+        let failures = side.left_out.iter().filter_map(|run| {
             Some((Workload::of(run), Outcome::without_figure(&run.status)?, why_left_out(run)))
         });
+        let outline =
+            |end: &Option<End>| Some(End { system: end.as_ref()?.system, ..End::default() });
         let systems_of =
-            |run: &Run| [&run.sender, &run.receiver].map(|end| Some(end.as_ref()?.system));
-        let outlines =
-            group_by(complete(), |run| systems_of(run)).into_iter().map(|(systems, runs)| {
-                let [sender, receiver] =
-                    systems.map(|it| Some(End { system: it?, ..End::default() }));
-                Run {
-                    sender,
-                    receiver,
-                    status: Status::Complete,
-                    metric: runs[0].metric.clone(),
-                    ..Run::default()
-                }
-            });
-        // Of several kernels, the first is the base and the last is the night's own.
-        let has_kernels = subject.series.iter().any(|series| subject.boot_side(series).is_some());
-        let homes = subject.home_systems();
+            |run: &&Run| [&run.sender, &run.receiver].map(|end| Some(end.as_ref()?.system));
+        let outlines = side.runs().unique_by(systems_of).map(|run| Run {
+            sender: outline(&run.sender),
+            receiver: outline(&run.receiver),
+            status: Status::Complete,
+            metric: run.metric.clone(),
+            ..Run::default()
+        });
+        // Of several kernels, the first is the base and the last is the one under test.
+        let has_kernels = side.series.iter().any(|series| side.boot_side(series).is_some());
+        let homes = side.home_systems();
         let home = if has_kernels { homes.last() } else { homes.first() };
-        let home = home.copied().or(subject.systems.first());
-        let home = home.cloned().unwrap_or_default();
+        let home = home.copied().or(side.systems.first()).cloned().unwrap_or_default();
         Self {
             label: home.label,
             file: file.into(),
@@ -154,40 +150,35 @@ impl HistoryEntry {
             figures: figures.collect(),
             failures: failures.collect(),
             outline: Document {
-                systems: subject.systems.into(),
+                systems: side.systems.into(),
                 runs: outlines.collect(),
                 ..Document::new(Vec::new())
             },
         }
     }
 
-    /// Puts `nights` in order of time. One that has none stays behind the one that it follows.
-    pub fn sort(nights: &mut Vec<Self>) {
+    /// In order of time. One that has none stays behind the one that it follows.
+    pub fn sorted(entries: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut latest = None;
-        let mut timed = Vec::from_iter(nights.drain(..).map(|night| {
-            latest = night.time.or(latest);
-            (latest, night)
-        }));
-        timed.sort_by_key(|(time, _)| *time);
-        nights.extend(timed.into_iter().map(|(_, night)| night));
+        let timed = entries.into_iter().map(|entry| {
+            latest = entry.time.or(latest);
+            (latest, entry)
+        });
+        timed.sorted_by_key(|(time, _)| *time).map(|(_, entry)| entry).collect()
     }
 }
 
 impl History {
-    pub fn of(mut results: Vec<HistoryEntry>, threshold: f64, recent: usize) -> Self {
-        HistoryEntry::sort(&mut results);
+    pub fn of(results: Vec<HistoryEntry>, threshold: f64, recent: usize) -> Self {
+        let mut results = HistoryEntry::sorted(results);
         let count = results.len();
         let mut series = Vec::new();
         let mut places = HashMap::new();
-        for (index, night) in results.iter_mut().enumerate() {
-            for Figure { workload, request, better, value } in std::mem::take(&mut night.figures) {
+        for (index, entry) in results.iter_mut().enumerate() {
+            for Figure { workload, request, better, value } in std::mem::take(&mut entry.figures) {
                 let place = *places.entry(workload).or_insert_with_key(|workload| {
-                    series.push(Trend {
-                        workload: workload.clone(),
-                        better,
-                        values: vec![None; count],
-                        request,
-                    });
+                    let values = vec![None; count];
+                    series.push(Trend { workload: workload.clone(), better, values, request });
                     series.len() - 1
                 });
                 series[place].values[index] = Some(value).filter(|it| it.is_finite() && *it >= 0.0);
@@ -208,6 +199,11 @@ impl History {
         history
     }
 
+    /// The changes of the trend at `place` in `series`.
+    pub fn changes_of(&self, place: usize) -> impl DoubleEndedIterator<Item = &Change> + Clone {
+        self.changes.iter().filter(move |change| change.series == place)
+    }
+
     /// The index of the first result that is recent for `trend`.
     pub fn first_recent(&self, trend: &Trend) -> usize {
         self.results.len().saturating_sub(self.recent.saturating_mul(self.period(trend)))
@@ -221,10 +217,11 @@ impl History {
 
     fn change(&self, series: usize, step: Step, around: [usize; 2]) -> Change {
         let trend = &self.series[series];
-        let nights = around.map(|index| &self.results[index]);
+        let entries = around.map(|index| &self.results[index]);
+        let outlines = entries.map(|entry| SystemResults::pooled(String::new(), &entry.outline));
         let is_better = (step.after > step.before) == (trend.better == Better::Higher);
         Change {
-            label: nights[1].label.clone(),
+            label: entries[1].label.clone(),
             index: around[1],
             series,
             workload: trend.workload.clone(),
@@ -234,18 +231,16 @@ impl History {
             after: step.after,
             ratio: step.ratio.map(|ratio| ratio.value),
             interval: step.ratio.map(|ratio| [ratio.low, ratio.high]),
-            last_before: nights[0].clone(),
-            first_after: nights[1].clone(),
-            differences: differences::between(
-                &nights.map(|it| SystemResults::pooled(String::new(), &it.outline)),
-            ),
+            last_before: entries[0].clone(),
+            first_after: entries[1].clone(),
+            differences: differences::between(&outlines),
         }
     }
 }
 
 impl Trend {
     fn gaps(&self) -> impl Iterator<Item = f64> {
-        self.points().zip(self.points().skip(1)).map(|(one, next)| (next.0 - one.0) as f64)
+        self.points().tuple_windows().map(|(one, next)| (next.0 - one.0) as f64)
     }
 
     /// Each value with the index of its result.

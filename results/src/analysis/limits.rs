@@ -1,6 +1,8 @@
 //! The arithmetic of `limits`: a rate without its burst, limits that are one, and a rate that
 //! drops.
 
+use itertools::Itertools;
+
 use crate::record::{FoundLimit, Interval, LimitKind, Limits, Run, Status};
 use crate::stats;
 
@@ -27,13 +29,10 @@ pub struct Flood {
 /// bucket's size is the one with which floods of different lengths agree best. A queue counts as
 /// one.
 pub fn without_burst(floods: &[Flood]) -> Vec<f64> {
-    let rates = |bucket_seconds: f64| {
-        Vec::from_iter(
-            floods
-                .iter()
-                .map(|it| it.received / (it.seconds + it.pause_seconds.min(bucket_seconds))),
-        )
+    let rate = |flood: &Flood, bucket_seconds| {
+        flood.received / (flood.seconds + flood.pause_seconds.min(bucket_seconds))
     };
+    let rates = |bucket_seconds| floods.iter().map(|flood| rate(flood, bucket_seconds)).collect();
     let spread = |rates: &Vec<f64>| deviations(rates).sum::<f64>();
     let sizes = (0..=MAX_BUCKET_MS).map(|ms| f64::from(ms) / 1000.0);
     sizes.map(rates).min_by(|one, other| spread(one).total_cmp(&spread(other))).unwrap_or_default()
@@ -127,16 +126,11 @@ pub struct Fall {
 
 /// The split of `intervals` into two rates that fits them best, if the second is clearly lower.
 pub fn fall(intervals: &[Interval]) -> Option<Fall> {
-    let totals = |intervals: &[Interval]| {
-        let sum =
-            |of: fn(&Interval) -> Option<u64>| intervals.iter().filter_map(of).sum::<u64>() as f64;
-        (
-            sum(|it| it.received),
-            sum(|it| it.sent),
-            intervals.iter().map(|it| it.seconds).sum::<f64>(),
-        )
+    let total = |intervals: &[Interval], count: fn(&Interval) -> Option<u64>| {
+        intervals.iter().filter_map(count).sum::<u64>() as f64
     };
-    let (all_received, _, all_seconds) = totals(intervals);
+    let all_received = total(intervals, |interval| interval.received);
+    let all_seconds: f64 = intervals.iter().map(|interval| interval.seconds).sum();
     let (mut received, mut seconds) = (0.0, 0.0);
     let fits = intervals.iter().enumerate().filter_map(|(index, interval)| {
         received += interval.received? as f64;
@@ -155,9 +149,8 @@ pub fn fall(intervals: &[Interval]) -> Option<Fall> {
     };
     let (before, after) = intervals.split_at(split);
     let (before_pps, after_pps) = (median(before)?, median(after)?);
-    let delivered_share = |intervals| {
-        let (received, sent, _) = totals(intervals);
-        received / sent.max(1.0)
+    let delivered_share = |part| {
+        total(part, |interval| interval.received) / total(part, |interval| interval.sent).max(1.0)
     };
     (after_pps < DROPPED_SHARE * before_pps).then(|| Fall {
         seconds: after[0].start_seconds,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde::ser::SerializeMap;
 
@@ -102,13 +103,13 @@ impl Serialize for Delta {
 }
 
 /// A name, its cost per packet, and whether that is a lower bound.
-type Line<'a> = (&'a str, f64, bool);
+type NamedCost<'a> = (&'a str, f64, bool);
 
-fn groups(profile: &Profile) -> Vec<Line<'_>> {
+fn groups(profile: &Profile) -> Vec<NamedCost<'_>> {
     profile.groups.iter().map(|g| (g.name.as_str(), g.cost.value(), g.lower_bound)).collect()
 }
 
-fn functions(profile: &Profile) -> Vec<Line<'_>> {
+fn functions(profile: &Profile) -> Vec<NamedCost<'_>> {
     let is_bound = |group: &str| profile.groups.iter().any(|g| g.name == group && g.lower_bound);
     profile
         .functions
@@ -125,7 +126,7 @@ pub fn profiles<'a>(series: &Series<'a>) -> Vec<&'a Profile> {
 /// Each name's cost in each profile, which is zero where a profile does not list it.
 fn costs<'a>(
     profiles: &[&'a Profile],
-    lines: fn(&Profile) -> Vec<Line>,
+    lines: fn(&Profile) -> Vec<NamedCost>,
 ) -> BTreeMap<&'a str, (Vec<f64>, bool)> {
     let mut costs = BTreeMap::new();
     for (index, profile) in profiles.iter().enumerate() {
@@ -182,9 +183,13 @@ impl ProfileChange {
     }
 }
 
-fn deltas(sides: &[Vec<&Profile>; 2], unit: Unit, lines: fn(&Profile) -> Vec<Line>) -> Vec<Delta> {
+fn deltas(
+    sides: &[Vec<&Profile>; 2],
+    unit: Unit,
+    lines: fn(&Profile) -> Vec<NamedCost>,
+) -> Vec<Delta> {
     let costs = sides.each_ref().map(|profiles| costs(profiles, lines));
-    let names = costs[0].keys().chain(costs[1].keys().filter(|name| !costs[0].contains_key(*name)));
+    let names = costs.iter().flat_map(BTreeMap::keys).unique();
     let delta = |&name: &&str| {
         let [base, new] = [0, 1].map(|side| {
             costs[side].get(name).cloned().unwrap_or_else(|| (vec![0.0; sides[side].len()], false))
@@ -204,9 +209,7 @@ fn deltas(sides: &[Vec<&Profile>; 2], unit: Unit, lines: fn(&Profile) -> Vec<Lin
             callers: Vec::new(),
         }
     };
-    let mut deltas = Vec::from_iter(names.map(delta));
-    deltas.sort_by(|a, b| b.change().abs().total_cmp(&a.change().abs()));
-    deltas
+    names.map(delta).sorted_by(|a, b| b.change().abs().total_cmp(&a.change().abs())).collect()
 }
 
 /// Of the mean of `costs`. Samples are a Poisson count, and one is added so that 0 has a variance.

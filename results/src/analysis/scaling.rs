@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
+
 use super::workload::Workload;
 use crate::record::{Better, Run, Status};
 use crate::stats;
@@ -29,15 +31,11 @@ pub fn of(cases: &[Vec<&Run>]) -> Vec<Scaling> {
         workload.parameters.remove("streams");
         workload
     };
-    let mut sizes = HashMap::<_, usize>::new();
-    let mut with_one_worker = HashMap::new();
-    for point in points.iter().flatten() {
-        *sizes.entry(without_streams(point)).or_default() += 1;
-        if point.workers == 1 {
-            // In `loopback`, a later case has a core for the receiver too.
-            with_one_worker.insert(&point.workload, point.rate);
-        }
-    }
+    let sizes = points.iter().flatten().counts_by(without_streams);
+    // In `loopback`, a later case has a core for the receiver too, and replaces an earlier one.
+    let single = points.iter().flatten().filter(|point| point.workers == 1);
+    let with_one_worker: HashMap<_, _> =
+        single.map(|point| (&point.workload, point.rate)).collect();
     let has_more_workers = points.iter().flatten().any(|point| point.workers > 1);
     let scaling = |point: &Point| Scaling {
         per_core: Some(point.rate / point.cores as f64),
@@ -47,10 +45,8 @@ pub fn of(cases: &[Vec<&Run>]) -> Vec<Scaling> {
             .map(|one| point.rate / point.workers as f64 / one),
     };
     let is_varied = |point: &&Point| sizes[&without_streams(point)] > 1;
-    points
-        .iter()
-        .map(|point| point.as_ref().filter(is_varied).map(scaling).unwrap_or_default())
-        .collect()
+    let of_case = |point: &Option<Point>| point.as_ref().filter(is_varied).map(scaling);
+    points.iter().map(of_case).map(Option::unwrap_or_default).collect()
 }
 
 fn point(case: &[&Run]) -> Option<Point> {
@@ -63,7 +59,7 @@ fn point(case: &[&Run]) -> Option<Point> {
     let mut workload = Workload::of(run);
     workload.parameters.retain(|key, _| !key.ends_with("workers"));
     // TCP records its default of one stream per worker.
-    if run.parameters.streams == run.parameters.workers && run.sender.as_ref()?.packets.is_none() {
+    if run.parameters.streams == run.parameters.workers && sender.packets.is_none() {
         workload.parameters.remove("streams");
     }
     Some(Point { workload, workers: sender.workers.len(), cores: sender.cpus().len(), rate })

@@ -3,11 +3,14 @@
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
-use super::workload::{Workload, plain};
+use itertools::Itertools;
+
+use super::workload::Workload;
 use crate::record::{Better, Document, Interval, MetricName, Run, Status, System, TestKind};
 use crate::stats;
+use crate::text::prefixed;
 
-/// One subject of a report or a comparison: a machine with one kernel, or a variant.
+/// One side of a report or a comparison: a machine with one kernel, or a variant.
 #[derive(Debug, Clone)]
 pub struct SystemResults<'a> {
     pub name: String,
@@ -49,11 +52,7 @@ pub fn group_by<T, K: Clone + Eq + Hash>(
 
 /// How often each item occurs.
 pub fn count_each<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> HashMap<T, usize> {
-    let mut counts = HashMap::new();
-    for item in items {
-        *counts.entry(item).or_default() += 1;
-    }
-    counts
+    items.into_iter().counts()
 }
 
 /// The system that gave the command, which a document lists before its peer.
@@ -62,45 +61,43 @@ pub fn home<'a>(systems: &'a [System], run: &Run) -> Option<&'a System> {
 }
 
 impl<'a> SystemResults<'a> {
-    /// One subject per label. Runs with the same label but different kernels are separate subjects.
+    /// One per label. Runs with the same label but different kernels are kept apart.
     pub fn by_system(document: &'a Document) -> Vec<Self> {
         let groups = group_by(&document.runs, |run| {
             let system = home(&document.systems, run);
             system.map_or(("", None), |system| (system.label.as_str(), system.kernel.as_deref()))
         });
         let uses = count_each(groups.iter().map(|((label, _), _)| *label));
-        let subjects = groups.iter().map(|((label, kernel), runs)| {
-            let is_shared = uses[label] > 1;
-            let name = match kernel {
-                Some(kernel) if is_shared => format!("{label} ({kernel})"),
-                _ => (*label).to_owned(),
-            };
-            Self::new(name, document, runs)
+        let all = groups.iter().map(|((label, kernel), runs)| match kernel {
+            Some(kernel) if uses[label] > 1 => {
+                Self::new(format!("{label} ({kernel})"), document, runs)
+            }
+            _ => Self::new((*label).to_owned(), document, runs),
         });
-        subjects.collect()
+        all.collect()
     }
 
     /// One for each `parameters.variant`, in the order in which they first ran.
     pub fn by_variant(document: &'a Document) -> Vec<Self> {
         let groups = group_by(&document.runs, |run| run.parameters.variant.clone());
-        let mut subjects: Vec<Self> = groups
+        let mut sides: Vec<Self> = groups
             .into_iter()
             .filter_map(|(variant, runs)| Some(Self::new(variant?, document, &runs)))
             .collect();
-        for series in subjects.iter_mut().flat_map(|subject| &mut subject.series) {
+        for series in sides.iter_mut().flat_map(|side| &mut side.series) {
             series.workload.parameters.remove("variant");
             series.is_variant = true;
         }
-        subjects
+        sides
     }
 
-    /// All of a document's runs as one subject, whatever their systems.
+    /// All of a document's runs as one side, whatever their systems.
     pub fn pooled(name: String, document: &'a Document) -> Self {
         Self::new(name, document, &Vec::from_iter(&document.runs))
     }
 
     fn new(name: String, document: &'a Document, runs: &[&'a Run]) -> Self {
-        // The sides of a campaign share their blocks, and nights in a folder do not.
+        // The sides of a campaign share their blocks, and results in a folder do not.
         let mut variants = HashMap::new();
         let has_sides = runs.iter().any(|run| run.parameters.variant.is_some())
             && document.runs.iter().any(|run| {
@@ -111,7 +108,7 @@ impl<'a> SystemResults<'a> {
             runs.iter().partition(|run| run.status == Status::Complete && run.metric.is_some());
         let groups = group_by(complete, |run| {
             let mut workload = Workload::of(run);
-            // A kernel's variant repeats its system's label, and would match no other night's.
+            // A kernel's variant repeats its system's label, and would match no other result's.
             let label = home(&document.systems, run).map(|system| &system.label);
             if run.parameters.variant.as_ref() == label && !has_sides {
                 workload.parameters.remove("variant");
@@ -119,18 +116,14 @@ impl<'a> SystemResults<'a> {
             workload
         });
         let series = groups.into_iter().filter_map(|(workload, runs)| {
-            Some(Series {
-                workload,
-                better: runs.first()?.metric.as_ref()?.better,
-                is_variant: false,
-                runs,
-            })
+            let better = runs.first()?.metric.as_ref()?.better;
+            Some(Series { workload, better, is_variant: false, runs })
         });
         let Document { systems, command, .. } = document;
         Self { name, systems, command, series: series.collect(), left_out }
     }
 
-    /// Each series' workload as it is every night: without incidental parameters, unless only those
+    /// Each series' workload as it is in every result: without incidental parameters, unless only those
     /// tell two apart, and with its [`Self::boot_side`] as the variant.
     pub fn stable_workloads(&self) -> Vec<Workload> {
         let whole = Vec::from_iter(self.series.iter().map(|series| {
@@ -160,16 +153,23 @@ impl<'a> SystemResults<'a> {
         Some(format!("side {}{flags}", place + 1))
     }
 
+    /// The complete runs of every series.
+    pub fn runs(&self) -> impl Iterator<Item = &'a Run> + Clone {
+        self.series.iter().flat_map(|series| series.runs.iter().copied())
+    }
+
     /// The system of the run that started last.
     pub fn latest_system(&self) -> Option<&'a System> {
-        let runs = self.series.iter().flat_map(|series| &series.runs);
-        home(self.systems, runs.max_by_key(|run| &run.started)?)
+        home(self.systems, self.runs().max_by_key(|run| &run.started)?)
     }
 
     fn systems_of(&self, index: impl Fn(&Run) -> Option<usize>) -> Vec<&'a System> {
-        let runs = self.series.iter().flat_map(|series| &series.runs);
-        let indices: BTreeSet<usize> = runs.filter_map(|run| index(run)).collect();
-        indices.into_iter().filter_map(|index| self.systems.get(index)).collect()
+        self.runs()
+            .filter_map(index)
+            .sorted()
+            .dedup()
+            .filter_map(|at| self.systems.get(at))
+            .collect()
     }
 
     pub fn home_systems(&self) -> Vec<&'a System> {
@@ -180,7 +180,7 @@ impl<'a> SystemResults<'a> {
         self.systems_of(|run| run.systems().max().filter(|&far| run.systems().any(|s| s < far)))
     }
 
-    /// The boot ids of the subject's systems.
+    /// The boot ids of its systems.
     pub fn boots(&self) -> BTreeSet<&'a str> {
         self.home_systems().iter().filter_map(|system| system.boot_id.as_deref()).collect()
     }
@@ -207,13 +207,9 @@ impl Series<'_> {
 
 /// Such as `interrupted at line 12: its summary is missing`.
 pub fn why_left_out(run: &Run) -> String {
-    let status = match &run.status {
-        Status::Complete => "no figure".to_owned(),
-        other => serde_json::to_value(other).map(|status| plain(&status)).unwrap_or_default(),
-    };
-    let place = run.source.as_ref().map(|source| format!(" at line {}", source.line));
-    let cause = run.notes.first().map(|note| format!(": {}", note.message));
-    format!("{status}{}{}", place.unwrap_or_default(), cause.unwrap_or_default())
+    let status = if run.status == Status::Complete { "no figure" } else { run.status.name() };
+    let place = prefixed(" at line ", run.source.as_ref().map(|source| source.line));
+    format!("{status}{place}{}", prefixed(": ", run.notes.first().map(|note| &note.message)))
 }
 
 /// A run's rate over time.
@@ -227,38 +223,38 @@ pub struct Timeline {
 impl Timeline {
     /// The timeline in the run's own metric, or in packets sent if the intervals lack that.
     pub fn of(run: &Run) -> Option<Self> {
-        let sent = || Self::count(run, MetricName::SentPps, 1.0, |interval| interval.sent);
-        match run.metric.as_ref()?.name {
-            // The intervals of a search are trials at different rates.
-            _ if run.test == TestKind::Search => None,
-            MetricName::SentPps => sent(),
-            MetricName::ReceivedPps => {
-                Self::count(run, MetricName::ReceivedPps, 1.0, |i| i.received).or_else(sent)
-            }
-            ref name @ (MetricName::TransactionsPerSecond | MetricName::ConnectionsPerSecond) => {
-                Self::count(run, name.clone(), 1.0, |i| i.transactions)
-            }
-            MetricName::BitsPerSecond => Self::count(run, MetricName::BitsPerSecond, 8.0, |i| {
-                i.received_bytes.or(i.sent_bytes)
-            }),
-            _ => None,
-        }
+        // The intervals of a search are trials at different rates.
+        let metric = &run.metric.as_ref().filter(|_| run.test != TestKind::Search)?.name;
+        let sent = || {
+            Self::in_metric(run, &MetricName::SentPps)
+                .filter(|_| *metric == MetricName::ReceivedPps)
+        };
+        Self::in_metric(run, metric).or_else(sent)
     }
 
-    fn count(
-        run: &Run,
-        metric: MetricName,
-        scale: f64,
-        count: fn(&Interval) -> Option<u64>,
-    ) -> Option<Self> {
+    fn in_metric(run: &Run, metric: &MetricName) -> Option<Self> {
+        let point = |interval: &Interval| {
+            let count = match metric {
+                MetricName::SentPps => interval.sent? as f64,
+                MetricName::ReceivedPps => interval.received? as f64,
+                MetricName::TransactionsPerSecond | MetricName::ConnectionsPerSecond => {
+                    interval.transactions? as f64
+                }
+                MetricName::BitsPerSecond => {
+                    8.0 * interval.received_bytes.or(interval.sent_bytes)? as f64
+                }
+                _ => return None,
+            };
+            Some((interval.start_seconds + interval.seconds / 2.0, count / interval.seconds))
+        };
         // A short last interval has no meaningful rate.
         let longest = run.intervals.iter().map(|interval| interval.seconds).fold(0.0, f64::max);
         let whole = run.intervals.iter().filter(|interval| interval.seconds > longest / 2.0);
-        let points: Vec<_> = whole
-            .filter_map(|i| {
-                Some((i.start_seconds + i.seconds / 2.0, scale * count(i)? as f64 / i.seconds))
-            })
-            .collect();
-        (!points.is_empty()).then_some(Self { metric, points })
+        let points: Vec<_> = whole.filter_map(point).collect();
+        (!points.is_empty()).then(|| Self { metric: metric.clone(), points })
+    }
+
+    pub fn rates(&self) -> Vec<f64> {
+        self.points.iter().map(|(_, rate)| *rate).collect()
     }
 }

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::figures;
 use crate::record::{End, MetricName, Parameters, Role, Run, TestKind};
+use crate::text::join_some;
 use crate::units::{percent, si};
 
 /// The parameters that come first in a description. The rest follow by name.
@@ -16,7 +18,7 @@ const LEADING: [&str; 7] =
 /// Parameters that may differ between matched runs if there is no exact match.
 const INCIDENTAL: [&str; 5] = ["to", "port", "seconds", "count", "warmup_seconds"];
 
-/// Parameters that xdpbench may choose itself, each with its subject.
+/// Parameters that xdpbench may choose itself, each with its name in words.
 const CHOSEN: [(&str, &str); 4] = [
     ("engine", "the sending engine"),
     ("rx_engine", "the receiving engine"),
@@ -107,7 +109,7 @@ impl Workload {
 
     /// What was chosen otherwise in `new`, if anything. Both workloads came of `request`.
     pub fn substitution(&self, new: &Self, request: &Self) -> Option<Substitution> {
-        let change = |(key, subject): (&str, &str)| {
+        let change = |(key, choice): (&str, &str)| {
             // A single worker is not recorded.
             let [before, after] =
                 [self, new].map(|side| side.parameters.get(key).map_or("1".into(), plain));
@@ -116,15 +118,15 @@ impl Workload {
             let is_fallback =
                 asked.is_none_or(|name| name == "auto") && later.any(|name| name == after);
             let message = match is_fallback {
-                true => format!("auto fell back from {before} to {after} as {subject}"),
-                false => format!("{subject} was {before}, and is now {after}"),
+                true => format!("auto fell back from {before} to {after} as {choice}"),
+                false => format!("{choice} was {before}, and is now {after}"),
             };
             (before != after).then_some(Substitution { is_fallback, message })
         };
         let changes = Vec::from_iter(CHOSEN.into_iter().filter_map(change));
         Some(Substitution {
             is_fallback: changes.iter().map(|change| change.is_fallback).max()?,
-            message: Vec::from_iter(changes.into_iter().map(|change| change.message)).join("; "),
+            message: changes.iter().map(|change| &change.message).join("; "),
         })
     }
 
@@ -140,12 +142,16 @@ impl Workload {
         keys.filter(|key| self.parameters.get(*key) != other.parameters.get(*key)).collect()
     }
 
+    /// A value of its metric, with the unit.
+    pub fn format(&self, value: f64) -> String {
+        figures::value(&self.metric, value)
+    }
+
     /// Such as `udp, received pps`.
     pub fn kind(&self) -> String {
         let metric = (self.metric != MetricName::default()).then(|| figures::name(&self.metric));
         let caveat = self.unsegmented.then(|| "not segmented".to_owned());
-        let parts = [Some(self.test.to_string()), metric, caveat];
-        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+        join_some([Some(self.test.to_string()), metric, caveat], ", ")
     }
 
     /// Such as `udp, received pps (lo, mmsg, 16 B)`.
@@ -158,10 +164,6 @@ impl Workload {
 
     /// The parameters whose keys are `wanted`, in words.
     pub fn describe(&self, wanted: impl Fn(&str) -> bool) -> String {
-        let mut parameters: Vec<_> =
-            self.parameters.iter().filter(|(key, _)| wanted(key)).collect();
-        parameters
-            .sort_by_key(|(key, _)| LEADING.iter().position(|k| k == key).unwrap_or(usize::MAX));
         let is_redundant = |key: &str, value: &Value| {
             let is_shown = |other: &str| wanted(other) && self.parameters.contains_key(other);
             match key {
@@ -171,8 +173,11 @@ impl Workload {
                 _ => false,
             }
         };
-        parameters.retain(|(key, value)| !is_redundant(key, value));
-        parameters.iter().map(|(key, value)| phrase(key, value)).collect::<Vec<_>>().join(", ")
+        let shown =
+            self.parameters.iter().filter(|(key, value)| wanted(key) && !is_redundant(key, value));
+        let place =
+            |key: &str| LEADING.iter().position(|leading| *leading == key).unwrap_or(usize::MAX);
+        shown.sorted_by_key(|(key, _)| place(key)).map(|(key, value)| phrase(key, value)).join(", ")
     }
 }
 

@@ -86,8 +86,8 @@ fn servers_end(run: &Run) -> Option<&End> {
 /// The server's figures, which the client's log repeats.
 fn figures(run: &Run) -> Option<[Option<u64>; 3]> {
     // An iperf2 client has no figures of a TCP server's, but sent what that received.
-    if run.test != TestKind::Udp && run.source.as_ref()?.tool == Tool::Iperf2.name() {
-        return Some([Some(run.sender.as_ref().or(run.receiver.as_ref())?.bytes?), None, None]);
+    if run.test != TestKind::Udp && run.source.as_ref()?.tool == Tool::Iperf2.to_string() {
+        return Some([Some(run.ends().next()?.bytes?), None, None]);
     }
     let end = servers_end(run)?;
     let amount = end.packets.or(end.bytes)?;
@@ -105,7 +105,7 @@ fn jitter_agrees(client: &Run, server: &Run) -> bool {
 fn bytes_agree(client: &Run, server: &Run) -> bool {
     let bytes = |end: Option<&End>| Some(end?.bytes? as f64);
     // TCP loses nothing, so either end's bytes will do.
-    let own = client.sender.as_ref().or(client.receiver.as_ref());
+    let own = client.ends().next();
     let at_client = servers_end(client).or(own.filter(|_| client.test != TestKind::Udp));
     let Some((a, b)) = bytes(at_client).zip(bytes(servers_end(server))) else { return true };
     let is_partial = client.status != Status::Complete || server.status != Status::Complete;

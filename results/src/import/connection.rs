@@ -1,10 +1,14 @@
 //! The line in which iperf reports a data connection.
 
-use super::pattern::regex;
+use serde::Deserialize;
+
+use crate::text::regex;
 
 const DEFAULT_PORTS: [u16; 2] = [5201, 5001];
 
-#[derive(Debug, Clone)]
+/// iperf3's JSON has the same keys.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
 pub struct Connection {
     pub local_host: String,
     pub local_port: u16,

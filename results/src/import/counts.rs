@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use crate::record::Interval;
 
 /// What one end counted over some time.
@@ -65,10 +67,8 @@ impl Counts {
 
 /// Sums the streams' `(start, counts)` rows that start together.
 pub fn intervals(rows: impl IntoIterator<Item = (f64, Counts)>, sending: bool) -> Vec<Interval> {
-    let mut by_millisecond: BTreeMap<u64, Vec<Counts>> = BTreeMap::new();
-    for (start, counts) in rows {
-        by_millisecond.entry((start * 1e3).round() as u64).or_default().push(counts);
-    }
+    let rows = rows.into_iter().map(|(start, counts)| ((start * 1e3).round() as u64, counts));
+    let by_millisecond = BTreeMap::from_iter(rows.into_group_map());
     let intervals = by_millisecond.into_iter().filter_map(|(start, streams)| {
         let Counts { seconds, packets, bytes, lost, .. } = Counts::total(streams)?;
         let span = Interval { start_seconds: start as f64 / 1e3, seconds, ..Interval::default() };

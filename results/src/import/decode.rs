@@ -1,5 +1,7 @@
 //! Normalises text that has been through editors, terminals, mail programs and web pages.
 
+use itertools::Itertools;
+
 /// The file as text with `\n` line ends, no colour codes and no quote marks of a mail. It is UTF-8,
 /// unless a byte order mark says UTF-16.
 pub fn text(bytes: &[u8]) -> String {
@@ -28,5 +30,5 @@ fn unquoted(line: &str) -> &str {
 /// One line with single spaces and plain dashes.
 pub fn tidy(line: &str) -> String {
     let line = line.replace(['\u{2013}', '\u{2212}'], "-").replace('\u{200b}', "");
-    line.split_whitespace().collect::<Vec<_>>().join(" ")
+    line.split_whitespace().join(" ")
 }

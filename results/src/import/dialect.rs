@@ -2,9 +2,9 @@
 
 use super::decode::tidy;
 use super::invocation::Invocation;
-use super::pattern::regex;
 use super::row::{LONGEST_INTERVAL_SECONDS, Row, tags};
 use super::transfer::Tool;
+use crate::text::regex;
 
 /// The tool that alone prints such a line.
 pub fn of_line(line: &str) -> Option<Tool> {

@@ -1,7 +1,8 @@
 //! One pass over a file, which may mix results, iperf JSON, iperf text and prose.
 
+use itertools::Itertools;
+
 use super::both_ends::join_ends;
-use super::concatenate::concatenate;
 use super::json::{Json, starts_json};
 use super::log::Log;
 use super::{decode, lines, native, secrets};
@@ -31,9 +32,8 @@ pub fn read_with_warnings(bytes: &[u8], default_label: &str) -> Result<Contents>
     }
     let text = decode::text(bytes);
     if text.trim().is_empty() {
-        return Err(
-            Error::new("the file is empty").remedy("check that the run which wrote it ended")
-        );
+        let remedy = "check that the run which wrote it ended";
+        return Err(Error::new("the file is empty").remedy(remedy));
     }
 
     let mut reader = Reader::default();
@@ -50,6 +50,16 @@ pub fn read_with_warnings(bytes: &[u8], default_label: &str) -> Result<Contents>
         default_label.clone_into(&mut system.label);
     }
     Ok(contents)
+}
+
+/// Joins `documents` in order with `append`. Neighbours are joined in pairs, because each append
+/// scans the runs before it: one at a time would take quadratic time.
+pub fn concatenate(documents: Vec<Document>, append: fn(&mut Document, Document)) -> Document {
+    let joined = documents.into_iter().tree_reduce(|mut first, second| {
+        append(&mut first, second);
+        first
+    });
+    joined.unwrap_or_else(|| Document::new(Vec::new()))
 }
 
 #[derive(Default)]
@@ -100,7 +110,7 @@ impl Reader {
         if let Err(error) = self.log.end_events() {
             self.warn(error);
         }
-        let (logged, warning) = self.log.finish()?;
+        let (mut document, warning) = self.log.finish()?;
         let mut warnings = self.warnings;
         if self.unnamed_warnings > 0 {
             let count = self.unnamed_warnings;
@@ -108,7 +118,6 @@ impl Reader {
         }
         warnings.extend(warning);
 
-        let mut document = logged;
         if !self.results.is_empty() {
             let mut results = concatenate(self.results, Document::append_repeats);
             results.append(document);

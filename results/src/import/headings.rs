@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::pattern::regex;
 use crate::record::redact;
+use crate::text::regex;
 
 /// Longer lines are prose.
 const MAX_WORDS: usize = 8;

@@ -1,10 +1,15 @@
 //! What was asked of iperf, from the command line pasted above its output.
 
+use itertools::Itertools;
 use lexopt::Arg::{Long, Short, Value};
 
 use super::iperf3_defaults::{DEFAULT_SECONDS, DEFAULT_UDP_BITRATE};
-use super::pattern::regex;
 use super::transfer::{Asked, Tool};
+use crate::text::regex;
+
+/// Flags without a value that are visible in the output, or change only its format.
+const IGNORED_SWITCHES: &str = "--bidir -V --verbose -e --enhanced -J --json --json-stream \
+    --sum-only --forceflush --get-server-output -4 -6";
 
 #[derive(Clone)]
 pub struct Invocation {
@@ -68,24 +73,12 @@ fn parse(tool: Tool, words: Vec<String>) -> Option<Asked> {
             // These flags are visible in the output, or change only its format.
             "-c" | "--client" | "-p" | "--port" | "-i" | "--interval" | "-f" | "--format"
             | "-T" | "--title" | "--logfile" | "-B" | "--bind" | "--cport" => drop(value()?),
-            "--bidir"
-            | "-V"
-            | "--verbose"
-            | "-e"
-            | "--enhanced"
-            | "-J"
-            | "--json"
-            | "--json-stream"
-            | "--sum-only"
-            | "--forceflush"
-            | "--get-server-output"
-            | "-4"
-            | "-6" => {}
+            flag if IGNORED_SWITCHES.split(' ').any(|known| known == flag) => {}
             "--timestamps" => drop(parser.optional_value()),
             _ => {
                 let values = parser.values().into_iter().flatten();
                 let words = values.map(|word| word.to_string_lossy().into_owned());
-                asked.flags.push([flag].into_iter().chain(words).collect::<Vec<_>>().join(" "));
+                asked.flags.push([flag].into_iter().chain(words).join(" "));
             }
         }
     }

@@ -4,22 +4,23 @@ use std::collections::HashMap;
 
 use super::connection::Connection;
 use super::counts::{self, Counts};
-use super::pattern::regex;
 use super::row::{LONGEST_INTERVAL_SECONDS, Row, is_row};
-use super::transfer::{Asked, Flaw, Tool, Transfer};
+use super::transfer::{Flaw, Tool, Transfer};
+use crate::text::regex;
 
 /// Sums of figures with three digits agree within this share.
 const SUM_TOLERANCE: f64 = 0.02;
 
+#[derive(Default)]
 pub struct Session {
-    common: Transfer,
+    pub common: Transfer,
     /// The port in the banner, which recent releases may print after the first connections.
     port: Option<u16>,
     /// Connections that are made before any has printed a row belong to the same test.
     tests: Vec<Test>,
     /// The test and the stream that each id last stood for.
     places: HashMap<StreamId, (usize, usize)>,
-    has_rows: bool,
+    pub has_rows: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -67,33 +68,12 @@ impl Session {
 
     /// A session whose banner was not pasted, or is still to come.
     pub fn headless(line: usize) -> Self {
-        Self {
-            common: Transfer { tool: Tool::Iperf2, line, rounded: true, ..Transfer::default() },
-            port: None,
-            tests: Vec::new(),
-            places: HashMap::new(),
-            has_rows: false,
-        }
-    }
-
-    pub fn set_context(&mut self, asked: Option<Asked>) {
-        self.common.asked = asked;
-    }
-
-    pub fn line(&self) -> usize {
-        self.common.line
-    }
-
-    pub fn has_rows(&self) -> bool {
-        self.has_rows
+        let common = Transfer { tool: Tool::Iperf2, line, rounded: true, ..Transfer::default() };
+        Self { common, ..Self::default() }
     }
 
     pub fn test_count(&self) -> usize {
         self.tests.len()
-    }
-
-    fn is_at_server(&self) -> bool {
-        self.common.at_server == Some(true)
     }
 
     /// Whether the banner of `next` is this session's: a late one, or the second of `-d` or `-r`.
@@ -104,7 +84,7 @@ impl Session {
             self.common.at_server = next.common.at_server;
             return true;
         }
-        if !self.is_at_server() || next.is_at_server() {
+        if !self.common.is_at_server() || next.common.is_at_server() {
             return false;
         }
         let Some(last) = self.tests.last() else {
@@ -118,7 +98,7 @@ impl Session {
     pub fn read(&mut self, line: &str, number: usize) -> bool {
         if let Some(found) = regex!(r"(?:Sending|Receiving) (\d+) byte datagrams").captures(line) {
             // A server states its buffer's size, not the datagrams'.
-            self.common.length = found[1].parse().ok().filter(|_| !self.is_at_server());
+            self.common.length = found[1].parse().ok().filter(|_| !self.common.is_at_server());
             return true;
         }
         let Some(tag) = regex!(r"\[ ?(?:(\*)? ?(\d+)|SUM(?:-\d+)?)\]").captures(line) else {
@@ -156,13 +136,14 @@ impl Session {
         if self.port.is_none() && self.tests.last().is_none_or(|test| test.has_rows) {
             self.common.at_server.get_or_insert(accepted);
         }
-        let dials_back = self.is_at_server() && !accepted;
+        let dials_back = self.common.is_at_server() && !accepted;
         let sending = dials_back || accepted == line.contains("(reverse)");
         if self.tests.last().is_none_or(|test| test.has_rows) {
             self.start_test(number);
         }
+        let connection = Some(connection);
         let stream = |sending| Stream {
-            connection: Some(connection.clone()),
+            connection: connection.clone(),
             accepted,
             sending,
             ..Stream::default()
@@ -177,7 +158,7 @@ impl Session {
     }
 
     fn start_test(&mut self, line: usize) {
-        let sum = Stream { sending: !self.is_at_server(), ..Stream::default() };
+        let sum = Stream { sending: !self.common.is_at_server(), ..Stream::default() };
         self.tests.push(Test { line, sum, ..Test::default() });
     }
 
@@ -201,17 +182,12 @@ impl Session {
 
     fn read_row(&mut self, id: Option<u32>, is_starred: bool, line: &str, number: usize) {
         let row = Row::parse(line);
-        let (test, stream) = match id {
-            Some(id) => {
-                let (test, stream) = self.place_of_row(id, is_starred, row.as_ref(), number);
-                (test, Some(stream))
-            }
-            None => (self.test_of_sum(row.as_ref(), number), None),
-        };
+        let place = id.map(|id| self.place_of_row(id, is_starred, row.as_ref(), number));
+        let test = place.map_or_else(|| self.test_of_sum(row.as_ref(), number), |(test, _)| test);
         self.has_rows = true;
         let test = &mut self.tests[test];
         test.has_rows = true;
-        let stream = stream.map_or(&mut test.sum, |index| &mut test.streams[index]);
+        let stream = place.map_or(&mut test.sum, |(_, index)| &mut test.streams[index]);
         match row {
             Some(row) if id.is_some() && stream.sending && row.has_loss() => {
                 stream.server_report = Some(row.counts);
@@ -242,7 +218,8 @@ impl Session {
             self.start_test(line);
         }
         // A star marks the rows of `--reverse`.
-        let stream = Stream { sending: self.is_at_server() == is_starred, ..Stream::default() };
+        let stream =
+            Stream { sending: self.common.is_at_server() == is_starred, ..Stream::default() };
         self.add_stream(StreamId { number: id, is_return: is_starred }, stream)
     }
 
@@ -271,13 +248,12 @@ impl Test {
     }
 
     fn transfers(&self, common: &Transfer) -> Vec<Transfer> {
-        let at_server = common.at_server == Some(true);
         if self.streams.is_empty() {
             // `--sum-only`
             return vec![Transfer { streams: None, ..self.direction(&[&self.sum], None, common) }];
         }
         let (reverse, forward): (Vec<_>, Vec<_>) =
-            self.streams.iter().partition(|stream| stream.sending == at_server);
+            self.streams.iter().partition(|stream| stream.sending == common.is_at_server());
         let bidirectional = !reverse.is_empty() && !forward.is_empty();
         // The `[SUM]` of a test in both directions adds them up.
         let sum = Some(&self.sum).filter(|_| !bidirectional);
@@ -307,7 +283,7 @@ impl Test {
         let origin = |stream: &&Stream| Some(stream.connection.as_ref()?.origin(stream.accepted));
         Transfer {
             line: self.line,
-            reverse: first.sending == (common.at_server == Some(true)),
+            reverse: first.sending == common.is_at_server(),
             host: first.connection.as_ref().map(|it| it.remote_host.clone()),
             origin: streams.iter().filter_map(origin).min(),
             streams: streams.len().try_into().ok(),

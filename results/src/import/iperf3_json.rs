@@ -2,6 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -42,37 +43,19 @@ struct Start {
 #[derive(Default, Deserialize)]
 #[serde(untagged, expecting = "`connected` is no list of hosts and whole port numbers")]
 enum Connected {
-    List(Vec<Socket>),
-    One(Socket),
+    List(Vec<Connection>),
+    One(Connection),
     #[default]
     None,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Socket {
-    local_host: String,
-    local_port: u16,
-    remote_host: String,
-    remote_port: u16,
-}
-
 impl Connected {
-    fn sockets(&self) -> &[Socket] {
+    fn sockets(&self) -> &[Connection] {
         match self {
             Self::List(sockets) => sockets,
             Self::One(socket) => std::slice::from_ref(socket),
             Self::None => &[],
         }
-    }
-
-    fn first(&self) -> Option<Connection> {
-        self.sockets().first().map(|socket| Connection {
-            local_host: socket.local_host.clone(),
-            local_port: socket.local_port,
-            remote_host: socket.remote_host.clone(),
-            remote_port: socket.remote_port,
-        })
     }
 }
 
@@ -190,10 +173,8 @@ impl Test {
     }
 
     fn is_bidirectional(&self) -> bool {
-        self.start
-            .test_start
-            .num_streams
-            .is_some_and(|n| self.start.connected.sockets().len() > n as usize)
+        let sockets = self.start.connected.sockets().len();
+        self.start.test_start.num_streams.is_some_and(|streams| sockets > streams as usize)
     }
 
     fn direction(&self, reverse: bool, line: usize) -> Transfer {
@@ -202,47 +183,39 @@ impl Test {
         let at_server = start.accepted_connection.is_some();
         let udp = settings.protocol == Protocol::Udp;
         let sending = at_server == reverse;
-        let mut totals = if udp {
-            self.udp_totals(reverse, sending)
+        let mut totals = Transfer::default();
+        if udp {
+            self.set_udp_totals(&mut totals, reverse, sending);
         } else {
-            Transfer {
-                sender: self.total(sending, |stream| stream.sender),
-                receiver: self.total(sending, |stream| stream.receiver),
-                ..Transfer::default()
-            }
-        };
+            totals.sender = self.total(sending, |stream| stream.sender);
+            totals.receiver = self.total(sending, |stream| stream.receiver);
+        }
         // A server since 3.1, or a client that was stopped, writes zeros for the far end.
         if at_server || self.error.is_some() {
             let far_end = if sending { &mut totals.receiver } else { &mut totals.sender };
             far_end.take_if(|counts| udp || counts.is_zero());
         }
-        let connection = start.connected.first();
+        let connection = start.connected.sockets().first();
+        let is_counted = |row: &&Figures| !row.omitted && self.is_in_direction(row, sending);
         let rows = self.intervals.iter().flat_map(|interval| {
             // The streams' clocks differ a little.
             let start = interval.streams.first().map_or(0.0, |first| first.start);
-            let rows = interval
-                .streams
-                .iter()
-                .filter(|row| !row.omitted && self.is_in_direction(row, sending));
+            let rows = interval.streams.iter().filter(is_counted);
             rows.map(move |row| (start, row.counts()))
         });
-        let time = |stamp: &Timestamp| UNIX_EPOCH + Duration::from_secs(stamp.timesecs.into());
+        let seconds =
+            start.timestamp.as_ref().map(|stamp| Duration::from_secs(stamp.timesecs.into()));
+        let origin = connection.map(|connection| connection.origin(at_server));
         Transfer {
             version: start.version.as_deref().and_then(release),
             line,
-            started: start
-                .timestamp
-                .as_ref()
-                .map(|t| humantime::format_rfc3339(time(t)).to_string()),
+            started: seconds.map(|time| humantime::format_rfc3339(UNIX_EPOCH + time).to_string()),
             at_server: Some(at_server),
-            origin: connection
-                .as_ref()
-                .map(|it| it.origin(at_server))
-                .filter(|(port, _)| *port > 0),
+            origin: origin.filter(|(port, _)| *port > 0),
             udp,
             reverse,
             bidirectional: self.is_bidirectional(),
-            host: connection.map(|connection| connection.remote_host),
+            host: connection.map(|connection| connection.remote_host.clone()),
             streams: settings.num_streams,
             length: settings.blksize,
             asked: self.asked(),
@@ -275,13 +248,11 @@ impl Test {
     /// Sums the streams, because 3.9 writes the sums of both directions under the same keys.
     fn total(&self, sending: bool, part: fn(&Stream) -> Option<Figures>) -> Option<Counts> {
         let parts = self.end.streams.iter().filter_map(part);
-        Counts::total(
-            parts.filter(|figures| self.is_in_direction(figures, sending)).map(Figures::counts),
-        )
+        let parts = parts.filter(|figures| self.is_in_direction(figures, sending));
+        Counts::total(parts.map(Figures::counts))
     }
 
-    fn udp_totals(&self, reverse: bool, sending: bool) -> Transfer {
-        let mut totals = Transfer::default();
+    fn set_udp_totals(&self, totals: &mut Transfer, reverse: bool, sending: bool) {
         let end = &self.end;
         let sums = if reverse && self.is_bidirectional() {
             (end.sum_sent_bidir_reverse, end.sum_received_bidir_reverse)
@@ -291,7 +262,7 @@ impl Test {
         if let (Some(sent), Some(received)) = sums {
             totals.sender = Some(sent.counts().as_sent());
             totals.receiver = Some(received.counts());
-            return totals;
+            return;
         }
         // Older releases have one set of figures: the sender's bytes, packets and time, with the
         // receiver's loss. Only `sum` has the receiver's time, and it is wrong with `--omit`.
@@ -302,7 +273,6 @@ impl Test {
         if let Some((receiver, sum)) = totals.receiver.as_mut().zip(sum) {
             receiver.seconds = sum.seconds;
         }
-        totals
     }
 }
 

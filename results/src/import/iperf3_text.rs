@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use super::connection::Connection;
 use super::counts::{self, Counts};
-use super::pattern::regex;
 use super::row::{Mark, Row, is_row, tags};
 use super::transfer::{Asked, Flaw, Transfer};
+use crate::text::regex;
 
 #[derive(Default)]
 pub struct Test {
-    common: Transfer,
+    pub common: Transfer,
     has_banner: bool,
     connections: u32,
     /// Up to release 3.1 the rate column is "Bandwidth", and UDP has one unmarked summary row.
@@ -57,16 +57,8 @@ impl Test {
         self.common.version = version;
     }
 
-    pub fn line(&self) -> usize {
-        self.common.line
-    }
-
-    pub fn is_at_server(&self) -> bool {
-        self.common.at_server == Some(true)
-    }
-
     pub fn is_finished_client(&self) -> bool {
-        self.has_summary() && !self.is_at_server()
+        self.has_summary() && !self.common.is_at_server()
     }
 
     /// Whether no row has been read yet. `-V` prints many kinds of line before the first.
@@ -122,7 +114,10 @@ impl Test {
             regex!(r"iperf3: ((?:error|interrupt|the \w+ has).*)").captures(line)
         {
             // A server that is stopped between tests has finished the last one.
-            if !(self.is_at_server() && self.has_summary() && line.contains("the server has")) {
+            if !(self.common.is_at_server()
+                && self.has_summary()
+                && line.contains("the server has"))
+            {
                 self.common.flaw = Some(Flaw::CutShort(found[1].to_owned()));
             }
         } else {
@@ -192,7 +187,7 @@ impl Test {
         let receiver = total(Some(Mark::Receiver));
         let sends = self.sends(sender);
         transfer.at_server = transfer.at_server.or_else(|| is_server(sends, sender, receiver));
-        let at_server = transfer.at_server == Some(true);
+        let at_server = transfer.is_at_server();
         transfer.reverse = tag.unwrap_or_else(|| match sends {
             _ if at_server => sends.unwrap_or(has_bytes(sender) && !has_bytes(receiver)),
             Some(sends) if !self.has_banner && transfer.at_server.is_some() => !sends,

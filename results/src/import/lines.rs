@@ -1,10 +1,12 @@
 //! Restoring the lines that iperf printed, after a mail program has wrapped or joined them.
 
+use itertools::Itertools;
+
 use super::decode::tidy;
 use super::headings::kernel_release;
 use super::invocation::Invocation;
-use super::pattern::regex;
 use super::row::tags;
+use crate::text::regex;
 
 /// No line of iperf's is wrapped more often.
 const MAX_CONTINUATIONS: usize = 4;
@@ -81,14 +83,8 @@ fn continues_command(line: &str, next: &str) -> bool {
 
 /// Cuts before each row but the first, which keeps any timestamp and title.
 fn split_rows(line: &str) -> Vec<String> {
-    let mut rows = Vec::new();
-    let mut start = 0;
-    for next in tags(line).skip(1) {
-        rows.push(line[start..next].trim_end().to_owned());
-        start = next;
-    }
-    rows.push(line[start..].to_owned());
-    rows
+    let starts = [0].into_iter().chain(tags(line).skip(1)).chain([line.len()]);
+    starts.tuple_windows().map(|(start, end)| line[start..end].trim_end().to_owned()).collect()
 }
 
 /// What `--timestamps` and `--title` put before a line of iperf3's.

@@ -2,19 +2,20 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::connection::Connection;
 use super::headings::{Headings, Label};
 use super::invocation::Invocation;
-use super::pattern::regex;
 use super::row::{is_row, tags};
 use super::runs::Runs;
 use super::transfer::{Asked, Tool};
 use super::{dialect, iperf2_text, iperf3_json, iperf3_text, lines};
 use crate::error::{Error, Result};
 use crate::record::Document;
+use crate::text::regex;
 
 /// Mail programs wrap at 64 columns or more, and the word that does not fit may be a long one.
 const SHORTEST_WRAPPED_LINE: usize = 50;
@@ -52,8 +53,8 @@ enum Open {
 impl Open {
     fn line(&self) -> usize {
         match self {
-            Self::Iperf2(session, _) => session.line(),
-            Self::Iperf3(test, _) => test.line(),
+            Self::Iperf2(session, _) => session.common.line,
+            Self::Iperf3(test, _) => test.common.line,
         }
     }
 }
@@ -144,7 +145,7 @@ impl Log {
     fn read_inside(&mut self, line: &str, number: usize) {
         let is_taken = match &mut self.open {
             Some(Open::Iperf2(session, labels)) => {
-                let is_taken = session.read(line, number) || !session.has_rows();
+                let is_taken = session.read(line, number) || !session.has_rows;
                 if labels.len() < session.test_count() {
                     labels.push(self.headings.label());
                 }
@@ -182,7 +183,7 @@ impl Log {
         self.close();
         self.has_iperf3_text = true;
         // A client's command is not that of a server's output pasted below it.
-        let asked = if test.is_at_server() { None } else { self.take_asked() };
+        let asked = if test.common.is_at_server() { None } else { self.take_asked() };
         test.set_context(asked, self.version.take());
         let mut label = self.headings.label();
         label.name = self.title.clone().unwrap_or(label.name);
@@ -196,7 +197,7 @@ impl Log {
             return;
         }
         self.close();
-        session.set_context(self.take_asked());
+        session.common.asked = self.take_asked();
         self.open = Some(Open::Iperf2(session, vec![self.headings.label()]));
     }
 
@@ -209,10 +210,8 @@ impl Log {
 
     fn close_all(&mut self) {
         self.in_server_output = false;
-        let waiting = std::mem::take(&mut self.waiting).into_values();
-        let mut all: Vec<Open> = waiting.chain(self.open.take()).collect();
-        all.sort_by_key(Open::line);
-        all.into_iter().for_each(|open| self.add(open));
+        let all = std::mem::take(&mut self.waiting).into_values().chain(self.open.take());
+        all.sorted_by_key(Open::line).for_each(|open| self.add(open));
     }
 
     fn add(&mut self, open: Open) {

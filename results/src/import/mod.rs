@@ -1,7 +1,6 @@
 //! Reading results: our own, iperf3's JSON, and the terminal text of iperf3 and iperf2.
 
 mod both_ends;
-mod concatenate;
 mod connection;
 mod counts;
 mod decode;
@@ -17,7 +16,6 @@ mod json;
 mod lines;
 mod log;
 mod native;
-mod pattern;
 mod recount;
 mod row;
 mod runs;
@@ -26,5 +24,4 @@ mod to_run;
 mod transfer;
 
 pub use both_ends::join_ends;
-pub use concatenate::concatenate;
-pub use file::{Contents, MAX_BYTES, read, read_with_warnings};
+pub use file::{Contents, MAX_BYTES, concatenate, read, read_with_warnings};

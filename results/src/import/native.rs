@@ -1,8 +1,9 @@
 //! Our own result document.
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::json::json_error;
 use crate::error::{Error, Result};
@@ -69,9 +70,8 @@ fn read_run(mut value: Value, systems: usize) -> (Run, Option<String>) {
         let message = "only a later release knows which way its metric is better";
         run.notes.push(Note::new(NoteCode::MetricUnknown, message));
     }
-    let last_system = run.systems().max();
-    if last_system.unwrap_or(0) >= systems {
-        let system = last_system.unwrap_or(0);
+    let system = run.systems().max().unwrap_or(0);
+    if system >= systems {
         fault.get_or_insert(format!("names systems[{system}], which is missing"));
         run.sender = None;
         run.receiver = None;
@@ -88,26 +88,17 @@ fn salvage_run(value: &Value) -> (Run, String) {
             *end = Some(readable_part::<End>(&value[key]).0);
         }
     }
-    let phrase = if bad_keys.is_empty() {
-        String::new()
-    } else {
-        format!(" at `{}`", bad_keys.join("`, `"))
-    };
-    (run, phrase)
+    let keys = bad_keys.iter().map(|key| format!("`{key}`")).join(", ");
+    (run, if keys.is_empty() { keys } else { format!(" at {keys}") })
 }
 
 /// `T` from the keys that it can read, and the other keys.
 fn readable_part<T: DeserializeOwned + Default>(value: &Value) -> (T, Vec<&str>) {
-    let mut good = Map::new();
-    let mut bad = Vec::new();
-    for (key, field) in value.as_object().into_iter().flatten() {
-        if T::deserialize(json!({ key: field })).is_ok() {
-            good.insert(key.clone(), field.clone());
-        } else {
-            bad.push(key.as_str());
-        }
-    }
-    (T::deserialize(Value::Object(good)).unwrap_or_default(), bad)
+    let fields = value.as_object().into_iter().flatten();
+    let (good, bad): (Vec<_>, Vec<_>) =
+        fields.partition(|&(key, field)| T::deserialize(json!({ key: field })).is_ok());
+    let good = Value::from_iter(good.into_iter().map(|(key, field)| (key, field.clone())));
+    (T::deserialize(good).unwrap_or_default(), bad.iter().map(|(key, _)| key.as_str()).collect())
 }
 
 /// Removes a metric whose `better` is unknown to this release.

@@ -2,7 +2,7 @@
 
 use super::counts::Counts;
 use super::invocation::scaled;
-use super::pattern::regex;
+use crate::text::regex;
 
 /// A row that spans more than this is no interval of the default length.
 pub const LONGEST_INTERVAL_SECONDS: f64 = 1.5;

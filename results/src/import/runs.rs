@@ -51,9 +51,8 @@ impl Runs {
     /// The document, and a warning about the tests that are not in it.
     pub fn finish(self) -> Result<(Document, Option<Error>)> {
         if self.runs.len() > MAX_RUNS {
-            return Err(
-                Error::new(format!("the log holds over {MAX_RUNS} runs")).remedy("split it")
-            );
+            let cause = format!("the log holds over {MAX_RUNS} runs");
+            return Err(Error::new(cause).remedy("split it"));
         }
         let empty = Document::new(Vec::new());
         if !self.has_figures {
@@ -64,12 +63,9 @@ impl Runs {
             });
             return Ok((empty, warning));
         }
-        let warning = (self.incomplete > MAX_INCOMPLETE).then(|| {
-            let count = self.incomplete;
-            Error::new(format!(
-                "{count} runs are incomplete; the first {MAX_INCOMPLETE} are listed"
-            ))
-        });
+        let count = self.incomplete;
+        let cause = format!("{count} runs are incomplete; the first {MAX_INCOMPLETE} are listed");
+        let warning = (count > MAX_INCOMPLETE).then(|| Error::new(cause));
         Ok((Document { systems: self.systems, runs: self.runs, ..empty }, warning))
     }
 }

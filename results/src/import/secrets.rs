@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::pattern::regex;
 use crate::record::Document;
 use crate::record::redact::{self, HIDDEN};
+use crate::text::regex;
 
 pub fn redact(document: &mut Document) {
     let names = side_names(document);

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use itertools::Itertools;
+
 use super::counts::Counts;
 use super::iperf3_defaults::DEFAULT_TCP_LENGTH;
 use super::recount::recount;
@@ -22,17 +24,17 @@ pub fn to_run(mut transfer: Transfer, system: usize) -> Run {
         notes.push(Note::new(NoteCode::ParametersUnknown, message));
     }
     let metric = metric(&transfer);
-    let (status, flaw) =
-        match transfer.flaw.take().or_else(|| shortfall(&transfer, metric.as_ref())) {
-            None => (Status::Complete, None),
-            Some(Flaw::CutShort(why)) => {
-                (Status::Interrupted, Some(Note::new(NoteCode::CutShort, why)))
-            }
-            Some(Flaw::UnreadableLine(line)) => {
-                let message = format!("line {line} is not a row as iperf prints it");
-                (Status::Failed, Some(Note::new(NoteCode::Unreadable, message)))
-            }
-        };
+    let flaw = transfer.flaw.take().or_else(|| shortfall(&transfer, metric.as_ref()));
+    let (status, flaw) = match flaw {
+        None => (Status::Complete, None),
+        Some(Flaw::CutShort(why)) => {
+            (Status::Interrupted, Some(Note::new(NoteCode::CutShort, why)))
+        }
+        Some(Flaw::UnreadableLine(line)) => {
+            let message = format!("line {line} is not a row as iperf prints it");
+            (Status::Failed, Some(Note::new(NoteCode::Unreadable, message)))
+        }
+    };
     let to_end = |counts: Option<Counts>| counts.map(|counts| end(&transfer, counts, system));
     let sender = to_end(transfer.sender);
     let receiver = to_end(transfer.receiver);
@@ -57,7 +59,7 @@ fn source(transfer: &Transfer) -> Source {
     let end = |at_server| if at_server { LoggedBy::Server } else { LoggedBy::Client };
     let (client_port, client_address) = transfer.origin.clone().unzip();
     Source {
-        tool: transfer.tool.name(),
+        tool: transfer.tool.to_string(),
         version: transfer.version.clone(),
         line: transfer.line,
         logged_by: transfer.at_server.map(end),
@@ -67,13 +69,12 @@ fn source(transfer: &Transfer) -> Source {
 }
 
 fn metric(transfer: &Transfer) -> Option<Metric> {
-    match (transfer.udp, transfer.sender, transfer.receiver) {
-        (true, _, Some(receiver)) => Some(Metric::higher(MetricName::ReceivedPps, receiver.pps()?)),
-        (true, sender, None) => Some(Metric::higher(MetricName::SentPps, sender?.pps()?)),
-        (false, sender, receiver) => {
-            Some(Metric::higher(MetricName::BitsPerSecond, receiver.or(sender)?.bitrate))
-        }
-    }
+    let (name, value) = match (transfer.udp, transfer.sender, transfer.receiver) {
+        (true, _, Some(receiver)) => (MetricName::ReceivedPps, receiver.pps()?),
+        (true, sender, None) => (MetricName::SentPps, sender?.pps()?),
+        (false, sender, receiver) => (MetricName::BitsPerSecond, receiver.or(sender)?.bitrate),
+    };
+    Some(Metric::higher(name, value))
 }
 
 fn shortfall(transfer: &Transfer, metric: Option<&Metric>) -> Option<Flaw> {
@@ -98,7 +99,7 @@ fn end(transfer: &Transfer, counts: Counts, system: usize) -> End {
         counts.packets.zip(transfer.length).and_then(|(n, length)| n.checked_mul(length.into()));
     End {
         system,
-        engine: Some(transfer.tool.name()),
+        engine: Some(transfer.tool.to_string()),
         setup: unsegmented.then(|| Setup { segmented: Some(false), ..Setup::default() }),
         packets: counts.packets,
         bytes: whole_datagrams.or(counts.bytes),
@@ -116,15 +117,13 @@ fn parameters(transfer: &Transfer) -> Parameters {
     let streams = asked.streams.or(transfer.streams);
     let for_all_streams = |rate: f64| rate * f64::from(streams.unwrap_or(1));
     let tcp_length = transfer.length.or(asked.length).filter(|l| *l != DEFAULT_TCP_LENGTH);
+    let path = if is_loopback(transfer) { PathKind::Lo } else { PathKind::Nic };
     let other = [
         asked.offloaded.then(|| ("gsro", true.into())),
         (!asked.flags.is_empty()).then(|| ("flags", asked.flags.join(" ").into())),
     ];
     Parameters {
-        path: transfer
-            .host
-            .as_ref()
-            .map(|_| if is_loopback(transfer) { PathKind::Lo } else { PathKind::Nic }),
+        path: transfer.host.is_some().then_some(path),
         length: if transfer.udp { transfer.length } else { tcp_length },
         pps: asked.stream_pps.map(for_all_streams),
         bitrate: asked.stream_bitrate.map(for_all_streams),

@@ -3,24 +3,16 @@
 use super::counts::Counts;
 use crate::record::Interval;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Tool {
     Iperf2,
     #[default]
     Iperf3,
 }
 
-impl Tool {
-    pub fn name(self) -> String {
-        match self {
-            Self::Iperf2 => "iperf2".into(),
-            Self::Iperf3 => "iperf3".into(),
-        }
-    }
-}
-
 /// What the client was told to do.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Asked {
     pub length: Option<u32>,
     pub stream_bitrate: Option<f64>,
@@ -80,6 +72,10 @@ impl Transfer {
         self.has_single_summary = true;
         self.sender = Some(both.as_sent());
         self.receiver = Some(Counts { bytes: None, ..both });
+    }
+
+    pub fn is_at_server(&self) -> bool {
+        self.at_server == Some(true)
     }
 
     pub fn omits(&self) -> bool {

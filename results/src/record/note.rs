@@ -24,43 +24,7 @@ impl Note {
 
     /// Whether a reader who missed it could draw a wrong conclusion from the run's figure.
     pub fn changes_conclusion(&self) -> bool {
-        use NoteCode::*;
-        let misleading = [
-            BadChecksum,
-            BusyCore,
-            Bypassed,
-            CeilingReached,
-            CountMismatch,
-            CountNotReached,
-            DriverDuplicates,
-            EmulatedTime,
-            GeneratorLimited,
-            InstructionCounts,
-            LossEstimated,
-            LossIncludesOmitted,
-            NoDropReasons,
-            NoRatePassed,
-            NotConverged,
-            NotLearned,
-            NothingReceived,
-            OutsideWindow,
-            RateNotReached,
-            ReceiverStalled,
-            Rejected,
-            RepliesLost,
-            SegmentationUnknown,
-            ServerRateLimit,
-            Steal,
-            StillArriving,
-            SwitchIgnored,
-            TailLost,
-            TesterDropped,
-            Threshold,
-            TooShort,
-            Unsteady,
-            Untracked,
-        ];
-        self.is_failure() || misleading.contains(&self.code)
+        self.is_failure() || self.code.describe().changes_conclusion
     }
 }
 
@@ -75,13 +39,15 @@ pub enum Severity {
 /// What a code means in general. A note's message has the details.
 pub struct Description {
     pub severity: Severity,
+    pub changes_conclusion: bool,
     pub meaning: &'static str,
     /// Empty where there is nothing to do.
     pub remedy: &'static str,
 }
 
 macro_rules! note_codes {
-    ($($name:ident = $code:literal, $severity:ident, $meaning:literal, $remedy:literal;)*) => {
+    ($($name:ident = $code:literal, $severity:ident, $(changes_conclusion: $changes:literal,)?
+        $meaning:literal, $remedy:literal;)*) => {
         #[derive(Debug, Clone, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
         #[derive(strum::Display, strum::EnumString, strum::EnumIter)]
         pub enum NoteCode {
@@ -97,7 +63,11 @@ macro_rules! note_codes {
                     $(Self::$name => (Severity::$severity, $meaning, $remedy),)*
                     Self::Other(_) => (Severity::Warning, "", ""),
                 };
-                Description { severity, meaning, remedy }
+                let changes_conclusion = match self {
+                    $($(Self::$name => $changes,)?)*
+                    _ => false,
+                };
+                Description { severity, changes_conclusion, meaning, remedy }
             }
         }
     };
@@ -164,7 +134,7 @@ note_codes! {
     FastestEngine = "fastest-engine", Info,
         "What each engine gave when `fastest` tried it",
         "";
-    Bypassed = "bypassed", Info,
+    Bypassed = "bypassed", Info, changes_conclusion: true,
         "An XDP engine bypassed firewall rules, a shaping qdisc or a tc filter",
         "To measure through them, use `mmsg`";
     GenericXdp = "generic-xdp", Warning,
@@ -218,7 +188,7 @@ note_codes! {
     NotSegmented = "not-segmented", Warning,
         "Nothing cut `gso`'s datagrams into packets",
         "Do not rank the run with others";
-    SegmentationUnknown = "segmentation-unknown", Warning,
+    SegmentationUnknown = "segmentation-unknown", Warning, changes_conclusion: true,
         "A lower layer may not have cut `gso`'s datagrams into packets",
         "Confirm the count with `--peer`";
     StartedLate = "started-late", Warning,
@@ -227,18 +197,18 @@ note_codes! {
     LinkReset = "link-reset", Info,
         "The link went down just after the previous test, so this one was repeated",
         "";
-    NotLearned = "not-learned", Warning,
+    NotLearned = "not-learned", Warning, changes_conclusion: true,
         "No learning frame came through the device between two ports",
         "For a router, give `--gateway`";
 
     // Sending
-    RateNotReached = "rate-not-reached", Warning,
+    RateNotReached = "rate-not-reached", Warning, changes_conclusion: true,
         "The rate was more than 1% below the one asked for",
         "The message names the limit";
-    CountNotReached = "count-not-reached", Warning,
+    CountNotReached = "count-not-reached", Warning, changes_conclusion: true,
         "The server's time limit ended the run before `--count` was reached",
         "Raise its `--max-time`";
-    ServerRateLimit = "server-rate-limit", Warning,
+    ServerRateLimit = "server-rate-limit", Warning, changes_conclusion: true,
         "The server's `--max-pps` held back requests, replies or writes",
         "Raise it, or ask for a rate below it";
     SenderDropped = "sender-dropped", Warning,
@@ -250,36 +220,36 @@ note_codes! {
     Unconfirmed = "unconfirmed", Warning,
         "The device never completed the last frames",
         "Check the link and dmesg";
-    Rejected = "rejected", Warning,
+    Rejected = "rejected", Warning, changes_conclusion: true,
         "The destination answered with ICMP errors",
         "Start a receiver there";
     DroppedAsLost = "dropped-as-lost", Info,
         "iperf3's figures count the sender's own drops as loss",
         "Read the result that `-o` saves";
-    Unsteady = "unsteady", Warning,
+    Unsteady = "unsteady", Warning, changes_conclusion: true,
         "The fastest interval was over 1.5 times as fast as the slowest",
         "Use `--repeat`";
 
     // Receiving
-    NothingReceived = "nothing-received", Warning,
+    NothingReceived = "nothing-received", Warning, changes_conclusion: true,
         "No test packet arrived",
         "Check the port and the firewalls";
     Probed = "probed", Info,
         "What a few probe packets showed after nothing arrived",
         "Follow the message";
-    CountMismatch = "count-mismatch", Warning,
+    CountMismatch = "count-mismatch", Warning, changes_conclusion: true,
         "The two ends' counts disagree",
         "Check for duplication on the path, and dmesg";
-    LossEstimated = "loss-estimated", Warning,
+    LossEstimated = "loss-estimated", Warning, changes_conclusion: true,
         "The sender's count comes from a device counter that includes other traffic",
         "Send with another engine, or at a rate that the qdisc takes";
-    StillArriving = "still-arriving", Warning,
+    StillArriving = "still-arriving", Warning, changes_conclusion: true,
         "Packets were still arriving when the wait for them ended, so the loss is an upper bound",
         "Ask for a rate that the path carries";
-    ReceiverStalled = "receiver-stalled", Warning,
+    ReceiverStalled = "receiver-stalled", Warning, changes_conclusion: true,
         "A receiving worker did not run for over 0.2 s",
         "Run again, on idle `--cpus`";
-    BadChecksum = "bad-checksum", Warning,
+    BadChecksum = "bad-checksum", Warning, changes_conclusion: true,
         "Packets arrived with a wrong checksum, and count as lost",
         "Check the cables, and the devices that rewrite packets";
     ReceiverOverrun = "receiver-overrun", Warning,
@@ -297,13 +267,13 @@ note_codes! {
     ViaStack = "via-stack", Warning,
         "Packets got past the XDP program, and were counted from a UDP socket",
         "Name their interface with `--iface`";
-    OutsideWindow = "outside-window", Warning,
+    OutsideWindow = "outside-window", Warning, changes_conclusion: true,
         "Packets came too late to be told from duplicates, and count as lost",
         "";
-    DriverDuplicates = "driver-duplicates", Warning,
+    DriverDuplicates = "driver-duplicates", Warning, changes_conclusion: true,
         "The driver can deliver a zero-copy buffer twice, so duplicates, reordering and some loss may be its own",
         "Receive with `xdp-copy` or `xdp-count`";
-    Untracked = "untracked", Warning,
+    Untracked = "untracked", Warning, changes_conclusion: true,
         "The stream table was full",
         "Use fewer streams";
     JoinedLate = "joined-late", Info,
@@ -315,7 +285,7 @@ note_codes! {
     SingleRxQueue = "single-rx-queue", Warning,
         "The NIC sends all streams to one queue",
         "Run the command in the message";
-    NoDropReasons = "no-drop-reasons", Warning,
+    NoDropReasons = "no-drop-reasons", Warning, changes_conclusion: true,
         "A kernel has no drop reasons, refuses to be traced, or cannot show some of the packets",
         "Follow the message";
     SharedReceiver = "shared-receiver", Info,
@@ -323,30 +293,30 @@ note_codes! {
         "Run alone for drops and cost";
 
     // Requests and TCP
-    RepliesLost = "replies-lost", Warning,
+    RepliesLost = "replies-lost", Warning, changes_conclusion: true,
         "Some requests got no reply, and are in no percentile",
         "Ask for a lower rate";
     ConnectionsRefused = "connections-refused", Warning,
         "Some connections were refused and tried again",
         "";
-    TooShort = "too-short", Warning,
+    TooShort = "too-short", Warning, changes_conclusion: true,
         "The TCP transfer took under 0.1 s",
         "Run longer";
 
     // Search
-    NotConverged = "not-converged", Warning,
+    NotConverged = "not-converged", Warning, changes_conclusion: true,
         "The trials were too noisy to settle the rate",
         "Use a longer `-t`";
-    NoRatePassed = "no-rate-passed", Warning,
+    NoRatePassed = "no-rate-passed", Warning, changes_conclusion: true,
         "The path lost packets at every rate",
         "Check the path";
-    GeneratorLimited = "generator-limited", Info,
+    GeneratorLimited = "generator-limited", Info, changes_conclusion: true,
         "The sender was the limit, not the path",
         "Use more workers or a faster engine";
-    TesterDropped = "tester-dropped", Warning,
+    TesterDropped = "tester-dropped", Warning, changes_conclusion: true,
         "Between two ports, the loss that ended a search was in this host and not in the device",
         "Use more workers, or `--rx-engine xdp-count`";
-    CeilingReached = "ceiling-reached", Info,
+    CeilingReached = "ceiling-reached", Info, changes_conclusion: true,
         "The rate given as the ceiling passed",
         "Raise it";
 
@@ -357,10 +327,10 @@ note_codes! {
     CostShared = "cost-shared", Info,
         "A worker counted two tests at once, so there is no cost",
         "Run alone";
-    BusyCore = "busy-core", Warning,
+    BusyCore = "busy-core", Warning, changes_conclusion: true,
         "Other work took over 10% of a worker's CPU",
         "Choose idle `--cpus`";
-    Steal = "steal", Warning,
+    Steal = "steal", Warning, changes_conclusion: true,
         "The hypervisor took over 10% of the workers' time",
         "Run again";
     NoProfile = "no-profile", Warning,
@@ -374,10 +344,10 @@ note_codes! {
     VirtualMachine = "virtual-machine", Info,
         "The figures are a KVM guest's",
         "";
-    EmulatedTime = "emulated-time", Info,
+    EmulatedTime = "emulated-time", Info, changes_conclusion: true,
         "The figures are of an emulated CPU",
         "";
-    InstructionCounts = "instruction-counts", Info,
+    InstructionCounts = "instruction-counts", Info, changes_conclusion: true,
         "The figures are instructions, not time",
         "";
     GuestConsole = "guest-console", Info,
@@ -385,12 +355,12 @@ note_codes! {
         "";
 
     // Mitigations
-    SwitchIgnored = "switch-ignored", Warning,
+    SwitchIgnored = "switch-ignored", Warning, changes_conclusion: true,
         "A mitigation that was to be switched stayed as it was",
         "Check that this kernel knows the switch";
 
     // Thresholds, imports and comparisons
-    Threshold = "threshold", Warning,
+    Threshold = "threshold", Warning, changes_conclusion: true,
         "The run missed a threshold, such as `--min-pps` or `--max-loss`",
         "";
     ParametersUnknown = "parameters-unknown", Warning,
@@ -399,10 +369,10 @@ note_codes! {
     Recounted = "recounted", Info,
         "An imported packet count was worked out again from the bytes",
         "";
-    TailLost = "tail-lost", Warning,
+    TailLost = "tail-lost", Warning, changes_conclusion: true,
         "The last datagrams of an imported run never arrived, which iperf3 does not count as loss",
         "";
-    LossIncludesOmitted = "loss-includes-omitted", Warning,
+    LossIncludesOmitted = "loss-includes-omitted", Warning, changes_conclusion: true,
         "An imported run's loss includes the time of `--omit`",
         "Add the server's log";
     MetricUnknown = "metric-unknown", Warning,
@@ -439,7 +409,7 @@ mod tests {
         let mut table =
             "| Code | Severity | Meaning | What to do |\n|---|---|---|---|\n".to_owned();
         for code in NoteCode::iter().filter(|code| !matches!(code, NoteCode::Other(_))) {
-            let Description { severity, meaning, remedy } = code.describe();
+            let Description { severity, meaning, remedy, .. } = code.describe();
             table += &format!("| `{code}` | {severity} | {meaning} | {remedy} |\n");
         }
         crate::testing::assert_generated("docs/notes.md", "src/record/note.rs", &table);

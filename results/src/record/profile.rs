@@ -30,16 +30,11 @@ pub struct Profile {
 impl Profile {
     /// Each call chain from the outermost function in, and its samples.
     pub fn chains(&self) -> impl Iterator<Item = (Vec<&str>, u64)> {
-        let frame = |index: &str| {
-            index
-                .parse()
-                .ok()
-                .and_then(|index: usize| self.frames.get(index))
-                .map_or("unknown", |it| it)
+        let name = |index: &str| Some(self.frames.get(index.parse::<usize>().ok()?)?.as_str());
+        let frames = move |chain: &str| {
+            chain.split(' ').map(|index| name(index).unwrap_or("unknown")).collect()
         };
-        self.stacks
-            .iter()
-            .map(move |(chain, &samples)| (chain.split(' ').map(frame).collect(), samples))
+        self.stacks.iter().map(move |(chain, &samples)| (frames(chain), samples))
     }
 
     pub fn resolution(&self) -> Option<f64> {

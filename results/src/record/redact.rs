@@ -4,10 +4,11 @@
 //! same holds for what this host records, for what a peer sends, and for a result saved long ago.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::text::regex;
 
 /// Stands for what was left out. A shell refuses it, so a pasted command runs nothing by mistake.
 pub const HIDDEN: &str = "<hidden>";
@@ -102,19 +103,16 @@ pub fn log(text: &str) -> String {
         let (opening, rest) = line.split_at(start.unwrap_or(line.len()));
         format!("{opening}{}", cmdline(rest))
     };
-    Vec::from_iter(text.split('\n').map(redact_line)).join("\n")
+    text.split('\n').map(redact_line).join("\n")
 }
 
 /// `text` without the credentials of its URLs, such as those that a CI job clones with.
 fn urls(text: &str) -> String {
-    static CREDENTIALS: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = concat!(
-            r"(?i)(://)[^/\s]+(@)",
-            r"|([?&][\w-]*(?:token|sig|key|secret|passw|credential)[\w-]*=)[^&\s]+"
-        );
-        Regex::new(pattern).expect("the pattern is a valid literal")
-    });
-    CREDENTIALS.replace_all(text, format!("${{1}}${{3}}{HIDDEN}${{2}}")).into_owned()
+    let credentials = regex!(concat!(
+        r"(?i)(://)[^/\s]+(@)",
+        r"|([?&][\w-]*(?:token|sig|key|secret|passw|credential)[\w-]*=)[^&\s]+"
+    ));
+    credentials.replace_all(text, format!("${{1}}${{3}}{HIDDEN}${{2}}")).into_owned()
 }
 
 /// The value of one of our flags. A shell command may hold a password in any form.

@@ -72,6 +72,18 @@ pub enum Status {
     Other(String),
 }
 
+impl Status {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Complete => "complete",
+            Self::Interrupted => "interrupted",
+            Self::Failed => "failed",
+            Self::Unavailable => "unavailable",
+            Self::Other(other) => other,
+        }
+    }
+}
+
 /// What was requested. What was obtained is in each end's `setup`.
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -236,9 +248,13 @@ impl Run {
         humantime::parse_rfc3339_weak(self.started.as_ref()?).ok()
     }
 
+    pub fn ends(&self) -> impl Iterator<Item = &End> {
+        self.sender.iter().chain(&self.receiver)
+    }
+
     /// The index of each end's system.
     pub fn systems(&self) -> impl Iterator<Item = usize> {
-        self.sender.iter().chain(&self.receiver).map(|end| end.system)
+        self.ends().map(|end| end.system)
     }
 
     /// Whether its datagrams were not segmented, so that its rate is no packet rate.
@@ -256,9 +272,6 @@ impl Run {
 
     /// Lost packets as a share of those that should have arrived, or unanswered requests' share.
     pub fn loss_ratio(&self) -> Option<f64> {
-        if let Some((_, share)) = self.unanswered() {
-            return Some(share);
-        }
-        self.receiver.as_ref()?.loss_ratio()
+        self.unanswered().map(|(_, share)| share).or_else(|| self.receiver.as_ref()?.loss_ratio())
     }
 }

@@ -43,6 +43,13 @@ pub struct Trial {
     pub received_pps: f64,
 }
 
+impl Goal {
+    /// As in the metric, a search in which no load passed counts as 0.
+    pub fn settled_pps(&self) -> Option<f64> {
+        self.pps.or(self.limited_by.as_ref().map(|_| 0.0))
+    }
+}
+
 impl Trial {
     pub fn offered_pps(&self) -> f64 {
         self.offered as f64 / self.seconds

@@ -1,6 +1,9 @@
 //! Charts as data, which a page and an SVG file each draw.
 
 use super::table::Table;
+use crate::analysis::figures;
+use crate::record::MetricName;
+use crate::text::join_some;
 
 /// More lines than this in one chart cannot be told apart.
 pub const MAX_LINES: usize = 7;
@@ -40,6 +43,11 @@ pub struct Line {
 impl Axis {
     pub fn new(label: impl Into<String>, unit: Unit) -> Self {
         Self { label: label.into(), unit }
+    }
+
+    pub fn of_metric(metric: &MetricName) -> Self {
+        let is_time = *metric == MetricName::P99Ns;
+        Self::new(figures::name(metric), if is_time { Unit::Nanoseconds } else { Unit::Number })
     }
 }
 
@@ -88,9 +96,7 @@ impl Bars {
             (has(|it| it.asked.is_some()), "A tick is the rate asked for."),
             (has(|it| it.interval.is_some()), "A whisker is the 95% interval."),
         ];
-        let key =
-            Vec::from_iter(keys.into_iter().filter_map(|(is_used, key)| is_used.then_some(key)))
-                .join(" ");
+        let key = join_some(keys.map(|(is_used, key)| is_used.then_some(key)), " ");
         Self { name: title.clone(), title, key, groups }
     }
 

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Width, presets};
+use itertools::Itertools;
 use textwrap::core::display_width;
 use textwrap::{Options, WordSeparator, WordSplitter};
 
@@ -50,7 +51,7 @@ pub fn wrap_to(text: &str, width: usize) -> String {
             .word_separator(WordSeparator::AsciiSpace);
         textwrap::fill(line, options.word_splitter(WordSplitter::NoHyphenation))
     };
-    Vec::from_iter(text.split('\n').map(wrap_line)).join("\n")
+    text.split('\n').map(wrap_line).join("\n")
 }
 
 pub fn list(items: &[String]) -> String {
@@ -60,27 +61,23 @@ pub fn list(items: &[String]) -> String {
 /// A table that is too wide has its text wrapped, and then is split into several that repeat its
 /// first columns. Figures are never broken.
 pub fn table(table: &Table) -> String {
-    let columns: Vec<_> = (0..table.header.len()).map(|index| Column::of(table, index)).collect();
+    let columns = Column::all(table);
     let keys = table.figures.start.clamp(1, 2).min(columns.len());
     let mut parts: Vec<Vec<Column>> = vec![columns[..keys].to_vec()];
     for &column in &columns[keys..] {
+        let has_room = |part: &[Column]| least_width(part) + GAP + column.least <= width();
         match parts.last_mut() {
-            Some(part)
-                if part.len() == keys || least_width(part) + GAP + column.least <= width() =>
-            {
-                part.push(column);
-            }
+            Some(part) if part.len() == keys || has_room(part) => part.push(column),
             _ => parts.push([&columns[..keys], &[column]].concat()),
         }
     }
-    let grids = Vec::from_iter(parts.into_iter().map(|part| grid(table, part)));
-    format!("{}\n{}", grids.join("\n\n"), list(&table.remarks))
+    let grids = parts.into_iter().map(|part| grid(table, part)).join("\n\n");
+    format!("{grids}\n{}", list(&table.remarks))
 }
 
 /// Whether [`table`] need not split it.
 pub fn fits(table: &Table) -> bool {
-    least_width(&Vec::from_iter((0..table.header.len()).map(|index| Column::of(table, index))))
-        <= width()
+    least_width(&Column::all(table)) <= width()
 }
 
 #[derive(Clone, Copy)]
@@ -91,6 +88,10 @@ struct Column {
 }
 
 impl Column {
+    fn all(table: &Table) -> Vec<Self> {
+        (0..table.header.len()).map(|index| Self::of(table, index)).collect()
+    }
+
     fn of(table: &Table, index: usize) -> Self {
         let cells = || table.rows.iter().map(|row| printable(&row[index]));
         let longest_word = |text: &str| text.split(' ').map(display_width).max().unwrap_or(0);
@@ -105,7 +106,7 @@ impl Column {
             widest.min(word.min(longest).max(NARROW_TEXT))
         };
         let least = least.max(longest_word(&header).min(width() / 3)).max(1);
-        Self { index, width: widest.max(display_width(&header)).max(least), least }
+        Self { index, width: widest.max(display_width(&header)).min(width()).max(least), least }
     }
 }
 
@@ -114,19 +115,13 @@ fn least_width(columns: &[Column]) -> usize {
 }
 
 fn grid(table: &Table, mut columns: Vec<Column>) -> String {
-    columns
-        .iter_mut()
-        .for_each(|column| column.width = column.width.min(width()).max(column.least));
     let excess =
         columns.iter().map(|column| GAP + column.width).sum::<usize>().saturating_sub(width());
     for _ in 0..excess {
         // Headers give way first, as wrapping them costs one line for the whole table.
         let shrinkable = columns.iter_mut().filter(|column| column.width > column.least);
-        let Some(widest) =
-            shrinkable.max_by_key(|it| (table.figures.contains(&it.index), it.width))
-        else {
-            break;
-        };
+        let order = |column: &&mut Column| (table.figures.contains(&column.index), column.width);
+        let Some(widest) = shrinkable.max_by_key(order) else { break };
         widest.width -= 1;
     }
 

@@ -73,10 +73,8 @@ impl Section {
 
 impl From<Table> for Section {
     fn from(table: Table) -> Self {
-        Self {
-            caption: table.caption.clone(),
-            ..Self::new(table.title.clone(), vec![Block::Table(table)])
-        }
+        let (title, caption) = (table.title.clone(), table.caption.clone());
+        Self { caption, ..Self::new(title, vec![Block::Table(table)]) }
     }
 }
 

@@ -17,17 +17,23 @@ pub struct Table {
 }
 
 impl Table {
+    pub fn new(
+        title: impl Into<String>,
+        header: impl IntoIterator<Item: Into<String>>,
+        rows: impl IntoIterator<Item: IntoIterator<Item = String>>,
+        figures: Range<usize>,
+    ) -> Self {
+        let header = header.into_iter().map(Into::into).collect();
+        let rows = rows.into_iter().map(Vec::from_iter).collect();
+        Self { title: title.into(), header, rows, figures, ..Self::default() }
+    }
+
     pub fn of_two_columns(
         title: String,
         header: [&str; 2],
         rows: impl Iterator<Item = [String; 2]>,
     ) -> Self {
-        Self {
-            title,
-            header: header.map(String::from).into(),
-            rows: rows.map(Vec::from).collect(),
-            ..Self::default()
-        }
+        Self::new(title, header, rows, 0..0)
     }
 
     pub fn without_empty_columns(mut self) -> Self {

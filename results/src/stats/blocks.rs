@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::{Estimate, mean, sum_of_squares};
@@ -46,17 +47,14 @@ impl Blocks {
         let logs: BTreeMap<_, _> =
             observations.iter().map(|it| ((it.side, it.block), it.time.ln())).collect();
         let mut of_sides = BTreeMap::new();
-        let mut of_blocks: BTreeMap<u32, f64> =
-            logs.keys().map(|&(_, block)| (block, 0.0)).collect();
+        let mut of_blocks = BTreeMap::from_iter(logs.keys().map(|&(_, block)| (block, 0.0)));
+        let all = || logs.iter().map(|(&(side, block), log)| (side, block, log));
         for _ in 0..FITTING_ROUNDS {
-            of_sides =
-                means(logs.iter().map(|((side, block), log)| (*side, log - of_blocks[block])));
-            of_blocks =
-                means(logs.iter().map(|((side, block), log)| (*block, log - of_sides[side])));
+            of_sides = means(all().map(|(side, block, log)| (side, log - of_blocks[&block])));
+            of_blocks = means(all().map(|(side, block, log)| (block, log - of_sides[&side])));
         }
         let freedom = (logs.len() + 1).checked_sub(of_sides.len() + of_blocks.len())? as f64;
-        let residuals =
-            logs.iter().map(|((side, block), log)| log - of_sides[side] - of_blocks[block]);
+        let residuals = all().map(|(side, block, log)| log - of_sides[&side] - of_blocks[&block]);
         let noise = residuals.map(|residual| residual.powi(2)).sum::<f64>() / freedom;
         let of_blocks: Vec<_> = of_blocks.into_values().collect();
         let drift = sum_of_squares(&of_blocks)? / (of_blocks.len() - 1) as f64;
@@ -91,12 +89,9 @@ impl Blocks {
     }
 }
 
-fn means<K: Ord>(values: impl Iterator<Item = (K, f64)>) -> BTreeMap<K, f64> {
-    let mut groups: BTreeMap<K, Vec<f64>> = BTreeMap::new();
-    for (key, value) in values {
-        groups.entry(key).or_default().push(value);
-    }
-    groups.into_iter().filter_map(|(key, values)| Some((key, mean(&values)?))).collect()
+fn means<K: Ord + std::hash::Hash>(values: impl Iterator<Item = (K, f64)>) -> BTreeMap<K, f64> {
+    let groups = values.into_group_map().into_iter();
+    groups.filter_map(|(key, values)| Some((key, mean(&values)?))).collect()
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::{Estimate, median};
@@ -97,9 +98,7 @@ fn log_steps(logs: &[f64], threshold: f64) -> Vec<LogStep> {
     let out_of = edge(end, [near(end, &parts[1]), near(end, &parts[2])], 0);
     let edges = into.into_iter().chain(out_of);
     let edges = edges.filter(|step| step.change.value.exp_m1().abs() > threshold);
-    let mut all = Vec::from_iter(parts.into_iter().flat_map(within).chain(edges));
-    all.sort_by_key(|step| step.index);
-    all
+    parts.into_iter().flat_map(within).chain(edges).sorted_by_key(|step| step.index).collect()
 }
 
 /// The first stretch that stays on one side of the level before it, and is far noisier than the
@@ -131,8 +130,7 @@ fn edge(index: usize, sides: [&[f64]; 2], noisy: usize) -> Option<LogStep> {
         0 => levels[1] - log,
         _ => log - levels[0],
     });
-    let low = changes.clone().reduce(f64::min)?;
-    let high = changes.reduce(f64::max)?;
+    let (low, high) = stats::range(changes)?;
     Some(LogStep { index, levels, change: Estimate { value: levels[1] - levels[0], low, high } })
 }
 
@@ -143,11 +141,10 @@ fn log_steps_in_even_noise(logs: &[f64], rough: f64, threshold: f64) -> Vec<LogS
         let freedom = logs.len().saturating_sub(starts.len()).max(1) as f64;
         let critical = StudentsT::new(0.0, 1.0, freedom)
             .map_or(f64::INFINITY, |it| it.inverse_cdf(1.0 - SIGNIFICANCE / 2.0));
-        let ends = Vec::from_iter(starts.iter().copied().chain([logs.len()]));
-        let test = |bounds: &[usize]| Test::of(logs, [bounds[0], bounds[1], bounds[2]], noise);
-        let tests = Vec::from_iter(ends.windows(3).map(test));
+        let bounds = starts.iter().copied().chain([logs.len()]).tuple_windows();
+        let tests = Vec::from_iter(bounds.map(|bounds| StepTest::of(logs, bounds, noise)));
         let fails =
-            |it: &Test| it.statistic() < critical || it.change().exp_m1().abs() <= threshold;
+            |it: &StepTest| it.statistic() < critical || it.change().exp_m1().abs() <= threshold;
         let failing = tests.iter().enumerate().filter(|(_, it)| fails(it));
         match failing.min_by(|(_, a), (_, b)| a.statistic().total_cmp(&b.statistic())) {
             Some((weakest, _)) => drop(starts.remove(weakest + 1)),
@@ -190,9 +187,8 @@ fn partition(logs: &[f64], noise: f64) -> Vec<usize> {
     let on_grid = |value: f64| (value * LEVELS_PER_DEVIATION).round() / LEVELS_PER_DEVIATION;
     // The best level of a segment of two values is halfway between them.
     let halfway = scaled.windows(2).map(|pair| pair[0].midpoint(pair[1]));
-    let mut levels = Vec::from_iter(scaled.iter().copied().chain(halfway).map(on_grid));
-    levels.sort_by(f64::total_cmp);
-    levels.dedup();
+    let levels = scaled.iter().copied().chain(halfway).map(on_grid);
+    let levels = levels.sorted_by(f64::total_cmp).dedup().collect_vec();
     // For each level, the best fit so far that ends at it: its cost, and its last segment's start.
     let mut fits = vec![(0.0, 0); levels.len()];
     let mut best_cost = 0.0;
@@ -217,15 +213,15 @@ fn partition(logs: &[f64], noise: f64) -> Vec<usize> {
     starts
 }
 
-struct Test {
+struct StepTest {
     index: usize,
     levels: [f64; 2],
     standard_error: f64,
 }
 
-impl Test {
+impl StepTest {
     /// Of the step at `index`, between segments that span from `start` to `end`.
-    fn of(logs: &[f64], [start, index, end]: [usize; 3], noise: f64) -> Self {
+    fn of(logs: &[f64], (start, index, end): (usize, usize, usize), noise: f64) -> Self {
         let before = &logs[start.max(index.saturating_sub(WINDOW))..index];
         let after = &logs[index..end.min(index + WINDOW)];
         let sides = [before, after].map(|side| inliers(side, noise));

@@ -7,6 +7,7 @@
 pub mod blocks;
 pub mod changes;
 
+use itertools::Itertools;
 use serde::Serialize;
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
 
@@ -60,10 +61,13 @@ pub fn deviation(values: &[f64]) -> Option<f64> {
     Some((sum_of_squares(values)? / (values.len() - 1) as f64).sqrt()).filter(|_| values.len() > 1)
 }
 
+/// The lowest value and the highest.
+pub fn range(values: impl IntoIterator<Item = f64>) -> Option<(f64, f64)> {
+    values.into_iter().map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+}
+
 fn sorted(values: &[f64]) -> Vec<f64> {
-    let mut sorted = values.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    sorted
+    values.iter().copied().sorted_by(f64::total_cmp).collect()
 }
 
 /// The values that survive trimming, in order.
@@ -229,13 +233,13 @@ pub fn repeats_needed(ratio: Estimate, repeats: usize, threshold: f64) -> Option
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-pub struct Line {
+pub struct FittedLine {
     pub slope: Estimate,
     pub intercept: Estimate,
 }
 
 /// The least-squares line through three or more `(x, y)` points, not all at one x.
-pub fn fit_line(points: &[(f64, f64)]) -> Option<Line> {
+pub fn fit_line(points: &[(f64, f64)]) -> Option<FittedLine> {
     let (xs, ys): (Vec<f64>, Vec<f64>) = points.iter().copied().unzip();
     if xs.len() < 3 || xs.iter().all(|x| *x == xs[0]) {
         return None;
@@ -251,7 +255,7 @@ pub fn fit_line(points: &[(f64, f64)]) -> Option<Line> {
     let residuals = points.iter().map(|(x, y)| (y - intercept - slope * x).powi(2));
     let variance = residuals.sum::<f64>() / freedom;
     let intercept_variance = variance * (1.0 / count + mean_x.powi(2) / spread_x);
-    Some(Line {
+    Some(FittedLine {
         slope: Estimate::around(slope, (variance / spread_x).sqrt(), freedom)?,
         intercept: Estimate::around(intercept, intercept_variance.sqrt(), freedom)?,
     })

@@ -1,7 +1,6 @@
 //! The ratio of two like series, and its verdict.
 
-use std::collections::BTreeMap;
-
+use itertools::Itertools;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
@@ -55,13 +54,8 @@ pub struct Judgement {
 
 impl Judgement {
     pub fn withheld() -> Self {
-        Self {
-            verdict: Verdict::Inconclusive,
-            ratio: None,
-            interval: None,
-            method: Method::Withheld,
-            repeats_needed: None,
-        }
+        let (verdict, method) = (Verdict::Inconclusive, Method::Withheld);
+        Self { verdict, method, ratio: None, interval: None, repeats_needed: None }
     }
 
     pub fn of(base: &Series, new: &Series, threshold: f64) -> Self {
@@ -127,12 +121,8 @@ fn with_zeros(change: Change, more_zeros: f64) -> Change {
 /// The change, if every result of one side lies beyond any noise from every one of the other.
 fn far_apart(base: &Series, new: &Series, threshold: f64) -> Option<Change> {
     let noise = if new.workload.metric == MetricName::P99Ns { TAIL_NOISE } else { RATE_NOISE };
-    let ends = |series: &Series| {
-        let values = series.values().into_iter();
-        values.clone().reduce(f64::min).zip(values.reduce(f64::max))
-    };
-    let (base_least, base_most) = ends(base)?;
-    let (new_least, new_most) = ends(new)?;
+    let (base_least, base_most) = stats::range(base.values())?;
+    let (new_least, new_most) = stats::range(new.values())?;
     if new_most / base_least < noise.recip().min(1.0 - threshold) {
         Some(Change::Fell)
     } else {
@@ -162,9 +152,7 @@ fn estimate(base: &Series, new: &Series) -> (Method, Option<Estimate>, usize) {
 fn sample(series: &Series, other: &Series) -> Option<Sample> {
     let [run] = series.runs[..] else { return Sample::of_repeats(&series.values()) };
     let value = series.typical_value();
-    let own = Timeline::of(run).and_then(|timeline| {
-        Sample::of_one_run(value, &Vec::from_iter(timeline.points.iter().map(|(_, rate)| *rate)))
-    });
+    let own = Timeline::of(run).and_then(|timeline| Sample::of_one_run(value, &timeline.rates()));
     Sample::of_one_like(value, &other.values(), own).or(own)
 }
 
@@ -175,14 +163,10 @@ fn pairs_by_block(base: &Series, new: &Series) -> Option<Vec<(f64, f64)>> {
         return None;
     }
     let [base, new] = [base, new].map(|series| {
-        let mut by_block: BTreeMap<u32, Vec<f64>> = BTreeMap::new();
-        for (run, value) in series.runs.iter().zip(series.values()) {
-            by_block.entry(run.block()).or_default().push(value);
-        }
-        by_block
+        series.runs.iter().map(|run| run.block()).zip(series.values()).into_group_map()
     });
-    let pairs = base.iter().filter_map(|(block, values)| {
-        stats::trimmed_mean(values).zip(stats::trimmed_mean(new.get(block)?))
+    let pairs = base.keys().sorted().filter_map(|block| {
+        stats::trimmed_mean(&base[block]).zip(stats::trimmed_mean(new.get(block)?))
     });
     Some(pairs.collect())
 }

@@ -1,9 +1,11 @@
-//! Finding a series' counterpart in another subject, in a time that does not grow with its size.
+//! Finding a series' counterpart in another side, in a time that does not grow with its size.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
+use itertools::Itertools;
 use serde_json::Value;
 
+use super::mitigations;
 use crate::analysis::series::{Series, SystemResults};
 use crate::analysis::workload::{Substitution, Workload};
 use crate::record::Better;
@@ -11,54 +13,51 @@ use crate::record::Better;
 /// How many series are examined, in each of two ways, to explain why there is no match.
 const MAX_CANDIDATES: usize = 32;
 
-/// A subject's series, as indices, by what they may be looked up with.
+pub fn request(series: &Series, ignored: &[String]) -> Workload {
+    series.workload.essentials(ignored).request(&series.runs[0].parameters)
+}
+
+/// One side of a comparison, with what every pair needs of it worked out once.
 pub struct Index<'s, 'a> {
-    subject: &'s SystemResults<'a>,
+    pub results: &'s SystemResults<'a>,
     ignored: &'s [String],
-    exact: HashMap<&'s Workload, usize>,
-    near: HashMap<Workload, Vec<usize>>,
-    by_request: HashMap<Workload, Vec<&'s Workload>>,
-    by_kind: HashMap<String, Vec<usize>>,
-    by_parameter: HashMap<(&'s str, &'s Value), Vec<usize>>,
+    pub boots: BTreeSet<&'a str>,
+    pub mitigation_flags: BTreeSet<&'a str>,
+    exact: HashMap<&'s Workload, &'s Series<'a>>,
+    near: HashMap<Workload, Vec<&'s Series<'a>>>,
+    by_request: HashMap<Workload, Vec<&'s Series<'a>>>,
+    by_kind: HashMap<String, Vec<&'s Workload>>,
+    by_parameter: HashMap<(&'s str, &'s Value), Vec<&'s Workload>>,
 }
 
 impl<'s, 'a> Index<'s, 'a> {
     /// Near matches may differ in the `ignored` parameters too.
-    pub fn new(subject: &'s SystemResults<'a>, ignored: &'s [String]) -> Self {
-        let mut index = Self {
-            subject,
+    pub fn new(results: &'s SystemResults<'a>, ignored: &'s [String]) -> Self {
+        let all = || results.series.iter();
+        let parameters = all().flat_map(|series| {
+            let parameters = series.workload.parameters.iter();
+            parameters.map(move |(key, value)| ((key.as_str(), value), &series.workload))
+        });
+        Self {
+            results,
             ignored,
-            exact: HashMap::new(),
-            near: HashMap::new(),
-            by_request: HashMap::new(),
-            by_kind: HashMap::new(),
-            by_parameter: HashMap::new(),
-        };
-        for (place, series @ Series { workload, .. }) in subject.series.iter().enumerate() {
-            index.by_request.entry(index.request(series)).or_default().push(workload);
-            index.exact.insert(workload, place);
-            index.near.entry(index.essentials(workload)).or_default().push(place);
-            index.by_kind.entry(workload.kind()).or_default().push(place);
-            for (key, value) in &workload.parameters {
-                index.by_parameter.entry((key, value)).or_default().push(place);
-            }
+            boots: results.boots(),
+            mitigation_flags: mitigations::flags_of(results),
+            exact: all().map(|series| (&series.workload, series)).collect(),
+            near: all().into_group_map_by(|series| series.workload.essentials(ignored)),
+            by_request: all().into_group_map_by(|series| request(series, ignored)),
+            by_kind: all()
+                .map(|series| &series.workload)
+                .into_group_map_by(|workload| workload.kind()),
+            by_parameter: parameters.into_group_map(),
         }
-        index
     }
 
-    fn essentials(&self, workload: &Workload) -> Workload {
-        workload.essentials(self.ignored)
-    }
-
-    pub fn request(&self, series: &Series) -> Workload {
-        self.essentials(&series.workload).request(&series.runs[0].parameters)
-    }
-
-    /// How the request of `series`, which is the other side's, ran in this subject.
+    /// How the request of `series`, which is the other side's, ran on this side.
     pub fn substitution(&self, series: &Series, of_base: bool) -> Option<Substitution> {
-        let request = self.request(series);
+        let request = request(series, self.ignored);
         let own = self.by_request.get(&request)?.iter().take(MAX_CANDIDATES);
-        own.filter_map(|&own| match of_base {
+        own.filter_map(|Series { workload: own, .. }| match of_base {
             true => series.workload.substitution(own, &request),
             false => own.substitution(&series.workload, &request),
         })
@@ -67,36 +66,34 @@ impl<'s, 'a> Index<'s, 'a> {
 
     /// The series to compare with: an exact match, or else the only near match.
     pub fn counterpart(&self, workload: &Workload, better: Better) -> Option<&'s Series<'a>> {
-        let only_near = || match self.near.get(&self.essentials(workload))?[..] {
-            [place] => Some(place),
-            _ => None,
-        };
-        let place = self.exact.get(workload).copied().or_else(only_near)?;
-        Some(&self.subject.series[place]).filter(|series| series.better == better)
+        let only_near =
+            || self.near.get(&workload.essentials(self.ignored))?.iter().exactly_one().ok();
+        self.exact
+            .get(workload)
+            .or_else(only_near)
+            .copied()
+            .filter(|series| series.better == better)
     }
 
     /// The series that share the workload's rarest parameters, and the first of its kind.
-    fn candidates(&self, workload: &Workload) -> Vec<usize> {
+    fn candidates(&self, workload: &'s Workload) -> Vec<&'s Workload> {
         let parameters = workload.parameters.iter();
-        let mut sharing: Vec<_> = parameters
-            .filter_map(|(key, value)| self.by_parameter.get(&(key.as_str(), value)))
-            .collect();
-        sharing.sort_by_key(|places| places.len());
-        let sharing = sharing.into_iter().flatten().take(MAX_CANDIDATES);
+        let sharing =
+            parameters.filter_map(|(key, value)| self.by_parameter.get(&(key.as_str(), value)));
+        let sharing = sharing.sorted_by_key(|others| others.len()).flatten().take(MAX_CANDIDATES);
         let of_kind = self.by_kind.get(&workload.kind()).into_iter().flatten().take(MAX_CANDIDATES);
         of_kind.chain(sharing).copied().collect()
     }
 
-    pub fn why_unmatched(&self, workload: &Workload) -> String {
-        let name = &self.subject.name;
-        let others = self.candidates(workload).into_iter();
-        let others = others.map(|place| &self.subject.series[place].workload);
-        let differing = others
-            .filter(|other| other.ranks_with(workload))
-            .map(|other| other.differing_keys(workload));
-        match differing.min_by_key(|keys| keys.len()).filter(|keys| !keys.is_empty()) {
+    pub fn why_unmatched(&self, workload: &'s Workload) -> String {
+        let name = &self.results.name;
+        let others =
+            self.candidates(workload).into_iter().filter(|other| other.ranks_with(workload));
+        let nearest =
+            others.map(|other| other.differing_keys(workload)).min_by_key(|keys| keys.len());
+        match nearest.filter(|keys| !keys.is_empty()) {
             Some(keys) => {
-                format!("the nearest run of {name} differs in {}", Vec::from_iter(keys).join(", "))
+                format!("the nearest run of {name} differs in {}", keys.iter().join(", "))
             }
             None => format!("{name} has no complete run of this kind"),
         }
@@ -126,8 +123,8 @@ mod tests {
     fn the_nearest_of_thousands_is_found_among_a_few() {
         let runs = (0..3000).map(|length| run(length, 1)).collect();
         let document = Document { runs, ..Document::new(Vec::new()) };
-        let subjects = SystemResults::by_system(&document);
-        let index = Index::new(&subjects[0], &[]);
+        let sides = SystemResults::by_system(&document);
+        let index = Index::new(&sides[0], &[]);
         let workload = Workload::of(&run(2500, 2));
         assert!(index.candidates(&workload).len() < 100);
         assert!(index.why_unmatched(&workload).ends_with("differs in batch"));

@@ -19,8 +19,8 @@ pub fn flags(cmdline: &str) -> BTreeSet<&str> {
     cmdline.split_whitespace().filter(is_mitigation).collect()
 }
 
-pub fn flags_of<'a>(subject: &SystemResults<'a>) -> BTreeSet<&'a str> {
-    let cmdlines = subject.home_systems().into_iter().filter_map(|it| it.cmdline.as_deref());
+pub fn flags_of<'a>(results: &SystemResults<'a>) -> BTreeSet<&'a str> {
+    let cmdlines = results.home_systems().into_iter().filter_map(|it| it.cmdline.as_deref());
     cmdlines.flat_map(flags).collect()
 }
 

@@ -1,10 +1,10 @@
-//! Matches equivalent runs across subjects, and judges whether each match changed.
+//! Matches equivalent runs across sides, and judges whether each match changed.
 
 mod judge;
 mod matching;
 pub mod mitigations;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use serde::Serialize;
 use serde_with::skip_serializing_none;
@@ -13,11 +13,12 @@ use statrs::statistics::Statistics;
 use super::cause::TOLERANCE;
 use super::differences::{self, Difference};
 use super::profile_change::ProfileChange;
-use super::series::{Series, SystemResults, group_by, why_left_out};
+use super::series::{Series, SystemResults, why_left_out};
 use super::workload::Workload;
 use crate::record::{Better, Document, MetricName, Note, NoteCode, Run, Status, System};
+use crate::text::prefixed;
 pub use judge::{Judgement, Method, Verdict};
-use matching::Index;
+use matching::{Index, request};
 
 pub const DEFAULT_THRESHOLD: f64 = 0.02;
 
@@ -43,7 +44,7 @@ pub struct Comparison {
     pub unmatched: Vec<Omission>,
     pub left_out: Vec<Omission>,
     pub warnings: Vec<Note>,
-    /// The subjects, in the order of each difference's `values`.
+    /// The sides, in the order of each difference's `values`.
     pub systems: Vec<String>,
     pub differences: Vec<Difference>,
     /// One for each of `systems`.
@@ -51,7 +52,7 @@ pub struct Comparison {
     origins: Vec<Origin>,
 }
 
-/// Where and how a subject was last measured.
+/// Where and how a side was last measured.
 #[derive(Debug, Clone)]
 pub struct Origin {
     pub system: Option<System>,
@@ -104,97 +105,75 @@ pub fn of_variants(document: &Document, options: &Options) -> Option<Comparison>
     (variants.len() > 1).then(|| with_first(&variants, options))
 }
 
-/// Compares each subject with the first.
-pub fn with_first(subjects: &[SystemResults], options: &Options) -> Comparison {
-    let pairs: Vec<_> = (1..subjects.len()).map(|new| (0, new)).collect();
-    of_pairs(subjects, 1, &pairs, options)
+/// Compares each side with the first.
+pub fn with_first(sides: &[SystemResults], options: &Options) -> Comparison {
+    let pairs: Vec<_> = (1..sides.len()).map(|new| (0, new)).collect();
+    of_pairs(sides, 1, &pairs, options)
 }
 
-/// Compares the subjects at each `(base, new)` pair of indices. The first `bases` subjects are the
+/// Compares the sides at each `(base, new)` pair of indices. The first `bases` sides are the
 /// base's.
 pub fn of_pairs(
-    subjects: &[SystemResults],
+    sides: &[SystemResults],
     bases: usize,
     pairs: &[(usize, usize)],
     options: &Options,
 ) -> Comparison {
-    let origin = |it: &SystemResults| Origin {
-        system: it.latest_system().cloned(),
-        command: it.command.into(),
+    let origin = |side: &SystemResults| Origin {
+        system: side.latest_system().cloned(),
+        command: side.command.into(),
     };
     let mut comparison = Comparison {
-        origins: subjects.iter().map(origin).collect(),
+        origins: sides.iter().map(origin).collect(),
         threshold: options.threshold,
-        systems: subjects.iter().map(|subject| subject.name.clone()).collect(),
-        differences: differences::between(subjects),
+        systems: sides.iter().map(|results| results.name.clone()).collect(),
+        differences: differences::between(sides),
         ..Comparison::default()
     };
-    let prepared: Vec<_> = subjects.iter().map(|subject| Prepared::new(subject, options)).collect();
+    let indices: Vec<_> =
+        sides.iter().map(|results| Index::new(results, &options.ignored)).collect();
     for &(base, new) in pairs {
-        comparison.add_pair(&prepared[base], &prepared[new]);
+        comparison.add_pair(&indices[base], &indices[new], &options.ignored);
     }
-    let warnings = group_by(std::mem::take(&mut comparison.warnings), |note| note.message.clone());
-    comparison.warnings = warnings.into_iter().map(|(_, mut same)| same.swap_remove(0)).collect();
+    let mut seen = HashSet::new();
+    comparison.warnings.retain(|note| seen.insert(note.message.clone()));
 
     let paired: HashSet<usize> = pairs.iter().flat_map(|&(base, new)| [base, new]).collect();
-    for (index, subject) in subjects.iter().enumerate() {
+    for (index, results) in sides.iter().enumerate() {
         let of_base = index < bases;
-        for run in &subject.left_out {
-            let omission = omission(subject, &Workload::of(run), why_left_out(run), of_base);
+        for run in &results.left_out {
+            let omission = Omission::new(results, &Workload::of(run), why_left_out(run), of_base);
             comparison.left_out.push(Omission { status: Some(run.status.clone()), ..omission });
         }
         if !paired.contains(&index) {
-            let lone = |s: &Series| {
-                omission(subject, &s.workload, "no system has its label".into(), of_base)
-            };
-            comparison.unmatched.extend(subject.series.iter().map(lone));
+            for Series { workload, .. } in &results.series {
+                let reason = "no system has its label".into();
+                comparison.unmatched.push(Omission::new(results, workload, reason, of_base));
+            }
         }
     }
     comparison
 }
 
-fn omission(
-    subject: &SystemResults,
-    workload: &Workload,
-    reason: String,
+impl Omission {
+    fn new(results: &SystemResults, workload: &Workload, reason: String, of_base: bool) -> Self {
+        let (system, workload) = (results.name.clone(), workload.clone());
+        Self { system, workload, status: None, reason, of_base, fell_back: None }
+    }
+}
+
+/// Why `other` has no match for one of `own`'s series.
+fn unmatched<'s>(
+    own: &Index,
+    series: &'s Series,
+    other: &Index<'s, '_>,
     of_base: bool,
 ) -> Omission {
-    Omission {
-        system: subject.name.clone(),
-        workload: workload.clone(),
-        status: None,
-        reason,
-        of_base,
-        fell_back: None,
-    }
-}
-
-/// A subject with what every pair needs of it, worked out once.
-struct Prepared<'s, 'a> {
-    subject: &'s SystemResults<'a>,
-    index: Index<'s, 'a>,
-    boots: BTreeSet<&'a str>,
-    mitigation_flags: BTreeSet<&'a str>,
-}
-
-impl<'s, 'a> Prepared<'s, 'a> {
-    fn new(subject: &'s SystemResults<'a>, options: &'s Options) -> Self {
-        Self {
-            subject,
-            index: Index::new(subject, &options.ignored),
-            boots: subject.boots(),
-            mitigation_flags: mitigations::flags_of(subject),
-        }
-    }
-
-    /// Why `other` has no match for one of this subject's series.
-    fn unmatched(&self, series: &Series, other: &Prepared, of_base: bool) -> Omission {
-        let mut reason = other.index.why_unmatched(&series.workload);
-        let substitution = other.index.substitution(series, of_base);
-        let fell_back = substitution.as_ref().map(|found| found.is_fallback);
-        reason.extend(substitution.map(|found| format!("; {}", found.message)));
-        Omission { fell_back, ..omission(self.subject, &series.workload, reason, of_base) }
-    }
+    let mut reason = other.why_unmatched(&series.workload);
+    let substitution = other.substitution(series, of_base);
+    let fell_back = substitution.as_ref().map(|found| found.is_fallback);
+    reason += &prefixed("; ", substitution.map(|found| found.message));
+    Omission { fell_back, ..Omission::new(own.results, &series.workload, reason, of_base) }
 }
 
 /// Whether the runs reached their requested rate, and so do not show the system's limit.
@@ -221,17 +200,17 @@ impl Comparison {
         self.origins.get(self.systems.iter().position(|name| name == system)?)
     }
 
-    fn add_pair(&mut self, base: &Prepared, new: &Prepared) {
+    fn add_pair<'s>(&mut self, base: &Index<'s, '_>, new: &Index<'s, '_>, ignored: &[String]) {
         let mut matched: HashSet<&Workload> = HashSet::new();
         let mut only_new = Vec::new();
-        for series in &new.subject.series {
-            let Some(base_series) = base.index.counterpart(&series.workload, series.better) else {
+        for series in &new.results.series {
+            let Some(base_series) = base.counterpart(&series.workload, series.better) else {
                 only_new.push(series);
                 continue;
             };
             matched.insert(&base_series.workload);
-            let side = |subject: &SystemResults, series: &Series| Side {
-                system: subject.name.clone(),
+            let side = |results: &SystemResults, series: &Series| Side {
+                system: results.name.clone(),
                 value: series.typical_value(),
                 repeats: series.runs.len(),
                 deviation: Some(Statistics::std_dev(series.values()) / series.typical_value())
@@ -250,21 +229,21 @@ impl Comparison {
             self.comparisons.push(Match {
                 workload: series.workload.clone(),
                 better: series.better,
-                base: side(base.subject, base_series),
-                new: side(new.subject, series),
+                base: side(base.results, base_series),
+                new: side(new.results, series),
                 judgement,
                 profile: ProfileChange::between(base_series, series),
             });
         }
-        let only_base = base.subject.series.iter().filter(|old| !matched.contains(&old.workload));
-        let requests: HashSet<_> = only_base.clone().map(|old| base.index.request(old)).collect();
+        let only_base = base.results.series.iter().filter(|old| !matched.contains(&old.workload));
+        let requests: HashSet<_> = only_base.clone().map(|old| request(old, ignored)).collect();
         for series in only_new {
-            let mut omission = new.unmatched(series, base, false);
+            let mut omission = unmatched(new, series, base, false);
             // A substitution counts once, and under the base's name if that has gone.
-            omission.fell_back.take_if(|_| requests.contains(&new.index.request(series)));
+            omission.fell_back.take_if(|_| requests.contains(&request(series, ignored)));
             self.unmatched.push(omission);
         }
-        self.unmatched.extend(only_base.map(|series| base.unmatched(series, new, true)));
+        self.unmatched.extend(only_base.map(|series| unmatched(base, series, new, true)));
         // If both sides come from the same boot, variation between boots cannot look like a change.
         if !matched.is_empty()
             && base.boots != new.boots
@@ -290,24 +269,21 @@ impl Comparison {
                            change above it; measure at the highest rate";
             self.warn(NoteCode::RateLimited, message);
         }
-        if base.runs.iter().chain(&new.runs).any(|run| run.has_note(NoteCode::ParametersUnknown)) {
+        let notes = || base.runs.iter().chain(&new.runs).flat_map(|run| &run.notes);
+        let note = |code| notes().find(|note| note.code == code);
+        if note(NoteCode::ParametersUnknown).is_some() {
             let message = "a log does not say what was asked, so runs with different parameters may be matched; \
                            paste each command above its output";
             self.warn(NoteCode::ParametersUnknown, message);
         }
-        if base.runs.iter().chain(&new.runs).any(|run| run.has_note(NoteCode::RepliesLost)) {
+        if note(NoteCode::RepliesLost).is_some() {
             let message = "some requests got no reply, and those are in no percentile";
             self.warn(NoteCode::RepliesLost, message);
         }
-        let mut notes = base.runs.iter().chain(&new.runs).flat_map(|run| &run.notes);
-        if let Some(note) = notes.find(|note| note.code == NoteCode::LossIncludesOmitted) {
-            self.warnings.push(note.clone());
-        }
+        self.warnings.extend(note(NoteCode::LossIncludesOmitted).cloned());
         for key in base.workload.differing_keys(&new.workload) {
-            self.warn(
-                NoteCode::ParametersDiffer,
-                &format!("runs were matched that differ in {key}"),
-            );
+            let message = format!("runs were matched that differ in {key}");
+            self.warn(NoteCode::ParametersDiffer, &message);
         }
     }
 

@@ -3,7 +3,7 @@
 use maud::{PreEscaped, html};
 
 use crate::report::page::checks::{Check, Checks};
-use crate::text::printable;
+use crate::text::{prefixed, printable};
 
 pub fn junit(checks: &Checks, suite: &str) -> String {
     // XML has no place for these two, even escaped.
@@ -40,12 +40,11 @@ pub fn ktap(checks: &Checks) -> String {
         let result = if checks.fails(check) { "not ok" } else { "ok" };
         // A `#` would begin a directive.
         let name = printable(&check.name).replace('#', "");
-        let skip = checks.is_skipped(check).then(|| format!(" # SKIP {}", check.outcome));
-        let message = printable(&check.message);
+        let skip = prefixed(" # SKIP ", checks.is_skipped(check).then_some(check.outcome));
         format!(
-            "# {}: {message}\n{result} {number} {name}{}\n",
+            "# {}: {}\n{result} {number} {name}{skip}\n",
             check.outcome,
-            skip.unwrap_or_default()
+            printable(&check.message)
         )
     };
     let lines = String::from_iter(checks.all.iter().zip(1..).map(line));

@@ -54,9 +54,8 @@ pub fn render(document: &Document) -> Result<String> {
 
     let mut writer = csv::Writer::from_writer(Vec::new());
     let names = ["system", "kernel"].into_iter().chain(COLUMNS.map(|(name, _)| name));
-    writer
-        .write_record(names.chain(keys.iter().map(|key| key.as_str())).map(text))
-        .context(STEP)?;
+    let header = names.chain(keys.iter().map(|key| key.as_str()));
+    writer.write_record(header.map(text)).context(STEP)?;
     for (run, workload) in document.runs.iter().zip(&workloads) {
         let system = json!(home(&document.systems, run));
         let run = json!(run);

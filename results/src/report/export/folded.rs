@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use crate::analysis::profile_change::{mean_chains, profiles};
 use crate::analysis::series::SystemResults;
 use crate::analysis::workload::varying_keys;
@@ -16,9 +18,8 @@ const PACKETS: f64 = 1000.0;
 pub fn render(document: &Document) -> Result<String> {
     let mut sides = SystemResults::by_variant(document);
     let has_variants = sides.len() > 1;
-    let spans_systems = |side: &SystemResults<'_>| {
-        side.home_systems().windows(2).any(|pair| pair[0].label != pair[1].label)
-    };
+    let spans_systems =
+        |side: &SystemResults| !side.home_systems().iter().map(|system| &system.label).all_equal();
     if !has_variants || sides.iter().any(spans_systems) {
         sides = SystemResults::by_system(document);
     }
@@ -42,8 +43,7 @@ pub fn render(document: &Document) -> Result<String> {
             let roots = [if sides.len() > 2 { &*side.name } else { "" }, &workload];
             for (chain, cost) in mean_chains(&profiles(series)) {
                 let frames = roots.into_iter().filter(|root| !root.is_empty()).chain(chain);
-                let stack =
-                    Vec::from_iter(frames.map(|it| printable(it).replace(';', ","))).join(";");
+                let stack = frames.map(|frame| printable(frame).replace(';', ",")).join(";");
                 let column =
                     &mut lines.entry(stack).or_default()[if is_differential { index } else { 0 }];
                 *column = column.saturating_add((PACKETS * cost).round() as u64);

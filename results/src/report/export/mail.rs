@@ -1,7 +1,9 @@
 //! A comparison as a plain-text report for a mailing list: the claim, the systems, the figures, and
 //! how to reproduce them.
 
-use crate::analysis::comparison::{Comparison, Match, Side, Verdict};
+use itertools::{Itertools, chain};
+
+use crate::analysis::comparison::{Comparison, Match, Verdict};
 use crate::analysis::figures;
 use crate::analysis::outcome::Outcome;
 use crate::analysis::profile_change::ProfileChange;
@@ -9,7 +11,7 @@ use crate::record::{Better, System};
 use crate::report::layout;
 use crate::report::page::checks::Checks;
 use crate::report::page::history::in_percent;
-use crate::text::printable;
+use crate::text::{prefixed, printable};
 
 const WIDTH: usize = 72;
 const MAX_FUNCTIONS: usize = 5;
@@ -22,15 +24,12 @@ pub fn render(comparison: &Comparison, checks: &Checks) -> String {
     let [base_system, system] = [base, new].map(|origin| origin?.system.as_ref());
     let mut paragraphs = claim(worst, checks);
     paragraphs.push(systems(comparison, worst, system));
-    paragraphs.push(format!(
-        "{:>16} {:>9} {:>16}\n{:->16} {:->9} {:->16}",
-        "base", "change", "new", "", "", ""
-    ));
+    paragraphs
+        .push(columns("base", "change", "new") + "\n---------------- --------- ----------------");
     paragraphs.extend(matches.iter().map(|found| rows(found)));
-    paragraphs.extend(
-        comparison.warnings.iter().map(|note| format!("Note: {}.", printable(&note.message))),
-    );
-    let prose = Vec::from_iter(paragraphs.iter().map(|it| wrapped(it)));
+    let notes = comparison.warnings.iter();
+    paragraphs.extend(notes.map(|note| format!("Note: {}.", printable(&note.message))));
+    let prose = paragraphs.iter().map(|paragraph| wrapped(paragraph)).join("\n\n");
     let regzbot = match [base_system, system].map(|system| system?.tags.get("commit")) {
         [Some(good), Some(bad)] if good != bad && worst.judgement.verdict == Verdict::Slower => {
             let [good, bad] =
@@ -41,7 +40,7 @@ pub fn render(comparison: &Comparison, checks: &Checks) -> String {
     };
     let summary = wrapped(&format!("Result: {}.", checks.summary()));
     let reproduction = new.map(|origin| reproduction(&origin.command)).unwrap_or_default();
-    format!("{}\n\n{reproduction}{regzbot}{summary}\n", prose.join("\n\n"))
+    format!("{prose}\n\n{reproduction}{regzbot}{summary}\n")
 }
 
 /// The lists take ASCII best.
@@ -60,26 +59,21 @@ fn claim(worst: &Match, checks: &Checks) -> Vec<String> {
     let new = printable(&worst.new.system);
     let base = printable(&worst.base.system);
     if checks.has_regression() && !checks.has(Outcome::Slower) {
-        let subject = format!("SystemResults: workloads no longer run in {new} as in {base}");
-        return [subject]
-            .into_iter()
-            .chain(checks.failures().iter().map(|line| printable(line)))
-            .collect();
+        let subject = format!("Subject: workloads no longer run in {new} as in {base}");
+        return chain([subject], checks.failures().iter().map(|line| printable(line))).collect();
     }
     if worst.judgement.verdict != Verdict::Slower {
         return vec![
-            format!("SystemResults: no regression found in {new}"),
+            format!("Subject: no regression found in {new}"),
             format!("No figure is shown to be worse than in {base}."),
         ];
     }
     let change = worst.judgement.ratio.map_or("a change".into(), in_percent);
     let metric = printable(&figures::name(&worst.workload.metric));
+    let workload = printable(&worst.workload.in_full());
     vec![
-        format!("SystemResults: [REGRESSION] {new}: {change} {metric}"),
-        format!(
-            "From {base} to {new}, xdpbench measures {change} in {}.",
-            printable(&worst.workload.in_full())
-        ),
+        format!("Subject: [REGRESSION] {new}: {change} {metric}"),
+        format!("From {base} to {new}, xdpbench measures {change} in {workload}."),
     ]
 }
 
@@ -95,49 +89,38 @@ fn systems(comparison: &Comparison, worst: &Match, system: Option<&System>) -> S
     ];
     let facts =
         facts.into_iter().filter_map(|(name, value)| Some(format!("  {name:<8} {}", value?)));
-    let differences = comparison.differences.iter().map(|difference| {
-        format!("  {}: {}", difference.key, Vec::from_iter(difference.texts()).join(" -> "))
-    });
+    let differences = comparison.differences.iter().map(|difference| difference.line(" -> "));
     let heading =
         (!comparison.differences.is_empty()).then(|| [String::new(), "What differs:".into()]);
-    let lines = facts.chain(heading.into_iter().flatten()).chain(differences);
-    Vec::from_iter(lines.map(|line| printable(&line))).join("\n")
+    let lines = facts.chain(heading.into_iter().flatten());
+    lines.chain(differences.map(|line| format!("  {line}"))).map(|line| printable(&line)).join("\n")
+}
+
+fn columns(base: &str, change: &str, new: &str) -> String {
+    format!("{base:>16} {change:>9} {new:>16}")
 }
 
 fn rows(found: &Match) -> String {
-    let side = |side: &Side| {
-        let deviation =
-            side.deviation.map(|it| format!(" +-{:.0}%", 100.0 * it)).unwrap_or_default();
-        format!("{}{deviation}", figures::value(&found.workload.metric, side.value))
-    };
-    let change = found.judgement.ratio.map(in_percent).unwrap_or_default();
-    let interval =
-        found.judgement.interval.map(|ends| format!(", {}", ends.map(in_percent).join(" to ")));
-    let verdict = found.judgement.verdict;
-    let mut lines = vec![
-        printable(&format!("{}: {}", found.new.system, found.workload.in_full())),
-        format!(
-            "{:>16} {change:>9} {:>16}  {verdict}{}",
-            side(&found.base),
-            side(&found.new),
-            interval.unwrap_or_default()
-        ),
-    ];
-    lines.extend(found.profile.iter().filter(|_| verdict == Verdict::Slower).flat_map(functions));
-    lines.join("\n")
+    let Match { workload, judgement, .. } = found;
+    let [base, new] = [&found.base, &found.new].map(|side| {
+        let deviation = side.deviation.map(|share| format!(" +-{:.0}%", 100.0 * share));
+        workload.format(side.value) + &deviation.unwrap_or_default()
+    });
+    let change = judgement.ratio.map(in_percent).unwrap_or_default();
+    let interval = prefixed(", ", judgement.interval.map(|ends| ends.map(in_percent).join(" to ")));
+    let name = printable(&format!("{}: {}", found.new.system, workload.in_full()));
+    let row = format!("{}  {}{interval}", columns(&base, &change, &new), judgement.verdict);
+    let profile = found.profile.iter().filter(|_| judgement.verdict == Verdict::Slower);
+    chain([name, row], profile.flat_map(functions)).join("\n")
 }
 
 fn functions(profile: &ProfileChange) -> impl Iterator<Item = String> {
-    profile.functions.iter().take(MAX_FUNCTIONS).flat_map(|it| {
-        let [base, new] = [it.base, it.new].map(|cost| profile.unit.text(cost));
-        let row = format!(
-            "{base:>16} {:>9} {new:>16}  {}",
-            profile.unit.signed(it.change()),
-            printable(&it.name)
-        );
-        let callers = (!it.callers.is_empty())
-            .then(|| format!("    from {}", printable(&it.callers.join(" < "))));
-        [row].into_iter().chain(callers)
+    profile.functions.iter().take(MAX_FUNCTIONS).map(|function| {
+        let [base, new] = [function.base, function.new].map(|cost| profile.unit.text(cost));
+        let figures = columns(&base, &profile.unit.signed(function.change()), &new);
+        let callers =
+            (!function.callers.is_empty()).then(|| printable(&function.callers.join(" < ")));
+        format!("{figures}  {}{}", printable(&function.name), prefixed("\n    from ", callers))
     })
 }
 

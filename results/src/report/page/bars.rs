@@ -1,29 +1,27 @@
 //! Sorted bars of results, with what was asked and what was lost.
 
+use itertools::Itertools;
+
 use super::overview::{Entry, Panel};
 use crate::record::{Better, MetricName};
 use crate::report::chart::{Bar, Bars};
+use crate::text::join_some;
 use crate::units::{percent, si};
 
 /// With several systems, those that ran the same test are side by side.
 pub fn of_results(panel: &Panel<'_>) -> Bars {
     let systems = panel.systems();
     let is_one_system = systems.len() == 1;
-    let bar = |entry: &Entry<'_>| {
-        let name = if is_one_system && !entry.run.is_empty() { &entry.run } else { &entry.system };
-        Bar {
-            name: name.clone(),
-            colour: systems.binary_search(&entry.system.as_str()).unwrap_or(0),
-            ..of_entry(entry)
-        }
+    let bar = |entry: &Entry<'_>| Bar {
+        name: entry.name(is_one_system),
+        colour: systems.binary_search(&entry.system.as_str()).unwrap_or(0),
+        ..of_entry(entry)
     };
     let sign =
         if panel.entries.iter().any(|it| it.series.better == Better::Lower) { 1.0 } else { -1.0 };
     let order = |a: &Bar, b: &Bar| (sign * a.value).total_cmp(&(sign * b.value));
     let group = |like: &[Entry<'_>]| {
-        let mut bars: Vec<_> = like.iter().map(bar).collect();
-        bars.sort_by(order);
-        (if is_one_system { String::new() } else { like[0].run.clone() }, bars)
+        (like[0].heading(is_one_system), like.iter().map(bar).sorted_by(order).collect_vec())
     };
     let mut groups: Vec<_> =
         panel.entries.chunk_by(|a, b| is_one_system || a.run == b.run).map(group).collect();
@@ -37,6 +35,7 @@ fn of_entry(entry: &Entry<'_>) -> Bar {
     let is_pps = matches!(series.workload.metric, MetricName::SentPps | MetricName::ReceivedPps);
     let asked = series.runs[0].parameters.asked_pps().filter(|_| is_pps);
     let loss = entry.loss().filter(|&loss| loss > 0.0);
+    let sent = series.typical(|run| run.sender.as_ref()?.pps);
     let remarks = [
         asked.map(|pps| format!("{} asked", si(pps, "pps"))),
         loss.map(|loss| format!("{} lost", percent(loss))),
@@ -44,12 +43,10 @@ fn of_entry(entry: &Entry<'_>) -> Bar {
     Bar {
         value,
         interval: entry.interval().map(|it| (it.low, it.high)),
-        sent: series
-            .typical(|run| run.sender.as_ref()?.pps)
-            .filter(|&sent| is_pps && loss.is_some() && sent > value),
+        sent: sent.filter(|&sent| is_pps && loss.is_some() && sent > value),
         asked,
-        figure: entry.format(value),
-        remark: Vec::from_iter(remarks.into_iter().flatten()).join(", "),
+        figure: series.workload.format(value),
+        remark: join_some(remarks, ", "),
         ..Bar::default()
     }
 }

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use itertools::{Itertools, chain};
+
 use super::cost;
-use super::overview::{RECEIVER, SENDER, Side};
+use super::overview::{PickEnd, RECEIVER, SENDER};
 use crate::analysis::figures;
 use crate::analysis::scaling::{self, Scaling};
 use crate::analysis::series::{SystemResults, group_by};
@@ -14,7 +16,7 @@ use crate::report::sections::Section;
 use crate::report::summary::{live, search, status};
 use crate::report::table::Table;
 use crate::stats;
-use crate::text::printable;
+use crate::text::{join_some, prefixed, printable};
 use crate::units::{nanoseconds, percent, si};
 
 const HEADER: [&str; 23] = [
@@ -51,27 +53,19 @@ const NO_RATE: &str = "no rate";
 /// A row for each case, with the typical figure of its complete repeats. Unless `is_verbose`, it
 /// leaves out detail in order to fit.
 pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
-    let runs = document
-        .runs
-        .iter()
-        .filter(|run| !matches!(run.test, TestKind::Limits | TestKind::Rfc2544));
-    let cases = group_by(runs, |run| format!("{:?}", (&run.test, &run.role, &run.parameters)));
-    let cases: Vec<_> = cases.into_iter().map(|(_, case)| case).collect();
-    let (cases, unavailable): (Vec<_>, Vec<_>) = cases
-        .into_iter()
-        .partition(|case| case.iter().any(|run| run.status != Status::Unavailable));
+    let is_case = |run: &&Run| !matches!(run.test, TestKind::Limits | TestKind::Rfc2544);
+    let key = |run: &&Run| format!("{:?}", (&run.test, &run.role, &run.parameters));
+    let cases =
+        group_by(document.runs.iter().filter(is_case), key).into_iter().map(|(_, case)| case);
+    let (cases, unavailable): (Vec<_>, Vec<_>) =
+        cases.partition(|case| case.iter().any(|run| run.status != Status::Unavailable));
     if cases.is_empty() {
         return Vec::new();
     }
     let rows =
         cases.iter().zip(scaling::of(&cases)).map(|(case, scaling)| row(case, scaling, is_verbose));
-    let mut table = Table {
-        title: document.systems.first().map(|system| system.label.clone()).unwrap_or_default(),
-        header: HEADER.map(String::from).into(),
-        rows: rows.collect(),
-        figures: 5..HEADER.len() - 1,
-        ..Table::default()
-    };
+    let title = document.systems.first().map_or("", |system| &system.label);
+    let mut table = Table::new(title, HEADER, rows, 5..HEADER.len() - 1);
     if cases.iter().any(|case| case[0].test != cases[0][0].test) && !is_verbose {
         table = of_mixed_tests(table, &cases);
     } else {
@@ -82,9 +76,8 @@ pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
     }
     table = table.without_empty_columns();
     for name in DETAIL.into_iter().filter(|_| !is_verbose) {
-        if let Some(column) =
-            table.header.iter().position(|it| it == name).filter(|_| !layout::fits(&table))
-        {
+        let column = table.header.iter().position(|heading| heading == name);
+        if let Some(column) = column.filter(|_| !layout::fits(&table)) {
             table.remove_column(column);
         }
     }
@@ -97,8 +90,7 @@ pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
         });
     }
     let engines = unavailable.iter().filter_map(|case| case[0].parameters.engine.as_deref());
-    let engines =
-        Vec::from_iter(group_by(engines, |engine| *engine).into_iter().map(|(engine, _)| engine));
+    let engines = engines.unique().collect_vec();
     table.remarks.extend(match engines[..] {
         [] => None,
         ["auto"] => Some("some cases could not run here.".into()),
@@ -109,17 +101,13 @@ pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
 
 /// The highest packet rate, where the cases are of one kind. Empty otherwise.
 pub fn highest(document: &Document) -> String {
-    let subjects = SystemResults::by_system(document);
-    let all = || {
-        subjects.iter().flat_map(|subject| &subject.series).filter(|it| !it.workload.unsegmented)
-    };
-    let is_udp = all().all(|it| it.workload.test == TestKind::Udp);
-    let Some(best) =
-        all().max_by(|a, b| a.typical_value().total_cmp(&b.typical_value())).filter(|_| is_udp)
-    else {
-        return String::new();
-    };
-    let varying = varying_keys(all().map(|series| &series.workload));
+    let sides = SystemResults::by_system(document);
+    let all = sides.iter().flat_map(|side| &side.series);
+    let all = all.filter(|series| !series.workload.unsegmented);
+    let is_udp = all.clone().all(|series| series.workload.test == TestKind::Udp);
+    let best = all.clone().max_by(|a, b| a.typical_value().total_cmp(&b.typical_value()));
+    let Some(best) = best.filter(|_| is_udp) else { return String::new() };
+    let varying = varying_keys(all.map(|series| &series.workload));
     let rate = figures::phrase(&best.workload.metric, best.typical_value());
     printable(&match best.workload.describe(|key| varying.contains(key) && key != "rx_engine") {
         case if case.is_empty() => rate,
@@ -137,9 +125,9 @@ fn clear(table: &mut Table, name: &str) {
 
 fn name_result(table: &mut Table, cases: &[Vec<&Run>]) {
     let runs = || cases.iter().flatten();
-    let metrics: Vec<_> = runs().filter_map(|run| Some(&run.metric.as_ref()?.name)).collect();
+    let mut metrics = runs().filter_map(|run| Some(&run.metric.as_ref()?.name));
     let result = column("result");
-    match metrics.first().filter(|first| metrics.iter().all(|name| name == *first)) {
+    match metrics.all_equal_value().ok() {
         Some(MetricName::SentPps) => clear(table, "sent"),
         Some(MetricName::ReceivedPps) => table.header[result] = "received".into(),
         Some(MetricName::TransactionsPerSecond) => table.header[result] = "transactions".into(),
@@ -157,11 +145,8 @@ fn move_constants_to_caption(table: &mut Table) {
     for name in &HEADER[PARAMETERS] {
         let first = table.rows[0][column(name)].clone();
         if !first.is_empty() && table.rows.iter().all(|row| row[column(name)] == first) {
-            constants.push(if ["test", "path", "engine"].contains(name) {
-                first
-            } else {
-                format!("{name} {first}")
-            });
+            let is_plain = ["test", "path", "engine"].contains(name);
+            constants.push(if is_plain { first } else { format!("{name} {first}") });
             clear(table, name);
         }
     }
@@ -179,15 +164,11 @@ fn of_mixed_tests(full: Table, cases: &[Vec<&Run>]) -> Table {
         };
         let parts =
             [workload.test.to_string(), workload.describe(is_shown), row[column("")].clone()];
-        let test = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(", ");
-        [test].into_iter().chain(kept.map(|name| row[column(name)].clone())).collect()
+        let test = parts.iter().filter(|part| !part.is_empty()).join(", ");
+        chain([test], kept.map(|name| row[column(name)].clone()))
     };
-    Table {
-        header: ["test"].into_iter().chain(kept).map(String::from).collect(),
-        rows: workloads.iter().zip(&full.rows).map(row).collect(),
-        figures: 1..kept.len() + 1,
-        ..full
-    }
+    let rows = workloads.iter().zip(&full.rows).map(row);
+    Table::new(&full.title, chain(["test"], kept), rows, 1..kept.len() + 1)
 }
 
 fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<String> {
@@ -195,9 +176,8 @@ fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<String> {
     let parameters = &case[0].parameters;
     let complete: Vec<_> =
         case.iter().copied().filter(|run| run.status == Status::Complete).collect();
-    let values = |of: &dyn Fn(&Run) -> Option<f64>| {
-        complete.iter().filter_map(|run| of(run)).collect::<Vec<_>>()
-    };
+    let values =
+        |of: &dyn Fn(&Run) -> Option<f64>| complete.iter().copied().filter_map(of).collect_vec();
     let mean = |of: &dyn Fn(&Run) -> Option<f64>| stats::trimmed_mean(&values(of));
     let text = |value: Option<u32>| value.map(|value| value.to_string());
     let engine = |end: &Option<End>| end.as_ref()?.engine.clone();
@@ -208,19 +188,15 @@ fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<String> {
     let spread = spread.map(|typical| {
         format!("±{} (95%)", percent((typical.high - typical.low) / 2.0 / typical.value))
     });
-    let limits = search::limits_cell(&complete);
     let remarks = [
-        Some(limits.as_str()).filter(|limits| !limits.is_empty()),
-        spread.as_deref(),
-        case.iter().find_map(|run| status(run)),
+        search::limits_cell(&complete),
+        spread,
+        case.iter().find_map(|run| status(run)).map(String::from),
     ];
-    let losses = values(&Run::loss_ratio);
-    let cost = |end: Side| {
+
+    let cost = |end: PickEnd| {
         let time = nanoseconds(mean(&|run| end(run)?.cost_per_unit()?.1.ns_per_packet())?);
-        Some(match complete.iter().find_map(|run| end(run)?.cost_operation()) {
-            None => time,
-            Some(operation) => format!("{time} per {operation}"),
-        })
+        Some(time + &prefixed(" per ", complete.iter().find_map(|run| end(run)?.cost_operation())))
     };
     let cells = [
         parameters.variant.clone(),
@@ -243,10 +219,10 @@ fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<String> {
         mean(&|run| Some(run.latency.as_ref()?.p50_ns as f64)).map(nanoseconds),
         mean(&|run| Some(run.latency.as_ref()?.p99_ns as f64)).map(nanoseconds),
         stats::mean(&values(&dropped_share)).filter(|&share| share > 0.0).map(percent),
-        stats::mean(&losses).map(percent),
+        stats::mean(&values(&Run::loss_ratio)).map(percent),
         cost(SENDER),
         cost(RECEIVER),
-        Some(Vec::from_iter(remarks.into_iter().flatten()).join(", ")),
+        Some(join_some(remarks, ", ")),
     ];
     let mut cells: Vec<_> = cells.map(Option::unwrap_or_default).into();
     if first.is_unsegmented() && !is_verbose {

@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
+
 use crate::analysis::comparison::{Comparison, Match, Omission};
-use crate::analysis::figures;
 use crate::analysis::outcome::Outcome;
 use crate::analysis::series::{count_each, group_by};
 use crate::error::Error;
 use crate::report::page::comparison;
+use crate::text::{join_some, prefixed};
 
 /// The title of [`Checks::failures`].
 pub const FAILURES: &str = "Failed checks";
@@ -26,20 +28,20 @@ pub struct Checks {
 
 impl Checks {
     pub fn of_comparison(comparison: &Comparison) -> Self {
-        // A name has to be the same every night, so it has the system only among several.
+        // A name has to be the same in every result, so it has the system only among several.
         let news = count_each(comparison.comparisons.iter().map(|found| &found.new.system));
         let name = |system: &str, workload: String| match news.len() {
             0 | 1 => workload,
             _ => format!("{system}: {workload}"),
         };
         let of_match = |found: &Match| {
-            let [base, new] = [&found.base, &found.new]
-                .map(|it| figures::value(&found.workload.metric, it.value));
-            let ratio = comparison::ratio(&found.judgement).map(|it| format!(", ratio {it}"));
+            let [base, new] =
+                [found.base.value, found.new.value].map(|value| found.workload.format(value));
+            let ratio = prefixed(", ratio ", comparison::ratio(&found.judgement));
             Check {
                 name: name(&found.new.system, found.workload.in_full()),
                 outcome: found.judgement.verdict.into(),
-                message: format!("{base} to {new}{}", ratio.unwrap_or_default()),
+                message: format!("{base} to {new}{ratio}"),
             }
         };
         let outcome = |run: &Omission| Outcome::without_figure(run.status.as_ref()?);
@@ -117,10 +119,8 @@ impl Checks {
 
     /// A line for each check that fails.
     pub fn failures(&self) -> Vec<String> {
-        let failing = self.all.iter().filter(|check| self.fails(check));
-        failing
-            .map(|check| format!("{}: {}: {}", check.outcome, check.name, check.message))
-            .collect()
+        let line = |check: &Check| format!("{}: {}: {}", check.outcome, check.name, check.message);
+        self.all.iter().filter(|check| self.fails(check)).map(line).collect()
     }
 
     pub fn fails(&self, check: &Check) -> bool {
@@ -135,9 +135,7 @@ impl Checks {
     pub fn summary(&self) -> String {
         let counts = count_each(self.all.iter().map(|check| check.outcome));
         let outcomes = <Outcome as strum::VariantArray>::VARIANTS.iter();
-        let parts =
-            outcomes.filter_map(|outcome| Some(format!("{} {outcome}", counts.get(outcome)?)));
-        let parts = Vec::from_iter(parts);
-        if parts.is_empty() { "nothing to judge".into() } else { parts.join(", ") }
+        let parts = outcomes.map(|outcome| Some(format!("{} {outcome}", counts.get(outcome)?)));
+        if self.all.is_empty() { "nothing to judge".into() } else { join_some(parts, ", ") }
     }
 }

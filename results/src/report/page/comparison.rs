@@ -1,7 +1,8 @@
 //! A comparison as tables and lists.
 
+use itertools::Itertools;
+
 use crate::analysis::comparison::{Comparison, Judgement, Match, Method, Omission, Verdict};
-use crate::analysis::figures;
 use crate::analysis::profile_change::Delta;
 use crate::analysis::series::group_by;
 use crate::analysis::workload::varying_keys;
@@ -37,8 +38,12 @@ pub fn page(comparison: &Comparison) -> Page {
 
 /// Such as `0.900 (0.880 to 0.920)`.
 pub fn ratio(judgement: &Judgement) -> Option<String> {
-    let interval = judgement.interval.map(|[low, high]| format!(" ({low:.3} to {high:.3})"));
+    let interval = interval(judgement).map(|ends| format!(" ({ends})"));
     Some(format!("{:.3}{}", judgement.ratio?, interval.unwrap_or_default()))
+}
+
+fn interval(judgement: &Judgement) -> Option<String> {
+    judgement.interval.map(|[low, high]| format!("{low:.3} to {high:.3}"))
 }
 
 fn verdicts(title: String, matches: &[&Match]) -> Table {
@@ -51,26 +56,16 @@ fn verdicts(title: String, matches: &[&Match]) -> Table {
             new.system.clone(),
             workload.describe(|key| varying.contains(key)),
             format!("{}:{}{paired}", base.repeats, new.repeats),
-            figures::value(&workload.metric, base.value),
-            figures::value(&workload.metric, new.value),
+            workload.format(base.value),
+            workload.format(new.value),
             judgement.ratio.map(|ratio| format!("{ratio:.3}")).unwrap_or_default(),
-            judgement
-                .interval
-                .map(|[low, high]| format!("{low:.3} to {high:.3}"))
-                .unwrap_or_default(),
+            interval(judgement).unwrap_or_default(),
             verdict(judgement),
         ]
     });
     let header = ["system", "run", "repeats", "base", "new", "ratio", "95% interval", "verdict"];
-    let table = Table {
-        title,
-        caption: matches[0].workload.describe(|key| !varying.contains(key)),
-        header: header.map(String::from).into(),
-        rows: rows.collect(),
-        figures: 2..7,
-        ..Table::default()
-    };
-    table.without_empty_columns()
+    let caption = matches[0].workload.describe(|key| !varying.contains(key));
+    Table { caption, ..Table::new(title, header, rows, 2..7) }.without_empty_columns()
 }
 
 fn verdict(judgement: &Judgement) -> String {
@@ -106,18 +101,14 @@ fn deltas(found: &Match) -> Option<Table> {
         .then(|| row(format!("{} other functions", rest.len()), &Delta::sum(rest)));
     let all = row("all functions".into(), &Delta::sum(&profile.functions));
     let called = shown.iter().filter(|it| !it.callers.is_empty());
+    let (base, new) = (&found.base.system, &found.new.system);
+    let title = format!("Change in {} per packet, {base} to {new}", unit.name());
+    let header = ["[group] or function", "base", "new", "change", "95%"];
+    let rows = groups.chain(functions).chain(others).chain([all]);
     Some(Table {
-        title: format!(
-            "Change in {} per packet, {} to {}",
-            unit.name(),
-            found.base.system,
-            found.new.system
-        ),
         caption: found.workload.describe(|_| true),
-        header: ["[group] or function", "base", "new", "change", "95%"].map(String::from).into(),
-        rows: groups.chain(functions).chain(others).chain([all]).collect(),
-        figures: 1..5,
         remarks: called.map(|it| format!("{} < {}", it.name, it.callers.join(" < "))).collect(),
+        ..Table::new(title, header, rows, 1..5)
     })
 }
 

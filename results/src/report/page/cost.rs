@@ -1,6 +1,6 @@
 //! The profiles of several cases, and the explanation of `loopback`.
 
-use std::collections::BTreeMap;
+use itertools::{Itertools, chain};
 
 use crate::analysis::profile_change::mean_groups;
 use crate::analysis::series::SystemResults;
@@ -14,48 +14,36 @@ use crate::units::nanoseconds;
 
 /// A row of groups for each case that was profiled.
 pub fn profiles(document: &Document) -> Option<Table> {
-    let subjects = SystemResults::by_system(document);
-    let series = || subjects.iter().flat_map(|subject| &subject.series);
+    let sides = SystemResults::by_system(document);
+    let series = || sides.iter().flat_map(|side| &side.series);
     let varying = varying_keys(series().map(|series| &series.workload));
     let cases: Vec<_> = series()
         .map(|series| (series.workload.describe(|key| varying.contains(key)), mean_groups(series)))
         .filter(|(_, groups)| !groups.is_empty())
         .collect();
-    let names: BTreeMap<_, _> = cases.iter().flat_map(|(_, groups)| groups).collect();
-    let row = |(case, groups): &(String, BTreeMap<&str, (f64, bool)>)| {
-        let cell = |name: &&&str| groups.get(**name).map(|&(ns, is_bound)| bounded(ns, is_bound));
-        [case.clone()]
-            .into_iter()
-            .chain(names.keys().map(cell).map(Option::unwrap_or_default))
-            .collect()
-    };
-    let table = Table {
-        title: "Kernel time per packet".into(),
-        header: [""].into_iter().chain(names.keys().map(|name| **name)).map(String::from).collect(),
-        rows: cases.iter().map(row).collect(),
-        figures: 1..names.len() + 1,
-        ..Table::default()
-    };
-    (!cases.is_empty()).then_some(table)
+    let names = cases.iter().flat_map(|(_, groups)| groups.keys().copied()).sorted().dedup();
+    let rows = cases.iter().map(|(case, groups)| {
+        let cell = |name| groups.get(name).map(|&(ns, is_bound)| bounded(ns, is_bound));
+        chain([case.clone()], names.clone().map(cell).map(Option::unwrap_or_default))
+    });
+    let header = chain([""], names.clone()).collect_vec();
+    let figures = 1..header.len();
+    (!cases.is_empty()).then(|| Table::new("Kernel time per packet", header, rows, figures))
 }
 
 /// The cost per system call and per packet.
 pub fn explanation(document: &Document) -> Option<Section> {
     let explanation = document.explanation.as_ref()?;
-    let mut rows: Vec<_> = explanation
-        .engines
-        .iter()
-        .map(|it| vec![it.engine.clone(), estimate(it.ns_per_syscall), estimate(it.ns_per_packet)])
-        .collect();
-    let stack = |ns| vec!["the stack over AF_XDP".into(), String::new(), estimate(ns)];
-    rows.extend(explanation.stack_ns_per_packet.map(stack));
+    let engines = explanation.engines.iter().map(|split| {
+        [split.engine.clone(), estimate(split.ns_per_syscall), estimate(split.ns_per_packet)]
+    });
+    let stack = |ns| ["the stack over AF_XDP".into(), String::new(), estimate(ns)];
+    let rows = engines.chain(explanation.stack_ns_per_packet.map(stack));
+    let title = format!("What sending costs on {}", explanation.path);
     let table = Table {
-        title: format!("What sending costs on {}", explanation.path),
         caption: "from a sweep of batch sizes, with 95% intervals".into(),
-        header: ["", "each system call", "each packet"].map(String::from).into(),
-        rows,
-        figures: 1..3,
         remarks: document.systems.first().map(context).unwrap_or_default(),
+        ..Table::new(title, ["", "each system call", "each packet"], rows, 1..3)
     };
     Some(table.into())
 }

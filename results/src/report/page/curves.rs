@@ -1,12 +1,11 @@
 //! Whatever a panel's runs swept, as curves.
 
-use std::collections::BTreeSet;
+use itertools::Itertools;
 
 use super::overview::{Entry, Panel};
-use crate::analysis::figures;
 use crate::analysis::series::group_by;
 use crate::analysis::workload::{Workload, varying_keys};
-use crate::record::{End, MetricName, Run, Trial};
+use crate::record::{End, Run, Trial};
 use crate::report::chart::{Axis, Chart, Line, MAX_LINES, Unit};
 use crate::stats;
 
@@ -21,13 +20,7 @@ const SWEEPS: [(&str, &str); 6] = [
 ];
 
 pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
-    let Some(metric) = panel.entries.first().map(|entry| &entry.series.workload.metric) else {
-        return Vec::new();
-    };
-    let result = Axis::new(
-        figures::name(metric),
-        if *metric == MetricName::P99Ns { Unit::Nanoseconds } else { Unit::Number },
-    );
+    let result = Axis::of_metric(&panel.entries[0].series.workload.metric);
     let value = |entry: &Entry<'_>| Some(entry.series.typical_value());
     let offered = Axis::new("offered pps", Unit::Number);
     let loss = Axis::new("loss", Unit::Percent);
@@ -39,10 +32,8 @@ pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
     // A rate can choose the number of workers.
     let rate_keys = ["pps", "bitrate", "line_share", "workers", "peer_workers"];
     let is_rate_sweep = |entries: &[&Entry<'_>]| {
-        let rates =
-            entries.iter().map(|it| it.series.runs[0].parameters.asked_pps().map(f64::to_bits));
-        let rates = BTreeSet::from_iter(rates).len();
-        rates > 1 && rates == entries.len()
+        let rates = entries.iter().map(|entry| entry.series.runs[0].parameters.asked_pps());
+        entries.len() > 1 && rates.map(|pps| pps.map(f64::to_bits)).all_unique()
     };
     let load = |entry: &Entry<'_>| entry.series.typical(offered_pps);
     add(&offered, &result, lines(panel, &rate_keys, &is_rate_sweep, &load, &value));
@@ -93,23 +84,18 @@ fn lines(
         workload
     };
     let groups = group_by(&panel.entries, |entry| (entry.system.as_str(), without_keys(entry)));
-    let swept = groups.into_iter().filter(|(_, entries)| is_sweep(entries)).map(
-        |((system, workload), entries)| {
-            (system, workload, entries.iter().filter_map(|entry| x(entry).zip(y(entry))).collect())
-        },
-    );
+    let swept = groups.into_iter().filter(|(_, entries)| is_sweep(entries));
+    let swept = swept.map(|((system, workload), entries)| {
+        (system, workload, entries.iter().filter_map(|entry| x(entry).zip(y(entry))).collect())
+    });
     named(panel, swept.collect(), 2)
 }
 
 /// One line for each search, through the median of its trials at each load.
 fn trial_lines(panel: &Panel<'_>, y: fn(&Trial) -> f64) -> Vec<Line> {
     let of_entry = panel.entries.iter().map(|entry| {
-        let trials = entry
-            .series
-            .runs
-            .iter()
-            .filter_map(|run| run.search.as_ref())
-            .flat_map(|search| &search.trials);
+        let searches = entry.series.runs.iter().filter_map(|run| run.search.as_ref());
+        let trials = searches.flat_map(|search| &search.trials);
         let point = |(_, same): (u64, Vec<&Trial>)| {
             stats::median_by(same, |trial| y(trial)).map(|trial| (trial.pps, y(trial)))
         };
@@ -133,8 +119,7 @@ fn named(panel: &Panel<'_>, mut all: Vec<(&str, Workload, Points)>, least: usize
     }
     let systems = panel.systems();
     // A system then has the colour of its bars.
-    let is_one_each = systems.len() <= MAX_LINES
-        && BTreeSet::from_iter(all.iter().map(|it| it.0)).len() == all.len();
+    let is_one_each = systems.len() <= MAX_LINES && all.iter().map(|line| line.0).all_unique();
     let varying = varying_keys(all.iter().map(|(_, workload, _)| workload));
     let is_one_system = all.iter().all(|(system, ..)| *system == all[0].0);
     let line = |(index, (system, workload, points)): (usize, &(&str, Workload, Points))| {

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
+
 use super::overview::{Entry, Panel, RECEIVER, SENDER};
 use crate::analysis::figures;
 use crate::analysis::profile_change::mean_groups;
 use crate::analysis::series::Timeline;
-use crate::record::Latency;
+use crate::record::Cost;
 use crate::report::chart::{Picture, Row, Rows, largest};
+use crate::stats;
 use crate::units::nanoseconds;
 
 /// Keeps the page small however long the runs were.
@@ -24,12 +27,11 @@ fn chart<'a>(
     let is_one_system = rows.iter().all(|(entry, ..)| entry.system == first.system);
     let mut groups: Vec<(String, Vec<Row>)> = Vec::new();
     for (entry, picture, figure) in rows {
-        let heading = if is_one_system { "" } else { &entry.run };
-        let name = if is_one_system && !entry.run.is_empty() { &entry.run } else { &entry.system };
-        let row = Row { name: name.clone(), picture, figure };
-        match groups.last_mut().filter(|(last, _)| last == heading) {
+        let heading = entry.heading(is_one_system);
+        let row = Row { name: entry.name(is_one_system), picture, figure };
+        match groups.last_mut().filter(|(last, _)| *last == heading) {
             Some((_, like)) => like.push(row),
-            None => groups.push((heading.into(), vec![row])),
+            None => groups.push((heading, vec![row])),
         }
     }
     Some(Rows { title: title.into(), key: String::new(), legend: legend.into(), groups })
@@ -47,9 +49,8 @@ pub fn timelines(panel: &Panel) -> Option<Rows> {
 
     let rows = all.iter().filter_map(|(entry, lines)| {
         let metric = &lines.first()?.metric;
-        let rates = || lines.iter().flat_map(|line| &line.points).map(|(_, rate)| *rate);
-        let [low, high] =
-            [rates().reduce(f64::min)?, largest(rates())].map(|r| figures::value(metric, r));
+        let (low, high) = stats::range(lines.iter().flat_map(Timeline::rates))?;
+        let [low, high] = [low, largest([high])].map(|rate| figures::value(metric, rate));
         let picture =
             Picture::Lines(lines.iter().map(|line| scaled(&line.points, end, full)).collect());
         let stand_in = if *metric == entry.series.workload.metric { "" } else { " sent" };
@@ -91,15 +92,9 @@ fn stacked(
 
 pub fn costs(panel: &Panel) -> Option<Rows> {
     let title = format!("Cost per {}", panel.cost_operation().unwrap_or("packet"));
-    let lacks_split = |entry: &Entry| {
-        [SENDER, RECEIVER].into_iter().any(|end| {
-            entry
-                .cost(end, |cost| {
-                    cost.ns_per_packet().filter(|_| cost.user_ns_per_packet.is_none())
-                })
-                .is_some()
-        })
-    };
+    let unsplit = |cost: &Cost| cost.ns_per_packet().filter(|_| cost.user_ns_per_packet.is_none());
+    let lacks_split =
+        |entry: &Entry| entry.cost(SENDER, unsplit).or(entry.cost(RECEIVER, unsplit)).is_some();
     if panel.entries.iter().any(lacks_split) {
         return stacked(&title, panel, &["sender", "receiver"].map(String::from), |entry| {
             [SENDER, RECEIVER].map(|end| entry.cost(end, |cost| cost.ns_per_packet())).into()
@@ -107,12 +102,9 @@ pub fn costs(panel: &Panel) -> Option<Rows> {
     }
     let names = ["sender, kernel", "sender, user", "receiver, kernel", "receiver, user"];
     stacked(&title, panel, &names.map(String::from), |entry| {
-        let mut parts = Vec::new();
-        for end in [SENDER, RECEIVER] {
-            parts.push(entry.cost(end, |cost| cost.kernel_ns_per_packet));
-            parts.push(entry.cost(end, |cost| cost.user_ns_per_packet));
-        }
-        parts
+        let kernel = |end| entry.cost(end, |cost| cost.kernel_ns_per_packet);
+        let user = |end| entry.cost(end, |cost| cost.user_ns_per_packet);
+        vec![kernel(SENDER), user(SENDER), kernel(RECEIVER), user(RECEIVER)]
     })
 }
 
@@ -133,22 +125,14 @@ pub fn profiles(panel: &Panel) -> Option<Rows> {
 }
 
 pub fn latencies(panel: &Panel) -> Option<Rows> {
-    let percentiles: [fn(&Latency) -> u64; 3] = [|l| l.p50_ns, |l| l.p99_ns, |l| l.p999_ns];
-    let full = largest(panel.entries.iter().filter_map(|entry| entry.latency(|l| l.p999_ns)));
+    let full = largest(panel.entries.iter().filter_map(|entry| entry.percentiles()[2]));
     let rows = panel.entries.iter().filter_map(|entry| {
-        let times: Vec<f64> =
-            percentiles.iter().map(|p| entry.latency(*p)).collect::<Option<_>>()?;
-        let boxes = times
-            .iter()
-            .enumerate()
-            .rev()
-            .map(|(index, &ns)| (index, 0.0, ns / full, nanoseconds(ns)));
+        let times: Vec<f64> = entry.percentiles().into_iter().collect::<Option<_>>()?;
+        let boxes = (0..3).rev().map(|at| (at, 0.0, times[at] / full, nanoseconds(times[at])));
         let picture = Picture::Boxes(boxes.collect());
-        Some((entry, picture, Vec::from_iter(times.into_iter().map(nanoseconds)).join(" / ")))
+        Some((entry, picture, times.into_iter().map(nanoseconds).join(" / ")))
     });
-    let mut runs = panel.entries.iter().flat_map(|entry| &entry.series.runs);
-    let is_one_way =
-        runs.any(|run| run.latency.as_ref().is_some_and(|it| it.one_way == Some(true)));
+    let is_one_way = panel.runs().filter_map(|run| run.latency.as_ref()?.one_way).contains(&true);
     let title = if is_one_way { "One-way time" } else { "Round-trip time" };
     chart(title, &["median", "p99", "p99.9"].map(String::from), rows)
 }

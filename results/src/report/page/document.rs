@@ -1,13 +1,20 @@
 //! The page of `report`: its sections, and their order.
 
-use super::overview::{Overview, Panel};
+use super::notes::Notes;
+use super::overview::Panel;
+use super::scorecard::Scorecard;
 use super::{bars, curves, details, mitigations, rfc2544};
+use crate::analysis::differences;
+use crate::analysis::series::SystemResults;
 use crate::record::Document;
 use crate::report::chart::MAX_LINES;
 use crate::report::sections::{Block, Page, Section};
 
 pub fn page(document: &Document, title: Option<&str>) -> Page {
-    let Overview { scorecard, panels, differences, notes } = Overview::of(document);
+    let sides = SystemResults::by_system(document);
+    let names = Vec::from_iter(sides.iter().map(|side| side.name.clone()));
+    let differences = super::differences::table(&names, &differences::between(&sides));
+    let (scorecard, panels, notes) = (Scorecard::of(&sides), Panel::all(&sides), Notes::of(&sides));
     let warnings =
         Section::list("Warnings", notes.warnings).map(|list| Section { is_warning: true, ..list });
     let tables = Vec::from_iter(panels.iter().map(of_panel).chain(differences.map(Section::from)));
@@ -32,10 +39,8 @@ fn of_panel(panel: &Panel<'_>) -> Section {
     let detail = [details::timelines(panel), details::costs(panel), details::profiles(panel)];
     let mut blocks = vec![Block::Curves(curves), bars];
     blocks.extend(details::latencies(panel).map(Block::Rows));
-    blocks.push(Block::Folded(
-        "Over time, and what it cost",
-        detail.into_iter().flatten().map(Block::Rows).collect(),
-    ));
+    let detail = detail.into_iter().flatten().map(Block::Rows).collect();
+    blocks.push(Block::Folded("Over time, and what it cost", detail));
     blocks.push(Block::Folded("As a table", vec![Block::Table(panel.table())]));
     Section { caption: panel.caption.clone(), ..Section::new(&panel.title, blocks) }
 }

@@ -1,12 +1,11 @@
 //! A history as tables, lists and checks.
 
 use crate::analysis::comparison::Verdict;
-use crate::analysis::figures;
 use crate::analysis::history::{Change, History, HistoryEntry, LEAST_RESULTS, Trend};
 use crate::analysis::outcome::Outcome;
 use crate::analysis::series::group_by;
 use crate::analysis::workload::varying_keys;
-use crate::record::{Better, MetricName};
+use crate::record::Better;
 use crate::report::chart::{Axis, Chart, Line, Unit};
 use crate::report::page::checks::{Check, Checks};
 use crate::report::sections::{Block, Page, Section};
@@ -24,7 +23,7 @@ pub fn page(history: &History) -> Page {
     let kinds = group_by(history.series.iter().enumerate(), |(_, trend)| trend.workload.kind());
     sections.add_tables(kinds.into_iter().map(|(kind, trends)| table(history, kind, &trends)));
     for changes in history.changes.chunk_by(|a, b| a.index == b.index) {
-        let (title, items) = of_one_night(changes);
+        let (title, items) = of_one_entry(changes);
         sections.add_list(&title, items);
     }
     // With too few results, the last list says so once for all.
@@ -44,18 +43,16 @@ pub fn page(history: &History) -> Page {
 }
 
 fn chart(history: &History, place: usize, trend: &Trend) -> Chart {
-    let changes = history.changes.iter().filter(|change| change.series == place);
-    let unit =
-        if trend.workload.metric == MetricName::P99Ns { Unit::Nanoseconds } else { Unit::Number };
+    let mark = |change: &Change| {
+        (change.index as f64 + 0.5, change.ratio.map_or("from 0".into(), in_percent))
+    };
     let points = trend.points().map(|(index, value)| (index as f64 + 1.0, value)).collect();
     Chart {
         title: trend.workload.kind(),
         x: Axis::new("results, in order of time", Unit::Position),
-        y: Axis::new(figures::name(&trend.workload.metric), unit),
+        y: Axis::of_metric(&trend.workload.metric),
         lines: vec![Line { name: trend.workload.describe(|_| true), colour: 0, points }],
-        marks: changes
-            .map(|it| (it.index as f64 + 0.5, it.ratio.map_or("from 0".into(), in_percent)))
-            .collect(),
+        marks: history.changes_of(place).map(mark).collect(),
     }
 }
 
@@ -71,29 +68,26 @@ pub fn span(history: &History) -> String {
 }
 
 /// The title and the lines of the changes that have the same first result.
-pub fn of_one_night(changes: &[Change]) -> (String, Vec<String>) {
+fn of_one_entry(changes: &[Change]) -> (String, Vec<String>) {
     let change = &changes[0];
     let sides = match changes.iter().any(|it| it.verdict == Verdict::Slower) {
         true => ["last good", "first bad"],
         false => ["last before", "first after"],
     };
-    let nights = sides.into_iter().zip([&change.last_before, &change.first_after]);
-    let nights = nights.map(|(side, night)| format!("{side}: {}, in {}", name(night), night.file));
-    let differences = change.differences.iter().map(|difference| {
-        format!("{}: {}", difference.key, Vec::from_iter(difference.texts()).join(", then "))
-    });
+    let entries = sides.into_iter().zip([&change.last_before, &change.first_after]);
+    let entries =
+        entries.map(|(side, entry)| format!("{side}: {}, in {}", name(entry), entry.file));
+    let differences = change.differences.iter().map(|difference| difference.line(", then "));
     let lines =
         changes.iter().map(|it| format!("{}: {}, {}", it.workload.in_full(), it.verdict, size(it)));
     let recent = if change.recent { ", recently" } else { "" };
-    (
-        format!("Changed at {}{recent}", name(&change.first_after)),
-        lines.chain(nights).chain(differences).collect(),
-    )
+    let title = format!("Changed at {}{recent}", name(&change.first_after));
+    (title, lines.chain(entries).chain(differences).collect())
 }
 
-fn name(night: &HistoryEntry) -> String {
-    let day = night.started.as_ref().and_then(|started| started.get(..10));
-    day.map_or_else(|| night.label.clone(), |day| format!("{} ({day})", night.label))
+fn name(entry: &HistoryEntry) -> String {
+    let day = entry.started.as_ref().and_then(|started| started.get(..10));
+    day.map_or_else(|| entry.label.clone(), |day| format!("{} ({day})", entry.label))
 }
 
 pub fn in_percent(ratio: f64) -> String {
@@ -102,8 +96,7 @@ pub fn in_percent(ratio: f64) -> String {
 
 /// Such as `1.000 Mpps to 900.0 kpps, -10.0% (-12.1% to -7.9%)`.
 fn size(change: &Change) -> String {
-    let [before, after] =
-        [change.before, change.after].map(|it| figures::value(&change.workload.metric, it));
+    let [before, after] = [change.before, change.after].map(|it| change.workload.format(it));
     let share = change.ratio.zip(change.interval).map(|(ratio, [low, high])| {
         format!(", {} ({} to {})", in_percent(ratio), in_percent(low), in_percent(high))
     });
@@ -114,23 +107,18 @@ fn table(history: &History, title: String, trends: &[(usize, &Trend)]) -> Table 
     let varying = varying_keys(trends.iter().map(|(_, trend)| &trend.workload));
     let row = |&(place, trend): &(usize, &Trend)| {
         let latest = trend.values.iter().rev().take(history.period(trend)).find_map(|value| *value);
-        let changes = history.changes.iter().filter(|change| change.series == place).count();
+        let changes = history.changes_of(place).count();
         vec![
             trend.workload.describe(|key| varying.contains(key)),
             sparkline(&trend.values),
-            latest.map_or("-".into(), |value| figures::value(&trend.workload.metric, value)),
+            latest.map_or("-".into(), |value| trend.workload.format(value)),
             changes.to_string(),
         ]
     };
-    let table = Table {
-        title,
-        caption: trends[0].1.workload.describe(|key| !varying.contains(key)),
-        header: ["run", "history", "latest", "changes"].map(String::from).into(),
-        rows: trends.iter().map(row).collect(),
-        figures: 1..4,
-        ..Table::default()
-    };
-    table.without_empty_columns()
+    let caption = trends[0].1.workload.describe(|key| !varying.contains(key));
+    let header = ["run", "history", "latest", "changes"];
+    Table { caption, ..Table::new(title, header, trends.iter().map(row), 1..4) }
+        .without_empty_columns()
 }
 
 /// Each bar is the median of its results, and a dot where they have no figure.
@@ -154,8 +142,8 @@ pub fn checks(history: &History) -> Checks {
         let (outcome, message) = judge(history, place)?;
         Some(Check { name: trend.workload.in_full(), outcome, message })
     };
-    let last_night = history.results.iter().rev().take(history.files_per_night.unwrap_or(1));
-    let failures = last_night.flat_map(|night| &night.failures);
+    let latest = history.results.iter().rev().take(history.files_per_night.unwrap_or(1));
+    let failures = latest.flat_map(|entry| &entry.failures);
     let failures = group_by(failures, |(workload, outcome, _)| (workload, *outcome));
     let failed = failures.into_iter().map(|((workload, outcome), runs)| Check {
         name: format!("{}, completing each repeat", workload.in_full()),
@@ -172,10 +160,9 @@ fn substitution(history: &History, trend: &Trend, last: usize) -> Option<(Outcom
     let ends = alike.filter_map(|other| Some((other, other.points().next_back()?)));
     let (other, (index, after)) = ends.max_by_key(|(_, (index, _))| *index)?;
     let found = trend.workload.substitution(&other.workload, &trend.request)?;
-    let [before, after] =
-        [trend.values[last]?, after].map(|value| figures::value(&trend.workload.metric, value));
-    let night = name(&history.results[last]);
-    let message = format!("{}, after {night}: {before} to {after}", found.message);
+    let [before, after] = [trend.values[last]?, after].map(|value| trend.workload.format(value));
+    let entry = name(&history.results[last]);
+    let message = format!("{}, after {entry}: {before} to {after}", found.message);
     let is_current = index > last && index + history.period(other) >= history.results.len();
     is_current.then_some((Outcome::of_substitution(found.is_fallback), message))
 }
@@ -184,8 +171,8 @@ fn substitution(history: &History, trend: &Trend, last: usize) -> Option<(Outcom
 fn judge(history: &History, place: usize) -> Option<(Outcome, String)> {
     let trend = &history.series[place];
     let (last, latest) = trend.points().next_back()?;
-    let text = |value| figures::value(&trend.workload.metric, value);
-    let changes = history.changes.iter().filter(|change| change.series == place);
+    let text = |value| trend.workload.format(value);
+    let changes = history.changes_of(place);
     let recent = changes.clone().filter(|change| change.recent);
     let of_change =
         |it: &Change| (it.verdict.into(), format!("{}, at {}", size(it), name(&it.first_after)));
@@ -202,10 +189,8 @@ fn judge(history: &History, place: usize) -> Option<(Outcome, String)> {
         }
     }
     if is_overdue {
-        return Some((
-            Outcome::Missing,
-            format!("no figure since {}", name(&history.results[last])),
-        ));
+        let message = format!("no figure since {}", name(&history.results[last]));
+        return Some((Outcome::Missing, message));
     }
     let values = Vec::from_iter(trend.points().map(|(_, value)| value));
     if values.len() < LEAST_RESULTS {

@@ -1,9 +1,12 @@
 //! The limits of a host and a flow, in words.
 
+use itertools::{Itertools, chain};
+
 use crate::analysis::cause::in_words;
 use crate::record::{FoundLimit, LimitKind, Limits, Sustained};
 use crate::report::sections::Section;
 use crate::report::table::Table;
+use crate::text::{join_some, prefixed};
 use crate::units::si;
 
 /// What `limits` prints: the evidence, and then the figures.
@@ -11,31 +14,18 @@ pub fn sections(limits: &Limits) -> Vec<Section> {
     let why = |(kind, limit): (LimitKind, &FoundLimit)| {
         let flows =
             if limit.flows > 1 { format!("{} flows of ", limit.flows) } else { String::new() };
-        format!(
-            "{}: with {flows}{}-byte frames, {}",
-            name(&kind),
-            limit.frame_bytes,
-            limit.evidence
-        )
+        let FoundLimit { frame_bytes, evidence, .. } = limit;
+        format!("{}: with {flows}{frame_bytes}-byte frames, {evidence}", name(&kind))
     };
     let row = |(kind, limit): (LimitKind, &FoundLimit)| {
-        let same = limit.same_as.as_ref().map(|other| format!(", as for {}", name(other)));
+        let same = prefixed(", as for ", limit.same_as.as_ref().map(name));
         let bound = if limit.lower_bound { "at least " } else { "" };
-        let cause = format!("{}{}", in_words(&limit.limited_by), same.unwrap_or_default());
+        let cause = format!("{}{same}", in_words(&limit.limited_by));
         vec![name(&kind).into(), format!("{bound}{}", value(&kind, limit)), cause]
     };
-    let table = Table {
-        title: "Limits".into(),
-        caption: "bits are of Ethernet frames".into(),
-        header: ["", "most", "set by"].map(String::from).into(),
-        rows: limits.found().map(row).collect(),
-        figures: 1..2,
-        ..Table::default()
-    };
-    Section::list("Evidence", limits.found().map(why).collect())
-        .into_iter()
-        .chain([table.into()])
-        .collect()
+    let table = Table::new("Limits", ["", "most", "set by"], limits.found().map(row), 1..2);
+    let table = Table { caption: "bits are of Ethernet frames".into(), ..table };
+    chain(Section::list("Evidence", limits.found().map(why).collect()), [table.into()]).collect()
 }
 
 fn name(kind: &LimitKind) -> &'static str {
@@ -72,8 +62,7 @@ pub fn sentence(limits: &Limits) -> String {
         (None, _) => None,
     };
     let flow = caps(true).map(|caps| format!("one flow is capped at {caps}"));
-    let parts = [host, flow, limits.sustained.as_ref().map(sustained)];
-    Vec::from_iter(parts.into_iter().flatten()).join("; ")
+    join_some([host, flow, limits.sustained.as_ref().map(sustained)], "; ")
 }
 
 pub fn sustained(held: &Sustained) -> String {
@@ -81,10 +70,8 @@ pub fn sustained(held: &Sustained) -> String {
     let before = rates(held.pps, held.bits_per_second);
     match (held.ran_out_seconds, held.after_pps.zip(held.after_bits_per_second)) {
         (Some(seconds), Some((pps, bits))) => {
-            format!(
-                "its allowance ran out after {seconds:.0} s at {before}, and left {}",
-                rates(pps, bits)
-            )
+            let after = rates(pps, bits);
+            format!("its allowance ran out after {seconds:.0} s at {before}, and left {after}")
         }
         _ => format!("it held {before} for {:.0} s", held.seconds),
     }

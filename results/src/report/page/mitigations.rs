@@ -1,83 +1,64 @@
 //! What each mitigation costs on a system.
 
+use itertools::{Itertools, chain};
+
 use crate::analysis::series::group_by;
+use crate::record::{CostStatus, Document, EngineCost, Estimate, MitigationCost, NoteCode, System};
 use crate::report::chart::{Bar, Bars};
 use crate::report::sections::{Block, Section};
 use crate::report::table::Table;
-
-use crate::record::{CostStatus, Document, EngineCost, Estimate, MitigationCost, NoteCode, System};
+use crate::text::prefixed;
 use crate::units::nanoseconds;
 
-struct MitigationCosts<'a> {
-    title: String,
-    /// What the figures are not. It goes first.
-    caveat: Option<&'static str>,
-    /// Those that have a cost: each alone and the most expensive first, then all together.
-    measured: Vec<&'a MitigationCost>,
-    /// The others, each with its reason.
-    remarks: Vec<String>,
-}
-
-impl<'a> MitigationCosts<'a> {
-    /// One for each system that has costs.
-    fn all(document: &'a Document) -> Vec<Self> {
-        let costs = document.mitigation_costs.iter().chain(&document.mitigation_totals);
-        let bills = group_by(costs, |cost| cost.system).into_iter().map(|(index, costs)| {
-            let system = document.systems.get(index);
-            let mut runs = document.runs.iter();
-            let run = runs.find(|run| run.sender.as_ref().is_some_and(|end| end.system == index));
-            let caveat = if run.is_some_and(|run| run.has_note(NoteCode::EmulatedTime)) {
-                Some("These figures were measured in an emulated guest, and are not a real CPU's.")
-            } else {
-                let is_guest = system.is_some_and(|system| system.hypervisor.is_some());
-                is_guest.then_some(
-                    "These figures were measured in a guest. Its host's mitigations were on throughout.",
-                )
-            };
-            let (measured, rest): (Vec<_>, Vec<_>) =
-                costs.into_iter().partition(|cost| cost.status == CostStatus::Measured);
-            Self {
-                title: title(system),
-                caveat,
-                measured,
-                remarks: rest.into_iter().map(remark).collect(),
-            }
-        });
-        bills.collect()
-    }
-
-    fn bars(&self) -> Option<Bars> {
-        let groups = self.measured.iter().map(|cost| {
-            let bars = cost.engines.iter().zip(0..).map(|(engine, colour)| Bar {
-                name: engine.engine.clone(),
-                colour,
-                value: engine.ns_per_packet.value,
-                interval: Some((engine.ns_per_packet.low, engine.ns_per_packet.high)),
-                figure: nanoseconds(engine.ns_per_packet.value),
-                remark: format!("{:.1}% of the rate", 100.0 * engine.share_of_rate.value),
-                ..Bar::default()
-            });
-            (name(cost), bars.collect())
-        });
-        let mut bars = Bars::new(self.title.clone(), groups.collect());
-        bars.name = "mitigations".into();
-        bars.key = format!("Per packet. {} {}", bars.key, self.caveat.unwrap_or_default());
-        (!bars.groups.is_empty()).then_some(bars)
-    }
-}
-
-/// For each system that has costs. A caveat goes before them.
+/// For each system that has costs: each alone and the most expensive first, then all together. A
+/// caveat goes before them.
 pub fn sections(document: &Document) -> Vec<Section> {
-    let of_system = |costs: MitigationCosts<'_>| {
-        let tables = costs.measured.iter().map(|cost| Block::Section(table(cost).into()));
-        let mut blocks = Vec::from_iter(costs.bars().map(Block::Bars));
+    let mut sections = Vec::new();
+    let all = document.mitigation_costs.iter().chain(&document.mitigation_totals);
+    for (system, costs) in group_by(all, |cost| cost.system) {
+        let (title, caveat) = (title(document.systems.get(system)), caveat(document, system));
+        let (measured, rest): (Vec<_>, Vec<_>) =
+            costs.into_iter().partition(|cost| cost.status == CostStatus::Measured);
+        let mut blocks = Vec::from_iter(bars(&title, &measured, caveat).map(Block::Bars));
+        let tables = measured.iter().map(|cost| Block::Section(table(cost).into()));
         blocks.push(Block::Folded("As tables", tables.collect()));
-        blocks.extend(Section::list(REMARKS, costs.remarks).map(Block::Section));
-        let caveat =
-            costs.caveat.map(|caveat| Section::new("", vec![Block::Emphasis(caveat.into())]));
-        caveat.into_iter().chain([Section::new(costs.title, blocks)])
-    };
-    MitigationCosts::all(document).into_iter().flat_map(of_system).collect()
+        let remarks = rest.into_iter().map(remark).collect();
+        blocks.extend(Section::list(REMARKS, remarks).map(Block::Section));
+        sections.extend(caveat.map(|text| Section::new("", vec![Block::Emphasis(text.into())])));
+        sections.push(Section::new(title, blocks));
+    }
+    sections
+}
+
+/// What the figures of a system are not.
+fn caveat(document: &Document, system: usize) -> Option<&'static str> {
+    let mut runs = document.runs.iter();
+    let run = runs.find(|run| run.sender.as_ref().is_some_and(|end| end.system == system));
+    if run.is_some_and(|run| run.has_note(NoteCode::EmulatedTime)) {
+        return Some("These figures were measured in an emulated guest, and are not a real CPU's.");
+    }
+    let in_guest =
+        "These figures were measured in a guest. Its host's mitigations were on throughout.";
+    document.systems.get(system)?.hypervisor.is_some().then_some(in_guest)
+}
+
+fn bars(title: &str, measured: &[&MitigationCost], caveat: Option<&str>) -> Option<Bars> {
+    let groups = measured.iter().map(|cost| {
+        let bars = cost.engines.iter().zip(0..).map(|(engine, colour)| Bar {
+            name: engine.engine.clone(),
+            colour,
+            value: engine.ns_per_packet.value,
+            interval: Some((engine.ns_per_packet.low, engine.ns_per_packet.high)),
+            figure: nanoseconds(engine.ns_per_packet.value),
+            remark: format!("{:.1}% of the rate", 100.0 * engine.share_of_rate.value),
+            ..Bar::default()
+        });
+        (name(cost), bars.collect())
+    });
+    let mut bars = Bars::new(title.into(), groups.collect());
+    bars.name = "mitigations".into();
+    bars.key = format!("Per packet. {} {}", bars.key, caveat.unwrap_or_default());
+    (!bars.groups.is_empty()).then_some(bars)
 }
 
 const REMARKS: &str = "No measurable cost (more --repeat narrows an interval)";
@@ -85,10 +66,7 @@ const REMARKS: &str = "No measurable cost (more --repeat narrows an interval)";
 fn title(system: Option<&System>) -> String {
     let kernel = system.and_then(|system| system.kernel.as_deref()).unwrap_or("an unknown kernel");
     let cpu = system.and_then(|system| system.cpu.as_ref()?.model.as_deref());
-    format!(
-        "What mitigations cost on {kernel}{}",
-        cpu.map(|it| format!(", {it}")).unwrap_or_default()
-    )
+    format!("What mitigations cost on {kernel}{}", prefixed(", ", cpu))
 }
 
 /// The name of a row, for people.
@@ -101,34 +79,22 @@ fn name(cost: &MitigationCost) -> String {
 }
 
 fn table(cost: &MitigationCost) -> Table {
-    let time = |it: Estimate| {
-        [nanoseconds(it.value), format!("{} to {}", nanoseconds(it.low), nanoseconds(it.high))]
+    let row = |per: String, ns: Estimate, share: Option<Estimate>| {
+        let [value, low, high] = [ns.value, ns.low, ns.high].map(nanoseconds);
+        let shares = share.map(|Estimate { value, low, high }| {
+            let [value, low, high] = [value, low, high].map(|share| 100.0 * share);
+            [format!("{value:.1}%"), format!("{low:.1} to {high:.1}%")]
+        });
+        chain([per, value, format!("{low} to {high}")], shares.unwrap_or_default())
     };
-    let mut rows: Vec<Vec<String>> = Vec::new();
-    for engine in &cost.engines {
-        let Estimate { value, low, high } = engine.share_of_rate;
-        let share = [
-            format!("{:.1}%", 100.0 * value),
-            format!("{:.1} to {:.1}%", 100.0 * low, 100.0 * high),
-        ];
-        let name = format!("{} packet", engine.engine);
-        rows.push([name].into_iter().chain(time(engine.ns_per_packet)).chain(share).collect());
-    }
-    rows.extend(cost.ns_per_syscall.map(|ns| {
-        let no_share = [String::new(), String::new()];
-        ["system call".into()].into_iter().chain(time(ns)).chain(no_share).collect()
-    }));
+    let engines = cost.engines.iter().map(|cost| {
+        row(format!("{} packet", cost.engine), cost.ns_per_packet, Some(cost.share_of_rate))
+    });
+    let rows = engines.chain(cost.ns_per_syscall.map(|ns| row("system call".into(), ns, None)));
     let avoided = |share: f64| format!("AF_XDP avoids {:.0}% of the cost to send", 100.0 * share);
-    Table {
-        title: name(cost),
-        caption: cost.avoided_by_af_xdp.map(avoided).unwrap_or_default(),
-        header: ["per", "cost", "95% interval", "of the rate", "95% interval"]
-            .map(String::from)
-            .into(),
-        rows,
-        figures: 1..5,
-        ..Table::default()
-    }
+    let caption = cost.avoided_by_af_xdp.map(avoided).unwrap_or_default();
+    let header = ["per", "cost", "95% interval", "of the rate", "95% interval"];
+    Table { caption, ..Table::new(name(cost), header, rows, 1..5) }
 }
 
 fn remark(cost: &MitigationCost) -> String {

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
+
 use crate::analysis::series::{SystemResults, group_by, why_left_out};
 use crate::analysis::workload::Workload;
 use crate::record::{Note, NoteCode, Run, Severity, Status};
@@ -17,34 +19,29 @@ pub struct Notes {
 }
 
 impl Notes {
-    pub fn of(subjects: &[SystemResults<'_>]) -> Self {
+    pub fn of(sides: &[SystemResults<'_>]) -> Self {
         let mut notes = Self::default();
-        let left_out = subjects
-            .iter()
-            .flat_map(|subject| subject.left_out.iter().map(move |run| (subject, *run)));
+        let left_out =
+            sides.iter().flat_map(|side| side.left_out.iter().map(move |run| (side, *run)));
         let line = |run: &Run| match (&run.status, run.notes.first()) {
             // Every test of an engine that a host lacks has the same reason.
             (Status::Unavailable, Some(why)) => format!("left out as unavailable: {}", why.message),
             _ => format!("left out {}, {}", Workload::of(run).in_full(), why_left_out(run)),
         };
         for (text, same) in group_by(left_out, |(_, run)| line(run)) {
-            let list = if same[0].1.status == Status::Unavailable {
-                &mut notes.rest
-            } else {
-                &mut notes.warnings
-            };
-            list.push(format!("{}: {text}", names(same.iter().map(|it| it.0))));
+            let names = names(same.iter().map(|(side, _)| *side));
+            notes.add(format!("{names}: {text}"), same[0].1.status != Status::Unavailable);
         }
 
-        let noted = subjects.iter().flat_map(|subject| {
-            let runs = subject.series.iter().flat_map(|series| &series.runs);
+        let noted = sides.iter().flat_map(|side| {
             // A figure that is no packet rate needs no other warning.
-            let notes = runs.flat_map(|run| {
-                run.notes
-                    .iter()
-                    .filter(|it| !run.is_unsegmented() || it.code == NoteCode::NotSegmented)
-            });
-            notes.map(move |note| (subject, note))
+            let counts = |run: &Run, note: &Note| {
+                !run.is_unsegmented() || note.code == NoteCode::NotSegmented
+            };
+            let notes = side
+                .runs()
+                .flat_map(move |run| run.notes.iter().filter(move |note| counts(run, note)));
+            notes.map(move |note| (side, note))
         });
         let mut by_code = group_by(noted, |(_, note)| &note.code);
         by_code.sort_by_key(|(code, same)| {
@@ -54,31 +51,31 @@ impl Notes {
             let (first, note): (&SystemResults<'_>, &Note) = same[0];
             let is_alike = same.iter().all(|(_, other)| other.message == note.message);
             let all = names(same.iter().map(|it| it.0));
+            let (message, first) = (&note.message, &first.name);
             let text = match same.len() {
-                1 => format!("{all}: {}", note.message),
-                count if is_alike => format!("{all}: {} ({count} times)", note.message),
-                count if all == first.name => {
-                    format!("{all}: {} (the first of {count} such notes)", note.message)
+                1 => format!("{all}: {message}"),
+                count if is_alike => format!("{all}: {message} ({count} times)"),
+                count if all == *first => {
+                    format!("{all}: {message} (the first of {count} such notes)")
                 }
-                count => format!(
-                    "{}: {} (the first of {count} such notes, on {all})",
-                    first.name, note.message
-                ),
+                count => format!("{first}: {message} (the first of {count} such notes, on {all})"),
             };
-            if note.changes_conclusion() { &mut notes.warnings } else { &mut notes.rest }
-                .push(text);
+            notes.add(text, note.changes_conclusion());
         }
         notes
     }
+
+    fn add(&mut self, text: String, is_warning: bool) {
+        if is_warning { &mut self.warnings } else { &mut self.rest }.push(text);
+    }
 }
 
-fn names<'a>(subjects: impl Iterator<Item = &'a SystemResults<'a>>) -> String {
-    let mut names = Vec::from_iter(subjects.map(|subject| subject.name.as_str()));
-    names.dedup();
-    match names.split_at_checked(MAX_NAMES) {
-        Some((named, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", named.join(", "), rest.len())
-        }
-        _ => names.join(", "),
+fn names<'a>(sides: impl Iterator<Item = &'a SystemResults<'a>>) -> String {
+    let names = sides.map(|side| &side.name).dedup().collect_vec();
+    let named = names.iter().take(MAX_NAMES).join(", ");
+    if names.len() > MAX_NAMES {
+        format!("{named} and {} more", names.len() - MAX_NAMES)
+    } else {
+        named
     }
 }

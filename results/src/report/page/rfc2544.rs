@@ -1,5 +1,7 @@
 //! The tables and plots that RFC 2544 asks for, in its section 26.
 
+use itertools::{Itertools, chain};
+
 use crate::analysis::series::{group_by, home};
 use crate::record::{Document, LimitedBy, Rfc2544, Run};
 use crate::report::chart::{Axis, Chart, Line, MAX_LINES, Unit};
@@ -11,38 +13,28 @@ use crate::{framing, stats};
 
 /// One for each command that the document has the results of.
 pub fn sections(document: &Document) -> Vec<Section> {
-    Rfc2544Report::all(document).iter().map(Rfc2544Report::section).collect()
+    let runs = document.runs.iter().filter_map(|run| Some((run, run.rfc2544.as_ref()?)));
+    let by_system = group_by(runs, |(run, _)| run.sender.as_ref().map(|end| end.system));
+    by_system.into_iter().map(|(_, sizes)| Rfc2544Report { sizes }.section(document)).collect()
 }
 
 /// One device's results, a frame size each.
 struct Rfc2544Report<'a> {
-    title: String,
     sizes: Vec<(&'a Run, &'a Rfc2544)>,
 }
 
 impl<'a> Rfc2544Report<'a> {
-    fn all(document: &'a Document) -> Vec<Self> {
-        let runs = document.runs.iter().filter_map(|run| Some((run, run.rfc2544.as_ref()?)));
-        let by_system = group_by(runs, |(run, _)| run.sender.as_ref().map(|end| end.system));
-        let report = |(_, sizes): (_, Vec<(&'a Run, &'a Rfc2544)>)| {
-            let label = home(&document.systems, sizes[0].0).map_or("", |system| &system.label);
-            let quick = if sizes[0].0.parameters.quick == Some(true) { ", shortened" } else { "" };
-            Self { title: format!("RFC 2544{quick}: {label}"), sizes }
-        };
-        by_system.into_iter().map(report).collect()
-    }
-
-    fn section(&self) -> Section {
+    fn section(&self, document: &Document) -> Section {
+        let first = self.sizes[0].0;
+        let label = home(&document.systems, first).map_or("", |system| &system.label);
+        let quick = if first.parameters.quick == Some(true) { ", shortened" } else { "" };
         let tables = [self.throughput(), self.latency(), self.back_to_back(), self.loss()];
         let measured = tables.into_iter().filter(|table| !table.rows.is_empty());
-        let all = self.sizes.iter().flat_map(|(_, found)| &found.departures);
-        let departures = group_by(all, |text| *text).into_iter().map(|(text, _)| text.clone());
-        let departures = Section::list("Departures from RFC 2544", departures.collect());
+        let departures = self.sizes.iter().flat_map(|(_, found)| &found.departures).unique();
+        let departures = Section::list("Departures from RFC 2544", departures.cloned().collect());
         let parts = measured.map(|table| table.without_empty_columns().into()).chain(departures);
-        Section::new(
-            &self.title,
-            [Block::Curves(self.charts())].into_iter().chain(parts.map(Block::Section)).collect(),
-        )
+        let blocks = chain([Block::Curves(self.charts())], parts.map(Block::Section));
+        Section::new(format!("RFC 2544{quick}: {label}"), blocks.collect())
     }
 
     /// `rows` gives a size's rows, without their first column.
@@ -56,13 +48,7 @@ impl<'a> Rfc2544Report<'a> {
             let size = found.frame_bytes.to_string();
             rows(run, found).into_iter().map(move |row| [&[size.clone()][..], &row].concat())
         };
-        Table {
-            title: title.into(),
-            header: ["frame"].into_iter().chain(header).map(String::from).collect(),
-            rows: self.sizes.iter().flat_map(of_size).collect(),
-            figures: 0..N + 1,
-            ..Table::default()
-        }
+        Table::new(title, chain(["frame"], header), self.sizes.iter().flat_map(of_size), 0..N + 1)
     }
 
     fn throughput(&self) -> Table {
@@ -146,22 +132,13 @@ impl<'a> Rfc2544Report<'a> {
         });
         let frame = Axis::new("frame bytes", Unit::Number);
         let load = Axis::new("load, in percent of the highest", Unit::Number);
-        let charts = [
-            Chart::split(
-                "Throughput",
-                &frame,
-                &Axis::new("frames per second", Unit::Number),
-                rates.into(),
-            ),
-            Chart::split("Frame loss", &load, &Axis::new("loss", Unit::Percent), curves.collect()),
-            Chart::split(
-                "Latency",
-                &frame,
-                &Axis::new("one-way time", Unit::Nanoseconds),
-                vec![latency],
-            ),
-        ];
-        charts.into_iter().flatten().collect()
+        let rate = Axis::new("frames per second", Unit::Number);
+        let loss = Axis::new("loss", Unit::Percent);
+        let time = Axis::new("one-way time", Unit::Nanoseconds);
+        let mut charts = Chart::split("Throughput", &frame, &rate, rates.into());
+        charts.extend(Chart::split("Frame loss", &load, &loss, curves.collect()));
+        charts.extend(Chart::split("Latency", &frame, &time, vec![latency]));
+        charts
     }
 }
 

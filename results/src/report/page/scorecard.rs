@@ -1,11 +1,15 @@
 //! The first thing in a report: six figures for each system, and what limited it.
 
+use std::cell::Cell;
+
+use itertools::{Itertools, chain};
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::limits;
 use crate::analysis::cause::{self, Cause, Evidence, OVERLOAD_SHARE, limited_by};
 use crate::analysis::comparison::DEFAULT_THRESHOLD;
+use crate::analysis::figures::compact;
 use crate::analysis::limits as found;
 use crate::analysis::series::{Series, SystemResults, Timeline, group_by};
 use crate::record::{Better, Bottleneck, HeldBy, LimitKind, MetricName, Role, Run, TestKind};
@@ -13,6 +17,7 @@ use crate::report::chart::{Bar, Bars, MeterRow, Meters, largest};
 use crate::report::sections::{Block, Section};
 use crate::report::table::Table;
 use crate::stats::{self, Estimate};
+use crate::text::join_some;
 use crate::units::{nanoseconds, percent, si};
 
 /// Tests that lose much, and deliver rates this close, have met one cap.
@@ -22,38 +27,24 @@ const BEST_MARK: &str = "*";
 struct Column {
     name: &'static str,
     better: Better,
-    format: fn(f64) -> String,
-    figure: fn(&Row) -> &Option<Figure>,
-    figure_mut: fn(&mut Row) -> &mut Option<Figure>,
-}
-
-macro_rules! column {
-    ($name:literal, $field:ident, $better:ident, $format:expr) => {
-        Column {
-            name: $name,
-            better: Better::$better,
-            format: $format,
-            figure: |row| &row.$field,
-            figure_mut: |row| &mut row.$field,
-        }
-    };
+    figure: fn(&Scores) -> &Option<Figure>,
 }
 
 const COLUMNS: [Column; 6] = [
-    column!("peak pps", peak_pps, Higher, crate::analysis::figures::compact),
-    column!("no-loss pps", no_loss_pps, Higher, crate::analysis::figures::compact),
-    column!("pps per core", pps_per_core, Higher, crate::analysis::figures::compact),
-    column!("cost per packet", ns_per_packet, Lower, nanoseconds),
-    column!("TCP bit/s", tcp_bits_per_second, Higher, crate::analysis::figures::compact),
-    column!("p99 latency", p99_ns, Lower, nanoseconds),
+    Column::rate("peak pps", |row| &row.peak_pps),
+    Column::rate("no-loss pps", |row| &row.no_loss_pps),
+    Column::rate("pps per core", |row| &row.pps_per_core),
+    Column::time("cost per packet", |row| &row.ns_per_packet),
+    Column::rate("TCP bit/s", |row| &row.tcp_bits_per_second),
+    Column::time("p99 latency", |row| &row.p99_ns),
 ];
 
 #[derive(Serialize)]
-pub struct Scorecard(pub Vec<Row>);
+pub struct Scorecard(pub Vec<Scores>);
 
 #[skip_serializing_none]
 #[derive(Serialize)]
-pub struct Row {
+pub struct Scores {
     pub system: String,
     pub peak_pps: Option<Figure>,
     no_loss_pps: Option<Figure>,
@@ -72,7 +63,7 @@ pub struct Figure {
     /// The test asked for no more, or our own ends could do no more.
     pub lower_bound: bool,
     /// Its interval lies beyond every other system's.
-    pub best: bool,
+    pub best: Cell<bool>,
     /// Where the true value lies, if that is known.
     #[serde(skip)]
     range: Option<(f64, f64)>,
@@ -82,16 +73,12 @@ pub struct Figure {
 }
 
 impl Scorecard {
-    pub fn of(subjects: &[SystemResults<'_>]) -> Self {
-        let mut rows: Vec<_> = subjects.iter().map(Row::of).collect();
-        let peak = |row: &Row| row.peak_pps.as_ref().map_or(0.0, |figure| figure.value);
+    pub fn of(sides: &[SystemResults<'_>]) -> Self {
+        let mut rows: Vec<_> = sides.iter().map(Scores::of).collect();
+        let peak = |row: &Scores| row.peak_pps.as_ref().map_or(0.0, |figure| figure.value);
         rows.sort_by(|one, other| peak(other).total_cmp(&peak(one)));
-        for column in &COLUMNS {
-            if let Some(figure) =
-                best(&rows, column).and_then(|best| (column.figure_mut)(&mut rows[best]).as_mut())
-            {
-                figure.best = true;
-            }
+        for figure in COLUMNS.iter().filter_map(|column| best(&rows, column)) {
+            figure.best.set(true);
         }
         Self(rows)
     }
@@ -102,25 +89,24 @@ impl Scorecard {
     }
 
     /// What the marks mean, as far as there are any.
-    fn key(&self) -> Option<String> {
+    fn key(&self) -> String {
         let figures =
             || self.0.iter().flat_map(|row| COLUMNS.iter().filter_map(|column| column.of(row)));
-        let is_one_sided =
-            |row: &Row| row.peak_pps.as_ref().is_some_and(|it| it.basis.0 == MetricName::SentPps);
+        let is_one_sided = |row: &Scores| {
+            row.peak_pps.as_ref().is_some_and(|it| it.basis.0 == MetricName::SentPps)
+        };
         let marks = [
-            (figures().any(|it| it.best), "* best, beyond the noise"),
+            (figures().any(|it| it.best.get()), "* best, beyond the noise"),
             (figures().any(|it| it.lower_bound), "≥ a lower bound"),
             (self.0.iter().any(is_one_sided), "with no receiver, the peak is what was sent"),
         ];
-        let marks =
-            Vec::from_iter(marks.into_iter().filter_map(|(is_used, mark)| is_used.then_some(mark)));
-        (!marks.is_empty()).then(|| marks.join("; "))
+        join_some(marks.map(|(is_used, mark)| is_used.then_some(mark)), "; ")
     }
 
     /// What limited the systems, with those that are alike in one sentence.
-    fn sentences(&self) -> impl Iterator<Item = (Vec<&Row>, String)> {
+    fn sentences(&self) -> impl Iterator<Item = (Vec<&Scores>, String)> {
         group_by(&self.0, |row| &row.limit).into_iter().filter_map(|(limit, alike)| {
-            let names = Vec::from_iter(alike.iter().map(|row| row.system.as_str())).join(", ");
+            let names = alike.iter().map(|row| &row.system).join(", ");
             Some((alike, format!("{names}: {}.", limit.as_ref()?)))
         })
     }
@@ -130,25 +116,22 @@ impl Scorecard {
         let columns = self.columns();
         let (shared, remarks): (Vec<_>, _) =
             self.sentences().filter(|(alike, _)| alike.len() > 2).unzip();
-        let cell = |row: &Row, column: &Column| {
+        let cell = |row: &Scores, column: &Column| {
             let highest = largest(self.0.iter().filter_map(|row| Some(column.of(row)?.value)));
             let figure = column.of(row)?;
-            let mark = if figure.best { BEST_MARK } else { "" };
-            Some((column.text(figure) + mark, figure.best, figure.value / highest))
+            let mark = if figure.best.get() { BEST_MARK } else { "" };
+            Some((column.text(figure) + mark, figure.best.get(), figure.value / highest))
         };
-        let row = |row: &Row| MeterRow {
+        let is_shared = |row: &Scores| shared.iter().any(|alike| alike[0].limit == row.limit);
+        let row = |row: &Scores| MeterRow {
             name: row.system.clone(),
             cells: columns.iter().map(|column| cell(row, column)).collect(),
-            remark: row
-                .limit
-                .clone()
-                .filter(|_| shared.iter().all(|alike| alike[0].limit != row.limit)),
+            remark: row.limit.clone().filter(|_| !is_shared(row)),
         };
         let rows = self.0.iter().map(row).collect();
         let meters = Meters { table: self.table(), rows, remarks, bars: self.bars() };
         let section = Section::new("Scorecard", vec![Block::Meters(meters)]);
-        (!columns.is_empty())
-            .then(|| Section { caption: self.key().unwrap_or_default(), ..section })
+        (!columns.is_empty()).then(|| Section { caption: self.key(), ..section })
     }
 
     /// Of the first column.
@@ -156,74 +139,67 @@ impl Scorecard {
         let column = *self.columns().first()?;
         let bars = self.0.iter().zip(0..).filter_map(|(row, colour)| {
             let figure = column.of(row)?;
-            Some(Bar {
-                name: row.system.clone(),
-                colour,
-                value: figure.value,
-                figure: column.text(figure),
-                ..Bar::default()
-            })
+            let (name, value) = (row.system.clone(), figure.value);
+            Some(Bar { name, colour, value, figure: column.text(figure), ..Bar::default() })
         });
-        let mut bars: Vec<_> = bars.collect();
-        bars.sort_by(|a, b| b.value.total_cmp(&a.value));
+        let bars = bars.sorted_by(|a, b| b.value.total_cmp(&a.value)).collect();
         Some(Bars::new(column.name.into(), vec![(String::new(), bars)]))
     }
 
     fn table(&self) -> Table {
         let columns = self.columns();
-        let has_best =
-            |column: &Column| self.0.iter().filter_map(|row| column.of(row)).any(|it| it.best);
-        let cell = |row: &Row, column: &Column| match column.of(row) {
-            Some(figure) if figure.best => format!("{}{BEST_MARK}", column.text(figure)),
+        let has_best = |column: &Column| {
+            self.0.iter().filter_map(|row| column.of(row)).any(|it| it.best.get())
+        };
+        let cell = |row: &Scores, column: &Column| match column.of(row) {
+            Some(figure) if figure.best.get() => format!("{}{BEST_MARK}", column.text(figure)),
             Some(figure) if has_best(column) => format!("{} ", column.text(figure)),
             Some(figure) => column.text(figure),
             None => "-".into(),
         };
-        let row = |row: &Row| {
-            [row.system.clone()].into_iter().chain(columns.iter().map(|it| cell(row, it))).collect()
-        };
-        Table {
-            header: ["system"]
-                .into_iter()
-                .chain(columns.iter().map(|it| it.name))
-                .map(String::from)
-                .collect(),
-            rows: self.0.iter().map(row).collect(),
-            figures: 1..columns.len() + 1,
-            remarks: self.sentences().map(|(_, sentence)| sentence).collect(),
-            ..Table::default()
-        }
+        let rows = self
+            .0
+            .iter()
+            .map(|row| chain([row.system.clone()], columns.iter().map(|column| cell(row, column))));
+        let header = chain(["system"], columns.iter().map(|column| column.name));
+        let remarks = self.sentences().map(|(_, sentence)| sentence).collect();
+        Table { remarks, ..Table::new("", header, rows, 1..columns.len() + 1) }
     }
 }
 
 impl Column {
-    fn of<'a>(&self, row: &'a Row) -> Option<&'a Figure> {
+    const fn rate(name: &'static str, figure: fn(&Scores) -> &Option<Figure>) -> Self {
+        Self { name, better: Better::Higher, figure }
+    }
+
+    const fn time(name: &'static str, figure: fn(&Scores) -> &Option<Figure>) -> Self {
+        Self { name, better: Better::Lower, figure }
+    }
+
+    fn of<'a>(&self, row: &'a Scores) -> Option<&'a Figure> {
         (self.figure)(row).as_ref()
     }
 
     fn text(&self, figure: &Figure) -> String {
-        format!("{}{}", if figure.lower_bound { "≥ " } else { "" }, (self.format)(figure.value))
+        let format = if self.better == Better::Higher { compact } else { nanoseconds };
+        format!("{}{}", if figure.lower_bound { "≥ " } else { "" }, format(figure.value))
     }
 }
 
-/// The row whose figure beats every other's for certain.
-fn best(rows: &[Row], column: &Column) -> Option<usize> {
-    let figures: Vec<_> =
-        rows.iter().enumerate().filter_map(|(index, row)| Some((index, column.of(row)?))).collect();
+/// The figure that beats every other's for certain.
+fn best<'a>(rows: &'a [Scores], column: &Column) -> Option<&'a Figure> {
+    let mut others: Vec<_> = rows.iter().filter_map(|row| column.of(row)).collect();
     let beats = |one: &Figure, other: &Figure| {
         let (higher, lower) =
             if column.better == Better::Higher { (one, other) } else { (other, one) };
-        let is_apart = higher
-            .range
-            .zip(lower.range)
-            .is_some_and(|((low, _), (_, high))| low > (1.0 + DEFAULT_THRESHOLD) * high);
+        let ranges = higher.range.zip(lower.range);
+        let is_apart = ranges.is_some_and(|(high, low)| high.0 > (1.0 + DEFAULT_THRESHOLD) * low.1);
         is_apart && !lower.lower_bound && one.basis == other.basis
     };
     let sign = if column.better == Better::Higher { 1.0 } else { -1.0 };
-    let &(index, leader) =
-        figures.iter().max_by(|a, b| (sign * a.1.value).total_cmp(&(sign * b.1.value)))?;
-    let mut others = figures.iter().filter(|other| other.0 != index);
-    (figures.len() > 1 && others.all(|other| beats(leader, other.1))).then_some(index)
+    others.sort_by(|a, b| (sign * a.value).total_cmp(&(sign * b.value)));
+    let leader = others.pop().filter(|_| !others.is_empty())?;
+    others.iter().all(|other| beats(leader, other)).then_some(leader)
 }
 
 impl Figure {
@@ -235,22 +211,27 @@ impl Figure {
     ) -> Option<Self> {
         let values = series.each(of);
         let value = stats::trimmed_mean(&values)?;
-        let samples = if let [run] = series.runs[..] {
-            within(run).filter(|it| it.len() > 2)
-        } else {
-            Some(values)
+        let samples = match series.runs[..] {
+            [run] => within(run).filter(|samples| samples.len() > 2),
+            _ => Some(values),
         };
         let interval =
             samples.and_then(|samples| stats::typical(&samples)).filter(|it| it.value > 0.0);
         let scaled = |it: Estimate| (value * it.low / it.value, value * it.high / it.value);
         let basis = (series.workload.metric.clone(), series.runs[0].parameters.length);
-        Some(Self { value, lower_bound: false, best: false, range: interval.map(scaled), basis })
+        Some(Self {
+            value,
+            lower_bound: false,
+            best: false.into(),
+            range: interval.map(scaled),
+            basis,
+        })
     }
 }
 
 fn rates_over_time(run: &Run) -> Option<Vec<f64>> {
     let of_limit = run.limit.as_ref().map(|limit| limit.estimates.clone());
-    of_limit.or_else(|| Some(Timeline::of(run)?.points.iter().map(|point| point.1).collect()))
+    of_limit.or_else(|| Some(Timeline::of(run)?.rates()))
 }
 
 fn sent_over_time(run: &Run) -> Option<Vec<f64>> {
@@ -268,14 +249,10 @@ fn sent_per_core(run: &Run) -> Option<f64> {
     is_flat_out.then_some(sender.pps? / sender.cpus().len() as f64)
 }
 
-impl Row {
-    fn of(subject: &SystemResults<'_>) -> Self {
-        let of_kind = |test: TestKind| {
-            subject
-                .series
-                .iter()
-                .filter(move |it| it.workload.test == test && !it.workload.unsegmented)
-        };
+impl Scores {
+    fn of(side: &SystemResults<'_>) -> Self {
+        let ranked = side.series.iter().filter(|series| !series.workload.unsegmented);
+        let of_kind = |test| ranked.clone().filter(move |series| series.workload.test == test);
         let highest = |test: TestKind, figure: &dyn Fn(&Series<'_>) -> Option<Figure>| {
             of_kind(test).filter_map(figure).max_by(|a, b| a.value.total_cmp(&b.value))
         };
@@ -284,11 +261,8 @@ impl Row {
                 Figure::new(it, Run::value, rates_over_time).filter(|_| it.runs[0].role == role)
             })
         };
-        let udp = || {
-            of_kind(TestKind::Udp).filter(|it| {
-                matches!(it.workload.metric, MetricName::SentPps | MetricName::ReceivedPps)
-            })
-        };
+        let is_pps = |metric: &_| matches!(metric, MetricName::SentPps | MetricName::ReceivedPps);
+        let udp = || of_kind(TestKind::Udp).filter(|series| is_pps(&series.workload.metric));
 
         // The limit leaves out a token bucket's burst, and what was received outranks what was
         // sent.
@@ -301,8 +275,7 @@ impl Row {
         });
         let peak_pps = peak.and_then(|series| {
             let run = series.runs[0];
-            let is_all_asked =
-                limited_by(&Evidence::of(run, subject.systems)).cause == Cause::Ceiling;
+            let is_all_asked = limited_by(&Evidence::of(run, side.systems)).cause == Cause::Ceiling;
             let lower_bound = run.limit.as_ref().map_or(is_all_asked, |limit| limit.lower_bound);
             Some(Figure { lower_bound, ..Figure::new(series, Run::value, rates_over_time)? })
         });
@@ -313,10 +286,11 @@ impl Row {
         let p99 = |series: &Series<'_>| {
             Figure::new(series, |run| Some(run.latency.as_ref()?.p99_ns as f64), |_| None)
         };
+        let round_trips = of_kind(TestKind::Rtt).chain(of_kind(TestKind::TcpRtt));
         let unloaded = |series: &&Series<'_>| series.runs[0].parameters.load_length.is_none();
 
         Self {
-            system: subject.name.clone(),
+            system: side.name.clone(),
             peak_pps,
             no_loss_pps: highest(TestKind::Search, &no_loss),
             pps_per_core: fastest_core
@@ -327,15 +301,10 @@ impl Row {
                 .and_then(|series| Figure::new(series, cost, |_| None)),
             // A cloud limits what a host sends, and seldom what it receives.
             tcp_bits_per_second: tcp(Role::Forward).or_else(|| tcp(Role::Reverse)),
-            p99_ns: of_kind(TestKind::Rtt)
-                .chain(of_kind(TestKind::TcpRtt))
-                .filter(unloaded)
-                .find_map(p99),
-            limit: match found::summary(
-                subject.series.iter().flat_map(|series| series.runs.iter().copied()),
-            ) {
+            p99_ns: round_trips.filter(unloaded).find_map(p99),
+            limit: match found::summary(side.runs()) {
                 Some(found) => Some(limits::sentence(&found)),
-                None => peak.map(|peak| what_limited(subject, peak, udp())),
+                None => peak.map(|peak| what_limited(side, peak, udp())),
             },
         }
     }
@@ -344,21 +313,18 @@ impl Row {
 fn no_loss(series: &Series<'_>) -> Option<Figure> {
     let goal =
         |run: &Run| run.search.as_ref()?.goals.first().filter(|goal| goal.max_loss == 0.0).cloned();
-    let rate = |run: &Run| goal(run).and_then(|goal| goal.pps.or(goal.limited_by.map(|_| 0.0)));
+    let rate = |run: &Run| goal(run)?.settled_pps();
     let figure = Figure::new(series, rate, |_| None)?;
     let first = goal(series.runs[0])?;
     // A single search has a load that passed, and one that failed.
     let bounds = (figure.value, first.upper_pps.unwrap_or(figure.value));
-    Some(Figure {
-        lower_bound: first.upper_pps.is_none(),
-        range: figure.range.or(Some(bounds)),
-        ..figure
-    })
+    let range = figure.range.or(Some(bounds));
+    Some(Figure { lower_bound: first.upper_pps.is_none(), range, ..figure })
 }
 
 /// From the tests of a system on which `limits` did not run.
 fn what_limited<'a>(
-    subject: &SystemResults<'a>,
+    side: &SystemResults<'a>,
     peak: &Series<'a>,
     all: impl Iterator<Item = &'a Series<'a>>,
 ) -> String {
@@ -368,7 +334,7 @@ fn what_limited<'a>(
     };
     let flat = all.filter(|series| series.typical_value() > FLAT_SHARE * peak.typical_value());
     let losses: Vec<f64> = flat.filter_map(loss).collect();
-    let finding = limited_by(&Evidence::of(peak.runs[0], subject.systems));
+    let finding = limited_by(&Evidence::of(peak.runs[0], side.systems));
     let evidence = finding.evidence;
     match finding.cause.bottleneck() {
         cause if losses.len() > 1 && cause != Bottleneck::ReceiverCpu => format!(

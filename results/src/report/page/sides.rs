@@ -1,16 +1,18 @@
 //! A campaign's variants side by side: a column for each, and a row for each workload.
 
-use crate::analysis::figures;
+use itertools::Itertools;
+
 use crate::analysis::series::{Series, SystemResults, group_by};
 use crate::analysis::workload::{Workload, varying_keys};
 use crate::record::Document;
 use crate::report::sections::Page;
 use crate::report::table::Table;
+use crate::stats;
 
 pub fn page(document: &Document) -> Page {
     let sides = SystemResults::by_variant(document);
-    let all_series = sides.iter().flat_map(|side| &side.series);
-    let workloads = group_by(all_series, |series| &series.workload).into_iter().map(|(key, _)| key);
+    let workloads =
+        sides.iter().flat_map(|side| &side.series).map(|series| &series.workload).unique();
     let kinds = group_by(workloads, |workload| workload.kind());
     kinds.into_iter().map(|(kind, workloads)| table(kind, &workloads, &sides).into()).collect()
 }
@@ -18,11 +20,10 @@ pub fn page(document: &Document) -> Page {
 fn table(title: String, workloads: &[&Workload], sides: &[SystemResults]) -> Table {
     let varying = varying_keys(workloads.iter().copied());
     let row = |&workload: &&Workload| {
-        let of_each: Vec<_> = sides
-            .iter()
-            .map(|side| side.series.iter().find(|series| series.workload == *workload))
-            .collect();
+        let is_same = |series: &&Series| series.workload == *workload;
+        let of_each = sides.iter().map(|side| side.series.iter().find(is_same)).collect_vec();
         let widest = of_each.iter().flatten().filter_map(|series| spread(series)).reduce(f64::max);
+        let figure = |series: &Series| workload.format(series.typical_value());
         let mut row = vec![workload.describe(|key| varying.contains(key))];
         row.extend(of_each.iter().map(|series| series.map_or("-".into(), figure)));
         row.push(widest.map(|share| format!("{:.2}%", 100.0 * share)).unwrap_or_default());
@@ -30,25 +31,13 @@ fn table(title: String, workloads: &[&Workload], sides: &[SystemResults]) -> Tab
     };
     let names = sides.iter().map(|side| side.name.as_str());
     let header = ["run"].into_iter().chain(names).chain(["widest spread"]);
-    let table = Table {
-        title,
-        caption: workloads[0].describe(|key| !varying.contains(key)),
-        header: header.map(String::from).collect(),
-        rows: workloads.iter().map(row).collect(),
-        figures: 1..sides.len() + 2,
-        ..Table::default()
-    };
-    table.without_empty_columns()
-}
-
-fn figure(series: &Series) -> String {
-    figures::value(&series.workload.metric, series.typical_value())
+    let table = Table::new(title, header, workloads.iter().map(row), 1..sides.len() + 2);
+    let caption = workloads[0].describe(|key| !varying.contains(key));
+    Table { caption, ..table }.without_empty_columns()
 }
 
 /// How far the highest repeat lies above the lowest, as a share.
 fn spread(series: &Series) -> Option<f64> {
-    let values = series.values();
-    let lowest = values.iter().copied().reduce(f64::min)?;
-    let highest = values.iter().copied().reduce(f64::max)?;
-    (values.len() > 1 && lowest > 0.0).then(|| highest / lowest - 1.0)
+    let (lowest, highest) = stats::range(series.values())?;
+    (series.runs.len() > 1 && lowest > 0.0).then(|| highest / lowest - 1.0)
 }

@@ -1,12 +1,14 @@
 //! A page as GitHub-flavoured Markdown.
 
+use itertools::{Itertools, chain};
+
 use crate::report::sections::{Block, Page, Section};
 use crate::report::table::Table;
 use crate::text::{anchor, printable};
 
 pub fn render(page: &Page) -> String {
     let title = page.title.as_ref().map(|title| format!("# {}\n", escape(title)));
-    Vec::from_iter(title.into_iter().chain(page.sections.iter().filter_map(section))).join("\n")
+    chain(title, page.sections.iter().filter_map(section)).join("\n")
 }
 
 /// `None` if it has only charts.
@@ -17,8 +19,7 @@ fn section(section: &Section) -> Option<String> {
         (!section.title.is_empty()).then(|| format!("{marks} {}\n", escape(&section.title)));
     let caption = (!section.caption.is_empty()).then(|| escape(&section.caption) + "\n");
     let body = Vec::from_iter(blocks().filter_map(block));
-    (!body.is_empty())
-        .then(|| Vec::from_iter(heading.into_iter().chain(caption).chain(body)).join("\n"))
+    (!body.is_empty()).then(|| chain(heading, caption).chain(body).join("\n"))
 }
 
 fn block(block: &Block) -> Option<String> {

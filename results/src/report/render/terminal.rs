@@ -1,5 +1,7 @@
 //! A page as aligned text.
 
+use itertools::{Itertools, chain};
+
 use crate::report::layout;
 use crate::report::sections::{Block, Page, Section};
 use crate::text::printable;
@@ -7,7 +9,7 @@ use crate::text::printable;
 pub fn render(page: &Page) -> String {
     let title = page.title.as_ref().map(|title| printable(title) + "\n");
     let sections = page.sections.iter().filter_map(section);
-    layout::wrap(&Vec::from_iter(title.into_iter().chain(sections)).join("\n"))
+    layout::wrap(&chain(title, sections).join("\n"))
 }
 
 /// `None` if it has only charts.

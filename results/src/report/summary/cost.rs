@@ -1,6 +1,9 @@
 //! An end's cost and a run's profile, as lines of a summary.
 
+use itertools::chain;
+
 use crate::record::{End, Profile};
+use crate::text::join_some;
 use crate::units::{nanoseconds, percent, si};
 
 const MAX_FUNCTIONS: usize = 8;
@@ -19,23 +22,17 @@ pub fn lines(end: &End, is_verbose: bool) -> Vec<(&'static str, String)> {
         time("kernel", cost.kernel_ns_per_packet.filter(|_| shows_split)),
         time("of it in interrupts and NAPI threads", cost.outside_workers_ns_per_packet),
     ];
+    let steal = cost.steal_percent.filter(|&steal| steal > 0.0);
     let counts = [
         count("system calls", cost.syscalls_per_packet),
         count("context switches", cost.context_switches_per_packet),
         count("cycles", cost.cycles_per_packet),
         count("instructions", cost.instructions_per_packet),
-        cost.steal_percent
-            .filter(|&it| it > 0.0)
-            .map(|it| format!("steal {}", percent(it / 100.0))),
+        steal.map(|steal| format!("steal {}", percent(steal / 100.0))),
     ];
-    let join =
-        |parts: &[Option<String>]| Vec::from_iter(parts.iter().flatten().cloned()).join(", ");
-    let lines = [("cost", join(&times)), ("", join(&counts))];
-    lines
-        .into_iter()
-        .take(if is_verbose { 2 } else { 1 })
-        .filter(|(_, text)| !text.is_empty())
-        .collect()
+    let counts = is_verbose.then(|| ("", join_some(counts, ", ")));
+    let lines = chain([("cost", join_some(times, ", "))], counts);
+    lines.filter(|(_, text)| !text.is_empty()).collect()
 }
 
 pub fn bounded(ns: f64, is_lower_bound: bool) -> String {

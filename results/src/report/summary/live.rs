@@ -1,8 +1,10 @@
 //! The lines shown while a run is under way.
 
+use itertools::Itertools;
+
 use crate::analysis::figures;
 use crate::record::{End, Interval, Role, Run, TestKind};
-use crate::text::printable;
+use crate::text::{join_some, prefixed, printable};
 use crate::units::{grouped, list, si};
 
 /// What is about to happen, in one line.
@@ -24,19 +26,13 @@ pub fn announcement(run: &Run) -> String {
             (None, Some(destination)) => format!(" to {destination}"),
             (None, None) => String::new(),
         };
-        parts.push(format!(
-            "sending {}{to}{pace}, {}{}",
-            size.unwrap_or_else(|| run.test.to_string()),
-            describe(sender),
-            chosen_workers(run, sender)
-        ));
+        let size = size.unwrap_or_else(|| run.test.to_string());
+        let workers = chosen_workers(run, sender);
+        parts.push(format!("sending {size}{to}{pace}, {}{workers}", describe(sender)));
     }
     if let Some(receiver) = &run.receiver {
-        let port = parameters
-            .port
-            .filter(|_| run.sender.is_none())
-            .map(|port| format!(" on UDP port {port},"))
-            .unwrap_or_default();
+        let port = parameters.port.filter(|_| run.sender.is_none());
+        let port = port.map(|port| format!(" on UDP port {port},")).unwrap_or_default();
         parts.push(format!("listening{port} {}", describe(receiver)));
     }
     parts.extend(bypassing("sender", run.sender.as_ref()));
@@ -55,7 +51,7 @@ fn bypassing(side: &str, end: Option<&End>) -> Option<String> {
 fn describe(end: &End) -> String {
     let setup = end.setup.clone().unwrap_or_default();
     let mode = setup.attach_mode.map(|mode| format!(" ({mode})")).unwrap_or_default();
-    let iface = setup.iface.map(|iface| format!(" on {iface}")).unwrap_or_default();
+    let iface = prefixed(" on ", setup.iface);
     let cpus = list(end.workers.iter().map(|worker| worker.cpu as u32));
     let cpus = if cpus.is_empty() { cpus } else { format!(", CPU {cpus}") };
     format!("with {}{mode}{iface}{cpus}", end.engine.as_deref().unwrap_or("sockets"))
@@ -89,15 +85,17 @@ pub fn interval(run: &Run, interval: &Interval) -> String {
 
 pub fn rates(run: &Run, interval: &Interval) -> String {
     let per_second = |count: u64| count as f64 / interval.seconds.max(f64::MIN_POSITIVE);
+    let bit_rate = |bytes| si(8.0 * per_second(bytes), "bit/s");
     let flow = |verb: &str, packets: Option<u64>, bytes: Option<u64>| {
-        let rate = packets
-            .map(|it| si(per_second(it), "pps"))
-            .or(bytes.map(|it| si(8.0 * per_second(it), "bit/s")))?;
+        let rate = packets.map(|packets| si(per_second(packets), "pps")).or(bytes.map(bit_rate))?;
         Some(format!("{verb} {rate:>10}"))
     };
     // With both ends, the line has no room for it.
     let payload =
         interval.sent.zip(interval.sent_bytes).xor(interval.received.zip(interval.received_bytes));
+    let dropped =
+        interval.sent.and(interval.dropped).filter(|&count| count > 0 || payload.is_some());
+    let foreign = interval.foreign.filter(|&count| count > 0);
     let parts = match interval.transactions {
         Some(count) => {
             let what =
@@ -107,19 +105,11 @@ pub fn rates(run: &Run, interval: &Interval) -> String {
         None => vec![
             flow("sent", interval.sent, interval.sent_bytes),
             flow("received", interval.received, interval.received_bytes),
-            payload
-                .map(|(_, bytes)| format!("{:>12} payload", si(8.0 * per_second(bytes), "bit/s"))),
-            interval
-                .sent
-                .and(interval.dropped)
-                .filter(|&it| it > 0 || payload.is_some())
-                .map(|it| format!("dropped {}", grouped(it))),
+            payload.map(|(_, bytes)| format!("{:>12} payload", bit_rate(bytes))),
+            dropped.map(|count| format!("dropped {}", grouped(count))),
             interval.received.and(interval.lost).map(|count| format!("lost {count}")),
-            interval
-                .foreign
-                .filter(|&count| count > 0)
-                .map(|count| format!("foreign {}", grouped(count))),
+            foreign.map(|count| format!("foreign {}", grouped(count))),
         ],
     };
-    format!("{}{}", role(run), Vec::from_iter(parts.into_iter().flatten()).join("  "))
+    format!("{}{}", role(run), join_some(parts, "  "))
 }

@@ -9,10 +9,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use itertools::Itertools;
+
 use crate::analysis::figures;
 use crate::framing;
 use crate::record::{End, Ledger, PathKind, Run, Status, System, TestKind};
-use crate::text::printable;
+use crate::text::{join_some, prefixed, printable};
 use crate::units::{grouped, list, nanoseconds, percent, si};
 
 /// The figures behind one trial's results.
@@ -32,19 +34,12 @@ pub fn details(runs: &[Run], systems: &[System], is_verbose: bool) -> String {
 
 /// One trial's results, a line each.
 pub fn headlines(runs: &[Run]) -> String {
-    runs.iter()
-        .map(|run| printable(&format!("{}{}", live::role(run), headline(run))) + "\n")
-        .collect()
+    let line = |run| printable(&format!("{}{}", live::role(run), headline(run))) + "\n";
+    runs.iter().map(line).collect()
 }
 
 pub fn status(run: &Run) -> Option<&str> {
-    match &run.status {
-        Status::Complete => None,
-        Status::Interrupted => Some("interrupted"),
-        Status::Failed => Some("failed"),
-        Status::Unavailable => Some("unavailable"),
-        Status::Other(other) => Some(other),
-    }
+    (run.status != Status::Complete).then(|| run.status.name())
 }
 
 pub fn headline(run: &Run) -> String {
@@ -85,36 +80,29 @@ fn lines(run: &Run, systems: &[System], is_verbose: bool) -> Vec<(&'static str, 
     if let Some(receiver) = &run.receiver {
         lines.extend(volume(receiver).map(|volume| ("received", volume)));
         let is_as_sent = run.sender.is_some() && receiver.lost == Some(0) && !is_verbose;
-        lines.extend(
-            bit_rates(run, receiver, systems).filter(|_| !is_as_sent).map(|rates| ("", rates)),
-        );
+        let rates = bit_rates(run, receiver, systems).filter(|_| !is_as_sent);
+        lines.extend(rates.map(|rates| ("", rates)));
         lines.extend(cores(receiver));
         let faults = faults(run, receiver, is_verbose).filter(|_| run.unanswered().is_none());
         lines.extend(faults.map(|faults| ("lost", faults)));
-        lines.extend(
-            run.ledger.iter().filter(|it| it.received != it.offered).map(|it| ("where", drops(it))),
-        );
+        let ledger = run.ledger.as_ref().filter(|ledger| ledger.received != ledger.offered);
+        lines.extend(ledger.map(|ledger| ("where", drops(ledger))));
         lines.extend(cost::lines(receiver, is_verbose));
     }
-    for (side, end) in [("sender", &run.sender), ("receiver", &run.receiver)] {
-        let has_two_hosts = run.sender.iter().chain(&run.receiver).any(|end| end.system > 0);
-        let kernel =
-            if has_two_hosts { format!("the {side}'s kernel") } else { "the kernel".into() };
-        let reasons = end.as_ref().and_then(|end| end.drop_reasons.as_ref());
-        lines.extend(
-            reasons.map(|reasons| ("why", format!("{kernel} dropped {}", by_reason(reasons)))),
-        );
+    let ends = [("sender", &run.sender), ("receiver", &run.receiver)];
+    let ends = ends.into_iter().filter_map(|(side, end)| Some((side, end.as_ref()?)));
+    let has_two_hosts = run.systems().any(|system| system > 0);
+    for (side, end) in ends.clone() {
+        let Some(reasons) = &end.drop_reasons else { continue };
+        let whose = if has_two_hosts { format!("the {side}'s") } else { "the".into() };
+        lines.push(("why", format!("{whose} kernel dropped {}", by_reason(reasons))));
     }
     // Without loss, the counters explain nothing.
     let has_drops = run.ledger.as_ref().is_none_or(|ledger| ledger.received != ledger.offered);
-    for (side, end) in [("sender", &run.sender), ("receiver", &run.receiver)] {
-        if let Some(end) =
-            end.as_ref().filter(|end| !end.counters.is_empty() && (is_verbose || has_drops))
-        {
-            let counters: Vec<_> =
-                end.counters.iter().map(|(name, rise)| format!("{name} +{rise}")).collect();
-            lines.push(("counters", format!("{side}: {}", counters.join(", "))));
-        }
+    for (side, end) in ends.filter(|(_, end)| !end.counters.is_empty() && (is_verbose || has_drops))
+    {
+        let mut counters = end.counters.iter().map(|(name, rise)| format!("{name} +{rise}"));
+        lines.push(("counters", format!("{side}: {}", counters.join(", "))));
     }
     lines.extend(run.profile.iter().flat_map(cost::profile_lines));
     lines
@@ -132,8 +120,7 @@ fn transactions(run: &Run) -> Vec<(&'static str, String)> {
     }
     if let Some((count, share)) = run.unanswered() {
         let mut text = format!("{} replies ({})", grouped(count), percent(share));
-        if count > 0
-            && let Some(requests) = run.receiver.as_ref().and_then(|end| end.lost)
+        if let Some(requests) = run.receiver.as_ref().and_then(|end| end.lost).filter(|_| count > 0)
         {
             text += &format!(", {} of them as requests on the way out", grouped(requests));
         }
@@ -159,9 +146,8 @@ fn payload_rate(end: &End) -> Option<String> {
 /// Of an end that counts packets.
 fn bit_rates(run: &Run, end: &End, systems: &[System]) -> Option<String> {
     let mut text = end.pps.and(payload_rate(end))?;
-    if let Some(bits) =
-        framing::wire_bits_per_second(&run.parameters, run.sender.as_ref().unwrap_or(end), end)
-    {
+    let sender = run.sender.as_ref().unwrap_or(end);
+    if let Some(bits) = framing::wire_bits_per_second(&run.parameters, sender, end) {
         text += &format!(", {} on the wire", si(bits, "bit/s"));
         let speed = systems.get(end.system).and_then(|system| system.nic.as_ref()?.speed_mbps);
         let speed = speed.filter(|&mbps| mbps > 0).map(|mbps| 1e6 * f64::from(mbps));
@@ -184,14 +170,9 @@ fn faults(run: &Run, end: &End, is_verbose: bool) -> Option<String> {
         ("corrupt", end.bad_checksums.filter(|_| run.ledger.is_none())),
         ("dropped by the receiver", overrun),
     ] {
-        if let Some(count) = count {
-            text += &format!(", {name} {}", grouped(count));
-        }
+        text += &prefixed(&format!(", {name} "), count.map(grouped));
     }
-    if let Some(ns) = end.jitter_ns {
-        text += &format!(", jitter {}", nanoseconds(ns));
-    }
-    Some(text)
+    Some(text + &prefixed(", jitter ", end.jitter_ns.map(nanoseconds)))
 }
 
 fn workers(end: &End) -> impl Iterator<Item = (&'static str, String)> {
@@ -199,25 +180,21 @@ fn workers(end: &End) -> impl Iterator<Item = (&'static str, String)> {
         let queues = list(worker.queue.into_iter().chain(worker.queues.iter().copied()));
         let queues = if queues.is_empty() { queues } else { format!(", queue {queues}") };
         let driver = worker.driver_cpu.filter(|&cpu| cpu as usize != worker.cpu);
-        let driver = driver.map(|cpu| format!(", driver on CPU {cpu}")).unwrap_or_default();
+        let driver = prefixed(", driver on CPU ", driver);
         Some(("", format!("CPU {}{queues}{driver}: {}", worker.cpu, si(worker.pps?, "pps"))))
     })
 }
 
 fn by_reason(reasons: &BTreeMap<String, u64>) -> String {
-    let mut reasons = Vec::from_iter(reasons);
-    reasons.sort_by_key(|&(_, &packets)| Reverse(packets));
-    let each =
-        reasons.iter().map(|&(reason, &packets)| format!("{} for {reason}", grouped(packets)));
-    if reasons.is_empty() { "none".into() } else { Vec::from_iter(each).join(", ") }
+    let most_first = reasons.iter().sorted_by_key(|&(_, &packets)| Reverse(packets));
+    let mut each =
+        most_first.map(|(reason, &packets)| format!("{} for {reason}", grouped(packets)));
+    if reasons.is_empty() { "none".into() } else { each.join(", ") }
 }
 
 fn drops(ledger: &Ledger) -> String {
-    let attributed = ledger
-        .drops()
-        .into_iter()
-        .filter(|(_, count)| *count > 0)
-        .map(|(place, count)| format!("{place} {}", grouped(count)));
+    let attributed = ledger.drops().into_iter().filter(|(_, count)| *count > 0);
+    let attributed = attributed.map(|(place, count)| format!("{place} {}", grouped(count)));
     let shared =
         if ledger.shared { " (the receiver's drops are shared with other tests)" } else { "" };
     let count = grouped(ledger.unaccounted.unsigned_abs());
@@ -226,38 +203,31 @@ fn drops(ledger: &Ledger) -> String {
         1.. => Some(format!("on the path, or with no counter {count}")),
         _ => Some(format!("of which other traffic {count}")),
     };
-    attributed.chain(rest).collect::<Vec<_>>().join("; ") + shared
+    attributed.chain(rest).join("; ") + shared
 }
 
 /// A run's description and result in one line.
 pub fn one_line(run: &Run) -> String {
+    let Run { parameters, test, .. } = run;
+    let path =
+        parameters.path.as_ref().filter(|path| !matches!(path, PathKind::Nic | PathKind::TwoPorts));
     let names = [
-        run.parameters.variant.clone(),
-        Some(run.test.to_string()),
-        run.parameters.limit.as_ref().map(|limit| limit.to_string().replace('_', " ")),
-        run.parameters
-            .path
-            .as_ref()
-            .filter(|path| !matches!(path, PathKind::Nic | PathKind::TwoPorts))
-            .map(ToString::to_string),
-        run.parameters.frame_bytes.map(|bytes| format!("{bytes} B")),
-        run.sender
-            .as_ref()
-            .and_then(|end| end.engine.clone())
-            .filter(|_| run.test == TestKind::Udp),
+        parameters.variant.clone(),
+        Some(test.to_string()),
+        parameters.limit.as_ref().map(|limit| limit.to_string().replace('_', " ")),
+        path.map(ToString::to_string),
+        parameters.frame_bytes.map(|bytes| format!("{bytes} B")),
+        run.sender.as_ref().and_then(|end| end.engine.clone()).filter(|_| *test == TestKind::Udp),
     ];
-    let names = Vec::from_iter(names.into_iter().flatten()).join(" ");
-    let cores = run.parameters.all_workers.map_or("", |_| " on all cores");
-    let streams =
-        run.parameters.streams.filter(|&count| count > 1).map(|count| format!(", {count} streams"));
+    let mut name = join_some(names, " ");
+    if *test != TestKind::Limits {
+        name += parameters.all_workers.map_or("", |_| " on all cores");
+        let streams = parameters.streams.filter(|&count| count > 1);
+        name.extend(streams.map(|count| format!(", {count} streams")));
+    }
     let result =
         if run.status == Status::Unavailable { "unavailable".into() } else { headline(run) };
-    let (cores, streams) = if run.test == TestKind::Limits { ("", None) } else { (cores, streams) };
-    printable(&format!(
-        "{}{names}{cores}{}: {result}",
-        live::role(run),
-        streams.unwrap_or_default()
-    ))
+    printable(&format!("{}{name}: {result}", live::role(run)))
 }
 
 #[cfg(test)]

@@ -1,7 +1,10 @@
 //! What a rate search found.
 
+use itertools::Itertools;
+
 use crate::record::{Goal, Run, Search};
 use crate::stats;
+use crate::text::join_some;
 use crate::units::{percent, si};
 
 /// Such as `with at most 0.5% loss`.
@@ -28,30 +31,23 @@ fn in_words(goal: &Goal) -> String {
         goal.upper_pps.map(|pps| format!("failed at {}", rate(pps))),
         Some(limit(goal)),
     ];
-    format!(
-        "{} {}: {}",
-        goal.pps.map_or("none".into(), rate),
-        condition(goal.max_loss),
-        Vec::from_iter(parts.into_iter().flatten()).join(", ")
-    )
+    let found = goal.pps.map_or("none".into(), rate);
+    format!("{found} {}: {}", condition(goal.max_loss), join_some(parts, ", "))
 }
 
 fn limit(goal: &Goal) -> String {
     goal.limited_by.as_ref().map_or("not settled".into(), |what| format!("limited by the {what}"))
 }
 
-/// The typical rate with no loss. As in the metric, a search in which no load passed counts as 0.
+/// The typical rate with no loss.
 pub fn lossless_cell(repeats: &[&Run]) -> Option<String> {
     let goals = repeats.iter().filter_map(|run| run.search.as_ref()?.goals.first());
-    let rates = goals.filter_map(|goal| goal.pps.or(goal.limited_by.as_ref().map(|_| 0.0)));
-    stats::trimmed_mean(&Vec::from_iter(rates)).map(|pps| si(pps, "pps"))
+    stats::trimmed_mean(&goals.filter_map(Goal::settled_pps).collect_vec())
+        .map(|pps| si(pps, "pps"))
 }
 
 /// Whatever limited the result in any repeat.
-pub fn limits_cell(repeats: &[&Run]) -> String {
+pub fn limits_cell(repeats: &[&Run]) -> Option<String> {
     let goals = repeats.iter().filter_map(|run| run.search.as_ref()?.goals.last());
-    let mut limits: Vec<_> = goals.map(limit).collect();
-    limits.sort();
-    limits.dedup();
-    limits.join(", ")
+    Some(goals.map(limit).sorted().dedup().join(", ")).filter(|limits| !limits.is_empty())
 }

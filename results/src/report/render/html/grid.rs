@@ -1,6 +1,7 @@
 //! Bars and other pictures as a grid of names, pictures and figures, so that their text wraps and
 //! stays legible at any width.
 
+use itertools::Itertools;
 use maud::{Markup, html};
 
 use crate::report::chart::{Bars, MAX_LINES, Meters, Picture, Rows};
@@ -34,11 +35,8 @@ pub fn bars(chart: &Bars) -> Markup {
 
 pub fn rows(chart: &Rows) -> Markup {
     let polyline = |points: &[(f64, f64)]| {
-        let mut pairs = Vec::from_iter(
-            points.iter().map(|(x, y)| format!("{:.1},{:.1}", 100.0 * x, 100.0 - 95.0 * y)),
-        );
-        pairs.dedup();
-        pairs.join(" ")
+        let pairs = points.iter().map(|(x, y)| format!("{:.1},{:.1}", 100.0 * x, 100.0 - 95.0 * y));
+        pairs.dedup().join(" ")
     };
     let picture = |picture: &Picture| match picture {
         Picture::Boxes(boxes) => html! {

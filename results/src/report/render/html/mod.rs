@@ -5,7 +5,6 @@ mod svg;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::report::chart::Bars;
 use crate::report::sections::{Block, Page, Section};
 use crate::report::table::Table;
 use crate::text::{anchor, printable};
@@ -43,31 +42,22 @@ pub fn render(page: &Page) -> String {
 /// Each chart as a file of its own: a name without a folder, and the contents.
 pub fn svg_files(page: &Page) -> Vec<(String, String)> {
     let title = page.title.as_deref();
-    let mut charts = Vec::new();
-    let mut add = |bars: &Bars| charts.push((bars.name.clone(), svg::bars(bars, title)));
-    let blocks =
-        || page.sections.iter().flat_map(|section| &section.blocks).flat_map(Block::unfolded);
-    for block in blocks() {
+    let blocks = page.sections.iter().flat_map(|section| &section.blocks).flat_map(Block::unfolded);
+    let (mut bars, mut curves) = (Vec::new(), Vec::new());
+    for block in blocks {
         match block {
-            Block::Meters(meters) => meters.bars.iter().for_each(&mut add),
-            Block::Bars(bars) => add(bars),
+            Block::Meters(meters) => bars.extend(&meters.bars),
+            Block::Bars(chart) => bars.push(chart),
+            Block::Curves(charts) => curves.extend(charts),
             _ => {}
         }
     }
-    for block in blocks() {
-        if let Block::Curves(curves) = block {
-            charts.extend(
-                curves.iter().map(|chart| (chart.title.clone(), svg::curves_file(chart, title))),
-            );
-        }
-    }
-    let file = |((name, svg), number): ((String, Markup), usize)| {
-        (
-            format!("{number:02}-{}.svg", String::from_iter(anchor(&name).chars().take(50))),
-            svg.into_string(),
-        )
-    };
-    charts.into_iter().zip(1..).map(file).collect()
+    let bars = bars.into_iter().map(|chart| (&chart.name, svg::bars(chart, title)));
+    let curves = curves.into_iter().map(|chart| (&chart.title, svg::curves_file(chart, title)));
+    let files = bars.chain(curves).zip(1..).map(|((name, svg), number)| {
+        (format!("{number:02}-{:.50}.svg", anchor(name)), svg.into_string())
+    });
+    files.collect()
 }
 
 fn contents(section: &Section) -> Markup {

@@ -1,5 +1,6 @@
 //! Charts as SVG: curves with axes, for the page and for files, and bars for files.
 
+use itertools::Itertools;
 use maud::{Markup, PreEscaped, html};
 
 use super::grid::colour;
@@ -139,13 +140,8 @@ pub fn curves_file(chart: &Chart, title: Option<&str>) -> Markup {
             text x=(LEFT + 16.0) y=(y) { (printable(&line.name)) }
         }
     };
-    file(
-        title,
-        &chart.title,
-        largest(names).max(WIDTH),
-        HEIGHT + ROW * chart.lines.len() as f64,
-        &body,
-    )
+    let height = HEIGHT + ROW * chart.lines.len() as f64;
+    file(title, &chart.title, largest(names).max(WIDTH), height, &body)
 }
 
 pub fn bars(chart: &Bars, title: Option<&str>) -> Markup {
