@@ -127,7 +127,7 @@ fn sweeps_become_curves_and_users_text_stays_text_in_every_file() {
     ));
     let mut names: Vec<_> = fs::read_dir(desk.path("charts"))
         .unwrap()
-        .map(|it| it.unwrap().file_name().into_string().unwrap())
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
         .collect();
     names.sort();
     let expected = [

@@ -153,7 +153,7 @@ fn tcp_shows_its_cost_by_the_operation_and_its_transactions_over_time() {
     let page = page(&desk, "a.json");
     ["Cost per transaction", "9.000 k/s to 11.00 k/s"]
         .into_iter()
-        .for_each(|it| assert_says(&page, it));
+        .for_each(|part| assert_says(&page, part));
 }
 
 #[test]

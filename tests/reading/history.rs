@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::gating::with_engines;
 use crate::support::*;
 
-/// HistoryEntry `n` has the label `night-n`. The files' names are in another order than their times.
+/// Night `n` has the label `night-n`. The files' names are in another order than their times.
 pub fn nights(levels: &[f64]) -> Desk {
     let desk = Desk::new();
     for (index, level) in levels.iter().enumerate() {

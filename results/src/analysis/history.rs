@@ -61,7 +61,7 @@ pub struct History {
     /// The usual number of results from one figure of a workload to its next: the files of one
     /// night. `None` until a workload has two.
     #[serde(skip)]
-    pub files_per_night: Option<usize>,
+    pub usual_period: Option<usize>,
 }
 
 #[derive(Debug, Serialize)]
@@ -181,13 +181,14 @@ impl History {
                     series.push(Trend { workload: workload.clone(), better, values, request });
                     series.len() - 1
                 });
-                series[place].values[index] = Some(value).filter(|it| it.is_finite() && *it >= 0.0);
+                series[place].values[index] =
+                    Some(value).filter(|value| value.is_finite() && *value >= 0.0);
             }
         }
-        let files_per_night =
+        let usual_period =
             stats::median(series.iter().flat_map(Trend::gaps)).map(|gap| gap as usize);
         let mut history =
-            Self { threshold, recent, changes: Vec::new(), results, series, files_per_night };
+            Self { threshold, recent, changes: Vec::new(), results, series, usual_period };
         for (place, trend) in history.series.iter().enumerate() {
             let (indices, values): (Vec<_>, Vec<_>) = trend.points().unzip();
             for step in changes::find(&values, threshold) {
@@ -212,7 +213,7 @@ impl History {
     /// The usual number of results from one of `trend`'s values to the next.
     pub fn period(&self, trend: &Trend) -> usize {
         let own = stats::median(trend.gaps()).filter(|_| trend.points().count() >= LEAST_RESULTS);
-        own.map(|gap| gap as usize).or(self.files_per_night).unwrap_or(self.results.len())
+        own.map(|gap| gap as usize).or(self.usual_period).unwrap_or(self.results.len())
     }
 
     fn change(&self, series: usize, step: Step, around: [usize; 2]) -> Change {

@@ -60,7 +60,7 @@ pub fn summary<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Option<Limits
         let of_kind = runs.clone().filter(|run| run.parameters.limit.as_ref() == Some(&kind));
         let found = of_kind.filter_map(|run| run.limit.as_ref()).collect();
         stats::median_by(found, |limit| limit.value)
-            .map(|it| FoundLimit { trials: Vec::new(), ..it.clone() })
+            .map(|limit| FoundLimit { trials: Vec::new(), ..limit.clone() })
     };
     let mut limits = Limits {
         pps: typical(LimitKind::Pps),
@@ -145,7 +145,11 @@ pub fn fall(intervals: &[Interval]) -> Option<Fall> {
 
     // The interval in which it fell has some of each rate, and the first has the bucket's burst.
     let median = |intervals: &[Interval]| {
-        stats::median(intervals.iter().filter_map(|it| Some(it.received? as f64 / it.seconds)))
+        stats::median(
+            intervals
+                .iter()
+                .filter_map(|interval| Some(interval.received? as f64 / interval.seconds)),
+        )
     };
     let (before, after) = intervals.split_at(split);
     let (before_pps, after_pps) = (median(before)?, median(after)?);
@@ -204,7 +208,7 @@ mod tests {
             let limits = summary(runs.iter()).unwrap();
             let names = limits
                 .found()
-                .map(|(_, it)| it.same_as.as_ref().map_or("-".into(), ToString::to_string));
+                .map(|(_, limit)| limit.same_as.as_ref().map_or("-".into(), ToString::to_string));
             Vec::from_iter(names).join(" ")
         };
         assert_eq!(same_as([50e3, 100e6, 20e3, 40e6]), "- - - -");

@@ -78,7 +78,7 @@ impl Delta {
 
     pub fn sum(deltas: &[Self]) -> Self {
         let sum = |of: fn(&Self) -> f64| deltas.iter().map(of).sum();
-        Self { base: sum(|it| it.base), new: sum(|it| it.new), ..Self::default() }
+        Self { base: sum(|delta| delta.base), new: sum(|delta| delta.new), ..Self::default() }
     }
 }
 

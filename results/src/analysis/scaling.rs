@@ -51,8 +51,8 @@ pub fn of(cases: &[Vec<&Run>]) -> Vec<Scaling> {
 
 fn point(case: &[&Run]) -> Option<Point> {
     let complete = || case.iter().filter(|run| run.status == Status::Complete);
-    let metrics =
-        complete().filter_map(|run| run.metric.as_ref().filter(|it| it.better == Better::Higher));
+    let metrics = complete()
+        .filter_map(|run| run.metric.as_ref().filter(|metric| metric.better == Better::Higher));
     let rate = stats::trimmed_mean(&Vec::from_iter(metrics.map(|metric| metric.value)))?;
     let run = complete().next()?;
     let sender = run.sender.as_ref().filter(|end| !end.workers.is_empty())?;

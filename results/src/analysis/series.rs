@@ -134,8 +134,8 @@ impl<'a> SystemResults<'a> {
         }));
         let essentials = Vec::from_iter(whole.iter().map(|workload| workload.essentials(&[])));
         let uses = count_each(&essentials);
-        let choose = |(whole, it): (Workload, &Workload)| match uses[it] {
-            1 => it.clone(),
+        let choose = |(whole, essential): (Workload, &Workload)| match uses[essential] {
+            1 => essential.clone(),
             _ => whole,
         };
         whole.into_iter().zip(&essentials).map(choose).collect()
@@ -146,7 +146,8 @@ impl<'a> SystemResults<'a> {
     pub fn boot_side(&self, series: &Series) -> Option<String> {
         let system = home(self.systems, series.runs.first()?)?;
         let variant = series.workload.parameters.get("variant")?.as_str()?;
-        let rest = variant.strip_prefix(system.kernel.as_deref().filter(|it| !it.is_empty())?)?;
+        let rest = variant
+            .strip_prefix(system.kernel.as_deref().filter(|release| !release.is_empty())?)?;
         let flags = rest.rsplit_once(" #").map_or(rest, |(flags, _)| flags);
         // The sides boot in turn, so those before a label's first system are all different.
         let place = self.systems.iter().position(|other| other.label == system.label)?;

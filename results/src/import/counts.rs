@@ -81,3 +81,44 @@ pub fn intervals(rows: impl IntoIterator<Item = (f64, Counts)>, sending: bool) -
     });
     intervals.collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stream(seconds: f64, packets: u64, lost: Option<u64>) -> Counts {
+        let (packets, jitter_ns) = (Some(packets), Some(100.0 * seconds));
+        Counts { seconds, bitrate: 8.0, packets, lost, jitter_ns, ..Counts::default() }
+    }
+
+    #[test]
+    fn a_total_has_only_the_counts_that_every_stream_has() {
+        let total = Counts::total([stream(1.0, 10, Some(1)), stream(2.0, 30, None)]).unwrap();
+        assert_eq!((total.seconds, total.bitrate, total.pps()), (2.0, 16.0, Some(20.0)));
+        assert_eq!((total.packets, total.lost, total.jitter_ns), (Some(40), None, Some(150.0)));
+        let huge = stream(1.0, u64::MAX, None);
+        assert_eq!(Counts::total([huge, huge]).unwrap().packets, None);
+        assert!(Counts::total([]).is_none());
+    }
+
+    #[test]
+    fn the_sender_sent_what_was_received_and_lost() {
+        let sent = stream(1.0, 95, Some(5)).as_sent();
+        assert_eq!((sent.packets, sent.lost, sent.jitter_ns), (Some(100), None, None));
+    }
+
+    #[test]
+    fn rows_that_start_in_one_millisecond_are_one_interval() {
+        let rows = [(1.0, 7), (0.0, 10), (0.0004, 20)];
+        let rows = rows.map(|(start, packets)| (start, stream(1.0, packets, Some(1))));
+        let at = |start_seconds| Interval { start_seconds, seconds: 1.0, ..Interval::default() };
+        let sent = |start, packets| Interval { sent: Some(packets), ..at(start) };
+        let received = |start, packets, lost| Interval {
+            received: Some(packets),
+            lost: Some(lost),
+            ..at(start)
+        };
+        assert_eq!(intervals(rows, true), [sent(0.0, 30), sent(1.0, 7)]);
+        assert_eq!(intervals(rows, false), [received(0.0, 30, 2), received(1.0, 7, 1)]);
+    }
+}

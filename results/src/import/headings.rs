@@ -181,3 +181,54 @@ fn is_name(line: &str) -> bool {
         _ => line.split(' ').all(is_title_word),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each `RUN` among the lines starts a run.
+    #[test]
+    fn a_run_is_named_after_the_lines_above_it() {
+        for (lines, expected) in [
+            ("RUN", ""),
+            ("Before:|RUN|RUN|## After the patch|RUN", "Before|Before|After the patch"),
+            ("I ran it again, with this result.|RUN", ""),
+            ("$ uname -r|6.1|RUN", "6.1"),
+            ("$ cat notes|tuned|RUN", ""),
+            ("$ cat notes||tuned|RUN", "tuned"),
+            ("Old|5.10.0-8|RUN|6.1.0-9|RUN", "Old|6.1.0-9"),
+            (
+                "with the patch|6.1.0|RUN|without the patch|6.1.0|RUN",
+                "6.1.0|6.1.0 (without the patch)",
+            ),
+            ("Hello|Here is what we measured.|6.1.0|RUN", "6.1.0"),
+            ("Before|TOKEN=s3|RUN", "Before"),
+            ("root=/dev/s3 pti=on|RUN", "root=<hidden> pti=on"),
+        ] {
+            let mut headings = Headings::default();
+            let mut names = Vec::new();
+            for line in lines.split('|') {
+                match line {
+                    "RUN" => names.push(headings.label().name),
+                    _ => headings.read(line, false),
+                }
+            }
+            assert_eq!(names.join("|"), expected, "{lines}");
+        }
+    }
+
+    #[test]
+    fn a_kernel_release_is_told_from_other_numbers() {
+        for (line, expected) in [
+            ("Linux host 6.1.0-18-amd64 #1 SMP x86_64", Some("6.1.0-18-amd64")),
+            ("Linux version 5.15.0 (gcc 11.2)", Some("5.15.0")),
+            ("Linux 6.8.0-rc1", Some("6.8.0-rc1")),
+            ("4.14.35-1.el7", Some("4.14.35-1.el7")),
+            ("Oracle Linux 7.5", None),
+            ("10.0.0.1", None),
+            ("6.1", None),
+        ] {
+            assert_eq!(kernel_release(line, false), expected, "{line}");
+        }
+    }
+}

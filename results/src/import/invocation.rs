@@ -112,3 +112,48 @@ pub fn scaled(text: &str, step: f64) -> Option<f64> {
     let power = ["", "k", "m", "g", "t"].iter().position(|p| p.eq_ignore_ascii_case(&found[2]))?;
     Some(found[1].parse::<f64>().ok()? * step.powi(power as i32))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_says_what_was_asked() {
+        let plain = || Asked { seconds: Some(10.0), ..Asked::default() };
+        let rate = |bits| Asked { stream_bitrate: bits, ..plain() };
+        let flags = |flags: &[&str]| flags.iter().map(ToString::to_string).collect();
+        for (line, expected) in [
+            ("$ iperf3 -c h -i 1 -J --timestamps=%T --forceflush | tee log", plain()),
+            ("iperf3 -uc h", rate(Some(1_048_576.0))),
+            ("iperf3 -u -c h -b 0", rate(None)),
+            ("iperf3 -c h -b 2M/8", Asked { burst: Some(8), ..rate(Some(2e6)) }),
+            ("iperf -c h -b 2M", rate(Some(2_097_152.0))),
+            ("iperf -c h -b 2m", rate(Some(2e6))),
+            ("iperf -c h -b 5kpps", Asked { stream_pps: Some(5e3), ..plain() }),
+            ("iperf3 -c h -l1K -P 4", Asked { length: Some(1024), streams: Some(4), ..plain() }),
+            ("iperf3 -c h -R -O 2", Asked { reverse: true, omit_seconds: Some(2.0), ..plain() }),
+            ("iperf3 -s -D; iperf3 --client=h --time=3", Asked { seconds: Some(3.0), ..plain() }),
+            ("iperf3 -c h -w 4M -Z", Asked { flags: flags(&["-Z", "-w 4M"]), ..plain() }),
+            ("iperf3 -c h -n 1G", Asked { flags: flags(&["-n 1G"]), ..Asked::default() }),
+        ] {
+            assert_eq!(Invocation::find(line).unwrap().asked, Some(expected), "{line}");
+        }
+    }
+
+    /// The tool, whether its values can be read, and whether it applies to several runs.
+    #[test]
+    fn only_a_client_is_an_invocation() {
+        for (line, expected) in [
+            ("iperf3 -s", None),
+            ("we used iperf3 for this", None),
+            ("iperf.exe -c h", Some((Tool::Iperf2, true, false))),
+            ("for n in 1 2; do iperf3 -c h; done", Some((Tool::Iperf3, true, true))),
+            ("for n in 1 2; do iperf3 -c h -l $n; done", Some((Tool::Iperf3, false, true))),
+            ("for n in 1 2; do iperf3 -c a; iperf3 -c b; done", Some((Tool::Iperf3, true, false))),
+        ] {
+            let found = Invocation::find(line);
+            let found = found.map(|found| (found.tool, found.asked.is_some(), found.repeats));
+            assert_eq!(found, expected, "{line}");
+        }
+    }
+}

@@ -243,7 +243,8 @@ impl Session {
 impl Test {
     /// Every stream has printed a row before the first `[SUM]`, second row or server report.
     fn takes_no_more_streams(&self) -> bool {
-        let is_past_first_row = |it: &Stream| it.rows.len() > 1 || it.server_report.is_some();
+        let is_past_first_row =
+            |stream: &Stream| stream.rows.len() > 1 || stream.server_report.is_some();
         !self.sum.rows.is_empty() || self.streams.last().is_some_and(is_past_first_row)
     }
 
@@ -284,7 +285,7 @@ impl Test {
         Transfer {
             line: self.line,
             reverse: first.sending == common.is_at_server(),
-            host: first.connection.as_ref().map(|it| it.remote_host.clone()),
+            host: first.connection.as_ref().map(|peer| peer.remote_host.clone()),
             origin: streams.iter().filter_map(origin).min(),
             streams: streams.len().try_into().ok(),
             sender,

@@ -50,7 +50,9 @@ impl Json {
         let mut in_string = false;
         let mut is_escaped = false;
         while let Some(c) = rest.chars().next() {
-            if !in_string && let Some(word) = NOT_NUMBERS.iter().find(|it| rest.starts_with(*it)) {
+            if !in_string
+                && let Some(word) = NOT_NUMBERS.iter().find(|word| rest.starts_with(*word))
+            {
                 text += "null";
                 rest = &rest[word.len()..];
                 continue;

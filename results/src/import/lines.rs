@@ -83,14 +83,21 @@ fn continues_command(line: &str, next: &str) -> bool {
 
 /// Cuts before each row but the first, which keeps any timestamp and title.
 fn split_rows(line: &str) -> Vec<String> {
-    let starts = [0].into_iter().chain(tags(line).skip(1)).chain([line.len()]);
-    starts.tuple_windows().map(|(start, end)| line[start..end].trim_end().to_owned()).collect()
+    let mut rows = Vec::new();
+    let mut start = 0;
+    for next in tags(line).skip(1) {
+        rows.push(line[start..next].trim_end().to_owned());
+        start = next;
+    }
+    rows.push(line[start..].to_owned());
+    rows
 }
 
 /// What `--timestamps` and `--title` put before a line of iperf3's.
 pub fn prefix(line: &str) -> Option<&str> {
     let phrases = ["Connecting to host", "Reverse mode", "Starting Test", "- - - -", "iperf Done"];
-    let start = tags(line).next().or_else(|| phrases.iter().find_map(|it| line.find(it)))?;
+    let start =
+        tags(line).next().or_else(|| phrases.iter().find_map(|phrase| line.find(phrase)))?;
     Some(line[..start].trim_end())
 }
 

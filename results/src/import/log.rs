@@ -123,7 +123,9 @@ impl Log {
             None => {
                 is_row(line)
                     || Connection::parse(line).is_some()
-                    || ["] Interval", "] Server Report"].iter().any(|it| line.contains(it))
+                    || ["] Interval", "] Server Report"]
+                        .iter()
+                        .any(|heading| line.contains(heading))
             }
             Some(Open::Iperf3(test, _)) => {
                 line.contains("connected with") || test.starts_next_test(line)

@@ -26,7 +26,8 @@ pub fn read(mut value: Value, text: &str, line: usize) -> Result<(Document, Vec<
         return Err(Error::new(cause).remedy("upgrade xdpbench"));
     }
     // A `Value` has no line numbers, so the text is parsed again to locate an error.
-    let locate = || serde_json::from_str::<Document>(text).err().map(|it| json_error(&it, line));
+    let locate =
+        || serde_json::from_str::<Document>(text).err().map(|error| json_error(&error, line));
 
     let runs = value["runs"].as_array_mut().map(std::mem::take).unwrap_or_default();
     let explanation = value["explanation"].take();

@@ -137,3 +137,66 @@ fn count_lost_tail(transfer: &mut Transfer) -> Option<Note> {
     );
     Some(Note::new(NoteCode::TailLost, message))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::import::transfer::Asked;
+
+    fn end(packets: u64, bytes: u64, lost: Option<u64>) -> Option<Counts> {
+        let (packets, bytes) = (Some(packets), Some(bytes));
+        Some(Counts { seconds: 10.0, packets, bytes, lost, ..Counts::default() })
+    }
+
+    /// 1000 datagrams of 100 bytes were sent in ten seconds, so 25 may have been in flight.
+    #[test]
+    fn the_receivers_counts_follow_its_bytes_and_the_senders_count() {
+        for (receiver, expected, code) in [
+            (end(990, 99_000, Some(10)), (990, Some(10)), None),
+            (end(965, 96_500, Some(10)), (965, Some(10)), None),
+            (end(964, 96_400, Some(10)), (964, Some(36)), Some(NoteCode::TailLost)),
+            (end(991, 99_000, Some(9)), (991, Some(9)), None),
+            (end(992, 99_000, Some(8)), (990, None), Some(NoteCode::Recounted)),
+        ] {
+            let sender = end(1000, 100_000, None);
+            let mut transfer =
+                Transfer { sender, receiver, length: Some(100), ..Transfer::default() };
+            let codes = Vec::from_iter(recount(&mut transfer).into_iter().map(|note| note.code));
+            let Counts { packets, lost, .. } = transfer.receiver.unwrap();
+            assert_eq!(((packets.unwrap(), lost), codes), (expected, Vec::from_iter(code)));
+        }
+    }
+
+    #[test]
+    fn the_length_asked_yields_to_the_figures() {
+        for (asked, seen, expected) in [
+            (Some(1400), 1398, Some(1400)),
+            (Some(1400), 64, Some(64)),
+            (Some(64), 1398, None),
+            (None, 83, Some(83)),
+            (None, 84, None),
+        ] {
+            let asked = Some(Asked { length: asked, ..Asked::default() });
+            let sender = end(1000, 1000 * seen, None);
+            let mut transfer = Transfer { asked, sender, ..Transfer::default() };
+            assert_eq!((recount(&mut transfer), transfer.length), (Vec::new(), expected), "{seen}");
+        }
+    }
+
+    #[test]
+    fn a_single_summary_yields_to_the_senders_own_intervals() {
+        for (omits, code) in [(false, None), (true, Some(NoteCode::LossIncludesOmitted))] {
+            let half = Interval {
+                seconds: 5.0,
+                sent: Some(500),
+                sent_bytes: Some(50_000),
+                ..Interval::default()
+            };
+            let mut transfer = Transfer { omits, intervals: vec![half; 2], ..Transfer::default() };
+            transfer.set_single_summary(end(980, 100_000, Some(10)).unwrap());
+            let codes = Vec::from_iter(recount(&mut transfer).into_iter().map(|note| note.code));
+            let packets = [transfer.sender, transfer.receiver].map(|end| end.unwrap().packets);
+            assert_eq!((packets, codes), ([Some(1000), Some(980)], Vec::from_iter(code)));
+        }
+    }
+}

@@ -48,7 +48,9 @@ pub fn tags(line: &str) -> impl Iterator<Item = usize> {
 pub fn is_row(line: &str) -> bool {
     line.contains('[')
         && regex!(r"\[ ?(?:\*? ?\d+|SUM(?:-\d+)?)\](?:\[\S+\])? ?\d[\d.,]* ?-").is_match(line)
-        && !["-PDF", "datagrams received", "OUT OF ORDER"].iter().any(|it| line.contains(it))
+        && !["-PDF", "datagrams received", "OUT OF ORDER"]
+            .iter()
+            .any(|phrase| line.contains(phrase))
 }
 
 impl Row {
@@ -97,5 +99,86 @@ impl Row {
     /// Only a UDP receiver's figures, or a summary's, have jitter and loss.
     pub fn has_loss(&self) -> bool {
         self.counts.jitter_ns.is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The stream, start, seconds, bytes and bits per second.
+    #[test]
+    fn bytes_are_binary_and_bits_are_decimal() {
+        for (line, expected) in [
+            (
+                "[ 5] 1.00-3.00 sec 1.50 MBytes 6.29 Mbits/sec",
+                (Some(5), 1.0, 2.0, 1_572_864, 6.29e6),
+            ),
+            ("[SUM] 0.0- 1.0 sec 2 KBytes 2 KBytes/sec", (None, 0.0, 1.0, 2048, 16_384.0)),
+            ("[ *1] 0.0-4.0 sec 500 Bytes 0.00 Gbits/sec", (Some(1), 0.0, 4.0, 500, 1000.0)),
+        ] {
+            let Row { stream, start_seconds, counts, .. } = Row::parse(line).unwrap();
+            let Counts { seconds, bytes, bitrate, .. } = counts;
+            assert_eq!((stream, start_seconds, seconds, bytes.unwrap(), bitrate), expected);
+        }
+    }
+
+    /// The datagrams received and lost, the jitter, and the bare number.
+    #[test]
+    fn the_columns_after_the_rate() {
+        for (rest, expected, mark) in [
+            ("91", (None, None, None, Some(91)), None),
+            ("3 sender", (None, None, None, Some(3)), Some(Mark::Sender)),
+            (
+                "0.250 ms 5/100 (5%) receiver",
+                (Some(95), Some(5), Some(250e3), None),
+                Some(Mark::Receiver),
+            ),
+            ("0.250 ms -2/ 100 (-2%)", (Some(102), None, Some(250e3), None), None),
+            ("0.250 ms 101/100 (1e+02%)", (None, None, Some(250e3), None), None),
+            ("0.000 ms Unknown/100 (omitted)", (None, None, Some(0.0), None), Some(Mark::Omitted)),
+        ] {
+            let row =
+                Row::parse(&format!("[ 5] 0.00-1.00 sec 1 KBytes 8 Kbits/sec {rest}")).unwrap();
+            let Counts { packets, lost, jitter_ns, .. } = row.counts;
+            assert_eq!((packets, lost, jitter_ns, row.number), expected, "{rest}");
+            assert!(row.mark == mark, "{rest}");
+        }
+    }
+
+    #[test]
+    fn a_role_gives_the_direction_and_the_end() {
+        for (role, reverse, at_server) in [
+            ("TX-C", false, false),
+            ("RX-C", true, false),
+            ("TX-S", true, true),
+            ("RX-S", false, true),
+        ] {
+            let row =
+                Row::parse(&format!("[ 5][{role}] 0.00-1.00 sec 1 KBytes 8 Kbits/sec")).unwrap();
+            assert_eq!((row.reverse, row.at_server), (Some(reverse), Some(at_server)), "{role}");
+        }
+    }
+
+    #[test]
+    fn a_damaged_row_is_a_row_that_cannot_be_read() {
+        for (line, is_meant_as_row) in [
+            ("[ 5] 0.00-1.00 sec 1.50 MBy", true),
+            ("[ 5] 0,00-1,00 sec 1 KBytes 8 Kbits/sec", true),
+            ("[ 5] 0.00-1.00 sec 1 KBytes 8 Kbits/sec 0.250 ms 5/1", true),
+            ("[ 3] 0.0-10.0 sec 4 datagrams received out-of-order", false),
+            ("[ ID] Interval Transfer Bitrate", false),
+        ] {
+            assert_eq!(
+                (is_row(line), Row::parse(line).is_some()),
+                (is_meant_as_row, false),
+                "{line}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_process_id_is_no_tag() {
+        assert_eq!(Vec::from_iter(tags("iperf3[12]: [ 5] [SUM-2] [x] [] [ ID]")), [12, 17, 32]);
     }
 }

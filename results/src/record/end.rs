@@ -85,7 +85,8 @@ impl End {
 
     /// The unit that the cost is per, such as `packet` or `megabyte`, and that cost.
     pub fn cost_per_unit(&self) -> Option<(&str, Cost)> {
-        let of_operations = self.operation_cost.as_ref().map(|it| (&*it.operation, it.each()));
+        let of_operations =
+            self.operation_cost.as_ref().map(|cost| (&*cost.operation, cost.each()));
         self.cost.clone().map(|cost| ("packet", cost)).or(of_operations)
     }
 

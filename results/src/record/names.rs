@@ -7,6 +7,8 @@ macro_rules! open_enum {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
         #[derive(strum::Display, strum::EnumString)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
+        #[cfg_attr(test, schemars(with = "String", inline, description = ""))]
         #[strum(serialize_all = $case)]
         pub enum $name {
             $($variant,)*
@@ -18,21 +20,6 @@ macro_rules! open_enum {
         impl Default for $name {
             fn default() -> Self {
                 Self::Other(String::new())
-            }
-        }
-
-        #[cfg(test)]
-        impl schemars::JsonSchema for $name {
-            fn inline_schema() -> bool {
-                true
-            }
-
-            fn schema_name() -> std::borrow::Cow<'static, str> {
-                String::schema_name()
-            }
-
-            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                String::json_schema(generator)
             }
         }
     };

@@ -12,7 +12,7 @@ pub struct Chart {
     pub title: String,
     pub x: Axis,
     pub y: Axis,
-    pub lines: Vec<Line>,
+    pub lines: Vec<Curve>,
     /// Places on the x axis, each with its text.
     pub marks: Vec<(f64, String)>,
 }
@@ -33,7 +33,7 @@ pub enum Unit {
 }
 
 #[derive(Clone)]
-pub struct Line {
+pub struct Curve {
     pub name: String,
     pub colour: usize,
     /// In order of x.
@@ -53,9 +53,9 @@ impl Axis {
 
 impl Chart {
     /// As many charts as the lines that have points need.
-    pub fn split(title: &str, x: &Axis, y: &Axis, mut lines: Vec<Line>) -> Vec<Self> {
+    pub fn split(title: &str, x: &Axis, y: &Axis, mut lines: Vec<Curve>) -> Vec<Self> {
         lines.retain(|line| !line.points.is_empty());
-        let chart = |lines: &[Line]| Self {
+        let chart = |lines: &[Curve]| Self {
             title: title.into(),
             x: x.clone(),
             y: y.clone(),
@@ -92,9 +92,9 @@ impl Bars {
     pub fn new(title: String, groups: Vec<(String, Vec<Bar>)>) -> Self {
         let has = |part: fn(&Bar) -> bool| groups.iter().flat_map(|group| &group.1).any(part);
         let keys = [
-            (has(|it| it.sent.is_some()), "The pale part was sent and lost."),
-            (has(|it| it.asked.is_some()), "A tick is the rate asked for."),
-            (has(|it| it.interval.is_some()), "A whisker is the 95% interval."),
+            (has(|bar| bar.sent.is_some()), "The pale part was sent and lost."),
+            (has(|bar| bar.asked.is_some()), "A tick is the rate asked for."),
+            (has(|bar| bar.interval.is_some()), "A whisker is the 95% interval."),
         ];
         let key = join_some(keys.map(|(is_used, key)| is_used.then_some(key)), " ");
         Self { name: title.clone(), title, key, groups }
@@ -118,10 +118,10 @@ pub struct Rows {
     /// What each colour means.
     pub legend: Vec<String>,
     /// Each with its heading, which may be empty.
-    pub groups: Vec<(String, Vec<Row>)>,
+    pub groups: Vec<(String, Vec<PictureRow>)>,
 }
 
-pub struct Row {
+pub struct PictureRow {
     pub name: String,
     pub picture: Picture,
     pub figure: String,

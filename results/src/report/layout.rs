@@ -150,7 +150,7 @@ mod tests {
         let wide = Table {
             header: ["name".to_owned()]
                 .into_iter()
-                .chain((0..12).map(|it| format!("c{it}")))
+                .chain((0..12).map(|column| format!("c{column}")))
                 .collect(),
             rows: vec![
                 ["東京 a rather long name of several words".into()]

@@ -36,6 +36,10 @@ impl Table {
         Self::new(title, header, rows, 0..0)
     }
 
+    pub fn column(&self, name: &str) -> Option<usize> {
+        self.header.iter().position(|heading| heading == name)
+    }
+
     pub fn without_empty_columns(mut self) -> Self {
         for column in (0..self.header.len()).rev() {
             if self.rows.iter().all(|row| row[column].is_empty()) {

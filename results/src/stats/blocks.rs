@@ -45,7 +45,7 @@ impl Blocks {
     /// `None` if there are too few observations to tell noise from effects.
     pub fn fit(observations: &[Observation]) -> Option<Self> {
         let logs: BTreeMap<_, _> =
-            observations.iter().map(|it| ((it.side, it.block), it.time.ln())).collect();
+            observations.iter().map(|seen| ((seen.side, seen.block), seen.time.ln())).collect();
         let mut of_sides = BTreeMap::new();
         let mut of_blocks = BTreeMap::from_iter(logs.keys().map(|&(_, block)| (block, 0.0)));
         let all = || logs.iter().map(|(&(side, block), log)| (side, block, log));
@@ -128,12 +128,13 @@ mod tests {
                 held.count() as f64 / TRIALS as f64
             };
             let truth = TIMES[0] - time;
-            let times = rate(&|it| (it.time.low..it.time.high).contains(&truth));
-            let shares = rate(&|it| (it.share.low..it.share.high).contains(&(truth / TIMES[0])));
+            let times = rate(&|excess| (excess.time.low..excess.time.high).contains(&truth));
+            let shares =
+                rate(&|excess| (excess.share.low..excess.share.high).contains(&(truth / TIMES[0])));
             assert!((0.88..0.98).contains(&times), "side {side}: {times}");
             assert!((0.92..0.98).contains(&shares), "side {side}: {shares}");
             if truth == 0.0 {
-                let false_alarms = rate(&|it| it.p_value < 0.05);
+                let false_alarms = rate(&|excess| excess.p_value < 0.05);
                 assert!((0.02..0.08).contains(&false_alarms), "side {side}: {false_alarms}");
             }
         }

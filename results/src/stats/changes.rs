@@ -51,7 +51,8 @@ struct LogStep {
 pub fn find(values: &[f64], threshold: f64) -> Vec<Step> {
     let (logs, zero) = logarithms(values);
     let step = |found: LogStep| {
-        let [before, after] = found.levels.map(|log| Some(log.exp()).filter(|&it| it > 2.0 * zero));
+        let [before, after] =
+            found.levels.map(|log| Some(log.exp()).filter(|&level| level > 2.0 * zero));
         Step {
             index: found.index,
             before: before.unwrap_or(0.0),
@@ -139,16 +140,18 @@ fn log_steps_in_even_noise(logs: &[f64], rough: f64, threshold: f64) -> Vec<LogS
     let mut starts = partition(logs, noise);
     loop {
         let freedom = logs.len().saturating_sub(starts.len()).max(1) as f64;
-        let critical = StudentsT::new(0.0, 1.0, freedom)
-            .map_or(f64::INFINITY, |it| it.inverse_cdf(1.0 - SIGNIFICANCE / 2.0));
+        let critical = StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |distribution| {
+            distribution.inverse_cdf(1.0 - SIGNIFICANCE / 2.0)
+        });
         let bounds = starts.iter().copied().chain([logs.len()]).tuple_windows();
         let tests = Vec::from_iter(bounds.map(|bounds| StepTest::of(logs, bounds, noise)));
-        let fails =
-            |it: &StepTest| it.statistic() < critical || it.change().exp_m1().abs() <= threshold;
-        let failing = tests.iter().enumerate().filter(|(_, it)| fails(it));
+        let fails = |test: &StepTest| {
+            test.statistic() < critical || test.change().exp_m1().abs() <= threshold
+        };
+        let failing = tests.iter().enumerate().filter(|(_, test)| fails(test));
         match failing.min_by(|(_, a), (_, b)| a.statistic().total_cmp(&b.statistic())) {
             Some((weakest, _)) => drop(starts.remove(weakest + 1)),
-            None => return tests.iter().filter_map(|it| it.log_step(freedom)).collect(),
+            None => return tests.iter().filter_map(|test| test.log_step(freedom)).collect(),
         }
     }
 }
@@ -280,7 +283,9 @@ mod tests {
         };
         let found = count(&|random| step(random).is_some());
         let covered = count(&|random| {
-            step(random).and_then(|it| it.ratio).is_some_and(|it| (it.low..it.high).contains(&0.9))
+            step(random)
+                .and_then(|step| step.ratio)
+                .is_some_and(|ratio| (ratio.low..ratio.high).contains(&0.9))
         });
         println!(
             "of 1000: {false_changes} false, {found} found, {covered} with 0.9 in the interval"

@@ -104,9 +104,9 @@ pub fn typical(values: &[f64]) -> Option<Estimate> {
     Estimate::around(level.centre, level.variance.sqrt(), level.freedom)
 }
 
-/// A sample's trimmed mean and its uncertainty.
+/// A sample's trimmed mean and its uncertainty. For a ratio, the sample is of logarithms.
 #[derive(Debug, Clone, Copy)]
-struct Level {
+pub struct Level {
     centre: f64,
     /// The variance of the trimmed mean, not of the values.
     variance: f64,
@@ -125,25 +125,19 @@ impl Level {
         let variance = sum_of_squares(&winsorized)? / (count * (count - 1.0));
         Some(Self { centre: mean(&kept)?, variance, freedom: count - 1.0 })
     }
-}
 
-/// One side of an unpaired ratio.
-#[derive(Debug, Clone, Copy)]
-pub struct Sample(Level);
-
-impl Sample {
     /// Needs two or more values, all positive.
     pub fn of_repeats(values: &[f64]) -> Option<Self> {
-        Level::of(&values.iter().map(|value| value.ln()).collect::<Vec<_>>()).map(Self)
+        Level::of(&values.iter().map(|value| value.ln()).collect_vec())
     }
 
     /// A single run, which is taken to vary as much as one of the three or more `repeats` of the
     /// other side, or as `own` says if that is more.
     pub fn of_one_like(value: f64, repeats: &[f64], own: Option<Self>) -> Option<Self> {
-        let Self(level) = Self::of_repeats(repeats).filter(|_| repeats.len() >= 3)?;
+        let level = Self::of_repeats(repeats).filter(|_| repeats.len() >= 3)?;
         let like =
             Level { centre: value.ln(), variance: level.variance * repeats.len() as f64, ..level };
-        Some(own.filter(|own| own.0.variance > like.variance).unwrap_or(Self(like)))
+        Some(own.filter(|own| own.variance > like.variance).unwrap_or(like))
     }
 
     /// A single run, with an uncertainty estimated from three or more `rates` over time. That
@@ -155,12 +149,12 @@ impl Sample {
         }
         let block = |i: usize| &rates[i * rates.len() / count..(i + 1) * rates.len() / count];
         let means: Vec<f64> = (0..count).filter_map(|i| mean(block(i))).collect();
-        Some(Self(Level { centre: value.ln(), ..Self::of_repeats(&means)?.0 }))
+        Some(Self { centre: value.ln(), ..Self::of_repeats(&means)? })
     }
 }
 
 /// New ÷ base, from independent samples.
-pub fn unpaired_ratio(Sample(base): Sample, Sample(new): Sample) -> Option<Estimate> {
+pub fn unpaired_ratio(base: Level, new: Level) -> Option<Estimate> {
     let variance = base.variance + new.variance;
     let freedom = if variance > 0.0 {
         let share = |side: Level| (side.variance / variance).powi(2) / side.freedom;
@@ -280,7 +274,7 @@ mod tests {
     }
 
     fn unpaired(base: &[f64], new: &[f64]) -> Option<Estimate> {
-        unpaired_ratio(Sample::of_repeats(base)?, Sample::of_repeats(new)?)
+        unpaired_ratio(Level::of_repeats(base)?, Level::of_repeats(new)?)
     }
 
     /// Each comment names the call in SciPy 1.17.1. Ratios are of logarithms.
@@ -315,7 +309,7 @@ mod tests {
         assert_eq!(unpaired(&[1.0, -1.0], &[1.0, 2.0]), None);
         assert_eq!(fit_line(&[(1.0, 1.0), (2.0, 2.0)]), None);
         assert_eq!(fit_line(&[(0.1, 1.0), (0.1, 2.0), (0.1, 3.0)]), None);
-        assert!(Sample::of_one_run(1.0, &[1.0, 1.1]).is_none());
+        assert!(Level::of_one_run(1.0, &[1.0, 1.1]).is_none());
     }
 
     #[test]

@@ -6,7 +6,7 @@ use serde_with::skip_serializing_none;
 
 use crate::analysis::series::{Series, Timeline};
 use crate::record::{Better, MetricName};
-use crate::stats::{self, Change, Estimate, Sample};
+use crate::stats::{self, Change, Estimate, Level};
 
 /// Two runs on an unchanged system differ by less than these factors.
 const RATE_NOISE: f64 = 2.0;
@@ -149,11 +149,11 @@ fn estimate(base: &Series, new: &Series) -> (Method, Option<Estimate>, usize) {
     (method, samples.and_then(|(base, new)| stats::unpaired_ratio(base, new)), repeats)
 }
 
-fn sample(series: &Series, other: &Series) -> Option<Sample> {
-    let [run] = series.runs[..] else { return Sample::of_repeats(&series.values()) };
+fn sample(series: &Series, other: &Series) -> Option<Level> {
+    let [run] = series.runs[..] else { return Level::of_repeats(&series.values()) };
     let value = series.typical_value();
-    let own = Timeline::of(run).and_then(|timeline| Sample::of_one_run(value, &timeline.rates()));
-    Sample::of_one_like(value, &other.values(), own).or(own)
+    let own = Timeline::of(run).and_then(|timeline| Level::of_one_run(value, &timeline.rates()));
+    Level::of_one_like(value, &other.values(), own).or(own)
 }
 
 /// Pairs the variants of one campaign by block. Runs that share a block are not independent, and

@@ -13,6 +13,7 @@ use crate::record::Better;
 /// How many series are examined, in each of two ways, to explain why there is no match.
 const MAX_CANDIDATES: usize = 32;
 
+/// What was asked for, without the `ignored` parameters.
 pub fn request(series: &Series, ignored: &[String]) -> Workload {
     series.workload.essentials(ignored).request(&series.runs[0].parameters)
 }
@@ -34,9 +35,9 @@ impl<'s, 'a> Index<'s, 'a> {
     /// Near matches may differ in the `ignored` parameters too.
     pub fn new(results: &'s SystemResults<'a>, ignored: &'s [String]) -> Self {
         let all = || results.series.iter();
-        let parameters = all().flat_map(|series| {
-            let parameters = series.workload.parameters.iter();
-            parameters.map(move |(key, value)| ((key.as_str(), value), &series.workload))
+        let workloads = all().map(|series| &series.workload);
+        let parameters = workloads.clone().flat_map(|workload| {
+            workload.parameters.iter().map(move |(key, value)| ((key.as_str(), value), workload))
         });
         Self {
             results,
@@ -46,9 +47,7 @@ impl<'s, 'a> Index<'s, 'a> {
             exact: all().map(|series| (&series.workload, series)).collect(),
             near: all().into_group_map_by(|series| series.workload.essentials(ignored)),
             by_request: all().into_group_map_by(|series| request(series, ignored)),
-            by_kind: all()
-                .map(|series| &series.workload)
-                .into_group_map_by(|workload| workload.kind()),
+            by_kind: workloads.into_group_map_by(|workload| workload.kind()),
             by_parameter: parameters.into_group_map(),
         }
     }
@@ -66,13 +65,9 @@ impl<'s, 'a> Index<'s, 'a> {
 
     /// The series to compare with: an exact match, or else the only near match.
     pub fn counterpart(&self, workload: &Workload, better: Better) -> Option<&'s Series<'a>> {
-        let only_near =
-            || self.near.get(&workload.essentials(self.ignored))?.iter().exactly_one().ok();
-        self.exact
-            .get(workload)
-            .or_else(only_near)
-            .copied()
-            .filter(|series| series.better == better)
+        let near = || self.near.get(&workload.essentials(self.ignored))?.iter().exactly_one().ok();
+        let series = *self.exact.get(workload).or_else(near)?;
+        (series.better == better).then_some(series)
     }
 
     /// The series that share the workload's rarest parameters, and the first of its kind.
@@ -87,14 +82,11 @@ impl<'s, 'a> Index<'s, 'a> {
 
     pub fn why_unmatched(&self, workload: &'s Workload) -> String {
         let name = &self.results.name;
-        let others =
-            self.candidates(workload).into_iter().filter(|other| other.ranks_with(workload));
-        let nearest =
-            others.map(|other| other.differing_keys(workload)).min_by_key(|keys| keys.len());
-        match nearest.filter(|keys| !keys.is_empty()) {
-            Some(keys) => {
-                format!("the nearest run of {name} differs in {}", keys.iter().join(", "))
-            }
+        let others = self.candidates(workload).into_iter();
+        let alike = others.filter(|other| other.ranks_with(workload));
+        let nearest = alike.map(|other| other.differing_keys(workload)).min_by_key(BTreeSet::len);
+        match nearest.filter(|keys| !keys.is_empty()).map(|keys| keys.iter().join(", ")) {
+            Some(keys) => format!("the nearest run of {name} differs in {keys}"),
             None => format!("{name} has no complete run of this kind"),
         }
     }

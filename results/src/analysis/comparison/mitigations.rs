@@ -20,7 +20,8 @@ pub fn flags(cmdline: &str) -> BTreeSet<&str> {
 }
 
 pub fn flags_of<'a>(results: &SystemResults<'a>) -> BTreeSet<&'a str> {
-    let cmdlines = results.home_systems().into_iter().filter_map(|it| it.cmdline.as_deref());
+    let cmdlines =
+        results.home_systems().into_iter().filter_map(|system| system.cmdline.as_deref());
     cmdlines.flat_map(flags).collect()
 }
 

@@ -65,15 +65,15 @@ pub struct Match {
     #[serde(flatten)]
     pub workload: Workload,
     pub better: Better,
-    pub base: Side,
-    pub new: Side,
+    pub base: SideValue,
+    pub new: SideValue,
     #[serde(flatten)]
     pub judgement: Judgement,
     pub profile: Option<ProfileChange>,
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Side {
+pub struct SideValue {
     pub system: String,
     pub value: f64,
     pub repeats: usize,
@@ -155,6 +155,14 @@ pub fn of_pairs(
     comparison
 }
 
+impl SideValue {
+    fn of(results: &SystemResults, series: &Series) -> Self {
+        let value = series.typical_value();
+        let deviation = Some(series.values().std_dev() / value).filter(|share| share.is_finite());
+        Self { system: results.name.clone(), value, repeats: series.runs.len(), deviation }
+    }
+}
+
 impl Omission {
     fn new(results: &SystemResults, workload: &Workload, reason: String, of_base: bool) -> Self {
         let (system, workload) = (results.name.clone(), workload.clone());
@@ -209,13 +217,7 @@ impl Comparison {
                 continue;
             };
             matched.insert(&base_series.workload);
-            let side = |results: &SystemResults, series: &Series| Side {
-                system: results.name.clone(),
-                value: series.typical_value(),
-                repeats: series.runs.len(),
-                deviation: Some(Statistics::std_dev(series.values()) / series.typical_value())
-                    .filter(|it| it.is_finite()),
-            };
+
             let is_unseen = base.mitigation_flags != new.mitigation_flags
                 && (mitigations::cannot_show(base_series) || mitigations::cannot_show(series));
             let judgement = if is_unseen {
@@ -229,8 +231,8 @@ impl Comparison {
             self.comparisons.push(Match {
                 workload: series.workload.clone(),
                 better: series.better,
-                base: side(base.results, base_series),
-                new: side(new.results, series),
+                base: SideValue::of(base.results, base_series),
+                new: SideValue::of(new.results, series),
                 judgement,
                 profile: ProfileChange::between(base_series, series),
             });

@@ -82,10 +82,10 @@ fn systems(comparison: &Comparison, worst: &Match, system: Option<&System>) -> S
     let facts = [
         ("base", Some(worst.base.system.clone())),
         ("new", Some(worst.new.system.clone())),
-        ("machine", system.and_then(|it| it.machine.clone())),
+        ("machine", system.and_then(|system| system.machine.clone())),
         ("CPU", cpu.and_then(|cpu| Some(format!("{} x {}", cpu.count?, cpu.model.as_ref()?)))),
-        ("driver", system.and_then(|it| it.nic.as_ref()?.driver.clone())),
-        ("flags", system.and_then(|it| it.cmdline.clone())),
+        ("driver", system.and_then(|system| system.nic.as_ref()?.driver.clone())),
+        ("flags", system.and_then(|system| system.cmdline.clone())),
     ];
     let facts =
         facts.into_iter().filter_map(|(name, value)| Some(format!("  {name:<8} {}", value?)));
@@ -128,7 +128,7 @@ fn functions(profile: &ProfileChange) -> impl Iterator<Item = String> {
 fn reproduction(command: &[String]) -> String {
     let Some((_, arguments)) = command.split_first() else { return String::new() };
     let mut lines = vec!["  xdpbench".to_owned()];
-    for argument in arguments.iter().map(|it| printable(it)) {
+    for argument in arguments.iter().map(|argument| printable(argument)) {
         let word = shlex::try_quote(&argument).unwrap_or_default();
         match lines.last_mut() {
             Some(line) if line.chars().count() + word.chars().count() + 3 <= WIDTH => {

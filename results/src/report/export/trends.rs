@@ -61,7 +61,8 @@ pub fn otava(entries: Vec<HistoryEntry>) -> Result<Value> {
         let mut attributes = blank_tags.clone();
         let own = [("branch", "main"), ("label", &entry.label), ("kernel", kernel)];
         let tags = entry.tags.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        attributes.extend(own.into_iter().chain(tags).map(|(key, it)| (key.into(), it.into())));
+        attributes
+            .extend(own.into_iter().chain(tags).map(|(key, value)| (key.into(), value.into())));
         Ok(json!({ "timestamp": time.as_secs(), "metrics": metrics, "attributes": attributes }))
     };
     entries.iter().map(to_json).collect()

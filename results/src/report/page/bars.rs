@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::overview::{Entry, Panel};
+use super::panel::{Entry, Panel};
 use crate::record::{Better, MetricName};
 use crate::report::chart::{Bar, Bars};
 use crate::text::join_some;
@@ -17,8 +17,11 @@ pub fn of_results(panel: &Panel<'_>) -> Bars {
         colour: systems.binary_search(&entry.system.as_str()).unwrap_or(0),
         ..of_entry(entry)
     };
-    let sign =
-        if panel.entries.iter().any(|it| it.series.better == Better::Lower) { 1.0 } else { -1.0 };
+    let sign = if panel.entries.iter().any(|entry| entry.series.better == Better::Lower) {
+        1.0
+    } else {
+        -1.0
+    };
     let order = |a: &Bar, b: &Bar| (sign * a.value).total_cmp(&(sign * b.value));
     let group = |like: &[Entry<'_>]| {
         (like[0].heading(is_one_system), like.iter().map(bar).sorted_by(order).collect_vec())
@@ -42,7 +45,7 @@ fn of_entry(entry: &Entry<'_>) -> Bar {
     ];
     Bar {
         value,
-        interval: entry.interval().map(|it| (it.low, it.high)),
+        interval: entry.interval().map(|range| (range.low, range.high)),
         sent: sent.filter(|&sent| is_pps && loss.is_some() && sent > value),
         asked,
         figure: series.workload.format(value),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use itertools::{Itertools, chain};
 
 use super::cost;
-use super::overview::{PickEnd, RECEIVER, SENDER};
+use super::panel::{PickEnd, RECEIVER, SENDER};
 use crate::analysis::figures;
 use crate::analysis::scaling::{self, Scaling};
 use crate::analysis::series::{SystemResults, group_by};
@@ -19,31 +19,6 @@ use crate::stats;
 use crate::text::{join_some, prefixed, printable};
 use crate::units::{nanoseconds, percent, si};
 
-const HEADER: [&str; 23] = [
-    "variant",
-    "test",
-    "path",
-    "engine",
-    "receiver",
-    "length",
-    "frame",
-    "batch",
-    "streams",
-    "workers",
-    "asked",
-    "sent",
-    "result",
-    "per core",
-    "efficiency",
-    "no loss",
-    "median",
-    "p99",
-    "dropped",
-    "lost",
-    "tx cost",
-    "rx cost",
-    "",
-];
 /// The columns that say which case a row is.
 const PARAMETERS: Range<usize> = 0..11;
 /// In a narrow terminal these give way, in this order.
@@ -59,15 +34,14 @@ pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
         group_by(document.runs.iter().filter(is_case), key).into_iter().map(|(_, case)| case);
     let (cases, unavailable): (Vec<_>, Vec<_>) =
         cases.partition(|case| case.iter().any(|run| run.status != Status::Unavailable));
-    if cases.is_empty() {
-        return Vec::new();
-    }
-    let rows =
-        cases.iter().zip(scaling::of(&cases)).map(|(case, scaling)| row(case, scaling, is_verbose));
+    let rows = cases.iter().zip(scaling::of(&cases));
+    let rows = rows.map(|(case, scaling)| row(case, scaling, is_verbose).into_iter().unzip());
+    let (headers, rows): (Vec<Vec<_>>, Vec<Vec<_>>) = rows.unzip();
+    let Some(header) = headers.first() else { return Vec::new() };
     let title = document.systems.first().map_or("", |system| &system.label);
-    let mut table = Table::new(title, HEADER, rows, 5..HEADER.len() - 1);
+    let mut table = Table::new(title, header.clone(), rows, 5..header.len() - 1);
     if cases.iter().any(|case| case[0].test != cases[0][0].test) && !is_verbose {
-        table = of_mixed_tests(table, &cases);
+        table = of_mixed_tests(&table, &cases);
     } else {
         name_result(&mut table, &cases);
         if table.rows.len() > 1 {
@@ -76,8 +50,7 @@ pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
     }
     table = table.without_empty_columns();
     for name in DETAIL.into_iter().filter(|_| !is_verbose) {
-        let column = table.header.iter().position(|heading| heading == name);
-        if let Some(column) = column.filter(|_| !layout::fits(&table)) {
+        if let Some(column) = table.column(name).filter(|_| !layout::fits(&table)) {
             table.remove_column(column);
         }
     }
@@ -115,26 +88,18 @@ pub fn highest(document: &Document) -> String {
     }) + "\n"
 }
 
-fn column(name: &str) -> usize {
-    HEADER.iter().position(|it| *it == name).unwrap_or(0)
-}
-
-fn clear(table: &mut Table, name: &str) {
-    table.rows.iter_mut().for_each(|row| row[column(name)].clear());
-}
-
 fn name_result(table: &mut Table, cases: &[Vec<&Run>]) {
     let runs = || cases.iter().flatten();
     let mut metrics = runs().filter_map(|run| Some(&run.metric.as_ref()?.name));
-    let result = column("result");
-    match metrics.all_equal_value().ok() {
-        Some(MetricName::SentPps) => clear(table, "sent"),
-        Some(MetricName::ReceivedPps) => table.header[result] = "received".into(),
-        Some(MetricName::TransactionsPerSecond) => table.header[result] = "transactions".into(),
-        Some(MetricName::P99Ns) => clear(table, "result"),
-        Some(MetricName::MaxLossPps) => {
-            let max_loss = runs().find_map(|run| run.parameters.max_loss);
-            table.header[result] = format!("≤ {} loss", percent(max_loss.unwrap_or(0.0)));
+    let max_loss = runs().find_map(|run| run.parameters.max_loss).unwrap_or(0.0);
+    let Some((sent, result)) = table.column("sent").zip(table.column("result")) else { return };
+    match metrics.all_equal_value() {
+        Ok(MetricName::SentPps) => table.remove_column(sent),
+        Ok(MetricName::ReceivedPps) => table.header[result] = "received".into(),
+        Ok(MetricName::TransactionsPerSecond) => table.header[result] = "transactions".into(),
+        Ok(MetricName::P99Ns) => table.remove_column(result),
+        Ok(MetricName::MaxLossPps) => {
+            table.header[result] = format!("≤ {} loss", percent(max_loss))
         }
         _ => {}
     }
@@ -142,19 +107,19 @@ fn name_result(table: &mut Table, cases: &[Vec<&Run>]) {
 
 fn move_constants_to_caption(table: &mut Table) {
     let mut constants = Vec::new();
-    for name in &HEADER[PARAMETERS] {
-        let first = table.rows[0][column(name)].clone();
-        if !first.is_empty() && table.rows.iter().all(|row| row[column(name)] == first) {
-            let is_plain = ["test", "path", "engine"].contains(name);
+    for column in PARAMETERS {
+        let (name, first) = (&*table.header[column], table.rows[0][column].clone());
+        if !first.is_empty() && table.rows.iter().all(|row| row[column] == first) {
+            let is_plain = ["test", "path", "engine"].contains(&name);
             constants.push(if is_plain { first } else { format!("{name} {first}") });
-            clear(table, name);
+            table.rows.iter_mut().for_each(|row| row[column].clear());
         }
     }
     table.caption = constants.join(", ");
 }
 
 /// Tests of different kinds have few columns in common, so each is described in words.
-fn of_mixed_tests(full: Table, cases: &[Vec<&Run>]) -> Table {
+fn of_mixed_tests(full: &Table, cases: &[Vec<&Run>]) -> Table {
     let workloads: Vec<_> = cases.iter().map(|case| Workload::of(case[0])).collect();
     let kept = ["result", "lost", "p99"];
     let row = |(workload, row): (&Workload, &Vec<String>)| {
@@ -162,16 +127,17 @@ fn of_mixed_tests(full: Table, cases: &[Vec<&Run>]) -> Table {
         let is_shown = |key: &str| {
             varying.contains(key) && !["rx_engine", "pps", "drain_seconds"].contains(&key)
         };
-        let parts =
-            [workload.test.to_string(), workload.describe(is_shown), row[column("")].clone()];
+        let cell = |name| full.column(name).map_or_else(String::new, |column| row[column].clone());
+        let parts = [workload.test.to_string(), workload.describe(is_shown), cell("")];
         let test = parts.iter().filter(|part| !part.is_empty()).join(", ");
-        chain([test], kept.map(|name| row[column(name)].clone()))
+        chain([test], kept.map(cell))
     };
     let rows = workloads.iter().zip(&full.rows).map(row);
     Table::new(&full.title, chain(["test"], kept), rows, 1..kept.len() + 1)
 }
 
-fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<String> {
+/// Each cell with the heading of its column.
+fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<(&'static str, String)> {
     let first = case[0];
     let parameters = &case[0].parameters;
     let complete: Vec<_> =
@@ -199,37 +165,41 @@ fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<String> {
         Some(time + &prefixed(" per ", complete.iter().find_map(|run| end(run)?.cost_operation())))
     };
     let cells = [
-        parameters.variant.clone(),
-        Some(format!("{}{}", live::role(first), first.test)),
-        parameters.path.as_ref().map(ToString::to_string),
-        engine(&first.sender),
-        engine(&first.receiver),
-        text(parameters.length.filter(|_| parameters.frame_bytes.is_none()))
-            .or(parameters.imix.map(|_| "IMIX".into())),
-        text(parameters.frame_bytes),
-        text(parameters.batch),
-        text(parameters.streams),
-        text(parameters.workers).or(parameters.all_workers.map(|_| "all".into())),
-        parameters.pps.map(|pps| si(pps, "pps")),
-        mean(&|run| run.sender.as_ref()?.pps).map(|pps| si(pps, "pps")),
-        result,
-        name.zip(scaling.per_core).map(|(name, value)| figures::value(name, value)),
-        scaling.efficiency.map(percent),
-        search::lossless_cell(&complete),
-        mean(&|run| Some(run.latency.as_ref()?.p50_ns as f64)).map(nanoseconds),
-        mean(&|run| Some(run.latency.as_ref()?.p99_ns as f64)).map(nanoseconds),
-        stats::mean(&values(&dropped_share)).filter(|&share| share > 0.0).map(percent),
-        stats::mean(&values(&Run::loss_ratio)).map(percent),
-        cost(SENDER),
-        cost(RECEIVER),
-        Some(join_some(remarks, ", ")),
+        ("variant", parameters.variant.clone()),
+        ("test", Some(format!("{}{}", live::role(first), first.test))),
+        ("path", parameters.path.as_ref().map(ToString::to_string)),
+        ("engine", engine(&first.sender)),
+        ("receiver", engine(&first.receiver)),
+        (
+            "length",
+            text(parameters.length.filter(|_| parameters.frame_bytes.is_none()))
+                .or(parameters.imix.map(|_| "IMIX".into())),
+        ),
+        ("frame", text(parameters.frame_bytes)),
+        ("batch", text(parameters.batch)),
+        ("streams", text(parameters.streams)),
+        ("workers", text(parameters.workers).or(parameters.all_workers.map(|_| "all".into()))),
+        ("asked", parameters.pps.map(|pps| si(pps, "pps"))),
+        ("sent", mean(&|run| run.sender.as_ref()?.pps).map(|pps| si(pps, "pps"))),
+        ("result", result),
+        ("per core", name.zip(scaling.per_core).map(|(name, value)| figures::value(name, value))),
+        ("efficiency", scaling.efficiency.map(percent)),
+        ("no loss", search::lossless_cell(&complete)),
+        ("median", mean(&|run| Some(run.latency.as_ref()?.p50_ns as f64)).map(nanoseconds)),
+        ("p99", mean(&|run| Some(run.latency.as_ref()?.p99_ns as f64)).map(nanoseconds)),
+        ("dropped", stats::mean(&values(&dropped_share)).filter(|&share| share > 0.0).map(percent)),
+        ("lost", stats::mean(&values(&Run::loss_ratio)).map(percent)),
+        ("tx cost", cost(SENDER)),
+        ("rx cost", cost(RECEIVER)),
+        ("", Some(join_some(remarks, ", "))),
     ];
-    let mut cells: Vec<_> = cells.map(Option::unwrap_or_default).into();
+    let mut cells = cells.map(|(heading, cell)| (heading, cell.unwrap_or_default()));
     if first.is_unsegmented() && !is_verbose {
-        cells[PARAMETERS.end..].fill(String::new());
-        cells[column("result")] = NO_RATE.into();
+        for (heading, cell) in &mut cells[PARAMETERS.end..] {
+            *cell = if *heading == "result" { NO_RATE } else { "" }.into();
+        }
     }
-    cells
+    cells.into()
 }
 
 /// Of the packets offered, those that never reached the sender's device.

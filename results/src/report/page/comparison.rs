@@ -91,23 +91,25 @@ fn deltas(found: &Match) -> Option<Table> {
         let bound = if delta.lower_bound { "≥ " } else { "" };
         let margin =
             delta.interval.map(|[low, high]| format!("± {}", unit.text((high - low) / 2.0)));
-        let [base, new] = [delta.base, delta.new].map(|it| format!("{bound}{}", unit.text(it)));
+        let [base, new] = [delta.base, delta.new].map(|cost| format!("{bound}{}", unit.text(cost)));
         vec![name, base, new, unit.signed(delta.change()), margin.unwrap_or_default()]
     };
     let (shown, rest) = profile.functions.split_at(profile.functions.len().min(MAX_FUNCTIONS));
-    let groups = profile.groups.iter().map(|it| row(format!("[{}]", it.name), it));
-    let functions = shown.iter().map(|it| row(it.name.clone(), it));
+    let groups = profile.groups.iter().map(|group| row(format!("[{}]", group.name), group));
+    let functions = shown.iter().map(|function| row(function.name.clone(), function));
     let others = (!rest.is_empty())
         .then(|| row(format!("{} other functions", rest.len()), &Delta::sum(rest)));
     let all = row("all functions".into(), &Delta::sum(&profile.functions));
-    let called = shown.iter().filter(|it| !it.callers.is_empty());
+    let called = shown.iter().filter(|function| !function.callers.is_empty());
     let (base, new) = (&found.base.system, &found.new.system);
     let title = format!("Change in {} per packet, {base} to {new}", unit.name());
     let header = ["[group] or function", "base", "new", "change", "95%"];
     let rows = groups.chain(functions).chain(others).chain([all]);
     Some(Table {
         caption: found.workload.describe(|_| true),
-        remarks: called.map(|it| format!("{} < {}", it.name, it.callers.join(" < "))).collect(),
+        remarks: called
+            .map(|function| format!("{} < {}", function.name, function.callers.join(" < ")))
+            .collect(),
         ..Table::new(title, header, rows, 1..5)
     })
 }

@@ -72,7 +72,7 @@ fn context(system: &System) -> Vec<String> {
 fn mitigations(system: &System) -> Vec<String> {
     let in_force = |(name, state): (&String, &String)| {
         let partly = state.strip_prefix("Vulnerable: ").filter(|rest| {
-            ["Safe RET", "Clear CPU buffers", "Minimal"].iter().any(|it| rest.starts_with(it))
+            ["Safe RET", "Clear CPU buffers", "Minimal"].iter().any(|start| rest.starts_with(start))
         });
         let means = state.split_once("Mitigation: ").map(|(_, means)| means).or(partly)?;
         Some(format!("{name}: {}", means.split([';', ',']).next()?))

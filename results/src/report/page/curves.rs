@@ -2,11 +2,11 @@
 
 use itertools::Itertools;
 
-use super::overview::{Entry, Panel};
+use super::panel::{Entry, Panel};
 use crate::analysis::series::group_by;
 use crate::analysis::workload::{Workload, varying_keys};
 use crate::record::{End, Run, Trial};
-use crate::report::chart::{Axis, Chart, Line, MAX_LINES, Unit};
+use crate::report::chart::{Axis, Chart, Curve, MAX_LINES, Unit};
 use crate::stats;
 
 /// Each parameter but the rate, and the name of its axis.
@@ -25,7 +25,7 @@ pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
     let offered = Axis::new("offered pps", Unit::Number);
     let loss = Axis::new("loss", Unit::Percent);
     let mut charts = Vec::new();
-    let mut add = |x: &Axis, y: &Axis, lines: Vec<Line>| {
+    let mut add = |x: &Axis, y: &Axis, lines: Vec<Curve>| {
         charts.extend(Chart::split(&format!("{} against {}", y.label, x.label), x, y, lines));
     };
 
@@ -53,7 +53,7 @@ pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
 /// The rate asked for, so that a sender that falls short shows too. At full speed, what it tried.
 fn offered_pps(run: &Run) -> Option<f64> {
     let tried =
-        |it: &End| Some((it.packets? as f64 + it.dropped.unwrap_or(0) as f64) / it.seconds?);
+        |end: &End| Some((end.packets? as f64 + end.dropped.unwrap_or(0) as f64) / end.seconds?);
     run.parameters.asked_pps().or_else(|| tried(run.sender.as_ref()?))
 }
 
@@ -66,7 +66,7 @@ fn lines(
     is_sweep: &dyn Fn(&[&Entry<'_>]) -> bool,
     x: Coordinate<'_>,
     y: Coordinate<'_>,
-) -> Vec<Line> {
+) -> Vec<Curve> {
     let without_keys = |entry: &Entry<'_>| {
         let mut workload = entry.series.workload.clone();
         let parameters = &mut workload.parameters;
@@ -92,7 +92,7 @@ fn lines(
 }
 
 /// One line for each search, through the median of its trials at each load.
-fn trial_lines(panel: &Panel<'_>, y: fn(&Trial) -> f64) -> Vec<Line> {
+fn trial_lines(panel: &Panel<'_>, y: fn(&Trial) -> f64) -> Vec<Curve> {
     let of_entry = panel.entries.iter().map(|entry| {
         let searches = entry.series.runs.iter().filter_map(|run| run.search.as_ref());
         let trials = searches.flat_map(|search| &search.trials);
@@ -108,7 +108,7 @@ fn trial_lines(panel: &Panel<'_>, y: fn(&Trial) -> f64) -> Vec<Line> {
 type Points = Vec<(f64, f64)>;
 
 /// Keeps those with `least` points or more, and names each by what sets it apart.
-fn named(panel: &Panel<'_>, mut all: Vec<(&str, Workload, Points)>, least: usize) -> Vec<Line> {
+fn named(panel: &Panel<'_>, mut all: Vec<(&str, Workload, Points)>, least: usize) -> Vec<Curve> {
     for (_, _, points) in &mut all {
         points.retain(|(x, y)| *x > 0.0 && x.is_finite() && y.is_finite());
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -129,7 +129,7 @@ fn named(panel: &Panel<'_>, mut all: Vec<(&str, Workload, Points)>, least: usize
             run if is_one_system => run,
             run => format!("{system}, {run}"),
         };
-        Line { name, colour, points: points.clone() }
+        Curve { name, colour, points: points.clone() }
     };
     all.iter().enumerate().map(line).collect()
 }

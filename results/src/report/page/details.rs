@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::overview::{Entry, Panel, RECEIVER, SENDER};
+use super::panel::{Entry, Panel, RECEIVER, SENDER};
 use crate::analysis::figures;
 use crate::analysis::profile_change::mean_groups;
 use crate::analysis::series::Timeline;
 use crate::record::Cost;
-use crate::report::chart::{Picture, Row, Rows, largest};
+use crate::report::chart::{Picture, PictureRow, Rows, largest};
 use crate::stats;
 use crate::units::nanoseconds;
 
@@ -25,10 +25,10 @@ fn chart<'a>(
     let rows = Vec::from_iter(rows);
     let first = rows.first()?.0;
     let is_one_system = rows.iter().all(|(entry, ..)| entry.system == first.system);
-    let mut groups: Vec<(String, Vec<Row>)> = Vec::new();
+    let mut groups: Vec<(String, Vec<PictureRow>)> = Vec::new();
     for (entry, picture, figure) in rows {
         let heading = entry.heading(is_one_system);
-        let row = Row { name: entry.name(is_one_system), picture, figure };
+        let row = PictureRow { name: entry.name(is_one_system), picture, figure };
         match groups.last_mut().filter(|(last, _)| *last == heading) {
             Some((_, like)) => like.push(row),
             None => groups.push((heading, vec![row])),

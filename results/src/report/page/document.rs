@@ -1,7 +1,7 @@
 //! The page of `report`: its sections, and their order.
 
 use super::notes::Notes;
-use super::overview::Panel;
+use super::panel::Panel;
 use super::scorecard::Scorecard;
 use super::{bars, curves, details, mitigations, rfc2544};
 use crate::analysis::differences;

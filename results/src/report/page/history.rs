@@ -6,7 +6,7 @@ use crate::analysis::outcome::Outcome;
 use crate::analysis::series::group_by;
 use crate::analysis::workload::varying_keys;
 use crate::record::Better;
-use crate::report::chart::{Axis, Chart, Line, Unit};
+use crate::report::chart::{Axis, Chart, Curve, Unit};
 use crate::report::page::checks::{Check, Checks};
 use crate::report::sections::{Block, Page, Section};
 use crate::report::table::Table;
@@ -28,13 +28,15 @@ pub fn page(history: &History) -> Page {
     }
     // With too few results, the last list says so once for all.
     let is_long = history.results.len() >= LEAST_RESULTS;
-    let is_listed = |it: &Check| match it.outcome {
+    let is_listed = |check: &Check| match check.outcome {
         Outcome::Inconclusive => is_long,
         outcome => outcome.is_in_doubt(),
     };
     let doubts = checks(history).all.into_iter().filter(is_listed);
-    sections
-        .add_list("Not judged", doubts.map(|it| format!("{}: {}", it.name, it.message)).collect());
+    sections.add_list(
+        "Not judged",
+        doubts.map(|check| format!("{}: {}", check.name, check.message)).collect(),
+    );
     sections.add_list("Results", vec![span(history)]);
     let charts =
         history.series.iter().enumerate().map(|(place, trend)| chart(history, place, trend));
@@ -51,14 +53,14 @@ fn chart(history: &History, place: usize, trend: &Trend) -> Chart {
         title: trend.workload.kind(),
         x: Axis::new("results, in order of time", Unit::Position),
         y: Axis::of_metric(&trend.workload.metric),
-        lines: vec![Line { name: trend.workload.describe(|_| true), colour: 0, points }],
+        lines: vec![Curve { name: trend.workload.describe(|_| true), colour: 0, points }],
         marks: history.changes_of(place).map(mark).collect(),
     }
 }
 
 pub fn span(history: &History) -> String {
     let [first, last] = [history.results.first(), history.results.last()]
-        .map(|it| it.map(name).unwrap_or_default());
+        .map(|entry| entry.map(name).unwrap_or_default());
     let count = history.results.len();
     let judged = match count {
         ..LEAST_RESULTS => format!("a verdict takes {LEAST_RESULTS}"),
@@ -70,7 +72,7 @@ pub fn span(history: &History) -> String {
 /// The title and the lines of the changes that have the same first result.
 fn of_one_entry(changes: &[Change]) -> (String, Vec<String>) {
     let change = &changes[0];
-    let sides = match changes.iter().any(|it| it.verdict == Verdict::Slower) {
+    let sides = match changes.iter().any(|change| change.verdict == Verdict::Slower) {
         true => ["last good", "first bad"],
         false => ["last before", "first after"],
     };
@@ -78,8 +80,9 @@ fn of_one_entry(changes: &[Change]) -> (String, Vec<String>) {
     let entries =
         entries.map(|(side, entry)| format!("{side}: {}, in {}", name(entry), entry.file));
     let differences = change.differences.iter().map(|difference| difference.line(", then "));
-    let lines =
-        changes.iter().map(|it| format!("{}: {}, {}", it.workload.in_full(), it.verdict, size(it)));
+    let lines = changes.iter().map(|change| {
+        format!("{}: {}, {}", change.workload.in_full(), change.verdict, size(change))
+    });
     let recent = if change.recent { ", recently" } else { "" };
     let title = format!("Changed at {}{recent}", name(&change.first_after));
     (title, lines.chain(entries).chain(differences).collect())
@@ -96,7 +99,7 @@ pub fn in_percent(ratio: f64) -> String {
 
 /// Such as `1.000 Mpps to 900.0 kpps, -10.0% (-12.1% to -7.9%)`.
 fn size(change: &Change) -> String {
-    let [before, after] = [change.before, change.after].map(|it| change.workload.format(it));
+    let [before, after] = [change.before, change.after].map(|value| change.workload.format(value));
     let share = change.ratio.zip(change.interval).map(|(ratio, [low, high])| {
         format!(", {} ({} to {})", in_percent(ratio), in_percent(low), in_percent(high))
     });
@@ -136,13 +139,13 @@ fn sparkline(values: &[Option<f64>]) -> String {
     medians.into_iter().map(|median| median.map_or('·', bar)).collect()
 }
 
-/// One for each figure that a recent result has, and for each run of the last night that failed.
+/// One for each figure that a recent result has, and for each run of the latest period that failed.
 pub fn checks(history: &History) -> Checks {
     let of_trend = |(place, trend): (usize, &Trend)| {
         let (outcome, message) = judge(history, place)?;
         Some(Check { name: trend.workload.in_full(), outcome, message })
     };
-    let latest = history.results.iter().rev().take(history.files_per_night.unwrap_or(1));
+    let latest = history.results.iter().rev().take(history.usual_period.unwrap_or(1));
     let failures = latest.flat_map(|entry| &entry.failures);
     let failures = group_by(failures, |(workload, outcome, _)| (workload, *outcome));
     let failed = failures.into_iter().map(|((workload, outcome), runs)| Check {
@@ -174,13 +177,14 @@ fn judge(history: &History, place: usize) -> Option<(Outcome, String)> {
     let text = |value| trend.workload.format(value);
     let changes = history.changes_of(place);
     let recent = changes.clone().filter(|change| change.recent);
-    let of_change =
-        |it: &Change| (it.verdict.into(), format!("{}, at {}", size(it), name(&it.first_after)));
+    let of_change = |change: &Change| {
+        (change.verdict.into(), format!("{}, at {}", size(change), name(&change.first_after)))
+    };
     if let Some(slower) = recent.clone().rfind(|change| change.verdict == Verdict::Slower) {
         return Some(of_change(slower));
     }
     let is_overdue = last + history.period(trend) < history.results.len();
-    if is_overdue || history.files_per_night.is_none() {
+    if is_overdue || history.usual_period.is_none() {
         if last + 1 < history.first_recent(trend) {
             return None;
         }

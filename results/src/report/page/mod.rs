@@ -13,7 +13,7 @@ pub mod history;
 pub mod limits;
 pub mod mitigations;
 mod notes;
-mod overview;
+mod panel;
 pub mod rfc2544;
 pub mod scorecard;
 pub mod sides;

@@ -50,7 +50,7 @@ impl Notes {
         for (_, same) in by_code {
             let (first, note): (&SystemResults<'_>, &Note) = same[0];
             let is_alike = same.iter().all(|(_, other)| other.message == note.message);
-            let all = names(same.iter().map(|it| it.0));
+            let all = names(same.iter().map(|noted| noted.0));
             let (message, first) = (&note.message, &first.name);
             let text = match same.len() {
                 1 => format!("{all}: {message}"),

@@ -4,7 +4,7 @@ use itertools::{Itertools, chain};
 
 use crate::analysis::series::{group_by, home};
 use crate::record::{Document, LimitedBy, Rfc2544, Run};
-use crate::report::chart::{Axis, Chart, Line, MAX_LINES, Unit};
+use crate::report::chart::{Axis, Chart, Curve, MAX_LINES, Unit};
 use crate::report::sections::{Block, Section};
 use crate::report::summary::status;
 use crate::report::table::Table;
@@ -108,7 +108,7 @@ impl<'a> Rfc2544Report<'a> {
             let deviation = stats::deviation(&frames);
             Some([
                 format!("{bound}{}", grouped(stats::mean(&frames)?.round() as u64)),
-                deviation.map(|it| format!("{it:.1}")).unwrap_or_default(),
+                deviation.map(|value| format!("{value:.1}")).unwrap_or_default(),
                 frames.len().to_string(),
                 si(bursts.pps, "pps"),
             ])
@@ -117,17 +117,20 @@ impl<'a> Rfc2544Report<'a> {
 
     fn charts(&self) -> Vec<Chart> {
         let by_size = |colour, name: &str, y: &dyn Fn(&Rfc2544) -> Option<f64>| {
-            let points =
-                self.sizes.iter().filter_map(|(_, it)| Some((it.frame_bytes.into(), y(it)?)));
+            let points = self
+                .sizes
+                .iter()
+                .filter_map(|(_, found)| Some((found.frame_bytes.into(), y(found)?)));
             line(colour, name.into(), points)
         };
         let rates = [
-            by_size(0, "measured", &|it| it.throughput_pps),
-            by_size(1, "line rate", &|it| it.line_pps),
+            by_size(0, "measured", &|found| found.throughput_pps),
+            by_size(1, "line rate", &|found| found.line_pps),
         ];
-        let latency = by_size(0, "mean", &|it| stats::mean(&floats(&it.latency_ns)));
+        let latency = by_size(0, "mean", &|found| stats::mean(&floats(&found.latency_ns)));
         let curves = self.sizes.iter().enumerate().map(|(index, (_, found))| {
-            let points = found.loss.iter().map(|it| (100.0 * it.load_share, it.loss_ratio));
+            let points =
+                found.loss.iter().map(|point| (100.0 * point.load_share, point.loss_ratio));
             line(index % MAX_LINES, format!("{} B", found.frame_bytes), points)
         });
         let frame = Axis::new("frame bytes", Unit::Number);
@@ -146,8 +149,8 @@ fn floats(counts: &[u64]) -> Vec<f64> {
     counts.iter().map(|&count| count as f64).collect()
 }
 
-fn line(colour: usize, name: String, points: impl Iterator<Item = (f64, f64)>) -> Line {
+fn line(colour: usize, name: String, points: impl Iterator<Item = (f64, f64)>) -> Curve {
     let mut points = Vec::from_iter(points.filter(|&(x, _)| x > 0.0));
     points.sort_by(|a, b| a.0.total_cmp(&b.0));
-    Line { name, colour, points }
+    Curve { name, colour, points }
 }

@@ -93,11 +93,11 @@ impl Scorecard {
         let figures =
             || self.0.iter().flat_map(|row| COLUMNS.iter().filter_map(|column| column.of(row)));
         let is_one_sided = |row: &Scores| {
-            row.peak_pps.as_ref().is_some_and(|it| it.basis.0 == MetricName::SentPps)
+            row.peak_pps.as_ref().is_some_and(|peak| peak.basis.0 == MetricName::SentPps)
         };
         let marks = [
-            (figures().any(|it| it.best.get()), "* best, beyond the noise"),
-            (figures().any(|it| it.lower_bound), "≥ a lower bound"),
+            (figures().any(|figure| figure.best.get()), "* best, beyond the noise"),
+            (figures().any(|figure| figure.lower_bound), "≥ a lower bound"),
             (self.0.iter().any(is_one_sided), "with no receiver, the peak is what was sent"),
         ];
         join_some(marks.map(|(is_used, mark)| is_used.then_some(mark)), "; ")
@@ -149,7 +149,7 @@ impl Scorecard {
     fn table(&self) -> Table {
         let columns = self.columns();
         let has_best = |column: &Column| {
-            self.0.iter().filter_map(|row| column.of(row)).any(|it| it.best.get())
+            self.0.iter().filter_map(|row| column.of(row)).any(|figure| figure.best.get())
         };
         let cell = |row: &Scores, column: &Column| match column.of(row) {
             Some(figure) if figure.best.get() => format!("{}{BEST_MARK}", column.text(figure)),
@@ -215,17 +215,15 @@ impl Figure {
             [run] => within(run).filter(|samples| samples.len() > 2),
             _ => Some(values),
         };
-        let interval =
-            samples.and_then(|samples| stats::typical(&samples)).filter(|it| it.value > 0.0);
-        let scaled = |it: Estimate| (value * it.low / it.value, value * it.high / it.value);
+        let interval = samples
+            .and_then(|samples| stats::typical(&samples))
+            .filter(|typical| typical.value > 0.0);
+        let scaled = |typical: Estimate| {
+            (value * typical.low / typical.value, value * typical.high / typical.value)
+        };
         let basis = (series.workload.metric.clone(), series.runs[0].parameters.length);
-        Some(Self {
-            value,
-            lower_bound: false,
-            best: false.into(),
-            range: interval.map(scaled),
-            basis,
-        })
+        let range = interval.map(scaled);
+        Some(Self { value, lower_bound: false, best: false.into(), range, basis })
     }
 }
 
@@ -235,11 +233,11 @@ fn rates_over_time(run: &Run) -> Option<Vec<f64>> {
 }
 
 fn sent_over_time(run: &Run) -> Option<Vec<f64>> {
-    run.intervals.iter().map(|it| Some(it.sent? as f64 / it.seconds)).collect()
+    run.intervals.iter().map(|interval| Some(interval.sent? as f64 / interval.seconds)).collect()
 }
 
 fn sent_per_core(run: &Run) -> Option<f64> {
-    let sender = run.sender.as_ref().filter(|it| !it.workers.is_empty())?;
+    let sender = run.sender.as_ref().filter(|sender| !sender.workers.is_empty())?;
     // Otherwise the rate is that of the pacer or the device, and says nothing of the core.
     let is_flat_out = match sender.held_by {
         Some(HeldBy::Cpu) => true,
@@ -257,8 +255,9 @@ impl Scores {
             of_kind(test).filter_map(figure).max_by(|a, b| a.value.total_cmp(&b.value))
         };
         let tcp = |role: Role| {
-            highest(TestKind::TcpStream, &|it| {
-                Figure::new(it, Run::value, rates_over_time).filter(|_| it.runs[0].role == role)
+            highest(TestKind::TcpStream, &|series| {
+                Figure::new(series, Run::value, rates_over_time)
+                    .filter(|_| series.runs[0].role == role)
             })
         };
         let is_pps = |metric: &_| matches!(metric, MetricName::SentPps | MetricName::ReceivedPps);
@@ -269,8 +268,9 @@ impl Scores {
         let is_limit =
             |series: &&Series<'_>| series.runs[0].parameters.limit == Some(LimitKind::Pps);
         let peak = udp().chain(of_kind(TestKind::Limits).filter(is_limit)).max_by(|a, b| {
-            let rank =
-                |it: &&Series<'_>| (is_limit(it), it.workload.metric == MetricName::ReceivedPps);
+            let rank = |series: &&Series<'_>| {
+                (is_limit(series), series.workload.metric == MetricName::ReceivedPps)
+            };
             rank(a).cmp(&rank(b)).then(a.typical_value().total_cmp(&b.typical_value()))
         });
         let peak_pps = peak.and_then(|series| {
@@ -297,7 +297,7 @@ impl Scores {
                 .and_then(|series| Figure::new(series, sent_per_core, sent_over_time)),
             // Behind an overloaded path, a limit's flood has no typical cost.
             ns_per_packet: fastest_core
-                .or(peak.filter(|it| !is_limit(it)))
+                .or(peak.filter(|series| !is_limit(series)))
                 .and_then(|series| Figure::new(series, cost, |_| None)),
             // A cloud limits what a host sends, and seldom what it receives.
             tcp_bits_per_second: tcp(Role::Forward).or_else(|| tcp(Role::Reverse)),

@@ -42,11 +42,14 @@ pub fn bounded(ns: f64, is_lower_bound: bool) -> String {
 /// A summary's lines: every group, then the costliest functions.
 pub fn profile_lines(profile: &Profile) -> Vec<(&'static str, String)> {
     let line = |time: String, name: &str| ("", format!("{time:>11}  {name}"));
-    let groups =
-        profile.groups.iter().map(|it| line(bounded(it.cost.value(), it.lower_bound), &it.name));
+    let groups = profile
+        .groups
+        .iter()
+        .map(|group| line(bounded(group.cost.value(), group.lower_bound), &group.name));
     let functions = profile.functions.iter().take(MAX_FUNCTIONS);
-    let functions = functions
-        .map(|it| line(nanoseconds(it.cost.value()), &format!("{} ({})", it.name, it.group)));
+    let functions = functions.map(|function| {
+        line(nanoseconds(function.cost.value()), &format!("{} ({})", function.name, function.group))
+    });
     let heading = ("profile", format!("kernel time per packet, from {} samples", profile.samples));
     let between = ("", "the costliest functions".into());
     [heading].into_iter().chain(groups).chain([between]).chain(functions).collect()

@@ -57,7 +57,7 @@ mod tests {
         let buckets = [(10_000, 99_999), (15_000, 0), (20_000, 0), (30_000, 1)];
         let buckets = buckets.map(|(up_to_ns, count)| Bucket { up_to_ns, count });
         let latency = Latency { samples: 100_000, histogram: buckets.into(), ..Latency::default() };
-        let bars: Vec<_> = histogram(&latency).iter().map(|it| it.matches('#').count()).collect();
+        let bars: Vec<_> = histogram(&latency).iter().map(|bar| bar.matches('#').count()).collect();
         assert_eq!(bars, [40, 0, 1]);
     }
 }

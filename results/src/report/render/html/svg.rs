@@ -34,8 +34,10 @@ impl Scale {
     /// From zero, in about five round steps.
     fn linear(most: f64, least_step: f64) -> Self {
         let power = 10_f64.powf((most / 5.0).log10().floor());
-        let step =
-            [1.0, 2.0, 5.0, 10.0].map(|it| it * power).into_iter().find(|step| most / step <= 5.0);
+        let step = [1.0, 2.0, 5.0, 10.0]
+            .map(|factor| factor * power)
+            .into_iter()
+            .find(|step| most / step <= 5.0);
         let step = step.unwrap_or(most).max(least_step);
         let steps = (most / step).ceil().clamp(1.0, 10.0) as u32;
         Self { ticks: (0..=steps).map(|index| f64::from(index) * step).collect(), is_log: false }
@@ -150,7 +152,7 @@ pub fn bars(chart: &Bars, title: Option<&str>) -> Markup {
     let figures =
         largest(all().map(|bar| text_width(&bar.figure) + text_width(&bar.remark) + 2.0 * MARGIN));
     let headings =
-        chart.groups.iter().map(|group| &group.0).chain([&chart.key]).map(|it| text_width(it));
+        chart.groups.iter().map(|group| &group.0).chain([&chart.key]).map(|text| text_width(text));
     let full = chart.full();
     let at = |value: f64| (left + BAR_LENGTH * (value / full).clamp(0.0, 1.0)).round();
     let mut bottom = 0.0;

@@ -90,7 +90,8 @@ impl Entry<'_> {
 
     /// The 95% interval, cut off at zero, as a rate cannot be negative.
     pub fn interval(&self) -> Option<Estimate> {
-        stats::typical(&self.series.values()).map(|it| Estimate { low: it.low.max(0.0), ..it })
+        stats::typical(&self.series.values())
+            .map(|range| Estimate { low: range.low.max(0.0), ..range })
     }
 
     pub fn cost(&self, end: PickEnd, figure: fn(&Cost) -> Option<f64>) -> Option<f64> {
