@@ -15,6 +15,10 @@ macro_rules! regex {
 }
 pub(crate) use regex;
 
+pub fn contains_any(text: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| text.contains(phrase))
+}
+
 /// Joins the parts that are present.
 pub fn join_some(parts: impl IntoIterator<Item = Option<impl Display>>, between: &str) -> String {
     parts.into_iter().flatten().join(between)

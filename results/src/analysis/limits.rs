@@ -144,13 +144,8 @@ pub fn fall(intervals: &[Interval]) -> Option<Fall> {
     let (split, _) = fits.max_by(|one, other| one.1.total_cmp(&other.1))?;
 
     // The interval in which it fell has some of each rate, and the first has the bucket's burst.
-    let median = |intervals: &[Interval]| {
-        stats::median(
-            intervals
-                .iter()
-                .filter_map(|interval| Some(interval.received? as f64 / interval.seconds)),
-        )
-    };
+    let pps = |interval: &Interval| Some(interval.received? as f64 / interval.seconds);
+    let median = |part: &[Interval]| stats::median(part.iter().filter_map(pps));
     let (before, after) = intervals.split_at(split);
     let (before_pps, after_pps) = (median(before)?, median(after)?);
     let delivered_share = |part| {

@@ -111,11 +111,8 @@ fn groups(profile: &Profile) -> Vec<NamedCost<'_>> {
 
 fn functions(profile: &Profile) -> Vec<NamedCost<'_>> {
     let is_bound = |group: &str| profile.groups.iter().any(|g| g.name == group && g.lower_bound);
-    profile
-        .functions
-        .iter()
-        .map(|f| (f.name.as_str(), f.cost.value(), is_bound(&f.group)))
-        .collect()
+    let functions = profile.functions.iter();
+    functions.map(|f| (f.name.as_str(), f.cost.value(), is_bound(&f.group))).collect()
 }
 
 pub fn profiles<'a>(series: &Series<'a>) -> Vec<&'a Profile> {

@@ -80,10 +80,8 @@ impl<'a> SystemResults<'a> {
     /// One for each `parameters.variant`, in the order in which they first ran.
     pub fn by_variant(document: &'a Document) -> Vec<Self> {
         let groups = group_by(&document.runs, |run| run.parameters.variant.clone());
-        let mut sides: Vec<Self> = groups
-            .into_iter()
-            .filter_map(|(variant, runs)| Some(Self::new(variant?, document, &runs)))
-            .collect();
+        let named = groups.into_iter().filter_map(|(variant, runs)| Some((variant?, runs)));
+        let mut sides = named.map(|(name, runs)| Self::new(name, document, &runs)).collect_vec();
         for series in sides.iter_mut().flat_map(|side| &mut side.series) {
             series.workload.parameters.remove("variant");
             series.is_variant = true;
@@ -134,11 +132,8 @@ impl<'a> SystemResults<'a> {
         }));
         let essentials = Vec::from_iter(whole.iter().map(|workload| workload.essentials(&[])));
         let uses = count_each(&essentials);
-        let choose = |(whole, essential): (Workload, &Workload)| match uses[essential] {
-            1 => essential.clone(),
-            _ => whole,
-        };
-        whole.into_iter().zip(&essentials).map(choose).collect()
+        let both = whole.into_iter().zip(&essentials);
+        both.map(|(whole, short)| if uses[short] == 1 { short.clone() } else { whole }).collect()
     }
 
     /// For a side of `kernels`, whose name has a release: its place and its boot flags, such as
@@ -165,12 +160,8 @@ impl<'a> SystemResults<'a> {
     }
 
     fn systems_of(&self, index: impl Fn(&Run) -> Option<usize>) -> Vec<&'a System> {
-        self.runs()
-            .filter_map(index)
-            .sorted()
-            .dedup()
-            .filter_map(|at| self.systems.get(at))
-            .collect()
+        let indices: BTreeSet<usize> = self.runs().filter_map(index).collect();
+        indices.into_iter().filter_map(|index| self.systems.get(index)).collect()
     }
 
     pub fn home_systems(&self) -> Vec<&'a System> {

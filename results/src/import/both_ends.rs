@@ -34,12 +34,10 @@ pub fn join_ends(document: &mut Document) {
         return;
     }
 
-    let mut unused: HashSet<usize> = joined.iter().flat_map(|&run| runs[run].systems()).collect();
+    let unused: HashSet<usize> = joined.iter().flat_map(|&run| runs[run].systems()).collect();
     let mut indices = 0..;
     runs.retain(|_| indices.next().is_some_and(|index| !joined.contains(&index)));
-    for system in runs.iter().flat_map(Run::systems) {
-        unused.remove(&system);
-    }
+    let unused = &unused - &runs.iter().flat_map(Run::systems).collect();
     remove_systems(document, &unused);
 }
 

@@ -4,7 +4,7 @@ use super::decode::tidy;
 use super::invocation::Invocation;
 use super::row::{LONGEST_INTERVAL_SECONDS, Row, tags};
 use super::transfer::Tool;
-use crate::text::regex;
+use crate::text::{contains_any, regex};
 
 /// The tool that alone prints such a line.
 pub fn of_line(line: &str) -> Option<Tool> {
@@ -14,10 +14,10 @@ pub fn of_line(line: &str) -> Option<Tool> {
     tags(line).next()?;
     // iperf3 always prints times with two decimals.
     let has_other_times = || regex!(r"\] ?\d+\.(?:\d|\d{3,}) ?-").is_match(line);
-    if IPERF2.iter().any(|phrase| line.contains(phrase)) || has_other_times() {
+    if contains_any(line, &IPERF2) || has_other_times() {
         return Some(Tool::Iperf2);
     }
-    IPERF3.iter().any(|phrase| line.contains(phrase)).then_some(Tool::Iperf3)
+    contains_any(line, &IPERF3).then_some(Tool::Iperf3)
 }
 
 /// Looks ahead for the tool that printed a table, and never at one line twice.
@@ -49,13 +49,11 @@ fn of_table(lines: impl Iterator<Item = String>, allow_lone_row: bool) -> Option
         if let Some(tool) = of_line(&line) {
             return Some(tool);
         }
-        if line.contains("- - - -") || line.contains("iperf Done") {
+        if contains_any(&line, &["- - - -", "iperf Done"]) {
             return Some(Tool::Iperf3);
         }
-        if line.contains("Connecting to host")
-            || line.contains("Server listening")
-            || Invocation::is_mentioned(&line)
-        {
+        let is_banner = contains_any(&line, &["Connecting to host", "Server listening"]);
+        if is_banner || Invocation::is_mentioned(&line) {
             break;
         }
         if line.contains("] Sent ") {

@@ -68,7 +68,7 @@ impl Headings {
             self.set_heading(line, false);
         } else if let Some(heading) = self.heading.as_mut().filter(|_| self.fresh_heading) {
             // A short line above a sentence may be a greeting.
-            let has_number = heading.text.contains(|c: char| c.is_ascii_digit());
+            let has_number = has_digit(&heading.text);
             heading.may_be_prose |= is_sentence(line) && !heading.is_marked && !has_number;
         }
     }
@@ -144,6 +144,10 @@ fn has_credential(line: &str) -> bool {
         .is_match(line)
 }
 
+fn has_digit(text: &str) -> bool {
+    text.contains(|c: char| c.is_ascii_digit())
+}
+
 fn word_count(line: &str) -> usize {
     let is_unspaced = |c: &char| matches!(c, '\u{e00}'..='\u{eff}' | '\u{3040}'..='\u{9fff}');
     let words_in =
@@ -168,7 +172,6 @@ fn is_heading(line: &str) -> bool {
 /// Whether a heading is too terse for a sentence in any language, as `After`, `mitigations off`
 /// and `Oracle Linux 7.5` are.
 fn is_name(line: &str) -> bool {
-    let has_digit = |text: &str| text.contains(|c: char| c.is_ascii_digit());
     let is_title_word = |word: &str| {
         has_digit(word)
             || !word.starts_with(char::is_alphabetic)

@@ -1,7 +1,5 @@
 //! Restoring the lines that iperf printed, after a mail program has wrapped or joined them.
 
-use itertools::Itertools;
-
 use super::decode::tidy;
 use super::headings::kernel_release;
 use super::invocation::Invocation;

@@ -15,7 +15,7 @@ use super::transfer::{Asked, Tool};
 use super::{dialect, iperf2_text, iperf3_json, iperf3_text, lines};
 use crate::error::{Error, Result};
 use crate::record::Document;
-use crate::text::regex;
+use crate::text::{contains_any, regex};
 
 /// Mail programs wrap at 64 columns or more, and the word that does not fit may be a long one.
 const SHORTEST_WRAPPED_LINE: usize = 50;
@@ -123,9 +123,7 @@ impl Log {
             None => {
                 is_row(line)
                     || Connection::parse(line).is_some()
-                    || ["] Interval", "] Server Report"]
-                        .iter()
-                        .any(|heading| line.contains(heading))
+                    || contains_any(line, &["] Interval", "] Server Report"])
             }
             Some(Open::Iperf3(test, _)) => {
                 line.contains("connected with") || test.starts_next_test(line)

@@ -178,7 +178,7 @@ mod tests {
         ] {
             let asked = Some(Asked { length: asked, ..Asked::default() });
             let sender = end(1000, 1000 * seen, None);
-            let mut transfer = Transfer { asked, sender, ..Transfer::default() };
+            let mut transfer = Transfer { asked, sender, rounded: true, ..Transfer::default() };
             assert_eq!((recount(&mut transfer), transfer.length), (Vec::new(), expected), "{seen}");
         }
     }

@@ -2,7 +2,7 @@
 
 use super::counts::Counts;
 use super::invocation::scaled;
-use crate::text::regex;
+use crate::text::{contains_any, regex};
 
 /// A row that spans more than this is no interval of the default length.
 pub const LONGEST_INTERVAL_SECONDS: f64 = 1.5;
@@ -48,9 +48,7 @@ pub fn tags(line: &str) -> impl Iterator<Item = usize> {
 pub fn is_row(line: &str) -> bool {
     line.contains('[')
         && regex!(r"\[ ?(?:\*? ?\d+|SUM(?:-\d+)?)\](?:\[\S+\])? ?\d[\d.,]* ?-").is_match(line)
-        && !["-PDF", "datagrams received", "OUT OF ORDER"]
-            .iter()
-            .any(|phrase| line.contains(phrase))
+        && !contains_any(line, &["-PDF", "datagrams received", "OUT OF ORDER"])
 }
 
 impl Row {

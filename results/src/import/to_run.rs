@@ -2,8 +2,6 @@
 
 use std::net::IpAddr;
 
-use itertools::Itertools;
-
 use super::counts::Counts;
 use super::iperf3_defaults::DEFAULT_TCP_LENGTH;
 use super::recount::recount;

@@ -40,12 +40,9 @@ pub fn ktap(checks: &Checks) -> String {
         let result = if checks.fails(check) { "not ok" } else { "ok" };
         // A `#` would begin a directive.
         let name = printable(&check.name).replace('#', "");
+        let message = printable(&check.message);
         let skip = prefixed(" # SKIP ", checks.is_skipped(check).then_some(check.outcome));
-        format!(
-            "# {}: {}\n{result} {number} {name}{skip}\n",
-            check.outcome,
-            printable(&check.message)
-        )
+        format!("# {}: {message}\n{result} {number} {name}{skip}\n", check.outcome)
     };
     let lines = String::from_iter(checks.all.iter().zip(1..).map(line));
     format!("KTAP version 1\n1..{}\n{lines}# {}\n", checks.all.len(), checks.summary())

@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 
-use itertools::Itertools;
-
 use crate::analysis::comparison::{Comparison, Match, Omission};
 use crate::analysis::outcome::Outcome;
 use crate::analysis::series::{count_each, group_by};

@@ -1,7 +1,5 @@
 //! A comparison as tables and lists.
 
-use itertools::Itertools;
-
 use crate::analysis::comparison::{Comparison, Judgement, Match, Method, Omission, Verdict};
 use crate::analysis::profile_change::Delta;
 use crate::analysis::series::group_by;
@@ -70,9 +68,7 @@ fn verdicts(title: String, matches: &[&Match]) -> Table {
 
 fn verdict(judgement: &Judgement) -> String {
     match (judgement.verdict, judgement.method, judgement.repeats_needed) {
-        (Verdict::Slower | Verdict::Faster | Verdict::Unchanged, ..) => {
-            judgement.verdict.to_string()
-        }
+        (verdict, ..) if verdict != Verdict::Inconclusive => verdict.to_string(),
         (_, Method::Withheld, _) => "no verdict".into(),
         (_, Method::Zeros, _) => "inconclusive".into(),
         (_, Method::WithinRun | Method::Prediction, _) => "inconclusive: needs repeats".into(),
@@ -100,6 +96,7 @@ fn deltas(found: &Match) -> Option<Table> {
     let others = (!rest.is_empty())
         .then(|| row(format!("{} other functions", rest.len()), &Delta::sum(rest)));
     let all = row("all functions".into(), &Delta::sum(&profile.functions));
+    let callers = |delta: &Delta| format!("{} < {}", delta.name, delta.callers.join(" < "));
     let called = shown.iter().filter(|function| !function.callers.is_empty());
     let (base, new) = (&found.base.system, &found.new.system);
     let title = format!("Change in {} per packet, {base} to {new}", unit.name());
@@ -107,9 +104,7 @@ fn deltas(found: &Match) -> Option<Table> {
     let rows = groups.chain(functions).chain(others).chain([all]);
     Some(Table {
         caption: found.workload.describe(|_| true),
-        remarks: called
-            .map(|function| format!("{} < {}", function.name, function.callers.join(" < ")))
-            .collect(),
+        remarks: called.map(callers).collect(),
         ..Table::new(title, header, rows, 1..5)
     })
 }

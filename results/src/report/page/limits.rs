@@ -43,25 +43,20 @@ fn value(kind: &LimitKind, limit: &FoundLimit) -> String {
 
 /// One sentence, with each limit that is one of its own.
 pub fn sentence(limits: &Limits) -> String {
+    let words = |(kind, limit): (LimitKind, &FoundLimit), by: &str| {
+        format!("{}{by} {}", value(&kind, limit), in_words(&limit.limited_by))
+    };
     let caps = |of_one_flow: bool| {
         let own = limits.found().filter(|(kind, limit)| {
             kind.is_of_one_flow() == of_one_flow && !limit.lower_bound && limit.same_as.is_none()
         });
-        let caps = own.map(|(kind, limit)| {
-            format!("{} by {}", value(&kind, limit), in_words(&limit.limited_by))
-        });
-        Some(Vec::from_iter(caps).join(" and at ")).filter(|caps| !caps.is_empty())
+        let caps = own.map(|found| words(found, " by")).join(" and at ");
+        (!caps.is_empty()).then(|| format!("capped at {caps}"))
     };
-    let host = match (caps(false), limits.found().next()) {
-        (Some(caps), _) => Some(format!("capped at {caps}")),
-        (None, Some((kind, limit))) if limit.lower_bound => Some(format!(
-            "no cap on the host up to {}, a lower bound set by {}",
-            value(&kind, limit),
-            in_words(&limit.limited_by)
-        )),
-        (None, _) => None,
-    };
-    let flow = caps(true).map(|caps| format!("one flow is capped at {caps}"));
+    let bound = limits.found().next().filter(|(_, limit)| limit.lower_bound);
+    let bound = bound.map(|found| words(found, ", a lower bound set by"));
+    let host = caps(false).or(bound.map(|bound| format!("no cap on the host up to {bound}")));
+    let flow = caps(true).map(|caps| format!("one flow is {caps}"));
     join_some([host, flow, limits.sustained.as_ref().map(sustained)], "; ")
 }
 

@@ -1,6 +1,6 @@
 //! What each mitigation costs on a system.
 
-use itertools::{Itertools, chain};
+use itertools::chain;
 
 use crate::analysis::series::group_by;
 use crate::record::{CostStatus, Document, EngineCost, Estimate, MitigationCost, NoteCode, System};

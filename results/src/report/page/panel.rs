@@ -72,8 +72,9 @@ impl<'a> Panel<'a> {
             Some(operation) => format!("{verb} cost per {operation}"),
         });
         let names = ["system", "run", "repeats", "result", "95% interval", "loss"];
-        let header = chain(names, [&*sending, &receiving, "median", "p99", "p99.9"]);
-        let table = Table::new(&self.title, header, self.entries.iter().map(Entry::row), 2..11);
+        let header = [&names[..], &[&sending, &receiving, "median", "p99", "p99.9"]].concat();
+        let figures = 2..header.len();
+        let table = Table::new(&self.title, header, self.entries.iter().map(Entry::row), figures);
         Table { caption: self.caption.clone(), ..table }.without_empty_columns()
     }
 }

@@ -117,11 +117,8 @@ impl<'a> Rfc2544Report<'a> {
 
     fn charts(&self) -> Vec<Chart> {
         let by_size = |colour, name: &str, y: &dyn Fn(&Rfc2544) -> Option<f64>| {
-            let points = self
-                .sizes
-                .iter()
-                .filter_map(|(_, found)| Some((found.frame_bytes.into(), y(found)?)));
-            line(colour, name.into(), points)
+            let point = |found: &Rfc2544| Some((found.frame_bytes.into(), y(found)?));
+            line(colour, name.into(), self.sizes.iter().filter_map(|(_, found)| point(found)))
         };
         let rates = [
             by_size(0, "measured", &|found| found.throughput_pps),

@@ -16,7 +16,7 @@ use crate::record::{Better, Bottleneck, HeldBy, LimitKind, MetricName, Role, Run
 use crate::report::chart::{Bar, Bars, MeterRow, Meters, largest};
 use crate::report::sections::{Block, Section};
 use crate::report::table::Table;
-use crate::stats::{self, Estimate};
+use crate::stats::{self};
 use crate::text::join_some;
 use crate::units::{nanoseconds, percent, si};
 
@@ -157,10 +157,8 @@ impl Scorecard {
             Some(figure) => column.text(figure),
             None => "-".into(),
         };
-        let rows = self
-            .0
-            .iter()
-            .map(|row| chain([row.system.clone()], columns.iter().map(|column| cell(row, column))));
+        let cells = |row| columns.iter().map(move |column| cell(row, column));
+        let rows = self.0.iter().map(|row| chain([row.system.clone()], cells(row)));
         let header = chain(["system"], columns.iter().map(|column| column.name));
         let remarks = self.sentences().map(|(_, sentence)| sentence).collect();
         Table { remarks, ..Table::new("", header, rows, 1..columns.len() + 1) }
@@ -215,14 +213,12 @@ impl Figure {
             [run] => within(run).filter(|samples| samples.len() > 2),
             _ => Some(values),
         };
-        let interval = samples
-            .and_then(|samples| stats::typical(&samples))
-            .filter(|typical| typical.value > 0.0);
-        let scaled = |typical: Estimate| {
-            (value * typical.low / typical.value, value * typical.high / typical.value)
-        };
+        let typical = samples.and_then(|samples| stats::typical(&samples));
+        let typical = typical.filter(|typical| typical.value > 0.0);
+        let range =
+            typical.map(|mean| (value * mean.low / mean.value, value * mean.high / mean.value));
         let basis = (series.workload.metric.clone(), series.runs[0].parameters.length);
-        let range = interval.map(scaled);
+
         Some(Self { value, lower_bound: false, best: false.into(), range, basis })
     }
 }
@@ -337,11 +333,10 @@ fn what_limited<'a>(
     let finding = limited_by(&Evidence::of(peak.runs[0], side.systems));
     let evidence = finding.evidence;
     match finding.cause.bottleneck() {
-        cause if losses.len() > 1 && cause != Bottleneck::ReceiverCpu => format!(
-            "capped at about {rate}: {} tests delivered that, and lost up to {}",
-            losses.len(),
-            percent(losses.iter().copied().fold(0.0, f64::max))
-        ),
+        cause if losses.len() > 1 && cause != Bottleneck::ReceiverCpu => {
+            let (tests, most) = (losses.len(), percent(largest(losses)));
+            format!("capped at about {rate}: {tests} tests delivered that, and lost up to {most}")
+        }
         Bottleneck::Ceiling => format!("no limit was reached, as {evidence}"),
         Bottleneck::Unknown => format!("it reached {rate}: {evidence}"),
         cause => format!("limited to {rate} by {}: {evidence}", cause::in_words(&cause)),

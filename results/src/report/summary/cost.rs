@@ -2,7 +2,7 @@
 
 use itertools::chain;
 
-use crate::record::{End, Profile};
+use crate::record::{End, Profile, ProfileFunction, ProfileGroup};
 use crate::text::join_some;
 use crate::units::{nanoseconds, percent, si};
 
@@ -41,16 +41,14 @@ pub fn bounded(ns: f64, is_lower_bound: bool) -> String {
 
 /// A summary's lines: every group, then the costliest functions.
 pub fn profile_lines(profile: &Profile) -> Vec<(&'static str, String)> {
-    let line = |time: String, name: &str| ("", format!("{time:>11}  {name}"));
-    let groups = profile
-        .groups
-        .iter()
-        .map(|group| line(bounded(group.cost.value(), group.lower_bound), &group.name));
-    let functions = profile.functions.iter().take(MAX_FUNCTIONS);
-    let functions = functions.map(|function| {
-        line(nanoseconds(function.cost.value()), &format!("{} ({})", function.name, function.group))
-    });
-    let heading = ("profile", format!("kernel time per packet, from {} samples", profile.samples));
-    let between = ("", "the costliest functions".into());
-    [heading].into_iter().chain(groups).chain([between]).chain(functions).collect()
+    let heading = format!("kernel time per packet, from {} samples", profile.samples);
+    let mut lines = vec![("profile", heading)];
+    for ProfileGroup { name, cost, lower_bound } in &profile.groups {
+        lines.push(("", format!("{:>11}  {name}", bounded(cost.value(), *lower_bound))));
+    }
+    lines.push(("", "the costliest functions".into()));
+    for ProfileFunction { name, group, cost } in profile.functions.iter().take(MAX_FUNCTIONS) {
+        lines.push(("", format!("{:>11}  {name} ({group})", nanoseconds(cost.value()))));
+    }
+    lines
 }

@@ -1,7 +1,5 @@
 //! Round-trip or one-way times, as percentiles and as a histogram.
 
-use itertools::Itertools;
-
 use crate::record::Latency;
 use crate::units::{grouped, nanoseconds, percent};
 

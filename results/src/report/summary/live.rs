@@ -1,7 +1,5 @@
 //! The lines shown while a run is under way.
 
-use itertools::Itertools;
-
 use crate::analysis::figures;
 use crate::record::{End, Interval, Role, Run, TestKind};
 use crate::text::{join_some, prefixed, printable};

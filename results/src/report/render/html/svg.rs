@@ -1,6 +1,5 @@
 //! Charts as SVG: curves with axes, for the page and for files, and bars for files.
 
-use itertools::Itertools;
 use maud::{Markup, PreEscaped, html};
 
 use super::grid::colour;
@@ -34,10 +33,8 @@ impl Scale {
     /// From zero, in about five round steps.
     fn linear(most: f64, least_step: f64) -> Self {
         let power = 10_f64.powf((most / 5.0).log10().floor());
-        let step = [1.0, 2.0, 5.0, 10.0]
-            .map(|factor| factor * power)
-            .into_iter()
-            .find(|step| most / step <= 5.0);
+        let round = [1.0, 2.0, 5.0, 10.0].map(|factor| factor * power);
+        let step = round.into_iter().find(|step| most / step <= 5.0);
         let step = step.unwrap_or(most).max(least_step);
         let steps = (most / step).ceil().clamp(1.0, 10.0) as u32;
         Self { ticks: (0..=steps).map(|index| f64::from(index) * step).collect(), is_log: false }
