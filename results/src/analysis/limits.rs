@@ -1,8 +1,6 @@
 //! The arithmetic of `limits`: a rate without its burst, limits that are one, and a rate that
 //! drops.
 
-use itertools::Itertools;
-
 use crate::record::{FoundLimit, Interval, LimitKind, Limits, Run, Status};
 use crate::stats;
 

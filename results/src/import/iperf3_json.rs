@@ -2,7 +2,6 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 
