@@ -27,13 +27,10 @@ pub struct Flood {
 /// bucket's size is the one with which floods of different lengths agree best. A queue counts as
 /// one.
 pub fn without_burst(floods: &[Flood]) -> Vec<f64> {
-    let rates = |bucket_seconds: f64| {
-        Vec::from_iter(
-            floods
-                .iter()
-                .map(|it| it.received / (it.seconds + it.pause_seconds.min(bucket_seconds))),
-        )
+    let rate = |flood: &Flood, bucket_seconds| {
+        flood.received / (flood.seconds + flood.pause_seconds.min(bucket_seconds))
     };
+    let rates = |bucket_seconds| floods.iter().map(|flood| rate(flood, bucket_seconds)).collect();
     let spread = |rates: &Vec<f64>| deviations(rates).sum::<f64>();
     let sizes = (0..=MAX_BUCKET_MS).map(|ms| f64::from(ms) / 1000.0);
     sizes.map(rates).min_by(|one, other| spread(one).total_cmp(&spread(other))).unwrap_or_default()
@@ -61,7 +58,7 @@ pub fn summary<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Option<Limits
         let of_kind = runs.clone().filter(|run| run.parameters.limit.as_ref() == Some(&kind));
         let found = of_kind.filter_map(|run| run.limit.as_ref()).collect();
         stats::median_by(found, |limit| limit.value)
-            .map(|it| FoundLimit { trials: Vec::new(), ..it.clone() })
+            .map(|limit| FoundLimit { trials: Vec::new(), ..limit.clone() })
     };
     let mut limits = Limits {
         pps: typical(LimitKind::Pps),
@@ -127,16 +124,11 @@ pub struct Fall {
 
 /// The split of `intervals` into two rates that fits them best, if the second is clearly lower.
 pub fn fall(intervals: &[Interval]) -> Option<Fall> {
-    let totals = |intervals: &[Interval]| {
-        let sum =
-            |of: fn(&Interval) -> Option<u64>| intervals.iter().filter_map(of).sum::<u64>() as f64;
-        (
-            sum(|it| it.received),
-            sum(|it| it.sent),
-            intervals.iter().map(|it| it.seconds).sum::<f64>(),
-        )
+    let total = |intervals: &[Interval], count: fn(&Interval) -> Option<u64>| {
+        intervals.iter().filter_map(count).sum::<u64>() as f64
     };
-    let (all_received, _, all_seconds) = totals(intervals);
+    let all_received = total(intervals, |interval| interval.received);
+    let all_seconds: f64 = intervals.iter().map(|interval| interval.seconds).sum();
     let (mut received, mut seconds) = (0.0, 0.0);
     let fits = intervals.iter().enumerate().filter_map(|(index, interval)| {
         received += interval.received? as f64;
@@ -150,14 +142,12 @@ pub fn fall(intervals: &[Interval]) -> Option<Fall> {
     let (split, _) = fits.max_by(|one, other| one.1.total_cmp(&other.1))?;
 
     // The interval in which it fell has some of each rate, and the first has the bucket's burst.
-    let median = |intervals: &[Interval]| {
-        stats::median(intervals.iter().filter_map(|it| Some(it.received? as f64 / it.seconds)))
-    };
+    let pps = |interval: &Interval| Some(interval.received? as f64 / interval.seconds);
+    let median = |part: &[Interval]| stats::median(part.iter().filter_map(pps));
     let (before, after) = intervals.split_at(split);
     let (before_pps, after_pps) = (median(before)?, median(after)?);
-    let delivered_share = |intervals| {
-        let (received, sent, _) = totals(intervals);
-        received / sent.max(1.0)
+    let delivered_share = |part| {
+        total(part, |interval| interval.received) / total(part, |interval| interval.sent).max(1.0)
     };
     (after_pps < DROPPED_SHARE * before_pps).then(|| Fall {
         seconds: after[0].start_seconds,
@@ -211,7 +201,7 @@ mod tests {
             let limits = summary(runs.iter()).unwrap();
             let names = limits
                 .found()
-                .map(|(_, it)| it.same_as.as_ref().map_or("-".into(), ToString::to_string));
+                .map(|(_, limit)| limit.same_as.as_ref().map_or("-".into(), ToString::to_string));
             Vec::from_iter(names).join(" ")
         };
         assert_eq!(same_as([50e3, 100e6, 20e3, 40e6]), "- - - -");

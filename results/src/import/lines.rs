@@ -3,8 +3,8 @@
 use super::decode::tidy;
 use super::headings::kernel_release;
 use super::invocation::Invocation;
-use super::pattern::regex;
 use super::row::tags;
+use crate::text::regex;
 
 /// No line of iperf's is wrapped more often.
 const MAX_CONTINUATIONS: usize = 4;
@@ -94,7 +94,8 @@ fn split_rows(line: &str) -> Vec<String> {
 /// What `--timestamps` and `--title` put before a line of iperf3's.
 pub fn prefix(line: &str) -> Option<&str> {
     let phrases = ["Connecting to host", "Reverse mode", "Starting Test", "- - - -", "iperf Done"];
-    let start = tags(line).next().or_else(|| phrases.iter().find_map(|it| line.find(it)))?;
+    let start =
+        tags(line).next().or_else(|| phrases.iter().find_map(|phrase| line.find(phrase)))?;
     Some(line[..start].trim_end())
 }
 

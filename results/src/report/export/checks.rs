@@ -3,7 +3,7 @@
 use maud::{PreEscaped, html};
 
 use crate::report::page::checks::{Check, Checks};
-use crate::text::printable;
+use crate::text::{prefixed, printable};
 
 pub fn junit(checks: &Checks, suite: &str) -> String {
     // XML has no place for these two, even escaped.
@@ -40,13 +40,9 @@ pub fn ktap(checks: &Checks) -> String {
         let result = if checks.fails(check) { "not ok" } else { "ok" };
         // A `#` would begin a directive.
         let name = printable(&check.name).replace('#', "");
-        let skip = checks.is_skipped(check).then(|| format!(" # SKIP {}", check.outcome));
         let message = printable(&check.message);
-        format!(
-            "# {}: {message}\n{result} {number} {name}{}\n",
-            check.outcome,
-            skip.unwrap_or_default()
-        )
+        let skip = prefixed(" # SKIP ", checks.is_skipped(check).then_some(check.outcome));
+        format!("# {}: {message}\n{result} {number} {name}{skip}\n", check.outcome)
     };
     let lines = String::from_iter(checks.all.iter().zip(1..).map(line));
     format!("KTAP version 1\n1..{}\n{lines}# {}\n", checks.all.len(), checks.summary())

@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use itertools::{Itertools, chain};
+
 use super::cost;
-use super::overview::{RECEIVER, SENDER, Side};
+use super::panel::{PickEnd, RECEIVER, SENDER};
 use crate::analysis::figures;
 use crate::analysis::scaling::{self, Scaling};
 use crate::analysis::series::{SystemResults, group_by};
@@ -14,34 +16,9 @@ use crate::report::sections::Section;
 use crate::report::summary::{live, search, status};
 use crate::report::table::Table;
 use crate::stats;
-use crate::text::printable;
+use crate::text::{join_some, prefixed, printable};
 use crate::units::{nanoseconds, percent, si};
 
-const HEADER: [&str; 23] = [
-    "variant",
-    "test",
-    "path",
-    "engine",
-    "receiver",
-    "length",
-    "frame",
-    "batch",
-    "streams",
-    "workers",
-    "asked",
-    "sent",
-    "result",
-    "per core",
-    "efficiency",
-    "no loss",
-    "median",
-    "p99",
-    "dropped",
-    "lost",
-    "tx cost",
-    "rx cost",
-    "",
-];
 /// The columns that say which case a row is.
 const PARAMETERS: Range<usize> = 0..11;
 /// In a narrow terminal these give way, in this order.
@@ -51,29 +28,20 @@ const NO_RATE: &str = "no rate";
 /// A row for each case, with the typical figure of its complete repeats. Unless `is_verbose`, it
 /// leaves out detail in order to fit.
 pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
-    let runs = document
-        .runs
-        .iter()
-        .filter(|run| !matches!(run.test, TestKind::Limits | TestKind::Rfc2544));
-    let cases = group_by(runs, |run| format!("{:?}", (&run.test, &run.role, &run.parameters)));
-    let cases: Vec<_> = cases.into_iter().map(|(_, case)| case).collect();
-    let (cases, unavailable): (Vec<_>, Vec<_>) = cases
-        .into_iter()
-        .partition(|case| case.iter().any(|run| run.status != Status::Unavailable));
-    if cases.is_empty() {
-        return Vec::new();
-    }
-    let rows =
-        cases.iter().zip(scaling::of(&cases)).map(|(case, scaling)| row(case, scaling, is_verbose));
-    let mut table = Table {
-        title: document.systems.first().map(|system| system.label.clone()).unwrap_or_default(),
-        header: HEADER.map(String::from).into(),
-        rows: rows.collect(),
-        figures: 5..HEADER.len() - 1,
-        ..Table::default()
-    };
+    let is_case = |run: &&Run| !matches!(run.test, TestKind::Limits | TestKind::Rfc2544);
+    let key = |run: &&Run| format!("{:?}", (&run.test, &run.role, &run.parameters));
+    let cases =
+        group_by(document.runs.iter().filter(is_case), key).into_iter().map(|(_, case)| case);
+    let (cases, unavailable): (Vec<_>, Vec<_>) =
+        cases.partition(|case| case.iter().any(|run| run.status != Status::Unavailable));
+    let rows = cases.iter().zip(scaling::of(&cases));
+    let rows = rows.map(|(case, scaling)| row(case, scaling, is_verbose).into_iter().unzip());
+    let (headers, rows): (Vec<Vec<_>>, Vec<Vec<_>>) = rows.unzip();
+    let Some(header) = headers.first() else { return Vec::new() };
+    let title = document.systems.first().map_or("", |system| &system.label);
+    let mut table = Table::new(title, header.clone(), rows, 5..header.len() - 1);
     if cases.iter().any(|case| case[0].test != cases[0][0].test) && !is_verbose {
-        table = of_mixed_tests(table, &cases);
+        table = of_mixed_tests(&table, &cases);
     } else {
         name_result(&mut table, &cases);
         if table.rows.len() > 1 {
@@ -82,9 +50,7 @@ pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
     }
     table = table.without_empty_columns();
     for name in DETAIL.into_iter().filter(|_| !is_verbose) {
-        if let Some(column) =
-            table.header.iter().position(|it| it == name).filter(|_| !layout::fits(&table))
-        {
+        if let Some(column) = table.column(name).filter(|_| !layout::fits(&table)) {
             table.remove_column(column);
         }
     }
@@ -97,8 +63,7 @@ pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
         });
     }
     let engines = unavailable.iter().filter_map(|case| case[0].parameters.engine.as_deref());
-    let engines =
-        Vec::from_iter(group_by(engines, |engine| *engine).into_iter().map(|(engine, _)| engine));
+    let engines = engines.unique().collect_vec();
     table.remarks.extend(match engines[..] {
         [] => None,
         ["auto"] => Some("some cases could not run here.".into()),
@@ -109,17 +74,13 @@ pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
 
 /// The highest packet rate, where the cases are of one kind. Empty otherwise.
 pub fn highest(document: &Document) -> String {
-    let subjects = SystemResults::by_system(document);
-    let all = || {
-        subjects.iter().flat_map(|subject| &subject.series).filter(|it| !it.workload.unsegmented)
-    };
-    let is_udp = all().all(|it| it.workload.test == TestKind::Udp);
-    let Some(best) =
-        all().max_by(|a, b| a.typical_value().total_cmp(&b.typical_value())).filter(|_| is_udp)
-    else {
-        return String::new();
-    };
-    let varying = varying_keys(all().map(|series| &series.workload));
+    let sides = SystemResults::by_system(document);
+    let all = sides.iter().flat_map(|side| &side.series);
+    let all = all.filter(|series| !series.workload.unsegmented);
+    let is_udp = all.clone().all(|series| series.workload.test == TestKind::Udp);
+    let best = all.clone().max_by(|a, b| a.typical_value().total_cmp(&b.typical_value()));
+    let Some(best) = best.filter(|_| is_udp) else { return String::new() };
+    let varying = varying_keys(all.map(|series| &series.workload));
     let rate = figures::phrase(&best.workload.metric, best.typical_value());
     printable(&match best.workload.describe(|key| varying.contains(key) && key != "rx_engine") {
         case if case.is_empty() => rate,
@@ -127,26 +88,18 @@ pub fn highest(document: &Document) -> String {
     }) + "\n"
 }
 
-fn column(name: &str) -> usize {
-    HEADER.iter().position(|it| *it == name).unwrap_or(0)
-}
-
-fn clear(table: &mut Table, name: &str) {
-    table.rows.iter_mut().for_each(|row| row[column(name)].clear());
-}
-
 fn name_result(table: &mut Table, cases: &[Vec<&Run>]) {
     let runs = || cases.iter().flatten();
-    let metrics: Vec<_> = runs().filter_map(|run| Some(&run.metric.as_ref()?.name)).collect();
-    let result = column("result");
-    match metrics.first().filter(|first| metrics.iter().all(|name| name == *first)) {
-        Some(MetricName::SentPps) => clear(table, "sent"),
-        Some(MetricName::ReceivedPps) => table.header[result] = "received".into(),
-        Some(MetricName::TransactionsPerSecond) => table.header[result] = "transactions".into(),
-        Some(MetricName::P99Ns) => clear(table, "result"),
-        Some(MetricName::MaxLossPps) => {
-            let max_loss = runs().find_map(|run| run.parameters.max_loss);
-            table.header[result] = format!("≤ {} loss", percent(max_loss.unwrap_or(0.0)));
+    let mut metrics = runs().filter_map(|run| Some(&run.metric.as_ref()?.name));
+    let max_loss = runs().find_map(|run| run.parameters.max_loss).unwrap_or(0.0);
+    let Some((sent, result)) = table.column("sent").zip(table.column("result")) else { return };
+    match metrics.all_equal_value() {
+        Ok(MetricName::SentPps) => table.remove_column(sent),
+        Ok(MetricName::ReceivedPps) => table.header[result] = "received".into(),
+        Ok(MetricName::TransactionsPerSecond) => table.header[result] = "transactions".into(),
+        Ok(MetricName::P99Ns) => table.remove_column(result),
+        Ok(MetricName::MaxLossPps) => {
+            table.header[result] = format!("≤ {} loss", percent(max_loss))
         }
         _ => {}
     }
@@ -154,22 +107,19 @@ fn name_result(table: &mut Table, cases: &[Vec<&Run>]) {
 
 fn move_constants_to_caption(table: &mut Table) {
     let mut constants = Vec::new();
-    for name in &HEADER[PARAMETERS] {
-        let first = table.rows[0][column(name)].clone();
-        if !first.is_empty() && table.rows.iter().all(|row| row[column(name)] == first) {
-            constants.push(if ["test", "path", "engine"].contains(name) {
-                first
-            } else {
-                format!("{name} {first}")
-            });
-            clear(table, name);
+    for column in PARAMETERS {
+        let (name, first) = (&*table.header[column], table.rows[0][column].clone());
+        if !first.is_empty() && table.rows.iter().all(|row| row[column] == first) {
+            let is_plain = ["test", "path", "engine"].contains(&name);
+            constants.push(if is_plain { first } else { format!("{name} {first}") });
+            table.rows.iter_mut().for_each(|row| row[column].clear());
         }
     }
     table.caption = constants.join(", ");
 }
 
 /// Tests of different kinds have few columns in common, so each is described in words.
-fn of_mixed_tests(full: Table, cases: &[Vec<&Run>]) -> Table {
+fn of_mixed_tests(full: &Table, cases: &[Vec<&Run>]) -> Table {
     let workloads: Vec<_> = cases.iter().map(|case| Workload::of(case[0])).collect();
     let kept = ["result", "lost", "p99"];
     let row = |(workload, row): (&Workload, &Vec<String>)| {
@@ -177,27 +127,23 @@ fn of_mixed_tests(full: Table, cases: &[Vec<&Run>]) -> Table {
         let is_shown = |key: &str| {
             varying.contains(key) && !["rx_engine", "pps", "drain_seconds"].contains(&key)
         };
-        let parts =
-            [workload.test.to_string(), workload.describe(is_shown), row[column("")].clone()];
-        let test = Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(", ");
-        [test].into_iter().chain(kept.map(|name| row[column(name)].clone())).collect()
+        let cell = |name| full.column(name).map_or_else(String::new, |column| row[column].clone());
+        let parts = [workload.test.to_string(), workload.describe(is_shown), cell("")];
+        let test = parts.iter().filter(|part| !part.is_empty()).join(", ");
+        chain([test], kept.map(cell))
     };
-    Table {
-        header: ["test"].into_iter().chain(kept).map(String::from).collect(),
-        rows: workloads.iter().zip(&full.rows).map(row).collect(),
-        figures: 1..kept.len() + 1,
-        ..full
-    }
+    let rows = workloads.iter().zip(&full.rows).map(row);
+    Table::new(&full.title, chain(["test"], kept), rows, 1..kept.len() + 1)
 }
 
-fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<String> {
+/// Each cell with the heading of its column.
+fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<(&'static str, String)> {
     let first = case[0];
     let parameters = &case[0].parameters;
     let complete: Vec<_> =
         case.iter().copied().filter(|run| run.status == Status::Complete).collect();
-    let values = |of: &dyn Fn(&Run) -> Option<f64>| {
-        complete.iter().filter_map(|run| of(run)).collect::<Vec<_>>()
-    };
+    let values =
+        |of: &dyn Fn(&Run) -> Option<f64>| complete.iter().copied().filter_map(of).collect_vec();
     let mean = |of: &dyn Fn(&Run) -> Option<f64>| stats::trimmed_mean(&values(of));
     let text = |value: Option<u32>| value.map(|value| value.to_string());
     let engine = |end: &Option<End>| end.as_ref()?.engine.clone();
@@ -208,52 +154,52 @@ fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<String> {
     let spread = spread.map(|typical| {
         format!("±{} (95%)", percent((typical.high - typical.low) / 2.0 / typical.value))
     });
-    let limits = search::limits_cell(&complete);
     let remarks = [
-        Some(limits.as_str()).filter(|limits| !limits.is_empty()),
-        spread.as_deref(),
-        case.iter().find_map(|run| status(run)),
+        search::limits_cell(&complete),
+        spread,
+        case.iter().find_map(|run| status(run)).map(String::from),
     ];
-    let losses = values(&Run::loss_ratio);
-    let cost = |end: Side| {
+
+    let cost = |end: PickEnd| {
         let time = nanoseconds(mean(&|run| end(run)?.cost_per_unit()?.1.ns_per_packet())?);
-        Some(match complete.iter().find_map(|run| end(run)?.cost_operation()) {
-            None => time,
-            Some(operation) => format!("{time} per {operation}"),
-        })
+        Some(time + &prefixed(" per ", complete.iter().find_map(|run| end(run)?.cost_operation())))
     };
     let cells = [
-        parameters.variant.clone(),
-        Some(format!("{}{}", live::role(first), first.test)),
-        parameters.path.as_ref().map(ToString::to_string),
-        engine(&first.sender),
-        engine(&first.receiver),
-        text(parameters.length.filter(|_| parameters.frame_bytes.is_none()))
-            .or(parameters.imix.map(|_| "IMIX".into())),
-        text(parameters.frame_bytes),
-        text(parameters.batch),
-        text(parameters.streams),
-        text(parameters.workers).or(parameters.all_workers.map(|_| "all".into())),
-        parameters.pps.map(|pps| si(pps, "pps")),
-        mean(&|run| run.sender.as_ref()?.pps).map(|pps| si(pps, "pps")),
-        result,
-        name.zip(scaling.per_core).map(|(name, value)| figures::value(name, value)),
-        scaling.efficiency.map(percent),
-        search::lossless_cell(&complete),
-        mean(&|run| Some(run.latency.as_ref()?.p50_ns as f64)).map(nanoseconds),
-        mean(&|run| Some(run.latency.as_ref()?.p99_ns as f64)).map(nanoseconds),
-        stats::mean(&values(&dropped_share)).filter(|&share| share > 0.0).map(percent),
-        stats::mean(&losses).map(percent),
-        cost(SENDER),
-        cost(RECEIVER),
-        Some(Vec::from_iter(remarks.into_iter().flatten()).join(", ")),
+        ("variant", parameters.variant.clone()),
+        ("test", Some(format!("{}{}", live::role(first), first.test))),
+        ("path", parameters.path.as_ref().map(ToString::to_string)),
+        ("engine", engine(&first.sender)),
+        ("receiver", engine(&first.receiver)),
+        (
+            "length",
+            text(parameters.length.filter(|_| parameters.frame_bytes.is_none()))
+                .or(parameters.imix.map(|_| "IMIX".into())),
+        ),
+        ("frame", text(parameters.frame_bytes)),
+        ("batch", text(parameters.batch)),
+        ("streams", text(parameters.streams)),
+        ("workers", text(parameters.workers).or(parameters.all_workers.map(|_| "all".into()))),
+        ("asked", parameters.pps.map(|pps| si(pps, "pps"))),
+        ("sent", mean(&|run| run.sender.as_ref()?.pps).map(|pps| si(pps, "pps"))),
+        ("result", result),
+        ("per core", name.zip(scaling.per_core).map(|(name, value)| figures::value(name, value))),
+        ("efficiency", scaling.efficiency.map(percent)),
+        ("no loss", search::lossless_cell(&complete)),
+        ("median", mean(&|run| Some(run.latency.as_ref()?.p50_ns as f64)).map(nanoseconds)),
+        ("p99", mean(&|run| Some(run.latency.as_ref()?.p99_ns as f64)).map(nanoseconds)),
+        ("dropped", stats::mean(&values(&dropped_share)).filter(|&share| share > 0.0).map(percent)),
+        ("lost", stats::mean(&values(&Run::loss_ratio)).map(percent)),
+        ("tx cost", cost(SENDER)),
+        ("rx cost", cost(RECEIVER)),
+        ("", Some(join_some(remarks, ", "))),
     ];
-    let mut cells: Vec<_> = cells.map(Option::unwrap_or_default).into();
+    let mut cells = cells.map(|(heading, cell)| (heading, cell.unwrap_or_default()));
     if first.is_unsegmented() && !is_verbose {
-        cells[PARAMETERS.end..].fill(String::new());
-        cells[column("result")] = NO_RATE.into();
+        for (heading, cell) in &mut cells[PARAMETERS.end..] {
+            *cell = if *heading == "result" { NO_RATE } else { "" }.into();
+        }
     }
-    cells
+    cells.into()
 }
 
 /// Of the packets offered, those that never reached the sender's device.

@@ -1,7 +1,6 @@
 //! A comparison as tables and lists.
 
 use crate::analysis::comparison::{Comparison, Judgement, Match, Method, Omission, Verdict};
-use crate::analysis::figures;
 use crate::analysis::profile_change::Delta;
 use crate::analysis::series::group_by;
 use crate::analysis::workload::varying_keys;
@@ -37,8 +36,12 @@ pub fn page(comparison: &Comparison) -> Page {
 
 /// Such as `0.900 (0.880 to 0.920)`.
 pub fn ratio(judgement: &Judgement) -> Option<String> {
-    let interval = judgement.interval.map(|[low, high]| format!(" ({low:.3} to {high:.3})"));
+    let interval = interval(judgement).map(|ends| format!(" ({ends})"));
     Some(format!("{:.3}{}", judgement.ratio?, interval.unwrap_or_default()))
+}
+
+fn interval(judgement: &Judgement) -> Option<String> {
+    judgement.interval.map(|[low, high]| format!("{low:.3} to {high:.3}"))
 }
 
 fn verdicts(title: String, matches: &[&Match]) -> Table {
@@ -51,33 +54,21 @@ fn verdicts(title: String, matches: &[&Match]) -> Table {
             new.system.clone(),
             workload.describe(|key| varying.contains(key)),
             format!("{}:{}{paired}", base.repeats, new.repeats),
-            figures::value(&workload.metric, base.value),
-            figures::value(&workload.metric, new.value),
+            workload.format(base.value),
+            workload.format(new.value),
             judgement.ratio.map(|ratio| format!("{ratio:.3}")).unwrap_or_default(),
-            judgement
-                .interval
-                .map(|[low, high]| format!("{low:.3} to {high:.3}"))
-                .unwrap_or_default(),
+            interval(judgement).unwrap_or_default(),
             verdict(judgement),
         ]
     });
     let header = ["system", "run", "repeats", "base", "new", "ratio", "95% interval", "verdict"];
-    let table = Table {
-        title,
-        caption: matches[0].workload.describe(|key| !varying.contains(key)),
-        header: header.map(String::from).into(),
-        rows: rows.collect(),
-        figures: 2..7,
-        ..Table::default()
-    };
-    table.without_empty_columns()
+    let caption = matches[0].workload.describe(|key| !varying.contains(key));
+    Table { caption, ..Table::new(title, header, rows, 2..7) }.without_empty_columns()
 }
 
 fn verdict(judgement: &Judgement) -> String {
     match (judgement.verdict, judgement.method, judgement.repeats_needed) {
-        (Verdict::Slower | Verdict::Faster | Verdict::Unchanged, ..) => {
-            judgement.verdict.to_string()
-        }
+        (verdict, ..) if verdict != Verdict::Inconclusive => verdict.to_string(),
         (_, Method::Withheld, _) => "no verdict".into(),
         (_, Method::Zeros, _) => "inconclusive".into(),
         (_, Method::WithinRun | Method::Prediction, _) => "inconclusive: needs repeats".into(),
@@ -96,28 +87,25 @@ fn deltas(found: &Match) -> Option<Table> {
         let bound = if delta.lower_bound { "≥ " } else { "" };
         let margin =
             delta.interval.map(|[low, high]| format!("± {}", unit.text((high - low) / 2.0)));
-        let [base, new] = [delta.base, delta.new].map(|it| format!("{bound}{}", unit.text(it)));
+        let [base, new] = [delta.base, delta.new].map(|cost| format!("{bound}{}", unit.text(cost)));
         vec![name, base, new, unit.signed(delta.change()), margin.unwrap_or_default()]
     };
     let (shown, rest) = profile.functions.split_at(profile.functions.len().min(MAX_FUNCTIONS));
-    let groups = profile.groups.iter().map(|it| row(format!("[{}]", it.name), it));
-    let functions = shown.iter().map(|it| row(it.name.clone(), it));
+    let groups = profile.groups.iter().map(|group| row(format!("[{}]", group.name), group));
+    let functions = shown.iter().map(|function| row(function.name.clone(), function));
     let others = (!rest.is_empty())
         .then(|| row(format!("{} other functions", rest.len()), &Delta::sum(rest)));
     let all = row("all functions".into(), &Delta::sum(&profile.functions));
-    let called = shown.iter().filter(|it| !it.callers.is_empty());
+    let callers = |delta: &Delta| format!("{} < {}", delta.name, delta.callers.join(" < "));
+    let called = shown.iter().filter(|function| !function.callers.is_empty());
+    let (base, new) = (&found.base.system, &found.new.system);
+    let title = format!("Change in {} per packet, {base} to {new}", unit.name());
+    let header = ["[group] or function", "base", "new", "change", "95%"];
+    let rows = groups.chain(functions).chain(others).chain([all]);
     Some(Table {
-        title: format!(
-            "Change in {} per packet, {} to {}",
-            unit.name(),
-            found.base.system,
-            found.new.system
-        ),
         caption: found.workload.describe(|_| true),
-        header: ["[group] or function", "base", "new", "change", "95%"].map(String::from).into(),
-        rows: groups.chain(functions).chain(others).chain([all]).collect(),
-        figures: 1..5,
-        remarks: called.map(|it| format!("{} < {}", it.name, it.callers.join(" < "))).collect(),
+        remarks: called.map(callers).collect(),
+        ..Table::new(title, header, rows, 1..5)
     })
 }
 
