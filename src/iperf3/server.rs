@@ -286,11 +286,6 @@ fn watch(
         if control.needs_attention() {
             return control.expect(ControlState::TestEnd).map(|()| None);
         } else if let Err(why) = within_limits {
-            // xdpbench's first client, which states no pacing timer, would take the early request
-            // for an unknown message, and never show the reason.
-            if transfer.test.settings.pacing_timer == 0 {
-                return Err(why);
-            }
             return control.send(ControlState::ExchangeResults).map(|()| Some(why));
         } else if transfer.has_timed_out(slack) {
             return Err(Code::IDLE.into());
