@@ -51,22 +51,18 @@ impl Check {
 }
 
 pub fn of_host() -> Vec<Check> {
-    let works = |what: &str| format!("{what} available");
-    let sockets = xsk::probe().map(|()| works("AF_XDP sockets are")).map_err(refusal::of_sockets);
-    let programs = Redirector::load(Buffers::Single)
-        .map(|_| works("XDP programs are"))
-        .map_err(refusal::of_programs);
-    let live = LiveFrames::load(Buffers::Single)
-        .map(|_| works("xdp-live is"))
-        .map_err(refusal::of_live_frames);
+    let sockets = xsk::probe().map_err(refusal::of_sockets);
+    let programs = Redirector::load(Buffers::Single).map(drop).map_err(refusal::of_programs);
+    let live = LiveFrames::load(Buffers::Single).map(drop).map_err(refusal::of_live_frames);
+    let available = |what| move |()| format!("{what} available");
     let container =
         privileges::container().map(|name| Check::new("container", Health::Ok, Ok(name)));
     let checks = [
         capabilities(sockets.is_ok(), programs.is_ok()),
         Check::new("locked memory", Health::Limited, locked_memory()),
-        Check::new("AF_XDP", Health::Problem, sockets),
-        Check::new("BPF", Health::Problem, programs),
-        Check::new("live frames", Health::Limited, live),
+        Check::new("AF_XDP", Health::Problem, sockets.map(available("AF_XDP sockets are"))),
+        Check::new("BPF", Health::Problem, programs.map(available("XDP programs are"))),
+        Check::new("live frames", Health::Limited, live.map(available("xdp-live is"))),
         Check::new("UDP GSO", Health::Limited, segmentation()),
     ];
     container.into_iter().chain(checks).collect()

@@ -74,8 +74,8 @@ pub fn after(mut device: Device, command: &str) -> Device {
             channels.rx = number(rx);
             channels.tx = number(tx);
         }
-        ["ethtool", "-K", "eth0", "lro", "off"] => device.features.retain(|it| it != LRO),
-        ["ethtool", "-K", "eth0", feature, "off"] => device.features.retain(|it| it != feature),
+        ["ethtool", "-K", "eth0", "lro", "off"] => device.features.retain(|on| on != LRO),
+        ["ethtool", "-K", "eth0", feature, "off"] => device.features.retain(|on| on != feature),
         ["ethtool", "-G", "eth0", "rx-buf-len", len] => device.rx_buffers.len = Some(number(len)),
         ["ethtool", "-G", "eth0", "tcp-data-split", "off"] => {
             device.rx_buffers.splits_headers = false;
@@ -91,16 +91,8 @@ pub fn after(mut device: Device, command: &str) -> Device {
 
 /// To another host, by a device with that driver.
 pub fn path(driver: &str) -> Path {
-    Path {
-        device: device(driver),
-        ingress: device(driver),
-        source: [10, 0, 0, 1].into(),
-        destination: ([10, 0, 0, 2], 5301).into(),
-        route_mtu: None,
-        next_hop: None,
-        is_forced: false,
-        has_no_destination: false,
-        ends_on_this_host: false,
-        options: PathOptions::default(),
-    }
+    let destination = ([10, 0, 0, 2], 5301).into();
+    let options = PathOptions::default();
+    let path = Path::through(device(driver), [10, 0, 0, 1].into(), destination, None, &options);
+    Path { is_forced: false, ..path }
 }

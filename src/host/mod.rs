@@ -17,11 +17,21 @@ pub(crate) fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).trim().to_owned()).filter(|text| !text.is_empty())
 }
 
+/// Whether a file of /proc or /sys is there, and holds something other than 0.
+fn is_on(path: impl AsRef<Path>) -> bool {
+    read(path).is_some_and(|value| value != "0")
+}
+
 /// The `name: value` lines of a file such as /proc/cpuinfo.
 fn fields(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.lines()
         .filter_map(|line| line.split_once(':'))
         .map(|(name, value)| (name.trim(), value.trim()))
+}
+
+/// The first value of `name` among the [`fields`].
+fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    fields(text).find_map(|(found, value)| (found == name).then_some(value))
 }
 
 /// The names in a folder, sorted.

@@ -62,9 +62,7 @@ pub fn gather(kernel: &str, device: Option<&Device>) -> Settings {
         tables.sort();
         settings.insert("netfilter.nftables".into(), words(tables.iter().map(String::as_str)));
     }
-    if let Some(device) = device {
-        settings.extend(of_device(device));
-    }
+    settings.extend(device.into_iter().flat_map(of_device));
     settings
 }
 
@@ -84,7 +82,8 @@ fn kernel_config(kernel: &str) -> Option<String> {
 fn build_options(config: &str) -> Settings {
     let prefixes: Vec<_> = OPTIONS.split(' ').collect();
     let option = |line: &str| {
-        let unset = line.strip_prefix("# CONFIG_").and_then(|it| it.strip_suffix(" is not set"));
+        let unset =
+            line.strip_prefix("# CONFIG_").and_then(|rest| rest.strip_suffix(" is not set"));
         let (name, value) = unset
             .map(|name| (name, "n"))
             .or_else(|| line.strip_prefix("CONFIG_")?.split_once('='))?;
@@ -95,20 +94,14 @@ fn build_options(config: &str) -> Settings {
     config.lines().filter_map(option).collect()
 }
 
-fn of_device(device: &Device) -> Settings {
-    let mut settings = Settings::new();
-    if let Some(qdisc) = &device.link.qdisc {
-        settings.insert("qdisc".into(), qdisc.clone());
-    }
+fn of_device(device: &Device) -> impl Iterator<Item = (String, String)> {
+    let qdisc = device.link.qdisc.clone().map(|qdisc| ("qdisc".into(), qdisc));
     // One key per offload, so that a comparison names the one that differs.
-    settings.extend(device.features.iter().map(|name| (format!("offload.{name}"), "on".into())));
-    let interrupts = interrupts::of(device);
+    let offloads = device.features.iter().map(|name| (format!("offload.{name}"), "on".into()));
     let cpus = |irq: &u32| read(format!("/proc/irq/{irq}/smp_affinity_list"));
-    let affinities: Vec<_> = interrupts.iter().filter_map(cpus).collect();
-    if !affinities.is_empty() {
-        settings.insert("irq_affinity".into(), affinities.join(" "));
-    }
-    settings
+    let affinities = Vec::from_iter(interrupts::of(device).iter().filter_map(cpus)).join(" ");
+    let affinities = (!affinities.is_empty()).then(|| ("irq_affinity".into(), affinities));
+    offloads.chain(qdisc).chain(affinities)
 }
 
 #[cfg(test)]

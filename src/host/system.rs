@@ -3,74 +3,73 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::nic::device::Device;
-use super::{entries, fields, read, settings};
+use super::{entries, field, fields, read, settings};
 use crate::sys::usage;
 use results::record::{Cpu, System};
 
 const CPUS: &str = "/sys/devices/system/cpu";
+const CLOCKS: &str = "/sys/devices/system/clocksource/clocksource0";
 
 /// Describes this machine. The label defaults to the kernel release.
 pub fn describe(label: Option<&str>, device: Option<&Device>) -> System {
-    let uname = rustix::system::uname();
     let kernel = kernel_release();
     let cpuinfo = read("/proc/cpuinfo").unwrap_or_default();
-    let cpu_field =
-        |name: &str| fields(&cpuinfo).find(|field| field.0 == name).map(|field| field.1.to_owned());
     let status = read("/proc/self/status").unwrap_or_default();
-    let vulnerability =
-        |name: String| Some((name.clone(), read(format!("{CPUS}/vulnerabilities/{name}"))?));
+    let speculation = fields(&status).filter(|(name, _)| name.starts_with("Speculation"));
     let dmi = Dmi::read();
-    let is_guest =
-        cpu_field("flags").is_some_and(|flags| flags.split(' ').any(|flag| flag == "hypervisor"));
+    let machine = format!("{} {}", dmi.vendor, dmi.product).trim().to_owned();
     System {
-        label: label.map_or_else(|| kernel.clone(), str::to_owned),
-        tags: BTreeMap::new(),
+        label: label.unwrap_or(&kernel).into(),
         boot_id: boot_id(),
         settings: settings::gather(&kernel, device),
         kernel: Some(kernel),
         cmdline: read("/proc/cmdline"),
-        os: read("/etc/os-release").and_then(|text| {
-            text.lines().find_map(|line| {
-                Some(line.strip_prefix("PRETTY_NAME=")?.trim_matches('"').to_owned())
-            })
-        }),
-        cpu: Some(Cpu {
-            // Arm's /proc/cpuinfo has no model name, only numbers.
-            model: cpu_field("model name").or_else(|| {
-                Some(format!(
-                    "implementer {} part {}",
-                    cpu_field("CPU implementer")?,
-                    cpu_field("CPU part")?
-                ))
-            }),
-            architecture: Some(uname.machine().to_string_lossy().into_owned()),
-            count: Some(fields(&cpuinfo).filter(|field| field.0 == "processor").count())
-                .filter(|&count| count > 0),
-            microcode: cpu_field("microcode"),
-            governor: read(format!("{CPUS}/cpu0/cpufreq/scaling_governor")),
-            smt: read(format!("{CPUS}/smt/control")),
-        }),
-        vulnerabilities: entries(format!("{CPUS}/vulnerabilities"))
-            .into_iter()
-            .filter_map(vulnerability)
-            .collect(),
-        speculation: fields(&status)
-            .filter(|field| field.0.starts_with("Speculation"))
-            .map(|(name, value)| (name.to_owned(), value.to_owned()))
-            .collect(),
-        clock_source: read("/sys/devices/system/clocksource/clocksource0/current_clocksource"),
+        os: os(),
+        cpu: Some(cpu(&cpuinfo)),
+        vulnerabilities: vulnerabilities(),
+        speculation: speculation.map(|(name, value)| (name.into(), value.into())).collect(),
+        clock_source: read(format!("{CLOCKS}/current_clocksource")),
         iommu: iommu(),
-        hypervisor: dmi
-            .hypervisor()
-            .map(str::to_owned)
-            .or_else(|| is_guest.then(paravirtual_hypervisor)),
-        cloud: dmi.cloud().map(str::to_owned),
-        machine: Some(format!("{} {}", dmi.vendor, dmi.product).trim().to_owned())
-            .filter(|name| !name.is_empty()),
-        mitigations: None,
+        hypervisor: dmi.hypervisor().or_else(|| hypervisor_by_clock(&cpuinfo)).map(String::from),
+        cloud: dmi.cloud().map(String::from),
+        machine: (!machine.is_empty()).then_some(machine),
         nic: device.map(Device::to_record),
         null_syscall_ns: usage::null_syscall_ns(),
+        ..System::default()
     }
+}
+
+fn os() -> Option<String> {
+    let release = read("/etc/os-release")?;
+    Some(
+        release
+            .lines()
+            .find_map(|line| line.strip_prefix("PRETTY_NAME="))?
+            .trim_matches('"')
+            .into(),
+    )
+}
+
+fn cpu(cpuinfo: &str) -> Cpu {
+    let field = |name| field(cpuinfo, name).map(String::from);
+    // Arm's /proc/cpuinfo has no model name, only numbers.
+    let numbers =
+        || Some(format!("implementer {} part {}", field("CPU implementer")?, field("CPU part")?));
+    let count = fields(cpuinfo).filter(|&(name, _)| name == "processor").count();
+    Cpu {
+        model: field("model name").or_else(numbers),
+        architecture: Some(rustix::system::uname().machine().to_string_lossy().into()),
+        count: (count > 0).then_some(count),
+        microcode: field("microcode"),
+        governor: read(format!("{CPUS}/cpu0/cpufreq/scaling_governor")),
+        smt: read(format!("{CPUS}/smt/control")),
+    }
+}
+
+fn vulnerabilities() -> BTreeMap<String, String> {
+    let folder = format!("{CPUS}/vulnerabilities");
+    let with_state = |name| read(format!("{folder}/{name}")).map(|state| (name, state));
+    entries(&folder).into_iter().filter_map(with_state).collect()
 }
 
 pub fn kernel_release() -> String {
@@ -92,13 +91,11 @@ fn iommu() -> Option<String> {
 }
 
 /// Guesses the hypervisor from the clock sources, for guests without DMI such as Firecracker's.
-fn paravirtual_hypervisor() -> String {
-    let clocks = read("/sys/devices/system/clocksource/clocksource0/available_clocksource")
-        .unwrap_or_default();
-    let by_clock = [("kvm-clock", "kvm"), ("hyperv", "hyper-v"), ("xen", "xen")]
-        .into_iter()
-        .find(|(clock, _)| clocks.contains(clock));
-    by_clock.map_or("unknown", |(_, name)| name).to_owned()
+fn hypervisor_by_clock(cpuinfo: &str) -> Option<&'static str> {
+    field(cpuinfo, "flags")?.split(' ').find(|&flag| flag == "hypervisor")?;
+    let clocks = read(format!("{CLOCKS}/available_clocksource")).unwrap_or_default();
+    let known = [("kvm-clock", "kvm"), ("hyperv", "hyper-v"), ("xen", "xen")];
+    Some(known.iter().find(|(clock, _)| clocks.contains(clock)).map_or("unknown", |(_, name)| name))
 }
 
 #[derive(Default)]

@@ -6,8 +6,12 @@ use rustix::time::{ClockId, Timespec, clock_gettime};
 
 #[inline]
 pub fn now_ns() -> u64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+    nanoseconds(clock_gettime(ClockId::Monotonic))
+}
+
+#[inline]
+pub(super) fn nanoseconds(time: Timespec) -> u64 {
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 /// What this process's time namespace adds to the clock that BPF programs read.

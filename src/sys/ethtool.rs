@@ -1,17 +1,17 @@
 //! A device's driver, queues, offloads and counters, by the SIOCETHTOOL ioctl that every kernel
 //! has.
 //!
-//! The constants and `Ethtool*` structures are those of include/uapi/linux/ethtool.h.
+//! The constants and `Ethtool*` structures are those of include/uapi/linux/ethtool.h. Runs of
+//! fields that we do not read are given as arrays.
 #![expect(unsafe_code, reason = "ioctl")]
 
 use std::collections::BTreeMap;
-use std::marker::PhantomData;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 
 use bytemuck::{Pod, Zeroable};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use socket2::{Domain, Socket, Type};
 
-use super::{Call, CallResult, checked};
+use super::{Call, CallResult, checked, read_prefix};
 
 const ETHTOOL_GSET: u32 = 0x01;
 const ETHTOOL_GDRVINFO: u32 = 0x03;
@@ -48,63 +48,42 @@ struct EthtoolDrvinfo {
     version: Name,
     fw_version: Name,
     bus_info: Name,
-    erom_version: Name,
-    reserved2: [u8; 12],
-    n_priv_flags: u32,
-    n_stats: u32,
-    testinfo_len: u32,
-    eedump_len: u32,
-    regdump_len: u32,
+    rest: [u32; 16],
 }
 
+/// `struct ethtool_channels`
 #[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct EthtoolChannels {
-    cmd: u32,
-    max_rx: u32,
-    max_tx: u32,
-    max_other: u32,
-    max_combined: u32,
-    rx_count: u32,
-    tx_count: u32,
-    other_count: u32,
-    combined_count: u32,
+#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+pub struct Channels {
+    pub cmd: u32,
+    pub max_rx: u32,
+    pub max_tx: u32,
+    pub max_other: u32,
+    pub max_combined: u32,
+    pub rx: u32,
+    pub tx: u32,
+    pub other: u32,
+    pub combined: u32,
 }
 
+/// Each array is for the RX, mini, jumbo and TX rings.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct EthtoolRingparam {
     cmd: u32,
-    rx_max_pending: u32,
-    rx_mini_max_pending: u32,
-    rx_jumbo_max_pending: u32,
-    tx_max_pending: u32,
-    rx_pending: u32,
-    rx_mini_pending: u32,
-    rx_jumbo_pending: u32,
-    tx_pending: u32,
+    max_pending: [u32; 4],
+    pending: [u32; 4],
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct EthtoolCmd {
     cmd: u32,
-    supported: u32,
-    advertising: u32,
+    link_modes: [u32; 2],
     speed: u16,
-    duplex: u8,
-    port: u8,
-    phy_address: u8,
-    transceiver: u8,
-    autoneg: u8,
-    mdio_support: u8,
-    maxtxpkt: u32,
-    maxrxpkt: u32,
+    duplex_to_maxrxpkt: [u8; 14],
     speed_hi: u16,
-    eth_tp_mdix: u8,
-    eth_tp_mdix_ctrl: u8,
-    lp_advertising: u32,
-    reserved: [u32; 2],
+    rest: [u8; 14],
 }
 
 #[repr(C)]
@@ -113,10 +92,7 @@ struct EthtoolRxnfc {
     cmd: u32,
     flow_type: u32,
     data: u64,
-    /// `struct ethtool_rx_flow_spec`, which ETHTOOL_GRXFH does not use.
-    fs: [u64; 21],
-    rule_cnt: u32,
-    padding: u32,
+    rest: [u64; 22],
 }
 
 /// `struct ethtool_sset_info`, with room for the size of one string set.
@@ -130,51 +106,10 @@ struct EthtoolSsetInfo {
     padding: u32,
 }
 
-/// Followed by `len` names.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct EthtoolGstrings {
-    cmd: u32,
-    string_set: u32,
-    len: u32,
-}
-
-/// Followed by `n_stats` 64-bit counters.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct EthtoolStats {
-    cmd: u32,
-    n_stats: u32,
-}
-
-/// `struct ethtool_gfeatures` and `struct ethtool_sfeatures`. Followed by `size` blocks.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct EthtoolFeatures {
-    cmd: u32,
-    size: u32,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct EthtoolGetFeaturesBlock {
-    available: u32,
-    requested: u32,
-    active: u32,
-    never_changed: u32,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct EthtoolSetFeaturesBlock {
-    valid: u32,
-    requested: u32,
-}
-
 // The kernel writes these structures whole, so a missing field would be a buffer overflow.
 const _: () = {
     assert!(size_of::<EthtoolDrvinfo>() == 196);
-    assert!(size_of::<EthtoolChannels>() == 36);
+    assert!(size_of::<Channels>() == 36);
     assert!(size_of::<EthtoolRingparam>() == 36);
     assert!(size_of::<EthtoolCmd>() == 44);
     assert!(size_of::<EthtoolRxnfc>() == 192);
@@ -188,30 +123,14 @@ pub struct DriverInfo {
     pub bus: String,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Channels {
-    pub rx: u32,
-    pub tx: u32,
-    pub combined: u32,
-    pub max_rx: u32,
-    pub max_tx: u32,
-    pub max_combined: u32,
-}
-
 /// Queries the devices of the network namespace that it was opened in. A query returns `None` if
 /// the driver does not support it.
 #[derive(Debug)]
-pub struct Ethtool(OwnedFd);
+pub struct Ethtool(Socket);
 
 impl Ethtool {
     pub fn open() -> CallResult<Self> {
-        let socket = rustix::net::socket_with(
-            AddressFamily::INET,
-            SocketType::DGRAM,
-            SocketFlags::CLOEXEC,
-            None,
-        );
-        socket.map(Self).call("socket")
+        Socket::new(Domain::IPV4, Type::DGRAM, None).map(Self).call("socket")
     }
 
     pub fn try_clone(&self) -> CallResult<Self> {
@@ -219,46 +138,30 @@ impl Ethtool {
     }
 
     pub fn driver(&self, device: &str) -> Option<DriverInfo> {
-        let mut info = EthtoolDrvinfo { cmd: ETHTOOL_GDRVINFO, ..Zeroable::zeroed() };
         // SAFETY: ETHTOOL_GDRVINFO writes one `struct ethtool_drvinfo`.
-        unsafe { self.ioctl(device, bytemuck::bytes_of_mut(&mut info)) }?;
-        Some(DriverInfo {
-            name: text(&info.driver),
-            version: text(&info.version),
-            firmware: text(&info.fw_version),
-            bus: text(&info.bus_info),
-        })
+        let info: EthtoolDrvinfo = unsafe { self.get(device, ETHTOOL_GDRVINFO) }?;
+        let [name, version, firmware, bus] =
+            [info.driver, info.version, info.fw_version, info.bus_info].map(text);
+        Some(DriverInfo { name, version, firmware, bus })
     }
 
     pub fn channels(&self, device: &str) -> Option<Channels> {
-        let mut channels = EthtoolChannels { cmd: ETHTOOL_GCHANNELS, ..Zeroable::zeroed() };
         // SAFETY: ETHTOOL_GCHANNELS writes one `struct ethtool_channels`.
-        unsafe { self.ioctl(device, bytemuck::bytes_of_mut(&mut channels)) }?;
-        if channels.rx_count + channels.tx_count + channels.combined_count == 0 {
-            return None;
-        }
-        Some(Channels {
-            rx: channels.rx_count,
-            tx: channels.tx_count,
-            combined: channels.combined_count,
-            max_rx: channels.max_rx,
-            max_tx: channels.max_tx,
-            max_combined: channels.max_combined,
-        })
+        let channels: Channels = unsafe { self.get(device, ETHTOOL_GCHANNELS) }?;
+        (channels.rx + channels.tx + channels.combined > 0).then_some(channels)
     }
 
     /// The number of descriptors in each hardware receive ring, and in each transmit ring.
     pub fn ring_sizes(&self, device: &str) -> Option<[Option<u32>; 2]> {
-        let mut rings = EthtoolRingparam { cmd: ETHTOOL_GRINGPARAM, ..Zeroable::zeroed() };
         // SAFETY: ETHTOOL_GRINGPARAM writes one `struct ethtool_ringparam`.
-        unsafe { self.ioctl(device, bytemuck::bytes_of_mut(&mut rings)) }?;
-        Some([rings.rx_pending, rings.tx_pending].map(|size| (size > 0).then_some(size)))
+        let rings: EthtoolRingparam = unsafe { self.get(device, ETHTOOL_GRINGPARAM) }?;
+        let [rx, .., tx] = rings.pending;
+        Some([rx, tx].map(|size| (size > 0).then_some(size)))
     }
 
     pub fn speed_mbps(&self, device: &str) -> Option<u32> {
-        let mut settings = EthtoolCmd { cmd: ETHTOOL_GSET, ..Zeroable::zeroed() };
         // SAFETY: ETHTOOL_GSET writes one `struct ethtool_cmd`.
-        unsafe { self.ioctl(device, bytemuck::bytes_of_mut(&mut settings)) }?;
+        let settings: EthtoolCmd = unsafe { self.get(device, ETHTOOL_GSET) }?;
         let speed = u32::from(settings.speed_hi) << 16 | u32::from(settings.speed);
         (!UNKNOWN_SPEEDS.contains(&speed)).then_some(speed)
     }
@@ -267,20 +170,13 @@ impl Ethtool {
     pub fn features(&self, device: &str) -> Option<Vec<String>> {
         let names = self.string_set(device, ETH_SS_FEATURES)?;
         let size = names.len().div_ceil(FEATURES_PER_BLOCK);
-        let header = EthtoolFeatures { cmd: ETHTOOL_GFEATURES, size: size as u32 };
-        let mut buffer = Buffer::<_, EthtoolGetFeaturesBlock>::new(header, size);
+        let header = [ETHTOOL_GFEATURES, size as u32];
         // SAFETY: `ethtool_get_features` writes the header and at most `size` blocks.
-        unsafe { self.ioctl(device, &mut buffer.bytes) }?;
-
-        let mut active = Vec::new();
-        for (block, names) in buffer.entries().zip(names.chunks(FEATURES_PER_BLOCK)) {
-            for (bit, name) in names.iter().enumerate() {
-                if block.active & (1 << bit) != 0 {
-                    active.push(name.clone());
-                }
-            }
-        }
-        Some(active)
+        let (_, blocks) = unsafe { self.get_array::<_, [u32; 4]>(device, header, size) }?;
+        let states = blocks.flat_map(|[_available, _requested, active, _never_changed]| {
+            (0..FEATURES_PER_BLOCK).map(move |bit| active & (1 << bit) != 0)
+        });
+        Some(states.zip(names).filter_map(|(is_on, name)| is_on.then_some(name)).collect())
     }
 
     /// Switches one offload on, and leaves the others as they are.
@@ -288,13 +184,12 @@ impl Ethtool {
         let names = self.string_set(device, ETH_SS_FEATURES)?;
         let index = names.iter().position(|name| name == feature)?;
         let size = names.len().div_ceil(FEATURES_PER_BLOCK);
-        let header = EthtoolFeatures { cmd: ETHTOOL_SFEATURES, size: size as u32 };
-        let mut blocks = vec![EthtoolSetFeaturesBlock::zeroed(); size];
-        let bit = 1 << (index % FEATURES_PER_BLOCK);
-        blocks[index / FEATURES_PER_BLOCK] = EthtoolSetFeaturesBlock { valid: bit, requested: bit };
-        let mut request = [bytemuck::bytes_of(&header), bytemuck::cast_slice(&blocks)].concat();
+        // The header, and then each block's two masks: what to change, and its new values.
+        let mut request = vec![[0; 2]; 1 + size];
+        request[0] = [ETHTOOL_SFEATURES, size as u32];
+        request[1 + index / FEATURES_PER_BLOCK] = [1 << (index % FEATURES_PER_BLOCK); 2];
         // SAFETY: `ethtool_set_features` reads the header and `size` blocks, and writes nothing.
-        unsafe { self.ioctl(device, &mut request) }
+        unsafe { self.ioctl(device, bytemuck::cast_slice_mut(&mut request)) }
     }
 
     /// Whether RSS includes the UDP source port in its hash.
@@ -310,39 +205,61 @@ impl Ethtool {
     /// The driver's own counters, as `ethtool -S` shows them.
     pub fn statistics(&self, device: &str) -> Option<BTreeMap<String, u64>> {
         let names = self.string_set(device, ETH_SS_STATS)?;
-        let header = EthtoolStats { cmd: ETHTOOL_GSTATS, n_stats: names.len() as u32 };
-        let mut buffer = Buffer::<_, u64>::new(header, names.len() + SPARE_ENTRIES);
+        let header = [ETHTOOL_GSTATS, names.len() as u32];
         // SAFETY: the driver has just reported how many counters it has. The buffer holds those
         // and SPARE_ENTRIES more, in case it has added queues since.
-        unsafe { self.ioctl(device, &mut buffer.bytes) }?;
-        if buffer.header().n_stats as usize != names.len() {
-            return None;
-        }
+        let ([_, count], values) =
+            unsafe { self.get_array(device, header, names.len() + SPARE_ENTRIES) }?;
         // vmxnet3 indents its names, and repeats them for each queue.
         let mut statistics = BTreeMap::<String, u64>::new();
-        for (name, value) in names.iter().zip(buffer.entries()) {
+        for (name, value) in names.iter().zip(values) {
             let total = statistics.entry(name.trim().into()).or_default();
             *total = total.wrapping_add(value);
         }
-        Some(statistics)
+        (count as usize == names.len()).then_some(statistics)
     }
 
     fn string_set(&self, device: &str, string_set: u32) -> Option<Vec<String>> {
-        let mut info = EthtoolSsetInfo {
-            cmd: ETHTOOL_GSSET_INFO,
-            sset_mask: 1 << string_set,
-            ..Zeroable::zeroed()
-        };
+        let sset_mask = 1 << string_set;
+        let mut info = EthtoolSsetInfo { cmd: ETHTOOL_GSSET_INFO, sset_mask, ..Zeroable::zeroed() };
         // SAFETY: ETHTOOL_GSSET_INFO writes one count per bit of the mask, which has one bit.
         unsafe { self.ioctl(device, bytemuck::bytes_of_mut(&mut info)) }?;
 
-        let header = EthtoolGstrings { cmd: ETHTOOL_GSTRINGS, string_set, len: info.count };
-        let mut buffer = Buffer::<_, Name>::new(header, info.count as usize + SPARE_ENTRIES);
+        let header = [ETHTOOL_GSTRINGS, string_set, info.count];
         // SAFETY: the driver has just reported how many names it has. The buffer holds those and
         // SPARE_ENTRIES more, in case it has added queues since.
-        unsafe { self.ioctl(device, &mut buffer.bytes) }?;
-        let names = buffer.entries().take(buffer.header().len as usize);
-        Some(names.map(|name| text(&name)).collect())
+        let ([.., count], names) =
+            unsafe { self.get_array(device, header, info.count as usize + SPARE_ENTRIES) }?;
+        Some(names.take(count as usize).map(text).collect())
+    }
+
+    /// # Safety
+    /// `Reply` must hold all that `command` writes.
+    unsafe fn get<Reply: Pod>(&self, device: &str, command: u32) -> Option<Reply> {
+        let mut reply = Reply::zeroed();
+        bytemuck::bytes_of_mut(&mut reply)[..4].copy_from_slice(&command.to_ne_bytes());
+        // SAFETY: as the caller promises.
+        unsafe { self.ioctl(device, bytemuck::bytes_of_mut(&mut reply)) }.map(|()| reply)
+    }
+
+    /// For a structure that ends in a flexible array. `header` begins with the command, and ends
+    /// with the number of entries.
+    ///
+    /// # Safety
+    /// The command must write no more than `capacity` entries.
+    unsafe fn get_array<Header: Pod, Entry: Pod>(
+        &self,
+        device: &str,
+        header: Header,
+        capacity: usize,
+    ) -> Option<(Header, impl Iterator<Item = Entry>)> {
+        let start = size_of::<Header>();
+        let mut bytes = vec![0; start + capacity * size_of::<Entry>()];
+        bytes[..start].copy_from_slice(bytemuck::bytes_of(&header));
+        // SAFETY: as the caller promises.
+        unsafe { self.ioctl(device, &mut bytes) }?;
+        let offsets = (start..bytes.len()).step_by(size_of::<Entry>());
+        Some((read_prefix(&bytes)?, offsets.map_while(move |at| read_prefix(&bytes[at..]))))
     }
 
     /// Runs the command that `buffer` starts with. The reply overwrites the request.
@@ -364,31 +281,7 @@ impl Ethtool {
     }
 }
 
-/// A C structure that ends in a flexible array.
-struct Buffer<Header, Entry> {
-    bytes: Vec<u8>,
-    layout: PhantomData<(Header, Entry)>,
-}
-
-impl<Header: Pod, Entry: Pod> Buffer<Header, Entry> {
-    /// `header`, followed by `capacity` zeroed entries.
-    fn new(header: Header, capacity: usize) -> Self {
-        let mut bytes = vec![0; size_of::<Header>() + capacity * size_of::<Entry>()];
-        bytes[..size_of::<Header>()].copy_from_slice(bytemuck::bytes_of(&header));
-        Self { bytes, layout: PhantomData }
-    }
-
-    fn header(&self) -> Header {
-        bytemuck::pod_read_unaligned(&self.bytes[..size_of::<Header>()])
-    }
-
-    fn entries(&self) -> impl Iterator<Item = Entry> {
-        let entries = self.bytes[size_of::<Header>()..].chunks_exact(size_of::<Entry>());
-        entries.map(bytemuck::pod_read_unaligned)
-    }
-}
-
-fn text(name: &Name) -> String {
+fn text(name: Name) -> String {
     let len = name.iter().position(|&byte| byte == 0).unwrap_or(name.len());
     String::from_utf8_lossy(&name[..len]).into_owned()
 }

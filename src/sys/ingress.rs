@@ -5,9 +5,9 @@ use std::mem::MaybeUninit;
 use std::net::SocketAddr;
 
 use etherparse::{Ipv4Header, Ipv6Header};
-use libc::{BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
-use socket2::{Domain, SockFilter, Socket, Type};
+use socket2::{Domain, Socket, Type};
 
+use super::packet_socket::{equals, keep, load};
 use super::{Call, CallResult};
 
 const IPV4_PROTOCOL_OFFSET: u32 = 9;
@@ -27,16 +27,14 @@ impl IngressTap {
         let protocol = i32::from((ether_type as u16).to_be()).into();
         let socket = Socket::new(Domain::PACKET, Type::DGRAM.nonblocking(), Some(protocol))
             .call("socket(AF_PACKET)")?;
-        let instruction =
-            |code: u32, skip_if_false, k| SockFilter::new(code as u16, 0, skip_if_false, k);
-        let ports = u32::from(remote.port()) << 16 | u32::from(local.port());
+        let ports = i32::from(remote.port()) << 16 | i32::from(local.port());
         let filter = [
-            instruction(BPF_LD | BPF_B | BPF_ABS, 0, protocol_offset),
-            instruction(BPF_JMP | BPF_JEQ | BPF_K, 3, libc::IPPROTO_TCP as u32),
-            instruction(BPF_LD | BPF_W | BPF_ABS, 0, ports_offset),
-            instruction(BPF_JMP | BPF_JEQ | BPF_K, 1, ports),
-            instruction(BPF_RET | BPF_K, 0, 1),
-            instruction(BPF_RET | BPF_K, 0, 0),
+            load(libc::BPF_B, protocol_offset),
+            equals(libc::IPPROTO_TCP, 0, 3),
+            load(libc::BPF_W, ports_offset),
+            equals(ports, 0, 1),
+            keep(1),
+            keep(0),
         ];
         socket.attach_filter(&filter).call("SO_ATTACH_FILTER")?;
         let tap = Self(socket);

@@ -100,6 +100,11 @@ pub(crate) fn on_own_thread<T: Send>(work: impl FnOnce() -> CallResult<T> + Send
     })
 }
 
+/// The structure that `bytes` start with. Newer kernels may append fields, which are ignored.
+fn read_prefix<T: bytemuck::Pod>(bytes: &[u8]) -> Option<T> {
+    bytes.get(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
+}
+
 /// Turns libc's -1 into the errno.
 fn checked<T: TryInto<usize>>(returned: T) -> Result<usize, Errno> {
     let errno = |_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO);

@@ -3,14 +3,15 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use super::{Call, CallResult, on_own_thread};
 
-#[derive(Debug)]
-pub struct Namespace(OwnedFd);
+#[derive(Debug, Clone)]
+pub struct Namespace(Arc<File>);
 
 impl Namespace {
     pub fn create() -> CallResult<Self> {
@@ -25,11 +26,13 @@ impl Namespace {
 
     /// Runs `work` inside the namespace. Sockets that it opens stay in the namespace.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> CallResult<T> {
-        on_own_thread(|| {
-            let kind = Some(LinkNameSpaceType::Network);
-            rustix::thread::move_into_link_name_space(self.as_fd(), kind).call("setns")?;
-            Ok(work())
-        })
+        on_own_thread(|| self.join().map(|()| work()))
+    }
+
+    /// Moves the calling thread into the namespace.
+    pub(super) fn join(&self) -> CallResult<()> {
+        let kind = Some(LinkNameSpaceType::Network);
+        rustix::thread::move_into_link_name_space(self.as_fd(), kind).call("setns")
     }
 
     /// A detached sysfs mount that shows this namespace's devices, which /sys does not.

@@ -5,14 +5,12 @@
 use std::io::Read;
 use std::time::Duration;
 
-use libc::{BPF_ABS, BPF_B, BPF_H, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET};
+use libc::{BPF_ABS, BPF_B, BPF_H, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET};
 use socket2::{Domain, SockAddr, SockAddrStorage, SockFilter, Socket, Type};
 
-use super::socket::SocketOption;
+use super::socket::option;
 use super::{Call, CallResult};
 
-const ADD_MEMBERSHIP: SocketOption =
-    SocketOption(libc::SOL_PACKET, libc::PACKET_ADD_MEMBERSHIP, "PACKET_ADD_MEMBERSHIP");
 const ETHER_TYPE_OFFSET: u32 = 12;
 const IPV4_PROTOCOL_OFFSET: u32 = 23;
 const IPV6_NEXT_HEADER_OFFSET: u32 = 20;
@@ -48,7 +46,7 @@ impl PacketSocket {
             mr_address: [0; 8],
         };
         // SAFETY: the request holds no pointer.
-        unsafe { ADD_MEMBERSHIP.set_raw(&self.0, &request) }
+        unsafe { option!(SOL_PACKET, PACKET_ADD_MEMBERSHIP).set_raw(&self.0, &request) }
     }
 
     pub fn send(&self, frame: &[u8]) -> CallResult<()> {
@@ -64,16 +62,6 @@ impl PacketSocket {
 
 /// The kernel has taken any VLAN tag off before the filter runs.
 fn filter() -> [SockFilter; 10] {
-    let load = |size: u32, offset| SockFilter::new((BPF_LD | size | BPF_ABS) as u16, 0, 0, offset);
-    let equals = |value: i32, skip_if_true, skip_if_false| {
-        SockFilter::new(
-            (BPF_JMP | BPF_JEQ | BPF_K) as u16,
-            skip_if_true,
-            skip_if_false,
-            value as u32,
-        )
-    };
-    let keep = |bytes: usize| SockFilter::new((BPF_RET | BPF_K) as u16, 0, 0, bytes as u32);
     [
         load(BPF_H, ETHER_TYPE_OFFSET),
         equals(libc::ETH_P_ARP, 6, 0),
@@ -86,4 +74,17 @@ fn filter() -> [SockFilter; 10] {
         keep(SNAP_LEN),
         keep(0),
     ]
+}
+
+/// An instruction of classic BPF. `size` is `BPF_B`, `BPF_H` or `BPF_W`.
+pub(super) fn load(size: u32, offset: u32) -> SockFilter {
+    SockFilter::new((BPF_LD | size | BPF_ABS) as u16, 0, 0, offset)
+}
+
+pub(super) fn equals(value: i32, skip_if_true: u8, skip_if_false: u8) -> SockFilter {
+    SockFilter::new((BPF_JMP | BPF_JEQ) as u16, skip_if_true, skip_if_false, value as u32)
+}
+
+pub(super) fn keep(bytes: usize) -> SockFilter {
+    SockFilter::new(BPF_RET as u16, 0, 0, bytes as u32)
 }

@@ -6,12 +6,6 @@ use perf_event::{Builder, Counter, SampleFlag, Sampler};
 
 use super::{Call, CallResult};
 
-/// About 2,000 samples per second. The periods are prime, so that sampling does not synchronise
-/// with a pacer or the tick.
-const CLOCK_PERIOD_NS: u64 = 499_979;
-const CYCLES_PERIOD: u64 = 1_499_977;
-/// Several times what taking a sample costs.
-const INSTRUCTIONS_PERIOD: u64 = 100_003;
 /// The sample ring holds 0.4 s of deep call chains, and is within a user's per-CPU lock limit.
 const RING_BYTES: usize = 256 << 10;
 /// Addresses from here up are markers in a call chain: PERF_CONTEXT_MAX.
@@ -51,20 +45,16 @@ pub enum Sampling {
 }
 
 impl Event {
+    /// For about 2,000 samples per second. The periods are prime, so that sampling does not
+    /// synchronise with a pacer or the tick.
     pub fn period(self) -> u64 {
         match self {
-            Self::Cycles => CYCLES_PERIOD,
-            Self::CpuClock => CLOCK_PERIOD_NS,
-            Self::InstructionClock => INSTRUCTIONS_PERIOD,
+            Self::Cycles => 1_499_977,
+            Self::CpuClock => 499_979,
+            // Several times what taking a sample costs.
+            Self::InstructionClock => 100_003,
         }
     }
-}
-
-pub struct Sample<'a> {
-    pub process: u32,
-    pub thread: u32,
-    /// Kernel addresses, innermost first. Empty in user code.
-    pub chain: &'a [u64],
 }
 
 pub struct KernelSampler {
@@ -93,17 +83,16 @@ impl KernelSampler {
         self.ring.enable().call("PERF_EVENT_IOC_ENABLE")
     }
 
-    pub fn drain(&mut self, mut visit: impl FnMut(Sample<'_>)) {
+    /// Gives `visit` each sample's kernel addresses, innermost first and none in user code, and
+    /// whether it is of one of this process's threads other than the main one.
+    pub fn drain(&mut self, mut visit: impl FnMut(&[u64], bool)) {
+        let own = Some(std::process::id());
         while let Some(record) = self.ring.next_record() {
             match record.parse_record() {
                 Ok(Record::Sample(sample)) => {
                     let chain = sample.callchain().unwrap_or_default();
                     let markers = chain.iter().take_while(|&&address| address >= FIRST_MARKER);
-                    visit(Sample {
-                        process: sample.pid().unwrap_or(0),
-                        thread: sample.tid().unwrap_or(0),
-                        chain: &chain[markers.count()..],
-                    });
+                    visit(&chain[markers.count()..], sample.pid() == own && sample.tid() != own);
                 }
                 Ok(Record::Lost(lost)) => self.gaps += lost.lost,
                 Ok(Record::Throttle(_)) | Err(_) => self.gaps += 1,

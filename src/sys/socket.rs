@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 use std::os::fd::{AsFd, AsRawFd};
 
 use bytemuck::Pod;
-use linux_raw_sys::net::tcp_info;
+use linux_raw_sys::net::{self as uapi, tcp_info};
 use socket2::{Domain, InterfaceIndexOrAddress, SockRef, Socket, Type};
 
 use super::{Call, CallError, CallResult, Errno, checked};
@@ -17,38 +17,26 @@ use super::{Call, CallError, CallResult, Errno, checked};
 #[derive(Debug, Clone, Copy)]
 pub struct SocketOption(pub i32, pub i32, pub &'static str);
 
-const RECEIVE_BUFFER_FORCE: SocketOption =
-    SocketOption(libc::SOL_SOCKET, libc::SO_RCVBUFFORCE, "SO_RCVBUFFORCE");
-pub const SEND_BUFFER_FORCE: SocketOption =
-    SocketOption(libc::SOL_SOCKET, libc::SO_SNDBUFFORCE, "SO_SNDBUFFORCE");
-pub const IP_RECVERR: SocketOption = SocketOption(libc::SOL_IP, libc::IP_RECVERR, "IP_RECVERR");
-pub const IPV6_RECVERR: SocketOption =
-    SocketOption(libc::SOL_IPV6, libc::IPV6_RECVERR, "IPV6_RECVERR");
-pub const UDP_SEGMENT: SocketOption = SocketOption(libc::SOL_UDP, libc::UDP_SEGMENT, "UDP_SEGMENT");
-pub const UDP_GRO: SocketOption = SocketOption(libc::SOL_UDP, libc::UDP_GRO, "UDP_GRO");
+/// The option that libc has under these names.
+macro_rules! option {
+    ($level:ident, $name:ident) => {
+        $crate::sys::socket::SocketOption(libc::$level, libc::$name, stringify!($name))
+    };
+}
+pub(super) use option;
+
+pub const SEND_BUFFER_FORCE: SocketOption = option!(SOL_SOCKET, SO_SNDBUFFORCE);
+pub const IP_RECVERR: SocketOption = option!(SOL_IP, IP_RECVERR);
+pub const IPV6_RECVERR: SocketOption = option!(SOL_IPV6, IPV6_RECVERR);
+pub const UDP_SEGMENT: SocketOption = option!(SOL_UDP, UDP_SEGMENT);
+pub const UDP_GRO: SocketOption = option!(SOL_UDP, UDP_GRO);
 /// Leaves the choice of a source port to `connect`, which can reuse one across destinations.
-pub const IP_BIND_ADDRESS_NO_PORT: SocketOption =
-    SocketOption(libc::SOL_IP, libc::IP_BIND_ADDRESS_NO_PORT, "IP_BIND_ADDRESS_NO_PORT");
+pub const IP_BIND_ADDRESS_NO_PORT: SocketOption = option!(SOL_IP, IP_BIND_ADDRESS_NO_PORT);
 /// The longest retransmission timeout, in milliseconds. Linux 6.15.
 pub const TCP_RTO_MAX_MS: SocketOption =
-    SocketOption(libc::SOL_TCP, linux_raw_sys::net::TCP_RTO_MAX_MS as i32, "TCP_RTO_MAX_MS");
-const TCP_INFO: SocketOption = SocketOption(libc::SOL_TCP, libc::TCP_INFO, "TCP_INFO");
-const SO_MEMINFO: SocketOption = SocketOption(libc::SOL_SOCKET, libc::SO_MEMINFO, "SO_MEMINFO");
-const SO_MAX_PACING_RATE: SocketOption = SocketOption(
-    libc::SOL_SOCKET,
-    linux_raw_sys::net::SO_MAX_PACING_RATE as i32,
-    "SO_MAX_PACING_RATE",
-);
-const IPV6_FLOWLABEL_MGR: SocketOption =
-    SocketOption(libc::SOL_IPV6, libc::IPV6_FLOWLABEL_MGR, "IPV6_FLOWLABEL_MGR");
-const IPV6_FLOWINFO_SEND: SocketOption =
-    SocketOption(libc::SOL_IPV6, libc::IPV6_FLOWINFO_SEND, "IPV6_FLOWINFO_SEND");
-const SO_BUSY_POLL: SocketOption =
-    SocketOption(libc::SOL_SOCKET, libc::SO_BUSY_POLL, "SO_BUSY_POLL");
-const SO_PREFER_BUSY_POLL: SocketOption =
-    SocketOption(libc::SOL_SOCKET, libc::SO_PREFER_BUSY_POLL, "SO_PREFER_BUSY_POLL");
-const SO_BUSY_POLL_BUDGET: SocketOption =
-    SocketOption(libc::SOL_SOCKET, libc::SO_BUSY_POLL_BUDGET, "SO_BUSY_POLL_BUDGET");
+    SocketOption(libc::SOL_TCP, uapi::TCP_RTO_MAX_MS as i32, "TCP_RTO_MAX_MS");
+const SO_MAX_PACING_RATE: SocketOption =
+    SocketOption(libc::SOL_SOCKET, uapi::SO_MAX_PACING_RATE as i32, "SO_MAX_PACING_RATE");
 
 impl SocketOption {
     /// Sets an integer option. An option that takes a pointer needs [`Self::set_raw`].
@@ -80,7 +68,7 @@ impl SocketOption {
     ///
     /// # Safety
     /// Any bytes must be a valid `T`.
-    unsafe fn get_raw<T>(self, socket: impl AsFd) -> CallResult<(T, usize)> {
+    pub(super) unsafe fn get_raw<T>(self, socket: impl AsFd) -> CallResult<(T, usize)> {
         let Self(level, number, name) = self;
         let fd = socket.as_fd().as_raw_fd();
         let mut len = size_of::<T>() as libc::socklen_t;
@@ -113,7 +101,7 @@ pub struct TcpInfo {
 
 pub fn tcp_info(socket: impl AsFd) -> io::Result<TcpInfo> {
     // SAFETY: `struct tcp_info` holds only integers.
-    let info = unsafe { TCP_INFO.get_raw::<tcp_info>(socket) };
+    let info = unsafe { option!(SOL_TCP, TCP_INFO).get_raw::<tcp_info>(socket) };
     let (info, filled) = info.map_err(|error| error.errno)?;
     Ok(TcpInfo {
         retransmits: info.tcpi_total_retrans.into(),
@@ -190,7 +178,7 @@ pub fn addresses(socket: &impl AsFd) -> CallResult<[SocketAddr; 2]> {
 
 /// Sets the receive buffer's size. Without CAP_NET_ADMIN, net.core.rmem_max caps it.
 pub fn grow_receive_buffer(socket: &Socket, bytes: i32) -> CallResult<()> {
-    RECEIVE_BUFFER_FORCE
+    option!(SOL_SOCKET, SO_RCVBUFFORCE)
         .set(socket, bytes)
         .or_else(|_| socket.set_recv_buffer_size(bytes as usize).call("SO_RCVBUF"))
 }
@@ -241,8 +229,8 @@ pub fn lease_flow_label(
         ..Request::default()
     };
     // SAFETY: the request holds no pointer, and the kernel writes to it only if the label is 0.
-    unsafe { IPV6_FLOWLABEL_MGR.set_raw(&socket, &request) }?;
-    IPV6_FLOWINFO_SEND.set(&socket, 1)?;
+    unsafe { option!(SOL_IPV6, IPV6_FLOWLABEL_MGR).set_raw(&socket, &request) }?;
+    option!(SOL_IPV6, IPV6_FLOWINFO_SEND).set(&socket, 1)?;
     destination.set_flowinfo(label.get().to_be());
     Ok(destination)
 }
@@ -250,15 +238,15 @@ pub fn lease_flow_label(
 /// Makes the socket's own calls run the device's NAPI, in place of interrupts.
 pub fn prefer_busy_poll(socket: impl AsFd, budget: u32) -> CallResult<()> {
     const MICROSECONDS: i32 = 20;
-    SO_PREFER_BUSY_POLL.set(&socket, 1)?;
-    SO_BUSY_POLL.set(&socket, MICROSECONDS)?;
-    SO_BUSY_POLL_BUDGET.set(&socket, budget as i32)
+    option!(SOL_SOCKET, SO_PREFER_BUSY_POLL).set(&socket, 1)?;
+    option!(SOL_SOCKET, SO_BUSY_POLL).set(&socket, MICROSECONDS)?;
+    option!(SOL_SOCKET, SO_BUSY_POLL_BUDGET).set(&socket, budget as i32)
 }
 
 /// The number of datagrams dropped because the receive buffer was full. Linux 4.12.
 pub fn drops(socket: impl AsFd) -> CallResult<u32> {
     const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
-    let info: [u32; DROPS + 1] = SO_MEMINFO.get(socket)?;
+    let info: [u32; DROPS + 1] = option!(SOL_SOCKET, SO_MEMINFO).get(socket)?;
     Ok(info[DROPS])
 }
 

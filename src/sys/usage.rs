@@ -1,9 +1,9 @@
 //! CPU time of the calling thread or process, and the resolution of the kernel's accounting.
 #![expect(unsafe_code, reason = "getrusage")]
 
-use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
+use rustix::time::{ClockId, clock_getres, clock_gettime};
 
-use super::clock;
+use super::clock::{self, nanoseconds};
 
 /// Totals since the thread started.
 #[derive(Debug, Clone, Copy, Default)]
@@ -23,13 +23,9 @@ impl ThreadUsage {
         // system.
         let cpu_ns = nanoseconds(clock_gettime(ClockId::ThreadCPUTime));
         let usage = rusage(libc::RUSAGE_THREAD);
-        let context_switches = (usage.ru_nvcsw + usage.ru_nivcsw) as u64;
-        Self {
-            cpu_ns,
-            system_ns: 1000 * microseconds(usage.ru_stime),
-            context_switches,
-            sleeps: usage.ru_nvcsw as u64,
-        }
+        let sleeps = usage.ru_nvcsw as u64;
+        let context_switches = sleeps + usage.ru_nivcsw as u64;
+        Self { cpu_ns, system_ns: 1000 * microseconds(usage.ru_stime), context_switches, sleeps }
     }
 }
 
@@ -50,10 +46,6 @@ fn rusage(of: i32) -> libc::rusage {
 
 fn microseconds(time: libc::timeval) -> u64 {
     time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64
-}
-
-fn nanoseconds(time: Timespec) -> u64 {
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 /// The length of a scheduler tick, which is the resolution of the coarse clock.

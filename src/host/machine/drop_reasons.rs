@@ -45,7 +45,8 @@ impl KernelReasons {
                 .remedy("it needs CONFIG_DEBUG_INFO_BTF")
         };
         let bytes = std::fs::read(BTF).map_err(|error| unreadable(&error.to_string()))?;
-        let types = TypeInformation::new(&Bytes(bytes)).map_err(|it| unreadable(it.message()))?;
+        let types =
+            TypeInformation::new(&Bytes(bytes)).map_err(|error| unreadable(error.message()))?;
         let mut names = BTreeMap::new();
         for name in ENUMS {
             let found = types.id_of(name).and_then(|id| types.from_id(id));
@@ -61,11 +62,9 @@ impl KernelReasons {
         if names.is_empty() {
             return Err(Error::new("this kernel gives no reasons").remedy("they need Linux 5.17"));
         }
-        let offset = |member: &str| match types
-            .id_of("sk_buff")
-            .and_then(|skb| types.offset_of(skb, member).ok())
-        {
-            Some((_, Offset::ByteOffset(offset))) => Ok(offset),
+        let skb = types.id_of("sk_buff");
+        let offset = |member: &str| match skb.map(|skb| types.offset_of(skb, member)) {
+            Some(Ok((_, Offset::ByteOffset(offset)))) => Ok(offset),
             _ => Err(unreadable(&format!("sk_buff has no {member}"))),
         };
         let layout = DropFilter {

@@ -6,47 +6,36 @@ use std::path::Path;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
 
-/// The capabilities that the XDP engines need when not run as root, by Docker's names.
-const TO_GRANT: [(&str, CapabilitySet); 5] = [
-    ("NET_RAW", CapabilitySet::NET_RAW),
-    ("NET_ADMIN", CapabilitySet::NET_ADMIN),
-    ("BPF", CapabilitySet::BPF),
-    ("PERFMON", CapabilitySet::PERFMON),
-    ("IPC_LOCK", CapabilitySet::IPC_LOCK),
-];
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// With the kernel's numbers. Each is displayed as Docker names it, without `CAP_`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Capability {
-    NetRaw,
-    NetAdmin,
-    Bpf,
-    Perfmon,
-    IpcLock,
-    SysAdmin,
+    NetAdmin = 12,
+    NetRaw = 13,
+    IpcLock = 14,
+    SysAdmin = 21,
+    Perfmon = 38,
+    Bpf = 39,
 }
 
 impl Capability {
-    pub fn name(self) -> &'static str {
-        self.definition().0
-    }
+    /// What the XDP engines need when not run as root.
+    const TO_GRANT: [Self; 5] =
+        [Self::NetRaw, Self::NetAdmin, Self::Bpf, Self::Perfmon, Self::IpcLock];
 
-    fn definition(self) -> (&'static str, CapabilitySet) {
-        match self {
-            Self::NetRaw => ("CAP_NET_RAW", CapabilitySet::NET_RAW),
-            Self::NetAdmin => ("CAP_NET_ADMIN", CapabilitySet::NET_ADMIN),
-            Self::Bpf => ("CAP_BPF", CapabilitySet::BPF | CapabilitySet::SYS_ADMIN),
-            Self::Perfmon => ("CAP_PERFMON", CapabilitySet::PERFMON | CapabilitySet::SYS_ADMIN),
-            Self::IpcLock => ("CAP_IPC_LOCK", CapabilitySet::IPC_LOCK),
-            Self::SysAdmin => ("CAP_SYS_ADMIN", CapabilitySet::SYS_ADMIN),
-        }
+    fn bit(self) -> CapabilitySet {
+        CapabilitySet::from_bits_retain(1 << self as u32)
     }
 
     pub fn is_held(self) -> bool {
-        // The kernel checks these against the initial user namespace.
-        let is_global = matches!(self, Self::Bpf | Self::Perfmon | Self::IpcLock);
         let sets = rustix::thread::capabilities(None);
-        sets.is_ok_and(|sets| sets.effective.intersects(self.definition().1))
-            && !(is_global && is_in_user_namespace())
+        let has = |wanted: Self| sets.is_ok_and(|sets| sets.effective.contains(wanted.bit()));
+        // The kernel checks the first three against the initial user namespace.
+        match self {
+            Self::Bpf | Self::Perfmon | Self::IpcLock if is_in_user_namespace() => false,
+            Self::Bpf | Self::Perfmon => has(self) || has(Self::SysAdmin),
+            _ => has(self),
+        }
     }
 }
 
@@ -62,16 +51,16 @@ pub const FOR_PROGRAMS: [Capability; 3] =
 
 /// The names of the capabilities in `needed` that this process lacks, if any.
 pub fn missing(needed: &[Capability]) -> Option<String> {
-    let names: Vec<_> =
-        needed.iter().filter(|capability| !capability.is_held()).map(|c| c.name()).collect();
+    let lacking = needed.iter().filter(|capability| !capability.is_held());
+    let names = Vec::from_iter(lacking.map(|capability| format!("CAP_{capability}")));
     (!names.is_empty()).then(|| names.join(", "))
 }
 
-/// Those of [`TO_GRANT`] that neither root nor a file's capabilities can give this process.
-fn outside_bounding_set() -> Vec<&'static str> {
-    let outside =
-        TO_GRANT.iter().filter(|(_, set)| capability_is_in_bounding_set(*set) == Ok(false));
-    outside.map(|(name, _)| *name).collect()
+/// What the XDP engines need, and neither root nor a file's capabilities can give this process.
+fn outside_bounding_set() -> Vec<String> {
+    let is_outside =
+        |needed: &&Capability| capability_is_in_bounding_set(needed.bit()) == Ok(false);
+    Capability::TO_GRANT.iter().filter(is_outside).map(Capability::to_string).collect()
 }
 
 /// What this process is confined by, if anything shows that it is.
@@ -103,7 +92,7 @@ pub fn how_to_gain() -> String {
         );
     }
     let program = env::current_exe().unwrap_or_else(|_| "xdpbench".into());
-    let names = TO_GRANT.map(|(name, _)| format!("cap_{}", name.to_lowercase())).join(",");
+    let names = Capability::TO_GRANT.map(|name| format!("cap_{name}")).join(",").to_lowercase();
     format!("run with sudo, or grant it once: sudo setcap {names}+ep {}", program.display())
 }
 
@@ -117,4 +106,16 @@ pub fn raise_limit(resource: Resource) -> Option<u64> {
 /// The bytes that may be locked. `None` is unlimited.
 pub fn lockable_bytes() -> Option<u64> {
     raise_limit(Resource::Memlock).filter(|_| !Capability::IpcLock.is_held())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_capability_has_the_kernels_name_and_number() {
+        for capability in Capability::TO_GRANT.into_iter().chain([Capability::SysAdmin]) {
+            assert_eq!(CapabilitySet::from_name(&capability.to_string()), Some(capability.bit()));
+        }
+    }
 }

@@ -18,7 +18,7 @@ pub struct Owner {
 pub fn owner_for(path: &Path) -> Option<Owner> {
     let id = |name| env::var(name).ok()?.parse().ok();
     let owner = Owner { user: id("SUDO_UID")?, group: id("SUDO_GID")? };
-    let owns = |path: &Path| fs::metadata(path).is_ok_and(|it| it.uid() == owner.user);
+    let owns = |path: &Path| fs::metadata(path).is_ok_and(|file| file.uid() == owner.user);
     let is_theirs =
         !path.exists() || owns(path) || path::absolute(path).ok()?.parent().is_some_and(owns);
     (rustix::process::geteuid().is_root() && is_theirs).then_some(owner)

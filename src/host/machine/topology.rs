@@ -4,13 +4,13 @@ use std::path::Path;
 
 use rustix::thread::CpuSet;
 
-use crate::host::{entries, fields, read};
+use crate::host::{entries, field, read};
 use crate::sys;
 use results::error::{Context, Error, Result};
 use results::units;
 
 #[derive(Debug, Clone, Copy)]
-struct Cpu {
+struct LogicalCpu {
     id: u32,
     /// The lowest CPU of the same physical core.
     core: u32,
@@ -21,9 +21,9 @@ struct Cpu {
 #[derive(Debug, Clone)]
 pub struct Topology {
     /// Those of the inherited affinity, from which workers are chosen.
-    usual: Vec<Cpu>,
+    usual: Vec<LogicalCpu>,
     /// Those that a thread may ask for, isolated ones included.
-    permitted: Vec<Cpu>,
+    permitted: Vec<LogicalCpu>,
 }
 
 /// The two ends prefer different cores, so that on one host they do not meet by default.
@@ -37,8 +37,7 @@ pub enum CpuPreference {
 
 /// The first CPU's value of a field of /proc/cpuinfo. Empty if it has none.
 pub fn cpu_field(name: &str) -> String {
-    let cpuinfo = read("/proc/cpuinfo").unwrap_or_default();
-    fields(&cpuinfo).find(|field| field.0 == name).unwrap_or_default().1.to_owned()
+    field(&read("/proc/cpuinfo").unwrap_or_default(), name).unwrap_or_default().into()
 }
 
 /// Keeps this thread, and whatever it starts, off CPU 0 if that leaves it `least` CPUs. Returns
@@ -88,9 +87,9 @@ impl Topology {
             let core = siblings.and_then(|list| units::parse_list(&list).ok()?.into_iter().min());
             let node =
                 entries(&folder).iter().find_map(|name| name.strip_prefix("node")?.parse().ok());
-            Cpu { id, core: core.unwrap_or(id), node }
+            LogicalCpu { id, core: core.unwrap_or(id), node }
         };
-        let permitted: Vec<Cpu> = permitted.iter().map(describe).collect();
+        let permitted: Vec<LogicalCpu> = permitted.iter().map(describe).collect();
         let usual = permitted.iter().filter(|cpu| usual.contains(&cpu.id)).copied().collect();
         Self { usual, permitted }
     }
@@ -107,12 +106,11 @@ impl Topology {
         node: Option<u32>,
         preference: CpuPreference,
     ) -> Result<Vec<u32>> {
-        if count > self.count() {
-            return Err(Error::new(format!(
-                "{count} workers need a CPU each, and only {} can be used here",
-                self.count()
-            ))
-            .remedy(format!("use --workers {} or fewer", self.count())));
+        let usable = self.count();
+        if count > usable {
+            let cause =
+                format!("{count} workers need a CPU each, and only {usable} can be used here");
+            return Err(Error::new(cause).remedy(format!("use --workers {usable} or fewer")));
         }
         let mut ranked = self.usual.clone();
         // CPU 0 comes last among its equals, as it takes most of the housekeeping.
@@ -137,7 +135,7 @@ impl Topology {
         node: Option<u32>,
         busy_poll: bool,
     ) -> Option<Vec<u32>> {
-        let core_of = |id: u32| self.permitted.iter().find(|cpu| cpu.id == id).map(|cpu| cpu.core);
+        let core_of = |id: u32| self.cpu(id).map(|cpu| cpu.core);
         let ideal = self.choose(self.ideal_count(node), node, CpuPreference::Sending).ok()?;
         let is_free = |&id: &u32| drivers.iter().all(|&driver| core_of(driver) != core_of(id));
         let free: Vec<u32> = ideal.iter().copied().filter(is_free).take(drivers.len()).collect();
@@ -155,23 +153,21 @@ impl Topology {
     }
 
     /// Whether it is a core's second thread, and whether it is on another node.
-    fn drawbacks(&self, cpu: &Cpu, node: Option<u32>) -> (bool, bool) {
+    fn drawbacks(&self, cpu: &LogicalCpu, node: Option<u32>) -> (bool, bool) {
         let is_second = self.usual.iter().any(|other| other.core == cpu.core && other.id < cpu.id);
         let node_is_usable = node.is_some() && self.usual.iter().any(|other| other.node == node);
         (is_second, node_is_usable && cpu.node != node)
     }
 
     pub fn check(&self, cpus: &[u32]) -> Result<()> {
-        match cpus.iter().find(|&&id| self.permitted.iter().all(|cpu| cpu.id != id)) {
-            None => Ok(()),
-            Some(id) => Err(Error::new(format!(
-                "CPU {id} is not there, is offline, or is closed to this process"
-            ))
-            .remedy(format!(
-                "choose --cpus from {}",
-                units::list(self.permitted.iter().map(|cpu| cpu.id))
-            ))),
-        }
+        let Some(id) = cpus.iter().find(|&&id| self.cpu(id).is_none()) else { return Ok(()) };
+        let permitted = units::list(self.permitted.iter().map(|cpu| cpu.id));
+        Err(Error::new(format!("CPU {id} is not there, is offline, or is closed to this process"))
+            .remedy(format!("choose --cpus from {permitted}")))
+    }
+
+    fn cpu(&self, id: u32) -> Option<&LogicalCpu> {
+        self.permitted.iter().find(|cpu| cpu.id == id)
     }
 
     /// Why these CPUs may be slower than the best ones.

@@ -24,7 +24,7 @@ pub enum Side {
 pub struct Bypassed {
     /// A shaping qdisc, tc filter or tcx program, such as `the tbf qdisc on eth0`.
     pub tc: Option<String>,
-    /// `nftables`, `iptables` or `IPsec`, if it has rules on the packets' way.
+    /// `nftables`, `iptables` or `IPsec`, if it has rules on the packets' path.
     pub firewall: Option<&'static str>,
     /// The firewall or the tcx programs could not be read, for lack of privilege.
     pub is_incomplete: bool,
@@ -57,7 +57,7 @@ impl Bypassed {
     }
 
     fn add_firewall(&mut self, side: Side) {
-        let on_the_way = match side {
+        let on_the_path = match side {
             Side::Egress => [libc::NF_INET_LOCAL_OUT, libc::NF_INET_POST_ROUTING],
             Side::Ingress => [libc::NF_INET_PRE_ROUTING, libc::NF_INET_LOCAL_IN],
         };
@@ -68,7 +68,7 @@ impl Bypassed {
             if is_unloaded("xfrm", "xfrm_user") { Ok(vec![]) } else { xfrm::policy_hooks() };
         for (kind, hooks) in [("nftables", nftables), ("iptables", iptables), ("IPsec", ipsec)] {
             match hooks {
-                Ok(hooks) if hooks.iter().any(|hook| on_the_way.contains(hook)) => {
+                Ok(hooks) if hooks.iter().any(|hook| on_the_path.contains(hook)) => {
                     self.firewall.get_or_insert(kind);
                 }
                 Err(CallError { errno: Errno::PERM | Errno::ACCESS, .. }) => {

@@ -114,7 +114,7 @@ pub struct CounterRise {
 
 impl CounterBaseline {
     pub fn take(network: &Network, devices: &[Device]) -> Self {
-        Self(devices.iter().map(|it| (it.clone(), Counters::read(network, it))).collect())
+        Self(devices.iter().map(|nic| (nic.clone(), Counters::read(network, nic))).collect())
     }
 
     pub fn rise(&self, network: &Network) -> CounterRise {
@@ -134,12 +134,8 @@ impl CounterBaseline {
     pub fn settled_rise(&self, network: &Network, missing: u64, max_wait: Duration) -> CounterRise {
         let lag = self.0.iter().map(|(device, _)| device.driver().drops_lag.value).max();
         if let Some(lag) = lag.filter(|lag| !lag.is_zero()) {
-            await_refresh(
-                lag.min(max_wait),
-                missing,
-                || self.rise(network).receive_drops,
-                sleeper(network),
-            );
+            let drops = || self.rise(network).receive_drops;
+            await_refresh(lag.min(max_wait), missing, drops, sleeper(network));
         }
         self.rise(network)
     }

@@ -1,7 +1,7 @@
 //! The threads that do a device's receive work, and their CPU time.
 
 use super::network::Network;
-use crate::host::{entries, read};
+use crate::host::{entries, is_on, read};
 use crate::sys::netlink::link::Link;
 
 /// The kernel cuts a thread's name to this.
@@ -19,20 +19,16 @@ impl NapiThread {
     /// `None` if the device's NAPI is threaded, and the threads cannot be seen from here.
     /// `is_threaded` is for a private device, of which /sys says nothing.
     pub fn of(network: &Network, link: &Link, is_threaded: bool) -> Option<Vec<Self>> {
-        let is_threaded = is_threaded
-            || (network.namespace.is_none()
-                && link.kind.is_none()
-                && read(format!("/sys/class/net/{}/threaded", link.name))
-                    .is_some_and(|state| state != "0"));
-        let mut ids =
-            network.netdev.as_ref().map(|it| it.napi_threads(link.index)).unwrap_or_default();
+        let is_in_sysfs = network.namespace.is_none() && link.kind.is_none();
+        let is_threaded =
+            is_threaded || (is_in_sysfs && is_on(format!("/sys/class/net/{}/threaded", link.name)));
+        let mut ids = network.netdev.napi_threads(link.index);
         if ids.is_empty() && is_threaded {
             // Before Linux 6.8 the threads are known by name alone.
             ids = entries("/proc").iter().filter_map(|name| name.parse().ok()).collect();
         }
         let is_expected = !ids.is_empty();
-        let prefix: String = format!("napi/{}-", link.name).chars().take(NAME_LEN).collect();
-        ids.retain(|id| read(format!("/proc/{id}/comm")).is_some_and(|it| it.starts_with(&prefix)));
+        ids.retain(|&id| serves(id, &link.name));
         let threads: Vec<_> = ids.into_iter().filter_map(Self::read).collect();
         (!is_expected || !threads.is_empty()).then_some(threads)
     }
@@ -44,4 +40,10 @@ impl NapiThread {
         let cpu = stat.rsplit_once(") ")?.1.split(' ').nth(PROCESSOR_AFTER_NAME)?.parse().ok()?;
         Some(Self { id, cpu, cpu_ns })
     }
+}
+
+/// Whether the thread is named as the NAPI threads of `device` are.
+pub(super) fn serves(thread: u32, device: &str) -> bool {
+    let prefix: String = format!("napi/{device}-").chars().take(NAME_LEN).collect();
+    read(format!("/proc/{thread}/comm")).is_some_and(|name| name.starts_with(&prefix))
 }

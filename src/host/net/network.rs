@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::cancel::Cancel;
 use crate::host::nic::attachments::Attachments;
 use crate::host::nic::device::{self, Device, LowerDevices};
-use crate::host::{entries, read};
+use crate::host::{entries, is_on, read};
 use crate::sys::ethtool::Ethtool;
 use crate::sys::ingress::IngressTap;
 use crate::sys::namespace::Namespace;
@@ -31,7 +31,7 @@ pub struct Network {
     pub cancel: Cancel,
     pub netlink: Netlink,
     pub ethtool: Ethtool,
-    pub netdev: Option<Netdev>,
+    pub netdev: Netdev,
     rings: Option<Rings>,
     pub(crate) attachments: Arc<Attachments>,
     /// The devices that had carrier when they were last waited for.
@@ -78,11 +78,8 @@ impl Network {
     }
 
     pub fn device(&self, index: u32) -> Result<Device> {
-        let link = self
-            .netlink
-            .link(index)?
-            .ok_or_else(|| removed_error(&format!("interface {index}")))?;
-        Ok(self.describe(link))
+        let link = self.netlink.link(index)?;
+        Ok(self.describe(link.ok_or_else(|| removed_error(&format!("interface {index}")))?))
     }
 
     /// The lower devices that carry the frames of `upper`.
@@ -118,14 +115,14 @@ impl Network {
         Device {
             channels,
             features: ethtool.features(&name).unwrap_or_default(),
-            xdp: self.netdev.as_ref().and_then(|netdev| netdev.xdp_features(link.index)),
+            xdp: self.netdev.xdp_features(link.index),
             rx_ring_size,
             tx_ring_size,
             rx_buffers: rx_buffers.unwrap_or_default(),
             speed_mbps: ethtool.speed_mbps(&name),
             numa_node: read(pci.join("numa_node")).and_then(|node| node.parse().ok()),
             is_vf: pci.join("physfn").exists(),
-            has_vfs: read(pci.join("sriov_numvfs")).is_some_and(|count| count != "0"),
+            has_vfs: is_on(pci.join("sriov_numvfs")),
             virtio_features: virtio.and_then(|virtio| read(pci.join(virtio).join("features"))),
             info,
             link,
@@ -189,27 +186,24 @@ impl Network {
     /// The error to report if a device has gone, gone down or failed over since `before`.
     pub fn link_error_since(&self, before: &Link) -> Option<Error> {
         let name = &before.name;
-        match self.netlink.link(before.index) {
-            Err(error) => Some(error.into()),
-            Ok(None) => Some(removed_error(name)),
-            Ok(Some(now)) if !now.is_up => Some(
-                Error::new(format!("{name} was taken down"))
-                    .remedy(format!("bring it up and run again: ip link set {name} up")),
-            ),
-            Ok(Some(now)) if !now.has_carrier || now.carrier_changes != before.carrier_changes => {
-                Some(
-                    Error::new(format!(
-                        "{name} lost its carrier: the link or its far end went down"
-                    ))
-                    .remedy("run again when the link is steady"),
-                )
-            }
-            Ok(Some(now)) if now.is_standby != before.is_standby => Some(
-                Error::new(format!("{name}'s bond changed its active member"))
-                    .remedy("run again when the bond is steady"),
-            ),
-            Ok(Some(_)) => None,
-        }
+        let now = match self.netlink.link(before.index) {
+            Ok(Some(now)) => now,
+            Ok(None) => return Some(removed_error(name)),
+            Err(error) => return Some(error.into()),
+        };
+        let error = if !now.is_up {
+            Error::new(format!("{name} was taken down"))
+                .remedy(format!("bring it up and run again: ip link set {name} up"))
+        } else if !now.has_carrier || now.carrier_changes != before.carrier_changes {
+            Error::new(format!("{name} lost its carrier: the link or its far end went down"))
+                .remedy("run again when the link is steady")
+        } else if now.is_standby != before.is_standby {
+            Error::new(format!("{name}'s bond changed its active member"))
+                .remedy("run again when the bond is steady")
+        } else {
+            return None;
+        };
+        Some(error)
     }
 }
 

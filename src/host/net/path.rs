@@ -18,6 +18,7 @@ use results::record::{Note, NoteCode};
 /// The addresses of frames with no destination, from the range that RFC 2544 reserves.
 pub(super) const DUMMY_DESTINATION: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
 pub(super) const DUMMY_SOURCE: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
+const LOCAL_SWITCHES: [&str; 4] = ["bridge", "macvlan", "macvtap", "ipvlan"];
 /// The kernel gives up on a neighbour after three probes at intervals of one second.
 pub(super) const NEIGHBOUR_TIMEOUT: Duration = Duration::from_millis(3200);
 
@@ -102,18 +103,8 @@ impl Path {
                 Some(resolve_neighbour(network, &device, route.gateway.unwrap_or(ip), destination)?)
             }
         };
-        Ok(Self {
-            ingress: device.clone(),
-            device,
-            source,
-            destination,
-            route_mtu: route.mtu,
-            next_hop,
-            is_forced,
-            has_no_destination: false,
-            ends_on_this_host: false,
-            options: options.clone(),
-        })
+        let path = Self::through(device, source, destination, next_hop, options);
+        Ok(Self { route_mtu: route.mtu, is_forced, ..path })
     }
 
     /// A path that ends at the first switch, which discards a frame addressed to the port it came
@@ -126,12 +117,9 @@ impl Path {
     ) -> Result<Self> {
         check_options(DUMMY_DESTINATION.into(), options)?;
         let device = network.device_named(iface)?;
-        let local_switch = ["bridge", "macvlan", "macvtap", "ipvlan"]
-            .iter()
-            .find(|kind| device.link.is_kind(kind));
-        if let Some(what) =
-            local_switch.copied().or(device.link.mac.is_none().then_some("device without Ethernet"))
-        {
+        let local_switch = device.link.kind.as_deref().filter(|kind| LOCAL_SWITCHES.contains(kind));
+        let not_ethernet = device.link.mac.is_none().then_some("device without Ethernet");
+        if let Some(what) = local_switch.or(not_ethernet) {
             return Err(Error::new(format!(
                 "{iface} is a {what}, where frames addressed to itself do not reach a wire"
             ))
@@ -139,21 +127,16 @@ impl Path {
         }
         let device = network.await_carrier(&device.link)?;
         let source = options.source.or(own_address(network, &device, DUMMY_DESTINATION.into())?);
-        Ok(Self {
-            source: source.unwrap_or(DUMMY_SOURCE.into()),
-            destination: (DUMMY_DESTINATION, port).into(),
-            next_hop: options.destination_mac.or(device.link.mac),
-            is_forced: true,
-            has_no_destination: true,
-            ends_on_this_host: false,
-            options: PathOptions { ttl: options.ttl.or(Some(1)), ..options.clone() },
-            route_mtu: None,
-            ingress: device.clone(),
-            device,
-        })
+        let source = source.unwrap_or(DUMMY_SOURCE.into());
+        let next_hop = options.destination_mac.or(device.link.mac);
+        let options = PathOptions { ttl: options.ttl.or(Some(1)), ..options.clone() };
+        let path =
+            Self::through(device, source, (DUMMY_DESTINATION, port).into(), next_hop, &options);
+        Ok(Self { has_no_destination: true, ..path })
     }
 
-    pub(super) fn to_own_port(
+    /// A path by `device`, whatever the routing table says.
+    pub(in crate::host) fn through(
         device: Device,
         source: IpAddr,
         destination: SocketAddr,
@@ -169,7 +152,7 @@ impl Path {
             next_hop,
             is_forced: true,
             has_no_destination: false,
-            ends_on_this_host: true,
+            ends_on_this_host: false,
             options: options.clone(),
         }
     }
@@ -218,10 +201,8 @@ impl Path {
             device: None,
             tos: self.options.dscp.unwrap_or(0) << 2,
         };
-        let route = network.netlink.route_for(query);
-        self.is_forced
-            || route.is_err()
-            || route.is_ok_and(|it| it.device == self.device.link.index)
+        let route = network.netlink.route_for(query).ok();
+        self.is_forced || route.is_none_or(|route| route.device == self.device.link.index)
     }
 
     /// As [`Self::check_length`], after a router on the way may have reported a smaller MTU.
@@ -315,12 +296,8 @@ fn look_up(
     options: &PathOptions,
 ) -> Option<Route> {
     let tos = options.dscp.unwrap_or(0) << 2;
-    let from = |source| {
-        network
-            .netlink
-            .route_for(RouteQuery { destination, source, source_port: 0, device, tos })
-            .ok()
-    };
+    let query = RouteQuery { destination, source: None, source_port: 0, device, tos };
+    let from = |source| network.netlink.route_for(RouteQuery { source, ..query }).ok();
     if let Some(route) = options.source.and_then(|source| from(Some(source))) {
         return Some(route);
     }

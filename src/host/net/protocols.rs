@@ -1,6 +1,8 @@
 //! The stack's counters for the calling thread's network namespace.
 
-use crate::host::read;
+use std::collections::BTreeMap;
+
+use crate::host::{fields, read};
 
 /// Datagrams that the stack dropped, to whatever port.
 #[derive(Debug, Clone, Copy, Default)]
@@ -12,16 +14,10 @@ pub struct ReceiveErrors {
 
 impl ReceiveErrors {
     pub fn read() -> Self {
-        let counters = Counters::read(&["snmp", "netstat"]);
-        Self {
-            checksums: counters.sum(&["IpExtInCsumErrors", "UdpInCsumErrors", "Udp6InCsumErrors"]),
-            no_room: counters.sum(&[
-                "UdpRcvbufErrors",
-                "UdpMemErrors",
-                "Udp6RcvbufErrors",
-                "Udp6MemErrors",
-            ]),
-        }
+        let counters = read_tables(&["snmp", "netstat"]);
+        let checksums = ["IpExtInCsumErrors", "UdpInCsumErrors", "Udp6InCsumErrors"];
+        let no_room = ["UdpRcvbufErrors", "UdpMemErrors", "Udp6RcvbufErrors", "Udp6MemErrors"];
+        Self { checksums: sum(&counters, &checksums), no_room: sum(&counters, &no_room) }
     }
 
     #[must_use]
@@ -34,39 +30,27 @@ impl ReceiveErrors {
 }
 
 pub fn tcp_and_icmp_sent() -> u64 {
-    Counters::read(&["snmp"]).sum(&["TcpOutSegs", "TcpRetransSegs", "IcmpOutMsgs", "Icmp6OutMsgs"])
+    sum(&read_tables(&["snmp"]), &["TcpOutSegs", "TcpRetransSegs", "IcmpOutMsgs", "Icmp6OutMsgs"])
 }
 
-/// By the names that `nstat` gives them.
-struct Counters(Vec<(String, u64)>);
-
-impl Counters {
-    /// Those of `tables`, and IPv6's.
-    fn read(tables: &[&str]) -> Self {
-        let text = |name: &str| read(format!("/proc/thread-self/net/{name}")).unwrap_or_default();
-        let mut counters = Vec::new();
-        let mut add =
-            |name, value: &str| counters.extend(value.trim().parse().map(|value| (name, value)));
-        for table in tables.iter().map(|name| text(name)) {
-            // Each protocol has a row of names, and then a row of values.
-            let mut rows = table.lines().filter_map(|line| line.split_once(": "));
-            while let Some(((protocol, names), (_, values))) = rows.next().zip(rows.next()) {
-                for (name, value) in names.split(' ').zip(values.split(' ')) {
-                    add(format!("{protocol}{name}"), value);
-                }
-            }
+/// The values in `tables` and in IPv6's table, by the names that `nstat` gives them.
+fn read_tables(tables: &[&str]) -> BTreeMap<String, String> {
+    let text = |name: &str| read(format!("/proc/thread-self/net/{name}")).unwrap_or_default();
+    let mut counters = BTreeMap::new();
+    for table in tables.iter().map(|name| text(name)) {
+        // Each protocol has a row of names, and then a row of values.
+        let mut rows = fields(&table);
+        while let Some(((protocol, names), (_, values))) = rows.next().zip(rows.next()) {
+            let names = names.split(' ').map(|name| format!("{protocol}{name}"));
+            counters.extend(names.zip(values.split(' ').map(String::from)));
         }
-        for (name, value) in text("snmp6").lines().filter_map(|line| line.split_once('\t')) {
-            add(name.trim().into(), value);
-        }
-        Self(counters)
     }
+    for (name, value) in text("snmp6").lines().filter_map(|line| line.split_once('\t')) {
+        counters.insert(name.trim().into(), value.trim().into());
+    }
+    counters
+}
 
-    fn sum(&self, names: &[&str]) -> u64 {
-        self.0
-            .iter()
-            .filter(|(name, _)| names.contains(&name.as_str()))
-            .map(|(_, value)| value)
-            .sum()
-    }
+fn sum(counters: &BTreeMap<String, String>, names: &[&str]) -> u64 {
+    names.iter().filter_map(|&name| counters.get(name)?.parse::<u64>().ok()).sum()
 }

@@ -76,7 +76,8 @@ impl TestPort {
 
     /// Starts a thread, which ends soon after the last reference to the port is dropped.
     pub fn keep_up(self, presence: Presence) -> Result<Arc<Self>> {
-        if matches!(&presence, Presence::Answer(own) if own.iter().any(|it| it.first.is_ipv6())) {
+        if matches!(&presence, Presence::Answer(own) if own.iter().any(|range| range.first.is_ipv6()))
+        {
             self.socket.take_all_multicast(self.device)?;
         }
         if let Presence::Announce(frame) = &presence {

@@ -19,7 +19,7 @@ use results::record::{Note, NoteCode};
 /// From the range that RFC 5180 reserves.
 const DUMMY_IPV6: [Ipv6Addr; 2] =
     [Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 1), Ipv6Addr::new(0x2001, 2, 0, 1, 0, 0, 0, 1)];
-const LEARNING_ATTEMPTS: u32 = 20;
+const LEARNING_ATTEMPTS: usize = 20;
 const LEARNING_TIMEOUT: Duration = Duration::from_millis(100);
 /// A quarter of the neighbours that a Linux router keeps by default.
 const MAX_LEARNED_DESTINATIONS: usize = 256;
@@ -56,11 +56,10 @@ impl TwoPorts {
         let sending = network.device_named(options.iface.as_deref().unwrap_or_default())?;
         let receiving = network.device_named(&asked.rx_iface)?;
         if sending.link.index == receiving.link.index {
-            return Err(Error::usage(format!(
-                "--iface and --rx-iface are the same port, {}",
-                sending.name()
-            ))
-            .remedy("name the port that the packets come back in at"));
+            let cause = format!("--iface and --rx-iface are the same port, {}", sending.name());
+            return Err(
+                Error::usage(cause).remedy("name the port that the packets come back in at")
+            );
         }
         let sending = network.await_carrier(&sending.link)?;
         let receiving = network.await_carrier(&receiving.link)?;
@@ -103,12 +102,12 @@ impl TwoPorts {
             )?),
             None => (!is_routed).then_some(tx_port.mac),
         };
-        let to = |ip| SocketAddr::new(ip, asked.port);
-        Ok(Self {
-            forward: Path::to_own_port(sending, source, to(destination), Some(next_hop), options),
-            reverse: Path::to_own_port(receiving, destination, to(source), hop_back, options),
-            is_routed,
-        })
+        let path = |device, from, to, next_hop| {
+            let path = Path::through(device, from, (to, asked.port).into(), next_hop, options);
+            Path { ends_on_this_host: true, ..path }
+        };
+        let forward = path(sending, source, destination, Some(next_hop));
+        Ok(Self { forward, reverse: path(receiving, destination, source, hop_back), is_routed })
     }
 
     /// Lets the device learn where the test's addresses are, as it has to after a link's reset.
@@ -173,7 +172,7 @@ fn teach(
         cancel.wait_for(LEARNING_TIMEOUT, have_all).map(|_| to.learning_frames() > before)
     };
     // The device may refuse some destinations, so the attempts go round them.
-    for index in (0..frames.len()).cycle().take(LEARNING_ATTEMPTS as usize) {
+    for index in (0..frames.len()).cycle().take(LEARNING_ATTEMPTS) {
         if arrive(&frames[index..=index])? {
             return arrive(&frames[index + 1..]).map(|_| true);
         }
@@ -191,7 +190,7 @@ fn is_ipv4(
     let given = [asked.destination, asked.gateway, asked.rx_gateway, options.source, asked.like];
     let mut given = given.into_iter().flatten();
     let Some(first) = given.next() else {
-        let has = |is_ipv4| own_address(network, receiving, is_ipv4).map(|it| it.is_some());
+        let has = |is_ipv4| own_address(network, receiving, is_ipv4).map(|ip| ip.is_some());
         return Ok(has(true)? || !has(false)?);
     };
     match given.find(|other| other.is_ipv4() != first.is_ipv4()) {

@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use rustix::fs::{Mode, OFlags};
 use rustix::thread::{CpuSet, Pid};
 
+use super::napi;
 use super::network::Network;
 use crate::host::machine::privileges::{self, Capability};
 use crate::host::nic::refusal;
@@ -92,11 +93,9 @@ impl VethPair {
         match forwarding {
             Forwarding::Route => {
                 // A new namespace takes its IPv4 settings from the host.
-                for (name, value) in
-                    [("ip_forward", "1"), ("conf/all/rp_filter", "0"), ("conf/in/rp_filter", "0")]
-                {
-                    set(&middle, &format!("ipv4/{name}"), value)?;
-                }
+                set(&middle, "ipv4/ip_forward", "1")?;
+                set(&middle, "ipv4/conf/all/rp_filter", "0")?;
+                set(&middle, "ipv4/conf/in/rp_filter", "0")?;
                 make_neighbours((&pair.near, &near, NEAR), (&middle, &ingress, NEXT_HOP))?;
                 make_neighbours((&middle, &egress, FAR_GATEWAY), (&pair.far, &far, ROUTED_FAR))?;
                 pair.near.netlink.add_default_route(NEXT_HOP)?;
@@ -150,12 +149,8 @@ impl VethPair {
         // Before Linux 6.8, or inside a PID namespace, the threads cannot be found and stay
         // unpinned.
         let index = self.far.device_named(NAME)?.link.index;
-        let mut threads =
-            self.far.netdev.as_ref().map(|netdev| netdev.napi_threads(index)).unwrap_or_default();
-        threads.retain(|id| {
-            crate::host::read(format!("/proc/{id}/comm"))
-                .is_some_and(|name| name.starts_with(&format!("napi/{NAME}")))
-        });
+        let mut threads = self.far.netdev.napi_threads(index);
+        threads.retain(|&thread| napi::serves(thread, NAME));
         for (&thread, &cpu) in threads.iter().zip(cpus.iter().cycle()) {
             let mut only = CpuSet::new();
             only.set(cpu as usize);

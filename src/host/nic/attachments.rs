@@ -55,10 +55,10 @@ impl Attached {
 }
 
 #[derive(Default)]
-pub struct Attachments(Mutex<State>);
+pub struct Attachments(Mutex<Programs>);
 
 #[derive(Default)]
-struct State {
+struct Programs {
     /// A program is idle while this list holds the only reference to it.
     programs: Vec<Arc<Attached>>,
     keepers: usize,
@@ -112,7 +112,8 @@ impl Attachments {
         drop(program);
         let is_kept = state.keepers > 0;
         // A generic program resets nothing, and slows every packet.
-        state.programs.retain(|it| is_used(it) || (is_kept && it.link.mode == AttachMode::Native));
+        let is_native = |program: &Attached| program.link.mode == AttachMode::Native;
+        state.programs.retain(|program| is_used(program) || (is_kept && is_native(program)));
     }
 
     pub fn detach_idle(&self) {
@@ -124,7 +125,7 @@ impl Attachments {
         KeepAttached(self.clone())
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, Programs> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -145,6 +146,6 @@ impl Drop for KeepAttached {
 
 impl fmt::Debug for Attachments {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.state().programs.iter().map(|it| it.device)).finish()
+        f.debug_list().entries(self.state().programs.iter().map(|program| program.device)).finish()
     }
 }

@@ -2,7 +2,7 @@
 
 use super::device::Device;
 use super::drivers::ZeroCopyCpu;
-use crate::host::{entries, read};
+use crate::host::{entries, is_on, read};
 use results::record::{BindMode, End};
 
 /// The device's MSI interrupts, in order.
@@ -23,7 +23,7 @@ pub fn record_driver_cpus(end: &mut End, device: &Device, is_sending: bool) {
     if setup.bind_mode.is_none()
         || (is_sending && setup.bind_mode != Some(BindMode::ZeroCopy))
         || setup.busy_poll == Some(true)
-        || read(threaded).is_some_and(|state| state != "0")
+        || is_on(threaded)
     {
         return;
     }
@@ -74,32 +74,17 @@ fn choose(
     direction: [&str; 2],
     has_tx_irqs_first: bool,
 ) -> Option<u32> {
-    let mut queue_irqs = Vec::new();
-    for (irq, name) in handlers {
-        let name = name.split('@').next().unwrap_or_default().to_lowercase();
+    let numbered = handlers.iter().filter_map(|(irq, name)| {
+        let name = name.split('@').next()?.to_lowercase();
         let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let number: u32 = name[stem.len()..].parse().ok()?;
+        let names_direction = direction.iter().any(|word| stem.contains(word));
         // mlx5 also numbers its interrupts for asynchronous events, which serve no queue.
-        if let Ok(number) = name[stem.len()..].parse()
-            && !stem.contains("async")
-        {
-            let names_direction = direction.iter().any(|word| stem.contains(word));
-            queue_irqs.push(QueueIrq { irq: *irq, number, names_direction });
-        }
-    }
-    let first_number = if has_tx_irqs_first { queue_irqs.len() as u32 / 2 } else { 0 };
-    queue_irqs
-        .into_iter()
-        .filter(|candidate| candidate.number == first_number + queue)
-        .max_by_key(|candidate| candidate.names_direction)
-        .map(|chosen| chosen.irq)
-}
-
-struct QueueIrq {
-    irq: u32,
-    /// The number at the end of the handler's name.
-    number: u32,
-    /// Whether the name includes the wanted direction, such as `rx`.
-    names_direction: bool,
+        (!stem.contains("async")).then_some((*irq, number, names_direction))
+    });
+    let first_number = if has_tx_irqs_first { numbered.clone().count() as u32 / 2 } else { 0 };
+    let of_queue = numbered.filter(|&(_, number, _)| number == first_number + queue);
+    of_queue.max_by_key(|&(.., names_direction)| names_direction).map(|(irq, ..)| irq)
 }
 
 #[cfg(test)]

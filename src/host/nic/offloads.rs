@@ -32,8 +32,7 @@ impl Offloads {
         let mut saved = Vec::new();
         for link in stack {
             let on = ethtool.features(&link.name).unwrap_or_default();
-            let at_risk =
-                [LRO, HARDWARE_GRO].into_iter().filter(|&it| on.iter().any(|on| on == it));
+            let at_risk = [LRO, HARDWARE_GRO].into_iter().filter(|&name| on.contains(&name.into()));
             saved.extend(at_risk.map(|feature| (link.name.clone(), feature)));
         }
         Ok(Self { ethtool: ethtool.try_clone()?, saved })

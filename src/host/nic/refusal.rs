@@ -4,7 +4,7 @@ use super::device::Device;
 use super::drivers::Xdp;
 use super::xdp_limits;
 use crate::host::machine::privileges::{self, Capability};
-use crate::sys::netlink::link::Link;
+use crate::sys::netlink::link::{AttachedProgram, Link};
 use crate::sys::xsk::{Config, Mode};
 use crate::sys::{CallError, Errno, SetupCall, bpf};
 use results::error::Error;
@@ -49,34 +49,29 @@ pub fn of_live_frames(error: CallError) -> Error {
     }
 }
 
+fn lacks(device: &Device, what: &str) -> Error {
+    Error::new(format!("{}'s driver, {}, {what}", device.name(), device.driver_name()))
+}
+
 pub fn no_zero_copy(device: &Device) -> Error {
-    Error::new(format!(
-        "{}'s driver, {}, has no zero-copy AF_XDP",
-        device.name(),
-        device.driver_name()
-    ))
-    .remedy("xdp-copy works with any driver")
+    lacks(device, "has no zero-copy AF_XDP").remedy("xdp-copy works with any driver")
 }
 
 pub fn of_other_program(link: &Link) -> Option<Error> {
     let name = &link.name;
-    let program = link.xdp?;
-    let mode = if program.is_native { "xdp" } else { "xdpgeneric" };
-    Some(
-        Error::new(format!(
-            "{name} already has an XDP program (id {}), which is never replaced",
-            program.id
-        ))
-        .remedy(format!(
-            "stop its owner or detach it (ip link set {name} {mode} off), or use --engine mmsg"
-        )),
-    )
+    let AttachedProgram { id, is_native } = link.xdp?;
+    let mode = if is_native { "xdp" } else { "xdpgeneric" };
+    let cause = format!("{name} already has an XDP program (id {id}), which is never replaced");
+    Some(Error::new(cause).remedy(format!(
+        "stop its owner or detach it (ip link set {name} {mode} off), or use --engine mmsg"
+    )))
 }
 
 /// Why a queue could not be opened.
 pub fn of_queue(device: &Device, config: &Config, error: CallError) -> Error {
     let name = device.name();
     let queue = config.queue;
+    let is_zero_copy = config.mode == Mode::ZeroCopy;
     match (error.setup_call(), error.errno) {
         (Some(SetupCall::XdpSocket), Errno::MFILE) => {
             Error::new(error.to_string()).remedy("raise the limit of open files: ulimit -n")
@@ -93,34 +88,26 @@ pub fn of_queue(device: &Device, config: &Config, error: CallError) -> Error {
             Error::new(format!("queue {queue} of {name} has another AF_XDP socket"))
                 .remedy("stop the program that holds it (ss --xdp -p), or choose other --queues")
         }
-        (Some(SetupCall::XdpBind), Errno::OPNOTSUPP) if config.mode == Mode::ZeroCopy => {
-            no_zero_copy(device)
-        }
+        (Some(SetupCall::XdpBind), Errno::OPNOTSUPP) if is_zero_copy => no_zero_copy(device),
+        _ if is_zero_copy && let Some(known) = xdp_limits::missing_virtio_feature(device) => known,
         _ => {
-            let is_zero_copy = config.mode == Mode::ZeroCopy;
-            let known = xdp_limits::missing_virtio_feature(device).filter(|_| is_zero_copy);
-            known.unwrap_or_else(|| {
-                let mode = if is_zero_copy { "zero-copy" } else { "copy" };
-                let driver = device.driver_name();
-                Error::new(format!(
-                    "{driver} refused AF_XDP on queue {queue} of {name} in {mode} mode ({error})"
-                ))
-                .remedy("dmesg may have the driver's reason")
-            })
+            let mode = if is_zero_copy { "zero-copy" } else { "copy" };
+            let driver = device.driver_name();
+            Error::new(format!(
+                "{driver} refused AF_XDP on queue {queue} of {name} in {mode} mode ({error})"
+            ))
+            .remedy("dmesg may have the driver's reason")
         }
     }
 }
 
 pub fn no_native_xdp(device: &Device) -> Error {
-    let name = device.name();
-    let driver = device.driver_name();
-    Error::new(match device.driver().xdp.value {
-        Xdp::NoRedirect => format!("{name}'s driver, {driver}, cannot redirect in native XDP"),
-        Xdp::Native | Xdp::ZeroCopy => {
-            format!("{name}'s driver, {driver}, has no native XDP on this kernel or this device")
-        }
-        Xdp::None | Xdp::Unknown => format!("{name}'s driver, {driver}, has no native XDP"),
-    })
+    let what = match device.driver().xdp.value {
+        Xdp::NoRedirect => "cannot redirect in native XDP",
+        Xdp::Native | Xdp::ZeroCopy => "has no native XDP on this kernel or this device",
+        Xdp::None | Xdp::Unknown => "has no native XDP",
+    };
+    lacks(device, what)
 }
 
 /// Why the driver did not take a program.

@@ -2,6 +2,7 @@
 
 use super::device::{Device, HARDWARE_GRO, LRO};
 use super::drivers::{Chunk, Rule, Xdp, XdpTransmit, ZeroCopyRule};
+use crate::sys::netlink::link::Link;
 use results::error::Error;
 
 /// XDP_PACKET_HEADROOM: the space that the kernel reserves in front of a received frame.
@@ -59,10 +60,9 @@ pub fn has_zero_copy(device: &Device) -> Option<bool> {
 }
 
 fn hides_features(device: &Device) -> bool {
-    let driver = device.driver();
-    driver.rules_hide_features.value
+    device.driver().rules_hide_features.value
         && device.xdp.is_some_and(|offered| !offered.native)
-        && driver.rules.iter().any(|rule| violation(device, rule.value).is_some())
+        && violations(device).next().is_some()
 }
 
 /// Whether `xdp-live` is worth suggesting.
@@ -78,21 +78,25 @@ pub fn obstacles(device: &Device) -> Vec<Error> {
     if has_native_xdp(device) == Some(false) {
         return Vec::new();
     }
-    let driver = device.driver();
-    let mtu = mtu_obstacle(device).filter(|_| !driver.takes_multi_buffer.value);
-    mtu.into_iter()
-        .chain(driver.rules.iter().filter_map(|it| violation(device, it.value)))
-        .collect()
+    let mtu = mtu_obstacle(device).filter(|_| !device.driver().takes_multi_buffer.value);
+    mtu.into_iter().chain(violations(device)).collect()
 }
 
 /// The MTU, if it is too large for a single-buffer program.
 pub fn mtu_obstacle(device: &Device) -> Option<Error> {
-    let name = device.name();
-    let driver = device.driver_name();
-    let mtu = device.link.mtu;
-    let limit = mtu_limit(device).filter(|&limit| mtu > limit)?;
-    let cause = format!("{name}'s MTU of {mtu} is above the {limit} that {driver} allows with XDP");
-    Some(Error::new(cause).remedy(format!("run: ip link set {name} mtu {limit}")))
+    mtu_above(device, mtu_limit(device)?, &format!("{} allows with XDP", device.driver_name()))
+}
+
+fn mtu_above(device: &Device, limit: u32, who_allows: &str) -> Option<Error> {
+    let Link { name, mtu, .. } = &device.link;
+    (*mtu > limit).then(|| {
+        Error::new(format!("{name}'s MTU of {mtu} is above the {limit} that {who_allows}"))
+            .remedy(format!("run: ip link set {name} mtu {limit}"))
+    })
+}
+
+fn violations(device: &Device) -> impl Iterator<Item = Error> {
+    device.driver().rules.iter().filter_map(|rule| violation(device, rule.value))
 }
 
 fn violation(device: &Device, rule: Rule) -> Option<Error> {
@@ -149,24 +153,16 @@ fn violation(device: &Device, rule: Rule) -> Option<Error> {
 pub fn zero_copy_obstacle(device: &Device) -> Option<Error> {
     let name = device.name();
     let driver = device.driver_name();
-    let mtu = device.link.mtu;
+    let needed = mtu_to_hold(device);
+    let held = largest_mtu(LARGE_CHUNK);
+    if needed > held.max(device.link.mtu) {
+        let error = Error::new(format!(
+            "{driver} needs zero-copy buffers that hold {name}'s largest possible MTU, {needed}, and they hold {held}"
+        ));
+        return Some(error.remedy("no setting of this host changes that; xdp-copy works"));
+    }
     // A longer frame of the host's own would be cut up or dropped on the bound queues.
-    let max_mtu = mtu_limit(device).unwrap_or(u32::MAX).min(largest_mtu(LARGE_CHUNK));
-    if mtu_to_hold(device) > mtu.max(largest_mtu(LARGE_CHUNK)) {
-        let cause = format!(
-            "{driver} needs zero-copy buffers that hold {name}'s largest possible MTU, {}, and they hold {}",
-            mtu_to_hold(device),
-            largest_mtu(LARGE_CHUNK)
-        );
-        return Some(
-            Error::new(cause).remedy("no setting of this host changes that; xdp-copy works"),
-        );
-    }
-    if mtu > max_mtu {
-        let cause = format!("{name}'s MTU of {mtu} is above the {max_mtu} that zero-copy allows");
-        return Some(Error::new(cause).remedy(format!("run: ip link set {name} mtu {max_mtu}")));
-    }
-    None
+    mtu_above(device, mtu_limit(device).unwrap_or(u32::MAX).min(held), "zero-copy allows")
 }
 
 /// The virtio feature that zero-copy needs and the hypervisor does not offer. Xen guests do not

@@ -35,7 +35,7 @@ pub struct Counted {
 
 impl Counter {
     pub fn load(buffers: Buffers, filter: &Filter) -> CallResult<Self> {
-        let mut object = Object::load_with(&[("RUNS", MAX_RUNS), ("STREAMS", MAX_STREAMS)])?;
+        let mut object = Object::load(&[("RUNS", MAX_RUNS), ("STREAMS", MAX_STREAMS)])?;
         let mut counter = Self {
             program: object.xdp_program("xdpbench_count", buffers)?,
             options: CountOptions::default(),

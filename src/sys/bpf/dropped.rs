@@ -21,7 +21,7 @@ pub struct DropTracer {
 impl DropTracer {
     /// `layout` has the offsets within an skb. Nothing is counted yet.
     pub fn attach(layout: DropFilter) -> CallResult<Self> {
-        let mut object = Object::load_with(&[("DROPS", MAX_REASONS)])?;
+        let mut object = Object::load(&[("DROPS", MAX_REASONS)])?;
         let attached = object.attach_to_tracepoint("xdpbench_dropped", "kfree_skb");
         attached.map_err(failed("attaching to the kfree_skb tracepoint"))?;
         let filter = object.map("DROP_FILTER")?;

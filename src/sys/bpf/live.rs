@@ -1,9 +1,8 @@
 //! The program that sends live frames, and the tracepoints that count them.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use aya::maps::{Array, IterableMap, Map, MapData};
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::{Buffers, Object, Plain, XdpProgram, command, failed};
 use crate::sys::namespace::Namespace;
@@ -20,30 +19,23 @@ pub struct LiveFrames {
 impl LiveFrames {
     /// Loads the programs, and fails if the kernel does not allow live frames. Nothing is sent.
     pub fn load(buffers: Buffers) -> CallResult<Self> {
-        let mut object = Object::load()?;
+        let mut object = Object::load(&[])?;
         let program = object.xdp_program("xdpbench_live", buffers)?;
         command::run_live(program.0.as_fd(), &[0; 64], 1)?;
-        for (name, event) in
-            [("xdpbench_sent", "xdp_devmap_xmit"), ("xdpbench_denied", "xdp_redirect_err")]
-        {
-            let attached = object.attach_to_tracepoint(name, event);
-            attached.map_err(failed("attaching to the XDP tracepoints"))?;
-        }
+        object
+            .attach_to_tracepoint("xdpbench_sent", "xdp_devmap_xmit")
+            .and_then(|()| object.attach_to_tracepoint("xdpbench_denied", "xdp_redirect_err"))
+            .map_err(failed("attaching to the XDP tracepoints"))?;
         Ok(Self { program, states: object.map("LIVE")?, _object: object })
     }
 
     /// A runner for a thread that is pinned to `cpu` and sends on a device in `namespace`.
     pub fn runner(&self, cpu: usize, namespace: Option<&Namespace>) -> CallResult<Runner> {
-        let namespace = namespace.map(|namespace| namespace.as_fd().try_clone_to_owned());
         let program = self.program.try_clone()?;
         let map = self.states.map().fd().as_fd().try_clone_to_owned().call("dup")?;
         let states = MapData::from_fd(map).and_then(|map| Map::Array(map).try_into());
-        Ok(Runner {
-            program,
-            states: states.map_err(failed("opening a BPF map"))?,
-            cpu: cpu as u32,
-            namespace: namespace.transpose().call("dup")?,
-        })
+        let states = states.map_err(failed("opening a BPF map"))?;
+        Ok(Runner { program, states, cpu: cpu as u32, namespace: namespace.cloned() })
     }
 }
 
@@ -51,7 +43,7 @@ pub struct Runner {
     program: XdpProgram,
     states: Array<MapData, Plain<Live>>,
     cpu: u32,
-    namespace: Option<OwnedFd>,
+    namespace: Option<Namespace>,
 }
 
 impl Runner {
@@ -65,17 +57,14 @@ impl Runner {
         // BPF_PROG_RUN looks the ifindex up in the calling thread's namespace. In the wrong
         // namespace the frames would leave by some other interface.
         if let Some(namespace) = &self.namespace {
-            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
-                .call("setns")?;
+            namespace.join()?;
         }
         self.states.set(self.cpu, Plain(state), 0).map_err(failed("bpf(BPF_MAP_UPDATE_ELEM)"))?;
-        match command::run_live(self.program.0.as_fd(), frame, count) {
-            Err(error) if error.errno != Errno::INTR => Err(error),
-            _ => self
-                .states
-                .get(&self.cpu, 0)
-                .map(|state| state.0)
-                .map_err(failed("bpf(BPF_MAP_LOOKUP_ELEM)")),
+        if let Err(error) = command::run_live(self.program.0.as_fd(), frame, count)
+            && error.errno != Errno::INTR
+        {
+            return Err(error);
         }
+        Ok(self.states.get(&self.cpu, 0).map_err(failed("bpf(BPF_MAP_LOOKUP_ELEM)"))?.0)
     }
 }

@@ -76,12 +76,8 @@ impl XdpProgram {
 struct Object(Ebpf);
 
 impl Object {
-    fn load() -> CallResult<Self> {
-        Self::load_with(&[])
-    }
-
     /// `sizes` has the entries of those [`SIZED_MAPS`] that need more than one.
-    fn load_with(sizes: &[(&'static str, u32)]) -> CallResult<Self> {
+    fn load(sizes: &[(&'static str, u32)]) -> CallResult<Self> {
         raise_memory_limit();
         Self::create_maps(OBJECT, sizes)
     }

@@ -13,9 +13,9 @@ use libc::{
 use linux_raw_sys::netlink as uapi;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL};
 
-use super::{Attributes, Body, Netlink, read_prefix, text};
+use super::{Attributes, Body, Netlink, text};
 use crate::packet::mac::Mac;
-use crate::sys::{CallResult, Errno};
+use crate::sys::{CallResult, Errno, read_prefix};
 
 const IFLA_XDP_ATTACHED: u16 = uapi::IFLA_XDP_ATTACHED as u16;
 const IFLA_XDP_PROG_ID: u16 = uapi::IFLA_XDP_PROG_ID as u16;
@@ -30,34 +30,28 @@ const VETH_INFO_PEER: u16 = 1;
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 struct IfInfoMsg {
-    ifi_family: u8,
+    family: u8,
     padding: u8,
-    ifi_type: u16,
-    ifi_index: u32,
-    ifi_flags: i32,
-    ifi_change: i32,
+    hardware_type: u16,
+    index: u32,
+    flags: i32,
+    change: i32,
 }
 
 /// The start of `struct rtnl_link_stats64`, which every kernel has.
 #[repr(C)]
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-struct LinkStats64 {
-    rx_packets: u64,
-    tx_packets: u64,
-    rx_bytes: u64,
-    tx_bytes: u64,
-    rx_errors: u64,
-    tx_errors: u64,
-    rx_dropped: u64,
-    tx_dropped: u64,
-    multicast: u64,
-    collisions: u64,
-    rx_length_errors: u64,
-    rx_over_errors: u64,
-    rx_crc_errors: u64,
-    rx_frame_errors: u64,
-    rx_fifo_errors: u64,
-    rx_missed_errors: u64,
+#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+pub struct LinkCounters {
+    pub rx_packets: u64,
+    pub tx_packets: u64,
+    bytes_and_errors: [u64; 4],
+    pub rx_dropped: u64,
+    pub tx_dropped: u64,
+    multicast_to_length_errors: [u64; 3],
+    pub rx_over_errors: u64,
+    crc_and_frame_errors: [u64; 2],
+    pub rx_fifo_errors: u64,
+    pub rx_missed_errors: u64,
 }
 
 /// A snapshot of a network device.
@@ -98,17 +92,6 @@ pub struct AttachedProgram {
     pub is_native: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
-pub struct LinkCounters {
-    pub rx_packets: u64,
-    pub tx_packets: u64,
-    pub rx_dropped: u64,
-    pub tx_dropped: u64,
-    pub rx_over_errors: u64,
-    pub rx_fifo_errors: u64,
-    pub rx_missed_errors: u64,
-}
-
 impl Link {
     pub fn is_kind(&self, kind: &str) -> bool {
         self.kind.as_deref() == Some(kind)
@@ -125,18 +108,16 @@ impl Link {
     }
 
     fn parse(reply: &[u8]) -> Option<Self> {
-        let header: IfInfoMsg = read_prefix(reply)?;
-        let is_ethernet = header.ifi_type == libc::ARPHRD_ETHER;
-        let has_flag = |flag| header.ifi_flags & flag != 0;
-        let attributes = Attributes::after::<IfInfoMsg>(reply);
+        let (header, attributes) = Attributes::with_header::<IfInfoMsg>(reply)?;
+        let is_ethernet = header.hardware_type == libc::ARPHRD_ETHER;
+        let has_flag = |flag| header.flags & flag != 0;
         let info = attributes.nested(IFLA_LINKINFO);
         let kind = info.text(IFLA_INFO_KIND);
         let data_of =
             |wanted| (kind.as_deref() == Some(wanted)).then(|| info.nested(IFLA_INFO_DATA));
         let xdp = attributes.nested(IFLA_XDP);
-        let stats: LinkStats64 = read_prefix(attributes.bytes(IFLA_STATS64)?)?;
         Some(Self {
-            index: header.ifi_index,
+            index: header.index,
             name: attributes.text(IFLA_IFNAME)?,
             altnames: attributes.nested(IFLA_PROP_LIST).all(IFLA_ALT_IFNAME).map(text).collect(),
             mac: attributes.array(IFLA_ADDRESS).map(Mac).filter(|_| is_ethernet),
@@ -166,15 +147,7 @@ impl Link {
                 id,
                 is_native: xdp.array(IFLA_XDP_ATTACHED) == Some([XDP_ATTACHED_DRV]),
             }),
-            counters: LinkCounters {
-                rx_packets: stats.rx_packets,
-                tx_packets: stats.tx_packets,
-                rx_dropped: stats.rx_dropped,
-                tx_dropped: stats.tx_dropped,
-                rx_over_errors: stats.rx_over_errors,
-                rx_fifo_errors: stats.rx_fifo_errors,
-                rx_missed_errors: stats.rx_missed_errors,
-            },
+            counters: read_prefix(attributes.bytes(IFLA_STATS64)?)?,
             kind,
         })
     }
@@ -182,12 +155,7 @@ impl Link {
 
 /// A request about the device `index` that switches `flags` on.
 fn header(index: u32, flags: i32) -> Body {
-    Body::new(IfInfoMsg {
-        ifi_index: index,
-        ifi_flags: flags,
-        ifi_change: flags,
-        ..IfInfoMsg::default()
-    })
+    Body::new(IfInfoMsg { index, flags, change: flags, ..IfInfoMsg::default() })
 }
 
 impl Netlink {

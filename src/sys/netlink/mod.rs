@@ -21,7 +21,7 @@ use netlink_packet_core::{
 };
 use netlink_sys::{Socket, SocketAddr};
 
-use super::{Call, CallError, CallResult, Errno};
+use super::{Call, CallError, CallResult, Errno, read_prefix};
 
 const NLMSG_HDRLEN: usize = size_of::<libc::nlmsghdr>();
 const NLA_HDRLEN: usize = size_of::<libc::nlattr>();
@@ -81,9 +81,9 @@ impl AsRef<[u8]> for Body {
 struct Attributes<'a>(&'a [u8]);
 
 impl<'a> Attributes<'a> {
-    /// The attributes of a reply whose fixed header is a `Header`.
-    fn after<Header: Pod>(reply: &'a [u8]) -> Self {
-        Self(reply.get(size_of::<Header>()..).unwrap_or_default())
+    /// A reply's fixed header, and the attributes after it.
+    fn with_header<Header: Pod>(reply: &'a [u8]) -> Option<(Header, Self)> {
+        Some((read_prefix(reply)?, Self(&reply[size_of::<Header>()..])))
     }
 
     fn all(self, kind: u16) -> impl Iterator<Item = &'a [u8]> {
@@ -117,11 +117,6 @@ impl<'a> Attributes<'a> {
 
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned()
-}
-
-/// The structure that `bytes` start with. Newer kernels may append fields, which are ignored.
-fn read_prefix<T: Pod>(bytes: &[u8]) -> Option<T> {
-    bytes.get(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
 }
 
 impl Netlink {

@@ -2,7 +2,8 @@
 
 use netlink_packet_core::NLM_F_DUMP;
 
-use super::generic::{self, Family};
+use super::generic::Family;
+use super::{Attributes, Body};
 
 const NETDEV_CMD_DEV_GET: u8 = 1;
 const NETDEV_CMD_NAPI_GET: u8 = 11;
@@ -30,31 +31,32 @@ impl XdpFeatures {
     }
 }
 
+/// On a kernel without the family, no request has a reply.
 #[derive(Debug)]
-pub struct Netdev(Family);
+pub struct Netdev(Option<Family>);
 
 impl Netdev {
-    /// `None` on a kernel without the family.
-    pub fn open() -> Option<Self> {
-        Family::open("netdev").map(Self)
+    pub fn open() -> Self {
+        Self(Family::open("netdev"))
     }
 
     pub fn xdp_features(&self, device: u32) -> Option<XdpFeatures> {
         let replies = self.request(NETDEV_CMD_DEV_GET, 0, device);
-        let bits = generic::attributes(replies.first()?).array(NETDEV_A_DEV_XDP_FEATURES)?;
+        let bits = Attributes(replies.first()?).array(NETDEV_A_DEV_XDP_FEATURES)?;
         Some(XdpFeatures::from_bits(u64::from_ne_bytes(bits)))
     }
 
     /// The ids of the device's NAPI threads, oldest first.
     pub fn napi_threads(&self, device: u32) -> Vec<u32> {
         let replies = self.request(NETDEV_CMD_NAPI_GET, NLM_F_DUMP, device);
-        let pid = |reply: &Vec<u8>| generic::attributes(reply).u32(NETDEV_A_NAPI_PID);
+        let pid = |reply: &Vec<u8>| Attributes(reply).u32(NETDEV_A_NAPI_PID);
         let mut threads: Vec<u32> = replies.iter().filter_map(pid).collect();
         threads.sort_unstable();
         threads
     }
 
     fn request(&self, command: u8, flags: u16, device: u32) -> Vec<Vec<u8>> {
-        self.0.send(flags, generic::request(command).with(NETDEV_A_IFINDEX, device.to_ne_bytes()))
+        let device = Body::default().with(NETDEV_A_IFINDEX, device.to_ne_bytes());
+        self.0.as_ref().map(|family| family.request(command, flags, device)).unwrap_or_default()
     }
 }

@@ -2,8 +2,8 @@
 
 use netlink_packet_core::NLA_F_NESTED;
 
-use super::Body;
-use super::generic::{self, Family};
+use super::generic::Family;
+use super::{Attributes, Body};
 
 const ETHTOOL_MSG_RINGS_GET: u8 = 15;
 const ETHTOOL_A_HEADER_DEV_INDEX: u16 = 1;
@@ -28,10 +28,9 @@ impl Rings {
 
     pub fn rx_buffers(&self, device: u32) -> Option<RxBuffers> {
         let header = Body::default().with(ETHTOOL_A_HEADER_DEV_INDEX, device.to_ne_bytes());
-        let body = generic::request(ETHTOOL_MSG_RINGS_GET)
-            .with(ETHTOOL_A_RINGS_HEADER | NLA_F_NESTED, header);
-        let replies = self.0.send(0, body);
-        let attributes = generic::attributes(replies.first()?);
+        let request = Body::default().with(ETHTOOL_A_RINGS_HEADER | NLA_F_NESTED, header);
+        let replies = self.0.request(ETHTOOL_MSG_RINGS_GET, 0, request);
+        let attributes = Attributes(replies.first()?);
         Some(RxBuffers {
             len: attributes.u32(ETHTOOL_A_RINGS_RX_BUF_LEN),
             splits_headers: attributes.array(ETHTOOL_A_RINGS_TCP_DATA_SPLIT)

@@ -10,7 +10,7 @@ use libc::{
 use linux_raw_sys::netlink::{self as uapi, rtattr_type_t};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_DUMP};
 
-use super::{Attributes, Body, Netlink, read_prefix};
+use super::{Attributes, Body, Netlink};
 use crate::packet::mac::Mac;
 use crate::sys::{CallError, CallResult, Errno};
 
@@ -97,17 +97,16 @@ fn ip(octets: &[u8]) -> Option<IpAddr> {
     v4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
 }
 
-fn neighbour_header(device: u32, address: IpAddr) -> NdMsg {
-    NdMsg { ndm_family: family(address), ndm_ifindex: device, ..NdMsg::default() }
+fn neighbour_entry(ndm_family: u8, ndm_ifindex: u32, ndm_state: u16, ndm_flags: u8) -> Body {
+    Body::new(NdMsg { ndm_family, ndm_ifindex, ndm_state, ndm_flags, ..NdMsg::default() })
 }
 
 /// `None` for an unreachable route.
 fn parse_route(reply: &[u8]) -> Option<Route> {
-    let header: RtMsg = read_prefix(reply)?;
+    let (header, attributes) = Attributes::with_header::<RtMsg>(reply)?;
     if header.rtm_type == libc::RTN_UNREACHABLE {
         return None;
     }
-    let attributes = Attributes::after::<RtMsg>(reply);
     let via = || attributes.bytes(RTA_VIA)?.get(size_of::<libc::sa_family_t>()..);
     Some(Route {
         device: attributes.u32(RTA_OIF)?,
@@ -151,9 +150,9 @@ impl Netlink {
         let body = Body::new(IfAddrMsg::default());
         let replies = self.request("RTM_GETADDR", RTM_GETADDR, NLM_F_DUMP, body)?;
         let addresses = replies.iter().filter_map(|reply| {
-            read_prefix::<IfAddrMsg>(reply).filter(|header| header.ifa_index == device)?;
-            let attributes = Attributes::after::<IfAddrMsg>(reply);
-            ip(attributes.bytes(IFA_LOCAL).or(attributes.bytes(IFA_ADDRESS))?)
+            let (header, attributes) = Attributes::with_header::<IfAddrMsg>(reply)?;
+            let address = attributes.bytes(IFA_LOCAL).or(attributes.bytes(IFA_ADDRESS));
+            ip(address.filter(|_| header.ifa_index == device)?)
         });
         Ok(addresses.collect())
     }
@@ -172,43 +171,34 @@ impl Netlink {
 
     /// The MAC address of a resolved neighbour.
     pub fn neighbour(&self, device: u32, address: IpAddr) -> CallResult<Option<Mac>> {
-        let body = Body::new(neighbour_header(0, address));
-        for reply in self.request("RTM_GETNEIGH", RTM_GETNEIGH, NLM_F_DUMP, body)? {
-            let Some(header) = read_prefix::<NdMsg>(&reply) else { continue };
-            let attributes = Attributes::after::<NdMsg>(&reply);
-            if header.ndm_ifindex == device
-                && attributes.bytes(NDA_DST).and_then(ip) == Some(address)
-            {
-                return Ok(attributes.array(NDA_LLADDR).map(Mac));
-            }
-        }
-        Ok(None)
+        let body = Body::new(NdMsg { ndm_family: family(address), ..NdMsg::default() });
+        let replies = self.request("RTM_GETNEIGH", RTM_GETNEIGH, NLM_F_DUMP, body)?;
+        let mut entries = replies.iter().filter_map(|reply| Attributes::with_header(reply));
+        let found = entries.find(|(header, attributes): &(NdMsg, _)| {
+            header.ndm_ifindex == device && attributes.bytes(NDA_DST).and_then(ip) == Some(address)
+        });
+        Ok(found.and_then(|(_, attributes)| attributes.array(NDA_LLADDR)).map(Mac))
     }
 
     /// Makes the kernel resolve a neighbour, as if a packet were waiting for it.
     pub fn solicit_neighbour(&self, device: u32, address: IpAddr) -> CallResult<()> {
-        let header = NdMsg { ndm_flags: libc::NTF_USE, ..neighbour_header(device, address) };
-        let body = Body::new(header).with(NDA_DST, octets(address));
-        self.request("RTM_NEWNEIGH", RTM_NEWNEIGH, NLM_F_CREATE, body).map(drop)
+        let entry = neighbour_entry(family(address), device, libc::NUD_NONE, libc::NTF_USE);
+        self.new_neighbour(entry.with(NDA_DST, octets(address)))
     }
 
     pub fn add_neighbour(&self, device: u32, address: IpAddr, mac: Mac) -> CallResult<()> {
-        let header = NdMsg { ndm_state: libc::NUD_PERMANENT, ..neighbour_header(device, address) };
-        let body = Body::new(header).with(NDA_DST, octets(address)).with(NDA_LLADDR, mac.0);
-        self.request("RTM_NEWNEIGH", RTM_NEWNEIGH, NLM_F_CREATE, body).map(drop)
+        let entry = neighbour_entry(family(address), device, libc::NUD_PERMANENT, 0);
+        self.new_neighbour(entry.with(NDA_DST, octets(address)).with(NDA_LLADDR, mac.0))
     }
 
     /// Tells the bridge that `port` belongs to that `mac` is behind it.
     pub fn add_bridge_entry(&self, port: u32, mac: Mac) -> CallResult<()> {
-        let header = NdMsg {
-            ndm_family: libc::AF_BRIDGE as u8,
-            ndm_ifindex: port,
-            ndm_state: libc::NUD_NOARP,
-            ndm_flags: libc::NTF_MASTER,
-            ..NdMsg::default()
-        };
-        let body = Body::new(header).with(NDA_LLADDR, mac.0);
-        self.request("RTM_NEWNEIGH", RTM_NEWNEIGH, NLM_F_CREATE, body).map(drop)
+        let entry = neighbour_entry(libc::AF_BRIDGE as u8, port, libc::NUD_NOARP, libc::NTF_MASTER);
+        self.new_neighbour(entry.with(NDA_LLADDR, mac.0))
+    }
+
+    fn new_neighbour(&self, entry: Body) -> CallResult<()> {
+        self.request("RTM_NEWNEIGH", RTM_NEWNEIGH, NLM_F_CREATE, entry).map(drop)
     }
 
     pub fn add_default_route(&self, gateway: IpAddr) -> CallResult<()> {

@@ -3,8 +3,8 @@
 use bytemuck::{Pod, Zeroable};
 use netlink_packet_core::NLM_F_DUMP;
 
-use super::{Attributes, Body, Netlink, read_prefix};
-use crate::sys::CallResult;
+use super::{Attributes, Body, Netlink};
+use crate::sys::{CallResult, read_prefix};
 
 const TC_H_ROOT: u32 = u32::MAX;
 /// The parents of the filters of a `clsact` qdisc. An `ingress` qdisc has only the first.
@@ -25,19 +25,6 @@ struct TcMsg {
     tcm_info: u32,
 }
 
-/// The start of `struct tc_stats`.
-#[repr(C)]
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-struct TcStats {
-    bytes: u64,
-    packets: u32,
-    drops: u32,
-    overlimits: u32,
-    bps: u32,
-    pps: u32,
-    qlen: u32,
-}
-
 #[derive(Debug, Clone, Default)]
 pub struct Qdisc {
     pub kind: String,
@@ -52,11 +39,11 @@ pub struct Qdisc {
 
 impl Qdisc {
     fn parse(reply: &[u8], device: u32) -> Option<Self> {
-        let header = read_prefix::<TcMsg>(reply).filter(|header| header.tcm_ifindex == device)?;
-        let attributes = Attributes::after::<TcMsg>(reply);
-        let kind = attributes.text(libc::TCA_KIND)?;
+        let (header, attributes) = Attributes::with_header::<TcMsg>(reply)?;
+        let kind = attributes.text(libc::TCA_KIND).filter(|_| header.tcm_ifindex == device)?;
         let options = attributes.nested(libc::TCA_OPTIONS);
-        let stats: TcStats =
+        // `struct tc_stats`, whose count of bytes takes two words.
+        let [_, _, _packets, drops, _overlimits, _bps, _pps, queued]: [u32; 8] =
             attributes.bytes(libc::TCA_STATS).and_then(read_prefix).unwrap_or_default();
         let shapes = match kind.as_str() {
             "noqueue" | "noop" | "mq" | "mqprio" | "multiq" | "prio" | "pfifo_fast" | "pfifo"
@@ -68,14 +55,8 @@ impl Qdisc {
             "cake" | "cake_mq" => options.array(TCA_CAKE_BASE_RATE64) != Some([0; 8]),
             _ => true,
         };
-        Some(Self {
-            kind,
-            handle: header.tcm_handle,
-            is_root: header.tcm_parent == TC_H_ROOT,
-            shapes,
-            drops: stats.drops,
-            queued: stats.qlen,
-        })
+        let is_root = header.tcm_parent == TC_H_ROOT;
+        Some(Self { kind, handle: header.tcm_handle, is_root, shapes, drops, queued })
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::{Pod, Zeroable};
-use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags, SocketAddrXdpWithSharedUmem};
+use linux_raw_sys::xdp as uapi;
+use rustix::net::xdp::{SocketAddrXdp, SocketAddrXdpFlags as Flags, SocketAddrXdpWithSharedUmem};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::ring::{Consumer, Offsets, Producer};
@@ -14,8 +15,8 @@ use super::socket::{Mode, QueueInfo, Socket};
 use super::tx::TxQueue;
 use crate::cancel;
 use crate::sys::mapping::{HUGE_PAGE, Mapping};
-use crate::sys::socket::SocketOption;
-use crate::sys::{CallResult, Errno, SetupCall, numa, on_own_thread};
+use crate::sys::socket::{SocketOption, option};
+use crate::sys::{Call, CallResult, Errno, SetupCall, numa, on_own_thread};
 
 /// The kernel releases a closed socket's queue and locked memory asynchronously. These are the
 /// longest waits for each.
@@ -26,15 +27,8 @@ const ZERO_COPY_RELEASE: Duration = Duration::from_secs(15);
 /// The size of a ring that must exist but is not used.
 const UNUSED_RING: u32 = 64;
 
-const XDP_UMEM_REG: SocketOption = SocketOption(libc::SOL_XDP, libc::XDP_UMEM_REG, "XDP_UMEM_REG");
-const XDP_MMAP_OFFSETS: SocketOption =
-    SocketOption(libc::SOL_XDP, libc::XDP_MMAP_OFFSETS, "XDP_MMAP_OFFSETS");
-const XDP_OPTIONS: SocketOption = SocketOption(libc::SOL_XDP, libc::XDP_OPTIONS, "XDP_OPTIONS");
-const XDP_MAX_TX_SKB_BUDGET: SocketOption = SocketOption(
-    libc::SOL_XDP,
-    linux_raw_sys::xdp::XDP_MAX_TX_SKB_BUDGET as i32,
-    "XDP_MAX_TX_SKB_BUDGET",
-);
+const XDP_MAX_TX_SKB_BUDGET: SocketOption =
+    SocketOption(libc::SOL_XDP, uapi::XDP_MAX_TX_SKB_BUDGET as i32, "XDP_MAX_TX_SKB_BUDGET");
 
 #[derive(Debug, Clone, Copy)]
 pub struct Config {
@@ -113,24 +107,24 @@ fn open_here(config: &Config, timeout: Duration) -> CallResult<(Option<TxQueue>,
     let info = |ring_size| QueueInfo { mode: config.mode, ring_size, huge_pages, numa_node };
 
     // Two slots per buffer, as xsk_flush delivers buffers before it releases their slots.
-    let mut fill = FILL.producer(&owner, (2 * config.rx.buffers).max(UNUSED_RING))?;
+    let mut fill = Ring::Fill.producer(&owner, (2 * config.rx.buffers).max(UNUSED_RING))?;
     let mut chunks = (config.tx_bytes() as u64..).step_by(config.chunk);
     fill.produce(config.rx.buffers as usize, |slots| {
         slots.fill_with(|| chunks.next().unwrap_or(0));
     });
     let completions =
-        COMPLETION.consumer(&owner, config.tx.map_or(UNUSED_RING, |tx| tx.ring_size))?;
+        Ring::Completion.consumer(&owner, config.tx.map_or(UNUSED_RING, |tx| tx.ring_size))?;
 
     let mut rx = None;
     if config.rx.wanted {
-        let ring = RX.consumer(&owner, config.rx.buffers)?;
+        let ring = Ring::Rx.consumer(&owner, config.rx.buffers)?;
         let info = info(config.rx.buffers);
         rx = Some(RxQueue { socket: owner.clone(), info, umem: umem.clone(), ring, fill });
     }
     let mut tx = None;
     if let Some(TxConfig { bytes, ring_size }) = config.tx {
         let socket = if rx.is_some() { Socket::new(socket()?) } else { owner.clone() };
-        let ring = TX.producer(&socket, ring_size)?;
+        let ring = Ring::Tx.producer(&socket, ring_size)?;
         let has_budget = config.mode == Mode::Copy
             && XDP_MAX_TX_SKB_BUDGET.set(&socket, ring_size as i32).is_ok();
         let mut queue =
@@ -141,11 +135,9 @@ fn open_here(config: &Config, timeout: Duration) -> CallResult<(Option<TxQueue>,
 
     bind(&owner, config, timeout)?;
     if let (Some(tx), Some(_)) = (&tx, &rx) {
-        let addr =
-            SocketAddrXdp::new(SocketAddrXdpFlags::XDP_SHARED_UMEM, config.device, config.queue);
+        let addr = SocketAddrXdp::new(Flags::XDP_SHARED_UMEM, config.device, config.queue);
         let address = SocketAddrXdpWithSharedUmem { addr, shared_umem_fd: owner.as_fd() };
-        rustix::net::bind(&tx.socket, &address)
-            .map_err(|errno| SetupCall::XdpBind.failed(errno))?;
+        rustix::net::bind(&tx.socket, &address).call(SetupCall::XdpBind.into())?;
     }
     Ok((tx, rx))
 }
@@ -170,7 +162,7 @@ fn register_umem(socket: &Socket, config: &Config) -> CallResult<(Arc<Mapping>, 
         tx_metadata_len: 0,
     };
     // SAFETY: the kernel pins the pages, and writes only to the chunks offered on the fill ring.
-    let register = || unsafe { XDP_UMEM_REG.set_raw(socket, &registration) };
+    let register = || unsafe { option!(SOL_XDP, XDP_UMEM_REG).set_raw(socket, &registration) };
     retry(Errno::NOBUFS, MEMORY_RELEASE, register)
         .map_err(|error| SetupCall::RegisterUmem.failed(error.errno))?;
     Ok((Arc::new(umem), huge_pages))
@@ -179,19 +171,15 @@ fn register_umem(socket: &Socket, config: &Config) -> CallResult<(Arc<Mapping>, 
 fn bind(socket: &Socket, config: &Config, timeout: Duration) -> CallResult<()> {
     // Without a mode flag, a refusal of zero-copy would silently give copy mode.
     let mode = match config.mode {
-        Mode::Copy => SocketAddrXdpFlags::XDP_COPY,
-        Mode::ZeroCopy => SocketAddrXdpFlags::XDP_ZEROCOPY,
+        Mode::Copy => Flags::XDP_COPY,
+        Mode::ZeroCopy => Flags::XDP_ZEROCOPY,
     };
-    let address = SocketAddrXdp::new(
-        mode | SocketAddrXdpFlags::XDP_USE_NEED_WAKEUP,
-        config.device,
-        config.queue,
-    );
-    retry(Errno::BUSY, timeout, || {
-        rustix::net::bind(socket, &address).map_err(|errno| SetupCall::XdpBind.failed(errno))
-    })?;
+    let address =
+        SocketAddrXdp::new(mode | Flags::XDP_USE_NEED_WAKEUP, config.device, config.queue);
+    let bind = || rustix::net::bind(socket, &address).call(SetupCall::XdpBind.into());
+    retry(Errno::BUSY, timeout, bind)?;
 
-    let options: u32 = XDP_OPTIONS.get(socket)?;
+    let options: u32 = option!(SOL_XDP, XDP_OPTIONS).get(socket)?;
     let is_zero_copy = options & libc::XDP_OPTIONS_ZEROCOPY != 0;
     if is_zero_copy != (config.mode == Mode::ZeroCopy) {
         return Err(SetupCall::XdpBind.failed(Errno::OPNOTSUPP));
@@ -208,65 +196,43 @@ fn retry(transient: Errno, timeout: Duration, call: impl Fn() -> CallResult<()>)
     cancel::retry(timeout, attempt).unwrap_or_else(call)
 }
 
-/// `struct xdp_mmap_offsets`
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct MmapOffsets {
-    rx: Offsets,
-    tx: Offsets,
-    fill: Offsets,
-    completion: Offsets,
+/// In the order of `struct xdp_mmap_offsets`.
+#[derive(Clone, Copy)]
+enum Ring {
+    Rx,
+    Tx,
+    Fill,
+    Completion,
 }
 
-/// How one of the four rings is created and mapped.
-struct RingKind {
-    /// Creates the ring, with the number of slots as its value.
-    option: SocketOption,
-    offsets: fn(MmapOffsets) -> Offsets,
-    page_offset: u64,
-}
-
-const RX: RingKind = RingKind {
-    option: SocketOption(libc::SOL_XDP, libc::XDP_RX_RING, "XDP_RX_RING"),
-    offsets: |all| all.rx,
-    page_offset: libc::XDP_PGOFF_RX_RING as u64,
-};
-const TX: RingKind = RingKind {
-    option: SocketOption(libc::SOL_XDP, libc::XDP_TX_RING, "XDP_TX_RING"),
-    offsets: |all| all.tx,
-    page_offset: libc::XDP_PGOFF_TX_RING as u64,
-};
-const FILL: RingKind = RingKind {
-    option: SocketOption(libc::SOL_XDP, libc::XDP_UMEM_FILL_RING, "XDP_UMEM_FILL_RING"),
-    offsets: |all| all.fill,
-    page_offset: libc::XDP_UMEM_PGOFF_FILL_RING,
-};
-const COMPLETION: RingKind = RingKind {
-    option: SocketOption(libc::SOL_XDP, libc::XDP_UMEM_COMPLETION_RING, "XDP_UMEM_COMPLETION_RING"),
-    offsets: |all| all.completion,
-    page_offset: libc::XDP_UMEM_PGOFF_COMPLETION_RING,
-};
-
-impl RingKind {
-    fn create<T>(&self, socket: &Socket, size: u32) -> CallResult<(Arc<Mapping>, Offsets)> {
-        self.option.set(socket, size as i32)?;
-        let all: MmapOffsets = XDP_MMAP_OFFSETS.get(socket)?;
-        if all.completion == Offsets::zeroed() {
+impl Ring {
+    fn create<T>(self, socket: &Socket, size: u32) -> CallResult<(Arc<Mapping>, Offsets)> {
+        let (size_option, page_offset) = match self {
+            Self::Rx => (option!(SOL_XDP, XDP_RX_RING), libc::XDP_PGOFF_RX_RING as u64),
+            Self::Tx => (option!(SOL_XDP, XDP_TX_RING), libc::XDP_PGOFF_TX_RING as u64),
+            Self::Fill => (option!(SOL_XDP, XDP_UMEM_FILL_RING), libc::XDP_UMEM_PGOFF_FILL_RING),
+            Self::Completion => {
+                (option!(SOL_XDP, XDP_UMEM_COMPLETION_RING), libc::XDP_UMEM_PGOFF_COMPLETION_RING)
+            }
+        };
+        size_option.set(socket, size as i32)?;
+        let all: [Offsets; 4] = option!(SOL_XDP, XDP_MMAP_OFFSETS).get(socket)?;
+        if all[Self::Completion as usize] == Offsets::zeroed() {
             // Before Linux 5.4 the structure is shorter, and the rings have no need_wakeup flag.
             return Err(SetupCall::NeedWakeup.failed(Errno::NOSYS));
         }
-        let offsets = (self.offsets)(all);
+        let offsets = all[self as usize];
         let len = offsets.desc as usize + size as usize * size_of::<T>();
-        Ok((Arc::new(Mapping::shared(socket.as_fd(), self.page_offset, len)?), offsets))
+        Ok((Arc::new(Mapping::shared(socket.as_fd(), page_offset, len)?), offsets))
     }
 
-    fn producer<T: Pod>(&self, socket: &Socket, size: u32) -> CallResult<Producer<T>> {
+    fn producer<T: Pod>(self, socket: &Socket, size: u32) -> CallResult<Producer<T>> {
         let (mapping, offsets) = self.create::<T>(socket, size)?;
         // SAFETY: the ring is new, and the kernel is its consumer.
         Ok(unsafe { Producer::new(mapping, offsets, size) })
     }
 
-    fn consumer<T: Pod>(&self, socket: &Socket, size: u32) -> CallResult<Consumer<T>> {
+    fn consumer<T: Pod>(self, socket: &Socket, size: u32) -> CallResult<Consumer<T>> {
         let (mapping, offsets) = self.create::<T>(socket, size)?;
         // SAFETY: the ring is new, and the kernel is its producer.
         Ok(unsafe { Consumer::new(mapping, offsets, size) })

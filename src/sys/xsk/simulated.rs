@@ -57,9 +57,9 @@ pub struct NicCounters {
 
 pub struct Nic(Arc<Shared>);
 
-struct Shared(Mutex<State>);
+struct Shared(Mutex<NicState>);
 
-struct State {
+struct NicState {
     behaviour: Behaviour,
     now: Duration,
     umem: Arc<Mapping>,
@@ -91,7 +91,7 @@ impl Nic {
         for chunk in (half as u64..).step_by(CHUNK).take(size as usize) {
             fill_ours.produce(1, |slots| slots.fill(chunk));
         }
-        let shared = Arc::new(Shared(Mutex::new(State {
+        let shared = Arc::new(Shared(Mutex::new(NicState {
             behaviour,
             now: Duration::ZERO,
             umem: umem.clone(),
@@ -145,7 +145,7 @@ impl Nic {
 
     /// Reads up to `max` frames of the TX ring and completes them at once, as a fast NIC would.
     pub fn consume_batch(&self, max: usize) {
-        let State { tx, completions, umem, counters, .. } = &mut *self.0.lock();
+        let NicState { tx, completions, umem, counters, .. } = &mut *self.0.lock();
         counters.tx_packets += tx.consume(max, |frames| {
             for frame in frames {
                 // SAFETY: `pointer` checked the address, and the ring has handed the frame to this
@@ -158,7 +158,7 @@ impl Nic {
 
     /// Has `write` fill up to `max` frames of `len` bytes, delivers them, and returns their number.
     pub fn produce_batch(&self, max: usize, len: usize, mut write: impl FnMut(&mut [u8])) -> usize {
-        let State { fill, rx, umem, .. } = &mut *self.0.lock();
+        let NicState { fill, rx, umem, .. } = &mut *self.0.lock();
         fill.consume(max, |buffers| {
             rx.produce_all(buffers, |&address| {
                 // SAFETY: `pointer` checked the range, and the ring has handed the buffer to this
@@ -182,7 +182,7 @@ impl Nic {
     }
 }
 
-impl State {
+impl NicState {
     fn take_frame(&mut self) -> Option<Descriptor> {
         let mut frame = None;
         self.tx.consume(1, |descriptors| frame = Some(descriptors[0]));
@@ -230,7 +230,7 @@ impl State {
 }
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, NicState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -4,31 +4,15 @@ use std::fmt::Debug;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable};
 use rustix::net::{RecvFlags, SendFlags};
 
-use crate::sys::socket::SocketOption;
+use crate::sys::socket::option;
 use crate::sys::{CallResult, Errno};
-
-const XDP_STATISTICS: SocketOption =
-    SocketOption(libc::SOL_XDP, libc::XDP_STATISTICS, "XDP_STATISTICS");
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
     Copy,
     ZeroCopy,
-}
-
-/// `struct xdp_statistics`
-#[repr(C)]
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-struct XdpStatistics {
-    rx_dropped: u64,
-    rx_invalid_descs: u64,
-    tx_invalid_descs: u64,
-    rx_ring_full: u64,
-    rx_fill_ring_empty_descs: u64,
-    tx_ring_empty_descs: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -64,8 +48,10 @@ impl Socket {
         if self.driver.is_some() {
             return Ok(Statistics::default());
         }
+        // SAFETY: the structure holds only integers.
+        let (raw, _): (libc::xdp_statistics, _) =
+            unsafe { option!(SOL_XDP, XDP_STATISTICS).get_raw(self) }?;
         // Before Linux 5.9 there is no `rx_ring_full`, and `rx_dropped` includes those drops.
-        let raw: XdpStatistics = XDP_STATISTICS.get(self)?;
         Ok(Statistics {
             rx_dropped: raw.rx_dropped + raw.rx_ring_full,
             invalid_descriptors: raw.rx_invalid_descs + raw.tx_invalid_descs,

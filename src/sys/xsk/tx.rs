@@ -55,7 +55,7 @@ impl TxQueue {
     /// Builds one pool of frames per template, with up to `max` frames in total.
     pub fn build_pools(&mut self, templates: &[&[u8]], max: usize) {
         assert!(self.pools.is_empty(), "a queue's frames are built once");
-        let widest = templates.iter().map(|it| Self::stride(it.len())).max().unwrap_or(1);
+        let widest = templates.iter().map(|frame| Self::stride(frame.len())).max().unwrap_or(1);
         let room = (self.info.ring_size as usize).min(self.umem_len / widest);
         let frames = max.min(room) / templates.len();
         // SAFETY: the range is this half's, and with no pool yet the kernel has none of it.

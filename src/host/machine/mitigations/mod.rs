@@ -14,7 +14,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use serde::{Deserialize, Serialize};
 
 pub use self::table::version;
-use self::table::{Evidence, MITIGATIONS};
+use self::table::{Evidence, MITIGATIONS, Mitigation};
 use super::topology::cpu_field;
 use crate::host::read;
 use results::record::System;
@@ -36,11 +36,22 @@ pub struct Switch {
 }
 
 impl Switch {
+    /// Turns off every member: each is a mitigation's name, and how to turn it off.
+    fn of<'a>(members: impl IntoIterator<Item = (&'a str, String)>) -> Self {
+        let (members, how): (Vec<String>, Vec<String>) =
+            members.into_iter().map(|(name, how)| (name.to_owned(), how)).unzip();
+        Self { name: members.join("+"), members, how: how.join(" "), turns_on: false }
+    }
+
+    fn has_member(&self, name: &str) -> bool {
+        self.members.iter().any(|member| member == name)
+    }
+
     /// Whether `--only` with this word means it: a member, a flag, or a file in sysfs.
     pub fn is_named(&self, word: &str) -> bool {
         let is_member = |member: &String| {
-            let known = MITIGATIONS.iter().filter(|it| it.name == member);
-            member == word || known.flat_map(|it| [it.flag, it.file]).any(|name| name == word)
+            let mut rows = MITIGATIONS.iter().filter(|row| row.name == member);
+            member == word || rows.any(|row| row.flag == word || row.file == word)
         };
         self.name == word || (self.name != ALL && self.members.iter().any(is_member))
     }
@@ -53,9 +64,7 @@ pub fn in_force(system: &System) -> BTreeMap<String, String> {
 }
 
 fn shown_by(evidence: &Evidence<'_>) -> BTreeMap<String, String> {
-    let states =
-        MITIGATIONS.iter().filter_map(|it| Some((it.name.to_owned(), it.state(evidence)?)));
-    states.collect()
+    MITIGATIONS.iter().filter_map(|row| Some((row.name.into(), row.state(evidence)?))).collect()
 }
 
 /// What is left of it. Empty where only root may read it.
@@ -68,14 +77,10 @@ fn kernel_log() -> String {
 
 /// The boot flags for what `system` has in force: for all together, and then for each alone.
 pub fn boot_switches(system: &System) -> Vec<Switch> {
-    let is_in_force = |name| system.mitigations.as_ref().is_some_and(|all| all.contains_key(name));
-    let found: Vec<_> =
-        MITIGATIONS.iter().filter(|it| it.applies_to(system) && is_in_force(it.name)).collect();
-    let switch = |group: &[&table::Mitigation]| {
-        let members = Vec::from_iter(group.iter().map(|it| it.name.to_owned()));
-        let how = Vec::from_iter(group.iter().map(|it| it.flag)).join(" ");
-        Switch { name: members.join("+"), members, how, turns_on: false }
-    };
+    let is_in_force = |row: &&Mitigation| row.applies_to(system) && row.is_listed_by(system);
+    let found: Vec<_> = MITIGATIONS.iter().filter(is_in_force).collect();
+    let switch =
+        |rows: &[&Mitigation]| Switch::of(rows.iter().map(|row| (row.name, row.flag.into())));
     let mut switches: Vec<_> =
         found.chunk_by(|one, next| one.uses_verw && next.uses_verw).map(switch).collect();
     if !found.is_empty() {
@@ -87,29 +92,28 @@ pub fn boot_switches(system: &System) -> Vec<Switch> {
     switches
 }
 
-/// The vulnerabilities that `system` mitigates in a way that no switch here changes.
+/// The vulnerabilities that `system` mitigates by means that no switch here changes.
 pub fn without_switch(system: &System) -> Vec<&str> {
-    let has_switch = |file: &str| {
-        let mut known = MITIGATIONS.iter().filter(|it| it.file == file);
-        known.any(|it| system.mitigations.as_ref().is_some_and(|all| all.contains_key(it.name)))
-    };
+    let has_switch =
+        |file: &str| MITIGATIONS.iter().any(|row| row.file == file && row.is_listed_by(system));
     let mitigated = system.vulnerabilities.iter().filter(|(_, state)| state.contains("Mitigation"));
     mitigated.map(|(file, _)| file.as_str()).filter(|file| !has_switch(file)).collect()
 }
 
 /// `cmdline` with `flags` in place of those that set the same thing, as `pti=on` and `nopti` do.
 pub fn with_flags(cmdline: &str, flags: &str) -> String {
-    let subject = |flag: &str| {
+    let parameter = |flag: &str| {
         let name = flag.split('=').next().unwrap_or_default();
         name.strip_prefix("no").unwrap_or(name).replace('-', "_")
     };
-    let mut replaced: Vec<_> = flags.split_whitespace().map(subject).collect();
+    let mut replaced: Vec<_> = flags.split_whitespace().map(parameter).collect();
     // Each of these adds a unit.
     replaced.retain(|name| name != "systemd.wants" && name != "systemd.mask");
     let words = split_cmdline(cmdline);
     // What follows `--` is for init.
-    let (for_kernel, for_init) = words.split_at(words.iter().take_while(|it| **it != "--").count());
-    let kept = for_kernel.iter().copied().filter(|word| !replaced.contains(&subject(word)));
+    let (for_kernel, for_init) =
+        words.split_at(words.iter().take_while(|word| **word != "--").count());
+    let kept = for_kernel.iter().copied().filter(|word| !replaced.contains(&parameter(word)));
     Vec::from_iter(kept.chain(flags.split_whitespace()).chain(for_init.iter().copied())).join(" ")
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
 
 use rustix::process::{
     SpeculationFeature, SpeculationFeatureControl as Control, SpeculationFeatureState as State,
@@ -33,41 +32,27 @@ pub fn in_force() -> BTreeMap<String, String> {
 }
 
 pub fn switches() -> Vec<Switch> {
-    let alone = |name: &str, how, turns_on| Switch {
-        name: name.into(),
-        members: vec![name.into()],
-        how,
-        turns_on,
-    };
     let enabled = FILES.iter().filter(|(_, file)| enabled_value(file).is_some());
-    let mut switches: Vec<_> =
-        enabled.map(|(name, file)| alone(name, format!("{file}=0"), false)).collect();
-    if switches.len() > 1 {
-        let members = switches.iter().map(|it| it.name.clone()).collect();
-        let how = Vec::from_iter(switches.iter().map(|it| it.how.as_str())).join(" ");
-        switches.insert(0, Switch { name: ALL.into(), members, how, turns_on: false });
-    }
-    for (name, control, feature) in FEATURES {
-        switches.extend(is_mitigated(feature).map(|is_on| alone(name, control.into(), !is_on)));
-    }
-    switches
+    let files = Vec::from_iter(enabled.map(|(name, file)| (*name, format!("{file}=0"))));
+    let all = (files.len() > 1).then(|| Switch { name: ALL.into(), ..Switch::of(files.clone()) });
+    let features = FEATURES.into_iter().filter_map(|(name, control, feature)| {
+        Some(Switch { turns_on: !is_mitigated(feature)?, ..Switch::of([(name, control.into())]) })
+    });
+    let each = files.into_iter().map(|file| Switch::of([file]));
+    all.into_iter().chain(each).chain(features).collect()
 }
 
 /// The shell commands that put back what `switches` change for the whole host.
 pub fn restoring_commands(switches: &[Switch]) -> Vec<String> {
-    let is_switched = |name: &str| switches.iter().flat_map(|it| &it.members).any(|it| it == name);
+    let is_switched = |name: &str| switches.iter().any(|switch| switch.has_member(name));
     let files = FILES.iter().filter(|(name, _)| is_switched(name));
     files
         .filter_map(|(_, file)| Some(format!("echo {} >{FOLDER}/{file}", enabled_value(file)?)))
         .collect()
 }
 
-fn path(file: &str) -> PathBuf {
-    [FOLDER, file].iter().collect()
-}
-
 fn enabled_value(file: &str) -> Option<String> {
-    read(path(file)).filter(|value| value != "0")
+    read(format!("{FOLDER}/{file}")).filter(|value| value != "0")
 }
 
 /// `None` if this thread has no say in it.
@@ -77,17 +62,17 @@ fn is_mitigated(feature: SpeculationFeature) -> Option<bool> {
     is_free.then(|| !state.contains(State::ENABLE))
 }
 
-/// Makes one setting so.
+/// A value for one of the files, or for one of this thread's features.
 enum Setting {
-    File(PathBuf, String),
+    File(&'static str, String),
     Feature(SpeculationFeature, bool),
 }
 
 impl Setting {
     fn apply(&self) -> Result<()> {
         match self {
-            Self::File(path, value) => fs::write(path, format!("{value}\n"))
-                .context(format!("writing {value} to {}", path.display())),
+            Self::File(file, value) => fs::write(format!("{FOLDER}/{file}"), format!("{value}\n"))
+                .context(format!("writing {value} to {FOLDER}/{file}")),
             Self::Feature(feature, is_mitigated) => {
                 let control = if *is_mitigated { Control::DISABLE } else { Control::ENABLE };
                 control_speculative_feature(*feature, control).context("PR_SET_SPECULATION_CTRL")
@@ -98,16 +83,13 @@ impl Setting {
 
 /// Runs `work` with `switch` applied, and puts back whatever was changed.
 pub fn with_switch<T>(switch: &Switch, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let is_member = |name: &str| switch.members.iter().any(|member| member == name);
-    let files = FILES.iter().filter(|(name, _)| is_member(name)).filter_map(|(_, file)| {
-        Some([
-            Setting::File(path(file), "0".into()),
-            Setting::File(path(file), enabled_value(file)?),
-        ])
+    let files = FILES.iter().filter(|(name, _)| switch.has_member(name)).filter_map(|(_, file)| {
+        Some(["0".into(), enabled_value(file)?].map(|value| Setting::File(file, value)))
     });
-    let features = FEATURES.iter().filter(|(name, ..)| is_member(name)).map(|&(_, _, feature)| {
-        [switch.turns_on, !switch.turns_on].map(|is_on| Setting::Feature(feature, is_on))
-    });
+    let features =
+        FEATURES.iter().filter(|(name, ..)| switch.has_member(name)).map(|&(.., feature)| {
+            [switch.turns_on, !switch.turns_on].map(|is_on| Setting::Feature(feature, is_on))
+        });
     // Read before any is written, as writing one of RHEL's files can change another.
     let changes: Vec<_> = files.chain(features).collect();
 

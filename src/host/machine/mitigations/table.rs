@@ -25,19 +25,16 @@ pub struct Mitigation {
     /// One VERW instruction serves all of these, and stays until the last is off.
     pub uses_verw: bool,
     architecture: Option<&'static str>,
-    test: Test,
+    /// Whether the text of its file shows it in force.
+    is_shown: fn(&str) -> bool,
+    /// Whether it is in force though its file does not show that.
+    is_hidden: fn(&Evidence<'_>) -> bool,
 }
 
-enum Test {
-    /// Of the text of its file.
-    State(fn(&str) -> bool),
-    /// Its file says `Mitigation`, or else this holds.
-    StateOr(fn(&Evidence<'_>) -> bool),
-}
-
-const fn x86(name: &'static str, flag: &'static str, test: fn(&str) -> bool) -> Mitigation {
+const fn x86(name: &'static str, flag: &'static str, is_shown: fn(&str) -> bool) -> Mitigation {
     let architecture = Some("x86_64");
-    Mitigation { name, flag, file: name, uses_verw: false, architecture, test: Test::State(test) }
+    let is_hidden = |_: &Evidence<'_>| false;
+    Mitigation { name, flag, file: name, uses_verw: false, architecture, is_shown, is_hidden }
 }
 
 const fn arm(name: &'static str, flag: &'static str, test: fn(&str) -> bool) -> Mitigation {
@@ -51,16 +48,9 @@ const fn verw(name: &'static str, flag: &'static str) -> Mitigation {
 const fn hardening(
     name: &'static str,
     flag: &'static str,
-    test: fn(&Evidence<'_>) -> bool,
+    is_hidden: fn(&Evidence<'_>) -> bool,
 ) -> Mitigation {
-    Mitigation {
-        name,
-        flag,
-        file: "",
-        uses_verw: false,
-        architecture: None,
-        test: Test::StateOr(test),
-    }
+    Mitigation { file: "", architecture: None, is_hidden, ..x86(name, flag, |_| false) }
 }
 
 fn is_mitigated(state: &str) -> bool {
@@ -71,13 +61,13 @@ pub const MITIGATIONS: [Mitigation; 23] = [
     // On a CPU that is not affected, sysfs does not show that PTI was forced on.
     Mitigation {
         file: "meltdown",
-        test: Test::StateOr(|it| it.cpu_flags.split(' ').any(|flag| flag == "pti")),
+        is_hidden: |boot| boot.cpu_flags.split(' ').any(|flag| flag == "pti"),
         ..x86("pti", "nopti", is_mitigated)
     },
     // KASLR forces it on CPUs without E0PD, such as Graviton2.
     Mitigation {
         file: "meltdown",
-        test: Test::StateOr(|it| it.log.contains("detected: Kernel page table isolation")),
+        is_hidden: |boot| boot.log.contains("detected: Kernel page table isolation"),
         ..arm("pti", "kpti=0", is_mitigated)
     },
     x86("spectre_v1", "nospectre_v1", |state| state.contains("usercopy/swapgs barriers")),
@@ -117,22 +107,22 @@ pub const MITIGATIONS: [Mitigation; 23] = [
     x86("spec_store_bypass", "spec_store_bypass_disable=off", |state| state.ends_with("disabled")),
     // The kernel turns it on for itself at each entry.
     arm("spec_store_bypass", "ssbd=force-off", is_mitigated),
-    hardening("init_on_alloc", "init_on_alloc=0", |it| {
-        it.clears_heap("alloc", "init_on_alloc", "INIT_ON_ALLOC_DEFAULT_ON")
+    hardening("init_on_alloc", "init_on_alloc=0", |boot| {
+        boot.clears_heap("alloc", "init_on_alloc", "INIT_ON_ALLOC_DEFAULT_ON")
     }),
-    hardening("init_on_free", "init_on_free=0", |it| {
-        it.clears_heap("free", "init_on_free", "INIT_ON_FREE_DEFAULT_ON")
+    hardening("init_on_free", "init_on_free=0", |boot| {
+        boot.clears_heap("free", "init_on_free", "INIT_ON_FREE_DEFAULT_ON")
     }),
-    hardening("hardened_usercopy", "hardened_usercopy=off", |it| {
-        let default = it.option("HARDENED_USERCOPY_DEFAULT_ON").unwrap_or(true);
+    hardening("hardened_usercopy", "hardened_usercopy=off", |boot| {
+        let default = boot.option("HARDENED_USERCOPY_DEFAULT_ON").unwrap_or(true);
         // The flag came in 4.19.
-        it.option("HARDENED_USERCOPY") == Some(true)
-            && version(it.system.kernel.as_deref().unwrap_or_default()) >= vec![4, 19]
-            && it.flag("hardened_usercopy").unwrap_or(default)
+        boot.option("HARDENED_USERCOPY") == Some(true)
+            && version(boot.system.kernel.as_deref().unwrap_or_default()) >= vec![4, 19]
+            && boot.flag("hardened_usercopy").unwrap_or(default)
     }),
-    hardening("randomize_kstack_offset", "randomize_kstack_offset=off", |it| {
-        let default = it.option("RANDOMIZE_KSTACK_OFFSET_DEFAULT");
-        default.is_some_and(|default| it.flag("randomize_kstack_offset").unwrap_or(default))
+    hardening("randomize_kstack_offset", "randomize_kstack_offset=off", |boot| {
+        let default = boot.option("RANDOMIZE_KSTACK_OFFSET_DEFAULT");
+        default.is_some_and(|default| boot.flag("randomize_kstack_offset").unwrap_or(default))
     }),
 ];
 
@@ -142,14 +132,16 @@ impl Mitigation {
         self.architecture.is_none() || self.architecture == actual
     }
 
+    /// Whether `system` was recorded with a mitigation of this name in force.
+    pub fn is_listed_by(&self, system: &System) -> bool {
+        system.mitigations.as_ref().is_some_and(|all| all.contains_key(self.name))
+    }
+
     /// `None` unless it is in force.
     pub fn state(&self, evidence: &Evidence<'_>) -> Option<String> {
         let state = evidence.system.vulnerabilities.get(self.file).map_or("", String::as_str);
-        let shown = match self.test {
-            Test::State(test) => test(state).then_some(state),
-            Test::StateOr(_) if is_mitigated(state) => Some(state),
-            Test::StateOr(test) => test(evidence).then_some("on"),
-        };
+        let shown = (self.is_shown)(state).then_some(state);
+        let shown = shown.or_else(|| (self.is_hidden)(evidence).then_some("on"));
         shown.filter(|_| self.applies_to(evidence.system)).map(str::to_owned)
     }
 }

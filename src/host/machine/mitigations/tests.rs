@@ -32,7 +32,7 @@ impl Described {
             vulnerabilities: self
                 .states
                 .iter()
-                .filter_map(|it| it.split_once(": "))
+                .filter_map(|line| line.split_once(": "))
                 .map(owned)
                 .collect(),
             settings: options

@@ -42,19 +42,14 @@ impl Profiler {
     }
 
     pub fn start(&mut self) -> Result<()> {
-        for sampler in &mut self.samplers {
-            sampler.enable()?;
-        }
-        Ok(())
+        Ok(self.samplers.iter_mut().try_for_each(KernelSampler::enable)?)
     }
 
     /// Drains the kernel's sample buffers. Call it several times per second.
     pub fn collect(&mut self) {
-        let own = std::process::id();
         for sampler in &mut self.samplers {
-            sampler.drain(|sample| {
-                let is_worker = sample.process == own && sample.thread != own;
-                *self.counts.entry((sample.chain.into(), is_worker)).or_default() += 1;
+            sampler.drain(|chain, is_worker| {
+                *self.counts.entry((chain.into(), is_worker)).or_default() += 1;
             });
         }
     }
@@ -87,9 +82,7 @@ impl Profiler {
         let samples: u64 = chains.values().sum();
         let (event, sample_ns) = match self.event {
             Event::Cycles => ("cycles", kernel_ns.map(|ns| ns / samples as f64)),
-            Event::CpuClock | Event::InstructionClock => {
-                ("cpu-clock", Some(self.event.period() as f64))
-            }
+            clock => ("cpu-clock", Some(clock.period() as f64)),
         };
         let Some(sample_ns) = sample_ns.filter(|_| samples > 0 && packets > 0) else {
             return Err(Error::new("there are no samples to attribute to packets")

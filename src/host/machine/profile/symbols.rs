@@ -1,9 +1,10 @@
 //! The kernel's functions by address.
 
+use std::collections::BTreeMap;
+
 use results::error::{Error, Result};
 
-/// Sorted by address.
-pub struct Symbols(Vec<(u64, Box<str>)>);
+pub struct Symbols(BTreeMap<u64, Box<str>>);
 
 impl Symbols {
     pub fn read() -> Result<Self> {
@@ -18,18 +19,16 @@ impl Symbols {
             // Suffixes such as `.isra.0` differ between builds of one function.
             Some((address, words.next()?.split('.').next()?.into()))
         };
-        let mut functions: Vec<_> = kallsyms.lines().filter_map(function).collect();
+        let functions: BTreeMap<_, _> = kallsyms.lines().filter_map(function).collect();
         if functions.is_empty() {
             return Err(Error::new("the kernel's symbols are hidden")
                 .remedy("run with sudo, and with kernel.kptr_restrict below 2"));
         }
-        functions.sort_by_key(|&(address, _)| address);
         Ok(Self(functions))
     }
 
     pub fn name(&self, address: u64) -> &str {
-        let after = self.0.partition_point(|&(start, _)| start <= address);
-        after.checked_sub(1).map_or("unknown", |index| &self.0[index].1)
+        self.0.range(..=address).next_back().map_or("unknown", |(_, name)| name)
     }
 }
 

@@ -130,7 +130,8 @@ fn table<'a>(
 #[test]
 fn the_manual_has_todays_tables() {
     let all = || DRIVERS.iter().chain([&UNKNOWN]);
-    let with_zero_copy = all().filter(|it| matches!(it.xdp.value, Xdp::ZeroCopy | Xdp::Unknown));
+    let with_zero_copy =
+        all().filter(|driver| matches!(driver.xdp.value, Xdp::ZeroCopy | Xdp::Unknown));
     let tables = [
         table(
             "XDP",
