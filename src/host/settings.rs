@@ -12,8 +12,6 @@ use super::nic::interrupts;
 use super::read;
 use crate::sys::netlink::nftables;
 
-type Settings = BTreeMap<String, String>;
-
 /// Sysctls that the kernel derives from the memory size are left out, as they vary between boots.
 const SYSCTLS: &str = "net.core.rmem_default net.core.rmem_max net.core.wmem_default \
     net.core.wmem_max net.core.netdev_budget net.core.netdev_budget_usecs \
@@ -41,7 +39,7 @@ const FILES: [(&str, &str); 7] = [
     ("netfilter.ip6tables", "/proc/net/ip6_tables_names"),
 ];
 
-pub fn gather(kernel: &str, device: Option<&Device>) -> Settings {
+pub fn gather(kernel: &str, device: Option<&Device>) -> BTreeMap<String, String> {
     let mut settings = build_options(&kernel_config(kernel).unwrap_or_default());
     let sysctls = SYSCTLS
         .split(' ')
@@ -79,7 +77,7 @@ fn kernel_config(kernel: &str) -> Option<String> {
     })
 }
 
-fn build_options(config: &str) -> Settings {
+fn build_options(config: &str) -> BTreeMap<String, String> {
     let prefixes: Vec<_> = OPTIONS.split(' ').collect();
     let option = |line: &str| {
         let unset =

@@ -12,7 +12,7 @@ use super::{CallResult, Errno, checked};
 
 /// Room for the one control message asked for: UDP_GRO's segment size.
 #[repr(C)]
-struct Control {
+struct GroControl {
     header: libc::cmsghdr,
     segment_len: i32,
 }
@@ -21,7 +21,7 @@ pub struct Messages {
     buffers: Mapping,
     stride: usize,
     vectors: Vec<libc::iovec>,
-    controls: Vec<Control>,
+    controls: Vec<GroControl>,
     headers: Vec<libc::mmsghdr>,
 }
 
@@ -40,7 +40,7 @@ impl Messages {
         };
         let mut vectors: Vec<_> = (0..count).map(vector).collect();
         // SAFETY: both are C structures of integers and pointers, for which zero is valid.
-        let zeroed = |_| unsafe { mem::zeroed::<(libc::mmsghdr, Control)>() };
+        let zeroed = |_| unsafe { mem::zeroed::<(libc::mmsghdr, GroControl)>() };
         let (mut headers, controls): (Vec<_>, Vec<_>) = (0..count).map(zeroed).unzip();
         for (index, header) in headers.iter_mut().enumerate() {
             header.msg_hdr.msg_iov = vectors.as_mut_ptr().wrapping_add(index);
@@ -74,7 +74,7 @@ impl Messages {
         let flags = flags | libc::MSG_TRUNC; // for the whole length of a truncated datagram
         let fd = socket.as_raw_fd();
         let count = self.headers.len() as u32;
-        // SAFETY: each header points at its own buffer and, if at any, at its own `Control`.
+        // SAFETY: each header points at its own buffer and, if at any, at its own `GroControl`.
         checked(unsafe {
             libc::recvmmsg(fd, self.headers.as_mut_ptr(), count, flags as _, ptr::null_mut())
         })
@@ -89,7 +89,7 @@ impl Messages {
         for (header, control) in self.headers.iter_mut().zip(&mut self.controls) {
             control.header.cmsg_type = 0;
             header.msg_hdr.msg_control = (&raw mut *control).cast();
-            header.msg_hdr.msg_controllen = size_of::<Control>() as _;
+            header.msg_hdr.msg_controllen = size_of::<GroControl>() as _;
         }
         self.receive(socket, wait)
     }

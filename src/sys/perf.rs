@@ -30,7 +30,7 @@ impl ThreadCounters {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Event {
+pub enum SampledEvent {
     Cycles,
     CpuClock,
     /// The clock of a guest in which it counts instructions. User code is sampled too.
@@ -44,7 +44,7 @@ pub enum Sampling {
     Instructions,
 }
 
-impl Event {
+impl SampledEvent {
     /// For about 2,000 samples per second. The periods are prime, so that sampling does not
     /// synchronise with a pacer or the tick.
     pub fn period(self) -> u64 {
@@ -64,12 +64,14 @@ pub struct KernelSampler {
 }
 
 impl KernelSampler {
-    pub fn open(event: Event, cpu: u32) -> CallResult<Self> {
+    pub fn open(event: SampledEvent, cpu: u32) -> CallResult<Self> {
         let mut builder = match event {
-            Event::Cycles => Builder::new(Hardware::CPU_CYCLES),
-            Event::CpuClock | Event::InstructionClock => Builder::new(Software::CPU_CLOCK),
+            SampledEvent::Cycles => Builder::new(Hardware::CPU_CYCLES),
+            SampledEvent::CpuClock | SampledEvent::InstructionClock => {
+                Builder::new(Software::CPU_CLOCK)
+            }
         };
-        let counts_instructions = event == Event::InstructionClock;
+        let counts_instructions = event == SampledEvent::InstructionClock;
         builder.any_pid().one_cpu(cpu as usize).include_kernel();
         builder.exclude_user(!counts_instructions).exclude_idle(counts_instructions);
         // The weight is unused. The parser refuses a sample that ends with an empty call chain.

@@ -206,7 +206,7 @@ pub fn lease_flow_label(
     /// `struct in6_flowlabel_req`
     #[repr(C)]
     #[derive(Default)]
-    struct Request {
+    struct FlowLabelRequest {
         destination: [u8; 16],
         label: u32,
         action: u8,
@@ -220,13 +220,13 @@ pub fn lease_flow_label(
     const IPV6_FL_S_ANY: u8 = 255;
     const IPV6_FL_F_CREATE: u16 = 1;
 
-    let request = Request {
+    let request = FlowLabelRequest {
         destination: destination.ip().octets(),
         label: label.get().to_be(),
         action: IPV6_FL_A_GET,
         share: IPV6_FL_S_ANY,
         flags: IPV6_FL_F_CREATE,
-        ..Request::default()
+        ..FlowLabelRequest::default()
     };
     // SAFETY: the request holds no pointer, and the kernel writes to it only if the label is 0.
     unsafe { option!(SOL_IPV6, IPV6_FLOWLABEL_MGR).set_raw(&socket, &request) }?;

@@ -8,23 +8,23 @@ use std::cell::Cell;
 use super::clock;
 
 #[derive(Clone, Copy)]
-struct Running {
+struct Stopwatch {
     since_ns: u64,
     earlier_ns: u64,
 }
 
 thread_local! {
-    static STOPWATCH: Cell<Option<Running>> = const { Cell::new(None) };
+    static STOPWATCH: Cell<Option<Stopwatch>> = const { Cell::new(None) };
 }
 
 pub fn start() {
-    STOPWATCH.set(Some(Running { since_ns: clock::now_ns(), earlier_ns: 0 }));
+    STOPWATCH.set(Some(Stopwatch { since_ns: clock::now_ns(), earlier_ns: 0 }));
 }
 
 /// Discards the time up to `now_ns`, if the stopwatch runs.
 #[inline]
 pub fn reset(now_ns: u64) {
-    STOPWATCH.set(STOPWATCH.get().map(|_| Running { since_ns: now_ns, earlier_ns: 0 }));
+    STOPWATCH.set(STOPWATCH.get().map(|_| Stopwatch { since_ns: now_ns, earlier_ns: 0 }));
 }
 
 /// The time since the start. `None` if the stopwatch did not run.
@@ -38,7 +38,7 @@ pub fn paused<T>(call: impl FnOnce() -> T) -> T {
     let earlier_ns = stop();
     let outcome = call();
     if let Some(earlier_ns) = earlier_ns {
-        STOPWATCH.set(Some(Running { since_ns: clock::now_ns(), earlier_ns }));
+        STOPWATCH.set(Some(Stopwatch { since_ns: clock::now_ns(), earlier_ns }));
     }
     outcome
 }

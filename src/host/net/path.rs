@@ -10,7 +10,7 @@ use super::network::Network;
 use crate::host::nic::device::Device;
 use crate::packet::frame::Ports;
 use crate::packet::mac::Mac;
-use crate::sys::netlink::route::{Route, RouteQuery};
+use crate::sys::netlink::route::{KernelRoute, RouteQuery};
 use results::error::{Context, Error, Result};
 use results::framing;
 use results::record::{Note, NoteCode};
@@ -294,7 +294,7 @@ fn look_up(
     destination: SocketAddr,
     device: Option<u32>,
     options: &PathOptions,
-) -> Option<Route> {
+) -> Option<KernelRoute> {
     let tos = options.dscp.unwrap_or(0) << 2;
     let query = RouteQuery { destination, source: None, source_port: 0, device, tos };
     let from = |source| network.netlink.route_for(RouteQuery { source, ..query }).ok();
@@ -305,7 +305,7 @@ fn look_up(
     // frames.
     let first = from(None)?;
     let second = first.source.filter(|_| destination.is_ipv4()).and_then(|ip| from(Some(ip)));
-    Some(Route { source: first.source, ..second.unwrap_or(first) })
+    Some(KernelRoute { source: first.source, ..second.unwrap_or(first) })
 }
 
 /// The route, and whether it differs from what the table alone would choose.
@@ -314,7 +314,7 @@ fn find_route(
     destination: SocketAddr,
     named: Option<&Device>,
     options: &PathOptions,
-) -> Result<(Route, bool)> {
+) -> Result<(KernelRoute, bool)> {
     let ip = destination.ip();
     let no_route = |through: String| {
         Error::new(format!("there is no route to {ip}{through}"))
@@ -333,7 +333,7 @@ fn find_route(
     let forced =
         look_up(network, destination, Some(index), options).filter(|route| route.device == index);
     let on_link =
-        Route { device: index, source: None, gateway: None, is_broadcast: false, mtu: None };
+        KernelRoute { device: index, source: None, gateway: None, is_broadcast: false, mtu: None };
     match forced {
         Some(route) if unforced.is_some() || ip.is_multicast() || route.is_broadcast => {
             Ok((route, true))

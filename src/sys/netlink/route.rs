@@ -72,7 +72,7 @@ pub struct RouteQuery {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Route {
+pub struct KernelRoute {
     pub device: u32,
     pub source: Option<IpAddr>,
     pub gateway: Option<IpAddr>,
@@ -102,13 +102,13 @@ fn neighbour_entry(ndm_family: u8, ndm_ifindex: u32, ndm_state: u16, ndm_flags: 
 }
 
 /// `None` for an unreachable route.
-fn parse_route(reply: &[u8]) -> Option<Route> {
+fn parse_route(reply: &[u8]) -> Option<KernelRoute> {
     let (header, attributes) = Attributes::with_header::<RtMsg>(reply)?;
     if header.rtm_type == libc::RTN_UNREACHABLE {
         return None;
     }
     let via = || attributes.bytes(RTA_VIA)?.get(size_of::<libc::sa_family_t>()..);
-    Some(Route {
+    Some(KernelRoute {
         device: attributes.u32(RTA_OIF)?,
         source: attributes.bytes(RTA_PREFSRC).and_then(ip),
         gateway: attributes.bytes(RTA_GATEWAY).or_else(via).and_then(ip),
@@ -119,7 +119,7 @@ fn parse_route(reply: &[u8]) -> Option<Route> {
 
 impl Netlink {
     /// The route that such a packet would take.
-    pub fn route_for(&self, query: RouteQuery) -> CallResult<Route> {
+    pub fn route_for(&self, query: RouteQuery) -> CallResult<KernelRoute> {
         const CALL: &str = "RTM_GETROUTE";
         let address = octets(query.destination.ip());
         let bits = 8 * address.len() as u8;

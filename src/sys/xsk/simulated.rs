@@ -55,9 +55,9 @@ pub struct NicCounters {
     pub rx_missed: u64,
 }
 
-pub struct Nic(Arc<Shared>);
+pub struct Nic(Arc<SharedNic>);
 
-struct Shared(Mutex<NicState>);
+struct SharedNic(Mutex<NicState>);
 
 struct NicState {
     behaviour: Behaviour,
@@ -91,7 +91,7 @@ impl Nic {
         for chunk in (half as u64..).step_by(CHUNK).take(size as usize) {
             fill_ours.produce(1, |slots| slots.fill(chunk));
         }
-        let shared = Arc::new(Shared(Mutex::new(NicState {
+        let shared = Arc::new(SharedNic(Mutex::new(NicState {
             behaviour,
             now: Duration::ZERO,
             umem: umem.clone(),
@@ -229,13 +229,13 @@ impl NicState {
     }
 }
 
-impl Shared {
+impl SharedNic {
     fn lock(&self) -> MutexGuard<'_, NicState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl SimulatedDriver for Shared {
+impl SimulatedDriver for SharedNic {
     fn kick(&self) -> Result<(), Errno> {
         let mut state = self.lock();
         if state.behaviour.mode == Mode::Copy {
@@ -255,7 +255,7 @@ impl SimulatedDriver for Shared {
     }
 }
 
-impl fmt::Debug for Shared {
+impl fmt::Debug for SharedNic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.lock().behaviour.fmt(f)
     }

@@ -19,13 +19,13 @@ pub struct TxQueue {
     umem_len: usize,
     ring: Producer<Descriptor>,
     completions: Consumer<u64>,
-    pools: Vec<Pool>,
+    pools: Vec<FramePool>,
     /// Keeps the socket that registered the UMEM open. It may differ from `socket`.
     _owner: Socket,
 }
 
 /// The frames of one length.
-struct Pool {
+struct FramePool {
     addresses: Range<u64>,
     frame_len: usize,
     frames: usize,
@@ -71,7 +71,7 @@ impl TxQueue {
             }
             let addresses = start as u64..end as u64;
             let free = addresses.clone().step_by(stride).collect();
-            self.pools.push(Pool { addresses, frame_len: template.len(), frames, free });
+            self.pools.push(FramePool { addresses, frame_len: template.len(), frames, free });
         }
     }
 

@@ -18,7 +18,7 @@ const SPEC_CTRL: u64 = 0x48;
 pub type States = BTreeMap<String, String>;
 
 /// One bit of a model-specific register.
-struct Control {
+struct MsrBit {
     name: &'static str,
     register: u64,
     bit: u32,
@@ -32,17 +32,17 @@ const fn spec_ctrl(
     bit: u32,
     file: &'static str,
     is_set_in: fn(&str) -> bool,
-) -> Control {
-    Control { name, register: SPEC_CTRL, bit, file, is_set_in }
+) -> MsrBit {
+    MsrBit { name, register: SPEC_CTRL, bit, file, is_set_in }
 }
 
-const IBRS: Control = spec_ctrl("IBRS", 0, "spectre_v2", |state| {
+const IBRS: MsrBit = spec_ctrl("IBRS", 0, "spectre_v2", |state| {
     // Later clauses name IBRS_FW and PBRSB-eIBRS, whatever the mode.
     state.split([';', ',']).next().is_some_and(|mode| mode.contains("IBRS"))
 });
 /// What AMD has in its place. sysfs has the same words for both.
-const AUTOMATIC_IBRS: Control = Control { name: "Automatic IBRS", register: EFER, bit: 21, ..IBRS };
-const OTHERS: [Control; 3] = [
+const AUTOMATIC_IBRS: MsrBit = MsrBit { name: "Automatic IBRS", register: EFER, bit: 21, ..IBRS };
+const OTHERS: [MsrBit; 3] = [
     spec_ctrl("STIBP", 1, "spectre_v2", |state| {
         state.contains("STIBP: always-on") || state.contains("STIBP: forced")
     }),
@@ -72,7 +72,7 @@ fn find_with(
     read_register: impl Fn(u64) -> Option<u64>,
 ) -> Option<Inherited> {
     let mut controls = OTHERS.iter().chain([if is_amd { &AUTOMATIC_IBRS } else { &IBRS }]);
-    controls.find_map(|&Control { name, register, bit, file, is_set_in }| {
+    controls.find_map(|&MsrBit { name, register, bit, file, is_set_in }| {
         let has_set = |states: &States| states.get(file).is_some_and(|state| is_set_in(state));
         let is_dropped = earlier.iter().any(|states| has_set(states)) && !has_set(now);
         if !is_dropped || (register == SPEC_CTRL && !uses_cpu_0) {

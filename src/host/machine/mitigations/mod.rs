@@ -14,7 +14,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use serde::{Deserialize, Serialize};
 
 pub use self::table::version;
-use self::table::{Evidence, MITIGATIONS, Mitigation};
+use self::table::{BootState, MITIGATIONS, Mitigation};
 use super::topology::cpu_field;
 use crate::host::read;
 use results::record::System;
@@ -60,10 +60,10 @@ impl Switch {
 /// The mitigations that a boot flag could turn off on this machine, each with its state.
 pub fn in_force(system: &System) -> BTreeMap<String, String> {
     let cmdline = &read("/proc/cmdline").unwrap_or_default();
-    shown_by(&Evidence { system, cmdline, cpu_flags: &cpu_field("flags"), log: &kernel_log() })
+    shown_by(&BootState { system, cmdline, cpu_flags: &cpu_field("flags"), log: &kernel_log() })
 }
 
-fn shown_by(evidence: &Evidence<'_>) -> BTreeMap<String, String> {
+fn shown_by(evidence: &BootState<'_>) -> BTreeMap<String, String> {
     MITIGATIONS.iter().filter_map(|row| Some((row.name.into(), row.state(evidence)?))).collect()
 }
 

@@ -7,7 +7,7 @@
 use results::record::System;
 
 /// What a booted kernel shows of its mitigations.
-pub struct Evidence<'a> {
+pub struct BootState<'a> {
     pub system: &'a System,
     /// /proc/cmdline, which a record does not have whole.
     pub cmdline: &'a str,
@@ -28,12 +28,12 @@ pub struct Mitigation {
     /// Whether the text of its file shows it in force.
     is_shown: fn(&str) -> bool,
     /// Whether it is in force though its file does not show that.
-    is_hidden: fn(&Evidence<'_>) -> bool,
+    is_hidden: fn(&BootState<'_>) -> bool,
 }
 
 const fn x86(name: &'static str, flag: &'static str, is_shown: fn(&str) -> bool) -> Mitigation {
     let architecture = Some("x86_64");
-    let is_hidden = |_: &Evidence<'_>| false;
+    let is_hidden = |_: &BootState<'_>| false;
     Mitigation { name, flag, file: name, uses_verw: false, architecture, is_shown, is_hidden }
 }
 
@@ -48,7 +48,7 @@ const fn verw(name: &'static str, flag: &'static str) -> Mitigation {
 const fn hardening(
     name: &'static str,
     flag: &'static str,
-    is_hidden: fn(&Evidence<'_>) -> bool,
+    is_hidden: fn(&BootState<'_>) -> bool,
 ) -> Mitigation {
     Mitigation { file: "", architecture: None, is_hidden, ..x86(name, flag, |_| false) }
 }
@@ -138,7 +138,7 @@ impl Mitigation {
     }
 
     /// `None` unless it is in force.
-    pub fn state(&self, evidence: &Evidence<'_>) -> Option<String> {
+    pub fn state(&self, evidence: &BootState<'_>) -> Option<String> {
         let state = evidence.system.vulnerabilities.get(self.file).map_or("", String::as_str);
         let shown = (self.is_shown)(state).then_some(state);
         let shown = shown.or_else(|| (self.is_hidden)(evidence).then_some("on"));
@@ -146,7 +146,7 @@ impl Mitigation {
     }
 }
 
-impl Evidence<'_> {
+impl BootState<'_> {
     /// By the line that `report_meminit` logs, or without it by the command line and the build.
     fn clears_heap(&self, when: &str, flag: &str, default: &str) -> bool {
         match self.log.lines().find(|line| line.contains("mem auto-init: stack:")) {

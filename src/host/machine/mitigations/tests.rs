@@ -41,7 +41,7 @@ impl Described {
             ..System::default()
         };
         let Self { cmdline, cpu_flags, log, .. } = *self;
-        let evidence = Evidence { system: &system, cmdline, cpu_flags, log };
+        let evidence = BootState { system: &system, cmdline, cpu_flags, log };
         system.mitigations = Some(shown_by(&evidence));
         system
     }

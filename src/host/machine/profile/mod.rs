@@ -10,12 +10,12 @@ use symbols::Symbols;
 
 use super::cpu_time::CpuTime;
 use crate::sys::CallResult;
-use crate::sys::perf::{Event, KernelSampler, Sampling};
+use crate::sys::perf::{KernelSampler, SampledEvent, Sampling};
 use results::error::{Error, Result};
 use results::record::{PerPacket, Profile, ProfileFunction, ProfileGroup};
 
 pub struct Profiler {
-    event: Event,
+    event: SampledEvent,
     samplers: Vec<KernelSampler>,
     symbols: Symbols,
     /// Samples by their addresses, and by whether a worker was running. They are named at the end.
@@ -31,8 +31,8 @@ impl Profiler {
             Ok((event, samplers.collect::<CallResult<_>>()?))
         };
         let opened = match sampling {
-            Sampling::Time => open(Event::Cycles).or_else(|_| open(Event::CpuClock)),
-            Sampling::Instructions => open(Event::InstructionClock),
+            Sampling::Time => open(SampledEvent::Cycles).or_else(|_| open(SampledEvent::CpuClock)),
+            Sampling::Instructions => open(SampledEvent::InstructionClock),
         };
         let (event, samplers) = opened.map_err(|error| {
             Error::new(format!("the kernel cannot be sampled ({error})"))
@@ -64,7 +64,7 @@ impl Profiler {
         let mut chains = BTreeMap::new();
         for ((addresses, is_worker), count) in &self.counts {
             let mut chain = Vec::from_iter(addresses.iter().map(|&at| self.symbols.name(at)));
-            if chain.is_empty() && self.event == Event::InstructionClock {
+            if chain.is_empty() && self.event == SampledEvent::InstructionClock {
                 chain.push(USER_CODE);
             }
             let is_cost =
@@ -81,7 +81,7 @@ impl Profiler {
         let chains = self.chains();
         let samples: u64 = chains.values().sum();
         let (event, sample_ns) = match self.event {
-            Event::Cycles => ("cycles", kernel_ns.map(|ns| ns / samples as f64)),
+            SampledEvent::Cycles => ("cycles", kernel_ns.map(|ns| ns / samples as f64)),
             clock => ("cpu-clock", Some(clock.period() as f64)),
         };
         let Some(sample_ns) = sample_ns.filter(|_| samples > 0 && packets > 0) else {
