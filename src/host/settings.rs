@@ -12,8 +12,6 @@ use super::nic::interrupts;
 use super::read;
 use crate::sys::netlink::nftables;
 
-type Settings = BTreeMap<String, String>;
-
 /// Sysctls that the kernel derives from the memory size are left out, as they vary between boots.
 const SYSCTLS: &str = "net.core.rmem_default net.core.rmem_max net.core.wmem_default \
     net.core.wmem_max net.core.netdev_budget net.core.netdev_budget_usecs \
@@ -41,7 +39,7 @@ const FILES: [(&str, &str); 7] = [
     ("netfilter.ip6tables", "/proc/net/ip6_tables_names"),
 ];
 
-pub fn gather(kernel: &str, device: Option<&Device>) -> Settings {
+pub fn gather(kernel: &str, device: Option<&Device>) -> BTreeMap<String, String> {
     let mut settings = build_options(&kernel_config(kernel).unwrap_or_default());
     let sysctls = SYSCTLS
         .split(' ')
@@ -62,9 +60,7 @@ pub fn gather(kernel: &str, device: Option<&Device>) -> Settings {
         tables.sort();
         settings.insert("netfilter.nftables".into(), words(tables.iter().map(String::as_str)));
     }
-    if let Some(device) = device {
-        settings.extend(of_device(device));
-    }
+    settings.extend(device.into_iter().flat_map(of_device));
     settings
 }
 
@@ -81,10 +77,11 @@ fn kernel_config(kernel: &str) -> Option<String> {
     })
 }
 
-fn build_options(config: &str) -> Settings {
+fn build_options(config: &str) -> BTreeMap<String, String> {
     let prefixes: Vec<_> = OPTIONS.split(' ').collect();
     let option = |line: &str| {
-        let unset = line.strip_prefix("# CONFIG_").and_then(|it| it.strip_suffix(" is not set"));
+        let unset =
+            line.strip_prefix("# CONFIG_").and_then(|rest| rest.strip_suffix(" is not set"));
         let (name, value) = unset
             .map(|name| (name, "n"))
             .or_else(|| line.strip_prefix("CONFIG_")?.split_once('='))?;
@@ -95,20 +92,14 @@ fn build_options(config: &str) -> Settings {
     config.lines().filter_map(option).collect()
 }
 
-fn of_device(device: &Device) -> Settings {
-    let mut settings = Settings::new();
-    if let Some(qdisc) = &device.link.qdisc {
-        settings.insert("qdisc".into(), qdisc.clone());
-    }
+fn of_device(device: &Device) -> impl Iterator<Item = (String, String)> {
+    let qdisc = device.link.qdisc.clone().map(|qdisc| ("qdisc".into(), qdisc));
     // One key per offload, so that a comparison names the one that differs.
-    settings.extend(device.features.iter().map(|name| (format!("offload.{name}"), "on".into())));
-    let interrupts = interrupts::of(device);
+    let offloads = device.features.iter().map(|name| (format!("offload.{name}"), "on".into()));
     let cpus = |irq: &u32| read(format!("/proc/irq/{irq}/smp_affinity_list"));
-    let affinities: Vec<_> = interrupts.iter().filter_map(cpus).collect();
-    if !affinities.is_empty() {
-        settings.insert("irq_affinity".into(), affinities.join(" "));
-    }
-    settings
+    let affinities = Vec::from_iter(interrupts::of(device).iter().filter_map(cpus)).join(" ");
+    let affinities = (!affinities.is_empty()).then(|| ("irq_affinity".into(), affinities));
+    offloads.chain(qdisc).chain(affinities)
 }
 
 #[cfg(test)]

@@ -19,13 +19,13 @@ pub struct TxQueue {
     umem_len: usize,
     ring: Producer<Descriptor>,
     completions: Consumer<u64>,
-    pools: Vec<Pool>,
+    pools: Vec<FramePool>,
     /// Keeps the socket that registered the UMEM open. It may differ from `socket`.
     _owner: Socket,
 }
 
 /// The frames of one length.
-struct Pool {
+struct FramePool {
     addresses: Range<u64>,
     frame_len: usize,
     frames: usize,
@@ -55,7 +55,7 @@ impl TxQueue {
     /// Builds one pool of frames per template, with up to `max` frames in total.
     pub fn build_pools(&mut self, templates: &[&[u8]], max: usize) {
         assert!(self.pools.is_empty(), "a queue's frames are built once");
-        let widest = templates.iter().map(|it| Self::stride(it.len())).max().unwrap_or(1);
+        let widest = templates.iter().map(|frame| Self::stride(frame.len())).max().unwrap_or(1);
         let room = (self.info.ring_size as usize).min(self.umem_len / widest);
         let frames = max.min(room) / templates.len();
         // SAFETY: the range is this half's, and with no pool yet the kernel has none of it.
@@ -71,7 +71,7 @@ impl TxQueue {
             }
             let addresses = start as u64..end as u64;
             let free = addresses.clone().step_by(stride).collect();
-            self.pools.push(Pool { addresses, frame_len: template.len(), frames, free });
+            self.pools.push(FramePool { addresses, frame_len: template.len(), frames, free });
         }
     }
 

@@ -32,7 +32,7 @@ impl Described {
             vulnerabilities: self
                 .states
                 .iter()
-                .filter_map(|it| it.split_once(": "))
+                .filter_map(|line| line.split_once(": "))
                 .map(owned)
                 .collect(),
             settings: options
@@ -41,7 +41,7 @@ impl Described {
             ..System::default()
         };
         let Self { cmdline, cpu_flags, log, .. } = *self;
-        let evidence = Evidence { system: &system, cmdline, cpu_flags, log };
+        let evidence = BootState { system: &system, cmdline, cpu_flags, log };
         system.mitigations = Some(shown_by(&evidence));
         system
     }

@@ -10,12 +10,12 @@ use symbols::Symbols;
 
 use super::cpu_time::CpuTime;
 use crate::sys::CallResult;
-use crate::sys::perf::{Event, KernelSampler, Sampling};
+use crate::sys::perf::{KernelSampler, SampledEvent, Sampling};
 use results::error::{Error, Result};
 use results::record::{PerPacket, Profile, ProfileFunction, ProfileGroup};
 
 pub struct Profiler {
-    event: Event,
+    event: SampledEvent,
     samplers: Vec<KernelSampler>,
     symbols: Symbols,
     /// Samples by their addresses, and by whether a worker was running. They are named at the end.
@@ -31,8 +31,8 @@ impl Profiler {
             Ok((event, samplers.collect::<CallResult<_>>()?))
         };
         let opened = match sampling {
-            Sampling::Time => open(Event::Cycles).or_else(|_| open(Event::CpuClock)),
-            Sampling::Instructions => open(Event::InstructionClock),
+            Sampling::Time => open(SampledEvent::Cycles).or_else(|_| open(SampledEvent::CpuClock)),
+            Sampling::Instructions => open(SampledEvent::InstructionClock),
         };
         let (event, samplers) = opened.map_err(|error| {
             Error::new(format!("the kernel cannot be sampled ({error})"))
@@ -42,19 +42,14 @@ impl Profiler {
     }
 
     pub fn start(&mut self) -> Result<()> {
-        for sampler in &mut self.samplers {
-            sampler.enable()?;
-        }
-        Ok(())
+        Ok(self.samplers.iter_mut().try_for_each(KernelSampler::enable)?)
     }
 
     /// Drains the kernel's sample buffers. Call it several times per second.
     pub fn collect(&mut self) {
-        let own = std::process::id();
         for sampler in &mut self.samplers {
-            sampler.drain(|sample| {
-                let is_worker = sample.process == own && sample.thread != own;
-                *self.counts.entry((sample.chain.into(), is_worker)).or_default() += 1;
+            sampler.drain(|chain, is_worker| {
+                *self.counts.entry((chain.into(), is_worker)).or_default() += 1;
             });
         }
     }
@@ -69,7 +64,7 @@ impl Profiler {
         let mut chains = BTreeMap::new();
         for ((addresses, is_worker), count) in &self.counts {
             let mut chain = Vec::from_iter(addresses.iter().map(|&at| self.symbols.name(at)));
-            if chain.is_empty() && self.event == Event::InstructionClock {
+            if chain.is_empty() && self.event == SampledEvent::InstructionClock {
                 chain.push(USER_CODE);
             }
             let is_cost =
@@ -86,10 +81,8 @@ impl Profiler {
         let chains = self.chains();
         let samples: u64 = chains.values().sum();
         let (event, sample_ns) = match self.event {
-            Event::Cycles => ("cycles", kernel_ns.map(|ns| ns / samples as f64)),
-            Event::CpuClock | Event::InstructionClock => {
-                ("cpu-clock", Some(self.event.period() as f64))
-            }
+            SampledEvent::Cycles => ("cycles", kernel_ns.map(|ns| ns / samples as f64)),
+            clock => ("cpu-clock", Some(clock.period() as f64)),
         };
         let Some(sample_ns) = sample_ns.filter(|_| samples > 0 && packets > 0) else {
             return Err(Error::new("there are no samples to attribute to packets")
