@@ -66,7 +66,8 @@ fn admit(
         let cause = format!(
             "the client speaks control protocol version {protocol}, and the server {VERSION}"
         );
-        return Err(Error::new(cause).remedy("update the older one"));
+        let older = if protocol < VERSION { "client" } else { "server" };
+        return Err(Error::new(cause).remedy(format!("upgrade xdpbench on the {older}")));
     }
     let proof = hello.proof.as_deref().unwrap_or_default();
     if policy.secret.as_ref().is_some_and(|secret| !secret.accepts(&challenge, proof)) {

@@ -412,7 +412,7 @@ mod tests {
             let Description { severity, meaning, remedy, .. } = code.describe();
             table += &format!("| `{code}` | {severity} | {meaning} | {remedy} |\n");
         }
-        crate::testing::assert_generated("docs/notes.md", "src/record/note.rs", &table);
+        crate::testing::assert_generated("docs/notes.md", "results/src/record/note.rs", &table);
     }
 
     #[test]

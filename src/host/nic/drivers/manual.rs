@@ -150,7 +150,7 @@ fn the_manual_has_todays_tables() {
     ];
     crate::testing::assert_generated(
         "docs/drivers.md",
-        "src/host/drivers/table.rs",
+        "src/host/nic/drivers/table.rs",
         tables.concat().trim_start(),
     );
 }
