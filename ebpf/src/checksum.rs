@@ -41,16 +41,20 @@ pub fn holds<const MULTI_BUFFER: bool>(
     }
     let pseudo_header = addresses + u64::from(u16::from(UDP).to_be()) + length;
     let head = pseudo_header + sum(&datagram.header) + sum(stamp);
-    let tail = sum_of_tail(frame, datagram, max_len)?;
+    let tail = sum_of_tail(frame, datagram, u64::from_ne_bytes(*stamp.first_chunk()?), max_len)?;
     let is_unfinished = || is_zero(pseudo_header + 0xFFFF - field);
     Some(is_zero(head + tail) || ((tail == 0 || !has_zero_tail) && is_unfinished()))
 }
 
 /// The payload behind the stamp.
+///
+/// The sum is kept with `unknown` added, which is any 64 bits of the frame. Linux 6.1's verifier
+/// would otherwise follow its bounds through the loops, and give up after a million instructions.
 #[inline(always)]
 fn sum_of_tail<const MULTI_BUFFER: bool>(
     frame: Frame<'_, MULTI_BUFFER>,
     datagram: &Datagram,
+    unknown: u64,
     max_len: usize,
 ) -> Option<u64> {
     let (start, len) = (datagram.payload + STAMP_LEN, datagram.payload_len() - STAMP_LEN);
@@ -63,23 +67,28 @@ fn sum_of_tail<const MULTI_BUFFER: bool>(
     // The mask bounds each offset for the verifier, which must not learn it from an earlier loop:
     // it would check all that follows once for each place where that loop can end.
     let at = |offset: usize| black_box(start.wrapping_add(offset)) & 0x3FFF;
-    let mut total = 0;
-    let blocks = black_box(len / BLOCK_LEN);
-    for block in 0..blocks.min(max_len / BLOCK_LEN) {
-        // Nearly all blocks are zero, which takes half the instructions to see.
+    let mut total = black_box(unknown);
+    // Nearly all payloads are zero, which takes half the instructions to see. The loops are apart,
+    // as a branch inside one costs the verifier the square of its length.
+    let blocks = || 0..black_box(len / BLOCK_LEN).min(max_len / BLOCK_LEN);
+    let mut bits = 0;
+    for block in blocks() {
         let bytes = frame.read::<BLOCK_LEN>(start + block * BLOCK_LEN)?;
-        if bytes.as_chunks().0.iter().fold(0, |all, &word| all | u64::from_ne_bytes(word)) != 0 {
-            total += sum(&frame.read::<BLOCK_LEN>(at(block * BLOCK_LEN))?);
+        bits = bytes.as_chunks().0.iter().fold(bits, |all, &word| all | u64::from_ne_bytes(word));
+    }
+    if bits != 0 {
+        for block in blocks() {
+            total = total.wrapping_add(sum(&frame.read::<BLOCK_LEN>(start + block * BLOCK_LEN)?));
         }
     }
     let rest = len / BLOCK_LEN * BLOCK_LEN;
     for word in 0..black_box(len / 4) % (BLOCK_LEN / 4) {
-        total += sum(&frame.read::<4>(at(rest + 4 * word))?);
+        total = total.wrapping_add(sum(&frame.read::<4>(at(rest + 4 * word))?));
     }
     // The bytes after the last whole word are the end of the payload's last four.
     let last = u32::from_le_bytes(frame.read(at(len.wrapping_sub(4)))?);
     let odd = (u64::from(last) >> (32 - 8 * (len % 4))) as u32;
-    Some(total + u64::from(odd.to_le()))
+    Some(total.wrapping_sub(unknown) + u64::from(odd.to_le()))
 }
 
 #[inline(always)]
