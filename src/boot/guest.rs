@@ -36,11 +36,13 @@ pub struct Guest<'a> {
     pub qemu: Option<PathBuf>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Acceleration {
     Kvm,
     Emulated,
     /// Emulated, with a clock that advances one nanosecond per instruction. One CPU only.
+    #[strum(serialize = "icount")]
     CountInstructions,
 }
 
@@ -99,21 +101,17 @@ impl<'a> Guest<'a> {
         }
     }
 
-    pub(super) fn nics(&self) -> impl Iterator<Item = Port> {
-        let models = self.nic_pairs.iter().flat_map(|&model| [model; 2]);
-        models.enumerate().map(|(index, model)| Port { index, model })
+    /// Each NIC's model, name and MAC address. The guest finds it by the address, and gives it the
+    /// name that QEMU uses.
+    pub(super) fn nics(&self) -> impl Iterator<Item = (Nic, String, String)> {
+        let models = self.nic_pairs.iter().flat_map(|&model| [model; 2]).enumerate();
+        models.map(|(index, model)| {
+            (model, format!("nic{index}"), format!("52:54:00:00:00:{index:02x}"))
+        })
     }
 }
 
 impl Acceleration {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Kvm => "kvm",
-            Self::Emulated => "emulated",
-            Self::CountInstructions => "icount",
-        }
-    }
-
     /// /dev/kvm may open on a CPU that cannot run a guest, which then hangs.
     pub fn check_kvm() -> Result<()> {
         if !cpu_field("flags").split(' ').any(|flag| matches!(flag, "vmx" | "svm")) {
@@ -142,27 +140,18 @@ impl Boot {
     }
 }
 
-/// One NIC of a pair. The guest finds it by MAC address, and gives it the name that QEMU uses.
-pub(super) struct Port {
-    pub(super) index: usize,
-    pub(super) model: Nic,
-}
-
-impl Port {
-    pub(super) fn name(&self) -> String {
-        format!("nic{}", self.index)
-    }
-
-    pub(super) fn mac(&self) -> String {
-        format!("52:54:00:00:00:{:02x}", self.index)
-    }
-
-    pub(super) fn drivers(&self) -> &'static [&'static str] {
-        match self.model {
-            Nic::Igb => &["igb"],
-            Nic::Virtio | Nic::PlainVirtio | Nic::SlowVirtio => &["virtio_pci", "virtio_net"],
-            Nic::Vmxnet3 => &["vmxnet3"],
-            Nic::E1000e => &["e1000e"],
+impl Nic {
+    /// QEMU's device, and the guest's modules for it.
+    pub(super) fn device_and_drivers(self) -> (&'static str, &'static [&'static str]) {
+        const VIRTIO: &[&str] = &["virtio_pci", "virtio_net"];
+        match self {
+            Self::Igb => ("igb", &["igb"]),
+            // Zero-copy needs the DMA API, which virtio uses only behind a platform IOMMU.
+            Self::Virtio => ("virtio-net-pci,iommu_platform=on,disable-legacy=on", VIRTIO),
+            Self::PlainVirtio => ("virtio-net-pci", VIRTIO),
+            Self::SlowVirtio => ("virtio-net-pci,tx=timer,x-txtimer=2000000,x-txburst=8", VIRTIO),
+            Self::Vmxnet3 => ("vmxnet3", &["vmxnet3"]),
+            Self::E1000e => ("e1000e", &["e1000e"]),
         }
     }
 }

@@ -28,7 +28,7 @@ pub fn build(guest: &Guest, script: &str) -> Result<Vec<u8>> {
         tree.add_program("usr/local/bin", program)?;
     }
 
-    let drivers = guest.nics().flat_map(|nic| nic.drivers()).copied();
+    let drivers = guest.nic_pairs.iter().flat_map(|nic| nic.device_and_drivers().1).copied();
     let names = drivers.chain(guest.modules.iter().map(String::as_str));
     let mut load_order = String::new();
     for module in guest.kernel.modules.resolve(names)? {
@@ -37,7 +37,7 @@ pub fn build(guest: &Guest, script: &str) -> Result<Vec<u8>> {
     }
     tree.add_file("guest/load-order", load_order);
 
-    let nics: String = guest.nics().map(|nic| format!("{} {}\n", nic.name(), nic.mac())).collect();
+    let nics: String = guest.nics().map(|(_, name, mac)| format!("{name} {mac}\n")).collect();
     tree.add_file("guest/nics", nics);
 
     if let Some(config) = &guest.kernel.config {

@@ -55,8 +55,7 @@ impl Kernel {
                     .remedy("add the package or file that holds vmlinuz, or build bzImage"));
             }
             [first, second, ..] => {
-                let first = first.display();
-                let second = second.display();
+                let (first, second) = (first.display(), second.display());
                 return Err(Error::new(format!("{first} and {second} are both kernel images"))
                     .remedy("name one image and its modules folder"));
             }

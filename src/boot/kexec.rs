@@ -31,7 +31,7 @@ impl Installed {
 
     /// The running kernel comes first.
     pub fn all() -> Vec<Self> {
-        let mut all: Vec<_> = entries(MODULES).iter().filter_map(|it| Self::at(it)).collect();
+        let mut all: Vec<_> = entries(MODULES).iter().filter_map(|name| Self::at(name)).collect();
         all.sort_by_key(|kernel| kernel.release != system::kernel_release());
         all
     }
@@ -39,9 +39,10 @@ impl Installed {
     /// By its release, or by the path of its image.
     pub fn find(name: &str) -> Result<Self> {
         let all = Self::all();
-        let is_named = |it: &&Self| it.release == name || it.image == Path::new(name);
+        let is_named = |kernel: &&Self| kernel.release == name || kernel.image == Path::new(name);
         all.iter().find(is_named).cloned().ok_or_else(|| {
-            let releases = Vec::from_iter(all.iter().map(|it| it.release.as_str())).join(", ");
+            let releases =
+                Vec::from_iter(all.iter().map(|kernel| kernel.release.as_str())).join(", ");
             Error::new(format!(
                 "no kernel {name} has both an image in /boot and modules in {MODULES}"
             ))
@@ -82,7 +83,7 @@ impl Installed {
     /// Has systemd shut down cleanly and start this kernel. Returns at once.
     pub fn restart_into(&self, cmdline: &str) -> Result<()> {
         self.load(cmdline)?;
-        systemd::shut_down(&[
+        systemd::control(&[
             "--no-block",
             "start",
             "--job-mode=replace-irreversibly",

@@ -40,21 +40,13 @@ impl Modules {
     }
 
     /// The named modules and their dependencies, in load order, without those that are built in.
-    pub fn resolve<'a>(&self, names: impl Iterator<Item = &'a str>) -> Result<Vec<Module>> {
-        let mut seen = HashSet::new();
-        let mut ordered = Vec::new();
-        for name in names {
-            self.visit(name, &mut seen, &mut ordered)?;
-        }
+    pub fn resolve<'a>(&self, mut names: impl Iterator<Item = &'a str>) -> Result<Vec<Module>> {
+        let (mut seen, mut ordered) = (HashSet::new(), Vec::new());
+        names.try_for_each(|name| self.visit(name, &mut seen, &mut ordered))?;
         Ok(ordered)
     }
 
-    fn visit(
-        &self,
-        name: &str,
-        seen: &mut HashSet<String>,
-        ordered: &mut Vec<Module>,
-    ) -> Result<()> {
+    fn visit(&self, name: &str, seen: &mut HashSet<String>, order: &mut Vec<Module>) -> Result<()> {
         let name = name.replace('-', "_");
         if !seen.insert(name.clone()) {
             return Ok(());
@@ -67,9 +59,9 @@ impl Modules {
                 .remedy("add the package or folder that holds its modules and modules.builtin"));
         };
         for dependency in modinfo(&elf, "depends").unwrap_or_default().split_terminator(',') {
-            self.visit(dependency, seen, ordered)?;
+            self.visit(dependency, seen, order)?;
         }
-        ordered.push(Module { name, elf });
+        order.push(Module { name, elf });
         Ok(())
     }
 

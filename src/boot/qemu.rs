@@ -8,10 +8,9 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use super::guest::{Acceleration, Boot, Guest, Nic, Outcome, Port};
+use super::guest::{Acceleration, Boot, Guest, Outcome};
 use super::silence::Silence;
 use super::{initramfs, monitor, tools};
-use crate::cancel::Cancel;
 use results::error::{Context, Error, Result};
 
 // Files in the folder that QEMU runs in. Bare names need no escaping in its options.
@@ -40,34 +39,32 @@ impl Guest<'_> {
     /// `set_link nic0 off` or `device_del nic1`.
     pub fn run(&self, script: &str) -> Result<Boot> {
         let folder = tempfile::tempdir().context("making a folder for the guest")?;
-        boot(self, &initramfs::build(self, script)?, folder.path())
-    }
-}
+        let (folder, image) = (folder.path(), &self.kernel.image);
+        let initramfs = initramfs::build(self, script)?;
+        let mut command = command(self)?;
+        for (name, contents) in [(KERNEL, &image.bootable), (INITRAMFS, &initramfs)] {
+            fs::write(folder.join(name), contents)
+                .context(format!("writing the guest's {name}"))?;
+        }
+        let unpacks_slowly = image.is_packed && self.acceleration != Acceleration::Kvm;
+        let silence = Silence::new(if unpacks_slowly { image.bootable.len() } else { 0 });
+        let outcome = Qemu::start(&mut command, folder)?.await_outcome(self, silence)?;
 
-fn boot(guest: &Guest, initramfs: &[u8], folder: &Path) -> Result<Boot> {
-    let mut command = command(guest)?;
-    for (name, contents) in [(KERNEL, &guest.kernel.image.bootable[..]), (INITRAMFS, initramfs)] {
-        fs::write(folder.join(name), contents).context(format!("writing the guest's {name}"))?;
+        let read = |name| fs::read(folder.join(name)).unwrap_or_default();
+        let console = String::from_utf8_lossy(&read(CONSOLE)).replace('\r', "");
+        // A kernel that panics early cannot reset the machine.
+        let stuck_in_panic = outcome == Outcome::Hung && console.contains("Kernel panic");
+        let outcome = if stuck_in_panic { Outcome::Panicked } else { outcome };
+        Ok(Boot { outcome, stdout: read(STDOUT), stderr: read(STDERR), console })
     }
-    let image = &guest.kernel.image;
-    let unpacks_slowly = image.is_packed && guest.acceleration != Acceleration::Kvm;
-    let silence = Silence::new(if unpacks_slowly { image.bootable.len() } else { 0 });
-    let outcome =
-        Qemu::start(&mut command, folder)?.await_outcome(guest.deadline, silence, &guest.cancel)?;
-
-    let read = |name| fs::read(folder.join(name)).unwrap_or_default();
-    let console = String::from_utf8_lossy(&read(CONSOLE)).replace('\r', "");
-    // A kernel that panics early cannot reset the machine.
-    let stuck_in_panic = outcome == Outcome::Hung && console.contains("Kernel panic");
-    let outcome = if stuck_in_panic { Outcome::Panicked } else { outcome };
-    Ok(Boot { outcome, stdout: read(STDOUT), stderr: read(STDERR), console })
 }
 
 fn command(guest: &Guest) -> Result<Command> {
     let mut command = killed_with_parent(&locate(guest)?);
-    let (processor, clock_flags) = processor(guest)?;
+    let (accelerator, cpu, clock_flags) = processor(guest)?;
     command.args("-nodefaults -no-user-config -no-reboot -display none".split(' '));
-    command.args(["-machine", "q35,sata=off,smbus=off,i8042=off"]).args(processor);
+    command.args(["-machine", "q35,sata=off,smbus=off,i8042=off"]);
+    command.arg("-accel").args(accelerator.split(' ')).args(["-cpu", &cpu]);
     command.args(["-smp", &guest.cpus.to_string(), "-m", &guest.memory_mib.to_string()]);
     command.args(["-kernel", KERNEL, "-initrd", INITRAMFS]);
     command.args(["-append", &format!("{BOOT_FLAGS} {clock_flags} {}", guest.cmdline)]);
@@ -81,7 +78,15 @@ fn command(guest: &Guest) -> Result<Command> {
         command
             .args(["-device", &format!("isa-serial,chardev=tty{index},index={index},irq={irq}")]);
     }
-    command.args(guest.nics().flat_map(|nic| nic_arguments(&nic)));
+    // Each NIC gets its own PCIe root port, which igb and hot unplugging both need.
+    for (index, (model, name, mac)) in guest.nics().enumerate() {
+        let (device, _) = model.device_and_drivers();
+        let nic =
+            format!("{device},id={name},mac={mac},bus=slot{index},netdev=wire{index},romfile=");
+        command.args(["-netdev", &format!("hubport,id=wire{index},hubid={}", index / 2)]);
+        command.args(["-device", &format!("pcie-root-port,id=slot{index},chassis={}", index + 1)]);
+        command.args(["-device", &nic]);
+    }
     Ok(command)
 }
 
@@ -106,55 +111,26 @@ fn killed_with_parent(program: &Path) -> Command {
     if works { through_setpriv(program) } else { Command::new(program) }
 }
 
-/// QEMU's arguments for the CPU, and the boot flags that go with them.
-fn processor(guest: &Guest) -> Result<(Vec<String>, &'static str)> {
-    let arguments = |accelerator: &str, model: &str| {
-        Vec::from(["-accel", accelerator, "-cpu", model].map(String::from))
-    };
-    let model = guest.cpu_model.as_deref();
+/// What follows QEMU's `-accel` and its `-cpu`, and the boot flags that go with them.
+fn processor(guest: &Guest) -> Result<(&'static str, String, &'static str)> {
+    let model = |default| guest.cpu_model.as_deref().unwrap_or(default);
     // Five-level paging is slow to emulate, and with ERMS or FSRM memcpy goes a byte at a time.
-    let emulated =
-        arguments("tcg", &format!("{},la57=off,erms=off,fsrm=off", model.unwrap_or("max")));
+    let emulated = format!("{},la57=off,erms=off,fsrm=off", model("max"));
     match guest.acceleration {
-        Acceleration::Kvm => {
-            Acceleration::check_kvm().map(|()| (arguments("kvm", model.unwrap_or("host")), ""))
-        }
+        Acceleration::Kvm => Acceleration::check_kvm().map(|()| ("kvm", model("host").into(), "")),
         // The kernel's watchdog may otherwise replace an emulated TSC with a much slower clock.
-        Acceleration::Emulated => Ok((emulated, "tsc=reliable")),
+        Acceleration::Emulated => Ok(("tcg", emulated, "tsc=reliable")),
         // The TSC ticks once per instruction, and `tsc_early_khz` skips its calibration. With
         // `noirqtime`, softirq time is charged to the running thread in every kernel configuration.
         Acceleration::CountInstructions if guest.cpus == 1 => Ok((
-            [emulated, vec!["-icount".into(), "shift=0,sleep=off".into()]].concat(),
+            "tcg -icount shift=0,sleep=off",
+            emulated,
             "tsc=reliable tsc=noirqtime tsc_early_khz=1000000",
         )),
         Acceleration::CountInstructions => {
             Err(Error::usage("instructions can be counted on one CPU only").remedy("ask for one"))
         }
     }
-}
-
-/// Each NIC gets its own PCIe root port, which igb and hot unplugging both need.
-fn nic_arguments(nic: &Port) -> [String; 6] {
-    let device = match nic.model {
-        Nic::Igb => "igb",
-        // Zero-copy needs the DMA API, which virtio uses only behind a platform IOMMU.
-        Nic::Virtio => "virtio-net-pci,iommu_platform=on,disable-legacy=on",
-        Nic::PlainVirtio => "virtio-net-pci",
-        Nic::SlowVirtio => "virtio-net-pci,tx=timer,x-txtimer=2000000,x-txburst=8",
-        Nic::Vmxnet3 => "vmxnet3",
-        Nic::E1000e => "e1000e",
-    };
-    let index = nic.index;
-    let name = nic.name();
-    let mac = nic.mac();
-    [
-        "-netdev".into(),
-        format!("hubport,id=wire{index},hubid={}", index / 2),
-        "-device".into(),
-        format!("pcie-root-port,id=slot{index},chassis={}", index + 1),
-        "-device".into(),
-        format!("{device},id={name},mac={mac},bus=slot{index},netdev=wire{index},romfile="),
-    ]
 }
 
 /// A running QEMU, whose standard input and output are the guest's control port.
@@ -179,15 +155,10 @@ impl<'a> Qemu<'a> {
         Ok(qemu)
     }
 
-    fn await_outcome(
-        mut self,
-        deadline: Duration,
-        mut silence: Silence,
-        cancel: &Cancel,
-    ) -> Result<Outcome> {
+    fn await_outcome(mut self, guest: &Guest, mut silence: Silence) -> Result<Outcome> {
         let started = Instant::now();
-        while let Some(left) = deadline.checked_sub(started.elapsed()) {
-            if cancel.is_requested() {
+        while let Some(left) = guest.deadline.checked_sub(started.elapsed()) {
+            if guest.cancel.is_requested() {
                 return Err(Error::new("a signal stopped the guest"));
             }
             let request = match self.requests.recv_timeout(left.min(POLL_INTERVAL)) {

@@ -3,13 +3,12 @@
 //! [`CONTINUE`] is never enabled: only a boot with [`OWN_BOOT_FLAG`] starts it. Every other boot
 //! starts [`FINISH`], which measures nothing, never restarts the host, and removes both.
 
-use std::fs;
-use std::io::{self, Write};
 use std::os::unix::fs::symlink;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
+use std::{fs, io};
 
 use signal_hook::consts::{SIGHUP, SIGTERM};
 
@@ -20,8 +19,8 @@ pub const CONTINUE: &str = "xdpbench-campaign.service";
 const FINISH: &str = "xdpbench-campaign-end.service";
 pub const OWN_BOOT_FLAG: &str = "systemd.wants=xdpbench-campaign.service";
 
-const UNITS: &str = "/etc/systemd/system";
-const ENABLED: &str = "/etc/systemd/system/multi-user.target.wants";
+const UNITS: &str = "etc/systemd/system";
+const ENABLED: &str = "etc/systemd/system/multi-user.target.wants";
 
 /// The units that update a host unasked, kernels included.
 const UPDATERS: [&str; 9] = [
@@ -38,14 +37,15 @@ const UPDATERS: [&str; 9] = [
 
 /// The boot flags that start [`CONTINUE`], and none of this host's [`UPDATERS`].
 pub fn boot_flags() -> String {
-    let folders = [UNITS, "/usr/lib/systemd/system", "/lib/systemd/system"].map(Path::new);
+    let folders = [UNITS, "usr/lib/systemd/system", "lib/systemd/system"]
+        .map(|folder| Path::new("/").join(folder));
     let found =
         UPDATERS.iter().filter(|unit| folders.iter().any(|folder| folder.join(unit).exists()));
     found.map(|unit| format!("systemd.mask={unit} ")).chain([OWN_BOOT_FLAG.into()]).collect()
 }
 
-pub fn is_installed() -> bool {
-    Path::new(UNITS).join(CONTINUE).exists()
+pub fn is_installed(root: &Path) -> bool {
+    root.join(UNITS).join(CONTINUE).exists()
 }
 
 /// The error is why systemd cannot carry a campaign here.
@@ -63,7 +63,7 @@ pub fn check() -> Result<(), &'static str> {
 
 /// Both units run `command`. A boot that has not finished it by `deadline` ends in an ordinary
 /// reboot.
-pub fn install(command: &str, folder: &str, deadline: Duration) -> Result<()> {
+pub fn install(root: &Path, command: &str, folder: &str, deadline: Duration) -> Result<()> {
     // SELinux lets systemd start a shell, and not a program in /var.
     let common = format!("RequiresMountsFor={folder}\nAfter=multi-user.target\n");
     let service = format!("Type=oneshot\nExecStart=/bin/sh -c 'exec {command}'\n");
@@ -79,42 +79,33 @@ pub fn install(command: &str, folder: &str, deadline: Duration) -> Result<()> {
          ConditionKernelCommandLine=!{OWN_BOOT_FLAG}\n\n\
          [Service]\n{service}"
     );
-    let write_all = || -> io::Result<()> {
-        for (name, text) in [(CONTINUE, continuing), (FINISH, finishing)] {
-            let mut file = fs::File::create(Path::new(UNITS).join(name))?;
-            file.write_all(text.as_bytes())?;
-        }
-        fs::create_dir_all(ENABLED)?;
-        symlink(Path::new(UNITS).join(FINISH), Path::new(ENABLED).join(FINISH))
+    let (units, enabled) = (root.join(UNITS), root.join(ENABLED));
+    let write_all = || {
+        fs::create_dir_all(&enabled)?;
+        fs::write(units.join(CONTINUE), continuing)?;
+        fs::write(units.join(FINISH), finishing)?;
+        symlink(units.join(FINISH), enabled.join(FINISH))
     };
-    write_all().context(format!("writing units in {UNITS}"))?;
-    // A power cut must find them whole.
-    rustix::fs::sync();
-    Ok(())
+    write_all().context(format!("writing units in {}", units.display()))
 }
 
-pub fn uninstall() -> Result<()> {
+pub fn uninstall(root: &Path) -> Result<()> {
     for (folder, name) in [(UNITS, CONTINUE), (ENABLED, FINISH), (UNITS, FINISH)] {
-        let path = Path::new(folder).join(name);
+        let path = root.join(folder).join(name);
         match fs::remove_file(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             removed => removed.context(format!("removing {}", path.display()))?,
         }
     }
-    control(&["daemon-reload"])
+    Ok(())
 }
 
-/// Starts a shutdown. That ends every process of the caller's unit, which can include systemctl
-/// before it has exited.
-pub fn shut_down(arguments: &[&str]) -> Result<()> {
+/// A shutdown ends every process of the caller's unit, which can include systemctl before it has
+/// exited. That is no failure.
+pub fn control(arguments: &[&str]) -> Result<()> {
     let output = tools::output(Command::new("systemctl").args(arguments))?;
     if matches!(output.status.signal(), Some(SIGTERM | SIGHUP)) {
         return Ok(());
     }
     tools::if_successful(output).map(drop).context(format!("systemctl {}", arguments.join(" ")))
-}
-
-pub fn control(arguments: &[&str]) -> Result<()> {
-    let outcome = tools::stdout(Command::new("systemctl").args(arguments));
-    outcome.map(drop).context(format!("systemctl {}", arguments.join(" ")))
 }

@@ -1,7 +1,8 @@
 //! Finding and running the host's programs, and decompressing files.
 
 use std::env;
-use std::io::{Read, Seek, Write};
+use std::io::Read;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -62,15 +63,15 @@ pub fn decompress(data: &[u8]) -> Result<Vec<u8>> {
 }
 
 fn decompress_with(program: &str, data: &[u8]) -> Result<Vec<u8>> {
-    const STEP: &str = "writing a temporary file";
-    let mut input = tempfile::tempfile().context(STEP)?;
-    input.write_all(data).context(STEP)?;
-    input.rewind().context(STEP)?;
+    let file = tempfile::tempfile().and_then(|file| file.write_all_at(data, 0).map(|()| file));
+    let input = file.context("writing a temporary file")?;
     stdout(Command::new(program).arg("-dc").stdin(input))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io::Write;
+
     use flate2::Compression;
     use flate2::write::GzEncoder;
 

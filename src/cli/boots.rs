@@ -12,8 +12,7 @@ use super::flags::tags::Tags;
 use super::output::print;
 use super::output::result_file::{self, ResultFile};
 use crate::experiment::boots;
-use crate::experiment::campaign::{self, Phase, Plan, Side, State};
-use crate::host::machine::mitigations::Switch;
+use crate::experiment::campaign::{self, Phase, Plan, State};
 use crate::host::machine::sudo;
 use results::analysis::comparison::{self, Comparison};
 use results::error::{Context, Error, Result};
@@ -59,6 +58,10 @@ pub fn comparison_text(document: &Document, comparison: &Comparison) -> String {
     terminal::render(&page)
 }
 
+pub fn costs_text(document: &Document) -> String {
+    terminal::render(&Page::from_iter(page::mitigations::sections(document)))
+}
+
 /// Prints `errors`, and gives the exit status of a command that has delivered its result.
 pub fn status(errors: &[Error]) -> ExitCode {
     errors.iter().for_each(print::error);
@@ -88,58 +91,33 @@ pub fn confirm(warning: &str, is_agreed: bool) -> Result<()> {
     is_yes.then_some(()).ok_or_else(|| Error::new("nothing was changed"))
 }
 
-/// What a command wants of a campaign.
-pub struct Campaign {
-    pub sides: Vec<Side>,
-    pub repeats: u32,
-    pub arguments: Vec<String>,
-    pub measuring_time: Duration,
-    pub switches: Vec<Switch>,
-}
-
-impl Campaign {
-    /// Checks, asks, and then restarts the host.
-    pub fn start(
-        self,
-        command: &str,
-        flags: &RebootFlags,
-        delivery: &Delivery,
-    ) -> Result<ExitCode> {
-        if delivery.json {
-            return Err(Error::usage("--reboot has no result to print until it has ended")
-                .remedy("use -o FILE, or --status --json afterwards"));
-        }
-        let output = match delivery.check_file()? {
-            Some(ResultFile::Regular(path)) => Some(std::path::absolute(path).context("-o")?),
-            Some(ResultFile::Special(path, _)) => {
-                let cause = format!("{} will not be there after a reboot", path.display());
-                return Err(Error::usage(cause).remedy("name a file"));
-            }
-            None => None,
-        };
-        let Self { sides, repeats, mut arguments, measuring_time, switches } = self;
-        arguments.extend(delivery.tags.arguments());
-        let settle = flags.settle();
-        let deadline = flags.deadline(measuring_time);
-        let owner = output.as_deref().and_then(sudo::owner_for);
-        let plan = Plan {
-            sides,
-            repeats,
-            arguments,
-            measuring_time,
-            settle,
-            deadline,
-            switches,
-            output,
-            owner,
-        };
-        let warning = warning(&plan, command);
-        let state = State::prepare(plan, result_file::new_document())?;
-        confirm(&warning, flags.yes)?;
-        state.start()?;
-        print::stderr("Restarting now.");
-        Ok(ExitCode::SUCCESS)
+/// Completes `plan` from the flags, checks, asks, and then restarts the host.
+pub fn start(
+    mut plan: Plan,
+    command: &str,
+    flags: &RebootFlags,
+    to: &Delivery,
+) -> Result<ExitCode> {
+    if to.json {
+        return Err(Error::usage("--reboot has no result to print until it has ended")
+            .remedy("use -o FILE, or --status --json afterwards"));
     }
+    plan.output = match to.check_file()? {
+        Some(ResultFile::Regular(path)) => Some(std::path::absolute(path).context("-o")?),
+        Some(ResultFile::Special(path, _)) => {
+            let cause = format!("{} will not be there after a reboot", path.display());
+            return Err(Error::usage(cause).remedy("name a file"));
+        }
+        None => None,
+    };
+    plan.owner = plan.output.as_deref().and_then(sudo::owner_for);
+    plan.arguments.extend(to.tags.arguments());
+    plan.settle = flags.settle();
+    plan.deadline = flags.deadline(plan.measuring_time);
+    let warning = warning(&plan, command);
+    campaign::start(plan, result_file::new_document(), || confirm(&warning, flags.yes))?;
+    print::stderr("Restarting now.");
+    Ok(ExitCode::SUCCESS)
 }
 
 fn warning(plan: &Plan, command: &str) -> String {
@@ -175,7 +153,7 @@ pub fn manage(flags: &RebootFlags, delivery: &Delivery) -> Option<Result<ExitCod
 }
 
 fn show(delivery: &Delivery) -> Result<ExitCode> {
-    let state = State::load()?.ok_or_else(|| {
+    let state = State::load(Path::new("/"))?.ok_or_else(|| {
         Error::new("no campaign has run on this host").remedy("start one with --reboot")
     })?;
     let State { plan, done, document, .. } = &state;
@@ -201,7 +179,7 @@ fn show_result(state: &State, count: &str, delivery: &Delivery) -> Result<ExitCo
         let comparison = comparison::of_variants(document, &comparison::Options::default());
         comparison_text(document, &comparison.unwrap_or_default())
     } else {
-        terminal::render(&Page::from_iter(results::report::page::mitigations::sections(document)))
+        costs_text(document)
     };
     let how = if state.was_aborted { "Aborted" } else { "Ended" };
     let is_saved = state.done > 0 && Path::new(campaign::RESULT).exists();

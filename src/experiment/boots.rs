@@ -50,13 +50,6 @@ pub fn failures(result: &Document) -> impl Iterator<Item = String> {
     })
 }
 
-/// `plain`, or `plain #2` and so on if one of `taken` is that.
-pub fn unique_name(plain: &str, taken: &[&str]) -> String {
-    let numbered = (2..).map(|number| format!("{plain} #{number}"));
-    let mut names = [plain.to_owned()].into_iter().chain(numbered);
-    names.find(|name| !taken.contains(&name.as_str())).unwrap_or_default()
-}
-
 /// One run for each workload: the trial in the middle, or else one that has no figure.
 pub fn medians(mut runs: Vec<Run>) -> Vec<Run> {
     let mut medians = Vec::new();

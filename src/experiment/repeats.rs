@@ -22,6 +22,7 @@ use results::record::{Document, End, Note, NoteCode, Role, Run, Status};
 const SET_UP_LEAD: Duration = Duration::from_secs(8);
 const START_TOLERANCE: Duration = Duration::from_millis(250);
 
+#[derive(Default)]
 pub struct ExperimentOptions {
     pub repeats: u32,
     pub variants: Variants,

@@ -79,13 +79,13 @@ impl Suite {
             Part::TcpStream => {
                 let mut counts = vec![1, self.streams];
                 counts.dedup();
-                let both_ways = |streams| {
+                let both_directions = |streams| {
                     [Direction::Forward, Direction::Reverse].map(|direction| TestPlan {
                         direction,
                         ..self.tcp(TcpKind::Stream, streams)
                     })
                 };
-                counts.into_iter().flat_map(both_ways).collect()
+                counts.into_iter().flat_map(both_directions).collect()
             }
             Part::TcpConnect => vec![self.tcp(TcpKind::Connect, self.streams)],
             Part::TcpHttp => vec![self.tcp(TcpKind::Http, self.streams)],

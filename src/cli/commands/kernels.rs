@@ -8,7 +8,7 @@ use clap::value_parser;
 use super::loopback;
 use crate::boot::kexec::Installed;
 use crate::boot::{Acceleration, Kernel};
-use crate::cli::boots::{self, Campaign, Delivery};
+use crate::cli::boots::{self, Delivery};
 use crate::cli::exit;
 use crate::cli::flags::guest::{self, GuestFlags};
 use crate::cli::flags::reboot::RebootFlags;
@@ -17,14 +17,13 @@ use crate::cli::flags::values::{self, EngineChoice, PathFlag};
 use crate::cli::output::bar::Bar;
 use crate::cli::output::{print, result_file};
 use crate::engine::Engine;
-use crate::experiment::campaign::{self, Side};
-use crate::experiment::kernels::{self, BootConfig, Kernels, LEAST_COUNT};
+use crate::experiment::campaign::{self, Plan, Side};
+use crate::experiment::kernels::{self, BootConfig, LEAST_COUNT};
 use crate::plan::LocalPath;
 use crate::sys::signal;
 use results::analysis::comparison::{self, mitigations};
 use results::error::{Error, Result};
 use results::record::Run;
-use results::report::page::checks::Checks;
 use results::units;
 
 /// Under emulation, a profile of instructions takes this many times the usual time of a run.
@@ -122,20 +121,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if let Some(status) = exit::interrupted() {
         return Ok(status);
     }
-    match outcome {
-        Ok(Findings { checks, is_whole }) => Ok(args.regression.status(&checks, is_whole)),
-        Err(failure) => args.regression.without_verdict(failure),
-    }
+    outcome.or_else(|failure| args.regression.without_verdict(failure))
 }
 
-struct Findings {
-    /// Empty if there is only one side.
-    checks: Checks,
-    /// No guest failed.
-    is_whole: bool,
-}
-
-fn measure_and_print(args: &Args) -> Result<Findings, NoVerdict> {
+fn measure_and_print(args: &Args) -> Result<ExitCode, NoVerdict> {
     let file = args.delivery.check_file()?;
     // Before any package is unpacked, so that a signal leaves no folder behind.
     signal::catch().map_err(Error::from)?;
@@ -148,22 +137,20 @@ fn measure_and_print(args: &Args) -> Result<Findings, NoVerdict> {
         guest::open_kernel(parts).map_err(kind)
     };
     let kernels = args.kernels.iter().enumerate().map(open).collect::<Result<Vec<_>, _>>()?;
-    let experiment = Kernels {
-        configs: BootConfig::combinations(&kernels, Kernel::release, &args.cmdline),
-        repeats: args.repeat,
-        machine,
-        commands: args.commands(),
-    };
-
+    let configs = kernels::combinations(kernels.iter().map(Kernel::release), &args.cmdline);
     if acceleration != Acceleration::Kvm && differ_in_mitigations(&args.cmdline) {
         print::message("warning", &format!("no verdict on mitigations: {}", mitigations::UNSEEN));
     }
 
     let mut document = result_file::new_document();
     let mut bar = Bar::default();
-    let mut errors =
-        experiment.run(&mut document, 0, |done, total, name| bar.show(done, total, name));
+    let turns = 0..configs.len() * args.repeat as usize;
+    let (results, mut errors) = machine.take_turns(&configs, turns, |done, total, config| {
+        bar.show(done, total, &config.name);
+        machine.boot(&kernels[config.kernel], &config.cmdline, &args.commands())
+    });
     drop(bar);
+    results.into_iter().for_each(|result| document.append(result));
     if document.runs.is_empty() {
         // Nothing was measured, so no earlier result is overwritten.
         return Err(errors.pop().unwrap_or_else(|| Error::new("no guest was booted")).into());
@@ -174,23 +161,22 @@ fn measure_and_print(args: &Args) -> Result<Findings, NoVerdict> {
         comparison::of_variants(&document, &args.regression.options()).unwrap_or_default();
     let text = boots::comparison_text(&document, &comparison);
     let checks = args.regression.checks(&comparison);
-    let summary =
-        (experiment.configs.len() > 1).then(|| format!("\nResult: {}.\n", checks.summary()));
+    let summary = (configs.len() > 1).then(|| format!("\nResult: {}.\n", checks.summary()));
     let caveat = kernels::caveat(acceleration).message;
     let text = format!("Note: {caveat}.\n\n{text}{}", summary.unwrap_or_default());
     errors.extend(args.delivery.deliver(&document, &text, file).err());
-    if experiment.configs.len() > 1 && comparison.comparisons.is_empty() && errors.is_empty() {
+    if configs.len() > 1 && comparison.comparisons.is_empty() && errors.is_empty() {
         errors.push(Error::new("no two sides completed a like run, so nothing was compared"));
     }
     errors.iter().for_each(print::error);
-    let base = &experiment.configs[0].name;
+    let base = &configs[0].name;
     let is_of_base = |run: &&Run| run.parameters.variant.as_ref() == Some(base);
     if args.regression.is_bisecting()
-        && document.runs.iter().filter(is_of_base).all(|it| it.metric.is_none())
+        && document.runs.iter().filter(is_of_base).all(|run| run.metric.is_none())
     {
         return Err(Error::new(format!("the base, {base}, gave no figure")).into());
     }
-    Ok(Findings { checks, is_whole: errors.is_empty() })
+    Ok(args.regression.status(&checks, errors.is_empty()))
 }
 
 fn start_campaign(args: &Args) -> Result<ExitCode> {
@@ -201,20 +187,23 @@ fn start_campaign(args: &Args) -> Result<ExitCode> {
     } else {
         args.kernels.iter().map(|name| Installed::find(name)).collect::<Result<_>>()?
     };
-    let configs = BootConfig::combinations(&kernels, |kernel| &kernel.release, &args.cmdline);
+    let configs =
+        kernels::combinations(kernels.iter().map(|kernel| &*kernel.release), &args.cmdline);
     if configs.len() < 2 {
         return Err(Error::new("one kernel with one command line has nothing to be compared with")
             .remedy("install or name another kernel, or give --cmdline twice"));
     }
-    let side = |it: BootConfig<'_, Installed>| Side::new(it.name, it.kernel.clone(), &it.cmdline);
-    let campaign = Campaign {
+    let side = |BootConfig { name, kernel, cmdline, .. }| {
+        Side::new(name, kernels[kernel].clone(), &cmdline)
+    };
+    let plan = Plan {
         sides: configs.into_iter().map(side).collect(),
         repeats: args.repeat,
         arguments: args.commands().concat(),
         measuring_time: args.traffic.longest_time(),
-        switches: Vec::new(),
+        ..Plan::default()
     };
-    campaign.start("kernels", &args.booting, &args.delivery)
+    boots::start(plan, "kernels", &args.booting, &args.delivery)
 }
 
 fn differ_in_mitigations(cmdlines: &[String]) -> bool {
@@ -227,12 +216,9 @@ impl Args {
         let Traffic { time, count, .. } = self.traffic;
         let with = |flags: Vec<String>| [self.traffic.arguments(), flags].concat();
         if self.instructions {
-            let profiling = self.profile.then(kernels::profiling_flags);
-            return [kernels::counting_flags(count)]
-                .into_iter()
-                .chain(profiling)
-                .map(with)
-                .collect();
+            let mut commands = vec![with(kernels::counting_flags(count))];
+            commands.extend(self.profile.then(kernels::profiling_flags).map(with));
+            return commands;
         }
         let flags = [
             time.map(|time| format!("--time={}", time.as_secs_f64())),
@@ -251,7 +237,8 @@ impl Traffic {
             EngineChoice::All => "all",
             EngineChoice::Named(engine) => engine.name(),
         };
-        let paths = self.path.iter().map(|&it| format!("--path={}", LocalPath::from(it).kind()));
+        let paths =
+            self.path.iter().map(|&path| format!("--path={}", LocalPath::from(path).kind()));
         let engines = self.engine.iter().map(|choice| format!("--engine={}", engine_name(choice)));
         let lengths = self.length.iter().map(|length| format!("--length={length}"));
         let command = ["loopback", "--json"].map(String::from).into_iter();
@@ -260,8 +247,7 @@ impl Traffic {
 
     /// Refuses now what `loopback` would refuse after every reboot.
     fn check(&self) -> Result<()> {
-        let is_for_veth =
-            |it: &EngineChoice| matches!(it, EngineChoice::Named(engine) if !engine.uses_stack());
+        let is_for_veth = |choice: &EngineChoice| matches!(choice, EngineChoice::Named(engine) if !engine.uses_stack());
         if self.path == [PathFlag::Lo] && self.engine.iter().all(is_for_veth) {
             return Err(loopback::no_engine_for_lo());
         }

@@ -7,14 +7,14 @@ use clap::value_parser;
 use serde_json::json;
 
 use crate::boot::kexec::Installed;
-use crate::cli::boots::{self, Campaign, Delivery};
+use crate::cli::boots::{self, Delivery};
 use crate::cli::flags::guest::{self, GuestFlags};
 use crate::cli::flags::reboot::RebootFlags;
 use crate::cli::flags::values;
 use crate::cli::output::bar::Bar;
 use crate::cli::output::print;
 use crate::cli::output::result_file::{self, ResultFile};
-use crate::experiment::campaign::{self, Side};
+use crate::experiment::campaign::{self, Plan, Side};
 use crate::experiment::mitigations::{Request, probe, sides};
 use crate::host::machine::mitigations::{self, ALL, Switch, runtime};
 use crate::host::net::veth::VethPair;
@@ -132,14 +132,15 @@ fn start_campaign(args: &Args, request: &Request) -> Result<ExitCode> {
     // A host that cannot be measured is not worth a reboot.
     probe::measure(request.path, Duration::from_millis(20), 1, &request.cancel)?;
     let side = |(name, flags)| Side::new(name, kernel.clone(), flags);
-    let campaign = Campaign {
-        sides: sides(&switches).into_iter().map(side).collect(),
+    let plan = Plan {
+        sides: sides(&switches).map(side).collect(),
         repeats: request.repeats,
         arguments: request.arguments(),
         measuring_time: request.time_per_boot(),
         switches,
+        ..Plan::default()
     };
-    campaign.start("mitigations", &args.booting, &args.delivery)
+    boots::start(plan, "mitigations", &args.booting, &args.delivery)
 }
 
 fn in_guests(args: &Args, request: &Request, kernel: &str) -> Result<ExitCode> {
@@ -150,8 +151,12 @@ fn in_guests(args: &Args, request: &Request, kernel: &str) -> Result<ExitCode> {
     let cmdline = args.cmdline.as_deref().unwrap_or_default();
     let mut document = result_file::new_document();
     let mut bar = Bar::default();
-    let progress = move |done, total, name: &str| bar.show(done, total, name);
-    let errors = request.in_guests(&kernel, cmdline, machine, &mut document, progress)?;
+    let system = (kernel.release(), cmdline);
+    let errors = request.in_guests(&machine, system, &mut document, |done, total, config| {
+        bar.show(done, total, &config.name);
+        machine.boot(&kernel, &config.cmdline, &[request.arguments()])
+    })?;
+    drop(bar);
     deliver(args, document, file, errors)
 }
 
@@ -179,8 +184,15 @@ fn at_run_time(args: &Args, request: &Request) -> Result<ExitCode> {
     signal::catch()?;
     let mut document = result_file::new_document();
     let mut bar = Bar::default();
-    let progress = move |done, total, name: &str| bar.show(done, total, name);
-    let errors = request.at_run_time(&switches, &mut document, progress);
+    let measure = || {
+        let mut result = probe::measure(request.path, request.time, 1, &request.cancel)?;
+        result.systems.iter_mut().for_each(|system| system.mitigations = Some(runtime::in_force()));
+        Ok(result)
+    };
+    let errors = request.in_pairs(&switches, &mut document, move |done, total, name, switch| {
+        bar.show(done, total, name);
+        switch.map_or_else(measure, |switch| runtime::with_switch(switch, measure))
+    });
     deliver(args, document, file, errors)
 }
 
@@ -194,17 +206,7 @@ fn deliver(
         return Err(errors.pop().unwrap_or_else(|| Error::new("nothing was measured")));
     }
     args.delivery.tags.add_to(&mut document.systems);
-    errors.extend(
-        args.delivery
-            .deliver(
-                &document,
-                &terminal::render(&Page::from_iter(results::report::page::mitigations::sections(
-                    &document,
-                ))),
-                file,
-            )
-            .err(),
-    );
+    errors.extend(args.delivery.deliver(&document, &boots::costs_text(&document), file).err());
     Ok(boots::status(&errors))
 }
 
@@ -227,11 +229,11 @@ fn list(args: &Args, request: &Request) -> Result<ExitCode> {
     let at_run_time = runtime::switches();
 
     if args.delivery.json {
-        let entry = |it: &Switch| json!({ "name": it.name, "switch": it.how, "state": state(it) });
+        let entry = |switch: &Switch| json!({ "name": switch.name, "switch": switch.how, "state": state(switch) });
         let listing = json!({
             "mitigations": Vec::from_iter(each.map(entry)),
             "without_switch": mitigations::without_switch(&system),
-            "runtime": Vec::from_iter(at_run_time.iter().map(|it| json!({ "name": it.name, "switch": it.how }))),
+            "runtime": Vec::from_iter(at_run_time.iter().map(|switch| json!({ "name": switch.name, "switch": switch.how }))),
             "boots": boots,
             "minutes": time.as_secs().div_ceil(60),
             "system": system,
@@ -240,9 +242,9 @@ fn list(args: &Args, request: &Request) -> Result<ExitCode> {
     }
 
     let kernel = printable(system.kernel.as_deref().unwrap_or_default());
-    let rows = each.flat_map(|it| {
-        let state = state(it).filter(|state| state != "on").map(|state| [String::new(), state]);
-        [[it.members.join(" "), it.how.clone()]].into_iter().chain(state)
+    let rows = each.flat_map(|switch| {
+        let state = state(switch).filter(|state| state != "on").map(|state| [String::new(), state]);
+        [[switch.members.join(" "), switch.how.clone()]].into_iter().chain(state)
     });
     let title = format!("In force on Linux {kernel}");
     let table = Table::of_two_columns(title, ["name", "its switch, and its state"], rows);
@@ -267,7 +269,8 @@ fn list(args: &Args, request: &Request) -> Result<ExitCode> {
         ),
     };
     if !at_run_time.is_empty() {
-        let names = Vec::from_iter(at_run_time.iter().map(|it| it.name.as_str())).join(", ");
+        let names =
+            Vec::from_iter(at_run_time.iter().map(|switch| switch.name.as_str())).join(", ");
         text += &format!("With no reboot, --runtime measures {names}.\n");
     }
     print::text(&text).map(|()| ExitCode::SUCCESS)

@@ -55,7 +55,7 @@ impl GuestFlags {
         } else {
             (Acceleration::Kvm, String::new())
         };
-        print::message("note", &format!("the guests' mode is {}{why}", mode.name()));
+        print::message("note", &format!("the guests' mode is {mode}{why}"));
         mode
     }
 

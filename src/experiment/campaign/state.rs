@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::boot::kexec::Installed;
+use crate::experiment::mitigations::costs::Sample;
 use crate::host::machine::mitigations::Switch;
 use crate::host::machine::mitigations::inherited::States;
 use crate::host::machine::sudo::{self, Owner};
@@ -23,7 +24,7 @@ pub const PROGRAM: &str = "/var/lib/xdpbench-campaign/xdpbench";
 pub const CMDLINE: &str = "/var/lib/xdpbench-campaign/cmdline";
 /// The same, as a new boot entry is to have it.
 pub const ENTRY_OPTIONS: &str = "/var/lib/xdpbench-campaign/entry-options";
-const STATE: &str = "/var/lib/xdpbench-campaign/state.json";
+pub const STATE: &str = "/var/lib/xdpbench-campaign/state.json";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Side {
@@ -34,7 +35,7 @@ pub struct Side {
     pub flags: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
     /// They boot in turn.
     pub sides: Vec<Side>,
@@ -47,7 +48,7 @@ pub struct Plan {
     pub settle: Duration,
     /// A boot that takes longer has hung.
     pub deadline: Duration,
-    /// What the sides switch, if the result is to have costs of mitigations.
+    /// What the sides after the first switch, if the result is to have costs of mitigations.
     pub switches: Vec<Switch>,
     /// Another place for the result, as an absolute path.
     pub output: Option<PathBuf>,
@@ -80,6 +81,8 @@ pub struct State {
     /// What went wrong outside the boots.
     pub errors: Vec<String>,
     pub document: Document,
+    #[serde(default)]
+    pub samples: Vec<Sample>,
 }
 
 impl Plan {
@@ -94,25 +97,23 @@ impl Plan {
 
 impl State {
     /// `None` if no campaign has run here.
-    pub fn load() -> Result<Option<Self>> {
-        let bytes = match fs::read(STATE) {
+    pub fn load(root: &Path) -> Result<Option<Self>> {
+        let bytes = match fs::read(below(root, STATE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             bytes => bytes.context(format!("reading {STATE}"))?,
         };
-        let state = serde_json::from_slice(&bytes).ok().filter(|it: &Self| it.plan.boots() > 0);
+        let state =
+            serde_json::from_slice(&bytes).ok().filter(|state: &Self| state.plan.boots() > 0);
         state.map(Some).ok_or_else(|| {
             Error::new(format!("{STATE} is damaged, or from another release"))
                 .remedy("run `xdpbench mitigations --abort`")
         })
     }
+}
 
-    pub fn save(&self) -> Result<()> {
-        save_json(Path::new(STATE), self, None)
-    }
-
-    pub fn remove() -> Result<()> {
-        fs::remove_file(STATE).context(format!("removing {STATE}"))
-    }
+/// One of the paths above, on a host whose `/` is `root`.
+pub fn below(root: &Path, path: &str) -> PathBuf {
+    root.join(path.trim_start_matches('/'))
 }
 
 /// Makes the folder if need be, and locks it until the file is closed.

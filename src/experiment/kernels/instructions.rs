@@ -53,7 +53,7 @@ pub fn convert_times(result: &mut Document, started: &str) {
     result.systems.truncate(1);
     result.systems.iter_mut().for_each(|system| system.null_syscall_ns = None);
     for run in &mut result.runs {
-        run.sender.iter_mut().chain(&mut run.receiver).for_each(convert_times_end);
+        run.sender.iter_mut().chain(&mut run.receiver).for_each(convert_end);
         run.started = run.started.as_ref().map(|_| started.to_owned());
         run.intervals.clear();
         run.metric = None;
@@ -86,15 +86,15 @@ fn in_instructions(mut profile: Profile, instructions: f64) -> Profile {
     let sample_ns = profile.resolution_ns_per_packet.take().unwrap_or(f64::NAN);
     let per_sample = instructions / profile.samples as f64;
     profile.resolution_instructions_per_packet = Some(per_sample);
-    let groups = profile.groups.iter_mut().map(|it| &mut it.cost);
-    for cost in groups.chain(profile.functions.iter_mut().map(|it| &mut it.cost)) {
+    let groups = profile.groups.iter_mut().map(|group| &mut group.cost);
+    for cost in groups.chain(profile.functions.iter_mut().map(|function| &mut function.cost)) {
         cost.instructions_per_packet =
             cost.ns_per_packet.take().map(|ns| ns / sample_ns * per_sample);
     }
     profile
 }
 
-fn convert_times_end(end: &mut End) {
+fn convert_end(end: &mut End) {
     end.seconds = None;
     end.pps = None;
     end.jitter_ns = None;
@@ -124,7 +124,7 @@ fn per_packet(run: &Run) -> Result<f64, &'static str> {
 mod tests {
     use super::*;
 
-    fn convert_timesd(received: u64) -> Run {
+    fn converted(received: u64) -> Run {
         let end = |packets, kernel_ns, outside_ns| End {
             packets: Some(packets),
             pps: Some(PPS as f64),
@@ -151,7 +151,7 @@ mod tests {
 
     #[test]
     fn the_count_is_both_workers_clocks_and_no_time_is_left() {
-        let run = convert_timesd(640);
+        let run = converted(640);
         assert_eq!(run.metric.unwrap().value, 4100.0);
         let sender = run.sender.unwrap();
         assert_eq!((sender.pps, sender.cost.unwrap().ns_per_packet()), (None, None));
@@ -176,7 +176,7 @@ mod tests {
 
     #[test]
     fn a_run_that_lost_a_packet_has_no_figure() {
-        let run = convert_timesd(639);
+        let run = converted(639);
         assert!(run.has_note(NoteCode::CountingFailed));
         assert_eq!((run.status, run.metric), (Status::Failed, None));
     }

@@ -2,7 +2,10 @@
 //! for each repeat.
 
 mod instructions;
+#[cfg(test)]
+pub(super) mod tests;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -16,32 +19,36 @@ use results::import;
 use results::record::{Document, Note, NoteCode, redact, timestamp};
 
 /// One kernel with one set of boot flags.
-pub struct BootConfig<'a, K = Kernel> {
+pub struct BootConfig {
     /// Its systems' label and its runs' variant. No two configs share one.
     pub name: String,
-    pub kernel: &'a K,
+    /// The kernel's place among those that were given.
+    pub kernel: usize,
+    pub release: String,
     pub cmdline: String,
 }
 
-impl<'a, K> BootConfig<'a, K> {
-    /// Every kernel with every command line.
-    pub fn combinations(
-        kernels: &'a [K],
-        release: fn(&K) -> &str,
-        cmdlines: &[String],
-    ) -> Vec<Self> {
-        let mut configs: Vec<Self> = Vec::new();
-        for kernel in kernels {
-            for cmdline in cmdlines {
-                let plain = format!("{} {}", release(kernel), redact::cmdline(cmdline));
-                // Two builds of one tree often have the same release.
-                let taken = Vec::from_iter(configs.iter().map(|config| config.name.as_str()));
-                let name = boots::unique_name(plain.trim(), &taken);
-                configs.push(Self { name, kernel, cmdline: cmdline.clone() });
+/// Every kernel with every command line.
+pub fn combinations<'a>(
+    releases: impl Iterator<Item = &'a str>,
+    cmdlines: &[String],
+) -> Vec<BootConfig> {
+    let mut configs: Vec<BootConfig> = Vec::new();
+    for (kernel, release) in releases.enumerate() {
+        for cmdline in cmdlines.iter().cloned() {
+            let plain = format!("{release} {}", redact::cmdline(&cmdline)).trim().to_owned();
+            let mut name = plain.clone();
+            // Two builds of one tree often have the same release.
+            for number in 2.. {
+                if configs.iter().all(|config| config.name != name) {
+                    break;
+                }
+                name = format!("{plain} #{number}");
             }
+            configs.push(BootConfig { name, kernel, release: release.into(), cmdline });
         }
-        configs
     }
+    configs
 }
 
 /// The guest that each boot happens in.
@@ -54,14 +61,6 @@ pub struct Machine {
     /// A boot that takes longer has hung.
     pub deadline: Duration,
     pub cancel: Cancel,
-}
-
-pub struct Kernels<'a> {
-    pub configs: Vec<BootConfig<'a>>,
-    pub repeats: u32,
-    pub machine: Machine,
-    /// The arguments of each xdpbench that a boot runs. Each prints a result.
-    pub commands: Vec<Vec<String>>,
 }
 
 /// What the figures do not show. Every run carries it.
@@ -83,102 +82,88 @@ pub fn caveat(acceleration: Acceleration) -> Note {
     }
 }
 
-impl Kernels<'_> {
-    /// Adds each boot after the first `done` to `document`, and returns what went wrong. A guest
-    /// that fails is a result. A signal, or a failure on the host, ends the experiment. `progress`
-    /// is called before each boot.
-    pub fn run(
+impl Machine {
+    /// Boots `configs` in turn, and returns each turn's result and what went wrong. A guest that
+    /// fails is a result. A signal, or a failure on the host, ends the experiment. `boot` gets the
+    /// turn, the number of turns and the config.
+    pub fn take_turns(
         &self,
-        document: &mut Document,
-        done: usize,
-        mut progress: impl FnMut(usize, usize, &str),
-    ) -> Vec<Error> {
-        let mut errors = Vec::new();
-        let total = self.configs.len() * self.repeats as usize;
-        for turn in done..total {
-            let config = &self.configs[turn % self.configs.len()];
-            progress(turn, total, &config.name);
-            match self.measure(config, (turn / self.configs.len()) as u32) {
-                Ok((result, failure)) => {
-                    document.append(result);
-                    errors.extend(failure.map(Error::new).filter(|error| !errors.contains(error)));
-                }
+        configs: &[BootConfig],
+        turns: Range<usize>,
+        mut boot: impl FnMut(usize, usize, &BootConfig) -> Result<Boot>,
+    ) -> (Vec<Document>, Vec<Error>) {
+        let (mut results, mut errors) = (Vec::new(), Vec::new());
+        for turn in turns.clone() {
+            let config = &configs[turn % configs.len()];
+            let started = timestamp(SystemTime::now());
+            let boot = match boot(turn, turns.end, config) {
+                Ok(boot) => boot,
                 Err(error) => {
-                    errors.extend((!self.machine.cancel.is_requested()).then_some(error));
+                    errors.extend((!self.cancel.is_requested()).then_some(error));
                     break;
                 }
-            }
+            };
+            let result = self.result(&boot, config, (turn / configs.len()) as u32, &started);
+            let failure = match boot.outcome {
+                Outcome::Exited(1..) => {
+                    Some(format!("{}: {}", config.name, boots::error_message(&boot.stderr)))
+                }
+                _ => boots::failures(&result).next(),
+            };
+            errors.extend(failure.map(Error::new).filter(|error| !errors.contains(error)));
+            results.push(result);
         }
-        errors
+        (results, errors)
     }
 
-    /// The result of one boot, and why it is not whole, if it is not.
-    fn measure(&self, config: &BootConfig<'_>, repeat: u32) -> Result<(Document, Option<String>)> {
-        let started = timestamp(SystemTime::now());
-        let boot = self.guest(config).run(&self.script()?)?;
-        let message = boots::error_message(&boot.stderr);
-        if boot.outcome == Outcome::Exited(BAD_USAGE) {
-            return Err(Error::usage(format!("{} in the guest: {message}", self.commands[0][0])));
-        }
-        let mut result = match (boot.outcome, import::read(&boot.stdout, &config.name)) {
-            (Outcome::Exited(_), Ok(result)) if !result.runs.is_empty() => result,
-            _ => {
-                boots::without_figures(config.kernel.release(), &config.cmdline, self.causes(&boot))
-            }
-        };
-        if self.counts_instructions() {
-            instructions::convert_times(&mut result, &started);
-        }
-        boots::assign(&mut result, &config.name, repeat, repeat);
-        let acceleration = self.machine.acceleration;
-        for run in &mut result.runs {
-            // As a parameter, it keeps a guest's runs from being matched with a real machine's.
-            run.parameters.other.insert("guest".into(), acceleration.name().into());
-            run.notes.push(caveat(acceleration));
-        }
-        let failure = match boot.outcome {
-            Outcome::Exited(1..) => Some(format!("{}: {message}", config.name)),
-            _ => boots::failures(&result).next(),
-        };
-        Ok((result, failure))
-    }
-
-    fn counts_instructions(&self) -> bool {
-        self.machine.acceleration == Acceleration::CountInstructions
-    }
-
-    fn guest<'a>(&self, config: &BootConfig<'a>) -> Guest<'a> {
+    /// Runs an xdpbench with each of `commands` in one guest. Each prints a result.
+    pub fn boot(&self, kernel: &Kernel, cmdline: &str, commands: &[Vec<String>]) -> Result<Boot> {
         let mut guest = Guest {
-            cmdline: config.cmdline.clone(),
-            cpus: self.machine.cpus,
-            cpu_model: self.machine.cpu_model.clone(),
-            acceleration: self.machine.acceleration,
-            programs: vec![self.machine.binary.clone()],
-            deadline: self.machine.deadline,
-            cancel: self.machine.cancel.clone(),
-            ..Guest::new(config.kernel)
+            cmdline: cmdline.into(),
+            cpus: self.cpus,
+            cpu_model: self.cpu_model.clone(),
+            acceleration: self.acceleration,
+            programs: vec![self.binary.clone()],
+            deadline: self.deadline,
+            cancel: self.cancel.clone(),
+            ..Guest::new(kernel)
         };
         // Without its module, a device may be built in. If it is not, `loopback` says so.
-        let has_bridge = self.commands[0].iter().any(|argument| argument == "--path=bridge");
+        let has_bridge = commands[0].iter().any(|argument| argument == "--path=bridge");
         let modules = ["veth"].into_iter().chain(has_bridge.then_some("bridge"));
-        guest.modules.extend(modules.filter(|it| config.kernel.has_module(it)).map(String::from));
-        if self.counts_instructions() {
+        guest.modules.extend(modules.filter(|name| kernel.has_module(name)).map(String::from));
+
+        let binary = Path::new("/usr/local/bin").join(self.binary.file_name().unwrap_or_default());
+        let mut program = vec![binary.display().to_string()];
+        if self.acceleration == Acceleration::CountInstructions {
             guest.programs.push(instructions::LAUNCHER[0].into());
+            program.splice(..0, instructions::LAUNCHER.map(String::from));
         }
-        guest
+        let line = |command| shlex::try_join(program.iter().chain(command).map(String::as_str));
+        let lines: Result<Vec<_>, _> = commands.iter().map(line).collect();
+        let boot = guest.run(&lines.context("quoting the guest's command")?.join(" && "))?;
+        if boot.outcome == Outcome::Exited(BAD_USAGE) {
+            let message = boots::error_message(&boot.stderr);
+            return Err(Error::usage(format!("{} in the guest: {message}", commands[0][0])));
+        }
+        Ok(boot)
     }
 
-    fn script(&self) -> Result<String> {
-        let name = self.machine.binary.file_name().unwrap_or_default();
-        let binary = Path::new("/usr/local/bin").join(name).display().to_string();
-        let launcher = instructions::LAUNCHER.into_iter().filter(|_| self.counts_instructions());
-        let lines = self.commands.iter().map(|arguments| {
-            let words = launcher.clone().map(String::from).chain([binary.clone()]);
-            let words = Vec::from_iter(words.chain(arguments.iter().cloned()));
-            shlex::try_join(words.iter().map(String::as_str))
-        });
-        let lines: Result<Vec<_>, _> = lines.collect();
-        Ok(lines.context("quoting the guest's command")?.join(" && "))
+    fn result(&self, boot: &Boot, config: &BootConfig, repeat: u32, started: &str) -> Document {
+        let mut result = match (boot.outcome, import::read(&boot.stdout, &config.name)) {
+            (Outcome::Exited(_), Ok(result)) if !result.runs.is_empty() => result,
+            _ => boots::without_figures(&config.release, &config.cmdline, self.causes(boot)),
+        };
+        if self.acceleration == Acceleration::CountInstructions {
+            instructions::convert_times(&mut result, started);
+        }
+        boots::assign(&mut result, &config.name, repeat, repeat);
+        for run in &mut result.runs {
+            // As a parameter, it keeps a guest's runs from being matched with a real machine's.
+            run.parameters.other.insert("guest".into(), self.acceleration.to_string().into());
+            run.notes.push(caveat(self.acceleration));
+        }
+        result
     }
 
     /// Why a boot gave no result.
@@ -192,12 +177,12 @@ impl Kernels<'_> {
                 ),
             ),
             Outcome::Hung => {
-                let seconds = self.machine.deadline.as_secs_f64();
+                let seconds = self.deadline.as_secs_f64();
                 let message = format!("the guest hung, or needs more than --timeout {seconds}");
                 Note::new(NoteCode::GuestHung, message)
             }
             Outcome::Silent => {
-                let remedy = match self.machine.acceleration {
+                let remedy = match self.acceleration {
                     Acceleration::Kvm => "KVM may not work here, so try --emulate",
                     _ => "check QEMU, and that the kernel has CONFIG_SERIAL_8250_CONSOLE",
                 };

@@ -1,6 +1,9 @@
 //! Works out each switch's cost from the runs with and without it.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
 
 use super::probe::ENGINES;
 use crate::engine::Engine;
@@ -11,21 +14,18 @@ use results::record::{
 };
 use results::stats::blocks::{Blocks, Excess, Observation};
 
-pub const AS_BOOTED: &str = "as booted";
 /// The chance that a table of costs gives any cost to a switch that has none.
 const FALSE_COST_CHANCE: f64 = 0.05;
 /// The time per packet of each engine, and then the time per system call.
 const FIGURES: usize = ENGINES.len() + 1;
 
-/// The name of a switch's systems and runs in the result.
-pub fn side(switch: &Switch) -> String {
-    format!("{} {}", switch.name, if switch.turns_on { "on" } else { "off" })
-}
-
 /// One boot, or one half of a pair of runs.
-#[derive(Default)]
-struct Sample {
-    side: String,
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Sample {
+    /// The index of its switch. `None` is the system as booted.
+    switch: Option<usize>,
+    /// The index of its system in the document.
+    system: usize,
     block: u32,
     /// `None` if it failed before it could tell.
     in_force: Option<BTreeMap<String, String>>,
@@ -35,7 +35,7 @@ struct Sample {
 }
 
 /// Switches that have the same effect.
-struct Row<'a> {
+struct Effect<'a> {
     switch: &'a Switch,
     /// The mitigations that it changed.
     changed: BTreeSet<&'a String>,
@@ -47,112 +47,123 @@ struct Row<'a> {
     reason: Option<String>,
 }
 
-/// Corrects one boot's result for what the boots before it have left on.
-pub fn mark(result: &mut Document, inherited: Inherited) {
-    let in_force = result.systems.first_mut().and_then(|system| system.mitigations.as_mut());
-    match (inherited, in_force) {
-        (Inherited::AutomaticIbrs(what), Some(in_force))
-            if !in_force.contains_key("spectre_v2") =>
-        {
-            in_force.insert("spectre_v2".into(), what);
+impl Sample {
+    /// Adds `result` to `document`, corrected for what the boots before it have left on.
+    pub fn append(
+        document: &mut Document,
+        mut result: Document,
+        switch: Option<usize>,
+        inherited: Option<Inherited>,
+    ) -> Self {
+        let in_force = result.systems.first_mut().and_then(|system| system.mitigations.as_mut());
+        let withheld = inherited.and_then(|inherited| match (inherited, in_force) {
+            (Inherited::AutomaticIbrs(what), Some(on)) if !on.contains_key("spectre_v2") => {
+                on.insert("spectre_v2".into(), what);
+                None
+            }
+            (Inherited::AutomaticIbrs(what) | Inherited::OnCpu0(what), _) => Some(what),
+        });
+        if let Some(reason) = &withheld {
+            withhold(&mut result, 0, reason);
         }
-        (Inherited::AutomaticIbrs(what) | Inherited::OnCpu0(what), _) => withhold(result, 0, &what),
+        let system = result.systems.first();
+        let time = |figure: usize| {
+            let Some(engine) = ENGINES.get(figure) else { return system?.null_syscall_ns };
+            let complete = result.runs.iter().filter(|run| run.status == Status::Complete);
+            let mut senders = complete.filter_map(|run| run.sender.as_ref());
+            let sender = senders.find(|end| end.engine.as_deref() == Some(engine.name()))?;
+            sender.pps.filter(|&pps| pps > 0.0).map(|pps| 1e9 / pps)
+        };
+        let sample = Self {
+            switch,
+            system: document.systems.len(),
+            block: result.runs.first().map_or(0, Run::block),
+            in_force: result.runs.first().and(system).and_then(|system| system.mitigations.clone()),
+            withheld,
+            times: std::array::from_fn(time),
+        };
+        document.append(result);
+        sample
     }
 }
 
 /// Fills in the document's costs, and removes the figures of each run whose switch had no effect.
-pub fn add(document: &mut Document, switches: &[Switch]) {
-    let samples = samples(document);
-    let baseline: Vec<_> = samples.values().filter(|it| it.side == AS_BOOTED).collect();
-    let Some(normal) = baseline.iter().find_map(|it| it.in_force.as_ref()) else { return };
-    let system = samples.iter().find(|(_, it)| it.side == AS_BOOTED).map_or(0, |(index, _)| *index);
+pub fn add(document: &mut Document, switches: &[Switch], samples: &[Sample]) {
+    let of_side = |switch| samples.iter().filter(move |sample| sample.switch == switch);
+    let baseline = Vec::from_iter(of_side(None).filter(|sample| sample.in_force.is_some()));
+    let Some(&&Sample { system, in_force: Some(ref normal), .. }) = baseline.first() else {
+        return;
+    };
 
-    let mut rows: Vec<Row<'_>> = Vec::new();
-    for switch in switches {
-        let mut row = Row {
+    let mut effects: Vec<Effect<'_>> = Vec::new();
+    for (index, switch) in switches.iter().enumerate() {
+        let mut effect = Effect {
             switch,
             changed: BTreeSet::new(),
             samples: Vec::new(),
             still_on: BTreeSet::new(),
             reason: None,
         };
-        for (&index, sample) in samples.iter().filter(|(_, it)| it.side == side(switch)) {
+        for sample in of_side(Some(index)) {
             let Some(in_force) = &sample.in_force else { continue };
             if sample.withheld.is_some() {
-                row.reason.clone_from(&sample.withheld);
+                effect.reason.clone_from(&sample.withheld);
                 continue;
             }
             let (with, without) =
                 if switch.turns_on { (in_force, normal) } else { (normal, in_force) };
             let changed: BTreeSet<_> =
                 with.keys().filter(|name| !without.contains_key(*name)).collect();
-            let stayed: Vec<_> = switch.members.iter().filter(|it| !changed.contains(it)).collect();
+            let stayed: Vec<_> =
+                switch.members.iter().filter(|name| !changed.contains(name)).collect();
             if !stayed.is_empty() {
                 let described = stayed.iter().map(|&name| match in_force.get(name) {
                     Some(state) if normal.get(name) != Some(state) => format!("{name} ({state})"),
                     _ => name.clone(),
                 });
                 let names = Vec::from_iter(described).join(", ");
-                let reason = row.reason.insert(format!("{} did not change {names}", switch.how));
+                let reason = effect.reason.insert(format!("{} did not change {names}", switch.how));
                 // What `all` leaves on does not spoil the figure for the rest, whose name says so.
                 if switch.name != ALL || changed.is_empty() {
-                    withhold(document, index, reason);
+                    withhold(document, sample.system, reason);
                     continue;
                 }
                 let note = Note::new(NoteCode::SwitchIgnored, reason);
-                runs_of(document, index).for_each(|run| run.notes.push(note.clone()));
+                runs_of(document, sample.system).for_each(|run| run.notes.push(note.clone()));
             }
-            row.changed = changed;
-            row.still_on.extend(stayed);
-            row.samples.push(sample);
+            effect.changed = changed;
+            effect.still_on.extend(stayed);
+            effect.samples.push(sample);
         }
         let is_alike =
-            |other: &&mut Row<'_>| other.switch.name != ALL && other.changed == row.changed;
-        match rows.iter_mut().find(is_alike).filter(|_| !row.changed.is_empty()) {
-            Some(alike) => alike.samples.append(&mut row.samples),
-            None => rows.push(row),
+            |other: &&mut Effect<'_>| other.switch.name != ALL && other.changed == effect.changed;
+        match effects.iter_mut().find(is_alike).filter(|_| !effect.changed.is_empty()) {
+            Some(alike) => alike.samples.append(&mut effect.samples),
+            None => effects.push(effect),
         }
     }
 
     let sides: Vec<_> =
-        [&baseline].into_iter().chain(rows.iter().map(|row| &row.samples)).collect();
+        [&baseline].into_iter().chain(effects.iter().map(|effect| &effect.samples)).collect();
     let fits: [_; FIGURES] = std::array::from_fn(|figure| fit(&sides, figure));
     // Bonferroni's correction: one table makes many comparisons.
-    let significance = FALSE_COST_CHANCE / (rows.len() * FIGURES) as f64;
-    let costs = rows.iter().zip(1..).map(|(row, side)| {
-        let (with, without) = if row.switch.turns_on { (side, 0) } else { (0, side) };
+    let significance = FALSE_COST_CHANCE / (effects.len() * FIGURES) as f64;
+    let costs = effects.iter().zip(1..).map(|(effect, side)| {
+        let (with, without) = if effect.switch.turns_on { (side, 0) } else { (0, side) };
         let excesses = fits.each_ref().map(|fit| fit.as_ref()?.excess(with, without));
-        let is_paired = |it: &&&Sample| baseline.iter().any(|other| other.block == it.block);
-        let pairs = row.samples.iter().filter(is_paired).count() as u32;
-        MitigationCost { system, pairs, ..row.cost(&excesses, significance) }
+        let is_paired = |one: &&&Sample| baseline.iter().any(|other| other.block == one.block);
+        let pairs = effect.samples.iter().filter(is_paired).count() as u32;
+        MitigationCost { system, pairs, ..effect.cost(&excesses, significance) }
     });
     let (totals, mut each): (Vec<_>, Vec<_>) = costs.partition(|cost| cost.name == ALL);
-    each.sort_by(|one, other| {
-        rank(other).partial_cmp(&rank(one)).unwrap_or(std::cmp::Ordering::Equal)
-    });
+    // Measured costs come first, by their cost to `send`.
+    let rank = |cost: &MitigationCost| {
+        let ns = cost.engines.first().map_or(f64::MIN, |send| send.ns_per_packet.value);
+        (cost.status == CostStatus::Measured, ns)
+    };
+    each.sort_by(|one, other| rank(other).partial_cmp(&rank(one)).unwrap_or(Ordering::Equal));
     document.mitigation_costs = each;
     document.mitigation_totals = totals;
-}
-
-/// By the index of their systems.
-fn samples(document: &Document) -> BTreeMap<usize, Sample> {
-    let mut samples: BTreeMap<usize, Sample> = BTreeMap::new();
-    for run in &document.runs {
-        let Some(sender) = &run.sender else { continue };
-        let Some(system) = document.systems.get(sender.system) else { continue };
-        let sample = samples.entry(sender.system).or_default();
-        sample.side.clone_from(&system.label);
-        sample.block = run.block();
-        sample.in_force.clone_from(&system.mitigations);
-        let ignored = run.notes.iter().find(|note| note.code == NoteCode::SwitchIgnored);
-        sample.withheld = ignored.map(|note| note.message.clone());
-        sample.times[ENGINES.len()] = system.null_syscall_ns;
-        let engine = ENGINES.iter().position(|it| Some(it.name()) == sender.engine.as_deref());
-        if let Some(engine) = engine.filter(|_| run.status == Status::Complete) {
-            sample.times[engine] = sender.pps.filter(|&pps| pps > 0.0).map(|pps| 1e9 / pps);
-        }
-    }
-    samples
 }
 
 fn runs_of(document: &mut Document, system: usize) -> impl Iterator<Item = &mut Run> {
@@ -168,32 +179,24 @@ fn withhold(document: &mut Document, system: usize, reason: &str) {
     for run in runs_of(document, system).filter(|run| run.status != Status::Failed) {
         let Run { test, group, repeat, block, started, parameters, sender, .. } =
             std::mem::take(run);
-        let engine = sender.and_then(|end| end.engine);
-        *run = Run {
-            test,
-            group,
-            repeat,
-            block,
-            started,
-            parameters,
-            status: Status::Unavailable,
-            sender: Some(End { system, engine, ..End::default() }),
-            notes: vec![Note::new(NoteCode::SwitchIgnored, reason)],
-            ..Run::default()
-        };
+        *run = Run { test, group, repeat, block, started, parameters, ..Run::default() };
+        run.status = Status::Unavailable;
+        run.sender =
+            Some(End { system, engine: sender.and_then(|end| end.engine), ..End::default() });
+        run.notes.push(Note::new(NoteCode::SwitchIgnored, reason));
     }
 }
 
 fn fit(sides: &[&Vec<&Sample>], figure: usize) -> Option<Blocks> {
     let observations = sides.iter().enumerate().flat_map(|(side, samples)| {
-        samples.iter().filter_map(move |it| {
-            Some(Observation { side, block: it.block, time: it.times[figure]? })
+        samples.iter().filter_map(move |sample| {
+            Some(Observation { side, block: sample.block, time: sample.times[figure]? })
         })
     });
     Blocks::fit(&Vec::from_iter(observations))
 }
 
-impl Row<'_> {
+impl Effect<'_> {
     fn cost(&self, excesses: &[Option<Excess>; FIGURES], significance: f64) -> MitigationCost {
         let is_real = |excess: &Excess| excess.p_value < significance;
         let status = if excesses.iter().flatten().any(is_real) {
@@ -213,8 +216,8 @@ impl Row<'_> {
                 share_of_rate: share,
             })
         });
-        let of = |engine| excesses[ENGINES.iter().position(|it| *it == engine)?];
-        let by_send = of(Engine::Send).filter(|it| is_real(it) && it.time.value > 0.0);
+        let of = |engine| excesses[ENGINES.iter().position(|known| *known == engine)?];
+        let by_send = of(Engine::Send).filter(|excess| is_real(excess) && excess.time.value > 0.0);
         let avoided = by_send
             .zip(of(Engine::XdpCopy))
             .map(|(send, xdp)| 1.0 - xdp.time.value / send.time.value);
@@ -225,7 +228,7 @@ impl Row<'_> {
             reason: self.reason.clone(),
             still_on: self.still_on.iter().map(|&name| name.clone()).collect(),
             engines: engines.collect(),
-            ns_per_syscall: excesses[ENGINES.len()].map(|it| it.time),
+            ns_per_syscall: excesses[ENGINES.len()].map(|excess| excess.time),
             avoided_by_af_xdp: avoided.map(|share| share.clamp(0.0, 1.0)),
             ..MitigationCost::default()
         }
@@ -239,16 +242,11 @@ impl Row<'_> {
     }
 }
 
-/// Measured costs come first, by their cost to `send`.
-fn rank(cost: &MitigationCost) -> (bool, f64) {
-    let ns = cost.engines.first().map_or(f64::MIN, |it| it.ns_per_packet.value);
-    (cost.status == CostStatus::Measured, ns)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::experiment::boots;
+    use crate::experiment::mitigations::side_name;
     use results::record::System;
     use results::report::page::document::page;
     use results::report::render::{html, terminal};
@@ -264,9 +262,9 @@ mod tests {
     ];
 
     fn switch(name: &str) -> Switch {
-        let is_member = |it: &&str| name == ALL || name == *it;
+        let is_member = |entry: &&str| name == ALL || name == *entry;
         let members =
-            TRUE_COSTS.iter().map(|it| it.0).filter(is_member).map(String::from).collect();
+            TRUE_COSTS.iter().map(|entry| entry.0).filter(is_member).map(String::from).collect();
         Switch { name: name.into(), members, how: format!("{name}=off"), turns_on: false }
     }
 
@@ -274,17 +272,17 @@ mod tests {
     fn boot(off: &[String], random: &mut fastrand::Rng) -> Document {
         let is_off = |name: &str| {
             name != "stuck"
-                && off
-                    .iter()
-                    .any(|it| it == name || (it.ends_with("twin") && name.ends_with("twin")))
+                && off.iter().any(|entry| {
+                    entry == name || (entry.ends_with("twin") && name.ends_with("twin"))
+                })
         };
-        let on = || TRUE_COSTS.iter().filter(|it| !is_off(it.0));
+        let on = || TRUE_COSTS.iter().filter(|entry| !is_off(entry.0));
         let mut noisy = |ns: f64| ns * (0.99 + 0.02 * random.f64());
-        let per_call = 100.0 + on().map(|it| it.1).sum::<f64>();
-        let per_packet = 1000.0 + on().map(|it| it.2).sum::<f64>();
+        let per_call = 100.0 + on().map(|entry| entry.1).sum::<f64>();
+        let per_packet = 1000.0 + on().map(|entry| entry.2).sum::<f64>();
         let mut result = Document::new(Vec::new());
         result.systems.push(System {
-            mitigations: Some(on().map(|it| (it.0.into(), "on".into())).collect()),
+            mitigations: Some(on().map(|entry| (entry.0.into(), "on".into())).collect()),
             null_syscall_ns: Some(noisy(per_call)),
             ..System::default()
         });
@@ -299,22 +297,21 @@ mod tests {
     /// Each boot that turns `spectre_v2` off inherits what `inherited` gives.
     fn campaign(repeats: u32, inherited: fn() -> Option<Inherited>) -> Document {
         let switches: Vec<_> =
-            [ALL].into_iter().chain(TRUE_COSTS.map(|it| it.0)).map(switch).collect();
+            [ALL].into_iter().chain(TRUE_COSTS.map(|entry| entry.0)).map(switch).collect();
         let mut random = fastrand::Rng::with_seed(1);
         let mut document = Document::new(Vec::new());
+        let mut samples = Vec::new();
         for repeat in 0..repeats {
-            let switched = switches.iter().map(|it| (side(it), &it.members[..]));
-            for (name, off) in [(AS_BOOTED.to_owned(), &[][..])].into_iter().chain(switched) {
+            for index in [None].into_iter().chain((0..switches.len()).map(Some)) {
+                let switch = index.map(|index| &switches[index]);
+                let off = switch.map_or(&[][..], |switch| &switch.members);
                 let mut result = boot(off, &mut random);
-                if let Some(inherited) = inherited().filter(|_| off.contains(&"spectre_v2".into()))
-                {
-                    mark(&mut result, inherited);
-                }
-                boots::assign(&mut result, &name, repeat, repeat);
-                document.append(result);
+                boots::assign(&mut result, &side_name(switch), repeat, repeat);
+                let inherited = inherited().filter(|_| off.contains(&"spectre_v2".into()));
+                samples.push(Sample::append(&mut document, result, index, inherited));
             }
         }
-        add(&mut document, &switches);
+        add(&mut document, &switches, &samples);
         document
     }
 
@@ -330,7 +327,7 @@ mod tests {
             ("stuck", CostStatus::NotSwitched),
         ];
         assert_eq!(
-            Vec::from_iter(costs.iter().map(|it| (it.name.as_str(), it.status.clone()))),
+            Vec::from_iter(costs.iter().map(|entry| (entry.name.as_str(), entry.status.clone()))),
             expected
         );
 

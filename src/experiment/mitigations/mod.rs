@@ -2,15 +2,17 @@
 
 pub mod costs;
 pub mod probe;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
-use self::costs::{AS_BOOTED, side};
+use self::costs::Sample;
 use super::boots;
-use super::kernels::{BootConfig, Kernels, Machine};
-use crate::boot::Kernel;
+use super::kernels::{BootConfig, Machine};
+use crate::boot::Boot;
 use crate::cancel::Cancel;
-use crate::host::machine::mitigations::{self, Switch, runtime};
+use crate::host::machine::mitigations::{self, Switch};
 use crate::plan::LocalPath;
 use results::error::{Error, Result};
 use results::record::Document;
@@ -26,10 +28,16 @@ pub struct Request {
     pub cancel: Cancel,
 }
 
-/// The names and the boot flags of the system as booted, and of each switch.
-pub fn sides(switches: &[Switch]) -> Vec<(String, &str)> {
-    let switched = switches.iter().map(|switch| (side(switch), switch.how.as_str()));
-    [(AS_BOOTED.to_owned(), "")].into_iter().chain(switched).collect()
+/// The name of a switch's systems and runs in the result.
+fn side_name(switch: Option<&Switch>) -> String {
+    let Some(Switch { name, turns_on, .. }) = switch else { return "as booted".into() };
+    format!("{name} {}", if *turns_on { "on" } else { "off" })
+}
+
+/// The names and the boot flags of the system as booted, and then of each switch.
+pub fn sides(switches: &[Switch]) -> impl Iterator<Item = (String, &str)> {
+    let sides = [None].into_iter().chain(switches.iter().map(Some));
+    sides.map(|switch| (side_name(switch), switch.map_or("", |switch| &switch.how)))
 }
 
 impl Request {
@@ -41,7 +49,8 @@ impl Request {
         }
         let is_known = |word: &String| switches.iter().any(|switch| switch.is_named(word));
         if let Some(word) = self.only.iter().find(|word| !is_known(word)) {
-            let names = Vec::from_iter(switches.iter().map(|it| it.name.as_str())).join(", ");
+            let names =
+                Vec::from_iter(switches.iter().map(|switch| switch.name.as_str())).join(", ");
             return Err(Error::new(format!(
                 "--only {word} is no mitigation that can be switched here"
             ))
@@ -68,72 +77,56 @@ impl Request {
     /// Measures in guests, and returns what went wrong. The first boot shows what is in force.
     pub fn in_guests(
         &self,
-        kernel: &Kernel,
-        cmdline: &str,
-        machine: Machine,
+        machine: &Machine,
+        (release, cmdline): (&str, &str),
         document: &mut Document,
-        mut progress: impl FnMut(usize, usize, &str),
+        mut boot: impl FnMut(usize, usize, &BootConfig) -> Result<Boot>,
     ) -> Result<Vec<Error>> {
-        let configs = |switches: &[Switch]| {
-            let config = |(name, flags)| BootConfig {
-                name,
-                kernel,
-                cmdline: mitigations::with_flags(cmdline, flags),
-            };
-            sides(switches).into_iter().map(config).collect()
+        let config = |(name, flags): (String, &str)| {
+            let cmdline = mitigations::with_flags(cmdline, flags);
+            BootConfig { name, kernel: 0, release: release.into(), cmdline }
         };
-        let mut boots = Kernels {
-            configs: configs(&[]),
-            repeats: 1,
-            machine,
-            commands: vec![self.arguments()],
+        let as_booted = Vec::from_iter(sides(&[]).map(config));
+        let (first, mut errors) = machine.take_turns(&as_booted, 0..1, &mut boot);
+        errors.pop().map_or(Ok(()), Err)?;
+        let Some(system) = first.iter().flat_map(|result| &result.systems).next() else {
+            return Ok(errors);
         };
-        if let Some(error) = boots.run(document, 0, &mut progress).pop() {
-            return Err(error);
-        }
-        let Some(system) = document.systems.first() else { return Ok(Vec::new()) };
         let switches = self.select(mitigations::boot_switches(system))?;
-        boots.configs = configs(&switches);
-        boots.repeats = self.repeats;
-        let errors = boots.run(document, 1, progress);
-        costs::add(document, &switches);
+        let configs = Vec::from_iter(sides(&switches).map(config));
+        let turns = 1..configs.len() * self.repeats as usize;
+        let (rest, errors) = machine.take_turns(&configs, turns, boot);
+        let samples = first.into_iter().chain(rest).enumerate().map(|(turn, result)| {
+            Sample::append(document, result, (turn % configs.len()).checked_sub(1), None)
+        });
+        let samples = Vec::from_iter(samples);
+        costs::add(document, &switches, &samples);
         Ok(errors)
     }
 
-    /// Measures on this host without a reboot. Each pair of runs is a block of its own.
-    pub fn at_run_time(
+    /// Measures without a reboot. Each pair of runs is a block of its own. `measure` gets the turn,
+    /// the number of turns, the side's name and its switch.
+    pub fn in_pairs(
         &self,
         switches: &[Switch],
         document: &mut Document,
-        mut progress: impl FnMut(usize, usize, &str),
+        mut measure: impl FnMut(usize, usize, &str, Option<&Switch>) -> Result<Document>,
     ) -> Vec<Error> {
-        let measure = || {
-            let mut result = probe::measure(self.path, self.time, 1, &self.cancel)?;
-            result.systems.iter_mut().for_each(|it| it.mitigations = Some(runtime::in_force()));
-            Ok(result)
-        };
         let total = 2 * switches.len() * self.repeats as usize;
-        let mut errors = Vec::new();
-        for turn in (0..total).take_while(|_| !self.cancel.is_requested()) {
-            let pair = turn / 2;
-            let switch = &switches[pair % switches.len()];
-            // Which goes first alternates, so that a steady drift cancels.
-            let is_switched = turn % 2 != pair / switches.len() % 2;
-            let name = if is_switched { side(switch) } else { AS_BOOTED.into() };
-            progress(turn, total, &name);
-            match if is_switched { runtime::with_switch(switch, measure) } else { measure() } {
-                Ok(mut result) => {
-                    boots::assign(&mut result, &name, (pair / switches.len()) as u32, pair as u32);
-                    document.append(result);
-                }
-                Err(error) => {
-                    errors.push(error);
-                    break;
-                }
-            }
-        }
-        errors.extend(boots::failures(document).next().map(Error::new));
-        costs::add(document, switches);
-        errors
+        let mut samples = Vec::new();
+        let measured =
+            (0..total).take_while(|_| !self.cancel.is_requested()).try_for_each(|turn| {
+                let (pair, repeat) = (turn / 2, turn / 2 / switches.len());
+                // Which goes first alternates, so that a steady drift cancels.
+                let index = (turn % 2 != repeat % 2).then_some(pair % switches.len());
+                let switch = index.map(|index| &switches[index]);
+                let mut result = measure(turn, total, &side_name(switch), switch)?;
+                boots::assign(&mut result, &side_name(switch), repeat as u32, pair as u32);
+                samples.push(Sample::append(document, result, index, None));
+                Ok(())
+            });
+        let failure = boots::failures(document).next().map(Error::new);
+        costs::add(document, switches, &samples);
+        measured.err().into_iter().chain(failure).collect()
     }
 }

@@ -9,7 +9,6 @@ use crate::cancel::Cancel;
 use crate::engine::Engine;
 use crate::experiment::boots;
 use crate::experiment::repeats::{self, ExperimentOptions};
-use crate::experiment::variants::Variants;
 use crate::host::machine::topology::Topology;
 use crate::host::net::veth::VethPair;
 use crate::plan::{
@@ -30,39 +29,28 @@ pub fn measure(path: LocalPath, time: Duration, trials: u32, cancel: &Cancel) ->
     let topology = Topology::read()?;
     let one_core = Cores::choose(&Workers::Count(1), &topology, 1)?;
     let two_cores = Cores::choose(&Workers::Default, &topology, 1)?;
+    let options = ExperimentOptions { repeats: trials, interval: time, ..Default::default() };
+    let run =
+        |cores, rx_engine| run(Loopback { path, cores, port: None }, rx_engine, &options, cancel);
     // Without privilege, or on a kernel without XDP, a thread has to receive.
-    run(path, &one_core, Some(Engine::XdpCount), time, trials, cancel)
-        .or_else(|_| run(path, &two_cores, Some(Engine::PORTABLE), time, trials, cancel))
+    run(one_core, Engine::XdpCount).or_else(|_| run(two_cores, Engine::PORTABLE))
 }
 
 fn run(
-    path: LocalPath,
-    cores: &Cores,
-    rx_engine: Option<Engine>,
-    time: Duration,
-    trials: u32,
+    route: Loopback,
+    rx: Engine,
+    options: &ExperimentOptions,
     cancel: &Cancel,
 ) -> Result<Document> {
-    let route = Route::Loopback(Loopback { path, cores: cores.clone(), port: None });
     let plans = ENGINES.map(|engine| TestPlan {
         io: IoConfig { engine: Some(engine), ..IoConfig::default() },
-        rx_engine,
-        limit: Limit::time(time),
-        warmup: time / 10,
-        ..TestPlan::new(Workload::UdpStream, route.clone())
+        rx_engine: Some(rx),
+        limit: Limit::time(options.interval),
+        warmup: options.interval / 10,
+        ..TestPlan::new(Workload::UdpStream, Route::Loopback(route.clone()))
     });
-    let options = ExperimentOptions {
-        repeats: trials,
-        variants: Variants::default(),
-        interval: time,
-        start_at: None,
-        profile: false,
-        sampling: Default::default(),
-        label: None,
-        sweep: None,
-    };
     let empty = Document::new(Vec::new());
-    let mut outcome = repeats::run(&plans, &options, &Host::current(cancel)?, empty, &mut |_| {});
+    let mut outcome = repeats::run(&plans, options, &Host::current(cancel)?, empty, &mut |_| {});
     let runs = std::mem::take(&mut outcome.document.runs);
     if runs.iter().all(|run| run.status == Status::Unavailable) && !outcome.unavailable.is_empty() {
         return Err(outcome.unavailable.swap_remove(0).error);
