@@ -1,10 +1,11 @@
-//! The test bed: a guest with xdpbench in it, whose script records named outputs for the test.
+//! The test bed: a guest with xdpbench in it, whose scripts record named outputs for the test.
 //!
-//! The script runs under `set -eu`, with the functions of `bed.sh` and `traffic.sh`. `far COMMAND`
+//! A script runs under `set -eu`, with the functions of `bed.sh` and `traffic.sh`. `far COMMAND`
 //! runs a program in the far end's namespace.
 
 use std::collections::BTreeMap;
 use std::ops::Index;
+use std::panic::{self, AssertUnwindSafe, Location};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
@@ -12,10 +13,13 @@ use std::time::Duration;
 use std::{env, thread};
 
 use serde_json::Value;
-use xdpbench::boot::{Boot, Guest, Kernel, Nic, Outcome};
+use xdpbench::boot::{Guest, Kernel, Nic, Outcome};
 
-/// A program, not a function, so that `start` and `timeout` can signal what it runs.
-const FAR: &str = "#!/bin/sh\nexec /usr/local/bin/ip netns exec far \"$@\"\n";
+/// A program, not a function, so that `start` can signal what it runs.
+const FAR: &str = "#!/bin/sh\nexec nsenter -t \"$FAR_PID\" -m -n -w\"$PWD\" -- \"$@\"\n";
+
+/// Retpolines, zeroing and moving code from one process to the next are all slow to emulate.
+pub const QUICK_FLAGS: &str = "mitigations=off init_on_alloc=0 norandmaps";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Linux {
@@ -49,80 +53,90 @@ pub fn cached(name: &str) -> PathBuf {
     folder
 }
 
-/// What an xdpbench command that boots its own guests, or none, prints with `--json`.
+pub fn qemu() -> PathBuf {
+    env::var_os("XDPBENCH_QEMU")
+        .map_or_else(|| cached("qemu").join("qemu-system-x86_64"), PathBuf::from)
+}
+
+/// An xdpbench that boots its own guests, or none.
+pub fn xdpbench(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_xdpbench"));
+    command.env("XDPBENCH_QEMU", qemu()).args(arguments.split_whitespace());
+    command
+}
+
+/// What such a command prints with `--json`.
 #[track_caller]
 pub fn on_this_host(arguments: &str) -> Value {
-    let qemu =
-        env::var_os("XDPBENCH_QEMU").unwrap_or(cached("qemu").join("qemu-system-x86_64").into());
-    let mut command = Command::new(env!("CARGO_BIN_EXE_xdpbench"));
-    let output = command
-        .env("XDPBENCH_QEMU", qemu)
-        .args(arguments.split(' '))
-        .arg("--json")
-        .output()
-        .unwrap();
+    let output = xdpbench(arguments).arg("--json").output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
-pub struct Bed {
-    /// For a test to adjust: CPUs, modules, more programs, the deadline.
-    pub guest: Guest<'static>,
-    wiring: String,
+/// A script, and the check of what it records. A boot is slow, so cases share one.
+pub struct Case {
+    source: &'static Location<'static>,
+    script: String,
+    check: Box<dyn Fn(&Outputs)>,
 }
 
-impl Bed {
-    /// One CPU, `xdpbench`, `ip` and `ethtool`, and no interface but `lo`.
-    pub fn new(linux: Linux) -> Self {
-        let chosen_qemu = env::var_os("XDPBENCH_QEMU").is_some();
-        let guest = Guest {
-            programs: [env!("CARGO_BIN_EXE_xdpbench"), "ip", "ethtool"].map(PathBuf::from).into(),
-            files: vec![("/usr/local/bin/far".into(), FAR.into())],
-            qemu: (!chosen_qemu).then(|| cached("qemu").join("qemu-system-x86_64")),
-            deadline: Duration::from_secs(240),
-            ..Guest::new(linux.kernel())
+impl Case {
+    #[track_caller]
+    pub fn new(script: impl Into<String>, check: impl Fn(&Outputs) + 'static) -> Self {
+        Self { source: Location::caller(), script: script.into(), check: Box::new(check) }
+    }
+
+    /// Runs `script` first, such as a `join` of other interfaces.
+    pub fn after(self, script: &str) -> Self {
+        Self { script: format!("{script}\n{}", self.script), ..self }
+    }
+}
+
+/// One CPU, `xdpbench`, `ip`, `ethtool`, and these pairs of NICs.
+pub fn guest(linux: Linux, nic_pairs: &[Nic]) -> Guest<'static> {
+    Guest {
+        cmdline: QUICK_FLAGS.into(),
+        nic_pairs: nic_pairs.into(),
+        programs: [env!("CARGO_BIN_EXE_xdpbench"), "ip", "ethtool"].map(PathBuf::from).into(),
+        files: vec![("/usr/local/bin/far".into(), FAR.into())],
+        qemu: Some(qemu()),
+        deadline: Duration::from_secs(900),
+        ..Guest::new(linux.kernel())
+    }
+}
+
+/// Runs the cases in order, each in a folder of its own, on the network that the one before left.
+/// Every script has to succeed and every check to pass. `--nocapture` shows when each ended.
+#[expect(clippy::print_stderr, reason = "the test harness captures it")]
+pub fn run(guest: &Guest, cases: impl IntoIterator<Item = Case>) {
+    let cases = Vec::from_iter(cases);
+    let mut script = [include_str!("bed.sh"), include_str!("traffic.sh"), "make_far"].join("\n");
+    for (index, case) in cases.iter().enumerate() {
+        script += &format!("\nscript() {{\n{}\n}}\nrun_case {index}", case.script);
+    }
+    let boot = guest.run(&script).unwrap();
+    let mut recorded = Outputs::parse(&boot.stdout);
+    let mut failed = Vec::new();
+    for (index, case) in cases.iter().enumerate() {
+        let prefix = format!("{index}/");
+        let own = recorded.0.extract_if(.., |name, _| name.starts_with(&prefix));
+        let outputs =
+            Outputs(own.map(|(name, output)| (name.replace(&prefix, ""), output)).collect());
+        let check = move || {
+            eprintln!("{} ended at {} s", case.source, outputs["script"].text());
+            (case.check)(&outputs);
         };
-        Self { guest, wiring: String::new() }
-    }
-
-    /// `eth0` (10.10.10.16/24) is joined to `eth0` in the namespace `far` (10.10.10.32/24). Both
-    /// have carrier and no IPv6, and have sent nothing. The monitor calls them `nic0` and `nic1`.
-    pub fn nics(linux: Linux, model: Nic) -> Self {
-        let mut bed = Self { wiring: "join nic0 nic1".into(), ..Self::new(linux) };
-        bed.guest.nic_pairs.push(model);
-        bed
-    }
-
-    /// The same over a veth pair with this many queues.
-    pub fn veth(linux: Linux, queues: u32) -> Self {
-        let queues = format!("numtxqueues {queues} numrxqueues {queues}");
-        let wiring = format!("ip link add v0 {queues} type veth peer name v1 {queues}; join v0 v1");
-        let mut bed = Self { wiring, ..Self::new(linux) };
-        bed.guest.modules.push("veth".into());
-        bed
-    }
-
-    /// Fails the test unless the script runs to its end and exits with 0.
-    #[track_caller]
-    pub fn run(&self, script: &str) -> Outputs {
-        let parts = [include_str!("bed.sh"), include_str!("traffic.sh"), &self.wiring, script];
-        let boot = self.boot(&parts.join("\n"));
-        assert!(
-            boot.outcome == Outcome::Exited(0),
-            "{:?}\n--- recorded\n{}\n--- printed\n{}\n--- console\n{}",
-            boot.outcome,
-            String::from_utf8_lossy(&boot.stdout),
-            String::from_utf8_lossy(&boot.stderr),
-            boot.console_tail(),
+        failed.extend(
+            panic::catch_unwind(AssertUnwindSafe(check)).err().map(|_| case.source.to_string()),
         );
-        Outputs::parse(&boot.stdout)
     }
-
-    /// Runs a bare script, with no wiring and no `bed.sh`, however it ends.
-    #[track_caller]
-    pub fn boot(&self, script: &str) -> Boot {
-        self.guest.run(script).unwrap()
-    }
+    assert!(
+        failed.is_empty() && boot.outcome == Outcome::Exited(0),
+        "{:?}, and these failed: {failed:?}\n{}\n--- console\n{}",
+        boot.outcome,
+        String::from_utf8_lossy(&boot.stderr),
+        boot.console_tail(),
+    );
 }
 
 /// What the script recorded, by name.

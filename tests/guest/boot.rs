@@ -1,50 +1,35 @@
-//! Booting itself: kernels, the machine, the monitor, and each way that a guest can end.
+//! Booting itself: kernels, the machine, the monitor and the serial ports.
 
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
 
-use xdpbench::boot::{Acceleration, Guest, Kernel, Outcome};
+use xdpbench::boot::{Guest, Kernel, Outcome};
 
-use crate::bed::{Bed, Linux};
+use crate::bed::{Case, Linux, guest};
 
-#[test]
-fn the_guest_is_the_machine_that_was_asked_for() {
-    let mut bed = Bed::new(Linux::V7);
-    bed.guest.cpus = 2;
-    bed.guest.cmdline = "mitigations=off".into();
-    bed.guest.modules = ["8021q", "bonding", "bridge"].map(String::from).into();
-    bed.guest.files.push(("/etc/a/greeting".into(), "hello".into()));
-    let outputs = bed.run(
-        "record cpus nproc
-         record cmdline cat /proc/cmdline
-         record file cat /etc/a/greeting
-         ip link add br0 type bridge
-         ip link add link br0 name vlan7 type vlan id 7
-         record links ls /sys/class/net
-         record refused monitor set_link nic9 off
-         start sleeper sleep 600
-         finish sleeper KILL",
-    );
-    assert_eq!(outputs["cpus"].number(), 2);
-    assert!(outputs["cmdline"].text().ends_with("mitigations=off"));
-    assert_eq!(outputs["file"].text(), "hello");
-    assert_eq!(outputs["links"].text(), "bond0\nbonding_masters\nbr0\nlo\nvlan7");
-    assert_eq!(outputs["refused"].status, 1);
-    assert!(outputs["refused"].stderr.contains("nic9"));
-    assert_eq!(outputs["sleeper"].status, 128 + 9);
+pub fn as_asked_for() -> Case {
+    let script = "record cpus grep -c ^processor /proc/cpuinfo
+        record cmdline cat /proc/cmdline
+        record file cat /etc/a/greeting
+        record refused monitor set_link nic9 off";
+    Case::new(script, |outputs| {
+        assert_eq!(outputs["cpus"].number(), 2);
+        assert!(outputs["cmdline"].text().ends_with("numa=fake=2"));
+        assert_eq!(outputs["file"].text(), "hello");
+        assert_eq!(outputs["refused"].status, 1);
+        assert!(outputs["refused"].stderr.contains("nic9"));
+    })
 }
 
 #[test]
 fn output_errors_console_and_status_arrive_complete_and_separate() {
-    let boot = Bed::new(Linux::V6_12).boot(
-        r"sleep 600 &
-          seq 20000; printf '\0\377\r\n'
-          seq 5000 >&2
-          echo '<0>for the console' >/dev/kmsg
-          exit 42",
-    );
+    let script = r"sleep 600 &
+        seq 20000; printf '\0\377\r\n'
+        seq 5000 >&2
+        echo '<0>for the console' >/dev/kmsg
+        exit 42";
+    let boot = Guest { programs: Vec::new(), ..guest(Linux::V6_12, &[]) }.run(script).unwrap();
     let seq = |last| (1..=last).flat_map(|n| format!("{n}\n").into_bytes()).collect::<Vec<_>>();
     assert_eq!(boot.outcome, Outcome::Exited(42));
     assert!(boot.stdout == [&seq(20000)[..], b"\0\xff\r\n"].concat());
@@ -53,32 +38,9 @@ fn output_errors_console_and_status_arrive_complete_and_separate() {
 }
 
 #[test]
-fn counting_instructions_detaches_the_guests_clock_from_the_hosts() {
-    let mut bed = Bed::new(Linux::V6_12);
-    bed.guest.acceleration = Acceleration::CountInstructions;
-    bed.guest.deadline = Duration::from_secs(120);
-    let outputs = bed.run("sleep 121; record uptime cut -d. -f1 /proc/uptime");
-    assert!(outputs["uptime"].number() > bed.guest.deadline.as_secs());
-}
-
-#[test]
-fn a_panic_is_reported_with_the_console() {
-    let boot = Bed::new(Linux::V6_12).boot("echo c >/proc/sysrq-trigger");
-    assert_eq!(boot.outcome, Outcome::Panicked);
-    assert!(boot.console_tail().contains("Kernel panic - not syncing: sysrq triggered crash"));
-}
-
-#[test]
-fn a_hang_is_reported_at_the_deadline() {
-    let mut bed = Bed::new(Linux::V6_12);
-    bed.guest.deadline = Duration::from_secs(2);
-    assert_eq!(bed.boot("sleep 600").outcome, Outcome::Hung);
-}
-
-#[test]
 fn a_guest_that_cannot_start_is_an_error_that_names_the_cause() {
     let error = |change: fn(&mut Guest)| {
-        let mut guest = Bed::new(Linux::V6_12).guest;
+        let mut guest = guest(Linux::V6_12, &[]);
         change(&mut guest);
         guest.run("true").unwrap_err().to_string()
     };

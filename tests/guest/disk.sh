@@ -48,11 +48,15 @@ printf '%s\n' '[Service]' 'ExecStart=/bin/true' >$units/unattended-upgrades.serv
 cat >$units/script.service <<'END'
 [Unit]
 After=multi-user.target xdpbench-campaign-end.service
+Before=xdpbench-campaign.service
 FailureAction=poweroff-immediate
 
 [Service]
 Type=oneshot
 WorkingDirectory=/root
+KillMode=process
+# Parsing the kernel's BTF is slow to emulate, and only drop reasons need it.
+ExecStartPre=/bin/sh -c 'mount -t tmpfs none /sys/kernel/btf'
 ExecStart=/bin/sh /script
 StandardOutput=file:/dev/ttyS1
 StandardError=file:/dev/ttyS0

@@ -1,4 +1,4 @@
-//! `kernels --instructions --profile`, on a change whose functions are known.
+//! `kernels --instructions`, on changes whose answers are known.
 
 use serde_json::Value;
 
@@ -35,4 +35,22 @@ fn the_instructions_of_hardened_usercopy_are_found_in_its_functions() {
     assert!(checks[0]["interval"][0].as_f64().unwrap() > 0.0, "{}", checks[0]);
     assert!(checks[0]["callers"].as_array().is_some_and(|callers| callers.len() == 3));
     assert!((functions.iter().map(change).sum::<f64>() / whole - 1.0).abs() < 0.01);
+}
+
+#[test]
+fn counts_repeat_from_boot_to_boot_and_rise_with_the_work_of_forwarding() {
+    let count = |paths: &str| {
+        let kernel = Linux::V6_12.folder();
+        let flags = format!("--instructions --repeat 1 --engine xdp-copy --path {paths}");
+        let result = on_this_host(&format!("kernels {} {flags}", kernel.display()));
+        let counts = result["runs"].as_array().unwrap().iter().map(|run| {
+            assert_eq!(run["metric"]["name"], "instructions_per_packet");
+            run["metric"]["value"].as_f64().unwrap()
+        });
+        Vec::from_iter(counts)
+    };
+    let counts = [count("veth,route"), count("veth,bridge,xdp-redirect")].concat();
+    let [veth, route, again, bridge, redirect] = counts[..] else { panic!("{counts:?}") };
+    assert!((again / veth - 1.0).abs() < 0.01, "{counts:?}");
+    assert!(1000.0 < veth && veth < redirect && redirect < route.min(bridge), "{counts:?}");
 }

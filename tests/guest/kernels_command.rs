@@ -1,9 +1,8 @@
-//! `xdpbench kernels`, always under emulation.
+//! `xdpbench kernels`: its verdicts and exit statuses with a script in QEMU's place, and one real
+//! panic.
 
-use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -11,28 +10,46 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::bed::{Bed, Linux};
+use crate::bed::{Linux, xdpbench};
+use crate::stand_in;
 
-const ONE_SHORT_RUN: &str = "--emulate --guest-cpus 1 --path lo --engine mmsg --count 640";
-/// With no first process and no disk, the kernel panics.
-const PANIC: &str = "rdinit=/absent";
-/// The kernel waits for a disk for ever.
-const HANG: &str = "rdinit=/absent root=/dev/absent rootwait";
+/// Its boot flags say what the guest does. Rates differ a little from boot to boot.
+const QEMU: &str = r#"
+    echo Linux >console
+    echo >>"$0.boots"
+    case $* in
+        *panics*) exit ;;
+        *hangs*) : >"$0.hangs"; exec sleep 300 ;;
+        *slow*) pps=50000 ;;
+        *) pps=100000 ;;
+    esac
+    cat >stdout <<END
+{"schema": 1, "version": "0.1.0", "command": [], "systems": [{"boot_id": "$$"}], "runs": [{
+  "test": "udp", "status": "complete", "sender": {"system": 0}, "metric": {"name": "received_pps",
+  "value": $((pps + $(wc -l <"$0.boots"))), "better": "higher"}}]}
+END
+    echo exit 0"#;
 
 /// The command, with a temporary folder of its own to show what it leaves behind.
 struct Kernels {
     command: Command,
     temporary: TempDir,
+    stand_ins: TempDir,
 }
 
 impl Kernels {
-    fn new(kernels: &[PathBuf], flags: &str) -> Self {
-        let temporary = tempfile::tempdir().unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_xdpbench"));
-        command.arg("kernels").args(kernels).args(flags.split_whitespace());
-        command.env("TMPDIR", temporary.path());
-        command.envs(Bed::new(Linux::V6_1).guest.qemu.map(|qemu| ("XDPBENCH_QEMU", qemu)));
-        Self { command, temporary }
+    fn new(kernel: PathBuf, flags: &str) -> Self {
+        let [temporary, stand_ins] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let mut command = xdpbench("kernels");
+        command.arg(kernel).args(flags.split_whitespace()).env("TMPDIR", temporary.path());
+        Self { command, temporary, stand_ins }
+    }
+
+    fn scripted(flags: &str) -> Self {
+        let mut kernels = Self::new("vmlinuz".into(), flags);
+        let [_, qemu] = stand_in::write(kernels.stand_ins.path(), QEMU);
+        kernels.command.env("XDPBENCH_QEMU", qemu).current_dir(&kernels.stand_ins);
+        kernels
     }
 
     fn cmdlines(mut self, cmdlines: &[&str]) -> Self {
@@ -48,7 +65,6 @@ impl Kernels {
     /// Standard output and standard error.
     #[track_caller]
     fn exits_with(mut self, expected: i32) -> (String, String) {
-        let _lock = lock_qemu();
         let Output { status, stdout, stderr } = self.command.output().unwrap();
         let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         assert_eq!(status.code(), Some(expected), "{stderr}");
@@ -66,12 +82,6 @@ impl Kernels {
     }
 }
 
-/// Held while a guest runs, so that only one runs at a time.
-fn lock_qemu() -> MutexGuard<'static, ()> {
-    static LOCK: Mutex<()> = Mutex::new(());
-    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 fn runs(result: &Value) -> &[Value] {
     result["runs"].as_array().unwrap()
 }
@@ -83,45 +93,44 @@ fn note<'a>(run: &'a Value, code: &str) -> &'a str {
 }
 
 #[test]
-fn instruction_counts_repeat_and_find_a_regression() {
-    let folder = Linux::V6_1.folder();
-    let mut boot = fs::read_dir(folder.join("boot")).unwrap().map(|entry| entry.unwrap().path());
-    let image = boot.find(|path| path.to_string_lossy().contains("vmlinuz")).unwrap();
-    let parts = format!("{},{}", image.display(), folder.join("lib/modules").display());
-    let flags = "--instructions --path veth --engine xdp-copy --repeat 2 \
-                 --fail-on-regression --json";
-    // Checking every buffer that is made and freed takes many instructions.
-    let (stdout, stderr) = Kernels::new(&[parts.into()], flags)
-        .cmdlines(&["", "slub_debug=FZP,skbuff_head_cache"])
-        .exits_with(3);
-    assert!(stderr.contains("slower") && stderr.contains("2:2 paired"), "{stderr}");
-    assert!(stderr.contains("do not show what mitigations cost"), "{stderr}");
-
+fn a_slower_side_fails_the_gate_and_boots_are_paired() {
+    let kernels = Kernels::scripted("--emulate --fail-on-regression --json");
+    let (stdout, stderr) = kernels.cmdlines(&["", "slow"]).exits_with(3);
+    assert!(stderr.contains("slower") && stderr.contains("3:3 paired"), "{stderr}");
     let result: Value = serde_json::from_str(&stdout).unwrap();
-    let systems = result["systems"].as_array().unwrap();
-    assert_eq!((systems.len(), runs(&result).len()), (4, 4));
-    assert_ne!(systems[0]["label"], systems[1]["label"]);
-    assert_ne!(systems[0]["boot_id"], systems[2]["boot_id"]);
-    let (first, second) = runs(&result).split_at(2);
-    for (first, second) in first.iter().zip(second) {
-        assert_eq!(first["parameters"], second["parameters"]);
-        assert_eq!((&first["repeat"], &second["repeat"]), (&0.into(), &1.into()));
-        let system = &systems[second["sender"]["system"].as_u64().unwrap() as usize];
-        assert_eq!(system["label"], second["parameters"]["variant"]);
-        assert_eq!(first["metric"]["name"], "instructions_per_packet");
-        assert!(note(first, "instruction-counts").contains("mitigations"));
-        let [first, second] = [first, second].map(|run| run["metric"]["value"].as_f64().unwrap());
-        assert!((1000.0..100_000.0).contains(&first), "{first}");
-        assert!((second / first - 1.0).abs() < 0.01, "{first}, then {second}");
+    let sides = runs(&result).iter().map(|run| run["parameters"]["variant"].as_str().unwrap());
+    assert_eq!(Vec::from_iter(sides), ["6.0", "6.0 slow"].repeat(3));
+}
+
+#[test]
+fn bisecting_judges_the_new_side_skips_one_that_does_not_boot_and_stops_without_a_base() {
+    for (cmdlines, status) in
+        [(["", "same"], 0), (["", "slow"], 1), (["", "panics"], 125), (["panics", ""], 128)]
+    {
+        Kernels::scripted("--emulate --bisect").cmdlines(&cmdlines).exits_with(status);
     }
+    Kernels::scripted("absent.deb --emulate --bisect").exits_with(125);
+}
+
+#[test]
+fn a_hang_is_a_result_at_the_timeout() {
+    let kernels = Kernels::scripted("--emulate --repeat 1 --timeout 0.2 --json");
+    let (stdout, _) = kernels.cmdlines(&["hangs"]).exits_with(1);
+    let result: Value = serde_json::from_str(&stdout).unwrap();
+    assert!(note(&runs(&result)[0], "guest-hung").contains("--timeout 0.2"));
 }
 
 #[test]
 fn a_panic_is_a_result_and_the_next_guest_runs() {
+    let folder = Linux::V6_12.folder();
+    let image = folder.join(format!("boot/vmlinuz-{}", Linux::V6_12.kernel().release()));
+    let parts = format!("{},{}", image.display(), folder.join("lib/modules").display());
     let saved = tempfile::NamedTempFile::new().unwrap();
-    let flags = format!("{ONE_SHORT_RUN} --repeat 1 -o {}", saved.path().display());
+    let one_short_run = "--emulate --guest-cpus 1 --path veth --engine mmsg --count 640 --repeat 1";
+    let flags = format!("{one_short_run} -o {}", saved.path().display());
+    // With no first process and no disk, the kernel panics.
     let (stdout, stderr) =
-        Kernels::new(&[Linux::V6_1.folder()], &flags).cmdlines(&[PANIC, ""]).exits_with(1);
+        Kernels::new(parts.into(), &flags).cmdlines(&["rdinit=/absent", ""]).exits_with(1);
     assert!(stderr.contains("the guest panicked: Kernel panic"), "{stderr}");
     assert!(stdout.contains("emulated time does not show what mitigations cost"), "{stdout}");
 
@@ -139,32 +148,13 @@ fn a_panic_is_a_result_and_the_next_guest_runs() {
 }
 
 #[test]
-fn hangs_are_results_and_a_base_that_hangs_stops_bisecting() {
-    let kernels = [Linux::V6_1.folder(), Linux::V6_1.folder()];
-    let flags = format!("{ONE_SHORT_RUN} --repeat 1 --timeout 1 --bisect --json");
-    let (stdout, _) = Kernels::new(&kernels, &flags).cmdlines(&[HANG]).exits_with(128);
-    let result: Value = serde_json::from_str(&stdout).unwrap();
-    let [first, second] = runs(&result) else { panic!("{result:#}") };
-    assert!([first, second].iter().all(|run| note(run, "guest-hung").contains("--timeout 1")));
-    assert!(second["parameters"]["variant"].as_str().unwrap().ends_with(" #2"));
-}
-
-#[test]
-fn bisecting_skips_a_new_side_that_does_not_boot() {
-    let flags = format!("{ONE_SHORT_RUN} --repeat 1 --bisect");
-    Kernels::new(&[Linux::V6_1.folder()], &flags).cmdlines(&["", PANIC]).exits_with(125);
-}
-
-#[test]
 fn an_interrupt_keeps_what_was_measured_and_leaves_nothing() {
-    let flags = format!("{ONE_SHORT_RUN} --json");
-    let mut kernels = Kernels::new(&[Linux::V6_1.folder()], &flags).cmdlines(&["", HANG]);
-    let _lock = lock_qemu();
-    let mut child = kernels.command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let mut progress = BufReader::new(child.stderr.take().unwrap()).lines();
-    assert!(progress.any(|line| line.unwrap().contains("rootwait")));
-    // Long enough for QEMU to start.
-    thread::sleep(Duration::from_secs(2));
+    let mut kernels = Kernels::scripted("--emulate --json").cmdlines(&["", "hangs"]);
+    let mut child = kernels.command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    while !kernels.stand_ins.path().join("qemu.hangs").exists() {
+        assert_eq!(child.try_wait().unwrap(), None);
+        thread::sleep(Duration::from_millis(10));
+    }
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
 
     let output = child.wait_with_output().unwrap();
@@ -177,10 +167,9 @@ fn an_interrupt_keeps_what_was_measured_and_leaves_nothing() {
 
 #[test]
 fn bad_inputs_are_refused_with_a_remedy() {
-    let kernel = [Linux::V6_1.folder()];
     let empty = tempfile::tempdir().unwrap();
-    let given = |path: PathBuf| Kernels::new(&[path], "--emulate");
-    let flagged = |flags| Kernels::new(&kernel, flags);
+    let given = |path: PathBuf| Kernels::new(path, "--emulate");
+    let flagged = Kernels::scripted;
     for (command, status, hint) in [
         (given("/absent.deb".into()), 1, "no file or folder \"/absent.deb\""),
         (given(empty.path().into()), 1, "no kernel image"),

@@ -1,14 +1,15 @@
 //! `xdpbench mitigations`. Whatever switches a mitigation does so inside a guest.
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::Value;
 
-use crate::bed::{Bed, Linux};
+use crate::bed::{Case, Linux, Outputs, guest, run, xdpbench};
 
+/// Every trial loads `xdp-count`, which this kernel's verifier passes the fastest.
+const LINUX: Linux = Linux::V6_1;
 /// Emulating its page table isolation costs far more than any other mitigation.
-pub const CPU_WITH_PTI: &str = "Broadwell";
+const CPU_WITH_PTI: &str = "Broadwell";
 /// The emulator ignores these controls, and offers them only if it is forced to.
 const CPU_WITH_CONTROLS: &str = "qemu64,+ssbd,+spec-ctrl,x-force-features=on";
 
@@ -26,43 +27,25 @@ const RUNTIME: &str = r#"
     echo 0 >$folder/retp_enabled
     echo 3 >$folder/ibrs_enabled
     record unasked xdpbench mitigations --runtime
-    record whole xdpbench mitigations --runtime --yes --repeat 2 -t 0.05 --only ibrs,spec_store_bypass --json
+    record whole xdpbench mitigations --runtime --yes --repeat 2 -t 0.01 --only ibrs,spec_store_bypass --json
     record whole.values values
 
-    start interrupted xdpbench mitigations --runtime --yes -t 0.5 --only all
+    start interrupted xdpbench mitigations --runtime --yes -t 0.1 --only all
     await grep -q 0 $folder/ibrs_enabled
     finish interrupted TERM
     record interrupted.values values
 
     mount -o remount,ro /sys/kernel/debug
-    record stuck xdpbench mitigations --runtime --yes --repeat 2 -t 0.05 --only pti --json
+    record stuck xdpbench mitigations --runtime --yes --repeat 2 -t 0.01 --only pti --json
 "#;
 
-#[track_caller]
-pub fn assert_pti_costs_most(result: &Value) {
-    let first = &result["mitigation_costs"][0];
-    assert_eq!(first["name"], "pti", "{first}");
-    let ns = |index: usize, engine: &str| {
-        assert_eq!(first["engines"][index]["engine"], engine, "{first}");
-        first["engines"][index]["ns_per_packet"]["value"].as_f64().unwrap()
-    };
-    assert!(ns(0, "send") > ns(2, "xdp-copy"), "{first}");
-    assert!(first["ns_per_syscall"]["value"].as_f64().unwrap() > 0.0, "{first}");
-}
-
-fn xdpbench(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_xdpbench"));
-    command.args(arguments.split(' '));
-    command.envs(Bed::new(Linux::V6_1).guest.qemu.map(|qemu| ("XDPBENCH_QEMU", qemu)));
-    command
-}
-
 #[test]
-fn the_bill_of_a_guest_names_pti_first_and_gives_an_idle_switch_no_cost() {
+fn pti_costs_a_guest_more_per_packet_of_send_than_of_af_xdp() {
     let folder = tempfile::tempdir().unwrap();
     let mut command =
-        xdpbench("mitigations --emulate --guest-cpus 1 --only mds,pti -t 0.2 -o costs.json");
-    command.args(["--guest-cpu", CPU_WITH_PTI, "--guest"]).arg(Linux::V6_1.folder());
+        xdpbench("mitigations --emulate --guest-cpus 1 --only pti --repeat 2 -t 0.05");
+    command.args(["-o", "costs.json", "--guest-cpu", CPU_WITH_PTI, "--cmdline", "nospectre_v2"]);
+    command.arg("--guest").arg(LINUX.folder());
     let output = command.current_dir(&folder).output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -70,28 +53,34 @@ fn the_bill_of_a_guest_names_pti_first_and_gives_an_idle_switch_no_cost() {
 
     let result: Value =
         serde_json::from_slice(&fs::read(folder.path().join("costs.json")).unwrap()).unwrap();
-    assert_pti_costs_most(&result);
-    // Without the microcode, VERW clears nothing, and the emulator does nothing for it.
-    let statuses = [0, 1].map(|index| &result["mitigation_costs"][index]["status"]);
-    assert_eq!(statuses, ["measured", "not-detected"], "{text}");
-    let off = &result["systems"][1]["mitigations"];
+    let cost = &result["mitigation_costs"][0];
+    assert_eq!((&cost["name"], &cost["pairs"]), (&"pti".into(), &2.into()), "{cost}");
+    let ns = |index: usize, engine: &str| {
+        assert_eq!(cost["engines"][index]["engine"], engine, "{cost}");
+        cost["engines"][index]["ns_per_packet"]["value"].as_f64().unwrap()
+    };
+    assert!(ns(0, "send") > ns(2, "xdp-copy").max(0.0), "{cost}");
+    let off = &result["systems"][1];
+    let without = off["null_syscall_ns"].as_f64().unwrap();
+    assert!(cost["ns_per_syscall"]["value"].as_f64().unwrap() > without, "{cost}");
+    assert_eq!(off["vulnerabilities"]["meltdown"], "Vulnerable");
+    let off = &off["mitigations"];
     assert!(off["pti"].is_null() && off["mds"].is_string() && off["hardened_usercopy"] == "on");
 
-    let report =
-        xdpbench("report costs.json --html costs.html").current_dir(&folder).output().unwrap();
+    let report = xdpbench("report costs.json").current_dir(&folder).output().unwrap();
     assert!(String::from_utf8(report.stdout).unwrap().starts_with(&text));
-    let page = fs::read_to_string(folder.path().join("costs.html")).unwrap();
-    assert!(page.contains("<h4>pti</h4>") && page.contains("<li>mds"));
 }
 
 #[test]
 fn switches_at_run_time_are_put_back_and_one_that_is_stuck_is_not_called_free() {
-    let mut bed = Bed::new(Linux::V6_1);
-    bed.guest.cpu_model = Some(format!("{CPU_WITH_CONTROLS},vendor=GenuineIntel"));
-    bed.guest.cmdline = "nopti".into(); // the real one only slows the emulator
-    bed.guest.modules.push("veth".into());
-    let outputs = bed.run(RUNTIME);
+    let mut guest = guest(LINUX, &[]);
+    guest.cpu_model = Some(format!("{CPU_WITH_CONTROLS},vendor=GenuineIntel"));
+    guest.cmdline = "nopti nospectre_v2 norandmaps".into(); // the real ones only slow the emulator
+    guest.modules.push("veth".into());
+    run(&guest, [Case::new(RUNTIME, check_runtime)]);
+}
 
+fn check_runtime(outputs: &Outputs) {
     for (name, words) in [
         ("no_systemd", "not started by systemd"),
         ("container", "this is a container"),

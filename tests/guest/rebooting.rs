@@ -1,5 +1,6 @@
 //! `--reboot`, in a guest with a disk and systemd. QEMU's `-kernel` stands in for the boot loader.
 //!
+//! The campaign's logic and its endings are tested on a scripted host, in src/experiment/campaign.
 //! `XDPBENCH_EVERY_ENDING=1` adds an abort, a reset, a boot from an entry with the campaign's flags
 //! and a panic to the campaign that runs whole.
 
@@ -9,10 +10,10 @@ use std::{env, fs};
 use serde_json::Value;
 
 use crate::bed::{self, Linux, Output, Outputs};
-use crate::mitigations::{CPU_WITH_PTI, assert_pti_costs_most};
 
-const CMDLINE: &str =
-    "console=ttyS0 quiet rw tsc=reliable cryptomgr.notests no_timer_check rd.password=hunter2";
+/// The campaign switches `hardened_usercopy`, as the CPU's mitigations are slow to emulate.
+const CMDLINE: &str = "console=ttyS0 quiet rw tsc=reliable cryptomgr.notests no_timer_check \
+    mitigations=off init_on_alloc=0 norandmaps rd.password=hunter2";
 /// kexec needs the compressed image, and this one's is quick to unpack.
 const LINUX: Linux = Linux::V6_12;
 const DEADLINE: &str = "1200";
@@ -28,14 +29,12 @@ fn run(every_ending: bool) -> Outputs {
     make.args([bed::cached("systemd"), LINUX.folder(), env!("CARGO_BIN_EXE_xdpbench").into()]);
     assert!(make.status().unwrap().success());
 
-    let program = env::var_os("XDPBENCH_QEMU");
     let mut qemu = Command::new("timeout");
-    qemu.arg(DEADLINE).current_dir(&folder);
-    qemu.arg(program.unwrap_or_else(|| bed::cached("qemu").join("qemu-system-x86_64").into()));
+    qemu.arg(DEADLINE).arg(bed::qemu()).current_dir(&folder);
     let machine = "-accel tcg -machine q35 -m 512 -smp 2 -nodefaults -display none -kernel kernel \
         -initrd initramfs -drive file=disk,format=raw,if=virtio -serial file:console -serial file:output";
     qemu.args(machine.split(' ')).args(["-append", CMDLINE]);
-    let qemu = qemu.args(["-cpu", &format!("{CPU_WITH_PTI},erms=off")]).output().unwrap();
+    let qemu = qemu.args(["-cpu", "max,la57=off,erms=off,fsrm=off"]).output().unwrap();
 
     let [console, output] =
         ["console", "output"].map(|name| fs::read(folder.path().join(name)).unwrap());
@@ -48,7 +47,9 @@ fn run(every_ending: bool) -> Outputs {
 /// Each boot's side, and whether it gave figures.
 fn boots(result: &Value) -> Vec<(&str, bool)> {
     let systems = result["systems"].as_array().unwrap().iter();
-    systems.map(|it| (it["label"].as_str().unwrap(), it["boot_id"].is_string())).collect()
+    systems
+        .map(|system| (system["label"].as_str().unwrap(), system["boot_id"].is_string()))
+        .collect()
 }
 
 #[test]
@@ -56,7 +57,7 @@ fn a_campaign_ends_on_the_original_kernel_however_it_ends() {
     let every_ending = env::var_os("XDPBENCH_EVERY_ENDING").is_some();
     let outputs = run(every_ending);
     let original = outputs["traces"].text();
-    assert!(original.starts_with(&format!("{CMDLINE}\n0\nMitigation: PTI\n")));
+    assert!(original.starts_with(&format!("{CMDLINE}\n0\n")));
     for stage in ["refused", "whole", "last"] {
         assert_eq!(outputs[&format!("{stage}.traces")].text(), original, "{stage}");
     }
@@ -64,7 +65,7 @@ fn a_campaign_ends_on_the_original_kernel_however_it_ends() {
         ("no_campaign", "no campaign has run"),
         ("no_terminal", "add --yes"),
         ("no_root", "run with sudo"),
-        ("no_such", "choose from all, pti"),
+        ("no_such", "choose from all, hardened_usercopy"),
         ("no_kernel", "name one of those that have: 6.12."),
         ("twice", "a campaign is under way"),
         ("copied", "were copied into /boot/copied.efi;"),
@@ -73,19 +74,25 @@ fn a_campaign_ends_on_the_original_kernel_however_it_ends() {
     ] {
         assert!(outputs[name].status == 1 && outputs[name].stderr.contains(words), "{name}");
     }
-    assert!(outputs["listing"].text().contains("init_on_alloc=0"));
+    assert!(outputs["listing"].text().contains("hardened_usercopy=off"));
 
     for words in ["restart 5 times", "UNPROTECTED", "drops every connection"] {
-        assert!(outputs["whole"].stderr.contains(words), "{words}");
+        assert!(outputs["no_terminal"].stderr.contains(words), "{words}");
     }
-    assert!(outputs["progress"].text().starts_with("Under way: 1 of 4 boots done"));
-    assert!(outputs["whole.status"].stdout.contains("Ended after 4 of 4 boots"));
+    assert!(outputs["whole"].stderr.contains("restart 3 times"));
+    assert!(outputs["progress"].text().starts_with("Under way: 1 of 2 boots done"));
+    assert!(outputs["whole.status"].stdout.contains("Ended after 2 of 2 boots"));
     let whole = outputs["whole.json"].json();
     assert_eq!(whole, outputs["saved"].json());
-    assert_eq!(boots(&whole), [("as booted", true), ("pti off", true)].repeat(2));
-    assert_eq!(whole["systems"][1]["vulnerabilities"]["meltdown"], "Vulnerable");
-    assert_pti_costs_most(&whole);
+    let release = LINUX.kernel().release();
+    assert_eq!(
+        boots(&whole),
+        [(release, true), (&format!("{release} hardened_usercopy=off"), true)]
+    );
+    let cmdlines = [0, 1].map(|boot| whole["systems"][boot]["cmdline"].as_str().unwrap());
+    assert_eq!(cmdlines.map(|cmdline| cmdline.contains("hardened_usercopy=off")), [false, true]);
     for run in whole["runs"].as_array().unwrap() {
+        assert_eq!(run["receiver"]["packets"], 640);
         assert_eq!(run["sender"]["workers"][0]["cpu"], 1, "CPU 0 may keep a mitigation");
     }
 

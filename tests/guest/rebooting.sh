@@ -1,4 +1,5 @@
-# Runs in every boot of the guest with a disk. The file `stage` says which campaign came last.
+# Runs in every boot of the guest with a disk, before the campaign's unit measures. The file `stage`
+# says which campaign came last.
 # shellcheck shell=dash
 
 # A restart that this script asks for must not cut its last output short.
@@ -9,8 +10,13 @@ stage=$(cat stage 2>/dev/null || echo none)
 begin() { echo "$1" >stage; sync; }
 is_measuring() { grep -q '"phase": "measuring"' /var/lib/xdpbench-campaign/state.json; }
 
+campaign() {
+  xdpbench kernels --reboot --yes --cmdline '' --cmdline hardened_usercopy=off \
+    --path lo --engine mmsg --count 640 --settle 0 "$@"
+}
+
 traces() {
-  cat /proc/cmdline /sys/kernel/kexec_loaded /sys/devices/system/cpu/vulnerabilities/meltdown
+  cat /proc/cmdline /sys/kernel/kexec_loaded
   find /boot /etc/systemd -type f -exec md5sum {} + | sort
   find /etc/systemd /etc/kernel /var/lib/xdpbench-campaign ! -type d ! -name '*.json' 2>/dev/null | sort
 }
@@ -30,11 +36,11 @@ install_kernel() {
 # These refusals cannot be undone, so they come last.
 end() {
   echo integrity >/sys/kernel/security/lockdown
-  record lockdown xdpbench mitigations --reboot --yes -t 0.01
+  record lockdown campaign
   echo 1 >/proc/sys/kernel/kexec_load_disabled
   record disabled xdpbench mitigations --reboot --yes
   record last.traces traces
-  sleep 1
+  stty -F /dev/ttyS1 raw # waits for the output to drain
   echo o >/proc/sysrq-trigger
   exit
 }
@@ -46,7 +52,7 @@ if grep -q xdpbench-campaign /proc/cmdline; then
       if [ ! -e readable.out ]; then
         record readable su nobody -c 'grep -rls hunter2 /var/lib/xdpbench-campaign /etc/kernel; true'
       fi
-      if grep -q nopti /proc/cmdline && [ ! -e progress.out ]; then
+      if grep -q usercopy=off /proc/cmdline && [ ! -e progress.out ]; then
         record progress xdpbench mitigations --status
         record twice xdpbench mitigations --reboot --yes
         record updater systemctl show --property LoadState unattended-upgrades.service
@@ -54,22 +60,17 @@ if grep -q xdpbench-campaign /proc/cmdline; then
         # Other tools ask no file.
         echo "options $(cat /proc/cmdline)" >$entries/copied.conf
         printf 'MZ\0%s\0' "$(cat /proc/cmdline)" >/boot/copied.efi
-        # The campaign may be restarting by now.
-        sync
       fi
       ;;
     abort)
-      await is_measuring
-      record abort xdpbench mitigations --abort
+      { await is_measuring; record abort xdpbench mitigations --abort; } &
       ;;
     reset)
-      await is_measuring
-      echo b >/proc/sysrq-trigger
+      { await is_measuring; echo b >/proc/sysrq-trigger; } &
       ;;
     entry)
       # To the unit, a second start is as a boot from an entry that has copied this boot's flags.
-      await is_measuring
-      systemctl restart --no-block xdpbench-campaign.service
+      { await is_measuring; systemctl restart --no-block xdpbench-campaign.service; } &
       ;;
   esac
   exit
@@ -91,27 +92,27 @@ case $stage in
     record traces traces
     record listing xdpbench mitigations
     record no_campaign xdpbench mitigations --status
-    record no_terminal xdpbench mitigations --reboot --only pti -t 0.01
+    record no_terminal xdpbench mitigations --reboot --only hardened_usercopy --repeat 2 -t 0.01
     record no_root su nobody -c '/usr/local/bin/xdpbench mitigations --reboot --yes'
     record no_such xdpbench mitigations --reboot --yes --only tsa
     record no_kernel xdpbench kernels --reboot --yes 0.1 0.2
     record refused.traces traces
     begin whole
-    record whole xdpbench mitigations --reboot --yes --only pti --repeat 2 -t 0.2 --settle 1 -o costs.json
+    record whole campaign --repeat 1 -o costs.json
     ;;
   whole)
     record saved cat costs.json
     [ "$every_ending" = true ] || end
     begin abort
-    xdpbench mitigations --reboot --yes --only pti --settle 60
+    xdpbench mitigations --reboot --yes --only hardened_usercopy --settle 60
     ;;
   abort)
     begin reset
-    xdpbench mitigations --reboot --yes --only pti --settle 60
+    xdpbench mitigations --reboot --yes --only hardened_usercopy --settle 60
     ;;
   reset)
     begin entry
-    xdpbench mitigations --reboot --yes --only pti --settle 60
+    xdpbench mitigations --reboot --yes --only hardened_usercopy --settle 60
     ;;
   entry)
     # With neither a first process nor a root, the second boot panics.

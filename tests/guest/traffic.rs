@@ -6,7 +6,14 @@ use crate::bed::Outputs;
 
 /// Around the kernel's batch of 32 frames.
 pub const SMALL_COUNTS: [u64; 3] = [1, 31, 33];
-pub const LARGE_COUNT: u64 = 1_000_003;
+/// More than 16 bits hold, and many times any ring.
+pub const LARGE_COUNT: u64 = 70_003;
+
+/// A script that sends each of `counts`, and records it as `txCOUNT`.
+pub fn send_each(counts: &[u64], flags: &str) -> String {
+    Vec::from_iter(counts.iter().map(|count| format!("send tx{count} --count {count} {flags}")))
+        .join("\n")
+}
 
 /// How far the kernel's own counters rose.
 #[derive(Debug, Clone, Copy)]
