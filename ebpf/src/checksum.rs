@@ -69,8 +69,9 @@ fn sum_of_tail<const MULTI_BUFFER: bool>(
     let at = |offset: usize| black_box(start.wrapping_add(offset)) & 0x3FFF;
     let mut total = black_box(unknown);
     // Nearly all payloads are zero, which takes half the instructions to see. The loops are apart,
-    // as a branch inside one costs the verifier the square of its length.
-    let blocks = || 0..black_box(len / BLOCK_LEN).min(max_len / BLOCK_LEN);
+    // as a branch inside one costs the verifier the square of its length. Each divides anew,
+    // or the verifier of Linux 6.12 would check the second once for each end of the first.
+    let blocks = || 0..(black_box(len) / BLOCK_LEN).min(max_len / BLOCK_LEN);
     let mut bits = 0;
     for block in blocks() {
         let bytes = frame.read::<BLOCK_LEN>(start + block * BLOCK_LEN)?;
