@@ -27,8 +27,11 @@ cp "$kernel/boot/vmlinuz-$release" kernel
 cp -a "$systemd" root
 units=root/etc/systemd/system
 mkdir -p root/{boot/loader/entries,dev,proc,run,sys,tmp,root,var/tmp,usr/local/bin,"lib/modules/$release"} $units/multi-user.target.wants
-cp "$kernel"/boot/{vmlinuz,config}-"$release" root/boot/
-cp initramfs "root/boot/initrd.img-$release"
+cp "$kernel/boot/config-$release" root/boot/
+# As links, which the search for copied flags skips. It is slow to emulate.
+cp kernel initramfs root/
+ln -s /kernel "root/boot/vmlinuz-$release"
+ln -s /initramfs "root/boot/initrd.img-$release"
 cp script root/
 strip -o root/usr/local/bin/xdpbench "$xdpbench"
 cp early/busybox root/bin/

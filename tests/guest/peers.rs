@@ -181,25 +181,26 @@ pub fn suite_and_fastest() -> Case {
     })
 }
 
+/// The resets are counted as calls of `igb_down`. `carrier_changes` is sometimes two higher:
+/// `igb_watchdog_task` may still run while the NIC is closing, and then turns the carrier on until
+/// `__igb_open` turns it off again.
 pub fn link_resets_of_the_suite() -> Case {
     let script = format!(
-        "changes() {{ cat /sys/class/net/eth0/carrier_changes; far cat /sys/class/net/eth0/carrier_changes; }}
+        "tracing=/sys/kernel/tracing
+         mount -t tracefs none $tracing
+         echo 'p:reset igb_down adapter=%di' >$tracing/kprobe_events
+         echo 1 >$tracing/events/kprobes/reset/enable
+         resets() {{ grep -o 'adapter=.*' $tracing/trace | sort | uniq -c | sort -n; }}
          serve
-         await_links
-         record before changes
-         dmesg -c >/dev/null
          ask suite suite -t 0.1 --only small-packets,rtt,tcp-rtt
-         record after changes
-         record log dmesg
+         record resets resets
          {LINKS}"
     );
     Case::new(script, |outputs| {
         assert_suite_completes(outputs, 14);
-        let [before, after] = ["before", "after"].map(|name| {
-            Vec::from_iter(outputs[name].text().lines().map(|line| line.parse::<u64>().unwrap()))
-        });
-        // Each attach and each detach takes the carrier down and up. The client attaches for one core
-        // and for all, with socket engines between, and the server once.
-        assert_eq!([after[0] - before[0], after[1] - before[1]], [8, 4]);
+        // Each attach and each detach is one. The server attaches once, and the client for one core
+        // and for all, with socket engines between.
+        let resets = outputs["resets"].text().split_whitespace().step_by(2);
+        assert_eq!(Vec::from_iter(resets), ["2", "4"]);
     })
 }
