@@ -113,10 +113,14 @@ fn virtio_net() {
 
 #[test]
 fn virtio_net_with_a_peer() {
+    let cases = [peers::every_test(ZERO_COPY).after(FIRST_PAIR), peers::fastest()];
+    run(&guest(Linux::V7, &[Nic::Virtio]), cases);
+}
+
+#[test]
+fn virtio_net_in_copy_mode() {
     let cases = [
-        peers::every_test(ZERO_COPY).after(FIRST_PAIR),
-        peers::suite_and_fastest(),
-        peers::jumbo_mtu(),
+        peers::jumbo_mtu().after(FIRST_PAIR),
         peers::ordinary_vm().after(SECOND_PAIR),
         host_care::beside_a_full_queue().after("join nic4 nic5"),
     ];

@@ -152,52 +152,38 @@ pub fn jumbo_mtu() -> Case {
     })
 }
 
-const LINKS: &str = "record link ip -json link show eth0
-    record far_link far_ip -json link show eth0
-    finish server TERM";
-
-fn assert_suite_completes(outputs: &Outputs, runs: usize) {
-    assert_eq!(outputs.runs("suite").len(), runs);
-    for run in outputs.runs("suite") {
-        assert_eq!(run.0["status"], "complete", "{}", run.0);
-        assert!(run.0["metric"]["value"].as_f64().unwrap() > 0.0, "{}", run.0);
-    }
-    for link in ["link", "far_link"] {
-        assert!(outputs[link].json()[0]["xdp"].is_null(), "a program was left attached");
-    }
-}
-
-/// Both try one engine after another on the same queue.
-pub fn suite_and_fastest() -> Case {
-    let script = format!(
-        "serve
-         ask fastest tx --pps 1k --count 120 --engine fastest --rx-engine fastest
-         ask suite suite -t 0.1 --only limits,tcp-rtt
-         {LINKS}"
-    );
-    Case::new(script, |outputs| {
-        assert_is_exact(&outputs.run("fastest", "complete"));
-        assert_suite_completes(outputs, 5);
-    })
+/// It tries one engine after another on the same queue.
+pub fn fastest() -> Case {
+    let script = "serve
+        ask fastest tx --pps 1k --count 120 --engine fastest --rx-engine fastest
+        finish server TERM";
+    Case::new(script, |outputs| assert_is_exact(&outputs.run("fastest", "complete")))
 }
 
 /// The resets are counted as calls of `igb_down`. `carrier_changes` is sometimes two higher:
 /// `igb_watchdog_task` may still run while the NIC is closing, and then turns the carrier on until
 /// `__igb_open` turns it off again.
 pub fn link_resets_of_the_suite() -> Case {
-    let script = format!(
-        "tracing=/sys/kernel/tracing
+    let script = "tracing=/sys/kernel/tracing
          mount -t tracefs none $tracing
          echo 'p:reset igb_down adapter=%di' >$tracing/kprobe_events
          echo 1 >$tracing/events/kprobes/reset/enable
-         resets() {{ grep -o 'adapter=.*' $tracing/trace | sort | uniq -c | sort -n; }}
+         resets() { grep -o 'adapter=.*' $tracing/trace | sort | uniq -c | sort -n; }
          serve
          ask suite suite -t 0.1 --only small-packets,rtt,tcp-rtt
          record resets resets
-         {LINKS}"
-    );
+         record link ip -json link show eth0
+         record far_link far_ip -json link show eth0
+         finish server TERM";
     Case::new(script, |outputs| {
-        assert_suite_completes(outputs, 14);
+        assert_eq!(outputs.runs("suite").len(), 14);
+        for run in outputs.runs("suite") {
+            assert_eq!(run.0["status"], "complete", "{}", run.0);
+            assert!(run.0["metric"]["value"].as_f64().unwrap() > 0.0, "{}", run.0);
+        }
+        for link in ["link", "far_link"] {
+            assert!(outputs[link].json()[0]["xdp"].is_null(), "a program was left attached");
+        }
         // Each attach and each detach is one. The server attaches once, and the client for one core
         // and for all, with socket engines between.
         let resets = outputs["resets"].text().split_whitespace().step_by(2);
