@@ -27,8 +27,11 @@ cp "$kernel/boot/vmlinuz-$release" kernel
 cp -a "$systemd" root
 units=root/etc/systemd/system
 mkdir -p root/{boot/loader/entries,dev,proc,run,sys,tmp,root,var/tmp,usr/local/bin,"lib/modules/$release"} $units/multi-user.target.wants
-cp "$kernel"/boot/{vmlinuz,config}-"$release" root/boot/
-cp initramfs "root/boot/initrd.img-$release"
+cp "$kernel/boot/config-$release" root/boot/
+# As links, which the search for copied flags skips. It is slow to emulate.
+cp kernel initramfs root/
+ln -s /kernel "root/boot/vmlinuz-$release"
+ln -s /initramfs "root/boot/initrd.img-$release"
 cp script root/
 strip -o root/usr/local/bin/xdpbench "$xdpbench"
 cp early/busybox root/bin/
@@ -48,11 +51,15 @@ printf '%s\n' '[Service]' 'ExecStart=/bin/true' >$units/unattended-upgrades.serv
 cat >$units/script.service <<'END'
 [Unit]
 After=multi-user.target xdpbench-campaign-end.service
+Before=xdpbench-campaign.service
 FailureAction=poweroff-immediate
 
 [Service]
 Type=oneshot
 WorkingDirectory=/root
+KillMode=process
+# Parsing the kernel's BTF is slow to emulate, and only drop reasons need it.
+ExecStartPre=/bin/sh -c 'mount -t tmpfs none /sys/kernel/btf'
 ExecStart=/bin/sh /script
 StandardOutput=file:/dev/ttyS1
 StandardError=file:/dev/ttyS0
