@@ -245,7 +245,7 @@ fn list(args: &Args, request: &Request) -> Result<ExitCode> {
         [[it.members.join(" "), it.how.clone()]].into_iter().chain(state)
     });
     let title = format!("In force on Linux {kernel}");
-    let table = Table::of_two_columns(title, ["name", "its switch, and its state"], rows);
+    let table = Table::new(title, ["name", "its switch, and its state"], rows, 0..0);
     let mut text = terminal::render(&Page::from_iter([table.into()]));
     let others = mitigations::without_switch(&system);
     if !others.is_empty() {
