@@ -164,7 +164,7 @@ impl Evidence {
         };
         let link_share = |end: &End| {
             let bits = framing::wire_bits_per_second(parameters, end, end)?;
-            Some(bits / 1e6 / f64::from(nic(end)?.speed_mbps?))
+            Some(bits / 1e6 / f64::from(nic(end)?.speed_mbps.filter(|&mbps| mbps > 0)?))
         };
         let counters = ends().flat_map(|end| &end.counters);
         let exceeded = counters.filter(|(name, _)| name.contains("allowance_exceeded"));

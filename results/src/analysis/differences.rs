@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::series::SystemResults;
 use super::workload::plain;
-use crate::record::System;
 use crate::{stats, units};
 
 /// Keys that are not compared as settings: two names, and a measurement that always varies.
@@ -38,11 +37,48 @@ impl Difference {
     }
 }
 
-type Facts = BTreeMap<String, BTreeSet<String>>;
+/// What is compared of one side's systems.
+#[derive(Debug, Clone, Default)]
+pub struct Facts {
+    /// The values of each key.
+    settings: BTreeMap<String, BTreeSet<String>>,
+    timings: Timings,
+}
 
-pub fn between(sides: &[SystemResults]) -> Vec<Difference> {
-    let facts: Vec<Facts> = sides.iter().map(facts).collect();
-    let keys: BTreeSet<&String> = facts.iter().flat_map(Facts::keys).collect();
+/// Each time of the null system call, with its boot id.
+type Timings = Vec<(Option<String>, f64)>;
+
+impl Facts {
+    pub fn of(side: &SystemResults) -> Self {
+        let timings = side.home_systems().into_iter();
+        let timings =
+            timings.filter_map(|system| Some((system.boot_id.clone(), system.null_syscall_ns?)));
+        let mut facts = Self { timings: timings.collect(), ..Self::default() };
+        for (prefix, systems) in [("", side.home_systems()), ("peer.", side.peer_systems())] {
+            for system in systems {
+                let Ok(Value::Object(mut fields)) = serde_json::to_value(system) else { continue };
+                fields.retain(|key, _| !NOT_SETTINGS.contains(&key.as_str()));
+                facts.add(prefix, &fields);
+            }
+        }
+        facts
+    }
+
+    fn add(&mut self, prefix: &str, fields: &Map<String, Value>) {
+        for (name, value) in fields {
+            if let Value::Object(inner) = value {
+                self.add(&format!("{prefix}{name}."), inner);
+            } else {
+                self.settings.entry(format!("{prefix}{name}")).or_default().insert(plain(value));
+            }
+        }
+    }
+}
+
+pub fn between(sides: impl IntoIterator<Item = Facts>) -> Vec<Difference> {
+    let (facts, timings): (Vec<_>, Vec<_>) =
+        sides.into_iter().map(|side| (side.settings, side.timings)).unzip();
+    let keys: BTreeSet<&String> = facts.iter().flat_map(BTreeMap::keys).collect();
     let sections: Vec<BTreeSet<&str>> =
         facts.iter().map(|facts| facts.keys().map(|key| section(key)).collect()).collect();
     // A key that is missing is a difference only where the rest of its section was recorded.
@@ -54,7 +90,8 @@ pub fn between(sides: &[SystemResults]) -> Vec<Difference> {
         let values = facts.iter().map(|facts| Some(facts.get(key)?.iter().join(" or ")));
         Difference { key: key.clone(), values: values.collect() }
     };
-    let differences = keys.into_iter().filter(differs).map(difference).chain(null_syscall(sides));
+    let differences =
+        keys.into_iter().filter(differs).map(difference).chain(null_syscall(&timings));
     let order =
         |difference: &Difference| (difference.key != "kernel", difference.key.contains('.'));
     differences.sorted_by_key(order).chain(unrecorded(&sections)).collect()
@@ -99,55 +136,24 @@ fn unrecorded(sections: &[BTreeSet<&str>]) -> Option<Difference> {
     })
 }
 
-fn facts(side: &SystemResults) -> Facts {
-    let mut facts = Facts::new();
-    for (prefix, systems) in [("", side.home_systems()), ("peer.", side.peer_systems())] {
-        for system in systems {
-            let Ok(Value::Object(fields)) = serde_json::to_value(system) else { continue };
-            for (key, value) in
-                fields.iter().filter(|(key, _)| !NOT_SETTINGS.contains(&key.as_str()))
-            {
-                flatten(format!("{prefix}{key}"), value, &mut facts);
-            }
-        }
-    }
-    facts
-}
-
-fn flatten(key: String, value: &Value, facts: &mut Facts) {
-    if let Value::Object(fields) = value {
-        for (name, value) in fields {
-            flatten(format!("{key}.{name}"), value, facts);
-        }
-    } else {
-        facts.entry(key).or_default().insert(plain(value));
-    }
-}
-
 /// The null system call, if one side's timings lie clear of another's.
-fn null_syscall(sides: &[SystemResults]) -> Option<Difference> {
-    let systems: Vec<Vec<&System>> = sides.iter().map(SystemResults::home_systems).collect();
+fn null_syscall(sides: &[Timings]) -> Option<Difference> {
     // A boot has one cost of a system call, so all of its timings are noise around that.
-    let timings = systems.iter().flatten();
-    let timings = timings.filter_map(|system| system.boot_id.as_ref().zip(system.null_syscall_ns));
-    let by_boot = timings.into_group_map();
-    let plausible = |systems: &Vec<&System>| {
-        let timed = systems.iter().filter(|system| system.null_syscall_ns.is_some());
-        let noise = if timed.clone().count() < SEVERAL { NOISE_OF_ONE } else { NOISE_OF_SEVERAL };
-        let of_boots = timed.clone().filter_map(|system| by_boot.get(system.boot_id.as_ref()?));
-        let own = timed.filter_map(|system| system.null_syscall_ns);
-        let (low, high) = stats::range(own.chain(of_boots.flatten().copied()))?;
+    let by_boot = sides
+        .iter()
+        .flatten()
+        .filter_map(|(boot, ns)| Some((boot.as_ref()?, *ns)))
+        .into_group_map();
+    let own = |timings: &Timings| timings.iter().map(|(_, ns)| *ns).collect_vec();
+    let plausible = |timings: &Timings| {
+        let noise = if timings.len() < SEVERAL { NOISE_OF_ONE } else { NOISE_OF_SEVERAL };
+        let of_boots = timings.iter().filter_map(|(boot, _)| by_boot.get(boot.as_ref()?));
+        let (low, high) = stats::range(of_boots.flatten().copied().chain(own(timings)))?;
         Some((low / noise.sqrt(), high * noise.sqrt()))
     };
-    let (lows, highs): (Vec<_>, Vec<_>) = systems.iter().filter_map(plausible).unzip();
+    let (lows, highs): (Vec<_>, Vec<_>) = sides.iter().filter_map(plausible).unzip();
     let (highest_low, lowest_high) = (stats::range(lows)?.1, stats::range(highs)?.0);
-
-    let typical = |systems: &Vec<&System>| {
-        let times: Vec<f64> = systems.iter().filter_map(|system| system.null_syscall_ns).collect();
-        stats::trimmed_mean(&times).map(units::nanoseconds)
-    };
-    (highest_low > lowest_high).then(|| Difference {
-        key: NULL_SYSCALL.into(),
-        values: systems.iter().map(typical).collect(),
-    })
+    let typical = |timings| stats::trimmed_mean(&own(timings)).map(units::nanoseconds);
+    let values = sides.iter().map(typical).collect();
+    (highest_low > lowest_high).then(|| Difference { key: NULL_SYSCALL.into(), values })
 }

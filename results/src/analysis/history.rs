@@ -8,11 +8,11 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::comparison::Verdict;
-use super::differences::{self, Difference};
+use super::differences::{self, Difference, Facts};
 use super::outcome::Outcome;
 use super::series::{SystemResults, why_left_out};
 use super::workload::Workload;
-use crate::record::{Better, Document, End, Run, Status};
+use crate::record::{Better, Document};
 use crate::stats;
 use crate::stats::changes::{self, Step};
 
@@ -36,9 +36,8 @@ pub struct HistoryEntry {
     /// Why each run that has no figure has none.
     #[serde(skip)]
     pub failures: Vec<(Workload, Outcome, String)>,
-    /// Its systems, with one run for each pair of them.
     #[serde(skip)]
-    outline: Document,
+    facts: Facts,
 }
 
 #[derive(Debug, Clone)]
@@ -124,17 +123,6 @@ impl HistoryEntry {
         let failures = side.left_out.iter().filter_map(|run| {
             Some((Workload::of(run), Outcome::without_figure(&run.status)?, why_left_out(run)))
         });
-        let outline =
-            |end: &Option<End>| Some(End { system: end.as_ref()?.system, ..End::default() });
-        let systems_of =
-            |run: &&Run| [&run.sender, &run.receiver].map(|end| Some(end.as_ref()?.system));
-        let outlines = side.runs().unique_by(systems_of).map(|run| Run {
-            sender: outline(&run.sender),
-            receiver: outline(&run.receiver),
-            status: Status::Complete,
-            metric: run.metric.clone(),
-            ..Run::default()
-        });
         // Of several kernels, the first is the base and the last is the one under test.
         let has_kernels = side.series.iter().any(|series| side.boot_side(series).is_some());
         let homes = side.home_systems();
@@ -149,11 +137,7 @@ impl HistoryEntry {
             time: first.map(|(time, _)| time),
             figures: figures.collect(),
             failures: failures.collect(),
-            outline: Document {
-                systems: side.systems.into(),
-                runs: outlines.collect(),
-                ..Document::new(Vec::new())
-            },
+            facts: Facts::of(side),
         }
     }
 
@@ -219,7 +203,6 @@ impl History {
     fn change(&self, series: usize, step: Step, around: [usize; 2]) -> Change {
         let trend = &self.series[series];
         let entries = around.map(|index| &self.results[index]);
-        let outlines = entries.map(|entry| SystemResults::pooled(String::new(), &entry.outline));
         let is_better = (step.after > step.before) == (trend.better == Better::Higher);
         Change {
             label: entries[1].label.clone(),
@@ -234,7 +217,7 @@ impl History {
             interval: step.ratio.map(|ratio| [ratio.low, ratio.high]),
             last_before: entries[0].clone(),
             first_after: entries[1].clone(),
-            differences: differences::between(&outlines),
+            differences: differences::between(entries.map(|entry| entry.facts.clone())),
         }
     }
 }

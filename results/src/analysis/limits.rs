@@ -60,27 +60,21 @@ pub fn summary<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Option<Limits
         stats::median_by(found, |limit| limit.value)
             .map(|limit| FoundLimit { trials: Vec::new(), ..limit.clone() })
     };
-    let mut limits = Limits {
-        pps: typical(LimitKind::Pps),
+    // Whatever one flow delivered, the host has delivered too.
+    let of_host = |kind, of_flow| {
+        let host = typical(kind)?;
+        let is_more =
+            |flow: &FoundLimit| host.lower_bound && flow.lower_bound && flow.value > host.value;
+        typical(of_flow).filter(is_more).or(Some(host))
+    };
+    let alone = Limits {
+        pps: of_host(LimitKind::Pps, LimitKind::FlowPps),
         flow_pps: typical(LimitKind::FlowPps),
-        bits_per_second: typical(LimitKind::BitsPerSecond),
+        bits_per_second: of_host(LimitKind::BitsPerSecond, LimitKind::FlowBitsPerSecond),
         flow_bits_per_second: typical(LimitKind::FlowBitsPerSecond),
         sustained: runs.clone().find_map(|run| run.sustained.clone()),
     };
-    // Whatever one flow delivered, the host has delivered too.
-    for (host, flow) in [
-        (&mut limits.pps, &limits.flow_pps),
-        (&mut limits.bits_per_second, &limits.flow_bits_per_second),
-    ] {
-        if let (Some(host), Some(flow)) = (host, flow)
-            && host.lower_bound
-            && flow.lower_bound
-            && flow.value > host.value
-        {
-            host.clone_from(flow);
-        }
-    }
-    let alone = limits.clone();
+    let mut limits = alone.clone();
     for (kind, limit) in [
         (LimitKind::Pps, &mut limits.pps),
         (LimitKind::FlowPps, &mut limits.flow_pps),

@@ -14,9 +14,11 @@ use crate::units::{grouped, nanoseconds};
 const MAX_CALLERS: usize = 3;
 
 /// What a profile measures, per packet.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Unit {
     #[default]
+    #[strum(to_string = "kernel time")]
     Nanoseconds,
     Instructions,
 }
@@ -49,13 +51,6 @@ impl Unit {
         match profile.resolution_instructions_per_packet {
             Some(_) => Self::Instructions,
             None => Self::Nanoseconds,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Nanoseconds => "kernel time",
-            Self::Instructions => "instructions",
         }
     }
 

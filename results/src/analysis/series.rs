@@ -154,11 +154,6 @@ impl<'a> SystemResults<'a> {
         self.series.iter().flat_map(|series| series.runs.iter().copied())
     }
 
-    /// The system of the run that started last.
-    pub fn latest_system(&self) -> Option<&'a System> {
-        home(self.systems, self.runs().max_by_key(|run| &run.started)?)
-    }
-
     fn systems_of(&self, index: impl Fn(&Run) -> Option<usize>) -> Vec<&'a System> {
         let indices: BTreeSet<usize> = self.runs().filter_map(index).collect();
         indices.into_iter().filter_map(|index| self.systems.get(index)).collect()
@@ -170,11 +165,6 @@ impl<'a> SystemResults<'a> {
 
     pub fn peer_systems(&self) -> Vec<&'a System> {
         self.systems_of(|run| run.systems().max().filter(|&far| run.systems().any(|s| s < far)))
-    }
-
-    /// The boot ids of its systems.
-    pub fn boots(&self) -> BTreeSet<&'a str> {
-        self.home_systems().iter().filter_map(|system| system.boot_id.as_deref()).collect()
     }
 }
 
@@ -199,7 +189,7 @@ impl Series<'_> {
 
 /// Such as `interrupted at line 12: its summary is missing`.
 pub fn why_left_out(run: &Run) -> String {
-    let status = if run.status == Status::Complete { "no figure" } else { run.status.name() };
+    let status = if run.status == Status::Complete { "no figure" } else { run.status.as_ref() };
     let place = prefixed(" at line ", run.source.as_ref().map(|source| source.line));
     format!("{status}{place}{}", prefixed(": ", run.notes.first().map(|note| &note.message)))
 }

@@ -130,13 +130,6 @@ impl Workload {
         })
     }
 
-    /// Whether the two figures are of one kind, and may share a scale.
-    pub fn ranks_with(&self, other: &Self) -> bool {
-        self.test == other.test
-            && self.metric == other.metric
-            && self.unsegmented == other.unsegmented
-    }
-
     pub fn differing_keys<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a str> {
         let keys = self.parameters.keys().chain(other.parameters.keys()).map(String::as_str);
         keys.filter(|key| self.parameters.get(*key) != other.parameters.get(*key)).collect()
@@ -147,7 +140,7 @@ impl Workload {
         figures::value(&self.metric, value)
     }
 
-    /// Such as `udp, received pps`.
+    /// Such as `udp, received pps`. Figures of one kind may share a scale.
     pub fn kind(&self) -> String {
         let metric = (self.metric != MetricName::default()).then(|| figures::name(&self.metric));
         let caveat = self.unsegmented.then(|| "not segmented".to_owned());

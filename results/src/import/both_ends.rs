@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::Hash;
 use std::net::IpAddr;
 
-use super::to_run::MIN_DURATION_SHARE;
+use super::runs::MIN_DURATION_SHARE;
 use super::transfer::Tool;
 use crate::record::{Document, End, LoggedBy, NoteCode, Role, Run, Source, Status, TestKind};
 

@@ -1,7 +1,7 @@
 //! Telling iperf2's table from iperf3's, when the banner is missing.
 
-use super::decode::tidy;
 use super::invocation::Invocation;
+use super::lines::tidy;
 use super::row::{LONGEST_INTERVAL_SECONDS, Row, tags};
 use super::transfer::Tool;
 use crate::text::{contains_any, regex};

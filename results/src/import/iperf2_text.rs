@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::connection::Connection;
 use super::counts::{self, Counts};
 use super::row::{LONGEST_INTERVAL_SECONDS, Row, is_row};
-use super::transfer::{Flaw, Tool, Transfer};
+use super::transfer::{Tool, Transfer, cut_short, unreadable};
 use crate::text::regex;
 
 /// Sums of figures with three digits agree within this share.
@@ -141,9 +141,8 @@ impl Session {
         if self.tests.last().is_none_or(|test| test.has_rows) {
             self.start_test(number);
         }
-        let connection = Some(connection);
         let stream = |sending| Stream {
-            connection: connection.clone(),
+            connection: Some(connection.clone()),
             accepted,
             sending,
             ..Stream::default()
@@ -274,11 +273,9 @@ impl Test {
         let (sender, receiver) =
             if first.sending { (own, of_all(|stream| stream.server_report)) } else { (None, own) };
 
-        let unreadable = streams.iter().chain(&sum).find_map(|stream| stream.unreadable_line);
+        let bad_line = streams.iter().chain(&sum).find_map(|stream| stream.unreadable_line);
         let is_ambiguous = streams.len() > 1 && first.connection.is_none() && printed.is_none();
-        let ambiguity = is_ambiguous.then(|| {
-            Flaw::CutShort("with no [SUM] row, its rows may be of one test or of several".into())
-        });
+        let ambiguity = "with no [SUM] row, its rows may be of one test or of several";
         let rows = streams.iter().flat_map(|stream| stream.intervals());
         let rows = rows.map(|row| (row.start_seconds, row.counts));
         let origin = |stream: &&Stream| Some(stream.connection.as_ref()?.origin(stream.accepted));
@@ -291,7 +288,7 @@ impl Test {
             sender,
             receiver,
             intervals: counts::intervals(rows, first.sending),
-            flaw: unreadable.map(Flaw::UnreadableLine).or(ambiguity),
+            flaw: bad_line.map(unreadable).or(is_ambiguous.then(|| cut_short(ambiguity))),
             ..common.clone()
         }
     }

@@ -9,7 +9,7 @@ use super::connection::Connection;
 use super::counts::{self, Counts};
 use super::headings::kernel_release;
 use super::invocation::positive;
-use super::transfer::{Asked, Flaw, Transfer};
+use super::transfer::{Asked, Transfer, cut_short};
 
 /// Counts are read as floats, because some releases write −1 as 2^64 − 1.
 const LARGEST_COUNT: f64 = 9e18;
@@ -145,20 +145,6 @@ impl Figures {
     }
 }
 
-/// A server's last document, or a refused client's, has an error and no test.
-pub fn is_test(value: &Value) -> bool {
-    value.pointer("/start/test_start").is_some()
-}
-
-/// Puts the lines of `--json-stream` back together as the document that `-J` would have written.
-pub fn add_event(document: &mut Value, event: &str, data: Value) {
-    match (event, document["intervals"].as_array_mut()) {
-        ("interval", Some(intervals)) => intervals.push(data),
-        ("end" | "error", _) => document[event] = data,
-        _ => {}
-    }
-}
-
 impl Test {
     pub fn kernel(&self) -> Option<&str> {
         kernel_release(self.start.system_info.as_deref()?, false)
@@ -220,7 +206,7 @@ impl Test {
             asked: self.asked(),
             omits: settings.omit > 0.0,
             intervals: counts::intervals(rows, sending),
-            flaw: self.error.clone().map(Flaw::CutShort),
+            flaw: self.error.clone().map(cut_short),
             ..totals
         }
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::connection::Connection;
 use super::counts::{self, Counts};
 use super::row::{Mark, Row, is_row, tags};
-use super::transfer::{Asked, Flaw, Transfer};
+use super::transfer::{Asked, Transfer, cut_short, unreadable};
 use crate::text::regex;
 
 #[derive(Default)]
@@ -87,7 +87,7 @@ impl Test {
         if is_row(line) {
             match Row::parse(line) {
                 Some(row) => self.add(row),
-                None => self.common.flaw = Some(Flaw::UnreadableLine(number)),
+                None => self.common.flaw = Some(unreadable(number)),
             }
         } else if line.contains("] Interval") {
             // A header after the summary is the next test's.
@@ -118,7 +118,7 @@ impl Test {
                 && self.has_summary()
                 && line.contains("the server has"))
             {
-                self.common.flaw = Some(Flaw::CutShort(found[1].to_owned()));
+                self.common.flaw = Some(cut_short(&found[1]));
             }
         } else {
             return tags(line).next().is_some()
@@ -246,9 +246,9 @@ impl Test {
             far_end.take_if(|counts| self.common.udp || counts.is_zero());
         } else if !self.done && far_end.is_some_and(|counts| counts.is_zero()) {
             *far_end = None;
-            transfer.flaw.get_or_insert(Flaw::CutShort("the far end never reported".into()));
+            transfer.flaw.get_or_insert(cut_short("the far end never reported"));
         } else if lacks_receiver && transfer.at_server == Some(false) {
-            transfer.flaw.get_or_insert(Flaw::CutShort("half of its summary is missing".into()));
+            transfer.flaw.get_or_insert(cut_short("half of its summary is missing"));
         }
     }
 

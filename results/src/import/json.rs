@@ -1,23 +1,10 @@
 //! JSON values embedded in other text, and errors that give the line in the file.
 
-use serde_json::Value;
-
-use crate::error::{Error, Result};
+use crate::error::Error;
 
 /// What C's printf makes of 0/0 and 1/0, which iperf 3.0 and 3.1 put in their JSON, and what
 /// Python makes of the same.
 const NOT_NUMBERS: [&str; 7] = ["-nan", "nan", "-inf", "inf", "NaN", "-Infinity", "Infinity"];
-
-/// One value's text, as valid JSON if a mail program or an old iperf3 was all that spoiled it.
-pub struct Json {
-    pub text: String,
-    /// The bytes that it takes in the file.
-    pub length: usize,
-}
-
-pub fn starts_json(text: &str) -> bool {
-    first_key(text).is_some()
-}
 
 /// The text from the first key on, if `text` starts with an object.
 fn first_key(text: &str) -> Option<&str> {
@@ -40,46 +27,39 @@ fn may_start_json_line(text: &str) -> bool {
         || ["true", "false", "null"].iter().chain(&NOT_NUMBERS).any(|word| text.starts_with(word))
 }
 
-impl Json {
-    /// The object that `source` starts with. One that was cut short ends where something else
-    /// begins, so that it does not take the rest of the file with it.
-    pub fn first(source: &str) -> Self {
-        let mut text = String::new();
-        let mut rest = source;
-        let mut depth = 0_usize;
-        let mut in_string = false;
-        let mut is_escaped = false;
-        while let Some(c) = rest.chars().next() {
-            if !in_string
-                && let Some(word) = NOT_NUMBERS.iter().find(|word| rest.starts_with(*word))
-            {
-                text += "null";
-                rest = &rest[word.len()..];
-                continue;
-            }
-            rest = &rest[c.len_utf8()..];
-            // A mail program wraps a long string at one of its spaces, and a web page has
-            // no-break spaces.
-            let is_space = if in_string { c == '\n' } else { c == '\u{a0}' };
-            text.push(if is_space { ' ' } else { c });
-            match c {
-                '\n' if starts_document(rest) => break,
-                '\n' if !in_string && !may_start_json_line(rest) => break,
-                '"' if !is_escaped => in_string = !in_string,
-                '{' if !in_string => depth += 1,
-                '}' if !in_string && depth == 1 => break,
-                '}' if !in_string => depth -= 1,
-                _ => {}
-            }
-            is_escaped = c == '\\' && !is_escaped;
+/// The object that `source` starts with, and the bytes that it takes there. It is valid JSON if a
+/// mail program or an old iperf3 was all that spoiled it. One that was cut short ends where
+/// something else begins, so that it does not take the rest of the file with it.
+pub fn first_object(source: &str) -> Option<(String, usize)> {
+    first_key(source)?;
+    let mut text = String::new();
+    let mut rest = source;
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut is_escaped = false;
+    while let Some(c) = rest.chars().next() {
+        if !in_string && let Some(word) = NOT_NUMBERS.iter().find(|word| rest.starts_with(*word)) {
+            text += "null";
+            rest = &rest[word.len()..];
+            continue;
         }
-        Self { text, length: source.len() - rest.len() }
+        rest = &rest[c.len_utf8()..];
+        // A mail program wraps a long string at one of its spaces, and a web page has
+        // no-break spaces.
+        let is_space = if in_string { c == '\n' } else { c == '\u{a0}' };
+        text.push(if is_space { ' ' } else { c });
+        match c {
+            '\n' if starts_document(rest) => break,
+            '\n' if !in_string && !may_start_json_line(rest) => break,
+            '"' if !is_escaped => in_string = !in_string,
+            '{' if !in_string => depth += 1,
+            '}' if !in_string && depth == 1 => break,
+            '}' if !in_string => depth -= 1,
+            _ => {}
+        }
+        is_escaped = c == '\\' && !is_escaped;
     }
-
-    /// `line` is where the value starts in its file.
-    pub fn parse(&self, line: usize) -> Result<Value> {
-        serde_json::from_str(&self.text).map_err(|error| json_error(&error, line))
-    }
+    Some((text, source.len() - rest.len()))
 }
 
 /// Converts an error in a value that starts on `first_line` to one with the file's line number.

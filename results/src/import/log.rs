@@ -40,7 +40,7 @@ pub struct Log {
     after_long_message: bool,
     /// `--get-server-output` shows the client's test a second time.
     in_server_output: bool,
-    /// The `--json-stream` events collected so far, and the line number of the first.
+    /// The `--json-stream` events so far as the document that `-J` writes, and their first line.
     events: Option<(Value, usize)>,
 }
 
@@ -243,7 +243,11 @@ impl Log {
             return Err(Error::new(format!("line {line}: an iperf3 test ends that has no start"))
                 .remedy("give the --json-stream from its \"start\" event on"));
         };
-        iperf3_json::add_event(document, &event, data);
+        match (event.as_str(), document["intervals"].as_array_mut()) {
+            ("interval", Some(intervals)) => intervals.push(data),
+            ("end" | "error", _) => document[event] = data,
+            _ => {}
+        }
         Ok(())
     }
 
@@ -253,7 +257,8 @@ impl Log {
     }
 
     fn add_json(&mut self, value: Value, line: usize) -> Result<()> {
-        if !iperf3_json::is_test(&value) {
+        // A server's last document, or a refused client's, has an error and no test.
+        if value.pointer("/start/test_start").is_none() {
             return Ok(());
         }
         self.close_all();

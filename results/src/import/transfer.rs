@@ -1,7 +1,7 @@
 //! One direction of one iperf test, whichever form it was read from.
 
 use super::counts::Counts;
-use crate::record::Interval;
+use crate::record::{Interval, Note, NoteCode};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -57,13 +57,15 @@ pub struct Transfer {
     pub receiver: Option<Counts>,
     pub intervals: Vec<Interval>,
     /// Why the run does not count.
-    pub flaw: Option<Flaw>,
+    pub flaw: Option<Note>,
 }
 
-#[derive(Debug, Clone)]
-pub enum Flaw {
-    CutShort(String),
-    UnreadableLine(usize),
+pub fn cut_short(why: impl ToString) -> Note {
+    Note::new(NoteCode::CutShort, why)
+}
+
+pub fn unreadable(line: usize) -> Note {
+    Note::new(NoteCode::Unreadable, format!("line {line} is not a row as iperf prints it"))
 }
 
 impl Transfer {
@@ -86,6 +88,6 @@ impl Transfer {
     pub fn has_figures(&self) -> bool {
         self.sender.or(self.receiver).is_some()
             || !self.intervals.is_empty()
-            || matches!(self.flaw, Some(Flaw::UnreadableLine(_)))
+            || self.flaw.as_ref().is_some_and(|note| note.code == NoteCode::Unreadable)
     }
 }

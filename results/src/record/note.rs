@@ -314,7 +314,7 @@ note_codes! {
         "The sender was the limit, not the path",
         "Use more workers or a faster engine";
     TesterDropped = "tester-dropped", Warning, changes_conclusion: true,
-        "Between two ports, the loss that ended a search was in this host and not in the device",
+        "The loss that ended a search was in the tester's own ends, and not in the path or the device",
         "Use more workers, or `--rx-engine xdp-count`";
     CeilingReached = "ceiling-reached", Info, changes_conclusion: true,
         "The rate given as the ceiling passed",

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    End, FoundLimit, Latency, Ledger, LimitKind, MetricName, Note, NoteCode, PathKind, Profile,
-    Rfc2544, Search, Source, Sustained, TestKind,
+    End, FoundLimit, Ledger, LimitKind, MetricName, Note, NoteCode, PathKind, Profile, Rfc2544,
+    Search, Sustained, TestKind,
 };
 
 #[skip_serializing_none]
@@ -57,9 +57,10 @@ pub enum Role {
     Other(String),
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, strum::AsRefStr)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Status {
     Complete,
     Interrupted,
@@ -69,19 +70,8 @@ pub enum Status {
     Unavailable,
     /// A value of a later release.
     #[serde(untagged)]
+    #[strum(transparent)]
     Other(String),
-}
-
-impl Status {
-    pub fn name(&self) -> &str {
-        match self {
-            Self::Complete => "complete",
-            Self::Interrupted => "interrupted",
-            Self::Failed => "failed",
-            Self::Unavailable => "unavailable",
-            Self::Other(other) => other,
-        }
-    }
 }
 
 /// What was requested. What was obtained is in each end's `setup`.
@@ -227,6 +217,65 @@ pub struct Interval {
     /// Sequence gaps opened minus gaps filled, so negative when late packets arrive.
     pub lost: Option<i64>,
     pub foreign: Option<u64>,
+}
+
+/// Round-trip times, unless `one_way`. The percentiles are required, as a default of 0 would look
+/// like a measurement.
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Latency {
+    pub samples: u64,
+    pub min_ns: u64,
+    pub p50_ns: u64,
+    pub p99_ns: u64,
+    pub p999_ns: u64,
+    pub max_ns: u64,
+    /// From the sender's call to the receiving driver, by one host's clock.
+    pub one_way: Option<bool>,
+    pub mean_ns: Option<u64>,
+    /// How much of a one-way time may have been spent in the sender, on average.
+    pub resolution_ns: Option<u64>,
+    #[serde(default)]
+    pub histogram: Vec<Bucket>,
+}
+
+/// The samples above the previous bucket's bound, up to and including this one's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Bucket {
+    pub up_to_ns: u64,
+    pub count: u64,
+}
+
+// Where an imported run came from.
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Source {
+    /// `iperf3` or `iperf2`.
+    pub tool: String,
+    pub version: Option<String>,
+    /// Where the run begins in its file, from 1.
+    pub line: usize,
+    /// Whose log the figures are from. Absent if the log does not show it.
+    pub logged_by: Option<LoggedBy>,
+    /// Where the first stream was connected from, which identifies the run in the other end's log.
+    pub client_address: Option<String>,
+    pub client_port: Option<u16>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub enum LoggedBy {
+    Client,
+    Server,
+    Both,
+    /// A value of a later release.
+    #[serde(untagged)]
+    Other(String),
 }
 
 impl Run {

@@ -38,10 +38,6 @@ pub enum Block {
 }
 
 impl Page {
-    pub fn add_tables(&mut self, tables: impl IntoIterator<Item = Table>) {
-        self.sections.extend(tables.into_iter().map(Section::from));
-    }
-
     pub fn add_list(&mut self, title: &str, items: Vec<String>) {
         self.sections.extend(Section::list(title, items));
     }

@@ -28,14 +28,6 @@ impl Table {
         Self { title: title.into(), header, rows, figures, ..Self::default() }
     }
 
-    pub fn of_two_columns(
-        title: String,
-        header: [&str; 2],
-        rows: impl Iterator<Item = [String; 2]>,
-    ) -> Self {
-        Self::new(title, header, rows, 0..0)
-    }
-
     pub fn column(&self, name: &str) -> Option<usize> {
         self.header.iter().position(|heading| heading == name)
     }

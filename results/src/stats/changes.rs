@@ -140,20 +140,39 @@ fn log_steps_in_even_noise(logs: &[f64], rough: f64, threshold: f64) -> Vec<LogS
     let mut starts = partition(logs, noise);
     loop {
         let freedom = logs.len().saturating_sub(starts.len()).max(1) as f64;
-        let critical = StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |distribution| {
-            distribution.inverse_cdf(1.0 - SIGNIFICANCE / 2.0)
-        });
+        let Ok(distribution) = StudentsT::new(0.0, 1.0, freedom) else { return Vec::new() };
+        let [quantile, critical] =
+            [0.975, 1.0 - SIGNIFICANCE / 2.0].map(|share| distribution.inverse_cdf(share));
         let bounds = starts.iter().copied().chain([logs.len()]).tuple_windows();
-        let tests = Vec::from_iter(bounds.map(|bounds| StepTest::of(logs, bounds, noise)));
-        let fails = |test: &StepTest| {
-            test.statistic() < critical || test.change().exp_m1().abs() <= threshold
+        let (steps, statistics): (Vec<_>, Vec<_>) =
+            bounds.map(|bounds| t_test(logs, bounds, noise, quantile)).unzip();
+        let fails = |&at: &usize| {
+            statistics[at] < critical || steps[at].change.value.exp_m1().abs() <= threshold
         };
-        let failing = tests.iter().enumerate().filter(|(_, test)| fails(test));
-        match failing.min_by(|(_, a), (_, b)| a.statistic().total_cmp(&b.statistic())) {
-            Some((weakest, _)) => drop(starts.remove(weakest + 1)),
-            None => return tests.iter().filter_map(|test| test.log_step(freedom)).collect(),
+        let failing = (0..steps.len()).filter(fails);
+        match failing.min_by(|&a, &b| statistics[a].total_cmp(&statistics[b])) {
+            Some(weakest) => drop(starts.remove(weakest + 1)),
+            None => return steps,
         }
     }
+}
+
+/// The step at `index`, between segments that span from `start` to `end`, and its t statistic. Its
+/// interval reaches `quantile` standard errors each way.
+fn t_test(
+    logs: &[f64],
+    (start, index, end): (usize, usize, usize),
+    noise: f64,
+    quantile: f64,
+) -> (LogStep, f64) {
+    let before = &logs[start.max(index.saturating_sub(WINDOW))..index];
+    let after = &logs[index..end.min(index + WINDOW)];
+    let sides = [before, after].map(|side| inliers(side, noise));
+    let error = noise * sides.iter().map(|side| 1.0 / side.len() as f64).sum::<f64>().sqrt();
+    let levels = sides.map(|side| stats::mean(&side).unwrap_or_default());
+    let value = levels[1] - levels[0];
+    let change = Estimate { value, low: value - quantile * error, high: value + quantile * error };
+    (LogStep { index, levels, change }, value.abs() / error)
 }
 
 /// The standard deviation, by the median distance of neighbours, which a few steps do not move.
@@ -214,37 +233,6 @@ fn partition(logs: &[f64], noise: f64) -> Vec<usize> {
     let mut starts = Vec::from_iter(std::iter::successors(last_starts.last().copied(), earlier));
     starts.reverse();
     starts
-}
-
-struct StepTest {
-    index: usize,
-    levels: [f64; 2],
-    standard_error: f64,
-}
-
-impl StepTest {
-    /// Of the step at `index`, between segments that span from `start` to `end`.
-    fn of(logs: &[f64], (start, index, end): (usize, usize, usize), noise: f64) -> Self {
-        let before = &logs[start.max(index.saturating_sub(WINDOW))..index];
-        let after = &logs[index..end.min(index + WINDOW)];
-        let sides = [before, after].map(|side| inliers(side, noise));
-        let shares: f64 = sides.iter().map(|side| 1.0 / side.len() as f64).sum();
-        let levels = sides.map(|side| stats::mean(&side).unwrap_or_default());
-        Self { index, levels, standard_error: noise * shares.sqrt() }
-    }
-
-    fn change(&self) -> f64 {
-        self.levels[1] - self.levels[0]
-    }
-
-    fn statistic(&self) -> f64 {
-        self.change().abs() / self.standard_error
-    }
-
-    fn log_step(&self, freedom: f64) -> Option<LogStep> {
-        let change = Estimate::around(self.change(), self.standard_error, freedom)?;
-        Some(LogStep { index: self.index, levels: self.levels, change })
-    }
 }
 
 #[cfg(test)]

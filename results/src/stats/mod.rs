@@ -56,11 +56,6 @@ pub fn sum_of_squares(values: &[f64]) -> Option<f64> {
     Some(values.iter().map(|value| (value - mean).powi(2)).sum())
 }
 
-/// The standard deviation of two or more values.
-pub fn deviation(values: &[f64]) -> Option<f64> {
-    Some((sum_of_squares(values)? / (values.len() - 1) as f64).sqrt()).filter(|_| values.len() > 1)
-}
-
 /// The lowest value and the highest.
 pub fn range(values: impl IntoIterator<Item = f64>) -> Option<(f64, f64)> {
     values.into_iter().map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))

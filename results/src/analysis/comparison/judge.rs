@@ -60,6 +60,8 @@ impl Judgement {
 
     pub fn of(base: &Series, new: &Series, threshold: f64) -> Self {
         let bare_ratio = Some(new.typical_value() / base.typical_value()).filter(|r| r.is_finite());
+        let share_of_zeros =
+            |all: &Series| 1.0 - without_zeros(all).runs.len() as f64 / all.runs.len() as f64;
         let [base_zeros, new_zeros] = [base, new].map(share_of_zeros);
         let [base, new] = &[base, new].map(without_zeros);
         let (mut method, ratio, repeats) = estimate(base, new);
@@ -93,10 +95,6 @@ impl Judgement {
                 .and_then(|ratio| stats::repeats_needed(ratio, repeats, threshold)),
         }
     }
-}
-
-fn share_of_zeros(series: &Series) -> f64 {
-    1.0 - without_zeros(series).runs.len() as f64 / series.runs.len() as f64
 }
 
 /// It may have no runs.

@@ -39,11 +39,13 @@ impl<'s, 'a> Index<'s, 'a> {
         let parameters = workloads.clone().flat_map(|workload| {
             workload.parameters.iter().map(move |(key, value)| ((key.as_str(), value), workload))
         });
+        let systems = results.home_systems();
+        let cmdlines = systems.iter().filter_map(|system| system.cmdline.as_deref());
         Self {
             results,
             ignored,
-            boots: results.boots(),
-            mitigation_flags: mitigations::flags_of(results),
+            boots: systems.iter().filter_map(|system| system.boot_id.as_deref()).collect(),
+            mitigation_flags: cmdlines.flat_map(mitigations::flags).collect(),
             exact: all().map(|series| (&series.workload, series)).collect(),
             near: all().into_group_map_by(|series| series.workload.essentials(ignored)),
             by_request: all().into_group_map_by(|series| request(series, ignored)),
@@ -83,7 +85,7 @@ impl<'s, 'a> Index<'s, 'a> {
     pub fn why_unmatched(&self, workload: &'s Workload) -> String {
         let name = &self.results.name;
         let others = self.candidates(workload).into_iter();
-        let alike = others.filter(|other| other.ranks_with(workload));
+        let alike = others.filter(|other| other.kind() == workload.kind());
         let nearest = alike.map(|other| other.differing_keys(workload)).min_by_key(BTreeSet::len);
         match nearest.filter(|keys| !keys.is_empty()).map(|keys| keys.iter().join(", ")) {
             Some(keys) => format!("the nearest run of {name} differs in {keys}"),

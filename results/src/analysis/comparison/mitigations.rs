@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::analysis::series::{Series, SystemResults};
+use crate::analysis::series::Series;
 use crate::record::NoteCode;
 use crate::record::redact::MITIGATION_PARAMETERS;
 
@@ -17,12 +17,6 @@ pub fn flags(cmdline: &str) -> BTreeSet<&str> {
         MITIGATION_PARAMETERS.split(' ').any(|known| known == name)
     };
     cmdline.split_whitespace().filter(is_mitigation).collect()
-}
-
-pub fn flags_of<'a>(results: &SystemResults<'a>) -> BTreeSet<&'a str> {
-    let cmdlines =
-        results.home_systems().into_iter().filter_map(|system| system.cmdline.as_deref());
-    cmdlines.flat_map(flags).collect()
 }
 
 /// Mitigations cost pipeline flushes and lost predictions, which an emulated CPU does not have.

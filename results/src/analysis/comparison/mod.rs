@@ -11,9 +11,9 @@ use serde_with::skip_serializing_none;
 use statrs::statistics::Statistics;
 
 use super::cause::TOLERANCE;
-use super::differences::{self, Difference};
+use super::differences::{self, Difference, Facts};
 use super::profile_change::ProfileChange;
-use super::series::{Series, SystemResults, why_left_out};
+use super::series::{Series, SystemResults, home, why_left_out};
 use super::workload::Workload;
 use crate::record::{Better, Document, MetricName, Note, NoteCode, Run, Status, System};
 use crate::text::prefixed;
@@ -98,7 +98,7 @@ pub struct Omission {
     pub fell_back: Option<bool>,
 }
 
-/// Compares a document's variants with its first, in pairs by `repeat`. `None` without two
+/// Compares a document's variants with its first, in pairs by block. `None` without two
 /// variants.
 pub fn of_variants(document: &Document, options: &Options) -> Option<Comparison> {
     let variants = SystemResults::by_variant(document);
@@ -119,15 +119,16 @@ pub fn of_pairs(
     pairs: &[(usize, usize)],
     options: &Options,
 ) -> Comparison {
-    let origin = |side: &SystemResults| Origin {
-        system: side.latest_system().cloned(),
-        command: side.command.into(),
+    let origin = |side: &SystemResults| {
+        let last = side.runs().max_by_key(|run| &run.started);
+        let system = last.and_then(|run| home(side.systems, run)).cloned();
+        Origin { system, command: side.command.into() }
     };
     let mut comparison = Comparison {
         origins: sides.iter().map(origin).collect(),
         threshold: options.threshold,
         systems: sides.iter().map(|results| results.name.clone()).collect(),
-        differences: differences::between(sides),
+        differences: differences::between(sides.iter().map(Facts::of)),
         ..Comparison::default()
     };
     let indices: Vec<_> =

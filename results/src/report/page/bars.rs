@@ -17,11 +17,8 @@ pub fn of_results(panel: &Panel<'_>) -> Bars {
         colour: systems.binary_search(&entry.system.as_str()).unwrap_or(0),
         ..of_entry(entry)
     };
-    let sign = if panel.entries.iter().any(|entry| entry.series.better == Better::Lower) {
-        1.0
-    } else {
-        -1.0
-    };
+    let is_lower_better = panel.entries.iter().any(|entry| entry.series.better == Better::Lower);
+    let sign = if is_lower_better { 1.0 } else { -1.0 };
     let order = |a: &Bar, b: &Bar| (sign * a.value).total_cmp(&(sign * b.value));
     let group = |like: &[Entry<'_>]| {
         (like[0].heading(is_one_system), like.iter().map(bar).sorted_by(order).collect_vec())

@@ -1,11 +1,14 @@
 //! A comparison as tables and lists.
 
+use itertools::chain;
+
 use crate::analysis::comparison::{Comparison, Judgement, Match, Method, Omission, Verdict};
+use crate::analysis::differences::Difference;
 use crate::analysis::profile_change::Delta;
 use crate::analysis::series::group_by;
 use crate::analysis::workload::varying_keys;
 use crate::record::NoteCode;
-use crate::report::sections::Page;
+use crate::report::sections::{Page, Section};
 use crate::report::table::Table;
 use crate::stats::MAX_REPEATS;
 
@@ -17,7 +20,7 @@ pub fn page(comparison: &Comparison) -> Page {
     let tables = kinds
         .iter()
         .map(|((kind, base), matches)| verdicts(format!("{kind}, against {base}"), matches))
-        .chain(super::differences::table(&comparison.systems, &comparison.differences))
+        .chain(differences(&comparison.systems, &comparison.differences))
         .chain(matches.iter().filter_map(deltas));
     // Why a verdict is withheld comes before the figures, which would otherwise be taken for one.
     let messages = |is_leading: bool| -> Vec<String> {
@@ -25,13 +28,25 @@ pub fn page(comparison: &Comparison) -> Page {
         let notes = notes.filter(|note| (note.code == NoteCode::MitigationsUnseen) == is_leading);
         notes.map(|note| note.message.clone()).collect()
     };
-    let mut sections = Page::default();
-    sections.add_list("No verdict on mitigations", messages(true));
-    sections.add_tables(tables);
-    sections.add_list("Without a match", omissions(&comparison.unmatched));
-    sections.add_list("Left out", omissions(&comparison.left_out));
-    sections.add_list("Warnings", messages(false));
-    sections
+    let first = Section::list("No verdict on mitigations", messages(true));
+    let last = [
+        Section::list("Without a match", omissions(&comparison.unmatched)),
+        Section::list("Left out", omissions(&comparison.left_out)),
+        Section::list("Warnings", messages(false)),
+    ];
+    chain!(first, tables.map(Section::from), last.into_iter().flatten()).collect()
+}
+
+/// The table of differences, with the longer of the two lists running down the page.
+pub(super) fn differences(names: &[String], all: &[Difference]) -> Option<Table> {
+    let header = chain(["system"], names.iter().map(String::as_str));
+    let rows = all.iter().map(|row| chain([&*row.key], row.texts()).map(String::from));
+    let table = Table::new("What differs", header, rows, 0..0);
+    match all.len() {
+        0 => None,
+        few if few < names.len() && names.len() > 3 => Some(table.transposed()),
+        _ => Some(table),
+    }
 }
 
 /// Such as `0.900 (0.880 to 0.920)`.
@@ -99,7 +114,7 @@ fn deltas(found: &Match) -> Option<Table> {
     let callers = |delta: &Delta| format!("{} < {}", delta.name, delta.callers.join(" < "));
     let called = shown.iter().filter(|function| !function.callers.is_empty());
     let (base, new) = (&found.base.system, &found.new.system);
-    let title = format!("Change in {} per packet, {base} to {new}", unit.name());
+    let title = format!("Change in {unit} per packet, {base} to {new}");
     let header = ["[group] or function", "base", "new", "change", "95%"];
     let rows = groups.chain(functions).chain(others).chain([all]);
     Some(Table {

@@ -25,15 +25,14 @@ fn chart<'a>(
     let rows = Vec::from_iter(rows);
     let first = rows.first()?.0;
     let is_one_system = rows.iter().all(|(entry, ..)| entry.system == first.system);
-    let mut groups: Vec<(String, Vec<PictureRow>)> = Vec::new();
-    for (entry, picture, figure) in rows {
-        let heading = entry.heading(is_one_system);
-        let row = PictureRow { name: entry.name(is_one_system), picture, figure };
-        match groups.last_mut().filter(|(last, _)| *last == heading) {
-            Some((_, like)) => like.push(row),
-            None => groups.push((heading, vec![row])),
-        }
-    }
+    let chunks = rows.into_iter().chunk_by(|(entry, ..)| entry.heading(is_one_system));
+    let row = |(entry, picture, figure): (&Entry, _, _)| PictureRow {
+        name: entry.name(is_one_system),
+        picture,
+        figure,
+    };
+    let groups =
+        chunks.into_iter().map(|(heading, like)| (heading, like.map(row).collect())).collect();
     Some(Rows { title: title.into(), key: String::new(), legend: legend.into(), groups })
 }
 

@@ -1,10 +1,9 @@
 //! The page of `report`: its sections, and their order.
 
-use super::notes::Notes;
 use super::panel::Panel;
 use super::scorecard::Scorecard;
-use super::{bars, curves, details, mitigations, rfc2544};
-use crate::analysis::differences;
+use super::{bars, comparison, curves, details, mitigations, notes, rfc2544};
+use crate::analysis::differences::{self, Facts};
 use crate::analysis::series::SystemResults;
 use crate::record::Document;
 use crate::report::chart::MAX_LINES;
@@ -13,10 +12,12 @@ use crate::report::sections::{Block, Page, Section};
 pub fn page(document: &Document, title: Option<&str>) -> Page {
     let sides = SystemResults::by_system(document);
     let names = Vec::from_iter(sides.iter().map(|side| side.name.clone()));
-    let differences = super::differences::table(&names, &differences::between(&sides));
-    let (scorecard, panels, notes) = (Scorecard::of(&sides), Panel::all(&sides), Notes::of(&sides));
+    let differences = differences::between(sides.iter().map(Facts::of));
+    let differences = comparison::differences(&names, &differences);
+    let (scorecard, panels) = (Scorecard::of(&sides), Panel::all(&sides));
+    let (warnings, notes) = notes::of(&sides);
     let warnings =
-        Section::list("Warnings", notes.warnings).map(|list| Section { is_warning: true, ..list });
+        Section::list("Warnings", warnings).map(|list| Section { is_warning: true, ..list });
     let tables = Vec::from_iter(panels.iter().map(of_panel).chain(differences.map(Section::from)));
     let titles = tables.iter().map(|section| section.title.clone()).collect();
     let contents = (tables.len() > 2).then(|| Section::new("Contents", vec![Block::Links(titles)]));
@@ -24,7 +25,7 @@ pub fn page(document: &Document, title: Option<&str>) -> Page {
     let mut sections = mitigations::sections(document);
     sections.extend(rfc2544::sections(document));
     sections.extend([scorecard.section(), warnings, contents].into_iter().flatten());
-    sections.extend(tables.into_iter().chain(Section::list("Notes", notes.rest)));
+    sections.extend(tables.into_iter().chain(Section::list("Notes", notes)));
     Page { title: title.map(String::from), sections }
 }
 

@@ -19,12 +19,12 @@ const MAX_BARS: usize = 30;
 const LEAST_SPAN: f64 = 0.25;
 
 pub fn page(history: &History) -> Page {
-    let mut sections = Page::default();
     let kinds = group_by(history.series.iter().enumerate(), |(_, trend)| trend.workload.kind());
-    sections.add_tables(kinds.into_iter().map(|(kind, trends)| table(history, kind, &trends)));
+    let tables = kinds.into_iter().map(|(kind, trends)| table(history, kind, &trends));
+    let mut page: Page = tables.map(Section::from).collect();
     for changes in history.changes.chunk_by(|a, b| a.index == b.index) {
         let (title, items) = of_one_entry(changes);
-        sections.add_list(&title, items);
+        page.add_list(&title, items);
     }
     // With too few results, the last list says so once for all.
     let is_long = history.results.len() >= LEAST_RESULTS;
@@ -33,15 +33,13 @@ pub fn page(history: &History) -> Page {
         outcome => outcome.is_in_doubt(),
     };
     let doubts = checks(history).all.into_iter().filter(is_listed);
-    sections.add_list(
-        "Not judged",
-        doubts.map(|check| format!("{}: {}", check.name, check.message)).collect(),
-    );
-    sections.add_list("Results", vec![span(history)]);
+    let doubts = doubts.map(|check| format!("{}: {}", check.name, check.message));
+    page.add_list("Not judged", doubts.collect());
+    page.add_list("Results", vec![span(history)]);
     let charts =
         history.series.iter().enumerate().map(|(place, trend)| chart(history, place, trend));
-    sections.sections.push(Section::new("Every figure", vec![Block::Curves(charts.collect())]));
-    sections
+    page.sections.push(Section::new("Every figure", vec![Block::Curves(charts.collect())]));
+    page
 }
 
 fn chart(history: &History, place: usize, trend: &Trend) -> Chart {

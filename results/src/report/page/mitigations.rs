@@ -10,6 +10,8 @@ use crate::report::table::Table;
 use crate::text::prefixed;
 use crate::units::nanoseconds;
 
+const REMARKS: &str = "No measurable cost (more --repeat narrows an interval)";
+
 /// For each system that has costs: each alone and the most expensive first, then all together. A
 /// caveat goes before them.
 pub fn sections(document: &Document) -> Vec<Section> {
@@ -60,8 +62,6 @@ fn bars(title: &str, measured: &[&MitigationCost], caveat: Option<&str>) -> Opti
     bars.key = format!("Per packet. {} {}", bars.key, caveat.unwrap_or_default());
     (!bars.groups.is_empty()).then_some(bars)
 }
-
-const REMARKS: &str = "No measurable cost (more --repeat narrows an interval)";
 
 fn title(system: Option<&System>) -> String {
     let kernel = system.and_then(|system| system.kernel.as_deref()).unwrap_or("an unknown kernel");

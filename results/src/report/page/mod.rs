@@ -7,7 +7,6 @@ pub mod comparison;
 pub mod cost;
 mod curves;
 mod details;
-mod differences;
 pub mod document;
 pub mod history;
 pub mod limits;

@@ -1,6 +1,7 @@
 //! The tables and plots that RFC 2544 asks for, in its section 26.
 
 use itertools::{Itertools, chain};
+use statrs::statistics::Statistics;
 
 use crate::analysis::series::{group_by, home};
 use crate::record::{Document, LimitedBy, Rfc2544, Run};
@@ -11,135 +12,130 @@ use crate::report::table::Table;
 use crate::units::{grouped, nanoseconds, percent, si};
 use crate::{framing, stats};
 
+/// One device's result for one frame size.
+type Size<'a> = (&'a Run, &'a Rfc2544);
+
 /// One for each command that the document has the results of.
 pub fn sections(document: &Document) -> Vec<Section> {
     let runs = document.runs.iter().filter_map(|run| Some((run, run.rfc2544.as_ref()?)));
     let by_system = group_by(runs, |(run, _)| run.sender.as_ref().map(|end| end.system));
-    by_system.into_iter().map(|(_, sizes)| Rfc2544Report { sizes }.section(document)).collect()
+    by_system.into_iter().map(|(_, sizes)| section(&sizes, document)).collect()
 }
 
-/// One device's results, a frame size each.
-struct Rfc2544Report<'a> {
-    sizes: Vec<(&'a Run, &'a Rfc2544)>,
+fn section(sizes: &[Size], document: &Document) -> Section {
+    let first = sizes[0].0;
+    let label = home(&document.systems, first).map_or("", |system| &system.label);
+    let quick = if first.parameters.quick == Some(true) { ", shortened" } else { "" };
+    let tables = [throughput(sizes), latency(sizes), back_to_back(sizes), loss(sizes)];
+    let measured = tables.into_iter().filter(|table| !table.rows.is_empty());
+    let departures = sizes.iter().flat_map(|(_, found)| &found.departures).unique();
+    let departures = Section::list("Departures from RFC 2544", departures.cloned().collect());
+    let parts = measured.map(|table| table.without_empty_columns().into()).chain(departures);
+    let blocks = chain([Block::Curves(charts(sizes))], parts.map(Block::Section));
+    Section::new(format!("RFC 2544{quick}: {label}"), blocks.collect())
 }
 
-impl<'a> Rfc2544Report<'a> {
-    fn section(&self, document: &Document) -> Section {
-        let first = self.sizes[0].0;
-        let label = home(&document.systems, first).map_or("", |system| &system.label);
-        let quick = if first.parameters.quick == Some(true) { ", shortened" } else { "" };
-        let tables = [self.throughput(), self.latency(), self.back_to_back(), self.loss()];
-        let measured = tables.into_iter().filter(|table| !table.rows.is_empty());
-        let departures = self.sizes.iter().flat_map(|(_, found)| &found.departures).unique();
-        let departures = Section::list("Departures from RFC 2544", departures.cloned().collect());
-        let parts = measured.map(|table| table.without_empty_columns().into()).chain(departures);
-        let blocks = chain([Block::Curves(self.charts())], parts.map(Block::Section));
-        Section::new(format!("RFC 2544{quick}: {label}"), blocks.collect())
-    }
+/// `rows` gives a size's rows, without their first column.
+fn table<'a, const N: usize, Rows: IntoIterator<Item = [String; N]>>(
+    sizes: &[Size<'a>],
+    title: &str,
+    header: [&str; N],
+    rows: impl Fn(&'a Run, &'a Rfc2544) -> Rows,
+) -> Table {
+    let of_size = |&(run, found): &Size<'a>| {
+        let size = found.frame_bytes.to_string();
+        rows(run, found).into_iter().map(move |row| [&[size.clone()][..], &row].concat())
+    };
+    Table::new(title, chain(["frame"], header), sizes.iter().flat_map(of_size), 0..N + 1)
+}
 
-    /// `rows` gives a size's rows, without their first column.
-    fn table<const N: usize, Rows: IntoIterator<Item = [String; N]>>(
-        &self,
-        title: &str,
-        header: [&str; N],
-        rows: impl Fn(&'a Run, &'a Rfc2544) -> Rows,
-    ) -> Table {
-        let of_size = |&(run, found): &(&'a Run, &'a Rfc2544)| {
-            let size = found.frame_bytes.to_string();
-            rows(run, found).into_iter().map(move |row| [&[size.clone()][..], &row].concat())
+fn throughput(sizes: &[Size]) -> Table {
+    let header = ["throughput", "on the wire", "line rate", "of line", "limited by"];
+    table(sizes, "Throughput", header, |run, found| {
+        let pps = found.throughput_pps;
+        let bits = pps.map(|pps| pps * framing::wire_bits(found.frame_bytes.into()));
+        let goal = run.search.as_ref().and_then(|search| search.goals.first());
+        let limit = match goal.and_then(|goal| goal.limited_by.as_ref()) {
+            Some(LimitedBy::Path) => "the device",
+            Some(LimitedBy::Generator) => "this host",
+            Some(LimitedBy::Ceiling) if run.parameters.line_share == Some(1.0) => "the link",
+            Some(LimitedBy::Ceiling) => "the rate given",
+            _ => "not settled",
         };
-        Table::new(title, chain(["frame"], header), self.sizes.iter().flat_map(of_size), 0..N + 1)
-    }
-
-    fn throughput(&self) -> Table {
-        let header = ["throughput", "on the wire", "line rate", "of line", "limited by"];
-        self.table("Throughput", header, |run, found| {
-            let pps = found.throughput_pps;
-            let bits = pps.map(|pps| pps * framing::wire_bits(found.frame_bytes.into()));
-            let goal = run.search.as_ref().and_then(|search| search.goals.first());
-            let limit = match goal.and_then(|goal| goal.limited_by.as_ref()) {
-                Some(LimitedBy::Path) => "the device",
-                Some(LimitedBy::Generator) => "this host",
-                Some(LimitedBy::Ceiling) if run.parameters.line_share == Some(1.0) => "the link",
-                Some(LimitedBy::Ceiling) => "the rate given",
-                _ => "not settled",
-            };
-            let cells = [
-                Some(pps.map_or("none".into(), |pps| si(pps, "pps"))),
-                bits.map(|bits| si(bits, "bit/s")),
-                found.line_pps.map(|pps| si(pps, "pps")),
-                pps.zip(found.line_pps).map(|(pps, line)| percent(pps / line)),
-                Some(status(run).unwrap_or(limit).into()),
-            ];
-            [cells.map(Option::unwrap_or_default)]
-        })
-    }
-
-    fn latency(&self) -> Table {
-        let header = ["rate", "mean", "median", "p99", "max", "resolution"];
-        self.table("One-way latency at the throughput", header, |run, found| {
-            let latency = run.latency.as_ref()?;
-            let time = |ns: u64| nanoseconds(ns as f64);
-            Some([
-                si(found.throughput_pps?, "pps"),
-                nanoseconds(stats::mean(&floats(&found.latency_ns))?),
-                time(latency.p50_ns),
-                time(latency.p99_ns),
-                time(latency.max_ns),
-                latency.resolution_ns.map(time).unwrap_or_default(),
-            ])
-        })
-    }
-
-    fn loss(&self) -> Table {
-        self.table("Frame loss", ["load", "offered", "lost"], |_, found| {
-            found.loss.iter().map(|point| {
-                [percent(point.load_share), si(point.offered_pps, "pps"), percent(point.loss_ratio)]
-            })
-        })
-    }
-
-    fn back_to_back(&self) -> Table {
-        let header = ["mean frames", "deviation", "searches", "sent at"];
-        self.table("Back-to-back frames", header, |_, found| {
-            let bursts = found.back_to_back.as_ref()?;
-            let frames = floats(&bursts.frames);
-            let bound = if bursts.lower_bound { "at least " } else { "" };
-            let deviation = stats::deviation(&frames);
-            Some([
-                format!("{bound}{}", grouped(stats::mean(&frames)?.round() as u64)),
-                deviation.map(|value| format!("{value:.1}")).unwrap_or_default(),
-                frames.len().to_string(),
-                si(bursts.pps, "pps"),
-            ])
-        })
-    }
-
-    fn charts(&self) -> Vec<Chart> {
-        let by_size = |colour, name: &str, y: &dyn Fn(&Rfc2544) -> Option<f64>| {
-            let point = |found: &Rfc2544| Some((found.frame_bytes.into(), y(found)?));
-            line(colour, name.into(), self.sizes.iter().filter_map(|(_, found)| point(found)))
-        };
-        let rates = [
-            by_size(0, "measured", &|found| found.throughput_pps),
-            by_size(1, "line rate", &|found| found.line_pps),
+        let cells = [
+            Some(pps.map_or("none".into(), |pps| si(pps, "pps"))),
+            bits.map(|bits| si(bits, "bit/s")),
+            found.line_pps.map(|pps| si(pps, "pps")),
+            pps.zip(found.line_pps).map(|(pps, line)| percent(pps / line)),
+            Some(status(run).unwrap_or(limit).into()),
         ];
-        let latency = by_size(0, "mean", &|found| stats::mean(&floats(&found.latency_ns)));
-        let curves = self.sizes.iter().enumerate().map(|(index, (_, found))| {
-            let points =
-                found.loss.iter().map(|point| (100.0 * point.load_share, point.loss_ratio));
-            line(index % MAX_LINES, format!("{} B", found.frame_bytes), points)
-        });
-        let frame = Axis::new("frame bytes", Unit::Number);
-        let load = Axis::new("load, in percent of the highest", Unit::Number);
-        let rate = Axis::new("frames per second", Unit::Number);
-        let loss = Axis::new("loss", Unit::Percent);
-        let time = Axis::new("one-way time", Unit::Nanoseconds);
-        let mut charts = Chart::split("Throughput", &frame, &rate, rates.into());
-        charts.extend(Chart::split("Frame loss", &load, &loss, curves.collect()));
-        charts.extend(Chart::split("Latency", &frame, &time, vec![latency]));
-        charts
-    }
+        [cells.map(Option::unwrap_or_default)]
+    })
+}
+
+fn latency(sizes: &[Size]) -> Table {
+    let header = ["rate", "mean", "median", "p99", "max", "resolution"];
+    table(sizes, "One-way latency at the throughput", header, |run, found| {
+        let latency = run.latency.as_ref()?;
+        let time = |ns: u64| nanoseconds(ns as f64);
+        Some([
+            si(found.throughput_pps?, "pps"),
+            nanoseconds(stats::mean(&floats(&found.latency_ns))?),
+            time(latency.p50_ns),
+            time(latency.p99_ns),
+            time(latency.max_ns),
+            latency.resolution_ns.map(time).unwrap_or_default(),
+        ])
+    })
+}
+
+fn loss(sizes: &[Size]) -> Table {
+    table(sizes, "Frame loss", ["load", "offered", "lost"], |_, found| {
+        found.loss.iter().map(|point| {
+            [percent(point.load_share), si(point.offered_pps, "pps"), percent(point.loss_ratio)]
+        })
+    })
+}
+
+fn back_to_back(sizes: &[Size]) -> Table {
+    let header = ["mean frames", "deviation", "searches", "sent at"];
+    table(sizes, "Back-to-back frames", header, |_, found| {
+        let bursts = found.back_to_back.as_ref()?;
+        let frames = floats(&bursts.frames);
+        let bound = if bursts.lower_bound { "at least " } else { "" };
+        let deviation = (frames.len() > 1).then(|| frames.iter().std_dev());
+        Some([
+            format!("{bound}{}", grouped(stats::mean(&frames)?.round() as u64)),
+            deviation.map(|value| format!("{value:.1}")).unwrap_or_default(),
+            frames.len().to_string(),
+            si(bursts.pps, "pps"),
+        ])
+    })
+}
+
+fn charts(sizes: &[Size]) -> Vec<Chart> {
+    let by_size = |colour, name: &str, y: &dyn Fn(&Rfc2544) -> Option<f64>| {
+        let point = |found: &Rfc2544| Some((found.frame_bytes.into(), y(found)?));
+        line(colour, name.into(), sizes.iter().filter_map(|(_, found)| point(found)))
+    };
+    let rates = [
+        by_size(0, "measured", &|found| found.throughput_pps),
+        by_size(1, "line rate", &|found| found.line_pps),
+    ];
+    let latency = by_size(0, "mean", &|found| stats::mean(&floats(&found.latency_ns)));
+    let curves = sizes.iter().enumerate().map(|(index, (_, found))| {
+        let points = found.loss.iter().map(|point| (100.0 * point.load_share, point.loss_ratio));
+        line(index % MAX_LINES, format!("{} B", found.frame_bytes), points)
+    });
+    let frame = Axis::new("frame bytes", Unit::Number);
+    let load = Axis::new("load, in percent of the highest", Unit::Number);
+    let rate = Axis::new("frames per second", Unit::Number);
+    let loss = Axis::new("loss", Unit::Percent);
+    let time = Axis::new("one-way time", Unit::Nanoseconds);
+    let mut charts = Chart::split("Throughput", &frame, &rate, rates.into());
+    charts.extend(Chart::split("Frame loss", &load, &loss, curves.collect()));
+    charts.extend(Chart::split("Latency", &frame, &time, vec![latency]));
+    charts
 }
 
 fn floats(counts: &[u64]) -> Vec<f64> {

@@ -16,7 +16,7 @@ use crate::record::{Better, Bottleneck, HeldBy, LimitKind, MetricName, Role, Run
 use crate::report::chart::{Bar, Bars, MeterRow, Meters, largest};
 use crate::report::sections::{Block, Section};
 use crate::report::table::Table;
-use crate::stats::{self};
+use crate::stats;
 use crate::text::join_some;
 use crate::units::{nanoseconds, percent, si};
 
@@ -31,12 +31,12 @@ struct Column {
 }
 
 const COLUMNS: [Column; 6] = [
-    Column::rate("peak pps", |row| &row.peak_pps),
-    Column::rate("no-loss pps", |row| &row.no_loss_pps),
-    Column::rate("pps per core", |row| &row.pps_per_core),
-    Column::time("cost per packet", |row| &row.ns_per_packet),
-    Column::rate("TCP bit/s", |row| &row.tcp_bits_per_second),
-    Column::time("p99 latency", |row| &row.p99_ns),
+    Column { name: "peak pps", better: Better::Higher, figure: |row| &row.peak_pps },
+    Column { name: "no-loss pps", better: Better::Higher, figure: |row| &row.no_loss_pps },
+    Column { name: "pps per core", better: Better::Higher, figure: |row| &row.pps_per_core },
+    Column { name: "cost per packet", better: Better::Lower, figure: |row| &row.ns_per_packet },
+    Column { name: "TCP bit/s", better: Better::Higher, figure: |row| &row.tcp_bits_per_second },
+    Column { name: "p99 latency", better: Better::Lower, figure: |row| &row.p99_ns },
 ];
 
 #[derive(Serialize)]
@@ -166,14 +166,6 @@ impl Scorecard {
 }
 
 impl Column {
-    const fn rate(name: &'static str, figure: fn(&Scores) -> &Option<Figure>) -> Self {
-        Self { name, better: Better::Higher, figure }
-    }
-
-    const fn time(name: &'static str, figure: fn(&Scores) -> &Option<Figure>) -> Self {
-        Self { name, better: Better::Lower, figure }
-    }
-
     fn of<'a>(&self, row: &'a Scores) -> Option<&'a Figure> {
         (self.figure)(row).as_ref()
     }

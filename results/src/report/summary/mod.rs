@@ -39,7 +39,7 @@ pub fn headlines(runs: &[Run]) -> String {
 }
 
 pub fn status(run: &Run) -> Option<&str> {
-    (run.status != Status::Complete).then(|| run.status.name())
+    (run.status != Status::Complete).then(|| run.status.as_ref())
 }
 
 pub fn headline(run: &Run) -> String {
