@@ -128,7 +128,7 @@ impl From<Stage> for wire::Stage {
     fn from(stage: Stage) -> Self {
         Self {
             run: stage.run,
-            is_warmup: Some(stage.kind == StageKind::Warmup),
+            is_warmup: stage.kind == StageKind::Warmup,
             pps: stage.rate,
             burst: stage.burst,
             seconds: stage.limit.time,
@@ -140,11 +140,7 @@ impl From<Stage> for wire::Stage {
 impl From<wire::Stage> for Stage {
     fn from(stage: wire::Stage) -> Self {
         Self {
-            kind: if stage.is_warmup == Some(true) {
-                StageKind::Warmup
-            } else {
-                StageKind::Measure
-            },
+            kind: if stage.is_warmup { StageKind::Warmup } else { StageKind::Measure },
             run: stage.run,
             rate: stage.pps,
             burst: stage.burst,

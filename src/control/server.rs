@@ -87,7 +87,8 @@ impl Server<'_> {
             let cause = format!(
                 "the client speaks control protocol version {protocol}, and the server {VERSION}"
             );
-            return Err(Error::new(cause).remedy("update the older one"));
+            let older = if protocol < VERSION { "client" } else { "server" };
+            return Err(Error::new(cause).remedy(format!("upgrade xdpbench on the {older}")));
         }
         if let Some(secret) = &policy.secret
             && !secret.accepts(&challenge, &proof.unwrap_or_default())

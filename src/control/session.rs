@@ -216,10 +216,6 @@ impl<'a> Session<'a> {
                 };
                 self.open(role, &path, EndpointSpec::Tcp(spec))
             }
-            Request::Start { load: wire::Stage { is_warmup: None, .. }, .. } => {
-                Err(Error::new("the client is too old for this server")
-                    .remedy("upgrade xdpbench on the client"))
-            }
             Request::Start { end, load } => self.start(end, load.into()),
             Request::Progress { end } => {
                 let slot = self.slot(end, true)?;

@@ -190,8 +190,9 @@ pub enum Payload {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stage {
     pub run: u32,
-    /// The packets are stamped as warm-up. A client that leaves it out is refused.
-    pub is_warmup: Option<bool>,
+    /// The packets are stamped as warm-up.
+    #[serde(default)]
+    pub is_warmup: bool,
     pub pps: Option<f64>,
     pub burst: u32,
     #[serde_as(as = "Option<DurationSecondsWithFrac<f64>>")]
