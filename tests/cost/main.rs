@@ -1,4 +1,5 @@
-//! Cost per packet, variants, profiles and the explanation of `loopback`. They need root.
+//! Cost per packet, variants, profiles and the explanation of `loopback`. They need root,
+//! and `cc`.
 #![expect(clippy::unwrap_used, reason = "a helper that cannot go on fails its test")]
 
 mod explaining;

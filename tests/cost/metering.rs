@@ -2,7 +2,9 @@
 
 use serde_json::Value;
 
-use crate::support::{SEND_ON_LO, isolated, json, number, text};
+use crate::support::{
+    CALL_NS, PACKET_NS, SEND_ON_LO, assert_cost, isolated, json, number, text, with_known_costs,
+};
 
 /// The time that both ends' workers claim, and the process's CPU time by the shell's `time`.
 fn claimed_and_used_seconds(flags: &str) -> (f64, f64) {
@@ -17,6 +19,16 @@ fn claimed_and_used_seconds(flags: &str) -> (f64, f64) {
     let stderr = text(&output.stderr);
     let used = stderr.lines().last().unwrap().split(' ').map(|it| it.parse::<f64>().unwrap());
     (claimed(&run["sender"]) + claimed(&run["receiver"]), used.sum())
+}
+
+#[test]
+fn a_known_cost_is_found_at_full_speed_and_when_paced() {
+    for (flags, batch) in [("--batch 1", 1.0), ("--batch 8", 8.0), ("--batch 1 --pps 500", 1.0)] {
+        let loopback = format!("$XDPBENCH loopback --path lo --engine mmsg --count 400 {flags}");
+        let output = isolated(&with_known_costs(&format!("{loopback} --json")));
+        let cost = &json(&output)["runs"][0]["sender"]["cost"];
+        assert_cost(&cost["total_ns_per_packet"], PACKET_NS + CALL_NS / batch, cost);
+    }
 }
 
 #[test]

@@ -8,6 +8,25 @@ use serde_json::Value;
 /// One short and plain trial.
 pub const SEND_ON_LO: &str = "$XDPBENCH loopback --path lo --engine send";
 
+/// The CPU time of a `sendmmsg` under [`with_known_costs`], for the call and for each packet.
+pub const CALL_NS: f64 = 300e3;
+pub const PACKET_NS: f64 = 200e3;
+
+/// The script that runs `command` with a `sendmmsg` of known cost.
+pub fn with_known_costs(command: &str) -> String {
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/cost/slow_sendmmsg.c");
+    format!(
+        "cc -shared -fPIC -DCALL_NS={CALL_NS} -DPACKET_NS={PACKET_NS} -o slow.so '{source}' || exit 98
+         LD_PRELOAD=$PWD/slow.so {command}"
+    )
+}
+
+/// Asserts that a cost is within 5% of a known one.
+#[track_caller]
+pub fn assert_cost(found: &Value, known_ns: f64, shown: &Value) {
+    assert!((number(found) / known_ns - 1.0).abs() < 0.05, "{found} is not {known_ns}: {shown}");
+}
+
 /// Runs a bash script in an empty folder and a new namespace, where only `lo` exists.
 pub fn isolated(script: &str) -> Output {
     // Interrupt time is the whole machine's, so tests must not overlap.

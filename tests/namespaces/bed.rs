@@ -26,10 +26,11 @@ pub const ENGINES: [&str; 4] = ["send", "mmsg", "gso", "xdp-copy"];
 /// In front of a command, leaves it no more capabilities than an ordinary user has.
 pub const UNPRIVILEGED: &str = "setpriv --bounding-set=-all --inh-caps=-all";
 
-/// Runs a paced sender ahead of other tests. A short trial falls short if its sender is 2 ms late.
-pub const PUNCTUAL: &str = "nice -n -20";
+/// In front of a command, runs it ahead of all ordinary work, so that a busy machine does not change
+/// its rates and times. Only for a few thousand packets per second, as it would starve the rest.
+pub const PUNCTUAL: &str = "chrt --rr 1";
 
-/// Held by tests that fill a core, so that only one of them runs at a time.
+/// Held by tests that fill a core, so that only one of them runs at a time. The others mostly wait.
 pub fn lock_cpus() -> MutexGuard<'static, ()> {
     static LOCK: Mutex<()> = Mutex::new(());
     LOCK.lock().unwrap_or_else(PoisonError::into_inner)
@@ -100,6 +101,12 @@ impl Host {
         self.ok(&format!("xdpbench tx --json {flags}")).only_run()
     }
 
+    /// The one run of a [`PUNCTUAL`] command that succeeds.
+    #[track_caller]
+    pub fn timed(&self, command: &str) -> Value {
+        self.ok(&format!("{PUNCTUAL} xdpbench {command} --json")).only_run()
+    }
+
     /// Starts `rx` on eth0, and waits until it listens. [`Process::drain`] ends it.
     #[track_caller]
     pub fn listen(&self, flags: &str) -> Process {
@@ -146,6 +153,12 @@ impl Host {
     /// Counts and drops the test's UDP, so that no ICMP error answers it.
     pub fn count_and_drop_udp(&self) {
         self.filter("input", &format!("udp dport {PORT} counter drop"));
+    }
+
+    /// Drops the forwarded UDP that exceeds `pps`, after a burst of `bucket` packets.
+    pub fn police(&self, pps: u32, bucket: u32) {
+        let limit = format!("limit rate over {pps}/second burst {bucket} packets");
+        self.filter("forward", &format!("meta l4proto udp {limit} drop"));
     }
 
     /// eth0, as `ip` describes it.

@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use crate::bed::{self, FAR, Host, Pair};
+use crate::bed::{self, FAR, Host, PUNCTUAL, Pair};
 use crate::iperf3::{self, OURS, stock};
 use crate::process::Json;
 
@@ -128,15 +128,19 @@ fn iperf3_uses_a_socket_when_it_may_not_read_the_firewall() {
 
 #[test]
 fn iperf3_gets_the_rate_that_stock_iperf3_gets_through_a_shaper() {
-    let _lock = bed::lock_cpus();
     let stock = stock("3.12");
     let [theirs, ours] = [stock.as_str(), OURS].map(|client| {
         let pair = bare_pair(1);
         pair.near.ok(&format!("tc qdisc add dev eth0 root {TBF}"));
-        let [client, _] = iperf3::run(&pair, client, &stock, "-u -l 1000 -b 50M -t 2 -J");
+        let [client, _] = iperf3::run(
+            &pair,
+            &format!("{PUNCTUAL} {client}"),
+            &format!("{PUNCTUAL} {stock}"),
+            "-u -l 1000 -b 4M -t 2 -J",
+        );
         client.json().number("/end/sum_received/bits_per_second")
     });
-    assert!((ours / theirs - 1.0).abs() < 0.15 && ours < 1.05e6, "{ours}, and iperf3 {theirs}");
+    assert!((ours / theirs - 1.0).abs() < 0.05 && ours < 1.05e6, "{ours}, and iperf3 {theirs}");
 }
 
 #[test]
@@ -205,11 +209,10 @@ fn fastest_and_the_suite_leave_out_the_engines_that_would_bypass_a_shaper() {
 
 #[test]
 fn a_variants_shaper_holds_the_sender_to_its_rate() {
-    let _lock = bed::lock_cpus();
     let Pair { near, far } = bare_pair(1);
     let _server = far.serve("");
     let tx = near.ok(&format!(
-        "xdpbench tx --peer {FAR} -l 1000 --pps 2k -t 1 --json --variant free= \
+        "{PUNCTUAL} xdpbench tx --peer {FAR} -l 1000 --pps 500 -t 1 --json --variant free= \
          --variant shaped='tc qdisc add dev eth0 root {TBF}'"
     ));
     let [free, shaped] = tx.runs().try_into().unwrap();
@@ -218,8 +221,8 @@ fn a_variants_shaper_holds_the_sender_to_its_rate() {
     assert!(free["parameters"]["rx_engine"].is_null(), "{free}");
     assert!(free.note("engine-fallback").contains("--variant"));
     // 1 Mbit/s is 120 such frames a second, and the burst and the queue hold 9 more each.
-    assert!((100..=150).contains(&shaped.count("/receiver/packets")), "{shaped}");
-    assert!(free.count("/receiver/packets") > 1000, "{free}");
+    shaped.assert_within("/receiver/packets", 133.0..=140.0);
+    free.assert_within("/receiver/packets", 490.0..=500.0);
 }
 
 #[test]

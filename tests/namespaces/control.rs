@@ -1,4 +1,5 @@
-//! A recorded exchange of protocol version 1 is still understood, and still answered.
+//! Recorded exchanges of release 5b9ab6e are still understood and answered, and a peer that is too
+//! old is refused.
 
 use std::io::Write;
 use std::mem::discriminant;
@@ -12,14 +13,16 @@ use crate::bed::{FAR, PORT, Pair};
 use crate::process::{Json, eventually};
 use crate::serving::{ScriptedClient, socket, stamp};
 
-/// The lines of several connections as they were sent. Each starts with its greeting.
+/// The lines of several connections as they were sent. Each starts with its greeting. The hosts'
+/// descriptions and boot ids are replaced by examples.
 const RECORDING: &str = include_str!("../fixtures/control-1.jsonl");
-/// The same for TCP streams and request/response, each way, from release da34686. Each control
-/// connection is followed by its data connections, up to `attached`. The host's description and
-/// boot id are replaced by examples.
+/// The same for TCP streams and request/response, each way. Each control connection is followed by
+/// its data connections, up to `attached`.
 const TCP_RECORDING: &str = include_str!("../fixtures/control-1-tcp.jsonl");
 /// The same as `RECORDING`, with the optional keys: IMIX, DSCP, checksums and drop reasons.
 const OPTIONS_RECORDING: &str = include_str!("../fixtures/control-1-options.jsonl");
+/// How a connection to the first release's server began.
+const FIRST_RELEASE: &str = include_str!("../fixtures/control-1-first-release.jsonl");
 
 /// A reply, with the request that it answered. A greeting answers none.
 type Exchange = (Option<Value>, Value);
@@ -205,13 +208,31 @@ fn a_client_says_when_the_server_is_older_or_something_else() {
     near.run(&tx).exits(1).says("start the server there");
     let listener = far.enter(|| TcpListener::bind((FAR, PORT))).unwrap();
     listener.set_nonblocking(true).unwrap();
-    for (greeting, advice) in [
-        (r#"{"type":"greeting","protocol":0,"version":"0.0.1"}"#, "update it"),
+    let replies = exchanges(FIRST_RELEASE).into_iter().map(|(_, reply)| reply.to_string());
+    let first_release = Vec::from_iter(replies).join("\n");
+    let upgrade = "upgrade xdpbench on the server";
+    for (replies, advice) in [
+        (first_release.as_str(), upgrade),
+        (r#"{"type":"greeting","protocol":0,"version":"0.0.1"}"#, upgrade),
         ("SSH-2.0-OpenSSH", "check that both ends are xdpbench"),
     ] {
         let client = near.spawn(&tx);
         let (mut stream, _) = eventually(|| listener.accept().ok()).unwrap();
-        writeln!(stream, "{greeting}").unwrap();
+        writeln!(stream, "{replies}").unwrap();
         client.finish().exits(1).says(advice);
     }
+}
+
+#[test]
+fn a_server_refuses_another_version_and_says_which_end_to_upgrade() {
+    let Pair { near, far } = Pair::new();
+    let _server = far.serve("");
+    for (protocol, older) in [(0, "client"), (2, "server")] {
+        let reply =
+            ScriptedClient::connect(&near).request(json!({"type": "hello", "protocol": protocol}));
+        let cause = reply["cause"].as_str().unwrap();
+        assert!(cause.contains(&format!("version {protocol}, and the server 1")), "{reply}");
+        assert_eq!(reply["remedy"], format!("upgrade xdpbench on the {older}"));
+    }
+    near.assert_served("");
 }

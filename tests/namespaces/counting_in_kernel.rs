@@ -41,7 +41,6 @@ fn receive_disorder(near: &Host, far: &Host, to: &str, engine: &str) -> Value {
 
 #[test]
 fn its_figures_are_those_of_the_other_engines_in_native_and_generic_mode() {
-    let _lock = bed::lock_cpus();
     let pair = Pair::new();
     let [bridge, port] = bed::switched();
     // On one CPU, a stream is not split in generic mode either.
@@ -116,11 +115,11 @@ fn it_keeps_clients_apart_and_serves_search_and_loopback() {
 #[test]
 fn alone_it_stops_at_a_count_and_gives_the_senders_rate_for_a_few_bursts() {
     let Pair { near, far } = Pair::new();
-    let rx = far.listen("--engine xdp-count --count 600");
-    near.tx(&format!("--to {FAR} --pps 400 --burst 200 --count 800"));
+    let rx = far.listen("--engine xdp-count --count 600").punctual();
+    near.timed(&format!("tx --to {FAR} --pps 400 --burst 200 --count 800"));
     let run = rx.finish().exits(0).only_run();
     assert_eq!(run.count("/receiver/packets"), 600);
-    assert!((340.0..460.0).contains(&run.number("/receiver/pps")), "{run}");
+    run.assert_within("/receiver/pps", 388.0..=412.0);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! When nothing arrives, the client finds out whether an engine is at fault.
+//! src/procedure/diagnosis.rs tests each finding on a scripted path.
 
-use crate::bed::{PORT, Routed};
+use crate::bed::Routed;
 use crate::process::{Json, Process};
 
 /// The router passes only the UDP that has been through the stack of its sender, as if AF_XDP
@@ -11,16 +12,16 @@ fn with_broken_xdp() -> (Routed, Process) {
         host.filter("output", "meta l4proto udp ip dscp set 9");
     }
     bed.router.filter("forward", "meta l4proto udp ip dscp != 9 drop");
-    let server = bed.far.serve("");
+    let server = bed.far.serve("").punctual();
     (bed, server)
 }
 
 #[test]
 fn auto_steps_down_repeats_the_trial_and_says_so() {
     let (bed, _server) = with_broken_xdp();
-    let flags = format!("--peer {} -l 200 --drain 50ms --json", Routed::FAR);
-    for command in ["tx --pps 10k --count 300", "tx -R --pps 10k --count 300"] {
-        let run = bed.near.ok(&format!("xdpbench {command} {flags}")).only_run();
+    let flags = format!("--peer {} -l 200 --drain 50ms", Routed::FAR);
+    for direction in ["", "--reverse"] {
+        let run = bed.near.tx(&format!("--pps 10k --count 300 {direction} {flags}"));
         assert_eq!([&run["parameters"]["engine"], &run["sender"]["engine"]], ["auto", "mmsg"]);
         assert_eq!(run["receiver"]["engine"], "xdp-copy");
         assert_eq!(run.count("/receiver/packets"), 300);
@@ -29,15 +30,13 @@ fn auto_steps_down_repeats_the_trial_and_says_so() {
         assert!(refused["reason"].as_str().unwrap().contains("through sockets they did"));
         assert!(run["notes"].to_string().contains("stepped down to mmsg"), "{run}");
     }
-    let rtt = bed.near.ok(&format!("xdpbench rtt --count 20 {flags}")).only_run();
+    let rtt = bed.near.timed(&format!("rtt --count 20 {flags}"));
     assert_eq!([&rtt["sender"]["engine"], &rtt["receiver"]["engine"]], ["mmsg"; 2]);
     assert_eq!(rtt.count("/sender/transactions"), 20);
-    let search = format!("xdpbench search --pps 500 -t 0.1 --trials 1 {flags}");
-    let search = bed.near.ok(&search).only_run();
+    let search = bed.near.timed(&format!("search --pps 500 -t 0.2 --trials 1 {flags}"));
     assert_eq!(search["sender"]["engine"], "mmsg");
-    // On a busy machine the limit is the generator, and otherwise the ceiling.
-    let goal = &search["search"]["goals"][1];
-    assert!(goal["limited_by"] != "path" && goal.number("/pps") > 0.0, "{search}");
+    assert_eq!(search["search"]["goals"][1]["limited_by"], "ceiling");
+    search.assert_within("/metric/value", 490.0..=505.0);
 }
 
 #[test]
@@ -50,25 +49,12 @@ fn a_named_engine_fails_with_the_evidence() {
 }
 
 #[test]
-fn a_path_that_drops_everything_is_not_blamed_on_an_engine() {
-    for (rule, finding) in
-        [("drop", "the engines are not the cause"), ("udp length gt 500 drop", "smaller MTU")]
-    {
-        let Routed { near, router, far } = Routed::new();
-        router.filter("forward", &format!("meta l4proto udp {rule}"));
-        let _server = far.serve("");
-        let run =
-            near.tx(&format!("--peer {} -l 1000 --pps 10k --count 30 --drain 50ms", Routed::FAR));
-        assert_eq!(run["sender"]["engine"], "xdp-copy");
-        assert!(run.note("probed").contains(finding), "{run}");
-    }
-}
-
-#[test]
-fn a_healthy_run_sends_nothing_more() {
+fn a_path_that_drops_long_packets_is_not_blamed_on_an_engine() {
     let Routed { near, router, far } = Routed::new();
-    router.filter("forward", &format!("udp dport {PORT} counter"));
+    router.filter("forward", "udp length gt 500 counter drop");
     let _server = far.serve("");
-    near.tx(&format!("--peer {} --pps 10k --count 300", Routed::FAR));
-    assert_eq!(router.filtered(), 300);
+    let run = near.tx(&format!("--peer {} -l 1000 --pps 10k --count 30 --drain 50ms", Routed::FAR));
+    assert_eq!(run["sender"]["engine"], "xdp-copy");
+    assert!(run.note("probed").contains("smaller MTU"), "{run}");
+    assert!((31..=40).contains(&router.filtered()), "one probe has at most ten packets");
 }

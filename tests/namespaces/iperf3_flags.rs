@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use rustix::process::Signal;
 
-use crate::bed::{FAR, FAR_V6, Host, Pair, join};
+use crate::bed::{FAR, FAR_V6, Host, PUNCTUAL, Pair, join};
 use crate::iperf3::{OURS, run, serve, stock};
 use crate::process::{Json, Process, eventually};
 
@@ -154,10 +154,14 @@ fn socket_options_reach_the_kernel() {
 
 #[test]
 fn udp_keeps_to_the_fq_rate_on_a_socket() {
-    let [client, _] =
-        run(&Pair::new(), OURS, &stock("3.22"), "-u -b 0 -l 100 -t 1 --fq-rate 80K -J");
+    let [client, _] = run(
+        &Pair::new(),
+        &format!("{PUNCTUAL} {OURS}"),
+        &stock("3.22"),
+        "-u -b 0 -l 100 -t 1 --fq-rate 80K -J",
+    );
     let client = client.says("auto chose mmsg").says("--fq-rate");
-    assert!((1..=101).contains(&client.json().count("/end/sum_sent/packets")));
+    client.json().assert_within("/end/sum_sent/packets", 97.0..=101.0);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A program that a test started, and its output.
 
 use std::fs;
+use std::ops::RangeInclusive;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -82,6 +83,13 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// As if it had been started with `PUNCTUAL`.
+    pub fn punctual(self) -> Self {
+        let set = ["--all-tasks", "--rr", "--pid", "1", &self.id().to_string()];
+        assert!(Command::new("chrt").args(set).status().unwrap().success());
+        self
     }
 
     /// Stops every thread until [`Signal::CONT`].
@@ -181,6 +189,8 @@ pub trait Json {
     fn count(&self, pointer: &str) -> u64;
     /// The number at a JSON pointer.
     fn number(&self, pointer: &str) -> f64;
+    /// Asserts that the number at a JSON pointer is in `range`.
+    fn assert_within(&self, pointer: &str, range: RangeInclusive<f64>);
     /// The sum of `key` over the array at a JSON pointer.
     fn sum(&self, pointer: &str, key: &str) -> u64;
     /// The message of a run's note.
@@ -200,6 +210,12 @@ impl Json for Value {
     fn number(&self, pointer: &str) -> f64 {
         let number = self.pointer(pointer).and_then(Value::as_f64);
         number.unwrap_or_else(|| panic!("no number at {pointer} in {self}"))
+    }
+
+    #[track_caller]
+    fn assert_within(&self, pointer: &str, range: RangeInclusive<f64>) {
+        let found = self.number(pointer);
+        assert!(range.contains(&found), "{pointer} is {found}, outside {range:?}: {self}");
     }
 
     #[track_caller]

@@ -1,35 +1,36 @@
 //! `rfc2544`: its four tests behind a shaper, its timings, and its report.
+//! src/procedure/rfc2544.rs tests its logic on a scripted device.
 
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::bed::{self, FAR, Pair};
+use crate::bed::{FAR, PUNCTUAL, Pair};
 use crate::device::{Kind, Lab};
 use crate::process::Json;
 
 #[test]
 fn behind_a_shaper_each_test_finds_it_and_the_report_has_them_all() {
-    let _lock = bed::lock_cpus();
     let lab = Lab::new(Kind::Router, 1);
-    // 1000 frames of 1004 bytes per second. The bucket and the queue take 20 frames each.
-    lab.device.ok("tc qdisc add dev d1 root tbf rate 8mbit burst 20000 limit 20000");
+    // 1000 frames of 1004 bytes per second. The bucket takes 5 frames, and the queue 20.
+    lab.device.ok("tc qdisc add dev d1 root tbf rate 8mbit burst 5000 limit 20000");
     let folder = tempfile::tempdir().unwrap();
     let [result, page] = ["result.json", "page.html"].map(|name| folder.path().join(name));
     let (result, page) = (result.display(), page.display());
-    let flags = format!("--quick -t 0.3 --frame-size 1004 --link-speed 40M --json -o {result}");
-    let run = lab.tester.ok(&format!("xdpbench rfc2544 {} {flags}", lab.ports)).only_run();
+    let flags = format!("--quick -t 0.3 --frame-size 1004 --link-speed 16M -o {result}");
+    let run = lab.tester.timed(&format!("rfc2544 {} {flags}", lab.ports));
     let found = &run["rfc2544"];
 
-    assert_eq!(found.number("/line_pps"), 40e6 / 8.0 / 1024.0);
-    assert!((250.0..1150.0).contains(&found.number("/throughput_pps")), "{run}");
+    assert_eq!(found.number("/line_pps"), 16e6 / 8.0 / 1024.0);
+    run.assert_within("/rfc2544/throughput_pps", 980.0..=1030.0);
     assert_eq!(found["throughput_pps"], run["metric"]["value"]);
     assert!(found.count("/latency_ns/0") >= run.count("/latency/min_ns"));
     let curve = found["loss"].as_array().unwrap();
-    assert!(curve[0].number("/loss_ratio") > 0.5, "{run}");
+    // Of 586 frames at line rate, 325 pass.
+    run.assert_within("/rfc2544/loss/0/loss_ratio", 0.43..=0.47);
     assert!(curve.last_chunk::<2>().unwrap().iter().all(|it| it["loss_ratio"] == 0.0), "{run}");
-    // At line rate a fifth of the burst leaves while it arrives. A stalled sender adds to that.
-    assert!((38..150).contains(&found.count("/back_to_back/frames/0")), "{run}");
+    // 51% of a burst leaves while it arrives, so 25 places take 51 frames.
+    run.assert_within("/rfc2544/back_to_back/frames/0", 47.0..=54.0);
     assert_eq!(found["back_to_back"]["lower_bound"], false);
     assert_eq!(found["departures"][0], "trials lasted 0.3 s, not 60 s");
 
@@ -39,7 +40,7 @@ fn behind_a_shaper_each_test_finds_it_and_the_report_has_them_all() {
     for title in ["Throughput", "One-way latency", "Frame loss", "Back-to-back", "Departures"] {
         assert!(text.contains(title) && page.contains(title), "{title} in {text}");
     }
-    assert!(text.contains("4.883 kpps") && page.contains("aria-label=\"Frame loss\""));
+    assert!(text.contains("1.953 kpps") && page.contains("aria-label=\"Frame loss\""));
 }
 
 #[test]
@@ -62,11 +63,10 @@ fn by_default_it_waits_as_the_standard_says_and_a_signal_ends_it() {
 
 #[test]
 fn with_a_peer_it_takes_every_size_and_leaves_out_latency() {
-    let _lock = bed::lock_cpus();
     let Pair { near, far } = Pair::new();
-    let _server = far.serve("");
+    let _server = far.serve("").punctual();
     let flags = "--quick -t 50ms --pps 400 --skip loss,back-to-back --json";
-    let runs = near.ok(&format!("xdpbench rfc2544 --peer {FAR} {flags}")).runs();
+    let runs = near.ok(&format!("{PUNCTUAL} xdpbench rfc2544 --peer {FAR} {flags}")).runs();
     let sizes = runs.iter().map(|run| run.count("/rfc2544/frame_bytes"));
     assert!(sizes.eq([64, 128, 256, 512, 1024, 1280, 1518]));
     assert!(runs[0]["rfc2544"]["departures"].to_string().contains("the latency test was left out"));

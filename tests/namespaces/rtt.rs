@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::bed::{self, FAR, FAR_V6, PORT, Pair, Routed};
+use crate::bed::{FAR, FAR_V6, PORT, Pair, Routed};
 use crate::process::Json;
 use crate::relay;
 
@@ -80,10 +80,10 @@ fn a_stall_that_lasts_past_the_end_shows_too() {
 fn a_delay_of_known_size_shows_and_waiting_for_it_is_no_cost() {
     const DELAY_NS: u64 = 40_000_000;
     let bed = Routed::new();
-    let _server = bed.far.serve("");
-    let rtt = || bed.near.ok(&format!("xdpbench rtt --peer {FAR} --count 20 --json")).only_run();
+    let _server = bed.far.serve("").punctual();
+    let rtt = || bed.near.timed(&format!("rtt --peer {FAR} --count 20"));
     let (run, _) = relay::through(&bed, Duration::from_nanos(DELAY_NS), rtt);
-    assert!((DELAY_NS..DELAY_NS * 3 / 2).contains(&run.count("/latency/min_ns")), "{run}");
+    assert!((DELAY_NS..DELAY_NS * 11 / 10).contains(&run.count("/latency/min_ns")), "{run}");
     assert!(run["metric"]["value"].as_f64().unwrap() <= 1e9 / DELAY_NS as f64);
     for end in ["sender", "receiver"] {
         let ns = |mode| run[end]["cost"][format!("{mode}_ns_per_packet")].as_f64().unwrap();
@@ -93,7 +93,6 @@ fn a_delay_of_known_size_shows_and_waiting_for_it_is_no_cost() {
 
 #[test]
 fn a_background_load_is_a_run_of_its_own() {
-    let _lock = bed::lock_cpus();
     let Pair { near, far } = Pair::new();
     let _server = far.serve("");
     let runs = near

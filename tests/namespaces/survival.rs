@@ -28,7 +28,7 @@ fn the_server_cleans_up_after_a_killed_client() {
 }
 
 #[test]
-fn garbage_and_other_versions_are_refused_with_the_reason() {
+fn garbage_is_refused_with_the_reason() {
     let Pair { near, far } = Pair::new();
     let server = far.serve("");
     let nested = [&[b'['; 60_000][..], b"\n"].concat();
@@ -36,7 +36,6 @@ fn garbage_and_other_versions_are_refused_with_the_reason() {
         (&b"GET / HTTP/1.1\r\n\r\n"[..], "makes no sense"),
         (b"\xff\x00\xfe\n", "makes no sense"),
         (&nested, "makes no sense"),
-        (b"{\"type\":\"hello\",\"protocol\":2}\n", "version 2"),
         (b"{\"type\":\"finish\",\"end\":0}\n", "no hello"),
     ] {
         let mut script = ScriptedClient::connect(&near);

@@ -50,15 +50,15 @@ fn a_stream_counts_the_bytes_that_the_device_carried_each_way() {
 }
 
 #[test]
-fn a_warm_up_is_left_out_and_a_rate_is_not_exceeded() {
+fn a_warm_up_is_left_out_and_a_rate_is_kept() {
     let Pair { near, far } = Pair::new();
-    let _server = far.serve("");
+    let _server = far.serve("").punctual();
     let flags = "-P 3 -l 1000 --count 100 --bitrate 4M --warmup 0.2";
-    let run = measure(&near, &format!("tcp --peer {FAR_V6} {flags}"));
+    let run = near.timed(&format!("tcp --peer {FAR_V6} {flags}"));
     assert_eq!(run.count("/receiver/bytes"), 100_000);
-    assert!(run["metric"]["value"].as_f64().unwrap() <= 4.0001e6, "{run}");
-    let run = measure(&near, &format!("tcp --peer {FAR} -P 8 --bitrate 1M -t 0.5"));
-    assert!(run["metric"]["value"].as_f64().unwrap() <= 1.0001e6, "{run}");
+    run.assert_within("/metric/value", 3.8e6..=4.0001e6);
+    let run = near.timed(&format!("tcp --peer {FAR} -P 8 --bitrate 1M -t 0.5"));
+    run.assert_within("/metric/value", 0.95e6..=1.0001e6);
 }
 
 #[test]

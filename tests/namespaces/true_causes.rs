@@ -9,7 +9,7 @@ fn a_shaper_that_holds_a_socket_back_is_not_taken_for_the_cpu() {
     let _server = far.serve("");
     near.ok("tc qdisc add dev eth0 root tbf rate 20mbit burst 32k limit 10m");
     let run = near.tx(&format!("--peer {FAR} --engine mmsg -l 1200 --bitrate 200M -t 1"));
-    assert!(run.note("rate-not-reached").contains("took packets no faster"), "{run}");
+    assert!(run.note("rate-not-reached").contains("own tbf qdisc took packets no faster"), "{run}");
 }
 
 #[test]

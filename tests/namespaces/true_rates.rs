@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::bed::{self, FAR, Pair, Routed};
+use crate::bed::{FAR, PUNCTUAL, Pair, Routed};
 use crate::process::{Json, Process};
 
-/// Carries 240 frames of 1042 bytes per second, and queues the rest.
+/// Carries 240 frames of 1042 bytes per second, after a burst of four, and queues the rest.
 fn behind_a_deep_queue() -> (Routed, Process) {
     let bed = Routed::new();
-    let server = bed.far.serve("");
-    bed.router.ok("tc qdisc add dev eth1 root tbf rate 2mbit burst 10k limit 1500k");
+    let server = bed.far.serve("").punctual();
+    bed.router.ok("tc qdisc add dev eth1 root tbf rate 2mbit burst 4200 limit 1500k");
     (bed, server)
 }
 
@@ -23,11 +23,11 @@ fn a_slow_path_sets_the_rate_at_any_count() {
         let flags = format!("-l 1000 --pps 1k --count {count} --min-pps 500 --json");
         let run = bed
             .near
-            .run(&format!("xdpbench tx --peer {} {flags}", Routed::FAR))
+            .run(&format!("{PUNCTUAL} xdpbench tx --peer {} {flags}", Routed::FAR))
             .exits(3)
             .only_run();
         assert_eq!(run.count("/receiver/lost"), 0);
-        assert!((180.0..300.0).contains(&run.number("/metric/value")), "{run}");
+        run.assert_within("/metric/value", 232.0..=247.0);
     }
 }
 
@@ -39,32 +39,34 @@ fn a_receiver_that_is_stopped_at_first_does_not_raise_a_slow_paths_rate() {
     let flags = "-l 1000 --pps 500 --count 600 --json";
     let client = bed
         .near
-        .spawn(&format!("xdpbench tx --peer {} {flags}", Routed::FAR))
+        .spawn(&format!("{PUNCTUAL} xdpbench tx --peer {} {flags}", Routed::FAR))
         .wait_for_stderr("sending");
     server.pause();
     thread::sleep(Duration::from_millis(1500));
     server.signal(Signal::CONT);
     let run = client.finish().exits(0).only_run();
-    assert!(run.number("/metric/value") < 260.0 && run.has_note("receiver-stalled"), "{run}");
+    assert!(run.has_note("receiver-stalled"), "{run}");
+    // The 500 that pass take 2.08 s, and the 100 before them 0.2 s.
+    run.assert_within("/metric/value", 210.0..=247.0);
 }
 
 #[test]
 fn a_search_does_not_take_a_deep_queue_for_capacity() {
-    let _lock = bed::lock_cpus();
     let (bed, _server) = behind_a_deep_queue();
-    let flags = "-l 1000 --pps 900 --trials 1 -t 0.5 --max-loss 0% --json";
-    let run = bed.near.ok(&format!("xdpbench search --peer {} {flags}", Routed::FAR)).only_run();
-    assert!((50.0..290.0).contains(&run.number("/metric/value")), "{run}");
-    assert!(run.number("/search/goals/0/lower_pps") < 300.0, "{run}");
+    let flags = "-l 1000 --pps 400 --trials 1 -t 0.5 --max-loss 0%";
+    let run = bed.near.timed(&format!("search --peer {} {flags}", Routed::FAR));
+    run.assert_within("/metric/value", 230.0..=250.0);
+    // A load passes with 40 ms in the queue, which with the bucket is 14 packets more.
+    run.assert_within("/search/goals/0/lower_pps", 240.0..=272.0);
 }
 
 #[test]
 fn a_search_repeats_a_trial_in_which_the_sender_was_stopped() {
-    let _lock = bed::lock_cpus();
     let Pair { near, far } = Pair::new();
-    let _server = far.serve("");
-    let search =
-        near.spawn(&format!("xdpbench search --peer {FAR} --pps 200 --trials 1 -t 1 --json"));
+    let _server = far.serve("").punctual();
+    let search = near.spawn(&format!(
+        "{PUNCTUAL} xdpbench search --peer {FAR} --pps 200 --trials 1 -t 1 --json"
+    ));
     let before = far.frames_in();
     crate::process::eventually(|| (far.frames_in() > before + 40).then_some(())).unwrap();
     search.signal(Signal::STOP);
@@ -73,7 +75,7 @@ fn a_search_repeats_a_trial_in_which_the_sender_was_stopped() {
     let run = search.finish().exits(0).only_run();
     assert!(run.count("/search/trials/0/offered") < 190, "{run}");
     assert_eq!(run.number("/search/trials/1/pps"), 200.0, "{run}");
-    assert!(run.number("/metric/value") > 0.95 * run.number("/search/goals/0/lower_pps"), "{run}");
+    run.assert_within("/metric/value", 197.0..=201.0);
 }
 
 #[test]
@@ -108,11 +110,9 @@ fn paced_tcp_takes_the_time_that_it_reports() {
 fn alone_a_receiver_gives_the_senders_rate_for_a_few_bursts() {
     for bursts in [2, 3, 5] {
         let Pair { near, far } = Pair::new();
-        let rx = far.listen("");
-        let sent = near.tx(&format!("--to {FAR} --pps 400 --burst 200 --count {}", 200 * bursts));
-        let run = rx.drain().only_run();
-        let ratio = run.number("/receiver/pps") / sent.number("/sender/pps");
-        assert!((0.85..1.15).contains(&ratio), "{run}");
+        let rx = far.listen("").punctual();
+        near.timed(&format!("tx --to {FAR} --pps 400 --burst 200 --count {}", 200 * bursts));
+        rx.drain().only_run().assert_within("/receiver/pps", 388.0..=412.0);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::bed::{self, Host, UNPRIVILEGED};
+use crate::bed::{Host, PUNCTUAL, UNPRIVILEGED};
 use crate::device::{Kind, Lab};
 use crate::process::Json;
 
@@ -66,17 +66,15 @@ fn a_switch_needs_no_address_and_learns_the_receiving_port() {
 
 #[test]
 fn the_time_in_a_full_queue_shows_in_the_latency_whatever_the_clocks_offset() {
-    let _lock = bed::lock_cpus();
     let lab = Lab::new(Kind::Router, 1);
     // The queue holds 100 frames of 1000 bytes, and passes one per millisecond.
     lab.device.ok("tc qdisc add dev d1 root tbf rate 8mbit burst 5000 limit 100000");
-    let tx = format!("xdpbench tx {} -l 958 --pps 5k -t 0.6 --json", lab.ports);
+    let tx = format!("{PUNCTUAL} xdpbench tx {} -l 958 --pps 2k -t 0.6 --json", lab.ports);
     for launcher in ["", "unshare --time --fork --kill-child --monotonic 1001"] {
         let run = lab.tester.ok(&format!("{launcher} {tx}")).only_run();
-        let median = run.number("/latency/p50_ns");
-        assert!((90e6..200e6).contains(&median), "{run}");
-        assert!(run.number("/latency/min_ns") < median / 4.0, "{run}");
-        assert!(run.number("/latency/resolution_ns") < median / 10.0, "{run}");
+        run.assert_within("/latency/p50_ns", 96e6..=104e6);
+        run.assert_within("/latency/min_ns", 0.0..=1e6);
+        run.assert_within("/latency/resolution_ns", 0.0..=1e6);
         assert_eq!(run.sum("/latency/histogram", "count"), run.count("/latency/samples"));
     }
 }
@@ -109,16 +107,14 @@ fn frame_sizes_and_shares_of_the_link_are_those_on_the_wire() {
 }
 
 #[test]
-fn search_finds_a_shaper_between_the_ports() {
-    let _lock = bed::lock_cpus();
+fn search_finds_a_policer_between_the_ports() {
     let lab = Lab::new(Kind::Router, 1);
-    lab.device.ok("tc qdisc add dev d1 root tbf rate 8mbit burst 20000 limit 10000");
-    let flags = "-l 958 --pps 20k -t 0.15 --trials 1 --drain 30ms --max-loss 0 --json";
-    let search = format!("{} xdpbench search {} {flags}", bed::PUNCTUAL, lab.ports);
-    let run = lab.tester.ok(&search).only_run();
+    lab.device.police(1000, 6);
+    let flags = "--pps 1500 -t 0.25 --trials 1 --drain 30ms --max-loss 0";
+    let run = lab.tester.timed(&format!("search {} {flags}", lab.ports));
     assert_eq!(run["search"]["goals"][0]["limited_by"], "path", "{run}");
-    assert!(run.number("/search/goals/0/upper_pps") > 1000.0, "{run}");
-    assert!((250.0..1220.0).contains(&run.number("/metric/value")), "{run}");
+    // The bucket adds 24 packets per second to a trial.
+    run.assert_within("/metric/value", 980.0..=1030.0);
 }
 
 #[test]
