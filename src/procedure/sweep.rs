@@ -98,12 +98,16 @@ mod tests {
     use crate::plan::{Cores, LocalPath, Loopback, Procedure, Route};
     use crate::procedure::scripted::{Device, plan};
 
+    fn loopback(path: LocalPath) -> TestPlan {
+        let cores = Cores { senders: vec![0], receivers: vec![1] };
+        let route = Route::Loopback(Loopback { path, cores, port: None });
+        TestPlan { route, ..plan(Procedure::Single, None) }
+    }
+
     /// The nanoseconds of each engine's packet and call, and those of the stack.
     fn sweep(sender_ns: fn(Engine) -> Option<[f64; 2]>) -> (Vec<[f64; 2]>, Option<f64>) {
-        let cores = Cores { senders: vec![0], receivers: vec![1] };
-        let route = Route::Loopback(Loopback { path: LocalPath::Veth, cores, port: None });
         let mut device = Device { sender_ns, ..Device::new() };
-        let found = run(&TestPlan { route, ..plan(Procedure::Single, None) }, &mut device).unwrap();
+        let found = run(&loopback(LocalPath::Veth), &mut device).unwrap();
         let costs = |split: &CostSplit| {
             [split.ns_per_packet, split.ns_per_syscall].map(|ns| ns.value.round())
         };
@@ -125,5 +129,20 @@ mod tests {
     fn an_engine_that_does_not_open_is_absent() {
         let found = sweep(|engine| (engine == Engine::Mmsg).then_some([2000.0, 300.0]));
         assert_eq!(found, (vec![[2000.0, 300.0]], None));
+    }
+
+    #[test]
+    fn each_round_takes_every_batch_size_and_lo_has_only_sockets() {
+        let found = run(&loopback(LocalPath::Lo), &mut Device::new()).unwrap();
+        let [sockets] = &found.engines[..] else { panic!("{found:?}") };
+        let batches = Vec::from_iter(sockets.points.iter().map(|point| point.batch));
+        assert_eq!(batches, [1, 64, 2, 8].repeat(5));
+    }
+
+    #[test]
+    fn a_sweep_that_is_cancelled_explains_nothing() {
+        let mut device = Device { cancelled_after: Some(9), ..Device::new() };
+        assert!(run(&loopback(LocalPath::Veth), &mut device).is_none());
+        assert_eq!(device.stages.len(), 9);
     }
 }

@@ -28,6 +28,9 @@ pub const UNPRIVILEGED: &str = "setpriv --bounding-set=-all --inh-caps=-all";
 
 /// In front of a command, runs it ahead of all ordinary work, so that a busy machine does not change
 /// its rates and times. Only for a few thousand packets per second, as it would starve the rest.
+///
+/// A virtual CPU may still stop for 20 ms. A search repeats such a trial, and the lower bound of a
+/// single run allows for one.
 pub const PUNCTUAL: &str = "chrt --rr 1";
 
 /// Held by tests that fill a core, so that only one of them runs at a time. The others mostly wait.
@@ -60,8 +63,8 @@ impl Host {
         host.sysctl("ipv6/conf/default/addr_gen_mode", "1");
         host.sysctl("ipv6/conf/default/router_solicitations", "0");
         host.sysctl("ipv6/conf/default/accept_dad", "0");
-        host.filter("output", "icmpv6 type mld2-listener-report drop");
-        host.ok("ip link set lo up");
+        let rule = filter_command("output", "icmpv6 type mld2-listener-report drop");
+        host.ok(&format!("sh -ec \"{rule}; ip link set lo up\""));
         host
     }
 
@@ -139,8 +142,7 @@ impl Host {
 
     /// Adds an nftables rule at a hook such as `input`.
     pub fn filter(&self, hook: &str, rule: &str) {
-        let chain = format!("chain {hook} {{ type filter hook {hook} priority 0; {rule}; }}");
-        self.ok(&format!("nft 'table inet test {{ {chain}; }}'"));
+        self.ok(&filter_command(hook, rule));
     }
 
     /// The packets seen by the rules that have a `counter`.
@@ -184,6 +186,11 @@ impl Host {
     }
 }
 
+fn filter_command(hook: &str, rule: &str) -> String {
+    let chain = format!("chain {hook} {{ type filter hook {hook} priority 0; {rule}; }}");
+    format!("nft 'table inet test {{ {chain}; }}'")
+}
+
 /// Joins two hosts on 10.0.`net`.0/24 and fd00:`net`::/64, the first as .1 and the second as .2.
 ///
 /// As on a wire, checksums are real and large datagrams are segmented. Neighbours are static.
@@ -198,12 +205,13 @@ pub fn join(ends: [(&Host, &str); 2], net: u8, queues: u32) {
         let known = format!("lladdr {} dev {name}", mac(other));
         host.ok(&format!(
             "sh -ec 'ethtool -K {name} tx off tx-udp-segmentation off
-            ip link set {name} up
-            ip address add 10.0.{net}.{own}/24 dev {name}
-            ip address add fd00:{net}::{own}/64 dev {name} nodad'"
+            ip -batch - <<END
+            link set {name} up
+            address add 10.0.{net}.{own}/24 dev {name}
+            address add fd00:{net}::{own}/64 dev {name} nodad
+            neighbour add 10.0.{net}.{other} {known}
+            neighbour add fd00:{net}::{other} {known}\nEND'"
         ));
-        host.ok(&format!("ip neighbour add 10.0.{net}.{other} {known}"));
-        host.ok(&format!("ip neighbour add fd00:{net}::{other} {known}"));
     }
     // The kernel starts a link's queue some time after its carrier comes.
     for (host, name) in ends {

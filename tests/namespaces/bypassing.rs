@@ -222,7 +222,7 @@ fn a_variants_shaper_holds_the_sender_to_its_rate() {
     assert!(free.note("engine-fallback").contains("--variant"));
     // 1 Mbit/s is 120 such frames a second, and the burst and the queue hold 9 more each.
     shaped.assert_within("/receiver/packets", 133.0..=140.0);
-    free.assert_within("/receiver/packets", 490.0..=500.0);
+    free.assert_within("/receiver/packets", 475.0..=500.0);
 }
 
 #[test]

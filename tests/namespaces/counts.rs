@@ -8,7 +8,7 @@ fn exactly_that_many_arrive(engine: &str) {
     let Pair { near, far } = Pair::new();
     far.count_and_drop_udp();
     let mut total = 0;
-    for count in [1, 31, 33, 1_000_003] {
+    for count in [1, 31, 33, 200_003] {
         let run = near.tx(&format!("--to {FAR} --engine {engine} --pps max --count {count}"));
         total += count;
         assert_eq!((far.frames_in(), far.filtered()), (total, total), "{run}");

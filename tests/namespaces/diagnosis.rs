@@ -33,7 +33,7 @@ fn auto_steps_down_repeats_the_trial_and_says_so() {
     let rtt = bed.near.timed(&format!("rtt --count 20 {flags}"));
     assert_eq!([&rtt["sender"]["engine"], &rtt["receiver"]["engine"]], ["mmsg"; 2]);
     assert_eq!(rtt.count("/sender/transactions"), 20);
-    let search = bed.near.timed(&format!("search --pps 500 -t 0.2 --trials 1 {flags}"));
+    let search = bed.near.timed(&format!("search --pps 500 -t 0.2 --trials 3 {flags}"));
     assert_eq!(search["sender"]["engine"], "mmsg");
     assert_eq!(search["search"]["goals"][1]["limited_by"], "ceiling");
     search.assert_within("/metric/value", 490.0..=505.0);

@@ -2,18 +2,18 @@
 
 use serde_json::json;
 
-use crate::bed::{self, FAR, Host, Pair};
+use crate::bed::{FAR, Host, PUNCTUAL, Pair};
 use crate::process::Json;
 
 #[test]
 fn two_default_loopback_runs_with_a_large_drop_between_them_fail_the_gate() {
-    let _lock = bed::lock_cpus();
     let host = Host::new();
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path().display();
     let measure = |name: &str| {
         let flags = format!("--tag commit={name} --tag build=a=b --json -o {folder}/{name}.json");
-        host.ok(&format!("xdpbench loopback --path lo --engine mmsg {flags}")).json()
+        host.ok(&format!("{PUNCTUAL} xdpbench loopback --path lo --engine mmsg --pps 1k {flags}"))
+            .json()
     };
     let before = measure("before");
     assert_eq!(before["systems"][0]["tags"], json!({ "commit": "before", "build": "a=b" }));
@@ -24,6 +24,8 @@ fn two_default_loopback_runs_with_a_large_drop_between_them_fail_the_gate() {
         "xdpbench compare {folder}/before.json {folder}/after.json --fail-on-regression --json"
     );
     let comparison = host.run(&compare).exits(3).json();
+    // Seven packets in a hundred are left.
+    comparison.assert_within("/comparisons/0/ratio", 0.065..=0.075);
     assert!(comparison["comparisons"][0].number("/interval/1") < 1.0, "{comparison}");
     assert_eq!(comparison["differences"][0]["key"], "tags.commit");
     host.run("xdpbench loopback --tag commit=").exits(2).says("neither may be empty");
@@ -31,13 +33,15 @@ fn two_default_loopback_runs_with_a_large_drop_between_them_fail_the_gate() {
 
 #[test]
 fn single_runs_of_rtt_and_tcp_give_an_interval() {
-    let _lock = bed::lock_cpus();
     let Pair { near, far } = Pair::new();
-    let _server = far.serve("--engine mmsg");
+    let _server = far.serve("--engine mmsg").punctual();
+    // Each interval needs some traffic, whatever else the machine does. The shaper keeps it light.
+    near.ok("tc qdisc add dev eth0 root tbf rate 1mbit burst 2k limit 100k");
     let saved = tempfile::NamedTempFile::new().unwrap();
     let saved = saved.path().display();
-    for command in ["rtt --engine send", "tcp", "tcp --test connect"] {
-        near.ok(&format!("xdpbench {command} --peer {FAR} -t 0.4 --interval 0.1 -o {saved}"));
+    for command in ["rtt --engine send", "tcp -l 1000 --bitrate 500k", "tcp --test connect"] {
+        let flags = format!("--peer {FAR} -t 0.4 --interval 0.1 -o {saved}");
+        near.ok(&format!("{PUNCTUAL} xdpbench {command} {flags}"));
         let comparison = near.ok(&format!("xdpbench compare {saved} {saved} --json")).json();
         assert!(comparison["comparisons"][0]["interval"].is_array(), "{command}: {comparison}");
     }

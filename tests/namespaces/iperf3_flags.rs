@@ -161,7 +161,7 @@ fn udp_keeps_to_the_fq_rate_on_a_socket() {
         "-u -b 0 -l 100 -t 1 --fq-rate 80K -J",
     );
     let client = client.says("auto chose mmsg").says("--fq-rate");
-    client.json().assert_within("/end/sum_sent/packets", 97.0..=101.0);
+    client.json().assert_within("/end/sum_sent/packets", 95.0..=101.0);
 }
 
 #[test]

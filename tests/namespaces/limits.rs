@@ -16,7 +16,8 @@ fn a_closed_loop_keeps_to_the_rate_limit_and_its_latency_has_none_of_the_wait() 
         // The control connection takes about 50 frames.
         let allowed = 200.0 * started.elapsed().as_secs_f64() + 100.0;
         assert!((far.frames_out() as f64) < allowed, "{command}: {} frames", far.frames_out());
-        run.assert_within("/sender/transactions", 194.0..=201.0);
+        // A closed loop never makes up for a late start, or for a stall.
+        run.assert_within("/sender/transactions", 180.0..=201.0);
         assert!(run.has_note("server-rate-limit"), "{run}");
         assert!(run.count("/latency/min_ns") < 2_500_000, "{run}");
     }

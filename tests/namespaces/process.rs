@@ -88,7 +88,7 @@ impl Process {
     /// As if it had been started with `PUNCTUAL`.
     pub fn punctual(self) -> Self {
         let set = ["--all-tasks", "--rr", "--pid", "1", &self.id().to_string()];
-        assert!(Command::new("chrt").args(set).status().unwrap().success());
+        assert!(Command::new("chrt").args(set).status().unwrap().success(), "`{}`", self.line);
         self
     }
 

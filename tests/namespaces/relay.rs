@@ -14,10 +14,13 @@ use crate::process::eventually;
 /// Runs `client`, which must connect to [`FAR`] once. Its datagrams are delayed by `delay`.
 /// Also returns all that was sent on the control connection.
 pub fn through<T>(bed: &Routed, delay: Duration, client: impl FnOnce() -> T) -> (T, String) {
-    let (listener, client_side, server_side) = bed.router.enter(|| {
-        let udp = |port| UdpSocket::bind(("0.0.0.0", port)).unwrap();
-        (TcpListener::bind((FAR, PORT)).unwrap(), udp(PORT), udp(0))
-    });
+    let bind = || {
+        let udp = |port| UdpSocket::bind(("0.0.0.0", port)).ok();
+        Some((TcpListener::bind((FAR, PORT)).ok()?, udp(PORT)?, udp(0)?))
+    };
+    // Another test's child may hold copies of the last relay's sockets until it calls exec.
+    let (listener, client_side, server_side) =
+        bed.router.enter(|| eventually(bind)).expect("the port is free");
     let is_over = AtomicBool::new(false);
     let client_address = OnceLock::new();
     let each_datagram = |socket: &UdpSocket, pass: &dyn Fn(&[u8], _)| {

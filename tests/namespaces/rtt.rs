@@ -65,8 +65,10 @@ fn an_open_loop_shows_a_stall_of_its_own_in_every_request_that_was_due() {
 fn a_stall_that_lasts_past_the_end_shows_too() {
     for flags in ["", "--tcp"] {
         let Pair { near, far } = Pair::new();
-        let _server = far.serve("");
-        let mut client = near.start_client(&format!("rtt --peer {FAR} --pps 100 -t 3 {flags}"));
+        // After the end, the requests that were held up have only a short time to be answered.
+        let _server = far.serve("").punctual();
+        let rtt = format!("rtt --peer {FAR} --pps 100 -t 3 {flags}");
+        let mut client = near.start_client(&rtt).punctual();
         client.pause();
         thread::sleep(Duration::from_millis(3100));
         client.signal(Signal::CONT);

@@ -8,7 +8,7 @@ fn behind_a_policer_it_finds_that_rate_and_names_the_path_as_the_limit() {
     let Routed { near, router, far } = Routed::new();
     let _server = far.serve("").punctual();
     router.police(1000, 6);
-    let flags = "--pps 1500 -t 0.25 --trials 1 --drain 30ms --max-loss 10% --json";
+    let flags = "--pps 1500 -t 0.25 --trials 3 --drain 30ms --max-loss 10% --json";
     let search = near.ok(&format!("{PUNCTUAL} xdpbench search --peer {} {flags}", Routed::FAR));
     let run = search.says("with no loss").says("limited by the path").only_run();
 
@@ -27,14 +27,14 @@ fn it_says_when_the_generator_or_the_ceiling_was_the_limit() {
     let _server = far.serve("").punctual();
     // A queue longer than its socket's buffer holds the sender back, and drops nothing.
     near.ok("tc qdisc add dev eth0 root tbf rate 8mbit burst 10k limit 100mb");
-    let search = format!("search --peer {FAR} --engine send --rx-engine mmsg -t 0.2");
-    let run = near.timed(&format!("{search} --trials 3"));
+    let search = format!("search --peer {FAR} --engine send --rx-engine mmsg");
+    let run = near.timed(&format!("{search} -l 958 -t 0.4 --trials 3"));
     assert!(run.note("generator-limited").contains("the sender's own tbf qdisc"), "{run}");
     assert_eq!(run["search"]["goals"][1]["limited_by"], "generator");
-    // 17,241 frames of 58 bytes per second, and the bucket's 176 in each trial.
-    run.assert_within("/metric/value", 16_400.0..=18_300.0);
+    // 1000 frames of 1000 bytes per second, and the bucket's 10 in each trial.
+    run.assert_within("/metric/value", 950.0..=1030.0);
 
-    let line = format!("env COLUMNS=160 {PUNCTUAL} xdpbench {search} --trials 1");
+    let line = format!("env COLUMNS=160 {PUNCTUAL} xdpbench {search} -t 0.2 --trials 1");
     let table = near.ok(&format!("{line} --pps 5 -l 16,200 --reverse")).stdout;
     assert!(table.contains("no loss") && table.contains("% loss"), "{table}");
     assert_eq!(table.matches("limited by the ceiling").count(), 2, "{table}");

@@ -47,11 +47,9 @@ fn with_a_peer_a_test_that_fails_is_recorded_and_the_rest_go_on() {
 
 #[test]
 fn only_and_skip_choose_its_parts_and_a_peer_adds_the_limits() {
-    let Pair { near, far } = Pair::new();
-    // The server refuses each flood, so the tests are recorded and take no time.
-    let _server = far.serve("--max-pps 1k");
-    let suite = format!("xdpbench suite --peer {FAR} --only limits,tcp-rtt --skip tcp-rtt --json");
-    let runs = near.run(&suite).exits(1).says("--max-pps").runs();
+    // With no server there, each test is recorded at once. path_limits.rs runs them.
+    let suite = "xdpbench suite --peer 127.0.0.1 --only limits,tcp-rtt --skip tcp-rtt --json";
+    let runs = Host::new().run(suite).exits(1).says("start the server there").runs();
     let limits = Vec::from_iter(runs.iter().map(|run| &run["parameters"]["limit"]));
     assert_eq!(limits, ["flow_pps", "pps", "flow_bits_per_second", "bits_per_second"]);
 }

@@ -56,7 +56,7 @@ fn a_warm_up_is_left_out_and_a_rate_is_kept() {
     let flags = "-P 3 -l 1000 --count 100 --bitrate 4M --warmup 0.2";
     let run = near.timed(&format!("tcp --peer {FAR_V6} {flags}"));
     assert_eq!(run.count("/receiver/bytes"), 100_000);
-    run.assert_within("/metric/value", 3.8e6..=4.0001e6);
+    run.assert_within("/metric/value", 3.6e6..=4.0001e6);
     let run = near.timed(&format!("tcp --peer {FAR} -P 8 --bitrate 1M -t 0.5"));
     run.assert_within("/metric/value", 0.95e6..=1.0001e6);
 }

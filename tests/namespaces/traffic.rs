@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::bed::{ENGINES, FAR, FAR_V6, Pair};
-use crate::process::Json;
+use crate::process::{Json, eventually};
 
 #[test]
 fn thousands_of_streams_each_have_a_port_and_a_sequence() {
@@ -19,6 +19,8 @@ fn thousands_of_streams_each_have_a_port_and_a_sequence() {
         }
         assert_eq!(Vec::from_iter(by_port.into_values()), [2; 2000], "{engine}");
         drop(socket);
+        // Another test's child may hold a copy of the socket until it calls exec.
+        eventually(|| far.ok("ss -Hlun").stdout.is_empty().then_some(())).unwrap();
 
         let rx = far.listen(&format!("--engine {engine}"));
         let sent = near.tx(&format!("{flags} --batch 16").replace("max", "20k"));

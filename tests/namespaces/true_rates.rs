@@ -53,7 +53,7 @@ fn a_receiver_that_is_stopped_at_first_does_not_raise_a_slow_paths_rate() {
 #[test]
 fn a_search_does_not_take_a_deep_queue_for_capacity() {
     let (bed, _server) = behind_a_deep_queue();
-    let flags = "-l 1000 --pps 400 --trials 1 -t 0.5 --max-loss 0%";
+    let flags = "-l 1000 --pps 400 --trials 3 -t 0.5 --max-loss 0%";
     let run = bed.near.timed(&format!("search --peer {} {flags}", Routed::FAR));
     run.assert_within("/metric/value", 230.0..=250.0);
     // A load passes with 40 ms in the queue, which with the bucket is 14 packets more.
