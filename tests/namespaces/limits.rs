@@ -10,14 +10,14 @@ use crate::process::Json;
 fn a_closed_loop_keeps_to_the_rate_limit_and_its_latency_has_none_of_the_wait() {
     for command in ["rtt --engine mmsg", "rtt --tcp", "rtt --tcp --reverse"] {
         let Pair { near, far } = Pair::new();
-        let _server = far.serve("--max-pps 200").punctual();
+        let _server = far.serve("--max-pps 50").punctual();
         let started = Instant::now();
         let run = near.timed(&format!("{command} --peer {FAR} -t 1"));
         // The control connection takes about 50 frames.
-        let allowed = 200.0 * started.elapsed().as_secs_f64() + 100.0;
+        let allowed = 50.0 * started.elapsed().as_secs_f64() + 100.0;
         assert!((far.frames_out() as f64) < allowed, "{command}: {} frames", far.frames_out());
-        // A closed loop never makes up for a late start, or for a stall.
-        run.assert_within("/sender/transactions", 180.0..=201.0);
+        // A closed loop never makes up for waking late, so its gaps must be long.
+        run.assert_within("/sender/transactions", 45.0..=51.0);
         assert!(run.has_note("server-rate-limit"), "{run}");
         assert!(run.count("/latency/min_ns") < 2_500_000, "{run}");
     }

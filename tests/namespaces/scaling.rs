@@ -103,6 +103,6 @@ fn fastest_does_not_take_uncut_batches_for_packets() {
         .ok("xdpbench loopback --path lo --engine fastest -t 0.05 --json")
         .only_run();
     let gso = &run["sender"]["setup"]["tried"][2];
-    assert!(gso["engine"] == "gso" && gso["reason"].as_str().unwrap().contains("not packets"));
+    assert!(gso["engine"] == "gso" && gso["reason"].as_str().unwrap().contains("not segmented"));
     assert_ne!(run["sender"]["engine"], "gso");
 }
