@@ -37,6 +37,7 @@ fn every_engine_books_them_as_corrupt() {
 /// One of any 65,535 has a checksum that looks as if an offload had left it unfinished.
 #[test]
 fn not_one_gets_through_and_the_threshold_fails() {
+    let _lock = bed::lock_cpus();
     let Routed { near, router, far } = Routed::new();
     let _server = far.serve("");
     router.filter("forward", &format!("meta l4proto udp {DAMAGE}"));

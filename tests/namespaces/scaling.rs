@@ -100,7 +100,7 @@ fn fastest_takes_the_best_of_its_trials_and_stamps_them_as_warm_up() {
 fn fastest_does_not_take_uncut_batches_for_packets() {
     let _lock = bed::lock_cpus();
     let run = bed::Host::new()
-        .ok("xdpbench loopback --path lo --engine fastest -t 0.05 --json")
+        .ok("xdpbench loopback --path lo --engine fastest --count 1000 --json")
         .only_run();
     let gso = &run["sender"]["setup"]["tried"][2];
     assert!(gso["engine"] == "gso" && gso["reason"].as_str().unwrap().contains("not segmented"));
