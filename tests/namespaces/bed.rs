@@ -39,6 +39,12 @@ pub fn lock_cpus() -> MutexGuard<'static, ()> {
     LOCK.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Held by tests that run many [`PUNCTUAL`] trials, which would stall each other's.
+pub fn lock_trials() -> MutexGuard<'static, ()> {
+    static LOCK: Mutex<()> = Mutex::new(());
+    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Two CPUs that the tests may use.
 pub fn cpus() -> [usize; 2] {
     let ids: Vec<_> = core_affinity::get_core_ids().unwrap().iter().map(|core| core.id).collect();

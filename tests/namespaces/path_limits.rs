@@ -1,10 +1,11 @@
 //! `limits` on real paths. src/procedure/limits.rs tests its logic on scripted ones.
 
-use crate::bed::{PUNCTUAL, Routed};
+use crate::bed::{self, PUNCTUAL, Routed};
 use crate::process::Json;
 
 #[test]
 fn each_of_three_limits_at_once_is_found_and_named() {
+    let _lock = bed::lock_trials();
     let Routed { near, router, far } = Routed::new();
     let _server = far.serve("").punctual();
     router.filter(
@@ -34,6 +35,7 @@ fn each_of_three_limits_at_once_is_found_and_named() {
 
 #[test]
 fn a_ceiling_gives_lower_bounds_and_an_allowance_that_runs_out_is_timed() {
+    let _lock = bed::lock_trials();
     let Routed { near, router, far } = Routed::new();
     let _server = far.serve("").punctual();
     // By the stamp's stream and number: of 128 streams at 5 packets per second each, three quarters

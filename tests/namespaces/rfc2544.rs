@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::bed::{FAR, PUNCTUAL, Pair};
+use crate::bed::{self, FAR, PUNCTUAL, Pair};
 use crate::device::{Kind, Lab};
 use crate::process::Json;
 
 #[test]
 fn behind_a_shaper_each_test_finds_it_and_the_report_has_them_all() {
+    let _lock = bed::lock_trials();
     let lab = Lab::new(Kind::Router, 1);
     // 1000 frames of 1004 bytes per second. The bucket takes 5 frames, and the queue 20.
     lab.device.ok("tc qdisc add dev d1 root tbf rate 8mbit burst 5000 limit 20000");

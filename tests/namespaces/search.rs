@@ -1,10 +1,11 @@
 //! `search` on real paths. src/procedure/search.rs tests its logic on scripted ones.
 
-use crate::bed::{FAR, PUNCTUAL, Pair, Routed};
+use crate::bed::{self, FAR, PUNCTUAL, Pair, Routed};
 use crate::process::Json;
 
 #[test]
 fn behind_a_policer_it_finds_that_rate_and_names_the_path_as_the_limit() {
+    let _lock = bed::lock_trials();
     let Routed { near, router, far } = Routed::new();
     let _server = far.serve("").punctual();
     router.police(1000, 6);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::bed::{FAR, PUNCTUAL, Pair, Routed};
+use crate::bed::{self, FAR, PUNCTUAL, Pair, Routed};
 use crate::process::{Json, Process};
 
 /// Carries 240 frames of 1042 bytes per second, after a burst of four, and queues the rest.
@@ -52,6 +52,7 @@ fn a_receiver_that_is_stopped_at_first_does_not_raise_a_slow_paths_rate() {
 
 #[test]
 fn a_search_does_not_take_a_deep_queue_for_capacity() {
+    let _lock = bed::lock_trials();
     let (bed, _server) = behind_a_deep_queue();
     let flags = "-l 1000 --pps 400 --trials 3 -t 0.5 --max-loss 0%";
     let run = bed.near.timed(&format!("search --peer {} {flags}", Routed::FAR));

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::bed::{Host, PUNCTUAL, UNPRIVILEGED};
+use crate::bed::{self, Host, PUNCTUAL, UNPRIVILEGED};
 use crate::device::{Kind, Lab};
 use crate::process::Json;
 
@@ -108,6 +108,7 @@ fn frame_sizes_and_shares_of_the_link_are_those_on_the_wire() {
 
 #[test]
 fn search_finds_a_policer_between_the_ports() {
+    let _lock = bed::lock_trials();
     let lab = Lab::new(Kind::Router, 1);
     lab.device.police(1000, 6);
     let flags = "--pps 1500 -t 0.25 --trials 3 --drain 30ms --max-loss 0";
