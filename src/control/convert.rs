@@ -37,9 +37,8 @@ impl From<Stage> for wire::Stage {
 
 impl From<wire::Stage> for Stage {
     fn from(stage: wire::Stage) -> Self {
-        let is_warmup = stage.is_warmup == Some(true);
         Self {
-            kind: if is_warmup { StageKind::Warmup } else { StageKind::Measure },
+            kind: if stage.is_warmup { StageKind::Warmup } else { StageKind::Measure },
             run: stage.run,
             rate: stage.pps,
             burst: stage.burst,

@@ -26,11 +26,21 @@ pub const ENGINES: [&str; 4] = ["send", "mmsg", "gso", "xdp-copy"];
 /// In front of a command, leaves it no more capabilities than an ordinary user has.
 pub const UNPRIVILEGED: &str = "setpriv --bounding-set=-all --inh-caps=-all";
 
-/// Runs a paced sender ahead of other tests. A short trial falls short if its sender is 2 ms late.
-pub const PUNCTUAL: &str = "nice -n -20";
+/// In front of a command, runs it ahead of all ordinary work, so that a busy machine does not change
+/// its rates and times. Only for a few thousand packets per second, as it would starve the rest.
+///
+/// A virtual CPU may still stop for 20 ms. A search repeats such a trial, and the lower bound of a
+/// single run allows for one.
+pub const PUNCTUAL: &str = "chrt --rr 1";
 
-/// Held by tests that fill a core, so that only one of them runs at a time.
+/// Held by tests that fill a core, so that only one of them runs at a time. The others mostly wait.
 pub fn lock_cpus() -> MutexGuard<'static, ()> {
+    static LOCK: Mutex<()> = Mutex::new(());
+    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Held by tests that run many [`PUNCTUAL`] trials, which would stall each other's.
+pub fn lock_trials() -> MutexGuard<'static, ()> {
     static LOCK: Mutex<()> = Mutex::new(());
     LOCK.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -59,8 +69,8 @@ impl Host {
         host.sysctl("ipv6/conf/default/addr_gen_mode", "1");
         host.sysctl("ipv6/conf/default/router_solicitations", "0");
         host.sysctl("ipv6/conf/default/accept_dad", "0");
-        host.filter("output", "icmpv6 type mld2-listener-report drop");
-        host.ok("ip link set lo up");
+        let rule = filter_command("output", "icmpv6 type mld2-listener-report drop");
+        host.ok(&format!("sh -ec \"{rule}; ip link set lo up\""));
         host
     }
 
@@ -100,6 +110,12 @@ impl Host {
         self.ok(&format!("xdpbench tx --json {flags}")).only_run()
     }
 
+    /// The one run of a [`PUNCTUAL`] command that succeeds.
+    #[track_caller]
+    pub fn timed(&self, command: &str) -> Value {
+        self.ok(&format!("{PUNCTUAL} xdpbench {command} --json")).only_run()
+    }
+
     /// Starts `rx` on eth0, and waits until it listens. [`Process::drain`] ends it.
     #[track_caller]
     pub fn listen(&self, flags: &str) -> Process {
@@ -132,8 +148,7 @@ impl Host {
 
     /// Adds an nftables rule at a hook such as `input`.
     pub fn filter(&self, hook: &str, rule: &str) {
-        let chain = format!("chain {hook} {{ type filter hook {hook} priority 0; {rule}; }}");
-        self.ok(&format!("nft 'table inet test {{ {chain}; }}'"));
+        self.ok(&filter_command(hook, rule));
     }
 
     /// The packets seen by the rules that have a `counter`.
@@ -146,6 +161,12 @@ impl Host {
     /// Counts and drops the test's UDP, so that no ICMP error answers it.
     pub fn count_and_drop_udp(&self) {
         self.filter("input", &format!("udp dport {PORT} counter drop"));
+    }
+
+    /// Drops the forwarded UDP that exceeds `pps`, after a burst of `bucket` packets.
+    pub fn police(&self, pps: u32, bucket: u32) {
+        let limit = format!("limit rate over {pps}/second burst {bucket} packets");
+        self.filter("forward", &format!("meta l4proto udp {limit} drop"));
     }
 
     /// eth0, as `ip` describes it.
@@ -171,6 +192,11 @@ impl Host {
     }
 }
 
+fn filter_command(hook: &str, rule: &str) -> String {
+    let chain = format!("chain {hook} {{ type filter hook {hook} priority 0; {rule}; }}");
+    format!("nft 'table inet test {{ {chain}; }}'")
+}
+
 /// Joins two hosts on 10.0.`net`.0/24 and fd00:`net`::/64, the first as .1 and the second as .2.
 ///
 /// As on a wire, checksums are real and large datagrams are segmented. Neighbours are static.
@@ -185,12 +211,13 @@ pub fn join(ends: [(&Host, &str); 2], net: u8, queues: u32) {
         let known = format!("lladdr {} dev {name}", mac(other));
         host.ok(&format!(
             "sh -ec 'ethtool -K {name} tx off tx-udp-segmentation off
-            ip link set {name} up
-            ip address add 10.0.{net}.{own}/24 dev {name}
-            ip address add fd00:{net}::{own}/64 dev {name} nodad'"
+            ip -batch - <<END
+            link set {name} up
+            address add 10.0.{net}.{own}/24 dev {name}
+            address add fd00:{net}::{own}/64 dev {name} nodad
+            neighbour add 10.0.{net}.{other} {known}
+            neighbour add fd00:{net}::{other} {known}\nEND'"
         ));
-        host.ok(&format!("ip neighbour add 10.0.{net}.{other} {known}"));
-        host.ok(&format!("ip neighbour add fd00:{net}::{other} {known}"));
     }
     // The kernel starts a link's queue some time after its carrier comes.
     for (host, name) in ends {
