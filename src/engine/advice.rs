@@ -1,10 +1,10 @@
 //! What depends on both the engine and the device: placement, segmentation, and what to try next.
 
 use super::kind::Engine;
-use super::xdp;
 use crate::host::machine::privileges::Capability;
 use crate::host::net::path::Path;
 use crate::host::nic::device::Device;
+use crate::host::nic::drivers::XdpTransmit;
 use crate::host::nic::xdp_limits::{
     can_send_live_frames, has_zero_copy, missing_virtio_feature, zero_copy_obstacle,
 };
@@ -16,7 +16,8 @@ use results::record::{Note, NoteCode};
 
 /// The number that a sending worker's CPU has to stay below.
 pub fn cpu_limit(engine: Engine, device: &Device) -> Option<u32> {
-    xdp::live::cpu_limit(device).filter(|_| engine == Engine::XdpLive)
+    let cpu_is_queue = device.driver().xdp_transmit.value == XdpTransmit::CpuIsQueue;
+    (engine == Engine::XdpLive && cpu_is_queue).then(|| device.tx_queues())
 }
 
 /// Whether anything cuts `gso`'s large datagrams into packets, and a note unless that is certain.

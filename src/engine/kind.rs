@@ -72,27 +72,6 @@ const AF_XDP: Capabilities = Capabilities {
     ..SOCKET
 };
 
-const LIVE_FRAMES: Capabilities = Capabilities {
-    binds_queues: false,
-    typical_pps: Some(3e6),
-    can_receive: false,
-    can_exchange: false,
-    takes_any_format: false,
-    varies_flows: false,
-    paced_calls_per_second: Some(1000.0),
-    pacing_slack_ns: 50_000_000,
-    ..AF_XDP
-};
-
-const COUNTING: Capabilities = Capabilities {
-    binds_queues: false,
-    typical_pps: None,
-    can_exchange: false,
-    can_batch: false,
-    takes_any_format: false,
-    ..AF_XDP
-};
-
 impl Engine {
     /// From the engine that bypasses the least of the kernel to the one that bypasses the most.
     const ALL: &[Self] = <Self as strum::VariantArray>::VARIANTS;
@@ -113,8 +92,25 @@ impl Engine {
             },
             Self::XdpCopy => AF_XDP,
             Self::XdpZerocopy => Capabilities { typical_pps: Some(8e6), ..AF_XDP },
-            Self::XdpCount => COUNTING,
-            Self::XdpLive => LIVE_FRAMES,
+            Self::XdpCount => Capabilities {
+                binds_queues: false,
+                typical_pps: None,
+                can_exchange: false,
+                can_batch: false,
+                takes_any_format: false,
+                ..AF_XDP
+            },
+            Self::XdpLive => Capabilities {
+                binds_queues: false,
+                typical_pps: Some(3e6),
+                can_receive: false,
+                can_exchange: false,
+                takes_any_format: false,
+                varies_flows: false,
+                paced_calls_per_second: Some(1000.0),
+                pacing_slack_ns: 50_000_000,
+                ..AF_XDP
+            },
         }
     }
 

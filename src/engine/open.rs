@@ -108,7 +108,7 @@ pub fn would_bypass(what: &str) -> Error {
 
 fn check_capabilities(engine: Engine, spec: &OpenSpec<'_>) -> Result<()> {
     let capabilities = engine.capabilities();
-    if spec.send.is_some() && capabilities.typical_pps.is_none() {
+    if spec.send.is_some() && !engine.can_send() {
         return Err(
             Error::usage("it only counts").remedy("use it for the receiver of a UDP stream")
         );

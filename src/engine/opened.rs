@@ -1,14 +1,20 @@
 //! An engine that has been opened: its senders and receivers, and what it obtained.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use socket2::Socket;
 
 use super::kind::Engine;
-use super::reader::{DropCounters, KernelCount, RxDrops};
+use super::reader::{KernelCount, RxDrops};
 use super::receiver::Receiver;
+use super::socket::drops::SocketDrops;
+use super::socket::fallback::FallbackReceiver;
 use super::transmit::Transmit;
 use crate::host::nic::device::Device;
-use crate::sys::CallResult;
 use crate::sys::bpf::delays::DelayRecorder;
+use crate::sys::bpf::redirect::VerdictCounters;
+use crate::sys::{CallResult, xsk};
 use results::record::{AttachMode, Note, NoteCode, Setup};
 
 pub struct OpenEngine {
@@ -42,8 +48,14 @@ pub struct EngineInfo {
 /// What has to outlive the senders and receivers, such as an attached program.
 #[derive(Default)]
 pub struct Resources {
+    /// The receiving sockets, for their counts of drops.
+    pub(super) udp_sockets: SocketDrops,
+    pub(super) xdp_sockets: Vec<xsk::Socket>,
+    /// After the sockets, as a program's last user waits for their release.
     pub(super) guards: Vec<Box<dyn Send + Sync>>,
-    pub(super) drop_counters: Option<Box<dyn DropCounters>>,
+    pub(super) verdicts: Vec<VerdictCounters>,
+    /// The packets that the fallback sockets have received.
+    pub(super) via_stack: Arc<AtomicU64>,
     /// With this, the receivers get only the packets that the kernel did not count.
     pub kernel_count: Option<Arc<dyn KernelCount>>,
     /// Those of the receiving XDP programs.
@@ -62,13 +74,8 @@ impl OpenEngine {
             rx_devices: Vec::new(),
             max_payload: None,
         };
-        Self {
-            info,
-            senders: Vec::new(),
-            receivers: Vec::new(),
-            fallback: None,
-            resources: Resources::default(),
-        }
+        let resources = Resources::default();
+        Self { info, senders: Vec::new(), receivers: Vec::new(), fallback: None, resources }
     }
 }
 
@@ -101,8 +108,33 @@ impl EngineInfo {
 }
 
 impl Resources {
-    /// The totals since the engine was opened.
+    /// The totals since the engine was opened. Any thread can read them while the workers run.
     pub fn rx_drops(&self) -> CallResult<RxDrops> {
-        self.drop_counters.as_ref().map_or(Ok(RxDrops::default()), |counters| counters.read())
+        let via_stack = self.via_stack.load(Ordering::Relaxed);
+        let mut drops = RxDrops { via_stack, ..self.udp_sockets.read()? };
+        for socket in &self.xdp_sockets {
+            drops.overrun += socket.statistics()?.rx_dropped;
+        }
+        for program in &self.verdicts {
+            for verdicts in program.of_each_cpu()? {
+                drops.foreign += verdicts.foreign;
+                drops.unserved += verdicts.unserved;
+                // `xdp-count` has no buffers for a packet to be too long for.
+                drops.oversize += if self.kernel_count.is_none() { verdicts.oversize } else { 0 };
+                drops.bad_checksums += verdicts.bad_checksums;
+            }
+        }
+        Ok(drops)
+    }
+
+    /// A receiver of the test packets that get past an XDP program, to `sockets`.
+    pub(super) fn fallback(
+        &mut self,
+        sockets: &[Arc<Socket>],
+        takes_unmarked: bool,
+    ) -> CallResult<Receiver> {
+        self.udp_sockets = SocketDrops::new(sockets);
+        FallbackReceiver::new(sockets, takes_unmarked, self.via_stack.clone())
+            .map(Receiver::Fallback)
     }
 }

@@ -77,11 +77,6 @@ impl Sub for RxDrops {
     }
 }
 
-/// Reads the kernel's counters, from any thread, while the workers have the receivers.
-pub trait DropCounters: Send + Sync {
-    fn read(&self) -> CallResult<RxDrops>;
-}
-
 /// An engine that counts in the kernel. A run is its stamps' key with stream 0, and `None` is all.
 pub trait KernelCount: Send + Sync {
     fn begin(&self, run: Option<Key>, limit: Option<u64>) -> CallResult<()>;

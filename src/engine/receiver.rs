@@ -30,9 +30,9 @@ impl Receiver {
     #[inline]
     pub fn deliver(&mut self, reader: &mut impl Reader) {
         match self {
-            Self::Socket(socket) => socket.deliver(reader),
+            Self::Socket(socket) => reader.read(socket.take()),
             Self::Xdp(xdp) => xdp.deliver(reader),
-            Self::Fallback(fallback) => deliver_fallback(fallback, reader),
+            Self::Fallback(fallback) => fallback.deliver(reader),
         }
     }
 
@@ -51,13 +51,6 @@ impl Receiver {
             Self::Xdp(xdp) => Some(xdp.queue_id),
         }
     }
-}
-
-/// Out of line, so that the other engines' loops keep their registers.
-#[cold]
-#[inline(never)]
-fn deliver_fallback(fallback: &mut FallbackReceiver, reader: &mut impl Reader) {
-    fallback.deliver(reader);
 }
 
 impl AsFd for Receiver {

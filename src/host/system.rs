@@ -41,13 +41,8 @@ pub fn describe(label: Option<&str>, device: Option<&Device>) -> System {
 
 fn os() -> Option<String> {
     let release = read("/etc/os-release")?;
-    Some(
-        release
-            .lines()
-            .find_map(|line| line.strip_prefix("PRETTY_NAME="))?
-            .trim_matches('"')
-            .into(),
-    )
+    let name = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
+    Some(name.trim_matches('"').into())
 }
 
 fn cpu(cpuinfo: &str) -> Cpu {

@@ -1,12 +1,12 @@
 //! Moving this process to the background.
 #![expect(unsafe_code, reason = "fork")]
 
-use crate::cancel::Cancel;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use super::{Call, CallError, CallResult, Errno, checked};
+use crate::cancel::Cancel;
 
 /// A thread that was joined stays in /proc for a moment.
 const THREAD_EXIT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -7,6 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use socket2::{Domain, Socket, Type};
@@ -125,16 +126,12 @@ pub struct DriverInfo {
 
 /// Queries the devices of the network namespace that it was opened in. A query returns `None` if
 /// the driver does not support it.
-#[derive(Debug)]
-pub struct Ethtool(Socket);
+#[derive(Clone)]
+pub struct Ethtool(Arc<Socket>);
 
 impl Ethtool {
     pub fn open() -> CallResult<Self> {
-        Socket::new(Domain::IPV4, Type::DGRAM, None).map(Self).call("socket")
-    }
-
-    pub fn try_clone(&self) -> CallResult<Self> {
-        self.0.try_clone().map(Self).call("dup")
+        Socket::new(Domain::IPV4, Type::DGRAM, None).map(Arc::new).map(Self).call("socket")
     }
 
     pub fn driver(&self, device: &str) -> Option<DriverInfo> {

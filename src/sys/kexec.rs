@@ -1,17 +1,15 @@
 //! Loading the kernel that the next `systemctl kexec` starts.
 #![expect(unsafe_code, reason = "kexec_file_load")]
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_ulong};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 
-use rustix::io::Errno;
-
-use super::checked;
+use super::{Errno, checked};
 
 // From linux/kexec.h.
-const KEXEC_FILE_UNLOAD: libc::c_ulong = 1;
-const KEXEC_FILE_NO_INITRAMFS: libc::c_ulong = 4;
+const KEXEC_FILE_UNLOAD: c_ulong = 1;
+const KEXEC_FILE_NO_INITRAMFS: c_ulong = 4;
 
 pub fn load(image: &File, initramfs: Option<&File>, cmdline: &CStr) -> Result<(), Errno> {
     match initramfs {
@@ -28,7 +26,7 @@ fn kexec_file_load(
     image: i32,
     initramfs: i32,
     cmdline: &CStr,
-    flags: libc::c_ulong,
+    flags: c_ulong,
 ) -> Result<(), Errno> {
     let number = linux_raw_sys::general::__NR_kexec_file_load.into();
     let text = cmdline.to_bytes_with_nul();

@@ -22,12 +22,13 @@ pub mod stopwatch;
 pub(crate) mod usage;
 pub mod xsk;
 
-use std::{fmt, io, thread};
+use std::{io, thread};
 
 pub use rustix::io::Errno;
 
 /// A failed system call: its name and its errno.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("{call}: {errno}")]
 pub struct CallError {
     pub call: &'static str,
     pub errno: Errno,
@@ -62,14 +63,6 @@ impl CallError {
         self.call.parse().ok()
     }
 }
-
-impl fmt::Display for CallError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.call, self.errno)
-    }
-}
-
-impl std::error::Error for CallError {}
 
 impl From<CallError> for results::error::Error {
     fn from(error: CallError) -> Self {

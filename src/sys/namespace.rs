@@ -10,7 +10,7 @@ use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
 use super::{Call, CallResult, on_own_thread};
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Namespace(Arc<File>);
 
 impl Namespace {

@@ -23,14 +23,7 @@ pub fn connect_streams(spec: &SendSpec<'_>) -> Result<Vec<Arc<Socket>>> {
     streams.map(|&ports| connect(spec, ports).map_err(|error| explain(spec, error))).collect()
 }
 
-pub fn prepare_adopted(spec: &SendSpec<'_>, sockets: Vec<Arc<Socket>>) -> Result<Vec<Arc<Socket>>> {
-    for socket in &sockets {
-        prepare(socket, spec.path.destination.is_ipv4())?;
-    }
-    Ok(sockets)
-}
-
-fn prepare(socket: &Socket, is_ipv4: bool) -> CallResult<()> {
+pub fn prepare(socket: &Socket, is_ipv4: bool) -> CallResult<()> {
     // Without RECVERR, `udp_send_skb` reports a packet that was dropped with ENOBUFS as sent.
     let receive_errors = if is_ipv4 { IP_RECVERR } else { IPV6_RECVERR };
     receive_errors.set(socket, 1)?;

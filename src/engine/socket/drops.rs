@@ -1,25 +1,26 @@
 //! Reads how many datagrams the kernel dropped at full UDP sockets.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use socket2::Socket;
 
-use crate::engine::reader::{DropCounters, RxDrops};
+use crate::engine::reader::RxDrops;
+use crate::host::read;
 use crate::sys::{CallResult, socket};
 
 /// Each socket, and its drops when last read.
-pub(super) struct SocketDrops(Mutex<Vec<(Arc<Socket>, u64)>>);
+#[derive(Default)]
+pub struct SocketDrops(Mutex<Vec<(Arc<Socket>, u64)>>);
 
 impl SocketDrops {
-    pub(super) fn new(sockets: Vec<Arc<Socket>>) -> Self {
-        Self(Mutex::new(sockets.into_iter().map(|socket| (socket, 0)).collect()))
+    pub fn new(sockets: &[Arc<Socket>]) -> Self {
+        Self(Mutex::new(sockets.iter().map(|socket| (socket.clone(), 0)).collect()))
     }
-}
 
-impl DropCounters for SocketDrops {
-    fn read(&self) -> CallResult<RxDrops> {
+    pub fn read(&self) -> CallResult<RxDrops> {
         let mut overrun = 0;
-        for (socket, total) in self.0.lock().unwrap_or_else(PoisonError::into_inner).iter_mut() {
+        for (socket, total) in self.0.lock().iter_mut() {
             let now =
                 socket::drops(&**socket).or_else(|error| drops_in_proc(socket).ok_or(error))?;
             // The kernel's counter has 32 bits, which a flood fills within the hour.
@@ -33,12 +34,9 @@ impl DropCounters for SocketDrops {
 /// For kernels without SO_MEMINFO.
 fn drops_in_proc(socket: &Socket) -> Option<u32> {
     let inode = rustix::fs::fstat(socket).ok()?.st_ino.to_string();
-    let tables = ["/proc/net/udp", "/proc/net/udp6"]
-        .map(|path| std::fs::read_to_string(path).unwrap_or_default());
-    let line = tables
-        .iter()
-        .flat_map(|table| table.lines())
-        .find(|line| line.split_whitespace().nth(9) == Some(&inode))?;
+    let tables = ["/proc/net/udp", "/proc/net/udp6"].map(|path| read(path).unwrap_or_default());
+    let mut lines = tables.iter().flat_map(|table| table.lines());
+    let line = lines.find(|line| line.split_whitespace().nth(9) == Some(&inode))?;
     line.split_whitespace().last()?.parse().ok()
 }
 

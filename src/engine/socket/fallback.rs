@@ -7,18 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::event::{Timespec, epoll};
-
 use socket2::Socket;
 
-use super::drops::SocketDrops;
 use super::receive::SocketReceiver;
 use crate::engine::kind::Engine;
-use crate::engine::reader::IO_TIMEOUT;
-use crate::engine::reader::{DropCounters, Reader, RxDrops};
-use crate::sys::clock;
-use crate::sys::stopwatch;
-
-use crate::sys::{Call, CallError, CallResult, Errno};
+use crate::engine::reader::{IO_TIMEOUT, Reader};
+use crate::sys::{Call, CallError, CallResult, Errno, clock, stopwatch};
 use abi::stamp::{Kind, Stamp};
 
 const BATCH: u32 = 32;
@@ -33,29 +27,21 @@ pub struct FallbackReceiver {
     packets: Arc<AtomicU64>,
 }
 
-pub struct FallbackDrops {
-    drops: SocketDrops,
-    packets: Arc<AtomicU64>,
-}
-
 impl FallbackReceiver {
+    /// It counts the test's datagrams in `packets`.
     pub fn new(
-        sockets: Vec<Arc<Socket>>,
+        sockets: &[Arc<Socket>],
         takes_unmarked: bool,
-    ) -> CallResult<(Self, FallbackDrops)> {
+        packets: Arc<AtomicU64>,
+    ) -> CallResult<Self> {
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC).call("epoll_create")?;
         let mut receivers = Vec::new();
-        for (index, socket) in (0..).zip(&sockets) {
+        for (index, socket) in (0..).zip(sockets) {
             epoll::add(&poller, socket, epoll::EventData::new_u64(index), epoll::EventFlags::IN)
                 .call("epoll_ctl")?;
             receivers.push(SocketReceiver::new(Engine::Mmsg, socket.clone(), BATCH)?);
         }
-        let packets = Arc::<AtomicU64>::default();
-        let drops = FallbackDrops { drops: SocketDrops::new(sockets), packets: packets.clone() };
-        Ok((
-            Self { sockets: receivers, poller, polls: 0, ready: 0, takes_unmarked, packets },
-            drops,
-        ))
+        Ok(Self { sockets: receivers, poller, polls: 0, ready: 0, takes_unmarked, packets })
     }
 
     /// Whether a batch is ready. With `wait`, blocks up to [`IO_TIMEOUT`].
@@ -76,6 +62,9 @@ impl FallbackReceiver {
     }
 
     /// Hands over the fetched datagrams, less those that the XDP program has counted as foreign.
+    /// Out of line, so that the other engines' loops keep their registers.
+    #[cold]
+    #[inline(never)]
     pub fn deliver(&mut self, reader: &mut impl Reader) {
         let datagrams = self.sockets[self.ready].take().filter(|(_, payload)| {
             let Some(stamp) = Stamp::read(payload) else { return false };
@@ -95,11 +84,5 @@ impl FallbackReceiver {
 impl AsFd for FallbackReceiver {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.poller.as_fd()
-    }
-}
-
-impl DropCounters for FallbackDrops {
-    fn read(&self) -> CallResult<RxDrops> {
-        Ok(RxDrops { via_stack: self.packets.load(Ordering::Relaxed), ..self.drops.read()? })
     }
 }

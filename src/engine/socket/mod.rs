@@ -1,7 +1,7 @@
 //! The engines on ordinary UDP sockets: `send`, `mmsg` and `gso`. They need no privilege.
 
 pub(super) mod connect;
-mod drops;
+pub(super) mod drops;
 pub(super) mod fallback;
 pub(super) mod listen;
 pub(super) mod receive;
@@ -17,7 +17,7 @@ use self::send::{MAX_DATAGRAM, MAX_SEGMENTS, SocketSender};
 use super::kind::Engine;
 use super::opened::OpenEngine;
 use super::receiver::Receiver;
-use super::spec::{OpenSpec, ReceiveSpec, SendSpec};
+use super::spec::OpenSpec;
 use crate::sys::socket::{UDP_SEGMENT, grow_receive_buffer};
 use results::error::{Error, Result};
 
@@ -26,34 +26,27 @@ const MAX_BATCH: u32 = 1024;
 const DEFAULT_BATCH: u32 = 64;
 
 pub(super) fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
-    let mut sockets = spec.adopted.map(|adopted| adopted.sockets.clone());
-    if let Some(send) = &spec.send {
-        let connected = match sockets {
-            Some(adopted) => connect::prepare_adopted(send, adopted)?,
-            None => connect::connect_streams(send)?,
-        };
-        open_senders(spec, send, &connected, opened)?;
-        if spec.receive.is_some() {
-            for socket in &connected {
-                grow_receive_buffer(socket, listen::BUFFER_BYTES)?;
-            }
-        }
-        sockets = Some(connected);
-    }
-    if let Some(receive) = &spec.receive {
-        let sockets = sockets.map_or_else(|| listen::bind_for_workers(receive), Ok)?;
-        open_receivers(spec, receive, sockets, opened)?;
-    }
-    Ok(())
+    // A receiver beside a sender uses the sender's sockets.
+    let sockets = match (spec.adopted, &spec.send, &spec.receive) {
+        (Some(adopted), ..) => adopted.sockets.clone(),
+        (None, Some(send), _) => connect::connect_streams(send)?,
+        (None, None, Some(receive)) => listen::bind_for_workers(receive)?,
+        (None, None, None) => Vec::new(),
+    };
+    open_senders(spec, &sockets, opened)?;
+    open_receivers(spec, &sockets, opened)
 }
 
 /// `sockets` has one socket per stream, in the order of the workers.
 fn open_senders(
     spec: &OpenSpec<'_>,
-    send: &SendSpec<'_>,
     sockets: &[Arc<Socket>],
     opened: &mut OpenEngine,
 ) -> Result<()> {
+    let Some(send) = &spec.send else { return Ok(()) };
+    for socket in spec.adopted.iter().flat_map(|adopted| &adopted.sockets) {
+        connect::prepare(socket, send.path.destination.is_ipv4())?;
+    }
     let info = &mut opened.info;
     let batch = match info.engine {
         Engine::Gso => {
@@ -74,13 +67,7 @@ fn open_senders(
     let mut sockets = sockets.iter().cloned();
     for worker in send.workers {
         let own = sockets.by_ref().take(worker.streams.len()).collect();
-        let mut sender = SocketSender::new(info.engine, own, send.lengths, batch)?;
-        // Another protocol has no way to report our drops, and would take a skipped number for
-        // loss.
-        sender.retries_drops = spec.adopted.is_some();
-        if let Some(pattern) = spec.adopted.and_then(|adopted| adopted.pattern) {
-            sender.fill(pattern);
-        }
+        let sender = SocketSender::new(info.engine, own, send.lengths, batch, spec.adopted)?;
         opened.senders.push(Box::new(sender));
     }
     info.tx_device = Some(spec.network.without_idle_programs(&send.path.device.link)?);
@@ -90,10 +77,10 @@ fn open_senders(
 
 fn open_receivers(
     spec: &OpenSpec<'_>,
-    receive: &ReceiveSpec<'_>,
-    sockets: Vec<Arc<Socket>>,
+    sockets: &[Arc<Socket>],
     opened: &mut OpenEngine,
 ) -> Result<()> {
+    let Some(receive) = &spec.receive else { return Ok(()) };
     let info = &mut opened.info;
     let batch = match info.engine {
         Engine::Send => info.choose_batch(spec.options.batch, 1, 1),
@@ -102,7 +89,10 @@ fn open_receivers(
     if let Some(device) = &receive.listen.device {
         info.rx_devices.push(spec.network.without_idle_programs(&device.link)?);
     }
-    for socket in &sockets {
+    for socket in sockets {
+        if spec.send.is_some() {
+            grow_receive_buffer(socket, listen::BUFFER_BYTES)?;
+        }
         if spec.options.busy_poll {
             listen::enable_busy_poll(socket, batch)?;
         }
@@ -122,6 +112,6 @@ fn open_receivers(
         Engine::Gso => "stamps read from UDP sockets, which count a dropped batch as one drop",
         _ => "stamps read from UDP sockets",
     });
-    opened.resources.drop_counters = Some(Box::new(SocketDrops::new(sockets)));
+    opened.resources.udp_sockets = SocketDrops::new(sockets);
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use socket2::Socket;
 
 use crate::engine::kind::Engine;
-use crate::engine::reader::{IO_TIMEOUT, Reader};
+use crate::engine::reader::IO_TIMEOUT;
 use crate::packet::frame::Ports;
 use crate::sys::mmsg::Messages;
 use crate::sys::socket::UDP_GRO;
@@ -34,22 +34,14 @@ impl SocketReceiver {
         let [source, destination] = [socket.peer_addr(), socket.local_addr()].map(|address| {
             address.ok().and_then(|address| address.as_socket()).map_or(0, |address| address.port())
         });
-        Ok(Self {
-            socket,
-            syscalls: 0,
-            engine,
-            messages,
-            fetched: 0,
-            ports: Ports { source, destination },
-        })
+        let ports = Ports { source, destination };
+        Ok(Self { socket, syscalls: 0, engine, messages, fetched: 0, ports })
     }
 
     pub fn read_only_headers(&mut self) -> Result<()> {
         if self.engine == Engine::Gso {
-            return Err(Error::usage(
-                "a batch has its headers all through it, so none of it can be skipped",
-            )
-            .remedy("use another engine"));
+            let cause = "a batch has its headers all through it, so none of it can be skipped";
+            return Err(Error::usage(cause).remedy("use another engine"));
         }
         self.messages.truncate(STAMP_LEN);
         Ok(())
@@ -76,11 +68,6 @@ impl SocketReceiver {
             Err(errno) => return Err(CallError { call: "recv", errno }),
         };
         Ok(self.fetched > 0)
-    }
-
-    #[inline]
-    pub fn deliver(&mut self, reader: &mut impl Reader) {
-        reader.read(self.take());
     }
 
     /// The datagrams that were fetched, with their ports if the socket is connected.

@@ -7,6 +7,7 @@ use rustix::net::SendFlags;
 use socket2::Socket;
 
 use crate::engine::kind::Engine;
+use crate::engine::spec::AdoptedSockets;
 use crate::engine::transmit::{Burst, Sent, Transmit};
 use crate::sys::mmsg::Messages;
 use crate::sys::socket::{self, UDP_SEGMENT};
@@ -22,11 +23,12 @@ pub const MAX_DATAGRAM: usize = 65_487;
 const MAX_REJECTIONS_IN_A_ROW: u32 = 1000;
 
 pub struct SocketSender {
-    /// A packet that the kernel refuses is offered again, and is not counted as dropped.
-    pub retries_drops: bool,
+    /// A packet that the kernel refuses is offered again, and is not counted as dropped. Another
+    /// protocol has no way to report our drops, and would take a skipped number for loss.
+    retries_drops: bool,
     engine: Engine,
     sockets: Vec<Arc<Socket>>,
-    /// For each length: the length, and buffers that are zero behind the stamp.
+    /// For each length: the length, and buffers that hold the payload behind the stamp.
     sizes: Vec<(usize, Messages)>,
     /// The segment size that each socket is set to.
     segment_lens: Vec<usize>,
@@ -41,37 +43,31 @@ impl SocketSender {
         sockets: Vec<Arc<Socket>>,
         lengths: &[usize],
         batch: u32,
+        adopted: Option<&AdoptedSockets>,
     ) -> CallResult<Self> {
-        let buffers = |&length: &usize| match engine {
-            Engine::Gso => Ok((length, Messages::new(1, length * batch as usize)?)),
-            _ => Ok((length, Messages::new(batch as usize, length)?)),
-        };
-        let sizes = lengths.iter().map(buffers).collect::<CallResult<_>>()?;
-        let segment_lens = vec![0; sockets.len()];
+        // `gso` has a whole batch in one buffer.
+        let (buffers, segments) = if engine == Engine::Gso { (1, batch) } else { (batch, 1) };
+        let mut sizes = Vec::new();
+        for &length in lengths {
+            let mut messages = Messages::new(buffers as usize, length * segments as usize)?;
+            if let Some(pattern) = adopted.and_then(|adopted| adopted.pattern) {
+                let payload = Vec::from_iter(pattern.iter().copied().cycle().take(length));
+                let datagram = payload.repeat(segments as usize);
+                (0..buffers as usize)
+                    .for_each(|index| messages.buffer(index).copy_from_slice(&datagram));
+            }
+            sizes.push((length, messages));
+        }
         Ok(Self {
-            retries_drops: false,
+            retries_drops: adopted.is_some(),
             engine,
+            segment_lens: vec![0; sockets.len()],
             sockets,
             sizes,
-            segment_lens,
             batch,
             sent: Sent::default(),
             rejections_in_a_row: 0,
         })
-    }
-
-    /// Repeats `pattern` through every payload. The header is written over its start.
-    pub fn fill(&mut self, pattern: &[u8]) {
-        let buffers = if self.engine == Engine::Gso { 1 } else { self.batch as usize };
-        for (length, messages) in &mut self.sizes {
-            let payload: Vec<u8> = pattern.iter().copied().cycle().take(*length).collect();
-            for index in 0..buffers {
-                messages
-                    .buffer(index)
-                    .chunks_exact_mut(*length)
-                    .for_each(|segment| segment.copy_from_slice(&payload));
-            }
-        }
     }
 
     /// Makes one system call. Returns how many packets an error would affect, and the outcome.

@@ -1,16 +1,16 @@
 //! `xdp-count`: our XDP program counts each packet and drops it, and none reaches user space.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::program::Program;
 use super::setup;
 use crate::engine::opened::OpenEngine;
-use crate::engine::reader::{DropCounters, KernelCount, KernelTally, RxDrops};
-use crate::engine::receiver::Receiver;
-use crate::engine::socket::fallback::{FallbackDrops, FallbackReceiver};
+use crate::engine::reader::{KernelCount, KernelTally};
 use crate::engine::socket::listen;
-use crate::engine::spec::{Listen, OpenSpec};
+use crate::engine::spec::OpenSpec;
 use crate::host::nic::refusal;
 use crate::measure::cadence::Cadence;
 use crate::measure::jitter::Jitter;
@@ -23,10 +23,9 @@ use results::error::{Error, Result};
 
 pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
     let Some(receive) = &spec.receive else { return Ok(()) };
-    let Listen { device: Some(upper), .. } = receive.listen else {
-        return Err(
-            Error::new("an XDP program runs on one interface").remedy("name it with --iface")
-        );
+    let Some(upper) = &receive.listen.device else {
+        let error = Error::new("an XDP program runs on one interface");
+        return Err(error.remedy("name it with --iface"));
     };
     let for_workers = [
         ("--queues", receive.queues.is_some()),
@@ -37,70 +36,44 @@ pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
         return Err(Error::usage(format!("it has no use for {flag}"))
             .remedy("leave it out, or receive with another engine"));
     }
-    // Packets that get past the program are counted from these.
-    let (fallback, fallback_drops) =
-        FallbackReceiver::new(listen::bind_ports(receive.listen, 1)?, false)?;
+    let sockets = listen::bind_ports(receive.listen, 1)?;
+    opened.receivers.push(opened.resources.fallback(&sockets, false)?);
 
     let info = &mut opened.info;
     let mut counters = Vec::new();
     for device in setup::lower_devices(spec.network, upper)?.devices {
         let mut program = Program::attach(spec.network, &device, true, info)?;
         let filter = spec.filter(receive.listen, 0, info);
-        let counter = Counter::load(program.buffers(), &filter).map_err(refusal::of_programs)?;
+        let buffers = program.redirector().buffers;
+        let counter = Counter::load(buffers, &filter).map_err(refusal::of_programs)?;
         if !program.replace(&counter.program)? {
-            return Err(Error::new(format!(
-                "another test uses the XDP program on {}",
-                device.name()
-            ))
-            .remedy("try again later"));
+            let cause = format!("another test uses the XDP program on {}", device.name());
+            return Err(Error::new(cause).remedy("try again later"));
         }
         opened.resources.delays.push(counter.delays.clone());
+        opened.resources.verdicts.push(counter.verdicts.clone());
         counters.push(counter);
         opened.resources.guards.push(Box::new(program));
         info.rx_devices.push(spec.network.await_carrier(&device.link)?);
     }
     info.setup.verifies_checksums = Some(spec.options.verifies_checksums());
     info.counted_by("stamps read by an XDP program");
-
-    let counters = Arc::new(Counters(Mutex::new(counters)));
-    opened.receivers.push(Receiver::Fallback(fallback));
-    opened.resources.drop_counters = Some(Box::new(Drops(fallback_drops, counters.clone())));
-    opened.resources.kernel_count = Some(counters);
+    opened.resources.kernel_count = Some(Arc::new(Counters(Mutex::new(counters))));
     Ok(())
 }
 
 /// One for each device.
 struct Counters(Mutex<Vec<Counter>>);
 
-struct Drops(FallbackDrops, Arc<Counters>);
-
-impl Counters {
-    fn lock(&self) -> MutexGuard<'_, Vec<Counter>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl DropCounters for Drops {
-    fn read(&self) -> CallResult<RxDrops> {
-        let mut drops = self.0.read()?;
-        for counter in self.1.lock().iter() {
-            let verdicts = counter.verdicts()?;
-            drops.foreign += verdicts.foreign;
-            drops.bad_checksums += verdicts.bad_checksums;
-        }
-        Ok(drops)
-    }
-}
-
 impl KernelCount for Counters {
     fn begin(&self, run: Option<Key>, limit: Option<u64>) -> CallResult<()> {
         let limit = limit.unwrap_or(u64::MAX);
-        self.lock().iter_mut().try_for_each(|counter| counter.begin(map_key(run), limit))
+        self.0.lock().iter_mut().try_for_each(|counter| counter.begin(map_key(run), limit))
     }
 
     fn totals(&self, run: Option<Key>) -> CallResult<BTreeMap<u32, Totals>> {
         let mut by_cpu = BTreeMap::new();
-        for counter in self.lock().iter() {
+        for counter in self.0.lock().iter() {
             for (cpu, counts) in counter.counts(map_key(run))? {
                 add(by_cpu.entry(cpu).or_default(), &counts);
             }
@@ -111,7 +84,7 @@ impl KernelCount for Counters {
     fn end(&self, run: Option<Key>) -> CallResult<Vec<KernelTally>> {
         let mut by_cpu = BTreeMap::<u32, Vec<RunCounts>>::new();
         let mut streams = Vec::new();
-        for counter in self.lock().iter_mut() {
+        for counter in self.0.lock().iter_mut() {
             let counted = counter.end(map_key(run))?;
             for (cpu, counts) in counted.runs {
                 by_cpu.entry(cpu).or_default().push(counts);

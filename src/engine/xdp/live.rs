@@ -43,7 +43,7 @@ pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
     let mut program = Program::ensure_native(spec.network, &device, info)?;
     let mut is_attached = false;
     if let Some(program) = &mut program {
-        if program.buffers() == Buffers::Multi {
+        if program.redirector().buffers == Buffers::Multi {
             live = LiveFrames::load(Buffers::Multi).map_err(refusal::of_live_frames)?;
         }
         is_attached = program.replace(&live.program)?;
@@ -75,34 +75,25 @@ pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
     Ok(())
 }
 
-/// The number that the CPUs of live frames have to stay below.
-pub fn cpu_limit(device: &Device) -> Option<u32> {
-    (device.driver().xdp_transmit.value == XdpTransmit::CpuIsQueue).then(|| device.tx_queues())
-}
-
 fn check_driver(device: &Device, workers: &[TxAssignment]) -> Result<()> {
     let name = device.name();
     let driver = device.driver_name();
-    let fault = match device.driver().xdp_transmit.value {
-        XdpTransmit::None => Some("cannot transmit XDP frames"),
-        XdpTransmit::Harmful(why) => Some(why),
-        XdpTransmit::AnyCpu | XdpTransmit::CpuIsQueue => None,
+    let refuse =
+        |fault| Err(refusal::of_driver(device, fault).remedy("xdp-copy works with any driver"));
+    let limit = match device.driver().xdp_transmit.value {
+        XdpTransmit::None => return refuse("cannot transmit XDP frames"),
+        XdpTransmit::Harmful(why) => return refuse(why),
+        XdpTransmit::AnyCpu => return Ok(()),
+        XdpTransmit::CpuIsQueue => device.tx_queues(),
     };
-    if let Some(fault) = fault {
-        return Err(Error::new(format!("{name}'s driver, {driver}, {fault}"))
-            .remedy("xdp-copy works with any driver"));
-    }
-    let Some(limit) = cpu_limit(device) else { return Ok(()) };
     let Some(TxAssignment { cpu, .. }) = workers.iter().find(|worker| worker.cpu >= limit) else {
         return Ok(());
     };
+    let command = device.set_queues_command(cpu + 1);
     Err(Error::new(format!(
         "{driver} sends live frames on the queue with their CPU's number, and {name} has no queue {cpu}"
     ))
-    .remedy(format!(
-        "choose --cpus below {limit}, or add queues: {}",
-        device.set_queues_command(cpu + 1)
-    )))
+    .remedy(format!("choose --cpus below {limit}, or add queues: {command}")))
 }
 
 struct LiveSender {

@@ -20,11 +20,6 @@ use results::error::Result;
 
 /// Opens AF_XDP sockets. Receivers come first, because they open both halves of a shared queue.
 pub(super) fn open(spec: &OpenSpec<'_>, mode: Mode, opened: &mut OpenEngine) -> Result<()> {
-    if let Some(receive) = &spec.receive {
-        open_receivers::open(spec, receive, mode, opened)?;
-    }
-    if let Some(send) = &spec.send {
-        open_senders::open(spec, send, mode, opened)?;
-    }
-    Ok(())
+    open_receivers::open(spec, mode, opened)?;
+    open_senders::open(spec, mode, opened)
 }

@@ -1,24 +1,22 @@
 //! Attaches the receive program and opens an AF_XDP socket on each queue.
 
+use std::sync::Arc;
+
 use super::program::Program;
 use super::receive::XdpReceiver;
 use super::setup;
 use crate::engine::opened::{EngineInfo, OpenEngine};
-use crate::engine::reader::{DropCounters, RxDrops};
 use crate::engine::receiver::Receiver;
-use crate::engine::socket::fallback::{FallbackDrops, FallbackReceiver};
 use crate::engine::socket::listen;
 use crate::engine::spec::{Listen, OpenSpec, ReceiveSpec};
 use crate::host::machine::privileges;
 use crate::host::nic::device::Device;
 use crate::host::nic::refusal;
 use crate::host::nic::xdp_limits::{self, HEADROOM};
-use crate::sys::CallResult;
+use crate::sys::xsk::{self, Mode, RxConfig};
 use abi::MAX_QUEUES;
 use results::error::{Error, Result};
 use results::record::NoteCode;
-
-use crate::sys::xsk::{self, Config, Mode, RxConfig};
 
 const DEFAULT_BATCH: u32 = 64;
 const MAX_BATCH: u32 = 1024;
@@ -28,48 +26,13 @@ const MIN_BUFFERS: u32 = 256;
 /// Ethernet, a VLAN tag, IPv6 and UDP.
 const LONGEST_HEADERS: usize = 66;
 
-#[derive(Default)]
-struct XdpDrops {
-    sockets: Vec<xsk::Socket>,
-    /// After the sockets, as a program's last user waits for their release.
-    programs: Vec<Program>,
-    fallback: Option<FallbackDrops>,
-}
-
-impl DropCounters for XdpDrops {
-    fn read(&self) -> CallResult<RxDrops> {
-        let mut drops = match &self.fallback {
-            Some(fallback) => fallback.read()?,
-            None => RxDrops::default(),
-        };
-        for socket in &self.sockets {
-            drops.overrun += socket.statistics()?.rx_dropped;
-        }
-        for program in &self.programs {
-            let verdicts = program.redirector().verdicts()?;
-            drops.foreign += verdicts.foreign;
-            drops.unserved += verdicts.unserved;
-            drops.oversize += verdicts.oversize;
-            drops.bad_checksums += verdicts.bad_checksums;
-        }
-        Ok(drops)
-    }
-}
-
-pub fn open(
-    spec: &OpenSpec<'_>,
-    receive: &ReceiveSpec<'_>,
-    mode: Mode,
-    opened: &mut OpenEngine,
-) -> Result<()> {
+pub fn open(spec: &OpenSpec<'_>, mode: Mode, opened: &mut OpenEngine) -> Result<()> {
+    let Some(receive) = &spec.receive else { return Ok(()) };
     let Listen { device: Some(upper), longest, shared_with_sender, .. } = receive.listen else {
         return Err(Error::new("AF_XDP listens on one interface").remedy("name it with --iface"));
     };
-    let info = &mut opened.info;
+    let OpenEngine { info, receivers, resources, fallback, .. } = opened;
     let batch = info.choose_batch(spec.options.batch, DEFAULT_BATCH, MAX_BATCH);
-    // Declared first, so that after an error the programs are dropped after the sockets.
-    let mut drops = XdpDrops::default();
-    let mut receivers = Vec::new();
 
     let lower = setup::lower_devices(spec.network, upper)?.devices;
     let all_queues: u32 = lower.iter().map(Device::rx_queues).sum();
@@ -82,10 +45,13 @@ pub fn open(
         setup::check_fits(longest_frame, max_frame)?;
         queues(receive, device)?;
 
-        let program = Program::attach(spec.network, device, mode == Mode::Copy, info)?;
-        let program = drops.programs.push_mut(program);
+        let mut program = Program::attach(spec.network, device, mode == Mode::Copy, info)?;
         program.set_filter(&spec.filter(receive.listen, max_frame, info))?;
-        opened.resources.delays.push(program.redirector().delays.clone());
+        resources.delays.push(program.redirector().delays.clone());
+        resources.verdicts.push(program.redirector().verdicts.clone());
+        // Handed over now, so that after an error it is dropped after its sockets.
+        let program = Arc::new(program);
+        resources.guards.push(Box::new(program.clone()));
 
         // Attaching may have reset the link and changed the number of queues.
         let device = spec.network.await_carrier(&device.link)?;
@@ -93,18 +59,10 @@ pub fn open(
         let sockets = queues.len() * lower.len();
         let buffers = buffers(&device, mode, chunk, sockets_per_worker, sockets, info);
         let tx = setup::tx_config(setup::frames_in_flight(&device, 0), longest_frame);
-        let cuts_batches = info.is_generic() && spec.adopted.is_none();
+        let tx = shared_with_sender.then_some(tx);
+        let rx = RxConfig { buffers, wanted: true };
         for queue in queues {
-            let config = Config {
-                device: device.link.index,
-                queue,
-                mode,
-                chunk,
-                tx: shared_with_sender.then_some(tx),
-                rx: RxConfig { buffers, wanted: true },
-                numa_node: device.numa_node,
-            };
-            let (tx, rx) = setup::open_queue(&device, &config)?;
+            let (tx, rx) = setup::open_queue(&device, queue, mode, chunk, tx, rx)?;
             let rx = rx.ok_or_else(|| Error::new("the queue has no RX ring"))?;
             if mode == Mode::ZeroCopy {
                 program.add_zero_copy_queue(queue);
@@ -117,9 +75,9 @@ pub fn open(
             }
             program.redirector().add_socket(queue, &rx.socket)?;
             setup::describe(rx.info, spec.options.busy_poll, info);
-            drops.sockets.push(rx.socket.clone());
+            resources.xdp_sockets.push(rx.socket.clone());
             let mut receiver = XdpReceiver::new(rx, queue, batch, spec.options.busy_poll);
-            receiver.cuts_batches = cuts_batches;
+            receiver.cuts_batches = info.is_generic() && spec.adopted.is_none();
             receivers.push(Receiver::Xdp(receiver));
         }
         info.rx_devices.push(spec.network.await_carrier(&device.link)?);
@@ -136,31 +94,21 @@ pub fn open(
         None => listen::bind_ports(receive.listen, 1),
     };
     match fallback_sockets {
-        Ok(sockets) => {
-            let (receiver, counters) = FallbackReceiver::new(sockets, spec.adopted.is_some())?;
-            drops.fallback = Some(counters);
-            opened.fallback = Some(Receiver::Fallback(receiver));
-        }
+        Ok(sockets) => *fallback = Some(resources.fallback(&sockets, spec.adopted.is_some())?),
         Err(why) => {
             let message =
                 format!("packets that the XDP program does not see cannot be counted: {why}");
             info.note(NoteCode::NoFallbackSocket, message);
         }
     }
-    opened.receivers = receivers;
-    opened.resources.drop_counters = Some(Box::new(drops));
     Ok(())
 }
 
 fn queues(spec: &ReceiveSpec<'_>, device: &Device) -> Result<Vec<u32>> {
     let count = device.rx_queues().min(MAX_QUEUES as u32);
-    match spec.queues {
-        None => Ok((0..count).collect()),
-        Some(queues) => match queues.iter().find(|&&queue| queue >= count) {
-            Some(&queue) => Err(setup::no_such_queue(device, queue, count)),
-            None => Ok(queues.to_vec()),
-        },
-    }
+    let queues = spec.queues.map_or_else(|| (0..count).collect(), <[u32]>::to_vec);
+    setup::check_queues(device, &queues, count)?;
+    Ok(queues)
 }
 
 /// The buffers for each of `sockets`: a worker's share, within the locked-memory limit.

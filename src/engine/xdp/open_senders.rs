@@ -8,7 +8,7 @@ use super::setup::{self, VETH_FRAMES};
 use super::yielding::QdiscWatch;
 use crate::engine::opened::{EngineInfo, OpenEngine};
 use crate::engine::socket::{connect, listen};
-use crate::engine::spec::{OpenSpec, SendSpec};
+use crate::engine::spec::OpenSpec;
 use crate::host::machine::privileges;
 use crate::host::nic::device::Device;
 use crate::host::nic::drivers::ZeroCopyRule;
@@ -16,7 +16,7 @@ use crate::host::nic::xdp_limits;
 use crate::measure::pacer::share;
 use crate::packet::flow_stamper::FlowCursor;
 use crate::sys::socket::SEND_BUFFER_FORCE;
-use crate::sys::xsk::{Config, Mode, RxConfig, TxQueue};
+use crate::sys::xsk::{Mode, RxConfig, TxQueue};
 use results::error::{Error, Result};
 
 const MAX_BATCH: u32 = 1024;
@@ -24,12 +24,8 @@ const ZERO_COPY_BATCH: u32 = 64;
 /// What the kernel charges a socket for an skb, beyond its data.
 const SKB_OVERHEAD: usize = 1024;
 
-pub fn open(
-    spec: &OpenSpec<'_>,
-    send: &SendSpec<'_>,
-    mode: Mode,
-    opened: &mut OpenEngine,
-) -> Result<()> {
+pub fn open(spec: &OpenSpec<'_>, mode: Mode, opened: &mut OpenEngine) -> Result<()> {
+    let Some(send) = &spec.send else { return Ok(()) };
     let network = spec.network;
     let info = &mut opened.info;
     let (device, templates) = setup::frames_to_send(network, send)?;
@@ -38,9 +34,8 @@ pub fn open(
     let bytes: Vec<&[u8]> = templates.iter().map(|template| &template.bytes[..]).collect();
     let longest = bytes.iter().map(|frame| frame.len()).max().unwrap_or(chunk);
     setup::check_fits(longest, chunk)?;
-    if let Some(worker) = send.workers.iter().find(|worker| worker.queue >= device.tx_queues()) {
-        return Err(setup::no_such_queue(&device, worker.queue, device.tx_queues()));
-    }
+    let queues = Vec::from_iter(send.workers.iter().map(|worker| worker.queue));
+    setup::check_queues(&device, &queues, device.tx_queues())?;
 
     let program = match mode {
         Mode::ZeroCopy => Program::ensure_native(network, &device, info)?,
@@ -57,22 +52,25 @@ pub fn open(
     };
     privileges::raise_limit(Resource::Memlock);
     let watch = QdiscWatch::start(network, &device)?;
+    let open = |queue| {
+        let (tx, _) = setup::open_queue(&device, queue, mode, chunk, Some(tx), rx)?;
+        if let Some(program) = &program {
+            program.add_zero_copy_queue(queue);
+        }
+        tx.ok_or_else(|| Error::new("the queue has no TX ring"))
+    };
+    let may_use_upper_queues = mode == Mode::ZeroCopy
+        && device.xdp.is_none()
+        && device.driver().zero_copy_rule.value == Some(ZeroCopyRule::UpperQueuesOnOldKernels);
 
     let mut senders = Vec::new();
     let mut first_flow = 0;
     for (index, worker) in send.workers.iter().enumerate() {
-        let config = Config {
-            device: device.link.index,
-            queue: worker.queue,
-            mode,
-            chunk,
-            tx: Some(tx),
-            rx,
-            numa_node: device.numa_node,
-        };
-        let mut queue = match network.attachments.take_spare_tx(config.device, config.queue, mode) {
-            Some(spare) => spare.map_err(|_| other_mode(&device))?,
-            None => open_queue(&device, &config, program.as_ref())?,
+        let mut queue = match network.attachments.take_spare_tx(&device, worker.queue, mode)? {
+            Some(spare) => spare,
+            None if may_use_upper_queues => open(worker.queue)
+                .or_else(|error| open(worker.queue + device.tx_queues()).map_err(|_| error))?,
+            None => open(worker.queue)?,
         };
         // In copy mode each frame in flight is an skb, charged to the socket.
         let buffer_bytes = tx.ring_size as usize * (stride + SKB_OVERHEAD);
@@ -112,30 +110,6 @@ fn batch_and_frames(
     let default = if mode == Mode::Copy { VETH_FRAMES } else { ZERO_COPY_BATCH };
     let batch = info.choose_batch(asked, default, MAX_BATCH.min(limit));
     (batch, setup::frames_in_flight(device, batch).min(limit))
-}
-
-fn other_mode(device: &Device) -> Error {
-    Error::new(format!("the receiver holds {}'s queues in the other mode", device.name()))
-        .remedy("name the same AF_XDP engine for both directions")
-}
-
-fn open_queue(device: &Device, config: &Config, program: Option<&Program>) -> Result<TxQueue> {
-    let open = |queue| {
-        let (tx, _) = setup::open_queue(device, &Config { queue, ..*config })?;
-        if let Some(program) = program {
-            program.add_zero_copy_queue(queue);
-        }
-        tx.ok_or_else(|| Error::new("the queue has no TX ring"))
-    };
-    let may_use_upper_queues = config.mode == Mode::ZeroCopy
-        && device.xdp.is_none()
-        && device.driver().zero_copy_rule.value == Some(ZeroCopyRule::UpperQueuesOnOldKernels);
-    match open(config.queue) {
-        Err(error) if may_use_upper_queues => {
-            open(config.queue + device.tx_queues()).map_err(|_| error)
-        }
-        outcome => outcome,
-    }
 }
 
 #[cfg(test)]

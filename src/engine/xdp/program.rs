@@ -1,6 +1,8 @@
 //! An engine's use of our XDP program on one device.
 
-use std::sync::{Arc, MutexGuard, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
 
 use crate::engine::opened::EngineInfo;
 use crate::host::net::network::Network;
@@ -14,7 +16,7 @@ use crate::sys::bpf::redirect::Redirector;
 use crate::sys::bpf::{self, Buffers, XdpProgram};
 use crate::sys::xsk::{self, TxQueue};
 use abi::Filter;
-use results::error::{Error, Result};
+use results::error::Result;
 use results::record::{AttachMode, NoteCode};
 
 /// Dropping it undoes what this user changed. Its AF_XDP sockets have to be closed by then.
@@ -80,12 +82,8 @@ impl Program {
         self.attached.as_ref().unwrap_or_else(|| unreachable!("only drop takes it"))
     }
 
-    pub fn buffers(&self) -> Buffers {
-        self.redirector().buffers
-    }
-
     pub fn redirector(&self) -> MutexGuard<'_, Redirector> {
-        self.attached().redirector.lock().unwrap_or_else(PoisonError::into_inner)
+        self.attached().redirector.lock()
     }
 
     /// Has the program redirect the frames that `filter` selects.
@@ -106,13 +104,12 @@ impl Program {
 
     /// Keeps the sending half of a receiver's queue, for a sender that opens later.
     pub fn add_spare_tx(&self, queue: u32, tx: TxQueue) {
-        self.attached().spare_tx.lock().unwrap_or_else(PoisonError::into_inner).insert(queue, tx);
+        self.attached().spare_tx.lock().insert(queue, tx);
     }
 
     /// Records a zero-copy bind, so that the last user can wait for the kernel to release it.
     pub fn add_zero_copy_queue(&self, queue: u32) {
-        let queues = &self.attached().zero_copy_queues;
-        queues.lock().unwrap_or_else(PoisonError::into_inner).push(queue);
+        self.attached().zero_copy_queues.lock().push(queue);
     }
 }
 
@@ -120,7 +117,7 @@ impl Drop for Program {
     fn drop(&mut self) {
         // These calls fail only if the device is gone.
         if self.has_filter {
-            self.attached().spare_tx.lock().unwrap_or_else(PoisonError::into_inner).clear();
+            self.attached().spare_tx.lock().clear();
             let _ = self.redirector().set_filter(&Filter::new(0));
         }
         if self.is_replaced {
@@ -130,8 +127,7 @@ impl Drop for Program {
         // An unbind restarts the queue, and on some drivers the link. It must not hit the next
         // test.
         self.network.attachments.release(attached, |attached| {
-            let mut queues =
-                attached.zero_copy_queues.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut queues = attached.zero_copy_queues.lock();
             for queue in queues.drain(..).filter(|_| !self.network.cancel.is_requested()) {
                 xsk::await_release(attached.device, queue);
             }
@@ -143,25 +139,40 @@ fn attach(network: &Network, device: &Device, allows_generic: bool) -> Result<At
     refusal::of_other_program(&device.link).map_or(Ok(()), Err)?;
     let index = device.link.index;
     let single = Redirector::load(Buffers::Single).map_err(refusal::of_programs)?;
-    let offloads = Offloads::save(&network.ethtool, &device.link, &network.netlink.links()?)?;
+    let mut offloads = Offloads::save(&network.ethtool, &device.link, &network.netlink.links()?);
 
-    let why: Error = if device.driver().xdp.value == Xdp::NoRedirect {
-        refusal::no_native_xdp(device)
-    } else {
-        match single.program.attach(index, bpf::AttachMode::Native) {
-            Ok(link) => return Ok(Attached::new(index, link, single, offloads, None)),
-            Err(error) => refusal::of_native_attach(device, error),
-        }
-    };
     // The single-buffer program goes first: it is the faster, and loads on every kernel.
-    if xdp_limits::has_native_xdp(device) != Some(false)
-        && let Ok(multi) = Redirector::load(Buffers::Multi)
-        && let Ok(link) = multi.program.attach(index, bpf::AttachMode::Native)
-    {
-        return Ok(Attached::new(index, link, multi, offloads, None));
-    }
-    match allows_generic.then(|| single.program.attach(index, bpf::AttachMode::Generic)) {
-        Some(Ok(link)) => Ok(Attached::new(index, link, single, offloads, Some(why))),
-        Some(Err(_)) | None => Err(why),
-    }
+    let native = if device.driver().xdp.value == Xdp::NoRedirect {
+        Err(refusal::no_native_xdp(device))
+    } else {
+        let link = single.program.attach(index, bpf::AttachMode::Native);
+        link.map_err(|error| refusal::of_native_attach(device, error))
+    };
+    let (link, redirector, native_refusal) = match native {
+        Ok(link) => (link, single, None),
+        Err(_)
+            if xdp_limits::has_native_xdp(device) != Some(false)
+                && let Ok(multi) = Redirector::load(Buffers::Multi)
+                && let Ok(link) = multi.program.attach(index, bpf::AttachMode::Native) =>
+        {
+            (link, multi, None)
+        }
+        Err(why)
+            if allows_generic
+                && let Ok(link) = single.program.attach(index, bpf::AttachMode::Generic) =>
+        {
+            (link, single, Some(why))
+        }
+        Err(why) => return Err(why),
+    };
+    offloads.keep_switched_off();
+    Ok(Attached {
+        device: index,
+        link,
+        redirector: redirector.into(),
+        offloads,
+        native_refusal,
+        zero_copy_queues: Default::default(),
+        spare_tx: Default::default(),
+    })
 }

@@ -45,13 +45,8 @@ impl XdpSender {
         batch: u32,
         busy_poll: bool,
     ) -> Self {
-        let pool = |template: &Template| Pool {
-            template: template.clone(),
-            head: None,
-            submitted: 0,
-            dropped: 0,
-        };
-        let pools = templates.iter().map(pool).collect();
+        let pool = |template| Pool { template, head: None, submitted: 0, dropped: 0 };
+        let pools = templates.iter().cloned().map(pool).collect();
         Self { flows: None, queue, pools, streams, batch, busy_poll, backlog: None, syscalls: 0 }
     }
 

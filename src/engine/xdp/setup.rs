@@ -8,7 +8,7 @@ use crate::host::nic::drivers::ZeroCopyRule;
 use crate::host::nic::{refusal, xdp_limits};
 use crate::packet::frame::{Headers, Template};
 use crate::packet::range;
-use crate::sys::xsk::{self, Config, Mode, QueueInfo, RxQueue, TxConfig, TxQueue};
+use crate::sys::xsk::{self, Config, Mode, QueueInfo, RxConfig, RxQueue, TxConfig, TxQueue};
 use crate::sys::{CallError, Errno};
 use results::error::{Error, Result};
 use results::record::BindMode;
@@ -112,19 +112,28 @@ pub fn hardware_buffers(device: &Device) -> u32 {
     device.rx_ring_size.map_or(4096, |size| (2 * size).next_power_of_two())
 }
 
-pub fn open_queue(device: &Device, config: &Config) -> Result<(Option<TxQueue>, Option<RxQueue>)> {
-    xsk::open(config).map_err(|error| refusal::of_queue(device, config, error))
+pub fn open_queue(
+    device: &Device,
+    queue: u32,
+    mode: Mode,
+    chunk: usize,
+    tx: Option<TxConfig>,
+    rx: RxConfig,
+) -> Result<(Option<TxQueue>, Option<RxQueue>)> {
+    let numa_node = device.numa_node;
+    let config = Config { device: device.link.index, queue, mode, chunk, tx, rx, numa_node };
+    xsk::open(&config).map_err(|error| refusal::of_queue(device, &config, error))
 }
 
-pub fn no_such_queue(device: &Device, queue: u32, count: u32) -> Error {
+/// Refuses a queue that is not among the device's `count`.
+pub fn check_queues(device: &Device, queues: &[u32], count: u32) -> Result<()> {
+    let Some(queue) = queues.iter().find(|&&queue| queue >= count) else { return Ok(()) };
     let name = device.name();
-    Error::new(format!(
+    let command = device.set_queues_command(queue + 1);
+    Err(Error::new(format!(
         "each AF_XDP worker needs its own queue, and {name} has {count}, so no queue {queue}"
     ))
-    .remedy(format!(
-        "use fewer workers or other --queues, or add queues: {}",
-        device.set_queues_command(queue + 1)
-    ))
+    .remedy(format!("use fewer workers or other --queues, or add queues: {command}")))
 }
 
 pub fn describe(queue: QueueInfo, busy_poll: bool, info: &mut EngineInfo) {

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::net::TcpStream;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use crate::cancel::Cancel;
 use crate::host::nic::attachments::Attachments;
@@ -24,7 +26,6 @@ use results::error::{Error, Result};
 /// port that runs spanning tree blocks for 30 s.
 pub const LINK_RESET: Duration = Duration::from_secs(40);
 
-#[derive(Debug)]
 pub struct Network {
     pub namespace: Option<Namespace>,
     /// Ends the long waits for this network's links, neighbours and peers.
@@ -135,7 +136,7 @@ impl Network {
     /// resets many NICs.
     pub fn await_carrier(&self, link: &Link) -> Result<Device> {
         let name = &link.name;
-        let were_up = || self.were_up.lock().unwrap_or_else(PoisonError::into_inner);
+        let were_up = || self.were_up.lock();
         let was_up = were_up().contains(&link.index);
         let timeout = match (was_up, link.is_virtual()) {
             (true, _) => LINK_RESET,

@@ -94,14 +94,13 @@ impl Path {
                     .remedy("give it one, or name one with --src")
             })?,
         };
+        let hop = route.gateway.unwrap_or(ip);
         let next_hop = match options.destination_mac {
             Some(mac) => Some(mac),
             None if !device.link.resolves_neighbours => device.link.mac,
             None if route.is_broadcast => Some(Mac([0xFF; 6])),
             None if ip.is_multicast() => Some(Mac::of_multicast(ip)),
-            None => {
-                Some(resolve_neighbour(network, &device, route.gateway.unwrap_or(ip), destination)?)
-            }
+            None => Some(resolve_neighbour(network, &device, hop, destination)?),
         };
         let path = Self::through(device, source, destination, next_hop, options);
         Ok(Self { route_mtu: route.mtu, is_forced, ..path })
@@ -365,17 +364,15 @@ fn resolve_neighbour(
     // Soliciting by netlink needs CAP_NET_ADMIN, and for IPv6 a link-local source address.
     // Otherwise a TCP connection attempt triggers resolution without sending a test packet.
     let can_ask = hop.is_ipv4() || network.netlink.addresses(index)?.iter().any(is_link_local);
-    let _attempt = match can_ask && network.netlink.solicit_neighbour(index, hop).is_ok() {
-        true => None,
-        false => Some(network.enter(|| {
-            let socket =
-                Socket::new(Domain::for_address(destination), Type::STREAM.nonblocking(), None)
-                    .context("socket")?;
-            let _ = socket.bind_device(Some(device.name().as_bytes()));
-            let _ = socket.connect(&destination.into());
-            Ok(socket)
-        })?),
+    let is_asked = can_ask && network.netlink.solicit_neighbour(index, hop).is_ok();
+    let connect = || {
+        let domain = Domain::for_address(destination);
+        let socket = Socket::new(domain, Type::STREAM.nonblocking(), None).context("socket")?;
+        let _ = socket.bind_device(Some(device.name().as_bytes()));
+        let _ = socket.connect(&destination.into());
+        Ok(socket)
     };
+    let _attempt = if is_asked { None } else { Some(network.enter(connect)?) };
     let resolved =
         network.cancel.wait_for(NEIGHBOUR_TIMEOUT, || network.netlink.neighbour(index, hop))?;
     resolved.ok_or_else(|| silent_neighbour("next hop", hop, device.name()))

@@ -76,12 +76,10 @@ impl TestPort {
 
     /// Starts a thread, which ends soon after the last reference to the port is dropped.
     pub fn keep_up(self, presence: Presence) -> Result<Arc<Self>> {
-        if matches!(&presence, Presence::Answer(own) if own.iter().any(|range| range.first.is_ipv6()))
-        {
-            self.socket.take_all_multicast(self.device)?;
-        }
-        if let Presence::Announce(frame) = &presence {
-            self.send(frame.clone());
+        match &presence {
+            Presence::Answer(own) if own.iter().all(|range| range.first.is_ipv4()) => {}
+            Presence::Answer(_) => self.socket.take_all_multicast(self.device)?,
+            Presence::Announce(frame) => self.send(frame.clone()),
         }
         let port = Arc::new(self);
         let weak = Arc::downgrade(&port);

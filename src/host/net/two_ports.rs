@@ -87,19 +87,14 @@ impl TwoPorts {
         }
         path::check_next_hop(options)?;
 
+        let resolve = |port: &TestPort, own, gateway| port.resolve(own, gateway, &network.cancel);
         let next_hop = match (options.destination_mac, asked.gateway) {
             (Some(mac), _) => mac,
-            (None, Some(gateway)) => {
-                tx_port.resolve(tx_address.unwrap_or(source), gateway, &network.cancel)?
-            }
+            (None, Some(gateway)) => resolve(&tx_port, tx_address.unwrap_or(source), gateway)?,
             (None, None) => rx_port.mac,
         };
         let hop_back = match asked.rx_gateway {
-            Some(gateway) => Some(rx_port.resolve(
-                rx_address.unwrap_or(destination),
-                gateway,
-                &network.cancel,
-            )?),
+            Some(gateway) => Some(resolve(&rx_port, rx_address.unwrap_or(destination), gateway)?),
             None => (!is_routed).then_some(tx_port.mac),
         };
         let path = |device, from, to, next_hop| {
@@ -193,13 +188,11 @@ fn is_ipv4(
         let has = |is_ipv4| own_address(network, receiving, is_ipv4).map(|ip| ip.is_some());
         return Ok(has(true)? || !has(false)?);
     };
-    match given.find(|other| other.is_ipv4() != first.is_ipv4()) {
-        None => Ok(first.is_ipv4()),
-        Some(other) => {
-            Err(Error::usage(format!("{first} and {other} are of different IP versions"))
-                .remedy("give all as IPv4 or all as IPv6"))
-        }
-    }
+    let Some(other) = given.find(|other| other.is_ipv4() != first.is_ipv4()) else {
+        return Ok(first.is_ipv4());
+    };
+    Err(Error::usage(format!("{first} and {other} are of different IP versions"))
+        .remedy("give all as IPv4 or all as IPv6"))
 }
 
 /// No router forwards a link-local address.

@@ -12,7 +12,7 @@ use super::napi;
 use super::network::Network;
 use crate::host::machine::privileges::{self, Capability};
 use crate::host::nic::refusal;
-use crate::sys::bpf::{AttachMode, Attachment, forward};
+use crate::sys::bpf::{AttachMode, Attachment, XdpProgram};
 use crate::sys::namespace::{self, Namespace};
 use crate::sys::netlink::link::Link;
 use crate::sys::{Call, CallResult};
@@ -116,7 +116,7 @@ impl VethPair {
                 middle.netlink.add_bridge_entry(egress.index, far.mac.unwrap_or_default())?;
             }
             Forwarding::XdpRedirect => {
-                let forward = forward::load(egress.index).map_err(|error| {
+                let forward = XdpProgram::forwarding(egress.index).map_err(|error| {
                     refusal::of_programs(error).remedy("run with sudo, or choose another --path")
                 })?;
                 program = Some(middle.enter(|| {

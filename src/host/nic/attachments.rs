@@ -3,13 +3,15 @@
 //! Attaching and detaching reset the link on most NICs. So while a [`KeepAttached`] lives, a native
 //! program outlasts its users, and passes every frame until the next one comes.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use super::device::Device;
 use super::offloads::Offloads;
+use crate::sys::bpf::Attachment;
 use crate::sys::bpf::redirect::Redirector;
-use crate::sys::bpf::{AttachMode, Attachment};
 use crate::sys::xsk::{Mode, TxQueue};
 use results::error::{Error, Result};
 
@@ -29,26 +31,6 @@ pub struct Attached {
 }
 
 impl Attached {
-    /// `offloads` were saved before attaching.
-    pub fn new(
-        device: u32,
-        link: Attachment,
-        redirector: Redirector,
-        mut offloads: Offloads,
-        native_refusal: Option<Error>,
-    ) -> Self {
-        offloads.keep_switched_off();
-        Self {
-            device,
-            link,
-            redirector: Mutex::new(redirector),
-            offloads,
-            native_refusal,
-            zero_copy_queues: Mutex::default(),
-            spare_tx: Mutex::default(),
-        }
-    }
-
     pub fn has_one_user(self: &Arc<Self>) -> bool {
         Arc::strong_count(self) == 2
     }
@@ -59,8 +41,8 @@ pub struct Attachments(Mutex<Programs>);
 
 #[derive(Default)]
 struct Programs {
-    /// A program is idle while this list holds the only reference to it.
-    programs: Vec<Arc<Attached>>,
+    /// By device. A program is idle while this map holds the only reference to it.
+    programs: BTreeMap<u32, Arc<Attached>>,
     keepers: usize,
 }
 
@@ -68,7 +50,7 @@ pub struct KeepAttached(Arc<Attachments>);
 
 impl Attachments {
     pub fn has(&self, device: u32) -> bool {
-        self.state().programs.iter().any(|program| program.device == device)
+        self.0.lock().programs.contains_key(&device)
     }
 
     /// The program on `device`, from `attach` if we have none there.
@@ -77,56 +59,50 @@ impl Attachments {
         device: u32,
         attach: impl FnOnce() -> Result<Attached>,
     ) -> Result<Arc<Attached>> {
-        let mut state = self.state();
-        if let Some(program) = state.programs.iter().find(|program| program.device == device) {
-            return Ok(program.clone());
-        }
-        let program = Arc::new(attach()?);
-        state.programs.push(program.clone());
-        Ok(program)
+        Ok(match self.0.lock().programs.entry(device) {
+            Entry::Occupied(entry) => entry.get().clone(),
+            Entry::Vacant(entry) => entry.insert(Arc::new(attach()?)).clone(),
+        })
     }
 
     /// The sending half of `queue`, if a receiver of ours holds that queue. If it is bound in
-    /// another mode, it stays here for the next attempt, and that mode is the error.
+    /// another mode, it stays here for the next attempt.
     pub fn take_spare_tx(
         &self,
-        device: u32,
+        device: &Device,
         queue: u32,
         mode: Mode,
-    ) -> Option<Result<TxQueue, Mode>> {
-        let state = self.state();
-        let program = state.programs.iter().find(|program| program.device == device)?;
-        let mut spares = program.spare_tx.lock().unwrap_or_else(PoisonError::into_inner);
-        match spares.get(&queue)?.info.mode {
-            bound if bound == mode => spares.remove(&queue).map(Ok),
-            bound => Some(Err(bound)),
+    ) -> Result<Option<TxQueue>> {
+        let state = self.0.lock();
+        let Some(program) = state.programs.get(&device.link.index) else { return Ok(None) };
+        let mut spares = program.spare_tx.lock();
+        if spares.get(&queue).is_some_and(|spare| spare.info.mode != mode) {
+            let cause = format!("the receiver holds {}'s queues in the other mode", device.name());
+            return Err(Error::new(cause).remedy("name the same AF_XDP engine for both directions"));
         }
+        Ok(spares.remove(&queue))
     }
 
     /// Ends one use of a program. After the last, `clean_up` runs before the program is detached.
     pub fn release(&self, program: Arc<Attached>, clean_up: impl FnOnce(&Attached)) {
-        let mut state = self.state();
+        let mut state = self.0.lock();
         if program.has_one_user() {
             clean_up(&program);
         }
         drop(program);
         let is_kept = state.keepers > 0;
         // A generic program resets nothing, and slows every packet.
-        let is_native = |program: &Attached| program.link.mode == AttachMode::Native;
-        state.programs.retain(|program| is_used(program) || (is_kept && is_native(program)));
+        let is_native = |program: &Attached| program.native_refusal.is_none();
+        state.programs.retain(|_, program| is_used(program) || (is_kept && is_native(program)));
     }
 
     pub fn detach_idle(&self) {
-        self.state().programs.retain(is_used);
+        self.0.lock().programs.retain(|_, program| is_used(program));
     }
 
     pub fn keep(self: &Arc<Self>) -> KeepAttached {
-        self.state().keepers += 1;
+        self.0.lock().keepers += 1;
         KeepAttached(self.clone())
-    }
-
-    fn state(&self) -> MutexGuard<'_, Programs> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -136,16 +112,10 @@ fn is_used(program: &Arc<Attached>) -> bool {
 
 impl Drop for KeepAttached {
     fn drop(&mut self) {
-        let mut state = self.0.state();
+        let mut state = self.0.0.lock();
         state.keepers -= 1;
         if state.keepers == 0 {
-            state.programs.retain(is_used);
+            state.programs.retain(|_, program| is_used(program));
         }
-    }
-}
-
-impl fmt::Debug for Attachments {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.state().programs.iter().map(|program| program.device)).finish()
     }
 }

@@ -4,12 +4,10 @@
 //! `vmxnet3_xdp_set` clears LRO. Detaching restores none of them.
 
 use super::device::{HARDWARE_GRO, LRO};
-use crate::sys::CallResult;
 use crate::sys::ethtool::Ethtool;
 use crate::sys::netlink::link::Link;
 
 /// Offloads that were on. Dropping this switches them on again.
-#[derive(Debug)]
 pub struct Offloads {
     ethtool: Ethtool,
     /// Pairs of a device's name and a feature.
@@ -18,7 +16,7 @@ pub struct Offloads {
 
 impl Offloads {
     /// Records the offloads of `device`, and of its lower devices among `all`.
-    pub fn save(ethtool: &Ethtool, device: &Link, all: &[Link]) -> CallResult<Self> {
+    pub fn save(ethtool: &Ethtool, device: &Link, all: &[Link]) -> Self {
         let mut stack = vec![device];
         let mut next = 0;
         while let Some(&upper) = stack.get(next) {
@@ -35,7 +33,7 @@ impl Offloads {
             let at_risk = [LRO, HARDWARE_GRO].into_iter().filter(|&name| on.contains(&name.into()));
             saved.extend(at_risk.map(|feature| (link.name.clone(), feature)));
         }
-        Ok(Self { ethtool: ethtool.try_clone()?, saved })
+        Self { ethtool: ethtool.clone(), saved }
     }
 
     /// Forgets the offloads that are still on, so that only our own change is undone.

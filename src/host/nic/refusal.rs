@@ -49,12 +49,12 @@ pub fn of_live_frames(error: CallError) -> Error {
     }
 }
 
-fn lacks(device: &Device, what: &str) -> Error {
+pub fn of_driver(device: &Device, what: &str) -> Error {
     Error::new(format!("{}'s driver, {}, {what}", device.name(), device.driver_name()))
 }
 
 pub fn no_zero_copy(device: &Device) -> Error {
-    lacks(device, "has no zero-copy AF_XDP").remedy("xdp-copy works with any driver")
+    of_driver(device, "has no zero-copy AF_XDP").remedy("xdp-copy works with any driver")
 }
 
 pub fn of_other_program(link: &Link) -> Option<Error> {
@@ -107,7 +107,7 @@ pub fn no_native_xdp(device: &Device) -> Error {
         Xdp::Native | Xdp::ZeroCopy => "has no native XDP on this kernel or this device",
         Xdp::None | Xdp::Unknown => "has no native XDP",
     };
-    lacks(device, what)
+    of_driver(device, what)
 }
 
 /// Why the driver did not take a program.

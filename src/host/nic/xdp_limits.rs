@@ -178,8 +178,6 @@ pub fn missing_virtio_feature(device: &Device) -> Option<Error> {
         NEEDED.into_iter().find(|&(bit, ..)| bits.get(bit) == Some(&b'0'))?;
     let cause =
         format!("the hypervisor does not give {} {feature}, which zero-copy needs", device.name());
-    Some(
-        Error::new(cause)
-            .remedy(format!("in QEMU it is the NIC's {option}; xdp-copy works without")),
-    )
+    let remedy = format!("in QEMU it is the NIC's {option}; xdp-copy works without");
+    Some(Error::new(cause).remedy(remedy))
 }

@@ -1,12 +1,13 @@
 //! The counting program and its maps.
 
-use aya::maps::{Array, HashMap, MapData, PerCpuArray, PerCpuHashMap, PerCpuValues};
+use aya::maps::{Array, HashMap, MapData, PerCpuHashMap, PerCpuValues};
 
 use super::delays::DelayRecorder;
-use super::{Buffers, Object, Plain, XdpProgram, command, failed, redirect};
+use super::redirect::VerdictCounters;
+use super::{Buffers, Object, Plain, XdpProgram, command, cpus, failed};
 use crate::sys::CallResult;
+use abi::Filter;
 use abi::counted::{ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId};
-use abi::{Filter, Verdicts};
 
 const MAX_STREAMS: u32 = 65_536;
 const MAX_RUNS: u32 = 1024;
@@ -18,15 +19,15 @@ const WRITING: &str = "setting up the program's counts";
 pub struct Counter {
     pub program: XdpProgram,
     pub delays: DelayRecorder,
+    /// `foreign` includes the packets of runs that were not being counted.
+    pub verdicts: VerdictCounters,
     options: CountOptions,
     options_map: Array<MapData, Plain<CountOptions>>,
-    verdicts: PerCpuArray<MapData, Plain<Verdicts>>,
     runs: PerCpuHashMap<MapData, u64, Plain<RunCounts>>,
     streams: HashMap<MapData, Plain<StreamId>, Plain<StreamCounts>>,
 }
 
 /// All that was counted of a run.
-#[derive(Default)]
 pub struct Counted {
     /// With the CPU that counted.
     pub runs: Vec<(u32, RunCounts)>,
@@ -41,14 +42,12 @@ impl Counter {
             options: CountOptions::default(),
             delays: DelayRecorder::of(&mut object),
             options_map: object.map("OPTIONS")?,
-            verdicts: object.map("VERDICTS")?,
+            verdicts: VerdictCounters::of(&mut object)?,
             runs: object.map("RUNS")?,
             streams: object.map("STREAMS")?,
         };
-        object
-            .map::<Array<_, Plain<Filter>>>("FILTER")?
-            .set(0, Plain(*filter), 0)
-            .map_err(failed(WRITING))?;
+        let mut filters: Array<_, Plain<Filter>> = object.map("FILTER")?;
+        filters.set(0, Plain(*filter), 0).map_err(failed(WRITING))?;
         counter.close(0)?;
         Ok(counter)
     }
@@ -56,9 +55,8 @@ impl Counter {
     /// Each CPU counts up to `limit` packets.
     pub fn begin(&mut self, run: u64, limit: u64) -> CallResult<()> {
         if run != ALL_RUNS {
-            let cpus = self.verdicts.get(&0, 0).map_err(failed(READING))?.len();
-            let zeros = PerCpuValues::try_from(vec![Plain(RunCounts::default()); cpus])
-                .map_err(failed(WRITING))?;
+            let zeros = vec![Plain(RunCounts::default()); cpus()? as usize];
+            let zeros = PerCpuValues::try_from(zeros).map_err(failed(WRITING))?;
             self.runs.insert(run, zeros, 0).map_err(failed(WRITING))?;
         }
         self.options.limit = limit;
@@ -95,11 +93,6 @@ impl Counter {
             self.runs.remove(&key).map_err(failed(WRITING))?;
         }
         Ok(counted)
-    }
-
-    /// `foreign` includes the packets of runs that were not being counted.
-    pub fn verdicts(&self) -> CallResult<Verdicts> {
-        redirect::total(&self.verdicts)
     }
 
     fn close(&mut self, run: u64) -> CallResult<()> {

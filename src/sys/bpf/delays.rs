@@ -1,10 +1,11 @@
 //! The maps in which a receiving program records one-way delays.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use aya::maps::{Array, MapData, PerCpuArray, PerCpuValues};
+use parking_lot::{Mutex, MutexGuard};
 
-use super::{Object, Plain, failed};
+use super::{Object, Plain, cpus, failed};
 use crate::sys::{CallError, CallResult, Errno, clock};
 use abi::delays::{DelayOptions, Delays};
 
@@ -28,15 +29,14 @@ impl DelayRecorder {
     fn maps(&self) -> CallResult<MutexGuard<'_, Maps>> {
         let call = "timing packets, which needs more locked memory (ulimit -l unlimited)";
         let maps = self.0.as_ref().ok_or(CallError { call, errno: Errno::NOMEM })?;
-        Ok(maps.lock().unwrap_or_else(PoisonError::into_inner))
+        Ok(maps.lock())
     }
 
     /// `run` is the stamps' key with stream 0.
     pub fn begin(&self, run: u64) -> CallResult<()> {
         let mut maps = self.maps()?;
-        let cpus = maps.delays.get(&0, 0).map_err(failed(STEP))?.len();
-        let empty =
-            PerCpuValues::try_from(vec![Plain(Delays::NONE); cpus]).map_err(failed(STEP))?;
+        let empty = vec![Plain(Delays::NONE); cpus()? as usize];
+        let empty = PerCpuValues::try_from(empty).map_err(failed(STEP))?;
         maps.delays.set(0, empty, 0).map_err(failed(STEP))?;
         let options = DelayOptions { run, clock_offset_ns: clock::namespace_offset_ns() as u64 };
         maps.options.set(0, Plain(options), 0).map_err(failed(STEP))

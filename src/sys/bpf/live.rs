@@ -31,7 +31,7 @@ impl LiveFrames {
 
     /// A runner for a thread that is pinned to `cpu` and sends on a device in `namespace`.
     pub fn runner(&self, cpu: usize, namespace: Option<&Namespace>) -> CallResult<Runner> {
-        let program = self.program.try_clone()?;
+        let program = XdpProgram(self.program.0.try_clone().call("dup")?);
         let map = self.states.map().fd().as_fd().try_clone_to_owned().call("dup")?;
         let states = MapData::from_fd(map).and_then(|map| Map::Array(map).try_into());
         let states = states.map_err(failed("opening a BPF map"))?;

@@ -5,22 +5,22 @@ mod command;
 pub mod count;
 pub mod delays;
 pub mod dropped;
-pub mod forward;
 pub mod live;
 pub mod redirect;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::LazyLock;
 
-use aya::maps::{Map, MapError};
+use aya::maps::{Array, Map, MapError};
 use aya::programs::{Program, ProgramError, ProgramFd, RawTracePoint, Xdp};
 use aya::util::KernelVersion;
 use aya::{Ebpf, EbpfLoader, Pod};
+use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::command::AttachMode;
-use super::{Call, CallError, CallResult, Errno};
+use super::{CallError, CallResult, Errno};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("xdpbench.bpf.o");
 /// Only the receive programs, without timing. Loading an object creates all of its maps.
@@ -45,30 +45,30 @@ pub enum Buffers {
 }
 
 /// An attached program. It is detached when this value is dropped or the process ends.
-#[derive(Debug)]
-pub struct Attachment {
-    pub mode: AttachMode,
-    link: OwnedFd,
-}
+pub struct Attachment(OwnedFd);
 
 impl Attachment {
     pub fn replace(&self, program: &XdpProgram) -> CallResult<()> {
-        command::update_link(self.link.as_fd(), program.0.as_fd())
+        command::update_link(self.0.as_fd(), program.0.as_fd())
     }
 }
 
 /// A loaded XDP program.
-#[derive(Debug)]
 pub struct XdpProgram(ProgramFd);
 
 impl XdpProgram {
-    pub fn try_clone(&self) -> CallResult<Self> {
-        self.0.try_clone().map(Self).call("dup")
+    /// The program that forwards every frame to the interface `egress`.
+    pub fn forwarding(egress: u32) -> CallResult<Self> {
+        let mut object = Object::load(&[])?;
+        let program = object.xdp_program("xdpbench_forward", Buffers::Single)?;
+        let mut map: Array<_, u32> = object.map("EGRESS")?;
+        map.set(0, egress, 0).map_err(failed("setting the egress interface"))?;
+        Ok(program)
     }
 
     /// Fails with EBUSY or EEXIST if the device has another program.
     pub fn attach(&self, device: u32, mode: AttachMode) -> CallResult<Attachment> {
-        Ok(Attachment { mode, link: command::create_xdp_link(self.0.as_fd(), device, mode)? })
+        command::create_xdp_link(self.0.as_fd(), device, mode).map(Attachment)
     }
 }
 
@@ -93,7 +93,7 @@ impl Object {
     fn create_maps(object: &[u8], sizes: &[(&'static str, u32)]) -> CallResult<Self> {
         // One loader serves every load, as making one parses megabytes of the kernel's BTF.
         static LOADER: LazyLock<Mutex<EbpfLoader<'static>>> = LazyLock::new(Mutex::default);
-        let mut loader = LOADER.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut loader = LOADER.lock();
         loader.btf(None).map_max_entries("LIVE", cpus()?);
         for &(name, entries) in SIZED_MAPS.map(|name| (name, 1)).iter().chain(sizes) {
             loader.map_max_entries(name, entries);

@@ -1,6 +1,7 @@
 //! The receive program and its maps.
 
 use std::os::fd::{AsFd, AsRawFd};
+use std::sync::Arc;
 
 use aya::maps::{Array, MapData, PerCpuArray, XskMap};
 
@@ -15,9 +16,9 @@ pub struct Redirector {
     pub program: XdpProgram,
     pub buffers: Buffers,
     pub delays: DelayRecorder,
+    pub verdicts: VerdictCounters,
     filter: Array<MapData, Plain<Filter>>,
     sockets: XskMap<MapData>,
-    verdicts: PerCpuArray<MapData, Plain<Verdicts>>,
 }
 
 impl Redirector {
@@ -30,7 +31,7 @@ impl Redirector {
             delays: DelayRecorder::of(&mut object),
             filter: object.map("FILTER")?,
             sockets: object.map("SOCKETS")?,
-            verdicts: object.map("VERDICTS")?,
+            verdicts: VerdictCounters::of(&mut object)?,
         })
     }
 
@@ -48,21 +49,19 @@ impl Redirector {
             .set(queue, socket.as_fd().as_raw_fd(), 0)
             .map_err(failed("adding a socket to the map"))
     }
-
-    pub fn verdicts(&self) -> CallResult<Verdicts> {
-        total(&self.verdicts)
-    }
 }
 
-/// The sum over all CPUs.
-pub(super) fn total(verdicts: &PerCpuArray<MapData, Plain<Verdicts>>) -> CallResult<Verdicts> {
-    let per_cpu = verdicts.get(&0, 0).map_err(failed("reading the program's counters"))?;
-    let sum = |counter: fn(&Verdicts) -> u64| per_cpu.iter().map(|cpu| counter(&cpu.0)).sum();
-    Ok(Verdicts {
-        taken: sum(|cpu| cpu.taken),
-        foreign: sum(|cpu| cpu.foreign),
-        unserved: sum(|cpu| cpu.unserved),
-        oversize: sum(|cpu| cpu.oversize),
-        bad_checksums: sum(|cpu| cpu.bad_checksums),
-    })
+/// What a receiving program has done with the packets on its ports.
+#[derive(Clone)]
+pub struct VerdictCounters(Arc<PerCpuArray<MapData, Plain<Verdicts>>>);
+
+impl VerdictCounters {
+    pub(super) fn of(object: &mut Object) -> CallResult<Self> {
+        object.map("VERDICTS").map(Arc::new).map(Self)
+    }
+
+    pub fn of_each_cpu(&self) -> CallResult<Vec<Verdicts>> {
+        let values = self.0.get(&0, 0).map_err(failed("reading the program's counters"))?;
+        Ok(values.iter().map(|verdicts| verdicts.0).collect())
+    }
 }

@@ -2,7 +2,6 @@
 
 use super::{Attributes, Body, Netlink};
 
-#[derive(Debug)]
 pub struct Family {
     netlink: Netlink,
     id: u16,

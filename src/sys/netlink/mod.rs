@@ -12,14 +12,13 @@ pub mod route;
 pub mod tc;
 pub mod xfrm;
 
-use std::sync::{Mutex, PoisonError};
-
 use bytemuck::Pod;
 use netlink_packet_core::{
     DefaultNla, Emitable, NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
     NlasIterator,
 };
 use netlink_sys::{Socket, SocketAddr};
+use parking_lot::Mutex;
 
 use super::{Call, CallError, CallResult, Errno, read_prefix};
 
@@ -28,7 +27,6 @@ const NLA_HDRLEN: usize = size_of::<libc::nlattr>();
 const NLMSG_ALIGNTO: usize = 4;
 
 /// A netlink socket. It stays in the network namespace that it was opened in.
-#[derive(Debug)]
 pub struct Netlink(Mutex<Socket>);
 
 /// A socket to which the kernel reports changes in its namespace.
@@ -144,7 +142,7 @@ impl Netlink {
         header.set_message_type(kind);
         header.set_flags(NLM_F_REQUEST | NLM_F_ACK | flags);
 
-        let socket = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let socket = self.0.lock();
         socket.send(&request, 0).call(call)?;
         let mut replies = Vec::new();
         loop {

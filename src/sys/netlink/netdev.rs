@@ -32,7 +32,6 @@ impl XdpFeatures {
 }
 
 /// On a kernel without the family, no request has a reply.
-#[derive(Debug)]
 pub struct Netdev(Option<Family>);
 
 impl Netdev {

@@ -18,7 +18,6 @@ pub struct RxBuffers {
     pub splits_headers: bool,
 }
 
-#[derive(Debug)]
 pub struct Rings(Family);
 
 impl Rings {

@@ -1,6 +1,6 @@
 //! Creating, sizing and binding an AF_XDP socket.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -101,7 +101,7 @@ pub fn await_release(device: u32, queue: u32) {
 
 /// `timeout` is how long to wait for a queue that is busy.
 fn open_here(config: &Config, timeout: Duration) -> CallResult<(Option<TxQueue>, Option<RxQueue>)> {
-    let owner = Socket::new(socket()?);
+    let owner = socket()?;
     let (umem, huge_pages) = register_umem(&owner, config)?;
     let numa_node = config.numa_node.and_then(|_| numa::node_of(&umem));
     let info = |ring_size| QueueInfo { mode: config.mode, ring_size, huge_pages, numa_node };
@@ -123,7 +123,7 @@ fn open_here(config: &Config, timeout: Duration) -> CallResult<(Option<TxQueue>,
     }
     let mut tx = None;
     if let Some(TxConfig { bytes, ring_size }) = config.tx {
-        let socket = if rx.is_some() { Socket::new(socket()?) } else { owner.clone() };
+        let socket = if rx.is_some() { socket()? } else { owner.clone() };
         let ring = Ring::Tx.producer(&socket, ring_size)?;
         let has_budget = config.mode == Mode::Copy
             && XDP_MAX_TX_SKB_BUDGET.set(&socket, ring_size as i32).is_ok();
@@ -142,9 +142,10 @@ fn open_here(config: &Config, timeout: Duration) -> CallResult<(Option<TxQueue>,
     Ok((tx, rx))
 }
 
-fn socket() -> CallResult<OwnedFd> {
+fn socket() -> CallResult<Socket> {
     rustix::net::socket_with(AddressFamily::XDP, SocketType::RAW, SocketFlags::CLOEXEC, None)
-        .map_err(|errno| SetupCall::XdpSocket.failed(errno))
+        .map(|fd| Socket::new(fd, None))
+        .call(SetupCall::XdpSocket.into())
 }
 
 fn register_umem(socket: &Socket, config: &Config) -> CallResult<(Arc<Mapping>, bool)> {

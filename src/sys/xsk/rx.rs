@@ -63,18 +63,13 @@ impl<'a> Iterator for Frames<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<&'a [u8]> {
-        let descriptor = self.descriptors.next()?;
+        let &Descriptor { address, len, .. } = self.descriptors.next()?;
         // SAFETY: the kernel checks each address that we offer (`xp_check_aligned`), and describes
         // only frames within those chunks. It leaves a frame alone until it is back on the fill
         // ring, which is after this borrow. A driver that delivers a buffer twice breaks that rule,
         // and its NIC may write the next frame under this slice. The bounds hold even then, and the
         // note `driver-duplicates` says that the counts may not.
-        Some(unsafe {
-            slice::from_raw_parts(
-                self.umem.add(descriptor.address as usize),
-                descriptor.len as usize,
-            )
-        })
+        Some(unsafe { slice::from_raw_parts(self.umem.add(address as usize), len as usize) })
     }
 }
 

@@ -2,10 +2,11 @@
 //! to run the real send and receive code without privilege and without the kernel.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::fs::File;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::ring::{self, Consumer, Descriptor, Producer};
 use super::rx::RxQueue;
@@ -55,9 +56,7 @@ pub struct NicCounters {
     pub rx_missed: u64,
 }
 
-pub struct Nic(Arc<SharedNic>);
-
-struct SharedNic(Mutex<NicState>);
+pub struct Nic(Arc<Mutex<NicState>>);
 
 struct NicState {
     behaviour: Behaviour,
@@ -91,7 +90,7 @@ impl Nic {
         for chunk in (half as u64..).step_by(CHUNK).take(size as usize) {
             fill_ours.produce(1, |slots| slots.fill(chunk));
         }
-        let shared = Arc::new(SharedNic(Mutex::new(NicState {
+        let shared = Arc::new(Mutex::new(NicState {
             behaviour,
             now: Duration::ZERO,
             umem: umem.clone(),
@@ -106,10 +105,10 @@ impl Nic {
             counters: NicCounters::default(),
             reported: NicCounters::default(),
             next_report: behaviour.counter_period,
-        })));
+        }));
         // Any descriptor will do for the socket. This one is always ready, so no wait blocks.
         let fd = File::open("/dev/null").call("open")?.into();
-        let socket = Socket::simulated(fd, shared.clone());
+        let socket = Socket::new(fd, Some(shared.clone()));
         let info =
             QueueInfo { mode: behaviour.mode, ring_size: size, huge_pages: false, numa_node: None };
         let tx_queue = TxQueue::new(
@@ -229,13 +228,7 @@ impl NicState {
     }
 }
 
-impl SharedNic {
-    fn lock(&self) -> MutexGuard<'_, NicState> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl SimulatedDriver for SharedNic {
+impl SimulatedDriver for Mutex<NicState> {
     fn kick(&self) -> Result<(), Errno> {
         let mut state = self.lock();
         if state.behaviour.mode == Mode::Copy {
@@ -252,11 +245,5 @@ impl SimulatedDriver for SharedNic {
         let mut state = self.lock();
         state.is_rx_halted = false;
         state.fill.set_needs_wakeup(false);
-    }
-}
-
-impl fmt::Debug for SharedNic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.lock().behaviour.fmt(f)
     }
 }

@@ -1,6 +1,5 @@
 //! A bound AF_XDP socket: its wake-up calls and its statistics.
 
-use std::fmt::Debug;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
@@ -23,25 +22,21 @@ pub struct Statistics {
 }
 
 /// A bound socket. A clone of it can read the statistics while a worker has the rings.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Socket {
     fd: Arc<OwnedFd>,
     /// Replaces the system calls when the NIC is simulated.
     driver: Option<Arc<dyn SimulatedDriver>>,
 }
 
-pub(super) trait SimulatedDriver: Debug + Send + Sync {
+pub(super) trait SimulatedDriver: Send + Sync {
     fn kick(&self) -> Result<(), Errno>;
     fn kick_receive(&self);
 }
 
 impl Socket {
-    pub(super) fn new(fd: OwnedFd) -> Self {
-        Self { fd: Arc::new(fd), driver: None }
-    }
-
-    pub(super) fn simulated(fd: OwnedFd, driver: Arc<dyn SimulatedDriver>) -> Self {
-        Self { fd: Arc::new(fd), driver: Some(driver) }
+    pub(super) fn new(fd: OwnedFd, driver: Option<Arc<dyn SimulatedDriver>>) -> Self {
+        Self { fd: Arc::new(fd), driver }
     }
 
     pub fn statistics(&self) -> CallResult<Statistics> {
