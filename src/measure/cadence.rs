@@ -45,11 +45,8 @@ impl Cadence {
             Some(ns) => self.earlier_runs_ns = ns,
             None => self.is_unknown = true,
         }
-        self.run = Some(Run {
-            number: stamp.key.run(),
-            packets_before: packets,
-            pauses: Pauses::new(stamp.sent_ns, now_ns),
-        });
+        let pauses = Pauses::new(stamp.sent_ns, now_ns);
+        self.run = Some(Run { number: stamp.key.run(), packets_before: packets, pauses });
     }
 
     /// Of runs that were followed separately, each with its packets.

@@ -30,26 +30,18 @@ pub struct Percentiles {
 }
 
 impl Recent {
-    fn new() -> Self {
-        Self((0..=bucket(MAX_NS, RECENT_BITS)).map(|_| AtomicU32::new(0)).collect())
-    }
-
     /// Empties them all. `None` if they had no samples.
     pub fn take(all: &[Self]) -> Option<Percentiles> {
+        let mut up_to_each = Vec::new();
         let mut total = 0;
-        let up_to_each = (0..all.first()?.0.len()).map(|bucket| {
-            total += all
-                .iter()
-                .map(|recent| u64::from(recent.0[bucket].swap(0, Ordering::Relaxed)))
-                .sum::<u64>();
-            total
-        });
-        let up_to_each: Vec<u64> = up_to_each.collect();
+        for index in 0..all.first()?.0.len() {
+            let take = |recent: &Self| u64::from(recent.0[index].swap(0, Ordering::Relaxed));
+            total += all.iter().map(take).sum::<u64>();
+            up_to_each.push(total);
+        }
         let at = |quantile: f64| {
-            middle_of(
-                up_to_each.partition_point(|&count| (count as f64) < quantile * total as f64),
-                RECENT_BITS,
-            )
+            let is_below = |&count: &u64| (count as f64) < quantile * total as f64;
+            middle_of(up_to_each.partition_point(is_below), RECENT_BITS)
         };
         (total > 0).then(|| Percentiles { p50_ns: at(0.5), p99_ns: at(0.99), p999_ns: at(0.999) })
     }
@@ -67,7 +59,8 @@ impl Latencies {
     /// Allocates the whole histogram, so that recording never allocates.
     pub fn new() -> Result<Self> {
         let histogram = Histogram::new_with_max(MAX_NS, DIGITS).context("making a histogram")?;
-        Ok(Self { recent: Recent::new(), histogram, min_ns: u64::MAX, max_ns: 0 })
+        let recent = Recent((0..=bucket(MAX_NS, RECENT_BITS)).map(|_| AtomicU32::new(0)).collect());
+        Ok(Self { recent, histogram, min_ns: u64::MAX, max_ns: 0 })
     }
 
     #[inline]
@@ -85,13 +78,10 @@ impl Latencies {
     }
 
     pub fn summary(&self) -> Option<Latency> {
-        let samples = Some(self.histogram.len()).filter(|&samples| samples > 0)?;
-        let at =
-            |quantile| self.histogram.value_at_quantile(quantile).clamp(self.min_ns, self.max_ns);
-        let min_ns = self.min_ns;
-        let max_ns = self.max_ns;
-        Some(Latency {
-            samples,
+        let Self { min_ns, max_ns, .. } = *self;
+        let at = |quantile| self.histogram.value_at_quantile(quantile).clamp(min_ns, max_ns);
+        (!self.histogram.is_empty()).then(|| Latency {
+            samples: self.histogram.len(),
             min_ns,
             p50_ns: at(0.5),
             p99_ns: at(0.99),
@@ -107,9 +97,7 @@ impl Latencies {
         let mut all = Self::new()?;
         let mut sum_ns = 0;
         for delays in of_each_cpu {
-            for (bucket, &count) in
-                delays.counts.iter().enumerate().filter(|(_, count)| **count > 0)
-            {
+            for (bucket, &count) in delays.counts.iter().enumerate().filter(|(_, n)| **n > 0) {
                 all.histogram.saturating_record_n(middle_of(bucket, DELAY_BITS), count);
             }
             all.min_ns = all.min_ns.min(delays.min_ns);

@@ -59,12 +59,6 @@ struct Verdict {
     is_generators_limit: bool,
 }
 
-impl Verdict {
-    fn passes(&self) -> bool {
-        self.passed > self.failed && !self.is_missed
-    }
-}
-
 fn passes(trial: &Trial, goal: f64) -> bool {
     trial.offered.saturating_sub(trial.received) as f64 <= goal * trial.offered as f64
         && !was_queued(trial)
@@ -90,11 +84,8 @@ impl RateSearch {
 
     /// The load to try next. The goal that allows loss goes first, as its trials bound the other.
     pub fn next(&self) -> Option<f64> {
-        self.goals
-            .iter()
-            .rev()
-            .find_map(|&goal| self.next_for(goal))
-            .filter(|_| self.trials.len() < MAX_TRIALS)
+        let pps = self.goals.iter().rev().find_map(|&goal| self.next_for(goal));
+        pps.filter(|_| self.trials.len() < MAX_TRIALS)
     }
 
     fn next_for(&self, goal: f64) -> Option<f64> {
@@ -116,11 +107,8 @@ impl RateSearch {
                 // The delivered rate is the best guess. The steps down grow until a load passes.
                 let delivered =
                     self.at(upper.pps).map(|trial| trial.received_pps).fold(0.0, f64::max);
-                Some(
-                    delivered
-                        .min(upper.pps * 0.9_f64.powi(verdicts.len() as i32))
-                        .max(self.floor()),
-                )
+                let step_down = upper.pps * 0.9_f64.powi(verdicts.len() as i32);
+                Some(delivered.min(step_down).max(self.floor()))
             }
             _ => confirm(),
         }
@@ -130,10 +118,9 @@ impl RateSearch {
     fn floor(&self) -> f64 {
         let first = &self.trials[0];
         let enough_packets = MIN_PACKETS / first.seconds;
-        if first.received == 0 {
-            enough_packets
-        } else {
-            enough_packets.min(first.received_pps / 2.0)
+        match first.received {
+            0 => enough_packets,
+            _ => enough_packets.min(first.received_pps / 2.0),
         }
     }
 
@@ -230,7 +217,8 @@ impl RateSearch {
 /// The lower and upper bounds. The upper is the lowest load that failed at least as often as it
 /// passed, and the lower is the load below it.
 fn bounds(verdicts: &[Verdict]) -> (Option<Verdict>, Option<Verdict>) {
-    let passing = verdicts.iter().take_while(|verdict| verdict.passes()).count();
+    let has_passed = |verdict: &&Verdict| verdict.passed > verdict.failed && !verdict.is_missed;
+    let passing = verdicts.iter().take_while(has_passed).count();
     (verdicts[..passing].last().copied(), verdicts.get(passing).copied())
 }
 

@@ -3,8 +3,10 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::tally::{Stream, Tally};
-use abi::sequence::{ORIGIN, widen};
+use abi::sequence::{ORIGIN, Sequence, widen};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Settlement {
@@ -108,13 +110,8 @@ struct Extent {
 
 impl Extent {
     fn of(part: &Stream) -> Self {
-        let lowest = part.sequence.lowest;
-        let next = part.sequence.next;
+        let Sequence { lowest, next, .. } = part.sequence;
         Self { lowest, next, first_ns: part.first_ns, last_ns: part.last_ns }
-    }
-
-    fn numbers_per_ns(self) -> f64 {
-        (self.next - self.lowest - 1) as f64 / (self.last_ns - self.first_ns).max(1) as f64
     }
 
     /// Adds a part that began no earlier. Its worker widened the numbers from its own first packet,
@@ -122,7 +119,9 @@ impl Extent {
     fn join(self, part: &Stream) -> Self {
         let part = Self::of(part);
         let elapsed_ns = part.first_ns.min(self.last_ns) - self.first_ns;
-        let reached = self.lowest + (self.numbers_per_ns() * elapsed_ns as f64) as u64;
+        let span_ns = (self.last_ns - self.first_ns).max(1);
+        let numbers_per_ns = (self.next - self.lowest - 1) as f64 / span_ns as f64;
+        let reached = self.lowest + (numbers_per_ns * elapsed_ns as f64) as u64;
         let lowest = widen(part.lowest as u32, reached);
         Self {
             lowest: self.lowest.min(lowest),
@@ -149,24 +148,17 @@ fn mean_jitter(parts: &[&Stream]) -> Option<f64> {
 /// agree on it.
 fn sending_ns(of_each_worker: &[Option<u64>], active_ns: u64) -> Option<u64> {
     let times: Vec<u64> = of_each_worker.iter().copied().collect::<Option<_>>()?;
-    let shortest = *times.iter().min()?;
-    let longest = *times.iter().max()?;
+    let (shortest, longest) = times.into_iter().minmax().into_option()?;
     (longest - longest / 20 <= shortest.max(active_ns)).then_some(longest)
 }
 
 /// The union of the runs' spans, so that pauses between runs do not dilute the rate.
 fn active_ns(parts: &[&Stream]) -> u64 {
-    let mut runs = BTreeMap::new();
-    for part in parts {
-        let (first, last) = runs.entry(part.key.run()).or_insert((part.first_ns, part.last_ns));
-        *first = part.first_ns.min(*first);
-        *last = part.last_ns.max(*last);
-    }
-    let mut spans: Vec<(u64, u64)> = runs.into_values().collect();
-    spans.sort_unstable();
+    let spans = parts.iter().map(|part| (part.key.run(), (part.first_ns, part.last_ns)));
+    let runs = spans.into_grouping_map().reduce(|a, _, b| (a.0.min(b.0), a.1.max(b.1)));
     let mut total = 0;
     let mut covered_to = 0;
-    for (first, last) in spans {
+    for (first, last) in runs.into_values().sorted() {
         total += last.saturating_sub(first.max(covered_to));
         covered_to = covered_to.max(last);
     }

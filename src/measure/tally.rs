@@ -103,12 +103,8 @@ impl Tally {
         }
         let stream = &mut self.streams[index];
         stream.last_ns = now_ns;
-        Some(Cursor {
-            stream,
-            totals: &mut self.totals,
-            limit: self.limit,
-            arrived_ns: now_ns as u32,
-        })
+        let Self { totals, limit, .. } = self;
+        Some(Cursor { stream, totals, limit: *limit, arrived_ns: now_ns as u32 })
     }
 
     fn find_or_add(&mut self, stamp: Stamp, now_ns: u64) -> Option<usize> {
@@ -145,11 +141,10 @@ impl Cursor<'_> {
     pub fn count_stream<P: Stamped>(
         mut self,
         first: Stamp,
-        payload_len: usize,
+        mut payload_len: usize,
         rest: &mut impl Iterator<Item = P>,
     ) -> Option<P> {
         let mut stamp = first;
-        let mut payload_len = payload_len;
         loop {
             let is_highest = self.count(stamp, payload_len)
                 && self.stream.sequence.next as u32 == stamp.next().sequence;

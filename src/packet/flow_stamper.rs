@@ -4,9 +4,8 @@
 //! one of those bytes carries, the next packet's headers are the last one's plus a constant. Only
 //! then are they worked out in full.
 
-use super::checksum;
 use super::flows::{Field, Flows};
-use super::frame::{HEAD_LEN, Template};
+use super::frame::{HEAD_LEN, Template, patch_checksum};
 use super::payload::Header;
 use abi::UDP_HEADER_LEN;
 
@@ -79,8 +78,7 @@ impl FlowCursor {
     #[inline(always)]
     fn stamper(&self, template: &Template, first: Header) -> FlowStamper {
         let (flow, consecutive) = self.flows.at(self.position);
-        let [source, destination] =
-            [Field::Source, Field::Destination].map(|field| flow.get(field));
+        let (source, destination) = (flow.get(Field::Source), flow.get(Field::Destination));
         let mut of_stream = template.stamper(flow.ports(), first);
         let mut window = [0; WINDOW_LEN];
         window.copy_from_slice(&template.bytes[template.udp_offset - BEFORE_UDP..][..WINDOW_LEN]);
@@ -94,14 +92,14 @@ impl FlowCursor {
                 .copy_from_slice(addresses.map(u32::to_be_bytes).as_flattened());
             let checksum = u16::from_be_bytes([window[IPV4_CHECKSUM], window[IPV4_CHECKSUM + 1]]);
             // IP writes a checksum of zero as 0, where UDP writes 0xFFFF.
-            let checksum = checksum::with_fields(checksum, addresses) % 0xFFFF;
+            let checksum = patch_checksum(checksum, addresses) % 0xFFFF;
             window[IPV4_CHECKSUM..][..2].copy_from_slice(&checksum.to_be_bytes());
-            checksum::with_fields(without_addresses, addresses)
+            patch_checksum(without_addresses, addresses)
         } else {
             window[..BEFORE_UDP]
                 .copy_from_slice([source, destination].map(u128::to_be_bytes).as_flattened());
             [source, destination].into_iter().fold(without_addresses, |sum, address| {
-                checksum::with_fields(sum, [0, 32, 64, 96].map(|bits| (address >> bits) as u32))
+                patch_checksum(sum, [0, 32, 64, 96].map(|bits| (address >> bits) as u32))
             })
         };
         window[UDP_CHECKSUM..][..2].copy_from_slice(&udp_checksum.to_be_bytes());

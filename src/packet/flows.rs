@@ -51,11 +51,9 @@ pub struct Flow {
 
 impl FlowRanges {
     fn lengths(&self) -> [u128; 4] {
-        let [sources, destinations] =
-            [self.sources, self.destinations].map(|range| range.map_or(1, |range| range.count()));
-        let [source_ports, destination_ports] = [self.source_ports, self.destination_ports]
-            .map(|range| range.map_or(1, |range| range.count()));
-        [sources, destinations, source_ports, destination_ports]
+        let addresses = [self.sources, self.destinations].map(|range| Some(range?.count()));
+        let ports = [self.source_ports, self.destination_ports].map(|range| Some(range?.count()));
+        [addresses[0], addresses[1], ports[0], ports[1]].map(|count| count.unwrap_or(1))
     }
 
     pub fn combinations(&self) -> u128 {

@@ -1,10 +1,9 @@
 //! Ethernet frames: built once, and stamped for each packet.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 use etherparse::{IpDscp, IpHeaders, IpNumber, Ipv4Header, Ipv6Header, PacketBuilder, VlanId};
 
-use super::checksum;
 use super::mac::Mac;
 use super::payload::Header;
 use abi::{STAMP_LEN, UDP_HEADER_LEN, next_checksum};
@@ -30,37 +29,33 @@ pub struct Headers {
 impl Headers {
     fn ip(&self) -> Result<IpHeaders> {
         match (self.source, self.destination) {
-            (IpAddr::V4(source), IpAddr::V4(destination)) => self.ipv4(source, destination),
-            (IpAddr::V6(source), IpAddr::V6(destination)) => Ok(self.ipv6(source, destination)),
+            (IpAddr::V4(source), IpAddr::V4(destination)) => {
+                let header = Ipv4Header {
+                    dscp: IpDscp::try_new(self.dscp).context("DSCP")?,
+                    dont_fragment: true, // which lets every packet have the same identification
+                    time_to_live: self.ttl,
+                    protocol: IpNumber::UDP,
+                    source: source.octets(),
+                    destination: destination.octets(),
+                    ..Default::default()
+                };
+                Ok(IpHeaders::Ipv4(header, Default::default()))
+            }
+            (IpAddr::V6(source), IpAddr::V6(destination)) => {
+                let header = Ipv6Header {
+                    traffic_class: self.dscp << 2,
+                    hop_limit: self.ttl,
+                    next_header: IpNumber::UDP,
+                    source: source.octets(),
+                    destination: destination.octets(),
+                    ..Default::default()
+                };
+                Ok(IpHeaders::Ipv6(header, Default::default()))
+            }
             (source, destination) => Err(Error::usage(format!(
                 "source {source} and destination {destination} are of different IP versions"
             ))),
         }
-    }
-
-    fn ipv4(&self, source: Ipv4Addr, destination: Ipv4Addr) -> Result<IpHeaders> {
-        let header = Ipv4Header {
-            dscp: IpDscp::try_new(self.dscp).context("DSCP")?,
-            dont_fragment: true, // which lets every packet have the same identification
-            time_to_live: self.ttl,
-            protocol: IpNumber::UDP,
-            source: source.octets(),
-            destination: destination.octets(),
-            ..Default::default()
-        };
-        Ok(IpHeaders::Ipv4(header, Default::default()))
-    }
-
-    fn ipv6(&self, source: Ipv6Addr, destination: Ipv6Addr) -> IpHeaders {
-        let header = Ipv6Header {
-            traffic_class: self.dscp << 2,
-            hop_limit: self.ttl,
-            next_header: IpNumber::UDP,
-            source: source.octets(),
-            destination: destination.octets(),
-            ..Default::default()
-        };
-        IpHeaders::Ipv6(header, Default::default())
     }
 }
 
@@ -109,8 +104,19 @@ impl Template {
         let ports = u32::from(ports.source) << 16 | u32::from(ports.destination);
         let Header { head, tail, .. } = first;
         let fields = [ports, (head >> 32) as u32, head as u32, (tail >> 32) as u32, tail as u32];
-        Stamper { ports, checksum: checksum::with_fields(self.blank_checksum, fields), next: first }
+        Stamper { ports, checksum: patch_checksum(self.blank_checksum, fields), next: first }
     }
+}
+
+/// The checksum after zeroed, evenly aligned `fields` are filled in. Never 0, which UDP reserves.
+///
+/// A one's-complement sum of 16-bit words is the data's value modulo 65535, and the checksum is its
+/// negative (RFC 1071). So any field at an even offset can be taken into account by a subtraction.
+#[inline]
+pub(super) fn patch_checksum<const N: usize>(checksum: u16, fields: [u32; N]) -> u16 {
+    const MODULUS: u64 = 0xFFFF;
+    let added: u64 = fields.into_iter().map(u64::from).sum();
+    (MODULUS - (MODULUS - u64::from(checksum) + added) % MODULUS) as u16
 }
 
 pub struct Stamper {
@@ -163,6 +169,8 @@ impl Stamper {
 
 #[cfg(test)]
 mod tests {
+    use std::net::{Ipv4Addr, Ipv6Addr};
+
     use etherparse::{NetSlice, SlicedPacket, TransportSlice};
     use proptest::prelude::*;
 

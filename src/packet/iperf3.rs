@@ -1,5 +1,4 @@
-//! iperf3's UDP payload: seconds, microseconds and a counter that starts at 1, all
-//! big-endian.
+//! iperf3's UDP payload: seconds, microseconds and a counter that starts at 1, all big-endian.
 
 use abi::stamp::{Key, Stamp};
 
@@ -12,14 +11,6 @@ pub enum Counter {
 }
 
 impl Counter {
-    /// The shortest payload that holds the counter.
-    fn header_len(self) -> usize {
-        match self {
-            Self::Narrow => 12,
-            Self::Wide => 16,
-        }
-    }
-
     /// What one more packet adds to the payload's second 64-bit word.
     pub fn step(self) -> u64 {
         match self {
@@ -34,7 +25,8 @@ impl Counter {
         let word = |at: usize| payload.get(at..)?.first_chunk().copied().map(u32::from_be_bytes);
         let sent_ns =
             word(0)?.wrapping_mul(1_000_000_000).wrapping_add(word(4)?.wrapping_mul(1000));
-        Some(Stamp { key, sequence: word(self.header_len() - 4)?, sent_ns })
+        let sequence = word(if self == Self::Narrow { 8 } else { 12 })?; // the low 32 bits
+        Some(Stamp { key, sequence, sent_ns })
     }
 }
 

@@ -1,6 +1,5 @@
 //! What is on the wire: frames, checksums and payload formats. Pure.
 
-mod checksum;
 pub mod flow_stamper;
 pub mod flows;
 pub mod frame;

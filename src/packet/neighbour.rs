@@ -4,8 +4,8 @@
 use std::net::{IpAddr, Ipv6Addr};
 
 use etherparse::{
-    ArpHardwareId, ArpOperation, ArpPacket, EtherType, Ethernet2Header, LinkSlice, NetSlice,
-    PacketBuilder, PacketBuilderStep, SlicedPacket, TransportSlice,
+    ArpHardwareId, ArpOperation, ArpPacket, EtherType, LinkSlice, NetSlice, PacketBuilder,
+    SlicedPacket, TransportSlice,
 };
 
 use super::frame::MIN_FRAME_LEN;
@@ -56,7 +56,7 @@ pub fn reply(from: Station, to: Station) -> Option<Vec<u8>> {
 
 /// An echo reply: a device forwards it as it would a test packet, and no host answers it.
 pub fn learning(from: Station, to: Station) -> Option<Vec<u8>> {
-    let link = ethernet(from.mac, to.mac);
+    let link = PacketBuilder::ethernet2(from.mac.0, to.mac.0);
     let mut frame = Vec::new();
     let written = match (from.ip, to.ip) {
         (IpAddr::V4(from), IpAddr::V4(to)) => {
@@ -121,10 +121,6 @@ fn advertised_mac(payload: &[u8]) -> Option<Mac> {
     payload.get(16..)?.strip_prefix(&[TARGET_MAC_OPTION, 1])?.first_chunk().copied().map(Mac)
 }
 
-fn ethernet(from: Mac, to: Mac) -> PacketBuilderStep<Ethernet2Header> {
-    PacketBuilder::ethernet2(from.0, to.0)
-}
-
 fn arp(operation: ArpOperation, from: Station, target: Station, to: Mac) -> Option<Vec<u8>> {
     let (IpAddr::V4(from_ip), IpAddr::V4(target_ip)) = (from.ip, target.ip) else { return None };
     let packet = ArpPacket::new(
@@ -137,7 +133,7 @@ fn arp(operation: ArpOperation, from: Station, target: Station, to: Mac) -> Opti
         &target_ip.octets(),
     );
     let mut frame = Vec::new();
-    ethernet(from.mac, to).arp(packet.ok()?).write(&mut frame).ok()?;
+    PacketBuilder::ethernet2(from.mac.0, to.0).arp(packet.ok()?).write(&mut frame).ok()?;
     Some(frame)
 }
 
@@ -148,7 +144,8 @@ fn discovery(kind: u8, from: Station, to: Station, target: Ipv6Addr) -> Option<V
         _ => (SOLICITED_AND_OVERRIDE, TARGET_MAC_OPTION),
     };
     let payload = [&target.octets()[..], &[option, 1], &from.mac.0].concat();
-    let ip = ethernet(from.mac, to.mac).ipv6(from_ip.octets(), to_ip.octets(), ON_LINK);
+    let link = PacketBuilder::ethernet2(from.mac.0, to.mac.0);
+    let ip = link.ipv6(from_ip.octets(), to_ip.octets(), ON_LINK);
     let mut frame = Vec::new();
     ip.icmpv6_raw(kind, 0, flags).write(&mut frame, &payload).ok()?;
     Some(frame)

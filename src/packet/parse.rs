@@ -62,13 +62,9 @@ impl<'a> Datagram<'a> for Frame<'a> {
     #[inline]
     fn ports(self) -> Ports {
         let payload_offset = self.payload().first().and_then(|first| self.0.element_offset(first));
-        match payload_offset.and_then(|offset| self.0[offset - UDP_HEADER_LEN..].first_chunk()) {
-            Some(&[a, b, c, d]) => Ports {
-                source: u16::from_be_bytes([a, b]),
-                destination: u16::from_be_bytes([c, d]),
-            },
-            None => Ports::default(),
-        }
+        let udp = payload_offset.and_then(|offset| self.0[offset - UDP_HEADER_LEN..].first_chunk());
+        let [a, b, c, d] = udp.copied().unwrap_or_default();
+        Ports { source: u16::from_be_bytes([a, b]), destination: u16::from_be_bytes([c, d]) }
     }
 }
 

@@ -61,13 +61,8 @@ impl Format {
         match self {
             Self::Stamp => Stamp { key, sequence: number as u32, sent_ns: now_ns as u32 }.into(),
             Self::Iperf3(counter) => {
-                let step = counter.step();
-                Header {
-                    head: iperf3::time_word(now_ns),
-                    tail: number.wrapping_mul(step),
-                    step,
-                    is_head_fixed: false,
-                }
+                let (head, step) = (iperf3::time_word(now_ns), counter.step());
+                Header { head, tail: number.wrapping_mul(step), step, is_head_fixed: false }
             }
         }
     }

@@ -39,15 +39,14 @@ impl<T: Copy + Ord + fmt::Display> Range<T> {
         (self.first..=self.last).contains(&value)
     }
 
-    /// `A-B` or `A`. `None` unless `parse` takes each end.
-    fn parse(text: &str, parse: fn(&str) -> Option<T>) -> Option<Result<Self, String>> {
+    /// `A-B` or `A`. The error is `hint` unless `parse` takes each end.
+    fn parse(text: &str, parse: fn(&str) -> Option<T>, hint: &str) -> Result<Self, String> {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
-        let first = parse(first.trim())?;
-        let last = parse(last.trim())?;
-        Some(match first <= last {
+        let (first, last) = parse(first.trim()).zip(parse(last.trim())).ok_or(hint)?;
+        match first <= last {
             true => Ok(Self { first, last }),
             false => Err(format!("the range is reversed, and so empty; write {last}-{first}")),
-        })
+        }
     }
 }
 
@@ -74,9 +73,8 @@ impl FromStr for AddressRange {
         if ends.clone().any(|ip| ip.is_ipv4()) && ends.clone().any(|ip| ip.is_ipv6()) {
             return Err("the ends of the range are of different IP versions".into());
         }
-        Self::parse(text, |end| end.parse().ok()).unwrap_or_else(|| {
-            Err("write a range such as 10.1.0.1-10.1.0.99, or a prefix such as 10.1.0.0/16".into())
-        })
+        let hint = "write a range such as 10.1.0.1-10.1.0.99, or a prefix such as 10.1.0.0/16";
+        Self::parse(text, |end| end.parse().ok(), hint)
     }
 }
 
@@ -84,8 +82,8 @@ impl FromStr for PortRange {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Self::parse(text, |end| end.parse().ok().filter(|&port| port != 0))
-            .unwrap_or_else(|| Err("write a range such as 1024-2047, within 1 to 65535".into()))
+        let hint = "write a range such as 1024-2047, within 1 to 65535";
+        Self::parse(text, |end| end.parse().ok().filter(|&port| port != 0), hint)
     }
 }
 

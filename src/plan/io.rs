@@ -1,6 +1,6 @@
 //! How one endpoint moves its packets: engine, batch, workers and queues.
 
-use std::collections::BTreeSet;
+use itertools::Itertools;
 
 use crate::engine::{Engine, EngineOptions};
 use crate::host::machine::topology::{CpuPreference, Topology};
@@ -24,16 +24,12 @@ impl IoConfig {
 
     /// Validates values that come from a peer.
     pub fn check(&self) -> Result<()> {
-        let is_set =
-            |list: &[u32]| !list.is_empty() && BTreeSet::from_iter(list).len() == list.len();
-        let has_valid_cpus = match &self.workers {
-            Workers::Cpus(cpus) => is_set(cpus),
-            _ => true,
-        };
+        let is_set = |list: &[u32]| !list.is_empty() && list.iter().all_unique();
+        let has_bad_cpus = matches!(&self.workers, Workers::Cpus(cpus) if !is_set(cpus));
         let has_valid_queues = self.queues.as_ref().is_none_or(|queues| {
             is_set(queues) && queues.iter().all(|&queue| (queue as usize) < MAX_QUEUES)
         });
-        if self.options.batch == Some(0) || !has_valid_cpus || !has_valid_queues {
+        if self.options.batch == Some(0) || has_bad_cpus || !has_valid_queues {
             return Err(Error::usage("the batch, CPUs or queues make no sense"));
         }
         Ok(())

@@ -26,7 +26,6 @@ pub struct Matrix {
 }
 
 impl EngineChoice {
-    /// `None` for anything but a named engine.
     pub fn named(self) -> Option<Engine> {
         if let Self::Named(engine) = self { Some(engine) } else { None }
     }
@@ -55,10 +54,10 @@ impl Matrix {
         vary(&mut plans, &self.batches, |plan, &batch| plan.io.options.batch = Some(batch));
         if let [first, _, ..] = self.batches[..] {
             // An engine that cannot batch runs once, however many batches are listed.
-            let can_batch = |plan: &TestPlan| {
-                plan.io.engine.is_none_or(|engine| engine.capabilities().can_batch)
-            };
-            plans.retain_mut(|plan| can_batch(plan) || plan.io.options.batch.take() == Some(first));
+            plans.retain_mut(|TestPlan { io, .. }| {
+                io.engine.is_none_or(|engine| engine.capabilities().can_batch)
+                    || io.options.batch.take() == Some(first)
+            });
         }
         vary(&mut plans, &self.streams, |plan, &streams| plan.streams = Some(streams));
         vary(&mut plans, &self.workers, |plan, workers| plan.io.workers = workers.clone());

@@ -6,9 +6,8 @@ use super::procedure::Procedure;
 use super::route::{Direction, Route};
 use super::stage::Rate;
 use super::test::TestPlan;
-use super::workload::{Payload, TcpKind, TcpPlan, Workload};
+use super::workload::{Payload, TcpKind, Workload};
 use crate::engine::Engine;
-use crate::host::net::path::Path;
 use results::record::{Parameters, PathKind, TestKind};
 
 impl TestPlan {
@@ -31,18 +30,16 @@ impl TestPlan {
             bidir: (self.direction == Direction::Both).then_some(true),
             ..Parameters::default()
         };
-        let search = match &self.procedure {
-            Procedure::Single => None,
-            Procedure::Search(search) => Some(*search),
-            Procedure::Limit(kind) => {
-                parameters.limit = Some(kind.clone());
-                None
-            }
+        let mut search = None;
+        match &self.procedure {
+            Procedure::Single => {}
+            Procedure::Search(plan) => search = Some(*plan),
+            Procedure::Limit(kind) => parameters.limit = Some(kind.clone()),
             Procedure::Rfc2544(timings) => {
                 parameters.quick = timings.is_quick.then_some(true);
-                Some(timings.throughput())
+                search = Some(timings.throughput());
             }
-        };
+        }
         (parameters.max_loss, parameters.trials) =
             search.map(|search| (search.max_loss, search.trials_per_rate)).unzip();
         match self.rate {
@@ -53,21 +50,25 @@ impl TestPlan {
         }
         match &self.workload {
             Workload::UdpStream | Workload::UdpRr => self.describe_udp(&mut parameters),
-            Workload::Tcp(plan) => describe_tcp(plan, &mut parameters),
+            Workload::Tcp(plan) => {
+                parameters.length = (plan.kind != TcpKind::Connect).then_some(plan.length);
+                parameters.streams = Some(plan.streams);
+                parameters.window_bytes = plan.tuning.window_bytes;
+                parameters.congestion = plan.tuning.congestion.clone();
+                parameters.nodelay = plan.tuning.nodelay.then_some(true);
+            }
         }
         self.describe_route(&mut parameters);
         parameters
     }
 
     fn describe_udp(&self, parameters: &mut Parameters) {
-        parameters.engine = Some(self.io.engine.map_or("auto", Engine::name).into());
-        parameters.rx_engine = self.rx_engine.map(|engine| engine.to_string());
-        if self.fastest.sender {
-            parameters.engine = Some("fastest".into());
-        }
-        if self.fastest.receiver {
-            parameters.rx_engine = Some("fastest".into());
-        }
+        let name = |engine: Option<Engine>, is_fastest: bool| {
+            if is_fastest { Some("fastest") } else { engine.map(Engine::name) }
+        };
+        parameters.engine =
+            Some(name(self.io.engine, self.fastest.sender).unwrap_or("auto").into());
+        parameters.rx_engine = name(self.rx_engine, self.fastest.receiver).map(String::from);
         parameters.pps = self.per_second();
         parameters.batch = self.io.options.batch;
         parameters.burst = self.burst;
@@ -100,17 +101,25 @@ impl TestPlan {
     }
 
     fn describe_route(&self, parameters: &mut Parameters) {
+        if let Some(path) = self.route.path() {
+            let is_lo = path.device.link.is_loopback;
+            parameters.path = Some(if is_lo { PathKind::Lo } else { PathKind::Nic });
+            parameters.vlan = path.options.vlan;
+            parameters.dscp = path.options.dscp;
+            parameters.ttl = path.options.ttl;
+            if !self.is_portable {
+                let to = path.destination;
+                parameters.to = (!path.has_no_destination).then(|| to.ip().to_string());
+                parameters.port = Some(to.port());
+            }
+        }
         match &self.route {
-            Route::To(path) => self.describe_path(path, parameters),
+            Route::To(_) => {}
             Route::Peer(peer) => {
-                self.describe_path(&peer.path, parameters);
                 parameters.peer_workers = peer.workers.count();
                 parameters.all_peer_workers = (peer.workers == Workers::All).then_some(true);
             }
-            Route::TwoPorts(ports) => {
-                self.describe_path(&ports.forward, parameters);
-                parameters.path = Some(PathKind::TwoPorts);
-            }
+            Route::TwoPorts(_) => parameters.path = Some(PathKind::TwoPorts),
             Route::Listen(listen) => {
                 parameters.path = Some(PathKind::Nic);
                 parameters.port = listen.ports.first().copied();
@@ -121,24 +130,4 @@ impl TestPlan {
             }
         }
     }
-
-    fn describe_path(&self, path: &Path, parameters: &mut Parameters) {
-        parameters.path =
-            Some(if path.device.link.is_loopback { PathKind::Lo } else { PathKind::Nic });
-        parameters.vlan = path.options.vlan;
-        parameters.dscp = path.options.dscp;
-        parameters.ttl = path.options.ttl;
-        if !self.is_portable {
-            parameters.to = (!path.has_no_destination).then(|| path.destination.ip().to_string());
-            parameters.port = Some(path.destination.port());
-        }
-    }
-}
-
-fn describe_tcp(plan: &TcpPlan, parameters: &mut Parameters) {
-    parameters.length = (plan.kind != TcpKind::Connect).then_some(plan.length);
-    parameters.streams = Some(plan.streams);
-    parameters.window_bytes = plan.tuning.window_bytes;
-    parameters.congestion = plan.tuning.congestion.clone();
-    parameters.nodelay = plan.tuning.nodelay.then_some(true);
 }

@@ -18,19 +18,6 @@ pub enum Rate {
     Line(f64),
 }
 
-impl Rate {
-    /// Packets, or writes, of `mean_length` bytes per second, of which `line_pps` fill the link.
-    /// `None` is unlimited.
-    pub fn per_second(self, mean_length: f64, line_pps: Option<f64>) -> Option<f64> {
-        match self {
-            Self::Max => None,
-            Self::Pps(pps) => Some(pps),
-            Self::Bits(bits) => Some(bits / 8.0 / mean_length),
-            Self::Line(share) => line_pps.map(|pps| share * pps),
-        }
-    }
-}
-
 /// A stage ends at the first limit that it reaches. With neither, it runs until it is stopped.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Limit {
@@ -77,9 +64,8 @@ impl Stage {
     /// How long its count takes at its rate, with the pause after the last operation. A stage that
     /// ended sooner would show more than the rate that was asked.
     pub fn min_time_ns(&self) -> u64 {
-        self.rate
-            .zip(self.limit.count)
-            .map_or(0, |(rate, count)| (1e9 * count as f64 / rate).ceil() as u64)
+        let paced_count = self.rate.zip(self.limit.count);
+        paced_count.map_or(0, |(rate, count)| (1e9 * count as f64 / rate).ceil() as u64)
     }
 
     /// Validates values that come from a peer.

@@ -145,21 +145,15 @@ impl TestPlan {
     /// Refuses what the route cannot carry, before anything is sent.
     pub fn check(&self) -> Result<()> {
         if matches!(self.rate, Rate::Line(_)) && self.line_pps().is_none() {
-            return Err(Error::usage(
-                "a rate in percent needs the link's speed, and this has none",
-            )
-            .remedy("give it with --link-speed, such as 10G"));
+            let cause = "a rate in percent needs the link's speed, and this has none";
+            return Err(Error::usage(cause).remedy("give it with --link-speed, such as 10G"));
         }
         let ranges = self.flows.iter().flat_map(|flows| [flows.sources, flows.destinations]);
-        let destination = self.route.destination();
-        if let Some(range) =
-            ranges.flatten().find(|range| range.first.is_ipv4() != destination.is_ipv4())
-        {
-            let version = if destination.is_ipv4() { "IPv4" } else { "IPv6" };
-            return Err(Error::usage(format!(
-                "the path is {version}, and the range {range} is not"
-            ))
-            .remedy("give all addresses in one IP version"));
+        let is_ipv4 = self.route.destination().is_ipv4();
+        if let Some(range) = ranges.flatten().find(|range| range.first.is_ipv4() != is_ipv4) {
+            let version = if is_ipv4 { "IPv4" } else { "IPv6" };
+            let cause = format!("the path is {version}, and the range {range} is not");
+            return Err(Error::usage(cause).remedy("give all addresses in one IP version"));
         }
         let mut paths = self.route.paths().filter(|_| self.workload.counts_packets());
         paths.try_for_each(|path| self.check_length(path))
@@ -174,11 +168,9 @@ impl TestPlan {
             let frame = self.frame_bytes() as usize;
             let name = path.device.name();
             let mtu = path.mtu();
+            let most = frame - packet + mtu;
             Error::new(format!("a frame of {frame} bytes does not fit the MTU of {mtu} on {name}"))
-                .remedy(format!(
-                    "use --frame-size {} or less, or raise the MTU to {packet}",
-                    frame - packet + mtu
-                ))
+                .remedy(format!("use --frame-size {most} or less, or raise the MTU to {packet}"))
         })
     }
 
@@ -188,7 +180,12 @@ impl TestPlan {
             Workload::UdpStream | Workload::UdpRr => self.payload.mean(self.route.destination()),
             Workload::Tcp(plan) => plan.length.into(),
         };
-        self.rate.per_second(mean_length, self.line_pps())
+        match self.rate {
+            Rate::Max => None,
+            Rate::Pps(pps) => Some(pps),
+            Rate::Bits(bits) => Some(bits / 8.0 / mean_length),
+            Rate::Line(share) => Some(share * self.line_pps()?),
+        }
     }
 
     /// The measured stage, with a new run number.
@@ -201,12 +198,6 @@ impl TestPlan {
             limit: self.limit,
             max_rate: None,
         }
-    }
-
-    pub fn warmup_stage(&self) -> Option<Stage> {
-        let kind = StageKind::Warmup;
-        let stage = Stage { kind, limit: Limit::time(self.warmup), ..self.stage() };
-        (!self.warmup.is_zero()).then_some(stage)
     }
 
     /// The background load, as a test of its own. Sockets receive it, which leaves the peer's

@@ -1,10 +1,10 @@
 //! The kinds of traffic, and what each of them counts.
 
-use results::framing;
 use std::net::IpAddr;
 
 use abi::STAMP_LEN;
 use results::error::{Error, Result};
+use results::framing;
 use results::record::TestKind;
 
 /// Each connection takes a file descriptor, and the usual limit on those is 1024.
@@ -39,11 +39,7 @@ impl Workload {
 
     /// Whether its sender counts answered requests, or connections made.
     pub fn counts_transactions(&self) -> bool {
-        match self {
-            Self::UdpStream => false,
-            Self::UdpRr => true,
-            Self::Tcp(plan) => plan.kind != TcpKind::Stream,
-        }
+        !matches!(self, Self::UdpStream | Self::Tcp(TcpPlan { kind: TcpKind::Stream, .. }))
     }
 }
 

@@ -33,8 +33,7 @@ pub fn attribute(
     for (report, own) in [(sender, &sending), (receiver, &receiving)] {
         if let (Some(report), Some(own)) = (report, own) {
             let (second, main) = shared.unzip();
-            let machine = MachineEnds { main: main.unwrap_or(own), second };
-            attribute_to(report, own, machine, ran_alone);
+            attribute_to(report, own, MachineEnds { main: main.unwrap_or(own), second }, ran_alone);
         }
     }
 }

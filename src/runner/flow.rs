@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use crate::host::net::network::Network;
-use crate::plan::{Stage, TestPlan};
+use crate::plan::{Limit, Stage, StageKind, TestPlan};
 use crate::workload::endpoint::Endpoint;
 use crate::workload::{self, EndpointSpec};
 use results::error::Result;
@@ -47,12 +47,14 @@ impl Flow {
         receiver: Option<PlacedEndpoint>,
     ) -> Self {
         let mut stage = plan.stage();
-        let mut warmup = plan.warmup_stage();
+        let mut limit = Limit::time(plan.warmup);
         if role == Role::Load {
             // A background load begins before the other flows, and is stopped when they end.
             stage.limit.time = None;
-            warmup = warmup.map(|warmup| Stage { limit: stage.limit, ..warmup });
+            limit = stage.limit;
         }
+        let warmup = Stage { kind: StageKind::Warmup, limit, ..plan.stage() };
+        let warmup = (!plan.warmup.is_zero()).then_some(warmup);
         let plan = plan.clone();
         Self { plan, role, warmup, stage, sender, receiver, notes: Vec::new(), kept: None }
     }

@@ -24,25 +24,21 @@ pub struct CountSample {
 
 pub struct IntervalSeries {
     intervals: Vec<Interval>,
-    /// The sample at the end of `intervals`.
+    /// The sample at the end of `intervals`. It has the counts of each end that the flow has.
     stored: CountSample,
     latest: CountSample,
-    has_sender: bool,
-    has_receiver: bool,
     has_packets: bool,
     has_transactions: bool,
 }
 
 impl IntervalSeries {
     pub fn new(workload: &Workload, has_sender: bool, has_receiver: bool) -> Self {
-        let zero = Some(Counts::default());
-        let start = CountSample { seconds: 0.0, sent: zero, received: zero };
+        let [sent, received] = [has_sender, has_receiver].map(|has| has.then(Counts::default));
+        let start = CountSample { seconds: 0.0, sent, received };
         Self {
             intervals: Vec::new(),
             stored: start,
             latest: start,
-            has_sender,
-            has_receiver,
             has_packets: workload.counts_packets(),
             has_transactions: workload.counts_transactions(),
         }
@@ -60,7 +56,8 @@ impl IntervalSeries {
     }
 
     fn is_whole(&self, sample: CountSample) -> bool {
-        sample.sent.is_some() == self.has_sender && sample.received.is_some() == self.has_receiver
+        let ends = |sample: CountSample| (sample.sent.is_some(), sample.received.is_some());
+        ends(sample) == ends(self.stored)
     }
 
     fn store(&mut self, sample: CountSample) {
@@ -103,8 +100,8 @@ impl IntervalSeries {
         totals: CountSample,
         interval_seconds: f64,
     ) -> (Vec<Interval>, Option<Interval>) {
-        self.store(totals);
         let has_totals = self.is_whole(totals);
+        self.store(totals);
         let mut intervals = self.intervals;
 
         // A running count that the totals overruled is not known for any interval.
@@ -137,9 +134,8 @@ fn clear_unless_whole<T>(intervals: &mut [Interval], field: fn(&mut Interval) ->
 /// A note if the sender's rate swung so much that the run's averages say little.
 pub fn unsteadiness(intervals: &[Interval]) -> Option<Note> {
     let (_partial, whole) = intervals.split_last()?;
-    let rates = || whole.iter().filter_map(|each| Some(each.sent? as f64 / each.seconds));
-    let slowest = rates().reduce(f64::min)?;
-    let fastest = rates().reduce(f64::max)?;
+    let rates = whole.iter().filter_map(|each| Some(each.sent? as f64 / each.seconds));
+    let (slowest, fastest) = (rates.clone().reduce(f64::min)?, rates.reduce(f64::max)?);
     if fastest <= UNSTEADY_FACTOR * slowest
         || fastest * whole.first()?.seconds < MIN_PACKETS_FOR_RATE
     {

@@ -5,7 +5,6 @@ mod event;
 mod flow;
 mod flow_state;
 mod intervals;
-mod profiling;
 mod result;
 mod run;
 mod trial;

@@ -5,11 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use super::event::{Events, only_ticks};
 use super::flow::Flow;
-use super::profiling::Profiling;
 use super::result::TrialResult;
 use super::trial::{RunOptions, Trial};
 use crate::cancel::Cancel;
+use crate::host::machine::profile::Profiler;
 use results::error::{Error, Result};
+use results::record::{End, NoteCode};
 
 /// Returns one result per flow. An error means that nothing was measured.
 pub fn run(
@@ -17,7 +18,7 @@ pub fn run(
     options: &RunOptions,
     events: &mut Events<'_>,
 ) -> Result<Vec<TrialResult>> {
-    let mut profiling = Profiling::prepare(options.profile.then_some(options.sampling));
+    let profiler = options.profile.then(|| Profiler::open(options.sampling));
     if let Some(moment) = options.start_at {
         sleep_until(moment, &options.cancel);
     }
@@ -26,22 +27,23 @@ pub fn run(
         warm_up(flows, options, events)?;
     }
 
-    profiling.start();
+    let start = |mut profiler: Profiler| profiler.start().map(|()| profiler);
+    let mut profiler = profiler.map(|opened| opened.and_then(start));
     let trial = Trial::start_receivers(flows, |flow| flow.stage, options)?;
     if !has_warmup {
         trial.announce(events);
     }
-    let mut runs = complete(trial, &mut profiling, events)?;
-    profiling.finish(&mut runs);
+    let mut runs = complete(trial, profiler.iter_mut().flatten().next(), events)?;
+    if let Some(profiler) = profiler {
+        record_profile(profiler, &mut runs);
+    }
     Ok(runs)
 }
 
 /// Sleeps until `moment` by the wall clock, or until a signal comes.
 pub fn sleep_until(moment: SystemTime, cancel: &Cancel) {
-    while moment
-        .duration_since(SystemTime::now())
-        .is_ok_and(|left| cancel.sleep(left.min(Duration::from_secs(1))))
-    {}
+    let left = || moment.duration_since(SystemTime::now());
+    while left().is_ok_and(|left| cancel.sleep(left.min(Duration::from_secs(1)))) {}
 }
 
 /// A stage like any other, whose runs are discarded.
@@ -55,7 +57,7 @@ fn warm_up(flows: &mut [Flow], options: &RunOptions, events: &mut Events<'_>) ->
         // A receiver that is alone counts its warm-up from the first packet.
         options.cancel.wait_for(timeout, || trial.has_received().map(|has| has.then_some(())))?;
     }
-    let runs = complete(trial, &mut Profiling::prepare(None), &mut only_ticks(events))?;
+    let runs = complete(trial, None, &mut only_ticks(events))?;
     for flow in flows {
         flow.warmup = None;
     }
@@ -69,7 +71,7 @@ fn warm_up(flows: &mut [Flow], options: &RunOptions, events: &mut Events<'_>) ->
 /// Starts the senders, and samples until the trial is over or a signal comes.
 fn complete(
     mut trial: Trial<'_>,
-    profiling: &mut Profiling,
+    mut profiler: Option<&mut Profiler>,
     events: &mut Events<'_>,
 ) -> Result<Vec<TrialResult>> {
     trial.start_senders()?;
@@ -77,12 +79,40 @@ fn complete(
         // A worker that ends its job unparks this thread.
         thread::park_timeout(trial.until_next_sample());
         trial.sample(events);
-        profiling.collect();
+        if let Some(profiler) = &mut profiler {
+            profiler.collect();
+        }
         if trial.is_over() || trial.cancel.is_requested() {
             let was_interrupted = !trial.is_over();
             return Ok(trial.finish(was_interrupted, events));
         }
     }
+}
+
+/// Samples do not tell directions apart, so the first run gets one profile for all packets. If
+/// profiling failed, it gets a note and still counts.
+fn record_profile(mut profiler: Result<Profiler>, runs: &mut [TrialResult]) {
+    profiler.iter_mut().for_each(Profiler::collect);
+    // A suite's TCP tests have no packets to divide by.
+    if runs.iter().flat_map(local_ends).all(|end| end.packets.is_none()) {
+        return;
+    }
+    let packets = runs.iter().filter_map(|run| local_ends(run).next()?.packets).sum();
+    let kernel_ns =
+        |end: &End| Some(end.cost.as_ref()?.kernel_ns_per_packet? * end.packets? as f64);
+    let kernel_ns = runs.iter().flat_map(local_ends).map(kernel_ns).sum();
+    if profiler.as_ref().is_ok_and(Profiler::has_gaps) {
+        let message = "the kernel dropped samples, so the profile is incomplete";
+        runs[0].note(NoteCode::ProfileGaps, message);
+    }
+    match profiler.and_then(|profiler| profiler.profile(packets, kernel_ns)) {
+        Ok(profile) => runs[0].record.profile = Some(profile),
+        Err(error) => runs[0].note(NoteCode::NoProfile, format!("no profile: {error}")),
+    }
+}
+
+fn local_ends(run: &TrialResult) -> impl Iterator<Item = &End> {
+    run.ends().into_iter().flatten().filter(|end| end.system == 0)
 }
 
 #[cfg(test)]

@@ -17,7 +17,33 @@ use results::record::{End, Note, NoteCode, Role, Setup, System};
 /// The flows own everything that was set up, and dropping them undoes it. `has_more` says that
 /// another test follows at once.
 pub fn open(plan: &TestPlan, has_more: bool, testbed: &mut Testbed<'_>) -> Result<Vec<Flow>> {
-    let mut flows = open_endpoints(plan, has_more, testbed)?;
+    let mut flows = match &plan.route {
+        Route::To(path) => {
+            testbed.send_by(&path.device);
+            let sender = testbed.open_local(EndpointSpec::UdpSender(SenderSpec::of(plan, path)))?;
+            vec![Flow::new(plan, Role::Forward, Some(sender), None)]
+        }
+        Route::Listen(listen) => {
+            testbed.describe_local_system(listen.device.as_ref());
+            let spec = RxPoolSpec { io: plan.io.clone(), listen: listen.clone(), adopted: None };
+            let pool = Arc::new(RxPool::open(&spec, &testbed.host.network)?);
+            let spec = ReceiverSpec::new(pool, None, true);
+            let receiver = testbed.open_local(EndpointSpec::UdpReceiver(spec))?;
+            vec![Flow::new(plan, Role::Forward, None, Some(receiver))]
+        }
+        Route::Loopback(route) => {
+            testbed.describe_local_system(None);
+            vec![loopback::open(plan, route, &testbed.host.network)?]
+        }
+        Route::TwoPorts(ports) => {
+            testbed.send_by(&ports.forward.device);
+            two_ports::open(plan, ports, &testbed.host.network)?
+        }
+        Route::Peer(route) => {
+            testbed.send_by(&route.path.device);
+            peer::open(plan, route, has_more, testbed)?
+        }
+    };
     flows.iter().try_for_each(|flow| check_bypass(plan, flow))?;
     if plan.traces_drops {
         flows.iter_mut().for_each(|flow| trace_drops(flow, &testbed.systems));
@@ -59,35 +85,5 @@ fn trace_drops(flow: &mut Flow, systems: &[System]) {
     let mut ends = [&mut flow.receiver, &mut flow.sender].into_iter();
     if let Some(end) = ends.find(|end| end.as_ref().is_some_and(PlacedEndpoint::is_local)) {
         *end = end.take().map(|placed| PlacedEndpoint::local(drop_reasons::trace(placed.endpoint)));
-    }
-}
-
-fn open_endpoints(plan: &TestPlan, has_more: bool, testbed: &mut Testbed<'_>) -> Result<Vec<Flow>> {
-    match &plan.route {
-        Route::To(path) => {
-            testbed.send_by(&path.device);
-            let sender = testbed.open_local(EndpointSpec::UdpSender(SenderSpec::of(plan, path)))?;
-            Ok(vec![Flow::new(plan, Role::Forward, Some(sender), None)])
-        }
-        Route::Listen(listen) => {
-            testbed.describe_local_system(listen.device.as_ref());
-            let spec = RxPoolSpec { io: plan.io.clone(), listen: listen.clone(), adopted: None };
-            let pool = Arc::new(RxPool::open(&spec, &testbed.host.network)?);
-            let spec = ReceiverSpec::new(pool, None, true);
-            let receiver = testbed.open_local(EndpointSpec::UdpReceiver(spec))?;
-            Ok(vec![Flow::new(plan, Role::Forward, None, Some(receiver))])
-        }
-        Route::Loopback(route) => {
-            testbed.describe_local_system(None);
-            Ok(vec![loopback::open(plan, route, &testbed.host.network)?])
-        }
-        Route::TwoPorts(ports) => {
-            testbed.send_by(&ports.forward.device);
-            two_ports::open(plan, ports, &testbed.host.network)
-        }
-        Route::Peer(route) => {
-            testbed.send_by(&route.path.device);
-            peer::open(plan, route, has_more, testbed)
-        }
     }
 }

@@ -191,10 +191,8 @@ impl PeerOpener<'_, '_> {
         plan: &TestPlan,
         [requester, reflector]: [Option<Engine>; 2],
     ) -> Result<Vec<Flow>> {
-        let ports = Ports {
-            source: self.client.locate(1)?[0],
-            destination: self.peer.path.destination.port(),
-        };
+        let source = self.client.locate(1)?[0];
+        let ports = Ports { source, destination: self.peer.path.destination.port() };
         let mut flows = Vec::new();
         if let Some(load) = plan.background_plan() {
             flows.push(self.forward(&load, Role::Load, Vec::new())?);

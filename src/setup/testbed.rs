@@ -56,11 +56,10 @@ impl<'a> Testbed<'a> {
 
     /// Describes this host as the first system, with the first device that a test uses.
     pub(super) fn describe_local_system(&mut self, device: Option<&Device>) {
+        let describe = || system::describe(self.label.as_deref(), device);
         match self.systems.first_mut() {
-            None => self.systems.push(system::describe(self.label.as_deref(), device)),
-            Some(local @ System { nic: None, .. }) if device.is_some() => {
-                *local = system::describe(self.label.as_deref(), device);
-            }
+            None => self.systems.push(describe()),
+            Some(local @ System { nic: None, .. }) if device.is_some() => *local = describe(),
             Some(_) => {}
         }
     }

@@ -64,25 +64,19 @@ impl IdleTime {
     }
 }
 
-/// Consecutive iterations of a worker's loop that moved nothing. Reset it after one that did.
+/// Consecutive iterations of a worker's loop that moved nothing. Reset it after one that did. It
+/// holds the thread's usage and the totals that [`Self::extend`] was last given.
 #[derive(Debug, Default)]
-pub struct IdleSpan(Option<Checkpoint>);
-
-#[derive(Debug, Clone, Copy)]
-struct Checkpoint {
-    thread: ThreadUsage,
-    syscalls: u64,
-    counted_ns: u64,
-}
+pub struct IdleSpan(Option<(ThreadUsage, u64, u64)>);
 
 impl IdleSpan {
     /// Adds everything since the last call to `idle`. `syscalls` is the worker's running total, and
     /// `counted_ns` that of the idle time which it counts in some other way.
     pub fn extend(&mut self, idle: &mut IdleTime, syscalls: u64, counted_ns: u64) {
-        let now = Checkpoint { thread: ThreadUsage::now(), syscalls, counted_ns };
-        if let Some(then) = self.0.replace(now) {
-            idle.add_between(then.thread, now.thread, counted_ns - then.counted_ns);
-            idle.syscalls += syscalls - then.syscalls;
+        let now = ThreadUsage::now();
+        if let Some((then, syscalls_then, ns_then)) = self.0.replace((now, syscalls, counted_ns)) {
+            idle.add_between(then, now, counted_ns - ns_then);
+            idle.syscalls += syscalls - syscalls_then;
         }
     }
 }
@@ -150,8 +144,7 @@ impl EmptyPolls {
     /// The worker has done something else since its last empty poll.
     #[inline]
     pub fn reset(&mut self) {
-        self.last_ns = None;
-        self.since_yield = None;
+        *self = Self::default();
     }
 
     /// Adds an empty poll that ended at `now_ns`. The wall clock is cheap to read, but once the

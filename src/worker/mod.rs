@@ -8,7 +8,6 @@ pub(crate) mod idle;
 pub(crate) mod meter;
 pub(crate) mod poller;
 pub(crate) mod pool;
-pub(crate) mod user_time;
 
 /// A CPU that this process may pin a thread to.
 #[cfg(test)]

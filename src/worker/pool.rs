@@ -83,10 +83,44 @@ impl<T: Task> WorkerPool<T> {
         let (workers, streams) = (counters(tasks.len()), counters(streams));
         let shared = Arc::new(PoolState { workers, streams, ..PoolState::default() });
         let mut pool = Self { shared, workers: Vec::new(), is_running: false, results: Vec::new() };
-        for (index, (cpu, task)) in tasks.into_iter().enumerate() {
-            pool.workers.push(WorkerThread::spawn(name, cpu, task, index, pool.shared.clone())?);
+        for (cpu, task) in tasks {
+            pool.add_worker(name, cpu, task)?;
         }
         Ok(pool)
+    }
+
+    fn add_worker(&mut self, name: &str, cpu: u32, mut task: T) -> Result<()> {
+        let (index, shared) = (self.workers.len(), self.shared.clone());
+        let (jobs, inbox) = mpsc::sync_channel::<Dispatch<T::Job>>(1);
+        let (outbox, results) = mpsc::sync_channel(1);
+        let (report_pinned, is_pinned) = mpsc::sync_channel(1);
+        let body = move || {
+            let pinned = core_affinity::set_for_current(CoreId { id: cpu as usize });
+            // The default timer slack would wake a sleeping worker 50 µs late.
+            let _ = rustix::thread::set_current_timer_slack(NonZero::new(1));
+            let mut meter = CpuMeter::open();
+            let _ = report_pinned.send(pinned);
+
+            for Dispatch { job, start_ns, sampler } in inbox {
+                IdleTime::default().wait_until(start_ns, false);
+                let before = meter.read(task.effort());
+                let mut cx = WorkerContext { start_ns, meter: &mut meter, shared: &shared, index };
+                let output = task.run(job, &mut cx);
+                let usage = meter.read(task.effort()).since(&before);
+                shared.busy_workers.fetch_sub(1, Ordering::Release);
+                let _ = outbox.send((output, (cpu, usage)));
+                sampler.unpark();
+            }
+        };
+        let builder = thread::Builder::new().name(format!("xdpbench-{name}{cpu}"));
+        let thread = builder.spawn(body).context("starting a worker")?;
+        if is_pinned.recv() == Ok(true) {
+            self.workers.push(WorkerThread { jobs, results, thread });
+            return Ok(());
+        }
+        drop(jobs);
+        let _ = thread.join();
+        Err(Error::new(format!("cannot pin a worker to CPU {cpu}")).remedy("choose other --cpus"))
     }
 
     /// Gives each worker its job, and returns at the moment when they begin.
@@ -163,46 +197,6 @@ impl<T: Task> Drop for WorkerPool<T> {
         for thread in threads {
             let _ = thread.join();
         }
-    }
-}
-
-impl<T: Task> WorkerThread<T> {
-    fn spawn(
-        name: &str,
-        cpu: u32,
-        mut task: T,
-        index: usize,
-        shared: Arc<PoolState>,
-    ) -> Result<Self> {
-        let (jobs, inbox) = mpsc::sync_channel::<Dispatch<T::Job>>(1);
-        let (outbox, results) = mpsc::sync_channel(1);
-        let (report_pinned, is_pinned) = mpsc::sync_channel(1);
-        let body = move || {
-            let pinned = core_affinity::set_for_current(CoreId { id: cpu as usize });
-            // The default timer slack would wake a sleeping worker 50 µs late.
-            let _ = rustix::thread::set_current_timer_slack(NonZero::new(1));
-            let mut meter = CpuMeter::open();
-            let _ = report_pinned.send(pinned);
-
-            for Dispatch { job, start_ns, sampler } in inbox {
-                IdleTime::default().wait_until(start_ns, false);
-                let before = meter.read(task.effort());
-                let mut cx = WorkerContext { start_ns, meter: &mut meter, shared: &shared, index };
-                let output = task.run(job, &mut cx);
-                let usage = meter.read(task.effort()).since(&before);
-                shared.busy_workers.fetch_sub(1, Ordering::Release);
-                let _ = outbox.send((output, (cpu, usage)));
-                sampler.unpark();
-            }
-        };
-        let builder = thread::Builder::new().name(format!("xdpbench-{name}{cpu}"));
-        let thread = builder.spawn(body).context("starting a worker")?;
-        if is_pinned.recv() == Ok(true) {
-            return Ok(Self { jobs, results, thread });
-        }
-        drop(jobs);
-        let _ = thread.join();
-        Err(Error::new(format!("cannot pin a worker to CPU {cpu}")).remedy("choose other --cpus"))
     }
 }
 

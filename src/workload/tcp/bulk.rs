@@ -3,6 +3,8 @@
 use std::net::TcpStream;
 use std::sync::Arc;
 
+use rustix::fs::sendfile;
+
 use super::connection::{Connection, Fault, Io, Next};
 use super::source::Source;
 use crate::measure::pacer::Schedule;
@@ -47,9 +49,16 @@ impl Connection for BulkWriter {
         if let Some(due_ns) = io.delay() {
             return Ok(Next::At(due_ns));
         }
-        let offset = counts.bytes % self.block;
-        let length = (self.block - offset).min(self.byte_limit - counts.bytes);
-        let sent = self.source.send(io, &self.stream, offset, length)?;
+        let mut offset = counts.bytes % self.block;
+        let length = (self.block - offset).min(self.byte_limit - counts.bytes) as usize;
+        let stream = &*self.stream;
+        let sent = match &self.source {
+            Source::Random => io.send_buffer(stream, length),
+            Source::Block(block) => io.send(stream, &block[offset as usize..][..length]),
+            Source::File(file) => {
+                io.count_write("sendfile", sendfile(stream, file, Some(&mut offset), length))
+            }
+        }?;
         let Some(sent) = sent else { return Ok(Next::Blocked) };
         counts.bytes += sent as u64;
         Ok(Next::Now)

@@ -11,7 +11,7 @@ use super::connect::{AcceptLoop, DialTarget, Dialer};
 use super::connection::{Connection, Fault};
 use super::event_loop::{ConnectionSlot, EventLoop, LoopConfig, TcpTask};
 use super::exchange::{Answerer, Caller, Outbox};
-use super::framing::MessageFormat;
+use super::framing::{Framer, MessageFormat, MessageKind};
 use super::source::Source;
 use super::tuning;
 use crate::host::machine::topology::{CpuPreference, Topology};
@@ -161,10 +161,9 @@ impl TcpEndpoint {
         let TcpSpec { plan, sockets, is_sender, bulk, .. } = &self.spec;
         let count = plan.streams as usize;
         let length = plan.length as usize;
-        let framing = if plan.kind == TcpKind::Http {
-            MessageFormat::Http(length)
-        } else {
-            MessageFormat::Bare(length)
+        let framing = match plan.kind {
+            TcpKind::Http => MessageFormat::Http(length),
+            _ => MessageFormat::Bare(length),
         };
         let mut config = LoopConfig {
             buffer_bytes: READ_BYTES,
@@ -226,9 +225,11 @@ impl TcpEndpoint {
             }
             (Sockets::Connected(streams), _, false) => {
                 let replies = Outbox::new(framing.reply());
-                let answerer =
-                    |index: usize| Answerer::new(streams[index].clone(), framing, replies.clone());
-                boxed(streams.len(), answerer)
+                boxed(streams.len(), |index| Answerer {
+                    stream: streams[index].clone(),
+                    requests: Framer::new(framing, MessageKind::Request),
+                    replies: replies.clone(),
+                })
             }
         };
         (all, config)

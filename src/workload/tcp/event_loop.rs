@@ -151,9 +151,8 @@ impl EventLoop {
             } else if self.config.is_paced {
                 idle_span.extend(&mut self.idle, self.io.syscalls, 0);
             }
-            let Some(due_ns) = self.slots.iter().filter_map(ConnectionSlot::due_ns).min() else {
-                break;
-            };
+            let due_ns = self.slots.iter().filter_map(ConnectionSlot::due_ns).min();
+            let Some(due_ns) = due_ns else { break };
             if self.slots.iter().any(|slot| matches!(slot.next, Next::Blocked | Next::At(_))) {
                 self.wait(if self.io.is_ending() { due_ns } else { due_ns.min(deadline_ns) })?;
             }

@@ -124,15 +124,9 @@ impl Connection for Caller {
 
 /// Answers requests. It counts the payload received, and the requests that are complete.
 pub struct Answerer {
-    stream: Arc<TcpStream>,
-    requests: Framer,
-    replies: Outbox,
-}
-
-impl Answerer {
-    pub fn new(stream: Arc<TcpStream>, framing: MessageFormat, replies: Outbox) -> Self {
-        Self { stream, requests: Framer::new(framing, MessageKind::Request), replies }
-    }
+    pub stream: Arc<TcpStream>,
+    pub requests: Framer,
+    pub replies: Outbox,
 }
 
 impl Connection for Answerer {

@@ -94,10 +94,8 @@ impl Framer {
             MessageKind::Request => Request::new(&mut headers).parse(&self.head).ok(),
             MessageKind::Reply => {
                 let mut reply = Response::new(&mut headers);
-                reply
-                    .parse(&self.head)
-                    .ok()
-                    .filter(|status| status.is_partial() || reply.code == Some(200))
+                let status = reply.parse(&self.head).ok();
+                status.filter(|status| status.is_partial() || reply.code == Some(200))
             }
         };
         match parsed {

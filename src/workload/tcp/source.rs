@@ -2,12 +2,10 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::net::TcpStream;
 use std::sync::Arc;
 
-use rustix::fs::{MemfdFlags, memfd_create, sendfile};
+use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::connection::Io;
 use crate::sys::{Call, CallResult};
 
 #[derive(Debug, Clone, Default)]
@@ -28,24 +26,5 @@ impl Source {
         let mut file = File::from(memfd_create("block", MemfdFlags::CLOEXEC).call("memfd_create")?);
         file.write_all(block).call("write")?;
         Ok(Self::File(Arc::new(file)))
-    }
-
-    /// Sends up to `length` bytes from `offset` in the block. `None` if the call would block.
-    #[inline]
-    pub(super) fn send(
-        &self,
-        io: &mut Io,
-        stream: &TcpStream,
-        mut offset: u64,
-        length: u64,
-    ) -> CallResult<Option<usize>> {
-        let length = length as usize;
-        match self {
-            Self::Random => io.send_buffer(stream, length),
-            Self::Block(block) => io.send(stream, &block[offset as usize..][..length]),
-            Self::File(file) => {
-                io.count_write("sendfile", sendfile(stream, file, Some(&mut offset), length))
-            }
-        }
     }
 }

@@ -112,7 +112,6 @@ impl RrLoop for RequestLoop {
 
     fn report(&self, report: &mut EndpointReport) {
         let seconds = clock::seconds((self.end_ns - self.start_ns).max(1));
-
         let unanswered = self.requests - self.replies;
         let end = &mut report.end;
         end.packets = Some(self.sent.packets);
@@ -229,11 +228,8 @@ impl RequestLoop {
     /// Sends the requests that are due, but none past `count`.
     fn send(&mut self, io: &mut RrIo, count: u64, now: u64) -> CallResult<()> {
         let due = self.schedule.map_or(0, |schedule| schedule.count_within(now - self.start_ns));
-        let most = due
-            .saturating_sub(self.requests)
-            .max(1)
-            .min(count - self.requests)
-            .min(io.engine.batch().into());
+        let waiting = due.saturating_sub(self.requests).max(1);
+        let most = waiting.min(count - self.requests).min(io.engine.batch().into());
         self.sent_ns[(self.requests % WINDOW) as usize] = now;
         let taken = self.step.send(&mut *io.engine, most as u32, now)?;
         if taken > 0 {

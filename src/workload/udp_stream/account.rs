@@ -80,7 +80,11 @@ impl EgressDevice {
             counts = self.bound(claimed, maybe_sent, accepted);
             // While another CPU holds the qdisc, `__dev_xmit_skb` reports success before it knows.
             let has_silent_drops = errors.get("link.qdisc_drops") > claimed.dropped;
-            if counts != claimed || has_silent_drops || self.may_drop_segments() {
+            // A qdisc that cuts large datagrams may drop some segments of a call that succeeds.
+            let qdisc = self.device.link.qdisc.as_deref();
+            let may_drop_segments = self.engine.capabilities().segments
+                && matches!(qdisc, Some("tbf" | "cake" | "netem" | "taprio"));
+            if counts != claimed || has_silent_drops || may_drop_segments {
                 let others = other_packets(&self.network).saturating_sub(before.other_packets);
                 let least = accepted.unwrap_or(u64::MAX).saturating_sub(others + NEIGHBOUR_PACKETS);
                 report.uncertain_packets = counts.packets.saturating_sub(least);
@@ -130,14 +134,6 @@ impl EgressDevice {
             );
             report.note(NoteCode::Unconfirmed, message);
         }
-    }
-
-    /// Whether the qdisc cuts large datagrams, and so may drop some segments of a call that
-    /// succeeds.
-    fn may_drop_segments(&self) -> bool {
-        let qdisc = self.device.link.qdisc.as_deref();
-        self.engine.capabilities().segments
-            && matches!(qdisc, Some("tbf" | "cake" | "netem" | "taprio"))
     }
 
     /// Whether the device takes large datagrams whole, and so may count each as one packet.

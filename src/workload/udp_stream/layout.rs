@@ -5,7 +5,6 @@ use crate::engine::{Engine, advice};
 use crate::host::machine::topology::{CpuPreference, Topology};
 use crate::host::net::network::Network;
 use crate::host::net::path::Path;
-use crate::host::nic::device::Device;
 use crate::host::nic::interrupts;
 use crate::packet::frame::Ports;
 use crate::plan::{IoConfig, MAX_STREAMS, Workers};
@@ -69,7 +68,16 @@ impl SenderLayout {
         let mut cpus = io.workers.cpus(&topology, node, CpuPreference::Sending, default, most)?;
         let queues = io.queues.clone().unwrap_or_else(|| (0..cpus.len() as u32).collect());
         let stream_count = stream_count.unwrap_or(cpus.len());
-        check_counts(cpus.len(), queues.len(), stream_count)?;
+        let count = cpus.len();
+        if queues.len() != count {
+            let cause = format!("{} queues do not match {count} workers", queues.len());
+            return Err(Error::usage(cause).remedy("list one queue for each"));
+        }
+        if stream_count < count {
+            let cause =
+                format!("{count} workers need a stream each, and --streams is {stream_count}");
+            return Err(Error::usage(cause).remedy("give at least as many --streams"));
+        }
         let engine = io.engine.unwrap_or_else(|| advice::likely_engine(&device));
         if !io.workers.are_listed() && !beside_receiver && advice::sends_in_interrupts(engine) {
             let drivers: Option<Vec<_>> =
@@ -96,29 +104,12 @@ impl SenderLayout {
         let mut notes = Vec::from_iter(warning.map(|why| Note::new(NoteCode::PoorPlacement, why)));
         let is_limited_by_device = listed_queues.is_none() && queue_limit == Some(cpus.len());
         if io.workers == Workers::All && is_limited_by_device && cpus.len() < cores {
-            notes.push(few_queues(&device, cores));
+            let (queues, remedy) = (device.tx_queues(), device.set_queues_command(cores as u32));
+            let message = format!(
+                "only {queues} of {cores} cores have a queue to send on; for more: {remedy}"
+            );
+            notes.push(Note::new(NoteCode::FewQueues, message));
         }
         Ok(Self { workers, notes })
     }
-}
-
-fn check_counts(workers: usize, queues: usize, streams: usize) -> Result<()> {
-    if queues != workers {
-        return Err(Error::usage(format!("{queues} queues do not match {workers} workers"))
-            .remedy("list one queue for each"));
-    }
-    if streams < workers {
-        let cause = format!("{workers} workers need a stream each, and --streams is {streams}");
-        return Err(Error::usage(cause).remedy("give at least as many --streams"));
-    }
-    Ok(())
-}
-
-fn few_queues(device: &Device, cores: usize) -> Note {
-    let message = format!(
-        "only {} of {cores} cores have a queue to send on; for more: {}",
-        device.tx_queues(),
-        device.set_queues_command(cores as u32)
-    );
-    Note::new(NoteCode::FewQueues, message)
 }

@@ -13,4 +13,3 @@ pub(super) mod reconcile;
 pub(crate) mod rx_pool;
 pub mod send_loop;
 pub(crate) mod sender;
-mod timer;

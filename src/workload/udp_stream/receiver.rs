@@ -229,7 +229,7 @@ impl Endpoint for UdpReceiver {
     }
 
     fn stream_counts(&self) -> Vec<Counts> {
-        self.spec.pool.stream_counts()
+        self.spec.pool.workers.lock().stream_counts()
     }
 
     fn stop(&mut self) -> Result<Stopped> {

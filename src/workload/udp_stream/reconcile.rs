@@ -62,11 +62,9 @@ fn discount_other_traffic(sender: &mut EndpointReport, receiver: &End) {
     let end = &mut sender.end;
     let (Some(sent), Some(received)) = (end.packets, receiver.packets) else { return };
     let overrun = receiver.dropped.filter(|_| receiver.shared.is_empty()).unwrap_or(0);
-    let others = sent
-        .saturating_sub(received)
-        .saturating_sub(overrun)
-        .saturating_sub(receiver.bad_checksums.unwrap_or(0))
-        .min(sender.uncertain_packets);
+    let known_loss = overrun.saturating_add(receiver.bad_checksums.unwrap_or(0));
+    let others =
+        sent.saturating_sub(received).saturating_sub(known_loss).min(sender.uncertain_packets);
     if others == 0 {
         return;
     }

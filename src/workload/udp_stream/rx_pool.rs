@@ -1,8 +1,9 @@
 //! Receiving workers on a port. Any number of [`super::receiver::UdpReceiver`]s count on them.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 
+use parking_lot::Mutex;
 use socket2::Socket;
 
 use super::receive_loop::{
@@ -18,7 +19,6 @@ use crate::host::nic::device::Device;
 use crate::host::nic::interrupts;
 use crate::plan::IoConfig;
 use crate::sys::{CallError, socket};
-use crate::worker::counters::Counts;
 use crate::worker::poller::RxPoller;
 use crate::worker::pool::{WorkerPool, deal};
 use results::error::{Error, Result};
@@ -34,7 +34,7 @@ pub struct RxPoolSpec {
 
 pub struct RxPool {
     /// Declared first, so that the workers close their sockets before any program is detached.
-    workers: Mutex<WorkerPool<ReceiveTask>>,
+    pub(super) workers: Mutex<WorkerPool<ReceiveTask>>,
     inboxes: Vec<mpsc::SyncSender<Box<Subscription>>>,
     pub(super) resources: Resources,
     pub info: EngineInfo,
@@ -109,7 +109,9 @@ impl RxPool {
         let mut inboxes = Vec::new();
         let mut placement = Vec::new();
         for (cpu, receivers) in cpus.into_iter().zip(shares) {
-            placement.push(describe_worker(cpu, &receivers));
+            let mut queues: Vec<u32> = receivers.iter().filter_map(Receiver::queue).collect();
+            let queue = if queues.len() == 1 { queues.pop() } else { None };
+            placement.push(Worker { cpu: cpu as usize, queue, queues, ..Worker::default() });
             let (sender, inbox) = mpsc::sync_channel(MAX_SUBSCRIPTIONS);
             inboxes.push(sender);
             let task = ReceiveTask {
@@ -159,10 +161,6 @@ impl RxPool {
         self.ensure_started()
     }
 
-    pub(super) fn stream_counts(&self) -> Vec<Counts> {
-        self.workers().stream_counts()
-    }
-
     /// Registers a count. Returns its number, if no other count is under way.
     pub(super) fn begin_count(&self) -> Option<u64> {
         let earlier = self.counts_begun.fetch_add(1, Ordering::SeqCst);
@@ -170,15 +168,11 @@ impl RxPool {
     }
 
     fn ensure_started(&self) -> Result<()> {
-        let mut workers = self.workers();
+        let mut workers = self.workers.lock();
         if workers.is_over() {
             workers.start(vec![(); self.inboxes.len()])?;
         }
         Ok(())
-    }
-
-    fn workers(&self) -> MutexGuard<'_, WorkerPool<ReceiveTask>> {
-        self.workers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -205,10 +199,4 @@ fn idle_workers(info: &EngineInfo, busy: usize, all: usize) -> Note {
         _ => "only one worker can read a multicast socket".into(),
     };
     Note::new(NoteCode::IdleWorkers, message)
-}
-
-fn describe_worker(cpu: u32, receivers: &[Receiver]) -> Worker {
-    let mut queues: Vec<u32> = receivers.iter().filter_map(Receiver::queue).collect();
-    let queue = if queues.len() == 1 { queues.pop() } else { None };
-    Worker { cpu: cpu as usize, queue, queues, ..Worker::default() }
 }

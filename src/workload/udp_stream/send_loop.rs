@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use super::timer::Timer;
+use crate::engine::Engine;
 use crate::engine::transmit::{Burst, Sent, Transmit};
 use crate::measure::pacer::Pacer;
 use crate::packet::payload::Format;
@@ -13,6 +13,7 @@ use crate::worker::counters::Counts;
 use crate::worker::idle::{DeviceFull, IdleTime};
 use crate::worker::meter::Effort;
 use crate::worker::pool::{Task, WorkerContext};
+use abi::delays::TIMED;
 use abi::stamp::Key;
 
 /// A sleeping worker checks this often whether it is to stop.
@@ -22,6 +23,10 @@ const STUCK_NS: u64 = 5_000_000_000;
 /// At the end, frames in flight get this long after the last completion.
 const COMPLETION_TIMEOUT_NS: u64 = 300_000_000;
 const COMPLETION_POLL_NS: u64 = 20_000;
+/// A worker sends a packet to be timed at most this often, as each takes a call of its own.
+const TIMED_PER_SECOND: f64 = 10_000.0;
+/// Where calls are expensive, this share of them at most.
+const TIMED_SHARE_OF_CALLS: f64 = 0.1;
 
 /// Numbers packets, and assigns them to streams and lengths.
 pub struct SendStep {
@@ -82,25 +87,73 @@ impl SendStep {
     }
 }
 
+/// The sender's side of one-way latency.
+///
+/// The packets of a batch share one reading of the clock, and the later ones wait for the earlier.
+/// So only packets that are sent alone, straight after a reading, are marked to be timed.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Timer {
+    interval_ns: u64,
+    due_ns: u64,
+    timed: u64,
+    /// Sums over the timed packets: their calls' time, and the frames that were in flight.
+    call_ns: u64,
+    frames_ahead: u64,
+}
+
+impl Timer {
+    pub fn new(engine: Engine) -> Self {
+        let calls = engine.capabilities().paced_calls_per_second;
+        let per_second = calls.map_or(TIMED_PER_SECOND, |calls| TIMED_SHARE_OF_CALLS * calls);
+        Self { interval_ns: (1e9 / per_second) as u64, ..Self::default() }
+    }
+
+    /// Has `step` offer `most` packets, or one that is to be timed. `taken` is what `engine` has
+    /// taken since it was opened.
+    #[inline]
+    fn send(
+        &mut self,
+        step: &mut SendStep,
+        engine: &mut dyn Transmit,
+        most: u32,
+        now_ns: u64,
+        taken: u64,
+    ) -> CallResult<u32> {
+        if now_ns < self.due_ns {
+            return step.send(engine, most, now_ns & !u64::from(TIMED));
+        }
+        engine.flush()?;
+        let sent = engine.sent();
+        let began_ns = clock::now_ns();
+        let count = step.send(engine, 1, began_ns | u64::from(TIMED))?;
+        if count > 0 {
+            self.due_ns = now_ns + self.interval_ns;
+            self.timed += 1;
+            self.call_ns += clock::now_ns() - began_ns;
+            self.frames_ahead += taken.saturating_sub(sent.packets + sent.dropped);
+        }
+        Ok(count)
+    }
+
+    /// How long after its time a timed packet may have left, on average, if each frame before it
+    /// in the ring takes `frame_ns`.
+    pub fn resolution_ns(&self, frame_ns: f64) -> Option<f64> {
+        let sum_ns = self.call_ns as f64 + self.frames_ahead as f64 * frame_ns;
+        (self.timed > 0).then(|| sum_ns / self.timed as f64)
+    }
+}
+
 /// One worker's share of a stage.
 pub(super) struct SendJob {
     pub step: SendStep,
-    pub pacing: Option<WorkerPacing>,
+    /// Its times count from the start of the stage.
+    pub pacer: Option<Pacer>,
+    /// How long the whole stage's count takes at its rate. The worker does not end before.
+    pub min_time_ns: u64,
     pub limit: Limit,
     /// Another worker needs the same CPU, so waiting must not spin.
     pub shares_cpu: bool,
     pub timer: Option<Timer>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct WorkerPacing {
-    pub pps: f64,
-    pub burst: u32,
-    /// When the first burst is due. Workers start in turn, so that their sum is as smooth as each.
-    pub offset_ns: u64,
-    pub slack_ns: u64,
-    /// How long the whole stage's count takes at its rate. The worker does not end before.
-    pub min_time_ns: u64,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -185,12 +238,7 @@ impl SendTask {
         let before = engine.sent();
         let count = job.limit.count.unwrap_or(u64::MAX);
         let deadline_ns = job.limit.deadline_ns(cx.start_ns);
-        let min_time_ns = job.pacing.map_or(0, |pacing| pacing.min_time_ns);
-        let earliest_end_ns = cx.start_ns.saturating_add(min_time_ns);
-        let mut pacer =
-            job.pacing.map(|WorkerPacing { pps, burst, offset_ns, slack_ns, .. }| {
-                Pacer::new(pps, burst, cx.start_ns.saturating_add(offset_ns), slack_ns)
-            });
+        let earliest_end_ns = cx.start_ns.saturating_add(job.min_time_ns);
 
         // Packets that the pacer has released and the engine has not yet taken.
         let mut credit = 0;
@@ -211,7 +259,8 @@ impl SendTask {
                 break;
             }
             if credit == 0 {
-                credit = pacer.as_mut().map_or(batch, |pacer| pacer.take(now, batch));
+                credit =
+                    job.pacer.as_mut().map_or(batch, |pacer| pacer.take(now - cx.start_ns, batch));
             }
             let most = remaining.min(credit.min(batch).into()) as u32;
             let began = now;
@@ -219,8 +268,8 @@ impl SendTask {
             if most == 0 {
                 cx.meter.user_time.end(false);
                 engine.flush()?;
-                let due_ns = match &pacer {
-                    Some(pacer) if remaining > 0 => pacer.next_due_ns(),
+                let due_ns = match &job.pacer {
+                    Some(pacer) if remaining > 0 => cx.start_ns.saturating_add(pacer.next_due_ns()),
                     _ => earliest_end_ns,
                 };
                 let wake_ns = due_ns.min(deadline_ns).min(now + MAX_SLEEP_NS);
@@ -237,9 +286,7 @@ impl SendTask {
                 None => job.step.send(engine, most, now)?,
                 Some(timer) => {
                     let taken = before.packets + before.dropped + report.offered;
-                    timer.send(engine, (most, now), taken, |engine, most, now| {
-                        job.step.send(engine, most, now)
-                    })?
+                    timer.send(&mut job.step, engine, most, now, taken)?
                 }
             };
             cx.meter.user_time.end(taken > 0);
@@ -365,8 +412,15 @@ mod tests {
                 .unwrap();
         let step = SendStep::new(Format::Stamp, keys(1), vec![5]);
         let limit = Limit { time: None, count: Some(250) };
-        pool.start(vec![SendJob { step, pacing: None, limit, shares_cpu: true, timer: None }])
-            .unwrap();
+        pool.start(vec![SendJob {
+            step,
+            pacer: None,
+            min_time_ns: 0,
+            limit,
+            shares_cpu: true,
+            timer: None,
+        }])
+        .unwrap();
         while !pool.is_over() {
             thread::park();
         }

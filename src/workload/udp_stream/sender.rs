@@ -6,16 +6,15 @@ use std::sync::Arc;
 
 use super::account::{EgressBaseline, EgressDevice};
 use super::layout::{self, FIRST_SOURCE_PORT, SenderLayout, Streams};
-use super::limit::RateAdvisor;
-use super::send_loop::{SendFault, SendJob, SendReport, SendStep, SendTask, WorkerPacing};
-use super::timer::Timer;
+use super::limit::explain_rate;
+use super::send_loop::{SendFault, SendJob, SendReport, SendStep, SendTask, Timer};
 use crate::engine::opened::{OpenEngine, Resources};
 use crate::engine::spec::{AdoptedSockets, OpenSpec, SendSpec, TxAssignment};
 use crate::engine::{self, advice};
 use crate::host::net::network::Network;
 use crate::host::net::path::Path;
 use crate::host::nic::interrupts;
-use crate::measure::pacer::share;
+use crate::measure::pacer::{Pacer, share};
 use crate::packet::flows::FlowRanges;
 use crate::packet::payload::Format;
 use crate::plan::{IoConfig, Limit, Payload, Stage, StageKind, TestPlan, Workers};
@@ -34,10 +33,6 @@ use results::units::list;
 const CATCH_UP_NS: u64 = 100_000_000;
 /// With [`Pacing::PerStream`], the turn passes to the next stream at least this often.
 const TURNS_PER_SECOND: f64 = 10_000.0;
-/// A worker sends a packet to be timed at most this often, as each takes a call of its own.
-const TIMED_PER_SECOND: f64 = 10_000.0;
-/// Where calls are expensive, this share of them at most.
-const TIMED_SHARE_OF_CALLS: f64 = 0.1;
 
 #[derive(Clone)]
 pub struct SenderSpec {
@@ -210,33 +205,35 @@ impl UdpSender {
         let kind = if stage.kind == StageKind::Warmup { Kind::Warmup } else { Kind::Data };
         let key = |own: usize| Key::new(kind, (own * self.workers.len() + index) as u16, stage.run);
         let count = share(stage.limit.count, index, self.workers.len());
-        let pacing = stage.rate.map(|pps| self.pacing(stage, pps, index));
-
         let mix = self.spec.payload.mix(self.spec.path.destination.ip());
         let mut mix: Vec<u32> = mix.into_iter().map(|(_, packets)| packets).collect();
-        if let [turn] = &mut mix[..] {
-            // Short enough that a small count reaches every stream.
-            *turn = (count / streams as u64).clamp(1, u32::MAX.into()) as u32;
-            if let Some(pacing) = pacing
-                && self.spec.pacing == Pacing::PerStream
-                && streams > 1
-            {
-                *turn = (*turn).min(pacing.burst.max((pacing.pps / TURNS_PER_SECOND) as u32));
+        // With one length, a turn is short enough that a small count reaches every stream.
+        let mut turn = (count / streams as u64).clamp(1, u32::MAX.into()) as u32;
+        let pacer = stage.rate.map(|total_pps| {
+            let pps = total_pps / self.workers.len() as f64;
+            let burst = self.burst(stage, pps);
+            let slack_ns = match self.spec.pacing {
+                Pacing::Smooth => self.egress.engine.capabilities().pacing_slack_ns,
+                Pacing::PerStream => CATCH_UP_NS,
+            };
+            if self.spec.pacing == Pacing::PerStream && streams > 1 {
+                turn = turn.min(burst.max((pps / TURNS_PER_SECOND) as u32));
             }
+            // Workers start in turn, so that their sum is as smooth as each.
+            let offset_ns = 1e9 * (index as f64 * f64::from(burst)) / total_pps;
+            Pacer::new(pps, burst, offset_ns as u64, slack_ns)
+        });
+        if let [only] = &mut mix[..] {
+            *only = turn;
         }
         SendJob {
             step: SendStep::new(self.spec.format, (0..streams).map(key), mix),
-            pacing,
+            pacer,
+            min_time_ns: stage.min_time_ns(),
             limit: Limit { count: Some(count), ..stage.limit },
             shares_cpu: self.spec.receiver_cpus.contains(&worker.cpu),
-            timer: self.spec.path.ends_on_this_host.then(|| self.timer()),
+            timer: self.spec.path.ends_on_this_host.then(|| Timer::new(self.egress.engine)),
         }
-    }
-
-    fn timer(&self) -> Timer {
-        let calls = self.egress.engine.capabilities().paced_calls_per_second;
-        let per_second = calls.map_or(TIMED_PER_SECOND, |calls| TIMED_SHARE_OF_CALLS * calls);
-        Timer::new((1e9 / per_second) as u64)
     }
 
     /// That of the worst worker. A ring empties no faster than the link or its worker goes.
@@ -255,25 +252,13 @@ impl UdpSender {
         workers.iter().filter_map(of_worker).reduce(f64::max).map(|ns| ns.ceil() as u64)
     }
 
-    fn pacing(&self, stage: &Stage, total_pps: f64, index: usize) -> WorkerPacing {
-        let capabilities = self.egress.engine.capabilities();
-        let pps = total_pps / self.workers.len() as f64;
-        let engine_burst =
-            capabilities.paced_calls_per_second.map_or(1, |calls| (pps / calls) as u32);
+    /// How many packets come due together for a worker that sends `pps`.
+    fn burst(&self, stage: &Stage, pps: f64) -> u32 {
+        let calls = self.egress.engine.capabilities().paced_calls_per_second;
+        let engine_burst = calls.map_or(1, |calls| (pps / calls) as u32);
         // A longer burst would put off the later workers' first until after the count's time.
         let longest = share(stage.limit.count, 0, self.workers.len()).min(u32::MAX.into()) as u32;
-        let burst = stage.burst.max(engine_burst.min(self.batch)).min(longest);
-        let nanoseconds = |packets: f64| (1e9 * packets / total_pps) as u64;
-        WorkerPacing {
-            pps,
-            burst,
-            offset_ns: nanoseconds(index as f64 * f64::from(burst)),
-            slack_ns: match self.spec.pacing {
-                Pacing::Smooth => capabilities.pacing_slack_ns,
-                Pacing::PerStream => CATCH_UP_NS,
-            },
-            min_time_ns: stage.min_time_ns(),
-        }
+        stage.burst.max(engine_burst.min(self.batch)).min(longest)
     }
 
     fn explain(&self, fault: SendFault) -> Note {
@@ -364,9 +349,11 @@ impl Endpoint for UdpSender {
             let error = Error::new(cause).remedy("check the link, the firewall and the qdisc");
             report.fail(NoteCode::NothingSent, error);
         } else {
-            let (path, has_flows) = (&self.spec.path, self.spec.flows.is_some());
-            let advisor = RateAdvisor { egress: &self.egress, path, has_flows };
-            advisor.explain_rate(&stage, &mut report, &workers);
+            let EgressDevice { engine, device, .. } = &self.egress;
+            let SenderSpec { path, flows, .. } = &self.spec;
+            let faster = || advice::faster_engine(*engine, device, path, flows.is_some());
+            let note = explain_rate(&self.egress, &stage, &mut report, &workers, faster);
+            report.notes.extend(note);
         }
         Ok(report)
     }
