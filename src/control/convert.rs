@@ -26,7 +26,7 @@ impl From<Stage> for wire::Stage {
     fn from(stage: Stage) -> Self {
         Self {
             run: stage.run,
-            is_warmup: Some(stage.kind == StageKind::Warmup),
+            is_warmup: stage.kind == StageKind::Warmup,
             pps: stage.rate,
             burst: stage.burst,
             seconds: stage.limit.time,
