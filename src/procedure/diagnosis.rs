@@ -268,7 +268,7 @@ mod tests {
             assert!(run.has_note(NoteCode::EngineFallback));
         }
         let search = |plan: &mut TestPlan| {
-            plan.procedure = Procedure::Search(SearchPlan { max_loss: 0.0, trials_per_rate: 1 })
+            plan.procedure = Procedure::Search(SearchPlan { max_loss: 0.0, trials_per_rate: 1 });
         };
         assert_eq!(test(cases[0].0, search).0.value(), Some(500.0));
     }

@@ -41,6 +41,21 @@ pub fn unprivileged() -> Case {
     })
 }
 
+/// A veth counts a packet only when its peer's NAPI runs, which real-time work puts off for up to a
+/// second.
+pub fn starved_napi() -> Case {
+    let script = r#"listen rx --iface eth0
+        far sh -c 'echo 1 >/sys/class/net/eth0/threaded'
+        counting tx record tx chrt --rr 2 sh -c 'chrt --rr 1 sh -c "while :; do :; done" &
+            xdpbench tx --to 10.10.10.32 --engine mmsg --count 100 --pps max --json; kill $!'
+        far sh -c 'echo 0 >/sys/class/net/eth0/threaded'
+        finish rx TERM"#;
+    Case::new(script, |outputs| {
+        outputs.assert_sent("tx", "mmsg", 100);
+        outputs.assert_received("rx", "xdp-copy", 100);
+    })
+}
+
 /// A dead link completes frames too, and faster.
 pub fn dead_link() -> Case {
     let script = "pull() { start_sending tx --pps max; far_ip link set eth0 down; finish tx; }

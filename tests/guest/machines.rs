@@ -49,6 +49,7 @@ fn linux_6_12() {
 fn linux_7() {
     let on_veth = vec![
         kernels::unprivileged(),
+        kernels::starved_napi(),
         live::on_veth(),
         live::exact_counts(&SMALL_COUNTS, "xdp-copy"),
         live::suggested(),

@@ -2,11 +2,12 @@
 
 use serde_json::json;
 
-use crate::bed::{FAR, Host, PUNCTUAL, Pair};
+use crate::bed::{FAR, Host, PUNCTUAL, Pair, lock_trials};
 use crate::process::Json;
 
 #[test]
 fn two_default_loopback_runs_with_a_large_drop_between_them_fail_the_gate() {
+    let _lock = lock_trials();
     let host = Host::new();
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path().display();

@@ -1,7 +1,7 @@
 //! The built binary between private network namespaces, checked by counters that are not its own.
 //!
 //! Needs root, two CPUs, and iproute2, nftables, iptables, ethtool, tcpdump, iputils-ping, perl and
-//! util-linux. Most tests wait more than they work, so run them with `--test-threads=12`.
+//! util-linux. Most tests wait more than they work, so run them with `--test-threads=16`.
 #![allow(clippy::unwrap_used, reason = "a failed step is a failed test")]
 
 mod bed;

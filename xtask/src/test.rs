@@ -18,14 +18,12 @@ pub fn run() -> Result<()> {
 
     // Those that need sudo go first, while it still remembers the password.
     let mut outcomes = vec![verify_ebpf::run()];
-    if !privileged.is_empty() {
-        let mut cargo = shell::cargo_running_as_root()?;
-        outcomes.push(shell::run(cargo.args(TEST).args(privileged.iter().map(selecting))));
-    }
-    let mut cargo = shell::cargo();
-    cargo.args(TEST).args(["--lib", "--bins"]).args(unprivileged.iter().map(selecting));
-    outcomes.push(shell::run(&mut cargo));
-    outcomes.push(shell::run(shell::cargo().args(TEST).arg("--doc")));
+    let mut cargo = shell::cargo_running_as_root()?;
+    cargo.args(TEST).args(privileged.iter().map(selecting));
+    // They wait more than they work.
+    outcomes.push(shell::run(cargo.args(["--", "--test-threads=16"])));
+    outcomes.push(shell::run(shell::cargo().args(TEST).args(unprivileged.iter().map(selecting))));
+    outcomes.push(shell::run(shell::cargo().args(TEST).args(["--lib", "--bins"])));
 
     let failures: Vec<_> =
         outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();

@@ -397,7 +397,7 @@ mod tests {
         assert_eq!(lossy(|evidence| evidence.cap = Cap::LosesAtAnyRate(0.3)), Cause::SenderCpu);
         assert_eq!(lossy(|evidence| evidence.queue_seconds = 0.1), Cause::Shaper);
         let counted = |evidence: &mut Evidence| {
-            evidence.exceeded = Some(("pps_allowance_exceeded".into(), 500))
+            evidence.exceeded = Some(("pps_allowance_exceeded".into(), 500));
         };
         assert_eq!(lossy(counted), Cause::Policer);
     }

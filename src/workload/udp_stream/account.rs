@@ -11,6 +11,7 @@ use crate::host::net::counters::{self, CounterBaseline};
 use crate::host::net::network::Network;
 use crate::host::net::protocols;
 use crate::host::nic::device::Device;
+use crate::sys::netlink::link::LinkCounters;
 use crate::worker::counters::Counts;
 use crate::workload::endpoint::EndpointReport;
 use results::error::Result;
@@ -18,6 +19,9 @@ use results::record::NoteCode;
 
 /// How long the last packets get to pass a virtual device's qdisc.
 const VIRTUAL_DEVICE_LAG: Duration = Duration::from_millis(20);
+
+/// A veth counts a packet only once its peer's NAPI has run (`veth_xmit`), which a busy CPU delays.
+const VETH_RING_LAG: Duration = Duration::from_secs(2);
 
 /// ARP has no counter. A run has about one request and one answer.
 const NEIGHBOUR_PACKETS: u64 = 2;
@@ -55,8 +59,7 @@ impl EgressDevice {
     /// The workers' running counts, corrected where that needs no wait. `tx_packets` is current
     /// only on a veth with no qdisc; other drivers refresh it from a timer.
     pub fn so_far(&self, claimed: Counts, batch: u32) -> Counts {
-        let link = &self.device.link;
-        if self.is_bounded && link.is_kind("veth") && link.qdisc.as_deref() == Some("noqueue") {
+        if self.is_bounded && self.is_plain_veth() {
             self.bound(claimed, 0, self.accepted(batch))
         } else {
             claimed
@@ -73,7 +76,7 @@ impl EgressDevice {
         let claimed: Counts = workers.iter().map(|worker| Counts::from(worker.sent)).sum();
         let batch = workers.first().map_or(1, |worker| worker.batch);
         let maybe_sent = workers.iter().map(|worker| worker.sent.maybe_sent).sum();
-        let accepted = self.is_bounded.then(|| self.await_accepted(claimed.packets, batch));
+        let accepted = self.is_bounded.then(|| self.await_accepted(claimed, batch));
         let errors = before.errors.rise(&self.network).errors;
         let mut counts = claimed;
         if let Some(accepted) = accepted {
@@ -136,31 +139,44 @@ impl EgressDevice {
         }
     }
 
+    fn is_plain_veth(&self) -> bool {
+        self.device.link.is_kind("veth") && self.device.link.qdisc.as_deref() == Some("noqueue")
+    }
+
     /// Whether the device takes large datagrams whole, and so may count each as one packet.
     fn counts_datagrams(&self) -> bool {
         self.engine.capabilities().segments && self.device.has_feature("tx-udp-segmentation")
     }
 
-    /// The most packets that the device can have accepted since the start.
-    fn accepted(&self, batch: u32) -> Option<u64> {
+    fn rise(&self, counter: fn(&LinkCounters) -> u64) -> Option<u64> {
         let before = &self.device.link;
         let now = self.network.netlink.link(before.index).ok()??;
-        let rise = now.counters.tx_packets.checked_sub(before.counters.tx_packets)?;
+        counter(&now.counters).checked_sub(counter(&before.counters))
+    }
+
+    /// The most packets that the device can have accepted since the start.
+    fn accepted(&self, batch: u32) -> Option<u64> {
+        let rise = self.rise(|counters| counters.tx_packets)?;
         Some(if self.counts_datagrams() { rise * u64::from(batch) } else { rise })
     }
 
     /// As [`Self::accepted`], once the counter has reached `claimed` or has had time to.
-    fn await_accepted(&self, claimed: u64, batch: u32) -> Option<u64> {
+    fn await_accepted(&self, claimed: Counts, batch: u32) -> Option<u64> {
         let read = || self.accepted(batch);
         if self.device.link.is_virtual() {
-            let complete = || read().filter(|&accepted| accepted >= claimed);
-            return cancel::retry(VIRTUAL_DEVICE_LAG, complete).or_else(read);
+            let lag = if self.is_plain_veth() { VETH_RING_LAG } else { VIRTUAL_DEVICE_LAG };
+            let complete = || {
+                let drops = self.rise(|counters| counters.tx_dropped)?;
+                let unreported = drops.saturating_sub(claimed.dropped);
+                read().filter(|accepted| accepted + unreported >= claimed.packets)
+            };
+            return cancel::retry(lag, complete).or_else(read);
         }
         let nics = self.network.lower_devices(&self.device).map(|found| found.devices);
         let lag = nics.iter().flatten().map(|nic| nic.driver().tx_packets_lag.value).max();
         let read = || read().unwrap_or(u64::MAX);
         let sleep = counters::sleeper(&self.network);
-        counters::await_refresh(lag.unwrap_or_default(), claimed, read, sleep)
+        counters::await_refresh(lag.unwrap_or_default(), claimed.packets, read, sleep)
             .filter(|&accepted| accepted != u64::MAX)
     }
 

@@ -99,7 +99,7 @@ fn name_result(table: &mut Table, cases: &[Vec<&Run>]) {
         Ok(MetricName::TransactionsPerSecond) => table.header[result] = "transactions".into(),
         Ok(MetricName::P99Ns) => table.remove_column(result),
         Ok(MetricName::MaxLossPps) => {
-            table.header[result] = format!("≤ {} loss", percent(max_loss))
+            table.header[result] = format!("≤ {} loss", percent(max_loss));
         }
         _ => {}
     }
