@@ -4,6 +4,9 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
+use itertools::Either::{Left, Right};
+use itertools::Itertools;
+
 use super::exit::{self, BELOW_THRESHOLD, FAILED};
 use super::flags::common::Repeat;
 use super::flags::output::Output;
@@ -12,12 +15,12 @@ use super::output::console::{ConsoleSink, Detail};
 use super::output::print;
 use super::output::result_file::{self, ResultFile};
 use crate::experiment::repeats::{self, ExperimentOptions, Outcome, Unavailable};
-use crate::plan::{Procedure, TestPlan};
+use crate::plan::{Procedure, Route, TestPlan};
 use crate::setup::Host;
 use crate::sys::perf::Sampling;
 use crate::sys::signal;
 use results::analysis::comparison;
-use results::error::{Context, Error, Result};
+use results::error::{Error, Result};
 use results::record::{Document, Status};
 use results::report::page::{self, cases, cost, limits, rfc2544};
 use results::report::render::terminal;
@@ -30,8 +33,6 @@ pub struct Measurement<'a> {
     pub options: ExperimentOptions,
     pub thresholds: Thresholds,
     pub detail: Detail,
-    /// A signal is the command's normal end.
-    pub runs_until_stopped: bool,
     output: &'a Output,
     file: Option<ResultFile>,
 }
@@ -50,15 +51,7 @@ impl<'a> Measurement<'a> {
         };
         let file = output.output.as_deref().map(ResultFile::check).transpose()?;
         signal::catch()?;
-        let thresholds = Thresholds::default();
-        Ok(Self {
-            options,
-            thresholds,
-            detail: Detail::Full,
-            runs_until_stopped: false,
-            output,
-            file,
-        })
+        Ok(Self { options, thresholds: Thresholds::default(), detail: Detail::Full, output, file })
     }
 
     pub fn run(mut self, plans: &[TestPlan], host: &Host) -> Result<ExitCode> {
@@ -98,10 +91,9 @@ impl<'a> Measurement<'a> {
 
         let has = |status| document.runs.iter().any(|run| run.status == status);
         let is_incomplete = was_cut_short || plans.len() > 1 || has(Status::Interrupted);
-        if let Some(status) = exit::interrupted()
-            && is_incomplete
-            && !self.runs_until_stopped
-        {
+        // A signal is the normal end of `rx`.
+        let is_listening = plans.iter().all(|plan| matches!(plan.route, Route::Listen(_)));
+        if let Some(status) = exit::interrupted().filter(|_| is_incomplete && !is_listening) {
             return Ok(status);
         }
         Ok(ExitCode::from(if !errors.is_empty() || has(Status::Failed) {
@@ -125,9 +117,7 @@ impl<'a> Measurement<'a> {
         match (last, exit::interrupted().filter(|_| outcome.was_cut_short)) {
             (Some(error), _) => Err(error),
             (None, Some(status)) => Ok(status),
-            (None, None) => {
-                Err(Error::new(Vec::from_iter(notes.iter().map(Error::to_string)).join(". ")))
-            }
+            (None, None) => Err(Error::new(notes.iter().join(". "))),
         }
     }
 
@@ -162,9 +152,7 @@ impl<'a> Measurement<'a> {
 
     fn print_json(&self, document: &Document) -> Result<()> {
         if self.output.json_stream {
-            return print::stdout(
-                &(serde_json::to_string(document).context("writing JSON")? + "\n"),
-            );
+            return print::json_line(document);
         }
         if self.output.json { print::json(document) } else { Ok(()) }
     }
@@ -183,15 +171,9 @@ impl Drop for Measurement<'_> {
 }
 
 /// The distinct reasons of the plans that had to work, and the other reasons of the optional ones.
-fn reasons(mut unavailable: Vec<Unavailable>) -> (Vec<Error>, Vec<Error>) {
-    unavailable.sort_by_key(|plan| plan.is_optional);
-    let mut required = Vec::new();
-    let mut optional = Vec::new();
-    for Unavailable { error, is_optional } in unavailable {
-        if !required.contains(&error) && !optional.contains(&error) {
-            let list = if is_optional { &mut optional } else { &mut required };
-            list.push(error);
-        }
-    }
-    (required, optional)
+fn reasons(unavailable: Vec<Unavailable>) -> (Vec<Error>, Vec<Error>) {
+    let required_first = unavailable.into_iter().sorted_by_key(|plan| plan.is_optional);
+    let distinct = required_first.unique_by(|plan| plan.error.to_string());
+    distinct
+        .partition_map(|plan| if plan.is_optional { Right(plan.error) } else { Left(plan.error) })
 }

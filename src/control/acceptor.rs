@@ -2,21 +2,19 @@
 
 use std::collections::VecDeque;
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use parking_lot::Mutex;
 use socket2::{Socket, Type};
 
-use super::lock;
-use crate::sys::{Call, Errno, clock, socket};
+use crate::sys::{Call, Errno, socket};
 use results::error::{Context, Error, Result};
 
 /// The most connections that are not yet admitted. One more closes the oldest, so that silent ones
 /// cannot keep a real client out.
 const MAX_WAITING: usize = 256;
-const POLL_INTERVAL: Timespec = clock::timespec(Duration::from_millis(50));
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub struct Acceptor {
     listener: TcpListener,
@@ -26,17 +24,14 @@ pub struct Acceptor {
 /// A connection's place among those waiting. Dropping it means that it is admitted, or gone.
 pub struct PendingConnection<'a> {
     acceptor: &'a Acceptor,
-    number: u64,
+    /// In the order of arrival.
+    pub number: u64,
 }
 
 impl Acceptor {
-    /// `None` listens on every address of both IP versions.
-    pub fn open(address: Option<IpAddr>, port: u16) -> Result<Self> {
-        Self::open_on(None, address, port)
-    }
-
-    /// As [`Self::open`], for connections that arrive on `device` only.
-    pub fn open_on(device: Option<&str>, address: Option<IpAddr>, port: u16) -> Result<Self> {
+    /// With no `address` it listens on every one of both IP versions, and with no `device` on every
+    /// interface.
+    pub fn open(device: Option<&str>, address: Option<IpAddr>, port: u16) -> Result<Self> {
         let prepare = |socket: &Socket| {
             if let Some(name) = device {
                 socket.bind_device(Some(name.as_bytes())).call("SO_BINDTODEVICE")?;
@@ -61,7 +56,7 @@ impl Acceptor {
 
     /// Whether a connection has been accepted and is not yet admitted.
     pub fn has_pending(&self) -> bool {
-        !lock(&self.waiting).is_empty()
+        !self.waiting.lock().is_empty()
     }
 
     /// Serves until `is_closing`, and returns when every `serve` has.
@@ -72,8 +67,7 @@ impl Acceptor {
     ) {
         thread::scope(|scope| {
             for number in (0..).take_while(|_| !is_closing()) {
-                let _ =
-                    poll(&mut [PollFd::new(&self.listener, PollFlags::IN)], Some(&POLL_INTERVAL));
+                socket::is_readable(&self.listener, POLL_INTERVAL);
                 let queue = |(stream, peer)| Ok((self.queue(number, &stream)?, stream, peer));
                 match self.listener.accept().and_then(queue) {
                     Ok((pending, stream, peer)) => {
@@ -89,7 +83,7 @@ impl Acceptor {
     }
 
     fn queue(&self, number: u64, stream: &TcpStream) -> std::io::Result<PendingConnection<'_>> {
-        let mut waiting = lock(&self.waiting);
+        let mut waiting = self.waiting.lock();
         if waiting.len() == MAX_WAITING
             && let Some((_, oldest)) = waiting.pop_front()
         {
@@ -100,15 +94,8 @@ impl Acceptor {
     }
 }
 
-impl PendingConnection<'_> {
-    /// The connection's place in the order of arrival.
-    pub fn number(&self) -> u64 {
-        self.number
-    }
-}
-
 impl Drop for PendingConnection<'_> {
     fn drop(&mut self) {
-        lock(&self.acceptor.waiting).retain(|(number, _)| *number != self.number);
+        self.acceptor.waiting.lock().retain(|(number, _)| *number != self.number);
     }
 }

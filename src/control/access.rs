@@ -1,13 +1,12 @@
 //! Whom a server admits, and how much it will do for them.
 
 use std::net::IpAddr;
-use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use ipnet::IpNet;
+use parking_lot::Mutex;
 
-use super::lock;
 use super::secret::Secret;
 use crate::host::net::destination::is_global;
 use results::error::{Error, Result};
@@ -62,7 +61,7 @@ impl AccessPolicy {
             let remedy = "ask for a smaller burst, or raise the server's --max-pps";
             return Err(Error::new(cause).remedy(remedy));
         }
-        let mut next_start = lock(&self.next_start);
+        let mut next_start = self.next_start.lock();
         if let Some(next_start) = *next_start {
             thread::sleep(next_start.saturating_duration_since(Instant::now()));
         }

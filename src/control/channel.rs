@@ -21,6 +21,8 @@ pub struct Channel {
     /// Read and not yet taken.
     pending: Vec<u8>,
     max_bytes: usize,
+    /// The other end has closed or reset the connection.
+    pub is_closed: bool,
 }
 
 impl Channel {
@@ -37,7 +39,7 @@ impl Channel {
         let _ = TCP_RTO_MAX_MS.set(&stream, 1000);
         // Such quick retries would exhaust tcp_retries2 before our own timeout.
         let _ = SockRef::from(&stream).set_tcp_user_timeout(Some(IDLE_TIMEOUT + LONG_IDLE_TIMEOUT));
-        Ok(Self { stream, pending: Vec::new(), max_bytes })
+        Ok(Self { stream, pending: Vec::new(), max_bytes, is_closed: false })
     }
 
     /// The connection, without the options that favour control messages and would affect a test.
@@ -65,19 +67,17 @@ impl Channel {
         &mut self,
         deadline: Instant,
         mut give_up: impl FnMut() -> bool,
-    ) -> Result<Option<T>, ChannelError> {
+    ) -> Result<Option<T>> {
         let mut searched = 0;
         loop {
             if let Some(end) = self.pending[searched..].iter().position(|&byte| byte == b'\n') {
                 let line: Vec<u8> = self.pending.drain(..=searched + end).collect();
-                let message = serde_json::from_slice(&line);
-                return message.map(Some).map_err(|error| ChannelError::Garbled(error.to_string()));
+                return serde_json::from_slice(&line).map(Some).map_err(garbled);
             }
             searched = self.pending.len();
             let room = self.max_bytes.saturating_sub(searched);
             if room == 0 {
-                let why = format!("it is longer than {} bytes", self.max_bytes);
-                return Err(ChannelError::Garbled(why));
+                return Err(garbled(format!("it is longer than {} bytes", self.max_bytes)));
             }
             let left = deadline.saturating_duration_since(Instant::now());
             if left.is_zero() || give_up() {
@@ -88,15 +88,17 @@ impl Channel {
             let timeout = left.clamp(Duration::from_millis(1), POLL_INTERVAL);
             let prepared = self.stream.set_read_timeout(Some(timeout));
             match prepared.and_then(|()| self.stream.read(chunk)) {
-                Ok(0) => return Err(ChannelError::Closed),
+                Ok(0) => break,
                 Ok(count) => self.pending.extend_from_slice(&chunk[..count]),
                 Err(error) => match error.kind() {
                     ErrorKind::WouldBlock | ErrorKind::Interrupted => {}
-                    ErrorKind::ConnectionReset => return Err(ChannelError::Closed),
-                    _ => return Err(ChannelError::Failed(error)),
+                    ErrorKind::ConnectionReset => break,
+                    _ => return Err(error).context("the control connection broke"),
                 },
             }
         }
+        self.is_closed = true;
+        Err(Error::new("the control connection was closed"))
     }
 
     /// Says that no more will come, and waits for the other side to close too. Closing with unread
@@ -115,25 +117,8 @@ impl Channel {
     }
 }
 
-#[derive(Debug)]
-pub enum ChannelError {
-    Closed,
-    Garbled(String),
-    Failed(std::io::Error),
-}
-
-impl From<ChannelError> for Error {
-    fn from(error: ChannelError) -> Self {
-        match error {
-            ChannelError::Closed => Self::new("the control connection was closed"),
-            ChannelError::Failed(error) => {
-                Self::new(format!("the control connection broke: {error}"))
-            }
-            // The reason quotes the message, which may be anything.
-            ChannelError::Garbled(why) => {
-                Self::new(format!("a control message makes no sense: {why:.200}"))
-                    .remedy("check that both ends are xdpbench, and update the older one")
-            }
-        }
-    }
+/// `why` quotes the message, which may be anything, so it is cut short.
+fn garbled(why: impl ToString) -> Error {
+    Error::new(format!("a control message makes no sense: {:.200}", why.to_string()))
+        .remedy("check that both ends are xdpbench, and update the older one")
 }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::io::ErrorKind;
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -137,22 +137,19 @@ impl Client {
     /// Shows the server the way back to as many local UDP ports, and returns them.
     pub fn locate(&self, streams: u32) -> Result<Vec<u16>> {
         let sockets = hole_punch::open(self.local, streams)?;
+        let port = |socket: &UdpSocket| Ok(socket.local_addr().context("getsockname")?.port());
         let mut connection = self.connection.borrow_mut();
         connection.send(&Request::Locate { streams })?;
         // The first hellos may come before the server listens, so the pause starts short.
         let mut pause = Duration::from_millis(1);
         loop {
             match connection.receive(Instant::now() + pause)? {
-                Some(Reply::Located) => break,
+                Some(Reply::Located) => return sockets.iter().map(port).collect(),
                 Some(_) => return Err(connection.unexpected_reply()),
                 None => hole_punch::send_hellos(&sockets, connection.server, self.token),
             }
             pause = (2 * pause).min(MAX_HELLO_INTERVAL);
         }
-        sockets
-            .iter()
-            .map(|socket| Ok(socket.local_addr().context("getsockname")?.port()))
-            .collect()
     }
 
     /// Opens an end on the server, which also describes itself.
@@ -303,7 +300,7 @@ impl ControlConnection {
                 }
                 Ok(Some(reply))
             }
-            Err(error) => Err(self.lost(error.into())),
+            Err(error) => Err(self.lost(error)),
         }
     }
 

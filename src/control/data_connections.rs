@@ -2,10 +2,11 @@
 //! session.
 
 use std::net::{IpAddr, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::channel::Channel;
-use super::lock;
 use super::wire::Reply;
 use crate::plan::MAX_CONNECTIONS;
 use results::error::{Error, Result};
@@ -25,13 +26,13 @@ pub struct Reservation<'a>(&'a DataConnections);
 
 impl DataConnections {
     pub fn reserve(&self, client: IpAddr, token: u32) -> Reservation<'_> {
-        *lock(&self.0) = Some(Expected { client, token, streams: Vec::new() });
+        *self.0.lock() = Some(Expected { client, token, streams: Vec::new() });
         Reservation(self)
     }
 
     /// Keeps the connection if it is from the client that holds the reservation.
     pub fn admit(&self, channel: &mut Channel, from: IpAddr, token: u32) -> Result<()> {
-        let mut expected = lock(&self.0);
+        let mut expected = self.0.lock();
         let expected = expected
             .as_mut()
             .filter(|expected| expected.client == from && expected.token == token)
@@ -48,7 +49,7 @@ impl DataConnections {
 impl Reservation<'_> {
     /// Takes the connections, of which there must be `count`.
     pub fn claim(self, count: u32) -> Result<Vec<Arc<TcpStream>>> {
-        let streams = lock(&self.0.0).take().map(|expected| expected.streams).unwrap_or_default();
+        let streams = self.0.0.lock().take().map(|expected| expected.streams).unwrap_or_default();
         if streams.len() == count as usize {
             return Ok(streams);
         }
@@ -58,6 +59,6 @@ impl Reservation<'_> {
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        *lock(&self.0.0) = None;
+        *self.0.0.lock() = None;
     }
 }

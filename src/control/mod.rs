@@ -2,7 +2,6 @@
 
 pub(crate) mod acceptor;
 pub(crate) mod access;
-mod admission;
 mod channel;
 pub(crate) mod client;
 mod convert;
@@ -14,9 +13,3 @@ pub(crate) mod server_state;
 mod session;
 mod shared_pools;
 pub mod wire;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

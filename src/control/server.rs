@@ -73,7 +73,7 @@ fn admit(
     if policy.secret.as_ref().is_some_and(|secret| !secret.accepts(&challenge, proof)) {
         return Err(Error::new("the shared secret is wrong").remedy("give both ends the same one"));
     }
-    let _permit = state.admission.admit(hello.alone, policy.max_clients)?;
+    let _permit = state.admit(hello.alone, policy.max_clients)?;
     drop(pending);
     let mut session = ClientSession::new(config, state, &channel.stream, hello)?;
     session.answer_requests(channel)

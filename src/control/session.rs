@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use socket2::SockRef;
 
-use super::channel::{Channel, ChannelError};
+use super::channel::Channel;
 use super::data_connections::Reservation;
 use super::hole_punch;
 use super::secret::random_bytes;
@@ -86,7 +86,7 @@ impl<'a> ClientSession<'a> {
         let token = u32::from_ne_bytes(random_bytes()?);
         let keep = Some(config.network.attachments.keep());
         state.linger(None);
-        let mut session = Self {
+        Ok(Self {
             deadline: Instant::now(),
             config,
             state,
@@ -101,13 +101,12 @@ impl<'a> ClientSession<'a> {
             reservation: hello.alone.then(|| state.data_connections.reserve(client.ip(), token)),
             hello,
             slots: Vec::new(),
-        };
-        session.extend_deadline(Duration::ZERO);
-        Ok(session)
+        })
     }
 
     /// Welcomes the client, and answers it until it leaves.
     pub fn answer_requests(&mut self, channel: &mut Channel) -> Result<()> {
+        self.extend_deadline(Duration::ZERO);
         let policy = &self.config.policy;
         let query = self.hello.sender.clone();
         channel.send(&Reply::Welcome {
@@ -129,8 +128,8 @@ impl<'a> ClientSession<'a> {
                         self.idle_timeout().as_secs()
                     )));
                 }
-                Err(ChannelError::Closed) if !self.is_running() => return Ok(()),
-                Err(error) => return Err(error.into()),
+                Err(_) if channel.is_closed && !self.is_running() => return Ok(()),
+                Err(error) => return Err(error),
             };
             channel.send(&self.answer(request)?)?;
         }
@@ -238,7 +237,7 @@ impl<'a> ClientSession<'a> {
         let mut destination = self.client;
         destination.set_port(self.client_ports.first().copied().unwrap_or(self.local.port()));
         let options = PathOptions {
-            iface: self.config.defaults.iface.clone(),
+            iface: self.config.iface.clone(),
             source: Some(self.local.ip()),
             allow_any_destination: true, // the access policy has admitted this address
             dscp,
@@ -253,9 +252,9 @@ impl<'a> ClientSession<'a> {
     fn io(&self, asked: wire::IoConfig) -> Result<IoConfig> {
         let mut io = IoConfig::from(asked);
         io.check()?;
-        io.engine = io.engine.or(self.config.defaults.engine);
+        io.engine = io.engine.or(self.config.engine);
         if io.workers == Workers::Default {
-            io.workers = self.config.defaults.workers.clone();
+            io.workers = self.config.workers.clone();
         }
         Ok(io)
     }
@@ -340,11 +339,8 @@ impl<'a> ClientSession<'a> {
             self.hello.may_pause = Some(true);
         }
         self.extend_deadline(Duration::ZERO);
-        Ok(Reply::Opened {
-            end: self.slots.len() - 1,
-            outcome: Box::new(opened.into()),
-            system: Box::new(system),
-        })
+        let end = self.slots.len() - 1;
+        Ok(Reply::Opened { end, outcome: Box::new(opened.into()), system: Box::new(system) })
     }
 
     fn start(&mut self, index: usize, mut stage: Stage) -> Result<Reply> {

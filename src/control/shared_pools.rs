@@ -1,8 +1,9 @@
 //! The receiving workers that a server's clients share. A port and a queue can be bound only once.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
-use super::lock;
+use parking_lot::Mutex;
+
 use crate::host::net::network::Network;
 use crate::plan::Workers;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
@@ -16,7 +17,7 @@ impl SharedPools {
     /// The pool that other clients use, if it gets this client's packets too, or else a new one.
     pub fn get_or_open(&self, spec: &RxPoolSpec, network: &Arc<Network>) -> Result<Arc<RxPool>> {
         let device = spec.listen.device.as_ref().map(|device| device.link.index);
-        let mut pools = lock(&self.0);
+        let mut pools = self.0.lock();
         pools.retain(|(_, pool)| pool.strong_count() > 0);
         let open: Vec<_> =
             pools.iter().filter_map(|(device, pool)| Some((*device, pool.upgrade()?))).collect();
@@ -40,7 +41,7 @@ impl SharedPools {
     /// Drops a client's endpoints. No pool opens meanwhile, as it would find the port or the queues
     /// still taken.
     pub fn close<T>(&self, endpoints: T) {
-        let _pools = lock(&self.0);
+        let _pools = self.0.lock();
         drop(endpoints);
     }
 }

@@ -7,6 +7,7 @@
 //! key. `convert.rs` maps the types whose shape differs. Those of [`results::record`] are sent as
 //! they are, because the result schema fixes them in the same way.
 
+use std::ops::Not;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -280,7 +281,7 @@ pub struct EndpointReport {
     pub end: End,
     pub notes: Vec<Note>,
     pub has_failed: bool,
-    #[serde(skip_serializing_if = "is_false")]
+    #[serde(skip_serializing_if = "Not::not")]
     pub runs_in_interrupts: bool,
     pub nic_drops: u64,
     /// Passed to the stack by the XDP program, and not received from there.
@@ -330,7 +331,7 @@ struct UsageFormat {
     cycles_and_instructions: Option<[u64; 2]>,
     gross_ns: f64,
     gross_kernel_ns: f64,
-    #[serde(skip_serializing_if = "is_false")]
+    #[serde(skip_serializing_if = "Not::not")]
     is_split_timed: bool,
 }
 
@@ -376,10 +377,6 @@ nestable!(CpuAccountingFormat, CpuAccounting);
 nestable!(UsageFormat, Usage);
 nestable!(NapiThreadFormat, NapiThread);
 nestable!(CpuTimeFormat, CpuTime);
-
-fn is_false(flag: &bool) -> bool {
-    !flag
-}
 
 #[cfg(test)]
 mod tests {

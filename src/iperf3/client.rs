@@ -11,8 +11,9 @@ use super::control::{ControlSocket, ControlState, Cookie, POLL_INTERVAL, STEP_TI
 use super::failure::{Code, Failure};
 use super::message::{self, Timing};
 use super::test::{Iperf3Test, TestSettings};
-use super::transfer::{LiveTransfer, SendLimit};
+use super::transfer::LiveTransfer;
 use super::{flows, hello};
+use crate::plan::Limit;
 use crate::sys::ingress::IngressTap;
 use crate::sys::{Call, socket};
 use results::error::{Context, Error, Result};
@@ -42,8 +43,8 @@ pub struct Iperf3Client<'a> {
 }
 
 impl Iperf3Client<'_> {
-    /// The test says what went wrong, if anything did.
-    pub fn run(&self) -> Iperf3Test {
+    /// The printer is told what went wrong, if anything did.
+    pub fn run(&self) {
         let mut test = Iperf3Test {
             host: self.host.clone(),
             port: self.addresses.first().map_or(0, SocketAddr::port),
@@ -57,12 +58,11 @@ impl Iperf3Client<'_> {
         });
         test.failure = outcome.err();
         self.cx.printer.finished(&test);
-        test
     }
 
     /// A `port` of 0 is any.
     fn open_socket(&self, server: SocketAddr, kind: Type, port: u16) -> Result<Socket> {
-        let socket = self.cx.sockets.open(server.ip(), kind)?;
+        let socket = self.cx.open_socket(server.ip(), kind)?;
         if port != 0 && kind == Type::STREAM {
             // The last test's connection from this port may be in TIME_WAIT.
             socket.set_reuse_address(true).call("SO_REUSEADDR")?;
@@ -118,7 +118,7 @@ impl Iperf3Client<'_> {
         for index in 0..settings.streams() as u16 {
             let port = self.source_port.map_or(0, |first| first.saturating_add(index));
             let socket = self.open_socket(server, kind, port)?;
-            self.cx.sockets.tune_stream(&socket, server.is_ipv4(), settings)?;
+            self.cx.tune_stream(&socket, server.is_ipv4(), settings)?;
             let server = match (server, settings.flow_label) {
                 (SocketAddr::V6(server), Some(label)) => {
                     socket::lease_flow_label(&socket, server, label)
@@ -147,7 +147,7 @@ impl Iperf3Client<'_> {
         let mut cookie: Cookie = [0; _];
         cookie[..36].fill_with(|| fastrand::lowercase() as u8);
         test.cookie = String::from_utf8_lossy(&cookie[..36]).into();
-        test.control_mss = self.cx.sockets.tune_control(&control.stream)?;
+        test.control_mss = self.cx.tune_control(&control.stream)?;
         if test.settings.length == 0 {
             test.settings.length = test.control_mss;
         }
@@ -167,9 +167,9 @@ impl Iperf3Client<'_> {
             hello::greet(&sockets, control)?;
         }
         // How many bytes the omitted time takes is not known in advance.
-        let bytes = settings.byte_limit().filter(|_| settings.omit_seconds == 0);
-        let limit = SendLimit { time: settings.time_limit(), bytes, max_rate: None };
-        let mut transfer = LiveTransfer::listen(&self.cx, test, &mut flows, &sockets, limit)?;
+        let count = settings.block_limit().filter(|_| settings.omit_seconds == 0);
+        let limit = Limit { time: settings.time_limit(), count };
+        let mut transfer = LiveTransfer::listen(&self.cx, test, &mut flows, &sockets, limit, None)?;
         control.expect(ControlState::TestStart)?;
         control.expect(ControlState::TestRunning)?;
         transfer.start()?;
@@ -182,7 +182,7 @@ impl Iperf3Client<'_> {
 
         control.expect(ControlState::ExchangeResults)?;
         control.send_json(&message::results(test, None))?;
-        let results = control.read_json(MAX_RESULTS_BYTES, Code::RESULTS)?;
+        let results = control.read_json(MAX_RESULTS_BYTES, Code::Results)?;
         message::add_results(test, &results, Timing::Reported)?;
         // A server that has cut the test short says so here.
         control.expect(ControlState::DisplayResults)?;
@@ -235,7 +235,7 @@ fn watch(
         if transfer.is_over() || (is_ended_here && is_due) {
             return Ok(());
         } else if transfer.has_timed_out(gap) {
-            return Err(Code::IDLE.into());
+            return Err(Code::Idle.into());
         }
         let wait =
             if limit.is_some() || left.is_zero() { FINE_POLL_INTERVAL } else { wait.min(left) };

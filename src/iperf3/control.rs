@@ -3,15 +3,14 @@
 use std::fmt;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::Value;
 
 use super::failure::{Code, Failure};
 use crate::cancel::Cancel;
-use crate::sys::{Call, clock};
+use crate::sys::Call;
+use crate::sys::socket::is_readable;
 
 /// 36 opaque bytes and a NUL.
 pub type Cookie = [u8; 37];
@@ -21,7 +20,8 @@ pub const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 /// How often a wait looks for a signal.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::FromRepr)]
+#[repr(i8)]
 pub enum ControlState {
     TestStart = 1,
     TestRunning = 2,
@@ -35,11 +35,6 @@ pub enum ControlState {
     Done = 16,
     AccessDenied = -1,
     ServerError = -2,
-}
-
-pub fn is_readable(socket: &impl AsFd, within: Duration) -> bool {
-    let within = clock::timespec(within);
-    poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&within)).is_ok_and(|ready| ready > 0)
 }
 
 /// `--debug`: prints what passes on the control connection.
@@ -187,25 +182,22 @@ impl ControlSocket {
     /// The failure that a state other than the expected one stands for.
     fn unexpected(&self, found: u8) -> Failure {
         self.trace.line(Trace::STATES, format_args!("received the state {}", found as i8));
-        let is = |state: ControlState| found == state as u8;
-        if is(ControlState::AccessDenied) {
-            Failure::Busy
-        } else if is(ControlState::ServerTerminate) || is(ControlState::ClientTerminate) {
-            Failure::PeerTerminated
-        } else if is(ControlState::ServerError) {
-            let word = || self.read().map(i32::from_be_bytes);
-            word()
-                .and_then(|code| Ok(Failure::Refused(Code(code), word()?)))
-                .unwrap_or_else(|failure| failure)
-        } else {
-            Code::STATE.into()
+        let word = || self.read().map(i32::from_be_bytes);
+        let refusal = || Ok(Failure::Refused(word()?, word()?));
+        match ControlState::from_repr(found as i8) {
+            Some(ControlState::AccessDenied) => Failure::Busy,
+            Some(ControlState::ServerTerminate | ControlState::ClientTerminate) => {
+                Failure::PeerTerminated
+            }
+            Some(ControlState::ServerError) => refusal().unwrap_or_else(|failure| failure),
+            _ => Code::State.into(),
         }
     }
 
     /// Tells the peer why this end gives up, as far as the protocol can.
     pub fn abort(&self, failure: &Failure, at_server: bool) {
-        let error = |Code(code)| {
-            [&[ControlState::ServerError as u8][..], &code.to_be_bytes(), &[0; 4]].concat()
+        let error = |code: Code| {
+            [&[ControlState::ServerError as u8][..], &(code as i32).to_be_bytes(), &[0; 4]].concat()
         };
         let _ = match (at_server, failure) {
             (_, Failure::Closed | Failure::PeerTerminated | Failure::Refused(..))

@@ -64,17 +64,23 @@ pub fn open(
 
     let StreamEnds { local, remote, .. } = test.directions[0].streams[0];
     let options = PathOptions {
-        iface: cx.sockets.device.clone(),
+        iface: cx.device.clone(),
         source: Some(local.ip()),
         dscp: Some(test.settings.tos >> 2).filter(|&dscp| dscp > 0),
         allow_any_destination: true, // the other end has agreed to this test
         ..PathOptions::default()
     };
     let path = Path::to(&cx.network, remote, &options)?.with_ingress(&cx.network, ingress)?;
-    if test.settings.is_udp && test.settings.dont_fragment && remote.is_ipv4() {
-        path.check_length(test.settings.length as usize).context("--dont-fragment")?;
+    let TestSettings { is_udp, dont_fragment, window, length, .. } = test.settings;
+    if is_udp && dont_fragment && remote.is_ipv4() {
+        path.check_length(length as usize).context("--dont-fragment")?;
     }
-    test.warnings.extend(warnings(cx, &test.settings, &path));
+    if is_udp && window > 0 && cx.engine.is_some_and(|engine| !engine.uses_stack()) {
+        test.warnings.push("--window has no effect on AF_XDP, which has no socket buffers".into());
+    }
+    if is_udp && dont_fragment && remote.is_ipv6() {
+        test.warnings.push("--dont-fragment is for IPv4, and has no effect on this test".into());
+    }
     let plan = plan(&test.settings, &path);
 
     // The receiver comes first, because it opens both halves of each AF_XDP queue.
@@ -90,38 +96,16 @@ pub fn open(
             _ => {
                 let pool = Arc::new(end.udp_pool()?);
                 receiver_cpus = pool.cpus();
-                let streams = Some(test.settings.parallel);
-                EndpointSpec::UdpReceiver(ReceiverSpec::new(
-                    pool,
-                    streams,
-                    path.destination.is_ipv4(),
-                ))
+                EndpointSpec::UdpReceiver(ReceiverSpec::new(pool, plan.streams, remote.is_ipv4()))
             }
         };
         let own = Some(PlacedEndpoint::local(workload::open(spec, &cx.network)?));
         let role = if direction.is_reverse { Role::Reverse } else { Role::Forward };
-        flows.push(match direction.is_sent {
-            true => Flow::new(&plan, role, own, None),
-            false => Flow::new(&plan, role, None, own),
-        });
+        let (sender, receiver) = if direction.is_sent { (own, None) } else { (None, own) };
+        flows.push(Flow::new(&plan, role, sender, receiver));
     }
     flows.sort_by_key(|flow| flow.role == Role::Reverse);
     Ok(flows)
-}
-
-/// For the flags that this test's engine or IP version leaves without effect.
-fn warnings(cx: &Iperf3Context<'_>, settings: &TestSettings, path: &Path) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if settings.is_udp
-        && settings.window > 0
-        && cx.engine.is_some_and(|engine| !engine.uses_stack())
-    {
-        warnings.push("--window has no effect on AF_XDP, which has no socket buffers".into());
-    }
-    if settings.is_udp && settings.dont_fragment && path.destination.is_ipv6() {
-        warnings.push("--dont-fragment is for IPv4, and has no effect on this test".into());
-    }
-    warnings
 }
 
 fn describe(socket: &Socket) -> Result<StreamEnds> {
@@ -139,14 +123,12 @@ fn plan(settings: &TestSettings, path: &Path) -> TestPlan {
             tuning: Tuning::default(),
         }),
     };
+    let bitrate = settings.paced_bitrate().map(|each| each as f64 * f64::from(settings.parallel));
     TestPlan {
         direction: Direction::new(settings.reverse, settings.bidirectional),
         payload: Payload::Bytes(settings.length as u16),
         streams: Some(settings.parallel),
-        rate: match settings.paced_bitrate() {
-            None => Rate::Max,
-            Some(each) => Rate::Bits(each as f64 * f64::from(settings.parallel)),
-        },
+        rate: bitrate.map_or(Rate::Max, Rate::Bits),
         burst: Some(settings.burst).filter(|&burst| burst > 1),
         limit: Limit {
             time: settings.time_limit().map(|_| Duration::from_secs(settings.seconds.into())),
@@ -247,26 +229,22 @@ impl LocalEnd<'_> {
         let length = settings.length as usize;
         let is_fragmented = self.path.check_length(length).is_err();
         let has_flow_label = is_sent && !is_reverse && settings.flow_label.is_some();
-        let reasons_for_stack = [
+        let pattern = settings.repeating_payload.then_some(DIGITS);
+        let reasons = [
             (is_fragmented, "datagrams longer than the MTU travel in fragments"),
             (length < STAMP_LEN, "the XDP program takes no payload below 16 bytes"),
             (is_sent && settings.tos & ECN_BITS != 0, "only a socket sets the ECN bits"),
             (is_sent && settings.fq_rate > 0, "--fq-rate is a socket's option"),
             (has_flow_label, "only a socket sets the flow label"),
             (settings.window > 0 && self.cx.engine.is_none(), "--window is a socket's option"),
-            (
-                is_sent && settings.repeating_payload,
-                "only a socket repeats a pattern in the payload",
-            ),
+            (is_sent && pattern.is_some(), "only a socket repeats a pattern in the payload"),
             (!is_sent && settings.skip_rx_copy, "--skip-rx-copy is for a socket"),
             (!is_sent && settings.gso, "the sender's batches may arrive uncut"),
         ];
         AdoptedSockets {
             sockets: self.sockets.to_vec(),
-            needs_stack: reasons_for_stack
-                .into_iter()
-                .find_map(|(holds, why)| holds.then_some(why)),
-            pattern: settings.repeating_payload.then_some(DIGITS),
+            needs_stack: reasons.into_iter().find_map(|(holds, why)| holds.then_some(why)),
+            pattern,
             reads_only_headers: settings.skip_rx_copy,
         }
     }

@@ -5,14 +5,15 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use etherparse::{Ipv4Header, Ipv6Header};
 use rustix::net::sockopt;
 use socket2::Socket;
 
 use super::failure::{Code, Failure};
-use super::load::BlockFraming;
 use super::test::TestSettings;
 use crate::control::access::AccessPolicy;
 use crate::sys::{Call, socket};
+use abi::UDP_HEADER_LEN;
 use results::error::{Error, Result};
 use results::units::{grouped, si};
 
@@ -23,6 +24,9 @@ const SECOND: Duration = Duration::from_secs(1);
 const SEGMENT_TOLERANCE: f64 = 1.25;
 /// Linux paces no connection's first ten segments: see `tcp_update_skb_after_send`.
 const UNPACED_SEGMENTS: f64 = 10.0;
+const IPV6_FRAGMENT_HEADER_LEN: u32 = 8;
+/// Fragments start at multiples of this many bytes.
+const FRAGMENT_UNIT: u32 = 8;
 
 pub struct Guard {
     pub policy: AccessPolicy,
@@ -55,12 +59,10 @@ impl Guard {
         if let Some(most) = self.max_duration.filter(|&most| asked.is_none_or(|time| time > most)) {
             let why = Error::new(format!("--server-max-duration is {} s", most.as_secs()))
                 .remedy("give a -t that, with -O, is no longer");
-            return Err(Failure::Refusing(Code::MAX_DURATION, Some(why)));
+            return Err(Failure::Refusing(Code::MaxDuration, Some(why)));
         }
-        let time = self
-            .policy
-            .check_time(asked)
-            .map_err(|why| Failure::Refusing(Code::DURATION, Some(why)))?;
+        let too_long = |why| Failure::Refusing(Code::Duration, Some(why));
+        let time = self.policy.check_time(asked).map_err(too_long)?;
         Ok(if asked.is_some() { time + GRACE } else { time })
     }
 
@@ -74,7 +76,7 @@ impl Guard {
                     .remedy("ask for less, or raise the server's --max-time")
             }
         };
-        Failure::Refusing(Code::EXPIRED, Some(why))
+        Failure::Refusing(Code::Expired, Some(why))
     }
 
     /// The time that the rate limit allows for one frame, and a second at most.
@@ -112,12 +114,12 @@ impl Guard {
         let frames = framing.frames_per_burst(settings);
         self.policy.admit_burst(frames).map_err(|why| {
             if frames == settings.burst {
-                return Failure::Refusing(Code::BURST, Some(why));
+                return Failure::Refusing(Code::Burst, Some(why));
             }
             let cause = format!("{} frames would be due at once", grouped(frames.into()));
             let why = Error::new(format!("{cause}, and {}", why.cause))
                 .remedy("ask for a smaller -l, -P or burst, or raise the server's --max-pps");
-            Failure::Refusing(Code::RATE, Some(why))
+            Failure::Refusing(Code::Rate, Some(why))
         })
     }
 
@@ -128,7 +130,7 @@ impl Guard {
                 why.cause =
                     format!("the test takes {} on the wire, and {}", si(pps, "pps"), why.cause);
             }
-            Failure::Refusing(Code::RATE, Some(why))
+            Failure::Refusing(Code::Rate, Some(why))
         })
     }
 
@@ -140,7 +142,45 @@ impl Guard {
         let [bitrate, most] = [bitrate, most].map(|rate| si(rate, "bit/s"));
         let why = Error::new(format!("the test takes {bitrate}, and the limit is {most}"))
             .remedy("ask for no more with -b, or raise --server-bitrate-limit");
-        Err(Failure::Refusing(Code::RATE, Some(why)))
+        Err(Failure::Refusing(Code::Rate, Some(why)))
+    }
+}
+
+/// What cuts a block into frames.
+#[derive(Debug, Clone, Copy)]
+pub enum BlockFraming {
+    Segments { mss: u32 },
+    Fragments { mtu: u32, is_ipv4: bool },
+}
+
+impl BlockFraming {
+    pub fn frames_per_block(self, length: u32) -> u32 {
+        let (mtu, is_ipv4) = match self {
+            Self::Segments { mss } => return length.div_ceil(mss.max(1)),
+            Self::Fragments { mtu, is_ipv4 } => (mtu, is_ipv4),
+        };
+        let datagram = length + UDP_HEADER_LEN as u32;
+        let header_len = if is_ipv4 { Ipv4Header::MIN_LEN } else { Ipv6Header::LEN };
+        let room = mtu.saturating_sub(header_len as u32);
+        if datagram <= room {
+            return 1;
+        }
+        let room = room.saturating_sub(if is_ipv4 { 0 } else { IPV6_FRAGMENT_HEADER_LEN });
+        datagram.div_ceil((room - room % FRAGMENT_UNIT).max(FRAGMENT_UNIT))
+    }
+
+    /// Of all streams together. `None` is unlimited.
+    pub fn frames_per_second(self, settings: &TestSettings) -> Option<f64> {
+        let blocks = settings.total_bitrate()? / 8.0 / f64::from(settings.length);
+        Some(blocks * f64::from(self.frames_per_block(settings.length)))
+    }
+
+    /// The frames that are due at one moment. UDP streams take turns, and TCP streams all write
+    /// at once.
+    pub fn frames_per_burst(self, settings: &TestSettings) -> u32 {
+        let streams = if settings.is_udp { 1 } else { settings.streams() };
+        let blocks = streams.saturating_mul(settings.burst.max(1));
+        blocks.saturating_mul(self.frames_per_block(settings.length))
     }
 }
 
@@ -181,15 +221,13 @@ impl<'a> Meter<'a> {
         sockets: &'a [Arc<Socket>],
         time: Duration,
     ) -> Self {
+        let last_segments = sockets.iter().map(|socket| segments_sent(socket).unwrap_or(0));
         Self {
             guard,
             settings,
             sockets,
             time,
-            last_segments: sockets
-                .iter()
-                .map(|socket| segments_sent(socket).unwrap_or(0))
-                .collect(),
+            last_segments: last_segments.collect(),
             total_segments: 0,
             segments: RecentTotals::new(),
             bytes: RecentTotals::new(),
@@ -234,7 +272,7 @@ impl<'a> Meter<'a> {
             si(max_pps, "pps")
         ));
         let why = why.remedy("ask for a lower -b or a larger -w, or raise the server's --max-pps");
-        Err(Failure::Refusing(Code::RATE, Some(why)))
+        Err(Failure::Refusing(Code::Rate, Some(why)))
     }
 }
 
@@ -259,5 +297,25 @@ impl RecentTotals {
         }
         let (then, earlier) = self.0[0];
         (now - then, total.saturating_sub(earlier))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_block_takes_whole_frames() {
+        let frames = |framing: BlockFraming, lengths: [u32; 4]| {
+            lengths.map(|length| framing.frames_per_block(length))
+        };
+        let [ipv4, ipv6] =
+            [true, false].map(|is_ipv4| BlockFraming::Fragments { mtu: 1500, is_ipv4 });
+        assert_eq!(frames(ipv4, [1472, 1473, 2953, 65_000]), [1, 2, 3, 44]);
+        assert_eq!(frames(ipv6, [1452, 1453, 2888, 2889]), [1, 2, 2, 3]);
+        assert_eq!(
+            frames(BlockFraming::Segments { mss: 1448 }, [1, 1448, 1449, 1 << 20]),
+            [1, 1, 2, 725]
+        );
     }
 }

@@ -6,17 +6,18 @@
 use std::mem::MaybeUninit;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use rustix::net::{RecvFlags, recv};
 use socket2::{Socket, Type};
 
-use super::control::{ControlSocket, ControlState, POLL_INTERVAL, STEP_TIMEOUT, is_readable};
+use super::context::Iperf3Context;
+use super::control::{ControlSocket, ControlState, POLL_INTERVAL, STEP_TIMEOUT};
 use super::failure::Failure;
-use super::sockets::SocketOptions;
 use super::test::TestSettings;
-use crate::sys::{Call, socket};
+use crate::sys::Call;
+use crate::sys::socket::{self, is_readable};
 use results::error::{Context, Error, Result};
 
 const HELLO: [u8; 4] = *b"9876";
@@ -61,20 +62,18 @@ fn open_stream(socket: &Socket, control: &ControlSocket, until: Instant) -> Resu
             sent = Instant::now();
         }
     }
-    read_reply(socket)?;
+    read_reply(socket).context("unable to read from stream socket")?;
     Ok(true)
 }
 
-fn read_reply(socket: &Socket) -> Result<()> {
+fn read_reply(socket: &Socket) -> io::Result<()> {
     let mut reply = [0; 4];
-    let (_, length) = recv(socket, &mut reply, RecvFlags::PEEK | RecvFlags::TRUNC)
-        .context("unable to read from stream socket")?;
+    let (_, length) = recv(socket, &mut reply, RecvFlags::PEEK | RecvFlags::TRUNC)?;
     // The first data may overtake the reply. It stays in the socket for the receiver.
     if length <= reply.len() {
-        recv(socket, &mut reply, RecvFlags::empty())
-            .context("unable to read from stream socket")?;
+        recv(socket, &mut reply, RecvFlags::empty())?;
         if !REPLIES.contains(&reply) {
-            return Err(Error::new("unable to read from stream socket: the reply is not iperf3's"));
+            return Err(io::Error::other("the reply is not iperf3's"));
         }
     }
     Ok(())
@@ -84,7 +83,7 @@ fn read_reply(socket: &Socket) -> Result<()> {
 /// anywhere else. The pause of `reply_gap` keeps replies within the server's rate limit.
 pub fn accept(
     control: &ControlSocket,
-    options: &SocketOptions,
+    cx: &Iperf3Context<'_>,
     settings: &TestSettings,
     reply_gap: Duration,
 ) -> Result<Vec<Arc<Socket>>, Failure> {
@@ -92,7 +91,7 @@ pub fn accept(
     let reply = |stream: &Socket| {
         stream.send(&REPLY).context("answering a hello").map(|_| thread::sleep(reply_gap))
     };
-    let mut listener = listen(own, options, settings)?;
+    let mut listener = listen(own, cx, settings)?;
     control.gather_streams(settings.streams(), |streams: &[Arc<Socket>]| {
         // A repeated hello arrives on its stream's connected socket, so it opens no second stream.
         for stream in streams {
@@ -109,18 +108,18 @@ pub fn accept(
         };
         listener.connect(sender).call("connect")?;
         // The next hello follows the reply at once.
-        let next = listen(own, options, settings)?;
+        let next = listen(own, cx, settings)?;
         let stream = Socket::from(std::mem::replace(&mut listener, next));
         reply(&stream)?;
         Ok(Some(Arc::new(stream)))
     })
 }
 
-fn listen(own: SocketAddr, options: &SocketOptions, settings: &TestSettings) -> Result<UdpSocket> {
-    let socket = options.open(own.ip(), Type::DGRAM)?;
+fn listen(own: SocketAddr, cx: &Iperf3Context<'_>, settings: &TestSettings) -> Result<UdpSocket> {
+    let socket = cx.open_socket(own.ip(), Type::DGRAM)?;
     socket.set_reuse_address(true).call("SO_REUSEADDR")?;
     socket.set_read_timeout(Some(POLL_INTERVAL)).call("SO_RCVTIMEO")?;
-    options.tune_stream(&socket, own.is_ipv4(), settings)?;
+    cx.tune_stream(&socket, own.is_ipv4(), settings)?;
     socket.bind(&own.into()).context(format!("cannot listen on UDP port {}", own.port()))?;
     Ok(socket.into())
 }

@@ -4,14 +4,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use super::test::{Figures, Iperf3Test, ServerOutput, TestDirection, VERSION};
-use crate::sys::socket::TcpInfo;
+use super::test::{Figures, Iperf3Test, ServerOutput, TestDirection, VERSION, system_info};
 
-/// `system_info` is what `uname` says.
-pub fn document(test: &Iperf3Test, system_info: &str) -> Value {
+pub fn document(test: &Iperf3Test) -> Value {
     let intervals = Vec::from_iter((0..test.interval_count()).map(|index| interval(test, index)));
-    let mut document =
-        json!({ "start": start(test, system_info), "intervals": intervals, "end": end(test) });
+    let mut document = json!({ "start": start(test), "intervals": intervals, "end": end(test) });
     for (key, value) in outcome(test) {
         document[key] = value;
     }
@@ -44,7 +41,7 @@ pub fn with(mut object: Value, more: Value) -> Value {
     object
 }
 
-pub fn start(test: &Iperf3Test, system_info: &str) -> Value {
+pub fn start(test: &Iperf3Test) -> Value {
     let connected = test.directions.iter().flat_map(|direction| &direction.streams).map(|stream| {
         json!({
             "socket": stream.socket,
@@ -57,7 +54,7 @@ pub fn start(test: &Iperf3Test, system_info: &str) -> Value {
     let always = json!({
         "connected": connected.collect::<Vec<_>>(),
         "version": VERSION,
-        "system_info": system_info,
+        "system_info": system_info(),
     });
     let Some(started) = test.started else { return always };
     let settings = &test.settings;
@@ -163,11 +160,8 @@ fn blend(sent: &Figures, received: &Figures) -> Figures {
 
 /// Over the samples that the intervals took.
 fn tcp_extremes(direction: &TestDirection, stream: usize) -> Value {
-    let states: Vec<TcpInfo> = direction
-        .intervals
-        .iter()
-        .filter_map(|interval| interval.streams.get(stream)?.tcp)
-        .collect();
+    let states =
+        Vec::from_iter(direction.intervals.iter().filter_map(|each| each.streams.get(stream)?.tcp));
     let rtts = || states.iter().map(|state| u64::from(state.rtt_us));
     let Some(mean_rtt) = rtts().sum::<u64>().checked_div(states.len() as u64) else {
         return Value::Null;

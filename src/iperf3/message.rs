@@ -42,32 +42,32 @@ pub fn check(settings: &TestSettings, at_server: bool) -> Result<(), Code> {
     let only_receives = settings.directions() == [!at_server];
     let shortest = if at_server && only_receives && !settings.wide_counters { 12 } else { 16 };
     let faults = [
-        (!(1..=MAX_STREAMS).contains(&settings.parallel), Code::STREAMS),
-        (settings.seconds > MAX_SECONDS, Code::DURATION),
-        (settings.omit_seconds > MAX_OMIT_SECONDS, Code::OMIT),
-        (settings.burst > MAX_BURST, Code::BURST),
+        (!(1..=MAX_STREAMS).contains(&settings.parallel), Code::Streams),
+        (settings.seconds > MAX_SECONDS, Code::Duration),
+        (settings.omit_seconds > MAX_OMIT_SECONDS, Code::Omit),
+        (settings.burst > MAX_BURST, Code::Burst),
         (
             settings.is_udp && !(shortest..=MAX_UDP_LENGTH).contains(&settings.length),
-            Code::UDP_LENGTH,
+            Code::UdpLength,
         ),
-        (!(1..=MAX_TCP_LENGTH).contains(&settings.length), Code::BLOCK_SIZE),
+        (!(1..=MAX_TCP_LENGTH).contains(&settings.length), Code::BlockSize),
     ];
     faults.into_iter().find(|(holds, _)| *holds).map_or(Ok(()), |(_, code)| Err(code))
 }
 
 /// Reads and checks what a client asks for.
 pub fn parse_parameters(bytes: &[u8]) -> Result<TestSettings, Code> {
-    let keys: Map<String, Value> = serde_json::from_slice(bytes).map_err(|_| Code::PARAMETERS)?;
+    let keys: Map<String, Value> = serde_json::from_slice(bytes).map_err(|_| Code::Parameters)?;
     // A switch is on if it is there at all.
     let has = |key| keys.contains_key(key);
-    let wide = |key| keys.get(key).map_or(Ok(0), |value| count(value).ok_or(Code::PARAMETERS));
+    let wide = |key| keys.get(key).map_or(Ok(0), |value| count(value).ok_or(Code::Parameters));
     let narrow = |key| wide(key).map(|number| u32::try_from(number).unwrap_or(u32::MAX));
     let text = |key| keys.get(key).and_then(Value::as_str).map(String::from);
     // Releases differ in whether these are numbers or `true`.
     let is_on = |key| keys.get(key).is_some_and(|value| value == true || count(value) > Some(0));
     // To ignore one of these would be to run another test than the client reports.
     if has("sctp") || has("authtoken") || is_on("mptcp") {
-        return Err(Code::UNIMPLEMENTED);
+        return Err(Code::Unimplemented);
     }
     let settings = TestSettings {
         is_udp: has("udp"),
@@ -87,7 +87,7 @@ pub fn parse_parameters(bytes: &[u8]) -> Result<TestSettings, Code> {
         blocks: wide("blockcount")?,
         window: narrow("window")?,
         mss: narrow("MSS")?,
-        tos: wide("TOS")?.try_into().map_err(|_| Code::PARAMETERS)?,
+        tos: wide("TOS")?.try_into().map_err(|_| Code::Parameters)?,
         no_delay: has("nodelay"),
         congestion: text("congestion"),
         wide_counters: has("udp_counters_64bit"),
@@ -171,8 +171,8 @@ pub struct Results {
 }
 
 pub fn parse_results(bytes: &[u8], settings: &TestSettings) -> Result<Results, Code> {
-    let message: Value = serde_json::from_slice(bytes).map_err(|_| Code::RESULTS)?;
-    let listed = message["streams"].as_array().ok_or(Code::RESULTS)?;
+    let message: Value = serde_json::from_slice(bytes).map_err(|_| Code::Results)?;
+    let listed = message["streams"].as_array().ok_or(Code::Results)?;
     let has_retransmits = integer(&message["sender_has_retransmits"]) == Some(1);
     let figures = |id| {
         let stream = listed.iter().find(|stream| count(&stream["id"]) == Some(id))?;
@@ -205,7 +205,7 @@ pub fn parse_results(bytes: &[u8], settings: &TestSettings) -> Result<Results, C
     let text = |key| message.get(key).and_then(Value::as_str).map(String::from);
     let json = message.get("server_output_json").cloned().map(ServerOutput::Json);
     Ok(Results {
-        streams: ids.map(figures).collect::<Option<_>>().ok_or(Code::RESULTS)?,
+        streams: ids.map(figures).collect::<Option<_>>().ok_or(Code::Results)?,
         cpu: CpuUse { total, user, system },
         congestion: text("congestion_used"),
         server_output: json.or(text("server_output_text").map(ServerOutput::Text)),
@@ -246,7 +246,7 @@ pub(super) fn add_results(
         }
         if !are_counts_plausible(remote, sent_bytes, settings) {
             let why = Error::new("the other end reported counts that cannot be true");
-            return Err(Failure::Refusing(Code::RESULTS, Some(why)));
+            return Err(Failure::Refusing(Code::Results, Some(why)));
         }
     }
     if has_false_time {
@@ -319,14 +319,14 @@ mod tests {
     #[test]
     fn senseless_parameters_get_iperf3s_codes() {
         let cases = [
-            ("[]", Code::PARAMETERS),
-            (r#"{"time":-1}"#, Code::PARAMETERS),
-            (r#"{"parallel":0}"#, Code::STREAMS),
-            (r#"{"parallel":4294967297}"#, Code::STREAMS),
-            (r#"{"time":86401}"#, Code::DURATION),
-            (r#"{"len":1e12}"#, Code::BLOCK_SIZE),
-            (r#"{"udp":true,"len":12,"reverse":true}"#, Code::UDP_LENGTH),
-            (r#"{"sctp":true}"#, Code::UNIMPLEMENTED),
+            ("[]", Code::Parameters),
+            (r#"{"time":-1}"#, Code::Parameters),
+            (r#"{"parallel":0}"#, Code::Streams),
+            (r#"{"parallel":4294967297}"#, Code::Streams),
+            (r#"{"time":86401}"#, Code::Duration),
+            (r#"{"len":1e12}"#, Code::BlockSize),
+            (r#"{"udp":true,"len":12,"reverse":true}"#, Code::UdpLength),
+            (r#"{"sctp":true}"#, Code::Unimplemented),
         ];
         for (text, code) in cases {
             assert_eq!(asked(text), Err(code), "{text}");
@@ -343,7 +343,7 @@ mod tests {
         assert_eq!(parse_results(message, &settings).unwrap().streams, [expected]);
         assert_eq!(
             parse_results(message, &TestSettings { parallel: 2, ..settings }),
-            Err(Code::RESULTS)
+            Err(Code::Results)
         );
     }
 }

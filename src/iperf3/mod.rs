@@ -9,15 +9,10 @@ mod flows;
 pub(crate) mod guard;
 mod hello;
 pub(crate) mod json;
-mod load;
 pub mod message;
 mod plausibility;
 pub(crate) mod runs;
 pub(crate) mod server;
-pub(crate) mod sockets;
 pub(crate) mod test;
 pub(crate) mod text;
 mod transfer;
-mod verbose;
-
-pub(crate) const DEFAULT_PORT: u16 = 5201;

@@ -109,13 +109,13 @@ fn with_figures(
 }
 
 fn metric(test: &Iperf3Test, receiver: &End) -> Option<Metric> {
-    Some(match test.settings.is_udp {
-        true => Metric::higher(MetricName::ReceivedPps, receiver.pps?),
-        false => Metric::higher(
-            MetricName::BitsPerSecond,
-            8.0 * receiver.bytes? as f64 / receiver.seconds?,
-        ),
-    })
+    if test.settings.is_udp {
+        return Some(Metric::higher(MetricName::ReceivedPps, receiver.pps?));
+    }
+    Some(Metric::higher(
+        MetricName::BitsPerSecond,
+        8.0 * receiver.bytes? as f64 / receiver.seconds?,
+    ))
 }
 
 fn interval(test: &Iperf3Test, direction: &TestDirection, streams: &[Figures]) -> Interval {

@@ -3,22 +3,24 @@
 use std::cell::Cell;
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use socket2::Socket;
 
 use super::context::Iperf3Context;
-use super::control::{ControlSocket, ControlState, Cookie, POLL_INTERVAL, is_readable};
+use super::control::{ControlSocket, ControlState, Cookie, POLL_INTERVAL};
 use super::failure::{Code, Failure};
 use super::guard::{Guard, Meter};
 use super::message::{self, Timing};
 use super::test::{Iperf3Test, TestSettings};
-use super::transfer::{LiveTransfer, SendLimit};
+use super::transfer::LiveTransfer;
 use super::{flows, hello};
 use crate::control::acceptor::{Acceptor, PendingConnection};
+use crate::plan::Limit;
 use crate::sys::ingress::IngressTap;
-use crate::sys::socket;
+use crate::sys::socket::{self, is_readable};
 use results::error::{Error, Result};
 
 const MAX_RESULTS_BYTES: u32 = 1 << 20;
@@ -53,25 +55,13 @@ type ArrivedStream = (u64, TcpStream);
 struct ActiveTest {
     client: (Cookie, IpAddr),
     arrivals: mpsc::SyncSender<ArrivedStream>,
-    is_ending: bool,
 }
 
 #[derive(Default)]
 struct TestSlot {
     active: Mutex<Option<ActiveTest>>,
+    is_ending: AtomicBool,
     has_served: AtomicBool,
-}
-
-impl TestSlot {
-    fn active(&self) -> MutexGuard<'_, Option<ActiveTest>> {
-        self.active.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn mark_ending(&self) {
-        if let Some(active) = self.active().as_mut() {
-            active.is_ending = true;
-        }
-    }
 }
 
 impl Iperf3Server<'_> {
@@ -79,7 +69,7 @@ impl Iperf3Server<'_> {
         let slot = TestSlot::default();
         let last_busy = Cell::new(Instant::now());
         let is_idle = || {
-            if acceptor.has_pending() || slot.active().is_some() {
+            if acceptor.has_pending() || slot.active.lock().is_some() {
                 last_busy.set(Instant::now());
             }
             self.idle_timeout.is_some_and(|timeout| last_busy.get().elapsed() >= timeout)
@@ -101,13 +91,6 @@ impl Iperf3Server<'_> {
             || (self.is_one_off && slot.has_served.load(Ordering::Relaxed))
     }
 
-    fn admit(&self, ip: IpAddr) -> Result<()> {
-        if self.refuses_ipv4 && ip.is_ipv4() {
-            return Err(Error::new("the server was started with -6"));
-        }
-        self.guard.policy.admit(ip)
-    }
-
     /// A connection is a new test, a stream of the present one, or one too many.
     fn receive(
         &self,
@@ -117,17 +100,20 @@ impl Iperf3Server<'_> {
         pending: PendingConnection<'_>,
     ) -> Result<(), Failure> {
         let control = ControlSocket::new(stream, self.cx.trace, &self.cx.network.cancel)?;
-        self.admit(peer.ip()).inspect_err(|_| control.abort(&Failure::Busy, true))?;
+        let admitted = match self.refuses_ipv4 && peer.is_ipv4() {
+            true => Err(Error::new("the server was started with -6")),
+            false => self.guard.policy.admit(peer.ip()),
+        };
+        admitted.inspect_err(|_| control.abort(&Failure::Busy, true))?;
         let cookie: Cookie = control.read()?;
-        self.cx.network.cancel.wait_for(ENDING_TIMEOUT, || {
-            let is_ending = slot.active().as_ref().is_some_and(|test| test.is_ending);
-            Ok::<_, Failure>((!is_ending).then_some(()))
-        })?;
+        let has_ended =
+            || Ok::<_, Failure>((!slot.is_ending.load(Ordering::Relaxed)).then_some(()));
+        self.cx.network.cancel.wait_for(ENDING_TIMEOUT, has_ended)?;
 
         let client = (cookie, peer.ip());
-        let mut active = slot.active();
+        let mut active = slot.active.lock();
         if let Some(active) = active.as_ref().filter(|test| test.client == client) {
-            let _ = active.arrivals.try_send((pending.number(), control.stream));
+            let _ = active.arrivals.try_send((pending.number, control.stream));
             return Ok(());
         } else if active.is_some() || self.is_closing(slot) {
             drop(active);
@@ -135,7 +121,7 @@ impl Iperf3Server<'_> {
             return Ok(());
         }
         let (arrivals, arrived) = mpsc::sync_channel(2 * message::MAX_STREAMS as usize);
-        *active = Some(ActiveTest { client, arrivals, is_ending: false });
+        *active = Some(ActiveTest { client, arrivals });
         drop((active, pending));
 
         let mut test = Iperf3Test {
@@ -148,12 +134,13 @@ impl Iperf3Server<'_> {
         };
         self.cx.printer.connecting(&test);
         let outcome = self.run_protocol(slot, &control, &arrived, &mut test);
-        slot.mark_ending();
+        slot.is_ending.store(true, Ordering::Relaxed);
         test.failure = outcome.inspect_err(|failure| control.abort(failure, true)).err();
         drop(control);
         self.cx.printer.finished(&test);
         slot.has_served.store(true, Ordering::Relaxed);
-        *slot.active() = None;
+        *slot.active.lock() = None;
+        slot.is_ending.store(false, Ordering::Relaxed);
         Ok(())
     }
 
@@ -164,20 +151,20 @@ impl Iperf3Server<'_> {
         arrived: &mpsc::Receiver<ArrivedStream>,
         test: &mut Iperf3Test,
     ) -> Result<(), Failure> {
-        test.control_mss = self.cx.sockets.tune_control(&control.stream)?;
+        test.control_mss = self.cx.tune_control(&control.stream)?;
         let tap = self.cx.network.tap_ingress(&control.stream);
         control.send(ControlState::ParamExchange)?;
         test.settings =
-            message::parse_parameters(&control.read_json(MAX_PARAMETERS_BYTES, Code::PARAMETERS)?)?;
+            message::parse_parameters(&control.read_json(MAX_PARAMETERS_BYTES, Code::Parameters)?)?;
         let settings = test.settings.clone();
         let time = self.guard.admit_request(&settings, test.control_mss)?;
 
         let unready = |failure| match failure {
-            Failure::Local(why) => Failure::Refusing(Code::INITIALIZE, Some(why)),
+            Failure::Local(why) => Failure::Refusing(Code::Initialize, Some(why)),
             other => other,
         };
         let sockets = if settings.is_udp {
-            hello::accept(control, &self.cx.sockets, &settings, self.guard.frame_gap())
+            hello::accept(control, &self.cx, &settings, self.guard.frame_gap())
         } else {
             self.accept_tcp(control, &settings, arrived)
         }
@@ -191,16 +178,16 @@ impl Iperf3Server<'_> {
         // them. With both directions, the client's own bytes decide.
         let has_byte_limit =
             !settings.is_udp && settings.omit_seconds == 0 && !settings.bidirectional;
-        let bytes = settings.byte_limit().filter(|_| has_byte_limit);
-        let limit = SendLimit { time: Some(time), bytes, max_rate };
-        let mut transfer = LiveTransfer::listen(&cx, test, &mut flows, &sockets, limit)
+        let count = settings.block_limit().filter(|_| has_byte_limit);
+        let limit = Limit { time: Some(time), count };
+        let mut transfer = LiveTransfer::listen(&cx, test, &mut flows, &sockets, limit, max_rate)
             .map_err(|why| unready(why.into()))?;
         let meter = Meter::new(&self.guard, &settings, &sockets, time);
         control.send(ControlState::TestStart)?;
         control.send(ControlState::TestRunning)?;
         transfer.start()?;
         let watched = watch(&mut transfer, control, meter);
-        slot.mark_ending();
+        slot.is_ending.store(true, Ordering::Relaxed);
         let stopped = transfer.stop();
         let finished = transfer.finish();
         let cut_short = watched?;
@@ -247,7 +234,7 @@ impl Iperf3Server<'_> {
         test: &mut Iperf3Test,
         timing: Timing,
     ) -> Result<(), Failure> {
-        let results = control.read_json(MAX_RESULTS_BYTES, Code::RESULTS)?;
+        let results = control.read_json(MAX_RESULTS_BYTES, Code::Results)?;
         message::add_results(test, &results, timing)?;
         let output = test.settings.wants_server_output.then(|| self.cx.printer.transcript(test));
         control.send_json(&message::results(test, output))
@@ -265,7 +252,7 @@ impl Iperf3Server<'_> {
         streams.sort_by_key(|(number, _)| *number);
         let tuned = |(_, stream): ArrivedStream| {
             let socket = Socket::from(stream);
-            self.cx.sockets.tune_stream(&socket, own.is_ipv4(), settings).map(|()| Arc::new(socket))
+            self.cx.tune_stream(&socket, own.is_ipv4(), settings).map(|()| Arc::new(socket))
         };
         Ok(streams.into_iter().map(tuned).collect::<Result<_>>()?)
     }
@@ -288,7 +275,7 @@ fn watch(
         } else if let Err(why) = within_limits {
             return control.send(ControlState::ExchangeResults).map(|()| Some(why));
         } else if transfer.has_timed_out(slack) {
-            return Err(Code::IDLE.into());
+            return Err(Code::Idle.into());
         }
         is_readable(&control.stream, wait);
     }

@@ -13,6 +13,14 @@ use results::record::Run;
 /// What stands where iperf3 states its version.
 pub const VERSION: &str = concat!("iperf 3 (xdpbench ", env!("CARGO_PKG_VERSION"), ")");
 
+/// What `uname` says.
+pub fn system_info() -> String {
+    let uname = rustix::system::uname();
+    let parts =
+        [uname.sysname(), uname.nodename(), uname.release(), uname.version(), uname.machine()];
+    parts.map(|part| part.to_string_lossy()).join(" ")
+}
+
 /// What the client asks for. In iperf3, 0 is "not given".
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct TestSettings {
@@ -87,6 +95,13 @@ impl TestSettings {
         [self.bytes, self.blocks.saturating_mul(self.length.into())]
             .into_iter()
             .find(|&limit| limit > 0)
+    }
+
+    /// The same in blocks. A stock TCP receiver counts whole blocks only, and would wait for the
+    /// rest of a part.
+    pub fn block_limit(&self) -> Option<u64> {
+        let streams = if self.is_udp { 1 } else { self.parallel.into() };
+        self.byte_limit()?.div_ceil(self.length.into()).checked_next_multiple_of(streams)
     }
 
     /// The test's time, with the omitted time. `None` if a limit on bytes takes its place.

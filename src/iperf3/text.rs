@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 use std::time::SystemTime;
 
-use super::test::{Figures, Iperf3Test, ServerOutput, StreamEnds, TestDirection};
-use super::verbose;
+use super::test::{
+    CpuUse, Figures, Iperf3Test, ServerOutput, StreamEnds, TestDirection, TestSettings,
+};
 use results::text::printable;
 
 const RULE: &str = "- - - - - - - - - - - - - - - - - - - - - - - - -\n";
@@ -66,8 +67,8 @@ impl Text<'_> {
         let lines = streams.map(|StreamEnds { socket, local, remote }| {
             format!("[{socket:3}] local {} connected to {}\n", end(local), end(remote))
         });
-        let before = self.verbose(verbose::parameters(self.test));
-        let after = self.verbose(verbose::starting(self.test));
+        let before = self.verbose(agreed(self.test));
+        let after = self.verbose(starting(self.test));
         [before, lines.collect(), after].concat()
     }
 
@@ -92,10 +93,8 @@ impl Text<'_> {
                     }
                     _ if settings.is_udp => format!("  {}  ", figures.packets),
                     (Some(count), Some(tcp)) => {
-                        format!(
-                            "  {count:3}   {}       ",
-                            RateUnit('A').format(tcp.cwnd_bytes as f64)
-                        )
+                        let window = RateUnit('A').format(tcp.cwnd_bytes as f64);
+                        format!("  {count:3}   {window}       ")
                     }
                     _ => retransmits(&figures),
                 };
@@ -134,7 +133,7 @@ impl Text<'_> {
                 }
             }
         }
-        text += &self.verbose(verbose::ending(self.test));
+        text += &self.verbose(ending(self.test));
         match &self.test.server_output {
             Some(ServerOutput::Text(output)) => {
                 text += "\nServer output:\n";
@@ -190,6 +189,56 @@ fn loss(figures: &Figures) -> String {
 fn retransmits(figures: &Figures) -> String {
     let count = figures.retransmits.map(|count| count.to_string()).unwrap_or_default();
     format!("  {count:>3}             ")
+}
+
+/// What was agreed on the control connection.
+fn agreed(test: &Iperf3Test) -> String {
+    let settings = &test.settings;
+    let mut text = format!("      Cookie: {}\n", printable(&test.cookie));
+    match (settings.is_udp, settings.mss) {
+        (true, _) => {}
+        (false, 0) => text += &format!("      TCP MSS: {} (default)\n", test.control_mss),
+        (false, mss) => text += &format!("      TCP MSS: {mss}\n"),
+    }
+    if settings.bitrate > 0 {
+        text += &format!("      Target Bitrate: {}\n", settings.bitrate);
+    }
+    text
+}
+
+fn starting(test: &Iperf3Test) -> String {
+    let TestSettings { parallel, length, omit_seconds, seconds, tos, .. } = test.settings;
+    let limit = match (test.settings.bytes, test.settings.blocks) {
+        (0, 0) => format!("{seconds} second test"),
+        (0, blocks) => format!("{blocks} blocks to send"),
+        (bytes, _) => format!("{bytes} bytes to send"),
+    };
+    format!(
+        "Starting Test: protocol: {}, {parallel} streams, {length} byte blocks, omitting {omit_seconds} seconds, {limit}, tos {tos}\n",
+        test.settings.protocol(),
+    )
+}
+
+/// Both ends' CPU use and congestion control, once the other end has reported.
+fn ending(test: &Iperf3Test) -> String {
+    let Some(first) = test.directions.first().filter(|first| !first.remote.is_empty()) else {
+        return String::new();
+    };
+    let usage = |is_sender: bool, cpu: CpuUse| {
+        let role = if is_sender { "sender" } else { "receiver" };
+        format!("{role} {:.1}% ({:.1}%u/{:.1}%s)", cpu.total, cpu.user, cpu.system)
+    };
+    let mut text = format!(
+        "CPU Utilization: local/{}, remote/{}\n",
+        usage(first.is_sent, test.cpu),
+        usage(!first.is_sent, test.remote_cpu)
+    );
+    for (end, name) in ["snd", "rcv"].into_iter().zip(test.congestions(first)) {
+        if let Some(name) = name {
+            text += &format!("{end}_tcp_congestion {}\n", printable(name));
+        }
+    }
+    text
 }
 
 #[cfg(test)]

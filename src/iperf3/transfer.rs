@@ -26,15 +26,6 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// The running totals of each stream of each direction.
 type StreamTotals = Vec<Vec<Figures>>;
 
-/// Where this end's senders stop by themselves.
-#[derive(Debug, Clone, Copy)]
-pub struct SendLimit {
-    pub time: Option<Duration>,
-    pub bytes: Option<u64>,
-    /// Blocks per second, which a sender keeps to even when it catches up.
-    pub max_rate: Option<f64>,
-}
-
 pub struct LiveTransfer<'a> {
     cx: &'a Iperf3Context<'a>,
     pub test: &'a mut Iperf3Test,
@@ -55,33 +46,25 @@ pub struct LiveTransfer<'a> {
 }
 
 impl<'a> LiveTransfer<'a> {
-    /// Starts this end's receivers.
+    /// Starts this end's receivers. Its senders will stop by themselves at `limit`, and keep to
+    /// `max_rate` blocks per second even when they catch up.
     pub fn listen(
         cx: &'a Iperf3Context<'a>,
         test: &'a mut Iperf3Test,
         flows: &'a mut [Flow],
         sockets: &'a [Arc<Socket>],
-        limit: SendLimit,
+        limit: Limit,
+        max_rate: Option<f64>,
     ) -> Result<Self> {
-        let settings = &test.settings;
-        // A stock TCP receiver counts whole blocks only, and would wait for the rest of a part.
-        let streams = if settings.is_udp { 1 } else { settings.parallel.into() };
-        let count = limit.bytes.and_then(|bytes| {
-            bytes.div_ceil(settings.length.into()).checked_next_multiple_of(streams)
-        });
-        let omit =
-            (settings.omit_seconds > 0).then(|| Duration::from_secs(settings.omit_seconds.into()));
+        let omit_seconds = test.settings.omit_seconds;
+        let omit = (omit_seconds > 0).then(|| Duration::from_secs(omit_seconds.into()));
         let options = RunOptions {
             interval: cx.interval.unwrap_or(Duration::MAX),
             omit,
             cancel: cx.network.cancel.clone(),
             ..RunOptions::default()
         };
-        let stage = |flow: &Flow| Stage {
-            limit: Limit { time: limit.time, count },
-            max_rate: limit.max_rate,
-            ..flow.stage
-        };
+        let stage = |flow: &Flow| Stage { limit, max_rate, ..flow.stage };
         Ok(Self {
             cx,
             sockets,
@@ -248,26 +231,20 @@ impl<'a> LiveTransfer<'a> {
         let settings = &self.test.settings;
         let is_sent = self.test.directions[direction].is_sent;
         let sockets = &self.sockets[direction * settings.parallel as usize..];
+        let blank = Figures { end, ..Figures::default() };
         let figures = |(counts, socket): (Counts, &Arc<Socket>)| {
             if !settings.is_udp {
                 let tcp = if is_sent { socket::tcp_info(socket).ok() } else { None };
                 let retransmits = tcp.map(|tcp| tcp.retransmits);
-                return Figures {
-                    end,
-                    bytes: counts.bytes,
-                    retransmits,
-                    tcp,
-                    ..Figures::default()
-                };
+                return Figures { bytes: counts.bytes, retransmits, tcp, ..blank };
             }
             Figures {
-                end,
                 bytes: counts.packets * u64::from(settings.length),
                 packets: counts.packets + counts.gaps,
                 lost: counts.gaps as i64,
                 reordered: counts.reordered,
                 jitter_seconds: clock::seconds(counts.jitter_ns),
-                ..Figures::default()
+                ..blank
             }
         };
         self.trial.stream_counts(direction).into_iter().zip(sockets).map(figures).collect()

@@ -13,7 +13,6 @@ use crate::host::net::destination::HostPort;
 use crate::plan::{DEFAULT_PORT, IoConfig, Limit, Rate, TestPlan};
 use crate::procedure::limits;
 use results::error::Result;
-use results::units;
 
 /// A fall needs some seconds on each side to be told from a burst.
 const MIN_SUSTAIN: Duration = Duration::from_secs(4);
@@ -36,10 +35,10 @@ pub struct Args {
     #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
     port: u16,
     /// Then hold the peak for this long, and say when a burst allowance runs out
-    #[arg(long, value_name = "TIME", value_parser = at_least(MIN_SUSTAIN))]
+    #[arg(long, value_name = "TIME", value_parser = values::time_within(MIN_SUSTAIN, Duration::MAX))]
     sustain: Option<Duration>,
     /// The length of the longest trial
-    #[arg(short, long, value_parser = at_least(limits::MIN_TIME), default_value = "3")]
+    #[arg(short, long, value_parser = values::time_within(limits::MIN_TIME, Duration::MAX), default_value = "3")]
     time: Duration,
     /// Payload bytes for the limits in bits [default: what the MTU holds]
     #[arg(short, long, value_name = "BYTES", value_parser = values::length)]
@@ -57,13 +56,6 @@ pub struct Args {
     cpus: Cpus,
     #[command(flatten)]
     output: Output,
-}
-
-fn at_least(least: Duration) -> impl Fn(&str) -> Result<Duration, String> + Clone {
-    move |text| {
-        let time = Some(units::parse_positive_time(text)?).filter(|&time| time >= least);
-        time.ok_or_else(|| format!("the shortest is {} s", least.as_secs_f64()))
-    }
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {

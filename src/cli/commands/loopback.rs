@@ -40,7 +40,6 @@ Examples:
   sudo xdpbench loopback --path veth --engine xdp-copy --repeat 10 -o before.json
   sudo xdpbench loopback --path lo --engine send --repeat 10 --profile \\
       --variant off='nft delete table inet trial || true' --variant on='nft -f trial.nft'")]
-#[command(mut_arg("streams", |arg| arg.conflicts_with("ranges")))]
 pub struct Args {
     /// Where the packets go [default: lo,veth]
     #[arg(long, value_name = "PATH,...", value_delimiter = ',')]

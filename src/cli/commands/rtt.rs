@@ -7,7 +7,7 @@ use super::tcp;
 use crate::cli::flags::common::{Cpus, Egress, Repeat, Span, TcpOptions};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::peer::FarEnd;
-use crate::cli::flags::thresholds::RequestThresholds;
+use crate::cli::flags::thresholds::{self, Thresholds};
 use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
 use crate::host::net::destination::HostPort;
@@ -16,6 +16,7 @@ use crate::plan::{
     Workload,
 };
 use results::error::{Error, Result};
+use results::units;
 
 const DEFAULT_TIME: Duration = Duration::from_secs(10);
 
@@ -76,8 +77,15 @@ pub struct Args {
     repeat: Repeat,
     #[command(flatten)]
     cpus: Cpus,
-    #[command(flatten)]
-    thresholds: RequestThresholds,
+    /// The fewest transactions per second that pass
+    #[arg(long, value_name = "RATE", value_parser = values::finite_pps, help_heading = thresholds::HEADING)]
+    min_pps: Option<f64>,
+    /// The highest share of requests without a reply that passes, such as 0.5%
+    #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent, conflicts_with = "tcp", help_heading = thresholds::HEADING)]
+    max_loss: Option<f64>,
+    /// The longest round trip at the 99th percentile that passes, such as 200us
+    #[arg(long, value_name = "TIME", value_parser = units::parse_time, help_heading = thresholds::HEADING)]
+    max_p99: Option<Duration>,
     #[command(flatten)]
     output: Output,
 }
@@ -115,7 +123,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 /// Runs the plans that `expand` makes of the one that UDP and TCP share.
 fn measure(args: &Args, expand: impl FnOnce(TestPlan) -> Vec<TestPlan>) -> Result<ExitCode> {
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
-    measurement.thresholds = args.thresholds.into();
+    let Args { min_pps, max_loss, max_p99, .. } = *args;
+    measurement.thresholds = Thresholds { min_pps, max_loss, max_p99, min_bitrate: None };
     let (host, mut base) = args.far.locate(&args.peer, args.port, &args.egress.options())?;
     base.direction = Direction::new(args.options.reverse, false);
     base.io.options.busy_poll = args.busy_poll;

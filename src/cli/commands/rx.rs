@@ -66,7 +66,6 @@ fn group(text: &str) -> Result<IpAddr, String> {
 pub fn run(args: &Args) -> Result<ExitCode> {
     let mut measurement = Measurement::prepare(&args.output, None)?;
     measurement.thresholds = args.thresholds;
-    measurement.runs_until_stopped = true;
 
     let host = Host::current(&CANCEL)?;
     let device = match &args.iface {

@@ -13,7 +13,7 @@ use crate::cli::output::print;
 use crate::control::acceptor::Acceptor;
 use crate::control::secret::Secret;
 use crate::control::server;
-use crate::control::server_state::{Defaults, ServerConfig};
+use crate::control::server_state::ServerConfig;
 use crate::host::machine::topology::{CpuPreference, Topology};
 use crate::host::net::network::Network;
 use crate::plan::DEFAULT_PORT;
@@ -69,16 +69,12 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let network = Arc::new(Network::current(&CANCEL)?);
-    let defaults = Defaults {
-        iface: args.iface.clone(),
-        engine: args.engine.named(),
-        workers: args.cpus.workers()?,
-    };
+    let workers = args.cpus.workers()?;
     // What would fail every test fails now.
-    if let Some(name) = &defaults.iface {
+    if let Some(name) = &args.iface {
         network.device_named(name)?;
     }
-    defaults.workers.cpus(&Topology::read()?, None, CpuPreference::Receiving, 1, usize::MAX)?;
+    workers.cpus(&Topology::read()?, None, CpuPreference::Receiving, 1, usize::MAX)?;
     let policy =
         args.limits.policy(Secret::load(args.secret_file.as_deref())?, args.max_clients.into());
     if args.require_guard && policy.allowed.is_empty() && policy.secret.is_none() {
@@ -91,7 +87,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
 
     signal::catch()?;
-    let acceptor = Acceptor::open(args.bind, args.port)?;
+    let acceptor = Acceptor::open(None, args.bind, args.port)?;
     let whom = match (policy.allowed.as_slice(), &policy.secret) {
         ([], None) => "peers that are not globally routable".into(),
         ([], Some(_)) => "any peer".into(),
@@ -99,9 +95,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     };
     let proof = if policy.secret.is_some() { " with the secret" } else { "" };
     print::stderr(&format!("listening on {}, for {whom}{proof}", acceptor.address()?));
-    let deadline = args.time.map(|time| Instant::now() + time);
-    let label = args.label.clone();
-    let config = ServerConfig { policy, defaults, label, deadline, log: print::stderr, network };
+    let config = ServerConfig {
+        policy,
+        iface: args.iface.clone(),
+        engine: args.engine.named(),
+        workers,
+        label: args.label.clone(),
+        deadline: args.time.map(|time| Instant::now() + time),
+        log: print::stderr,
+        network,
+    };
     server::run(&config, &acceptor);
     Ok(ExitCode::SUCCESS)
 }

@@ -4,10 +4,12 @@ use std::net::IpAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use itertools::iproduct;
+
 use crate::cli::flags::common::{Cpus, Repeat, Span, TcpOptions, given_or};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::peer::FarEnd;
-use crate::cli::flags::thresholds::TcpThresholds;
+use crate::cli::flags::thresholds::{self, Thresholds};
 use crate::cli::flags::values;
 use crate::cli::measure::Measurement;
 use crate::host::net::destination::HostPort;
@@ -78,8 +80,12 @@ pub struct Args {
     repeat: Repeat,
     #[command(flatten)]
     cpus: Cpus,
-    #[command(flatten)]
-    thresholds: TcpThresholds,
+    /// For stream and http, the fewest bits per second that pass
+    #[arg(long, value_name = "RATE", value_parser = values::finite_bitrate, help_heading = thresholds::HEADING)]
+    min_bitrate: Option<f64>,
+    /// For connect, the fewest connections per second that pass
+    #[arg(long, value_name = "RATE", value_parser = values::finite_pps, help_heading = thresholds::HEADING)]
+    min_pps: Option<f64>,
     #[command(flatten)]
     output: Output,
 }
@@ -101,7 +107,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if kind != TcpKind::Stream && args.bitrate != [Rate::Max] {
         return Err(Error::usage("--bitrate is for --test stream"));
     }
-    let TcpThresholds { min_bitrate, min_pps } = args.thresholds;
+    let Args { min_bitrate, min_pps, .. } = *args;
     let of_another_test = if kind == TcpKind::Connect { min_bitrate } else { min_pps };
     if of_another_test.is_some() {
         return Err(Error::usage("connect takes --min-pps, and the other tests --min-bitrate"));
@@ -115,7 +121,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let workloads = workloads(&common, &lengths, &args.options, &args.cpus, &args.output)?;
 
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
-    measurement.thresholds = args.thresholds.into();
+    measurement.thresholds = Thresholds { min_bitrate, min_pps, ..Thresholds::default() };
     let options = PathOptions {
         source: args.src,
         allow_any_destination: args.allow_any_destination,
@@ -140,13 +146,11 @@ pub fn workloads(
             .remedy("leave out --profile"));
     }
     let mut workloads = Vec::new();
-    for &length in lengths {
-        for workers in cpus.list() {
-            for streams in options.streams(&workers)? {
-                let plan = TcpPlan { length, streams, ..common.clone() };
-                plan.check()?;
-                workloads.push((Workload::Tcp(plan), workers.clone()));
-            }
+    for (&length, workers) in iproduct!(lengths, cpus.list()) {
+        for streams in options.streams(&workers)? {
+            let plan = TcpPlan { length, streams, ..common.clone() };
+            plan.check()?;
+            workloads.push((Workload::Tcp(plan), workers.clone()));
         }
     }
     Ok(workloads)
@@ -154,12 +158,9 @@ pub fn workloads(
 
 /// Every workload at every rate.
 pub fn plans(base: &TestPlan, workloads: &[(Workload, Workers)], rates: &[Rate]) -> Vec<TestPlan> {
-    let mut plans = Vec::new();
-    for (workload, workers) in workloads {
-        for &rate in rates {
-            let io = IoConfig { workers: workers.clone(), ..base.io.clone() };
-            plans.push(TestPlan { workload: workload.clone(), io, rate, ..base.clone() });
-        }
-    }
-    plans
+    let plans = iproduct!(workloads, rates).map(|((workload, workers), &rate)| {
+        let io = IoConfig { workers: workers.clone(), ..base.io.clone() };
+        TestPlan { workload: workload.clone(), io, rate, ..base.clone() }
+    });
+    plans.collect()
 }

@@ -12,8 +12,7 @@ use crate::host::machine::topology::Topology;
 use crate::host::net::path::PathOptions;
 use crate::packet::mac::Mac;
 use crate::plan::{
-    Direction, IoConfig, Limit, MAX_BURST, MAX_STREAMS, Matrix, Payload, Rate, TestPlan, Tuning,
-    Workers,
+    IoConfig, Limit, MAX_BURST, MAX_STREAMS, Matrix, Payload, Rate, TestPlan, Tuning, Workers,
 };
 use results::error::{Error, Result};
 use results::units;
@@ -141,7 +140,7 @@ pub struct Packets {
     #[arg(long, conflicts_with = "length")]
     imix: bool,
     /// UDP source ports, spread over the workers [default: one per worker]
-    #[arg(short = 'P', long, value_name = "N,...", value_parser = value_parser!(u32).range(1..=i64::from(MAX_STREAMS)), value_delimiter = ',')]
+    #[arg(short = 'P', long, value_name = "N,...", value_parser = value_parser!(u32).range(1..=i64::from(MAX_STREAMS)), value_delimiter = ',', conflicts_with = "ranges")]
     streams: Vec<u32>,
     /// At a set rate, send this many packets back to back, then pause
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(MAX_BURST)))]
@@ -298,17 +297,6 @@ pub struct Egress {
 }
 
 impl Egress {
-    /// A peer frames its own packets.
-    pub fn check_direction(&self, direction: Direction) -> Result<()> {
-        let flag = match direction {
-            Direction::Reverse | Direction::Both if self.vlan.is_some() => "--vlan",
-            Direction::Reverse if self.dst_mac.is_some() => "--dst-mac",
-            _ => return Ok(()),
-        };
-        Err(Error::usage(format!("{flag} does not apply to what the peer sends"))
-            .remedy("leave it out, or run the command on the other host"))
-    }
-
     pub fn options(&self) -> PathOptions {
         PathOptions {
             iface: self.iface.clone(),

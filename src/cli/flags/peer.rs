@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -32,17 +31,11 @@ pub struct FarEnd {
     #[arg(long, value_name = "N|all", value_parser = values::workers, requires = "peer", conflicts_with = "peer_cpus")]
     peer_workers: Option<Workers>,
     /// At the end, how long to wait for the next late packet [default: 0.5]
-    #[arg(long, value_name = "TIME", value_parser = drain, requires = "peer")]
+    #[arg(long, value_name = "TIME", value_parser = values::time_within(Duration::ZERO, MAX_DRAIN), requires = "peer")]
     pub drain: Option<Duration>,
     /// A file with the secret that the peer asks for [default: $XDPBENCH_SECRET]
     #[arg(long, value_name = "FILE", requires = "peer")]
     secret_file: Option<PathBuf>,
-}
-
-fn drain(text: &str) -> Result<Duration, String> {
-    Some(units::parse_positive_time(text)?)
-        .filter(|&time| time <= MAX_DRAIN)
-        .ok_or_else(|| "the longest is 10 s".into())
 }
 
 impl FarEnd {
@@ -98,7 +91,7 @@ impl GuardFlags {
             max_pps: self.max_pps,
             max_time: self.max_time,
             max_clients,
-            next_start: Mutex::default(),
+            next_start: Default::default(),
         }
     }
 }

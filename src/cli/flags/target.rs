@@ -11,7 +11,7 @@ use super::flows::FlowFlags;
 use super::peer::FarEnd;
 use super::values;
 use crate::host::net::destination::HostPort;
-use crate::host::net::path::Path;
+use crate::host::net::path::{Path, PathOptions};
 use crate::host::net::two_ports::{PortOptions, TwoPorts};
 use crate::packet::flows::FlowRanges;
 use crate::plan::{DEFAULT_PORT, Direction, Route, TestPlan};
@@ -75,11 +75,11 @@ impl TargetFlags {
     /// is sent yet.
     pub fn locate(&self, direction: Direction) -> Result<(Host, TestPlan)> {
         let flows = self.flows.ranges()?;
+        let options = self.egress.options();
         let (host, plan) = match (&self.peer, &self.ports.rx_iface) {
             (Some(peer), _) => {
-                self.egress.check_direction(direction)?;
-                check_for_peer(flows, direction)?;
-                self.far.locate(peer, self.port, &self.egress.options())?
+                check_for_peer(&options, flows, direction)?;
+                self.far.locate(peer, self.port, &options)?
             }
             (None, rx_iface) => {
                 let host = Host::current(&CANCEL)?;
@@ -143,8 +143,21 @@ impl TargetFlags {
     }
 }
 
-fn check_for_peer(flows: Option<FlowRanges>, direction: Direction) -> Result<()> {
+fn check_for_peer(
+    path: &PathOptions,
+    flows: Option<FlowRanges>,
+    direction: Direction,
+) -> Result<()> {
+    // A peer frames its own packets.
+    let refuse = |flag| {
+        Err(Error::usage(format!("{flag} does not apply to what the peer sends"))
+            .remedy("leave it out, or run the command on the other host"))
+    };
     match flows {
+        _ if direction != Direction::Forward && path.vlan.is_some() => refuse("--vlan"),
+        _ if direction == Direction::Reverse && path.destination_mac.is_some() => {
+            refuse("--dst-mac")
+        }
         Some(_) if direction != Direction::Forward => {
             Err(Error::usage("a peer sends only from its own address to this host's")
                 .remedy("leave out the ranges and --flows, or run tx on the other host"))

@@ -6,8 +6,10 @@ use super::values;
 use results::record::{Better, Document, Note, NoteCode, Role, Run, Status};
 use results::units::{self, nanoseconds, percent, si};
 
+pub const HEADING: &str = "Thresholds (exit status 3)";
+
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
-#[command(next_help_heading = "Thresholds (exit status 3)")]
+#[command(next_help_heading = HEADING)]
 pub struct Thresholds {
     /// The lowest rate that passes
     #[arg(long, value_name = "RATE", value_parser = values::finite_pps)]
@@ -19,43 +21,6 @@ pub struct Thresholds {
     pub min_bitrate: Option<f64>,
     #[arg(skip)]
     pub max_p99: Option<Duration>,
-}
-
-#[derive(Debug, Clone, Copy, clap::Args)]
-#[command(next_help_heading = "Thresholds (exit status 3)")]
-pub struct RequestThresholds {
-    /// The fewest transactions per second that pass
-    #[arg(long, value_name = "RATE", value_parser = values::finite_pps)]
-    min_pps: Option<f64>,
-    /// The highest share of requests without a reply that passes, such as 0.5%
-    #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent, conflicts_with = "tcp")]
-    max_loss: Option<f64>,
-    /// The longest round trip at the 99th percentile that passes, such as 200us
-    #[arg(long, value_name = "TIME", value_parser = units::parse_time)]
-    max_p99: Option<Duration>,
-}
-
-#[derive(Debug, Clone, Copy, clap::Args)]
-#[command(next_help_heading = "Thresholds (exit status 3)")]
-pub struct TcpThresholds {
-    /// For stream and http, the fewest bits per second that pass
-    #[arg(long, value_name = "RATE", value_parser = values::finite_bitrate)]
-    pub min_bitrate: Option<f64>,
-    /// For connect, the fewest connections per second that pass
-    #[arg(long, value_name = "RATE", value_parser = values::finite_pps)]
-    pub min_pps: Option<f64>,
-}
-
-impl From<RequestThresholds> for Thresholds {
-    fn from(RequestThresholds { min_pps, max_loss, max_p99 }: RequestThresholds) -> Self {
-        Self { min_pps, max_loss, max_p99, ..Self::default() }
-    }
-}
-
-impl From<TcpThresholds> for Thresholds {
-    fn from(TcpThresholds { min_bitrate, min_pps }: TcpThresholds) -> Self {
-        Self { min_bitrate, min_pps, ..Self::default() }
-    }
 }
 
 impl Thresholds {

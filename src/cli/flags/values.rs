@@ -1,5 +1,8 @@
 //! The values of flags, from their text.
 
+use std::num::NonZeroU16;
+use std::time::Duration;
+
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ValueEnum, value_parser};
 
@@ -26,11 +29,16 @@ pub fn workers(text: &str) -> Result<Workers, String> {
     }
 }
 
+pub fn time_within(least: Duration, most: Duration) -> impl TypedValueParser<Value = Duration> {
+    move |text: &str| match units::parse_positive_time(text)? {
+        time if time < least => Err(format!("the shortest is {} s", least.as_secs_f64())),
+        time if time > most => Err(format!("the longest is {} s", most.as_secs_f64())),
+        time => Ok(time),
+    }
+}
+
 pub fn port(text: &str) -> Result<u16, String> {
-    text.parse()
-        .ok()
-        .filter(|&port| port != 0)
-        .ok_or_else(|| "write a number from 1 to 65535".into())
+    text.parse().map(NonZeroU16::get).map_err(|_| "write a number from 1 to 65535".into())
 }
 
 pub fn length(text: &str) -> Result<u16, String> {

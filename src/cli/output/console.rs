@@ -2,17 +2,20 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::io::{self, IsTerminal};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
+
+use itertools::{Itertools, chain};
 
 use super::bar::Bar;
-use super::{print, stream};
+use super::print;
 use crate::cli::flags::output::Output;
+use crate::host::system;
 use crate::measure::search;
 use crate::runner::{CoreCount, Event, LiveDetail};
 use crate::sys::signal;
 use results::error::{Error, Result};
 use results::record::{
-    Interval, Note, NoteCode, Parameters, Role, Run, Severity, Status, System, Trial,
+    Interval, Note, NoteCode, Parameters, Role, Run, Severity, Status, System, Trial, timestamp,
 };
 use results::report::summary::{self, live};
 use results::units::{nanoseconds, percent, si};
@@ -36,6 +39,22 @@ pub enum Detail {
     Sweep,
     /// One step of a progress bar.
     Bar,
+}
+
+/// A line of `--json-stream`.
+#[serde_with::skip_serializing_none]
+#[derive(serde::Serialize)]
+struct IntervalLine<'a> {
+    group: u32,
+    role: &'a Role,
+    #[serde(flatten)]
+    interval: &'a Interval,
+    /// When the interval ended, in RFC 3339.
+    time: String,
+    label: String,
+    asked_pps: Option<f64>,
+    #[serde(flatten)]
+    detail: &'a LiveDetail,
 }
 
 pub struct ConsoleSink<'a> {
@@ -67,11 +86,10 @@ impl<'a> ConsoleSink<'a> {
     pub fn handle(&mut self, event: Event<'_>) {
         signal::notice_closed_output();
         let is_quiet = self.output.quiet;
-        match (event, self.detail) {
-            (Event::Started(run), detail) => {
-                if !is_quiet
-                    && (detail == Detail::Full || (detail == Detail::Sweep && self.tests.0 == 0))
-                {
+        let is_full = self.detail == Detail::Full;
+        match event {
+            Event::Started(run) => {
+                if !is_quiet && (is_full || (self.detail == Detail::Sweep && self.tests.0 == 0)) {
                     self.bar.above(|| print::stderr(&live::announcement(run)));
                     // The announcement has said these.
                     let said = run.notes.iter().filter(|note| note.code == NoteCode::Bypassed);
@@ -79,26 +97,22 @@ impl<'a> ConsoleSink<'a> {
                 }
                 self.show_notes(&run.notes);
             }
-            (Event::Noted(run), _) => self.show_notes(&run.notes),
-            (Event::Interval(run, interval, detail), _) => {
-                self.show_interval(run, interval, detail);
-            }
-            (Event::Finished { runs, systems, done, total }, _) => {
+            Event::Noted(run) => self.show_notes(&run.notes),
+            Event::Interval(run, interval, detail) => self.show_interval(run, interval, detail),
+            Event::Finished { runs, systems, done, total } => {
                 self.show_finished(runs, systems, done, total);
             }
-            (Event::Beginning { done, total }, _) => self.tests = (done, total),
+            Event::Beginning { done, total } => self.tests = (done, total),
             _ if is_quiet => {}
-            (Event::SearchProgress { trials, left }, _) => self.show_search(trials, left),
-            (Event::Step { done, total, what }, _) => {
-                self.advance(done as f64 / total as f64, what);
-            }
-            (Event::Countdown { elapsed, left, what }, _) => {
+            Event::SearchProgress { trials, left } => self.show_search(trials, left),
+            Event::Step { done, total, what } => self.advance(done as f64 / total as f64, what),
+            Event::Countdown { elapsed, left, what } => {
                 self.countdown = Some((Instant::now() - elapsed, elapsed + left, what.into()));
                 self.count_down();
             }
-            (Event::Tick, _) => self.count_down(),
-            (Event::Activity(what), Detail::Full) => print::stderr(what),
-            (Event::Activity(what), _) => self.advance(0.0, what),
+            Event::Tick => self.count_down(),
+            Event::Activity(what) if is_full => print::stderr(what),
+            Event::Activity(what) => self.advance(0.0, what),
         }
     }
 
@@ -123,8 +137,16 @@ impl<'a> ConsoleSink<'a> {
         let share = limit.map(|limit| (seconds / limit).min(1.0));
         let is_terminal = io::stdout().is_terminal() && io::stderr().is_terminal();
         if self.output.json_stream {
-            let line = stream::line(self.output.label.as_deref(), run, interval, detail);
-            let printed = self.bar.above(|| print::stdout(&line));
+            let line = IntervalLine {
+                group: run.group,
+                role: &run.role,
+                interval,
+                time: timestamp(SystemTime::now()),
+                label: self.output.label.clone().unwrap_or_else(system::kernel_release),
+                asked_pps: pps,
+                detail,
+            };
+            let printed = self.bar.above(|| print::json_line(&line));
             self.keep_error(printed);
         } else if self.output.quiet {
         } else if self.detail != Detail::Full {
@@ -136,7 +158,7 @@ impl<'a> ConsoleSink<'a> {
                 _ => 2,
             };
             self.live.insert(order, live_lines(run, interval, detail));
-            self.bar.show_lines(share, &Vec::from_iter(self.live.values().cloned()).join("\n"));
+            self.bar.show_lines(share, &self.live.values().join("\n"));
         } else {
             let printed = self.output.print(&(live::interval(run, interval) + "\n"), print::text);
             self.keep_error(printed);
@@ -225,19 +247,14 @@ impl<'a> ConsoleSink<'a> {
 fn live_lines(run: &Run, interval: &Interval, detail: &LiveDetail) -> String {
     let cores = |verb: &str, cores: &[CoreCount]| {
         let pps = |core: &CoreCount| si(core.packets as f64 / interval.seconds, "pps");
-        let rates =
-            Vec::from_iter(cores.iter().map(|core| format!("CPU {} {}", core.cpu, pps(core))));
-        (!rates.is_empty()).then(|| format!("  {verb:<10}{}", rates.join(", ")))
+        let rates = cores.iter().map(|core| format!("CPU {} {}", core.cpu, pps(core))).join(", ");
+        (!cores.is_empty()).then(|| format!("  {verb:<10}{rates}"))
     };
     let latency = detail.latency.map(|latency| {
         let [median, p99] = [latency.p50_ns, latency.p99_ns].map(|ns| nanoseconds(ns as f64));
         format!("  latency   median {median}, p99 {p99}")
     });
-    let lines = [
-        Some(live::rates(run, interval)),
-        cores("sending", &detail.sender_cores),
-        cores("receiving", &detail.receiver_cores),
-        latency,
-    ];
-    Vec::from_iter(lines.into_iter().flatten()).join("\n")
+    let sending = cores("sending", &detail.sender_cores);
+    let receiving = cores("receiving", &detail.receiver_cores);
+    chain!([live::rates(run, interval)], sending, receiving, latency).join("\n")
 }

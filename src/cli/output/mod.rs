@@ -4,4 +4,3 @@ pub mod bar;
 pub mod console;
 pub mod print;
 pub mod result_file;
-mod stream;

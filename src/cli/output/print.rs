@@ -57,6 +57,10 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     stdout(&to_json(value)?)
 }
 
+pub fn json_line(value: &impl Serialize) -> Result<()> {
+    stdout(&(serde_json::to_string(value).context("writing JSON")? + "\n"))
+}
+
 pub fn error(error: &Error) {
     message("error", &error.to_string());
 }

@@ -12,7 +12,6 @@ use super::unsupported::Unsupported;
 use crate::cli::flags::peer::GuardFlags;
 use crate::cli::flags::tags::Tags;
 use crate::cli::flags::values::{self, EngineChoice};
-use crate::iperf3::DEFAULT_PORT;
 use crate::iperf3::guard::BitrateLimit;
 use crate::iperf3::text::RateUnit;
 
@@ -38,7 +37,7 @@ pub struct Args {
     #[arg(short, long, value_name = "HOST[%DEV]", conflicts_with_all = ["ServerFlags", "GuardFlags"])]
     pub(super) client: Option<String>,
     /// The server's TCP and UDP port
-    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = notation::positive::<u16>)]
+    #[arg(short, long, default_value_t = 5201, value_parser = notation::positive::<u16>)]
     pub(super) port: u16,
     /// Seconds between reports, or 0 for one report
     #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = notation::interval)]
@@ -151,10 +150,8 @@ impl Args {
             ("--verbose", self.verbose),
             ("--timestamps", self.timestamps.is_some()),
         ];
-        for (flag, is_given) in of_text {
-            if is_given && !self.is_text() {
-                warnings.push(format!("{flag} is for text, and has no effect on JSON"));
-            }
+        for (flag, _) in of_text.into_iter().filter(|&(_, is_given)| is_given && !self.is_text()) {
+            warnings.push(format!("{flag} is for text, and has no effect on JSON"));
         }
         if self.json_stream_full_output && !self.json_stream {
             warnings.push("--json-stream-full-output has no effect without --json-stream".into());

@@ -25,8 +25,7 @@ use crate::iperf3::context::Iperf3Context;
 use crate::iperf3::control::Trace;
 use crate::iperf3::guard::Guard;
 use crate::iperf3::server::{Closed, Iperf3Server};
-use crate::iperf3::sockets::SocketOptions;
-use crate::iperf3::test::{TestSettings, VERSION};
+use crate::iperf3::test::{TestSettings, VERSION, system_info};
 use crate::sys::daemon::{self, Forked};
 use crate::sys::signal::{self, CANCEL};
 use crate::sys::socket;
@@ -39,7 +38,7 @@ const FEATURES: &str = "CPU affinity setting, IPv6 flow label, TCP congestion al
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     if args.version {
-        let system = sink::system_info();
+        let system = system_info();
         print::stdout(&format!("{VERSION}\n{system}\nOptional features available: {FEATURES}\n"))?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -67,11 +66,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         engine: args.engine.named(),
         cpu,
         interval: Some(args.interval).filter(|interval| !interval.is_zero()),
-        sockets: SocketOptions {
-            device: device.map(|device| device.name().into()),
-            send_timeout: args.snd_timeout,
-            keepalive: args.cntl_ka.clone(),
-        },
+        device: device.map(|device| device.name().into()),
+        send_timeout: args.snd_timeout,
+        keepalive: args.cntl_ka.clone(),
         receive_timeout: args.rcv_timeout,
         trace: Trace { level: args.debug.unwrap_or(0), print: print::stderr_verbatim },
         printer: &sink,
@@ -79,7 +76,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     signal::catch()?;
     let pid_file = args.pidfile.as_deref().map(PidFile::create).transpose()?;
 
-    let has_failed = if let Some(host) = host {
+    if let Some(host) = host {
         let client = Iperf3Client {
             cx,
             host: host.into(),
@@ -90,12 +87,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             settings,
         };
         sink.introduce();
-        client.run().failure.is_some()
+        client.run();
     } else {
         serve(args, cx, &sink, bind, pid_file)?;
-        args.server_flags.one_off && sink.has_shown_an_error()
-    };
-    sink.close()?;
+    }
+    // A server that goes on to further tests does not fail with one of them.
+    let has_failed = sink.close()? && (host.is_some() || args.server_flags.one_off);
     Ok(if has_failed { interrupted().unwrap_or(FAILED.into()) } else { ExitCode::SUCCESS })
 }
 
@@ -161,7 +158,7 @@ fn serve(
         idle_timeout: flags.idle_timeout,
     };
     let address = bind.or(args.version4.then_some(Ipv4Addr::UNSPECIFIED.into()));
-    let listen = || Acceptor::open_on(server.cx.sockets.device.as_deref(), address, args.port);
+    let listen = || Acceptor::open(server.cx.device.as_deref(), address, args.port);
     // The port is opened first, so that the user sees a failure and a client can connect at once.
     let mut acceptor = listen()?;
     if flags.daemon

@@ -31,14 +31,11 @@ impl PidFile {
         }
         let mut text = String::new();
         (&file).take(MAX_BYTES).read_to_string(&mut text).context(&step)?;
-        match text.trim().parse() {
-            Ok(id) if is_another_process(id) => {
-                return Err(refuse(format!("process {id}, which it names, is still running")));
-            }
-            Err(_) if !text.trim().is_empty() => {
-                return Err(refuse("it holds something else".into()));
-            }
-            _ => {}
+        let id = text.trim().parse().ok();
+        if let Some(id) = id.filter(|&id| is_another_process(id)) {
+            return Err(refuse(format!("process {id}, which it names, is still running")));
+        } else if id.is_none() && !text.trim().is_empty() {
+            return Err(refuse("it holds something else".into()));
         }
         let created = Self { path: path.into(), file };
         created.write(std::process::id())?;

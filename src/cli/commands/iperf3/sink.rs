@@ -5,8 +5,10 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
+
+use parking_lot::Mutex;
 
 use super::flags::Args;
 use crate::cli::output::print;
@@ -14,7 +16,7 @@ use crate::cli::output::result_file::{ResultFile, new_document};
 use crate::host::machine::sudo;
 use crate::host::system;
 use crate::iperf3::context::Printer;
-use crate::iperf3::test::{Iperf3Test, ServerOutput, VERSION};
+use crate::iperf3::test::{Iperf3Test, ServerOutput, VERSION, system_info};
 use crate::iperf3::text::{self, Text};
 use crate::iperf3::{json, runs};
 use crate::sys::{local_time, signal};
@@ -67,12 +69,9 @@ impl<'a> Iperf3Sink<'a> {
         self.print_text(|| text::listening(self.args.port));
     }
 
-    pub fn has_shown_an_error(&self) -> bool {
-        self.has_shown_an_error.load(Ordering::Relaxed)
-    }
-
-    pub fn close(self) -> Result<()> {
-        self.write_error.into_inner().map_or(Ok(()), Err)
+    /// Whether any test failed.
+    pub fn close(self) -> Result<bool> {
+        self.write_error.into_inner().map_or(Ok(self.has_shown_an_error.into_inner()), Err)
     }
 
     fn remember_error(&self, outcome: Result<()>) {
@@ -114,7 +113,7 @@ impl<'a> Iperf3Sink<'a> {
 
     /// A server's file grows by each test.
     fn save(&self, test: &Iperf3Test, path: &Path) -> Result<()> {
-        let result = &mut *self.result.lock().unwrap_or_else(PoisonError::into_inner);
+        let result = &mut *self.result.lock();
         let known = result.systems.iter().skip(1).position(|system| system.label == test.host);
         let remote = known.map_or(result.systems.len(), |index| index + 1);
         let runs = runs::runs(test, result.runs.last().map_or(0, |run| run.group + 1), remote);
@@ -137,18 +136,6 @@ pub fn warn(line: impl Display) {
     print::stderr_verbatim(&format!("xdpbench: {line}"));
 }
 
-/// What `uname` says.
-pub fn system_info() -> String {
-    let uname = rustix::system::uname();
-    let parts =
-        [uname.sysname(), uname.nodename(), uname.release(), uname.version(), uname.machine()];
-    parts.map(|part| part.to_string_lossy()).join(" ")
-}
-
-fn document(test: &Iperf3Test) -> serde_json::Value {
-    json::document(test, &system_info())
-}
-
 impl Printer for Iperf3Sink<'_> {
     fn connecting(&self, test: &Iperf3Test) {
         self.print_text(|| self.text(test).connecting());
@@ -156,7 +143,7 @@ impl Printer for Iperf3Sink<'_> {
 
     fn started(&self, test: &Iperf3Test) {
         self.print_text(|| self.text(test).streams());
-        self.print_event("start", || json::start(test, &system_info()));
+        self.print_event("start", || json::start(test));
     }
 
     fn interval(&self, test: &Iperf3Test) {
@@ -174,7 +161,7 @@ impl Printer for Iperf3Sink<'_> {
         }
         let wants_document = if json_stream { json_stream_full_output } else { json };
         if wants_document {
-            self.print(&format!("{:#}\n", document(test)));
+            self.print(&format!("{:#}\n", json::document(test)));
         }
         self.print_text(|| self.text(test).summary());
         test.warnings.iter().for_each(warn);
@@ -194,7 +181,7 @@ impl Printer for Iperf3Sink<'_> {
     fn transcript(&self, test: &Iperf3Test) -> ServerOutput {
         match self.args.is_text() {
             true => ServerOutput::Text(self.text(test).whole()),
-            false => ServerOutput::Json(document(test)),
+            false => ServerOutput::Json(json::document(test)),
         }
     }
 

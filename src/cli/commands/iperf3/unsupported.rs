@@ -59,12 +59,9 @@ impl Unsupported {
             ("--time-skew-threshold", self.time_skew_threshold.is_some(), AUTHENTICATION),
             ("--use-pkcs1-padding", self.use_pkcs1_padding, AUTHENTICATION),
         ];
-        match flags.into_iter().find(|(_, is_given, _)| *is_given) {
-            Some((flag, _, (feature, remedy))) => {
-                Err(Error::usage(format!("{flag} is for {feature}, which is not implemented"))
-                    .remedy(remedy))
-            }
-            None => Ok(()),
-        }
+        let given = flags.into_iter().find(|(_, is_given, _)| *is_given);
+        let Some((flag, _, (feature, remedy))) = given else { return Ok(()) };
+        Err(Error::usage(format!("{flag} is for {feature}, which is not implemented"))
+            .remedy(remedy))
     }
 }
