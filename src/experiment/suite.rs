@@ -1,7 +1,6 @@
 //! The standard set of tests, the same on every host so that their results line up.
 
 use std::net::{TcpListener, UdpSocket};
-use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use crate::control::acceptor::Acceptor;
 use crate::control::access::AccessPolicy;
 use crate::control::secret::{Secret, hex, random_bytes};
 use crate::control::server;
-use crate::control::server_state::{Defaults, ServerConfig};
+use crate::control::server_state::ServerConfig;
 use crate::engine::Engine;
 use crate::host::machine::topology::Topology;
 use crate::host::net::path::{Path, PathOptions};
@@ -164,7 +163,7 @@ pub fn serve_locally(host: &mut Host, label: Option<String>) -> Result<Route> {
     let acceptor = (DEFAULT_PORT + 10..DEFAULT_PORT + 100)
         .step_by(2)
         .filter(is_free)
-        .find_map(|port| Acceptor::open(Some(LOCALHOST), port).ok())
+        .find_map(|port| Acceptor::open(None, Some(LOCALHOST), port).ok())
         .ok_or_else(|| Error::new("no port is free on 127.0.0.1").remedy("check that lo is up"))?;
     let path = Path::to(network, acceptor.address()?, &PathOptions::default())?;
     host.secret = Some(Secret::new(hex(&random_bytes::<16>()?).as_bytes(), "the suite")?);
@@ -176,13 +175,11 @@ pub fn serve_locally(host: &mut Host, label: Option<String>) -> Result<Route> {
             max_pps: None,
             max_time: Duration::MAX,
             max_clients: 1,
-            next_start: Mutex::default(),
+            next_start: Default::default(),
         },
-        defaults: Defaults {
-            iface: None,
-            engine: Some(Engine::PORTABLE),
-            workers: Workers::Default,
-        },
+        iface: None,
+        engine: Some(Engine::PORTABLE),
+        workers: Workers::Default,
         label,
         deadline: None,
         log: |_| {},

@@ -6,9 +6,11 @@ use std::mem::offset_of;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
 
 use bytemuck::Pod;
 use linux_raw_sys::net::{self as uapi, tcp_info};
+use rustix::event::{PollFd, PollFlags, poll};
 use socket2::{Domain, InterfaceIndexOrAddress, SockRef, Socket, Type};
 
 use super::{Call, CallError, CallResult, Errno, checked};
@@ -174,6 +176,11 @@ pub fn addresses(socket: &impl AsFd) -> CallResult<[SocketAddr; 2]> {
         of_ip(socket.local_addr()).call("getsockname")?,
         of_ip(socket.peer_addr()).call("getpeername")?,
     ])
+}
+
+pub fn is_readable(socket: &impl AsFd, within: Duration) -> bool {
+    let within = super::clock::timespec(within);
+    poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&within)).is_ok_and(|ready| ready > 0)
 }
 
 /// Sets the receive buffer's size. Without CAP_NET_ADMIN, net.core.rmem_max caps it.
