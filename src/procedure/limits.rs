@@ -168,7 +168,8 @@ impl Finder<'_> {
         let has_jumbo = self.kind.counts_bits()
             && plan.payload == largest_payload(plan, USUAL_MTU)
             && jumbo != plan.payload;
-        let changes: [(bool, &dyn Fn(&mut TestPlan)); 2] = [
+        type Change<'a> = &'a dyn Fn(&mut TestPlan);
+        let changes: [(bool, Change); 2] = [
             (has_jumbo, &|plan| plan.payload = jumbo),
             (plan.io.workers == Workers::All, &|plan| plan.io.workers = Workers::Count(1)),
         ];
