@@ -7,23 +7,26 @@ use anyhow::{Result, ensure};
 use crate::{shell, verify_ebpf};
 
 /// The suites in tests/ that need no privilege. The rest make namespaces and load programs.
-const UNPRIVILEGED: [&str; 4] = ["command_line", "ebpf_object", "guest", "reading"];
-const TEST: [&str; 4] = ["test", "--locked", "--no-fail-fast", "--package=xdpbench*"];
+const UNPRIVILEGED: [&str; 5] = ["command_line", "ebpf_object", "guest", "layers", "reading"];
+const TEST: [&str; 3] = ["test", "--locked", "--no-fail-fast"];
+/// Unit tests move few packets, and optimising them takes longer than running them.
+const UNIT: [&str; 2] = ["--lib", "--config=profile.dev.package.xdpbench.opt-level=0"];
 
 pub fn run() -> Result<()> {
     shell::set_up("test")?;
     let (unprivileged, privileged): (Vec<_>, Vec<_>) =
         suites()?.into_iter().partition(|suite| UNPRIVILEGED.contains(&suite.as_str()));
-    let selecting = |suite: &String| format!("--test={suite}");
 
     // Those that need sudo go first, while it still remembers the password.
     let mut outcomes = vec![verify_ebpf::run()];
-    let mut cargo = shell::cargo_running_as_root()?;
-    cargo.args(TEST).args(privileged.iter().map(selecting));
-    // They wait more than they work.
-    outcomes.push(shell::run(cargo.args(["--", "--test-threads=16"])));
-    outcomes.push(shell::run(shell::cargo().args(TEST).args(unprivileged.iter().map(selecting))));
-    outcomes.push(shell::run(shell::cargo().args(TEST).args(["--lib", "--bins"])));
+    // Tests in namespaces mostly wait, and a guest waits for a fifth of its time.
+    for (mut cargo, suites, threads) in
+        [(shell::cargo_running_as_root()?, privileged, "16"), (shell::cargo(), unprivileged, "3")]
+    {
+        cargo.args(TEST).args(suites.iter().map(|suite| format!("--test={suite}")));
+        outcomes.push(shell::run(cargo.args(["--", "--test-threads", threads])));
+    }
+    outcomes.push(shell::run(shell::cargo().args(TEST).args(UNIT)));
 
     let failures: Vec<_> =
         outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
