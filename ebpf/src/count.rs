@@ -8,7 +8,7 @@ use aya_ebpf::macros::{btf_map, xdp};
 use aya_ebpf::programs::XdpContext;
 
 use crate::frame::{Frame, word};
-use crate::receive::{FILTER, VERDICTS, refusal, stamp};
+use crate::receive::{FILTER, MAX_BUFFER_LEN, VERDICTS, refusal, stamp};
 use crate::timing::{now_ns, record_delay};
 use abi::counted::{ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId};
 use abi::pauses::Pauses;
@@ -54,7 +54,8 @@ fn count<const MULTI_BUFFER: bool>(frame: Frame<'_, MULTI_BUFFER>) -> Option<u32
     let filter = FILTER.get(0).filter(|filter| filter.has_port(datagram.port()))?;
     let stamp = &stamp(frame, &datagram, filter, verdicts)?;
     let payload_len = datagram.payload_len();
-    if let Some(action) = refusal(frame, &datagram, stamp, filter, verdicts, MAX_CHECKED_LEN) {
+    let max_len = if MULTI_BUFFER { MAX_CHECKED_LEN } else { MAX_BUFFER_LEN };
+    if let Some(action) = refusal(frame, &datagram, stamp, filter, verdicts, max_len) {
         return Some(action);
     }
     // The multi-buffer program never runs in generic mode.

@@ -13,7 +13,7 @@ use crate::frame::{Datagram, Frame, word};
 use abi::{Filter, MARKER, MARKER_MASK, MAX_QUEUES, STAMP_LEN, Verdicts};
 
 /// No AF_XDP buffer of ours is longer.
-const MAX_BUFFER_LEN: usize = 4096;
+pub const MAX_BUFFER_LEN: usize = 4096;
 
 #[btf_map]
 pub static FILTER: Array<Filter, 1> = Array::new();

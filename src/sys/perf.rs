@@ -1,5 +1,7 @@
 //! Perf events: one thread's hardware counters, and samples of the kernel on one CPU.
 
+use std::os::fd::AsRawFd;
+
 use perf_event::data::Record;
 use perf_event::events::{Hardware, Software};
 use perf_event::{Builder, Counter, SampleFlag, Sampler};
@@ -10,6 +12,7 @@ use super::{Call, CallResult};
 const RING_BYTES: usize = 256 << 10;
 /// Addresses from here up are markers in a call chain: PERF_CONTEXT_MAX.
 const FIRST_MARKER: u64 = -4095_i64 as u64;
+const PERF_EVENT_IOC_PERIOD: libc::Ioctl = libc::_IOW::<u64>(b'$' as u32, 4);
 
 /// The cycles and instructions of the thread that opened it, in user code and in the kernel.
 pub struct ThreadCounters([Counter; 2]);
@@ -59,6 +62,7 @@ impl SampledEvent {
 
 pub struct KernelSampler {
     ring: Sampler,
+    event: SampledEvent,
     /// Samples lost to a full ring, plus the times that the kernel throttled sampling.
     pub gaps: u64,
 }
@@ -78,7 +82,7 @@ impl KernelSampler {
         builder.sample(SampleFlag::TID | SampleFlag::CALLCHAIN | SampleFlag::WEIGHT);
         builder.exclude_callchain_user(true);
         let counter = builder.sample_period(event.period()).build().call("perf_event_open")?;
-        Ok(Self { ring: counter.sampled(RING_BYTES).call("mmap(perf event)")?, gaps: 0 })
+        Ok(Self { ring: counter.sampled(RING_BYTES).call("mmap(perf event)")?, event, gaps: 0 })
     }
 
     pub fn enable(&mut self) -> CallResult<()> {
@@ -101,5 +105,16 @@ impl KernelSampler {
                 Ok(_) => {}
             }
         }
+        if self.event == SampledEvent::InstructionClock {
+            self.vary_period();
+        }
+    }
+
+    /// Such a guest repeats itself exactly, so a fixed period would sample only a few places.
+    fn vary_period(&self) {
+        let mean = self.event.period();
+        let period = fastrand::u64(mean - mean / 20..=mean + mean / 20);
+        // SAFETY: the request reads one u64. If it fails, the period stays as it was.
+        unsafe { libc::ioctl(self.ring.as_raw_fd(), PERF_EVENT_IOC_PERIOD, &raw const period) };
     }
 }
