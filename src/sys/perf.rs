@@ -1,4 +1,5 @@
 //! Perf events: one thread's hardware counters, and samples of the kernel on one CPU.
+#![expect(unsafe_code, reason = "an ioctl that perf-event2 lacks")]
 
 use std::os::fd::AsRawFd;
 
