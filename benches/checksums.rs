@@ -33,6 +33,7 @@ fn instructions() -> Result<()> {
     let kernel = Kernel::open(&[cache().join("kernels/7")])?;
     let guest = Guest {
         acceleration: Acceleration::CountInstructions,
+        modules: vec!["veth".into()],
         programs: vec![built()?.join("xdpbench")],
         deadline: Duration::from_secs(600),
         qemu: Some(cache().join("qemu/qemu-system-x86_64")),
