@@ -17,7 +17,7 @@ fn claimed_and_used_seconds(flags: &str) -> (f64, f64) {
         (all - outside) * number(&end["packets"]) / 1e9
     };
     let stderr = text(&output.stderr);
-    let used = stderr.lines().last().unwrap().split(' ').map(|it| it.parse::<f64>().unwrap());
+    let used = stderr.lines().last().unwrap().split(' ').map(|word| word.parse::<f64>().unwrap());
     (claimed(&run["sender"]) + claimed(&run["receiver"]), used.sum())
 }
 

@@ -51,7 +51,7 @@ fn a_kernel_socket_accepts_every_checksum_and_the_flow_changes_with_each_packet(
         assert_eq!(distinct.len(), 1000);
         let shuffled = senders("--flows 1000 --seed 1");
         assert_eq!(BTreeSet::from_iter(shuffled.iter().copied()), distinct);
-        let rises = |all: &[SocketAddr]| all.windows(2).filter(|it| it[0] < it[1]).count();
+        let rises = |all: &[SocketAddr]| all.windows(2).filter(|two| two[0] < two[1]).count();
         assert!(rises(&in_order) > 2900 && rises(&shuffled) < 1800);
         assert_eq!(BTreeSet::from_iter(senders("--flows 16777216 --seed 2")).len(), 3000);
     }

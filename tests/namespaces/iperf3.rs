@@ -69,7 +69,7 @@ fn with_each_shape(check: impl Fn(&str, &str)) {
 fn agree_on_totals(client: &str, server: &str) {
     let pair = Pair::new();
     with_each_shape(|flags, role| {
-        let [at_client, at_server] = run(&pair, client, server, flags).map(|it| it.stdout);
+        let [at_client, at_server] = run(&pair, client, server, flags).map(|end| end.stdout);
         let shown = format!("{client} {flags}\n{at_client}\n{server}\n{at_server}");
         let of_server =
             |output| Vec::from_iter(totals(output).into_iter().filter(|row| row.ends_with(role)));
@@ -102,7 +102,7 @@ fn our_client_gives_the_totals_that_a_stock_server_with_threads_sent() {
         let [client, server] = run(&pair, OURS, &server, &format!("{flags} -J"));
         let (client, streams) = (client.json(), streams_in_results(&server));
         let shown = format!("{flags}\n{client}\n{streams:?}");
-        let sum = |key| streams.iter().map(|it| it.count(key)).sum::<u64>();
+        let sum = |key| streams.iter().map(|stream| stream.count(key)).sum::<u64>();
         let total = &client["end"][if role == "sender" { "sum_sent" } else { "sum_received" }];
         assert!(sum("/bytes") > 0, "{shown}");
         assert_eq!(total.count("/bytes"), sum("/bytes"), "{shown}");
@@ -125,7 +125,9 @@ fn stock_receivers_find_only_the_loss_that_the_path_has() {
         // The first of every ten, so that none is after the last to arrive.
         pair.far.filter("input", "udp length 24 numgen inc mod 10 == 0 counter drop");
         let engines = ["xdp-copy", "mmsg", "gso"].into_iter();
-        for (engine, counter) in engines.flat_map(|it| [(it, ""), (it, "--udp-counters-64bit")]) {
+        for (engine, counter) in
+            engines.flat_map(|engine| [(engine, ""), (engine, "--udp-counters-64bit")])
+        {
             let flags = format!("-u -l 16 -b 100K -k 100 --engine {engine} {counter}");
             let before = pair.far.filtered();
             let [client, _] = run(&pair, OURS, stock, &flags);
@@ -150,7 +152,7 @@ fn our_receivers_count_what_a_stock_sender_lost_on_the_way() {
     for engine in ["xdp-copy", "mmsg", "send", "gso"] {
         let server = format!("{OURS} -J --engine {engine}");
         let flags = "-u -l 100 -b 100K -P 2 -t 1 --udp-counters-64bit -J";
-        let [client, server] = run(&pair, &stock("3.12"), &server, flags).map(|it| it.json());
+        let [client, server] = run(&pair, &stock("3.12"), &server, flags).map(|end| end.json());
         let sent = client.count("/end/sum_sent/packets");
         for end in [client, server] {
             assert_eq!(end.count("/end/sum_received/lost_packets"), 6, "{engine}");
@@ -163,7 +165,7 @@ fn our_receivers_count_what_a_stock_sender_lost_on_the_way() {
 fn both_directions_at_once_and_omitted_time_work_in_both_roles() {
     let stock = stock("3.22");
     let totals = |end: &Value| {
-        ["/end/sum_received/bytes", "/end/sum_sent_bidir_reverse/bytes"].map(|it| end.count(it))
+        ["/end/sum_received/bytes", "/end/sum_sent_bidir_reverse/bytes"].map(|key| end.count(key))
     };
     let check = |client: &str, server: &str, protocol: &str| {
         let flags = format!("{protocol} --bidir -P 2 -O 1 -t 1 -S 0x20 -J --get-server-output");
@@ -174,7 +176,7 @@ fn both_directions_at_once_and_omitted_time_work_in_both_roles() {
         } else {
             let streams = streams_in_results(&at_server);
             [&streams[..2], &streams[2..]]
-                .map(|direction| direction.iter().map(|it| it.count("/bytes")).sum())
+                .map(|direction| direction.iter().map(|stream| stream.count("/bytes")).sum())
         };
         assert!(!expected.contains(&0), "{}", at_server.stdout);
         assert_eq!(totals(&client), expected, "{client}\n{}", at_server.stdout);
@@ -278,13 +280,13 @@ fn a_slow_last_acknowledgement_stretches_no_interval() {
     // What the socket takes in the second of the test needs two more to leave.
     pair.near.ok("tc qdisc add dev eth0 root tbf rate 400kbit burst 4k limit 200k");
     let [client, server] = run(&pair, OURS, &format!("{OURS} -J -i 0.5"), "-t 1 -w 100K -i 0.5 -J")
-        .map(|it| it.json());
-    let ends = |it: &Value| -> Vec<f64> {
-        it["intervals"]
+        .map(|end| end.json());
+    let ends = |result: &Value| -> Vec<f64> {
+        result["intervals"]
             .as_array()
             .unwrap()
             .iter()
-            .map(|it| it["sum"]["end"].as_f64().unwrap())
+            .map(|interval| interval["sum"]["end"].as_f64().unwrap())
             .collect()
     };
     assert_eq!(

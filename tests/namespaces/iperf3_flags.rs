@@ -26,7 +26,8 @@ fn every_long_flag_of_stock_is_known_by_the_shortest_name_that_stock_takes() {
     assert!(flags.len() > 60);
     flags.extend(["--bandwidth", "--linux-congestion", "--no-fq-socket-pacing"]);
     for flag in &flags {
-        let is_unique = |name: &&str| flags.iter().all(|it| it == flag || !it.starts_with(name));
+        let is_unique =
+            |name: &&str| flags.iter().all(|other| other == flag || !other.starts_with(name));
         let name = (3..flag.len()).map(|length| &flag[..length]).find(is_unique).unwrap_or(flag);
         // The flag may take the first --help for its value.
         assert!(

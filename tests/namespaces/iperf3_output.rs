@@ -71,7 +71,7 @@ fn json_states_the_flags_and_the_peers_window() {
     pair.far.filter("output", "tcp sport 5201 tcp window set 4321");
     let flags = "-t 1 -b 80K -l 100 -i 0.5 --fq-rate 3M -T -title --extra-data 'a \"b\"' -J";
     let [client, server] =
-        run(&pair, OURS, &format!("{} -J", stock("3.22")), flags).map(|it| it.json());
+        run(&pair, OURS, &format!("{} -J", stock("3.22")), flags).map(|end| end.json());
     assert_eq!(client.count("/intervals/0/streams/0/snd_wnd"), 4321);
     assert_eq!(client.number("/start/test_start/interval"), 0.5);
     for end in [client, server] {

@@ -138,7 +138,8 @@ fn one_result_has_both_ends_with_the_far_engine_and_workers_asked_for() {
         );
         assert_eq!(tx.json()["systems"][run.count("/receiver/system") as usize]["label"], "far");
         assert!(run["sender"]["cost"].is_object() && run["receiver"]["cost"].is_object(), "{run}");
-        let is_live = |line: &str| [" s  sent", "received"].iter().all(|it| line.contains(it));
+        let is_live =
+            |line: &str| [" s  sent", "received"].iter().all(|words| line.contains(words));
         assert!(tx.stderr.lines().any(is_live), "{}", tx.stderr);
     }
 }

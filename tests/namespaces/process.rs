@@ -128,7 +128,9 @@ impl Process {
         let seen = self.stream().len();
         self.wait_until("idle intervals", |process| {
             let latest = process.stream().split_off(seen);
-            latest.last_chunk::<3>().is_some_and(|last| last.iter().all(|it| it["received"] == 0))
+            latest
+                .last_chunk::<3>()
+                .is_some_and(|last| last.iter().all(|interval| interval["received"] == 0))
         });
         self.stop(Signal::INT)
     }

@@ -29,7 +29,10 @@ fn behind_a_shaper_each_test_finds_it_and_the_report_has_them_all() {
     let curve = found["loss"].as_array().unwrap();
     // Of 586 frames at line rate, 325 pass. A stall lowers both counts.
     run.assert_within("/rfc2544/loss/0/loss_ratio", 0.40..=0.47);
-    assert!(curve.last_chunk::<2>().unwrap().iter().all(|it| it["loss_ratio"] == 0.0), "{run}");
+    assert!(
+        curve.last_chunk::<2>().unwrap().iter().all(|point| point["loss_ratio"] == 0.0),
+        "{run}"
+    );
     // 51% of a burst leaves while it arrives, so 25 places take 51 frames.
     run.assert_within("/rfc2544/back_to_back/frames/0", 47.0..=54.0);
     assert_eq!(found["back_to_back"]["lower_bound"], false);

@@ -43,7 +43,7 @@ fn workers_send_on_their_own_queues_and_a_receiver_covers_all() {
     assert_eq!(frames_by_queue(&far), [0, 501, 0, 500]);
     let workers = sent["sender"]["workers"].as_array().unwrap().iter();
     let workers: Vec<_> =
-        workers.map(|it| json!([it["cpu"], it["queue"], it["packets"]])).collect();
+        workers.map(|worker| json!([worker["cpu"], worker["queue"], worker["packets"]])).collect();
     assert_eq!(workers, [json!([first, 1, 501]), json!([second, 3, 500])]);
     let run = rx.drain().exits(0).only_run();
     assert_eq!(run.count("/receiver/packets"), 1001);

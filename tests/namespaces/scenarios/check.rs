@@ -162,7 +162,8 @@ fn check_intervals(run: &Value, holds: impl Fn(bool, &str)) {
         ("received_bytes", "/receiver/bytes"),
         ("lost", "/receiver/lost"),
     ] {
-        let values: Vec<i64> = intervals.iter().filter_map(|it| it[key].as_i64()).collect();
+        let values: Vec<i64> =
+            intervals.iter().filter_map(|interval| interval[key].as_i64()).collect();
         let total = run.pointer(total).and_then(Value::as_i64);
         let may_be_absent = !key.starts_with("received") || total.is_none();
         let adds_up = values.len() == intervals.len() && total == Some(values.iter().sum());

@@ -116,7 +116,7 @@ impl Path {
             Way::Back => (1, 0),
         };
         let [at_first, at_last] =
-            [first, last].map(|it| self.routers[it].ok("nft list ruleset").stdout);
+            [first, last].map(|index| self.routers[index].ok("nft list ruleset").stdout);
         let edge = self.routers[last].ok("ip -json -stats link show edge").json();
         Truth {
             sent: passed(&at_first, "sent", scenario),
