@@ -95,7 +95,7 @@ fn is_unexplained(plan: &TestPlan, result: &TrialResult) -> bool {
         && delivered(result) == Some(0)
         && (!result.failures.is_empty() || sender.is_some_and(|end| end.packets > Some(0)))
         && !result.has_failure(&[NoteCode::LinkLost, NoteCode::EndLost, NoteCode::ReceiveFailed])
-        && receiver.is_none_or(|end| end.bad_checksums.is_none())
+        && [sender, receiver].iter().flatten().all(|end| end.bad_checksums.is_none())
 }
 
 fn delivered(result: &TrialResult) -> Option<u64> {

@@ -7,6 +7,7 @@ use super::trials::{Purpose, Trials};
 use crate::engine::Engine;
 use crate::plan::{Limit, Procedure, Stage, StageKind, TestPlan};
 use crate::runner::{Event, TrialResult};
+use results::analysis::cause::PATH_SHARE;
 use results::error::{Error, Result};
 use results::record::{End, Note, NoteCode, Tried};
 use results::units::si;
@@ -21,6 +22,9 @@ const TIE: f64 = 0.02;
 /// Places in [`TrialResult::ends`].
 const SENDER: usize = 0;
 const RECEIVER: usize = 1;
+
+/// With the share of its packets that arrived corrupt.
+type Candidate = (Engine, Tried, f64);
 
 /// A plan with its engines chosen, and what the choice rests on.
 pub struct Choice {
@@ -41,7 +45,7 @@ impl Choice {
             trials.show(Event::Activity("trying each receiving engine"));
             let tried = Engine::receivers().map(|engine| {
                 plan.rx_engine = Some(engine);
-                (engine, try_engine(engine, stack.receiver, &plan, RECEIVER, trials))
+                try_engine(engine, stack.receiver, &plan, RECEIVER, trials)
             });
             (plan.rx_engine, receivers) = choose(tried.collect())?;
         }
@@ -49,7 +53,7 @@ impl Choice {
             trials.show(Event::Activity("trying each sending engine"));
             let tried = Engine::senders().map(|engine| {
                 plan.io.engine = Some(engine);
-                (engine, try_engine(engine, stack.sender, &plan, SENDER, trials))
+                try_engine(engine, stack.sender, &plan, SENDER, trials)
             });
             (plan.io.engine, senders) = choose(tried.collect())?;
         }
@@ -84,18 +88,24 @@ fn try_engine(
     plan: &TestPlan,
     end: usize,
     trials: &mut dyn Trials,
-) -> Tried {
+) -> Candidate {
     let tried = Tried { engine: engine.to_string(), ..Tried::default() };
     if needs_stack && !engine.uses_stack() {
-        return Tried { reason: Some(WHY_NOT_XDP.into()), ..tried };
+        return (engine, Tried { reason: Some(WHY_NOT_XDP.into()), ..tried }, 0.0);
     }
     match trial(plan, trials).and_then(|result| Ok((real_pps(&result, plan)?, result))) {
         Ok((pps, result)) => {
             let cost = result.ends()[end].and_then(|end| end.cost.as_ref()?.ns_per_packet());
-            Tried { pps: Some(pps), ns_per_packet: cost, ..tried }
+            let corrupt = corrupt_pps(&result) / pps;
+            (engine, Tried { pps: Some(pps), ns_per_packet: cost, ..tried }, corrupt)
         }
-        Err(error) => Tried { reason: Some(error.to_string()), ..tried },
+        Err(error) => (engine, Tried { reason: Some(error.to_string()), ..tried }, 0.0),
     }
+}
+
+fn corrupt_pps(result: &TrialResult) -> f64 {
+    let rate = |end: &End| Some(end.bad_checksums? as f64 / end.seconds?);
+    result.ends()[RECEIVER].and_then(rate).unwrap_or(0.0)
 }
 
 /// No faster and no longer than the test itself, which the user and the server have allowed.
@@ -132,18 +142,28 @@ fn real_pps(result: &TrialResult, plan: &TestPlan) -> Result<f64> {
         }
         _ => {}
     }
-    let pps = result.metric.as_ref().map_or(0.0, |metric| metric.value);
+    // An engine is not at fault for packets that the path damaged.
+    let pps = result.metric.as_ref().map_or(0.0, |metric| metric.value) + corrupt_pps(result);
     match (&plan.procedure, &result.ledger) {
         _ if pps == 0.0 => Err(Error::new("no packet was counted; check the path")),
         // To find the path's limit, the ends must be able to exceed it. So its drops are not theirs.
         (Procedure::Limit(_), Some(ledger)) => {
-            Ok(pps * (1.0 + ledger.on_path() as f64 / ledger.received.max(1) as f64))
+            let arrived = ledger.received.saturating_add(ledger.corrupt.unwrap_or(0));
+            Ok(pps * (1.0 + ledger.on_path() as f64 / arrived.max(1) as f64))
         }
         _ => Ok(pps),
     }
 }
 
-fn choose(all: Vec<(Engine, Tried)>) -> Result<(Option<Engine>, Vec<Tried>)> {
+fn choose(all: Vec<Candidate>) -> Result<(Option<Engine>, Vec<Tried>)> {
+    // A socket leaves its checksums unfinished on a virtual link, and damage then goes unseen.
+    let path_corrupts = all.iter().any(|&(.., corrupt)| corrupt > PATH_SHARE);
+    let all = Vec::from_iter(all.into_iter().map(|(engine, mut tried, corrupt)| {
+        if path_corrupts && corrupt == 0.0 && tried.pps.take().is_some() {
+            tried.reason = Some("it would hide that the path corrupts packets".into());
+        }
+        (engine, tried)
+    }));
     let most = all.iter().filter_map(|(_, tried)| tried.pps).fold(0.0, f64::max);
     let cost = |tried: &Tried| tried.ns_per_packet.unwrap_or(f64::INFINITY);
     let close =

@@ -130,10 +130,7 @@ fn judge(
                     (Some(LimitedBy::Generator), Some((NoteCode::TesterDropped, message)))
                 }
                 (_, None) => {
-                    let message = format!(
-                        "not even {} passed; the path loses packets at any rate",
-                        si(pps, "pps")
-                    );
+                    let message = format!("not even {} passed, the lowest tried", si(pps, "pps"));
                     (Some(LimitedBy::Path), Some((NoteCode::NoRatePassed, message)))
                 }
                 (_, Some(_)) => (Some(LimitedBy::Path), None),

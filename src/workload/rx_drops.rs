@@ -38,7 +38,7 @@ impl DropBaseline {
     }
 }
 
-/// Notes the packets that the stack delivered or refused.
+/// Records the packets that the stack delivered or refused.
 pub fn note_stack_packets(report: &mut EndpointReport, drops: RxDrops) {
     let what = "packets were counted from a UDP socket, at the stack's cost: they got past the XDP \
                 program, as on another interface or in fragments";
@@ -46,4 +46,5 @@ pub fn note_stack_packets(report: &mut EndpointReport, drops: RxDrops) {
     let what = "packets arrived with a wrong checksum, and count as lost; check the cables, and \
                 the devices on the path that rewrite packets";
     report.note_count(NoteCode::BadChecksum, drops.bad_checksums, what);
+    report.end.bad_checksums = Some(drops.bad_checksums).filter(|&packets| packets > 0);
 }

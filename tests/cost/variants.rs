@@ -8,8 +8,9 @@ fn commands_run(stderr: &[u8]) -> Vec<String> {
 
 #[test]
 fn variants_alternate_and_their_output_stays_out_of_the_result() {
+    // Paced, as sides that noise has put a factor of two apart are judged without pairing.
     let output = isolated(&format!(
-        "{SEND_ON_LO} --count 100 --repeat 2 --json \
+        "{SEND_ON_LO} --count 100 --pps 400 --repeat 2 --json \
            --variant a='echo ran a' --variant b='echo ran b' --restore 'echo ran restore'"
     ));
     assert!(output.status.success());
@@ -17,7 +18,7 @@ fn variants_alternate_and_their_output_stays_out_of_the_result() {
     let runs = &json(&output)["runs"];
     assert_eq!(each(runs, "/parameters/variant"), ["a", "b", "a", "b"]);
     assert_eq!(each(runs, "/repeat"), [0, 0, 1, 1]);
-    assert!(text(&output.stderr).contains("2:2 paired"));
+    assert!(text(&output.stderr).contains("2:2 paired"), "{}", text(&output.stderr));
 }
 
 #[test]

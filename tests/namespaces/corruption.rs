@@ -98,6 +98,23 @@ fn a_corrupt_request_gets_no_reply() {
     assert!(run.has_note("bad-checksum"), "{run}");
 }
 
+/// Sockets leave their checksums unfinished on veth, so the damage does not show through them.
+#[test]
+fn neither_auto_nor_fastest_takes_an_engine_that_hides_the_damage() {
+    let Routed { near, router, far } = Routed::new();
+    let _server = far.serve("");
+    router.filter("forward", &format!("meta l4proto udp udp length 208 {DAMAGE}"));
+    let flags = format!("--peer {} -l 200 --pps 500 --count 20 --json", Routed::FAR);
+    let rtt = near.run(&format!("xdpbench rtt {flags} --warmup 0")).exits(1).only_run();
+    let counts = ["/sender/transactions", "/receiver/bad_checksums"].map(|key| rtt.count(key));
+    assert_eq!(counts, [0, 20], "{rtt}");
+    assert!(!rtt.has_note("nothing-received") && !rtt.has_note("engine-failed"), "{rtt}");
+
+    let tx = format!("xdpbench tx {flags} --engine fastest --rx-engine fastest --max-loss 0");
+    let tx = near.run(&tx).exits(3).only_run();
+    assert_eq!(["/ledger/received", "/ledger/corrupt"].map(|key| tx.count(key)), [0, 20], "{tx}");
+}
+
 #[test]
 fn in_ipv4_a_checksum_of_zero_is_none() {
     let Pair { near, far } = Pair::new();

@@ -384,7 +384,6 @@ fn record_totals(totals: &Settlement, drops: RxDrops, end: &mut End) {
     end.dropped = Some(drops.overrun);
     end.foreign = Some(drops.foreign);
     end.via_stack = Some(drops.via_stack.min(totals.packets)).filter(|&packets| packets > 0);
-    end.bad_checksums = Some(drops.bad_checksums).filter(|&packets| packets > 0);
 }
 
 /// How long before any worker read a packet the first may have arrived. A stall after that is
