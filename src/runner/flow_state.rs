@@ -10,6 +10,7 @@ use super::flow::{Flow, PlacedEndpoint, Position};
 use super::intervals::{self, CountSample, IntervalSeries};
 use super::result::TrialResult;
 use crate::cancel::Cancel;
+use crate::measure::latency::Percentiles;
 use crate::plan::Stage;
 use crate::worker::counters::Counts;
 use crate::workload;
@@ -37,7 +38,7 @@ pub struct FlowState<'a> {
     /// The sender's and the receiver's packets by CPU, at the last interval's end.
     core_packets: [BTreeMap<usize, u64>; 2],
     /// Of the last interval, which ends only once the endpoints have finished.
-    last_detail: LiveDetail,
+    last_latency: Option<Percentiles>,
     /// The sender's report, once it has finished.
     sent: Option<EndpointReport>,
     /// Why an endpoint stopped answering.
@@ -64,7 +65,7 @@ impl<'a> FlowState<'a> {
             sample: CountSample { seconds: 0.0, sent: None, received: None },
             is_over: false,
             core_packets: Default::default(),
-            last_detail: LiveDetail::default(),
+            last_latency: None,
             sent: None,
             errors: Vec::new(),
         })
@@ -124,31 +125,33 @@ impl<'a> FlowState<'a> {
 
     /// Ends an interval at the latest sample.
     pub fn end_interval(&mut self, events: &mut Events<'_>) {
-        let detail = self.take_detail();
+        let ends = [&self.flow.sender, &self.flow.receiver];
+        let cores =
+            ends.map(|end| end.iter().flat_map(|end| end.endpoint.core_packets()).collect());
+        let detail = LiveDetail { latency: self.take_latency(), ..self.core_rise(cores) };
         let interval = self.series.add(self.sample);
         events(Event::Interval(&self.preview, &shown(interval, self.flow), &detail));
     }
 
-    /// Since the last interval.
-    fn take_detail(&mut self) -> LiveDetail {
-        let [sender_before, receiver_before] = &mut self.core_packets;
-        let cores = |placed: &Option<PlacedEndpoint>, before: &mut BTreeMap<usize, u64>| {
-            let now = placed.iter().flat_map(|placed| placed.endpoint.core_packets());
-            let rise = |(cpu, packets): (usize, u64)| CoreCount {
-                cpu,
-                packets: packets.saturating_sub(before.insert(cpu, packets).unwrap_or(0)),
-            };
-            now.map(rise).collect()
+    /// From the sender's and the receiver's packets by CPU, what is new since the last interval.
+    fn core_rise(&mut self, [sent, received]: [Vec<(usize, u64)>; 2]) -> LiveDetail {
+        let mut rise = |end: usize, (cpu, packets): (usize, u64)| {
+            let before = self.core_packets[end].insert(cpu, packets).unwrap_or(0);
+            CoreCount { cpu, packets: packets.saturating_sub(before) }
         };
         LiveDetail {
-            sender_cores: cores(&self.flow.sender, sender_before),
-            receiver_cores: cores(&self.flow.receiver, receiver_before),
-            latency: self.flow.sender.as_ref().and_then(|placed| placed.endpoint.take_latency()),
+            sender_cores: sent.into_iter().map(|core| rise(0, core)).collect(),
+            receiver_cores: received.into_iter().map(|core| rise(1, core)).collect(),
+            latency: None,
         }
     }
 
+    fn take_latency(&self) -> Option<Percentiles> {
+        self.flow.sender.as_ref()?.endpoint.take_latency()
+    }
+
     pub fn finish_sender(&mut self) {
-        self.last_detail = self.take_detail();
+        self.last_latency = self.take_latency();
         self.sent = self.flow.sender.as_mut().map(|sender| finish(sender, None, &mut self.errors));
     }
 
@@ -180,6 +183,15 @@ impl<'a> FlowState<'a> {
         let mut notes = receiver.iter().flat_map(|report| &report.notes);
         let has_split_streams = notes.any(|note| note.code == NoteCode::SplitStreams);
 
+        // The running counts lack a worker's last batch, and what arrived during the drain.
+        let ends = [(&self.flow.sender, &sender), (&self.flow.receiver, &receiver)];
+        let cores = ends.map(|(placed, report)| {
+            let is_local = placed.as_ref().is_some_and(PlacedEndpoint::is_local);
+            let workers = report.iter().filter(|_| is_local).flat_map(|report| &report.end.workers);
+            workers.filter_map(|worker| Some((worker.cpu, worker.packets?))).collect()
+        });
+        let detail = LiveDetail { latency: self.last_latency, ..self.core_rise(cores) };
+
         let sending_seconds = sender.as_ref().and_then(|sender| sender.end.seconds);
         let totals = CountSample {
             seconds: sending_seconds.unwrap_or(self.sample.seconds),
@@ -188,7 +200,7 @@ impl<'a> FlowState<'a> {
         };
         let (mut intervals, last) = self.series.close(totals, ending.interval_seconds);
         if let Some(last) = last {
-            events(Event::Interval(&self.preview, &shown(last, self.flow), &self.last_detail));
+            events(Event::Interval(&self.preview, &shown(last, self.flow), &detail));
         }
         let has_sent_bytes = sender.as_ref().is_none_or(|sender| sender.end.bytes.is_some());
         for interval in &mut intervals {

@@ -98,7 +98,7 @@ fn a_stream_has_what_monitoring_needs() {
     let _server = far.serve("");
     let lines = |command: &str| {
         let line = format!(
-            "xdpbench {command} --peer {FAR} --pps 2k -t 0.6 --interval 0.2 --label here --json-stream"
+            "xdpbench {command} --peer {FAR} -t 0.6 --interval 0.2 --label here --json-stream"
         );
         let stdout = near.ok(&line).stdout;
         let mut lines: Vec<serde_json::Value> =
@@ -106,17 +106,23 @@ fn a_stream_has_what_monitoring_needs() {
         let run = lines.pop().unwrap()["runs"][0].take();
         (lines, run)
     };
-    let (intervals, run) = lines("tx");
-    let by_core = intervals.iter().flat_map(|line| line["sender_cores"].as_array().unwrap());
-    assert_eq!(
-        by_core.map(|core| core.count("/packets")).sum::<u64>(),
-        run.count("/sender/packets")
-    );
+    // A flood's last batch always ends after the time is up.
+    for (command, end) in [("tx --pps max --engine send", "sender"), ("tx --pps 2k -R", "receiver")]
+    {
+        let (intervals, run) = lines(command);
+        let cores =
+            intervals.iter().flat_map(|line| line[format!("{end}_cores")].as_array().unwrap());
+        assert_eq!(
+            cores.map(|core| core.count("/packets")).sum::<u64>(),
+            run[end].count("/packets")
+        );
+    }
+    let (intervals, run) = lines("tx --pps 2k");
     for line in &intervals {
         assert!(line["label"] == "here" && line["asked_pps"] == 2000.0, "{line}");
         assert!(line["time"].as_str() > run["started"].as_str(), "{line}");
     }
-    for command in ["rtt", "rtt --tcp"] {
+    for command in ["rtt --pps 2k", "rtt --pps 2k --tcp"] {
         let (intervals, run) = lines(command);
         let possible = 0.9 * run.number("/latency/min_ns")..=1.1 * run.number("/latency/max_ns");
         assert!(
