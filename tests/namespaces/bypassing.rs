@@ -14,6 +14,8 @@ const BRIEFLY: &str = "--pps 1k --count 20";
 fn bare_pair(queues: u32) -> Pair {
     let pair = Pair::with_queues(queues);
     for host in [&pair.near, &pair.far] {
+        // The rules that are flushed kept IPv6's multicast reports off the link.
+        host.sysctl("ipv6/conf/eth0/disable_ipv6", "1");
         host.ok("nft flush ruleset");
     }
     pair
