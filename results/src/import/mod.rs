@@ -21,7 +21,10 @@ mod runs;
 mod secrets;
 mod transfer;
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
+use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::record::Document;
@@ -85,6 +88,7 @@ pub fn concatenate(documents: Vec<Document>, append: fn(&mut Document, Document)
 struct Reader {
     results: Vec<Document>,
     log: Log,
+    iperf3_starts: HashSet<Value>,
     warnings: Vec<Error>,
     unnamed_warnings: usize,
 }
@@ -108,6 +112,11 @@ impl Reader {
     fn read_json(&mut self, text: &str, line: usize) -> Result<()> {
         let value = serde_json::from_str(text).map_err(|error| json::json_error(&error, line))?;
         if !native::is_document(&value) {
+            // iperf3 can print one test's JSON twice. A test's cookie is random.
+            let start = value.get("start").filter(|start| start.get("cookie").is_some());
+            if start.is_some_and(|start| !self.iperf3_starts.insert(start.clone())) {
+                return Ok(());
+            }
             return self.log.read_json(value, line);
         }
         let (document, warnings) = native::read(value, text, line)?;
