@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::figures;
 use crate::record::{End, MetricName, Parameters, Role, Run, TestKind};
 use crate::text::join_some;
-use crate::units::{percent, si};
+use crate::units::{grouped, percent, si};
 
 /// The parameters that come first in a description. The rest follow by name.
 const LEADING: [&str; 7] =
@@ -188,10 +188,10 @@ fn phrase(key: &str, value: &Value) -> String {
         ("length", _, Some(bytes)) => format!("{bytes} B"),
         ("frame_bytes", _, Some(bytes)) => format!("{bytes} B frames"),
         ("line_share", _, Some(share)) => format!("at {} of the link", percent(share)),
-        ("link_bits_per_second", _, Some(speed)) => format!("link {}", si(speed, "bit/s")),
+        ("link_bits_per_second", _, Some(speed)) => format!("link {}", exact(speed, "bit/s")),
         ("seconds", _, Some(seconds)) => format!("{seconds} s"),
-        ("pps", _, Some(rate)) => format!("at {}", si(rate, "pps")),
-        ("bitrate", _, Some(rate)) => format!("at {}", si(rate, "bit/s")),
+        ("pps", _, Some(rate)) => format!("at {}", exact(rate, "pps")),
+        ("bitrate", _, Some(rate)) => format!("at {}", exact(rate, "bit/s")),
         ("limit", Value::String(limit), _) => limit.replace('_', " "),
         ("flows" | "streams" | "workers", _, Some(1.0)) => {
             format!("1 {}", key.trim_end_matches('s'))
@@ -202,6 +202,15 @@ fn phrase(key: &str, value: &Value) -> String {
         ("all_peer_workers", ..) => "all peer workers".into(),
         (_, Value::Bool(true), _) => key.to_owned(),
         _ => format!("{key} {}", plain(value)),
+    }
+}
+
+/// With all its digits if four are too few, so that two rates never share a name.
+fn exact(rate: f64, unit: &str) -> String {
+    match format!("{rate:.3e}").parse() == Ok(rate) {
+        true => si(rate, unit),
+        false if rate >= 1000.0 => format!("{} {unit}", grouped(rate.round() as u64)),
+        false => format!("{rate} {unit}"),
     }
 }
 
