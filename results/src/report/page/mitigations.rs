@@ -10,7 +10,7 @@ use crate::report::table::Table;
 use crate::text::prefixed;
 use crate::units::nanoseconds;
 
-const REMARKS: &str = "No measurable cost (more --repeat narrows an interval)";
+const REMARKS: &str = "No measurable cost";
 
 /// For each system that has costs: each alone and the most expensive first, then all together. A
 /// caveat goes before them.
@@ -46,14 +46,15 @@ fn caveat(document: &Document, system: usize) -> Option<&'static str> {
 
 fn bars(title: &str, measured: &[&MitigationCost], caveat: Option<&str>) -> Option<Bars> {
     let groups = measured.iter().map(|cost| {
-        let bars = cost.engines.iter().zip(0..).map(|(engine, colour)| Bar {
-            name: engine.engine.clone(),
-            colour,
-            value: engine.ns_per_packet.value,
-            interval: Some((engine.ns_per_packet.low, engine.ns_per_packet.high)),
-            figure: nanoseconds(engine.ns_per_packet.value),
-            remark: format!("{:.1}% of the rate", 100.0 * engine.share_of_rate.value),
-            ..Bar::default()
+        let bars = cost.engines.iter().zip(0..).map(|(engine, colour)| {
+            let Estimate { value, low, high } = engine.ns_per_packet;
+            let bar = Bar { name: engine.engine.clone(), colour, ..Bar::default() };
+            if is_within_noise(engine.ns_per_packet) {
+                let remark = format!("{} to {}", nanoseconds(low), nanoseconds(high));
+                return Bar { figure: "within noise".into(), remark, ..bar };
+            }
+            let remark = format!("{:.1}% of the rate", 100.0 * engine.share_of_rate.value);
+            Bar { value, interval: Some((low, high)), figure: nanoseconds(value), remark, ..bar }
         });
         (name(cost), bars.collect())
     });
@@ -61,6 +62,10 @@ fn bars(title: &str, measured: &[&MitigationCost], caveat: Option<&str>) -> Opti
     bars.name = "mitigations".into();
     bars.key = format!("Per packet. {} {}", bars.key, caveat.unwrap_or_default());
     (!bars.groups.is_empty()).then_some(bars)
+}
+
+fn is_within_noise(cost: Estimate) -> bool {
+    (cost.low..=cost.high).contains(&0.0)
 }
 
 fn title(system: Option<&System>) -> String {
@@ -81,10 +86,13 @@ fn name(cost: &MitigationCost) -> String {
 fn table(cost: &MitigationCost) -> Table {
     let row = |per: String, ns: Estimate, share: Option<Estimate>| {
         let [value, low, high] = [ns.value, ns.low, ns.high].map(nanoseconds);
+        let has_cost = !is_within_noise(ns);
         let shares = share.map(|Estimate { value, low, high }| {
             let [value, low, high] = [value, low, high].map(|share| 100.0 * share);
-            [format!("{value:.1}%"), format!("{low:.1} to {high:.1}%")]
+            let value = if has_cost { format!("{value:.1}%") } else { String::new() };
+            [value, format!("{low:.1} to {high:.1}%")]
         });
+        let value = if has_cost { value } else { "in noise".into() };
         chain([per, value, format!("{low} to {high}")], shares.unwrap_or_default())
     };
     let engines = cost.engines.iter().map(|cost| {
