@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use results::stats;
 use results::units::si;
+use xdpbench::procedure::scheduler::{self, Scheduler};
 
 pub type Contender<'a, T> = (&'static str, &'a dyn Fn() -> Result<T>);
 
@@ -20,7 +21,6 @@ impl Rounds {
     }
 
     /// Starts each contender once a round, and has `measure` turn them all into their figures.
-    /// Every other round runs backwards, so that a trend favours nobody.
     pub fn settle<T>(
         rounds: usize,
         unit: &str,
@@ -28,12 +28,12 @@ impl Rounds {
         measure: impl Fn(Vec<T>) -> Result<Vec<f64>>,
     ) -> Result<Self> {
         let mut figures = BTreeMap::<_, Vec<f64>>::new();
-        for round in 0..rounds {
-            eprint!("round {} of {rounds}\r", round + 1);
-            let mut order = contenders.to_vec();
-            if round % 2 == 1 {
-                order.reverse();
-            }
+        let mut scheduler =
+            Scheduler::new(scheduler::Rounds::Exactly(rounds as u32), fastrand::u32(..));
+        for round in 1..=rounds {
+            eprint!("round {round} of {rounds}\r");
+            let order = scheduler.order(contenders.len());
+            let order = Vec::from_iter(order.into_iter().map(|index| contenders[index]));
             let started = order.iter().map(|(name, start)| start().context(*name));
             for ((name, _), figure) in order.iter().zip(measure(started.collect::<Result<_>>()?)?) {
                 figures.entry(*name).or_default().push(figure);

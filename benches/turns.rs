@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rustix::process::Signal;
+use xdpbench::procedure::scheduler::{Rounds, Scheduler, Slice};
 
 use crate::bed::{Pair, Process, number_after};
 
@@ -60,18 +61,20 @@ impl Flow {
 
 /// Each flow's mean rate over its turns.
 pub fn in_turns(flows: Vec<Flow>) -> Result<Vec<f64>> {
-    let mut rates = vec![0.0; flows.len()];
-    for turn in 0..TURNS {
-        for (flow, mean) in flows.iter().zip(&mut rates) {
-            let rate = flow.take_turn()?;
-            // One that has ended would pass for slow.
-            ensure!(
-                rate > 0.0 || turn + 1 < TURNS,
-                "a sender fell silent:\n{}",
-                flow.sender.said()?
-            );
-            *mean += rate / f64::from(TURNS);
-        }
-    }
-    flows.into_iter().zip(rates).map(|(flow, rate)| Ok(rate * flow.share_read()?)).collect()
+    let mut scheduler = Scheduler::new(Rounds::default(), fastrand::u32(..));
+    let mut failure = Ok(());
+    let slices = scheduler.take_turns(flows.len(), TURNS * WINDOW, |flow| {
+        let pps = flows[flow].take_turn().map_err(|error| failure = Err(error)).ok()?;
+        let operations = (pps * WINDOW.as_secs_f64()) as u64;
+        Some(Slice { operations, time: WINDOW, ..Slice::default() })
+    });
+    failure?;
+    let rate = |(flow, slices): (Flow, Vec<Slice>)| {
+        // One that has ended would pass for slow.
+        let is_alive = slices.last().is_some_and(|last| last.operations > 0);
+        ensure!(is_alive, "a sender fell silent:\n{}", flow.sender.said()?);
+        let packets: u64 = slices.iter().map(|slice| slice.operations).sum();
+        Ok(packets as f64 / (TURNS * WINDOW).as_secs_f64() * flow.share_read()?)
+    };
+    flows.into_iter().zip(slices).map(rate).collect()
 }

@@ -25,7 +25,8 @@ pub mod measure;
 pub mod packet;
 #[doc(hidden)]
 pub mod plan;
-mod procedure;
+#[doc(hidden)]
+pub mod procedure;
 mod runner;
 mod setup;
 #[doc(hidden)]

@@ -59,7 +59,8 @@ pub fn comparison_text(document: &Document, comparison: &Comparison) -> String {
 }
 
 pub fn costs_text(document: &Document) -> String {
-    terminal::render(&Page::from_iter(page::mitigations::sections(document)))
+    let costs = page::mitigations::sections(document).into_iter();
+    terminal::render(&costs.chain(page::variants::ending(document)).collect::<Page>())
 }
 
 /// Prints `errors`, and gives the exit status of a command that has delivered its result.

@@ -8,18 +8,20 @@ use itertools::Either::{Left, Right};
 use itertools::Itertools;
 
 use super::exit::{self, BELOW_THRESHOLD, FAILED};
-use super::flags::common::Repeat;
+use super::flags::common::{Repeat, Span};
 use super::flags::output::Output;
 use super::flags::thresholds::Thresholds;
 use super::output::console::{ConsoleSink, Detail};
 use super::output::print;
 use super::output::result_file::{self, ResultFile};
 use crate::experiment::repeats::{self, ExperimentOptions, Outcome, Unavailable};
-use crate::plan::{Procedure, Route, TestPlan};
+use crate::experiment::sliced;
+use crate::plan::{Limit, Procedure, Route, TestPlan, Workload};
+use crate::procedure::scheduler::Rounds;
 use crate::setup::Host;
 use crate::sys::perf::Sampling;
 use crate::sys::signal;
-use results::analysis::comparison;
+use results::analysis::comparison::{self, DEFAULT_THRESHOLD};
 use results::error::{Error, Result};
 use results::record::{Document, Status};
 use results::report::page::{self, cases, cost, limits, rfc2544};
@@ -27,6 +29,14 @@ use results::report::render::terminal;
 use results::report::sections::Page;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
+/// For a table of engines, which answers no single question.
+const TABLE_ROUNDS: Rounds = Rounds::Until { precision: 0.01, time_limit: Duration::from_secs(10) };
+/// Each open side has threads that wake now and then, so many would disturb each other.
+const MAX_OPEN_SIDES: usize = 24;
+/// A run's time, where sides that cannot be open together take turns. Congestion control and a
+/// latency's tail need longer than a stream of packets.
+const STREAM_TURN: Duration = Duration::from_millis(250);
+const OTHER_TURN: Duration = Duration::from_secs(1);
 
 /// A command whose output file is known to be writable, and which signals no longer kill.
 pub struct Measurement<'a> {
@@ -34,13 +44,19 @@ pub struct Measurement<'a> {
     pub thresholds: Thresholds,
     pub detail: Detail,
     output: &'a Output,
+    repeat: Option<&'a Repeat>,
     file: Option<ResultFile>,
 }
 
 impl<'a> Measurement<'a> {
-    pub fn prepare(output: &'a Output, repeat: Option<&Repeat>) -> Result<Self> {
+    pub fn prepare(output: &'a Output, repeat: Option<&'a Repeat>) -> Result<Self> {
+        let rounds = repeat.map(|flags| match flags.repeat {
+            None if flags.precision.is_given() => flags.precision.rounds(),
+            repeats => Rounds::Exactly(repeats.unwrap_or(1)),
+        });
         let options = ExperimentOptions {
-            repeats: repeat.map_or(1, |repeat| repeat.repeat),
+            rounds: rounds.unwrap_or_default(),
+            unsliced: None,
             variants: repeat.map(Repeat::variants).transpose()?.unwrap_or_default(),
             interval: output.interval.unwrap_or(DEFAULT_INTERVAL),
             start_at: output.start_at,
@@ -51,13 +67,63 @@ impl<'a> Measurement<'a> {
         };
         let file = output.output.as_deref().map(ResultFile::check).transpose()?;
         signal::catch()?;
-        Ok(Self { options, thresholds: Thresholds::default(), detail: Detail::Full, output, file })
+        let (thresholds, detail) = (Thresholds::default(), Detail::Full);
+        Ok(Self { options, thresholds, detail, output, repeat, file })
+    }
+
+    /// As [`Self::run`], for plans that `span` limits. Where the flags leave it open, the sides of a
+    /// comparison take short turns until the intervals are narrow.
+    pub fn run_in_turns(
+        mut self,
+        mut plans: Vec<TestPlan>,
+        span: &Span,
+        host: &Host,
+    ) -> Result<ExitCode> {
+        let Output { interval, json_stream, profile, start_at, .. } = *self.output;
+        let needs_whole_runs = interval.is_some()
+            || json_stream
+            || profile
+            || start_at.is_some()
+            || self.thresholds.are_given();
+        let ExperimentOptions { rounds, unsliced, variants, .. } = &mut self.options;
+        let sides = plans.len() * variants.sides();
+        let is_open = span.is_open() && !needs_whole_runs;
+        let can_slice = (is_open || (variants.are_setups && !needs_whole_runs))
+            && sides <= MAX_OPEN_SIDES
+            && plans.iter().all(sliced::can_slice);
+
+        let mut whole_runs = (*rounds, plans[0].limit);
+        let left_open = self.repeat.filter(|flags| flags.repeat.is_none());
+        if let Some(Repeat { precision, .. }) = left_open {
+            if precision.is_given() || variants.are_setups || (is_open && variants.can_alternate())
+            {
+                *rounds = precision.rounds();
+                whole_runs.0 = *rounds;
+            } else if can_slice && sides > 1 && variants.is_empty() {
+                *rounds = TABLE_ROUNDS;
+            }
+        }
+        let can_slice = can_slice
+            && match *rounds {
+                // The user has said how often the commands are to run.
+                Rounds::Exactly(rounds) => !variants.change_host() && (sides > 1 || rounds > 1),
+                Rounds::Until { .. } => true,
+            };
+        *unsliced = can_slice.then_some(whole_runs);
+        for plan in plans.iter_mut().filter(|_| is_open && !matches!(rounds, Rounds::Exactly(_))) {
+            plan.limit = Limit::time(match plan.workload {
+                _ if can_slice => sliced::RUN_TIME,
+                Workload::UdpStream => STREAM_TURN,
+                _ => OTHER_TURN,
+            });
+        }
+        self.run(&plans, host)
     }
 
     pub fn run(mut self, plans: &[TestPlan], host: &Host) -> Result<ExitCode> {
         plans.iter().try_for_each(TestPlan::check)?;
-        let is_one_test =
-            plans.len() == 1 && self.options.repeats == 1 && self.options.variants.is_empty();
+        let ExperimentOptions { rounds, variants, .. } = &self.options;
+        let is_one_test = plans.len() == 1 && *rounds == Rounds::Exactly(1) && variants.is_empty();
         let output = self.output;
         let has_summaries = plans
             .iter()
@@ -124,7 +190,9 @@ impl<'a> Measurement<'a> {
     fn deliver(&mut self, document: &Document, is_one_test: bool) -> Result<()> {
         let output = self.output;
         let is_text = output.is_text();
-        let verdicts = comparison::of_variants(document, &comparison::Options::default());
+        let threshold = self.repeat.and_then(|flags| flags.threshold).unwrap_or(DEFAULT_THRESHOLD);
+        let options = comparison::Options { threshold, ignored: Vec::new() };
+        let verdicts = comparison::of_variants(document, &options);
         let mut page =
             Page::from_iter(cost::explanation(document).filter(|_| is_text && !output.quiet));
         if is_text && !is_one_test {
@@ -134,15 +202,17 @@ impl<'a> Measurement<'a> {
         page.sections.extend(rfc2544::sections(document));
         page.sections
             .extend(verdicts.iter().flat_map(|verdicts| page::comparison::page(verdicts).sections));
+        page.sections.extend(page::variants::ending(document).filter(|_| !output.quiet));
         let text = if page.sections.is_empty() {
             String::new()
         } else {
             format!("\n{}", terminal::render(&page))
         };
-        let answer = match &document.limits {
-            Some(found) => format!("Result: {}.\n", limits::sentence(found)),
-            None if is_text && !is_one_test && verdicts.is_none() => cases::highest(document),
-            None => String::new(),
+        let answer = match (&document.limits, &verdicts) {
+            (Some(found), _) => format!("Result: {}.\n", limits::sentence(found)),
+            (None, Some(verdicts)) => page::variants::costs(verdicts),
+            (None, None) if is_text && !is_one_test => cases::highest(document),
+            (None, None) => String::new(),
         };
         let printed =
             output.print(&text, print::text).and_then(|()| output.print(&answer, print::answer));

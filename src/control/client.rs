@@ -1,11 +1,11 @@
 //! The client's side of the control protocol: ends on a server that behave like local ones.
 
-use std::cell::RefCell;
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpStream, UdpSocket};
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use socket2::{Domain, Socket, Type};
 
 use super::channel::Channel;
@@ -36,7 +36,7 @@ const CONTROL_MSS: u32 = 900;
 const MAX_HELLO_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Client {
-    connection: Rc<RefCell<ControlConnection>>,
+    connection: Arc<Mutex<ControlConnection>>,
     /// Our end of the control connection. UDP that is to come back must leave from this address.
     pub local: SocketAddr,
     /// The interface on which the server's packets arrive, where there is a choice.
@@ -127,7 +127,7 @@ impl Client {
             max_time: Duration::try_from_secs_f64(max_seconds.ok_or(too_old)?).ok(),
             max_pps: max_pps.filter(|&pps| pps > 0.0),
             ingress: tap.and_then(IngressTap::device),
-            connection: Rc::new(RefCell::new(connection)),
+            connection: Arc::new(Mutex::new(connection)),
             local,
             sender_workers,
             token,
@@ -138,7 +138,7 @@ impl Client {
     pub fn locate(&self, streams: u32) -> Result<Vec<u16>> {
         let sockets = hole_punch::open(self.local, streams)?;
         let port = |socket: &UdpSocket| Ok(socket.local_addr().context("getsockname")?.port());
-        let mut connection = self.connection.borrow_mut();
+        let mut connection = self.connection.lock();
         connection.send(&Request::Locate { streams })?;
         // The first hellos may come before the server listens, so the pause starts short.
         let mut pause = Duration::from_millis(1);
@@ -154,7 +154,7 @@ impl Client {
 
     /// Opens an end on the server, which also describes itself.
     pub fn open(&self, request: &Request) -> Result<(RemoteEndpoint, System)> {
-        let mut connection = self.connection.borrow_mut();
+        let mut connection = self.connection.lock();
         let Reply::Opened { end, outcome, system } = connection.call(request)? else {
             return Err(connection.unexpected_reply());
         };
@@ -166,7 +166,7 @@ impl Client {
 
     /// Opens one more data connection for this session's TCP test.
     pub fn attach(&self, path: &Path) -> Result<TcpStream> {
-        let cancel = &self.connection.borrow().cancel;
+        let cancel = &self.connection.lock().cancel;
         let (stream, _) = dial(path, None, Duration::ZERO, cancel)?;
         let mut channel = Channel::new(stream, MAX_REQUEST_BYTES)?;
         channel.send(&Request::Attach { token: self.token })?;
@@ -325,7 +325,7 @@ impl Drop for ControlConnection {
 }
 
 pub struct RemoteEndpoint {
-    connection: Rc<RefCell<ControlConnection>>,
+    connection: Arc<Mutex<ControlConnection>>,
     end: usize,
     opened: EndpointReport,
 }
@@ -336,7 +336,7 @@ impl Endpoint for RemoteEndpoint {
     }
 
     fn start(&mut self, stage: &Stage) -> Result<()> {
-        let mut connection = self.connection.borrow_mut();
+        let mut connection = self.connection.lock();
         let request = Request::Start { end: self.end, load: (*stage).into() };
         let Reply::Started = connection.call(&request)? else {
             return Err(connection.unexpected_reply());
@@ -347,13 +347,13 @@ impl Endpoint for RemoteEndpoint {
 
     /// Never waits long: the test itself may be crowding out the answer.
     fn progress(&mut self) -> Result<Progress> {
-        let mut connection = self.connection.borrow_mut();
+        let mut connection = self.connection.lock();
         let counts = connection.fresh_counts(self.end)?;
         Ok(Progress { counts, is_over: !connection.running.contains(&self.end) })
     }
 
     fn finish(&mut self, sent: Option<u64>) -> Result<EndpointReport> {
-        let mut connection = self.connection.borrow_mut();
+        let mut connection = self.connection.lock();
         let request = Request::Finish { end: self.end, sent };
         let Reply::Finished { outcome } = connection.call(&request)? else {
             return Err(connection.unexpected_reply());

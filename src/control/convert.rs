@@ -44,6 +44,7 @@ impl From<wire::Stage> for Stage {
             burst: stage.burst,
             limit: Limit { time: stage.seconds, count: stage.count },
             max_rate: None,
+            is_sliced: false,
         }
     }
 }

@@ -6,5 +6,6 @@ pub mod kernels;
 mod live;
 pub mod mitigations;
 pub mod repeats;
+pub mod sliced;
 pub mod suite;
 pub mod variants;

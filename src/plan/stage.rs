@@ -58,6 +58,8 @@ pub struct Stage {
     /// A server's limit on writes, requests or replies per second. It holds in a closed loop too,
     /// and while catching up after a stall.
     pub max_rate: Option<f64>,
+    /// The sender waits to be asked for each slice, in place of sending until `limit`.
+    pub is_sliced: bool,
 }
 
 impl Stage {

@@ -197,6 +197,7 @@ impl TestPlan {
             burst: self.burst.unwrap_or(1),
             limit: self.limit,
             max_rate: None,
+            is_sliced: false,
         }
     }
 

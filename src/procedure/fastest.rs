@@ -1,7 +1,8 @@
-//! `--engine fastest` and `--rx-engine fastest`: a short trial of each engine, with warm-up stamps.
+//! `--engine fastest` and `--rx-engine fastest`: short trials of each engine, with warm-up stamps.
 
 use std::time::Duration;
 
+use super::scheduler::{Rounds, Scheduler};
 use super::stack_ends::{StackEnds, WHY_NOT_XDP};
 use super::trials::{Purpose, Trials};
 use crate::engine::Engine;
@@ -10,21 +11,32 @@ use crate::runner::{Event, TrialResult};
 use results::analysis::cause::PATH_SHARE;
 use results::error::{Error, Result};
 use results::record::{End, Note, NoteCode, Tried};
+use results::stats;
 use results::units::si;
 
 const TRIAL_TIME: Duration = Duration::from_millis(200);
 /// A test of fewer packets would leave the trials too short to tell the engines apart.
 const MIN_TRIAL_PACKETS: u64 = 10_000;
 const MAX_DRAIN: Duration = Duration::from_millis(50);
-/// Engines that are this close to the best rate, as all that reach an asked rate are, are ranked by
-/// their cost.
+/// Engines that are this close to the best rate are ranked by their cost.
 const TIE: f64 = 0.02;
+/// Noise does not put an engine below this share of the best rate, so it gets no more trials.
+const CONTENDING_SHARE: f64 = 0.5;
+const ROUNDS: u32 = 4;
 /// Places in [`TrialResult::ends`].
 const SENDER: usize = 0;
 const RECEIVER: usize = 1;
 
-/// With the share of its packets that arrived corrupt.
-type Candidate = (Engine, Tried, f64);
+struct Candidate {
+    engine: Engine,
+    /// Of each trial.
+    rates: Vec<f64>,
+    costs: Vec<f64>,
+    /// The share of its packets that arrived corrupt.
+    corrupt: f64,
+    /// Why it cannot be chosen.
+    reason: Option<String>,
+}
 
 /// A plan with its engines chosen, and what the choice rests on.
 pub struct Choice {
@@ -43,19 +55,15 @@ impl Choice {
         let (mut senders, mut receivers) = Default::default();
         if plan.fastest.receiver {
             trials.show(Event::Activity("trying each receiving engine"));
-            let tried = Engine::receivers().map(|engine| {
-                plan.rx_engine = Some(engine);
-                try_engine(engine, stack.receiver, &plan, RECEIVER, trials)
-            });
-            (plan.rx_engine, receivers) = choose(tried.collect())?;
+            // What a program counts and drops would pass for the kernel's drops.
+            let engines =
+                Engine::receivers().filter(|engine| engine.can_send() || !plan.traces_drops);
+            (plan.rx_engine, receivers) = race(engines, stack.receiver, &plan, RECEIVER, trials)?;
         }
         if plan.fastest.sender {
             trials.show(Event::Activity("trying each sending engine"));
-            let tried = Engine::senders().map(|engine| {
-                plan.io.engine = Some(engine);
-                try_engine(engine, stack.sender, &plan, SENDER, trials)
-            });
-            (plan.io.engine, senders) = choose(tried.collect())?;
+            (plan.io.engine, senders) =
+                race(Engine::senders(), stack.sender, &plan, SENDER, trials)?;
         }
         Ok(Self { plan, senders, receivers, replaced })
     }
@@ -81,26 +89,72 @@ impl Choice {
     }
 }
 
-/// `end` is the one that has `engine`.
-fn try_engine(
-    engine: Engine,
+impl Candidate {
+    /// At a set rate, noise can only lower a trial's figure, so the best one counts.
+    fn pps(&self, plan: &TestPlan) -> Option<f64> {
+        let best = || self.rates.iter().copied().reduce(f64::max);
+        let pps = if plan.per_second().is_some() { best() } else { stats::mean(&self.rates) };
+        pps.filter(|_| self.reason.is_none())
+    }
+
+    fn has_reached(&self, plan: &TestPlan) -> bool {
+        self.pps(plan).zip(plan.per_second()).is_some_and(|(pps, asked)| pps >= (1.0 - TIE) * asked)
+    }
+
+    /// Its place in the order of `auto`, with the other engines last.
+    fn rank(&self) -> usize {
+        Engine::AUTO.iter().take_while(|&&engine| engine != self.engine).count()
+    }
+
+    fn try_once(&mut self, plan: &TestPlan, end: usize, trials: &mut dyn Trials) {
+        let mut plan = plan.clone();
+        *(if end == SENDER { &mut plan.io.engine } else { &mut plan.rx_engine }) =
+            Some(self.engine);
+        match trial(&plan, trials).and_then(|result| Ok((real_pps(&result, &plan)?, result))) {
+            Ok((pps, result)) => {
+                self.rates.push(pps);
+                self.costs
+                    .extend(result.ends()[end].and_then(|end| end.cost.as_ref()?.ns_per_packet()));
+                self.corrupt = corrupt_pps(&result) / pps;
+            }
+            Err(error) if self.rates.is_empty() => self.reason = Some(error.to_string()),
+            Err(_) => {}
+        }
+    }
+}
+
+/// Tries `engines` at `end`, round after round while more than one could be the choice. A queue
+/// takes one engine at a time, so each turn is a whole trial.
+fn race(
+    engines: impl Iterator<Item = Engine>,
     needs_stack: bool,
     plan: &TestPlan,
     end: usize,
     trials: &mut dyn Trials,
-) -> Candidate {
-    let tried = Tried { engine: engine.to_string(), ..Tried::default() };
-    if needs_stack && !engine.uses_stack() {
-        return (engine, Tried { reason: Some(WHY_NOT_XDP.into()), ..tried }, 0.0);
-    }
-    match trial(plan, trials).and_then(|result| Ok((real_pps(&result, plan)?, result))) {
-        Ok((pps, result)) => {
-            let cost = result.ends()[end].and_then(|end| end.cost.as_ref()?.ns_per_packet());
-            let corrupt = corrupt_pps(&result) / pps;
-            (engine, Tried { pps: Some(pps), ns_per_packet: cost, ..tried }, corrupt)
+) -> Result<(Option<Engine>, Vec<Tried>)> {
+    let mut all = Vec::from_iter(engines.map(|engine| {
+        let reason = (needs_stack && !engine.uses_stack()).then(|| WHY_NOT_XDP.into());
+        Candidate { engine, rates: Vec::new(), costs: Vec::new(), corrupt: 0.0, reason }
+    }));
+    let mut scheduler = Scheduler::new(Rounds::Exactly(ROUNDS), fastrand::u32(..));
+    let mut contenders =
+        Vec::from_iter((0..all.len()).filter(|&index| all[index].reason.is_none()));
+    while !contenders.is_empty() {
+        for turn in scheduler.order(contenders.len()) {
+            all[contenders[turn]].try_once(plan, end, trials);
         }
-        Err(error) => (engine, Tried { reason: Some(error.to_string()), ..tried }, 0.0),
+        let most = all.iter().filter_map(|each| each.pps(plan)).fold(0.0, f64::max);
+        let to_beat = all.iter().filter(|each| each.has_reached(plan)).map(Candidate::rank).min();
+        contenders.retain(|&index| {
+            all[index].pps(plan).is_some_and(|pps| pps >= CONTENDING_SHARE * most)
+                && to_beat.is_none_or(|rank| all[index].rank() < rank)
+        });
+        let is_decided = to_beat.is_none() && contenders.len() == 1;
+        if is_decided || !scheduler.end_round(Duration::ZERO, || None) {
+            break;
+        }
     }
+    choose(all, plan)
 }
 
 fn corrupt_pps(result: &TrialResult) -> f64 {
@@ -155,24 +209,30 @@ fn real_pps(result: &TrialResult, plan: &TestPlan) -> Result<f64> {
     }
 }
 
-fn choose(all: Vec<Candidate>) -> Result<(Option<Engine>, Vec<Tried>)> {
+/// Of the engines that reach a set rate, the first in a fixed order, so that the choice repeats.
+fn choose(mut all: Vec<Candidate>, plan: &TestPlan) -> Result<(Option<Engine>, Vec<Tried>)> {
     // A socket leaves its checksums unfinished on a virtual link, and damage then goes unseen.
-    let path_corrupts = all.iter().any(|&(.., corrupt)| corrupt > PATH_SHARE);
-    let all = Vec::from_iter(all.into_iter().map(|(engine, mut tried, corrupt)| {
-        if path_corrupts && corrupt == 0.0 && tried.pps.take().is_some() {
-            tried.reason = Some("it would hide that the path corrupts packets".into());
+    if all.iter().any(|each| each.corrupt > PATH_SHARE) {
+        for each in all.iter_mut().filter(|each| each.corrupt == 0.0) {
+            each.reason.get_or_insert("it would hide that the path corrupts packets".into());
         }
-        (engine, tried)
-    }));
-    let most = all.iter().filter_map(|(_, tried)| tried.pps).fold(0.0, f64::max);
-    let cost = |tried: &Tried| tried.ns_per_packet.unwrap_or(f64::INFINITY);
+    }
+    let most = all.iter().filter_map(|each| each.pps(plan)).fold(0.0, f64::max);
+    let cost = |each: &Candidate| stats::mean(&each.costs).unwrap_or(f64::INFINITY);
     let close =
-        all.iter().filter(|(_, tried)| tried.pps.is_some_and(|pps| pps >= (1.0 - TIE) * most));
-    let Some(&(best, _)) = close.min_by(|(_, a), (_, b)| cost(a).total_cmp(&cost(b))) else {
-        let why = all.iter().find_map(|(_, tried)| tried.reason.as_deref()).unwrap_or_default();
+        all.iter().filter(|each| each.pps(plan).is_some_and(|pps| pps >= (1.0 - TIE) * most));
+    let reaching = all.iter().filter(|each| each.has_reached(plan)).min_by_key(|each| each.rank());
+    let Some(best) = reaching.or_else(|| close.min_by(|a, b| cost(a).total_cmp(&cost(b)))) else {
+        let why = all.iter().find_map(|each| each.reason.as_deref()).unwrap_or_default();
         return Err(Error::new(format!("fastest found no engine that works: {why}")));
     };
-    Ok((Some(best), all.into_iter().map(|(_, tried)| tried).collect()))
+    let tried = all.iter().map(|each| Tried {
+        engine: each.engine.to_string(),
+        pps: each.pps(plan),
+        ns_per_packet: stats::mean(&each.costs),
+        reason: each.reason.clone(),
+    });
+    Ok((Some(best.engine), tried.collect()))
 }
 
 #[cfg(test)]
@@ -204,17 +264,34 @@ mod tests {
     }
 
     #[test]
-    fn the_rate_decides_and_the_cost_breaks_a_tie() {
-        for pps in [None, Some(1000.0)] {
+    fn the_rate_decides_and_only_contenders_get_more_trials() {
+        let mut device = device();
+        assert_eq!(sender(&mut device, Procedure::Single, None), Ok(Some(Engine::XdpLive)));
+        // All five that open, and then xdp-live and mmsg.
+        assert_eq!(device.stages.len(), 5 + 2 * (ROUNDS as usize - 1));
+        assert!(device.stages.iter().all(|stage| stage.kind == StageKind::Warmup));
+    }
+
+    #[test]
+    fn at_a_set_rate_the_first_in_the_order_of_auto_that_reaches_it_is_chosen() {
+        // xdp-copy sends 500,000 a second.
+        for (pps, engine, stages) in
+            [(1e3, Engine::XdpCopy, 5), (6e5, Engine::Mmsg, 8), (1.9e6, Engine::XdpLive, 8)]
+        {
             let mut device = device();
-            assert_eq!(sender(&mut device, Procedure::Single, pps), Ok(Some(Engine::XdpLive)));
-            assert_eq!(device.stages.len(), 5);
-            assert!(
-                device
-                    .stages
-                    .iter()
-                    .all(|stage| stage.kind == StageKind::Warmup && stage.rate == pps)
-            );
+            assert_eq!(sender(&mut device, Procedure::Single, Some(pps)), Ok(Some(engine)));
+            assert_eq!(device.stages.len(), stages);
+            assert!(device.stages.iter().all(|stage| stage.rate == Some(pps)));
+        }
+    }
+
+    #[test]
+    fn a_count_in_the_kernel_is_no_candidate_where_drops_are_traced() {
+        let fastest = Fastest { sender: false, receiver: true };
+        for (traces_drops, is_tried) in [(false, true), (true, false)] {
+            let plan = TestPlan { fastest, traces_drops, ..plan(Procedure::Single, None) };
+            let tried = Choice::make(&plan, false, &mut device()).unwrap().receivers;
+            assert_eq!(tried.iter().any(|tried| tried.engine == "xdp-count"), is_tried);
         }
     }
 

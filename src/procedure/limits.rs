@@ -420,7 +420,11 @@ mod tests {
     #[test]
     fn a_limit_that_is_cut_short_has_no_figure() {
         let plans = plans(&plan(Procedure::Single, None), None, None);
-        let mut device = Device { failing: Some((15..16, NoteCode::EndLost)), ..Device::new() };
+        let mut whole = Device::new();
+        whole.test(&plans[0]);
+        let last = whole.stages.len() - 1;
+        let mut device =
+            Device { failing: Some((last..last + 1, NoteCode::EndLost)), ..Device::new() };
         let run = device.test(&plans[0]);
         assert_eq!((&run.status, run.value(), &run.limit), (&Status::Failed, None, &None));
     }

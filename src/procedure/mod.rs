@@ -3,15 +3,16 @@
 
 mod diagnosis;
 mod fastest;
-pub mod limits;
+pub(crate) mod limits;
 mod rfc2544;
+pub mod scheduler;
 #[cfg(test)]
 mod scripted;
 mod search;
 mod stack_ends;
-pub mod sweep;
+pub(crate) mod sweep;
 mod test;
 mod trials;
 
-pub use self::test::Test;
-pub use self::trials::{Purpose, Trials};
+pub(crate) use self::test::Test;
+pub(crate) use self::trials::{Purpose, Trials};

@@ -1,148 +1,138 @@
-//! Short trials at several batch sizes. A line through their costs has the cost of a system call
-//! for its slope, and that of a packet for its intercept.
+//! Short runs at several batch sizes. A line through their costs has the cost of a system call for
+//! its slope, and that of a packet for its intercept.
 
 use std::time::Duration;
 
-use super::trials::{Purpose, Trials};
-use crate::engine::{Engine, EngineOptions};
-use crate::plan::{IoConfig, Limit, TestPlan};
-use crate::runner::Event;
-use results::record::{CostSplit, Explanation, PathKind, SweepPoint};
+use itertools::{Itertools, iproduct};
+
+use super::scheduler::Rounds;
+use crate::engine::Engine;
+use crate::plan::{Limit, Route, TestPlan};
+use results::analysis::series::group_by;
+use results::record::{CostSplit, Document, Explanation, PathKind, Run, Status, SweepPoint};
 use results::stats;
 
-const BATCHES: [u32; 4] = [1, 64, 2, 8];
-/// Many short trials see the same drift at every size, where a few long ones would not.
-const ROUNDS: usize = 5;
-/// Where setting up is slow, no further round begins after this.
-const TIME_LIMIT: Duration = Duration::from_secs(12);
-/// A trial's length against that of the ordinary runs, and the most that it may be.
-const SHORTER_BY: u32 = 8;
-const LONGEST_TRIAL: Duration = Duration::from_millis(250);
+const BATCHES: [u32; 2] = [1, 64];
+const RUN_TIME: Duration = Duration::from_millis(50);
+const PRECISION: f64 = 0.1;
+const TIME_LIMIT: Duration = Duration::from_secs(7);
+/// With short runs, the sweep takes no more than this many of them.
+const MOST_RUN_TIMES: u32 = 70;
 
-/// Runs `base`, a loopback plan, with its own engines, batches and time.
-pub fn run(base: &TestPlan, trials: &mut dyn Trials) -> Option<Explanation> {
-    let path = base.parameters().path?;
-    let mut sweeps = vec![(Engine::Mmsg, Vec::new())];
-    if path == PathKind::Veth {
-        sweeps.push((Engine::XdpCopy, Vec::new()));
-    }
-    trials.show(Event::Activity("sweeping batch sizes"));
-    let began = trials.now();
-    for _ in 0..ROUNDS {
-        for batch in BATCHES {
-            for (engine, points) in &mut sweeps {
-                if trials.is_cancelled() {
-                    return None;
-                }
-                points.extend(point(base, *engine, batch, trials));
-            }
+/// `base` is a loopback plan.
+pub fn plans(base: &TestPlan) -> (Vec<TestPlan>, Rounds) {
+    let has_xdp = base.parameters().path == Some(PathKind::Veth);
+    let engines = [Engine::Mmsg].into_iter().chain(has_xdp.then_some(Engine::XdpCopy));
+    let plans = iproduct!(engines, BATCHES).map(|(engine, batch)| {
+        let mut plan =
+            TestPlan { limit: Limit::time(RUN_TIME), warmup: Duration::ZERO, ..base.clone() };
+        // Its sides are open together, and so need a port each.
+        if let Route::Loopback(route) = &mut plan.route {
+            route.port = None;
         }
-        if trials.now() - began >= TIME_LIMIT {
-            break;
-        }
-    }
-    explain(path, sweeps)
+        plan.traces_drops = false;
+        (plan.io.engine, plan.io.options.batch) = (Some(engine), Some(batch));
+        plan
+    });
+    let longest = base.limit.time.unwrap_or(TIME_LIMIT).saturating_mul(MOST_RUN_TIMES);
+    (plans.collect(), Rounds::Until { precision: PRECISION, time_limit: longest.min(TIME_LIMIT) })
 }
 
-/// `None` if the engine does not work here, which its ordinary run has explained.
-fn point(
-    base: &TestPlan,
-    engine: Engine,
-    batch: u32,
-    trials: &mut dyn Trials,
-) -> Option<SweepPoint> {
-    let plan = TestPlan {
-        io: IoConfig {
-            engine: Some(engine),
-            options: EngineOptions { batch: Some(batch), ..base.io.options },
-            ..base.io.clone()
-        },
-        limit: Limit::time((base.limit.time? / SHORTER_BY).min(LONGEST_TRIAL)),
-        warmup: Duration::ZERO,
-        drain: Duration::ZERO,
-        ..base.clone()
-    };
-    trials.open(&plan, Purpose::Probe).ok()?;
-    let cost = trials.run(&plan.stage()).ok()?.sender?.end.cost?;
+pub fn margin(swept: &Document) -> Option<f64> {
+    let engines = explain(swept)?.engines;
+    engines.iter().map(|split| split.ns_per_syscall.relative_margin()).reduce(f64::max)
+}
+
+/// Each round has a line of its own, in which the machine's drift cancels. The intervals are across
+/// the rounds. An engine that does not work here is absent.
+pub fn explain(swept: &Document) -> Option<Explanation> {
+    let complete = swept.runs.iter().filter(|run| run.status == Status::Complete);
+    let mut intercepts = Vec::new();
+    let engines = group_by(complete, |run| run.parameters.engine.clone()).into_iter();
+    let engines = Vec::from_iter(engines.filter_map(|(engine, runs)| {
+        let rounds = runs.chunk_by(|one, next| one.repeat == next.repeat);
+        let (repeats, lines): (Vec<u32>, Vec<_>) = rounds
+            .filter_map(|round| {
+                let points = round.iter().filter_map(|run| point(run));
+                let xy = points.map(|point| (point.syscalls_per_packet, point.ns_per_packet));
+                Some((round[0].repeat, stats::fit_line(&xy.collect_vec())?))
+            })
+            .unzip();
+        let (slopes, own): (Vec<f64>, Vec<f64>) = lines.into_iter().unzip();
+        let split = CostSplit {
+            engine: engine?,
+            ns_per_syscall: stats::typical(&slopes)?,
+            ns_per_packet: stats::typical(&own)?,
+            points: runs.iter().filter_map(|run| point(run)).collect(),
+        };
+        intercepts.extend(repeats.into_iter().zip(own));
+        Some(split)
+    }));
+    let by_round = intercepts.into_iter().into_group_map().into_values();
+    let stack = by_round.filter_map(|of_engines| Some(of_engines[0] - of_engines.get(1)?));
+    let stack_ns_per_packet = stats::typical(&stack.collect_vec());
+    let path = swept.runs.first()?.parameters.path.clone()?;
+    (!engines.is_empty()).then_some(Explanation { path, engines, stack_ns_per_packet })
+}
+
+fn point(run: &Run) -> Option<SweepPoint> {
+    let cost = run.sender.as_ref()?.cost.as_ref()?;
     Some(SweepPoint {
-        batch,
+        batch: run.parameters.batch?,
         syscalls_per_packet: cost.syscalls_per_packet?,
         ns_per_packet: cost.ns_per_packet()?,
     })
 }
 
-fn explain(path: PathKind, sweeps: Vec<(Engine, Vec<SweepPoint>)>) -> Option<Explanation> {
-    let split = |(engine, points): (Engine, Vec<SweepPoint>)| {
-        let xy = points.iter().map(|point| (point.syscalls_per_packet, point.ns_per_packet));
-        let line = stats::fit_line(&Vec::from_iter(xy))?;
-        let engine = engine.to_string();
-        Some(CostSplit {
-            engine,
-            ns_per_syscall: line.slope,
-            ns_per_packet: line.intercept,
-            points,
-        })
-    };
-    let engines: Vec<_> = sweeps.into_iter().filter_map(split).collect();
-    let stack_ns_per_packet = match &engines[..] {
-        [] => return None,
-        [socket, xdp] => Some(socket.ns_per_packet.minus(xdp.ns_per_packet)),
-        _ => None,
-    };
-    Some(Explanation { path, engines, stack_ns_per_packet })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::{Cores, LocalPath, Loopback, Procedure, Route};
+    use crate::plan::{Cores, LocalPath, Loopback, Procedure};
+    use crate::procedure::Test;
+    use crate::procedure::limits::FoundLimits;
     use crate::procedure::scripted::{Device, plan};
 
-    fn loopback(path: LocalPath) -> TestPlan {
+    /// Three rounds, the last on a machine of half the speed.
+    fn sweep(path: LocalPath, sender_ns: fn(Engine) -> Option<[f64; 2]>) -> Explanation {
         let cores = Cores { senders: vec![0], receivers: vec![1] };
         let route = Route::Loopback(Loopback { path, cores, port: None });
-        TestPlan { route, ..plan(Procedure::Single, None) }
+        let (plans, _) = plans(&TestPlan { route, ..plan(Procedure::Single, None) });
+        let (mut device, mut swept) =
+            (Device { sender_ns, ..Device::new() }, Document::new(Vec::new()));
+        for (repeat, plan) in iproduct!(0..3, &plans) {
+            let runs = Test::new(plan, false).run(false, &mut FoundLimits::new(), &mut device);
+            for mut run in runs.into_iter().flatten() {
+                let cost = run.sender.as_mut().unwrap().cost.as_mut().unwrap();
+                *cost.total_ns_per_packet.as_mut().unwrap() *= if repeat == 2 { 2.0 } else { 1.0 };
+                swept.runs.push(Run { repeat, ..run });
+            }
+        }
+        explain(&swept).unwrap()
     }
 
-    /// The nanoseconds of each engine's packet and call, and those of the stack.
-    fn sweep(sender_ns: fn(Engine) -> Option<[f64; 2]>) -> (Vec<[f64; 2]>, Option<f64>) {
-        let mut device = Device { sender_ns, ..Device::new() };
-        let found = run(&loopback(LocalPath::Veth), &mut device).unwrap();
-        let costs = |split: &CostSplit| {
-            [split.ns_per_packet, split.ns_per_syscall].map(|ns| ns.value.round())
-        };
-        (
-            found.engines.iter().map(costs).collect(),
-            found.stack_ns_per_packet.map(|ns| ns.value.round()),
-        )
+    fn costs(found: &Explanation) -> Vec<[f64; 2]> {
+        let each = found.engines.iter().map(|split| [split.ns_per_packet, split.ns_per_syscall]);
+        each.map(|costs| costs.map(|ns| ns.value.round())).collect()
     }
 
     #[test]
-    fn known_costs_are_found_again() {
-        let found = sweep(|engine| {
-            Some(if engine == Engine::Mmsg { [2000.0, 300.0] } else { [700.0, 200.0] })
+    fn known_costs_are_found_again_with_an_interval_across_the_rounds() {
+        let found = sweep(LocalPath::Veth, |engine| {
+            Some(if engine == Engine::Mmsg { [1800.0, 300.0] } else { [600.0, 150.0] })
         });
-        assert_eq!(found, (vec![[2000.0, 300.0], [700.0, 200.0]], Some(1300.0)));
+        assert_eq!(costs(&found), [[2400.0, 400.0], [800.0, 200.0]]);
+        assert_eq!(found.stack_ns_per_packet.unwrap().value.round(), 1600.0);
+        // 300, 300 and 600 have a standard error of 100, and t is 4.303.
+        assert_eq!(found.engines[0].ns_per_syscall.margin().round(), 430.0);
     }
 
     #[test]
-    fn an_engine_that_does_not_open_is_absent() {
-        let found = sweep(|engine| (engine == Engine::Mmsg).then_some([2000.0, 300.0]));
-        assert_eq!(found, (vec![[2000.0, 300.0]], None));
-    }
-
-    #[test]
-    fn each_round_takes_every_batch_size_and_lo_has_only_sockets() {
-        let found = run(&loopback(LocalPath::Lo), &mut Device::new()).unwrap();
-        let [sockets] = &found.engines[..] else { panic!("{found:?}") };
-        let batches = Vec::from_iter(sockets.points.iter().map(|point| point.batch));
-        assert_eq!(batches, [1, 64, 2, 8].repeat(5));
-    }
-
-    #[test]
-    fn a_sweep_that_is_cancelled_explains_nothing() {
-        let mut device = Device { cancelled_after: Some(9), ..Device::new() };
-        assert!(run(&loopback(LocalPath::Veth), &mut device).is_none());
-        assert_eq!(device.stages.len(), 9);
+    fn an_engine_that_does_not_open_is_absent_and_lo_has_only_sockets() {
+        for found in [
+            sweep(LocalPath::Veth, |engine| (engine == Engine::Mmsg).then_some([1800.0, 300.0])),
+            sweep(LocalPath::Lo, |_| Some([1800.0, 300.0])),
+        ] {
+            assert_eq!((costs(&found), found.stack_ns_per_packet), (vec![[2400.0, 400.0]], None));
+        }
     }
 }

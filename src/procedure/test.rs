@@ -7,7 +7,7 @@ use super::{diagnosis, rfc2544, search};
 use crate::plan::{Procedure, TestPlan};
 use crate::runner::TrialResult;
 use results::error::Result;
-use results::record::{NoteCode, Role, Run};
+use results::record::{NoteCode, Parameters, Role, Run};
 
 /// A link that goes down this early in a test may be resetting after the test before.
 const LATE_RESET_SECONDS: f64 = 2.0;
@@ -32,12 +32,9 @@ impl<'a> Test<'a> {
         found: &mut FoundLimits,
         trials: &mut dyn Trials,
     ) -> Result<Vec<Run>> {
-        let choice = match &self.choice {
-            Some(choice) => choice,
-            None => self.choice.insert(Choice::make(self.plan, self.has_variants, trials)?),
-        };
+        let plan = self.choose(trials)?;
         let mut measure = |trials: &mut dyn Trials| {
-            diagnosis::measure(&choice.plan, trials, |plan, trials| once(plan, found, trials))
+            diagnosis::measure(plan, trials, |plan, trials| once(plan, found, trials))
         };
         let mut results = measure(trials)?;
         // Some drivers reset the link a moment after a test has closed its sockets.
@@ -50,14 +47,27 @@ impl<'a> Test<'a> {
             let message = "the link went down just after the test before, so this one was repeated";
             results.iter_mut().for_each(|result| result.note(NoteCode::LinkReset, message));
         }
-        for result in results.iter_mut().filter(|result| result.role != Role::Load) {
-            choice.record(result);
+        Ok(results.into_iter().map(|result| self.record(result)).collect())
+    }
+
+    /// The plan with its engines chosen.
+    pub fn choose(&mut self, trials: &mut dyn Trials) -> Result<&TestPlan> {
+        let choice = match self.choice.take() {
+            Some(choice) => choice,
+            None => Choice::make(self.plan, self.has_variants, trials)?,
+        };
+        Ok(&self.choice.insert(choice).plan)
+    }
+
+    /// `result` is of the plan that [`Self::choose`] returned.
+    pub fn record(&self, mut result: TrialResult) -> Run {
+        if let Some(choice) = self.choice.as_ref().filter(|_| result.role != Role::Load) {
+            choice.record(&mut result);
             // What was asked, so that runs match whatever a procedure has varied.
             let variant = result.parameters.variant.take();
-            result.parameters = self.plan.parameters();
-            result.parameters.variant = variant;
+            result.parameters = Parameters { variant, ..self.plan.parameters() };
         }
-        Ok(results.into_iter().map(TrialResult::into_run).collect())
+        result.into_run()
     }
 }
 

@@ -1,5 +1,7 @@
 //! Turns CPU time into a cost per packet. Each nanosecond is attributed to one end, once.
 
+use std::time::Duration;
+
 use crate::host::machine::cpu_time::CpuTime;
 use crate::host::net::napi::NapiThread;
 use crate::worker::meter::Usage;
@@ -19,11 +21,22 @@ const MAX_IRQ_NS_PER_PACKET: f64 = 100_000.0;
 /// repeat.
 const MIN_TICKS_FOR_SPLIT: f64 = 25.0;
 
-/// Gives each end its cost. Unless the flow `ran_alone`, only its workers' time is its own.
+/// What else ran during a flow's stage, which decides what CPU time is the flow's own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Company {
+    Alone,
+    /// Other flows on the same devices. Only its workers' time is its own.
+    Together,
+    /// Flows on other devices, between its slices, which took this long in all. Its NAPI threads'
+    /// time is its own too.
+    InTurns(Duration),
+}
+
+/// Gives each end its cost.
 pub fn attribute(
     mut sender: Option<&mut EndpointReport>,
     mut receiver: Option<&mut EndpointReport>,
-    ran_alone: bool,
+    company: Company,
 ) {
     let sending = sender.as_mut().and_then(|report| report.cpu.take());
     let receiving = receiver.as_mut().and_then(|report| report.cpu.take());
@@ -33,7 +46,7 @@ pub fn attribute(
     for (report, own) in [(sender, &sending), (receiver, &receiving)] {
         if let (Some(report), Some(own)) = (report, own) {
             let (second, main) = shared.unzip();
-            attribute_to(report, own, MachineEnds { main: main.unwrap_or(own), second }, ran_alone);
+            attribute_to(report, own, MachineEnds { main: main.unwrap_or(own), second }, company);
         }
     }
 }
@@ -42,7 +55,7 @@ fn attribute_to(
     report: &mut EndpointReport,
     own: &CpuAccounting,
     machine: MachineEnds<'_>,
-    ran_alone: bool,
+    company: Company,
 ) {
     let operations = report.operations.take();
     let packets = report.end.packets.unwrap_or(0) as f64;
@@ -51,14 +64,19 @@ fn attribute_to(
         return;
     }
 
-    let (napi_ns, mut irq_ns) = if ran_alone { machine.beyond_workers(own) } else { (0.0, 0.0) };
+    let shares_devices = company == Company::Together;
+    let (napi_ns, mut irq_ns) = match company {
+        Company::Alone => machine.beyond_workers(own),
+        Company::Together => (0.0, 0.0),
+        Company::InTurns(_) => (machine.beyond_workers(own).0, 0.0),
+    };
     if irq_ns > MAX_IRQ_NS_PER_PACKET * most_packets(&report.end) {
         irq_ns = 0.0;
         let message = "the cost leaves out interrupts outside the workers, as they took far longer \
                        than these packets could; measure on a quiet machine, or at a higher rate";
         report.note(NoteCode::CostPartial, message);
     }
-    if report.runs_in_interrupts && ran_alone && napi_ns + irq_ns == 0.0 {
+    if report.runs_in_interrupts && !shares_devices && napi_ns + irq_ns == 0.0 {
         let message = "the cost is the XDP program's alone, timed on a sample: the driver's \
                        work was too little to see, or is in the time of the thread it interrupted";
         report.note(NoteCode::CostPartial, message);
@@ -69,16 +87,16 @@ fn attribute_to(
         None => report.end.cost = Some(each),
     }
 
-    if !ran_alone {
+    if shares_devices {
         let message = "the cost is the workers' alone, as interrupts and NAPI threads served other \
                        traffic of this test too";
         report.note(NoteCode::CostPartial, message);
     } else if own.napi_threads.is_none() {
         let message = "the cost leaves out the device's NAPI threads, which cannot be seen from \
-                       here; run outside the container";
+                       here; run outside a container, on Linux 6.8 or later";
         report.note(NoteCode::CostPartial, message);
     }
-    if ran_alone && !report.runs_in_interrupts {
+    if company == Company::Alone && !report.runs_in_interrupts {
         machine.note_busy_core(own, report);
     }
     if let Some(share) = own.steal_share().filter(|&share| own.is_disturbing(share)) {
@@ -248,28 +266,28 @@ mod tests {
         report
     }
 
-    fn kernel_ns(mut ends: [EndpointReport; 2], ran_alone: bool) -> [Option<f64>; 2] {
+    fn kernel_ns(mut ends: [EndpointReport; 2], company: Company) -> [Option<f64>; 2] {
         let [sent, received] = &mut ends;
-        attribute(Some(sent), Some(received), ran_alone);
+        attribute(Some(sent), Some(received), company);
         ends.map(|report| report.end.cost?.kernel_ns_per_packet)
     }
 
     #[test]
     fn on_one_machine_nothing_is_counted_twice() {
         let ends = [end("a", 0, 1000.0), end("a", 1, 300.0)];
-        assert_eq!(kernel_ns(ends, true), [Some(1000.0), Some(300.0 + 200.0 + 50.0)]);
+        assert_eq!(kernel_ns(ends, Company::Alone), [Some(1000.0), Some(300.0 + 200.0 + 50.0)]);
     }
 
     #[test]
     fn on_two_machines_each_end_has_all_of_its_own() {
         let ends = [end("a", 0, 1000.0), end("b", 1, 300.0)];
-        assert_eq!(kernel_ns(ends, true), [Some(1250.0), Some(300.0 + 200.0 + 650.0)]);
+        assert_eq!(kernel_ns(ends, Company::Alone), [Some(1250.0), Some(300.0 + 200.0 + 650.0)]);
     }
 
     #[test]
     fn beside_other_flows_only_the_workers_count() {
         let ends = [end("a", 0, 1000.0), end("a", 1, 300.0)];
-        assert_eq!(kernel_ns(ends, false), [Some(1000.0), Some(300.0)]);
+        assert_eq!(kernel_ns(ends, Company::Together), [Some(1000.0), Some(300.0)]);
     }
 
     #[test]
@@ -277,7 +295,7 @@ mod tests {
         let mut ends = [end("a", 0, 1000.0), end("a", 1, 300.0)];
         ends[1].cpu.as_mut().unwrap().cpus[2].irq_ns = 40e6;
         let [sent, received] = &mut ends;
-        attribute(Some(sent), Some(received), true);
+        attribute(Some(sent), Some(received), Company::Alone);
         assert_eq!(received.end.cost.as_ref().unwrap().kernel_ns_per_packet, Some(300.0 + 200.0));
         assert_eq!(received.notes[0].code, NoteCode::CostPartial);
     }
@@ -287,7 +305,7 @@ mod tests {
         for is_timed in [false, true] {
             let mut report = end("a", 0, 90.0);
             report.cpu.as_mut().unwrap().workers[0].1.is_split_timed = is_timed;
-            attribute(Some(&mut report), None, false);
+            attribute(Some(&mut report), None, Company::Together);
             let cost = report.end.cost.unwrap();
             assert_eq!(cost.ns_per_packet(), Some(90.0));
             assert_eq!(cost.kernel_ns_per_packet, is_timed.then_some(90.0));
@@ -299,14 +317,14 @@ mod tests {
         let mut ends = [end("a", 0, 1000.0), end("a", 1, 300.0)];
         ends[0].cpu = None;
         ends[1].end.packets = Some(0);
-        assert_eq!(kernel_ns(ends, true), [None, None]);
+        assert_eq!(kernel_ns(ends, Company::Alone), [None, None]);
     }
 
     #[test]
     fn steal_and_other_work_on_the_core_are_noted() {
         let mut report = end("a", 2, 400.0);
         report.cpu.as_mut().unwrap().cpus[2].steal_ns = 300.0;
-        attribute(Some(&mut report), None, true);
+        attribute(Some(&mut report), None, Company::Alone);
         let codes: Vec<_> = report.notes.iter().map(|note| note.code.clone()).collect();
         assert_eq!(codes, [NoteCode::BusyCore, NoteCode::Steal]);
         assert_eq!(report.end.cost.unwrap().steal_percent, Some(30.0));

@@ -24,6 +24,13 @@ pub enum Event<'a> {
         done: usize,
         total: usize,
     },
+    /// A round has ended with these runs, and a share of the command is done. From the first of
+    /// these on, progress is by rounds alone.
+    Round {
+        runs: &'a [Run],
+        progress: f64,
+        what: &'a str,
+    },
     /// A run that is over has gained a note.
     Noted(&'a Run),
     /// A search has made these trials, and has about `left` more to make.

@@ -22,7 +22,7 @@ pub struct Flow {
     /// Notes from setting the flow up, which belong to neither end.
     pub notes: Vec<Note>,
     /// Whatever has to outlast the endpoints, such as a namespace between them.
-    pub kept: Option<Box<dyn Any>>,
+    pub kept: Option<Box<dyn Any + Send>>,
 }
 
 pub struct PlacedEndpoint {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::cost;
+use super::cost::{self, Company};
 use super::event::{CoreCount, Event, Events, LiveDetail};
 use super::flow::{Flow, PlacedEndpoint, Position};
 use super::intervals::{self, CountSample, IntervalSeries};
@@ -176,9 +176,12 @@ impl<'a> FlowState<'a> {
     pub fn into_result(mut self, ending: &TrialEnding, events: &mut Events<'_>) -> TrialResult {
         let mut receiver = self.finish_receiver(&ending.cancel);
         let mut sender = self.sent.take();
+        if let (Company::InTurns(time), Some(receiver)) = (ending.company, &mut receiver) {
+            receiver.end.set_seconds(time.as_secs_f64());
+        }
         let reconciled =
             workload::reconcile(&self.flow.plan.workload, sender.as_mut(), receiver.as_mut());
-        cost::attribute(sender.as_mut(), receiver.as_mut(), ending.ran_alone);
+        cost::attribute(sender.as_mut(), receiver.as_mut(), ending.company);
         let cut_by_peer = sender.as_ref().and_then(|sender| self.cut_by_peer(sender));
         let mut notes = receiver.iter().flat_map(|report| &report.notes);
         let has_split_streams = notes.any(|note| note.code == NoteCode::SplitStreams);
@@ -243,8 +246,7 @@ impl<'a> FlowState<'a> {
 /// What a run depends on beyond its own flow.
 pub struct TrialEnding {
     pub cancel: Cancel,
-    /// No other flow ran at the same time.
-    pub ran_alone: bool,
+    pub company: Company,
     pub was_interrupted: bool,
     pub interval_seconds: f64,
 }

@@ -7,6 +7,7 @@ mod flow_state;
 mod intervals;
 mod result;
 mod run;
+mod sliced;
 mod trial;
 
 pub use self::event::{CoreCount, Event, Events, LiveDetail, only_ticks};
@@ -14,4 +15,7 @@ pub use self::flow::{Flow, PlacedEndpoint, Position};
 pub use self::intervals::{MAX_INTERVALS, MIN_INTERVAL_SHARE};
 pub use self::result::TrialResult;
 pub use self::run::{run, sleep_until};
+#[cfg(test)]
+pub use self::sliced::summarise;
+pub use self::sliced::{Slice, SlicedTrial};
 pub use self::trial::{Boundary, RunOptions, Trial};

@@ -6,6 +6,7 @@
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
+use super::cost::Company;
 use super::event::{Event, Events};
 use super::flow::{Flow, PlacedEndpoint, Position};
 use super::flow_state::{FlowState, TrialEnding};
@@ -186,7 +187,7 @@ impl<'a> Trial<'a> {
         self.flows.iter_mut().for_each(FlowState::finish_sender);
         let ending = TrialEnding {
             cancel: self.cancel,
-            ran_alone: self.flows.len() == 1,
+            company: if self.flows.len() == 1 { Company::Alone } else { Company::Together },
             was_interrupted,
             interval_seconds: self.interval,
         };

@@ -33,7 +33,7 @@ pub fn open(plan: &TestPlan, has_more: bool, testbed: &mut Testbed<'_>) -> Resul
         }
         Route::Loopback(route) => {
             testbed.describe_local_system(None);
-            vec![loopback::open(plan, route, &testbed.host.network)?]
+            vec![loopback::open(plan, route, testbed)?]
         }
         Route::TwoPorts(ports) => {
             testbed.send_by(&ports.forward.device);

@@ -3,8 +3,11 @@
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 
+use super::command::Place;
+use super::testbed::Testbed;
 use crate::engine::Engine;
 use crate::engine::spec::Listen;
+use crate::host::net::bypass::has_shaper;
 use crate::host::net::network::Network;
 use crate::host::net::path::{Path, PathOptions};
 use crate::host::net::veth::{self, Forwarding, VethPair};
@@ -22,13 +25,45 @@ use results::record::{AttachMode, Note, NoteCode, Role};
 const MIN_MTU: usize = 1500;
 
 /// The endpoints keep their namespaces alive.
-pub fn open(plan: &TestPlan, route: &Loopback, network: &Arc<Network>) -> Result<Flow> {
+pub fn open(plan: &TestPlan, route: &Loopback, testbed: &mut Testbed<'_>) -> Result<Flow> {
     let opener = LoopbackOpener { plan, route };
-    match route.path {
-        LocalPath::Lo => opener.on_lo(network),
-        LocalPath::Veth => opener.on_veth(None),
-        LocalPath::Forwarded(forwarding) => opener.on_veth(Some(forwarding)),
-    }
+    let Testbed { host, setup, setup_error, has_met_shaper, .. } = testbed;
+    let mut run_setup = |sender: &Network, router: Option<&Network>, receiver: &Network| {
+        let run = setup.as_ref().map(|command| {
+            let network = match command.place {
+                Place::Sender => sender,
+                Place::Receiver => receiver,
+                Place::Router => router.ok_or_else(|| {
+                    Error::usage(format!("--setup {} is for a router", command.name))
+                        .remedy("use --path route, bridge or xdp-redirect")
+                })?,
+            };
+            let running = command.run(network, &host.network.cancel)?;
+            *has_met_shaper |=
+                network.netlink.links()?.iter().any(|link| has_shaper(network, link));
+            Ok::<_, Error>(running)
+        });
+        run.transpose().inspect_err(|error| *setup_error = Some(error.clone()))
+    };
+    let forwarding = match route.path {
+        LocalPath::Lo if setup.is_none() => {
+            *has_met_shaper |= has_shaper(&host.network, &host.network.device_named("lo")?.link);
+            return opener.on_lo(&host.network);
+        }
+        LocalPath::Lo => {
+            let network = Arc::new(veth::private_lo()?);
+            let kept = run_setup(&network, None, &network)?;
+            return Ok(Flow { kept: Some(Box::new(kept)), ..opener.on_lo(&network)? });
+        }
+        LocalPath::Veth => None,
+        LocalPath::Forwarded(forwarding) => Some(forwarding),
+    };
+    let mtu = (plan.longest_payload() + framing::header_len(LOCALHOST)).max(MIN_MTU);
+    let pair = VethPair::create(forwarding, route.cores.senders.len() as u32, mtu as u32)?;
+    let router = pair.forwarder.as_ref().map(|forwarder| &forwarder.network);
+    let kept = run_setup(&pair.near, router, &pair.far)?;
+    let flow = opener.on_veth(&pair, forwarding)?;
+    Ok(Flow { kept: Some(Box::new((kept, pair.forwarder))), ..flow })
 }
 
 struct LoopbackOpener<'a> {
@@ -40,7 +75,7 @@ impl LoopbackOpener<'_> {
     /// By default the receiver has the sender's engine.
     fn on_lo(&self, network: &Arc<Network>) -> Result<Flow> {
         network.await_carrier(&network.device_named("lo")?.link)?;
-        let port = self.route.port.map_or_else(free_port, Ok)?;
+        let port = self.route.port.map_or_else(|| network.enter(free_port), Ok)?;
         let address = SocketAddr::from((LOCALHOST, port));
         let path = Path::to(network, address, &PathOptions::default())?;
         let engine = self.plan.io.engine.or(Some(Engine::PORTABLE));
@@ -50,10 +85,8 @@ impl LoopbackOpener<'_> {
     }
 
     /// By default the receiver has the fastest engine, whatever the sender has.
-    fn on_veth(&self, forwarding: Option<Forwarding>) -> Result<Flow> {
+    fn on_veth(&self, pair: &VethPair, forwarding: Option<Forwarding>) -> Result<Flow> {
         let cores = &self.route.cores;
-        let mtu = (self.plan.longest_payload() + framing::header_len(LOCALHOST)).max(MIN_MTU);
-        let pair = VethPair::create(forwarding, cores.senders.len() as u32, mtu as u32)?;
         let address = SocketAddr::from((pair.far_address, self.route.port.unwrap_or(DEFAULT_PORT)));
         let path = Path::to(&pair.near, address, &PathOptions::default())?;
         let far = pair.far.device_named(veth::NAME)?;
@@ -84,8 +117,7 @@ impl LoopbackOpener<'_> {
             }
         }
         let sender = self.open_sender(self.plan.io.engine, &path, &pair.near)?;
-        let flow = self.flow(sender, pool, &pair.far)?;
-        Ok(Flow { kept: Some(Box::new(pair.forwarder)), ..flow })
+        self.flow(sender, pool, &pair.far)
     }
 
     fn open_sender(

@@ -1,5 +1,6 @@
 //! Turns a plan into open flows: on this host, between two of its ports, or with a peer.
 
+pub mod command;
 mod flows;
 mod loopback;
 mod peer;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::command::SetupCommand;
 use crate::cancel::Cancel;
 use crate::control::secret::Secret;
 use crate::host::net::network::Network;
@@ -10,7 +11,7 @@ use crate::host::nic::device::Device;
 use crate::host::system;
 use crate::runner::PlacedEndpoint;
 use crate::workload::EndpointSpec;
-use results::error::Result;
+use results::error::{Error, Result};
 use results::record::System;
 
 /// This host, as a command's tests use it.
@@ -29,6 +30,12 @@ pub struct Testbed<'a> {
     /// Whether the last attempt to connect to the peer succeeded.
     pub(super) peer_has_answered: bool,
     pub kept_programs: Option<KeepAttached>,
+    /// It runs in the private namespaces of each loopback test that is opened.
+    pub setup: Option<SetupCommand>,
+    /// Why that command has failed, which is no fault of the test.
+    pub setup_error: Option<Error>,
+    /// A loopback test that was opened had a shaping qdisc on its path.
+    pub has_met_shaper: bool,
 }
 
 impl Host {
@@ -39,7 +46,18 @@ impl Host {
 
 impl<'a> Testbed<'a> {
     pub fn new(host: &'a Host, label: Option<String>) -> Self {
-        Self { host, systems: Vec::new(), label, peer_has_answered: false, kept_programs: None }
+        let (systems, peer_has_answered, kept_programs, setup, setup_error, has_met_shaper) =
+            Default::default();
+        Self {
+            host,
+            systems,
+            label,
+            peer_has_answered,
+            kept_programs,
+            setup,
+            setup_error,
+            has_met_shaper,
+        }
     }
 
     /// Opens an endpoint in this host's own network namespace.

@@ -16,6 +16,7 @@ pub mod netlink;
 mod numa;
 pub(crate) mod packet_socket;
 pub(crate) mod perf;
+pub(crate) mod reference;
 pub(crate) mod signal;
 pub mod socket;
 pub mod stopwatch;

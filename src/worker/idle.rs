@@ -33,9 +33,7 @@ impl IdleTime {
         let mut now = clock::now_ns();
         while now < due_ns {
             if due_ns - now > margin_ns {
-                let before = ThreadUsage::now();
-                thread::sleep(Duration::from_nanos(due_ns - now - margin_ns));
-                self.add_between(before, ThreadUsage::now(), 0);
+                self.during(|| thread::sleep(Duration::from_nanos(due_ns - now - margin_ns)));
                 now = clock::now_ns();
             } else {
                 std::hint::spin_loop();
@@ -46,6 +44,13 @@ impl IdleTime {
             }
         }
         now
+    }
+
+    /// Runs `work`, all of which counts as idle.
+    pub fn during<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        let (before, output) = (ThreadUsage::now(), work());
+        self.add_between(before, ThreadUsage::now(), 0);
+        output
     }
 
     /// Adds the time of a spin, which was not in user code alone if it made system calls.

@@ -14,6 +14,7 @@ use core_affinity::CoreId;
 use super::counters::{Counts, SharedCounts};
 use super::idle::IdleTime;
 use super::meter::{CpuMeter, Effort, Usage};
+use crate::host::machine::contention::PinnedThread;
 use crate::sys::clock;
 use results::error::{Context, Error, Result};
 
@@ -67,6 +68,7 @@ struct WorkerThread<T: Task> {
     jobs: mpsc::SyncSender<Dispatch<T::Job>>,
     results: mpsc::Receiver<JobResult<T::Output>>,
     thread: JoinHandle<()>,
+    pinned: PinnedThread,
 }
 
 struct Dispatch<J> {
@@ -99,7 +101,7 @@ impl<T: Task> WorkerPool<T> {
             // The default timer slack would wake a sleeping worker 50 µs late.
             let _ = rustix::thread::set_current_timer_slack(NonZero::new(1));
             let mut meter = CpuMeter::open();
-            let _ = report_pinned.send(pinned);
+            let _ = report_pinned.send(pinned.then(|| PinnedThread::current(cpu)));
 
             for Dispatch { job, start_ns, sampler } in inbox {
                 IdleTime::default().wait_until(start_ns, false);
@@ -114,8 +116,8 @@ impl<T: Task> WorkerPool<T> {
         };
         let builder = thread::Builder::new().name(format!("xdpbench-{name}{cpu}"));
         let thread = builder.spawn(body).context("starting a worker")?;
-        if is_pinned.recv() == Ok(true) {
-            self.workers.push(WorkerThread { jobs, results, thread });
+        if let Ok(Some(pinned)) = is_pinned.recv() {
+            self.workers.push(WorkerThread { jobs, results, thread, pinned });
             return Ok(());
         }
         drop(jobs);
@@ -145,6 +147,10 @@ impl<T: Task> WorkerPool<T> {
         }
         thread::sleep(Duration::from_nanos(start_ns.saturating_sub(clock::now_ns())));
         Ok(start_ns)
+    }
+
+    pub fn threads(&self) -> impl Iterator<Item = PinnedThread> {
+        self.workers.iter().map(|worker| worker.pinned)
     }
 
     /// The sum of what the workers have published.

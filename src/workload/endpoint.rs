@@ -1,7 +1,10 @@
 //! What the runner needs of a sender or a receiver, whether it is on this host or on a peer.
 
+use std::time::Duration;
+
 use crate::engine::Engine;
 use crate::engine::opened::EngineInfo;
+use crate::host::machine::contention::PinnedThread;
 use crate::host::machine::cpu_time::CpuTime;
 use crate::host::net::napi::NapiThread;
 use crate::measure::latency::Percentiles;
@@ -13,7 +16,7 @@ use results::record::{End, Latency, Ledger, Metric, Note, NoteCode, Worker};
 use results::units::grouped;
 
 /// One end of a flow, with its engine open. It can be started and finished any number of times.
-pub trait Endpoint {
+pub trait Endpoint: Send {
     /// The engine, set-up and notes, without figures.
     fn opened(&self) -> &EndpointReport;
 
@@ -37,6 +40,16 @@ pub trait Endpoint {
         None
     }
 
+    /// Has a local UDP sender send for `time`, in a sliced stage. `None` once it has failed.
+    fn send_slice(&mut self, _time: Duration) -> Option<SentSlice> {
+        None
+    }
+
+    /// The threads that work on a local UDP stream's present stage.
+    fn threads(&self) -> Vec<PinnedThread> {
+        Vec::new()
+    }
+
     /// Stops the workers, without the wait for device counters that [`Self::finish`] may need.
     fn stop(&mut self) -> Result<Stopped> {
         Ok(Stopped::default())
@@ -53,6 +66,15 @@ pub struct Progress {
     pub counts: Option<Counts>,
     /// The endpoint has completed its stage, or cannot go on. Its report says which.
     pub is_over: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct SentSlice {
+    pub packets: u64,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    /// The time of the reference loop, which ran just before `start_ns`.
+    pub reference_ns: u64,
 }
 
 /// What is known as soon as an endpoint's workers have stopped.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::endpoint::CpuAccounting;
+use crate::host::machine::contention::PinnedThread;
 use crate::host::machine::cpu_time::CpuTime;
 use crate::host::net::napi::NapiThread;
 use crate::host::net::network::Network;
@@ -69,6 +70,11 @@ impl Monitor {
         let (path, length) = self.mtu_check.as_ref()?;
         let error = path.recheck_length(&self.network, *length).err()?;
         Some(Note::new(NoteCode::SendFailed, error))
+    }
+
+    pub fn napi_threads(&self) -> impl Iterator<Item = PinnedThread> {
+        let threads = self.napi_threads.iter().flatten();
+        threads.filter_map(|thread| PinnedThread::find(thread.id))
     }
 
     pub fn cpu_accounting(&self, workers: Vec<(u32, Usage)>) -> CpuAccounting {

@@ -5,5 +5,6 @@
 mod explaining;
 mod metering;
 mod profiling;
+mod setups;
 mod support;
 mod variants;

@@ -1,4 +1,4 @@
-//! What a nightly job needs of the measuring commands: intervals, tags and thresholds.
+//! What a nightly job needs of the measuring commands: variants, tags and thresholds.
 
 use serde_json::json;
 
@@ -6,7 +6,7 @@ use crate::bed::{FAR, Host, PUNCTUAL, Pair, lock_trials};
 use crate::process::Json;
 
 #[test]
-fn two_default_loopback_runs_with_a_large_drop_between_them_fail_the_gate() {
+fn two_single_runs_with_a_large_drop_between_them_fail_the_gate() {
     let _lock = lock_trials();
     let host = Host::new();
     let folder = tempfile::tempdir().unwrap();
@@ -18,7 +18,6 @@ fn two_default_loopback_runs_with_a_large_drop_between_them_fail_the_gate() {
     };
     let before = measure("before");
     assert_eq!(before["systems"][0]["tags"], json!({ "commit": "before", "build": "a=b" }));
-    assert!(before["runs"][0]["intervals"].as_array().unwrap().len() >= 3, "{before}");
     host.filter("input", "udp dport 5301 numgen inc mod 100 ge 7 drop");
     measure("after");
     let compare = format!(
@@ -27,25 +26,21 @@ fn two_default_loopback_runs_with_a_large_drop_between_them_fail_the_gate() {
     let comparison = host.run(&compare).exits(3).json();
     // Seven packets in a hundred are left.
     comparison.assert_within("/comparisons/0/ratio", 0.065..=0.075);
-    assert!(comparison["comparisons"][0].number("/interval/1") < 1.0, "{comparison}");
+    assert_eq!(comparison["comparisons"][0]["method"], "far-apart");
     assert_eq!(comparison["differences"][0]["key"], "tags.commit");
     host.run("xdpbench loopback --tag commit=").exits(2).says("neither may be empty");
 }
 
 #[test]
-fn single_runs_of_rtt_and_tcp_give_an_interval() {
+fn with_a_peer_variants_take_turns_in_whole_runs_until_the_time_limit() {
     let Pair { near, far } = Pair::new();
-    let _server = far.serve("--engine mmsg").punctual();
-    // Each interval needs some traffic, whatever else the machine does. The shaper keeps it light.
-    near.ok("tc qdisc add dev eth0 root tbf rate 1mbit burst 2k limit 100k");
-    let saved = tempfile::NamedTempFile::new().unwrap();
-    let saved = saved.path().display();
-    for command in ["rtt --engine send", "tcp -l 1000 --bitrate 500k", "tcp --test connect"] {
-        let flags = format!("--peer {FAR} -t 0.4 --interval 0.1 -o {saved}");
-        near.ok(&format!("{PUNCTUAL} xdpbench {command} {flags}"));
-        let comparison = near.ok(&format!("xdpbench compare {saved} {saved} --json")).json();
-        assert!(comparison["comparisons"][0]["interval"].is_array(), "{command}: {comparison}");
-    }
+    let _server = far.serve("--engine mmsg");
+    let flags = "--pps 1k --variant a= --variant b= --time-limit 0.001 --json";
+    let result = near.ok(&format!("xdpbench tx --peer {FAR} {flags}")).says("against a:").json();
+    assert_eq!(result["schedule"]["stopped_by"], "time-limit");
+    let runs = result["runs"].as_array().unwrap();
+    assert!(runs.iter().map(|run| run.count("/block")).eq([0, 0, 1, 1, 2, 2]));
+    assert!(runs.iter().all(|run| run["parameters"]["seconds"] == 0.25));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use crate::support::*;
 
 fn desk(base: &Value, new: &Value) -> Desk {
     let desk = Desk::new();
-    desk.save("base.json", base).save("new.json", new);
+    desk.save("base.json", &invocations(base)).save("new.json", &invocations(new));
     desk
 }
 
@@ -164,16 +164,123 @@ fn weak_evidence_is_flagged_and_the_systems_differences_listed() {
 }
 
 #[test]
-fn a_single_run_is_judged_by_its_intervals() {
-    let single = |level: f64| {
-        let intervals = steady(level).into_iter().zip(0..).map(|(rate, second)| {
-            json!({ "start_seconds": second, "seconds": 1, "received": rate as u64 })
-        });
-        let intervals: Value = intervals.collect();
-        with_runs(result(&[level]), |_, run| run["intervals"] = intervals.clone())
+fn repeats_within_one_invocation_give_no_interval_and_say_what_disturbed_them() {
+    let new = with_runs(result(&steady(0.8e6)), |_, run| {
+        run["notes"] = json!([{ "code": "busy-core", "message": "" }]);
+    });
+    let desk = Desk::new();
+    desk.save("base.json", &result(&steady(1e6))).save("new.json", &new);
+    let comparison = desk.json("compare base.json new.json --fail-on-regression");
+    let found = &comparison["comparisons"][0];
+    assert_eq!(json!([found["verdict"], found["interval"]]), json!(["inconclusive", null]));
+    assert_eq!(column(&comparison["warnings"], "/code"), json!(["single-runs", "busy-core"]));
+}
+
+#[test]
+fn the_reference_loop_tells_drift_from_a_change_on_the_same_cpu() {
+    // The rate that was reached, that of the undisturbed slices, and the reference loop's time.
+    let judge = |[reached, undisturbed, reference_ns]: [f64; 3], cpu: &str| {
+        let sliced = |reached: f64, undisturbed: f64, reference_ns: f64, cpu: &str| {
+            let mut document = with_runs(result(&[reached; 10]), |_, run| {
+                run["slices"] =
+                    json!({ "undisturbed_pps": undisturbed, "reference_ns": reference_ns });
+            });
+            document["systems"][0]["cpu"] = json!({ "model": cpu });
+            document
+        };
+        let desk = Desk::new();
+        desk.save("base.json", &sliced(1e6, 1e6, 8000.0, "a"));
+        desk.save("new.json", &sliced(reached, undisturbed, reference_ns, cpu));
+        let found = &desk.json("compare base.json new.json")["comparisons"][0];
+        assert_eq!(found["new"]["value"], reached);
+        let rounded = |key: &str| found[key].as_f64().map(|value| (100.0 * value).round() as u32);
+        json!([found["verdict"], found["method"], rounded("ratio"), rounded("drift")])
     };
-    let found = &compare(&single(1e6), &single(0.5e6))["comparisons"][0];
-    assert_eq!(json!([found["verdict"], found["method"]]), json!(["slower", "within-run"]));
+    assert_eq!(judge([8e5, 8e5, 8000.0], "a"), json!(["slower", "reference", 80, null]));
+    assert_eq!(judge([8e5, 8e5, 10_000.0], "a"), json!(["inconclusive", "reference", 100, 80]));
+    assert_eq!(judge([6e5, 1e6, 8000.0], "a"), json!(["inconclusive", "reference", 100, 60]));
+    assert_eq!(judge([1e6, 1e6, 6400.0], "a"), json!(["slower", "reference", 80, 125]));
+    assert_eq!(judge([8e5, 8e5, 8000.0], "b"), json!(["inconclusive", "one-invocation", 80, null]));
+}
+
+#[test]
+fn nights_that_differ_by_more_than_the_reference_shows_widen_its_interval() {
+    let verdict = |nights: [f64; 4]| {
+        let desk = Desk::new();
+        let files = ["base/1", "base/2", "base/3", "base/4", "new"].into_iter().zip(0..);
+        for ((file, seed), rate) in files.zip(nights.into_iter().chain([0.8e6])) {
+            let slices = json!({ "seed": seed, "undisturbed_pps": rate, "reference_ns": 8000 });
+            let night = with_runs(result(&[rate; 10]), |_, run| run["slices"] = slices.clone());
+            desk.save(&format!("{file}.json"), &night);
+        }
+        desk.json("compare base new.json")["comparisons"][0]["verdict"].take()
+    };
+    assert_eq!(verdict([0.99e6, 1e6, 1e6, 1.01e6]), "slower");
+    assert_eq!(verdict([0.85e6, 1e6, 1e6, 1.15e6]), "inconclusive");
+}
+
+#[test]
+fn the_intervals_of_many_rows_hold_together() {
+    let verdicts = |lengths: usize| {
+        let side = |rates: [f64; 4]| {
+            with_runs(result(&rates.repeat(lengths)), |index, run| {
+                (run["repeat"], run["parameters"]["length"]) = (json!(index % 4), json!(index / 4));
+            })
+        };
+        let found = compare(&side([97.0, 99.0, 101.0, 103.0]), &side([91.0, 93.0, 95.0, 97.0]));
+        column(&found["comparisons"], "/verdict")
+    };
+    // Welch's test gives p = 0.017.
+    assert_eq!(verdicts(2), json!(["slower", "slower"]));
+    assert_eq!(verdicts(4), json!(vec!["inconclusive"; 4]));
+}
+
+#[test]
+fn the_figures_of_a_paired_comparison_agree_with_its_ratio() {
+    // One disturbed run on each side, in different pairs.
+    let mut rates = [drifting(1e6), drifting(1e6)].concat();
+    (rates[9], rates[10]) = (0.5e6, 3e6);
+    let document = with_runs(result(&rates), |index, run| {
+        (run["parameters"]["variant"], run["repeat"]) =
+            (json!(["a", "b"][index / 10]), json!(index % 10));
+    });
+    let found =
+        &Desk::new().save("both.json", &document).json("compare both.json")["comparisons"][0];
+    let [base, new, ratio] = ["/base/value", "/new/value", "/ratio"]
+        .map(|key| found.pointer(key).unwrap().as_f64().unwrap());
+    assert!((new / base - ratio).abs() < 1e-9, "{found}");
+}
+
+#[test]
+fn a_test_that_iperf3_printed_twice_is_one_run() {
+    let twice = |cookie: &str, bits_per_second: f64| {
+        let sum = json!({ "start": 0, "end": 10, "seconds": 10, "bytes": (bits_per_second * 1.25) as u64, "bits_per_second": bits_per_second });
+        let start = json!({ "cookie": cookie, "version": "iperf 3.17", "connecting_to": { "host": "10.0.0.2" }, "test_start": { "protocol": "TCP", "num_streams": 1 } });
+        let streams = json!([{ "sender": sum, "receiver": sum }]);
+        let end = json!({ "sum_sent": sum, "sum_received": sum, "streams": streams });
+        format!("{}\n", json!({ "start": start, "intervals": [], "end": end })).repeat(2)
+    };
+    let desk = Desk::new();
+    desk.write("before.json", twice("a", 940e6)).write("after.json", twice("b", 900e6));
+    let found = &desk.json("compare before.json after.json")["comparisons"][0];
+    let outcome = json!([found["base"]["repeats"], found["new"]["repeats"], found["verdict"]]);
+    assert_eq!(outcome, json!([1, 1, "inconclusive"]));
+}
+
+#[test]
+fn rates_that_differ_in_the_fifth_digit_have_two_names() {
+    let both = with_runs(result(&[1e4, 1e4]), |index, run| {
+        run["parameters"]["pps"] = json!(10_000 + index)
+    });
+    let desk = desk(&both, &both);
+    for command in [
+        "compare base.json new.json --ktap",
+        "compare base.json new.json --junit",
+        "report base.json --bencher",
+    ] {
+        let text = desk.text(command);
+        assert!(text.contains("at 10.00 kpps") && text.contains("at 10,001 pps"), "{text}");
+    }
 }
 
 #[test]
@@ -235,7 +342,10 @@ fn noise_in_the_null_system_call_is_no_difference() {
         base["systems"][0]["null_syscall_ns"] = json!(134);
         new["systems"][0]["null_syscall_ns"] = json!(nanoseconds);
         new["systems"][0]["boot_id"] = json!(boot);
-        column(&compare(&base, &new)["differences"], "/key") == json!(["null_syscall_ns"])
+        let desk = Desk::new();
+        let found =
+            desk.save("base.json", &base).save("new.json", &new).json("compare base.json new.json");
+        column(&found["differences"], "/key") == json!(["null_syscall_ns"])
     };
     assert!(!is_listed("first", 179.0));
     assert!(!is_listed("first", 400.0));

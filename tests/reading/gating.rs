@@ -6,7 +6,7 @@ use crate::support::*;
 
 fn desk(base: &Value, new: &Value) -> Desk {
     let desk = Desk::new();
-    desk.save("base.json", base).save("new.json", new);
+    desk.save("base.json", &invocations(base)).save("new.json", &invocations(new));
     desk
 }
 
@@ -23,7 +23,7 @@ fn a_large_drop_is_slower_on_single_runs_and_zeros_hide_nothing() {
         (vec![1e6], vec![0.07e6], "slower", "far-apart"),
         (vec![1e6, 1.4e6], vec![0.1e6, 0.3e6], "slower", "far-apart"),
         (vec![1e6], vec![3e6], "faster", "far-apart"),
-        (vec![1e6], vec![0.8e6], "inconclusive", "within-run"),
+        (vec![1e6], vec![0.8e6], "inconclusive", "one-invocation"),
         (steady(1e6), with_zeros(0.5e6, 1), "slower", "zeros"),
         (with_zeros(1e6, 1), steady(0.5e6), "slower", "zeros"),
         (steady(1e6), with_zeros(1e6, 1), "inconclusive", "zeros"),
@@ -146,7 +146,8 @@ fn a_file_cut_short_in_a_folder_of_both_sides_fails_the_gate() {
     let mut other = result(&steady(1e6));
     other["systems"][0]["label"] = json!("other");
     let desk = Desk::new();
-    desk.save("both/a.json", &result(&steady(1e6))).save("both/b.json", &other);
+    desk.save("both/a.json", &invocations(&result(&steady(1e6))));
+    desk.save("both/b.json", &invocations(&other));
     assert_eq!(desk.run("compare both --strict").status, 0);
     assert_eq!(desk.write("both/c.json", "{").run("compare both --fail-on-regression").status, 3);
 }
@@ -252,7 +253,7 @@ fn a_host_that_joins_is_new_and_one_that_leaves_is_missing() {
     for file in ["two/a", "two/b", "three/a", "three/b", "three/c"] {
         let mut host = result(&steady(1e6));
         host["systems"][0]["label"] = json!(file.split('/').next_back());
-        desk.save(&format!("{file}.json"), &host);
+        desk.save(&format!("{file}.json"), &invocations(&host));
     }
     assert_says(&desk.text("compare two three --strict"), "Result: 2 unchanged, 1 new.");
     assert_eq!(desk.run("compare three two --fail-on-regression").status, 3);

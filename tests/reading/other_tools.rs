@@ -39,7 +39,7 @@ fn compared() -> Desk {
             "--repeat",
             "10"
         ]);
-        side
+        invocations(&side)
     };
     let desk = Desk::new();
     desk.save("base.json", &side("old", &[1e6, 1e6, 1e6], 10));

@@ -119,6 +119,19 @@ pub fn result(rates: &[f64]) -> Value {
     })
 }
 
+/// Makes each repeat of a result with one system an invocation of its own.
+pub fn invocations(document: &Value) -> Value {
+    let mut document = with_runs(document.clone(), |_, run| {
+        let repeat = run["repeat"].as_u64().unwrap_or(0);
+        for end in ["sender", "receiver"] {
+            run.get_mut(end).into_iter().for_each(|end| end["system"] = repeat.into());
+        }
+    });
+    let runs = document["runs"].as_array().unwrap().len();
+    document["systems"] = vec![document["systems"][0].clone(); runs].into();
+    document
+}
+
 pub fn with_runs(mut document: Value, change: impl Fn(usize, &mut Value)) -> Value {
     for (index, run) in document["runs"].as_array_mut().unwrap().iter_mut().enumerate() {
         change(index, run);

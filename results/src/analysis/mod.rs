@@ -7,6 +7,7 @@ pub mod figures;
 pub mod history;
 pub mod limits;
 pub mod outcome;
+pub mod precision;
 pub mod profile_change;
 pub mod scaling;
 pub mod series;

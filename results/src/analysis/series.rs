@@ -5,6 +5,7 @@ use std::hash::Hash;
 
 use itertools::Itertools;
 
+use super::cause::TOLERANCE;
 use super::workload::Workload;
 use crate::record::{Better, Document, Interval, MetricName, Run, Status, System, TestKind};
 use crate::stats;
@@ -180,6 +181,23 @@ impl Series<'_> {
 
     pub fn typical(&self, figure: impl Fn(&Run) -> Option<f64>) -> Option<f64> {
         stats::trimmed_mean(&self.each(figure))
+    }
+
+    /// Whether the runs reached their requested rate, and so do not show the system's limit.
+    pub fn reached_its_rate(&self) -> bool {
+        let share_of_asked = |run: &Run| {
+            let metric = run.metric.as_ref()?;
+            match metric.name {
+                MetricName::BitsPerSecond => Some(metric.value / run.parameters.bitrate?),
+                MetricName::SentPps
+                | MetricName::ReceivedPps
+                | MetricName::TransactionsPerSecond => {
+                    Some(metric.value / run.parameters.asked_pps()?)
+                }
+                _ => None,
+            }
+        };
+        self.typical(share_of_asked).is_some_and(|share| share >= 1.0 - TOLERANCE)
     }
 
     pub fn typical_value(&self) -> f64 {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{End, Explanation, Limits, MitigationCost, Run, System, redact};
+use super::{End, Explanation, Limits, MitigationCost, Run, Schedule, System, redact};
 
 pub const SCHEMA: u32 = 1;
 
@@ -12,11 +12,14 @@ pub struct Document {
     pub schema: u32,
     /// The xdpbench release that wrote the document.
     pub version: String,
-    /// Without the shell commands of `--variant` and `--restore`, and without credentials.
+    /// Without the shell commands of `--variant`, `--setup` and `--restore`, and without credentials.
     #[serde(serialize_with = "redact::serialize", deserialize_with = "redact::deserialize")]
     pub command: Vec<String>,
     pub systems: Vec<System>,
     pub runs: Vec<Run>,
+    /// Absent once results are merged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Schedule>,
     /// The split of the sending cost on the first system.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub explanation: Option<Explanation>,
@@ -40,6 +43,7 @@ impl Document {
             command,
             systems: Vec::new(),
             runs: Vec::new(),
+            schedule: None,
             explanation: None,
             limits: None,
             mitigation_costs: Vec::new(),
@@ -66,6 +70,7 @@ impl Document {
         }
         if !other.runs.is_empty() {
             self.limits = other.limits.filter(|_| self.runs.is_empty());
+            self.schedule = other.schedule.filter(|_| self.runs.is_empty());
         }
         self.mitigation_costs.append(&mut other.mitigation_costs);
         self.mitigation_totals.append(&mut other.mitigation_totals);

@@ -15,6 +15,7 @@ mod profile;
 pub mod redact;
 mod rfc2544;
 mod run;
+mod schedule;
 mod search;
 mod system;
 
@@ -29,5 +30,6 @@ pub use note::*;
 pub use profile::*;
 pub use rfc2544::*;
 pub use run::*;
+pub use schedule::*;
 pub use search::*;
 pub use system::*;

@@ -330,6 +330,9 @@ note_codes! {
     BusyCore = "busy-core", Warning, changes_conclusion: true,
         "Other work took over 10% of a worker's CPU",
         "Choose idle `--cpus`";
+    LongSlices = "long-slices", Warning, changes_conclusion: true,
+        "The path shapes, delays or drops packets, or a command is slow, so the sides took turns in whole runs",
+        "";
     Steal = "steal", Warning, changes_conclusion: true,
         "The hypervisor took over 10% of the workers' time",
         "Run again";
@@ -382,8 +385,8 @@ note_codes! {
         "One side of a comparison comes from a single boot",
         "Reboot between repeats";
     SingleRuns = "single-runs", Warning,
-        "A verdict rests on a single run",
-        "Use `--repeat 10`";
+        "A side of a comparison is a single invocation, which gives no interval",
+        "Alternate the sides, or save several results of each";
     ZeroResult = "zero-result", Warning,
         "Some compared runs measured nothing",
         "";

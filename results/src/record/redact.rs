@@ -118,7 +118,9 @@ fn urls(text: &str) -> String {
 /// The value of one of our flags. A shell command may hold a password in any form.
 fn argument(flag: &str, value: &str) -> String {
     match (flag, value.split_once('=')) {
-        ("--variant", Some((name, command))) if !command.is_empty() => format!("{name}={HIDDEN}"),
+        ("--variant" | "--setup", Some((name, command))) if !command.is_empty() => {
+            format!("{name}={HIDDEN}")
+        }
         ("--restore", _) => HIDDEN.into(),
         ("--cmdline", _) => cmdline(value),
         _ => urls(value),
@@ -208,7 +210,7 @@ mod tests {
 
     #[test]
     fn a_document_is_redacted_both_when_it_is_written_and_when_it_is_read() {
-        let command = "xdpbench|--variant|a=s3|--variant=b=s3|--variant|c=|--restore|s3\
+        let command = "xdpbench|--variant|a=s3|--setup=b=s3|--variant|c=|--restore|s3\
             |--restore=s3|--cmdline|key=s3 pti=on|--tag|repo=https://s3@host/a@b|-l|16";
         let (cmdline, url) = ("a=s3 pti=on", "https://s3@host/job?id=7&private_token=s3");
         let mut document = Document::new(command.split('|').map(String::from).collect());

@@ -8,7 +8,7 @@ use serde_with::skip_serializing_none;
 
 use super::{
     End, FoundLimit, Ledger, LimitKind, MetricName, Note, NoteCode, PathKind, Profile, Rfc2544,
-    Search, Sustained, TestKind,
+    Search, Slices, Sustained, TestKind,
 };
 
 #[skip_serializing_none]
@@ -39,6 +39,7 @@ pub struct Run {
     pub sustained: Option<Sustained>,
     pub rfc2544: Option<Rfc2544>,
     pub profile: Option<Profile>,
+    pub slices: Option<Slices>,
     pub source: Option<Source>,
     pub intervals: Vec<Interval>,
     pub notes: Vec<Note>,
@@ -291,6 +292,10 @@ impl Run {
     /// The metric's value.
     pub fn value(&self) -> Option<f64> {
         Some(self.metric.as_ref()?.value)
+    }
+
+    pub fn undisturbed_pps(&self) -> Option<f64> {
+        self.slices.as_ref()?.undisturbed_pps
     }
 
     pub fn start_time(&self) -> Option<SystemTime> {

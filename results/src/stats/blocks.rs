@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-use super::{Estimate, mean, sum_of_squares};
+use super::{Estimate, SLICED_FLOOR, mean, sum_of_squares};
 
 /// Enough for the effects to settle where some blocks lack some sides.
 const FITTING_ROUNDS: usize = 200;
@@ -42,10 +42,10 @@ pub struct Excess {
 }
 
 impl Blocks {
-    /// `None` if there are too few observations to tell noise from effects.
+    /// `None` if there are too few observations to tell noise from effects. Several of one side in
+    /// one block are pooled.
     pub fn fit(observations: &[Observation]) -> Option<Self> {
-        let logs: BTreeMap<_, _> =
-            observations.iter().map(|seen| ((seen.side, seen.block), seen.time.ln())).collect();
+        let logs = means(observations.iter().map(|seen| ((seen.side, seen.block), seen.time.ln())));
         let mut of_sides = BTreeMap::new();
         let mut of_blocks = BTreeMap::from_iter(logs.keys().map(|&(_, block)| (block, 0.0)));
         let all = || logs.iter().map(|(&(side, block), log)| (side, block, log));
@@ -72,7 +72,7 @@ impl Blocks {
         let second = mean(&seconds)?.exp();
 
         let log_ratio = (second / first).ln();
-        let log_error = (2.0 * self.noise / pairs).sqrt();
+        let log_error = (2.0 * self.noise / pairs).sqrt().hypot(SLICED_FLOOR);
         let ratio = Estimate::around(log_ratio, log_error, self.freedom)?;
         let share = Estimate {
             value: -ratio.value.exp_m1(),
@@ -83,7 +83,7 @@ impl Blocks {
         let variance =
             self.noise * (first.powi(2) + second.powi(2)) + self.drift * (first - second).powi(2);
         let time = Estimate::around(first - second, (variance / pairs).sqrt(), self.freedom)?;
-        let t = log_ratio.abs() / log_error.max(f64::EPSILON);
+        let t = log_ratio.abs() / log_error;
         let p_value = 2.0 * StudentsT::new(0.0, 1.0, self.freedom).ok()?.sf(t);
         Some(Excess { time, share, p_value })
     }

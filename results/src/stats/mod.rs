@@ -1,14 +1,13 @@
 //! Estimates with 95% intervals.
 //!
-//! Everything rests on the trimmed mean, so that one disturbed repeat neither makes a change nor
-//! hides one: Tukey and McLaughlin's interval for one sample, and Yuen's for two. With fewer than
+//! Whole runs are combined by the trimmed mean, so that one disturbed repeat neither makes a change
+//! nor hides one: Tukey and McLaughlin's interval for one sample, and Yuen's for two. With fewer than
 //! seven values nothing is trimmed, and these are Student's and Welch's intervals.
 
 pub mod blocks;
 pub mod changes;
 
 use itertools::Itertools;
-use serde::Serialize;
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
 
 pub use crate::record::Estimate;
@@ -16,26 +15,22 @@ pub use crate::record::Estimate;
 /// The share trimmed from each end, rounded down. The usual 20% loses too much statistical power at
 /// ten repeats.
 const TRIMMED_PERCENT: usize = 15;
-/// Neighbouring intervals of a run are correlated, so they are averaged into this many blocks.
-pub const BLOCKS: usize = 5;
+/// Identical sides that take turns differ by this much, as the standard deviation of a ratio.
+pub const SLICED_FLOOR: f64 = 0.0005;
 /// The most repeats worth advising. Beyond that, the user needs a quieter machine.
 pub const MAX_REPEATS: usize = 1000;
 
 impl Estimate {
     pub fn around(value: f64, standard_error: f64, freedom: f64) -> Option<Self> {
-        if !(value + standard_error + freedom).is_finite() {
-            return None;
-        }
-        let margin = t_quantile(freedom)? * standard_error;
-        Some(Self { value, low: value - margin, high: value + margin })
+        Level { centre: value, variance: standard_error.powi(2), freedom }.interval(1)
     }
 
-    /// The difference of two independent estimates.
-    #[must_use]
-    pub fn minus(self, other: Self) -> Self {
-        let value = self.value - other.value;
-        let margin = (self.high - self.value).hypot(other.high - other.value);
-        Self { value, low: value - margin, high: value + margin }
+    pub fn margin(self) -> f64 {
+        (self.high - self.low) / 2.0
+    }
+
+    pub fn relative_margin(self) -> f64 {
+        self.margin() / self.value.abs()
     }
 
     pub fn exp(self) -> Self {
@@ -43,8 +38,9 @@ impl Estimate {
     }
 }
 
-fn t_quantile(freedom: f64) -> Option<f64> {
-    Some(StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(0.975))
+/// For `rows` intervals that all hold 95 times in 100, by Bonferroni's correction.
+fn t_quantile(freedom: f64, rows: usize) -> Option<f64> {
+    Some(StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(1.0 - 0.025 / rows.max(1) as f64))
 }
 
 pub fn mean(values: &[f64]) -> Option<f64> {
@@ -65,10 +61,19 @@ fn sorted(values: &[f64]) -> Vec<f64> {
     values.iter().copied().sorted_by(f64::total_cmp).collect()
 }
 
-/// The values that survive trimming, in order.
+/// The items that survive trimming, in order.
+pub fn kept_by<T: Copy>(items: &[T], key: impl Fn(&T) -> f64) -> Vec<T> {
+    let cut = items.len() * TRIMMED_PERCENT / 100;
+    let sorted = items.iter().sorted_by(|one, other| key(one).total_cmp(&key(other)));
+    sorted.skip(cut).take(items.len() - 2 * cut).copied().collect()
+}
+
 fn kept(values: &[f64]) -> Vec<f64> {
-    let cut = values.len() * TRIMMED_PERCENT / 100;
-    sorted(values)[cut..values.len() - cut].to_vec()
+    kept_by(values, |&value| value)
+}
+
+pub fn logs(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
+    values.into_iter().map(f64::ln).collect()
 }
 
 /// The item in the middle, or the lower of the two there.
@@ -95,75 +100,73 @@ pub fn trimmed_mean(values: &[f64]) -> Option<f64> {
 
 /// The trimmed mean of two or more repeats, with its interval.
 pub fn typical(values: &[f64]) -> Option<Estimate> {
-    let level = Level::of(values)?;
-    Estimate::around(level.centre, level.variance.sqrt(), level.freedom)
+    Level::trimmed(values)?.interval(1)
 }
 
-/// A sample's trimmed mean and its uncertainty. For a ratio, the sample is of logarithms.
+/// A sample's centre and its uncertainty. For a ratio, the sample is of logarithms.
 #[derive(Debug, Clone, Copy)]
 pub struct Level {
-    centre: f64,
-    /// The variance of the trimmed mean, not of the values.
+    pub centre: f64,
+    /// The variance of the centre, not of the values.
     variance: f64,
     freedom: f64,
 }
 
 impl Level {
-    fn of(values: &[f64]) -> Option<Self> {
-        let kept = kept(values);
-        let &[least, .., most] = kept.as_slice() else { return None };
+    /// The trimmed mean of two or more values.
+    pub fn trimmed(values: &[f64]) -> Option<Self> {
+        Self::of(values, &kept(values))
+    }
+
+    /// The plain mean of two or more values, in which a rare large one counts in full.
+    pub fn whole(values: &[f64]) -> Option<Self> {
+        Self::of(values, &sorted(values))
+    }
+
+    fn of(values: &[f64], kept: &[f64]) -> Option<Self> {
+        let &[least, .., most] = kept else { return None };
         if !values.iter().all(|value| value.is_finite()) {
             return None;
         }
         let winsorized: Vec<f64> = values.iter().map(|value| value.clamp(least, most)).collect();
         let count = kept.len() as f64;
         let variance = sum_of_squares(&winsorized)? / (count * (count - 1.0));
-        Some(Self { centre: mean(&kept)?, variance, freedom: count - 1.0 })
+        Some(Self { centre: mean(kept)?, variance, freedom: count - 1.0 })
     }
 
-    /// Needs two or more values, all positive.
-    pub fn of_repeats(values: &[f64]) -> Option<Self> {
-        Level::of(&values.iter().map(|value| value.ln()).collect_vec())
+    /// A single value, which is taken to vary as much as one of three or more `others`.
+    pub fn of_one_like(value: f64, others: &[f64]) -> Option<Self> {
+        let level = Self::trimmed(others).filter(|_| others.len() >= 3)?;
+        Some(Self { centre: value, variance: level.variance * others.len() as f64, ..level })
     }
 
-    /// A single run, which is taken to vary as much as one of the three or more `repeats` of the
-    /// other side, or as `own` says if that is more.
-    pub fn of_one_like(value: f64, repeats: &[f64], own: Option<Self>) -> Option<Self> {
-        let level = Self::of_repeats(repeats).filter(|_| repeats.len() >= 3)?;
-        let like =
-            Level { centre: value.ln(), variance: level.variance * repeats.len() as f64, ..level };
-        Some(own.filter(|own| own.variance > like.variance).unwrap_or(like))
+    /// The difference of independent levels, with Welch's degrees of freedom.
+    #[must_use]
+    pub fn minus(self, other: Self) -> Self {
+        let variance = self.variance + other.variance;
+        let share = |side: Self| (side.variance / variance).powi(2) / side.freedom;
+        let freedom = match variance > 0.0 {
+            true => 1.0 / (share(self) + share(other)),
+            false => self.freedom + other.freedom,
+        };
+        Self { centre: self.centre - other.centre, variance, freedom }
     }
 
-    /// A single run, with an uncertainty estimated from three or more `rates` over time. That
-    /// misses any variation from run to run.
-    pub fn of_one_run(value: f64, rates: &[f64]) -> Option<Self> {
-        let count = rates.len().min(BLOCKS);
-        if count < 3 {
+    /// With a further error that the sample cannot show, of this standard deviation.
+    #[must_use]
+    pub fn with_error(self, deviation: f64) -> Self {
+        self.minus(Self { centre: 0.0, variance: deviation.powi(2), freedom: MAX_REPEATS as f64 })
+    }
+
+    /// One of `rows` intervals that all hold 95 times in 100.
+    pub fn interval(self, rows: usize) -> Option<Estimate> {
+        let Self { centre: value, variance, freedom } = self;
+        if !(value + variance + freedom).is_finite() {
             return None;
         }
-        let block = |i: usize| &rates[i * rates.len() / count..(i + 1) * rates.len() / count];
-        let means: Vec<f64> = (0..count).filter_map(|i| mean(block(i))).collect();
-        Some(Self { centre: value.ln(), ..Self::of_repeats(&means)? })
+        let margin = t_quantile(freedom, rows)? * variance.sqrt();
+        Some(Estimate { value, low: value - margin, high: value + margin })
     }
-}
-
-/// New ÷ base, from independent samples.
-pub fn unpaired_ratio(base: Level, new: Level) -> Option<Estimate> {
-    let variance = base.variance + new.variance;
-    let freedom = if variance > 0.0 {
-        let share = |side: Level| (side.variance / variance).powi(2) / side.freedom;
-        1.0 / (share(base) + share(new))
-    } else {
-        base.freedom + new.freedom
-    };
-    Estimate::around(new.centre - base.centre, variance.sqrt(), freedom).map(Estimate::exp)
-}
-
-/// New ÷ base, from two or more positive `(base, new)` pairs. Drift that a pair shares cancels.
-pub fn paired_ratio(pairs: &[(f64, f64)]) -> Option<Estimate> {
-    let logs: Vec<f64> = pairs.iter().map(|(base, new)| new.ln() - base.ln()).collect();
-    typical(&logs).map(Estimate::exp)
 }
 
 /// The mean of `new` less that of `base`. `least_variance` is that of the difference by sampling
@@ -207,7 +210,7 @@ pub fn change(ratio: Estimate, threshold: f64) -> Change {
 pub fn repeats_needed(ratio: Estimate, repeats: usize, threshold: f64) -> Option<usize> {
     let margin_per_noise = |count: usize| {
         let kept = count - 2 * (count * TRIMMED_PERCENT / 100);
-        Some(t_quantile(kept as f64 - 1.0)? / (count as f64).sqrt())
+        Some(t_quantile(kept as f64 - 1.0, 1)? / (count as f64).sqrt())
     };
     let noise = (ratio.high / ratio.value).ln() / margin_per_noise(repeats)?;
     let settles = |count: &usize| {
@@ -221,33 +224,12 @@ pub fn repeats_needed(ratio: Estimate, repeats: usize, threshold: f64) -> Option
     (repeats + 1..=MAX_REPEATS).find(settles)
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
-pub struct FittedLine {
-    pub slope: Estimate,
-    pub intercept: Estimate,
-}
-
-/// The least-squares line through three or more `(x, y)` points, not all at one x.
-pub fn fit_line(points: &[(f64, f64)]) -> Option<FittedLine> {
+/// The slope and the intercept of the least-squares line through `(x, y)` points, not all at one x.
+pub fn fit_line(points: &[(f64, f64)]) -> Option<(f64, f64)> {
     let (xs, ys): (Vec<f64>, Vec<f64>) = points.iter().copied().unzip();
-    if xs.len() < 3 || xs.iter().all(|x| *x == xs[0]) {
-        return None;
-    }
-    let mean_x = mean(&xs)?;
-    let mean_y = mean(&ys)?;
-    let spread_x = sum_of_squares(&xs)?;
+    let (mean_x, mean_y, spread_x) = (mean(&xs)?, mean(&ys)?, sum_of_squares(&xs)?);
     let slope = points.iter().map(|(x, y)| (x - mean_x) * (y - mean_y)).sum::<f64>() / spread_x;
-    let intercept = mean_y - slope * mean_x;
-
-    let count = points.len() as f64;
-    let freedom = count - 2.0;
-    let residuals = points.iter().map(|(x, y)| (y - intercept - slope * x).powi(2));
-    let variance = residuals.sum::<f64>() / freedom;
-    let intercept_variance = variance * (1.0 / count + mean_x.powi(2) / spread_x);
-    Some(FittedLine {
-        slope: Estimate::around(slope, (variance / spread_x).sqrt(), freedom)?,
-        intercept: Estimate::around(intercept, intercept_variance.sqrt(), freedom)?,
-    })
+    (!xs.iter().all_equal()).then_some((slope, mean_y - slope * mean_x))
 }
 
 #[cfg(test)]
@@ -269,7 +251,12 @@ mod tests {
     }
 
     fn unpaired(base: &[f64], new: &[f64]) -> Option<Estimate> {
-        unpaired_ratio(Level::of_repeats(base)?, Level::of_repeats(new)?)
+        let [base, new] = [base, new].map(|values| Level::trimmed(&logs(values.to_vec())));
+        new?.minus(base?).interval(1).map(Estimate::exp)
+    }
+
+    fn paired_ratio(pairs: &[(f64, f64)]) -> Option<Estimate> {
+        typical(&logs(pairs.iter().map(|(base, new)| new / base))).map(Estimate::exp)
     }
 
     /// Each comment names the call in SciPy 1.17.1. Ratios are of logarithms.
@@ -285,15 +272,11 @@ mod tests {
         // ttest_1samp(base[:4], 0)
         assert_close(typical(&BASE[..4]), [100.500000000, 97.187604866, 103.812395134]);
 
-        // linregress, with its standard errors times t.ppf(0.975, 4)
+        // linregress
         let xs = [1.0, 0.5, 0.25, 0.125, 0.0625, 0.03125];
         let ys = [3010.0, 2890.0, 2790.0, 2770.0, 2735.0, 2741.0];
-        let line = fit_line(&xs.into_iter().zip(ys).collect::<Vec<_>>());
-        assert_close(line.map(|line| line.slope), [288.523098792, 246.396423882, 330.649773701]);
-        assert_close(
-            line.map(|line| line.intercept),
-            [2727.995024876, 2708.138744184, 2747.851305568],
-        );
+        let (slope, intercept) = fit_line(&xs.into_iter().zip(ys).collect_vec()).unwrap();
+        assert!((slope - 288.523098792).abs() + (intercept - 2727.995024876).abs() < 1e-6);
     }
 
     #[test]
@@ -302,9 +285,8 @@ mod tests {
         assert_eq!(typical(&[1.0, f64::NAN]), None);
         assert_eq!(paired_ratio(&[(1.0, 0.0), (1.0, 2.0)]), None);
         assert_eq!(unpaired(&[1.0, -1.0], &[1.0, 2.0]), None);
-        assert_eq!(fit_line(&[(1.0, 1.0), (2.0, 2.0)]), None);
         assert_eq!(fit_line(&[(0.1, 1.0), (0.1, 2.0), (0.1, 3.0)]), None);
-        assert!(Level::of_one_run(1.0, &[1.0, 1.1]).is_none());
+        assert!(Level::of_one_like(1.0, &[1.0, 1.1]).is_none());
     }
 
     #[test]

@@ -10,6 +10,7 @@ use crate::boot::kexec::Installed;
 use crate::boot::{Acceleration, Kernel};
 use crate::cli::boots::{self, Delivery};
 use crate::cli::exit;
+use crate::cli::flags::common::given_or;
 use crate::cli::flags::guest::{self, GuestFlags};
 use crate::cli::flags::reboot::RebootFlags;
 use crate::cli::flags::regression::{NoVerdict, RegressionFlags};
@@ -220,6 +221,8 @@ impl Args {
             commands.extend(self.profile.then(kernels::profiling_flags).map(with));
             return commands;
         }
+        // A boot gives one run of each workload.
+        let time = time.or(count.is_none().then_some(loopback::DEFAULT_TIME));
         let flags = [
             time.map(|time| format!("--time={}", time.as_secs_f64())),
             count.map(|count| format!("--count={count}")),
@@ -239,7 +242,8 @@ impl Traffic {
         };
         let paths =
             self.path.iter().map(|&path| format!("--path={}", LocalPath::from(path).kind()));
-        let engines = self.engine.iter().map(|choice| format!("--engine={}", engine_name(choice)));
+        let engines = given_or(&self.engine, EngineChoice::All);
+        let engines = engines.iter().map(|choice| format!("--engine={}", engine_name(choice)));
         let lengths = self.length.iter().map(|length| format!("--length={length}"));
         let command = ["loopback", "--json"].map(String::from).into_iter();
         command.chain(paths).chain(engines).chain(lengths).collect()

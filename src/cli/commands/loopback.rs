@@ -13,6 +13,7 @@ use crate::cli::flags::values::{self, EngineChoice, PathFlag};
 use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
 use crate::engine::Engine;
+use crate::experiment::variants::{Variant, Variants};
 use crate::host::machine::topology::Topology;
 use crate::host::net::veth::VethPair;
 use crate::plan::{Cores, LocalPath, Loopback, Route, TestPlan, Workload};
@@ -20,28 +21,23 @@ use crate::setup::Host;
 use crate::sys::signal::CANCEL;
 use crate::workload::udp_stream::layout;
 use results::error::{Error, Result};
-use results::stats::BLOCKS;
 
 pub const DEFAULT_TIME: Duration = Duration::from_secs(1);
-/// A short run gets shorter intervals, down to this, so that `compare` can tell its noise.
-const LEAST_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-By default it runs every engine at full speed for 1 s on each path, then sweeps batch sizes
-to split the cost of sending. Of the CPUs, the first half send and the rest receive; a single one
-does both.
+By default the engines take turns at full speed on each path, and then batch sizes do, to split
+the cost of sending. Of the CPUs, the first half send and the rest receive; a single one does both.
 
 Examples:
   xdpbench loopback
   sudo xdpbench loopback --path veth --engine fastest --rx-engine fastest
   sudo xdpbench loopback --path route,bridge,xdp-redirect --engine xdp-copy
   xdpbench loopback --path lo --engine send -l 16 --bitrate 20M,40M
-  sudo xdpbench loopback --path veth --engine xdp-copy --repeat 10 -o before.json
-  sudo xdpbench loopback --path lo --engine send --repeat 10 --profile \\
-      --variant off='nft delete table inet trial || true' --variant on='nft -f trial.nft'")]
+  xdpbench loopback --setup none= --setup pfifo='tc qdisc add dev lo root pfifo'
+  xdpbench loopback --path route --setup open= --setup rules='router: nft -f rules.nft'")]
 pub struct Args {
-    /// Where the packets go [default: lo,veth]
+    /// Where the packets go [default: lo,veth, or lo with --setup]
     #[arg(long, value_name = "PATH,...", value_delimiter = ',')]
     path: Vec<PathFlag>,
     /// The UDP port [default: 5301 if it is free]
@@ -50,6 +46,15 @@ pub struct Args {
     /// How to receive. auto is the sender's engine on lo, and xdp-copy elsewhere
     #[arg(long, value_name = "ENGINE", value_parser = values::rx_engine(), default_value = "auto")]
     rx_engine: EngineChoice,
+    /// Give a side private namespaces, and run this shell command in the sender's, or after
+    /// `router:` or `receiver:` in theirs. Given twice or more, each is compared with the first
+    #[arg(
+        long,
+        value_name = "NAME=COMMAND",
+        conflicts_with = "variant",
+        help_heading = "Comparing"
+    )]
+    setup: Vec<Variant>,
     #[command(flatten)]
     packets: Packets,
     #[command(flatten)]
@@ -78,16 +83,25 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         || args.drops.drop_reasons
         || args.packets.busy_poll
         || !args.repeat.variants()?.is_empty();
-    if args.path != [PathFlag::Lo] && !needs_host {
+    let setups = Some(Variants::setups(args.setup.clone())?).filter(|setups| !setups.is_empty());
+    if (args.path != [PathFlag::Lo] || setups.is_some()) && !needs_host {
         VethPair::gain_permission();
     }
+    if setups.is_some() && args.rx_engine == EngineChoice::Fastest {
+        return Err(Error::usage("the fastest receiver would bypass what a --setup changes")
+            .remedy("name the --rx-engine, or leave it out"));
+    }
+    let (default_paths, default_engine) = match setups {
+        None => (&[PathFlag::Lo, PathFlag::Veth][..], EngineChoice::All),
+        Some(_) => (&[PathFlag::Lo][..], EngineChoice::Named(Engine::Send)),
+    };
     let can_make_veth = VethPair::check_allowed().is_ok();
     let mut plans = Vec::new();
     let mut sweep = None;
     for &flag in PathFlag::value_variants() {
         let path = LocalPath::from(flag);
         let is_named = args.path.contains(&flag);
-        let is_default = matches!(flag, PathFlag::Lo | PathFlag::Veth);
+        let is_default = default_paths.contains(&flag);
         if !(is_named || (is_default && args.path.is_empty())) {
             continue;
         }
@@ -95,12 +109,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         let base = args.span.apply(TestPlan::new(Workload::UdpStream, route), Some(DEFAULT_TIME));
         let base = args.drops.apply(TestPlan { flows, ..base }, args.rx_engine)?;
         let can_work = path == LocalPath::Lo || can_make_veth;
-        for mut plan in args.packets.plans(base, EngineChoice::All, &args.cpus)? {
+        for mut plan in args.packets.plans(base, default_engine, &args.cpus)? {
             let engine = plan.io.engine.unwrap_or(Engine::PORTABLE);
             let needed = layout::workers_needed(plan.per_second(), engine);
             let senders = needed.min(plan.streams.map_or(usize::MAX, |streams| streams as usize));
             let cores = Cores::choose(&plan.io.workers, &topology, senders)?;
             plan.route = Route::Loopback(Loopback { path, cores, port: args.port });
+            // An XDP receiver would bypass what a command sets up in its namespace.
+            if setups.is_some() && args.rx_engine == EngineChoice::Auto && flows.is_none() {
+                let has_choice = !matches!(flag, PathFlag::Lo | PathFlag::XdpRedirect);
+                plan.rx_engine = (has_choice && engine.uses_stack()).then_some(Engine::PORTABLE);
+            }
             let suits_lo = flows.is_none()
                 && [plan.io.engine, plan.rx_engine].into_iter().flatten().all(Engine::uses_stack);
             if path == LocalPath::Lo && !suits_lo {
@@ -120,21 +139,20 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
 
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
+    if let Some(setups) = setups {
+        measurement.options.variants = setups;
+    }
     let is_default_run = args.packets.leaves_sending_open()
         && args.cpus.list().len() == 1
         && args.rx_engine != EngineChoice::Fastest
         && args.span.count.is_none()
+        && !args.packets.busy_poll
         && flows.is_none()
         && measurement.options.variants.is_empty();
     measurement.options.sweep = sweep.filter(|_| is_default_run);
     measurement.thresholds = args.thresholds;
     measurement.detail = Detail::Bar;
-    let shows_intervals = args.output.interval.is_some() || args.output.json_stream;
-    if let Some(time) = plans[0].limit.time.filter(|_| !shows_intervals) {
-        let interval = &mut measurement.options.interval;
-        *interval = (time / BLOCKS as u32).clamp(LEAST_INTERVAL, *interval);
-    }
-    measurement.run(&plans, &Host::current(&CANCEL)?)
+    measurement.run_in_turns(plans, &args.span, &Host::current(&CANCEL)?)
 }
 
 pub fn no_engine_for_lo() -> Error {

@@ -8,18 +8,21 @@ use serde_json::json;
 
 use crate::boot::kexec::Installed;
 use crate::cli::boots::{self, Delivery};
+use crate::cli::flags::common::Precision;
 use crate::cli::flags::guest::{self, GuestFlags};
 use crate::cli::flags::reboot::RebootFlags;
-use crate::cli::flags::values;
+use crate::cli::flags::values::PathFlag;
 use crate::cli::output::bar::Bar;
 use crate::cli::output::print;
 use crate::cli::output::result_file::{self, ResultFile};
 use crate::experiment::campaign::{self, Plan, Side};
-use crate::experiment::mitigations::{Request, probe, sides};
+use crate::experiment::mitigations::probe::Probe;
+use crate::experiment::mitigations::{Request, sides};
+use crate::experiment::sliced;
 use crate::host::machine::mitigations::{self, ALL, Switch, runtime};
 use crate::host::net::veth::VethPair;
 use crate::host::system;
-use crate::plan::LocalPath;
+use crate::procedure::scheduler::Rounds;
 use crate::sys::signal;
 use results::error::{Error, Result};
 use results::record::{Document, System};
@@ -30,8 +33,7 @@ use results::text::printable;
 use results::units;
 
 const DEFAULT_BOOTS: u32 = 3;
-/// A pair of runs costs far less than a boot.
-const DEFAULT_PAIRS: u32 = 10;
+const DEFAULT_TIME: Duration = Duration::from_secs(1);
 
 const AFTER_HELP: &str = "\
 Alone, it lists what is in force and changes nothing. The other modes measure send, mmsg and
@@ -42,11 +44,13 @@ Examples:
   sudo xdpbench mitigations --reboot --only all,pti -o costs.json
   xdpbench mitigations --status
   xdpbench mitigations --guest /boot/vmlinuz-$(uname -r),/lib/modules/$(uname -r)
-  sudo xdpbench mitigations --runtime";
+  sudo xdpbench mitigations --runtime
+  xdpbench mitigations --runtime --path lo";
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 #[command(mut_group("guest_flags", |flags| flags.requires("guest")))]
+#[command(mut_group("Precision", |flags| flags.requires("runtime")))]
 pub struct Args {
     /// Measure in QEMU, with this host's own mitigations left on. KERNEL is as for `kernels`
     #[arg(long, value_name = "KERNEL", group = "mode")]
@@ -57,15 +61,17 @@ pub struct Args {
     /// Only these. `all` is all off together
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<String>,
-    /// The boots of each, or with --runtime the pairs of runs [default: 3, or 10 pairs]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..=1000))]
+    /// The boots of each [default: 3], or with --runtime the rounds
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..=1000), conflicts_with = "Precision")]
     repeat: Option<u32>,
-    /// The time of each run
-    #[arg(short, long, value_parser = units::parse_positive_time, default_value = "1")]
-    time: Duration,
-    /// Where the packets go. With a path that forwards, the same core does that too
-    #[arg(long, value_parser = values::private_path(), default_value = "veth")]
-    path: LocalPath,
+    #[command(flatten)]
+    precision: Precision,
+    /// The time of each run [default: 1, or 0.1 until --precision]
+    #[arg(short, long, value_parser = units::parse_positive_time)]
+    time: Option<Duration>,
+    /// Where the packets go: lo, veth, or by route, bridge or xdp-redirect, which the same core does
+    #[arg(long, default_value = "veth", hide_possible_values = true)]
+    path: PathFlag,
     /// The guest's boot flags, to which each switch is added
     #[arg(long, value_name = "FLAGS", requires = "guest")]
     cmdline: Option<String>,
@@ -84,13 +90,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let repeats = args.repeat.unwrap_or(if args.runtime { DEFAULT_PAIRS } else { DEFAULT_BOOTS });
+    let is_until_precise = args.runtime && args.repeat.is_none();
     let request = Request {
         cancel: signal::CANCEL.clone(),
         only: args.only.clone(),
-        repeats,
-        path: args.path,
-        time: args.time,
+        repeats: args.repeat.unwrap_or(DEFAULT_BOOTS),
+        path: args.path.into(),
+        time: args.time.unwrap_or(if is_until_precise { sliced::RUN_TIME } else { DEFAULT_TIME }),
     };
     if let Some(outcome) = boots::manage(&args.booting, &args.delivery) {
         outcome
@@ -116,8 +122,7 @@ fn this_system() -> System {
 }
 
 fn measure_this_boot(args: &Args, request: &Request) -> Result<ExitCode> {
-    let mut result =
-        probe::measure(request.path, request.time, probe::TRIALS_PER_BOOT, &request.cancel)?;
+    let mut result = Probe::new(request.path, request.time, &request.cancel)?.measure_boot();
     for system in &mut result.systems {
         system.mitigations = Some(mitigations::in_force(system));
     }
@@ -130,7 +135,7 @@ fn start_campaign(args: &Args, request: &Request) -> Result<ExitCode> {
     let switches = request.select(mitigations::boot_switches(&this_system()))?;
     let kernel = Installed::running()?;
     // A host that cannot be measured is not worth a reboot.
-    probe::measure(request.path, Duration::from_millis(20), 1, &request.cancel)?;
+    Probe::new(request.path, request.time, &request.cancel)?;
     let side = |(name, flags)| Side::new(name, kernel.clone(), flags);
     let plan = Plan {
         sides: sides(&switches).map(side).collect(),
@@ -182,16 +187,15 @@ fn at_run_time(args: &Args, request: &Request) -> Result<ExitCode> {
     }
     VethPair::gain_permission();
     signal::catch()?;
+    let probe =
+        Probe::new(request.path, request.time, &request.cancel)?.without_unavailable_engines();
     let mut document = result_file::new_document();
-    let mut bar = Bar::default();
-    let measure = || {
-        let mut result = probe::measure(request.path, request.time, 1, &request.cancel)?;
-        result.systems.iter_mut().for_each(|system| system.mitigations = Some(runtime::in_force()));
-        Ok(result)
-    };
-    let errors = request.in_pairs(&switches, &mut document, move |done, total, name, switch| {
-        bar.show(done, total, name);
-        switch.map_or_else(measure, |switch| runtime::with_switch(switch, measure))
+    let (mut bar, mut shown) = (Bar::default(), None);
+    let rounds = args.repeat.map_or(args.precision.rounds(), Rounds::Exactly);
+    let errors = request.in_rounds(&switches, rounds, &mut document, move |sides, scheduler| {
+        let progress = scheduler.progress();
+        bar.show_share(shown.replace(progress), progress, &scheduler.status());
+        probe.measure_round(sides, scheduler)
     });
     deliver(args, document, file, errors)
 }

@@ -128,5 +128,5 @@ fn measure(args: &Args, expand: impl FnOnce(TestPlan) -> Vec<TestPlan>) -> Resul
     let (host, mut base) = args.far.locate(&args.peer, args.port, &args.egress.options())?;
     base.direction = Direction::new(args.options.reverse, false);
     base.io.options.busy_poll = args.busy_poll;
-    measurement.run(&expand(args.span.apply(base, Some(DEFAULT_TIME))), &host)
+    measurement.run_in_turns(expand(args.span.apply(base, Some(DEFAULT_TIME))), &args.span, &host)
 }

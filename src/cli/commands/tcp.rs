@@ -130,7 +130,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let (host, base) = args.far.locate(&args.peer, args.port, &options)?;
     let direction = Direction::new(args.options.reverse, false);
     let base = args.span.apply(TestPlan { direction, ..base }, Some(DEFAULT_TIME));
-    measurement.run(&plans(&base, &workloads, &args.bitrate), &host)
+    measurement.run_in_turns(plans(&base, &workloads, &args.bitrate), &args.span, &host)
 }
 
 /// `common` at each length, number of workers and number of streams, for `tcp` and `rtt --tcp`.

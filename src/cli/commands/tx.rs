@@ -74,5 +74,6 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let (host, base) = args.target.locate(Direction::new(args.reverse, args.bidir))?;
     let base = TestPlan { io: args.queues.io(), ..args.span.apply(base, Some(DEFAULT_TIME)) };
     let base = args.drops.apply(base, args.rx_engine.unwrap_or(EngineChoice::Auto))?;
-    measurement.run(&args.packets.plans(base, EngineChoice::Auto, &args.cpus)?, &host)
+    let plans = args.packets.plans(base, EngineChoice::Auto, &args.cpus)?;
+    measurement.run_in_turns(plans, &args.span, &host)
 }

@@ -14,6 +14,7 @@ use crate::packet::mac::Mac;
 use crate::plan::{
     IoConfig, Limit, MAX_BURST, MAX_STREAMS, Matrix, Payload, Rate, TestPlan, Tuning, Workers,
 };
+use crate::procedure::scheduler::Rounds;
 use results::error::{Error, Result};
 use results::units;
 
@@ -96,6 +97,11 @@ pub struct Span {
 }
 
 impl Span {
+    /// Whether the length of a run is left to xdpbench.
+    pub fn is_open(&self) -> bool {
+        self.time.is_none() && self.count.is_none()
+    }
+
     /// `plan` with these limits. With a count and no time, the count alone ends the run.
     pub fn apply(&self, plan: TestPlan, default_time: Option<Duration>) -> TestPlan {
         let time = self.time.or(default_time.filter(|_| self.count.is_none()));
@@ -106,21 +112,49 @@ impl Span {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Duration")]
 pub struct Repeat {
-    /// Repeat every run. Comma lists and repeats are interleaved
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=100_000))]
-    pub repeat: u32,
-    /// Run this shell command before each repeat. Given twice or more, the variants alternate and
+    /// Repeat every run this often. Comma lists and repeats are interleaved
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=100_000), conflicts_with = "Precision")]
+    pub repeat: Option<u32>,
+    #[command(flatten)]
+    pub precision: Precision,
+    /// Run this shell command before each turn. Given twice or more, the variants take turns and
     /// are compared with the first
     #[arg(long, value_name = "NAME=COMMAND", help_heading = "Comparing")]
     variant: Vec<Variant>,
     /// Run this shell command at the end, also after a failure or an interrupt
     #[arg(long, value_name = "COMMAND", requires = "variant", help_heading = "Comparing")]
     restore: Option<String>,
+    /// The least change between variants that matters [default: 2%]
+    #[arg(long, value_name = "PERCENT", value_parser = units::parse_percent, help_heading = "Comparing")]
+    pub threshold: Option<f64>,
 }
 
 impl Repeat {
     pub fn variants(&self) -> Result<Variants> {
-        Variants::new(self.variant.clone(), self.restore.clone())
+        Variants::on_host(self.variant.clone(), self.restore.clone())
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, clap::Args)]
+pub struct Precision {
+    /// Repeat until every 95% interval is within this much either way [default: 0.3%]
+    #[arg(long, value_name = "PERCENT", value_parser = values::precision)]
+    precision: Option<f64>,
+    /// Stop repeating after this time, however wide the intervals are [default: 60]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_positive_time)]
+    time_limit: Option<Duration>,
+}
+
+impl Precision {
+    pub fn is_given(self) -> bool {
+        self.precision.is_some() || self.time_limit.is_some()
+    }
+
+    pub fn rounds(self) -> Rounds {
+        Rounds::Until {
+            precision: self.precision.unwrap_or(0.003),
+            time_limit: self.time_limit.unwrap_or(Duration::from_secs(60)),
+        }
     }
 }
 

@@ -96,9 +96,7 @@ pub struct DropReasons {
 
 impl DropReasons {
     pub fn apply(&self, plan: TestPlan, rx_engine: EngineChoice) -> Result<TestPlan> {
-        let may_count_in_kernel = rx_engine == EngineChoice::Fastest
-            || rx_engine.named().is_some_and(|engine| !engine.can_send());
-        if self.drop_reasons && may_count_in_kernel {
+        if self.drop_reasons && rx_engine.named().is_some_and(|engine| !engine.can_send()) {
             return Err(drop_reasons::counted_like_dropped()
                 .remedy("with --drop-reasons, give another --rx-engine"));
         }

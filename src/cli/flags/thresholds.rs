@@ -24,6 +24,10 @@ pub struct Thresholds {
 }
 
 impl Thresholds {
+    pub fn are_given(&self) -> bool {
+        self.min_pps.or(self.max_loss).or(self.min_bitrate).is_some() || self.max_p99.is_some()
+    }
+
     /// Notes each breach of a threshold in its run, and returns them all.
     pub fn judge(&self, document: &mut Document) -> Vec<String> {
         let mut all = Vec::new();

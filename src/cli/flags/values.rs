@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{ValueEnum, value_parser};
+use clap::value_parser;
 
 use crate::engine::Engine;
 use crate::host::net::veth::Forwarding;
@@ -115,11 +115,9 @@ pub enum PathFlag {
 }
 
 /// Any `--path` but `lo`.
-pub fn private_path() -> impl TypedValueParser<Value = LocalPath> {
-    let flags = PathFlag::value_variants().iter().filter(|&&flag| flag != PathFlag::Lo);
-    let names = flags.filter_map(|flag| Some(flag.to_possible_value()?.help(None::<&str>)));
-    PossibleValuesParser::new(names)
-        .try_map(|name| PathFlag::from_str(&name, false).map(Into::into))
+pub fn precision(text: &str) -> Result<f64, String> {
+    let share = units::parse_percent(text)?;
+    if share > 0.0 { Ok(share) } else { Err("no interval is that narrow; try 0.5%".into()) }
 }
 
 impl From<PathFlag> for LocalPath {

@@ -32,6 +32,17 @@ impl Bar {
         }
     }
 
+    /// The same for steps that are too many for a line each, so that only every fifth part gets one.
+    pub fn show_share(&mut self, before: Option<f64>, share: f64, message: &str) {
+        let fifth = |share: f64| (5.0 * share) as u32;
+        if self.advance(share, message).is_hidden() && fifth(share) > before.map_or(0, fifth) {
+            print::stderr(&format!("[{:.0}%] {message}", 100.0 * share));
+        }
+        if share >= 1.0 {
+            self.clear();
+        }
+    }
+
     /// Shows only on a terminal.
     pub fn advance(&mut self, share: f64, message: &str) -> &ProgressBar {
         let bar = self.at(ONE_LINE, share);

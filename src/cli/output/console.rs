@@ -63,6 +63,8 @@ pub struct ConsoleSink<'a> {
     bar: Bar,
     /// The tests that are over, and all of them.
     tests: (usize, usize),
+    /// The share of the rounds that is done, once progress is by rounds.
+    rounds: Option<f64>,
     /// When the present test began, how long it will take, and what it is doing.
     countdown: Option<(Instant, Duration, String)>,
     /// What is shown in place of each flow, by its role.
@@ -74,8 +76,18 @@ pub struct ConsoleSink<'a> {
 
 impl<'a> ConsoleSink<'a> {
     pub fn new(output: &'a Output, detail: Detail) -> Self {
-        let (bar, countdown, live, notes_shown, write_error) = Default::default();
-        Self { output, detail, bar, tests: (0, 1), countdown, live, notes_shown, write_error }
+        let (bar, rounds, countdown, live, notes_shown, write_error) = Default::default();
+        Self {
+            output,
+            detail,
+            bar,
+            tests: (0, 1),
+            rounds,
+            countdown,
+            live,
+            notes_shown,
+            write_error,
+        }
     }
 
     /// Fails if any figures could not be written.
@@ -103,7 +115,8 @@ impl<'a> ConsoleSink<'a> {
                 self.show_finished(runs, systems, done, total);
             }
             Event::Beginning { done, total } => self.tests = (done, total),
-            _ if is_quiet => {}
+            Event::Round { runs, progress, what } => self.show_round(runs, progress, what),
+            _ if is_quiet || self.rounds.is_some() => {}
             Event::SearchProgress { trials, left } => self.show_search(trials, left),
             Event::Step { done, total, what } => self.advance(done as f64 / total as f64, what),
             Event::Countdown { elapsed, left, what } => {
@@ -113,6 +126,15 @@ impl<'a> ConsoleSink<'a> {
             Event::Tick => self.count_down(),
             Event::Activity(what) if is_full => print::stderr(what),
             Event::Activity(what) => self.advance(0.0, what),
+        }
+    }
+
+    fn show_round(&mut self, runs: &[Run], progress: f64, what: &str) {
+        let available = runs.iter().filter(|run| run.status != Status::Unavailable);
+        self.show_notes(available.flat_map(|run| &run.notes));
+        let before = self.rounds.replace(progress);
+        if !self.output.quiet {
+            self.bar.show_share(before, progress, what);
         }
     }
 
@@ -148,7 +170,7 @@ impl<'a> ConsoleSink<'a> {
             };
             let printed = self.bar.above(|| print::json_line(&line));
             self.keep_error(printed);
-        } else if self.output.quiet {
+        } else if self.output.quiet || (self.rounds.is_some() && self.detail != Detail::Full) {
         } else if self.detail != Detail::Full {
             self.advance(share.unwrap_or(0.0), &live::rates(run, interval));
         } else if is_terminal && self.output.interval.is_none() {
@@ -183,7 +205,7 @@ impl<'a> ConsoleSink<'a> {
             let printed = output.print(if output.quiet { "" } else { &details }, print::text);
             let headlines = summary::headlines(runs);
             self.keep_error(printed.and_then(|()| output.print(&headlines, print::answer)));
-        } else if !is_full && !output.quiet {
+        } else if !is_full && !output.quiet && self.rounds.is_none() {
             self.bar.show(done, total, &summary::one_line(first));
         }
     }

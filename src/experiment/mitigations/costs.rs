@@ -1,5 +1,6 @@
 //! Works out each switch's cost from the runs with and without it.
 
+use std::array::from_fn;
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +20,7 @@ const FALSE_COST_CHANCE: f64 = 0.05;
 /// The time per packet of each engine, and then the time per system call.
 const FIGURES: usize = ENGINES.len() + 1;
 
-/// One boot, or one half of a pair of runs.
+/// One boot, or one side in one round.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Sample {
     /// The index of its switch. `None` is the system as booted.
@@ -32,6 +33,9 @@ pub struct Sample {
     /// Why its figures were removed, if they were.
     withheld: Option<String>,
     times: [Option<f64>; FIGURES],
+    /// The same without the slices that other work held up.
+    #[serde(default)]
+    undisturbed: [Option<f64>; FIGURES],
 }
 
 /// Switches that have the same effect.
@@ -67,12 +71,12 @@ impl Sample {
             withhold(&mut result, 0, reason);
         }
         let system = result.systems.first();
-        let time = |figure: usize| {
+        let time = |figure: usize, pps: fn(&Run) -> Option<f64>| {
             let Some(engine) = ENGINES.get(figure) else { return system?.null_syscall_ns };
-            let complete = result.runs.iter().filter(|run| run.status == Status::Complete);
-            let mut senders = complete.filter_map(|run| run.sender.as_ref());
-            let sender = senders.find(|end| end.engine.as_deref() == Some(engine.name()))?;
-            sender.pps.filter(|&pps| pps > 0.0).map(|pps| 1e9 / pps)
+            let is_engines = |end: &End| end.engine.as_deref() == Some(engine.name());
+            let mut complete = result.runs.iter().filter(|run| run.status == Status::Complete);
+            let run = complete.find(|run| run.sender.as_ref().is_some_and(is_engines))?;
+            pps(run).filter(|&pps| pps > 0.0).map(|pps| 1e9 / pps)
         };
         let sample = Self {
             switch,
@@ -80,7 +84,8 @@ impl Sample {
             block: result.runs.first().map_or(0, Run::block),
             in_force: result.runs.first().and(system).and_then(|system| system.mitigations.clone()),
             withheld,
-            times: std::array::from_fn(time),
+            times: from_fn(|figure| time(figure, |run| run.sender.as_ref()?.pps)),
+            undisturbed: from_fn(|figure| time(figure, Run::undisturbed_pps)),
         };
         document.append(result);
         sample
@@ -145,14 +150,15 @@ pub fn add(document: &mut Document, switches: &[Switch], samples: &[Sample]) {
 
     let sides: Vec<_> =
         [&baseline].into_iter().chain(effects.iter().map(|effect| &effect.samples)).collect();
-    let fits: [_; FIGURES] = std::array::from_fn(|figure| fit(&sides, figure));
+    let fits: [_; FIGURES] = from_fn(|figure| fit(&sides, figure));
     // Bonferroni's correction: one table makes many comparisons.
     let significance = FALSE_COST_CHANCE / (effects.len() * FIGURES) as f64;
     let costs = effects.iter().zip(1..).map(|(effect, side)| {
         let (with, without) = if effect.switch.turns_on { (side, 0) } else { (0, side) };
         let excesses = fits.each_ref().map(|fit| fit.as_ref()?.excess(with, without));
-        let is_paired = |one: &&&Sample| baseline.iter().any(|other| other.block == one.block);
-        let pairs = effect.samples.iter().filter(is_paired).count() as u32;
+        let is_paired =
+            |one: &&&Sample| effect.samples.iter().any(|other| other.block == one.block);
+        let pairs = baseline.iter().filter(is_paired).count() as u32;
         MitigationCost { system, pairs, ..effect.cost(&excesses, significance) }
     });
     let (totals, mut each): (Vec<_>, Vec<_>) = costs.partition(|cost| cost.name == ALL);
@@ -164,6 +170,17 @@ pub fn add(document: &mut Document, switches: &[Switch], samples: &[Sample]) {
     each.sort_by(|one, other| rank(other).partial_cmp(&rank(one)).unwrap_or(Ordering::Equal));
     document.mitigation_costs = each;
     document.mitigation_totals = totals;
+}
+
+/// The widest half-width of a share of the rate. A switch that has no effect needs no interval.
+pub fn widest_margin(switches: &[Switch], samples: &[Sample]) -> Option<f64> {
+    let mut costs = Document::new(Vec::new());
+    add(&mut costs, switches, samples);
+    let all = costs.mitigation_costs.iter().chain(&costs.mitigation_totals);
+    let shares = all.clone().flat_map(|cost| &cost.engines).map(|cost| cost.share_of_rate.margin());
+    all.clone()
+        .all(|cost| cost.status != CostStatus::NotMeasured)
+        .then(|| shares.fold(0.0, f64::max))
 }
 
 fn runs_of(document: &mut Document, system: usize) -> impl Iterator<Item = &mut Run> {
@@ -187,13 +204,18 @@ fn withhold(document: &mut Document, system: usize, reason: &str) {
     }
 }
 
+/// Of the undisturbed slices, if most samples have them.
 fn fit(sides: &[&Vec<&Sample>], figure: usize) -> Option<Blocks> {
-    let observations = sides.iter().enumerate().flat_map(|(side, samples)| {
-        samples.iter().filter_map(move |sample| {
-            Some(Observation { side, block: sample.block, time: sample.times[figure]? })
-        })
-    });
-    Blocks::fit(&Vec::from_iter(observations))
+    let observations = |times: fn(&Sample) -> [Option<f64>; FIGURES]| {
+        Vec::from_iter(sides.iter().enumerate().flat_map(|(side, samples)| {
+            samples.iter().filter_map(move |sample| {
+                Some(Observation { side, block: sample.block, time: times(sample)[figure]? })
+            })
+        }))
+    };
+    let [all, undisturbed] =
+        [observations(|sample| sample.times), observations(|sample| sample.undisturbed)];
+    Blocks::fit(if 2 * undisturbed.len() > all.len() { &undisturbed } else { &all })
 }
 
 impl Effect<'_> {
@@ -247,7 +269,7 @@ mod tests {
     use super::*;
     use crate::experiment::boots;
     use crate::experiment::mitigations::side_name;
-    use results::record::System;
+    use results::record::{Estimate, System};
     use results::report::page::document::page;
     use results::report::render::{html, terminal};
 
@@ -392,6 +414,43 @@ mod tests {
         assert_has_no_figure(&document, ALL, "all off together: not known, as CPU 0 kept it");
         let first = &document.mitigation_costs[0];
         assert_eq!((first.name.as_str(), &first.status), ("pti", &CostStatus::Measured));
+    }
+
+    #[test]
+    fn switches_with_one_effect_are_pooled_and_counted_once() {
+        let mut document = Document::new(Vec::new());
+        let samples = Vec::from_iter((0..9).map(|turn| {
+            let (side, ns) = [(None, 1600.0), (Some(0), 900.0), (Some(1), 1600.0)][turn % 3];
+            let on = side
+                .is_none()
+                .then(|| ["twin", "other_twin"].map(|name| (name.into(), "on".into())));
+            let in_force = Some(on.into_iter().flatten().collect());
+            let (block, times) = (turn as u32 / 3, [Some(ns); FIGURES]);
+            Sample {
+                switch: side,
+                system: 0,
+                block,
+                in_force,
+                withheld: None,
+                times,
+                undisturbed: times,
+            }
+        }));
+        add(&mut document, &["twin", "other_twin"].map(switch), &samples);
+        let [cost] = &document.mitigation_costs[..] else { panic!("{document:?}") };
+        // The geometric mean of the two is 1,200.
+        assert_eq!((cost.pairs, cost.engines[0].ns_per_packet.value.round()), (3, 400.0));
+    }
+
+    #[test]
+    fn an_engine_whose_interval_holds_zero_gets_no_figure_beside_one_that_has() {
+        let mut document = campaign(3, || None);
+        let send = &mut document.mitigation_totals[0].engines[0];
+        send.ns_per_packet = Estimate { value: 79e3, low: -73e3, high: 231e3 };
+        send.share_of_rate = Estimate { value: 0.638, low: -0.5, high: 0.9 };
+        assert_shows(&document, "-73.00 µs to 231.0 µs");
+        let page = page(&document, None);
+        assert!(!(terminal::render(&page) + &html::render(&page)).contains("63.8%"));
     }
 
     #[test]

@@ -5,7 +5,7 @@ pub mod probe;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use self::costs::Sample;
 use super::boots;
@@ -14,6 +14,7 @@ use crate::boot::Boot;
 use crate::cancel::Cancel;
 use crate::host::machine::mitigations::{self, Switch};
 use crate::plan::LocalPath;
+use crate::procedure::scheduler::{Rounds, Scheduler};
 use results::error::{Error, Result};
 use results::record::Document;
 
@@ -104,29 +105,32 @@ impl Request {
         Ok(errors)
     }
 
-    /// Measures without a reboot. Each pair of runs is a block of its own. `measure` gets the turn,
-    /// the number of turns, the side's name and its switch.
-    pub fn in_pairs(
+    /// Measures without a reboot, and returns what went wrong. `round` gives a result for each of
+    /// the sides, of which the first is the system as booted.
+    pub fn in_rounds(
         &self,
         switches: &[Switch],
+        rounds: Rounds,
         document: &mut Document,
-        mut measure: impl FnMut(usize, usize, &str, Option<&Switch>) -> Result<Document>,
+        mut round: impl FnMut(&[Option<&Switch>], &mut Scheduler) -> Result<Vec<Document>>,
     ) -> Vec<Error> {
-        let total = 2 * switches.len() * self.repeats as usize;
-        let mut samples = Vec::new();
-        let measured =
-            (0..total).take_while(|_| !self.cancel.is_requested()).try_for_each(|turn| {
-                let (pair, repeat) = (turn / 2, turn / 2 / switches.len());
-                // Which goes first alternates, so that a steady drift cancels.
-                let index = (turn % 2 != repeat % 2).then_some(pair % switches.len());
-                let switch = index.map(|index| &switches[index]);
-                let mut result = measure(turn, total, &side_name(switch), switch)?;
-                boots::assign(&mut result, &side_name(switch), repeat as u32, pair as u32);
-                samples.push(Sample::append(document, result, index, None));
-                Ok(())
-            });
-        let failure = boots::failures(document).next().map(Error::new);
+        let sides = Vec::from_iter([None].into_iter().chain(switches.iter().map(Some)));
+        let (mut scheduler, started) = (Scheduler::new(rounds, fastrand::u32(..)), Instant::now());
+        let (mut samples, mut errors) = (Vec::new(), Vec::new());
+        while let Ok(results) = round(&sides, &mut scheduler).map_err(|error| errors.push(error)) {
+            for (side, mut result) in results.into_iter().enumerate() {
+                let repeat = scheduler.round();
+                boots::assign(&mut result, &side_name(sides[side]), repeat, repeat);
+                samples.push(Sample::append(document, result, side.checked_sub(1), None));
+            }
+            let margin = || costs::widest_margin(switches, &samples);
+            if self.cancel.is_requested() || !scheduler.end_round(started.elapsed(), margin) {
+                break;
+            }
+        }
+        errors.extend(boots::failures(document).next().map(Error::new));
         costs::add(document, switches, &samples);
-        measured.err().into_iter().chain(failure).collect()
+        document.schedule = scheduler.record();
+        errors
     }
 }

@@ -1,59 +1,124 @@
 //! The measurement that is repeated with each mitigation on and off.
 //!
 //! One core sends over a private veth pair, and `xdp-count` counts in that core's softirq. No other
-//! thread takes part, so the time per packet is the inverse of the rate.
+//! thread takes part, so the time per packet is the inverse of the rate. On `lo`, a socket on a
+//! second core receives.
 
 use std::time::Duration;
 
+use itertools::iproduct;
+
 use crate::cancel::Cancel;
 use crate::engine::Engine;
-use crate::experiment::boots;
 use crate::experiment::repeats::{self, ExperimentOptions};
+use crate::experiment::{boots, sliced};
+use crate::host::machine::mitigations::{Switch, runtime};
 use crate::host::machine::topology::Topology;
-use crate::host::net::veth::VethPair;
+use crate::host::system;
 use crate::plan::{
     Cores, IoConfig, Limit, LocalPath, Loopback, Route, TestPlan, Workers, Workload,
 };
-use crate::setup::Host;
+use crate::procedure::scheduler::{Rounds, Scheduler};
+use crate::runner::Position;
+use crate::setup::{self, Host, Testbed};
 use results::error::Result;
-use results::record::{Document, Status};
+use results::record::{Document, Run, System};
 
 /// `send` comes first, as what most programs pay.
 pub const ENGINES: [Engine; 3] = [Engine::Send, Engine::Mmsg, Engine::XdpCopy];
 /// The median of these stands for a boot.
 pub const TRIALS_PER_BOOT: u32 = 3;
 
-/// One run for each engine: the median of `trials` that take `time` each.
-pub fn measure(path: LocalPath, time: Duration, trials: u32, cancel: &Cancel) -> Result<Document> {
-    VethPair::check_allowed()?;
-    let topology = Topology::read()?;
-    let one_core = Cores::choose(&Workers::Count(1), &topology, 1)?;
-    let two_cores = Cores::choose(&Workers::Default, &topology, 1)?;
-    let options = ExperimentOptions { repeats: trials, interval: time, ..Default::default() };
-    let run =
-        |cores, rx_engine| run(Loopback { path, cores, port: None }, rx_engine, &options, cancel);
-    // Without privilege, or on a kernel without XDP, a thread has to receive.
-    run(one_core, Engine::XdpCount).or_else(|_| run(two_cores, Engine::PORTABLE))
+pub struct Probe {
+    host: Host,
+    /// One for each engine that suits the path.
+    plans: Vec<TestPlan>,
 }
 
-fn run(
-    route: Loopback,
-    rx: Engine,
-    options: &ExperimentOptions,
-    cancel: &Cancel,
-) -> Result<Document> {
-    let plans = ENGINES.map(|engine| TestPlan {
-        io: IoConfig { engine: Some(engine), ..IoConfig::default() },
-        rx_engine: Some(rx),
-        limit: Limit::time(options.interval),
-        warmup: options.interval / 10,
-        ..TestPlan::new(Workload::UdpStream, Route::Loopback(route.clone()))
-    });
-    let empty = Document::new(Vec::new());
-    let mut outcome = repeats::run(&plans, options, &Host::current(cancel)?, empty, &mut |_| {});
-    let runs = std::mem::take(&mut outcome.document.runs);
-    if runs.iter().all(|run| run.status == Status::Unavailable) && !outcome.unavailable.is_empty() {
-        return Err(outcome.unavailable.swap_remove(0).error);
+impl Probe {
+    /// Its runs take `time` each.
+    pub fn new(path: LocalPath, time: Duration, cancel: &Cancel) -> Result<Self> {
+        let (host, topology) = (Host::current(cancel)?, Topology::read()?);
+        let working = |workers: Workers, rx_engine: Option<Engine>| -> Result<Vec<TestPlan>> {
+            let cores = Cores::choose(&workers, &topology, 1)?;
+            let route = Route::Loopback(Loopback { path, cores, port: None });
+            let mut plans = Vec::from(ENGINES.map(|engine| TestPlan {
+                io: IoConfig { engine: Some(engine), ..IoConfig::default() },
+                rx_engine,
+                limit: Limit::time(time),
+                ..TestPlan::new(Workload::UdpStream, route.clone())
+            }));
+            plans.retain(|plan| {
+                path != LocalPath::Lo || plan.io.engine.is_some_and(Engine::uses_stack)
+            });
+            setup::open(&plans[0], false, &mut Testbed::new(&host, None)).map(|_| plans)
+        };
+        let plans = match path {
+            LocalPath::Lo => working(Workers::Default, None),
+            // Without privilege, or on a kernel without XDP, a thread has to receive.
+            _ => working(Workers::Count(1), Some(Engine::XdpCount))
+                .or_else(|_| working(Workers::Default, Some(Engine::PORTABLE))),
+        }?;
+        Ok(Self { host, plans })
     }
-    Ok(Document { runs: boots::medians(runs), ..outcome.document })
+
+    #[must_use]
+    pub fn without_unavailable_engines(mut self) -> Self {
+        let mut testbed = Testbed::new(&self.host, None);
+        self.plans.retain(|plan| {
+            plan.io.engine.is_some_and(Engine::uses_stack)
+                || setup::open(plan, false, &mut testbed).is_ok()
+        });
+        drop(testbed);
+        self
+    }
+
+    /// One run for each engine, which is the median of its trials.
+    pub fn measure_boot(&self) -> Document {
+        let interval = self.plans[0].limit.time.unwrap_or_default();
+        let warm = |plan: &TestPlan| TestPlan { warmup: interval / 10, ..plan.clone() };
+        let plans = Vec::from_iter(self.plans.iter().map(warm));
+        let rounds = Rounds::Exactly(TRIALS_PER_BOOT);
+        let options = ExperimentOptions { rounds, interval, ..Default::default() };
+        let empty = Document::new(Vec::new());
+        let document = repeats::run(&plans, &options, &self.host, empty, &mut |_| {}).document;
+        Document { runs: boots::medians(document.runs), ..document }
+    }
+
+    /// One round in which every engine takes turns under each of `sides`, with a result for each side.
+    /// A side's workers keep the speculation controls that they were started under.
+    pub fn measure_round(
+        &self,
+        sides: &[Option<&Switch>],
+        scheduler: &mut Scheduler,
+    ) -> Result<Vec<Document>> {
+        let cases = Vec::from_iter(iproduct!(0..sides.len(), &self.plans));
+        let order = scheduler.order(cases.len());
+        let mut testbed = Testbed::new(&self.host, None);
+        let mut flows = Vec::new();
+        for (side, plan) in order.iter().map(|&case| cases[case]) {
+            let open = || setup::open(plan, false, &mut testbed);
+            flows.push((runtime::with_switch(sides[side], open)?.remove(0), Position::default()));
+        }
+        let cancel = &self.host.network.cancel;
+        let (results, switched) = sliced::round(flows, scheduler, cancel, |flow, trial| {
+            runtime::with_switch(sides[cases[order[flow]].0], || Ok(trial.slice(sliced::SLICE)))
+        })?;
+        switched?;
+
+        let mut runs = vec![Run::default(); cases.len()];
+        for (&case, result) in order.iter().zip(results) {
+            runs[case] = Run { group: (case % self.plans.len()) as u32, ..result.into_run() };
+        }
+        let of_side = |(side, runs): (&Option<&Switch>, &[Run])| {
+            let system = runtime::with_switch(*side, || {
+                Ok(System {
+                    mitigations: Some(runtime::in_force()),
+                    ..system::describe(None, None)
+                })
+            })?;
+            Ok(Document { systems: vec![system], runs: runs.into(), ..Document::new(Vec::new()) })
+        };
+        sides.iter().zip(runs.chunks(self.plans.len())).map(of_side).collect()
+    }
 }

@@ -71,36 +71,36 @@ fn a_first_guest_that_fails_is_the_commands_error() {
 }
 
 #[test]
-fn pairs_alternate_and_a_switch_that_turns_on_is_priced_the_same() {
+fn each_round_has_every_side_and_a_switch_that_turns_on_is_priced_the_same() {
     let switches = [switch("pti"), Switch { turns_on: true, ..switch("ssb") }];
-    let (mut document, mut order) = (Document::new(Vec::new()), Vec::new());
-    let errors = request(&[]).in_pairs(&switches, &mut document, |_, _, name, switch| {
-        order.push(name.to_owned());
-        Ok(probed(match switch {
-            None => &["pti"],
-            Some(switch) if switch.turns_on => &["pti", "ssb"],
-            Some(_) => &[],
-        }))
-    });
-    let expected = "as booted, pti off, as booted, ssb on, pti off, as booted, ssb on, as booted";
-    assert_eq!((order.join(", "), errors), (expected.into(), vec![]));
-    let blocks = document.runs.iter().step_by(6).map(|run| (run.repeat, run.block()));
-    assert_eq!(Vec::from_iter(blocks), [(0, 0), (0, 1), (1, 2), (1, 3)]);
-    let mut costs = costs(&document);
-    costs.sort_by_key(|cost| cost.0);
-    assert_eq!(costs, [("pti", 2, Some(1000.0)), ("ssb", 2, Some(1000.0))]);
+    let until = Rounds::Until { precision: 0.003, time_limit: Duration::from_secs(60) };
+    for (rounds, pairs) in [(Rounds::Exactly(2), 2), (until, 15)] {
+        let mut document = Document::new(Vec::new());
+        let errors = request(&[]).in_rounds(&switches, rounds, &mut document, |sides, _| {
+            assert_eq!(sides, [None, Some(&switches[0]), Some(&switches[1])]);
+            Ok(vec![probed(&["pti"]), probed(&[]), probed(&["pti", "ssb"])])
+        });
+        let runs = document.runs.iter().step_by(3).take(4);
+        let runs = runs.map(|run| (run.parameters.variant.as_deref().unwrap(), run.block()));
+        assert!(runs.eq([("as booted", 0), ("pti off", 0), ("ssb on", 0), ("as booted", 1)]));
+        let mut costs = costs(&document);
+        costs.sort_by_key(|cost| cost.0);
+        assert_eq!(costs, [("pti", pairs, Some(1000.0)), ("ssb", pairs, Some(1000.0))]);
+        assert_eq!((errors, document.schedule.is_some()), (vec![], rounds == until));
+    }
 }
 
 #[test]
-fn a_failure_or_a_signal_ends_the_pairs_and_keeps_what_was_measured() {
+fn a_failure_or_a_signal_ends_the_rounds_and_keeps_what_was_measured() {
     for is_signal in [false, true] {
         let (request, mut document) = (request(&[]), Document::new(Vec::new()));
-        let errors = request.in_pairs(&[switch("pti")], &mut document, |turn, _, _, switch| {
-            if turn == 1 && is_signal {
+        let rounds = Rounds::Exactly(5);
+        let errors = request.in_rounds(&[switch("pti")], rounds, &mut document, |_, scheduler| {
+            if is_signal {
                 request.cancel.request(libc::SIGINT);
             }
-            let result = probed(if switch.is_some() { &[] } else { &["pti"] });
-            if turn == 2 { Err(Error::new("stuck")) } else { Ok(result) }
+            let results = vec![probed(&["pti"]), probed(&[])];
+            if scheduler.round() == 1 { Err(Error::new("stuck")) } else { Ok(results) }
         });
         assert_eq!((document.systems.len(), errors.len()), (2, usize::from(!is_signal)));
         assert_eq!(costs(&document), [("pti", 1, None)]);

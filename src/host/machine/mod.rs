@@ -1,5 +1,6 @@
 //! CPUs, privileges, mitigations and profiles.
 
+pub mod contention;
 pub mod cpu_time;
 pub mod drop_reasons;
 pub mod mitigations;

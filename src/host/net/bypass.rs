@@ -30,6 +30,10 @@ pub struct Bypassed {
     pub is_incomplete: bool,
 }
 
+pub fn has_shaper(network: &Network, link: &Link) -> bool {
+    network.netlink.qdiscs(link.index).unwrap_or_default().iter().any(|qdisc| qdisc.shapes)
+}
+
 impl Bypassed {
     /// For packets that leave or arrive by these interfaces.
     pub fn on(network: &Network, interfaces: &[(&Device, Side)]) -> Result<Self> {

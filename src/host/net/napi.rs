@@ -29,6 +29,10 @@ impl NapiThread {
         }
         let is_expected = !ids.is_empty();
         ids.retain(|&id| serves(id, &link.name));
+        // Other private namespaces have devices of the same name.
+        if network.namespace.is_some() && ids.len() > link.rx_queues as usize {
+            return None;
+        }
         let threads: Vec<_> = ids.into_iter().filter_map(Self::read).collect();
         (!is_expected || !threads.is_empty()).then_some(threads)
     }

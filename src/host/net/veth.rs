@@ -49,7 +49,7 @@ pub struct VethPair {
 
 pub struct Forwarder {
     _program: Option<Attachment>,
-    _network: Network,
+    pub network: Network,
 }
 
 impl VethPair {
@@ -74,6 +74,16 @@ impl VethPair {
             "run with sudo to add it, and with it the AF_XDP engines; a container needs \
              --cap-add SYS_ADMIN --cap-add NET_ADMIN",
         ))
+    }
+
+    /// Prepares the calling thread, which is in a private namespace, to start the user's commands.
+    pub fn prepare_for_commands() -> Result<()> {
+        let mounted = namespace::show_own_sysfs();
+        if !matches!(USER_NAMESPACE.get(), Some(Ok(()))) {
+            return mounted.context("giving the command its own /sys");
+        }
+        // Only here are our capabilities safe to pass on: they give no power over the host or its /sys.
+        Ok(namespace::pass_on_capabilities()?)
     }
 
     pub fn create(forwarding: Option<Forwarding>, queues: u32, mtu: u32) -> Result<Self> {
@@ -131,7 +141,7 @@ impl VethPair {
             make_neighbours((&pair.near, &near, NEAR), (&pair.far, &far, NEXT_HOP))?;
         }
         middle.await_carrier(&egress)?;
-        pair.forwarder = Some(Forwarder { _program: program, _network: middle });
+        pair.forwarder = Some(Forwarder { _program: program, network: middle });
         Ok(pair)
     }
 
@@ -161,6 +171,14 @@ impl VethPair {
         }
         Ok(threads)
     }
+}
+
+/// A private namespace that has only `lo`.
+pub fn private_lo() -> Result<Network> {
+    VethPair::check_allowed()?;
+    let network = quiet_network()?;
+    network.netlink.set_up(network.device_named("lo")?.link.index)?;
+    Ok(network)
 }
 
 /// Without IPv6, so that the devices' counters show only our packets.

@@ -13,3 +13,4 @@ pub(super) mod reconcile;
 pub(crate) mod rx_pool;
 pub mod send_loop;
 pub(crate) mod sender;
+mod slices;

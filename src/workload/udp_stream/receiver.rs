@@ -8,6 +8,7 @@ use super::in_kernel::{self, InKernel};
 use super::receive_loop::{Subscription, SubscriptionState};
 use super::rx_pool::RxPool;
 use crate::engine::reader::RxDrops;
+use crate::host::machine::contention::PinnedThread;
 use crate::host::net::counters::CounterBaseline;
 use crate::host::net::network::Network;
 use crate::host::net::rss;
@@ -230,6 +231,11 @@ impl Endpoint for UdpReceiver {
 
     fn stream_counts(&self) -> Vec<Counts> {
         self.spec.pool.workers.lock().stream_counts()
+    }
+
+    fn threads(&self) -> Vec<PinnedThread> {
+        let napi = self.running.iter().flat_map(|running| running.monitor.napi_threads());
+        self.spec.pool.workers.lock().threads().chain(napi).collect()
     }
 
     fn stop(&mut self) -> Result<Stopped> {

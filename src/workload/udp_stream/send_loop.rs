@@ -2,17 +2,19 @@
 
 use std::thread;
 
+use super::slices::SliceRequests;
 use crate::engine::Engine;
 use crate::engine::transmit::{Burst, Sent, Transmit};
 use crate::measure::pacer::Pacer;
 use crate::packet::payload::Format;
 use crate::plan::Limit;
 use crate::sys::usage::ThreadUsage;
-use crate::sys::{CallError, CallResult, clock};
+use crate::sys::{CallError, CallResult, clock, reference};
 use crate::worker::counters::Counts;
 use crate::worker::idle::{DeviceFull, IdleTime};
 use crate::worker::meter::Effort;
 use crate::worker::pool::{Task, WorkerContext};
+use crate::workload::endpoint::SentSlice;
 use abi::delays::TIMED;
 use abi::stamp::Key;
 
@@ -154,6 +156,7 @@ pub(super) struct SendJob {
     /// Another worker needs the same CPU, so waiting must not spin.
     pub shares_cpu: bool,
     pub timer: Option<Timer>,
+    pub slices: Option<SliceRequests>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -204,7 +207,10 @@ impl Task for SendTask {
         let mut report = SendReport::default();
         let other_sleeps = |task: &Self| ThreadUsage::now().sleeps.wrapping_sub(task.idle.sleeps);
         let sleeps_before = other_sleeps(self);
-        let sending = self.send_all(&mut job, &mut report, cx);
+        let sending = match job.slices.take() {
+            None => self.send_all(&mut job, &mut report, cx),
+            Some(requests) => self.send_slices(&requests, &mut job, &mut report, cx),
+        };
         report.blocked_sleeps = other_sleeps(self).wrapping_sub(sleeps_before);
         let completing = self.await_completions(&mut report);
         report.fault = sending.and(completing).err();
@@ -225,6 +231,27 @@ impl Task for SendTask {
 impl SendTask {
     pub fn new(engine: Box<dyn Transmit>) -> Self {
         Self { engine, idle: IdleTime::default() }
+    }
+
+    fn send_slices(
+        &mut self,
+        requests: &SliceRequests,
+        job: &mut SendJob,
+        report: &mut SendReport,
+        cx: &mut WorkerContext<'_>,
+    ) -> Result<(), SendFault> {
+        let next = || requests.times.recv().map(|time| (time, reference::loop_ns()));
+        while let Ok((time, reference_ns)) = self.idle.during(next) {
+            let before = self.engine.sent().packets;
+            (job.limit.time, cx.start_ns) = (Some(time), clock::now_ns());
+            self.send_all(job, report, cx)?;
+            self.await_completions(report)?;
+            let packets = self.engine.sent().packets - before;
+            let (start_ns, end_ns) = (cx.start_ns, report.end_ns);
+            let slice = SentSlice { packets, start_ns, end_ns, reference_ns };
+            let _ = self.idle.during(|| requests.sent.send(slice));
+        }
+        Ok(())
     }
 
     fn send_all(
@@ -419,6 +446,7 @@ mod tests {
             limit,
             shares_cpu: true,
             timer: None,
+            slices: None,
         }])
         .unwrap();
         while !pool.is_over() {

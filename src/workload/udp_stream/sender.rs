@@ -3,14 +3,17 @@
 use std::net::SocketAddr;
 use std::slice;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::account::{EgressBaseline, EgressDevice};
 use super::layout::{self, FIRST_SOURCE_PORT, SenderLayout, Streams};
 use super::limit::explain_rate;
 use super::send_loop::{SendFault, SendJob, SendReport, SendStep, SendTask, Timer};
+use super::slices::Slicer;
 use crate::engine::opened::{OpenEngine, Resources};
 use crate::engine::spec::{AdoptedSockets, OpenSpec, SendSpec, TxAssignment};
 use crate::engine::{self, advice};
+use crate::host::machine::contention::PinnedThread;
 use crate::host::net::network::Network;
 use crate::host::net::path::Path;
 use crate::host::nic::interrupts;
@@ -21,7 +24,9 @@ use crate::plan::{IoConfig, Limit, Payload, Stage, StageKind, TestPlan, Workers}
 use crate::sys::clock;
 use crate::worker::counters::Counts;
 use crate::worker::pool::WorkerPool;
-use crate::workload::endpoint::{Endpoint, EndpointReport, Progress, Stopped, not_started};
+use crate::workload::endpoint::{
+    Endpoint, EndpointReport, Progress, SentSlice, Stopped, not_started,
+};
 use crate::workload::monitor::Monitor;
 use abi::stamp::{Key, Kind};
 use results::error::{Error, Result};
@@ -87,7 +92,9 @@ impl SenderSpec {
 }
 
 pub struct UdpSender {
-    /// Declared first, so that the workers close their sockets before any program is detached.
+    /// Declared before the pool, as workers wait for slices until it is dropped.
+    running: Option<SendingStage>,
+    /// Declared early, so that the workers close their sockets before any program is detached.
     pool: WorkerPool<SendTask>,
     _resources: Resources,
     egress: EgressDevice,
@@ -95,7 +102,6 @@ pub struct UdpSender {
     batch: u32,
     workers: Vec<TxAssignment>,
     opened: EndpointReport,
-    running: Option<SendingStage>,
 }
 
 struct SendingStage {
@@ -103,6 +109,7 @@ struct SendingStage {
     start_ns: u64,
     monitor: Monitor,
     baseline: EgressBaseline,
+    slicer: Slicer,
 }
 
 impl UdpSender {
@@ -199,7 +206,7 @@ impl UdpSender {
     }
 
     /// Worker `index`'s share of `stage`.
-    fn job(&self, stage: &Stage, index: usize) -> SendJob {
+    fn job(&self, stage: &Stage, index: usize, slicer: &mut Slicer) -> SendJob {
         let worker = &self.workers[index];
         let streams = worker.streams.len();
         let kind = if stage.kind == StageKind::Warmup { Kind::Warmup } else { Kind::Data };
@@ -233,6 +240,7 @@ impl UdpSender {
             limit: Limit { count: Some(count), ..stage.limit },
             shares_cpu: self.spec.receiver_cpus.contains(&worker.cpu),
             timer: self.spec.path.ends_on_this_host.then(|| Timer::new(self.egress.engine)),
+            slices: stage.is_sliced.then(|| slicer.add_worker()),
         }
     }
 
@@ -288,9 +296,11 @@ impl Endpoint for UdpSender {
         if !may_fragment {
             monitor.mtu_check = Some((path.clone(), payload.longest(path.destination.ip())));
         }
-        let jobs = (0..self.workers.len()).map(|index| self.job(stage, index)).collect();
+        let mut slicer = Slicer::default();
+        let jobs =
+            (0..self.workers.len()).map(|index| self.job(stage, index, &mut slicer)).collect();
         let start_ns = self.pool.start(jobs)?;
-        self.running = Some(SendingStage { stage: *stage, start_ns, monitor, baseline });
+        self.running = Some(SendingStage { stage: *stage, start_ns, monitor, baseline, slicer });
         Ok(())
     }
 
@@ -309,20 +319,33 @@ impl Endpoint for UdpSender {
         self.pool.stream_counts()
     }
 
+    fn send_slice(&mut self, time: Duration) -> Option<SentSlice> {
+        self.running.as_mut()?.slicer.send(time)
+    }
+
+    fn threads(&self) -> Vec<PinnedThread> {
+        self.pool.threads().collect()
+    }
+
     fn stop(&mut self) -> Result<Stopped> {
-        let running = self.running.as_ref().ok_or_else(not_started)?;
+        let running = self.running.as_mut().ok_or_else(not_started)?;
+        running.slicer.close();
         self.pool.stop()?;
         let end_ns = self.pool.outputs().map(|report| report.end_ns).max().unwrap_or(0);
         let fault = self.pool.outputs().find_map(|report| report.fault);
+        let ns = match running.stage.is_sliced {
+            true => running.slicer.total_ns,
+            false => end_ns.saturating_sub(running.start_ns),
+        };
         Ok(Stopped {
-            sending_seconds: Some(clock::seconds(end_ns.saturating_sub(running.start_ns).max(1))),
+            sending_seconds: Some(clock::seconds(ns.max(1))),
             failure: running.monitor.failure().or(fault.map(|fault| self.explain(fault))),
         })
     }
 
     fn finish(&mut self, _: Option<u64>) -> Result<EndpointReport> {
         let Stopped { sending_seconds, failure } = self.stop()?;
-        let SendingStage { stage, monitor, baseline, start_ns } =
+        let SendingStage { stage, monitor, baseline, start_ns, .. } =
             self.running.take().ok_or_else(not_started)?;
         let mut report = self.opened.clone();
         report.cpu = Some(monitor.cpu_accounting(self.pool.usage()));

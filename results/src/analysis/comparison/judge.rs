@@ -1,12 +1,12 @@
-//! The ratio of two like series, and its verdict.
+//! The verdict on two like series.
 
-use itertools::Itertools;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 
-use crate::analysis::series::{Series, Timeline};
+use super::ratio::{self, Context, Method, Ratio};
+use crate::analysis::series::Series;
 use crate::record::{Better, MetricName};
-use crate::stats::{self, Change, Estimate, Level};
+use crate::stats::{self, Change};
 
 /// Two runs on an unchanged system differ by less than these factors.
 const RATE_NOISE: f64 = 2.0;
@@ -22,50 +22,40 @@ pub enum Verdict {
     Inconclusive,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Method {
-    Paired,
-    Unpaired,
-    /// One side has a single run, whose intervals are used in place of repeats.
-    WithinRun,
-    /// One side has a single run, which is taken to vary as the other's repeats do.
-    Prediction,
-    /// The sides lie so far apart that no interval is needed.
-    FarApart,
-    /// Some results are zero, which has no logarithm. The ratio is that of the others.
-    Zeros,
-    /// The measurement cannot see what differs between the sides, so they were not compared.
-    Withheld,
-}
-
 #[skip_serializing_none]
 #[derive(Debug, Clone, Serialize)]
 pub struct Judgement {
     pub verdict: Verdict,
     /// New ÷ base. Absent when the base is zero, or the verdict is withheld.
     pub ratio: Option<f64>,
-    /// The ratio's 95% interval.
+    /// The ratio's interval. Those of all rows hold together 95 times in 100.
     pub interval: Option<[f64; 2]>,
+    /// The factor of the figures' quotient that is put down to the machine, and is not in `ratio`.
+    pub drift: Option<f64>,
     pub method: Method,
-    /// With `inconclusive`: about how many repeats per side would give a verdict.
+    /// With `inconclusive`: about how many rounds or invocations per side would give a verdict.
     pub repeats_needed: Option<usize>,
+    #[serde(skip)]
+    pub found: Option<Ratio>,
 }
 
 impl Judgement {
     pub fn withheld() -> Self {
         let (verdict, method) = (Verdict::Inconclusive, Method::Withheld);
-        Self { verdict, method, ratio: None, interval: None, repeats_needed: None }
+        let (ratio, interval, drift, repeats_needed, found) = Default::default();
+        Self { verdict, method, ratio, interval, drift, repeats_needed, found }
     }
 
-    pub fn of(base: &Series, new: &Series, threshold: f64) -> Self {
+    pub fn of(base: &Series, new: &Series, threshold: f64, context: Context) -> Self {
         let bare_ratio = Some(new.typical_value() / base.typical_value()).filter(|r| r.is_finite());
         let share_of_zeros =
             |all: &Series| 1.0 - without_zeros(all).runs.len() as f64 / all.runs.len() as f64;
         let [base_zeros, new_zeros] = [base, new].map(share_of_zeros);
         let [base, new] = &[base, new].map(without_zeros);
-        let (mut method, ratio, repeats) = estimate(base, new);
-        let mut change = ratio.map_or(Change::Unsettled, |ratio| stats::change(ratio, threshold));
+        let found = ratio::estimate(base, new, context);
+        let mut method = found.map_or(Method::OneInvocation, |found| found.method);
+        let mut change =
+            found.map_or(Change::Unsettled, |found| stats::change(found.estimate, threshold));
         if change == Change::Unsettled
             && let Some(far) = far_apart(base, new, threshold)
         {
@@ -83,16 +73,20 @@ impl Judgement {
             (Change::Unsettled, _) => Verdict::Inconclusive,
         };
         // Where most results are zero, the ratio of the others would say the wrong thing.
-        let ratio = ratio.filter(|_| base_zeros.max(new_zeros) < 0.5);
+        let found = found.filter(|_| base_zeros.max(new_zeros) < 0.5);
+        let drift =
+            found.map(|Ratio { values: [base, new], estimate, .. }| new / base / estimate.value);
         let has_repeats = matches!(method, Method::Paired | Method::Unpaired);
         Self {
             verdict,
-            ratio: ratio.map(|ratio| ratio.value).or(bare_ratio),
-            interval: ratio.map(|ratio| [ratio.low, ratio.high]),
+            ratio: found.map(|found| found.estimate.value).or(bare_ratio),
+            interval: found.map(|found| [found.estimate.low, found.estimate.high]),
+            drift: drift.filter(|factor| (factor - 1.0).abs() >= 0.002),
             method,
-            repeats_needed: ratio
+            repeats_needed: found
                 .filter(|_| verdict == Verdict::Inconclusive && has_repeats)
-                .and_then(|ratio| stats::repeats_needed(ratio, repeats, threshold)),
+                .and_then(|found| stats::repeats_needed(found.estimate, found.samples, threshold)),
+            found,
         }
     }
 }
@@ -126,63 +120,4 @@ fn far_apart(base: &Series, new: &Series, threshold: f64) -> Option<Change> {
     } else {
         (new_least / base_most > noise.max(1.0 + threshold)).then_some(Change::Rose)
     }
-}
-
-/// The method, the ratio, and the number of repeats per side that it is based on.
-fn estimate(base: &Series, new: &Series) -> (Method, Option<Estimate>, usize) {
-    let repeats = base.runs.len().min(new.runs.len());
-    if repeats == 0 {
-        return (Method::Zeros, None, repeats);
-    }
-    let pairs = pairs_by_block(base, new).or_else(|| pairs_by_time(base, new));
-    if let Some(pairs) = pairs.filter(|pairs| pairs.len() > 1) {
-        return (Method::Paired, stats::paired_ratio(&pairs), pairs.len());
-    }
-    let samples = sample(base, new).zip(sample(new, base));
-    let method = match (repeats, base.runs.len().max(new.runs.len())) {
-        (1, 3..) => Method::Prediction,
-        (1, _) => Method::WithinRun,
-        _ => Method::Unpaired,
-    };
-    (method, samples.and_then(|(base, new)| stats::unpaired_ratio(base, new)), repeats)
-}
-
-fn sample(series: &Series, other: &Series) -> Option<Level> {
-    let [run] = series.runs[..] else { return Level::of_repeats(&series.values()) };
-    let value = series.typical_value();
-    let own = Timeline::of(run).and_then(|timeline| Level::of_one_run(value, &timeline.rates()));
-    Level::of_one_like(value, &other.values(), own).or(own)
-}
-
-/// Pairs the variants of one campaign by block. Runs that share a block are not independent, and
-/// count as one.
-fn pairs_by_block(base: &Series, new: &Series) -> Option<Vec<(f64, f64)>> {
-    if !base.is_variant || !new.is_variant {
-        return None;
-    }
-    let [base, new] = [base, new].map(|series| {
-        series.runs.iter().map(|run| run.block()).zip(series.values()).into_group_map()
-    });
-    let pairs = base.keys().sorted().filter_map(|block| {
-        stats::trimmed_mean(&base[block]).zip(stats::trimmed_mean(new.get(block)?))
-    });
-    Some(pairs.collect())
-}
-
-/// Pairs runs that alternated in time, in either order within a pair.
-fn pairs_by_time(base: &Series, new: &Series) -> Option<Vec<(f64, f64)>> {
-    let mut runs = Vec::new();
-    for (is_new, series) in [(false, base), (true, new)] {
-        for (run, value) in series.runs.iter().zip(series.values()) {
-            runs.push((run.start_time()?, is_new, value));
-        }
-    }
-    runs.sort_by_key(|(started, ..)| *started);
-    let pairs = runs.chunks(2).map(|turn| match *turn {
-        [(_, false, base), (_, true, new)] | [(_, true, new), (_, false, base)] => {
-            Some((base, new))
-        }
-        _ => None,
-    });
-    pairs.collect()
 }

@@ -3,22 +3,25 @@
 mod judge;
 mod matching;
 pub mod mitigations;
+mod ratio;
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_with::skip_serializing_none;
 use statrs::statistics::Statistics;
 
-use super::cause::TOLERANCE;
 use super::differences::{self, Difference, Facts};
 use super::profile_change::ProfileChange;
 use super::series::{Series, SystemResults, home, why_left_out};
 use super::workload::Workload;
-use crate::record::{Better, Document, MetricName, Note, NoteCode, Run, Status, System};
+use crate::record::{Better, Document, Note, NoteCode, Status, System};
 use crate::text::prefixed;
-pub use judge::{Judgement, Method, Verdict};
+pub use judge::{Judgement, Verdict};
 use matching::{Index, request};
+use ratio::Context;
+pub use ratio::{Method, Ratio};
 
 pub const DEFAULT_THRESHOLD: f64 = 0.02;
 
@@ -133,8 +136,13 @@ pub fn of_pairs(
     };
     let indices: Vec<_> =
         sides.iter().map(|results| Index::new(results, &options.ignored)).collect();
+    let matches = |&(base, new): &(usize, usize)| {
+        let series = sides[new].series.iter();
+        series.filter_map(|new| indices[base].counterpart(&new.workload, new.better)).count()
+    };
+    let rows = pairs.iter().map(matches).sum();
     for &(base, new) in pairs {
-        comparison.add_pair(&indices[base], &indices[new], &options.ignored);
+        comparison.add_pair(&indices[base], &indices[new], &options.ignored, rows);
     }
     let mut seen = HashSet::new();
     comparison.warnings.retain(|note| seen.insert(note.message.clone()));
@@ -157,8 +165,8 @@ pub fn of_pairs(
 }
 
 impl SideValue {
-    fn of(results: &SystemResults, series: &Series) -> Self {
-        let value = series.typical_value();
+    fn of(results: &SystemResults, series: &Series, value: Option<f64>) -> Self {
+        let value = value.unwrap_or_else(|| series.typical_value());
         let deviation = Some(series.values().std_dev() / value).filter(|share| share.is_finite());
         Self { system: results.name.clone(), value, repeats: series.runs.len(), deviation }
     }
@@ -185,21 +193,6 @@ fn unmatched<'s>(
     Omission { fell_back, ..Omission::new(own.results, &series.workload, reason, of_base) }
 }
 
-/// Whether the runs reached their requested rate, and so do not show the system's limit.
-fn reached_its_rate(series: &Series) -> bool {
-    let share_of_asked = |run: &Run| {
-        let metric = run.metric.as_ref()?;
-        match metric.name {
-            MetricName::BitsPerSecond => Some(metric.value / run.parameters.bitrate?),
-            MetricName::SentPps | MetricName::ReceivedPps | MetricName::TransactionsPerSecond => {
-                Some(metric.value / run.parameters.asked_pps()?)
-            }
-            _ => None,
-        }
-    };
-    series.typical(share_of_asked).is_some_and(|share| share >= 1.0 - TOLERANCE)
-}
-
 impl Comparison {
     pub fn has(&self, verdict: Verdict) -> bool {
         self.comparisons.iter().any(|found| found.judgement.verdict == verdict)
@@ -209,9 +202,17 @@ impl Comparison {
         self.origins.get(self.systems.iter().position(|name| name == system)?)
     }
 
-    fn add_pair<'s>(&mut self, base: &Index<'s, '_>, new: &Index<'s, '_>, ignored: &[String]) {
+    fn add_pair<'s>(
+        &mut self,
+        base: &Index<'s, '_>,
+        new: &Index<'s, '_>,
+        ignored: &[String],
+        rows: usize,
+    ) {
         let mut matched: HashSet<&Workload> = HashSet::new();
         let mut only_new = Vec::new();
+        let systems = [base, new].into_iter().flat_map(|side| side.results.home_systems());
+        let context = Context { rows, has_same_cpu: systems.map(|system| &system.cpu).all_equal() };
         for series in &new.results.series {
             let Some(base_series) = base.counterpart(&series.workload, series.better) else {
                 only_new.push(series);
@@ -225,15 +226,16 @@ impl Comparison {
                 self.warn(NoteCode::MitigationsUnseen, mitigations::UNSEEN);
                 Judgement::withheld()
             } else {
-                let judgement = Judgement::of(base_series, series, self.threshold);
+                let judgement = Judgement::of(base_series, series, self.threshold, context);
                 self.warn_of_match(base_series, series, &judgement);
                 judgement
             };
+            let value = |side: usize| judgement.found.map(|found| found.values[side]);
             self.comparisons.push(Match {
                 workload: series.workload.clone(),
                 better: series.better,
-                base: SideValue::of(base.results, base_series),
-                new: SideValue::of(new.results, series),
+                base: SideValue::of(base.results, base_series, value(0)),
+                new: SideValue::of(new.results, series, value(1)),
                 judgement,
                 profile: ProfileChange::between(base_series, series),
             });
@@ -259,15 +261,16 @@ impl Comparison {
     }
 
     fn warn_of_match(&mut self, base: &Series, new: &Series, judgement: &Judgement) {
-        if base.runs.len().min(new.runs.len()) == 1 && judgement.method != Method::Prediction {
-            let message = "a verdict rests on a single run, which cannot show how much runs differ; \
-                           measure each side with --repeat 10";
+        if judgement.method == Method::OneInvocation {
+            let message = "one invocation cannot show how far the next will lie, however often it \
+                           repeats; alternate the sides with --variant or --setup, or save \
+                           several results of each side in a folder";
             self.warn(NoteCode::SingleRuns, message);
         }
         if judgement.method == Method::Zeros {
             self.warn(NoteCode::ZeroResult, "some runs measured nothing, and are in no interval");
         }
-        if reached_its_rate(base) || reached_its_rate(new) {
+        if base.reached_its_rate() || new.reached_its_rate() {
             let message = "some runs reached the rate that they were asked for, which hides any \
                            change above it; measure at the highest rate";
             self.warn(NoteCode::RateLimited, message);
@@ -284,6 +287,13 @@ impl Comparison {
             self.warn(NoteCode::RepliesLost, message);
         }
         self.warnings.extend(note(NoteCode::LossIncludesOmitted).cloned());
+        for (code, message) in [
+            (NoteCode::BusyCore, "other work shared the workers' CPUs in some runs"),
+            (NoteCode::Steal, "the hypervisor took the workers' CPUs away in some runs"),
+            (NoteCode::Unsteady, "the rate swung widely within some runs"),
+        ] {
+            self.warnings.extend(note(code.clone()).map(|_| Note::new(code, message)));
+        }
         for key in base.workload.differing_keys(&new.workload) {
             let message = format!("runs were matched that differ in {key}");
             self.warn(NoteCode::ParametersDiffer, &message);

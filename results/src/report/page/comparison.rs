@@ -13,6 +13,7 @@ use crate::report::table::Table;
 use crate::stats::MAX_REPEATS;
 
 const MAX_FUNCTIONS: usize = 8;
+const DRIFT: &str = "new ÷ base is drift × ratio. Drift is the machine's speed, and other work.";
 
 pub fn page(comparison: &Comparison) -> Page {
     let matches = &comparison.comparisons;
@@ -71,14 +72,18 @@ fn verdicts(title: String, matches: &[&Match]) -> Table {
             format!("{}:{}{paired}", base.repeats, new.repeats),
             workload.format(base.value),
             workload.format(new.value),
+            judgement.drift.map(|factor| format!("{factor:.3}")).unwrap_or_default(),
             judgement.ratio.map(|ratio| format!("{ratio:.3}")).unwrap_or_default(),
             interval(judgement).unwrap_or_default(),
             verdict(judgement),
         ]
     });
-    let header = ["system", "run", "repeats", "base", "new", "ratio", "95% interval", "verdict"];
+    let header =
+        ["system", "run", "repeats", "base", "new", "drift", "ratio", "95% interval", "verdict"];
     let caption = matches[0].workload.describe(|key| !varying.contains(key));
-    Table { caption, ..Table::new(title, header, rows, 2..7) }.without_empty_columns()
+    let has_drift = matches.iter().any(|found| found.judgement.drift.is_some());
+    let remarks = Vec::from_iter(has_drift.then(|| DRIFT.to_owned()));
+    Table { caption, remarks, ..Table::new(title, header, rows, 2..8) }.without_empty_columns()
 }
 
 fn verdict(judgement: &Judgement) -> String {
@@ -86,7 +91,9 @@ fn verdict(judgement: &Judgement) -> String {
         (verdict, ..) if verdict != Verdict::Inconclusive => verdict.to_string(),
         (_, Method::Withheld, _) => "no verdict".into(),
         (_, Method::Zeros, _) => "inconclusive".into(),
-        (_, Method::WithinRun | Method::Prediction, _) => "inconclusive: needs repeats".into(),
+        (_, Method::OneInvocation | Method::Prediction | Method::Reference, _) => {
+            "inconclusive: needs more invocations".into()
+        }
         (_, _, Some(repeats)) => format!("inconclusive: needs about {repeats} repeats"),
         (_, _, None) => format!("inconclusive: needs over {MAX_REPEATS} repeats"),
     }

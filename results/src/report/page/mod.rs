@@ -16,3 +16,4 @@ mod panel;
 pub mod rfc2544;
 pub mod scorecard;
 pub mod sides;
+pub mod variants;

@@ -82,7 +82,8 @@ impl Setting {
 }
 
 /// Runs `work` with `switch` applied, and puts back whatever was changed.
-pub fn with_switch<T>(switch: &Switch, work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn with_switch<T>(switch: Option<&Switch>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let Some(switch) = switch else { return work() };
     let files = FILES.iter().filter(|(name, _)| switch.has_member(name)).filter_map(|(_, file)| {
         Some(["0".into(), enabled_value(file)?].map(|value| Setting::File(file, value)))
     });
