@@ -14,6 +14,7 @@ mod sending;
 mod soak;
 mod steps;
 mod turns;
+mod verdicts;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -52,6 +53,10 @@ enum Group {
     Guests,
     /// Each sending engine against that of the build in --against. Only when named
     Builds,
+    /// The intervals of `--setup` and the verdicts of `compare`, on known answers. Only when named
+    Verdicts,
+    /// The same beside two programs that take the cores in spells. Only when named
+    BusyVerdicts,
     /// Ten minutes of tests against one server. Only when named
     Soak,
 }
@@ -82,7 +87,9 @@ fn main() -> Result<()> {
     let usual: Vec<_> = Group::value_variants()
         .iter()
         .copied()
-        .filter(|group| !matches!(group, Group::Builds | Group::Soak))
+        .filter(|group| {
+            !matches!(group, Group::Builds | Group::Verdicts | Group::BusyVerdicts | Group::Soak)
+        })
         .collect();
     for group in if args.groups.is_empty() { usual } else { args.groups } {
         println!("\n## {group:?}\n");
@@ -103,6 +110,8 @@ fn main() -> Result<()> {
             Group::Devices => devices::measure(),
             Group::Steps => steps::count(),
             Group::Guests => guests::compare(),
+            Group::Verdicts => verdicts::measure(args.rounds, false),
+            Group::BusyVerdicts => verdicts::measure(args.rounds, true),
             Group::Soak => soak::run(),
         }?;
     }
