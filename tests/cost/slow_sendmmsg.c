@@ -15,11 +15,17 @@ static long long cpu_ns(void)
 
 int sendmmsg(int socket, struct mmsghdr *messages, unsigned count, int flags)
 {
+	/* A stopped virtual CPU makes a call overrun, so the next calls make up for that. */
+	static __thread long long overrun;
 	long long start = cpu_ns();
 	int sent = syscall(SYS_sendmmsg, socket, messages, count, flags);
 
-	/* The real call is part of that time, so the total does not depend on the machine. */
-	while (sent > 0 && cpu_ns() - start < CALL_NS + (long long)sent * PACKET_NS)
-		;
+	if (sent > 0) {
+		/* The real call is part of the time, so the total does not depend on the machine. */
+		long long end = start + CALL_NS + (long long)sent * PACKET_NS - overrun;
+
+		while ((overrun = cpu_ns() - end) < 0)
+			;
+	}
 	return sent;
 }
