@@ -44,7 +44,12 @@ fn is_ours(skb: u64) -> Option<bool> {
         offset + 8 <= tail.into()
             && read(head + offset).is_some_and(|key| u64::from_be(key) & RUN_BITS == filter.run)
     };
-    let follows = |ip: u64| has_key(ip + IPV4) || has_key(ip + IPV6);
+    // A buffer may still hold an earlier packet's stamp, so only the place after an IP header counts.
+    let follows = |ip: u64| match read::<u8>(head + ip).map(|first| first >> 4) {
+        Some(4) => has_key(ip + IPV4),
+        Some(6) => has_key(ip + IPV6),
+        _ => false,
+    };
     Some(follows(network) || follows(mac + UNTAGGED) || follows(mac + TAGGED))
 }
 
