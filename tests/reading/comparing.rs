@@ -270,7 +270,7 @@ fn a_test_that_iperf3_printed_twice_is_one_run() {
 #[test]
 fn rates_that_differ_in_the_fifth_digit_have_two_names() {
     let both = with_runs(result(&[1e4, 1e4]), |index, run| {
-        run["parameters"]["pps"] = json!(10_000 + index)
+        run["parameters"]["pps"] = json!(10_000 + index);
     });
     let desk = desk(&both, &both);
     for command in [
