@@ -2,7 +2,7 @@
 #![expect(unsafe_code, reason = "the headers point into the buffers")]
 
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::{mem, ptr, slice};
+use std::{iter, mem, ptr, slice};
 
 use rustix::net::RecvFlags;
 
@@ -105,16 +105,27 @@ impl Messages {
     /// The datagrams in the first `count` buffers.
     #[inline]
     pub fn datagrams(&self, count: usize) -> impl Iterator<Item = &[u8]> {
-        (0..count).flat_map(|index| {
-            let len = self.headers[index].msg_len as usize;
-            let control = &self.controls[index];
-            let start = self.buffers.pointer::<u8>(index * self.stride, len);
-            // SAFETY: `pointer` checked the range, and nothing writes while `self` is borrowed.
-            let received = unsafe { slice::from_raw_parts(start, len) };
-            let coalesced = control.header.cmsg_type == UDP_GRO.1;
-            let segment_len = if coalesced { control.segment_len as usize } else { len };
-            // `chunks` yields nothing for an empty datagram, which must still be counted.
-            received.chunks(segment_len.max(1)).chain((len == 0).then_some(received))
+        // `flat_map` over `chunks` takes several times as many instructions per packet.
+        let (mut indices, mut rest, mut segment_len) = (0..count, &[][..], 0);
+        iter::from_fn(move || {
+            if rest.is_empty() {
+                (rest, segment_len) = self.received(indices.next()?);
+            }
+            let datagram;
+            (datagram, rest) = rest.split_at(segment_len.min(rest.len()));
+            Some(datagram)
         })
+    }
+
+    /// What a buffer got, and the length of each datagram in it.
+    #[inline]
+    fn received(&self, index: usize) -> (&[u8], usize) {
+        let len = self.headers[index].msg_len as usize;
+        let control = &self.controls[index];
+        let start = self.buffers.pointer::<u8>(index * self.stride, len);
+        // SAFETY: `pointer` checked the range, and nothing writes while `self` is borrowed.
+        let bytes = unsafe { slice::from_raw_parts(start, len) };
+        let is_coalesced = control.header.cmsg_type == UDP_GRO.1;
+        (bytes, if is_coalesced { (control.segment_len as usize).max(1) } else { len })
     }
 }
