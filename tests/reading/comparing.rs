@@ -204,6 +204,25 @@ fn the_reference_loop_tells_drift_from_a_change_on_the_same_cpu() {
 }
 
 #[test]
+fn rounds_that_scatter_or_are_disturbed_leave_a_fifth_inconclusive() {
+    let verdict = |swing: f64, disturbed: u32| {
+        let desk = Desk::new();
+        for (file, rate) in [("base.json", 1e6), ("new.json", 0.8e6)] {
+            let side = with_runs(result(&[rate; 40]), |index, run| {
+                let pps = rate * [1.0 - swing, 1.0 + swing][index % 2];
+                run["slices"] = json!({
+                    "count": 100, "disturbed": disturbed, "undisturbed_pps": pps, "reference_ns": 8000,
+                });
+            });
+            desk.save(file, &side);
+        }
+        desk.json("compare base.json new.json")["comparisons"][0]["verdict"].take()
+    };
+    assert_eq!(verdict(0.02, 5), "slower");
+    assert_eq!([verdict(0.1, 5), verdict(0.02, 70)], ["inconclusive"; 2]);
+}
+
+#[test]
 fn nights_that_differ_by_more_than_the_reference_shows_widen_its_interval() {
     let verdict = |nights: [f64; 4]| {
         let desk = Desk::new();

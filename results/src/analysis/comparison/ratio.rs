@@ -11,8 +11,10 @@ use crate::analysis::series::{Series, group_by};
 use crate::record::Run;
 use crate::stats::{self, Estimate, Level, SLICED_FLOOR};
 
-/// The standard deviation of an invocation's undisturbed rate, beyond what the reference loop shows.
-const INVOCATION_FLOOR: f64 = 0.035;
+/// The standard deviation of an invocation's undisturbed rate, beyond what its rounds show.
+const INVOCATION_FLOOR: f64 = 0.04;
+/// The same where nearly every slice is disturbed, as other work changes the cost of waking a core.
+const BUSY_FLOOR: f64 = 0.2;
 /// A side is taken to cause its own disturbance if chance would do so once in this many times 20.
 const OWN_DISTURBANCE_ODDS: usize = 50;
 
@@ -160,13 +162,15 @@ fn unpaired(base: &[Sample], new: &[Sample], figure: Figure, rows: usize) -> Opt
 }
 
 /// The undisturbed rates, each in packets per reference loop. Three invocations on each side show
-/// their own spread. With fewer, the interval has a floor, which more rounds do not lower.
+/// their own spread. With fewer, the next may lie as far off as one round does, and more rounds do
+/// not narrow the interval.
 fn by_reference(base: &Series, new: &Series, rows: usize) -> Option<Ratio> {
     let per_loop: Figure = |run| Some(run.undisturbed_pps()? * run.slices.as_ref()?.reference_ns?);
     let level = |series: &Series| {
         let logs = stats::logs(series.each(per_loop));
-        let level = Level::trimmed(&logs).filter(|_| 2 * logs.len() > series.runs.len())?;
-        Some(level.with_error(INVOCATION_FLOOR))
+        let level = Level::of_one_like(stats::trimmed_mean(&logs)?, &logs)?;
+        let disturbed = series.typical(|run| Some(run.slices.as_ref()?.disturbed_share()))?;
+        Some(level.with_error(INVOCATION_FLOOR.hypot(BUSY_FLOOR * disturbed)))
     };
     let by_floor = level(new)?.minus(level(base)?).interval(rows)?.exp();
     let [old, later] = [base, new].map(invocations);
