@@ -20,15 +20,15 @@ fn runs_of<'a>(result: &'a Value, variant: &str) -> Vec<&'a Value> {
 #[test]
 fn a_long_chain_is_priced_without_root_and_the_host_stays_as_it_was() {
     // In a user namespace, nft cannot enlarge its socket for one long batch.
-    let output = isolated(&format!(
+    let output = isolated(
         "for port in $(seq 10000 10250); do echo \"udp dport $port counter\"; done > rules
-         echo 'table ip t {{ chain c {{ type filter hook output priority 0; include \"./rules\"; }}; }}' > nft
+         echo 'table ip t { chain c { type filter hook output priority 0; include \"./rules\"; }; }' > nft
          chmod a+rwx . && cp $XDPBENCH . && chrt --rr 1 setpriv --reuid 65534 --regid 65534 --clear-groups \
            ./xdpbench loopback --repeat 8 -t 0.02 -o result.json >&2 \
            --setup none='echo none >> ran' --setup long='echo long >> ran; nft -f nft; nft -f nft'
          [[ -z $(nft list ruleset) && $(sort ran | uniq -c | xargs) == '9 long 9 none' ]] &&
            $XDPBENCH compare result.json --json"
-    ));
+    );
     let (found, shown) = (&json(&output)["comparisons"][0], text(&output.stderr));
     assert_eq!([&found["verdict"], &found["method"]], ["slower", "paired"], "{shown}");
     let share = 100.0 * (1.0 - number(&found["ratio"]));

@@ -198,7 +198,7 @@ fn the_reference_loop_tells_drift_from_a_change_on_the_same_cpu() {
     };
     assert_eq!(judge([8e5, 8e5, 8000.0], "a"), json!(["slower", "reference", 80, null]));
     assert_eq!(judge([8e5, 8e5, 10_000.0], "a"), json!(["inconclusive", "reference", 100, 80]));
-    assert_eq!(judge([6e5, 1e6, 8000.0], "a"), json!(["inconclusive", "reference", 100, 60]));
+    assert_eq!(judge([4e5, 1e6, 8000.0], "a"), json!(["inconclusive", "reference", 100, 40]));
     assert_eq!(judge([1e6, 1e6, 6400.0], "a"), json!(["slower", "reference", 80, 125]));
     assert_eq!(judge([8e5, 8e5, 8000.0], "b"), json!(["inconclusive", "one-invocation", 80, null]));
 }

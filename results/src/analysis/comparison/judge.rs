@@ -56,7 +56,9 @@ impl Judgement {
         let mut method = found.map_or(Method::OneInvocation, |found| found.method);
         let mut change =
             found.map_or(Change::Unsettled, |found| stats::change(found.estimate, threshold));
+        // Other work alone can halve a rate, which the slices show.
         if change == Change::Unsettled
+            && method != Method::Reference
             && let Some(far) = far_apart(base, new, threshold)
         {
             change = far;

@@ -166,11 +166,14 @@ fn unpaired(base: &[Sample], new: &[Sample], figure: Figure, rows: usize) -> Opt
 /// not narrow the interval.
 fn by_reference(base: &Series, new: &Series, rows: usize) -> Option<Ratio> {
     let per_loop: Figure = |run| Some(run.undisturbed_pps()? * run.slices.as_ref()?.reference_ns?);
+    let disturbed =
+        |series: &Series| series.typical(|run| Some(run.slices.as_ref()?.disturbed_share()));
+    // A busy machine and an idle one differ in more than their disturbed slices.
+    let unlike = (disturbed(new)? - disturbed(base)?).abs();
     let level = |series: &Series| {
         let logs = stats::logs(series.each(per_loop));
         let level = Level::of_one_like(stats::trimmed_mean(&logs)?, &logs)?;
-        let disturbed = series.typical(|run| Some(run.slices.as_ref()?.disturbed_share()))?;
-        Some(level.with_error(INVOCATION_FLOOR.hypot(BUSY_FLOOR * disturbed)))
+        Some(level.with_error(INVOCATION_FLOOR.hypot(BUSY_FLOOR * (disturbed(series)? + unlike))))
     };
     let by_floor = level(new)?.minus(level(base)?).interval(rows)?.exp();
     let [old, later] = [base, new].map(invocations);
