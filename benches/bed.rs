@@ -246,3 +246,10 @@ pub fn number_after(text: &str, label: &str) -> Result<f64> {
         .next()
         .with_context(|| format!("no number after {label:?}"))
 }
+
+/// With `is_busy`, two programs that each take a core for most of a second, and leave it for as long.
+pub fn spells(is_busy: bool) -> Result<Vec<Process>> {
+    const SPELLS: &str = "bash -c 'while :; do timeout 0.$((RANDOM % 5 + 5)) sh -c \"while :; do :; \
+                          done\"; sleep 0.$((RANDOM % 5 + 5)); done'";
+    (0..if is_busy { 2 } else { 0 }).map(|_| Host::new()?.spawn(SPELLS)).collect()
+}

@@ -106,7 +106,7 @@ impl<'a> Measurement<'a> {
         let can_slice = can_slice
             && match *rounds {
                 // The user has said how often the commands are to run.
-                Rounds::Exactly(rounds) => !variants.change_host() && (sides > 1 || rounds > 1),
+                Rounds::Exactly(_) => !variants.change_host() && (sides > 1 || left_open.is_none()),
                 Rounds::Until { .. } => true,
             };
         *unsliced = can_slice.then_some(whole_runs);
@@ -122,8 +122,11 @@ impl<'a> Measurement<'a> {
 
     pub fn run(mut self, plans: &[TestPlan], host: &Host) -> Result<ExitCode> {
         plans.iter().try_for_each(TestPlan::check)?;
-        let ExperimentOptions { rounds, variants, .. } = &self.options;
-        let is_one_test = plans.len() == 1 && *rounds == Rounds::Exactly(1) && variants.is_empty();
+        let ExperimentOptions { rounds, variants, unsliced, .. } = &self.options;
+        let is_one_test = plans.len() == 1
+            && *rounds == Rounds::Exactly(1)
+            && variants.is_empty()
+            && unsliced.is_none();
         let output = self.output;
         let has_summaries = plans
             .iter()

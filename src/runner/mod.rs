@@ -1,5 +1,6 @@
 //! Starts the endpoints of a test, samples them, emits events, and writes the runs.
 
+mod core_distance;
 mod cost;
 mod event;
 mod flow;

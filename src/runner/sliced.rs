@@ -3,13 +3,14 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::core_distance;
 use super::cost::Company;
 use super::flow::{Flow, Position};
 use super::flow_state::{FlowState, TrialEnding};
 use super::result::TrialResult;
 use crate::cancel::Cancel;
 use crate::host::machine::contention::Contention;
-use crate::plan::Stage;
+use crate::plan::{Route, Stage};
 use crate::sys::clock;
 use results::error::Result;
 use results::record::{NoteCode, Slices};
@@ -24,6 +25,8 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(10);
 const LEAST_UNDISTURBED: f64 = 0.1;
 /// Below this share of that rate, the run gets a note.
 const NOTABLE_RATE: f64 = 0.9;
+/// The distance between the ends' CPUs is measured before one slice in this many.
+const SLICES_PER_DISTANCE: u32 = 10;
 /// A reference loop that takes this many times the usual was interrupted.
 const LONGEST_REFERENCE: f64 = 3.0;
 
@@ -41,6 +44,10 @@ pub struct SlicedTrial<'a> {
     contention: Contention,
     /// The packets that the receiver is expected to account for.
     expected: u64,
+    /// The first of the sender and of the receiver, if they differ.
+    cpus: Option<[u32; 2]>,
+    slices: u32,
+    round_trips_ns: Vec<f64>,
 }
 
 impl<'a> SlicedTrial<'a> {
@@ -51,13 +58,22 @@ impl<'a> SlicedTrial<'a> {
         state.start_sender()?;
         let ends = state.flow.sender.iter().chain(&state.flow.receiver);
         let contention = Contention::among(ends.flat_map(|end| end.endpoint.threads()));
-        Ok(Self { state, contention, expected: 0 })
+        let cpus = match &state.flow.plan.route {
+            Route::Loopback(route) => Some([route.cores.senders[0], route.cores.receivers[0]]),
+            _ => None,
+        };
+        let cpus = cpus.filter(|[sender, receiver]| sender != receiver);
+        Ok(Self { state, contention, expected: 0, cpus, slices: 0, round_trips_ns: Vec::new() })
     }
 
     /// Sends for `time`. The slice lasts until the receiver has caught up, as a queue that drained
     /// in another flow's time would raise the rate. `None` if the sender has failed.
     pub fn slice(&mut self, time: Duration) -> Option<Slice> {
-        let Self { state, contention, expected } = self;
+        if self.slices.is_multiple_of(SLICES_PER_DISTANCE) {
+            self.round_trips_ns.extend(self.cpus.and_then(core_distance::round_trip_ns));
+        }
+        self.slices += 1;
+        let Self { state, contention, expected, .. } = self;
         let (outcome, waited) = contention.during(|| {
             let asked_ns = clock::now_ns();
             let sent = state.endpoint()?.send_slice(time)?;
@@ -85,7 +101,8 @@ impl<'a> SlicedTrial<'a> {
         let mut result = self.state.into_result(&ending, &mut |_| {});
         let [sent, received] = result.ends().map(|end| end.and_then(|end| end.packets));
         let arrived = received.unwrap_or(0) as f64 / sent.unwrap_or(0).max(1) as f64;
-        let summary = summarise(slices, arrived, seed);
+        let core_round_trip_ns = stats::median(self.round_trips_ns);
+        let summary = Slices { core_round_trip_ns, ..summarise(slices, arrived, seed) };
         let pps = result.metric.as_ref().map_or(0.0, |metric| metric.value);
         if summary.disturbed > 0
             && summary.undisturbed_pps.is_none_or(|best| pps < NOTABLE_RATE * best)
@@ -117,6 +134,7 @@ pub fn summarise(slices: &[Slice], arrived: f64, seed: u32) -> Slices {
         disturbed: (slices.len() - undisturbed().count()) as u32,
         undisturbed_pps: are_enough.then(|| arrived * operations as f64 / time.as_secs_f64()),
         reference_ns: stats::mean(&references),
+        core_round_trip_ns: None,
     }
 }
 

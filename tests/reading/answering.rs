@@ -11,7 +11,7 @@ use results::report::sections::Page;
 use results::report::{layout, summary};
 use serde_json::{Value, json};
 
-use crate::support::{Desk, assert_says, column, result, steady, with_runs};
+use crate::support::{Desk, assert_says, column, invocations, result, steady, with_runs};
 
 const THREE: &str = "small.json medium.json large.json";
 
@@ -88,17 +88,21 @@ fn the_best_is_marked_only_where_the_data_supports_it() {
         column(&report["scorecard"], "/peak_pps/best")
     };
     let none = json!([false, false]);
-    assert_eq!(marks(result(&steady(2e5)), result(&steady(1e5))), json!([true, false]));
-    assert_eq!(marks(result(&steady(1.01e5)), result(&steady(1e5))), none);
-    assert_eq!(marks(result(&[1e5, 3e5, 2e5]), result(&steady(1.5e5))), none);
+    let several = |rates: &[f64]| invocations(&result(rates));
+    assert_eq!(marks(several(&steady(1.1e5)), several(&steady(1e5))), json!([true, false]));
+    assert_eq!(marks(several(&steady(1.01e5)), several(&steady(1e5))), none);
+    assert_eq!(marks(several(&[1e5, 3e5, 2e5]), several(&steady(1.5e5))), none);
+    // Repeats within one invocation do not show how far the next will lie.
+    assert_eq!(marks(result(&steady(1.5e5)), result(&steady(1e5))), none);
+    assert_eq!(marks(result(&steady(3e5)), result(&steady(1e5))), json!([true, false]));
     let longer =
         with_runs(result(&steady(1e5)), |_, run| run["parameters"]["length"] = 1400.into());
-    assert_eq!(marks(result(&steady(2e5)), longer), none);
+    assert_eq!(marks(result(&steady(3e5)), longer), none);
     let paced = with_runs(result(&steady(1e5)), |_, run| {
         run["parameters"]["pps"] = 1e5.into();
         run["sender"]["pps"] = 1e5.into();
     });
-    assert_eq!(marks(result(&steady(2e5)), paced), none);
+    assert_eq!(marks(result(&steady(3e5)), paced), none);
 }
 
 #[test]

@@ -219,7 +219,53 @@ fn rounds_that_scatter_or_are_disturbed_leave_a_fifth_inconclusive() {
         desk.json("compare base.json new.json")["comparisons"][0]["verdict"].take()
     };
     assert_eq!(verdict(0.02, 5), "slower");
-    assert_eq!([verdict(0.1, 5), verdict(0.02, 70)], ["inconclusive"; 2]);
+    assert_eq!([verdict(0.2, 5), verdict(0.12, 100)], ["inconclusive"; 2]);
+    assert_eq!(verdict(0.1, 5), "slower");
+}
+
+/// Ten rounds, of which the first `far` ran on distant cores, and at two thirds of the rate.
+fn on_moving_cores(pps: f64, far: usize) -> Value {
+    with_runs(result(&[pps; 10]), |index, run| {
+        let (share, ns) = if index < far { (2.0 / 3.0, 420) } else { (1.0, 100) };
+        run["slices"] = json!({
+            "undisturbed_pps": share * pps, "reference_ns": 8000, "core_round_trip_ns": ns,
+        });
+    })
+}
+
+#[test]
+fn only_rounds_whose_cores_lay_alike_are_compared() {
+    let judge = |base_far: usize, pps: f64, far: usize| {
+        let desk = Desk::new();
+        desk.save("base.json", &on_moving_cores(1e6, base_far));
+        desk.save("new.json", &on_moving_cores(pps, far));
+        let comparison = desk.json("compare base.json new.json");
+        let found = &comparison["comparisons"][0];
+        let percent = (100.0 * found["ratio"].as_f64().unwrap()).round() as u32;
+        json!([found["verdict"], percent, column(&comparison["warnings"], "/code")])
+    };
+    assert_eq!(judge(1, 1e6, 8), json!(["inconclusive", 100, []]));
+    assert_eq!(judge(8, 0.8e6, 1), json!(["slower", 80, []]));
+    assert_eq!(judge(0, 1e6, 10), json!(["inconclusive", 67, ["cores-moved"]]));
+}
+
+#[test]
+fn boots_that_took_turns_are_compared_without_the_machines_drift() {
+    // The machine is slow in every boot of the second side, whose kernel is as fast as the first.
+    let rates = [1e6, 0.7e6, 1.01e6, 0.7e6, 0.99e6, 0.7e6];
+    let boots = with_runs(result(&rates), |boot, run| {
+        (run["block"], run["parameters"]["variant"]) =
+            (json!(boot / 2), json!(["a", "b"][boot % 2]));
+        let ns = [7000, 10_000][boot % 2];
+        run["slices"] = json!({ "seed": boot, "undisturbed_pps": rates[boot], "reference_ns": ns });
+    });
+    let found =
+        &Desk::new().save("boots.json", &boots).json("compare boots.json")["comparisons"][0];
+    let rounded = |key: &str| (100.0 * found[key].as_f64().unwrap()).round();
+    assert_eq!(
+        (rounded("ratio"), rounded("drift"), &found["method"]),
+        (100.0, 70.0, &json!("paired"))
+    );
 }
 
 #[test]

@@ -169,7 +169,25 @@ impl<'a> SystemResults<'a> {
     }
 }
 
-impl Series<'_> {
+impl<'a> Series<'a> {
+    /// Each has its own seed or its own system, and each test in a log is one. A run that reached
+    /// its asked rate does not drift, and stands alone too.
+    pub fn invocations(&self) -> Vec<Vec<&'a Run>> {
+        let is_paced = self.reached_its_rate();
+        let groups = group_by(self.runs.iter().copied().enumerate(), |(index, run)| {
+            let seed = run.slices.as_ref().map(|slices| slices.seed);
+            (seed.ok_or(run.systems().min()), (is_paced || run.source.is_some()).then_some(*index))
+        });
+        groups.into_iter().map(|(_, runs)| runs.into_iter().map(|(_, run)| run).collect()).collect()
+    }
+
+    /// One figure's mean in each invocation that has it.
+    pub fn by_invocation(&self, figure: impl Fn(&Run) -> Option<f64>) -> Vec<f64> {
+        let mean =
+            |runs: Vec<&Run>| stats::mean(&runs.into_iter().filter_map(&figure).collect_vec());
+        self.invocations().into_iter().filter_map(mean).collect()
+    }
+
     /// One figure of each repeat that has it.
     pub fn each(&self, figure: impl Fn(&Run) -> Option<f64>) -> Vec<f64> {
         self.runs.iter().filter_map(|run| figure(run)).collect()

@@ -381,6 +381,9 @@ note_codes! {
     MetricUnknown = "metric-unknown", Warning,
         "The metric is from a later release",
         "Upgrade xdpbench";
+    CoresMoved = "cores-moved", Warning,
+        "A hypervisor had placed the CPUs differently for the two sides",
+        "Measure again, or with one CPU in `--cpus`";
     OneBoot = "one-boot", Warning,
         "One side of a comparison comes from a single boot",
         "Reboot between repeats";

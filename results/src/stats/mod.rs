@@ -17,6 +17,10 @@ pub use crate::record::Estimate;
 const TRIMMED_PERCENT: usize = 15;
 /// Identical sides that take turns differ by this much, as the standard deviation of a ratio.
 pub const SLICED_FLOOR: f64 = 0.0005;
+/// Two invocations on an unchanged system differ in their rates by less than this factor.
+pub const RATE_NOISE: f64 = 2.0;
+/// The same for a high percentile of latency.
+pub const TAIL_NOISE: f64 = 5.0;
 /// The most repeats worth advising. Beyond that, the user needs a quieter machine.
 pub const MAX_REPEATS: usize = 1000;
 
@@ -113,6 +117,11 @@ pub struct Level {
 }
 
 impl Level {
+    /// With a standard deviation that no sample had to show.
+    pub fn known(centre: f64, deviation: f64) -> Self {
+        Self { centre, variance: deviation.powi(2), freedom: MAX_REPEATS as f64 }
+    }
+
     /// The trimmed mean of two or more values.
     pub fn trimmed(values: &[f64]) -> Option<Self> {
         Self::of(values, &kept(values))
@@ -155,7 +164,7 @@ impl Level {
     /// With a further error that the sample cannot show, of this standard deviation.
     #[must_use]
     pub fn with_error(self, deviation: f64) -> Self {
-        self.minus(Self { centre: 0.0, variance: deviation.powi(2), freedom: MAX_REPEATS as f64 })
+        self.minus(Self::known(0.0, deviation))
     }
 
     /// One of `rows` intervals that all hold 95 times in 100.

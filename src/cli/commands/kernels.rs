@@ -221,9 +221,9 @@ impl Args {
             commands.extend(self.profile.then(kernels::profiling_flags).map(with));
             return commands;
         }
-        // A boot gives one run of each workload.
-        let time = time.or(count.is_none().then_some(loopback::DEFAULT_TIME));
         let flags = [
+            // A boot gives one run of each workload, in slices unless the flags below rule them out.
+            Some("--repeat=1".into()),
             time.map(|time| format!("--time={}", time.as_secs_f64())),
             count.map(|count| format!("--count={count}")),
             self.profile.then(|| "--profile".into()),

@@ -18,7 +18,6 @@ use crate::cli::output::result_file::{self, ResultFile};
 use crate::experiment::campaign::{self, Plan, Side};
 use crate::experiment::mitigations::probe::Probe;
 use crate::experiment::mitigations::{Request, sides};
-use crate::experiment::sliced;
 use crate::host::machine::mitigations::{self, ALL, Switch, runtime};
 use crate::host::net::veth::VethPair;
 use crate::host::system;
@@ -34,6 +33,8 @@ use results::units;
 
 const DEFAULT_BOOTS: u32 = 3;
 const DEFAULT_TIME: Duration = Duration::from_secs(1);
+/// Longer than it takes to load a run's XDP program.
+const ROUND_TIME: Duration = Duration::from_millis(200);
 
 const AFTER_HELP: &str = "\
 Alone, it lists what is in force and changes nothing. The other modes measure send, mmsg and
@@ -66,7 +67,7 @@ pub struct Args {
     repeat: Option<u32>,
     #[command(flatten)]
     precision: Precision,
-    /// The time of each run [default: 1, or 0.1 until --precision]
+    /// The time of each run [default: 1, or 0.2 until --precision]
     #[arg(short, long, value_parser = units::parse_positive_time)]
     time: Option<Duration>,
     /// Where the packets go: lo, veth, or by route, bridge or xdp-redirect, which the same core does
@@ -96,7 +97,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         only: args.only.clone(),
         repeats: args.repeat.unwrap_or(DEFAULT_BOOTS),
         path: args.path.into(),
-        time: args.time.unwrap_or(if is_until_precise { sliced::RUN_TIME } else { DEFAULT_TIME }),
+        time: args.time.unwrap_or(if is_until_precise { ROUND_TIME } else { DEFAULT_TIME }),
     };
     if let Some(outcome) = boots::manage(&args.booting, &args.delivery) {
         outcome
@@ -122,7 +123,7 @@ fn this_system() -> System {
 }
 
 fn measure_this_boot(args: &Args, request: &Request) -> Result<ExitCode> {
-    let mut result = Probe::new(request.path, request.time, &request.cancel)?.measure_boot();
+    let mut result = Probe::new(request.path, request.time, &request.cancel)?.measure_boot()?;
     for system in &mut result.systems {
         system.mitigations = Some(mitigations::in_force(system));
     }
@@ -187,8 +188,7 @@ fn at_run_time(args: &Args, request: &Request) -> Result<ExitCode> {
     }
     VethPair::gain_permission();
     signal::catch()?;
-    let probe =
-        Probe::new(request.path, request.time, &request.cancel)?.without_unavailable_engines();
+    let probe = Probe::new(request.path, request.time, &request.cancel)?;
     let mut document = result_file::new_document();
     let (mut bar, mut shown) = (Bar::default(), None);
     let rounds = args.repeat.map_or(args.precision.rounds(), Rounds::Exactly);

@@ -13,6 +13,7 @@ use crate::host::machine::mitigations::{ALL, Switch};
 use results::record::{
     CostStatus, Document, End, EngineCost, MitigationCost, Note, NoteCode, Run, Status,
 };
+use results::stats;
 use results::stats::blocks::{Blocks, Excess, Observation};
 
 /// The chance that a table of costs gives any cost to a switch that has none.
@@ -36,6 +37,9 @@ pub struct Sample {
     /// The same without the slices that other work held up.
     #[serde(default)]
     undisturbed: [Option<f64>; FIGURES],
+    /// The reference loop's time beside each of those, which shows how fast the machine was.
+    #[serde(default)]
+    references: [Option<f64>; FIGURES],
 }
 
 /// Switches that have the same effect.
@@ -71,12 +75,14 @@ impl Sample {
             withhold(&mut result, 0, reason);
         }
         let system = result.systems.first();
-        let time = |figure: usize, pps: fn(&Run) -> Option<f64>| {
-            let Some(engine) = ENGINES.get(figure) else { return system?.null_syscall_ns };
+        let run = |engine: &Engine| {
             let is_engines = |end: &End| end.engine.as_deref() == Some(engine.name());
             let mut complete = result.runs.iter().filter(|run| run.status == Status::Complete);
-            let run = complete.find(|run| run.sender.as_ref().is_some_and(is_engines))?;
-            pps(run).filter(|&pps| pps > 0.0).map(|pps| 1e9 / pps)
+            complete.find(|run| run.sender.as_ref().is_some_and(is_engines))
+        };
+        let time = |figure: usize, pps: fn(&Run) -> Option<f64>| {
+            let Some(engine) = ENGINES.get(figure) else { return system?.null_syscall_ns };
+            pps(run(engine)?).filter(|&pps| pps > 0.0).map(|pps| 1e9 / pps)
         };
         let sample = Self {
             switch,
@@ -86,9 +92,16 @@ impl Sample {
             withheld,
             times: from_fn(|figure| time(figure, |run| run.sender.as_ref()?.pps)),
             undisturbed: from_fn(|figure| time(figure, Run::undisturbed_pps)),
+            references: from_fn(|figure| run(ENGINES.get(figure)?)?.slices.as_ref()?.reference_ns),
         };
         document.append(result);
         sample
+    }
+
+    /// Sides that took turns share the machine's drift, so a correction would only add its noise.
+    #[must_use]
+    pub fn in_turns(self) -> Self {
+        Self { references: Default::default(), ..self }
     }
 }
 
@@ -204,17 +217,22 @@ fn withhold(document: &mut Document, system: usize, reason: &str) {
     }
 }
 
-/// Of the undisturbed slices, if most samples have them.
+/// Of the undisturbed slices, if most samples have them, each at the machine's usual speed.
 fn fit(sides: &[&Vec<&Sample>], figure: usize) -> Option<Blocks> {
-    let observations = |times: fn(&Sample) -> [Option<f64>; FIGURES]| {
+    let observations = |time: &dyn Fn(&Sample) -> Option<f64>| {
         Vec::from_iter(sides.iter().enumerate().flat_map(|(side, samples)| {
             samples.iter().filter_map(move |sample| {
-                Some(Observation { side, block: sample.block, time: times(sample)[figure]? })
+                Some(Observation { side, block: sample.block, time: time(sample)? })
             })
         }))
     };
-    let [all, undisturbed] =
-        [observations(|sample| sample.times), observations(|sample| sample.undisturbed)];
+    let samples = sides.iter().copied().flatten();
+    let usual = stats::median(samples.filter_map(|sample| sample.references[figure]));
+    let all = observations(&|sample| sample.times[figure]);
+    let undisturbed = observations(&|sample| {
+        let speed = usual.zip(sample.references[figure]).map_or(1.0, |(usual, own)| usual / own);
+        Some(speed * sample.undisturbed[figure]?)
+    });
     Blocks::fit(if 2 * undisturbed.len() > all.len() { &undisturbed } else { &all })
 }
 
@@ -434,6 +452,7 @@ mod tests {
                 withheld: None,
                 times,
                 undisturbed: times,
+                references: Default::default(),
             }
         }));
         add(&mut document, &["twin", "other_twin"].map(switch), &samples);

@@ -71,7 +71,7 @@ impl Request {
 
     /// About how long that takes.
     pub fn time_per_boot(&self) -> Duration {
-        let trials = probe::ENGINES.len() as u32 * probe::TRIALS_PER_BOOT;
+        let trials = probe::ENGINES.len() as u32 * probe::ROUNDS_PER_BOOT;
         self.time.saturating_add(self.time / 10 + Duration::from_millis(200)).saturating_mul(trials)
     }
 
@@ -121,7 +121,8 @@ impl Request {
             for (side, mut result) in results.into_iter().enumerate() {
                 let repeat = scheduler.round();
                 boots::assign(&mut result, &side_name(sides[side]), repeat, repeat);
-                samples.push(Sample::append(document, result, side.checked_sub(1), None));
+                samples
+                    .push(Sample::append(document, result, side.checked_sub(1), None).in_turns());
             }
             let margin = || costs::widest_margin(switches, &samples);
             if self.cancel.is_requested() || !scheduler.end_round(started.elapsed(), margin) {

@@ -10,7 +10,6 @@ use itertools::iproduct;
 
 use crate::cancel::Cancel;
 use crate::engine::Engine;
-use crate::experiment::repeats::{self, ExperimentOptions};
 use crate::experiment::{boots, sliced};
 use crate::host::machine::mitigations::{Switch, runtime};
 use crate::host::machine::topology::Topology;
@@ -27,11 +26,11 @@ use results::record::{Document, Run, System};
 /// `send` comes first, as what most programs pay.
 pub const ENGINES: [Engine; 3] = [Engine::Send, Engine::Mmsg, Engine::XdpCopy];
 /// The median of these stands for a boot.
-pub const TRIALS_PER_BOOT: u32 = 3;
+pub const ROUNDS_PER_BOOT: u32 = 3;
 
 pub struct Probe {
     host: Host,
-    /// One for each engine that suits the path.
+    /// One for each engine that works on the path.
     plans: Vec<TestPlan>,
 }
 
@@ -48,10 +47,13 @@ impl Probe {
                 limit: Limit::time(time),
                 ..TestPlan::new(Workload::UdpStream, route.clone())
             }));
+            let open = |plan: &TestPlan| setup::open(plan, false, &mut Testbed::new(&host, None));
+            open(&plans[0])?;
             plans.retain(|plan| {
-                path != LocalPath::Lo || plan.io.engine.is_some_and(Engine::uses_stack)
+                plan.io.engine.is_some_and(Engine::uses_stack)
+                    || (path != LocalPath::Lo && open(plan).is_ok())
             });
-            setup::open(&plans[0], false, &mut Testbed::new(&host, None)).map(|_| plans)
+            Ok(plans)
         };
         let plans = match path {
             LocalPath::Lo => working(Workers::Default, None),
@@ -62,27 +64,15 @@ impl Probe {
         Ok(Self { host, plans })
     }
 
-    #[must_use]
-    pub fn without_unavailable_engines(mut self) -> Self {
-        let mut testbed = Testbed::new(&self.host, None);
-        self.plans.retain(|plan| {
-            plan.io.engine.is_some_and(Engine::uses_stack)
-                || setup::open(plan, false, &mut testbed).is_ok()
-        });
-        drop(testbed);
-        self
-    }
-
-    /// One run for each engine, which is the median of its trials.
-    pub fn measure_boot(&self) -> Document {
-        let interval = self.plans[0].limit.time.unwrap_or_default();
-        let warm = |plan: &TestPlan| TestPlan { warmup: interval / 10, ..plan.clone() };
-        let plans = Vec::from_iter(self.plans.iter().map(warm));
-        let rounds = Rounds::Exactly(TRIALS_PER_BOOT);
-        let options = ExperimentOptions { rounds, interval, ..Default::default() };
-        let empty = Document::new(Vec::new());
-        let document = repeats::run(&plans, &options, &self.host, empty, &mut |_| {}).document;
-        Document { runs: boots::medians(document.runs), ..document }
+    /// One run for each engine, which is the median of its rounds.
+    pub fn measure_boot(self) -> Result<Document> {
+        let mut scheduler = Scheduler::new(Rounds::Exactly(ROUNDS_PER_BOOT), fastrand::u32(..));
+        let mut round = || self.measure_round(&[None], &mut scheduler).map(|mut all| all.remove(0));
+        let mut document = round()?;
+        for _ in 1..ROUNDS_PER_BOOT {
+            document.runs.extend(round()?.runs);
+        }
+        Ok(Document { runs: boots::medians(document.runs), ..document })
     }
 
     /// One round in which every engine takes turns under each of `sides`, with a result for each side.

@@ -6,11 +6,7 @@ use serde_with::skip_serializing_none;
 use super::ratio::{self, Context, Method, Ratio};
 use crate::analysis::series::Series;
 use crate::record::{Better, MetricName};
-use crate::stats::{self, Change};
-
-/// Two runs on an unchanged system differ by less than these factors.
-const RATE_NOISE: f64 = 2.0;
-const TAIL_NOISE: f64 = 5.0;
+use crate::stats::{self, Change, RATE_NOISE, TAIL_NOISE};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]

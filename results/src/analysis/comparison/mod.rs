@@ -1,5 +1,6 @@
 //! Matches equivalent runs across sides, and judges whether each match changed.
 
+mod drift;
 mod judge;
 mod matching;
 pub mod mitigations;
@@ -266,6 +267,11 @@ impl Comparison {
                            repeats; alternate the sides with --variant or --setup, or save \
                            several results of each side in a folder";
             self.warn(NoteCode::SingleRuns, message);
+        }
+        if judgement.method == Method::Reference && drift::have_moved(base, new) {
+            let message = "the sender's and the receiver's CPUs lay further apart on one side, \
+                           which widens the intervals; measure again, or with one CPU in --cpus";
+            self.warn(NoteCode::CoresMoved, message);
         }
         if judgement.method == Method::Zeros {
             self.warn(NoteCode::ZeroResult, "some runs measured nothing, and are in no interval");

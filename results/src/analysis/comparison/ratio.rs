@@ -7,14 +7,11 @@ use std::time::SystemTime;
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::drift;
 use crate::analysis::series::{Series, group_by};
 use crate::record::Run;
 use crate::stats::{self, Estimate, Level, SLICED_FLOOR};
 
-/// The standard deviation of an invocation's undisturbed rate, beyond what its rounds show.
-const INVOCATION_FLOOR: f64 = 0.04;
-/// The same where nearly every slice is disturbed, as other work changes the cost of waking a core.
-const BUSY_FLOOR: f64 = 0.2;
 /// A side is taken to cause its own disturbance if chance would do so once in this many times 20.
 const OWN_DISTURBANCE_ODDS: usize = 50;
 
@@ -67,26 +64,15 @@ pub fn estimate(
     new: &Series,
     Context { rows, has_same_cpu }: Context,
 ) -> Option<Ratio> {
-    let [old, later] = [base, new].map(invocations);
+    let [old, later] = [base, new].map(Series::invocations);
     let pairs = pairs_by_block(base, new).or_else(|| pairs_by_time(&old, &later));
     match pairs.filter(|pairs| pairs.len() > 1) {
-        Some(pairs) => in_slices(&pairs, rows).or_else(|| paired(&pairs, rows)),
+        Some(pairs) => in_slices(&pairs, rows).or_else(|| paired(&pairs, has_same_cpu, rows)),
         None => {
             let corrected = has_same_cpu.then(|| by_reference(base, new, rows)).flatten();
             corrected.or_else(|| unpaired(&old, &later, Run::value, rows))
         }
     }
-}
-
-/// Each invocation has its own seed or its own system, and each test in a log is one. A run that
-/// reached its asked rate does not drift, and stands alone too.
-fn invocations<'a>(series: &Series<'a>) -> Vec<Sample<'a>> {
-    let is_paced = series.reached_its_rate();
-    let groups = group_by(series.runs.iter().copied().enumerate(), |(index, run)| {
-        let seed = run.slices.as_ref().map(|slices| slices.seed);
-        (seed.ok_or(run.systems().min()), (is_paced || run.source.is_some()).then_some(*index))
-    });
-    groups.into_iter().map(|(_, runs)| runs.into_iter().map(|(_, run)| run).collect()).collect()
 }
 
 fn log_of(sample: &Sample, figure: Figure) -> Option<f64> {
@@ -104,19 +90,25 @@ fn geometric_means(pairs: &[[f64; 2]]) -> Option<[f64; 2]> {
     Some([base?.exp(), new?.exp()])
 }
 
-fn paired(pairs: &[[Sample; 2]], rows: usize) -> Option<Ratio> {
-    let logs = pairs.iter().map(|pair| pair.each_ref().map(log_value)).collect_vec();
-    let rise = |[base, new]: &[f64; 2]| new - base;
-    let estimate = Level::trimmed(&logs.iter().map(rise).collect_vec())?.interval(rows)?.exp();
-    let values = geometric_means(&stats::kept_by(&logs, rise))?;
+/// Pairs of whole runs, invocations or boots. Where all have slices, the machine's drift is left out.
+fn paired(pairs: &[[Sample; 2]], has_same_cpu: bool, rows: usize) -> Option<Ratio> {
+    let per_loop = |sample: &Sample| log_of(sample, drift::packets_per_loop);
+    let is_corrected = has_same_cpu && pairs.iter().flatten().all(|side| per_loop(side).is_some());
+    let figure = |sample| per_loop(sample).filter(|_| is_corrected).unwrap_or(log_value(sample));
+    let rises = pairs.iter().map(|[base, new]| figure(new) - figure(base)).collect_vec();
+    let estimate = Level::trimmed(&rises)?.interval(rows)?.exp();
+    let kept = stats::kept_by(&pairs.iter().zip(rises).collect_vec(), |(_, rise)| *rise);
+    let reached = kept.iter().map(|(pair, _)| pair.each_ref().map(log_value)).collect_vec();
+    let values = geometric_means(&reached)?;
     Some(Ratio { method: Method::Paired, estimate, values, basis: values[0], samples: pairs.len() })
 }
 
-/// Rounds of slices. None is trimmed, so that a cost which comes in rare lumps counts in full.
+/// Rounds of slices within one invocation. None is trimmed, so that a cost which comes in rare lumps counts in full.
 fn in_slices(pairs: &[[Sample; 2]], rows: usize) -> Option<Ratio> {
     let only = |sample: &Sample| sample.iter().exactly_one().ok()?.slices.clone();
     let slices = pairs.iter().map(|[base, new]| Some([only(base)?, only(new)?]));
     let slices = slices.collect::<Option<Vec<_>>>()?;
+    slices.iter().all(|[base, new]| base.seed == new.seed).then_some(())?;
     let reached = pairs.iter().map(|pair| pair.each_ref().map(log_value)).collect_vec();
 
     // Work that a side leaves to a kernel thread looks like a disturbance, but only of that side.
@@ -161,23 +153,11 @@ fn unpaired(base: &[Sample], new: &[Sample], figure: Figure, rows: usize) -> Opt
     })
 }
 
-/// The undisturbed rates, each in packets per reference loop. Three invocations on each side show
-/// their own spread. With fewer, the next may lie as far off as one round does, and more rounds do
-/// not narrow the interval.
+/// Three invocations on each side show their own spread. With fewer, it has to be assumed.
 fn by_reference(base: &Series, new: &Series, rows: usize) -> Option<Ratio> {
-    let per_loop: Figure = |run| Some(run.undisturbed_pps()? * run.slices.as_ref()?.reference_ns?);
-    let disturbed =
-        |series: &Series| series.typical(|run| Some(run.slices.as_ref()?.disturbed_share()));
-    // A busy machine and an idle one differ in more than their disturbed slices.
-    let unlike = (disturbed(new)? - disturbed(base)?).abs();
-    let level = |series: &Series| {
-        let logs = stats::logs(series.each(per_loop));
-        let level = Level::of_one_like(stats::trimmed_mean(&logs)?, &logs)?;
-        Some(level.with_error(INVOCATION_FLOOR.hypot(BUSY_FLOOR * (disturbed(series)? + unlike))))
-    };
-    let by_floor = level(new)?.minus(level(base)?).interval(rows)?.exp();
-    let [old, later] = [base, new].map(invocations);
-    let estimate = match unpaired(&old, &later, per_loop, rows) {
+    let by_floor = drift::change(base, new)?.interval(rows)?.exp();
+    let [old, later] = [base, new].map(Series::invocations);
+    let estimate = match unpaired(&old, &later, drift::packets_per_loop, rows) {
         Some(spread) if spread.samples >= 3 => spread.estimate,
         Some(spread) if old.len().max(later.len()) >= 3 => {
             max_by(spread.estimate, by_floor, |a, b| {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::analysis::history::HistoryEntry;
 use crate::analysis::series::SystemResults;
 use crate::error::{Error, Result};
-use crate::record::{Better, Document, MetricName};
+use crate::record::{Better, Document, MetricName, Run};
 use crate::stats;
 
 /// A benchmark's name has to be the same in every result, so it has the system only among several.
@@ -28,7 +28,7 @@ pub fn bencher(document: &Document) -> Value {
                 (_, Better::Higher) => "throughput",
             };
             let mut figure = json!({ "value": series.typical_value() });
-            if let Some(typical) = stats::typical(&series.values()) {
+            if let Some(typical) = stats::typical(&series.by_invocation(Run::value)) {
                 figure["lower_value"] = typical.low.max(0.0).into();
                 figure["upper_value"] = typical.high.into();
             }

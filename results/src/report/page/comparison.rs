@@ -1,9 +1,10 @@
 //! A comparison as tables and lists.
 
-use itertools::chain;
+use itertools::{Itertools, chain};
 
 use crate::analysis::comparison::{Comparison, Judgement, Match, Method, Omission, Verdict};
 use crate::analysis::differences::Difference;
+use crate::analysis::figures::compact;
 use crate::analysis::profile_change::Delta;
 use crate::analysis::series::group_by;
 use crate::analysis::workload::varying_keys;
@@ -11,9 +12,12 @@ use crate::record::NoteCode;
 use crate::report::sections::{Page, Section};
 use crate::report::table::Table;
 use crate::stats::MAX_REPEATS;
+use crate::text::join_some;
 
 const MAX_FUNCTIONS: usize = 8;
 const DRIFT: &str = "new ÷ base is drift × ratio. Drift is the machine's speed, and other work.";
+const MORE_RESULTS: &str =
+    "Three or more results of each side, in two folders, narrow the intervals.";
 
 pub fn page(comparison: &Comparison) -> Page {
     let matches = &comparison.comparisons;
@@ -62,16 +66,29 @@ fn interval(judgement: &Judgement) -> Option<String> {
 
 fn verdicts(title: String, matches: &[&Match]) -> Table {
     let varying = varying_keys(matches.iter().map(|found| &found.workload));
+    let repeats = |Match { base, new, judgement, .. }: &Match| {
+        let paired = if judgement.method == Method::Paired { " paired" } else { "" };
+        format!("{}:{}{paired}", base.repeats, new.repeats)
+    };
+    // With a column for the drift, 80 columns leave no room for what every row has alike.
+    let has_drift = matches.iter().any(|found| found.judgement.drift.is_some());
+    let sides =
+        matches.iter().map(|found| format!("{}, repeats {}", found.new.system, repeats(found)));
+    let alike = sides.dedup().exactly_one().ok().filter(|_| has_drift);
     let by_workload = group_by(matches, |found| &found.workload);
     let rows = by_workload.into_iter().flat_map(|(_, like)| like).map(|found| {
         let Match { workload, base, new, judgement, .. } = found;
-        let paired = if judgement.method == Method::Paired { " paired" } else { "" };
+        let own = |text: String| if alike.is_none() { text } else { String::new() };
+        let value = |value| match workload.format(value) {
+            text if has_drift && text.ends_with("pps") => compact(value),
+            text => text,
+        };
         vec![
-            new.system.clone(),
+            own(new.system.clone()),
             workload.describe(|key| varying.contains(key)),
-            format!("{}:{}{paired}", base.repeats, new.repeats),
-            workload.format(base.value),
-            workload.format(new.value),
+            own(repeats(found)),
+            value(base.value),
+            value(new.value),
             judgement.drift.map(|factor| format!("{factor:.3}")).unwrap_or_default(),
             judgement.ratio.map(|ratio| format!("{ratio:.3}")).unwrap_or_default(),
             interval(judgement).unwrap_or_default(),
@@ -80,18 +97,30 @@ fn verdicts(title: String, matches: &[&Match]) -> Table {
     });
     let header =
         ["system", "run", "repeats", "base", "new", "drift", "ratio", "95% interval", "verdict"];
-    let caption = matches[0].workload.describe(|key| !varying.contains(key));
-    let has_drift = matches.iter().any(|found| found.judgement.drift.is_some());
-    let remarks = Vec::from_iter(has_drift.then(|| DRIFT.to_owned()));
-    Table { caption, remarks, ..Table::new(title, header, rows, 2..8) }.without_empty_columns()
+    let table = Table::new(title, header, rows, 2..8);
+    let shared = matches[0].workload.describe(|key| !varying.contains(key));
+    let is_open = |Match { judgement, .. }: &&Match| {
+        judgement.method == Method::Reference && judgement.verdict == Verdict::Inconclusive
+    };
+    let remarks = [(has_drift, DRIFT), (matches.iter().any(is_open), MORE_RESULTS)];
+    Table {
+        caption: join_some([Some(shared).filter(|text| !text.is_empty()), alike], "; "),
+        remarks: remarks
+            .iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, text)| (*text).into())
+            .collect(),
+        ..table
+    }
+    .without_empty_columns()
 }
 
 fn verdict(judgement: &Judgement) -> String {
     match (judgement.verdict, judgement.method, judgement.repeats_needed) {
         (verdict, ..) if verdict != Verdict::Inconclusive => verdict.to_string(),
         (_, Method::Withheld, _) => "no verdict".into(),
-        (_, Method::Zeros, _) => "inconclusive".into(),
-        (_, Method::OneInvocation | Method::Prediction | Method::Reference, _) => {
+        (_, Method::Zeros | Method::Reference, _) => "inconclusive".into(),
+        (_, Method::OneInvocation | Method::Prediction, _) => {
             "inconclusive: needs more invocations".into()
         }
         (_, _, Some(repeats)) => format!("inconclusive: needs about {repeats} repeats"),

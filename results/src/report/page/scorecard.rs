@@ -11,12 +11,12 @@ use crate::analysis::cause::{self, Cause, Evidence, OVERLOAD_SHARE, limited_by};
 use crate::analysis::comparison::DEFAULT_THRESHOLD;
 use crate::analysis::figures::compact;
 use crate::analysis::limits as found;
-use crate::analysis::series::{Series, SystemResults, Timeline, group_by};
+use crate::analysis::series::{Series, SystemResults, group_by};
 use crate::record::{Better, Bottleneck, HeldBy, LimitKind, MetricName, Role, Run, TestKind};
 use crate::report::chart::{Bar, Bars, MeterRow, Meters, largest};
 use crate::report::sections::{Block, Section};
 use crate::report::table::Table;
-use crate::stats;
+use crate::stats::{self, RATE_NOISE, TAIL_NOISE};
 use crate::text::join_some;
 use crate::units::{nanoseconds, percent, si};
 
@@ -64,9 +64,9 @@ pub struct Figure {
     pub lower_bound: bool,
     /// Its interval lies beyond every other system's.
     pub best: Cell<bool>,
-    /// Where the true value lies, if that is known.
+    /// Where the true value lies.
     #[serde(skip)]
-    range: Option<(f64, f64)>,
+    range: (f64, f64),
     /// Only figures with the same basis are ranked.
     #[serde(skip)]
     basis: (MetricName, Option<u32>),
@@ -182,8 +182,7 @@ fn best<'a>(rows: &'a [Scores], column: &Column) -> Option<&'a Figure> {
     let beats = |one: &Figure, other: &Figure| {
         let (higher, lower) =
             if column.better == Better::Higher { (one, other) } else { (other, one) };
-        let ranges = higher.range.zip(lower.range);
-        let is_apart = ranges.is_some_and(|(high, low)| high.0 > (1.0 + DEFAULT_THRESHOLD) * low.1);
+        let is_apart = higher.range.0 > (1.0 + DEFAULT_THRESHOLD) * lower.range.1;
         is_apart && !lower.lower_bound && one.basis == other.basis
     };
     let sign = if column.better == Better::Higher { 1.0 } else { -1.0 };
@@ -193,35 +192,24 @@ fn best<'a>(rows: &'a [Scores], column: &Column) -> Option<&'a Figure> {
 }
 
 impl Figure {
-    /// The typical value of `series`. `within` gives a single run's own samples of it.
-    fn new(
-        series: &Series<'_>,
-        of: impl Fn(&Run) -> Option<f64>,
-        within: impl Fn(&Run) -> Option<Vec<f64>>,
-    ) -> Option<Self> {
-        let values = series.each(of);
-        let value = stats::trimmed_mean(&values)?;
-        let samples = match series.runs[..] {
-            [run] => within(run).filter(|samples| samples.len() > 2),
-            _ => Some(values),
+    /// The typical value of `series`. Its range is across invocations, as only they show drift.
+    fn new(series: &Series<'_>, of: impl Fn(&Run) -> Option<f64>) -> Option<Self> {
+        let value = series.typical(&of)?;
+        let samples = match &series.runs[0].limit {
+            // A cap does not drift with the machine.
+            Some(cap) if !cap.lower_bound && series.runs.len() == 1 => cap.estimates.clone(),
+            _ => series.by_invocation(of),
         };
-        let typical = samples.and_then(|samples| stats::typical(&samples));
-        let typical = typical.filter(|typical| typical.value > 0.0);
-        let range =
-            typical.map(|mean| (value * mean.low / mean.value, value * mean.high / mean.value));
+        let is_tail = series.workload.metric == MetricName::P99Ns;
+        let noise = if is_tail { TAIL_NOISE } else { RATE_NOISE }.sqrt();
+        let shares = match stats::typical(&samples).filter(|mean| mean.value > 0.0) {
+            Some(mean) if samples.len() > 2 => (mean.low / mean.value, mean.high / mean.value),
+            _ => (noise.recip(), noise),
+        };
+        let range = (value * shares.0, value * shares.1);
         let basis = (series.workload.metric.clone(), series.runs[0].parameters.length);
-
         Some(Self { value, lower_bound: false, best: false.into(), range, basis })
     }
-}
-
-fn rates_over_time(run: &Run) -> Option<Vec<f64>> {
-    let of_limit = run.limit.as_ref().map(|limit| limit.estimates.clone());
-    of_limit.or_else(|| Some(Timeline::of(run)?.rates()))
-}
-
-fn sent_over_time(run: &Run) -> Option<Vec<f64>> {
-    run.intervals.iter().map(|interval| Some(interval.sent? as f64 / interval.seconds)).collect()
 }
 
 fn sent_per_core(run: &Run) -> Option<f64> {
@@ -244,8 +232,7 @@ impl Scores {
         };
         let tcp = |role: Role| {
             highest(TestKind::TcpStream, &|series| {
-                Figure::new(series, Run::value, rates_over_time)
-                    .filter(|_| series.runs[0].role == role)
+                Figure::new(series, Run::value).filter(|_| series.runs[0].role == role)
             })
         };
         let is_pps = |metric: &_| matches!(metric, MetricName::SentPps | MetricName::ReceivedPps);
@@ -265,14 +252,14 @@ impl Scores {
             let run = series.runs[0];
             let is_all_asked = limited_by(&Evidence::of(run, side.systems)).cause == Cause::Ceiling;
             let lower_bound = run.limit.as_ref().map_or(is_all_asked, |limit| limit.lower_bound);
-            Some(Figure { lower_bound, ..Figure::new(series, Run::value, rates_over_time)? })
+            Some(Figure { lower_bound, ..Figure::new(series, Run::value)? })
         });
 
         let per_core = udp().filter_map(|series| Some((series.typical(sent_per_core)?, series)));
         let fastest_core = per_core.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, series)| series);
         let cost = |run: &Run| run.sender.as_ref()?.cost.as_ref()?.ns_per_packet();
         let p99 = |series: &Series<'_>| {
-            Figure::new(series, |run| Some(run.latency.as_ref()?.p99_ns as f64), |_| None)
+            Figure::new(series, |run| Some(run.latency.as_ref()?.p99_ns as f64))
         };
         let round_trips = of_kind(TestKind::Rtt).chain(of_kind(TestKind::TcpRtt));
         let unloaded = |series: &&Series<'_>| series.runs[0].parameters.load_length.is_none();
@@ -281,12 +268,11 @@ impl Scores {
             system: side.name.clone(),
             peak_pps,
             no_loss_pps: highest(TestKind::Search, &no_loss),
-            pps_per_core: fastest_core
-                .and_then(|series| Figure::new(series, sent_per_core, sent_over_time)),
+            pps_per_core: fastest_core.and_then(|series| Figure::new(series, sent_per_core)),
             // Behind an overloaded path, a limit's flood has no typical cost.
             ns_per_packet: fastest_core
                 .or(peak.filter(|series| !is_limit(series)))
-                .and_then(|series| Figure::new(series, cost, |_| None)),
+                .and_then(|series| Figure::new(series, cost)),
             // A cloud limits what a host sends, and seldom what it receives.
             tcp_bits_per_second: tcp(Role::Forward).or_else(|| tcp(Role::Reverse)),
             p99_ns: round_trips.filter(unloaded).find_map(p99),
@@ -302,11 +288,11 @@ fn no_loss(series: &Series<'_>) -> Option<Figure> {
     let goal =
         |run: &Run| run.search.as_ref()?.goals.first().filter(|goal| goal.max_loss == 0.0).cloned();
     let rate = |run: &Run| goal(run)?.settled_pps();
-    let figure = Figure::new(series, rate, |_| None)?;
+    let figure = Figure::new(series, rate)?;
     let first = goal(series.runs[0])?;
     // A single search has a load that passed, and one that failed.
-    let bounds = (figure.value, first.upper_pps.unwrap_or(figure.value));
-    let range = figure.range.or(Some(bounds));
+    let bounds = first.upper_pps.filter(|_| series.runs.len() == 1);
+    let range = bounds.map_or(figure.range, |upper| (figure.value, upper));
     Some(Figure { lower_bound: first.upper_pps.is_none(), range, ..figure })
 }
 
