@@ -92,24 +92,35 @@ fn verdicts(title: String, matches: &[&Match]) -> Table {
             judgement.drift.map(|factor| format!("{factor:.3}")).unwrap_or_default(),
             judgement.ratio.map(|ratio| format!("{ratio:.3}")).unwrap_or_default(),
             interval(judgement).unwrap_or_default(),
-            verdict(judgement),
+            if has_drift && judgement.found.is_some() {
+                judgement.verdict.to_string()
+            } else {
+                verdict(judgement)
+            },
         ]
     });
     let header =
         ["system", "run", "repeats", "base", "new", "drift", "ratio", "95% interval", "verdict"];
     let table = Table::new(title, header, rows, 2..8);
     let shared = matches[0].workload.describe(|key| !varying.contains(key));
-    let is_open = |Match { judgement, .. }: &&Match| {
-        judgement.method == Method::Reference && judgement.verdict == Verdict::Inconclusive
+    let open = || {
+        matches
+            .iter()
+            .map(|found| &found.judgement)
+            .filter(|judgement| judgement.verdict == Verdict::Inconclusive)
     };
-    let remarks = [(has_drift, DRIFT), (matches.iter().any(is_open), MORE_RESULTS)];
+    let needed =
+        open().filter_map(|judgement| judgement.repeats_needed).max().filter(|_| has_drift);
+    let remarks = [
+        has_drift.then(|| DRIFT.to_owned()),
+        open()
+            .any(|judgement| judgement.method == Method::Reference)
+            .then(|| MORE_RESULTS.to_owned()),
+        needed.map(|repeats| format!("What is inconclusive needs about {repeats} repeats.")),
+    ];
     Table {
         caption: join_some([Some(shared).filter(|text| !text.is_empty()), alike], "; "),
-        remarks: remarks
-            .iter()
-            .filter(|(applies, _)| *applies)
-            .map(|(_, text)| (*text).into())
-            .collect(),
+        remarks: remarks.into_iter().flatten().collect(),
         ..table
     }
     .without_empty_columns()
