@@ -53,10 +53,10 @@ enum Group {
     Guests,
     /// Each sending engine against that of the build in --against. Only when named
     Builds,
-    /// The intervals of `--setup` and the verdicts of `compare`, on known answers. Only when named
-    Verdicts,
-    /// The same beside two programs that take the cores in spells. Only when named
-    BusyVerdicts,
+    /// The intervals of `--setup`, on known answers. Only when named
+    Setups,
+    /// The verdicts of `compare` between results from different times. Only when named
+    Invocations,
     /// Ten minutes of tests against one server. Only when named
     Soak,
 }
@@ -68,6 +68,9 @@ struct Args {
     /// Alternating rounds. With 6 or more, each median gets a 95% interval
     #[arg(long, default_value_t = 15)]
     rounds: usize,
+    /// Run `setups` and `invocations` beside two programs that take the cores in spells
+    #[arg(long)]
+    busy: bool,
     /// Another xdpbench, for the group `builds`
     #[arg(long, default_value = "target/dist/xdpbench")]
     against: String,
@@ -88,7 +91,7 @@ fn main() -> Result<()> {
         .iter()
         .copied()
         .filter(|group| {
-            !matches!(group, Group::Builds | Group::Verdicts | Group::BusyVerdicts | Group::Soak)
+            !matches!(group, Group::Builds | Group::Setups | Group::Invocations | Group::Soak)
         })
         .collect();
     for group in if args.groups.is_empty() { usual } else { args.groups } {
@@ -110,8 +113,8 @@ fn main() -> Result<()> {
             Group::Devices => devices::measure(),
             Group::Steps => steps::count(),
             Group::Guests => guests::compare(),
-            Group::Verdicts => verdicts::measure(args.rounds, false),
-            Group::BusyVerdicts => verdicts::measure(args.rounds, true),
+            Group::Setups => verdicts::of_setups(args.rounds, args.busy),
+            Group::Invocations => verdicts::of_invocations(args.rounds, args.busy),
             Group::Soak => soak::run(),
         }?;
     }

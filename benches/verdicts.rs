@@ -18,6 +18,8 @@ const CALIBRATING_RULES: usize = 200;
 const SHORT_COMPARISONS: usize = 4;
 /// On a busy machine, the rounds after these ask for less precision, to save time.
 const DEFAULT_ROUNDS: usize = 5;
+/// Results that are compared lie so many invocations apart, which is over two minutes.
+const LEAST_APART: usize = 8;
 
 struct Bench {
     host: Host,
@@ -73,22 +75,28 @@ fn share(answers: impl IntoIterator<Item = bool>) -> String {
     format!("{} of {}", answers.iter().filter(|&&is_true| is_true).count(), answers.len())
 }
 
-pub fn measure(rounds: usize, is_busy: bool) -> Result<()> {
-    let bench = Bench { host: Host::new()?, folder: tempfile::tempdir()? };
-    let (_, calibration) = bench.setups(&[0, CALIBRATING_RULES], "--time-limit 8")?;
-    let per_rule = (number(&calibration[0], "/ratio").recip() - 1.0) / CALIBRATING_RULES as f64;
-    let [one_percent, a_fifth] =
-        [0.01, 0.25].map(|more_time| (more_time / per_rule).round() as usize);
-    let slow_host = Host::new()?;
-    slow_host.run(&bench.rules(a_fifth)?)?;
-    bench.host.run(&bench.rules(0)?)?;
+impl Bench {
+    /// Also returns the number of rules that add all of a packet's time again.
+    fn calibrated() -> Result<(Self, f64)> {
+        let bench = Self { host: Host::new()?, folder: tempfile::tempdir()? };
+        let (_, rows) = bench.setups(&[0, CALIBRATING_RULES], "--time-limit 8")?;
+        Ok((bench, CALIBRATING_RULES as f64 / (number(&rows[0], "/ratio").recip() - 1.0)))
+    }
+}
 
-    let (mut precise, mut planted, mut identical, mut tables) = (vec![], vec![], vec![], vec![]);
+fn cost<'a>(rows: impl Iterator<Item = &'a Value>) -> f64 {
+    100.0 * (1.0 - median(&Vec::from_iter(rows.map(|row| number(row, "/ratio")))))
+}
+
+/// Sides that take turns.
+pub fn of_setups(rounds: usize, is_busy: bool) -> Result<()> {
+    let (bench, doubling) = Bench::calibrated()?;
+    let (mut precise, mut planted, mut identical) = (vec![], vec![], vec![]);
     for round in 0..rounds {
         eprint!("round {} of {rounds}\r", round + 1);
         let _others = bed::spells(is_busy)?;
         let flags = if is_busy && round >= DEFAULT_ROUNDS { "--precision 0.5%" } else { "" };
-        let (seconds, rows) = bench.setups(&[0, 0, one_percent], flags)?;
+        let (seconds, rows) = bench.setups(&[0, 0, (0.01 * doubling).round() as usize], flags)?;
         let margin = |row| 50.0 * (number(row, "/interval/1") - number(row, "/interval/0"));
         let widest = rows.iter().map(margin).fold(0.0, f64::max);
         precise.extend(flags.is_empty().then_some((widest, seconds)));
@@ -97,40 +105,47 @@ pub fn measure(rounds: usize, is_busy: bool) -> Result<()> {
         for _ in 0..SHORT_COMPARISONS {
             identical.push(holds_one(&bench.setups(&[0, 0], "--time-limit 3")?.1[0]));
         }
-        let host = [&bench.host, &slow_host][round % 2];
-        tables.push(loopback(host, &format!("-o {}", bench.file(round)))?);
     }
-
-    // Results with the same rules lie an even number of rounds apart.
-    let between = |[base, new]: [usize; 2]| {
-        bench.compare(&format!("{} {}", bench.file(base), bench.file(new)))
-    };
-    let alike = (0..rounds).array_combinations().filter(|[base, new]| (new - base) % 2 == 0);
-    let alike = alike.map(between).collect::<Result<Vec<_>>>()?;
-    let unlike = (0..rounds).step_by(2).map(|base| [base, (base + 3) % (rounds / 2 * 2)]);
-    let unlike = unlike.map(between).collect::<Result<Vec<_>>>()?;
-    let has = |rows: &[Value], verdict: &str| rows.iter().any(|row| row["verdict"] == verdict);
-    let cost = |rows: Vec<&Value>| {
-        100.0 * (1.0 - median(&Vec::from_iter(rows.into_iter().map(|row| number(row, "/ratio")))))
-    };
     let (margins, seconds): (Vec<_>, Vec<_>) = precise.into_iter().unzip();
+    let found = share(planted.iter().map(|row| row["verdict"] == "slower"));
     println!("| Measure | Result |\n|---|---|");
     println!("| Three setups, median | ± {:.2}% in {:.0} s |", median(&margins), median(&seconds));
     println!("| The interval of identical sides holds 1 | {} |", share(identical));
+    println!("| A planted 1% is found | {found}, at a median of {:.2}% |", cost(planted.iter()));
+    Ok(())
+}
+
+/// Default results from different times. Every second one has the planted work.
+pub fn of_invocations(rounds: usize, is_busy: bool) -> Result<()> {
+    let (bench, doubling) = Bench::calibrated()?;
+    let hosts = [Host::new()?, Host::new()?];
+    for (host, more) in hosts.iter().zip([0, (0.25 * doubling).round() as usize]) {
+        host.run(&bench.rules(more)?)?;
+    }
+    let invoke = |round: usize| {
+        let _others = bed::spells(is_busy)?;
+        loopback(&hosts[round % 2], &format!("-o {}", bench.file(round)))
+    };
+    let seconds = (0..rounds).map(invoke).collect::<Result<Vec<_>>>()?;
+
+    let between = |[base, new]: [usize; 2]| {
+        bench.compare(&format!("{} {}", bench.file(base), bench.file(new)))
+    };
+    let apart = (0..rounds).array_combinations().filter(|[base, new]| new - base >= LEAST_APART);
+    let alike = apart.filter(|[base, new]| (new - base) % 2 == 0).map(between);
+    let unlike = (0..rounds)
+        .step_by(2)
+        .map(|base| between([base, (base + LEAST_APART + 1) % (rounds / 2 * 2)]));
+    let (alike, unlike) = (alike.collect::<Result<Vec<_>>>()?, unlike.collect::<Result<Vec<_>>>()?);
+    let has = |rows: &[Value], verdict: &str| rows.iter().any(|row| row["verdict"] == verdict);
+    let wrong = share(alike.iter().map(|rows| has(rows, "slower") || has(rows, "faster")));
+    let found = share(unlike.iter().map(|rows| has(rows, "slower")));
+    let planted = cost(unlike.iter().map(|rows| &rows[0]));
+    println!("| Measure | Result |\n|---|---|");
+    println!("| A default `loopback`, median | {:.1} s |", median(&seconds));
+    println!("| Two of those, minutes apart: any false verdict | {wrong} |");
     println!(
-        "| A planted 1% is found | {}, at a median of {:.2}% |",
-        share(planted.iter().map(|row| row["verdict"] == "slower")),
-        cost(planted.iter().collect())
-    );
-    println!("| A default `loopback`, median | {:.1} s |", median(&tables));
-    println!(
-        "| Two of those: any false verdict | {} |",
-        share(alike.iter().map(|rows| has(rows, "slower") || has(rows, "faster")))
-    );
-    println!(
-        "| The same with a planted 20% on `lo` with `send`: found | {}, at a median of {:.0}% |",
-        share(unlike.iter().map(|rows| has(rows, "slower"))),
-        cost(unlike.iter().map(|rows| &rows[0]).collect())
+        "| A planted 20% on `lo` with `send` is found | {found}, at a median of {planted:.0}% |"
     );
     Ok(())
 }

@@ -25,8 +25,8 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(10);
 const LEAST_UNDISTURBED: f64 = 0.1;
 /// Below this share of that rate, the run gets a note.
 const NOTABLE_RATE: f64 = 0.9;
-/// The distance between the ends' CPUs is measured before one slice in this many.
-const SLICES_PER_DISTANCE: u32 = 10;
+/// The distance between the ends' CPUs is measured once in this many slices, or tried again.
+const SLICES_PER_DISTANCE: usize = 10;
 /// A reference loop that takes this many times the usual was interrupted.
 const LONGEST_REFERENCE: f64 = 3.0;
 
@@ -46,7 +46,7 @@ pub struct SlicedTrial<'a> {
     expected: u64,
     /// The first of the sender and of the receiver, if they differ.
     cpus: Option<[u32; 2]>,
-    slices: u32,
+    slices: usize,
     round_trips_ns: Vec<f64>,
 }
 
@@ -69,7 +69,7 @@ impl<'a> SlicedTrial<'a> {
     /// Sends for `time`. The slice lasts until the receiver has caught up, as a queue that drained
     /// in another flow's time would raise the rate. `None` if the sender has failed.
     pub fn slice(&mut self, time: Duration) -> Option<Slice> {
-        if self.slices.is_multiple_of(SLICES_PER_DISTANCE) {
+        if self.round_trips_ns.len() <= self.slices / SLICES_PER_DISTANCE {
             self.round_trips_ns.extend(self.cpus.and_then(core_distance::round_trip_ns));
         }
         self.slices += 1;

@@ -73,7 +73,7 @@ pub struct SentSlice {
     pub packets: u64,
     pub start_ns: u64,
     pub end_ns: u64,
-    /// The time of the reference loop, which ran just before `start_ns`.
+    /// The time of the reference loop, which ran just after `end_ns`.
     pub reference_ns: u64,
 }
 

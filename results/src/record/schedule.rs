@@ -48,7 +48,7 @@ pub struct Slices {
     pub disturbed: u32,
     /// The rate in the others. Absent if they are too few.
     pub undisturbed_pps: Option<f64>,
-    /// The mean time of a fixed loop, which the sending workers ran before each of those.
+    /// The mean time of a fixed loop, which the sending workers ran after each of those.
     pub reference_ns: Option<f64>,
     /// The median time of a cache line from the sender's CPU to the receiver's and back.
     pub core_round_trip_ns: Option<f64>,

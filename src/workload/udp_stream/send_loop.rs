@@ -240,16 +240,17 @@ impl SendTask {
         report: &mut SendReport,
         cx: &mut WorkerContext<'_>,
     ) -> Result<(), SendFault> {
-        let next = || requests.times.recv().map(|time| (time, reference::loop_ns()));
-        while let Ok((time, reference_ns)) = self.idle.during(next) {
+        while let Ok(time) = self.idle.during(|| requests.times.recv()) {
             let before = self.engine.sent().packets;
             (job.limit.time, cx.start_ns) = (Some(time), clock::now_ns());
             self.send_all(job, report, cx)?;
             self.await_completions(report)?;
             let packets = self.engine.sent().packets - before;
             let (start_ns, end_ns) = (cx.start_ns, report.end_ns);
-            let slice = SentSlice { packets, start_ns, end_ns, reference_ns };
-            let _ = self.idle.during(|| requests.sent.send(slice));
+            // A core that has just woken up is slower, so the reference loop comes after the slice.
+            let slice =
+                || SentSlice { packets, start_ns, end_ns, reference_ns: reference::loop_ns() };
+            let _ = self.idle.during(|| requests.sent.send(slice()));
         }
         Ok(())
     }

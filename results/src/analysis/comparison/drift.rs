@@ -10,7 +10,7 @@ use crate::record::{Run, Slices};
 use crate::stats::{self, Level};
 
 /// The standard deviation of an invocation's figure, beyond what its rounds show.
-const INVOCATION_ERROR: f64 = 0.03;
+const INVOCATION_ERROR: f64 = 0.04;
 /// What moves the rounds also moves an invocation, by this share of their standard deviation.
 const SHARE_OF_ROUNDS: f64 = 0.5;
 /// The further error if all slices are disturbed, as other work changes the cost of waking a core.
