@@ -41,6 +41,8 @@ enum Group {
     Search,
     /// `limits` behind known policers and shapers, and behind none
     Limits,
+    /// `search`, `rfc2544` and `limits` beside two programs that take the cores in spells. Only when named
+    BusyLimits,
     /// A million flows against one
     Flows,
     /// `rfc2544 --quick` behind a known limit, and the latency of a direct link
@@ -91,7 +93,14 @@ fn main() -> Result<()> {
         .iter()
         .copied()
         .filter(|group| {
-            !matches!(group, Group::Builds | Group::Setups | Group::Invocations | Group::Soak)
+            !matches!(
+                group,
+                Group::Builds
+                    | Group::BusyLimits
+                    | Group::Setups
+                    | Group::Invocations
+                    | Group::Soak
+            )
         })
         .collect();
     for group in if args.groups.is_empty() { usual } else { args.groups } {
@@ -109,6 +118,7 @@ fn main() -> Result<()> {
             Group::Footprint => qualities::footprint(args.rounds),
             Group::Search => qualities::search(),
             Group::Limits => limits::find(),
+            Group::BusyLimits => limits::on_a_busy_host(args.rounds),
             Group::Flows => sending::flows(args.rounds),
             Group::Devices => devices::measure(),
             Group::Steps => steps::count(),

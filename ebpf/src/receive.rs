@@ -71,11 +71,19 @@ pub fn stamp<const MULTI_BUFFER: bool>(
         && datagram.payload + len <= frame.len()
         && let Some(stamp) = frame.read(datagram.payload)
         && (word(&stamp, 0) & MARKER_MASK == MARKER || filter.takes_unmarked != 0)
+        && (filter.has_own_mac == 0 || frame.read::<6>(0).is_some_and(|mac| is_for(mac, filter.own_mac)))
     {
         return Some(stamp);
     }
     verdicts.foreign += 1;
     None
+}
+
+/// A NIC takes its own address, and group addresses. A veth takes any.
+#[inline(always)]
+fn is_for(mac: [u8; 6], own: [u8; 6]) -> bool {
+    let differs = |at| word(&mac, at) ^ word(&own, at);
+    mac[0] & 1 != 0 || differs(0) | differs(2) | differs(4) == 0
 }
 
 /// The action for a packet that fails the filter's check of checksums.

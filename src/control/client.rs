@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpStream, UdpSocket};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -46,7 +46,17 @@ pub struct Client {
     /// The server's limits.
     pub max_pps: Option<f64>,
     pub max_time: Option<Duration>,
+    pub answers_flows: bool,
     token: u32,
+}
+
+/// What a command's earlier connections have shown of the server.
+#[derive(Default)]
+pub struct ServerHistory {
+    /// So a failure to reach it may be a link's reset.
+    has_answered: bool,
+    /// It has let a timeout pass, which no later test waits for again.
+    silence: Arc<OnceLock<Error>>,
 }
 
 struct ControlConnection {
@@ -66,18 +76,20 @@ struct ControlConnection {
     running: Vec<usize>,
     /// Once set, the connection is not used again.
     failure: Option<Error>,
+    silence: Arc<OnceLock<Error>>,
 }
 
 impl Client {
-    /// Fills in what `hello` says of the protocol, the secret and the link. If the server
-    /// `has_answered` before, a failure to reach it may be a link's reset.
+    /// Fills in what `hello` says of the protocol, the secret and the link.
     pub fn connect(
         network: &Network,
         path: &Path,
         secret: Option<&Secret>,
         hello: Hello,
-        has_answered: bool,
+        history: &mut ServerHistory,
     ) -> Result<Self> {
+        history.silence.get().cloned().map_or(Ok(()), Err)?;
+        let has_answered = std::mem::take(&mut history.has_answered);
         let retry_time = if has_answered { LINK_RESET } else { Duration::ZERO };
         let server = path.destination;
         let (stream, round_trip) = dial(path, Some(CONTROL_MSS), retry_time, &network.cancel)?;
@@ -95,11 +107,14 @@ impl Client {
             polled: 0,
             running: Vec::new(),
             failure: None,
+            silence: history.silence.clone(),
         };
 
-        let Some(Reply::Greeting { protocol, version, challenge }) =
-            connection.receive(Instant::now() + HANDSHAKE_TIMEOUT)?
-        else {
+        let greeting = connection.receive(Instant::now() + HANDSHAKE_TIMEOUT)?;
+        if greeting.is_none() && has_answered {
+            return Err(connection.timed_out(HANDSHAKE_TIMEOUT));
+        }
+        let Some(Reply::Greeting { protocol, version, challenge }) = greeting else {
             return Err(Error::new(format!("{server} does not greet as xdpbench serve does"))
                 .remedy("check the port, and what listens on it"));
         };
@@ -118,12 +133,14 @@ impl Client {
         });
         let may_pause = (!path.device.link.is_virtual()).then_some(true);
         let hello = Hello { protocol: VERSION, proof: proof.transpose()?, may_pause, ..hello };
-        let Reply::Welcome { token, sender_workers, max_pps, max_seconds } =
+        let Reply::Welcome { token, sender_workers, max_pps, max_seconds, answers_flows } =
             connection.call(&Request::Hello(hello))?
         else {
             return Err(connection.unexpected_reply());
         };
+        history.has_answered = true;
         Ok(Self {
+            answers_flows: answers_flows == Some(true),
             max_time: Duration::try_from_secs_f64(max_seconds.ok_or(too_old)?).ok(),
             max_pps: max_pps.filter(|&pps| pps > 0.0),
             ingress: tap.and_then(IngressTap::device),
@@ -152,16 +169,19 @@ impl Client {
         }
     }
 
-    /// Opens an end on the server, which also describes itself.
-    pub fn open(&self, request: &Request) -> Result<(RemoteEndpoint, System)> {
+    /// Opens an end on the server, which also describes itself. `None` if other clients have the
+    /// port that an answerer needs.
+    pub fn open(&self, request: &Request) -> Result<Option<(RemoteEndpoint, System)>> {
         let mut connection = self.connection.lock();
-        let Reply::Opened { end, outcome, system } = connection.call(request)? else {
-            return Err(connection.unexpected_reply());
+        let (end, outcome, system) = match connection.call(request)? {
+            Reply::Opened { end, outcome, system } => (end, outcome, system),
+            Reply::Shared => return Ok(None),
+            _ => return Err(connection.unexpected_reply()),
         };
         let setup = outcome.end.setup.as_ref();
         connection.may_reset |= setup.is_some_and(|setup| setup.attach_mode.is_some());
         let connection = self.connection.clone();
-        Ok((RemoteEndpoint { connection, end, opened: (*outcome).into() }, *system))
+        Ok(Some((RemoteEndpoint { connection, end, opened: (*outcome).into() }, *system)))
     }
 
     /// Opens one more data connection for this session's TCP test.
@@ -289,8 +309,7 @@ impl ControlConnection {
                 Err(self.failure.insert(refusal(self.server, &cause, remedy)).clone())
             }
             Ok(None) if self.asked.is_some_and(|asked| asked.elapsed() > self.timeout) => {
-                let cause = format!("it has not answered for {} s", self.timeout.as_secs());
-                Err(self.lost(Error::new(cause)))
+                Err(self.timed_out(self.timeout))
             }
             Ok(None) => Ok(None),
             Ok(Some(reply)) => {
@@ -308,6 +327,12 @@ impl ControlConnection {
         let usual = "its figures are missing; check that it still runs and can be reached";
         let error = Error::new(format!("lost the server at {}: {cause}", self.server));
         self.failure.insert(error.remedy(remedy.as_deref().unwrap_or(usual))).clone()
+    }
+
+    fn timed_out(&mut self, timeout: Duration) -> Error {
+        let error =
+            self.lost(Error::new(format!("it has not answered for {} s", timeout.as_secs())));
+        self.silence.get_or_init(|| error).clone()
     }
 
     fn unexpected_reply(&mut self) -> Error {

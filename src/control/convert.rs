@@ -31,6 +31,8 @@ impl From<Stage> for wire::Stage {
             burst: stage.burst,
             seconds: stage.limit.time,
             count: stage.limit.count,
+            is_trial: stage.is_trial,
+            interval: stage.interval,
         }
     }
 }
@@ -45,6 +47,10 @@ impl From<wire::Stage> for Stage {
             limit: Limit { time: stage.seconds, count: stage.count },
             max_rate: None,
             is_sliced: false,
+            is_trial: stage.is_trial,
+            max_stall: None,
+            first_number: 0,
+            interval: stage.interval,
         }
     }
 }
@@ -64,6 +70,8 @@ impl From<EndpointReport> for wire::EndpointReport {
             metric: report.metric,
             spent: report.cpu,
             operations: report.operations,
+            timeline: report.timeline,
+            heard_streams: report.heard_streams,
         }
     }
 }
@@ -92,6 +100,8 @@ impl From<wire::EndpointReport> for EndpointReport {
             metric: report.metric,
             cpu: report.spent,
             operations: report.operations,
+            timeline: report.timeline,
+            heard_streams: report.heard_streams,
         }
     }
 }

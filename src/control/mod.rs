@@ -12,4 +12,5 @@ pub(crate) mod server;
 pub(crate) mod server_state;
 mod session;
 mod shared_pools;
+mod timeline;
 pub mod wire;

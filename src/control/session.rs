@@ -11,22 +11,25 @@ use super::data_connections::Reservation;
 use super::hole_punch;
 use super::secret::random_bytes;
 use super::server_state::{ServerConfig, ServerState};
-use super::wire::{
-    self, Hello, IDLE_TIMEOUT, LONG_IDLE_TIMEOUT, MAX_RETURN_STREAMS, Reply, Request, SenderQuery,
-};
+use super::timeline::Timeline;
+use super::wire::{self, Hello, IDLE_TIMEOUT, LONG_IDLE_TIMEOUT, Reply, Request, SenderQuery};
 use crate::engine::advice;
 use crate::engine::spec::Listen;
 use crate::host::net::path::{Path, PathOptions};
 use crate::host::nic::attachments::KeepAttached;
 use crate::host::system;
 use crate::packet::frame::Ports;
-use crate::plan::{IoConfig, MAX_STREAMS, Stage, TcpKind, TcpPlan, Workers, Workload};
+use crate::plan::{
+    IoConfig, MAX_ANSWERING_PORTS, MAX_RETURN_STREAMS, MAX_STREAMS, Stage, TcpKind, TcpPlan,
+    Workers, Workload,
+};
 use crate::sys::ingress::IngressTap;
 use crate::sys::socket;
-use crate::workload::endpoint::Endpoint;
+use crate::workload::endpoint::{Endpoint, EndpointReport};
 use crate::workload::tcp::connect;
 use crate::workload::tcp::endpoint::{BulkOptions, Sockets, TcpSpec};
 use crate::workload::udp_rr::endpoint::RrSpec;
+use crate::workload::udp_stream::answerer::{self, AnsweredFlows, Answerer, KeepAlive, Medium};
 use crate::workload::udp_stream::layout::{self, SenderLayout, Streams};
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::RxPoolSpec;
@@ -56,6 +59,9 @@ pub struct ClientSession<'a> {
     receiver_cpus: Vec<u32>,
     /// Held until a TCP endpoint is opened, if the client has the server alone.
     reservation: Option<Reservation<'a>>,
+    /// While an answerer is open: its flows, and its hold on the port.
+    answering: Option<(Option<AnsweredFlows>, Arc<()>)>,
+    keep_alive: Option<KeepAlive>,
     slots: Vec<OpenEnd>,
 }
 
@@ -65,10 +71,12 @@ struct OpenEnd {
     is_running: bool,
     /// For a stage that came without a time limit, when the server's own ends it.
     ends_at: Option<Instant>,
+    timeline: Option<Timeline>,
 }
 
 #[derive(Clone, PartialEq)]
 enum EndKind {
+    Answerer,
     Receiver,
     Sender,
     Reflector,
@@ -100,6 +108,8 @@ impl<'a> ClientSession<'a> {
             receiver_cpus: Vec::new(),
             reservation: hello.alone.then(|| state.data_connections.reserve(client.ip(), token)),
             hello,
+            answering: None,
+            keep_alive: None,
             slots: Vec::new(),
         })
     }
@@ -114,14 +124,18 @@ impl<'a> ClientSession<'a> {
             sender_workers: query.map(|query| self.sender_workers(query)).transpose()?,
             max_pps: policy.max_pps,
             max_seconds: Some(policy.max_time.as_secs_f64()),
+            answers_flows: Some(true),
         })?;
+        let mut answered = Instant::now();
         loop {
-            let deadline = self.deadline.min(Instant::now() + self.idle_timeout());
-            let request = match channel.receive(deadline, || self.config.is_closing()) {
+            let deadline = self.deadline.min(answered + self.idle_timeout());
+            let wake = self.take_samples().map_or(deadline, |due| due.min(deadline));
+            let request = match channel.receive(wake, || self.config.is_closing()) {
                 Ok(_) if self.config.is_closing() => {
                     return Err(Error::new("the server is shutting down"));
                 }
                 Ok(Some(request)) if Instant::now() < self.deadline => request,
+                Ok(None) if Instant::now() < deadline => continue,
                 Ok(_) => {
                     return Err(Error::new(format!(
                         "timed out: the client was silent or idle for {} s, or ran past its time",
@@ -132,7 +146,20 @@ impl<'a> ClientSession<'a> {
                 Err(error) => return Err(error),
             };
             channel.send(&self.answer(request)?)?;
+            answered = Instant::now();
         }
+    }
+
+    /// Takes those that are due, and returns when the next is.
+    fn take_samples(&mut self) -> Option<Instant> {
+        let sample = |slot: &mut OpenEnd| {
+            let timeline = slot.timeline.as_mut()?;
+            if timeline.due? <= Instant::now() {
+                timeline.add(slot.endpoint.progress().ok().and_then(|progress| progress.counts));
+            }
+            timeline.due
+        };
+        self.slots.iter_mut().filter_map(sample).min()
     }
 
     fn is_running(&self) -> bool {
@@ -163,9 +190,17 @@ impl<'a> ClientSession<'a> {
             Request::Hello(_) => Err(out_of_turn("a second hello")),
             Request::Attach { .. } => Err(out_of_turn("attach")),
             Request::Locate { streams } => self.locate(streams),
+            Request::OpenAnswerer { ports } => self.open_answerer(ports),
             Request::OpenCounter { means, streams, longest, drop_reasons } => {
                 let path = self.path_for(&EndKind::Receiver, None, None)?;
+                self.slots.retain(|slot| slot.kind != EndKind::Answerer);
+                let flows = self.answering.take().and_then(|(flows, _)| flows);
                 let spec = self.receiver_spec(&path, self.io(means)?, streams, longest)?;
+                if let Some((flows, socket)) = flows.zip(spec.pool.resources.udp_socket()) {
+                    let medium = Medium::Udp { socket, own: self.local, client: self.client.ip() };
+                    self.keep_alive =
+                        Some(answerer::keep_alive(medium, &flows, self.config.policy.max_pps)?);
+                }
                 let spec = EndpointSpec::UdpReceiver(spec);
                 self.open(EndKind::Receiver, &path, spec, drop_reasons == Some(true))
             }
@@ -218,6 +253,29 @@ impl<'a> ClientSession<'a> {
         check_streams(streams, MAX_RETURN_STREAMS)?;
         self.client_ports = hole_punch::listen(self.local, self.client, self.token, streams)?;
         Ok(Reply::Located)
+    }
+
+    /// With one port it keeps its flows, for a test that follows.
+    fn open_answerer(&mut self, ports: u16) -> Result<Reply> {
+        let ports = self
+            .local
+            .port()
+            .checked_add(ports)
+            .filter(|_| (1..=MAX_ANSWERING_PORTS).contains(&ports));
+        let Some(end) = ports.filter(|_| self.slots.is_empty()) else {
+            return Err(out_of_turn("this answerer"));
+        };
+        let Some(held) = self.state.pools.reserve_port()? else { return Ok(Reply::Shared) };
+        let bind = |port| {
+            let mut own = self.local;
+            own.set_port(port);
+            Medium::udp(own, self.client.ip())
+        };
+        let media = (self.local.port()..end).map(bind).collect::<Result<Vec<_>>>()?;
+        let (path, keeps_flows) = (self.path(None, None)?, media.len() == 1);
+        let answerer = Answerer::new(media, keeps_flows, &self.config.network, &path.ingress);
+        self.answering = Some((answerer.flows.clone(), held));
+        self.add(EndKind::Answerer, &path, Box::new(answerer))
     }
 
     /// The path for a new endpoint. A session has at most one of each kind.
@@ -321,14 +379,28 @@ impl<'a> ClientSession<'a> {
         if traces {
             endpoint = drop_reasons::trace(endpoint);
         }
+        self.add(kind, path, endpoint)
+    }
+
+    fn add(&mut self, kind: EndKind, path: &Path, endpoint: Box<dyn Endpoint>) -> Result<Reply> {
         let opened = endpoint.opened().clone();
         // Whoever kills the server needs this note too, and will look for it here.
         for note in opened.notes.iter().filter(|note| note.code == NoteCode::OffloadsOff) {
             (self.config.log)(&format!("note: {}", note.message));
         }
-        let device = if kind == EndKind::Receiver { &path.ingress } else { &path.device };
+        let device = if matches!(kind, EndKind::Receiver | EndKind::Answerer) {
+            &path.ingress
+        } else {
+            &path.device
+        };
         let system = system::describe(self.config.label.as_deref(), Some(device));
-        self.slots.push(OpenEnd { endpoint, kind, is_running: false, ends_at: None });
+        self.slots.push(OpenEnd {
+            endpoint,
+            kind,
+            is_running: false,
+            ends_at: None,
+            timeline: None,
+        });
 
         // The reply may have to wait for a link that opening has reset.
         if !path.device.link.is_virtual() {
@@ -363,6 +435,7 @@ impl<'a> ClientSession<'a> {
         }
         slot.endpoint.start(&stage)?;
         slot.is_running = true;
+        slot.timeline = stage.interval.map(Timeline::start);
         slot.ends_at = Instant::now().checked_add(time).filter(|_| !has_time);
         self.extend_deadline(time);
         Ok(Reply::Started)
@@ -371,9 +444,11 @@ impl<'a> ClientSession<'a> {
     fn finish(&mut self, index: usize, sent: Option<u64>) -> Result<Reply> {
         let slot = self.slot(index, true)?;
         slot.is_running = false;
-        let report = slot.endpoint.finish(sent)?;
-        let summary = slot.kind.summarize(&report.end);
-        (self.config.log)(&format!("{}: {summary}", self.client));
+        let timeline = slot.timeline.take().map(|timeline| timeline.samples).unwrap_or_default();
+        let report = EndpointReport { timeline, ..slot.endpoint.finish(sent)? };
+        if let Some(summary) = slot.kind.summarize(&report.end) {
+            (self.config.log)(&format!("{}: {summary}", self.client));
+        }
         if !self.is_running() {
             self.deadline = Instant::now() + self.idle_timeout();
         }
@@ -393,7 +468,7 @@ impl<'a> ClientSession<'a> {
 impl Drop for ClientSession<'_> {
     fn drop(&mut self) {
         self.slots.reverse(); // a sender may be using the receiver's queues
-        self.state.pools.close(std::mem::take(&mut self.slots));
+        self.state.pools.close((self.keep_alive.take(), std::mem::take(&mut self.slots)));
         if self.hello.more == Some(true) {
             self.state.linger(self.keep.take());
         }
@@ -402,10 +477,11 @@ impl Drop for ClientSession<'_> {
 
 impl EndKind {
     /// A line for the server's log.
-    fn summarize(&self, end: &End) -> String {
+    fn summarize(&self, end: &End) -> Option<String> {
         let packets = grouped(end.packets.unwrap_or(0));
         let engine = end.engine.as_deref().unwrap_or_default();
-        match self {
+        Some(match self {
+            Self::Answerer => return None,
             Self::Receiver => format!("received {packets} packets with {engine}"),
             Self::Sender => format!("sent {packets} packets with {engine}"),
             Self::Reflector => format!("reflected {packets} packets with {engine}"),
@@ -416,7 +492,7 @@ impl EndKind {
                     None => format!("{} bytes of {test}", grouped(end.bytes.unwrap_or(0))),
                 }
             }
-        }
+        })
     }
 }
 

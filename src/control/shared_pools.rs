@@ -1,23 +1,49 @@
 //! The receiving workers that a server's clients share. A port and a queue can be bound only once.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
+use crate::cancel;
 use crate::host::net::network::Network;
 use crate::plan::Workers;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
 use results::error::{Error, Result};
 
-/// Each open pool, with the index of its interface.
+/// How long a client waits while another's flows are answered.
+const ANSWERING_TIMEOUT: Duration = Duration::from_secs(15);
+
 #[derive(Default)]
-pub struct SharedPools(Mutex<Vec<(Option<u32>, Weak<RxPool>)>>);
+pub struct SharedPools(Mutex<Users>);
+
+#[derive(Default)]
+struct Users {
+    /// Each open pool, with the index of its interface.
+    pools: Vec<(Option<u32>, Weak<RxPool>)>,
+    answerer: Weak<()>,
+}
 
 impl SharedPools {
+    fn lock_without_answerer(&self) -> Result<MutexGuard<'_, Users>> {
+        let lock = || Some(self.0.lock()).filter(|users| users.answerer.strong_count() == 0);
+        cancel::retry(ANSWERING_TIMEOUT, lock).ok_or_else(|| {
+            Error::new("the server is busy answering another test's flows")
+                .remedy("try again later")
+        })
+    }
+
+    /// Keeps the port for an answerer, until the returned value is dropped. `None` if a pool has it.
+    pub fn reserve_port(&self) -> Result<Option<Arc<()>>> {
+        let mut users = self.lock_without_answerer()?;
+        let is_free = users.pools.iter().all(|(_, pool)| pool.strong_count() == 0);
+        Ok(is_free.then(Arc::default).inspect(|held| users.answerer = Arc::downgrade(held)))
+    }
+
     /// The pool that other clients use, if it gets this client's packets too, or else a new one.
     pub fn get_or_open(&self, spec: &RxPoolSpec, network: &Arc<Network>) -> Result<Arc<RxPool>> {
         let device = spec.listen.device.as_ref().map(|device| device.link.index);
-        let mut pools = self.0.lock();
+        let pools = &mut self.lock_without_answerer()?.pools;
         pools.retain(|(_, pool)| pool.strong_count() > 0);
         let open: Vec<_> =
             pools.iter().filter_map(|(device, pool)| Some((*device, pool.upgrade()?))).collect();

@@ -35,8 +35,6 @@ pub const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// In place of [`IDLE_TIMEOUT`], where an end may be waiting for its link or for its NIC's
 /// counters.
 pub const LONG_IDLE_TIMEOUT: Duration = IDLE_TIMEOUT.saturating_add(LINK_RESET);
-/// Each stream towards a client takes a port there, and a hole in any NAT on the way.
-pub const MAX_RETURN_STREAMS: u32 = 128;
 
 #[skip_serializing_none]
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -50,6 +48,11 @@ pub enum Request {
     /// Learn the client's UDP ports from the hello datagrams that it now sends.
     Locate {
         streams: u32,
+    },
+    /// Answers hello datagrams, on the server's port and those after it. `open-counter` closes it,
+    /// and keeps its flows alive.
+    OpenAnswerer {
+        ports: u16,
     },
     OpenCounter {
         means: IoConfig,
@@ -114,10 +117,14 @@ pub enum Reply {
         /// The server's limits on a test.
         max_pps: Option<f64>,
         max_seconds: Option<f64>,
+        /// The server has `open-answerer`.
+        answers_flows: Option<bool>,
     },
     /// The last control message on a data connection.
     Attached,
     Located,
+    /// To `open-answerer`: other clients' receiver has the port.
+    Shared,
     Opened {
         end: usize,
         outcome: Box<EndpointReport>,
@@ -220,6 +227,11 @@ pub struct Stage {
     #[serde_as(as = "Option<DurationSecondsWithFrac<f64>>")]
     pub seconds: Option<Duration>,
     pub count: Option<u64>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_trial: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde_as(as = "Option<DurationSecondsWithFrac<f64>>")]
+    pub interval: Option<Duration>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -297,6 +309,11 @@ pub struct EndpointReport {
     pub spent: Option<CpuAccounting>,
     #[serde_as(as = "Option<OperationsFormat>")]
     pub operations: Option<Operations>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde_as(as = "Vec<(_, CountsFormat)>")]
+    pub timeline: Vec<(f64, Counts)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub heard_streams: Vec<u16>,
 }
 
 #[derive(Serialize, Deserialize)]

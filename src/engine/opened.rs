@@ -108,6 +108,11 @@ impl EngineInfo {
 }
 
 impl Resources {
+    /// One that holds a receiver's port, whatever its engine.
+    pub fn udp_socket(&self) -> Option<Arc<Socket>> {
+        self.udp_sockets.first_socket()
+    }
+
     /// The totals since the engine was opened. Any thread can read them while the workers run.
     pub fn rx_drops(&self) -> CallResult<RxDrops> {
         let via_stack = self.via_stack.load(Ordering::Relaxed);

@@ -69,7 +69,7 @@ pub struct ReceiveSpec<'a> {
 pub struct Listen {
     /// `None` is every interface, which only sockets can do.
     pub device: Option<Device>,
-    /// Sockets, too, take only what arrives on `device`.
+    /// Only what arrives on `device` for its MAC address counts, with sockets too.
     pub only_on_device: bool,
     /// The address that sockets bind. `None` is every address of both IP versions.
     pub address: Option<IpAddr>,
@@ -102,7 +102,11 @@ pub struct AdoptedSockets {
 impl OpenSpec<'_> {
     /// What an XDP program, attached as `info` says, selects of the packets that `listen` expects.
     pub(super) fn filter(&self, listen: &Listen, max_frame: usize, info: &EngineInfo) -> Filter {
+        let device = listen.device.as_ref().filter(|_| listen.only_on_device);
+        let own_mac = device.and_then(|device| device.link.mac);
         let mut filter = Filter {
+            has_own_mac: own_mac.is_some().into(),
+            own_mac: own_mac.unwrap_or_default().0,
             takes_unmarked: self.adopted.is_some().into(),
             is_generic: info.is_generic().into(),
             verifies_checksums: self.options.verifies_checksums().into(),

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::plan::{Route, Stage, TestPlan};
-use crate::procedure::{Purpose, Trials};
+use crate::plan::{Direction, Route, Stage, TestPlan};
+use crate::procedure::{Purpose, Trials, worse_direction};
 use crate::runner::{self, Event, Events, Flow, RunOptions, TrialResult, only_ticks};
 use crate::setup::{self, Testbed};
 use results::error::Result;
@@ -34,14 +34,16 @@ impl<'a> LiveTrials<'a> {
         }
     }
 
+    /// Ends a test. The next may be under another variant, in which more flows get through.
     pub fn close(&mut self) {
         self.flows.clear();
+        self.testbed.reached = None;
     }
 }
 
 impl Trials for LiveTrials<'_> {
     fn open(&mut self, plan: &TestPlan, purpose: Purpose) -> Result<()> {
-        self.close();
+        self.flows.clear();
         let is_probe = purpose == Purpose::Probe;
         if let (Route::Peer(peer), true) = (&plan.route, is_probe) {
             // A router may have reported a smaller MTU, which a probe would take for a silent one.
@@ -68,7 +70,11 @@ impl Trials for LiveTrials<'_> {
             Purpose::Measurement => self.options.clone(),
             Purpose::Probe => RunOptions { start_at: None, profile: false, ..self.options.clone() },
         };
-        Ok(runner::run(&mut self.flows, &options, &mut only_ticks(self.events))?.swap_remove(0))
+        let mut results = runner::run(&mut self.flows, &options, &mut only_ticks(self.events))?;
+        if stage.is_trial && self.flows[0].plan.direction == Direction::Both {
+            return Ok(worse_direction(results));
+        }
+        Ok(results.swap_remove(0))
     }
 
     fn systems(&self) -> &[System] {

@@ -1,8 +1,11 @@
 //! The standard set of tests, the same on every host so that their results line up.
 
+use std::iter::repeat;
 use std::net::{TcpListener, UdpSocket};
 use std::thread;
 use std::time::Duration;
+
+use itertools::chain;
 
 use crate::control::acceptor::Acceptor;
 use crate::control::access::AccessPolicy;
@@ -93,7 +96,16 @@ impl Suite {
             Part::Limits => {
                 let limit =
                     Limit::time(self.time.mul_f64(LIMITS_TRIAL_SHARE).max(limits::MIN_TIME));
-                limits::plans(&TestPlan { limit, ..self.base.clone() }, None, None)
+                // One flow's limit seldom differs by direction, and each takes half a minute.
+                let of_host = limits::KINDS.iter().filter(|kind| !kind.is_of_one_flow());
+                let kinds = chain(
+                    limits::KINDS.iter().zip(repeat(Direction::Forward)),
+                    of_host.zip(repeat(Direction::Reverse)),
+                );
+                let plan = |(kind, direction)| {
+                    limits::plan(kind, &TestPlan { limit, direction, ..self.base.clone() }, None)
+                };
+                kinds.map(plan).collect()
             }
         })
     }

@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_with::skip_serializing_none;
 
 use super::machine::privileges::{self, Capability};
+use super::machine::quota::CpuQuota;
 use super::net::network::Network;
 use super::net::rss;
 use super::nic::device::{Device, HARDWARE_GRO, LRO};
@@ -65,7 +66,22 @@ pub fn of_host() -> Vec<Check> {
         Check::new("live frames", Health::Limited, live.map(available("xdp-live is"))),
         Check::new("UDP GSO", Health::Limited, segmentation()),
     ];
-    container.into_iter().chain(checks).collect()
+    let quota = CpuQuota::current()
+        .map(|quota| Check::new("CPU quota", Health::Limited, cpu_quota(&quota)));
+    container.into_iter().chain(quota).chain(checks).collect()
+}
+
+/// A sender and a receiver each fill a core.
+fn cpu_quota(quota: &CpuQuota) -> Result<String> {
+    if quota.share >= 2.0 {
+        return Ok(format!(
+            "{}, so more than {:.0} workers are stopped at times",
+            quota.in_words(),
+            quota.share.floor()
+        ));
+    }
+    Err(Error::new(format!("{}, so the workers are stopped at times", quota.in_words()))
+        .remedy("raise the container's CPU limit to a whole core for each worker"))
 }
 
 /// What runs is told from what the kernel allowed: AF_XDP sends in copy mode without a program.

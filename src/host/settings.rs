@@ -7,6 +7,7 @@ use std::path::Path;
 
 use flate2::read::GzDecoder;
 
+use super::machine::quota::CpuQuota;
 use super::nic::device::Device;
 use super::nic::interrupts;
 use super::read;
@@ -60,6 +61,7 @@ pub fn gather(kernel: &str, device: Option<&Device>) -> BTreeMap<String, String>
         tables.sort();
         settings.insert("netfilter.nftables".into(), words(tables.iter().map(String::as_str)));
     }
+    settings.extend(CpuQuota::current().map(|quota| ("cpus.quota".into(), quota.in_words())));
     settings.extend(device.into_iter().flat_map(of_device));
     settings
 }

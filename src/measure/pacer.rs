@@ -38,6 +38,8 @@ pub struct Pacer {
     average: Gcra,
     peak: Gcra,
     burst: u32,
+    /// Lateness beyond the slack is not made up for at once, even in part.
+    pub restarts_after_stall: bool,
 }
 
 impl Pacer {
@@ -48,11 +50,17 @@ impl Pacer {
             average: Gcra::new(bursts, start_ns, MAX_LAG_NS),
             peak: Gcra::new(bursts * CATCH_UP, start_ns, slack_ns),
             burst,
+            restarts_after_stall: false,
         }
     }
 
     /// Takes the packets that are due: whole bursts, and no more than fill one `batch`.
     pub fn take(&mut self, now_ns: u64, batch: u32) -> u32 {
+        if self.restarts_after_stall
+            && now_ns > self.next_due_ns().saturating_add(self.peak.memory_ns)
+        {
+            self.peak.due = u128::from(now_ns) << FRACTION;
+        }
         let most = (batch / self.burst).max(1);
         let bursts = self.average.allowed(now_ns).min(self.peak.allowed(now_ns)).min(most.into());
         self.average.due += bursts * self.average.gap;
@@ -236,5 +244,14 @@ mod tests {
             let elapsed = taken.last().unwrap().0 - START;
             prop_assert_eq!(total(&taken), ((elapsed + 1) * pps).div_ceil(SECOND));
         }
+    }
+
+    #[test]
+    fn in_a_trial_no_burst_follows_a_stall() {
+        let after_stall = |restarts_after_stall| {
+            let mut pacer = Pacer { restarts_after_stall, ..Pacer::new(50e3, 1, 0, SLACK_NS) };
+            [0, 410_000, 5_000_000].map(|now_ns| pacer.take(now_ns, 64))
+        };
+        assert_eq!([after_stall(false), after_stall(true)], [[1, 20, 51], [1, 20, 1]]);
     }
 }

@@ -1,11 +1,12 @@
 //! Finds the highest load whose loss is within a goal, when any trial may be spoiled by noise.
 //!
-//! As in MLRsearch, a load is judged by the majority of its trials, and the answer is below the
-//! lowest load that fails. The bisection uses one trial per load, and only its final two bounds are
-//! repeated until they have a majority. If a bound's verdict flips, the bisection resumes.
+//! Noise can only add loss, so one trial that passes proves the rate that it offered. The bisection
+//! uses one trial per load, and its final upper bound must fail several times, as in MLRsearch. If
+//! it passes once, the bisection resumes.
 //!
-//! A trial that did not offer its load says nothing about that load, and is repeated. A load that
-//! the generator keeps missing is an upper bound.
+//! A sender that was stalled offers less than its load, with no burst. If such a trial fails, its
+//! load would have failed too. If it passes, its load guides the bisection, and is repeated once
+//! the result rests on it.
 
 use results::analysis::cause::TOLERANCE;
 use results::record::{Goal, Trial};
@@ -13,10 +14,18 @@ use results::stats;
 
 /// The search ends when the bounds differ by less than this share.
 const WIDTH: f64 = 0.005;
-/// A load is given up after this many trials that fell short, and two more for each that did not.
+/// The same once more than [`MAX_SHORT_TRIALS`] have fallen short, as stalls blur the limit by more.
+const DISTURBED_WIDTH: f64 = 0.015;
+/// No load is repeated for a proof after this many trials have fallen short in all.
+const MAX_ALL_SHORT_TRIALS: usize = 30;
+/// A trial that offered this share of its load guides the bisection alone.
+const GUIDING_SHARE: f64 = 0.8;
+/// A load is given up after this many trials that fell short.
 const MAX_SHORT_TRIALS: usize = 3;
-/// The same if the generator has reached a higher load, and so was only stalled.
+/// The same if the generator can reach it, and so was only stalled.
 const MAX_STALLED_TRIALS: usize = 8;
+/// The trials more that a load must fail, if only the tester's own drops fail it.
+const MORE_FOR_OWN_DROPS: usize = 2;
 /// A path that needs this much longer than the trial to deliver it has only queued the load.
 const MAX_DELAY_SHARE: f64 = 0.02;
 const MAX_DELAY_SECONDS: f64 = 0.03;
@@ -28,7 +37,7 @@ pub const MAX_TRIALS: usize = 150;
 pub struct RateSearch {
     /// The loss ratios to search for, in ascending order.
     goals: Vec<f64>,
-    /// This many trials that agree make a load certain.
+    /// This many failed trials make a load's failure certain.
     majority: usize,
     /// The first trial's load is the highest.
     pub trials: Vec<Trial>,
@@ -43,25 +52,32 @@ pub enum Bound {
     Passed(f64),
     /// A load that the generator did not give.
     Missed(f64),
+    /// A load at which the tester itself dropped too much.
+    Dropped(f64),
     /// A load that lost too much.
     Failed(f64),
 }
 
-/// The trials of one load, against one goal.
+/// What the trials so far show, against one goal. Each figure is a load.
 #[derive(Debug, Clone, Copy)]
-struct Verdict {
-    pps: f64,
-    passed: usize,
-    failed: usize,
-    /// Too many trials fell short of it.
-    is_missed: bool,
-    /// It was missed, and the path carried what the generator gave instead.
-    is_generators_limit: bool,
+struct Bounds {
+    proven: Option<f64>,
+    /// Above `proven`, and passed only by trials that fell short of it.
+    likely: Option<f64>,
+    failing: Option<f64>,
+    /// The share to which the bounds are brought together.
+    width: f64,
 }
 
 fn passes(trial: &Trial, goal: f64) -> bool {
     trial.offered.saturating_sub(trial.received) as f64 <= goal * trial.offered as f64
         && !was_queued(trial)
+}
+
+/// Whether `trial` would have failed even without the tester's own drops.
+pub fn fails_on_path(trial: &Trial, goal: f64) -> bool {
+    let lost = trial.offered.saturating_sub(trial.passed());
+    lost as f64 > goal * trial.offered as f64 || (trial.tester_dropped == 0 && was_queued(trial))
 }
 
 /// Whether a queue grew during the trial, which a longer trial would overflow.
@@ -75,8 +91,8 @@ pub fn fell_short(trial: &Trial) -> bool {
 }
 
 impl RateSearch {
-    /// Starts from a trial at the highest load: the user's ceiling, or the generator's maximum.
-    /// Each bound is decided by a majority of `trials_per_load`.
+    /// Starts from a trial at the highest load: the user's ceiling, or the generator's maximum. The
+    /// upper bound has to fail a majority of `trials_per_load`.
     pub fn new(max_loss: f64, trials_per_load: usize, first: Trial) -> Self {
         let goals = if max_loss > 0.0 { vec![0.0, max_loss] } else { vec![0.0] };
         Self { goals, majority: trials_per_load / 2 + 1, trials: vec![first] }
@@ -89,28 +105,26 @@ impl RateSearch {
     }
 
     fn next_for(&self, goal: f64) -> Option<f64> {
-        let verdicts = self.verdicts(goal);
-        let (lower, upper) = bounds(&verdicts);
-        let uncertain = |verdict: &Verdict| {
-            !verdict.is_missed
-                && (verdict.passed.max(verdict.failed) < self.majority
-                    || verdict.passed == verdict.failed)
+        let bounds @ Bounds { proven, likely, failing, width } = self.bounds(goal);
+        let highest = self.trials[0].pps;
+        let Some(upper) = failing else {
+            return (proven < Some(highest) && !self.is_given_up(highest)).then_some(highest);
         };
-        let confirm = || upper.into_iter().chain(lower).find(uncertain).map(|verdict| verdict.pps);
-        match (lower, upper) {
-            (_, Some(upper)) if upper.passed == upper.failed && !upper.is_missed => Some(upper.pps),
-            (_, Some(upper)) if upper.is_generators_limit => confirm(),
-            (Some(lower), Some(upper)) if lower.pps < (1.0 - WIDTH) * upper.pps => {
-                Some((lower.pps * upper.pps).sqrt())
-            }
-            (None, Some(upper)) if upper.pps > self.floor() => {
+        match likely.or(proven) {
+            Some(lower) if lower < (1.0 - width) * upper => Some((lower * upper).sqrt()),
+            None if upper > self.floor() => {
                 // The delivered rate is the best guess. The steps down grow until a load passes.
-                let delivered =
-                    self.at(upper.pps).map(|trial| trial.received_pps).fold(0.0, f64::max);
-                let step_down = upper.pps * 0.9_f64.powi(verdicts.len() as i32);
+                let delivered = self.at(upper).map(|trial| trial.received_pps).fold(0.0, f64::max);
+                let step_down = upper * 0.9_f64.powi(self.trials.len() as i32);
                 Some(delivered.min(step_down).max(self.floor()))
             }
-            _ => confirm(),
+            _ => {
+                let unproven = likely.filter(|&pps| !bounds.is_settled() && !self.is_given_up(pps));
+                let is_certain = self.failures_on_path(upper, goal) >= self.majority
+                    || self.failures(upper, goal) >= self.majority + MORE_FOR_OWN_DROPS;
+                // A stalled trial just above the limit often passes, and shows nothing.
+                unproven.or((!is_certain).then_some(highest.min(upper * self.confirming_factor())))
+            }
         }
     }
 
@@ -128,98 +142,115 @@ impl RateSearch {
         self.trials.iter().filter(move |trial| trial.pps == pps)
     }
 
-    /// One verdict per load, in ascending order.
-    fn verdicts(&self, goal: f64) -> Vec<Verdict> {
-        let mut trials = self.trials.clone();
-        trials.sort_by(|a, b| a.pps.total_cmp(&b.pps));
-        trials.chunk_by(|a, b| a.pps == b.pps).map(|trials| self.verdict(trials, goal)).collect()
+    /// Whether a trial has passed at this load, but fell short of it.
+    pub fn lacks_proof(&self, pps: f64) -> bool {
+        self.at(pps)
+            .any(|trial| fell_short(trial) && self.goals.iter().any(|&goal| passes(trial, goal)))
     }
 
-    fn verdict(&self, trials: &[Trial], goal: f64) -> Verdict {
-        let pps = trials[0].pps;
-        let (short, judged): (Vec<&Trial>, Vec<_>) =
-            trials.iter().partition(|trial| fell_short(trial));
-        let count_passes =
-            |trials: &[&Trial]| trials.iter().filter(|trial| passes(trial, goal)).count();
-        let passed = count_passes(&judged);
-        let failed = judged.len() - passed;
+    fn short_trials(&self) -> usize {
+        self.trials.iter().filter(|trial| fell_short(trial)).count()
+    }
 
-        let has_reached_more =
-            self.trials.iter().any(|trial| trial.pps > pps && trial.offered_pps() > pps);
-        let allowed = if has_reached_more { MAX_STALLED_TRIALS } else { MAX_SHORT_TRIALS };
-        let is_missed =
-            short.len() >= allowed + 2 * judged.len() && passed.max(failed) < self.majority;
-        let is_generators_limit =
-            is_missed && failed <= passed && 2 * count_passes(&short) > short.len();
-        Verdict { pps, passed, failed, is_missed, is_generators_limit }
+    /// A failure at up to this many times a load confirms that load's.
+    fn confirming_factor(&self) -> f64 {
+        if self.short_trials() > MAX_SHORT_TRIALS { 1.0 + DISTURBED_WIDTH } else { 1.0 }
+    }
+
+    fn confirming(&self, pps: f64) -> impl Iterator<Item = &Trial> {
+        let loads = pps..=pps * self.confirming_factor();
+        self.trials.iter().filter(move |trial| loads.contains(&trial.pps))
+    }
+
+    fn failures(&self, pps: f64, goal: f64) -> usize {
+        self.confirming(pps).filter(|trial| !passes(trial, goal)).count()
+    }
+
+    fn failures_on_path(&self, pps: f64, goal: f64) -> usize {
+        self.confirming(pps).filter(|trial| fails_on_path(trial, goal)).count()
+    }
+
+    /// A generator that is at its limit falls short by the same each time, and a stalled one does not.
+    fn is_given_up(&self, pps: f64) -> bool {
+        let has_reached = self.trials.iter().any(|trial| trial.offered_pps() > pps);
+        let offered = stats::range(self.at(pps).map(Trial::offered_pps));
+        let is_near = offered.is_some_and(|(least, most)| most - least > (pps - most) / 2.0);
+        self.at(pps).count()
+            >= if has_reached || is_near { MAX_STALLED_TRIALS } else { MAX_SHORT_TRIALS }
+            || self.short_trials() >= MAX_ALL_SHORT_TRIALS
+    }
+
+    fn bounds(&self, goal: f64) -> Bounds {
+        let passed = || self.trials.iter().filter(move |trial| passes(trial, goal));
+        let load = |trial: &Trial| if fell_short(trial) { trial.offered_pps() } else { trial.pps };
+        let proven = passed().map(load).reduce(f64::max);
+        let is_open = |trial: &&Trial| Some(trial.pps) > proven;
+        let failed = self.trials.iter().filter(is_open).filter(|trial| !passes(trial, goal));
+        let failing = failed.map(|trial| trial.pps).reduce(f64::min);
+        let guides = |trial: &&Trial| {
+            failing.is_none_or(|upper| trial.pps < upper)
+                && (trial.offered_pps() >= GUIDING_SHARE * trial.pps
+                    || self.at(trial.pps).count() >= MAX_SHORT_TRIALS)
+        };
+        let likely =
+            passed().filter(is_open).filter(guides).map(|trial| trial.pps).reduce(f64::max);
+        let width = if self.short_trials() > MAX_SHORT_TRIALS { DISTURBED_WIDTH } else { WIDTH };
+        Bounds { proven, likely, failing, width }
     }
 
     /// An estimate of the trials that remain, for the progress bar.
     pub fn trials_left(&self) -> usize {
-        let left = |&goal: &f64| match (self.next_for(goal), bounds(&self.verdicts(goal))) {
-            (None, _) => 0,
-            (_, (Some(lower), Some(upper))) => {
-                let halvings =
-                    ((upper.pps / lower.pps).ln() / WIDTH).log2().ceil().max(0.0) as usize;
-                halvings + (2 * self.majority).saturating_sub(lower.passed + upper.failed).max(1)
+        let left = |&goal: &f64| {
+            let Bounds { proven, likely, failing, width } = self.bounds(goal);
+            match (self.next_for(goal), likely.or(proven), failing) {
+                (None, ..) => 0,
+                (_, Some(lower), Some(upper)) => {
+                    let halvings = ((upper / lower).ln() / width).log2().ceil().max(0.0) as usize;
+                    halvings + self.majority.saturating_sub(self.failures(upper, goal)).max(1)
+                }
+                (_, Some(_), None) => 1,
+                (_, None, _) => 8 + self.majority,
             }
-            (_, (Some(_), None)) => self.majority,
-            (_, (None, _)) => 8 + 2 * self.majority,
         };
         self.goals.iter().map(left).sum()
     }
 
-    /// The current result for each goal. Only a load with a majority counts as a lower bound.
+    /// The current result for each goal.
     pub fn goals(&self) -> Vec<(Goal, Bound)> {
         let goal = |&max_loss: &f64| {
-            let verdicts = self.verdicts(max_loss);
-            let bound = bounds(&verdicts).1;
-            let upper = bound.map(|upper| upper.pps);
-            let is_certain = |verdict: &&Verdict| {
-                verdict.passed >= self.majority && upper.is_none_or(|upper| verdict.pps < upper)
-            };
-            let mut lower = verdicts.iter().rfind(is_certain).map(|lower| lower.pps);
-            let mut typical = lower.and_then(|lower| self.typical_trial(lower, max_loss, false));
-            let is_paths = bound.is_some_and(|bound| !bound.is_generators_limit);
-            // What the generator gave in place of a load that it missed is a load that passed.
-            let given =
-                upper.filter(|_| !is_paths).and_then(|pps| self.typical_trial(pps, max_loss, true));
-            if given.map(Trial::offered_pps) > lower {
-                lower = given.map(Trial::offered_pps);
-                typical = given;
-            }
-            let bound = match upper {
+            let bounds @ Bounds { proven, likely, failing, .. } = self.bounds(max_loss);
+            let highest = self.trials[0].pps;
+            let bound = match (likely, failing) {
                 _ if self.next_for(max_loss).is_some() => Bound::Open,
-                Some(pps) if is_paths => Bound::Failed(pps),
-                Some(pps) => Bound::Missed(pps),
-                None => Bound::Passed(self.trials[0].pps),
+                (_, None) if proven == Some(highest) => Bound::Passed(highest),
+                (_, None) => Bound::Missed(highest),
+                (Some(pps), _) if !bounds.is_settled() => Bound::Missed(pps),
+                (_, Some(pps)) if self.failures_on_path(pps, max_loss) >= self.majority => {
+                    Bound::Failed(pps)
+                }
+                (_, Some(pps)) => Bound::Dropped(pps),
             };
+            let passed = self.trials.iter().filter(|trial| passes(trial, max_loss));
             let goal = Goal {
                 max_loss,
-                pps: typical.map(|trial| trial.received_pps),
-                lower_pps: lower,
-                upper_pps: upper.filter(|_| is_paths),
-                limited_by: None,
+                pps: passed.map(|trial| trial.received_pps).reduce(f64::max),
+                lower_pps: proven,
+                upper_pps: failing,
+                ..Goal::default()
             };
             (goal, bound)
         };
         self.goals.iter().map(goal).collect()
     }
-
-    /// The median of the trials that passed at `pps`: of those that fell short, or of the others.
-    fn typical_trial(&self, pps: f64, goal: f64, is_short: bool) -> Option<&Trial> {
-        let passed =
-            self.at(pps).filter(|trial| passes(trial, goal) && fell_short(trial) == is_short);
-        stats::median_by(passed.collect(), |trial| trial.received_pps)
-    }
 }
 
-/// The lower and upper bounds. The upper is the lowest load that failed at least as often as it
-/// passed, and the lower is the load below it.
-fn bounds(verdicts: &[Verdict]) -> (Option<Verdict>, Option<Verdict>) {
-    let has_passed = |verdict: &&Verdict| verdict.passed > verdict.failed && !verdict.is_missed;
-    let passing = verdicts.iter().take_while(has_passed).count();
-    (verdicts[..passing].last().copied(), verdicts.get(passing).copied())
+impl Bounds {
+    /// Whether the rate that was proven is so close to a failing load that it is the path's.
+    fn is_settled(self) -> bool {
+        self.proven
+            .zip(self.failing)
+            .is_some_and(|(lower, upper)| lower >= (1.0 - 2.0 * self.width) * upper)
+    }
 }
 
 #[cfg(test)]
@@ -239,6 +270,7 @@ mod tests {
                 offered: offered as u64,
                 received: received as u64,
                 received_pps: received,
+                tester_dropped: 0,
             }
         };
         let mut search = RateSearch::new(0.005, 5, trial(ceiling.unwrap_or(GENERATOR_PPS)));
@@ -292,7 +324,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stalled_trial_is_repeated_and_not_judged() {
+    fn stalled_trials_do_not_lower_the_result() {
         let mut number = 0;
         let goal = search_with(1e5, |pps| {
             number += 1;
@@ -304,10 +336,11 @@ mod tests {
                 offered: offered as u64,
                 received: received as u64,
                 received_pps: received,
+                tester_dropped: 0,
             }
         });
         assert!(
-            [goal.lower_pps, goal.pps].iter().all(|pps| (4.97e4..=5.001e4).contains(&pps.unwrap())),
+            [goal.lower_pps, goal.pps].iter().all(|pps| (4.9e4..=5.001e4).contains(&pps.unwrap())),
             "{goal:?}"
         );
     }
@@ -320,6 +353,7 @@ mod tests {
             offered: pps as u64,
             received: pps as u64,
             received_pps: pps.min(240.0),
+            tester_dropped: 0,
         });
         assert!((238.0..255.0).contains(&goal.lower_pps.unwrap()), "{goal:?}");
     }

@@ -20,7 +20,7 @@ const UDP_CHECKSUM: usize = BEFORE_UDP + 6;
 /// The low byte of the stamp's sequence number.
 const SEQUENCE: usize = BEFORE_UDP + UDP_HEADER_LEN + 11;
 
-/// One worker's way through the flows. It starts again with each stage.
+/// One worker's way through the flows. Each stage starts it again, as far on as its first number.
 #[derive(Debug, Clone)]
 pub struct FlowCursor {
     flows: Flows,
@@ -56,7 +56,8 @@ impl FlowCursor {
         mut submit: impl FnMut(FlowStamper, u32) -> u32,
     ) -> u32 {
         if std::mem::replace(&mut self.head, first.head) != first.head {
-            self.position = self.start;
+            self.position = ((u64::from(self.start) + first.tail / first.step)
+                % u64::from(self.flows.count)) as u32;
         }
         let mut stamped = 0;
         while stamped < most {

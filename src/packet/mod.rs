@@ -3,6 +3,7 @@
 pub mod flow_stamper;
 pub mod flows;
 pub mod frame;
+pub(crate) mod hello;
 pub(crate) mod iperf3;
 pub mod mac;
 pub mod neighbour;

@@ -82,6 +82,7 @@ impl TestPlan {
         }
         parameters.frame_bytes = self.is_sized_by_frame.then(|| self.frame_bytes() as u32);
         parameters.link_bits_per_second = self.link_speed;
+        parameters.establish = self.establishes.then_some(true);
         parameters.drop_reasons = self.traces_drops.then_some(true);
         if let Some(flows) = self.flows {
             parameters.flows = Some(flows.count);

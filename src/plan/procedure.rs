@@ -65,7 +65,7 @@ impl Rfc2544Plan {
         burst_searches: 1,
     };
 
-    /// A short trial is easily spoiled, so several decide each load.
+    /// A short trial is easily spoiled, so a load has to fail twice.
     pub fn throughput(&self) -> SearchPlan {
         SearchPlan { max_loss: 0.0, trials_per_rate: if self.is_quick { 3 } else { 1 } }
     }

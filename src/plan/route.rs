@@ -10,6 +10,10 @@ use crate::host::net::veth::Forwarding;
 use results::record::PathKind;
 
 pub const DEFAULT_PORT: u16 = 5301;
+/// With a source port each, so many destination ports make a quarter of a million flows.
+pub const MAX_ANSWERING_PORTS: u16 = 4;
+/// Each stream towards a client takes a port there, and a hole in any NAT on the way.
+pub const MAX_RETURN_STREAMS: u32 = 128;
 pub const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 #[derive(Debug, Clone)]
@@ -52,7 +56,7 @@ pub enum LocalPath {
 }
 
 /// Who sends, as seen from the client.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Direction {
     Forward,
     Reverse,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use abi::stamp::Kind;
 use results::error::{Error, Result};
 
 pub const MAX_BURST: u32 = 1_000_000;
@@ -26,6 +27,16 @@ pub struct Limit {
     pub count: Option<u64>,
 }
 
+impl StageKind {
+    pub fn of_stamps(self) -> Kind {
+        match self {
+            Self::Measure => Kind::Data,
+            Self::Warmup => Kind::Warmup,
+            Self::Hello => Kind::Hello,
+        }
+    }
+}
+
 impl Limit {
     pub fn time(time: Duration) -> Self {
         Self { time: Some(time), count: None }
@@ -44,6 +55,8 @@ pub enum StageKind {
     /// Its result is discarded. Its stamps say so, for receivers that this process does not
     /// control.
     Warmup,
+    /// Its packets open flows, and the far end answers each.
+    Hello,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -60,6 +73,14 @@ pub struct Stage {
     pub max_rate: Option<f64>,
     /// The sender waits to be asked for each slice, in place of sending until `limit`.
     pub is_sliced: bool,
+    /// Its loss is judged, so no stall is made up for in a burst.
+    pub is_trial: bool,
+    /// A sender of one worker on this host ends the stage once it has been stalled for so long in all.
+    pub max_stall: Option<Duration>,
+    /// Each stream's first sequence number. With ranges, it is also the first flow.
+    pub first_number: u32,
+    /// How often a peer's end takes a sample of its counts.
+    pub interval: Option<Duration>,
 }
 
 impl Stage {

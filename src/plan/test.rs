@@ -33,7 +33,11 @@ pub struct TestPlan {
     pub is_sized_by_frame: bool,
     /// UDP source ports. `None` is one per sending worker.
     pub streams: Option<u32>,
+    /// In place of `streams`: these of them, by number.
+    pub only_streams: Option<Vec<u16>>,
     pub flows: Option<FlowRanges>,
+    /// Between two ports, each flow is answered before the test. With a peer it always is.
+    pub establishes: bool,
     pub rate: Rate,
     /// In bits per second, in place of what the devices report.
     pub link_speed: Option<f64>,
@@ -82,7 +86,9 @@ impl TestPlan {
             payload: Payload::SHORTEST,
             is_sized_by_frame: false,
             streams: None,
+            only_streams: None,
             flows: None,
+            establishes: false,
             link_speed: None,
             rate: Rate::Max,
             burst: None,
@@ -101,6 +107,11 @@ impl TestPlan {
     /// `None` is `auto`. Both ends of request and response use the same engine by default.
     pub fn receiving_engine(&self) -> Option<Engine> {
         self.rx_engine.or(self.io.engine.filter(|_| self.workload == Workload::UdpRr))
+    }
+
+    /// Whether each packet is to open a flow, and be answered.
+    pub fn opens_flows(&self) -> bool {
+        matches!(&self.procedure, Procedure::Limit(kind) if kind.counts_flows())
     }
 
     pub fn longest_payload(&self) -> usize {
@@ -191,13 +202,17 @@ impl TestPlan {
     /// The measured stage, with a new run number.
     pub fn stage(&self) -> Stage {
         Stage {
-            kind: StageKind::Measure,
+            kind: if self.opens_flows() { StageKind::Hello } else { StageKind::Measure },
             run: fastrand::u32(..),
             rate: self.per_second(),
             burst: self.burst.unwrap_or(1),
             limit: self.limit,
             max_rate: None,
             is_sliced: false,
+            is_trial: !matches!(self.procedure, Procedure::Single),
+            max_stall: None,
+            first_number: 0,
+            interval: None,
         }
     }
 

@@ -1,4 +1,4 @@
-//! Finds out why nothing arrived at a peer, by sending a few packets of the same length in other
+//! Finds out why nothing arrived, by sending a few packets of the same length in other
 //! ways.
 //!
 //! Most drivers have never been run with this program, so an XDP engine that opens may still not
@@ -60,7 +60,12 @@ pub fn measure(
     let Some(empty) = results.iter_mut().find(|result| is_unexplained(plan, result)) else {
         return Ok(results);
     };
-    let steps = Prober { plan, role: empty.role.clone(), trials }.diagnose(empty);
+    let mut prober = Prober { plan, role: empty.role.clone(), trials };
+    if let Route::TwoPorts(_) = plan.route {
+        prober.try_shortest(empty);
+        return Ok(results);
+    }
+    let steps = prober.diagnose(empty);
     if steps.is_empty() {
         return Ok(results);
     }
@@ -86,10 +91,12 @@ pub fn measure(
     Ok(results)
 }
 
-/// Whether packets were offered to a peer, none arrived, and no cause is known.
+/// Whether packets were offered, none arrived, and no cause is known.
 fn is_unexplained(plan: &TestPlan, result: &TrialResult) -> bool {
     let [sender, receiver] = result.ends();
-    matches!(plan.route, Route::Peer(_))
+    matches!(plan.route, Route::Peer(_) | Route::TwoPorts(_))
+        && !plan.opens_flows()
+        && result.record.notes.iter().all(|note| note.code != NoteCode::NotRecognised)
         && plan.workload.counts_packets()
         && result.role != Role::Load
         && delivered(result) == Some(0)
@@ -169,6 +176,24 @@ impl Prober<'_> {
         steps
     }
 
+    /// Between two ports there are no sockets to try.
+    fn try_shortest(&mut self, empty: &mut TrialResult) {
+        let length = self.plan.longest_payload();
+        let engines = [Side::Sender, Side::Receiver]
+            .map(|side| side.report(empty).and_then(|report| report.engine));
+        if let [Some(sender), Some(receiver)] = engines
+            && length > STAMP_LEN
+            && self.role == Role::Forward
+            && self.arrives([sender, receiver], STAMP_LEN) == Some(true)
+        {
+            empty.record.notes.retain(|note| note.code != NoteCode::NothingReceived);
+            empty.note(
+                NoteCode::NothingReceived,
+                format!("no packet arrived: {}", too_long(length)),
+            );
+        }
+    }
+
     /// Finds the fastest engine below `broken` that works.
     fn step_down(&mut self, side: Side, broken: Engine, mut refused: Vec<Refusal>) -> StepDown {
         let mut engine = broken;
@@ -227,9 +252,13 @@ fn path_at_fault(length: usize, short_ones_arrive: bool) -> String {
     if !short_ones_arrive {
         return "nothing arrives through sockets either, so the engines are not the cause".into();
     }
+    format!("through sockets, {}", too_long(length))
+}
+
+fn too_long(length: usize) -> String {
     format!(
-        "through sockets, payloads of {STAMP_LEN} bytes arrive and those of {length} do not, as \
-         when a link on the way has a smaller MTU and no router says so; try a smaller -l"
+        "payloads of {STAMP_LEN} bytes arrive and those of {length} do not, as when a link on the \
+         way has a smaller MTU; try a smaller -l"
     )
 }
 

@@ -177,7 +177,7 @@ fn trial(plan: &TestPlan, trials: &mut dyn Trials) -> Result<TrialResult> {
         ..plan.clone()
     };
     trials.open(&plan, Purpose::Probe)?;
-    trials.attempt(&Stage { kind: StageKind::Warmup, ..plan.stage() })
+    trials.attempt(&Stage { kind: StageKind::Warmup, is_trial: false, ..plan.stage() })
 }
 
 fn real_pps(result: &TrialResult, plan: &TestPlan) -> Result<f64> {

@@ -5,23 +5,31 @@
 //! lies before the true limit.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::floods::{Flooded, Floods};
 use super::trials::{Purpose, Stop, Trials, generalise};
-use crate::plan::{Fastest, Limit, Payload, Procedure, Rate, Route, TestPlan, Workers};
-use crate::runner::{Event, TrialResult};
+use crate::plan::{
+    Direction, Fastest, MAX_RETURN_STREAMS, Payload, Procedure, Rate, Route, Stage, TestPlan,
+    Workers,
+};
+use crate::runner::TrialResult;
 use results::analysis::cause::{self, Cap, Cause, Evidence, Finding, limited_by};
-use results::analysis::limits::{self, Flood, median};
+use results::analysis::limits::{self, Fall, median};
 use results::error::Error;
 use results::framing;
 use results::record::{
-    FoundLimit, HeldBy, LimitKind, Metric, MetricName, NoteCode, Status, Sustained, Trial,
+    Bottleneck, FoundLimit, HeldBy, LimitKind, Metric, MetricName, NoteCode, PathKind, Status,
+    Sustained,
 };
 use results::stats;
 
-/// The latest of each kind. Later tests build on the earlier ones.
-pub type FoundLimits = HashMap<LimitKind, FoundLimit>;
+/// The latest of each kind in each direction. Later tests build on the earlier ones.
+pub type FoundLimits = HashMap<(LimitKind, Direction), FoundLimit>;
 
+/// One flow comes first, as its limit decides how many the host needs.
+pub const KINDS: [LimitKind; 4] =
+    [LimitKind::FlowPps, LimitKind::Pps, LimitKind::FlowBitsPerSecond, LimitKind::BitsPerSecond];
 /// Enough for RSS to fill every queue of a large instance.
 const HOST_FLOWS: u32 = 128;
 /// The host's flows are raised to this many times what a limit per flow lets through.
@@ -40,44 +48,59 @@ const BELOW: f64 = 0.8;
 const BETTER: f64 = 1.1;
 /// Short, so that a token bucket has little time to fill between trials.
 const DRAIN: Duration = Duration::from_millis(50);
+/// Trials that the sender's stalls spoiled are repeated for this many times the longest trial's time.
+const SPARE_TIME: f64 = 7.0;
+/// The trials above a cap in which two must agree on its kind.
+const MAX_ABOVE: usize = 4;
+/// A cap delivers the same, to this share, however far it is exceeded.
+const FLAT_SHARE: f64 = 0.1;
+/// Less loss than this may be random. A lower rate then has to lose under half of so many packets,
+/// which chance does once in 500.
+const SLIGHT_LOSS: f64 = 0.2;
+const TELLING_LOSSES: f64 = 30.0;
 /// For the progress bar.
 const USUAL_TRIALS: usize = 2 * PAIRS + 3;
 
-/// One plan for each limit. `base` has the route, the ceiling and the longest trial's time.
-pub fn plans(base: &TestPlan, length: Option<u16>, sustain: Option<Duration>) -> Vec<TestPlan> {
+/// `base` has the route, the direction, the ceiling and the longest trial's time. `length` is for
+/// the limits in bits.
+pub fn plan(kind: &LimitKind, base: &TestPlan, length: Option<u16>) -> TestPlan {
     let longest = length.map_or_else(|| largest_payload(base, USUAL_MTU), Payload::Bytes);
-    let plan = |kind: LimitKind| {
-        let mut plan = TestPlan {
-            fastest: Fastest { sender: true, receiver: true },
-            payload: if kind.counts_bits() { longest } else { Payload::SHORTEST },
-            streams: Some(if kind.is_of_one_flow() { 1 } else { HOST_FLOWS }),
-            drain: base.drain.min(DRAIN),
-            is_portable: true,
-            ..base.clone()
-        };
-        plan.io.workers = match &base.io.workers {
-            Workers::Cpus(cpus) if kind.is_of_one_flow() => Workers::Cpus(cpus[..1].to_vec()),
-            _ if kind.is_of_one_flow() => Workers::Count(1),
-            Workers::Default => Workers::All,
-            named => named.clone(),
-        };
-        if let Route::Peer(peer) = &mut plan.route
-            && peer.workers == Workers::Default
-        {
-            peer.workers = Workers::All;
-        }
-        TestPlan { procedure: Procedure::Limit(kind), ..plan }
+    let mut plan = TestPlan {
+        procedure: Procedure::Limit(kind.clone()),
+        fastest: Fastest { sender: true, receiver: true },
+        payload: if kind.counts_bits() { longest } else { Payload::SHORTEST },
+        streams: Some(if kind.is_of_one_flow() { 1 } else { HOST_FLOWS }),
+        drain: base.drain.min(DRAIN),
+        is_portable: true,
+        ..base.clone()
     };
-    // One flow comes first, as its limit decides how many the host needs.
-    let kinds = [
-        LimitKind::FlowPps,
-        LimitKind::Pps,
-        LimitKind::FlowBitsPerSecond,
-        LimitKind::BitsPerSecond,
-    ];
-    let held =
-        sustain.map(|time| TestPlan { limit: Limit::time(time), ..plan(LimitKind::Sustained) });
-    kinds.into_iter().map(plan).chain(held).collect()
+    let all_by_default = |workers: &mut Workers| {
+        if *workers == Workers::Default {
+            *workers = Workers::All;
+        }
+    };
+    all_by_default(&mut plan.io.workers);
+    if let Route::Peer(peer) = &mut plan.route {
+        all_by_default(&mut peer.workers);
+    }
+    if kind.is_of_one_flow() {
+        // Between two ports, the second half of a list receives.
+        let listed = if matches!(base.route, Route::TwoPorts(_)) { 2 } else { 1 };
+        match senders(&mut plan) {
+            Workers::Cpus(cpus) => {
+                *cpus = cpus.iter().step_by(cpus.len().div_ceil(listed)).copied().collect();
+            }
+            workers => *workers = Workers::Count(1),
+        }
+    }
+    plan
+}
+
+fn senders(plan: &mut TestPlan) -> &mut Workers {
+    match &mut plan.route {
+        Route::Peer(peer) if plan.direction == Direction::Reverse => &mut peer.workers,
+        _ => &mut plan.io.workers,
+    }
 }
 
 fn largest_payload(plan: &TestPlan, most_mtu: usize) -> Payload {
@@ -96,59 +119,101 @@ pub(super) fn run(
     if *kind == LimitKind::Sustained {
         return sustain(plan, found, trials);
     }
-    let mut finder = Finder { kind, trials, counts: Vec::new(), last_end: None };
+    let floods = Floods::new(trials, kind.to_string().replace('_', " "), USUAL_TRIALS);
+    let mut finder = Finder { kind, floods, spare: SPARE_TIME, scale: 1.0, flows_tried: None };
     let of_flow =
         if kind.counts_bits() { LimitKind::FlowBitsPerSecond } else { LimitKind::FlowPps };
-    let best = finder.best_configuration(plan, found.get(&of_flow))?;
+    let best = finder.best_configuration(plan, found.get(&(of_flow, plan.direction)))?;
     let (mut result, limit) = finder.measure(&best)?;
     let name =
         if kind.counts_bits() { MetricName::FrameBitsPerSecond } else { MetricName::ReceivedPps };
+    record(&mut result, name, limit.clone());
+    found.insert((kind.clone(), plan.direction), limit);
+    Ok(result)
+}
+
+/// Makes one trial's result that of `limit`.
+pub(super) fn record(result: &mut TrialResult, name: MetricName, limit: FoundLimit) {
     result.metric = Some(Metric::higher(name, limit.value));
     result.intervals.clear();
-    generalise(&mut result);
+    generalise(result);
     result.record.notes.retain(|note| note.code != NoteCode::Unsteady);
-    result.record.limit = Some(limit.clone());
-    found.insert(kind.clone(), limit);
-    Ok(result)
+    result.record.limit = Some(limit);
 }
 
 struct Finder<'a> {
     kind: &'a LimitKind,
-    trials: &'a mut dyn Trials,
-    counts: Vec<Trial>,
-    /// When the last trial stopped sending.
-    last_end: Option<Instant>,
+    floods: Floods<'a>,
+    /// What is left of [`SPARE_TIME`].
+    spare: f64,
+    /// Trials get shorter once one is spoiled, as those fit between the spells of other work.
+    scale: f64,
+    /// If only some got anything through.
+    flows_tried: Option<u32>,
+}
+
+/// `share` is of the longest trial's time. Without `pps`, it floods up to the ceiling.
+fn stage(plan: &TestPlan, share: f64, pps: Option<f64>) -> Stage {
+    let mut stage = plan.stage();
+    stage.rate = [pps, stage.rate].into_iter().flatten().reduce(f64::min);
+    stage.limit.time = stage.limit.time.map(|time| time.mul_f64(share));
+    stage
+}
+
+/// Whether stalls of very different lengths left the rates the same, as a queue on the path does.
+fn is_unmoved_by(stalls: &[f64], rates: &[f64]) -> bool {
+    let [stalls, rates] =
+        [stalls, rates].map(|all| stats::range(all.iter().copied()).unwrap_or_default());
+    stalls.1 - stalls.0 > FLAT_SHARE && rates.0 > (1.0 - cause::TOLERANCE) * rates.1
 }
 
 impl Finder<'_> {
-    /// `share` is of the longest trial's time. Without `pps`, it floods up to the ceiling.
-    fn trial(
+    fn trial(&mut self, plan: &TestPlan, share: f64, pps: Option<f64>) -> Result<Flooded, Stop> {
+        self.floods.run(&stage(plan, share, pps))
+    }
+
+    /// As [`Self::trial`], and again while the sender is stalled and there is time. Once one was, each
+    /// ends at its first stalls, so that the next finds the start of a quiet spell.
+    fn undisturbed(
         &mut self,
         plan: &TestPlan,
         share: f64,
         pps: Option<f64>,
-    ) -> Result<(TrialResult, Trial), Stop> {
-        let done = self.counts.len();
-        let what = self.kind.to_string().replace('_', " ");
-        self.trials.show(Event::Step { done, total: USUAL_TRIALS.max(done + 1), what: &what });
-        let mut stage = plan.stage();
-        stage.rate = [pps, stage.rate].into_iter().flatten().reduce(f64::min);
-        stage.limit.time = stage.limit.time.map(|time| time.mul_f64(share));
-        let (result, trial) = self.trials.count(&stage)?;
-        self.counts.push(trial);
-        self.last_end = Duration::try_from_secs_f64(trial.seconds)
-            .ok()
-            .and_then(|time| result.started.checked_add(time));
-        Ok((result, trial))
+    ) -> Result<Flooded, Stop> {
+        loop {
+            let stage = stage(plan, share * self.scale, pps);
+            let time = stage.limit.time.unwrap_or(MIN_TIME);
+            let max_stall =
+                (self.scale < 1.0 && self.spare > 0.0).then(|| time.mul_f64(cause::TOLERANCE));
+            let flooded = self.floods.run(&Stage { max_stall, ..stage })?;
+            let done = flooded.trial.seconds / time.as_secs_f64();
+            let was_cut = max_stall.is_some() && done < 1.0 - cause::TOLERANCE;
+            if !was_cut && (!flooded.result.was_stalled() || self.spare <= 0.0) {
+                return Ok(flooded);
+            }
+            let spent = (flooded.trial.seconds + DRAIN.as_secs_f64()) / time.as_secs_f64();
+            self.spare -= spent * share * self.scale;
+            self.scale = SHORT_SHARE;
+        }
     }
 
-    /// What a short flood delivers, in the limit's unit.
-    fn probe(&mut self, plan: &TestPlan) -> Result<f64, Stop> {
-        self.trials.open(plan, Purpose::Probe)?;
+    /// What a short flood delivers, in the limit's unit. The flows that get nothing through are
+    /// taken out of `plan`, as they would look like loss at any rate.
+    fn probe(&mut self, plan: &mut TestPlan) -> Result<f64, Stop> {
+        self.floods.trials.open(plan, Purpose::Probe)?;
         // The first takes a token bucket's burst, which would favour whichever plan came first.
-        self.trial(plan, SHORT_SHARE / 2.0, None)?;
-        let (_, trial) = self.trial(plan, SHORT_SHARE / 2.0, None)?;
-        Ok(trial.received_pps * self.unit(plan))
+        let Flooded { result, .. } = self.trial(plan, SHORT_SHARE / 2.0, None)?;
+        let is_part = |answered: &Vec<u16>| {
+            !answered.is_empty() && Some(answered.len() as u32) < plan.streams
+        };
+        if let Some(answered) =
+            result.answered_streams.filter(is_part).filter(|_| plan.only_streams.is_none())
+        {
+            self.flows_tried = plan.streams.replace(answered.len() as u32);
+            plan.only_streams = Some(answered);
+            return self.probe(plan);
+        }
+        Ok(self.trial(plan, SHORT_SHARE / 2.0, None)?.trial.received_pps * self.unit(plan))
     }
 
     fn unit(&self, plan: &TestPlan) -> f64 {
@@ -162,7 +227,7 @@ impl Finder<'_> {
         of_flow: Option<&FoundLimit>,
     ) -> Result<TestPlan, Stop> {
         let mut best = plan.clone();
-        let mut most = self.probe(&best)?;
+        let mut most = self.probe(&mut best)?;
 
         let jumbo = largest_payload(plan, u16::MAX.into());
         let has_jumbo = self.kind.counts_bits()
@@ -171,12 +236,12 @@ impl Finder<'_> {
         type Change<'a> = &'a dyn Fn(&mut TestPlan);
         let changes: [(bool, Change); 2] = [
             (has_jumbo, &|plan| plan.payload = jumbo),
-            (plan.io.workers == Workers::All, &|plan| plan.io.workers = Workers::Count(1)),
+            (*senders(&mut best) == Workers::All, &|plan| *senders(plan) = Workers::Count(1)),
         ];
         for (_, change) in changes.into_iter().filter(|&(applies, _)| applies) {
             let mut changed = best.clone();
             change(&mut changed);
-            match self.probe(&changed) {
+            match self.probe(&mut changed) {
                 Ok(value) if value > BETTER * most => (best, most) = (changed, value),
                 Err(stop) if stop.is_interrupt() => return Err(stop),
                 // An engine or a path may refuse jumbo frames.
@@ -186,66 +251,73 @@ impl Finder<'_> {
 
         let Some(of_flow) = of_flow.filter(|limit| !limit.lower_bound) else { return Ok(best) };
         let each = of_flow.value * (best.frame_bytes() / f64::from(of_flow.frame_bytes)).min(1.0);
-        while let Some(flows) = best.streams.filter(|&flows| (2..MAX_FLOWS).contains(&flows))
+        let most_flows =
+            if plan.direction == Direction::Reverse { MAX_RETURN_STREAMS } else { MAX_FLOWS };
+        while let Some(flows) = best.streams.filter(|&flows| (2..most_flows).contains(&flows))
+            && self.flows_tried.is_none()
             && each * f64::from(flows) < FLOW_HEADROOM * most
         {
             best.streams = Some(4 * flows);
-            most = self.probe(&best)?;
+            most = self.probe(&mut best)?;
         }
         Ok(best)
     }
 
     fn measure(&mut self, plan: &TestPlan) -> Result<(TrialResult, FoundLimit), Stop> {
-        self.trials.open(plan, Purpose::Measurement)?;
-        let mut floods = Vec::new();
-        let mut long = Vec::new();
+        self.floods.trials.open(plan, Purpose::Measurement)?;
+        let (mut floods, mut long, mut stalls) = (Vec::new(), Vec::new(), Vec::new());
         for share in [SHORT_SHARE, 1.0].repeat(PAIRS) {
-            let last_end = self.last_end;
-            let (result, trial) = self.trial(plan, share, None)?;
-            let pause_seconds =
-                last_end.map_or(f64::MAX, |end| (result.started - end).as_secs_f64());
-            floods.push(Flood {
-                received: trial.received as f64,
-                seconds: trial.seconds,
-                pause_seconds,
-            });
-            long.extend((share == 1.0).then_some((result, trial.received_pps)));
+            let Flooded { result, trial, flood } = self.undisturbed(plan, share, None)?;
+            floods.push(flood);
+            stalls.push(result.stalled_share());
+            long.extend((share == 1.0).then_some((result, trial)));
         }
-        let mut estimates = Vec::from_iter(long.iter().map(|&(_, pps)| pps));
-        let (mut result, delivered) =
-            stats::median_by(long, |&(_, pps)| pps).ok_or(Stop::Interrupted)?;
-        if delivered == 0.0 {
+        let mut estimates = Vec::from_iter(long.iter().map(|(_, trial)| trial.received_pps));
+        let (mut result, typical) =
+            stats::median_by(long, |(_, trial)| trial.received_pps).ok_or(Stop::Interrupted)?;
+        if typical.received == 0 {
             result.status = Status::Failed;
             return Err(Stop::CutShort(result.into()));
         }
 
-        let evidence = result.evidence(self.trials.systems());
+        let rates = limits::without_burst(&floods);
+        let is_spoiled = stalls.iter().filter(|&&share| share > cause::TOLERANCE).count() >= PAIRS
+            && !is_unmoved_by(&stalls, &rates);
+        let evidence = result.evidence(self.floods.trials.systems());
         let mut finding = limited_by(&evidence);
         if finding.cause.is_cap() || finding.cause == Cause::PathLoss {
-            let rates = limits::without_burst(&floods);
             let cap;
-            (cap, finding) = self.test_cap(plan, evidence, &rates)?;
+            (cap, finding) = match is_spoiled {
+                false => self.test_cap(plan, evidence, typical.path_loss(), &rates)?,
+                true => (Cap::Stalled, limited_by(&Evidence { cap: Cap::Stalled, ..evidence })),
+            };
             if !matches!(cap, Cap::LosesAtAnyRate(_)) {
                 estimates = rates;
             }
         }
         if finding.cause == Cause::ReceiverCpu {
             // A flood can leave a receiver less time than a load that it nearly keeps up with.
-            let (_, gentle) = self.trial(plan, 1.0, Some(ABOVE * median(&estimates)))?;
+            let gentle = self.trial(plan, 1.0, Some(ABOVE * median(&estimates)))?.trial;
             if gentle.received_pps > BETTER * median(&estimates) {
                 estimates = vec![gentle.received_pps];
             }
         }
+        if finding.cause == Cause::Policer && result.record.has_note(NoteCode::FlowsUnanswered) {
+            finding.evidence += "; the flows were not answered, so it may limit only new flows";
+        }
+        // A stall can only lower a flood's rate.
+        let highest = estimates.iter().copied().fold(0.0, f64::max);
         let limit = FoundLimit {
-            value: median(&estimates) * self.unit(plan),
+            value: self.unit(plan) * if is_spoiled { highest } else { median(&estimates) },
             lower_bound: !finding.cause.is_cap(),
             limited_by: finding.cause.bottleneck(),
             evidence: finding.evidence,
             same_as: None,
             frame_bytes: plan.frame_bytes() as u32,
             flows: plan.streams.unwrap_or(1),
+            flows_tried: self.flows_tried,
             estimates,
-            trials: std::mem::take(&mut self.counts),
+            trials: std::mem::take(&mut self.floods.counts),
         };
         Ok((result, limit))
     }
@@ -255,21 +327,49 @@ impl Finder<'_> {
         &mut self,
         plan: &TestPlan,
         flood: Evidence,
+        flood_loss: f64,
         rates: &[f64],
     ) -> Result<(Cap, Finding), Stop> {
-        let judge = |cap, evidence| (cap, limited_by(&Evidence { cap, ..evidence }));
+        let judge =
+            |cap, evidence: &Evidence| (cap, limited_by(&Evidence { cap, ..evidence.clone() }));
+        let pps = median(rates);
+        // Loss at any rate needs no steady figure, which a busy sender seldom gives.
+        let is_slight = flood_loss < SLIGHT_LOSS;
+        let share = if is_slight { 1.0 } else { SHORT_SHARE * self.scale };
+        let low = self.trial(plan, share, Some(BELOW * pps))?.trial;
+        if flood_loss > cause::PATH_SHARE {
+            if low.path_loss() > flood_loss / 2.0 {
+                return Ok(judge(Cap::LosesAtAnyRate(low.path_loss()), &flood));
+            }
+            if is_slight && flood_loss * (low.offered as f64) < TELLING_LOSSES {
+                return Ok(judge(Cap::BarelyExceeded, &flood));
+            }
+        }
         if !limits::is_steady(rates) {
-            return Ok(judge(Cap::Unsteady, flood));
+            return Ok(judge(Cap::Unsteady, &flood));
         }
-        let (above, _) = self.trial(plan, 1.0, Some(ABOVE * median(rates)))?;
-        let (below, _) = self.trial(plan, SHORT_SHARE, Some(BELOW * median(rates)))?;
-        let flood_loss = flood.loss.unwrap_or(0.0);
-        let low_loss = below.evidence(&[]).loss.unwrap_or(0.0);
-        if flood_loss > cause::PATH_SHARE && low_loss > flood_loss / 2.0 {
-            return Ok(judge(Cap::LosesAtAnyRate(low_loss), flood));
+        // A receiver that is late for the last packets looks like a queue, so two trials must agree.
+        let mut causes = Vec::new();
+        for share in [1.0].into_iter().chain([SHORT_SHARE; MAX_ABOVE - 1]) {
+            let above = self.undisturbed(plan, share, Some(ABOVE * pps))?;
+            let (delivered, seconds) = (above.trial.received_pps, above.trial.seconds);
+            // A token bucket has filled during the pause, and during the trial below the cap.
+            let saved_seconds = above.flood.pause_seconds + (1.0 - BELOW) * low.seconds;
+            let is_higher = delivered > (1.0 + FLAT_SHARE) * pps * (1.0 + saved_seconds / seconds);
+            let is_lower = delivered < (1.0 - FLAT_SHARE) * pps;
+            if is_higher || (is_lower && !above.result.was_stalled()) {
+                return Ok(judge(Cap::Unsteady, &flood));
+            }
+            let of_above =
+                judge(Cap::Confirmed, &above.result.evidence(self.floods.trials.systems()));
+            let found =
+                if of_above.1.cause.is_cap() { of_above } else { judge(Cap::Confirmed, &flood) };
+            if causes.contains(&found.1.cause) {
+                return Ok(found);
+            }
+            causes.push(found.1.cause);
         }
-        let of_above = judge(Cap::Confirmed, above.evidence(self.trials.systems()));
-        Ok(if of_above.1.cause.is_cap() { of_above } else { judge(Cap::Confirmed, flood) })
+        Ok(judge(Cap::OfUnknownKind, &flood))
     }
 }
 
@@ -281,13 +381,8 @@ fn sustain(
 ) -> Result<TrialResult, Stop> {
     // Whatever one flow delivered, the host has delivered too.
     let peak = |host: LimitKind, flow: LimitKind| {
-        let host = found.get(&host)?;
-        Some(
-            found
-                .get(&flow)
-                .filter(|flow| host.lower_bound && flow.value > host.value)
-                .unwrap_or(host),
-        )
+        let [host, flow] = [host, flow].map(|kind| found.get(&(kind, plan.direction)));
+        flow.filter(|flow| host.is_some_and(|host| flow.value > host.value)).or(host)
     };
     let packets = peak(LimitKind::Pps, LimitKind::FlowPps);
     let bits = peak(LimitKind::BitsPerSecond, LimitKind::FlowBitsPerSecond);
@@ -306,14 +401,13 @@ fn sustain(
 
     trials.open(&plan, Purpose::Measurement)?;
     let mut result = trials.measure()?.swap_remove(0);
-    let [sender, receiver] = result.ends();
-    let Some((pps, seconds)) = receiver.and_then(|end| end.pps.zip(end.seconds)) else {
+    let Some((pps, seconds)) = result.ends()[1].and_then(|end| end.pps.zip(end.seconds)) else {
         return Ok(result);
     };
-    // A sender that slows down by itself delivers less too.
-    let is_held_back =
-        sender.is_some_and(|end| matches!(end.held_by, Some(HeldBy::Device | HeldBy::Drops)));
-    let fall = limits::fall(&result.intervals).filter(|fall| fall.has_more_loss || is_held_back);
+    let fall = limits::fall(&result.intervals);
+    let fell_by = fall.and_then(|fall| {
+        own_cause(&fall, &result.evidence(trials.systems()), result.parameters.path.as_ref())
+    });
     let pps = fall.map_or(pps, |fall| fall.before_pps);
     generalise(&mut result);
     result.record.notes.retain(|note| fall.is_none() || note.code != NoteCode::Unsteady);
@@ -322,19 +416,32 @@ fn sustain(
         frame_bytes: plan.frame_bytes() as u32,
         pps,
         bits_per_second: pps * frame_bits,
-        ran_out_seconds: fall.map(|fall| fall.seconds),
+        ran_out_seconds: fall.map(|fall| fall.seconds).filter(|_| fell_by.is_none()),
+        fell_seconds: fall.map(|fall| fall.seconds).filter(|_| fell_by.is_some()),
+        fell_by,
         after_pps: fall.map(|fall| fall.after_pps),
         after_bits_per_second: fall.map(|fall| fall.after_pps * frame_bits),
     });
     Ok(result)
 }
 
+/// What made the rate fall, if that was one of our own ends and no allowance.
+fn own_cause(fall: &Fall, evidence: &Evidence, path: Option<&PathKind>) -> Option<Bottleneck> {
+    if evidence.testers_drops(path) as f64 > fall.missing / 2.0 {
+        return Some(evidence.receivers_cpu().bottleneck());
+    }
+    let is_held_back = matches!(evidence.held_by, Some(HeldBy::Device | HeldBy::Drops));
+    let of_sender = || limited_by(&Evidence { ledger: None, loss: None, ..evidence.clone() });
+    (!fall.has_more_loss && !is_held_back).then(|| of_sender().cause.bottleneck())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::Limit;
     use crate::procedure::scripted::{Bucket, Device, plan};
     use crate::procedure::test::Test;
-    use results::record::Run;
+    use results::record::{Ledger, Run};
 
     fn run_all(device: &mut Device, ceiling: Option<f64>, sustain: Option<u64>) -> Vec<Run> {
         let base = TestPlan {
@@ -343,7 +450,13 @@ mod tests {
         };
         let mut found = FoundLimits::new();
         let run = |plan| Test::new(plan, false).run(false, &mut found, device).unwrap();
-        plans(&base, None, sustain.map(Duration::from_secs)).iter().flat_map(run).collect()
+        let held = sustain.map(|seconds| TestPlan {
+            limit: Limit::time(Duration::from_secs(seconds)),
+            ..super::plan(&LimitKind::Sustained, &base, None)
+        });
+        let plans =
+            Vec::from_iter(KINDS.iter().map(|kind| super::plan(kind, &base, None)).chain(held));
+        plans.iter().flat_map(run).collect()
     }
 
     /// One flow's packets, the host's, and the same for bits, to three digits.
@@ -399,9 +512,67 @@ mod tests {
     }
 
     #[test]
+    fn floods_that_stalls_spoiled_are_repeated_or_give_a_lower_bound() {
+        let behind_policer = |stalled| {
+            find(Device { policer: Some(Bucket::new(80e3, 5.0)), stalled, ..Device::new() }, None)
+                .remove(1)
+        };
+        assert_eq!(behind_policer(|stage| [0.2, 0.0, 0.35][stage % 3]), "8.00e4 policer");
+        assert_eq!(behind_policer(|_| 0.5), "≥4.00e4 unknown");
+        let stalls = [0.1, 0.4, 0.3];
+        assert!(
+            is_unmoved_by(&stalls, &[99.5, 100.0, 99.9])
+                && !is_unmoved_by(&stalls, &[99.0, 97.0, 98.0])
+        );
+        assert!(!is_unmoved_by(&[0.15; 3], &[85.0; 3]));
+    }
+
+    #[test]
+    fn flows_that_get_nothing_through_are_counted_and_left_out() {
+        let policer = Some(Bucket::new(15e3, 0.0));
+        let runs =
+            run_all(&mut Device { policer, admitted_flows: 40, ..Device::new() }, None, None);
+        let host = runs[1].limit.as_ref().unwrap();
+        let figures = (host.value.round(), host.flows, host.flows_tried, &host.limited_by);
+        assert_eq!(figures, (15e3, 40, Some(128), &Bottleneck::Policer));
+    }
+
+    #[test]
+    fn a_receiver_that_slows_down_is_no_allowance() {
+        let ledger =
+            Ledger { offered: 1300, received: 600, receiver_ring: 400, ..Ledger::default() };
+        let fall = Fall {
+            seconds: 5.0,
+            before_pps: 100.0,
+            after_pps: 20.0,
+            missing: 400.0,
+            has_more_loss: true,
+        };
+        let cause = |ledger, fall, held_by| {
+            own_cause(
+                &fall,
+                &Evidence { ledger: Some(ledger), held_by, ..Evidence::default() },
+                None,
+            )
+        };
+        assert_eq!(cause(ledger.clone(), fall, None), Some(Bottleneck::ReceiverCpu));
+        let on_path = Ledger { receiver_ring: 0, ..ledger };
+        assert_eq!(cause(on_path.clone(), fall, None), None);
+        let of_sender = Fall { has_more_loss: false, ..fall };
+        assert_eq!(cause(on_path, of_sender, Some(HeldBy::Stalls)), Some(Bottleneck::Stalls));
+    }
+
+    #[test]
     fn loss_at_any_rate_is_no_limit() {
         assert_eq!(find(Device { loss: 0.1, ..Device::new() }, None)[1], "≥9.00e5 sender-cpu");
         assert_eq!(find(Device { loss: 0.02, ..Device::new() }, Some(1e3))[1], "≥9.80e2 ceiling");
+    }
+
+    #[test]
+    fn a_few_lost_packets_under_the_ceiling_prove_no_cap() {
+        let behind = |pps| Device { policer: Some(Bucket::new(pps, 0.0)), ..Device::new() };
+        assert_eq!(find(behind(990.0), Some(1e3))[1], "≥9.90e2 unknown");
+        assert_eq!(find(behind(9900.0), Some(1e4))[1], "9.90e3 policer");
     }
 
     #[test]
@@ -419,7 +590,7 @@ mod tests {
 
     #[test]
     fn a_limit_that_is_cut_short_has_no_figure() {
-        let plans = plans(&plan(Procedure::Single, None), None, None);
+        let plans = [super::plan(&KINDS[0], &plan(Procedure::Single, None), None)];
         let mut whole = Device::new();
         whole.test(&plans[0]);
         let last = whole.stages.len() - 1;

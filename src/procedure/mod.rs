@@ -3,6 +3,7 @@
 
 mod diagnosis;
 mod fastest;
+mod floods;
 pub(crate) mod limits;
 mod rfc2544;
 pub mod scheduler;
@@ -12,7 +13,8 @@ mod search;
 mod stack_ends;
 pub(crate) mod sweep;
 mod test;
+pub(crate) mod tracking;
 mod trials;
 
 pub(crate) use self::test::Test;
-pub(crate) use self::trials::{Purpose, Trials};
+pub(crate) use self::trials::{Purpose, Trials, worse_direction};

@@ -1,5 +1,6 @@
 //! A sender, a path and a receiver as arithmetic, on a clock that only trials and sleeps advance.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -51,6 +52,37 @@ impl Bucket {
     }
 }
 
+/// Connection tracking, which forgets a flow after 30 s.
+#[derive(Default)]
+pub struct Tracker {
+    pub new_flows: Option<Bucket>,
+    pub size: usize,
+    /// A firewall drops the flows from this number on.
+    pub closed_from: Option<u32>,
+    /// When each flow was last seen.
+    pub flows: HashMap<u32, Duration>,
+}
+
+impl Tracker {
+    /// How many of `flows` pass, with one packet each.
+    fn pass(&mut self, flows: Range<u32>, now: Duration, seconds: f64) -> f64 {
+        self.flows.retain(|_, seen| now - *seen < Duration::from_secs(30));
+        let gap = seconds / flows.len() as f64;
+        let admit = |flow: &u32| {
+            let is_open = self.flows.contains_key(flow);
+            let has_token = self.new_flows.as_mut().is_none_or(|bucket| {
+                let wanted =
+                    if is_open || bucket.tokens + bucket.pps * gap < 1.0 { 0.0 } else { 1.0 };
+                bucket.pass(wanted, gap) > 0.0
+            });
+            let passes = is_open || (has_token && self.flows.len() < self.size);
+            passes.then(|| self.flows.insert(*flow, now)).is_some()
+        };
+        let closed_from = self.closed_from.unwrap_or(u32::MAX);
+        flows.filter(|&flow| flow < closed_from).filter(admit).count() as f64
+    }
+}
+
 pub struct Device {
     /// What each packet and each system call cost an engine, in nanoseconds. `None` if it does not
     /// open.
@@ -67,6 +99,13 @@ pub struct Device {
     pub shaper: Option<(f64, f64)>,
     /// From this second of any stage on, only this rate passes.
     pub fall: Option<(usize, f64)>,
+    /// The share of a stage for which the sender does not run, by the stage's number.
+    pub stalled: fn(usize) -> f64,
+    /// Only so many streams get anything through.
+    pub admitted_flows: u32,
+    pub tracker: Option<Tracker>,
+    /// From this stage on, nothing arrives.
+    pub stops_at: Option<usize>,
     /// These stages fail.
     pub failing: Option<(Range<usize>, NoteCode)>,
     pub cancelled_after: Option<usize>,
@@ -90,6 +129,10 @@ impl Device {
             policer: None,
             shaper: None,
             fall: None,
+            stalled: |_| 0.0,
+            admitted_flows: u32::MAX,
+            tracker: None,
+            stops_at: None,
             failing: None,
             cancelled_after: None,
             stages: Vec::new(),
@@ -117,7 +160,8 @@ impl Device {
     fn carry(&mut self, plan: &TestPlan, sent: f64, seconds: f64) -> (f64, f64) {
         let flows = f64::from(plan.streams.unwrap_or(1));
         let most_pps = (flows * self.flow_pps).min(self.bits_per_second / 8.0 / plan.frame_bytes());
-        let passed = (sent * (1.0 - self.loss)).min(most_pps * seconds);
+        let admitted = (f64::from(self.admitted_flows) / flows).min(1.0);
+        let passed = (sent * admitted * (1.0 - self.loss)).min(most_pps * seconds);
         let passed = self.policer.as_mut().map_or(passed, |bucket| bucket.pass(passed, seconds));
         let Some((pps, queue)) = self.shaper else { return (passed.floor(), 0.0) };
         let passed = passed.min(pps * seconds + queue).floor();
@@ -153,11 +197,25 @@ impl Trials for Device {
         let ns = packet_ns + calls * call_ns;
         let pps = stage.rate.unwrap_or(f64::INFINITY).min(1e9 / ns);
         let by_count = stage.limit.count.map_or(f64::INFINITY, |count| count as f64 / pps);
+        let stalled = (self.stalled)(self.stages.len());
+        let by_count = by_count / (1.0 - stalled);
         let seconds = stage.limit.time.map_or(by_count, |time| time.as_secs_f64().min(by_count));
-        let sent = (pps * seconds).round();
+        let seconds =
+            stage.max_stall.map_or(seconds, |most| seconds.min(most.as_secs_f64() / stalled));
+        let running = seconds * (1.0 - stalled);
+        let sent = (pps * running).round();
 
-        let arrives = (self.arrives)(engines[0], engines[1], plan.longest_payload());
-        let (arrived, delay) = self.carry(&plan, if arrives { sent } else { 0.0 }, seconds);
+        let arrives = (self.arrives)(engines[0], engines[1], plan.longest_payload())
+            && self.stops_at.is_none_or(|stage| self.stages.len() < stage);
+        let tracked = match self.tracker.as_mut().filter(|_| plan.opens_flows()) {
+            Some(tracker) => tracker.pass(
+                stage.first_number..stage.first_number + sent as u32,
+                self.elapsed,
+                running,
+            ),
+            None => sent,
+        };
+        let (arrived, delay) = self.carry(&plan, if arrives { tracked } else { 0.0 }, running);
         let received = arrived.min((self.receiver_pps * seconds).floor());
         let intervals = (0..seconds as usize).map(|second| {
             let most =
@@ -174,7 +232,9 @@ impl Trials for Device {
 
         sender.end.packets = Some(sent as u64);
         sender.end.dropped = Some(0);
-        sender.end.held_by = (stage.rate != Some(pps)).then_some(HeldBy::Cpu);
+        let by_cpu = (stage.rate != Some(pps)).then_some(HeldBy::Cpu);
+        sender.end.held_by = (stalled > 0.0).then_some(HeldBy::Stalls).or(by_cpu);
+        sender.end.stalled_seconds = Some(seconds - running);
         sender.end.cost = Some(Cost {
             total_ns_per_packet: Some(ns),
             syscalls_per_packet: Some(calls),
@@ -204,7 +264,9 @@ impl Trials for Device {
         self.elapsed += Duration::from_secs_f64(seconds);
         let record = Run { parameters: plan.parameters(), ..Run::default() };
         let result = TrialResult::new(record, *stage, started, Some(sender), Some(receiver));
-        Ok(TrialResult { metric, ledger: Some(ledger), intervals, ..result })
+        let answered_streams =
+            plan.streams.map(|all| Vec::from_iter(0..all.min(self.admitted_flows) as u16));
+        Ok(TrialResult { metric, ledger: Some(ledger), intervals, answered_streams, ..result })
     }
 
     fn systems(&self) -> &[System] {
@@ -216,7 +278,10 @@ impl Trials for Device {
     }
 
     fn sleep(&mut self, time: Duration) {
-        self.policer.as_mut().map(|bucket| bucket.pass(0.0, time.as_secs_f64()));
+        let of_tracker = self.tracker.iter_mut().flat_map(|tracker| &mut tracker.new_flows);
+        for bucket in self.policer.iter_mut().chain(of_tracker) {
+            bucket.pass(0.0, time.as_secs_f64());
+        }
         self.elapsed += time;
     }
 

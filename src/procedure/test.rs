@@ -3,10 +3,10 @@
 use super::fastest::Choice;
 use super::limits::{self, FoundLimits};
 use super::trials::{Purpose, Stop, Trials};
-use super::{diagnosis, rfc2544, search};
+use super::{diagnosis, rfc2544, search, tracking};
 use crate::plan::{Procedure, TestPlan};
 use crate::runner::TrialResult;
-use results::error::Result;
+use results::error::{Error, Result};
 use results::record::{NoteCode, Parameters, Role, Run};
 
 /// A link that goes down this early in a test may be resetting after the test before.
@@ -64,8 +64,8 @@ impl<'a> Test<'a> {
         if let Some(choice) = self.choice.as_ref().filter(|_| result.role != Role::Load) {
             choice.record(&mut result);
             // What was asked, so that runs match whatever a procedure has varied.
-            let variant = result.parameters.variant.take();
-            result.parameters = Parameters { variant, ..self.plan.parameters() };
+            let Parameters { variant, limit, .. } = std::mem::take(&mut result.parameters);
+            result.parameters = Parameters { variant, limit, ..self.plan.parameters() };
         }
         result.into_run()
     }
@@ -81,6 +81,10 @@ fn once(
             return trials.open(plan, Purpose::Measurement).and_then(|()| trials.measure());
         }
         Procedure::Search(goal) => search::run(*goal, plan, trials),
+        Procedure::Limit(_) if plan.opens_flows() => match tracking::run(plan, found, trials) {
+            Ok(both) => return Ok(both.into()),
+            Err(stop) => Err(stop),
+        },
         Procedure::Limit(kind) => limits::run(kind, plan, found, trials),
         Procedure::Rfc2544(timings) => rfc2544::run(*timings, plan, trials),
     };
@@ -89,6 +93,7 @@ fn once(
         Err(Stop::CutShort(trial)) => Ok(vec![TrialResult { metric: None, ..*trial }]),
         Err(Stop::Interrupted) => Ok(Vec::new()),
         Err(Stop::Error(error)) => Err(error),
+        Err(Stop::Failed(note)) => Err(Error::new(note.message)),
     }
 }
 

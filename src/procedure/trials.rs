@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::measure::search::was_queued;
 use crate::plan::{Stage, TestPlan};
 use crate::runner::{Event, TrialResult};
 use results::error::{Error, Result};
@@ -14,7 +15,8 @@ pub trait Trials {
     /// Runs the open plan as it is, and shows its progress. There is a result for each flow.
     fn measure(&mut self) -> Result<Vec<TrialResult>>;
 
-    /// Runs `stage` on what is open, and returns the first flow's result, whatever its status.
+    /// Runs `stage` on what is open, and returns the first flow's result, whatever its status. Of a
+    /// trial in both directions, it returns the worse.
     fn attempt(&mut self, stage: &Stage) -> Result<TrialResult>;
 
     /// The hosts that a result's ends refer to.
@@ -44,7 +46,11 @@ pub trait Trials {
     fn count(&mut self, stage: &Stage) -> Result<(TrialResult, Trial), Stop> {
         let result = self.run(stage)?;
         match result.counts() {
-            Some(counts) => Ok((result, counts)),
+            Some(counts) => {
+                let evidence = result.evidence(self.systems());
+                let tester_dropped = evidence.testers_drops(result.parameters.path.as_ref());
+                Ok((result, Trial { tester_dropped, ..counts }))
+            }
             None => Err(Stop::CutShort(result.into())),
         }
     }
@@ -67,6 +73,8 @@ pub enum Stop {
     Interrupted,
     /// A trial could not be set up or started.
     Error(Error),
+    /// The trials were complete, and show this failure.
+    Failed(Note),
 }
 
 impl From<Error> for Stop {
@@ -89,9 +97,24 @@ impl Stop {
         match self {
             Self::CutShort(trial) => result.failures.extend(trial.failures),
             Self::Interrupted => {}
+            Self::Failed(note) => result.failures.push(note),
             Self::Error(error) => result.failures.push(Note::new(NoteCode::SetUpFailed, error)),
         }
     }
+}
+
+/// A load passes only if both directions carry it, and proves only what both have offered.
+pub fn worse_direction(mut results: Vec<TrialResult>) -> TrialResult {
+    let counts =
+        [0, 1].map(|i| results[i].counts().filter(|_| results[i].status == Status::Complete));
+    let [forward, reverse] = counts.map(|trial| {
+        trial.map_or((true, f64::MAX, 0.0), |trial| {
+            (was_queued(&trial), trial.loss_ratio(), -trial.received_pps)
+        })
+    });
+    let worse = usize::from(reverse > forward);
+    let other_pps = counts[1 - worse].map(|trial| trial.offered_pps());
+    TrialResult { other_pps, ..results.swap_remove(worse) }
 }
 
 /// Lets one trial stand for many, by leaving out what says only how that one went.
@@ -99,4 +122,32 @@ pub fn generalise(result: &mut TrialResult) {
     use NoteCode::*;
     let of_one_trial = [ReceiverStalled, RateNotReached, SenderDropped, ReceiverOverrun, Foreign];
     result.record.notes.retain(|note| !of_one_trial.contains(&note.code));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::measure::search::fell_short;
+    use crate::plan::Procedure;
+    use crate::procedure::scripted::{Device, plan};
+
+    fn worse(devices: [Device; 2]) -> Trial {
+        let plan = plan(Procedure::Single, Some(10e3));
+        let run = |mut device: Device| {
+            device.open(&plan, Purpose::Measurement).unwrap();
+            device.measure().unwrap().remove(0)
+        };
+        worse_direction(devices.map(run).into()).counts().unwrap()
+    }
+
+    #[test]
+    fn a_little_loss_one_way_hides_no_queue_and_no_stall_the_other_way() {
+        let lossy = || Device { loss: 0.001, ..Device::new() };
+        assert!(was_queued(&worse([
+            lossy(),
+            Device { shaper: Some((5e3, 1e6)), ..Device::new() }
+        ])));
+        let trial = worse([Device { stalled: |_| 0.5, ..Device::new() }, lossy()]);
+        assert_eq!((trial.received, trial.received_pps, fell_short(&trial)), (9990, 4995.0, true));
+    }
 }

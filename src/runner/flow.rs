@@ -21,8 +21,17 @@ pub struct Flow {
     pub receiver: Option<PlacedEndpoint>,
     /// Notes from setting the flow up, which belong to neither end.
     pub notes: Vec<Note>,
+    /// What the far end answered before the test.
+    pub answered: Option<Answered>,
     /// Whatever has to outlast the endpoints, such as a namespace between them.
     pub kept: Option<Box<dyn Any + Send>>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Answered {
+    pub flows: u64,
+    /// By number.
+    pub streams: Vec<u16>,
 }
 
 pub struct PlacedEndpoint {
@@ -56,7 +65,17 @@ impl Flow {
         let warmup = Stage { kind: StageKind::Warmup, limit, ..plan.stage() };
         let warmup = (!plan.warmup.is_zero()).then_some(warmup);
         let plan = plan.clone();
-        Self { plan, role, warmup, stage, sender, receiver, notes: Vec::new(), kept: None }
+        Self {
+            plan,
+            role,
+            warmup,
+            stage,
+            sender,
+            receiver,
+            notes: Vec::new(),
+            answered: None,
+            kept: None,
+        }
     }
 }
 

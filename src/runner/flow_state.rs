@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
+use itertools::chain;
+
 use super::cost::{self, Company};
 use super::event::{CoreCount, Event, Events, LiveDetail};
 use super::flow::{Flow, PlacedEndpoint, Position};
-use super::intervals::{self, CountSample, IntervalSeries};
+use super::intervals::{self, CountSample, IntervalSeries, Timeline};
 use super::result::TrialResult;
 use crate::cancel::Cancel;
 use crate::measure::latency::Percentiles;
@@ -15,6 +17,7 @@ use crate::plan::Stage;
 use crate::worker::counters::Counts;
 use crate::workload;
 use crate::workload::endpoint::{Endpoint, EndpointReport, Progress};
+use crate::workload::udp_stream::reconcile::blocked_flows;
 use results::error::{Error, Result};
 use results::record::{Interval, Note, NoteCode, Role, Run, Status, timestamp};
 
@@ -32,6 +35,7 @@ pub struct FlowState<'a> {
     /// The run as listeners see it: with its ends' set-up, and no figures.
     pub preview: Run,
     series: IntervalSeries,
+    receiver_started: Instant,
     started: Instant,
     pub sample: CountSample,
     pub is_over: bool,
@@ -61,6 +65,7 @@ impl<'a> FlowState<'a> {
             stage,
             head,
             preview,
+            receiver_started: Instant::now(),
             started: Instant::now(),
             sample: CountSample { seconds: 0.0, sent: None, received: None },
             is_over: false,
@@ -176,6 +181,21 @@ impl<'a> FlowState<'a> {
     pub fn into_result(mut self, ending: &TrialEnding, events: &mut Events<'_>) -> TrialResult {
         let mut receiver = self.finish_receiver(&ending.cancel);
         let mut sender = self.sent.take();
+        if let (Some(sender), Some(answered)) = (&mut sender, &self.flow.answered) {
+            sender.end.answered_flows = Some(answered.flows);
+            // The receiver knows streams, but not the flows of a range.
+            let all = self.flow.plan.flows.map_or(0, |flows| flows.count.into());
+            if (1..all).contains(&answered.flows) {
+                sender.notes.push(blocked_flows(answered.flows, all));
+            }
+            if answered.flows == 0
+                && receiver.as_ref().and_then(|receiver| receiver.end.packets) > Some(0)
+            {
+                let message = "the flows were not answered; the server's firewall must admit its UDP port, \
+                               and any NAT must give UDP and TCP the same address";
+                sender.notes.push(Note::new(NoteCode::FlowsUnanswered, message));
+            }
+        }
         if let (Company::InTurns(time), Some(receiver)) = (ending.company, &mut receiver) {
             receiver.end.set_seconds(time.as_secs_f64());
         }
@@ -201,9 +221,21 @@ impl<'a> FlowState<'a> {
             sent: sender.as_ref().and_then(totals),
             received: receiver.as_ref().and_then(totals),
         };
-        let (mut intervals, last) = self.series.close(totals, ending.interval_seconds);
-        if let Some(last) = last {
-            events(Event::Interval(&self.preview, &shown(last, self.flow), &detail));
+        let arrival_seconds = receiver.as_ref().and_then(|receiver| receiver.end.seconds);
+        let arrival_seconds = arrival_seconds
+            .filter(|_| sender.is_some() && self.flow.plan.workload.counts_packets());
+        let lead = (self.started - self.receiver_started).as_secs_f64();
+        let last_seconds = arrival_seconds.unwrap_or(0.0).max(totals.seconds);
+        let timelines = [
+            timeline(sender.as_ref(), 0.0, totals.seconds),
+            timeline(receiver.as_ref(), lead, last_seconds),
+        ];
+        let (mut intervals, new) =
+            self.series.close(totals, last_seconds, &timelines, ending.interval_seconds);
+        for (interval, detail) in
+            intervals[intervals.len() - new..].iter().zip([detail, LiveDetail::default()])
+        {
+            events(Event::Interval(&self.preview, &shown(interval.clone(), self.flow), &detail));
         }
         let has_sent_bytes = sender.as_ref().is_none_or(|sender| sender.end.bytes.is_some());
         for interval in &mut intervals {
@@ -227,6 +259,8 @@ impl<'a> FlowState<'a> {
             _ => {}
         }
         result.record.notes.extend(intervals::unsteadiness(&intervals));
+        result.answered_streams =
+            self.flow.answered.as_ref().map(|answered| answered.streams.clone());
         TrialResult { metric: reconciled.metric, ledger: reconciled.ledger, intervals, ..result }
     }
 
@@ -304,6 +338,17 @@ fn finish(
 fn on_system(mut report: EndpointReport, placed: &PlacedEndpoint) -> EndpointReport {
     report.end.system = placed.system;
     report
+}
+
+/// Of an end that started `lead` seconds before its flow, and had its totals after `last_seconds`.
+fn timeline(report: Option<&EndpointReport>, lead: f64, last_seconds: f64) -> Timeline {
+    let Some(report) = report.filter(|report| !report.timeline.is_empty()) else {
+        return Vec::new();
+    };
+    let own = report.timeline.iter().map(|&(seconds, counts)| (seconds - lead, counts));
+    let own = own.filter(|&(seconds, _)| seconds > 0.0 && seconds < last_seconds);
+    chain!([(0.0, Counts::default())], own, totals(report).map(|counts| (last_seconds, counts)))
+        .collect()
 }
 
 fn totals(report: &EndpointReport) -> Option<Counts> {

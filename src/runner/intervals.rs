@@ -2,6 +2,7 @@
 
 use crate::plan::Workload;
 use crate::worker::counters::Counts;
+use results::analysis::cause::TOLERANCE;
 use results::record::{Interval, Note, NoteCode};
 use results::units::si;
 
@@ -9,6 +10,8 @@ use results::units::si;
 pub const MAX_INTERVALS: usize = 10_000;
 /// A last interval shorter than this share of the others would show a wild rate.
 pub const MIN_INTERVAL_SHARE: f64 = 0.1;
+/// A receiver that is only late to read takes less than this longer than its sender.
+const MIN_DRAIN_SECONDS: f64 = 0.02;
 /// A run is unsteady if its fastest interval is this many times as fast as its slowest.
 const UNSTEADY_FACTOR: f64 = 1.5;
 /// With fewer packets, an interval's rate is too coarse to tell.
@@ -22,51 +25,68 @@ pub struct CountSample {
     pub received: Option<Counts>,
 }
 
+/// One end's samples by its own clock, in the seconds of the flow. The last has its totals.
+pub type Timeline = Vec<(f64, Counts)>;
+
 pub struct IntervalSeries {
-    intervals: Vec<Interval>,
-    /// The sample at the end of `intervals`. It has the counts of each end that the flow has.
-    stored: CountSample,
-    latest: CountSample,
+    /// The first has the zeros of each end that the flow has.
+    samples: Vec<CountSample>,
     has_packets: bool,
     has_transactions: bool,
+}
+
+/// Keeps the first of `samples`, and every second one after it, once there are too many.
+pub fn thin<T>(samples: &mut Vec<T>) {
+    if samples.len() > MAX_INTERVALS {
+        let mut keeps = [true, false].into_iter().cycle();
+        samples.retain(|_| keeps.next() == Some(true));
+    }
+}
+
+/// The two ends' samples are a few milliseconds apart, over which the rate is taken to be even.
+fn counts_at(timeline: &[(f64, Counts)], seconds: f64) -> Option<Counts> {
+    let next = timeline.partition_point(|&(at, _)| at <= seconds);
+    let &(from, earlier) = timeline.get(next.checked_sub(1)?)?;
+    let towards =
+        |&(to, later): &(f64, Counts)| earlier.towards(later, (seconds - from) / (to - from));
+    Some(timeline.get(next).map_or(earlier, towards))
 }
 
 impl IntervalSeries {
     pub fn new(workload: &Workload, has_sender: bool, has_receiver: bool) -> Self {
         let [sent, received] = [has_sender, has_receiver].map(|has| has.then(Counts::default));
-        let start = CountSample { seconds: 0.0, sent, received };
         Self {
-            intervals: Vec::new(),
-            stored: start,
-            latest: start,
+            samples: vec![CountSample { seconds: 0.0, sent, received }],
             has_packets: workload.counts_packets(),
             has_transactions: workload.counts_transactions(),
         }
     }
 
-    /// Returns the interval that `sample` ends. Where an end's answer is missing, the stored
-    /// interval goes on until the next answer, so that the intervals add up to the totals.
+    /// Returns the interval that `sample` ends.
     pub fn add(&mut self, sample: CountSample) -> Interval {
-        let interval = self.between(self.latest, sample);
-        self.latest = sample;
-        if self.is_whole(sample) {
-            self.store(sample);
-        }
+        let interval = self.between(self.samples[self.samples.len() - 1], sample);
+        thin(&mut self.samples);
+        self.samples.push(sample);
         interval
     }
 
     fn is_whole(&self, sample: CountSample) -> bool {
         let ends = |sample: CountSample| (sample.sent.is_some(), sample.received.is_some());
-        ends(sample) == ends(self.stored)
+        ends(sample) == ends(self.samples[0])
     }
 
-    fn store(&mut self, sample: CountSample) {
-        if self.intervals.len() == MAX_INTERVALS {
-            self.intervals =
-                self.intervals.chunks(2).map(|pair| joined(&pair[0], &pair[1])).collect();
+    /// Where any answer of an end was late, all of its counts come from its own `timelines`.
+    fn fill_in(&mut self, [sent, received]: &[Timeline; 2]) {
+        type Pick = fn(&mut CountSample) -> &mut Option<Counts>;
+        let ends: [(_, Pick); 2] =
+            [(sent, |sample| &mut sample.sent), (received, |sample| &mut sample.received)];
+        for (timeline, counts) in ends.into_iter().filter(|(timeline, _)| !timeline.is_empty()) {
+            if self.samples.iter_mut().any(|sample| counts(sample).is_none()) {
+                for sample in &mut self.samples[1..] {
+                    *counts(sample) = counts_at(timeline, sample.seconds);
+                }
+            }
         }
-        self.intervals.push(self.between(self.stored, sample));
-        self.stored = sample;
     }
 
     fn between(&self, from: CountSample, to: CountSample) -> Interval {
@@ -93,19 +113,52 @@ impl IntervalSeries {
         }
     }
 
-    /// Ends the series at the final counts. Returns it, and its last interval if that is new: a
-    /// short remainder joins the interval before.
+    /// Ends the series at the final counts, of which the receiver's took `arrival_seconds`. Returns
+    /// it, and how many intervals at its end are new: a short remainder joins the interval before.
     pub fn close(
         mut self,
-        totals: CountSample,
+        mut totals: CountSample,
+        arrival_seconds: f64,
+        timelines: &[Timeline; 2],
         interval_seconds: f64,
-    ) -> (Vec<Interval>, Option<Interval>) {
-        let has_totals = self.is_whole(totals);
-        self.store(totals);
-        let mut intervals = self.intervals;
+    ) -> (Vec<Interval>, usize) {
+        self.fill_in(timelines);
+        // An interval without an end's answer goes on until the next, so that all add up to the totals.
+        let mut samples =
+            Vec::from_iter(self.samples.iter().copied().filter(|&sample| self.is_whole(sample)));
+        // Sampling goes on after the sender's end while another flow of the test lasts.
+        let latest = samples[samples.len() - 1].seconds;
+        if latest > totals.seconds + interval_seconds * MIN_INTERVAL_SHARE {
+            totals.seconds = latest.max(arrival_seconds);
+        }
+        let is_short = |last: &mut CountSample| {
+            last.seconds > 0.0
+                && totals.seconds - last.seconds < interval_seconds * MIN_INTERVAL_SHARE
+        };
+        let mut new = usize::from(samples.pop_if(is_short).is_none());
+
+        // What a queue delivered after the sender had stopped would raise the last interval's rate.
+        let last = samples[samples.len() - 1];
+        let least_drain = MIN_DRAIN_SECONDS.max(TOLERANCE * (totals.seconds - last.seconds));
+        if let Some((before, all)) = last.received.zip(totals.received)
+            && last.seconds < totals.seconds
+            && arrival_seconds - totals.seconds > least_drain
+        {
+            let received =
+                counts_at(&[(last.seconds, before), (arrival_seconds, all)], totals.seconds);
+            samples.extend([
+                CountSample { received, ..totals },
+                CountSample { seconds: arrival_seconds, ..totals },
+            ]);
+            new += 1;
+        } else {
+            samples.push(totals);
+        }
+        let mut intervals =
+            Vec::from_iter(samples.windows(2).map(|pair| self.between(pair[0], pair[1])));
 
         // A running count that the totals overruled is not known for any interval.
-        if has_totals {
+        if self.is_whole(totals) {
             clear_unless_whole(&mut intervals, |interval| &mut interval.sent);
             clear_unless_whole(&mut intervals, |interval| &mut interval.sent_bytes);
             clear_unless_whole(&mut intervals, |interval| &mut interval.lost);
@@ -113,15 +166,7 @@ impl IntervalSeries {
                 intervals.iter_mut().for_each(|interval| interval.dropped = None);
             }
         }
-        if let [.., before, last] = &mut intervals[..]
-            && last.seconds < interval_seconds * MIN_INTERVAL_SHARE
-        {
-            *before = joined(before, last);
-            intervals.pop();
-            return (intervals, None);
-        }
-        let last = intervals.last().cloned();
-        (intervals, last)
+        (intervals, new)
     }
 }
 
@@ -133,7 +178,8 @@ fn clear_unless_whole<T>(intervals: &mut [Interval], field: fn(&mut Interval) ->
 
 /// A note if the sender's rate swung so much that the run's averages say little.
 pub fn unsteadiness(intervals: &[Interval]) -> Option<Note> {
-    let (_partial, whole) = intervals.split_last()?;
+    let has_drain = intervals.len() > 1 && intervals.last()?.sent == Some(0);
+    let (_partial, whole) = intervals[..intervals.len() - usize::from(has_drain)].split_last()?;
     let rates = whole.iter().filter_map(|each| Some(each.sent? as f64 / each.seconds));
     let (slowest, fastest) = (rates.clone().reduce(f64::min)?, rates.reduce(f64::max)?);
     if fastest <= UNSTEADY_FACTOR * slowest
@@ -149,26 +195,12 @@ pub fn unsteadiness(intervals: &[Interval]) -> Option<Note> {
     Some(Note::new(NoteCode::Unsteady, message))
 }
 
-fn joined(first: &Interval, second: &Interval) -> Interval {
-    let sum = |of: fn(&Interval) -> Option<u64>| Some(of(first)? + of(second)?);
-    Interval {
-        start_seconds: first.start_seconds,
-        seconds: first.seconds + second.seconds,
-        sent: sum(|interval| interval.sent),
-        sent_bytes: sum(|interval| interval.sent_bytes),
-        dropped: sum(|interval| interval.dropped),
-        transactions: sum(|interval| interval.transactions),
-        received: sum(|interval| interval.received),
-        received_bytes: sum(|interval| interval.received_bytes),
-        lost: first.lost.zip(second.lost).map(|(first, second)| first.wrapping_add(second)),
-        foreign: sum(|interval| interval.foreign).or(first.foreign).or(second.foreign),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::plan::{TcpKind, TcpPlan, Tuning};
+
+    const NONE: [Timeline; 2] = [Vec::new(), Vec::new()];
 
     fn sample(seconds: f64, sent: u64, received: Option<u64>) -> CountSample {
         let counts = |packets| Counts { packets, ..Counts::default() };
@@ -181,8 +213,9 @@ mod tests {
         for second in 1..50_000 {
             series.add(sample(second as f64, 3 * second, None));
         }
-        let (intervals, remainder) = series.close(sample(49_999.01, 150_000, None), 1.0);
-        assert!(intervals.len() <= MAX_INTERVALS && remainder.is_none());
+        let (intervals, remainder) =
+            series.close(sample(49_999.01, 150_000, None), 0.0, &NONE, 1.0);
+        assert!(intervals.len() <= MAX_INTERVALS && remainder == 0);
         assert_eq!(
             intervals.iter().map(|interval| interval.sent).sum::<Option<u64>>(),
             Some(150_000)
@@ -199,23 +232,33 @@ mod tests {
             TcpPlan { kind: TcpKind::Stream, streams: 1, length: 1, tuning: Tuning::default() };
         let mut series = IntervalSeries::new(&Workload::Tcp(plan), true, true);
         series.add(sample(1.0, 0));
-        let (intervals, _) = series.close(sample(2.0, 700), 1.0);
+        let (intervals, _) = series.close(sample(2.0, 700), 0.0, &NONE, 1.0);
         let figures =
             intervals.iter().map(|each| (each.sent, each.received, each.lost, each.sent_bytes));
         assert!(figures.eq([(None, None, None, Some(0)), (None, None, None, Some(700))]));
     }
 
-    #[test]
-    fn a_missed_sample_joins_its_two_intervals() {
+    /// Each interval's seconds and packets received, where the second of three answers was late.
+    fn received(own: &[(f64, u64)], arrival_seconds: f64) -> Vec<(f64, u64)> {
         let mut series = IntervalSeries::new(&Workload::UdpStream, true, true);
-        for (count, second) in [Some(10), None, Some(30)].into_iter().zip(1..) {
+        for (count, second) in [Some(100), None, Some(225)].into_iter().zip(1..) {
             series.add(sample(second.into(), 0, count));
         }
-        let (intervals, _) = series.close(sample(4.0, 0, Some(41)), 1.0);
-        let received: Vec<_> = intervals
-            .iter()
-            .map(|interval| (interval.seconds, interval.received.unwrap()))
-            .collect();
-        assert_eq!(received, [(1.0, 10), (2.0, 20), (1.0, 11)]);
+        let own = own.iter().map(|&(at, packets)| (at, Counts { packets, ..Counts::default() }));
+        let (intervals, _) =
+            series.close(sample(4.0, 0, Some(255)), arrival_seconds, &[vec![], own.collect()], 1.0);
+        intervals.iter().map(|interval| (interval.seconds, interval.received.unwrap())).collect()
+    }
+
+    #[test]
+    fn a_late_answer_is_made_up_from_the_ends_own_samples() {
+        assert_eq!(received(&[], 4.0), [(1.0, 100), (2.0, 125), (1.0, 30)]);
+        let own = [(0.0, 0), (1.0, 100), (2.0, 200), (3.0, 225), (4.0, 255)];
+        assert_eq!(received(&own, 4.0), [(1.0, 100), (1.0, 100), (1.0, 25), (1.0, 30)]);
+    }
+
+    #[test]
+    fn what_a_queue_delivers_late_has_an_interval_of_its_own() {
+        assert_eq!(received(&[], 4.5)[2..], [(1.0, 20), (0.5, 10)]);
     }
 }

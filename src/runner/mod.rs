@@ -12,8 +12,8 @@ mod sliced;
 mod trial;
 
 pub use self::event::{CoreCount, Event, Events, LiveDetail, only_ticks};
-pub use self::flow::{Flow, PlacedEndpoint, Position};
-pub use self::intervals::{MAX_INTERVALS, MIN_INTERVAL_SHARE};
+pub use self::flow::{Answered, Flow, PlacedEndpoint, Position};
+pub use self::intervals::{MAX_INTERVALS, MIN_INTERVAL_SHARE, thin};
 pub use self::result::TrialResult;
 pub use self::run::{run, sleep_until};
 #[cfg(test)]

@@ -4,12 +4,12 @@ use std::time::Instant;
 
 use crate::plan::Stage;
 use crate::workload::endpoint::EndpointReport;
-use results::analysis::cause::Evidence;
+use results::analysis::cause::{Evidence, TOLERANCE, pauses_received, throttled_share};
 use results::record::{
     End, Interval, Latency, Ledger, Metric, Note, NoteCode, Parameters, Role, Run, Status, System,
     Trial,
 };
-use results::units::list;
+use results::units::{grouped, list, percent};
 
 #[derive(Debug, Clone)]
 pub struct TrialResult {
@@ -26,6 +26,10 @@ pub struct TrialResult {
     pub ledger: Option<Ledger>,
     pub latency: Option<Latency>,
     pub intervals: Vec<Interval>,
+    /// The streams that the far end answered beforehand, by number.
+    pub answered_streams: Option<Vec<u16>>,
+    /// In a trial in both directions, what the other one offered.
+    pub other_pps: Option<f64>,
     /// The rest of the run, such as its notes and a procedure's findings. It is only written.
     pub record: Run,
 }
@@ -48,7 +52,7 @@ impl TrialResult {
                 false => note,
             };
             failures.extend(report.failure.take().map(named));
-            record.notes.extend(report.notes.drain(..).chain(more_cores(&report.end)).map(named));
+            record.notes.extend(report.notes.drain(..).chain(notes_on(&report.end)).map(named));
         }
         Self {
             role: record.role.clone(),
@@ -63,6 +67,8 @@ impl TrialResult {
             metric: None,
             ledger: None,
             intervals: Vec::new(),
+            answered_streams: None,
+            other_pps: None,
             record,
         }
     }
@@ -91,7 +97,22 @@ impl TrialResult {
         let seconds = sender.seconds?;
         let pps = self.stage.rate.unwrap_or(offered as f64 / seconds);
         let (received, received_pps) = receiver.packets.zip(receiver.pps)?;
-        pps.is_normal().then_some(Trial { pps, seconds, offered, received, received_pps })
+        // Where the other direction was slower, the trial has its time for as many packets.
+        let share = self
+            .other_pps
+            .map_or(1.0, |other| (other.max(1.0) * seconds / offered as f64).min(1.0));
+        let (seconds, received_pps) = (seconds / share, received_pps * share);
+        let trial = Trial { pps, seconds, offered, received, received_pps, tester_dropped: 0 };
+        pps.is_normal().then_some(trial)
+    }
+
+    /// Whether the sender did not run for so long that the path may have been idle.
+    pub fn was_stalled(&self) -> bool {
+        self.stalled_share() > TOLERANCE
+    }
+
+    pub fn stalled_share(&self) -> f64 {
+        self.ends()[0].and_then(|end| Some(end.stalled_seconds? / end.seconds?)).unwrap_or(0.0)
     }
 
     pub fn evidence(&self, systems: &[System]) -> Evidence {
@@ -113,6 +134,27 @@ impl TrialResult {
             ..self.record
         }
     }
+}
+
+/// What follows from an end's figures, on whichever host it ran.
+fn notes_on(end: &End) -> impl Iterator<Item = Note> + use<> {
+    let quota = Some(throttled_share(end)).filter(|&share| share > TOLERANCE).map(|share| {
+        let message = format!(
+            "the cgroup's CPU quota stopped it for {} of the time; raise the container's CPU limit",
+            percent(share)
+        );
+        Note::new(NoteCode::CpuQuota, message)
+    });
+    let paused = pauses_received(end).map(|(name, rise)| {
+        let iface = end.setup.as_ref().and_then(|setup| setup.iface.as_deref()).unwrap_or("IFACE");
+        let message = format!(
+            "{name} rose by {}, so the link held packets back that a device would have dropped; \
+             run: ethtool -A {iface} rx off tx off",
+            grouped(rise)
+        );
+        Note::new(NoteCode::Paused, message)
+    });
+    [more_cores(end), quota, paused].into_iter().flatten()
 }
 
 fn more_cores(end: &End) -> Option<Note> {

@@ -66,7 +66,7 @@ impl<'a> Trial<'a> {
     ) -> Result<Self> {
         let mut states = Vec::new();
         for flow in flows {
-            let stage = stage_of(flow);
+            let stage = Stage { interval: Some(options.interval), ..stage_of(flow) };
             states.push(FlowState::start_receiver(flow, stage, &options.position)?);
         }
         let interval = options.interval.as_secs_f64();

@@ -37,7 +37,7 @@ pub fn open(plan: &TestPlan, has_more: bool, testbed: &mut Testbed<'_>) -> Resul
         }
         Route::TwoPorts(ports) => {
             testbed.send_by(&ports.forward.device);
-            two_ports::open(plan, ports, &testbed.host.network)?
+            two_ports::open(plan, ports, testbed)?
         }
         Route::Peer(route) => {
             testbed.send_by(&route.path.device);

@@ -1,6 +1,7 @@
 //! Turns a plan into open flows: on this host, between two of its ports, or with a peer.
 
 pub mod command;
+mod establish;
 mod flows;
 mod loopback;
 mod peer;

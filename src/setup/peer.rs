@@ -3,17 +3,21 @@
 
 use std::sync::Arc;
 
-use super::receiving_io;
 use super::testbed::Testbed;
+use super::{establish, receiving_io};
 use crate::control::client::Client;
-use crate::control::wire::{Hello, MAX_RETURN_STREAMS, Request, SenderQuery};
+use crate::control::wire::{Hello, Request, SenderQuery};
 use crate::engine::Engine;
 use crate::engine::spec::Listen;
 use crate::host::net::path::Path;
 use crate::packet::frame::Ports;
-use crate::plan::{Direction, IoConfig, Peer, TcpKind, TcpPlan, TestPlan, Workers, Workload};
-use crate::runner::{Flow, PlacedEndpoint};
+use crate::plan::{
+    Direction, IoConfig, MAX_ANSWERING_PORTS, MAX_RETURN_STREAMS, Peer, TcpKind, TcpPlan, TestPlan,
+    Workers, Workload,
+};
+use crate::runner::{Answered, Flow, PlacedEndpoint};
 use crate::workload::EndpointSpec;
+use crate::workload::endpoint::Endpoint;
 use crate::workload::tcp::connect::{self, DialTarget};
 use crate::workload::tcp::endpoint::{BulkOptions, Sockets, TcpSpec};
 use crate::workload::udp_rr::endpoint::RrSpec;
@@ -21,7 +25,7 @@ use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
 use crate::workload::udp_stream::sender::SenderSpec;
 use results::error::{Error, Result};
-use results::record::Role;
+use results::record::{Note, NoteCode, Role};
 
 pub fn open(
     plan: &TestPlan,
@@ -33,7 +37,9 @@ pub fn open(
     let mut hello = Hello { alone: true, more: has_more.then_some(true), ..Hello::default() };
     let mut rr_engines = [plan.io.engine, plan.receiving_engine()];
     match &plan.workload {
-        Workload::UdpStream if plan.direction == Direction::Forward => hello.alone = false,
+        Workload::UdpStream if plan.direction == Direction::Forward => {
+            hello.alone = plan.opens_flows();
+        }
         Workload::UdpStream => hello.sender = sender_query(plan, peer),
         Workload::UdpRr => {
             rr_engines = [beside_load(rr_engines[0], plan)?, beside_load(rr_engines[1], plan)?];
@@ -43,11 +49,15 @@ pub fn open(
             host.network.without_idle_programs(&peer.path.device.link)?;
         }
     }
-    let (secret, has_answered) = (host.secret.as_ref(), testbed.peer_has_answered);
-    let client = Client::connect(&host.network, &peer.path, secret, hello, has_answered);
-    testbed.peer_has_answered = client.is_ok();
+    let client = Client::connect(
+        &host.network,
+        &peer.path,
+        host.secret.as_ref(),
+        hello,
+        &mut testbed.server,
+    )?;
 
-    let mut opener = PeerOpener { peer, client: client?, testbed };
+    let mut opener = PeerOpener { peer, client, testbed };
     let mut flows = match &plan.workload {
         Workload::UdpStream => opener.udp_streams(plan)?,
         Workload::UdpRr => opener.udp_rr(plan, rr_engines)?,
@@ -175,15 +185,53 @@ impl PeerOpener<'_, '_> {
             receiver_cpus,
             ..SenderSpec::of(plan, &self.peer.path)
         };
-        let sender = self.testbed.open_local(EndpointSpec::UdpSender(spec))?;
+        if !self.client.answers_flows {
+            return Err(Error::new(
+                "the server cannot answer flows, so a stateful firewall would limit them",
+            )
+            .remedy("upgrade xdpbench on the server"));
+        }
+        let mut sender = self.testbed.open_local(EndpointSpec::UdpSender(spec))?;
+        if plan.opens_flows() {
+            let answerer =
+                self.open_remote(&Request::OpenAnswerer { ports: MAX_ANSWERING_PORTS })?;
+            return Ok(Flow::new(plan, role, Some(sender), Some(answerer)));
+        }
+        let established = self.establish(plan, &mut sender)?;
         let receiver = self.open_remote(&Request::OpenCounter {
             means: HostIo::remote(plan, self.peer).receiver.into(),
             streams: sender.end().streams.unwrap_or(1) as u32,
             longest: plan.longest_payload(),
             drop_reasons: plan.traces_drops.then_some(true),
         })?;
-        check_verifies(plan, &receiver)?;
-        Ok(Flow::new(plan, role, Some(sender), Some(receiver)))
+        let note = |why| {
+            Note::new(NoteCode::FlowsUnanswered, format!("the flows were not answered, as {why}"))
+        };
+        let notes = Vec::from_iter(established.as_ref().err().map(note));
+        Ok(Flow {
+            notes,
+            answered: established.ok(),
+            ..Flow::new(plan, role, Some(sender), Some(receiver))
+        })
+    }
+
+    /// The inner error says why the test has to go on without.
+    fn establish(
+        &mut self,
+        plan: &TestPlan,
+        sender: &mut PlacedEndpoint,
+    ) -> Result<Result<Answered, &'static str>> {
+        let has_other_addresses =
+            plan.flows.is_some_and(|flows| flows.sources.or(flows.destinations).is_some());
+        if has_other_addresses || self.peer.path.source != self.client.local.ip() {
+            return Ok(Err("a server sends only to its client's own address"));
+        }
+        let Some((mut answerer, _)) = self.client.open(&Request::OpenAnswerer { ports: 1 })? else {
+            return Ok(Err("other clients are using the server's port"));
+        };
+        let Testbed { host, reached, .. } = self.testbed;
+        let ends: [&mut dyn Endpoint; 2] = [&mut *sender.endpoint, &mut answerer];
+        establish::run(plan, ends, self.client.max_pps, reached, &host.network.cancel).map(Ok)
     }
 
     fn udp_rr(
@@ -253,7 +301,8 @@ impl PeerOpener<'_, '_> {
     }
 
     fn open_remote(&mut self, request: &Request) -> Result<PlacedEndpoint> {
-        let (endpoint, system) = self.client.open(request)?;
+        let busy = || Error::new("the server is busy with other clients").remedy("try again later");
+        let (endpoint, system) = self.client.open(request)?.ok_or_else(busy)?;
         let system = self.testbed.add_remote_system(system);
         Ok(PlacedEndpoint { system, endpoint: Box::new(endpoint) })
     }

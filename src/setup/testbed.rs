@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::command::SetupCommand;
+use super::establish::Reached;
 use crate::cancel::Cancel;
+use crate::control::client::ServerHistory;
 use crate::control::secret::Secret;
 use crate::host::net::network::Network;
 use crate::host::nic::attachments::KeepAttached;
@@ -27,8 +29,8 @@ pub struct Testbed<'a> {
     pub systems: Vec<System>,
     /// This system's name in reports.
     label: Option<String>,
-    /// Whether the last attempt to connect to the peer succeeded.
-    pub(super) peer_has_answered: bool,
+    pub(super) server: ServerHistory,
+    pub reached: Reached,
     pub kept_programs: Option<KeepAttached>,
     /// It runs in the private namespaces of each loopback test that is opened.
     pub setup: Option<SetupCommand>,
@@ -46,13 +48,14 @@ impl Host {
 
 impl<'a> Testbed<'a> {
     pub fn new(host: &'a Host, label: Option<String>) -> Self {
-        let (systems, peer_has_answered, kept_programs, setup, setup_error, has_met_shaper) =
+        let (systems, server, reached, kept_programs, setup, setup_error, has_met_shaper) =
             Default::default();
         Self {
             host,
             systems,
             label,
-            peer_has_answered,
+            server,
+            reached,
             kept_programs,
             setup,
             setup_error,

@@ -1,4 +1,4 @@
-//! A packet socket for one interface's ARP and ICMP frames. It needs CAP_NET_RAW.
+//! A packet socket for some of one interface's frames. It needs CAP_NET_RAW.
 
 #![expect(unsafe_code, reason = "writing a sockaddr_ll, and PACKET_ADD_MEMBERSHIP")]
 
@@ -17,13 +17,19 @@ const IPV6_NEXT_HEADER_OFFSET: u32 = 20;
 /// Longer than any frame that is of interest.
 const SNAP_LEN: usize = 256;
 
-pub struct PacketSocket(Socket);
+#[derive(Debug, Clone, Copy)]
+pub enum Frames {
+    ArpAndIcmp,
+    Udp,
+}
+
+pub struct PacketSocket(pub Socket);
 
 impl PacketSocket {
     /// [`Self::receive`] waits for `timeout` at most.
-    pub fn open(device: u32, timeout: Duration) -> CallResult<Self> {
+    pub fn open(device: u32, frames: Frames, timeout: Duration) -> CallResult<Self> {
         let socket = Socket::new(Domain::PACKET, Type::RAW, None).call("socket(AF_PACKET)")?;
-        socket.attach_filter(&filter()).call("SO_ATTACH_FILTER")?;
+        socket.attach_filter(&filter(frames)).call("SO_ATTACH_FILTER")?;
         socket.set_read_timeout(Some(timeout)).call("SO_RCVTIMEO")?;
         let mut storage = SockAddrStorage::zeroed();
         // SAFETY: the storage holds any address, and zeros are a valid one of this type.
@@ -61,16 +67,20 @@ impl PacketSocket {
 }
 
 /// The kernel has taken any VLAN tag off before the filter runs.
-fn filter() -> [SockFilter; 10] {
+fn filter(frames: Frames) -> [SockFilter; 10] {
+    let (skip_for_arp, over_ipv4, over_ipv6) = match frames {
+        Frames::ArpAndIcmp => (6, libc::IPPROTO_ICMP, libc::IPPROTO_ICMPV6),
+        Frames::Udp => (7, libc::IPPROTO_UDP, libc::IPPROTO_UDP),
+    };
     [
         load(BPF_H, ETHER_TYPE_OFFSET),
-        equals(libc::ETH_P_ARP, 6, 0),
+        equals(libc::ETH_P_ARP, skip_for_arp, 0),
         equals(libc::ETH_P_IP, 0, 2),
         load(BPF_B, IPV4_PROTOCOL_OFFSET),
-        equals(libc::IPPROTO_ICMP, 3, 4),
+        equals(over_ipv4, 3, 4),
         equals(libc::ETH_P_IPV6, 0, 3),
         load(BPF_B, IPV6_NEXT_HEADER_OFFSET),
-        equals(libc::IPPROTO_ICMPV6, 0, 1),
+        equals(over_ipv6, 0, 1),
         keep(SNAP_LEN),
         keep(0),
     ]

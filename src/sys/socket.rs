@@ -160,6 +160,34 @@ pub fn join_group(group: IpAddr, device: Option<u32>) -> CallResult<Socket> {
     Ok(socket)
 }
 
+/// Sends from `source`, though the socket may be bound to every address of both IP versions.
+pub fn send_from(
+    socket: &Socket,
+    source: IpAddr,
+    mut to: SocketAddr,
+    bytes: &[u8],
+) -> io::Result<usize> {
+    let mapped = |ip| if let IpAddr::V4(ip) = ip { ip.to_ipv6_mapped().into() } else { ip };
+    let is_ipv6 = socket.local_addr()?.is_ipv6();
+    if is_ipv6 {
+        to.set_ip(mapped(to.ip()));
+    }
+    // `in_pktinfo` and `in6_pktinfo`, with no interface.
+    let (level, kind, info) = match if is_ipv6 { mapped(source) } else { source } {
+        IpAddr::V4(ip) => (libc::SOL_IP, libc::IP_PKTINFO, [[0; 4], ip.octets(), [0; 4]].concat()),
+        IpAddr::V6(ip) => {
+            (libc::SOL_IPV6, libc::IPV6_PKTINFO, [&ip.octets()[..], &[0; 4]].concat())
+        }
+    };
+    let length = size_of::<libc::cmsghdr>() + info.len();
+    let control =
+        [&length.to_ne_bytes()[..], &level.to_ne_bytes(), &kind.to_ne_bytes(), &info].concat();
+    let (to, buffers) = (to.into(), [io::IoSlice::new(bytes)]);
+    let message =
+        socket2::MsgHdr::new().with_addr(&to).with_buffers(&buffers).with_control(&control);
+    socket.sendmsg(&message, libc::MSG_DONTWAIT)
+}
+
 /// Converts an IPv4-mapped IPv6 address to plain IPv4.
 pub fn canonical(mut address: SocketAddr) -> SocketAddr {
     address.set_ip(address.ip().to_canonical());

@@ -30,6 +30,17 @@ macro_rules! counts {
             }
         }
 
+        impl Counts {
+            /// The counts that lie `share` of the way to `later`.
+            #[must_use]
+            pub fn towards(self, later: Self, share: f64) -> Self {
+                let between = |from: u64, to: u64| {
+                    from.wrapping_add_signed((share * to.wrapping_sub(from) as i64 as f64).round() as i64)
+                };
+                Self { $($field: between(self.$field, later.$field),)* }
+            }
+        }
+
         impl SharedCounts {
             #[inline]
             pub fn store(&self, counts: Counts) {

@@ -107,6 +107,10 @@ pub struct EndpointReport {
     pub cpu: Option<CpuAccounting>,
     /// What the cost is divided by, where that is not packets.
     pub operations: Option<Operations>,
+    /// A peer's samples of its own counts, each with its seconds since the end started.
+    pub timeline: Vec<(f64, Counts)>,
+    /// The streams whose hellos an answerer has had, by number.
+    pub heard_streams: Vec<u16>,
 }
 
 /// Where packets were dropped, for the ledger.

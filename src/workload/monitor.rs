@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::endpoint::CpuAccounting;
 use crate::host::machine::contention::PinnedThread;
 use crate::host::machine::cpu_time::CpuTime;
+use crate::host::machine::quota::CpuQuota;
 use crate::host::net::napi::NapiThread;
 use crate::host::net::network::Network;
 use crate::host::net::path::Path;
@@ -27,6 +28,8 @@ pub struct Monitor {
     napi_threads: Option<Vec<NapiThread>>,
     cpus: Vec<CpuTime>,
     start_ns: u64,
+    /// The cgroup's quota, and the seconds for which it had been throttled.
+    quota: Option<(CpuQuota, f64)>,
     /// A path, and the payload length that has to fit it. A router reports a smaller MTU only after
     /// it has had a packet that is too long.
     pub mtu_check: Option<(Path, usize)>,
@@ -46,6 +49,8 @@ impl Monitor {
             napi_threads: threads.map(|of_each| of_each.concat()),
             cpus: CpuTime::read_all(),
             start_ns: clock::now_ns(),
+            quota: CpuQuota::current()
+                .and_then(|quota| quota.throttled_seconds().map(|so_far| (quota, so_far))),
             links,
             mtu_check: None,
             checked: Instant::now(),
@@ -70,6 +75,11 @@ impl Monitor {
         let (path, length) = self.mtu_check.as_ref()?;
         let error = path.recheck_length(&self.network, *length).err()?;
         Some(Note::new(NoteCode::SendFailed, error))
+    }
+
+    pub fn throttled_seconds(&self) -> Option<f64> {
+        let (quota, before) = self.quota.as_ref()?;
+        Some(quota.throttled_seconds()? - before)
     }
 
     pub fn napi_threads(&self) -> impl Iterator<Item = PinnedThread> {

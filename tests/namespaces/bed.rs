@@ -18,6 +18,8 @@ use crate::process::{Finished, Json, Process, eventually};
 
 pub const PORT: u16 = 5301;
 /// The far host of a [`Pair`].
+/// An nftables match that leaves out the packets that open a flow, and their answers.
+pub const NOT_HELLO: &str = "@th,64,16 != 0xb5db";
 pub const FAR: &str = "10.0.0.2";
 pub const FAR_V6: &str = "fd00::2";
 pub const FAR_MAC: &str = "02:00:00:00:00:02";
@@ -160,7 +162,7 @@ impl Host {
 
     /// Counts and drops the test's UDP, so that no ICMP error answers it.
     pub fn count_and_drop_udp(&self) {
-        self.filter("input", &format!("udp dport {PORT} counter drop"));
+        self.filter("input", &format!("udp dport {PORT} {NOT_HELLO} counter drop"));
     }
 
     /// Drops the forwarded UDP that exceeds `pps`, after a burst of `bucket` packets.

@@ -17,7 +17,10 @@ const DAMAGE: &str = "@th,400,8 set 0x5a";
 fn every_engine_books_them_as_corrupt() {
     let Routed { near, router, far } = Routed::new();
     let _server = far.serve("");
-    router.filter("forward", &format!("meta l4proto udp numgen inc mod 4 == 0 counter {DAMAGE}"));
+    router.filter(
+        "forward",
+        &format!("meta l4proto udp {} numgen inc mod 4 == 0 counter {DAMAGE}", bed::NOT_HELLO),
+    );
     // The stack checks a short datagram at once, and a long one when it is read.
     for (peer, length) in [(Routed::FAR, 200), (Routed::FAR, 43), (Routed::FAR_V6, 1001)] {
         for engine in RECEIVERS {

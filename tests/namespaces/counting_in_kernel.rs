@@ -70,7 +70,10 @@ fn it_tracks_thousands_of_streams_on_every_queue_and_passes_none_to_the_stack() 
         receiver.number("/workers/1/pps") > 0.0
             && receiver.number("/cost/total_ns_per_packet") > 0.0
     );
-    assert_eq!(far.counter("Udp", "InDatagrams"), 0);
+    assert_eq!(
+        [far.counter("Udp", "InDatagrams"), run.count("/sender/answered_flows")],
+        [16_000; 2]
+    );
 
     // The server's default is for its receivers alone.
     assert_eq!(near.tx(&format!("--peer {FAR} -R --count 10"))["sender"]["engine"], "xdp-copy");

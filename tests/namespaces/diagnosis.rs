@@ -51,7 +51,7 @@ fn a_named_engine_fails_with_the_evidence() {
 #[test]
 fn a_path_that_drops_long_packets_is_not_blamed_on_an_engine() {
     let Routed { near, router, far } = Routed::new();
-    router.filter("forward", "udp length gt 500 counter drop");
+    router.filter("forward", &format!("udp length gt 500 {} counter drop", crate::bed::NOT_HELLO));
     let _server = far.serve("");
     let run = near.tx(&format!("--peer {} -l 1000 --pps 10k --count 30 --drain 50ms", Routed::FAR));
     assert_eq!(run["sender"]["engine"], "xdp-copy");

@@ -112,15 +112,17 @@ fn it_reflects_only_a_running_tests_requests_and_never_amplifies() {
         own.send_to(&stamp(Kind::Request, 7, 4), (FAR, PORT)).unwrap(); // shorter than its reply
         send(Kind::Request, 7, 5);
         let mut reply = [0; 16];
-        own.recv(&mut reply).unwrap();
-        assert_eq!(reply, stamp(Kind::Reply, 7, 5));
+        for expected in [stamp(Kind::Hello, token, 0), stamp(Kind::Reply, 7, 5)] {
+            own.recv(&mut reply).unwrap();
+            assert_eq!(reply, expected);
+        }
         let finished = script.request_ok(json!({"type": "finish", "end": 0}));
         assert_eq!(finished.count("/outcome/end/packets"), 1);
 
         send(Kind::Request, 7, 6);
         drop(script);
         near.assert_served("");
-        assert_eq!(near.filtered(), 1);
+        assert_eq!(near.filtered(), 3, "two answers to hellos, and one reply");
     }
 }
 

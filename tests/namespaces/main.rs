@@ -46,6 +46,7 @@ mod scaling;
 mod scenarios;
 mod search;
 mod serving;
+mod stateful;
 mod suite;
 mod survival;
 mod tcp;

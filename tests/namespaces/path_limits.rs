@@ -1,5 +1,8 @@
 //! `limits` on real paths. src/procedure/limits.rs tests its logic on scripted ones.
 
+use std::thread;
+use std::time::Duration;
+
 use crate::bed::{self, PUNCTUAL, Routed};
 use crate::process::Json;
 
@@ -51,4 +54,74 @@ fn a_ceiling_gives_lower_bounds_and_an_allowance_that_runs_out_is_timed() {
     limits.assert_within("/sustained/ran_out_seconds", 1.95..=2.05);
     limits.assert_within("/sustained/pps", 625.0..=655.0);
     limits.assert_within("/sustained/after_pps", 152.0..=168.0);
+}
+
+#[test]
+fn a_path_that_is_capped_one_way_shows_so_in_the_scorecard() {
+    let _lock = bed::lock_trials();
+    let Routed { near, router, far } = Routed::new();
+    let _server = far.serve("").punctual();
+    router.filter(
+        "forward",
+        "iifname eth1 meta l4proto udp limit rate over 1000/second burst 20 packets drop",
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let [out, back] = ["out", "back"].map(|name| folder.path().join(name).display().to_string());
+    let limits = format!(
+        "{PUNCTUAL} xdpbench limits --peer {} --only pps --pps 2k -t 0.6 --json",
+        Routed::FAR
+    );
+    let reverse = near.ok(&format!("{limits} -R -o {back}")).json();
+    reverse.assert_within("/limits/pps/value", 970.0..=1030.0);
+    assert_eq!(reverse["limits"]["is_reverse"], true);
+
+    let mut both = near.ok(&limits).json();
+    both["runs"].as_array_mut().unwrap().push(reverse["runs"][0].clone());
+    std::fs::write(&out, both.to_string()).unwrap();
+    let scores = &near.ok(&format!("xdpbench report {out} --json")).json()["scorecard"][0];
+    let sentence = scores["limit"].as_str().unwrap();
+    assert!(
+        sentence.starts_with("no cap on the host") && sentence.contains("; in reverse, capped at"),
+        "{scores}"
+    );
+    scores.assert_within("/peak_pps/value", 1940.0..=2010.0);
+}
+
+#[test]
+fn a_timeline_does_not_need_answers_on_the_control_connection() {
+    let Routed { near, router, far } = Routed::new();
+    let _server = far.serve("").punctual();
+    // After its first 400 packets, three of four are dropped.
+    router.filter(
+        "forward",
+        "@th,64,16 0xb5d8 @th,128,32 >= 400 numgen inc mod 4 != 0 meta l4proto udp drop",
+    );
+    router.ok("nft 'table inet cut { chain forward { type filter hook forward priority 0; }; }'");
+    let flags = "--pps 200 -t 4 --drain 50ms --json";
+    let client = near.spawn(&format!("{PUNCTUAL} xdpbench tx --peer {} {flags}", Routed::FAR));
+    let mut client = client.wait_for_stderr("sending");
+    client.wait_until("traffic", |_| far.frames_in() > 100);
+    router.ok("nft 'add rule inet cut forward meta l4proto tcp drop'");
+    thread::sleep(Duration::from_millis(2700));
+    router.ok("nft delete table inet cut");
+    let run = client.finish().exits(0).only_run();
+    for (second, received) in [200.0, 200.0, 50.0].into_iter().enumerate() {
+        let interval = &run["intervals"][second];
+        let pps = interval.number("/received") / interval.number("/seconds");
+        assert!((pps - received).abs() < 10.0, "{run}");
+    }
+}
+
+#[test]
+fn a_server_that_stops_costs_one_timeout() {
+    let Routed { near, far, router: _router } = Routed::new();
+    let mut server = far.serve("");
+    let mut client =
+        near.spawn(&format!("xdpbench limits --peer {} --pps 1k -t 0.3 --json", Routed::FAR));
+    client.wait_until("traffic", |_| far.frames_in() > 100);
+    server.pause();
+    // A timeout takes a minute at most. The four tests' would take longer than this and `finish` wait.
+    thread::sleep(Duration::from_secs(15));
+    let failed = client.finish().exits(1).says("lost the server");
+    assert!(!failed.stderr.contains("check the port"), "{}", failed.stderr);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::bed::{self, ENGINES, FAR, Host, PORT, Pair, Routed, join};
+use crate::bed::{self, ENGINES, FAR, Host, NOT_HELLO, PORT, Pair, Routed, join};
 use crate::process::Json;
 
 /// Asserts that every packet was received through AF_XDP on `iface`.
@@ -60,7 +60,7 @@ fn packets_that_get_past_the_program_are_counted() {
     far.sysctl("ipv4/conf/eth1/rp_filter", "0");
     near.ok(&format!("ip route add {FAR} via 10.0.1.2 table 7"));
     near.ok("ip rule add sport 49153 table 7");
-    far.filter("input", &format!("iifname eth1 udp dport {PORT} counter"));
+    far.filter("input", &format!("iifname eth1 udp dport {PORT} {NOT_HELLO} counter"));
     let _server = far.serve("");
     let run = near.tx(&format!("--peer {FAR} --engine mmsg -P 2 --pps 20k --count 2000"));
     assert_eq!(run["receiver"]["engine"], "xdp-copy");
@@ -90,7 +90,7 @@ fn a_source_rule_chooses_the_nic_for_every_engine() {
     far.ok("ip address add 10.9.0.2/32 dev lo");
     near.ok("ip route add default via 10.0.1.2 table 7");
     near.ok("ip rule add from 10.0.1.1 table 7");
-    far.filter("input", &format!("iifname eth1 udp dport {PORT} counter"));
+    far.filter("input", &format!("iifname eth1 udp dport {PORT} {NOT_HELLO} counter"));
     let _server = far.serve("");
     // First the main table has no route there, and then one by the other NIC.
     for route in ["true", "ip route add default via 10.0.0.2"] {

@@ -40,3 +40,20 @@ fn it_says_when_the_generator_or_the_ceiling_was_the_limit() {
     assert!(table.contains("no loss") && table.contains("% loss"), "{table}");
     assert_eq!(table.matches("limited by the ceiling").count(), 2, "{table}");
 }
+
+#[test]
+fn in_both_directions_the_worse_one_decides_and_its_drops_have_reasons() {
+    let _lock = bed::lock_trials();
+    let Routed { near, router, far } = Routed::new();
+    let _server = far.serve("").punctual();
+    router.filter(
+        "forward",
+        "iifname eth1 meta l4proto udp limit rate over 1000/second burst 6 packets drop",
+    );
+    let flags = "--bidir --drop-reasons --pps 1100 -t 0.25 --trials 1 --drain 30ms --max-loss 0";
+    let run = near.timed(&format!("search --peer {} {flags}", Routed::FAR));
+    run.assert_within("/metric/value", 980.0..=1030.0);
+    let goal = &run["search"]["goals"][0];
+    assert!(goal["failure"].as_str().unwrap().starts_with("in reverse the path dropped"), "{goal}");
+    assert!(goal.count("/drop_reasons/NETFILTER_DROP") > 0);
+}

@@ -51,5 +51,7 @@ fn only_and_skip_choose_its_parts_and_a_peer_adds_the_limits() {
     let suite = "xdpbench suite --peer 127.0.0.1 --only limits,tcp-rtt --skip tcp-rtt --json";
     let runs = Host::new().run(suite).exits(1).says("start the server there").runs();
     let limits = Vec::from_iter(runs.iter().map(|run| &run["parameters"]["limit"]));
-    assert_eq!(limits, ["flow_pps", "pps", "flow_bits_per_second", "bits_per_second"]);
+    assert_eq!(limits[..4], ["flow_pps", "pps", "flow_bits_per_second", "bits_per_second"]);
+    assert_eq!(limits[4..], ["pps", "bits_per_second"]);
+    assert!(runs[4..].iter().all(|run| run["role"] == "reverse"));
 }

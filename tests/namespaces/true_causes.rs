@@ -1,6 +1,10 @@
 //! A cause is named only with evidence.
 
+use std::fs;
+use std::path::Path;
+
 use crate::bed::{self, FAR, Pair, Routed};
+use crate::device::{Kind, Lab};
 use crate::process::Json;
 
 #[test]
@@ -45,4 +49,64 @@ fn a_busy_core_is_not_taken_for_a_full_device() {
         let run = near.tx(&format!("--to {FAR} --engine {engine} --workers 1 --pps 1G -t 0.3"));
         assert!(!run.note("rate-not-reached").contains("took packets no faster"), "{run}");
     }
+}
+
+#[test]
+fn a_cpu_quota_is_named_as_the_cause_by_doctor_and_among_the_settings() {
+    let _lock = bed::lock_cpus();
+    let Pair { near, far } = Pair::new();
+    far.count_and_drop_udp();
+    let (mount, file, quota) = match Path::new("/sys/fs/cgroup/cpu").exists() {
+        true => ("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us", "10000"),
+        false => ("/sys/fs/cgroup", "cpu.max", "10000 100000"),
+    };
+    let cgroup = Path::new(mount).join(format!("xdpbench-test-{}", std::process::id()));
+    fs::create_dir(&cgroup).unwrap();
+    fs::write(cgroup.join(file), quota).unwrap();
+    let within = |command: &str| {
+        near.run(&format!(
+            "sh -c 'echo $$ >{}/cgroup.procs; exec xdpbench {command} --json'",
+            cgroup.display()
+        ))
+    };
+    let [tx, doctor] =
+        [&format!("tx --to {FAR} --engine send --workers 1 --pps 5M -t 1"), "doctor"].map(within);
+    fs::remove_dir(&cgroup).unwrap();
+
+    let run = tx.only_run();
+    assert_eq!(run["sender"]["held_by"], "quota");
+    assert!(
+        run.note("rate-not-reached").contains("a CPU quota") && run.has_note("cpu-quota"),
+        "{run}"
+    );
+    assert_eq!(tx.json()["systems"][0]["settings"]["cpus.quota"], "10% of a core");
+    assert!(doctor.stdout.contains("10% of a core"), "{}", doctor.stdout);
+}
+
+#[test]
+fn between_two_ports_what_arrives_in_another_form_is_named_and_not_delivered() {
+    let lab = Lab::new(Kind::Router, 1);
+    let send = |flags: &str| lab.tx(&format!("--pps 2k --count 100 --drain 50ms {flags}"));
+    lab.device.ok("ip link set d1 mtu 1300");
+    assert!(send("-l 1400").note("nothing-received").contains("smaller MTU"));
+
+    lab.device.ok("ip neighbour replace 10.0.1.1 lladdr 02:00:00:00:09:09 dev d1");
+    for engine in ["xdp-copy", "xdp-count"] {
+        let run = send(&format!("--rx-engine {engine}"));
+        assert!(
+            run.note("not-recognised").contains(": 100 frames arrived for another MAC"),
+            "{run}"
+        );
+        assert_eq!(run.count("/receiver/packets"), 0);
+    }
+
+    lab.device.ok("sh -ec 'ip neighbour replace 10.0.1.9 lladdr 02:00:00:00:01:01 dev d1
+        ip link add tunnel up type vxlan id 1 remote 10.0.1.9 dstport 4789 dev d1
+        ip neighbour add 10.0.1.1 lladdr 02:00:00:00:01:01 dev tunnel
+        ip route add 10.0.1.1/32 dev tunnel'");
+    let run = send("");
+    assert!(
+        run.note("not-recognised").contains("tunnel") && !run.has_note("nothing-received"),
+        "{run}"
+    );
 }

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::bed::{self, FAR, PORT, Pair};
+use crate::bed::{self, FAR, NOT_HELLO, PORT, Pair};
 use crate::process::Json;
 
 #[test]
@@ -32,7 +32,7 @@ fn gso_at_a_jumbo_mtu_loses_nothing() {
 fn control_packets_are_not_taken_for_lost_ones() {
     let Pair { near, far } = Pair::new();
     let _server = far.serve("--engine mmsg");
-    far.filter("input", &format!("udp dport {PORT} counter"));
+    far.filter("input", &format!("udp dport {PORT} {NOT_HELLO} counter"));
     near.filter("output", &format!("udp dport {PORT} numgen inc mod 10 == 0 drop"));
     let run = near.tx(&format!("--peer {FAR} --engine gso --count 5000 --pps 20k"));
     assert_eq!([run.count("/sender/packets"), run.count("/receiver/lost")], [far.filtered(), 0]);
@@ -43,7 +43,7 @@ fn control_packets_are_not_taken_for_lost_ones() {
 fn behind_its_own_shaper_a_senders_bytes_are_the_wires_or_absent() {
     let Pair { near, far } = Pair::new();
     let _server = far.serve("--engine mmsg");
-    far.filter("input", &format!("udp dport {PORT} counter"));
+    far.filter("input", &format!("udp dport {PORT} {NOT_HELLO} counter"));
     near.ok("tc qdisc add dev eth0 root tbf rate 10mbit burst 10k limit 50k");
     let run = near.tx(&format!("--peer {FAR} --engine gso --imix --pps 20k -t 0.5"));
     assert_eq!([run.count("/sender/packets"), run.count("/receiver/lost")], [far.filtered(), 0]);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 
-use crate::bed::{self, FAR, PUNCTUAL, Pair, Routed};
+use crate::bed::{self, FAR, NOT_HELLO, PUNCTUAL, Pair, Routed};
 use crate::process::{Json, Process};
 
 /// Carries 240 frames of 1042 bytes per second, after a burst of four, and queues the rest.
@@ -83,7 +83,7 @@ fn a_search_repeats_a_trial_in_which_the_sender_was_stopped() {
 fn a_servers_burst_adds_no_time_that_did_not_pass() {
     let Pair { near, far } = Pair::new();
     let _server = far.serve("--engine mmsg");
-    far.filter("output", "udp length 24 counter");
+    far.filter("output", &format!("udp length 24 {NOT_HELLO} counter"));
     let started = Instant::now();
     let run = near.tx(&format!("--peer {FAR} -R --pps 1000 --burst 1000000 -t 1"));
     assert!(

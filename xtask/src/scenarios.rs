@@ -19,5 +19,12 @@ pub fn run(arguments: &[&str]) -> Result<()> {
     shell::set_up("test")?;
     let mut cargo = shell::cargo_running_as_root()?;
     cargo.env("XDPBENCH_SCENARIOS", format!("{first}..{}", first.saturating_add(count)));
-    shell::run(cargo.args(["test", "--locked", "--test=namespaces", "scenarios::"]))
+    shell::run(cargo.args([
+        "test",
+        "--locked",
+        "--test=namespaces",
+        "scenarios::",
+        "--",
+        "--test-threads=1",
+    ]))
 }

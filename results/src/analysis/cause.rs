@@ -24,6 +24,10 @@ const HELD_BACK_SHARE: f64 = 0.25;
 const BUSY_SHARE: f64 = 0.9;
 /// A full socket puts its worker to sleep at least this often per second.
 const MIN_BLOCKED_SLEEPS: f64 = 2.0;
+/// A cgroup that is out of quota for this share of the time is what held its workers.
+pub const THROTTLED_SHARE: f64 = 0.05;
+/// Parts of the drivers' names for PAUSE frames, which are counted in both directions.
+pub const PAUSE_WORDS: [&str; 3] = ["pause_ctrl", "pause_frames", "xoff"];
 const SHAPING_QDISCS: [&str; 5] = ["tbf", "htb", "hfsc", "cake", "netem"];
 
 /// In the order in which a packet meets them.
@@ -33,8 +37,11 @@ pub enum Cause {
     Ceiling,
     SenderCpu,
     SenderStalls,
+    SenderQuota,
     SenderQdisc,
     SenderNic,
+    /// The link's far end asked the sender to wait.
+    Paused,
     Policer,
     Shaper,
     /// One trial cannot tell a cap from loss at any rate.
@@ -42,6 +49,7 @@ pub enum Cause {
     Corruption,
     ReceiverNic,
     ReceiverCpu,
+    ReceiverQuota,
     Unknown,
 }
 
@@ -71,6 +79,11 @@ pub struct Evidence {
     pub queue_seconds: f64,
     /// A cloud NIC's counter of packets over an allowance, and its rise.
     pub exceeded: Option<(String, u64)>,
+    /// The sender's counter of PAUSE frames that it got, and its rise.
+    pub paused: Option<(String, u64)>,
+    /// The sender's stack refused packets, and neither its qdisc nor its device counted any.
+    pub is_filtered: bool,
+    pub is_receiver_throttled: bool,
     /// Drops by the receiver's NIC may be for want of CPU time.
     pub is_receiver_busy: bool,
     /// Any more loss than this is a limit, in place of the usual shares.
@@ -86,6 +99,12 @@ pub enum Cap {
     /// It repeats, and a lower rate loses far less.
     Confirmed,
     Unsteady,
+    /// The sender was stalled in most trials, so the path may have been idle at times.
+    Stalled,
+    /// It repeats, but trials disagree on whether there is a queue.
+    OfUnknownKind,
+    /// So few packets were lost that it may have been at random.
+    BarelyExceeded,
     /// A lower rate loses this share too.
     LosesAtAnyRate(f64),
 }
@@ -100,6 +119,8 @@ pub struct WorkerEvidence {
     pub blocked_sleeps: f64,
     pub paced: f64,
     pub on_cpu: f64,
+    pub stalled: f64,
+    pub throttled: f64,
 }
 
 impl WorkerEvidence {
@@ -108,9 +129,11 @@ impl WorkerEvidence {
         let has_slept = self.blocked_sleeps >= MIN_BLOCKED_SLEEPS && self.on_cpu < BUSY_SHARE;
         if self.dropped > TOLERANCE {
             Some(HeldBy::Drops)
+        } else if self.throttled > THROTTLED_SHARE {
+            Some(HeldBy::Quota)
         } else if self.blocked.max(self.short_calls) > HELD_BACK_SHARE || has_slept {
             Some(HeldBy::Device)
-        } else if self.paced > 1.0 - BUSY_SHARE {
+        } else if self.paced.max(self.stalled) > 1.0 - BUSY_SHARE {
             Some(HeldBy::Stalls)
         } else {
             (self.on_cpu >= BUSY_SHARE).then_some(HeldBy::Cpu)
@@ -123,10 +146,10 @@ pub fn limited_by(evidence: &Evidence) -> Finding {
     let mut finding = evidence.after_sender().unwrap_or_else(|| evidence.at_sender());
     match evidence.cap {
         Cap::Untested | Cap::Confirmed => {}
-        Cap::Unsteady => {
-            finding.cause = Cause::Unknown;
-            finding.evidence += ", but the rate did not repeat";
-        }
+        Cap::Unsteady => finding.doubt("the rate did not repeat"),
+        Cap::Stalled => finding.doubt("the sender was stalled too often to keep the path full"),
+        Cap::OfUnknownKind => finding.doubt("other trials disagree on the latency"),
+        Cap::BarelyExceeded => finding.doubt("that is too little to tell a cap from random loss"),
         Cap::LosesAtAnyRate(share) => {
             let loss = percent(share);
             finding.evidence +=
@@ -185,10 +208,34 @@ impl Evidence {
             seconds: seconds.unwrap_or(0.0),
             queue_seconds: receiver.and_then(|end| Some(end.seconds? - seconds?)).unwrap_or(0.0),
             exceeded: exceeded.map(|(name, rise)| (name.clone(), *rise)),
+            paused: sender.and_then(pauses_received),
+            is_filtered: sender.is_some_and(|end| qdisc(end).is_some() && is_filtered(end)),
+            is_receiver_throttled: receiver
+                .is_some_and(|end| throttled_share(end) > THROTTLED_SHARE),
             is_receiver_busy: receiver.is_some_and(|end| is_veth(end) || is_busy(end)),
             allowed_loss: None,
             cap: Cap::Untested,
         }
+    }
+
+    /// The packets that the tester dropped, and not what it tests. With a peer, the NICs are under
+    /// test too.
+    pub fn testers_drops(&self, path: Option<&PathKind>) -> u64 {
+        let Some(ledger) = &self.ledger else { return 0 };
+        let is_own_port = path == Some(&PathKind::TwoPorts);
+        let is_own_sender = is_own_port || self.device("").0 == Cause::ReceiverCpu;
+        let drops = [
+            (true, ledger.unread()),
+            (is_own_port || self.is_receiver_busy, ledger.receiver_nic),
+            (
+                is_own_sender && !self.is_filtered,
+                ledger.sender_queue.saturating_add(ledger.sender_nic),
+            ),
+        ];
+        drops
+            .into_iter()
+            .filter(|&(is_own, _)| is_own)
+            .fold(0, |sum, (_, more)| sum.saturating_add(more))
     }
 
     /// The share that was dropped, if that is overload.
@@ -203,15 +250,14 @@ impl Evidence {
             let evidence = format!("{loss} was lost, in a place that the result does not show");
             return Some(Finding { cause: Cause::Unknown, evidence });
         };
-        let unread = (ledger.receiver_ring.saturating_add(ledger.receiver_socket))
-            .saturating_add(ledger.receiver_program);
+        let unread = ledger.unread();
         let taken = ledger.received.saturating_add(unread);
         let at_receiver = |cause, place: &str, dropped, passed| {
             let share = self.overload(dropped, passed, OVERLOAD_SHARE)?;
             Some(Finding { cause, evidence: format!("{place} dropped {share} of what reached it") })
         };
-        let by_cpu = at_receiver(Cause::ReceiverCpu, "the receiver", unread, ledger.received);
-        let cause = if self.is_receiver_busy { Cause::ReceiverCpu } else { Cause::ReceiverNic };
+        let by_cpu = at_receiver(self.receivers_cpu(), "the receiver", unread, ledger.received);
+        let cause = if self.is_receiver_busy { self.receivers_cpu() } else { Cause::ReceiverNic };
         let by_nic = at_receiver(cause, "the receiver's NIC", ledger.receiver_nic, taken);
         let on_path = self.on_path(ledger, taken.saturating_add(ledger.receiver_nic));
         match self.allowed_loss {
@@ -219,6 +265,10 @@ impl Evidence {
             Some(_) => on_path.or(by_cpu).or(by_nic),
             None => by_cpu.or(by_nic).or(on_path),
         }
+    }
+
+    pub fn receivers_cpu(&self) -> Cause {
+        if self.is_receiver_throttled { Cause::ReceiverQuota } else { Cause::ReceiverCpu }
     }
 
     fn on_path(&self, ledger: &Ledger, arrived: u64) -> Option<Finding> {
@@ -260,11 +310,17 @@ impl Evidence {
             self.overload(dropped, ledger.offered.saturating_sub(dropped), TOLERANCE)
         });
         let (cause, evidence) = match (dropped, &self.held_by, self.asked_pps) {
+            (Some(share), ..) if self.is_filtered => {
+                (Cause::Unknown, format!("the sender's own stack or firewall dropped {share}"))
+            }
             (Some(share), ..) => self.device(&format!("dropped {share}")),
             (_, Some(HeldBy::Drops), _) => self.device("dropped packets"),
             (_, Some(HeldBy::Device), _) => self.device("took packets no faster"),
             (_, Some(HeldBy::Stalls), _) => {
                 (Cause::SenderStalls, "its workers were stalled or descheduled".into())
+            }
+            (_, Some(HeldBy::Quota), _) => {
+                (Cause::SenderQuota, "the sender's cgroup ran out of CPU time".into())
             }
             (_, Some(HeldBy::Cpu), _) => {
                 (Cause::SenderCpu, "its workers were busy throughout".into())
@@ -283,6 +339,10 @@ impl Evidence {
     fn device(&self, how: &str) -> (Cause, String) {
         match self.qdisc.as_deref().filter(|qdisc| SHAPING_QDISCS.contains(qdisc)) {
             Some(qdisc) => (Cause::SenderQdisc, format!("the sender's own {qdisc} qdisc {how}")),
+            None if let Some((name, rise)) = &self.paused => (
+                Cause::Paused,
+                format!("the link was paused, as {name} rose by {}", grouped(*rise)),
+            ),
             None if self.sends_on_veth => (Cause::ReceiverCpu, format!("the veth {how}")),
             None => {
                 let of_link = |share| format!(", at {} of its link's speed", percent(share));
@@ -291,6 +351,24 @@ impl Evidence {
             }
         }
     }
+}
+
+/// The counter of PAUSE frames that `end` got, and its rise.
+pub fn pauses_received(end: &End) -> Option<(String, u64)> {
+    let is_pause =
+        |name: &str| name.contains("rx") && PAUSE_WORDS.iter().any(|word| name.contains(word));
+    end.counters.iter().find(|(name, _)| is_pause(name)).map(|(name, rise)| (name.clone(), *rise))
+}
+
+pub fn throttled_share(end: &End) -> f64 {
+    end.throttled_seconds
+        .zip(end.seconds)
+        .map_or(0.0, |(throttled, all)| (throttled / all).min(1.0))
+}
+
+fn is_filtered(end: &End) -> bool {
+    end.dropped > Some(0)
+        && !end.counters.keys().any(|name| name.contains("drop") && !name.contains("rx"))
 }
 
 /// Whether its busiest core had little time left.
@@ -307,7 +385,8 @@ impl Cause {
             Self::Ceiling => Bottleneck::Ceiling,
             Self::SenderCpu => Bottleneck::SenderCpu,
             Self::SenderStalls => Bottleneck::Stalls,
-            Self::SenderNic | Self::ReceiverNic => Bottleneck::Nic,
+            Self::SenderQuota | Self::ReceiverQuota => Bottleneck::CpuQuota,
+            Self::SenderNic | Self::Paused | Self::ReceiverNic => Bottleneck::Nic,
             Self::Policer => Bottleneck::Policer,
             Self::SenderQdisc | Self::Shaper => Bottleneck::Shaper,
             Self::ReceiverCpu => Bottleneck::ReceiverCpu,
@@ -319,16 +398,14 @@ impl Cause {
     pub fn is_cap(self) -> bool {
         matches!(self.bottleneck(), Bottleneck::Nic | Bottleneck::Policer | Bottleneck::Shaper)
     }
-
-    /// Whether the tester dropped the packets, and not what it tests. With a peer, the NICs are
-    /// under test too.
-    pub fn is_testers_loss(self, path: Option<&PathKind>) -> bool {
-        let is_own_port = path == Some(&PathKind::TwoPorts);
-        self == Self::ReceiverCpu || (is_own_port && self.bottleneck() == Bottleneck::Nic)
-    }
 }
 
 impl Finding {
+    fn doubt(&mut self, why: &str) {
+        self.cause = Cause::Unknown;
+        self.evidence += &format!(", but {why}");
+    }
+
     /// Such as `the limit was a policer: the path dropped 20%`.
     pub fn sentence(&self) -> String {
         match self.cause.bottleneck() {
@@ -343,6 +420,9 @@ pub fn in_words(bottleneck: &Bottleneck) -> &str {
         Bottleneck::SenderCpu => "the sender's CPU",
         Bottleneck::Stalls => "stalls of the sender",
         Bottleneck::ReceiverCpu => "the receiver's CPU",
+        Bottleneck::CpuQuota => "a CPU quota",
+        Bottleneck::FlowTable => "a table of flows",
+        Bottleneck::HostTable => "the peer's own conntrack table",
         Bottleneck::Nic => "the NIC",
         Bottleneck::Policer => "a policer",
         Bottleneck::Shaper => "a shaper",
@@ -407,6 +487,7 @@ mod tests {
         for (held_by, expected) in [
             (Some(HeldBy::Cpu), Cause::SenderCpu),
             (Some(HeldBy::Stalls), Cause::SenderStalls),
+            (Some(HeldBy::Quota), Cause::SenderQuota),
             (Some(HeldBy::Device), Cause::SenderNic),
             (Some(HeldBy::Drops), Cause::SenderNic),
             (None, Cause::Unknown),
@@ -427,9 +508,31 @@ mod tests {
             (WorkerEvidence { short_calls: 0.9, ..busy }, Some(HeldBy::Device)),
             (WorkerEvidence { blocked_sleeps: 500.0, on_cpu: 0.2, ..busy }, Some(HeldBy::Device)),
             (WorkerEvidence { on_cpu: 0.5, ..busy }, None),
+            (WorkerEvidence { on_cpu: 0.5, stalled: 0.5, ..busy }, Some(HeldBy::Stalls)),
+            (WorkerEvidence { stalled: 0.7, throttled: 0.7, ..busy }, Some(HeldBy::Quota)),
         ] {
             assert_eq!(evidence.held_by(), held_by, "{evidence:?}");
         }
+    }
+
+    #[test]
+    fn each_drivers_pause_frames_are_the_cause_of_back_pressure() {
+        let cause = |name: &str| {
+            let counters = [(name.to_owned(), 7)].into();
+            let sender = End { counters, held_by: Some(HeldBy::Device), ..End::default() };
+            let evidence =
+                Evidence::new(None, &Parameters::default(), [Some(&sender), None], None, &[]);
+            limited_by(&evidence).cause
+        };
+        let received = [
+            "rx_pause_ctrl_phy",
+            "link_xoff_rx.nic",
+            "port.link_xoff_rx",
+            "rx_flow_control_xoff",
+            "rx_pause_frames",
+        ];
+        assert_eq!(received.map(cause), [Cause::Paused; 5]);
+        assert_ne!(cause("tx_pause_frames"), Cause::Paused);
     }
 
     #[test]

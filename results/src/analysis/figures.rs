@@ -8,14 +8,19 @@ pub fn value(metric: &MetricName, value: f64) -> String {
     match metric {
         MetricName::SentPps | MetricName::ReceivedPps | MetricName::MaxLossPps => si(value, "pps"),
         MetricName::BitsPerSecond | MetricName::FrameBitsPerSecond => si(value, "bit/s"),
-        MetricName::TransactionsPerSecond | MetricName::ConnectionsPerSecond => {
-            si(value, "/s").replace(" /", "/")
-        }
+        MetricName::TransactionsPerSecond
+        | MetricName::ConnectionsPerSecond
+        | MetricName::FlowsPerSecond => si(value, "/s").replace(" /", "/"),
         MetricName::P99Ns => nanoseconds(value),
         // Instruction counts repeat to more than three digits.
-        MetricName::InstructionsPerPacket => grouped(value.round() as u64),
+        MetricName::InstructionsPerPacket | MetricName::Flows => grouped(value.round() as u64),
         MetricName::Other(_) => compact(value),
     }
+}
+
+/// What stands before a figure, which is nothing unless the true one may be higher.
+pub fn bound(is_lower_bound: bool) -> &'static str {
+    if is_lower_bound { "≥ " } else { "" }
 }
 
 /// A metric and its value as a phrase, such as `24.45k transactions per second`.
@@ -26,7 +31,10 @@ pub fn phrase(metric: &MetricName, figure: f64) -> String {
         MetricName::ReceivedPps => format!("{text} received"),
         MetricName::BitsPerSecond => text,
         MetricName::FrameBitsPerSecond => format!("{text} of Ethernet frames"),
-        MetricName::TransactionsPerSecond | MetricName::ConnectionsPerSecond => {
+        MetricName::TransactionsPerSecond
+        | MetricName::ConnectionsPerSecond
+        | MetricName::FlowsPerSecond
+        | MetricName::Flows => {
             format!("{} {}", compact(figure), name(metric))
         }
         MetricName::P99Ns => format!("{text} per round trip at the 99th percentile"),

@@ -1,7 +1,7 @@
 //! The arithmetic of `limits`: a rate without its burst, limits that are one, and a rate that
 //! drops.
 
-use crate::record::{FoundLimit, Interval, LimitKind, Limits, Run, Status};
+use crate::record::{FoundLimit, Interval, LimitKind, Limits, Role, Run, Status};
 use crate::stats;
 
 /// Figures this close are taken for one limit.
@@ -53,7 +53,17 @@ fn deviations(rates: &[f64]) -> impl Iterator<Item = f64> {
 
 /// The median of each kind among `runs`. `None` if they have no limits.
 pub fn summary<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Option<Limits> {
-    let runs = runs.filter(|run| run.status == Status::Complete);
+    let [forward, reverse] = [Role::Forward, Role::Reverse].map(|role| {
+        of_direction(runs.clone().filter(|run| run.role == role && run.status == Status::Complete))
+    });
+    let reverse = reverse.map(|limits| Limits { is_reverse: Some(true), ..limits });
+    match forward {
+        Some(forward) => Some(Limits { reverse: reverse.map(Box::new), ..forward }),
+        None => reverse,
+    }
+}
+
+fn of_direction<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Option<Limits> {
     let typical = |kind: LimitKind| {
         let of_kind = runs.clone().filter(|run| run.parameters.limit.as_ref() == Some(&kind));
         let found = of_kind.filter_map(|run| run.limit.as_ref()).collect();
@@ -63,16 +73,24 @@ pub fn summary<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Option<Limits
     // Whatever one flow delivered, the host has delivered too.
     let of_host = |kind, of_flow| {
         let host = typical(kind)?;
-        let is_more =
-            |flow: &FoundLimit| host.lower_bound && flow.lower_bound && flow.value > host.value;
-        typical(of_flow).filter(is_more).or(Some(host))
+        Some(match typical(of_flow).filter(|flow| flow.value > host.value) {
+            // A cap on one flow says nothing of what the host's is.
+            Some(flow) if host.lower_bound || host.value > SAME_SHARE * flow.value => {
+                FoundLimit { value: flow.value, ..host }
+            }
+            Some(flow) => flow,
+            None => host,
+        })
     };
     let alone = Limits {
         pps: of_host(LimitKind::Pps, LimitKind::FlowPps),
         flow_pps: typical(LimitKind::FlowPps),
         bits_per_second: of_host(LimitKind::BitsPerSecond, LimitKind::FlowBitsPerSecond),
         flow_bits_per_second: typical(LimitKind::FlowBitsPerSecond),
+        new_flows_per_second: typical(LimitKind::NewFlowsPerSecond),
+        tracked_flows: typical(LimitKind::TrackedFlows),
         sustained: runs.clone().find_map(|run| run.sustained.clone()),
+        ..Limits::default()
     };
     let mut limits = alone.clone();
     for (kind, limit) in [
@@ -100,6 +118,7 @@ fn set_by(kind: &LimitKind, limit: &FoundLimit, all: &Limits) -> Option<LimitKin
         let applies = kind.is_of_one_flow() || !other_kind.is_of_one_flow();
         other_kind != kind
             && applies
+            && !other_kind.counts_flows()
             && !other.lower_bound
             && (SAME_SHARE..slack).contains(&(reached / other.value))
     };
@@ -112,6 +131,8 @@ pub struct Fall {
     pub seconds: f64,
     pub before_pps: f64,
     pub after_pps: f64,
+    /// The packets that the earlier rate would have delivered more.
+    pub missing: f64,
     /// The share of the packets sent that the path dropped rose with it.
     pub has_more_loss: bool,
 }
@@ -147,6 +168,8 @@ pub fn fall(intervals: &[Interval]) -> Option<Fall> {
         seconds: after[0].start_seconds,
         before_pps,
         after_pps,
+        missing: (before_pps - after_pps)
+            * after.iter().map(|interval| interval.seconds).sum::<f64>(),
         has_more_loss: delivered_share(after) < DROPPED_SHARE.sqrt() * delivered_share(before),
     })
 }
@@ -204,6 +227,22 @@ mod tests {
     }
 
     #[test]
+    fn the_hosts_limit_is_never_under_one_flows() {
+        let run = |kind, value, lower_bound| Run {
+            status: Status::Complete,
+            limit: Some(FoundLimit { value, lower_bound, ..FoundLimit::default() }),
+            parameters: Parameters { limit: Some(kind), ..Parameters::default() },
+            ..Run::default()
+        };
+        for is_bound in [true, false] {
+            let runs =
+                [run(LimitKind::FlowPps, 79_650.0, false), run(LimitKind::Pps, 66e3, is_bound)];
+            let host = summary(runs.iter()).unwrap().pps.unwrap();
+            assert_eq!((host.value, host.lower_bound), (79_650.0, is_bound));
+        }
+    }
+
+    #[test]
     fn a_fall_is_found_where_it_happened_and_a_burst_or_a_dip_is_none() {
         let fall_in = |rates: &[u64]| {
             let interval = |(&received, second): (&u64, u32)| Interval {
@@ -215,8 +254,13 @@ mod tests {
             };
             fall(&Vec::from_iter(rates.iter().zip(0..).map(interval)))
         };
-        let expected =
-            Fall { seconds: 4.0, before_pps: 100.0, after_pps: 20.0, has_more_loss: true };
+        let expected = Fall {
+            seconds: 4.0,
+            before_pps: 100.0,
+            after_pps: 20.0,
+            missing: 320.0,
+            has_more_loss: true,
+        };
         assert_eq!(fall_in(&[125, 100, 100, 100, 40, 20, 20, 20]), Some(expected));
         assert_eq!(fall_in(&[125, 100, 100, 100, 100, 100]), None);
         assert_eq!(fall_in(&[100, 100, 100, 100, 10, 100, 100, 100]), None);

@@ -6,6 +6,7 @@ use std::hash::Hash;
 use itertools::Itertools;
 
 use super::cause::TOLERANCE;
+use super::figures;
 use super::workload::Workload;
 use crate::record::{Better, Document, Interval, MetricName, Run, Status, System, TestKind};
 use crate::stats;
@@ -216,6 +217,15 @@ impl<'a> Series<'a> {
             }
         };
         self.typical(share_of_asked).is_some_and(|share| share >= 1.0 - TOLERANCE)
+    }
+
+    /// `value` with its unit, marked if any repeat's is a lower bound.
+    pub fn format(&self, value: f64) -> String {
+        figures::bound(self.is_lower_bound()).to_owned() + &self.workload.format(value)
+    }
+
+    pub fn is_lower_bound(&self) -> bool {
+        self.runs.iter().any(|run| run.is_lower_bound())
     }
 
     pub fn typical_value(&self) -> f64 {

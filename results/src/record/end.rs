@@ -7,6 +7,10 @@ use serde_with::skip_serializing_none;
 
 use super::{AttachMode, BindMode, Cost, HeldBy, OperationCost};
 
+/// Among a run's counters where it opened flows: how many more each table of connections takes.
+pub const KERNEL_TABLE_ROOM: &str = "conntrack.available";
+pub const ENA_TABLE_ROOM: &str = "conntrack_allowance_available";
+
 #[skip_serializing_none]
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -31,6 +35,12 @@ pub struct End {
     pub operation_cost: Option<OperationCost>,
     /// For a UDP sender at full speed, or short of its rate.
     pub held_by: Option<HeldBy>,
+    /// For a UDP sender: how long its least disturbed worker did not run, in gaps of over 1 ms.
+    pub stalled_seconds: Option<f64>,
+    /// How long its cgroup was out of CPU quota. Absent without a quota.
+    pub throttled_seconds: Option<f64>,
+    /// For a UDP sender: the flows that the far end answered beforehand.
+    pub answered_flows: Option<u64>,
     /// TCP segments sent again.
     pub retransmits: Option<u64>,
 

@@ -34,6 +34,13 @@ impl Ledger {
         (self.unaccounted.max(0) as u64).saturating_add(self.corrupt.unwrap_or(0))
     }
 
+    /// Reached the receiving host, whose workers did not get to read them.
+    pub fn unread(&self) -> u64 {
+        self.receiver_ring
+            .saturating_add(self.receiver_socket)
+            .saturating_add(self.receiver_program)
+    }
+
     pub fn drops(&self) -> [(&'static str, u64); 7] {
         [
             ("sender's queue", self.sender_queue),

@@ -15,7 +15,13 @@ pub struct Limits {
     /// Of Ethernet frames, with their FCS.
     pub bits_per_second: Option<FoundLimit>,
     pub flow_bits_per_second: Option<FoundLimit>,
+    pub new_flows_per_second: Option<FoundLimit>,
+    pub tracked_flows: Option<FoundLimit>,
     pub sustained: Option<Sustained>,
+    /// These are the limits from the peer to this host.
+    pub is_reverse: Option<bool>,
+    /// The limits from the peer to this host, where both directions were measured.
+    pub reverse: Option<Box<Limits>>,
 }
 
 #[skip_serializing_none]
@@ -33,6 +39,8 @@ pub struct FoundLimit {
     pub same_as: Option<LimitKind>,
     pub frame_bytes: u32,
     pub flows: u32,
+    /// The flows that were tried, if only `flows` of them got anything through.
+    pub flows_tried: Option<u32>,
     /// The packets per second of each repeated measurement.
     pub estimates: Vec<f64>,
     /// In the order run.
@@ -50,8 +58,12 @@ pub struct Sustained {
     /// Until the allowance ran out, or else throughout.
     pub pps: f64,
     pub bits_per_second: f64,
-    /// Absent, as are the next two, if the rate held.
+    /// When the path's allowance ran out.
     pub ran_out_seconds: Option<f64>,
+    /// When the rate fell for another reason, which is `fell_by`.
+    pub fell_seconds: Option<f64>,
+    pub fell_by: Option<Bottleneck>,
+    /// Absent if the rate held.
     pub after_pps: Option<f64>,
     pub after_bits_per_second: Option<f64>,
 }
@@ -64,6 +76,8 @@ impl Limits {
             (LimitKind::BitsPerSecond, &self.bits_per_second),
             (LimitKind::FlowPps, &self.flow_pps),
             (LimitKind::FlowBitsPerSecond, &self.flow_bits_per_second),
+            (LimitKind::NewFlowsPerSecond, &self.new_flows_per_second),
+            (LimitKind::TrackedFlows, &self.tracked_flows),
         ];
         all.into_iter().filter_map(|(kind, limit)| Some((kind, limit.as_ref()?)))
     }
@@ -72,6 +86,11 @@ impl Limits {
 impl LimitKind {
     pub fn is_of_one_flow(&self) -> bool {
         matches!(self, Self::FlowPps | Self::FlowBitsPerSecond)
+    }
+
+    /// Whether it is a limit of connection tracking.
+    pub fn counts_flows(&self) -> bool {
+        matches!(self, Self::NewFlowsPerSecond | Self::TrackedFlows)
     }
 
     pub fn counts_bits(&self) -> bool {

@@ -34,7 +34,7 @@ open_enum! {
     /// A run's headline figure.
     MetricName, "snake_case",
     SentPps, ReceivedPps, MaxLossPps, BitsPerSecond, TransactionsPerSecond, ConnectionsPerSecond,
-    P99Ns, InstructionsPerPacket, FrameBitsPerSecond
+    P99Ns, InstructionsPerPacket, FrameBitsPerSecond, FlowsPerSecond, Flows
 }
 
 open_enum! {
@@ -59,17 +59,20 @@ open_enum! {
 
 open_enum! {
     /// One of the figures that `limits` finds.
-    LimitKind, "snake_case", Pps, FlowPps, BitsPerSecond, FlowBitsPerSecond, Sustained
+    LimitKind, "snake_case",
+    Pps, FlowPps, BitsPerSecond, FlowBitsPerSecond, Sustained, NewFlowsPerSecond, TrackedFlows
 }
 
 open_enum! {
     /// What set a rate. `Ceiling` is the rate that was asked for.
-    Bottleneck, "kebab-case", SenderCpu, Stalls, ReceiverCpu, Nic, Policer, Shaper, Ceiling, Unknown
+    Bottleneck, "kebab-case",
+    SenderCpu, Stalls, ReceiverCpu, CpuQuota, Nic, Policer, Shaper, FlowTable, HostTable, Ceiling,
+    Unknown
 }
 
 open_enum! {
     /// What a sender's workers saw holding them back.
-    HeldBy, "lowercase", Drops, Device, Stalls, Cpu
+    HeldBy, "lowercase", Drops, Device, Stalls, Cpu, Quota
 }
 
 #[cfg(test)]

@@ -102,6 +102,9 @@ note_codes! {
     SetUpFailed = "set-up-failed", Failure,
         "A test that had worked could not be set up again",
         "Follow the message";
+    PathStopped = "path-stopped", Failure,
+        "A path that had delivered packets stopped delivering any",
+        "Check the device, whose log may say why";
     CutShort = "cut-short", Failure,
         "An iperf3 test or an imported log ended early",
         "Run again";
@@ -327,6 +330,24 @@ note_codes! {
     CostShared = "cost-shared", Info,
         "A worker counted two tests at once, so there is no cost",
         "Run alone";
+    CpuQuota = "cpu-quota", Warning, changes_conclusion: true,
+        "The cgroup's CPU quota stopped the workers for part of the time",
+        "Raise the container's CPU limit to a whole core for each worker";
+    Paused = "paused", Warning, changes_conclusion: true,
+        "PAUSE frames slowed the sender, where a device would otherwise have dropped packets",
+        "Run `ethtool -A IFACE rx off tx off`";
+    FlowsBlocked = "flows-blocked", Warning, changes_conclusion: true,
+        "Some flows got no packet through",
+        "Check the firewalls' limits on flows, or use fewer";
+    FlowsUnanswered = "flows-unanswered", Info,
+        "The flows could not be answered beforehand, so connection tracking takes them for new",
+        "Behind a stateful firewall, use the server alone, and this host's own address";
+    NotRecognised = "not-recognised", Warning, changes_conclusion: true,
+        "Frames arrived that were not the test's packets for this port",
+        "Check whether the device wraps them in a tunnel, or sends them to another MAC address";
+    SynsResent = "syns-resent", Warning, changes_conclusion: true,
+        "SYNs were lost and sent again, after a second or more each",
+        "Find the limit on new connections with `limits --tracking`";
     BusyCore = "busy-core", Warning, changes_conclusion: true,
         "Other work took over 10% of a worker's CPU",
         "Choose idle `--cpus`";

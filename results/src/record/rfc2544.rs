@@ -42,6 +42,6 @@ pub struct BackToBack {
     pub frames: Vec<u64>,
     /// In some search the longest burst that was tried lost nothing.
     pub lower_bound: bool,
-    /// The rate within the bursts.
+    /// The rate within the longest burst that passed, or the median of the searches' rates.
     pub pps: f64,
 }

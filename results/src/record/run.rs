@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    End, FoundLimit, Ledger, LimitKind, MetricName, Note, NoteCode, PathKind, Profile, Rfc2544,
-    Search, Slices, Sustained, TestKind,
+    End, FoundLimit, Goal, Ledger, LimitKind, MetricName, Note, NoteCode, PathKind, Profile,
+    Rfc2544, Search, Slices, Sustained, TestKind,
 };
 
 #[skip_serializing_none]
@@ -133,6 +133,8 @@ pub struct Parameters {
     /// Of the flows' order.
     pub seed: Option<u64>,
     pub drop_reasons: Option<bool>,
+    /// Between two ports, each flow was answered beforehand.
+    pub establish: Option<bool>,
     /// RFC 2544's timings were shortened.
     pub quick: Option<bool>,
     pub workers: Option<u32>,
@@ -292,6 +294,13 @@ impl Run {
     /// The metric's value.
     pub fn value(&self) -> Option<f64> {
         Some(self.metric.as_ref()?.value)
+    }
+
+    /// Whether the metric is of a search or a limit, and the path may carry more.
+    pub fn is_lower_bound(&self) -> bool {
+        let goal = self.search.as_ref().and_then(|search| search.goals.last());
+        goal.is_some_and(Goal::is_lower_bound)
+            || self.limit.as_ref().is_some_and(|limit| limit.lower_bound)
     }
 
     pub fn undisturbed_pps(&self) -> Option<f64> {

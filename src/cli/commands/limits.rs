@@ -3,37 +3,49 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::cli::flags::common::{Cpus, Egress, Repeat};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use crate::cli::flags::common::{Cpus, Repeat};
 use crate::cli::flags::output::Output;
-use crate::cli::flags::peer::FarEnd;
+use crate::cli::flags::target::{RECEIVER, TargetFlags};
 use crate::cli::flags::values;
 use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
-use crate::host::net::destination::HostPort;
-use crate::plan::{DEFAULT_PORT, IoConfig, Limit, Rate, TestPlan};
-use crate::procedure::limits;
+use crate::cli::output::print;
+use crate::plan::{Direction, IoConfig, Limit, Rate, TestPlan};
+use crate::procedure::{limits, tracking};
 use results::error::Result;
+use results::record::LimitKind;
 
 /// A fall needs some seconds on each side to be told from a burst.
 const MIN_SUSTAIN: Duration = Duration::from_secs(4);
+const FILLS_TABLES: &str = "--tracking opens flows until a table on the path is full. That can cut \
+                            off other connections there for some minutes";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-It floods the peer for about two minutes with the fastest engines, and finds the most packets and
+It floods the path for about two minutes with the fastest engines, and finds the most packets and
 bits per second for the host and for one flow. For each it says what sets it: a CPU, the NIC, or a
 policer or a shaper on the path.
 
 Examples:
   sudo xdpbench limits --peer 10.0.0.2
-  sudo xdpbench limits --peer 10.0.0.2 --sustain 1h -o limits.json")]
+  sudo xdpbench limits --peer 10.0.0.2 --sustain 1h -o limits.json
+  sudo xdpbench limits --iface p0 --rx-iface p1 --gateway 10.0.0.1 --tracking")]
+#[command(mut_group(RECEIVER, |group| group.required(true)), mut_arg("to", TargetFlags::only_with_rx_iface))]
+#[command(next_display_order = 2)]
 #[command(mut_arg("workers", |arg| Cpus::single(arg).help("This many workers [default: all, or one if that is faster]")))]
 pub struct Args {
-    /// A host that runs xdpbench serve
-    #[arg(long, value_name = "HOST[:PORT]")]
-    peer: HostPort,
-    /// The peer's TCP and UDP port
-    #[arg(short, long, default_value_t = DEFAULT_PORT, value_parser = values::port)]
-    port: u16,
+    /// Have the peer send, and this host receive
+    #[arg(short = 'R', long, conflicts_with = "rx_iface")]
+    reverse: bool,
+    /// Find only these limits
+    #[arg(long, value_name = "LIMIT,...", value_parser = kind(), value_delimiter = ',')]
+    only: Vec<LimitKind>,
+    /// Then find the limits on new flows per second and on tracked flows. This fills the tables
+    /// of connection tracking on the path, which can cut off other connections
+    #[arg(long, conflicts_with_all = ["reverse", "repeat", "variant"])]
+    tracking: bool,
     /// Then hold the peak for this long, and say when a burst allowance runs out
     #[arg(long, value_name = "TIME", value_parser = values::time_within(MIN_SUSTAIN, Duration::MAX))]
     sustain: Option<Duration>,
@@ -47,9 +59,7 @@ pub struct Args {
     #[arg(long, value_name = "RATE", value_parser = values::finite_pps)]
     pps: Option<f64>,
     #[command(flatten)]
-    far: FarEnd,
-    #[command(flatten)]
-    egress: Egress,
+    target: TargetFlags,
     #[command(flatten)]
     repeat: Repeat,
     #[command(flatten)]
@@ -58,20 +68,41 @@ pub struct Args {
     output: Output,
 }
 
+fn kind() -> impl TypedValueParser<Value = LimitKind> {
+    let names = ["pps", "flow_pps", "bits_per_second", "flow_bits_per_second"];
+    PossibleValuesParser::new(names).try_map(|name| name.parse())
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
     let workers = args.cpus.workers()?;
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
     measurement.detail = Detail::Bar;
-    let (host, base) = args.far.locate(&args.peer, args.port, &args.egress.options())?;
+    let (host, base) = args.target.locate(Direction::new(args.reverse, false), None)?;
     let base = TestPlan {
         io: IoConfig { workers, ..IoConfig::default() },
         rate: args.pps.map_or(Rate::Max, Rate::Pps),
         limit: Limit::time(args.time),
+        establishes: base.establishes || (args.tracking && args.target.peer.is_none()),
         ..base
     };
-    let mut plans = limits::plans(&base, args.length, args.sustain);
+    let is_wanted = |kind: &&LimitKind| match kind {
+        _ if args.only.is_empty() || args.only.contains(kind) => true,
+        // The later tests build on these.
+        LimitKind::Pps => args.tracking || args.sustain.is_some(),
+        other => **other == LimitKind::BitsPerSecond && args.sustain.is_some(),
+    };
+    let plan = |kind| limits::plan(kind, &base, args.length);
+    let mut plans = Vec::from_iter(limits::KINDS.iter().filter(is_wanted).map(plan));
+    plans.extend(
+        args.sustain
+            .map(|time| TestPlan { limit: Limit::time(time), ..plan(&LimitKind::Sustained) }),
+    );
+    if args.tracking {
+        print::message("warning", FILLS_TABLES);
+        plans.push(tracking::plan(&base));
+    }
     for plan in &mut plans {
-        plan.drain = args.far.drain.unwrap_or(plan.drain);
+        plan.drain = args.target.far.drain.unwrap_or(plan.drain);
     }
     measurement.run(&plans, &host)
 }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::cli::flags::common::{Checksums, Cpus, Queues, Rates, payloads_of_frames};
+use crate::cli::flags::flows::{DropReasons, FlowFlags};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::target::{RECEIVER, TargetFlags};
 use crate::cli::flags::values::{self, EngineChoice};
@@ -40,6 +41,9 @@ pub struct Args {
     /// Shorten every trial and wait. The result lists each departure from the standard
     #[arg(long)]
     quick: bool,
+    /// Send in both directions at once. Each rate is that of one direction
+    #[arg(long)]
+    bidir: bool,
     /// Ethernet frame bytes with the FCS [default: 64,128,256,512,1024,1280,1518]
     #[arg(long, value_name = "BYTES,...", value_parser = values::frame_size, value_delimiter = ',')]
     frame_size: Vec<u32>,
@@ -60,6 +64,8 @@ pub struct Args {
     #[command(flatten)]
     target: TargetFlags,
     #[command(flatten)]
+    flows: FlowFlags,
+    #[command(flatten)]
     rates: Rates,
     #[command(flatten)]
     cpus: Cpus,
@@ -67,13 +73,16 @@ pub struct Args {
     queues: Queues,
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    drops: DropReasons,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
     let workers = args.cpus.workers()?;
     let mut measurement = Measurement::prepare(&args.output, None)?;
     measurement.detail = Detail::Bar;
-    let (host, base) = args.target.locate(Direction::Forward)?;
+    let (host, base) =
+        args.target.locate(Direction::new(false, args.bidir), args.flows.ranges()?)?;
     let timings = args.timings();
     let base = TestPlan {
         io: IoConfig { options: args.checksums.with(false), ..args.queues.io() },
@@ -82,7 +91,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         limit: Limit::time(timings.trial),
         drain: timings.drain,
         procedure: Procedure::Rfc2544(timings),
-        ..base.with_rx_engine(args.rx_engine)
+        ..args.drops.apply(base, args.rx_engine)?
     };
     let sizes = match &args.frame_size[..] {
         [] => ETHERNET_SIZES.map(|size| size.max(base.shortest_frame())).into(),

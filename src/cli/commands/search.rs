@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::cli::flags::common::{Cpus, Packets, Queues, Repeat};
-use crate::cli::flags::flows::DropReasons;
+use crate::cli::flags::flows::{DropReasons, FlowFlags};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::target::{RECEIVER, TargetFlags};
 use crate::cli::flags::values::{self, EngineChoice};
@@ -27,6 +27,9 @@ pub struct Args {
     /// Have the peer send, and this host receive
     #[arg(short = 'R', long, conflicts_with = "rx_iface")]
     reverse: bool,
+    /// Send in both directions at once. The result is the rate of each
+    #[arg(long, conflicts_with = "reverse")]
+    bidir: bool,
     /// How the receiving end receives
     #[arg(long, value_name = "ENGINE", value_parser = values::rx_engine(), default_value = "auto")]
     rx_engine: EngineChoice,
@@ -36,7 +39,7 @@ pub struct Args {
     /// The length of a trial
     #[arg(short, long, value_parser = units::parse_positive_time, default_value = "1")]
     time: Duration,
-    /// Each bound is decided by the best of this many trials
+    /// The upper bound has to fail more than half of this many trials, and pass none
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..=21))]
     trials: u8,
     /// Run this long before the first trial
@@ -47,6 +50,8 @@ pub struct Args {
     min_pps: Option<f64>,
     #[command(flatten)]
     target: TargetFlags,
+    #[command(flatten)]
+    flows: FlowFlags,
     #[command(flatten)]
     packets: Packets,
     #[command(flatten)]
@@ -65,7 +70,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
     measurement.thresholds.min_pps = args.min_pps;
 
-    let (host, base) = args.target.locate(Direction::new(args.reverse, false))?;
+    let (host, base) =
+        args.target.locate(Direction::new(args.reverse, args.bidir), args.flows.ranges()?)?;
     let base = TestPlan {
         io: args.queues.io(),
         limit: Limit::time(args.time),

@@ -25,8 +25,8 @@ use results::units;
 #[command(after_help = "\
 It measures small packets on every engine, on one core and on all; the no-drop rate; UDP at a set
 bit rate with 5, 10 and 20 streams; UDP and TCP request and response; TCP with one and many streams
-each way; connections per second; HTTP; and with a peer, the limits. A test that fails is recorded,
-and the rest go on.
+each way; connections per second; HTTP; and with a peer, the limits each way. A test that fails is
+recorded, and the rest go on.
 
 Examples:
   sudo xdpbench suite -o this-host.json

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::cli::flags::common::{Cpus, Packets, Queues, Repeat, Span};
-use crate::cli::flags::flows::DropReasons;
+use crate::cli::flags::flows::{DropReasons, FlowFlags};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::target::{RECEIVER, TargetFlags};
 use crate::cli::flags::thresholds::Thresholds;
@@ -42,6 +42,8 @@ pub struct Args {
     #[command(flatten)]
     target: TargetFlags,
     #[command(flatten)]
+    flows: FlowFlags,
+    #[command(flatten)]
     packets: Packets,
     #[command(flatten)]
     span: Span,
@@ -71,7 +73,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     args.packets.check_burst()?;
     let mut measurement = Measurement::prepare(&args.output, Some(&args.repeat))?;
     measurement.thresholds = args.thresholds;
-    let (host, base) = args.target.locate(Direction::new(args.reverse, args.bidir))?;
+    let (host, base) =
+        args.target.locate(Direction::new(args.reverse, args.bidir), args.flows.ranges()?)?;
     let base = TestPlan { io: args.queues.io(), ..args.span.apply(base, Some(DEFAULT_TIME)) };
     let base = args.drops.apply(base, args.rx_engine.unwrap_or(EngineChoice::Auto))?;
     let plans = args.packets.plans(base, EngineChoice::Auto, &args.cpus)?;

@@ -7,7 +7,6 @@ use clap::ArgGroup;
 use clap::builder::Resettable;
 
 use super::common::Egress;
-use super::flows::FlowFlags;
 use super::peer::FarEnd;
 use super::values;
 use crate::host::net::destination::HostPort;
@@ -42,8 +41,6 @@ pub struct TargetFlags {
     pub far: FarEnd,
     #[command(flatten)]
     egress: Egress,
-    #[command(flatten)]
-    flows: FlowFlags,
 }
 
 #[derive(Debug, clap::Args)]
@@ -59,6 +56,9 @@ struct TwoPortFlags {
     /// The router's address on --rx-iface, for the way back
     #[arg(long, value_name = "IP", requires = "rx_iface")]
     rx_gateway: Option<IpAddr>,
+    /// Answer each flow first, and now and then, as a stateful firewall expects
+    #[arg(long, requires = "rx_iface")]
+    establish: bool,
 }
 
 impl TargetFlags {
@@ -73,8 +73,11 @@ impl TargetFlags {
 
     /// Finds the route, and returns a UDP stream on it as the plan to start from. No test packet
     /// is sent yet.
-    pub fn locate(&self, direction: Direction) -> Result<(Host, TestPlan)> {
-        let flows = self.flows.ranges()?;
+    pub fn locate(
+        &self,
+        direction: Direction,
+        flows: Option<FlowRanges>,
+    ) -> Result<(Host, TestPlan)> {
         let options = self.egress.options();
         let (host, plan) = match (&self.peer, &self.ports.rx_iface) {
             (Some(peer), _) => {
@@ -90,7 +93,7 @@ impl TargetFlags {
                 (host, self.far.udp_stream(route))
             }
         };
-        Ok((host, TestPlan { direction, flows, ..plan }))
+        Ok((host, TestPlan { direction, flows, establishes: self.ports.establish, ..plan }))
     }
 
     /// `--to`, or else the first of `--dst-range`.

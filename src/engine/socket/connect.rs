@@ -48,11 +48,13 @@ fn check_options(spec: &SendSpec<'_>) -> Result<()> {
     }
 }
 
-/// Holds the first stream's source port for an XDP sender. `__udp4_lib_err` accepts a router's
-/// report of the path MTU only if some socket has the port.
-pub fn hold_source_port(spec: &SendSpec<'_>) -> Option<UdpSocket> {
-    let ports = spec.workers.first()?.streams.first().filter(|_| !spec.path.has_no_destination)?;
-    UdpSocket::bind((spec.path.source, ports.source)).ok()
+/// Holds the first streams' source ports for an XDP sender. `__udp4_lib_err` accepts a router's
+/// report of the path MTU only if some socket has the port, and with none a peer's answer is refused.
+pub fn hold_source_ports(spec: &SendSpec<'_>) -> Vec<UdpSocket> {
+    const MOST: usize = 128;
+    let streams = spec.workers.iter().flat_map(|worker| &worker.streams);
+    let held = streams.take(if spec.path.has_no_destination { 0 } else { MOST });
+    held.filter_map(|ports| UdpSocket::bind((spec.path.source, ports.source)).ok()).collect()
 }
 
 fn connect(spec: &SendSpec<'_>, ports: Ports) -> CallResult<Arc<Socket>> {

@@ -18,6 +18,10 @@ impl SocketDrops {
         Self(Mutex::new(sockets.iter().map(|socket| (socket.clone(), 0)).collect()))
     }
 
+    pub fn first_socket(&self) -> Option<Arc<Socket>> {
+        self.0.lock().first().map(|(socket, _)| socket.clone())
+    }
+
     pub fn read(&self) -> CallResult<RxDrops> {
         let mut overrun = 0;
         for (socket, total) in self.0.lock().iter_mut() {

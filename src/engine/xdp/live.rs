@@ -71,7 +71,12 @@ pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
     info.counted_by("frames that the driver accepted, by the xdp_devmap_xmit tracepoint");
     info.tx_device = Some(spec.network.await_carrier(&device.link)?);
     opened.senders = senders;
-    opened.resources.guards.push(Box::new((watch, program, live, connect::hold_source_port(send))));
+    opened.resources.guards.push(Box::new((
+        watch,
+        program,
+        live,
+        connect::hold_source_ports(send),
+    )));
     Ok(())
 }
 

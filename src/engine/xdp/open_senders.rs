@@ -95,7 +95,7 @@ pub fn open(spec: &OpenSpec<'_>, mode: Mode, opened: &mut OpenEngine) -> Result<
     info.counted_by("AF_XDP completions, less the frames that the kernel reported dropped");
     info.tx_device = Some(network.await_carrier(&device.link)?);
     opened.senders = senders;
-    opened.resources.guards.push(Box::new((watch, program, connect::hold_source_port(send))));
+    opened.resources.guards.push(Box::new((watch, program, connect::hold_source_ports(send))));
     Ok(())
 }
 

@@ -6,5 +6,6 @@ pub mod drop_reasons;
 pub mod mitigations;
 pub mod privileges;
 pub mod profile;
+pub mod quota;
 pub mod sudo;
 pub mod topology;

@@ -6,6 +6,9 @@ use std::time::Duration;
 use super::network::Network;
 use crate::host::nic::device::Device;
 use crate::host::nic::drivers::Driver;
+use crate::host::read;
+use results::analysis::cause::PAUSE_WORDS;
+use results::record::{ENA_TABLE_ROOM, KERNEL_TABLE_ROOM};
 
 /// Substrings of the names of drivers' error counters. The full names change between versions.
 const ERROR_WORDS: [&str; 15] = [
@@ -38,6 +41,8 @@ const IGNORED_WORDS: [&str; 8] = [
     "recycle",
 ];
 
+const RX_PACKETS: &str = "link.rx_packets";
+
 /// The uncertainty of a driver's refresh: its values may be this old, and it may be this late.
 const REFRESH_MARGIN: Duration = Duration::from_millis(200);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -54,6 +59,7 @@ impl Counters {
         if let Ok(Some(link)) = network.netlink.link(device.link.index) {
             let qdisc = network.netlink.qdisc_statistics(link.index).unwrap_or_default();
             let of_link = [
+                (RX_PACKETS, link.counters.rx_packets),
                 ("link.rx_dropped", link.counters.rx_dropped),
                 ("link.tx_dropped", link.counters.tx_dropped),
                 ("link.rx_over_errors", link.counters.rx_over_errors),
@@ -73,7 +79,7 @@ impl Counters {
         });
         let is_error = |name: &str| {
             let has = |word: &&str| name.contains(word);
-            ERROR_WORDS.iter().any(has) && !IGNORED_WORDS.iter().any(has)
+            ERROR_WORDS.iter().chain(&PAUSE_WORDS).any(has) && !IGNORED_WORDS.iter().any(has)
         };
         Self(risen.filter(|(name, rise)| *rise > 0 && is_error(name)).collect())
     }
@@ -110,6 +116,8 @@ pub struct CounterBaseline(Vec<(Device, Counters)>);
 pub struct CounterRise {
     pub errors: Counters,
     pub receive_drops: u64,
+    /// Of any kind.
+    pub received_frames: u64,
 }
 
 impl CounterBaseline {
@@ -120,7 +128,9 @@ impl CounterBaseline {
     pub fn rise(&self, network: &Network) -> CounterRise {
         let mut rise = CounterRise::default();
         for (device, before) in &self.0 {
-            let errors = Counters::read(network, device).errors_since(before);
+            let now = Counters::read(network, device);
+            let errors = now.errors_since(before);
+            rise.received_frames += now.get(RX_PACKETS).saturating_sub(before.get(RX_PACKETS));
             rise.receive_drops += errors.receive_drops(device.driver());
             for (name, count) in errors.0 {
                 *rise.errors.0.entry(name).or_default() += count;
@@ -139,6 +149,16 @@ impl CounterBaseline {
         }
         self.rise(network)
     }
+}
+
+/// The room in the kernel's table of connections and in the NIC's, as far as there are such.
+pub fn table_room(network: &Network, device: &Device) -> impl Iterator<Item = (String, u64)> {
+    let sysctl =
+        |name| read(format!("/proc/sys/net/netfilter/nf_conntrack_{name}"))?.parse::<u64>().ok();
+    let of_kernel = network.enter(|| Ok(sysctl("max").zip(sysctl("count")))).ok().flatten();
+    let of_kernel =
+        of_kernel.map(|(most, used)| (KERNEL_TABLE_ROOM.into(), most.saturating_sub(used)));
+    of_kernel.into_iter().chain(Counters::read(network, device).0.remove_entry(ENA_TABLE_ROOM))
 }
 
 /// Sleeps for all of `time`, and returns false if a stop has been requested.

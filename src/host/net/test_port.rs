@@ -14,7 +14,7 @@ use crate::host::nic::device::Device;
 use crate::packet::mac::Mac;
 use crate::packet::neighbour::{self, Message, Station};
 use crate::packet::range::AddressRange;
-use crate::sys::packet_socket::PacketSocket;
+use crate::sys::packet_socket::{Frames, PacketSocket};
 use results::error::{Context, Error, Result};
 
 const RECEIVE_TIMEOUT: Duration = Duration::from_millis(250);
@@ -44,10 +44,11 @@ impl TestPort {
         let mac = device.link.mac.ok_or_else(|| {
             Error::new(format!("{name} is not an Ethernet device")).remedy("name two that are")
         })?;
-        let socket = PacketSocket::open(device.link.index, RECEIVE_TIMEOUT).map_err(|error| {
-            Error::new(format!("a test between two ports needs raw sockets ({error})"))
-                .remedy(privileges::how_to_gain())
-        })?;
+        let socket = PacketSocket::open(device.link.index, Frames::ArpAndIcmp, RECEIVE_TIMEOUT)
+            .map_err(|error| {
+                Error::new(format!("a test between two ports needs raw sockets ({error})"))
+                    .remedy(privileges::how_to_gain())
+            })?;
         Ok(Self { socket, device: device.link.index, name, mac, vlan, learning_frames: 0.into() })
     }
 

@@ -13,13 +13,15 @@ use rustix::net::{acceptfrom, connect};
 use socket2::{Domain, Socket, Type};
 
 use super::connection::{Connection, Fault, Io, Next};
-use crate::sys::socket::IP_BIND_ADDRESS_NO_PORT;
+use crate::sys::socket::{IP_BIND_ADDRESS_NO_PORT, tcp_info};
 use crate::sys::{Call, CallError, CallResult, Errno, clock};
 use crate::worker::counters::Counts;
 use results::error::{Error, Result};
 
 /// Enough for a SYN to be lost three times.
 const CONNECT_TIMEOUT_NS: u64 = 10_000_000_000;
+/// TCP_RTO_MIN. No faster connection has sent a segment again.
+const LEAST_RETRANSMISSION_NS: u64 = 200_000_000;
 /// A port that is used again soon can meet what is left of its last connection at the server, which
 /// then refuses it. More refusals in a row than this are the server's own.
 const MAX_REFUSALS: u32 = 3;
@@ -98,7 +100,12 @@ impl Connection for Dialer {
         let deadline_ns = begun_ns + CONNECT_TIMEOUT_NS;
         match io.receive(socket) {
             Err(Fault::Closed) => {
-                io.record_latency(clock::now_ns() - begun_ns);
+                let took_ns = clock::now_ns() - begun_ns;
+                io.record_latency(took_ns);
+                if took_ns > LEAST_RETRANSMISSION_NS {
+                    io.retransmits += tcp_info(socket).map_or(0, |info| info.retransmits);
+                    io.syscalls += 1;
+                }
                 counts.transactions += 1;
                 self.consecutive_refusals = 0;
             }

@@ -64,6 +64,8 @@ pub struct Io {
     pub syscalls: u64,
     /// Connections that were refused, and tried again.
     pub retries: u64,
+    /// Segments that were sent again on connections that are closed by now.
+    pub retransmits: u64,
     /// On the writes, requests or replies of all its connections.
     pub ceiling: Option<Ceiling>,
     /// A connection that has its worker to itself blocks in the call, which saves two more calls.

@@ -389,6 +389,14 @@ impl Endpoint for TcpEndpoint {
         report.end.transactions = (kind != TcpKind::Stream).then_some(counts.transactions);
         report.end.retransmits =
             self.retransmits().and_then(|now| now.checked_sub(running.retransmits_before?));
+        if let Sockets::Dialing(_) = self.spec.sockets {
+            let syns = self.pool.outputs().map(|worker| worker.io.retransmits).sum();
+            let what = "SYNs were lost and sent again, after a second or more each, which lowers the \
+                        rate; a firewall may limit new connections, which `limits --tracking` finds";
+            report.note_count(NoteCode::SynsResent, syns, what);
+            report.end.retransmits = Some(syns);
+        }
+        report.end.throttled_seconds = running.monitor.throttled_seconds();
         report.cpu = Some(running.monitor.cpu_accounting(self.pool.usage()));
         let (name, count) = match kind {
             TcpKind::Stream => ("megabyte", counts.bytes as f64 / 1e6),

@@ -109,6 +109,7 @@ impl EventLoop {
             ending_ns: None,
             syscalls: 0,
             retries: 0,
+            retransmits: 0,
             ceiling: config.max_rate.map(|each| ceiling(each * slots.len() as f64)),
             may_block: has_one_socket && !config.is_paced,
             receive_flags: if config.skips_copy { RecvFlags::TRUNC } else { RecvFlags::empty() },

@@ -184,6 +184,7 @@ impl<L: RrLoop> Endpoint for RrEndpoint<L> {
         let (job, outcome) = self.pool.outputs().next().ok_or_else(not_started)?;
 
         let mut report = self.opened.clone();
+        report.end.throttled_seconds = monitor.throttled_seconds();
         report.cpu = Some(monitor.cpu_accounting(self.pool.usage()));
         interrupts::record_driver_cpus(&mut report.end, &self.device, true);
         let drops = drops_before.rise(&self.resources)?;

@@ -12,7 +12,7 @@ use results::error::{Error, Result};
 use results::record::{Note, NoteCode};
 
 /// Fixed, so that a stream lands on the same receive queue in every run.
-pub(super) const FIRST_SOURCE_PORT: u16 = 49_152;
+pub const FIRST_SOURCE_PORT: u16 = 49_152;
 
 #[derive(Debug, Clone)]
 pub enum Streams {

@@ -5,7 +5,9 @@ use super::send_loop::SendReport;
 use crate::plan::Stage;
 use crate::workload::endpoint::EndpointReport;
 use crate::workload::shortfall::Shortfall;
-use results::analysis::cause::{Cause, Evidence, WorkerEvidence, limited_by};
+use results::analysis::cause::{
+    Cause, Evidence, WorkerEvidence, limited_by, pauses_received, throttled_share,
+};
 use results::record::{HeldBy, Note, NoteCode};
 use results::units::{grouped, percent};
 
@@ -22,7 +24,12 @@ pub fn explain_rate(
     let seconds = report.end.seconds?;
     let sum = |of: fn(&SendReport) -> u64| workers.iter().map(of).sum::<u64>() as f64;
     let all_seconds = seconds * workers.len() as f64;
-    let cpu_ns: f64 = report.cpu.as_ref()?.workers.iter().map(|(_, usage)| usage.gross_ns).sum();
+    let cpu_ns =
+        Vec::from_iter(report.cpu.as_ref()?.workers.iter().map(|(_, usage)| usage.gross_ns));
+    // A long call that kept its CPU was only slow, as under emulation.
+    let stalls = workers.iter().zip(&cpu_ns).map(|(worker, cpu_ns)| {
+        (worker.stalled_ns as f64 / 1e9).min(seconds - cpu_ns / 1e9).max(0.0)
+    });
     let seen = WorkerEvidence {
         dropped: dropped as f64 / packets.max(1) as f64,
         blocked: sum(|worker| worker.blocked_ns) / 1e9 / all_seconds,
@@ -30,8 +37,16 @@ pub fn explain_rate(
         // One sleep each may have been a stop of the whole process.
         blocked_sleeps: sum(|worker| worker.blocked_sleeps.saturating_sub(1)) / all_seconds,
         paced: sum(|worker| worker.paced_ns) / 1e9 / all_seconds,
-        on_cpu: cpu_ns / 1e9 / all_seconds,
+        on_cpu: cpu_ns.iter().sum::<f64>() / 1e9 / all_seconds,
+        stalled: stalls.clone().sum::<f64>() / all_seconds,
+        throttled: throttled_share(&report.end),
     };
+    // A full socket puts its worker to sleep in the call too.
+    let is_blocked = seen.held_by() == Some(HeldBy::Device) && engine.uses_stack();
+    // In a flood any one worker keeps the path full, but at a set rate each has its part.
+    let mean = stage.rate.map(|_| seen.stalled * seconds);
+    report.end.stalled_seconds =
+        mean.or(stalls.reduce(f64::min)).filter(|_| !is_blocked && !stage.is_sliced);
     let drops = format!(
         "{} packets were dropped on the way to {}, by its driver, its qdisc or the firewall",
         grouped(dropped),
@@ -45,6 +60,7 @@ pub fn explain_rate(
 
     let finding = limited_by(&Evidence {
         held_by: seen.held_by(),
+        paused: pauses_received(&report.end),
         qdisc: device.link.qdisc.clone().filter(|_| engine.uses_stack()),
         sends_on_veth: device.link.is_kind("veth") || device.link.is_loopback,
         ..Evidence::default()
@@ -60,6 +76,7 @@ pub fn explain_rate(
         }
         Cause::SenderCpu => format!("{sentence}; try {}", faster()),
         Cause::SenderStalls => format!("{sentence}; try --cpus that nothing else uses"),
+        Cause::SenderQuota | Cause::Paused => sentence,
         Cause::Unknown => format!(
             "{sentence}, whose workers ran for only {} of the time; try idle --cpus, {}",
             percent(seen.on_cpu),

@@ -4,12 +4,13 @@
 //! they counted into a report.
 
 mod account;
+pub(crate) mod answerer;
 mod in_kernel;
 pub(crate) mod layout;
 mod limit;
 pub mod receive_loop;
 pub(crate) mod receiver;
-pub(super) mod reconcile;
+pub(crate) mod reconcile;
 pub(crate) mod rx_pool;
 pub mod send_loop;
 pub(crate) mod sender;

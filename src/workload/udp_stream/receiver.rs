@@ -39,6 +39,8 @@ const MIN_SPAN_NS: u64 = 5_000_000;
 /// How long to wait for a NIC's counters when the sender's count is not known. A peer that does not
 /// send that count does not expect a long wait either.
 const SHORT_COUNTER_WAIT: Duration = Duration::from_secs(2);
+/// Fewer frames may be a device's own, such as those of ARP.
+const MIN_UNRECOGNISED: u64 = 10;
 /// The figures that the kernel and the workers keep for the port as a whole.
 const SHARED_KEYS: [&str; 4] = ["cost", "counters", "dropped", "foreign"];
 
@@ -271,6 +273,20 @@ impl Endpoint for UdpReceiver {
             socket: drops.socket_overrun,
         };
         report.end.counters = rise.errors.0;
+        report.end.throttled_seconds = running.monitor.throttled_seconds();
+        let strangers = rise.received_frames.saturating_sub(totals.packets + drops.bad_checksums);
+        // Only a test's own port has no other traffic to speak of.
+        if self.spec.times_packets
+            && unexplained >= MIN_UNRECOGNISED
+            && 2 * strangers.min(lost) > unexplained + drops.overrun * 2
+        {
+            let how = match 2 * drops.foreign > unexplained {
+                true => "for another MAC address, or with another payload, as in a tunnel",
+                false => "but not as plain UDP, as in a tunnel",
+            };
+            let what = format!("frames arrived {how}, and count as lost");
+            report.note_count(NoteCode::NotRecognised, strangers.min(unexplained), &what);
+        }
         if self.spec.times_packets {
             let delays = pool.resources.delays.iter().map(DelayRecorder::end);
             report.latency = Latencies::one_way(&delays.collect::<CallResult<Vec<_>>>()?.concat())?;

@@ -5,6 +5,9 @@ use results::analysis::cause::{Cause, Evidence, limited_by};
 use results::record::{End, Ledger, Metric, MetricName, Note, NoteCode};
 use results::units::percent;
 
+/// More than a stream sends in one turn.
+const PACKETS_OF_HEARD_STREAM: u64 = 256;
+
 pub fn reconcile(
     sender: Option<&mut EndpointReport>,
     receiver: Option<&mut EndpointReport>,
@@ -19,7 +22,9 @@ pub fn reconcile(
             latency.resolution_ns = sender.latency_resolution_ns;
         }
         discount_other_traffic(sender, &receiver.end);
-        result.notes.extend(match_counts(&sender.end, &mut receiver.end));
+        let has_cause = receiver.notes.iter().any(|note| note.code == NoteCode::NotRecognised);
+        result.notes.extend(match_counts(&sender.end, &mut receiver.end).filter(|_| !has_cause));
+        result.notes.extend(blocked_streams(&sender.end, &receiver.end));
         result.ledger = ledger(sender, receiver);
         if let Some(ledger) = &result.ledger {
             mention_later_limit(sender, ledger);
@@ -55,6 +60,19 @@ pub fn match_counts(sender: &End, receiver: &mut End) -> Option<Note> {
     } else {
         None
     }
+}
+
+fn blocked_streams(sender: &End, receiver: &End) -> Option<Note> {
+    let (all, heard) = (sender.streams?, receiver.streams.filter(|&heard| heard > 0)?);
+    // A short test may end before a stream's turn, and a policer may take all of a few packets.
+    let is_certain =
+        sender.answered_flows == Some(heard) || receiver.packets? > PACKETS_OF_HEARD_STREAM * heard;
+    (heard < all && is_certain).then(|| blocked_flows(heard, all))
+}
+
+pub fn blocked_flows(heard: u64, all: u64) -> Note {
+    let what = "got nothing through; a firewall may limit their number or their pace";
+    Note::new(NoteCode::FlowsBlocked, format!("{} of {all} flows {what}", all - heard))
 }
 
 /// A device's counter includes the host's other packets, which must not pass for lost ones.

@@ -36,7 +36,7 @@ pub struct RxPool {
     /// Declared first, so that the workers close their sockets before any program is detached.
     pub(super) workers: Mutex<WorkerPool<ReceiveTask>>,
     inboxes: Vec<mpsc::SyncSender<Box<Subscription>>>,
-    pub(super) resources: Resources,
+    pub resources: Resources,
     pub info: EngineInfo,
     /// What was asked for.
     pub io: IoConfig,

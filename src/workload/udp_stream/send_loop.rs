@@ -57,6 +57,12 @@ impl SendStep {
         Self { format, streams, stream: 0, mix, size: 0, sent_of_size: 0, was_cut_short: false }
     }
 
+    #[must_use]
+    pub fn skipping(mut self, numbers: u32) -> Self {
+        self.streams.iter_mut().for_each(|stream| stream.next_number += u64::from(numbers));
+        self
+    }
+
     /// Offers up to `most` packets, and returns how many the engine took.
     #[inline]
     pub fn send(&mut self, engine: &mut dyn Transmit, most: u32, now_ns: u64) -> CallResult<u32> {
@@ -153,6 +159,9 @@ pub(super) struct SendJob {
     /// How long the whole stage's count takes at its rate. The worker does not end before.
     pub min_time_ns: u64,
     pub limit: Limit,
+    /// A call or a delay in waking that takes longer than this was a stall.
+    pub longest_call_ns: u64,
+    pub max_stalled_ns: u64,
     /// Another worker needs the same CPU, so waiting must not spin.
     pub shares_cpu: bool,
     pub timer: Option<Timer>,
@@ -182,6 +191,7 @@ pub(super) struct SendReport {
     pub paced_ns: u64,
     /// Time spent waiting for the device.
     pub blocked_ns: u64,
+    pub stalled_ns: u64,
     /// The calls that took packets, and those of them that took fewer than were offered.
     pub calls: u64,
     pub short_calls: u64,
@@ -265,8 +275,17 @@ impl SendTask {
         let batch = engine.batch();
         let before = engine.sent();
         let count = job.limit.count.unwrap_or(u64::MAX);
-        let deadline_ns = job.limit.deadline_ns(cx.start_ns);
+        let mut deadline_ns = job.limit.deadline_ns(cx.start_ns);
         let earliest_end_ns = cx.start_ns.saturating_add(job.min_time_ns);
+
+        let (longest_ns, max_stalled_ns) = (job.longest_call_ns, job.max_stalled_ns);
+        // Counts a stall, and returns whether it ends the stage.
+        let has_stalled_out = |report: &mut SendReport, ns: u64| {
+            ns > longest_ns && {
+                report.stalled_ns += ns;
+                report.stalled_ns > max_stalled_ns
+            }
+        };
 
         // Packets that the pacer has released and the engine has not yet taken.
         let mut credit = 0;
@@ -306,6 +325,9 @@ impl SendTask {
                 refused_ns = 0;
                 report.paced_ns += now - began;
                 report.end_ns = now.min(deadline_ns);
+                if has_stalled_out(report, now.saturating_sub(wake_ns.max(began))) {
+                    break;
+                }
                 continue;
             }
 
@@ -334,6 +356,9 @@ impl SendTask {
             }
             now = clock::now_ns();
             report.end_ns = now;
+            if has_stalled_out(report, now - began) {
+                deadline_ns = now;
+            }
             if taken == 0 {
                 // The rest of a longer attempt was spent preempted, which is not the device's
                 // doing.
@@ -446,6 +471,8 @@ mod tests {
             min_time_ns: 0,
             limit,
             shares_cpu: true,
+            longest_call_ns: u64::MAX,
+            max_stalled_ns: u64::MAX,
             timer: None,
             slices: None,
         }])

@@ -14,11 +14,13 @@ use crate::engine::opened::{OpenEngine, Resources};
 use crate::engine::spec::{AdoptedSockets, OpenSpec, SendSpec, TxAssignment};
 use crate::engine::{self, advice};
 use crate::host::machine::contention::PinnedThread;
+use crate::host::net::counters;
 use crate::host::net::network::Network;
 use crate::host::net::path::Path;
 use crate::host::nic::interrupts;
 use crate::measure::pacer::{Pacer, share};
 use crate::packet::flows::FlowRanges;
+use crate::packet::frame::Ports;
 use crate::packet::payload::Format;
 use crate::plan::{IoConfig, Limit, Payload, Stage, StageKind, TestPlan, Workers};
 use crate::sys::clock;
@@ -28,7 +30,7 @@ use crate::workload::endpoint::{
     Endpoint, EndpointReport, Progress, SentSlice, Stopped, not_started,
 };
 use crate::workload::monitor::Monitor;
-use abi::stamp::{Key, Kind};
+use abi::stamp::Key;
 use results::error::{Error, Result};
 use results::framing;
 use results::record::{Note, NoteCode, Worker};
@@ -82,7 +84,14 @@ impl SenderSpec {
 
     /// The sender of `plan`, when that is this host.
     pub fn of(plan: &TestPlan, path: &Path) -> Self {
-        let streams = plan.streams.map_or(Streams::OnePerWorker, Streams::Count);
+        let ports = |&stream: &u16| Ports {
+            source: FIRST_SOURCE_PORT + stream,
+            destination: path.destination.port(),
+        };
+        let streams = match &plan.only_streams {
+            Some(numbers) => Streams::Exactly(numbers.iter().map(ports).collect()),
+            None => plan.streams.map_or(Streams::OnePerWorker, Streams::Count),
+        };
         Self {
             pps: plan.per_second(),
             flows: plan.flows,
@@ -209,7 +218,7 @@ impl UdpSender {
     fn job(&self, stage: &Stage, index: usize, slicer: &mut Slicer) -> SendJob {
         let worker = &self.workers[index];
         let streams = worker.streams.len();
-        let kind = if stage.kind == StageKind::Warmup { Kind::Warmup } else { Kind::Data };
+        let kind = stage.kind.of_stamps();
         let key = |own: usize| Key::new(kind, (own * self.workers.len() + index) as u16, stage.run);
         let count = share(stage.limit.count, index, self.workers.len());
         let mix = self.spec.payload.mix(self.spec.path.destination.ip());
@@ -228,13 +237,21 @@ impl UdpSender {
             }
             // Workers start in turn, so that their sum is as smooth as each.
             let offset_ns = 1e9 * (index as f64 * f64::from(burst)) / total_pps;
-            Pacer::new(pps, burst, offset_ns as u64, slack_ns)
+            let mut pacer = Pacer::new(pps, burst, offset_ns as u64, slack_ns);
+            pacer.restarts_after_stall = stage.is_trial;
+            pacer
         });
         if let [only] = &mut mix[..] {
             *only = turn;
         }
         SendJob {
-            step: SendStep::new(self.spec.format, (0..streams).map(key), mix),
+            step: SendStep::new(self.spec.format, (0..streams).map(key), mix)
+                .skipping(stage.first_number),
+            longest_call_ns: self.egress.engine.capabilities().pacing_slack_ns,
+            max_stalled_ns: stage
+                .max_stall
+                .filter(|_| self.workers.len() == 1)
+                .map_or(u64::MAX, |time| time.as_nanos() as u64),
             pacer,
             min_time_ns: stage.min_time_ns(),
             limit: Limit { count: Some(count), ..stage.limit },
@@ -354,6 +371,13 @@ impl Endpoint for UdpSender {
         let workers: Vec<_> = self.pool.outputs().cloned().collect();
         self.egress.fill_in(&mut report, &workers, &baseline);
         report.end.set_seconds(sending_seconds.unwrap_or_default());
+        report.end.throttled_seconds = monitor.throttled_seconds();
+        if stage.kind == StageKind::Hello {
+            report
+                .end
+                .counters
+                .extend(counters::table_room(&self.egress.network, &self.egress.device));
+        }
         report.latency_resolution_ns = self.latency_resolution_ns(&workers, start_ns);
         if workers.iter().any(|worker| worker.sent.rejections > 0) {
             let destination = self.spec.path.destination;

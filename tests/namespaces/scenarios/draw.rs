@@ -56,7 +56,7 @@ pub struct Scenario {
     pub stop_after: Duration,
 }
 
-fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+pub fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
     choices[random.usize(..choices.len())]
 }
 

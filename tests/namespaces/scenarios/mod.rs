@@ -2,13 +2,16 @@
 //!
 //! `XDPBENCH_SCENARIOS=FIRST..END` chooses the seeds. `cargo xtask scenarios` runs a long set.
 
+mod causes;
 mod check;
 mod draw;
 mod path;
 
+use std::fmt::Debug;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 use std::{env, panic, thread};
 
@@ -18,9 +21,11 @@ use serde_json::Value;
 use self::check::Checker;
 use self::draw::{Command, Fault, Scenario};
 use self::path::{Path, Way};
+use crate::bed;
 use crate::process::Process;
 
 const QUICK_SET: Range<u64> = 0..48;
+const QUICK_CAUSES: Range<u64> = 0..8;
 /// A scenario mostly waits, so several run at once.
 const THREADS: usize = 4;
 const MAX_FAILURES: usize = 10;
@@ -28,28 +33,64 @@ const STOP_TIME: Duration = Duration::from_millis(350);
 
 #[test]
 fn every_drawn_scenario_gives_true_figures() {
-    let seeds = env::var("XDPBENCH_SCENARIOS").map_or(QUICK_SET, |range| {
+    // Only this rare mix has a qdisc drop some segments of datagrams that differ in length.
+    let is_rare = |&seed: &u64| {
+        let Scenario { engine, length, fault, .. } = Scenario::draw(seed);
+        (engine, length, fault) == ("gso", None, Fault::OwnShaper)
+    };
+    let seeds = seeds(QUICK_SET).chain((QUICK_SET.end..).filter(is_rare).take(4));
+    run_all(seeds.collect(), THREADS, Scenario::draw, Path::new, run);
+}
+
+#[test]
+fn every_drawn_limit_gets_its_cause_or_none() {
+    let _lock = bed::lock_trials();
+    let (seeds, unknown) = (Vec::from_iter(seeds(QUICK_CAUSES)), AtomicU64::new(0));
+    let count = seeds.len() as u64;
+    run_all(
+        seeds,
+        2 * THREADS,
+        causes::Scenario::draw,
+        || (),
+        |scenario, ()| scenario.run(&unknown),
+    );
+    let unknown = unknown.into_inner();
+    let _ = writeln!(io::stderr(), "{unknown} of {count} limits have an unknown cause");
+    // A few scenarios are too few for a share.
+    assert!(unknown <= (count / 10).max(QUICK_CAUSES.end / 2));
+}
+
+fn seeds(default: Range<u64>) -> Range<u64> {
+    let seeds = env::var("XDPBENCH_SCENARIOS").map_or(default, |range| {
         let (first, end) = range.split_once("..").expect("FIRST..END");
         first.parse().unwrap()..end.parse().unwrap()
     });
     assert!(!seeds.is_empty());
-    let next = AtomicU64::new(seeds.start);
-    let failures = Mutex::new(Vec::new());
+    seeds
+}
+
+/// Each thread has a `bed` of its own, and a new one after a failure.
+fn run_all<S: Debug, B>(
+    seeds: Vec<u64>,
+    threads: usize,
+    draw: fn(u64) -> S,
+    bed: fn() -> B,
+    run: impl Fn(&S, &mut B) + Sync,
+) {
+    let (seeds, failures) = (Mutex::new(seeds.into_iter()), Mutex::new(Vec::new()));
+    let next =
+        || seeds.lock().unwrap().next().filter(|_| failures.lock().unwrap().len() < MAX_FAILURES);
     let work = || {
-        let mut path = Path::new();
-        while failures.lock().unwrap().len() < MAX_FAILURES {
-            let seed = next.fetch_add(1, Ordering::Relaxed);
-            if !seeds.contains(&seed) {
-                break;
-            }
-            let scenario = Scenario::draw(seed);
-            if panic::catch_unwind(panic::AssertUnwindSafe(|| run(&scenario, &mut path))).is_err() {
+        let mut own = bed();
+        while let Some(seed) = next() {
+            let scenario = draw(seed);
+            if panic::catch_unwind(panic::AssertUnwindSafe(|| run(&scenario, &mut own))).is_err() {
                 failures.lock().unwrap().push(format!("seed {seed} failed: {scenario:?}"));
-                path = Path::new();
+                own = bed();
             }
         }
     };
-    thread::scope(|scope| (0..THREADS).for_each(|_| drop(scope.spawn(work))));
+    thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
     let failures = failures.into_inner().unwrap();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

@@ -81,6 +81,9 @@ pub struct SideValue {
     pub system: String,
     pub value: f64,
     pub repeats: usize,
+    /// It is of a search or a limit, and the path may carry more.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lower_bound: bool,
     /// The standard deviation of two or more repeats, as a share of `value`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deviation: Option<f64>,
@@ -169,7 +172,12 @@ impl SideValue {
     fn of(results: &SystemResults, series: &Series, value: Option<f64>) -> Self {
         let value = value.unwrap_or_else(|| series.typical_value());
         let deviation = Some(series.values().std_dev() / value).filter(|share| share.is_finite());
-        Self { system: results.name.clone(), value, repeats: series.runs.len(), deviation }
+        let (repeats, lower_bound) = (series.runs.len(), series.is_lower_bound());
+        Self { system: results.name.clone(), value, repeats, lower_bound, deviation }
+    }
+
+    pub fn text(&self, workload: &Workload) -> String {
+        super::figures::bound(self.lower_bound).to_owned() + &workload.format(self.value)
     }
 }
 

@@ -104,7 +104,7 @@ fn rows(found: &Match) -> String {
     let Match { workload, judgement, .. } = found;
     let [base, new] = [&found.base, &found.new].map(|side| {
         let deviation = side.deviation.map(|share| format!(" +-{:.0}%", 100.0 * share));
-        workload.format(side.value) + &deviation.unwrap_or_default()
+        side.text(workload) + &deviation.unwrap_or_default()
     });
     let change = judgement.ratio.map(in_percent).unwrap_or_default();
     let interval = prefixed(", ", judgement.interval.map(|ends| ends.map(in_percent).join(" to ")));

@@ -45,7 +45,7 @@ fn of_entry(entry: &Entry<'_>) -> Bar {
         interval: entry.interval().map(|range| (range.low, range.high)),
         sent: sent.filter(|&sent| is_pps && loss.is_some() && sent > value),
         asked,
-        figure: series.workload.format(value),
+        figure: series.format(value),
         remark: join_some(remarks, ", "),
         ..Bar::default()
     }

@@ -149,7 +149,9 @@ fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<(&'static str, 
     let engine = |end: &Option<End>| end.as_ref()?.engine.clone();
 
     let name = complete.iter().find_map(|run| Some(&run.metric.as_ref()?.name));
-    let result = name.zip(mean(&Run::value)).map(|(name, value)| figures::value(name, value));
+    let bound = figures::bound(complete.iter().any(|run| run.is_lower_bound()));
+    let result = name.zip(mean(&Run::value));
+    let result = result.map(|(name, value)| bound.to_owned() + &figures::value(name, value));
     let spread = stats::typical(&values(&Run::value)).filter(|typical| typical.value > 0.0);
     let spread = spread.map(|typical| {
         format!("±{} (95%)", percent((typical.high - typical.low) / 2.0 / typical.value))

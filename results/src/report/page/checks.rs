@@ -33,8 +33,7 @@ impl Checks {
             _ => format!("{system}: {workload}"),
         };
         let of_match = |found: &Match| {
-            let [base, new] =
-                [found.base.value, found.new.value].map(|value| found.workload.format(value));
+            let [base, new] = [&found.base, &found.new].map(|side| side.text(&found.workload));
             let ratio = prefixed(", ratio ", comparison::ratio(&found.judgement));
             Check {
                 name: name(&found.new.system, found.workload.in_full()),

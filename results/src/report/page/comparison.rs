@@ -2,9 +2,11 @@
 
 use itertools::{Itertools, chain};
 
-use crate::analysis::comparison::{Comparison, Judgement, Match, Method, Omission, Verdict};
+use crate::analysis::comparison::{
+    Comparison, Judgement, Match, Method, Omission, SideValue, Verdict,
+};
 use crate::analysis::differences::Difference;
-use crate::analysis::figures::compact;
+use crate::analysis::figures::{bound, compact};
 use crate::analysis::profile_change::Delta;
 use crate::analysis::series::group_by;
 use crate::analysis::workload::varying_keys;
@@ -79,16 +81,18 @@ fn verdicts(title: String, matches: &[&Match]) -> Table {
     let rows = by_workload.into_iter().flat_map(|(_, like)| like).map(|found| {
         let Match { workload, base, new, judgement, .. } = found;
         let own = |text: String| if alike.is_none() { text } else { String::new() };
-        let value = |value| match workload.format(value) {
-            text if has_drift && text.ends_with("pps") => compact(value),
+        let value = |side: &SideValue| match side.text(workload) {
+            text if has_drift && text.ends_with("pps") => {
+                bound(side.lower_bound).to_owned() + &compact(side.value)
+            }
             text => text,
         };
         vec![
             own(new.system.clone()),
             workload.describe(|key| varying.contains(key)),
             own(repeats(found)),
-            value(base.value),
-            value(new.value),
+            value(base),
+            value(new),
             judgement.drift.map(|factor| format!("{factor:.3}")).unwrap_or_default(),
             judgement.ratio.map(|ratio| format!("{ratio:.3}")).unwrap_or_default(),
             interval(judgement).unwrap_or_default(),

@@ -117,7 +117,7 @@ impl Entry<'_> {
             Some(self.system.clone()),
             Some(self.run.clone()),
             Some(self.series.runs.len().to_string()),
-            Some(format(self.series.typical_value())),
+            Some(self.series.format(self.series.typical_value())),
             self.interval().map(|Estimate { low, high, .. }| [low, high].map(format).join(" to ")),
             self.loss().map(percent),
         ];

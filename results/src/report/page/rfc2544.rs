@@ -3,11 +3,12 @@
 use itertools::{Itertools, chain};
 use statrs::statistics::Statistics;
 
+use crate::analysis::figures::bound;
 use crate::analysis::series::{group_by, home};
 use crate::record::{Document, LimitedBy, Rfc2544, Run};
 use crate::report::chart::{Axis, Chart, Curve, MAX_LINES, Unit};
 use crate::report::sections::{Block, Section};
-use crate::report::summary::status;
+use crate::report::summary::{search, status};
 use crate::report::table::Table;
 use crate::units::{grouped, nanoseconds, percent, si};
 use crate::{framing, stats};
@@ -51,8 +52,13 @@ fn table<'a, const N: usize, Rows: IntoIterator<Item = [String; N]>>(
 
 fn throughput(sizes: &[Size]) -> Table {
     let header = ["throughput", "on the wire", "line rate", "of line", "limited by"];
-    table(sizes, "Throughput", header, |run, found| {
-        let pps = found.throughput_pps;
+    let failure = |(run, found): &Size| {
+        let why = search::failure(run.search.as_ref()?.goals.first()?)?;
+        Some(format!("{} B: {why}.", found.frame_bytes))
+    };
+    let caption = sizes[0].0.parameters.bidir.map_or("", |_| "in each direction").into();
+    let table = table(sizes, "Throughput", header, |run, found| {
+        let (pps, bound) = (found.throughput_pps, bound(is_below_line(run)));
         let bits = pps.map(|pps| pps * framing::wire_bits(found.frame_bytes.into()));
         let goal = run.search.as_ref().and_then(|search| search.goals.first());
         let limit = match goal.and_then(|goal| goal.limited_by.as_ref()) {
@@ -63,14 +69,22 @@ fn throughput(sizes: &[Size]) -> Table {
             _ => "not settled",
         };
         let cells = [
-            Some(pps.map_or("none".into(), |pps| si(pps, "pps"))),
-            bits.map(|bits| si(bits, "bit/s")),
+            Some(pps.map_or("none".into(), |pps| format!("{bound}{}", si(pps, "pps")))),
+            bits.map(|bits| format!("{bound}{}", si(bits, "bit/s"))),
             found.line_pps.map(|pps| si(pps, "pps")),
-            pps.zip(found.line_pps).map(|(pps, line)| percent(pps / line)),
+            pps.zip(found.line_pps).map(|(pps, line)| format!("{bound}{}", percent(pps / line))),
             Some(status(run).unwrap_or(limit).into()),
         ];
         [cells.map(Option::unwrap_or_default)]
-    })
+    });
+    Table { caption, remarks: sizes.iter().filter_map(failure).collect(), ..table }
+}
+
+/// Whether the throughput is a lower bound. No device forwards more than the line rate.
+fn is_below_line(run: &Run) -> bool {
+    let limit = run.search.as_ref().and_then(|search| search.goals.first()?.limited_by.as_ref());
+    run.is_lower_bound()
+        && (limit, run.parameters.line_share) != (Some(&LimitedBy::Ceiling), Some(1.0))
 }
 
 fn latency(sizes: &[Size]) -> Table {
@@ -102,7 +116,7 @@ fn back_to_back(sizes: &[Size]) -> Table {
     table(sizes, "Back-to-back frames", header, |_, found| {
         let bursts = found.back_to_back.as_ref()?;
         let frames = floats(&bursts.frames);
-        let bound = if bursts.lower_bound { "at least " } else { "" };
+        let bound = bound(bursts.lower_bound);
         let deviation = (frames.len() > 1).then(|| frames.iter().std_dev());
         Some([
             format!("{bound}{}", grouped(stats::mean(&frames)?.round() as u64)),
@@ -114,15 +128,20 @@ fn back_to_back(sizes: &[Size]) -> Table {
 }
 
 fn charts(sizes: &[Size]) -> Vec<Chart> {
-    let by_size = |colour, name: &str, y: &dyn Fn(&Rfc2544) -> Option<f64>| {
-        let point = |found: &Rfc2544| Some((found.frame_bytes.into(), y(found)?));
-        line(colour, name.into(), sizes.iter().filter_map(|(_, found)| point(found)))
+    let by_size = |colour, name: &str, y: &dyn Fn(&Size) -> Option<f64>| {
+        let point = |size: &Size| Some((size.1.frame_bytes.into(), y(size)?));
+        line(colour, name.into(), sizes.iter().filter_map(point))
     };
     let rates = [
-        by_size(0, "measured", &|found| found.throughput_pps),
-        by_size(1, "line rate", &|found| found.line_pps),
+        by_size(0, "measured", &|(run, found)| {
+            found.throughput_pps.filter(|_| !is_below_line(run))
+        }),
+        by_size(1, "line rate", &|(_, found)| found.line_pps),
+        by_size(2, "≥ a lower bound", &|(run, found)| {
+            found.throughput_pps.filter(|_| is_below_line(run))
+        }),
     ];
-    let latency = by_size(0, "mean", &|found| stats::mean(&floats(&found.latency_ns)));
+    let latency = by_size(0, "mean", &|(_, found)| stats::mean(&floats(&found.latency_ns)));
     let curves = sizes.iter().enumerate().map(|(index, (_, found))| {
         let points = found.loss.iter().map(|point| (100.0 * point.load_share, point.loss_ratio));
         line(index % MAX_LINES, format!("{} B", found.frame_bytes), points)

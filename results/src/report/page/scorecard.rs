@@ -9,7 +9,7 @@ use serde_with::skip_serializing_none;
 use super::limits;
 use crate::analysis::cause::{self, Cause, Evidence, OVERLOAD_SHARE, limited_by};
 use crate::analysis::comparison::DEFAULT_THRESHOLD;
-use crate::analysis::figures::compact;
+use crate::analysis::figures::{bound, compact};
 use crate::analysis::limits as found;
 use crate::analysis::series::{Series, SystemResults, group_by};
 use crate::record::{Better, Bottleneck, HeldBy, LimitKind, MetricName, Role, Run, TestKind};
@@ -172,7 +172,7 @@ impl Column {
 
     fn text(&self, figure: &Figure) -> String {
         let format = if self.better == Better::Higher { compact } else { nanoseconds };
-        format!("{}{}", if figure.lower_bound { "≥ " } else { "" }, format(figure.value))
+        format!("{}{}", bound(figure.lower_bound), format(figure.value))
     }
 }
 
@@ -244,7 +244,12 @@ impl Scores {
             |series: &&Series<'_>| series.runs[0].parameters.limit == Some(LimitKind::Pps);
         let peak = udp().chain(of_kind(TestKind::Limits).filter(is_limit)).max_by(|a, b| {
             let rank = |series: &&Series<'_>| {
-                (is_limit(series), series.workload.metric == MetricName::ReceivedPps)
+                let is_forward = series.runs[0].role == Role::Forward;
+                (
+                    is_limit(series),
+                    is_limit(series) && is_forward,
+                    series.workload.metric == MetricName::ReceivedPps,
+                )
             };
             rank(a).cmp(&rank(b)).then(a.typical_value().total_cmp(&b.typical_value()))
         });
@@ -276,12 +281,20 @@ impl Scores {
             // A cloud limits what a host sends, and seldom what it receives.
             tcp_bits_per_second: tcp(Role::Forward).or_else(|| tcp(Role::Reverse)),
             p99_ns: round_trips.filter(unloaded).find_map(p99),
-            limit: match found::summary(side.runs()) {
-                Some(found) => Some(limits::sentence(&found)),
-                None => peak.map(|peak| what_limited(side, peak, udp())),
-            },
+            limit: limits_found(side).or_else(|| peak.map(|peak| what_limited(side, peak, udp()))),
         }
     }
+}
+
+/// Each variant has its own.
+fn limits_found(side: &SystemResults<'_>) -> Option<String> {
+    let variants = group_by(side.runs(), |run| run.parameters.variant.clone());
+    let sentences = variants.iter().filter_map(|(name, runs)| {
+        let sentence = limits::sentence(&found::summary(runs.iter().copied())?);
+        let name = name.as_ref().filter(|_| variants.len() > 1);
+        Some(name.map_or(sentence.clone(), |name| format!("as {name}, {sentence}")))
+    });
+    Some(sentences.into_iter().join("; ")).filter(|text| !text.is_empty())
 }
 
 fn no_loss(series: &Series<'_>) -> Option<Figure> {
@@ -293,7 +306,7 @@ fn no_loss(series: &Series<'_>) -> Option<Figure> {
     // A single search has a load that passed, and one that failed.
     let bounds = first.upper_pps.filter(|_| series.runs.len() == 1);
     let range = bounds.map_or(figure.range, |upper| (figure.value, upper));
-    Some(Figure { lower_bound: first.upper_pps.is_none(), range, ..figure })
+    Some(Figure { lower_bound: first.is_lower_bound(), range, ..figure })
 }
 
 /// From the tests of a system on which `limits` did not run.
@@ -311,7 +324,10 @@ fn what_limited<'a>(
     let finding = limited_by(&Evidence::of(peak.runs[0], side.systems));
     let evidence = finding.evidence;
     match finding.cause.bottleneck() {
-        cause if losses.len() > 1 && cause != Bottleneck::ReceiverCpu => {
+        cause
+            if losses.len() > 1
+                && ![Bottleneck::ReceiverCpu, Bottleneck::CpuQuota].contains(&cause) =>
+        {
             let (tests, most) = (losses.len(), percent(largest(losses)));
             format!("capped at about {rate}: {tests} tests delivered that, and lost up to {most}")
         }

@@ -23,7 +23,7 @@ fn table(title: String, workloads: &[&Workload], sides: &[SystemResults]) -> Tab
         let is_same = |series: &&Series| series.workload == *workload;
         let of_each = sides.iter().map(|side| side.series.iter().find(is_same)).collect_vec();
         let widest = of_each.iter().flatten().filter_map(|series| spread(series)).reduce(f64::max);
-        let figure = |series: &Series| workload.format(series.typical_value());
+        let figure = |series: &Series| series.format(series.typical_value());
         let mut row = vec![workload.describe(|key| varying.contains(key))];
         row.extend(of_each.iter().map(|series| series.map_or("-".into(), figure)));
         row.push(widest.map(|share| format!("{:.2}%", 100.0 * share)).unwrap_or_default());

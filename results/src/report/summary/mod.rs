@@ -5,8 +5,6 @@ mod latency;
 pub mod live;
 pub mod search;
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use itertools::Itertools;
@@ -45,11 +43,15 @@ pub fn status(run: &Run) -> Option<&str> {
 pub fn headline(run: &Run) -> String {
     let goal = run.search.as_ref().and_then(|search| search.goals.last());
     let metric = run.metric.as_ref().map(|metric| match goal {
-        Some(goal) => format!("{} {}", si(metric.value, "pps"), search::condition(goal.max_loss)),
+        Some(goal) => {
+            let each = run.parameters.bidir.map_or("", |_| " each way");
+            format!("{}{each} {}", si(metric.value, "pps"), search::condition(goal.max_loss))
+        }
         None if run.is_unsegmented() => "no rate: not segmented".into(),
         None => figures::phrase(&metric.name, metric.value),
     });
     let is_overload = run.search.is_some() || run.test == TestKind::Limits || run.is_unsegmented();
+    let metric = metric.map(|text| figures::bound(run.is_lower_bound()).to_owned() + &text);
     let loss = run.loss_ratio().filter(|&loss| loss > 0.0 && !is_overload);
     let loss = loss.map(|loss| format!(", {} lost", percent(loss))).unwrap_or_default();
     let status = status(run).map(|status| format!(" ({status})")).unwrap_or_default();
@@ -95,7 +97,7 @@ fn lines(run: &Run, systems: &[System], is_verbose: bool) -> Vec<(&'static str, 
     for (side, end) in ends.clone() {
         let Some(reasons) = &end.drop_reasons else { continue };
         let whose = if has_two_hosts { format!("the {side}'s") } else { "the".into() };
-        lines.push(("why", format!("{whose} kernel dropped {}", by_reason(reasons))));
+        lines.push(("why", format!("{whose} kernel dropped {}", search::by_reason(reasons))));
     }
     // Without loss, the counters explain nothing.
     let has_drops = run.ledger.as_ref().is_none_or(|ledger| ledger.received != ledger.offered);
@@ -183,13 +185,6 @@ fn workers(end: &End) -> impl Iterator<Item = (&'static str, String)> {
         let driver = prefixed(", driver on CPU ", driver);
         Some(("", format!("CPU {}{queues}{driver}: {}", worker.cpu, si(worker.pps?, "pps"))))
     })
-}
-
-fn by_reason(reasons: &BTreeMap<String, u64>) -> String {
-    let most_first = reasons.iter().sorted_by_key(|&(_, &packets)| Reverse(packets));
-    let mut each =
-        most_first.map(|(reason, &packets)| format!("{} for {reason}", grouped(packets)));
-    if reasons.is_empty() { "none".into() } else { each.join(", ") }
 }
 
 fn drops(ledger: &Ledger) -> String {

@@ -1,0 +1,130 @@
+//! Paths with a known limit, for which `limits` must name that cause or none.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use fastrand::Rng;
+use rustix::process::Signal;
+
+use super::draw::pick;
+use crate::bed::{PUNCTUAL, Routed};
+use crate::process::{Json, Process};
+use crate::stateful::{limit_flows, limit_new_flows};
+
+const STOPPED: Duration = Duration::from_millis(15);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Cap {
+    None,
+    Policer,
+    Shaper,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Stopped {
+    Nobody,
+    /// Now and then.
+    SenderInSpells,
+    /// For 15 ms in every 100.
+    Sender,
+    Receiver,
+}
+
+#[derive(Debug)]
+pub struct Scenario {
+    cap: Cap,
+    pps: u32,
+    is_reverse: bool,
+    /// One packet in 50.
+    is_lossy: bool,
+    limits_new_flows: bool,
+    admits_few_flows: bool,
+    stopped: Stopped,
+}
+
+impl Scenario {
+    pub fn draw(seed: u64) -> Self {
+        let random = &mut Rng::with_seed(seed);
+        let is_reverse = random.u8(..4) == 0;
+        let stopped = [Stopped::SenderInSpells, Stopped::Sender, Stopped::Receiver];
+        Self {
+            cap: pick(random, &[Cap::None, Cap::Policer, Cap::Shaper]),
+            pps: random.u32(1500..3000),
+            is_reverse,
+            is_lossy: random.u8(..4) == 0,
+            limits_new_flows: random.u8(..3) == 0,
+            admits_few_flows: !is_reverse && random.u8(..6) == 0,
+            stopped: stopped.get(random.usize(..9)).copied().unwrap_or(Stopped::Nobody),
+        }
+    }
+
+    /// Counts the scenario in `unknown` if it has no cause.
+    pub fn run(&self, unknown: &AtomicU64) {
+        let Routed { near, router, far } = Routed::new();
+        let server = far.serve("").punctual();
+        let out = if self.is_reverse { "eth0" } else { "eth1" };
+        let onward = format!("oifname {out} meta l4proto udp");
+        if self.limits_new_flows {
+            limit_new_flows(&router, 500);
+        }
+        if self.admits_few_flows {
+            limit_flows(&router, 40);
+        }
+        if self.is_lossy {
+            router.filter("forward", &format!("{onward} numgen random mod 50 == 0 drop"));
+        }
+        let (pps, bits) = (self.pps, 8 * 58 * self.pps);
+        match self.cap {
+            Cap::None => {}
+            Cap::Policer => router.filter(
+                "postrouting",
+                &format!("{onward} limit rate over {pps}/second burst 20 packets drop"),
+            ),
+            Cap::Shaper => {
+                router.ok(&format!(
+                    "tc qdisc add dev {out} root tbf rate {bits} burst 1600 limit 4000"
+                ));
+            }
+        }
+
+        let direction = if self.is_reverse { "-R" } else { "" };
+        let flags = format!("--only pps -t 0.6 --pps {} {direction} --json", 2 * pps);
+        let client =
+            near.spawn(&format!("{PUNCTUAL} xdpbench limits --peer {} {flags}", Routed::FAR));
+        let [sender, receiver] =
+            if self.is_reverse { [&server, &client] } else { [&client, &server] };
+        self.disturb(if self.stopped == Stopped::Receiver { receiver } else { sender }, &client);
+        let limit = &client.finish().exits(0).json()["limits"]["pps"];
+
+        let is_stalled = matches!(self.stopped, Stopped::Sender | Stopped::SenderInSpells);
+        let causes: &[&str] = match self.cap {
+            Cap::None if self.stopped == Stopped::Sender => &["stalls"],
+            Cap::None if is_stalled => &["stalls", "ceiling"],
+            Cap::None => &["ceiling"],
+            Cap::Policer => &["policer"],
+            Cap::Shaper => &["shaper"],
+        };
+        let cause = limit["limited_by"].as_str().unwrap();
+        assert!(cause == "unknown" || causes.contains(&cause), "{limit}");
+        unknown.fetch_add((cause == "unknown").into(), Ordering::Relaxed);
+        if limit["lower_bound"] == false {
+            limit.assert_within("/value", 0.97 * f64::from(pps)..=1.03 * f64::from(pps));
+        }
+    }
+
+    /// Stops `process` again and again, until `client` has printed its result.
+    fn disturb(&self, process: &Process, client: &Process) {
+        let running = match self.stopped {
+            Stopped::Nobody => return,
+            Stopped::SenderInSpells => Duration::from_millis(700),
+            Stopped::Sender | Stopped::Receiver => Duration::from_millis(85),
+        };
+        for _ in (0..1000).take_while(|_| client.stdout().is_empty()) {
+            process.signal(Signal::STOP);
+            thread::sleep(STOPPED);
+            process.signal(Signal::CONT);
+            thread::sleep(running);
+        }
+    }
+}
