@@ -15,7 +15,7 @@ pub struct Floods<'a> {
     /// For the progress bar.
     what: String,
     usual: usize,
-    /// When the last trial stopped sending.
+    /// When the last trial's packets had left the path.
     last_end: Option<Instant>,
 }
 
@@ -36,13 +36,16 @@ impl<'a> Floods<'a> {
         self.trials.show(Event::Step { done, total: self.usual.max(done + 1), what: &self.what });
         let (result, trial) = self.trials.count(stage)?;
         self.counts.push(trial);
-        let end = Duration::try_from_secs_f64(trial.seconds)
+        // A queue keeps the path busy after the sender has stopped.
+        let evidence = result.evidence(&[]);
+        let seconds =
+            trial.seconds + if evidence.is_queued() { evidence.queue_seconds } else { 0.0 };
+        let end = Duration::try_from_secs_f64(seconds)
             .ok()
             .and_then(|time| result.started.checked_add(time));
         let last_end = std::mem::replace(&mut self.last_end, end);
         let pause_seconds = last_end.map_or(f64::MAX, |end| (result.started - end).as_secs_f64());
-        let flood =
-            Flood { received: trial.received as f64, seconds: trial.seconds, pause_seconds };
+        let flood = Flood { received: trial.received as f64, seconds, pause_seconds };
         Ok(Flooded { result, trial, flood })
     }
 }

@@ -7,6 +7,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::floods::{Flooded, Floods};
 use super::trials::{Purpose, Stop, Trials, generalise};
 use crate::plan::{
@@ -50,6 +52,10 @@ const BETTER: f64 = 1.1;
 const DRAIN: Duration = Duration::from_millis(50);
 /// Trials that the sender's stalls spoiled are repeated for this many times the longest trial's time.
 const SPARE_TIME: f64 = 7.0;
+/// They are shortened too, but the longest to no less than this, or a bucket would be most of them.
+const SHORTENED_SECONDS: f64 = 1.0;
+/// A flood with more stalls than this fits nearly any rate.
+const MAX_STALLED_SHARE: f64 = 0.25;
 /// The trials above a cap in which two must agree on its kind.
 const MAX_ABOVE: usize = 4;
 /// A cap delivers the same, to this share, however far it is exceeded.
@@ -120,7 +126,8 @@ pub(super) fn run(
         return sustain(plan, found, trials);
     }
     let floods = Floods::new(trials, kind.to_string().replace('_', " "), USUAL_TRIALS);
-    let mut finder = Finder { kind, floods, spare: SPARE_TIME, scale: 1.0, flows_tried: None };
+    let mut finder =
+        Finder { kind, floods, spare: SPARE_TIME, scale: 1.0, unqueued: 0, flows_tried: None };
     let of_flow =
         if kind.counts_bits() { LimitKind::FlowBitsPerSecond } else { LimitKind::FlowPps };
     let best = finder.best_configuration(plan, found.get(&(of_flow, plan.direction)))?;
@@ -148,6 +155,8 @@ struct Finder<'a> {
     spare: f64,
     /// Trials get shorter once one is spoiled, as those fit between the spells of other work.
     scale: f64,
+    /// The floods that kept the path full and met no queue.
+    unqueued: usize,
     /// If only some got anything through.
     flows_tried: Option<u32>,
 }
@@ -167,6 +176,18 @@ fn is_unmoved_by(stalls: &[f64], rates: &[f64]) -> bool {
     stalls.1 - stalls.0 > FLAT_SHARE && rates.0 > (1.0 - cause::TOLERANCE) * rates.1
 }
 
+/// Whether one rate explains most floods, each of which has lost no more of it than its stalls.
+fn could_be_steady(stalls: &[f64], rates: &[f64]) -> bool {
+    let explains = |pps: f64| {
+        let fits = |&(&stalled, &rate): &(&f64, &f64)| {
+            let delivered = (1.0 - stalled - cause::TOLERANCE)..=(1.0 + cause::TOLERANCE);
+            stalled < MAX_STALLED_SHARE && delivered.contains(&(rate / pps))
+        };
+        stalls.iter().zip(rates).filter(fits).count() + 1 >= rates.len()
+    };
+    rates.iter().copied().any(explains)
+}
+
 impl Finder<'_> {
     fn trial(&mut self, plan: &TestPlan, share: f64, pps: Option<f64>) -> Result<Flooded, Stop> {
         self.floods.run(&stage(plan, share, pps))
@@ -183,8 +204,8 @@ impl Finder<'_> {
         loop {
             let stage = stage(plan, share * self.scale, pps);
             let time = stage.limit.time.unwrap_or(MIN_TIME);
-            let max_stall =
-                (self.scale < 1.0 && self.spare > 0.0).then(|| time.mul_f64(cause::TOLERANCE));
+            let max_stall = (self.spare < SPARE_TIME && self.spare > 0.0)
+                .then(|| time.mul_f64(cause::TOLERANCE));
             let flooded = self.floods.run(&Stage { max_stall, ..stage })?;
             let done = flooded.trial.seconds / time.as_secs_f64();
             let was_cut = max_stall.is_some() && done < 1.0 - cause::TOLERANCE;
@@ -193,7 +214,8 @@ impl Finder<'_> {
             }
             let spent = (flooded.trial.seconds + DRAIN.as_secs_f64()) / time.as_secs_f64();
             self.spare -= spent * share * self.scale;
-            self.scale = SHORT_SHARE;
+            let longest = plan.limit.time.unwrap_or(MIN_TIME).as_secs_f64();
+            self.scale = (SHORTENED_SECONDS / longest).clamp(SHORT_SHARE, 1.0);
         }
     }
 
@@ -249,7 +271,7 @@ impl Finder<'_> {
             }
         }
 
-        let Some(of_flow) = of_flow.filter(|limit| !limit.lower_bound) else { return Ok(best) };
+        let Some(of_flow) = of_flow.filter(|limit| limit.is_cap()) else { return Ok(best) };
         let each = of_flow.value * (best.frame_bytes() / f64::from(of_flow.frame_bytes)).min(1.0);
         let most_flows =
             if plan.direction == Direction::Reverse { MAX_RETURN_STREAMS } else { MAX_FLOWS };
@@ -270,6 +292,8 @@ impl Finder<'_> {
             let Flooded { result, trial, flood } = self.undisturbed(plan, share, None)?;
             floods.push(flood);
             stalls.push(result.stalled_share());
+            self.unqueued +=
+                usize::from(!result.was_stalled() && !result.evidence(&[]).is_queued());
             long.extend((share == 1.0).then_some((result, trial)));
         }
         let mut estimates = Vec::from_iter(long.iter().map(|(_, trial)| trial.received_pps));
@@ -286,11 +310,9 @@ impl Finder<'_> {
         let evidence = result.evidence(self.floods.trials.systems());
         let mut finding = limited_by(&evidence);
         if finding.cause.is_cap() || finding.cause == Cause::PathLoss {
+            let stalls = Some(&stalls[..]).filter(|_| is_spoiled);
             let cap;
-            (cap, finding) = match is_spoiled {
-                false => self.test_cap(plan, evidence, typical.path_loss(), &rates)?,
-                true => (Cap::Stalled, limited_by(&Evidence { cap: Cap::Stalled, ..evidence })),
-            };
+            (cap, finding) = self.test_cap(plan, evidence, typical.path_loss(), &rates, stalls)?;
             if !matches!(cap, Cap::LosesAtAnyRate(_)) {
                 estimates = rates;
             }
@@ -305,11 +327,15 @@ impl Finder<'_> {
         if finding.cause == Cause::Policer && result.record.has_note(NoteCode::FlowsUnanswered) {
             finding.evidence += "; the flows were not answered, so it may limit only new flows";
         }
-        // A stall can only lower a flood's rate.
-        let highest = estimates.iter().copied().fold(0.0, f64::max);
+        if is_spoiled && finding.cause.is_cap() {
+            finding.evidence += "; the sender was stalled too often to keep the path full";
+        }
+        // A stall can only lower a flood's rate. The very highest may have had more than its share of a burst.
+        let high =
+            estimates.iter().copied().k_largest_by(2, f64::total_cmp).next_back().unwrap_or(0.0);
         let limit = FoundLimit {
-            value: self.unit(plan) * if is_spoiled { highest } else { median(&estimates) },
-            lower_bound: !finding.cause.is_cap(),
+            value: self.unit(plan) * if is_spoiled { high } else { median(&estimates) },
+            lower_bound: is_spoiled || !finding.cause.is_cap(),
             limited_by: finding.cause.bottleneck(),
             evidence: finding.evidence,
             same_as: None,
@@ -323,12 +349,14 @@ impl Finder<'_> {
     }
 
     /// Tests what a flood suggests: that a NIC or the path lets no more than `rates` through.
+    /// `stalls` has each flood's share of them, if they have lowered the rates.
     fn test_cap(
         &mut self,
         plan: &TestPlan,
         flood: Evidence,
         flood_loss: f64,
         rates: &[f64],
+        stalls: Option<&[f64]>,
     ) -> Result<(Cap, Finding), Stop> {
         let judge =
             |cap, evidence: &Evidence| (cap, limited_by(&Evidence { cap, ..evidence.clone() }));
@@ -345,25 +373,49 @@ impl Finder<'_> {
                 return Ok(judge(Cap::BarelyExceeded, &flood));
             }
         }
-        if !limits::is_steady(rates) {
-            return Ok(judge(Cap::Unsteady, &flood));
+        match stalls {
+            None if !limits::is_steady(rates) => return Ok(judge(Cap::Unsteady, &flood)),
+            Some(stalls) if !could_be_steady(stalls, rates) => {
+                return Ok(judge(Cap::Stalled, &flood));
+            }
+            _ => {}
         }
+        let most_pps = stalls.map_or(pps, |stalls| pps / (1.0 - median(stalls)));
         // A receiver that is late for the last packets looks like a queue, so two trials must agree.
         let mut causes = Vec::new();
         for share in [1.0].into_iter().chain([SHORT_SHARE; MAX_ABOVE - 1]) {
-            let above = self.undisturbed(plan, share, Some(ABOVE * pps))?;
+            let above = self.undisturbed(plan, share, Some(ABOVE * most_pps))?;
             let (delivered, seconds) = (above.trial.received_pps, above.trial.seconds);
             // A token bucket has filled during the pause, and during the trial below the cap.
             let saved_seconds = above.flood.pause_seconds + (1.0 - BELOW) * low.seconds;
-            let is_higher = delivered > (1.0 + FLAT_SHARE) * pps * (1.0 + saved_seconds / seconds);
+            let is_higher =
+                delivered > (1.0 + FLAT_SHARE) * most_pps * (1.0 + saved_seconds / seconds);
             let is_lower = delivered < (1.0 - FLAT_SHARE) * pps;
             if is_higher || (is_lower && !above.result.was_stalled()) {
                 return Ok(judge(Cap::Unsteady, &flood));
             }
             let of_above =
                 judge(Cap::Confirmed, &above.result.evidence(self.floods.trials.systems()));
-            let found =
-                if of_above.1.cause.is_cap() { of_above } else { judge(Cap::Confirmed, &flood) };
+            // A receiver that was late for a flood's last packets has made it look queued.
+            if flood_loss <= cause::PATH_SHARE
+                && above.trial.received_pps >= (1.0 - cause::TOLERANCE) * above.trial.pps
+            {
+                return Ok(judge(Cap::Unsteady, &flood));
+            }
+            // A bucket may have taken all of the excess, which leaves only the path's random loss.
+            let is_random = of_above.1.cause == Cause::Policer
+                && above.trial.path_loss() < flood_loss.min(FLAT_SHARE) / 2.0;
+            let found = if of_above.1.cause.is_cap() && !is_random {
+                of_above
+            } else {
+                judge(Cap::Confirmed, &flood)
+            };
+            // A queue may have emptied during a stall at the end.
+            let may_have_emptied =
+                found.1.cause == Cause::Policer && stalls.is_some() && flood.is_queued();
+            if may_have_emptied || (found.1.cause == Cause::Shaper && self.unqueued > 1) {
+                continue;
+            }
             if causes.contains(&found.1.cause) {
                 return Ok(found);
             }
@@ -491,6 +543,9 @@ mod tests {
         }
         let device = Device { shaper: Some((20e3, 600.0)), ..Device::new() };
         assert_eq!(find(device, None)[..2], ["2.00e4 shaper"; 2]);
+        // The short floods do not fill this queue.
+        let device = Device { shaper: Some((1000.0, 2500.0)), ..Device::new() };
+        assert_eq!(find(device, Some(2000.0))[..2], ["1.00e3 shaper"; 2]);
     }
 
     #[test]
@@ -519,6 +574,7 @@ mod tests {
         };
         assert_eq!(behind_policer(|stage| [0.2, 0.0, 0.35][stage % 3]), "8.00e4 policer");
         assert_eq!(behind_policer(|_| 0.5), "≥4.00e4 unknown");
+        assert_eq!(behind_policer(|_| 0.15), "≥6.80e4 policer");
         let stalls = [0.1, 0.4, 0.3];
         assert!(
             is_unmoved_by(&stalls, &[99.5, 100.0, 99.9])

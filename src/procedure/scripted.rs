@@ -261,7 +261,7 @@ impl Trials for Device {
         };
 
         self.stages.push(*stage);
-        self.elapsed += Duration::from_secs_f64(seconds);
+        self.elapsed += Duration::from_secs_f64(seconds + delay);
         let record = Run { parameters: plan.parameters(), ..Run::default() };
         let result = TrialResult::new(record, *stage, started, Some(sender), Some(receiver));
         let answered_streams =

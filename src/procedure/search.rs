@@ -187,10 +187,11 @@ fn judge(
                 // The device is overloaded, and says so in place of dropping packets.
                 Finding { cause: Cause::Paused, .. } => (Some(LimitedBy::Path), None),
                 finding => {
-                    let message = format!(
-                        "the generator was the limit and not the path; {}",
-                        finding.sentence()
-                    );
+                    let what = match goal.upper_pps {
+                        Some(_) => "the generator fell short of the loads near the path's limit",
+                        None => "the generator was the limit and not the path",
+                    };
+                    let message = format!("{what}; {}", finding.sentence());
                     (Some(LimitedBy::Generator), Some((NoteCode::GeneratorLimited, message)))
                 }
             }

@@ -1,9 +1,15 @@
 //! CPU time of the calling thread or process, and the resolution of the kernel's accounting.
-#![expect(unsafe_code, reason = "getrusage")]
+#![expect(unsafe_code, reason = "getrusage and sched_getscheduler")]
 
 use rustix::time::{ClockId, clock_getres, clock_gettime};
 
 use super::clock::{self, nanoseconds};
+
+/// Whether the calling thread has a real-time policy, which the threads that it starts inherit.
+pub fn is_real_time() -> bool {
+    // SAFETY: it takes no pointer.
+    matches!(unsafe { libc::sched_getscheduler(0) }, libc::SCHED_FIFO | libc::SCHED_RR)
+}
 
 /// Totals since the thread started.
 #[derive(Debug, Clone, Copy, Default)]

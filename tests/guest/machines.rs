@@ -77,6 +77,7 @@ fn igb_with_a_peer() {
         peers::link_resets_of_the_suite().after(FIRST_PAIR),
         peers::every_test(ZERO_COPY),
         peers::flood_of_long_frames(),
+        peers::limits_without_a_cap(),
     ];
     run(&guest(Linux::V7, &[Nic::Igb]), cases);
 }

@@ -117,6 +117,21 @@ pub fn flood_of_long_frames() -> Case {
     })
 }
 
+/// The emulated wire drops what its far end cannot take, and has no policer or shaper.
+pub fn limits_without_a_cap() -> Case {
+    let script = "serve
+        await_links
+        ask zero_copy limits --only pps -t 0.6 --engine xdp-zerocopy --rx-engine xdp-zerocopy
+        ask sockets limits --only pps -t 0.6 --engine mmsg --rx-engine mmsg
+        finish server TERM";
+    Case::new(script, |outputs| {
+        for name in ["zero_copy", "sockets"] {
+            let limit = &outputs.run(name, "complete").0["limit"];
+            assert!(limit["limited_by"] != "policer" && limit["limited_by"] != "shaper", "{limit}");
+        }
+    })
+}
+
 /// It has copy mode only, and is told why.
 pub fn ordinary_vm() -> Case {
     let script =

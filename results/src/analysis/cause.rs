@@ -164,7 +164,12 @@ impl Evidence {
     pub fn of(run: &Run, systems: &[System]) -> Self {
         let ends = [run.sender.as_ref(), run.receiver.as_ref()];
         let asked_pps = run.parameters.asked_pps();
-        Self::new(asked_pps, &run.parameters, ends, run.ledger.as_ref(), systems)
+        let evidence = Self::new(asked_pps, &run.parameters, ends, run.ledger.as_ref(), systems);
+        // A receiver finishes each slice after its sender, and those waits are no queue.
+        Self {
+            queue_seconds: if run.slices.is_some() { 0.0 } else { evidence.queue_seconds },
+            ..evidence
+        }
     }
 
     pub fn new(
@@ -267,6 +272,10 @@ impl Evidence {
         }
     }
 
+    pub fn is_queued(&self) -> bool {
+        self.queue_seconds > QUEUE_SECONDS
+    }
+
     pub fn receivers_cpu(&self) -> Cause {
         if self.is_receiver_throttled { Cause::ReceiverQuota } else { Cause::ReceiverCpu }
     }
@@ -289,7 +298,7 @@ impl Evidence {
         if lost.is_none() && exceeded.is_none() && !is_deep {
             return None;
         }
-        let is_queued = self.queue_seconds > QUEUE_SECONDS;
+        let is_queued = self.is_queued();
         let signs = [
             exceeded.map(|(name, rise)| format!("{name} rose by {}", grouped(*rise))),
             is_queued.then(|| format!("latency rose by {}", nanoseconds(1e9 * self.queue_seconds))),

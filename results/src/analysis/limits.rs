@@ -24,8 +24,7 @@ pub struct Flood {
 }
 
 /// Each flood's rate without the burst that a token bucket saved up in the pause before it. The
-/// bucket's size is the one with which floods of different lengths agree best. A queue counts as
-/// one.
+/// bucket's size is the one with which floods of different lengths agree best.
 pub fn without_burst(floods: &[Flood]) -> Vec<f64> {
     let rate = |flood: &Flood, bucket_seconds| {
         flood.received / (flood.seconds + flood.pause_seconds.min(bucket_seconds))

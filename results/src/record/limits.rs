@@ -31,7 +31,7 @@ pub struct Limits {
 pub struct FoundLimit {
     pub value: f64,
     pub limited_by: Bottleneck,
-    /// Our own ends were the limit, so the NIC and the path may carry more.
+    /// Our own ends were the limit or were stalled, so the NIC and the path may carry more.
     pub lower_bound: bool,
     /// What showed the cause, for people.
     pub evidence: String,
@@ -95,5 +95,12 @@ impl LimitKind {
 
     pub fn counts_bits(&self) -> bool {
         matches!(self, Self::BitsPerSecond | Self::FlowBitsPerSecond)
+    }
+}
+
+impl FoundLimit {
+    /// Whether a NIC or the path caps packets or bits, though stalls may have kept the figure below that.
+    pub fn is_cap(&self) -> bool {
+        matches!(self.limited_by, Bottleneck::Nic | Bottleneck::Policer | Bottleneck::Shaper)
     }
 }

@@ -8,7 +8,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use crate::cli::flags::common::{Cpus, Repeat};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::target::{RECEIVER, TargetFlags};
-use crate::cli::flags::values;
+use crate::cli::flags::values::{self, EngineChoice};
 use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
 use crate::cli::output::print;
@@ -58,6 +58,12 @@ pub struct Args {
     /// Never send more packets per second than this
     #[arg(long, value_name = "RATE", value_parser = values::finite_pps)]
     pps: Option<f64>,
+    /// How to send
+    #[arg(long, value_parser = values::one_sending_engine(), default_value = "fastest")]
+    engine: EngineChoice,
+    /// How to receive
+    #[arg(long, value_name = "ENGINE", value_parser = values::rx_engine(), default_value = "fastest")]
+    rx_engine: EngineChoice,
     #[command(flatten)]
     target: TargetFlags,
     #[command(flatten)]
@@ -91,7 +97,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         LimitKind::Pps => args.tracking || args.sustain.is_some(),
         other => **other == LimitKind::BitsPerSecond && args.sustain.is_some(),
     };
-    let plan = |kind| limits::plan(kind, &base, args.length);
+    let plan = |kind| {
+        let mut plan = limits::plan(kind, &base, args.length).with_rx_engine(args.rx_engine);
+        (plan.io.engine, plan.fastest.sender) =
+            (args.engine.named(), args.engine == EngineChoice::Fastest);
+        plan
+    };
     let mut plans = Vec::from_iter(limits::KINDS.iter().filter(is_wanted).map(plan));
     plans.extend(
         args.sustain

@@ -162,7 +162,7 @@ pub(super) struct SendJob {
     /// A call or a delay in waking that takes longer than this was a stall.
     pub longest_call_ns: u64,
     pub max_stalled_ns: u64,
-    /// Another worker needs the same CPU, so waiting must not spin.
+    /// Other threads need the same CPU, so waiting must not spin.
     pub shares_cpu: bool,
     pub timer: Option<Timer>,
     pub slices: Option<SliceRequests>,
@@ -293,6 +293,7 @@ impl SendTask {
         let mut device_full = DeviceFull::default();
         let mut now = clock::now_ns();
         report.end_ns = now;
+        has_stalled_out(report, now.saturating_sub(cx.start_ns));
         while now < deadline_ns {
             cx.meter.user_time.begin();
             let sent = engine.sent();

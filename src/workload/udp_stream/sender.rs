@@ -23,7 +23,7 @@ use crate::packet::flows::FlowRanges;
 use crate::packet::frame::Ports;
 use crate::packet::payload::Format;
 use crate::plan::{IoConfig, Limit, Payload, Stage, StageKind, TestPlan, Workers};
-use crate::sys::clock;
+use crate::sys::{clock, usage};
 use crate::worker::counters::Counts;
 use crate::worker::pool::WorkerPool;
 use crate::workload::endpoint::{
@@ -255,7 +255,9 @@ impl UdpSender {
             pacer,
             min_time_ns: stage.min_time_ns(),
             limit: Limit { count: Some(count), ..stage.limit },
-            shares_cpu: self.spec.receiver_cpus.contains(&worker.cpu),
+            // A real-time thread wakes on time, and by spinning would keep all others off its CPU.
+            shares_cpu: self.spec.receiver_cpus.contains(&worker.cpu)
+                || (stage.is_trial && usage::is_real_time()),
             timer: self.spec.path.ends_on_this_host.then(|| Timer::new(self.egress.engine)),
             slices: stage.is_sliced.then(|| slicer.add_worker()),
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use rustix::process::Signal;
+use serde_json::Value;
 
 use super::draw::pick;
 use crate::bed::{PUNCTUAL, Routed};
@@ -35,6 +36,7 @@ enum Stopped {
 pub struct Scenario {
     cap: Cap,
     pps: u32,
+    engine: &'static str,
     is_reverse: bool,
     /// One packet in 50.
     is_lossy: bool,
@@ -50,7 +52,8 @@ impl Scenario {
         let stopped = [Stopped::SenderInSpells, Stopped::Sender, Stopped::Receiver];
         Self {
             cap: pick(random, &[Cap::None, Cap::Policer, Cap::Shaper]),
-            pps: random.u32(1500..3000),
+            pps: random.u32(1000..1600),
+            engine: pick(random, &["mmsg", "mmsg", "xdp-copy"]),
             is_reverse,
             is_lossy: random.u8(..4) == 0,
             limits_new_flows: random.u8(..3) == 0,
@@ -61,6 +64,28 @@ impl Scenario {
 
     /// Counts the scenario in `unknown` if it has no cause.
     pub fn run(&self, unknown: &AtomicU64) {
+        let limit = self.measure();
+        let built = match self.cap {
+            Cap::None if self.stopped == Stopped::Sender => "stalls",
+            Cap::None => "ceiling",
+            Cap::Policer => "policer",
+            Cap::Shaper => "shaper",
+        };
+        let cause = limit["limited_by"].as_str().unwrap();
+        // With no cap, any stalls are the limit. Those that the machine adds count as no answer.
+        let is_by_other_stalls = built == "ceiling" && cause == "stalls";
+        assert!([built, "unknown"].contains(&cause) || is_by_other_stalls, "{limit}");
+        if cause != built && !(is_by_other_stalls && self.stopped == Stopped::SenderInSpells) {
+            unknown.fetch_add(1, Ordering::Relaxed);
+        }
+        let pps = f64::from(self.pps);
+        assert!(self.cap == Cap::None || limit.number("/value") <= 1.03 * pps, "{limit}");
+        if limit["lower_bound"] == false {
+            limit.assert_within("/value", 0.97 * pps..=1.03 * pps);
+        }
+    }
+
+    fn measure(&self) -> Value {
         let Routed { near, router, far } = Routed::new();
         let server = far.serve("").punctual();
         let out = if self.is_reverse { "eth0" } else { "eth1" };
@@ -89,28 +114,17 @@ impl Scenario {
         }
 
         let direction = if self.is_reverse { "-R" } else { "" };
-        let flags = format!("--only pps -t 0.6 --pps {} {direction} --json", 2 * pps);
+        let flags = format!(
+            "--only pps -t 0.6 --pps {} {direction} --engine {1} --rx-engine {1} --json",
+            2 * pps,
+            self.engine
+        );
         let client =
             near.spawn(&format!("{PUNCTUAL} xdpbench limits --peer {} {flags}", Routed::FAR));
         let [sender, receiver] =
             if self.is_reverse { [&server, &client] } else { [&client, &server] };
         self.disturb(if self.stopped == Stopped::Receiver { receiver } else { sender }, &client);
-        let limit = &client.finish().exits(0).json()["limits"]["pps"];
-
-        let is_stalled = matches!(self.stopped, Stopped::Sender | Stopped::SenderInSpells);
-        let causes: &[&str] = match self.cap {
-            Cap::None if self.stopped == Stopped::Sender => &["stalls"],
-            Cap::None if is_stalled => &["stalls", "ceiling"],
-            Cap::None => &["ceiling"],
-            Cap::Policer => &["policer"],
-            Cap::Shaper => &["shaper"],
-        };
-        let cause = limit["limited_by"].as_str().unwrap();
-        assert!(cause == "unknown" || causes.contains(&cause), "{limit}");
-        unknown.fetch_add((cause == "unknown").into(), Ordering::Relaxed);
-        if limit["lower_bound"] == false {
-            limit.assert_within("/value", 0.97 * f64::from(pps)..=1.03 * f64::from(pps));
-        }
+        client.finish().exits(0).json()["limits"]["pps"].take()
     }
 
     /// Stops `process` again and again, until `client` has printed its result.

@@ -49,7 +49,7 @@ fn every_drawn_limit_gets_its_cause_or_none() {
     let count = seeds.len() as u64;
     run_all(
         seeds,
-        2 * THREADS,
+        THREADS + 2,
         causes::Scenario::draw,
         || (),
         |scenario, ()| scenario.run(&unknown),

@@ -66,9 +66,13 @@ pub fn sentence(limits: &Limits) -> String {
     let of_host = |kind: &LimitKind| !kind.is_of_one_flow() && !kind.counts_flows();
     let caps = |is_wanted: &dyn Fn(&LimitKind) -> bool| {
         let own = limits.found().filter(|(kind, limit)| {
-            is_wanted(kind) && !limit.lower_bound && limit.same_as.is_none()
+            is_wanted(kind)
+                && (!limit.lower_bound || (limit.is_cap() && !kind.counts_flows()))
+                && limit.same_as.is_none()
         });
-        let caps = own.map(|found| words(found, " by")).join(" and at ");
+        let caps = own
+            .map(|found| bound(found.1.lower_bound).to_owned() + &words(found, " by"))
+            .join(" and at ");
         (!caps.is_empty()).then(|| format!("capped at {caps}"))
     };
     let host =
