@@ -11,7 +11,7 @@ use crate::cancel::Cancel;
 use crate::host::net::network::Network;
 use crate::host::net::veth::VethPair;
 use results::error::{Context, Error, Result};
-use results::text::printable;
+use results::text::{prefixed, printable};
 
 /// Of a failed command's output, this many lines are shown.
 const LAST_LINES: usize = 5;
@@ -71,8 +71,11 @@ impl SetupCommand {
         let mut bytes = Vec::new();
         output.rewind().and_then(|()| output.read_to_end(&mut bytes)).context(&what)?;
         let said = Vec::from_iter(String::from_utf8_lossy(&bytes).lines().map(printable));
-        let said = said[said.len().saturating_sub(LAST_LINES)..].iter();
-        let cause = said.fold(format!("{what} failed ({ending})"), |all, line| all + "\n  " + line);
+        let said = said[said.len().saturating_sub(LAST_LINES)..].join("; ");
+        let cause = format!(
+            "{what} failed ({ending}){}",
+            prefixed(": ", Some(said).filter(|said| !said.is_empty()))
+        );
         Err(Error::new(cause))
     }
 }

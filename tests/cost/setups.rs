@@ -113,7 +113,7 @@ fn a_command_that_fails_ends_the_run_with_its_own_message_and_leaves_no_process(
     ));
     let stderr = text(&output.stderr);
     assert_eq!(output.status.code(), Some(1), "{stderr}");
-    assert!(stderr.contains("--setup b failed (exit status 7)") && stderr.contains("no such rule"));
+    assert!(stderr.contains("--setup b failed (exit status 7): no such rule"), "{stderr}");
 
     for (flags, words) in [
         ("--setup a=", "nothing to be compared with"),

@@ -1,6 +1,6 @@
 //! What each variant costs, and why the sides stopped taking turns.
 
-use crate::analysis::comparison::{Comparison, Match};
+use crate::analysis::comparison::{Comparison, Match, Verdict};
 use crate::analysis::workload::varying_keys;
 use crate::record::{Document, Estimate, MetricName, Schedule, StoppedBy};
 use crate::report::sections::{Block, Section};
@@ -18,12 +18,17 @@ pub fn costs(comparison: &Comparison) -> String {
         let case = found.workload.describe(|key| varying.contains(key) && key != "rx_engine");
         let name = found.new.system.clone()
             + &prefixed(" on ", Some(case).filter(|_| !varying.is_empty()));
-        Some(printable(&format!("{name} {}", cost(ratio.estimate, ratio.basis))) + "\n")
+        Some(
+            printable(&format!(
+                "{name} {}",
+                cost(ratio.estimate, ratio.basis, found.judgement.verdict)
+            )) + "\n",
+        )
     };
     comparison.comparisons.iter().filter_map(line).collect()
 }
 
-fn cost(ratio: Estimate, base_pps: f64) -> String {
+fn cost(ratio: Estimate, base_pps: f64, verdict: Verdict) -> String {
     let more_ns = |ratio: f64| 1e9 / base_pps * (ratio.recip() - 1.0);
     let [value, least, most] = [ratio.value, ratio.high, ratio.low].map(more_ns);
     let digits = usize::from(most - least < 2.0);
@@ -37,7 +42,12 @@ fn cost(ratio: Estimate, base_pps: f64) -> String {
     } else if most < 0.0 {
         change("saves", [-value, -most, -least])
     } else {
-        format!("has no measurable cost ({least:.digits$} to {most:.digits$} ns per packet)")
+        let what = if verdict == Verdict::Inconclusive {
+            "is inconclusive"
+        } else {
+            "has no measurable cost"
+        };
+        format!("{what} ({least:.digits$} to {most:.digits$} ns per packet)")
     }
 }
 
@@ -60,7 +70,8 @@ mod tests {
 
     #[test]
     fn a_cost_is_named_only_where_its_interval_excludes_zero() {
-        let line = |low, value, high| cost(Estimate { value, low, high }, 250e3);
+        let line =
+            |low, value, high| cost(Estimate { value, low, high }, 250e3, Verdict::Unchanged);
         assert_eq!(
             line(0.79, 0.8, 0.81),
             "costs 1000 ns per packet (938 to 1063), 20.0% of the rate"
