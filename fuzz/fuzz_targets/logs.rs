@@ -40,7 +40,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let checks = Checks::of_comparison(compared);
         let mail = mail::render(compared, &checks);
         [
-            terminal::render(&page::comparison::page(compared)),
+            terminal::render(&page::comparison::page(compared, false)),
             checks::junit(&checks, "fuzz"),
             checks::ktap(&checks),
             mail,

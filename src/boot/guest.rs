@@ -41,7 +41,8 @@ pub struct Guest<'a> {
 pub enum Acceleration {
     Kvm,
     Emulated,
-    /// Emulated, with a clock that advances one nanosecond per instruction. One CPU only.
+    /// Emulated, with a clock that advances one nanosecond per instruction, of any CPU. The CPUs
+    /// take turns.
     #[strum(serialize = "icount")]
     CountInstructions,
 }

@@ -22,7 +22,7 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// Opens one kernel from its parts. Each is a .deb, an image, or a folder: an unpacked
+    /// Opens one kernel from its parts. Each is a .deb, an .rpm, an image, or a folder: an unpacked
     /// package, a modules folder or a built source tree.
     pub fn open(parts: &[impl AsRef<Path>]) -> Result<Self> {
         let mut images = Vec::new();
@@ -35,8 +35,7 @@ impl Kernel {
                 if built.is_file() {
                     images.push(built);
                 }
-            } else if part.extension().is_some_and(|extension| extension == "deb") {
-                let package = unpack(part)?;
+            } else if let Some(package) = unpack(part)? {
                 list_files(package.path(), &mut files)?;
                 packages.push(package);
             } else {
@@ -86,11 +85,18 @@ fn is_packaged_image(path: &Path) -> bool {
         .is_some_and(|name| name.starts_with("vmlinuz") || name == "bzImage")
 }
 
-fn unpack(deb: &Path) -> Result<TempDir> {
+/// `None` if `file` is no package.
+fn unpack(file: &Path) -> Result<Option<TempDir>> {
+    let (program, before, between) = match file.extension().and_then(|extension| extension.to_str())
+    {
+        Some("deb") => ("dpkg-deb", ["-x", "--"], None),
+        Some("rpm") => ("bsdtar", ["-x", "-f"], Some("-C")),
+        _ => return Ok(None),
+    };
     let folder = tempfile::tempdir().context("making a folder to unpack into")?;
-    tools::stdout(Command::new("dpkg-deb").args(["-x", "--"]).arg(deb).arg(folder.path()))
-        .context(format!("unpacking {}", deb.display()))?;
-    Ok(folder)
+    tools::stdout(Command::new(program).args(before).arg(file).args(between).arg(folder.path()))
+        .context(format!("unpacking {}", file.display()))?;
+    Ok(Some(folder))
 }
 
 /// Symbolic links are skipped: a modules folder has one to the whole source tree.

@@ -11,6 +11,7 @@ mod kernel;
 pub(crate) mod kexec;
 mod modules;
 mod monitor;
+mod needs;
 mod qemu;
 mod silence;
 pub(crate) mod systemd;

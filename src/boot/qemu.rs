@@ -122,14 +122,11 @@ fn processor(guest: &Guest) -> Result<(&'static str, String, &'static str)> {
         Acceleration::Emulated => Ok(("tcg", emulated, "tsc=reliable")),
         // The TSC ticks once per instruction, and `tsc_early_khz` skips its calibration. With
         // `noirqtime`, softirq time is charged to the running thread in every kernel configuration.
-        Acceleration::CountInstructions if guest.cpus == 1 => Ok((
+        Acceleration::CountInstructions => Ok((
             "tcg -icount shift=0,sleep=off",
             emulated,
             "tsc=reliable tsc=noirqtime tsc_early_khz=1000000",
         )),
-        Acceleration::CountInstructions => {
-            Err(Error::usage("instructions can be counted on one CPU only").remedy("ask for one"))
-        }
     }
 }
 

@@ -52,10 +52,8 @@ impl Delivery {
 }
 
 /// Each side's figures, and each against the first.
-pub fn comparison_text(document: &Document, comparison: &Comparison) -> String {
-    let mut page = sides::page(document);
-    page.sections.extend(page::comparison::page(comparison).sections);
-    terminal::render(&page)
+pub fn comparison_text(document: &Document, comparison: &Comparison, is_verbose: bool) -> String {
+    terminal::render(&sides::page(document, comparison, is_verbose))
 }
 
 pub fn costs_text(document: &Document) -> String {
@@ -178,7 +176,7 @@ fn show_result(state: &State, count: &str, delivery: &Delivery) -> Result<ExitCo
     let document = &state.document;
     let figures = if state.plan.switches.is_empty() {
         let comparison = comparison::of_variants(document, &comparison::Options::default());
-        comparison_text(document, &comparison.unwrap_or_default())
+        comparison_text(document, &comparison.unwrap_or_default(), false)
     } else {
         costs_text(document)
     };

@@ -1,16 +1,20 @@
 //! Loading the files and folders named on the command line.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use itertools::Itertools;
 
 use super::output::print;
 use results::analysis::history::HistoryEntry;
 use results::analysis::series;
 use results::error::{Error, Result};
-use results::import;
-use results::record::Document;
+use results::import::{self, SeenRuns};
+use results::record::{Document, Run};
 use results::text::printable;
 
 /// What our reports are, and so what may lie in a folder beside the results.
@@ -152,59 +156,84 @@ fn parse(path: &Path, bytes: &[u8], name: &str) -> Result<Document> {
 /// Each result of these files and folders, and why each other file in the folders cannot be read.
 /// Only one file is in memory at a time.
 pub fn history_entries(paths: &[PathBuf]) -> Result<(Vec<HistoryEntry>, Vec<Error>)> {
-    let (mut entries, mut unreadable) = (Vec::new(), Vec::new());
-    let mut seen = BTreeSet::new();
+    let mut files = Vec::new();
     for path in paths {
         let is_folder = path.is_dir();
-        let mut files = if is_folder { files_in(path)? } else { vec![path.clone()] };
-        if files.is_empty() {
+        let own = if is_folder { files_in(path)? } else { vec![path.clone()] };
+        if own.is_empty() {
             return Err(without_result(path));
         }
-        files.retain(|file| seen.insert(fs::canonicalize(file).unwrap_or_else(|_| file.clone())));
-        for file in files {
-            let name = short_name(&file).unwrap_or_default();
-            match bytes(&file).and_then(|bytes| parse(&file, &bytes, name)) {
-                Ok(document) => {
-                    entries.extend(HistoryEntry::all_of(&document, &file.display().to_string()));
+        files.extend(own.into_iter().map(|file| (file, is_folder)));
+    }
+    let files =
+        files.iter().unique_by(|(file, _)| fs::canonicalize(file).unwrap_or_else(|_| file.clone()));
+    let (mut entries, mut unreadable, mut seen) = (Vec::new(), Vec::new(), SeenRuns::default());
+    let (hasher, mut logs) = (RandomState::new(), HashSet::new());
+    for (place, (file, is_in_folder)) in
+        files.enumerate().sorted_by_cached_key(|(_, (file, _))| precedence(file))
+    {
+        let name = short_name(file).unwrap_or_default();
+        match bytes(file).and_then(|bytes| parse(file, &bytes, name)) {
+            Ok(mut document) => {
+                seen.remove_from(&mut document);
+                // Only its bytes can tell that a log without a date is a copy.
+                let is_undated = |run: &Run| run.started.is_none() && run.source.is_some();
+                if document.runs.iter().all(is_undated)
+                    && !logs.insert(hasher.hash_one(bytes(file)?))
+                {
+                    continue;
                 }
-                Err(error) if is_folder => unreadable.push(error),
-                Err(error) => return Err(error),
+                let own = HistoryEntry::all_of(&document, &file.display().to_string());
+                entries.extend(own.into_iter().map(|entry| (place, entry)));
             }
+            Err(error) if *is_in_folder => unreadable.push(error),
+            Err(error) => return Err(error),
         }
     }
     unreadable.iter().for_each(warn);
     if entries.is_empty() {
         return Err(without_result(&paths[0]));
     }
-    Ok((entries, unreadable))
+    entries.sort_by_key(|(place, _)| *place);
+    Ok((entries.into_iter().map(|(_, entry)| entry).collect(), unreadable))
+}
+
+/// A run counts in the file that comes first by this: its own, and not a report of many, a link or a copy.
+fn precedence(file: &Path) -> Option<(u64, bool, SystemTime)> {
+    let metadata = file.metadata().ok()?;
+    Some((metadata.len(), file.is_symlink(), metadata.modified().ok()?))
 }
 
 fn without_result(folder: &Path) -> Error {
     at(folder, Error::new("the folder holds no result").remedy("save some with -o"))
 }
 
-/// In the order of their names.
+/// In the order of their names, with numbers by their value. An editor's backups are left out.
 fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
     let list =
         || fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>();
     let mut files = list().map_err(|error| unreadable(path, &error))?;
     files.retain(|file| {
-        let is_hidden =
-            file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        let name = file.file_name().unwrap_or_default().as_encoded_bytes();
+        let is_hidden = name.starts_with(b".") || name.ends_with(b"~");
         let is_report = file
             .extension()
             .is_some_and(|found| REPORT_EXTENSIONS.iter().any(|known| *known == found));
         file.is_file() && !is_hidden && !is_report
     });
-    files.sort();
+    files.sort_by(|a, b| natord::compare(&a.to_string_lossy(), &b.to_string_lossy()));
     Ok(files)
 }
 
 fn folder(path: &Path, name: &str, unreadable: &mut Vec<Error>) -> Result<Document> {
     let mut documents = vec![Document::new(Vec::new())];
+    let mut seen = SeenRuns::default();
     for file in &files_in(path)? {
         match bytes(file).and_then(|bytes| parse(file, &bytes, name)) {
-            Ok(document) => documents.push(document),
+            Ok(mut document) => {
+                seen.remove_from(&mut document);
+                documents.push(document);
+            }
             Err(error) => unreadable.push(error),
         }
     }

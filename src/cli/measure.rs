@@ -24,6 +24,7 @@ use crate::sys::signal;
 use results::analysis::comparison::{self, DEFAULT_THRESHOLD};
 use results::error::{Error, Result};
 use results::record::{Document, Status};
+use results::report::page::comparison::{answer, answer_last};
 use results::report::page::{self, cases, cost, limits, rfc2544};
 use results::report::render::terminal;
 use results::report::sections::Page;
@@ -203,8 +204,11 @@ impl<'a> Measurement<'a> {
         }
         page.sections.extend(document.limits.iter().flat_map(limits::sections));
         page.sections.extend(rfc2544::sections(document));
-        page.sections
-            .extend(verdicts.iter().flat_map(|verdicts| page::comparison::page(verdicts).sections));
+        page.sections.extend(
+            verdicts.iter().flat_map(|verdicts| {
+                answer_last(verdicts, answer(verdicts), output.verbose).sections
+            }),
+        );
         page.sections.extend(page::variants::ending(document).filter(|_| !output.quiet));
         let text = if page.sections.is_empty() {
             String::new()

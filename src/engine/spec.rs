@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use socket2::Socket;
 
@@ -82,6 +83,8 @@ pub struct Listen {
     pub longest: Option<usize>,
     /// A sender of ours will use the same queues or ports.
     pub shared_with_sender: bool,
+    /// A worker that is woken waits this long before it reads.
+    pub read_delay: Option<Duration>,
 }
 
 /// The connected sockets of streams that another protocol has set up, one per stream.

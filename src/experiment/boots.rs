@@ -10,7 +10,7 @@ pub fn assign(result: &mut Document, name: &str, repeat: u32, block: u32) {
     result.systems.iter_mut().for_each(|system| name.clone_into(&mut system.label));
     for run in &mut result.runs {
         (run.repeat, run.block) = (repeat, Some(block));
-        run.parameters.variant = Some(name.into());
+        run.parameters.setup = run.parameters.variant.replace(name.into());
     }
 }
 

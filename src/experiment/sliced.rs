@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::cancel::Cancel;
 use crate::engine::Engine;
-use crate::plan::{Limit, Rate, Route, TestPlan};
+use crate::plan::{Limit, Rate, Route, TestPlan, Workload};
 use crate::procedure::scheduler::Scheduler;
 use crate::procedure::{Purpose, Trials};
 use crate::runner::{Flow, Position, Slice, SlicedTrial, TrialResult};
@@ -26,7 +26,8 @@ const PILOT_TIME: Duration = Duration::from_millis(250);
 
 /// Whether the plan floods within this host, and leaves the CPUs alone between its slices.
 pub fn can_slice(plan: &TestPlan) -> bool {
-    matches!(&plan.route, Route::Loopback(route) if route.port.is_none())
+    matches!(&plan.route, Route::Loopback(route) if route.port.is_none() && !route.overloads_reader)
+        && plan.workload == Workload::UdpStream
         && (plan.rate, plan.limit.count, plan.warmup) == (Rate::Max, None, Duration::ZERO)
         && !plan.traces_drops
         && !plan.io.options.busy_poll

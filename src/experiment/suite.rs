@@ -133,7 +133,7 @@ impl Suite {
                     if path == LocalPath::Veth || engine.uses_stack() {
                         let cores = Cores::choose(&both_ends, &topology, 1)?;
                         plans.push(TestPlan {
-                            route: Route::Loopback(Loopback { path, cores, port: None }),
+                            route: Route::Loopback(Loopback::new(path, cores)),
                             ..plan.clone()
                         });
                     }

@@ -19,7 +19,7 @@ const GRACE: Duration = Duration::from_millis(200);
 #[derive(Debug, Clone)]
 pub struct Variant {
     pub name: String,
-    command: String,
+    pub command: String,
 }
 
 /// The default has none, and runs nothing.
@@ -78,8 +78,9 @@ impl Variants {
         Self { all, restore, ..Self::default() }.checked("--variant")
     }
 
-    pub fn setups(all: Vec<Variant>) -> Result<Self> {
-        Self { all, are_setups: true, ..Self::default() }.checked("--setup")
+    pub fn setups(all: Vec<Variant>, may_be_single: bool) -> Result<Self> {
+        let setups = Self { all, are_setups: true, ..Self::default() };
+        if may_be_single && setups.all.len() == 1 { Ok(setups) } else { setups.checked("--setup") }
     }
 
     fn checked(self, flag: &str) -> Result<Self> {

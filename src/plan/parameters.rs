@@ -128,6 +128,8 @@ impl TestPlan {
             Route::Loopback(loopback) => {
                 parameters.path = Some(loopback.path.kind());
                 parameters.port = loopback.port;
+                parameters.sockets = loopback.sockets;
+                parameters.overload = loopback.overloads_reader.then_some(true);
             }
         }
     }

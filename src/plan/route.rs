@@ -1,6 +1,7 @@
 //! Where a test's packets go, and who is at the other end.
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
 
 use super::io::{Cores, Workers};
 use crate::engine::spec::Listen;
@@ -44,6 +45,22 @@ pub struct Loopback {
     pub cores: Cores,
     /// `None` is the default port, or another if that is taken.
     pub port: Option<u16>,
+    /// This many connected sockets share the receiver's port.
+    pub sockets: Option<u32>,
+    /// The kernel's receive work is steered to the reader's own CPU.
+    pub overloads_reader: bool,
+    /// A reader that is woken waits this long, so that a burst is sent before it is read.
+    pub read_delay: Option<Duration>,
+}
+
+impl Loopback {
+    pub fn new(path: LocalPath, cores: Cores) -> Self {
+        Self { path, cores, port: None, sockets: None, overloads_reader: false, read_delay: None }
+    }
+
+    pub fn shares_cpu(&self) -> bool {
+        self.cores.senders.iter().any(|cpu| self.cores.receivers.contains(cpu))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

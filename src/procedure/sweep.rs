@@ -95,7 +95,7 @@ mod tests {
     /// Three rounds, the last on a machine of half the speed.
     fn sweep(path: LocalPath, sender_ns: fn(Engine) -> Option<[f64; 2]>) -> Explanation {
         let cores = Cores { senders: vec![0], receivers: vec![1] };
-        let route = Route::Loopback(Loopback { path, cores, port: None });
+        let route = Route::Loopback(Loopback::new(path, cores));
         let (plans, _) = plans(&TestPlan { route, ..plan(Procedure::Single, None) });
         let (mut device, mut swept) =
             (Device { sender_ns, ..Device::new() }, Document::new(Vec::new()));

@@ -1,28 +1,34 @@
 //! Opens a sender and a receiver on this host, over its loopback device or private veth pairs.
 
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::command::Place;
 use super::testbed::Testbed;
-use crate::engine::Engine;
 use crate::engine::spec::Listen;
+use crate::engine::{Engine, connect_many};
 use crate::host::net::bypass::has_shaper;
 use crate::host::net::network::Network;
 use crate::host::net::path::{Path, PathOptions};
 use crate::host::net::veth::{self, Forwarding, VethPair};
 use crate::host::nic::device::Device;
-use crate::plan::{DEFAULT_PORT, IoConfig, LOCALHOST, LocalPath, Loopback, TestPlan, Workers};
+use crate::plan::{
+    DEFAULT_PORT, IoConfig, LOCALHOST, LocalPath, Loopback, TcpPlan, TestPlan, Workers, Workload,
+};
 use crate::runner::{Flow, PlacedEndpoint};
 use crate::workload::EndpointSpec;
+use crate::workload::tcp::endpoint::{BulkOptions, Sockets, TcpSpec};
+use crate::workload::udp_stream::layout::FIRST_SOURCE_PORT;
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
 use crate::workload::udp_stream::sender::SenderSpec;
-use results::error::{Error, Result};
+use results::error::{Context, Error, Result};
 use results::framing;
 use results::record::{AttachMode, Note, NoteCode, Role};
 
 const MIN_MTU: usize = 1500;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The endpoints keep their namespaces alive.
 pub fn open(plan: &TestPlan, route: &Loopback, testbed: &mut Testbed<'_>) -> Result<Flow> {
@@ -53,7 +59,7 @@ pub fn open(plan: &TestPlan, route: &Loopback, testbed: &mut Testbed<'_>) -> Res
         LocalPath::Lo => {
             let network = Arc::new(veth::private_lo()?);
             let kept = run_setup(&network, None, &network)?;
-            return Ok(Flow { kept: Some(Box::new(kept)), ..opener.on_lo(&network)? });
+            return Ok(keeping(opener.on_lo(&network)?, kept));
         }
         LocalPath::Veth => None,
         LocalPath::Forwarded(forwarding) => Some(forwarding),
@@ -63,7 +69,11 @@ pub fn open(plan: &TestPlan, route: &Loopback, testbed: &mut Testbed<'_>) -> Res
     let router = pair.forwarder.as_ref().map(|forwarder| &forwarder.network);
     let kept = run_setup(&pair.near, router, &pair.far)?;
     let flow = opener.on_veth(&pair, forwarding)?;
-    Ok(Flow { kept: Some(Box::new((kept, pair.forwarder))), ..flow })
+    Ok(keeping(flow, (kept, pair.forwarder)))
+}
+
+fn keeping(flow: Flow, more: impl Send + 'static) -> Flow {
+    Flow { kept: Some(Box::new((flow.kept, more))), ..flow }
 }
 
 struct LoopbackOpener<'a> {
@@ -78,10 +88,13 @@ impl LoopbackOpener<'_> {
         let port = self.route.port.map_or_else(|| network.enter(free_port), Ok)?;
         let address = SocketAddr::from((LOCALHOST, port));
         let path = Path::to(network, address, &PathOptions::default())?;
+        if let Workload::Tcp(tcp) = &self.plan.workload {
+            return self.tcp(tcp, &path, [network; 2]);
+        }
         let engine = self.plan.io.engine.or(Some(Engine::PORTABLE));
         let sender = self.open_sender(engine, &path, network)?;
         let spec = self.pool_spec(self.plan.rx_engine.or(engine), None, address);
-        self.flow(sender, RxPool::open(&spec, network)?, network)
+        self.flow(sender, RxPool::open(&spec, network)?, &path, network)
     }
 
     /// By default the receiver has the fastest engine, whatever the sender has.
@@ -89,6 +102,12 @@ impl LoopbackOpener<'_> {
         let cores = &self.route.cores;
         let address = SocketAddr::from((pair.far_address, self.route.port.unwrap_or(DEFAULT_PORT)));
         let path = Path::to(&pair.near, address, &PathOptions::default())?;
+        if let Workload::Tcp(tcp) = &self.plan.workload {
+            return self.tcp(tcp, &path, [&pair.near, &pair.far]);
+        }
+        if self.route.overloads_reader {
+            pair.steer_far_to(cores.receivers[0])?;
+        }
         let far = pair.far.device_named(veth::NAME)?;
 
         let open = |engine| RxPool::open(&self.pool_spec(engine, Some(&far), address), &pair.far);
@@ -103,7 +122,8 @@ impl LoopbackOpener<'_> {
         }
         // Without a thread of its own, the receiver's NAPI runs on the sender's core.
         if pool.info.attach_mode == Some(AttachMode::Native)
-            && cores.senders != cores.receivers
+            && !self.route.shares_cpu()
+            && self.route.read_delay.is_none()
             && !self.plan.io.options.busy_poll
         {
             let threaded = pair.thread_far_napi(&cores.receivers);
@@ -117,7 +137,28 @@ impl LoopbackOpener<'_> {
             }
         }
         let sender = self.open_sender(self.plan.io.engine, &path, &pair.near)?;
-        self.flow(sender, pool, &pair.far)
+        self.flow(sender, pool, &path, &pair.far)
+    }
+
+    fn tcp(&self, plan: &TcpPlan, path: &Path, [near, far]: [&Arc<Network>; 2]) -> Result<Flow> {
+        let address = (path.destination.ip(), self.route.port.unwrap_or(0));
+        let listener = far.enter(|| TcpListener::bind(address).context("listening on TCP"))?;
+        let connect = |_| {
+            let dialed = TcpStream::connect_timeout(&listener.local_addr()?, CONNECT_TIMEOUT)?;
+            Ok((Arc::new(dialed), Arc::new(listener.accept()?.0)))
+        };
+        let connect_all = || (0..plan.streams).map(connect).collect::<std::io::Result<(_, _)>>();
+        let (dialed, accepted) = near.enter(|| connect_all().context("connecting over TCP"))?;
+        let back = Path::to(far, (path.source, DEFAULT_PORT).into(), &PathOptions::default())?;
+        let open = |path, is_sender, cpus: &[u32], streams, network| {
+            let (plan, workers) = (plan.clone(), Workers::Cpus(cpus.into()));
+            let (sockets, bulk) = (Sockets::Connected(streams), BulkOptions::default());
+            let spec = TcpSpec { path, plan, workers, is_sender, sockets, bulk };
+            PlacedEndpoint::open(EndpointSpec::Tcp(spec), network)
+        };
+        let sender = open(path.clone(), true, &self.route.cores.senders, dialed, near)?;
+        let receiver = open(back, false, &self.route.cores.receivers, accepted, far)?;
+        Ok(Flow::new(self.plan, Role::Forward, Some(sender), Some(receiver)))
     }
 
     fn open_sender(
@@ -150,17 +191,29 @@ impl LoopbackOpener<'_> {
                 ports: vec![at.port()],
                 takes_any_flow: self.plan.flows.is_some(),
                 longest: Some(self.plan.longest_payload()),
+                read_delay: self.route.read_delay,
                 ..Listen::default()
             },
             adopted: None,
         }
     }
 
-    fn flow(&self, sender: PlacedEndpoint, pool: RxPool, network: &Arc<Network>) -> Result<Flow> {
+    fn flow(
+        &self,
+        sender: PlacedEndpoint,
+        pool: RxPool,
+        path: &Path,
+        network: &Arc<Network>,
+    ) -> Result<Flow> {
+        let source = SocketAddr::new(path.source, FIRST_SOURCE_PORT);
+        let connect =
+            |(count, socket): (u32, Arc<_>)| network.enter(|| connect_many(&socket, source, count));
+        let idle_sockets =
+            self.route.sockets.zip(pool.resources.udp_socket()).map(connect).transpose()?;
         let streams = sender.end().streams.map(|streams| streams as u32);
         let spec = ReceiverSpec::new(Arc::new(pool), streams, true);
         let receiver = PlacedEndpoint::open(EndpointSpec::UdpReceiver(spec), network)?;
-        Ok(Flow::new(self.plan, Role::Forward, Some(sender), Some(receiver)))
+        Ok(keeping(Flow::new(self.plan, Role::Forward, Some(sender), Some(receiver)), idle_sockets))
     }
 }
 

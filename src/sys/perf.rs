@@ -2,6 +2,7 @@
 #![expect(unsafe_code, reason = "an ioctl that perf-event2 lacks")]
 
 use std::os::fd::AsRawFd;
+use std::time::{Duration, Instant};
 
 use perf_event::data::Record;
 use perf_event::events::{Hardware, Software};
@@ -13,6 +14,8 @@ use super::{Call, CallResult};
 const RING_BYTES: usize = 256 << 10;
 /// Addresses from here up are markers in a call chain: PERF_CONTEXT_MAX.
 const FIRST_MARKER: u64 = -4095_i64 as u64;
+/// Setting a period discards what has passed of the last, so it is not done more often.
+const PERIOD_TIME: Duration = Duration::from_millis(50);
 const PERF_EVENT_IOC_PERIOD: libc::Ioctl = libc::_IOW::<u64>(b'$' as u32, 4);
 
 /// The cycles and instructions of the thread that opened it, in user code and in the kernel.
@@ -49,14 +52,20 @@ pub enum Sampling {
 }
 
 impl SampledEvent {
-    /// For about 2,000 samples per second. The periods are prime, so that sampling does not
-    /// synchronise with a pacer or the tick.
-    pub fn period(self) -> u64 {
+    /// A paced sender repeats itself, and a guest that counts instructions does so exactly. A fixed
+    /// period would sample only a few places of their loops.
+    fn random_period(self) -> u64 {
+        let usual = self.usual_period();
+        fastrand::u64(usual - usual / 4..=usual + usual / 4)
+    }
+
+    /// For about 2,000 samples per second.
+    fn usual_period(self) -> u64 {
         match self {
-            Self::Cycles => 1_499_977,
-            Self::CpuClock => 499_979,
+            Self::Cycles => 1_500_000,
+            Self::CpuClock => 500_000,
             // Several times what taking a sample costs.
-            Self::InstructionClock => 100_003,
+            Self::InstructionClock => 100_000,
         }
     }
 }
@@ -64,6 +73,8 @@ impl SampledEvent {
 pub struct KernelSampler {
     ring: Sampler,
     event: SampledEvent,
+    /// The present period, and when it was set.
+    period: (u64, Instant),
     /// Samples lost to a full ring, plus the times that the kernel throttled sampling.
     pub gaps: u64,
 }
@@ -82,40 +93,52 @@ impl KernelSampler {
         // The weight is unused. The parser refuses a sample that ends with an empty call chain.
         builder.sample(SampleFlag::TID | SampleFlag::CALLCHAIN | SampleFlag::WEIGHT);
         builder.exclude_callchain_user(true);
-        let counter = builder.sample_period(event.period()).build().call("perf_event_open")?;
-        Ok(Self { ring: counter.sampled(RING_BYTES).call("mmap(perf event)")?, event, gaps: 0 })
+        let period = (event.random_period(), Instant::now());
+        let counter = builder.sample_period(period.0).build().call("perf_event_open")?;
+        Ok(Self {
+            ring: counter.sampled(RING_BYTES).call("mmap(perf event)")?,
+            event,
+            period,
+            gaps: 0,
+        })
     }
 
     pub fn enable(&mut self) -> CallResult<()> {
         self.ring.enable().call("PERF_EVENT_IOC_ENABLE")
     }
 
-    /// Gives `visit` each sample's kernel addresses, innermost first and none in user code, and
-    /// whether it is of one of this process's threads other than the main one.
-    pub fn drain(&mut self, mut visit: impl FnMut(&[u64], bool)) {
+    /// Gives `visit` each sample's kernel addresses, innermost first and none in user code, whether
+    /// it is of one of this process's threads other than the main one, and its period. It then
+    /// draws a new period.
+    pub fn drain(&mut self, mut visit: impl FnMut(&[u64], bool, u64)) {
         let own = Some(std::process::id());
         while let Some(record) = self.ring.next_record() {
             match record.parse_record() {
                 Ok(Record::Sample(sample)) => {
                     let chain = sample.callchain().unwrap_or_default();
                     let markers = chain.iter().take_while(|&&address| address >= FIRST_MARKER);
-                    visit(&chain[markers.count()..], sample.pid() == own && sample.tid() != own);
+                    visit(
+                        &chain[markers.count()..],
+                        sample.pid() == own && sample.tid() != own,
+                        self.period.0,
+                    );
                 }
                 Ok(Record::Lost(lost)) => self.gaps += lost.lost,
                 Ok(Record::Throttle(_)) | Err(_) => self.gaps += 1,
                 Ok(_) => {}
             }
         }
-        if self.event == SampledEvent::InstructionClock {
-            self.vary_period();
+        if self.period.1.elapsed() >= PERIOD_TIME {
+            self.set_period(self.event.random_period());
         }
     }
 
-    /// Such a guest repeats itself exactly, so a fixed period would sample only a few places.
-    fn vary_period(&self) {
-        let mean = self.event.period();
-        let period = fastrand::u64(mean - mean / 20..=mean + mean / 20);
+    fn set_period(&mut self, period: u64) {
         // SAFETY: the request reads one u64. If it fails, the period stays as it was.
-        unsafe { libc::ioctl(self.ring.as_raw_fd(), PERF_EVENT_IOC_PERIOD, &raw const period) };
+        if unsafe { libc::ioctl(self.ring.as_raw_fd(), PERF_EVENT_IOC_PERIOD, &raw const period) }
+            == 0
+        {
+            self.period = (period, Instant::now());
+        }
     }
 }

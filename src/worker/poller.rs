@@ -7,6 +7,7 @@
 use std::iter;
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, epoll, poll};
 
@@ -32,6 +33,8 @@ pub struct RxPoller {
     /// Begins at the second empty wait, since the first may be a wake-up that packets follow.
     idle_span: Option<IdleSpan>,
     pub idle: IdleTime,
+    /// In place of any spin: the wait between being woken and reading.
+    pub read_delay: Option<Duration>,
     /// Only for several receivers. A single one blocks in its own call, which saves one.
     epoll: Option<OwnedFd>,
     polls: u64,
@@ -92,6 +95,9 @@ impl RxPoller {
 
     #[inline]
     fn await_any(&mut self, deliver: &mut impl FnMut(&mut Receiver)) -> CallResult<bool> {
+        if let Some(delay) = self.read_delay {
+            return self.fetch_late(delay, deliver);
+        }
         if self.waits_until_spin == 0 && self.spin(deliver)? {
             return Ok(true);
         }
@@ -104,6 +110,25 @@ impl RxPoller {
         }
         stopwatch::paused(|| self.sleep())?;
         Ok(self.poll_fallback(deliver)? | self.fetch_all(false, deliver)?)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn fetch_late(
+        &mut self,
+        delay: Duration,
+        deliver: &mut dyn FnMut(&mut Receiver),
+    ) -> CallResult<bool> {
+        if self.fetch_all(false, &mut &mut *deliver)? {
+            return Ok(true);
+        }
+        let first = &mut [PollFd::new(&self.receivers[0], PollFlags::IN)];
+        self.idle.during(|| {
+            if poll(first, Some(&clock::timespec(IO_TIMEOUT))) == Ok(1) {
+                std::thread::sleep(delay);
+            }
+        });
+        self.fetch_all(false, &mut &mut *deliver)
     }
 
     /// Sleeps until a receiver or the fallback has a packet, or for [`IO_TIMEOUT`].

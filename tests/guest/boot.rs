@@ -68,6 +68,25 @@ fn a_kernel_opens_from_an_image_a_source_tree_or_a_package() {
     build.args(["-Znone", "--nocheck", "--build", "package", "linux.deb"]).current_dir(&scratch);
     assert!(build.output().unwrap().status.success());
 
+    // Laid out as Fedora's kernel-core is.
+    let veth = "kernel/drivers/net/veth.ko.xz";
+    let modules = Linux::V6_12.folder().join(format!("lib/modules/{release}"));
+    place(&format!("root/lib/modules/{release}/vmlinuz"), &bzimage);
+    place(&format!("root/lib/modules/{release}/{veth}"), &fs::read(modules.join(veth)).unwrap());
+    let spec =
+        "Name: linux\nVersion: 1\nRelease: 1\nSummary: -\nLicense: -\n%description\n%files\n/lib\n";
+    place("linux.spec", spec.as_bytes());
+    let mut build = Command::new("rpmbuild");
+    build.args(["-bb", "linux.spec", "--buildroot"]).arg(scratch.path().join("root"));
+    for name in ["_topdir", "_rpmdir", "_dbpath"] {
+        build.arg(format!("--define={name} {}", scratch.path().display()));
+    }
+    build.args(["--define=_binary_payload w1.zstdio", "--define=_rpmfilename linux.rpm"]);
+    let built = build.current_dir(&scratch).output().unwrap();
+    assert!(built.status.success(), "{built:?}");
+    let from_rpm = Kernel::open(&[scratch.path().join("linux.rpm")]).unwrap();
+    assert!(from_rpm.release() == release && from_rpm.has_module("veth"));
+
     for part in [image, scratch.path().join("tree"), scratch.path().join("linux.deb")] {
         assert_eq!(Kernel::open(&[part]).unwrap().release(), release);
     }

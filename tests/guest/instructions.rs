@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::bed::{Linux, on_this_host};
+use crate::bed::{Linux, on_this_host, xdpbench};
 
 #[test]
 fn the_instructions_of_hardened_usercopy_are_found_in_its_functions() {
@@ -35,6 +35,17 @@ fn the_instructions_of_hardened_usercopy_are_found_in_its_functions() {
     assert!(checks[0]["interval"][0].as_f64().unwrap() > 0.0, "{}", checks[0]);
     assert!(checks[0]["callers"].as_array().is_some_and(|callers| callers.len() == 3));
     assert!((functions.iter().map(change).sum::<f64>() / whole - 1.0).abs() < 0.01);
+
+    // Sampling that follows the loop puts many untouched functions far outside their intervals.
+    let is_large = |delta: &&Value| delta["base_instructions_per_packet"].as_f64() > Some(10.0);
+    let untouched =
+        Vec::from_iter(functions.iter().filter(|delta| !is_check(&delta["name"])).filter(is_large));
+    let is_far = |delta: &&&Value| {
+        let [low, high] = [0, 1].map(|end| delta["interval"][end].as_f64().unwrap());
+        change(delta).abs() > high - low
+    };
+    let far = Vec::from_iter(untouched.iter().filter(is_far).map(|delta| &delta["name"]));
+    assert!(untouched.len() > 80 && 20 * far.len() <= untouched.len(), "{far:?}");
 }
 
 #[test]
@@ -53,4 +64,41 @@ fn counts_repeat_from_boot_to_boot_and_rise_with_the_work_of_forwarding() {
     let [veth, route, again, bridge, redirect] = counts[..] else { panic!("{counts:?}") };
     assert!((again / veth - 1.0).abs() < 0.01, "{counts:?}");
     assert!(1000.0 < veth && veth < redirect && redirect < route.min(bridge), "{counts:?}");
+}
+
+/// Linux 6.13 finds a connected UDP socket by a hash of both addresses, and 6.12 tries each on the port.
+#[test]
+fn the_standard_set_finds_the_hash_of_connected_sockets_and_its_answer_fits_a_screen() {
+    let folder = tempfile::tempdir().unwrap();
+    let result = folder.path().join("result.json");
+    let [old, new] = [Linux::V6_12, Linux::V7].map(|linux| linux.folder().display().to_string());
+    let mut command =
+        xdpbench(&format!("kernels {old} {new} --standard --repeat 1 -o {}", result.display()));
+    let output = command.env("COLUMNS", "80").output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let text = String::from_utf8(output.stdout).unwrap();
+    let screen = Vec::from_iter(text.lines().rev().take(23));
+    assert!(screen.iter().any(|line| line.starts_with("udp, instructions per packet")), "{text}");
+    assert!(screen.iter().all(|line| line.chars().count() <= 80), "{text}");
+
+    let compared = on_this_host(&format!("compare {}", result.display()));
+    let all = compared["comparisons"].as_array().unwrap();
+    assert_eq!(all.len(), 8, "{text}");
+    let ratio = |found: &Value| found["ratio"].as_f64().unwrap();
+    let (sockets, others): (Vec<_>, Vec<_>) =
+        all.iter().partition(|found| found["parameters"]["sockets"] == 500);
+    assert!(ratio(sockets[0]) < 0.5 && others.iter().all(|found| ratio(found) > 0.5), "{text}");
+    let largest = sockets[0]["profile"]["functions"][0]["name"].as_str().unwrap();
+    assert!(largest.contains("udp4_lib_lookup2") || largest.contains("compute_score"), "{largest}");
+
+    // The commands of the setups have taken effect.
+    let has = |setup: &str, function: &str| {
+        let found = all.iter().find(|found| found["parameters"]["setup"] == setup).unwrap();
+        found["profile"]["functions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|delta| delta["name"] == function)
+    };
+    assert!(has("conntrack", "nf_conntrack_in") && has("fq_codel", "sch_direct_xmit"));
 }

@@ -94,7 +94,7 @@ fn note<'a>(run: &'a Value, code: &str) -> &'a str {
 
 #[test]
 fn a_slower_side_fails_the_gate_and_boots_are_paired() {
-    let kernels = Kernels::scripted("--emulate --fail-on-regression --json");
+    let kernels = Kernels::scripted("--emulate --fail-on-regression --json --verbose");
     let (stdout, stderr) = kernels.cmdlines(&["", "slow"]).exits_with(3);
     assert!(stderr.contains("slower") && stderr.contains("3:3 paired"), "{stderr}");
     let result: Value = serde_json::from_str(&stdout).unwrap();

@@ -106,3 +106,60 @@ fn each_forwarding_path_delivers_every_packet_through_its_own_device() {
     let runs = host.ok(&format!("{line} {martian}")).runs();
     assert!(runs.iter().map(|run| run.count("/receiver/packets")).eq([0, 200, 200]));
 }
+
+#[test]
+fn many_connected_sockets_share_the_port_and_one_reads_every_packet() {
+    let host = Host::new();
+    let mut running = host.spawn("xdpbench loopback --sockets 300 --pps 1k --count 1500 --json");
+    let connected = || host.ok("ss -Hun state established sport = 5301").stdout.lines().count();
+    running.wait_until("300 sockets", |_| connected() == 300);
+    let run = running.finish().exits(0).only_run();
+    assert_eq!([run.count("/receiver/packets"), host.counter("Udp", "InDatagrams")], [1500; 2]);
+    assert_eq!(run["parameters"]["sockets"], 300);
+
+    let run = host.ok("xdpbench loopback --path route --engine xdp-copy --sockets 9 --pps 5k --count 99 --json").only_run();
+    assert_eq!(
+        (run["receiver"]["engine"].as_str(), run.count("/receiver/packets")),
+        (Some("mmsg"), 99)
+    );
+    host.run("xdpbench loopback --path veth --sockets 9 --rx-engine xdp-count")
+        .exits(2)
+        .says("uses sockets");
+}
+
+#[test]
+fn tcp_carries_every_byte_on_each_path() {
+    let host = Host::new();
+    let runs = host
+        .ok("xdpbench loopback --tcp --path lo,veth,route,bridge -P 2 -l 1000 --count 500 --json")
+        .runs();
+    assert_eq!(runs.len(), 4);
+    for run in runs {
+        assert_eq!(
+            [run.count("/sender/bytes"), run.count("/receiver/bytes")],
+            [500_000; 2],
+            "{run}"
+        );
+    }
+    assert_eq!(host.counter("Tcp", "PassiveOpens"), 2);
+}
+
+#[test]
+fn an_overloaded_reader_does_the_receive_work_on_its_own_cpu() {
+    let _lock = bed::lock_cpus();
+    let host = Host::new();
+    let [sender, reader] = bed::cpus();
+    let rule = format!(
+        "receiver: nft \"table ip t {{ chain c {{ type filter hook input priority 0; meta cpu != {reader} drop; }}; }}\""
+    );
+    let flags = format!(
+        "--single-setup --setup 'a={rule}' --cpus {sender},{reader} --path veth --engine mmsg --pps 5k --count 500 --repeat 1 --json"
+    );
+    let received = |more| {
+        host.run(&format!("xdpbench loopback {flags} {more}")).only_run().count("/receiver/packets")
+    };
+    assert_eq!([received("--overload"), received("")], [500, 0]);
+    host.run(&format!("xdpbench loopback --overload --cpus {reader}"))
+        .exits(2)
+        .says("another for the reader");
+}

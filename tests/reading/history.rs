@@ -63,7 +63,7 @@ fn it_names_the_night_the_size_and_what_differs() {
 #[test]
 fn the_gate_fails_only_while_the_change_is_recent() {
     for (after, flags, status) in
-        [(0, "", 0), (1, "", 0), (2, "", 3), (5, "", 3), (6, "", 0), (6, " --recent 6", 3)]
+        [(0, "", 0), (1, "", 3), (2, "", 3), (5, "", 3), (6, "", 0), (6, " --recent 6", 3)]
     {
         let desk = nights(&stepping(20, after));
         assert_eq!(
@@ -116,12 +116,16 @@ fn nothing_to_read_is_an_error() {
 }
 
 #[test]
-fn a_bad_last_night_is_no_change_but_is_said_and_fails_a_strict_gate() {
-    for (last, strict) in [(0.0, 3), (0.07e6, 3), (2e6, 0)] {
-        let desk = nights(&[stepping(10, 0), vec![last]].concat());
-        let text = desk.text("history nights --fail-on-regression");
-        assert_eq!(text.contains("the next will tell"), strict == 3, "{text}");
-        assert_eq!(desk.run("history nights --strict").status, strict);
+fn a_bad_last_night_is_no_change_and_is_only_in_doubt_if_one_before_was_as_bad() {
+    for (earlier, last, statuses) in
+        [(1e6, 0.0, [3, 3]), (0.1e6, 0.1e6, [0, 3]), (1e6, 2e6, [0, 0])]
+    {
+        let desk = nights(&[stepping(4, 0), vec![earlier], stepping(10, 0), vec![last]].concat());
+        let text = desk.text("history nights");
+        assert_eq!(text.contains("the next will tell"), statuses[1] == 3, "{text}");
+        assert_eq!(desk.json("history nights")["changes"], json!([]));
+        let status = |gate| desk.run(&format!("history nights {gate}")).status;
+        assert_eq!(["--fail-on-regression", "--strict"].map(status), statuses);
     }
 }
 
@@ -218,4 +222,118 @@ fn a_young_history_of_several_files_a_night_fails_only_for_a_run_that_failed_las
     }
     assert_eq!(save(1, 2, "failed"), 0);
     assert_eq!(save(2, 0, "failed"), 3);
+}
+
+/// Night `day` of a host, with one figure.
+fn night(day: u64, system: serde_json::Value, pps: f64) -> serde_json::Value {
+    let time = UNIX_EPOCH + Duration::from_secs(1_700_000_000 + 86_400 * day);
+    let mut night = with_runs(result(&[pps * steady(1.0)[day as usize % 10]]), |_, run| {
+        run["started"] = json!(humantime::format_rfc3339_millis(time).to_string());
+    });
+    night["systems"][0] = system;
+    night
+}
+
+/// Twelve nights, of which the last three are 30% slower.
+fn falling(day: u64) -> f64 {
+    if day < 9 { 1e6 } else { 0.7e6 }
+}
+
+#[test]
+fn a_last_night_far_below_all_others_is_suspect_until_the_next_recovers() {
+    let levels = [&[1e6; 8][..], &[0.5e6, 1e6]].concat();
+    let outcome = nights(&levels[..9]).run("history nights --fail-on-regression");
+    assert_eq!(outcome.status, 3);
+    assert_says(&outcome.stdout, "Result: 1 suspect, 1 unchanged.");
+    assert_eq!(nights(&levels).run("history nights --fail-on-regression --strict").status, 0);
+}
+
+#[test]
+fn each_host_has_its_own_series_by_label_or_by_cpu() {
+    let by_label = |host: &str| json!({ "label": host, "kernel": "6.12" });
+    let by_cpu =
+        |host: &str| json!({ "label": "6.12", "kernel": "6.12", "cpu": { "model": host } });
+    for system in [by_label, by_cpu] {
+        let desk = Desk::new();
+        for day in 0..12 {
+            desk.save(&format!("n/a{day}.json"), &night(day, system("a"), 2e6));
+            desk.save(&format!("n/b{day}.json"), &night(day, system("b"), falling(day)));
+        }
+        let history = desk.json("history n");
+        assert_eq!(column(&history["series"], "/host"), json!(["a", "b"]));
+        assert_eq!(column(&history["changes"], "/first_after/file"), json!(["n/b9.json"]));
+        for order in ["time", "name"] {
+            let outcome = desk.run(&format!("history n --fail-on-regression --order {order}"));
+            assert_eq!(outcome.status, 3);
+            assert_says(&outcome.stdout, "slower: b: udp");
+            assert_says(&outcome.stdout, "Result: 1 slower, 1 unchanged.");
+        }
+
+        // A host that is gone does not keep the gate red.
+        for day in 12..24 {
+            desk.save(&format!("n/a{day}.json"), &night(day, system("a"), 2e6));
+        }
+        assert_says(&desk.text("history n --fail-on-regression"), "it has no recent result");
+    }
+}
+
+#[test]
+fn labels_that_follow_the_kernel_are_one_host() {
+    let desk = Desk::new();
+    for day in 0..12 {
+        let build = if day < 9 { "old" } else { "new" };
+        let system = json!({ "label": build, "kernel": format!("6-{build}") });
+        desk.save(&format!("n/{day}.json"), &night(day, system, falling(day)));
+    }
+    assert_eq!(column(&desk.json("history n")["changes"], "/label"), json!(["new"]));
+}
+
+#[test]
+fn a_run_counts_once_however_often_it_was_saved() {
+    let desk = Desk::new();
+    for day in 0..10 {
+        desk.save(&format!("n/{day}.json"), &night(day, json!({ "label": "host" }), falling(day)));
+    }
+    let (before, report) = (desk.json("history n"), desk.text("report n --json"));
+    let last = std::fs::read(desk.path("n/9.json")).unwrap();
+    desk.write("n/latest.json", &last).write("n/9.json~", &last).write("n/0-all.json", &report);
+    assert_eq!(desk.json("history n"), before);
+    assert_eq!(desk.json("report n")["runs"].as_array().unwrap().len(), 10);
+}
+
+#[test]
+fn the_order_can_be_by_name_or_by_a_tag_and_a_future_date_is_an_error() {
+    let desk = Desk::new();
+    // Three old builds were measured last.
+    let days = [9, 10, 11, 0, 1, 2, 3, 4, 5, 6, 7, 8];
+    let save = |build: u64, day| {
+        let system = json!({ "label": "host", "tags": { "build": format!("v{build}") } });
+        desk.save(&format!("n/run{build}.json"), &night(day, system, falling(build)));
+    };
+    (0..12).zip(days).for_each(|(build, day)| save(build, day));
+    let found = |order| {
+        column(&desk.json(&format!("history n --order {order}"))["changes"], "/first_after/file")
+    };
+    assert_eq!(
+        [found("name"), found("tag:build")],
+        [json!(["n/run9.json"]), json!(["n/run9.json"])]
+    );
+    assert_says(&desk.run("history n --order tag:commit").stderr, "has no tag commit");
+
+    save(3, 40_000);
+    let outcome = desk.run("history n");
+    assert_eq!(outcome.status, 1);
+    assert_says(&outcome.stderr, "n/run3.json is dated 2133-");
+    assert_eq!(found("name"), json!(["n/run9.json"]));
+}
+
+#[test]
+fn otavas_csv_has_a_row_for_each_result_and_no_empty_figure() {
+    let desk = nights(&[1e6, 1e6]);
+    desk.save("nights/old.json", &night(0, json!({ "label": "old" }), 1e6));
+    let outcome = desk.run("report nights --otava-csv");
+    assert_says(&outcome.stderr, "old.json lacks a figure");
+    let lines = Vec::from_iter(outcome.stdout.lines());
+    assert!(lines[0].starts_with("time,") && lines[0].contains("1472 B"), "{}", lines[0]);
+    assert!(lines.len() == 3 && lines[2].starts_with("2027-01-16T08:00:00"), "{lines:?}");
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod build_ebpf;
+mod casebook;
 mod digest;
 mod dist;
 mod scenarios;
@@ -19,6 +20,7 @@ Usage: cargo xtask COMMAND
   test         Install what is missing, then run verify-ebpf and every test
   scenarios    [COUNT [SEED]]: check 2,000 drawn scenarios against nftables and the clock
   bench        Install the peers, and measure xdpbench beside them (--help for more)
+  casebook     [CASE...]: boot Debian's kernels, and find known changes with `kernels --standard`
   dist         Make a static binary and a .deb in target/dist
   build-ebpf   Rebuild the committed eBPF object from ebpf/
   verify-ebpf  Load that object with libbpf, and run a table of frames through it";
@@ -29,6 +31,7 @@ fn main() -> ExitCode {
         ["test"] => test::run(),
         ["bench", ref arguments @ ..] => bench::run(arguments),
         ["scenarios", ref arguments @ ..] if arguments.len() <= 2 => scenarios::run(arguments),
+        ["casebook", ref cases @ ..] => casebook::run(cases),
         ["dist"] => dist::run(),
         ["build-ebpf"] => build_ebpf::run(),
         ["verify-ebpf"] => verify_ebpf::run(),

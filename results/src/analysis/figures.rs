@@ -13,7 +13,9 @@ pub fn value(metric: &MetricName, value: f64) -> String {
         | MetricName::FlowsPerSecond => si(value, "/s").replace(" /", "/"),
         MetricName::P99Ns => nanoseconds(value),
         // Instruction counts repeat to more than three digits.
-        MetricName::InstructionsPerPacket | MetricName::Flows => grouped(value.round() as u64),
+        MetricName::InstructionsPerPacket
+        | MetricName::InstructionsPerMegabyte
+        | MetricName::Flows => grouped(value.round() as u64),
         MetricName::Other(_) => compact(value),
     }
 }
@@ -21,6 +23,11 @@ pub fn value(metric: &MetricName, value: f64) -> String {
 /// What stands before a figure, which is nothing unless the true one may be higher.
 pub fn bound(is_lower_bound: bool) -> &'static str {
     if is_lower_bound { "≥ " } else { "" }
+}
+
+/// A ratio as a change, such as `+4.1%`.
+pub fn in_percent(ratio: f64) -> String {
+    format!("{:+.1}%", 100.0 * (ratio - 1.0))
 }
 
 /// A metric and its value as a phrase, such as `24.45k transactions per second`.
@@ -38,7 +45,10 @@ pub fn phrase(metric: &MetricName, figure: f64) -> String {
             format!("{} {}", compact(figure), name(metric))
         }
         MetricName::P99Ns => format!("{text} per round trip at the 99th percentile"),
-        MetricName::MaxLossPps | MetricName::InstructionsPerPacket | MetricName::Other(_) => {
+        MetricName::MaxLossPps
+        | MetricName::InstructionsPerPacket
+        | MetricName::InstructionsPerMegabyte
+        | MetricName::Other(_) => {
             format!("{}: {text}", name(metric))
         }
     }

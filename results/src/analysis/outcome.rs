@@ -8,6 +8,8 @@ use crate::record::Status;
 #[strum(serialize_all = "lowercase")]
 pub enum Outcome {
     Slower,
+    /// The last result is far worse than every earlier one, and the next will tell.
+    Suspect,
     /// The base has it, and the new side has no complete run of it.
     Missing,
     Failed,
@@ -25,11 +27,14 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn is_in_doubt(self) -> bool {
-        matches!(self, Self::Missing | Self::Failed | Self::FellBack | Self::Inconclusive)
+        matches!(
+            self,
+            Self::Suspect | Self::Missing | Self::Failed | Self::FellBack | Self::Inconclusive
+        )
     }
 
     pub fn is_regression(self) -> bool {
-        matches!(self, Self::Slower | Self::Missing | Self::Failed | Self::FellBack)
+        matches!(self, Self::Slower | Self::Suspect | Self::Missing | Self::Failed | Self::FellBack)
     }
 
     /// Of a run that has no figure. `None` if it could not run on this system at all.

@@ -155,6 +155,21 @@ impl Workload {
         }
     }
 
+    /// The parameters among `keys`, without those by which `kernels` makes a count repeat.
+    pub fn label(&self, keys: &BTreeSet<&str>) -> String {
+        const OF_COUNTING: [&str; 6] =
+            ["guest", "pps", "burst", "count", "seconds", "warmup_seconds"];
+        let is_counted = self.parameters.get("guest").is_some_and(|mode| mode == "icount");
+        self.describe(|key| keys.contains(key) && !(is_counted && OF_COUNTING.contains(&key)))
+    }
+
+    /// The same of all other parameters.
+    pub fn label_without(&self, keys: &BTreeSet<&str>) -> String {
+        self.label(
+            &self.parameters.keys().map(String::as_str).filter(|key| !keys.contains(key)).collect(),
+        )
+    }
+
     /// The parameters whose keys are `wanted`, in words.
     pub fn describe(&self, wanted: impl Fn(&str) -> bool) -> String {
         let is_redundant = |key: &str, value: &Value| {
@@ -183,7 +198,9 @@ pub fn varying_keys<'a>(workloads: impl IntoIterator<Item = &'a Workload>) -> BT
 
 fn phrase(key: &str, value: &Value) -> String {
     match (key, value, value.as_f64()) {
-        ("variant" | "path" | "engine" | "role" | "flags", Value::String(text), _) => text.clone(),
+        ("variant" | "path" | "engine" | "role" | "flags" | "setup", Value::String(text), _) => {
+            text.clone()
+        }
         ("rx_engine", Value::String(engine), _) => format!("receiver {engine}"),
         ("length", _, Some(bytes)) => format!("{bytes} B"),
         ("frame_bytes", _, Some(bytes)) => format!("{bytes} B frames"),
@@ -193,11 +210,12 @@ fn phrase(key: &str, value: &Value) -> String {
         ("pps", _, Some(rate)) => format!("at {}", exact(rate, "pps")),
         ("bitrate", _, Some(rate)) => format!("at {}", exact(rate, "bit/s")),
         ("limit", Value::String(limit), _) => limit.replace('_', " "),
-        ("flows" | "streams" | "workers", _, Some(1.0)) => {
+        ("flows" | "streams" | "workers" | "sockets", _, Some(1.0)) => {
             format!("1 {}", key.trim_end_matches('s'))
         }
-        ("flows" | "streams" | "workers", ..) => format!("{value} {key}"),
+        ("flows" | "streams" | "workers" | "sockets", ..) => format!("{value} {key}"),
         ("verify_checksums", ..) => "checksums not verified".into(),
+        ("two_cpus", ..) => "two CPUs".into(),
         ("all_workers", ..) => "all workers".into(),
         ("all_peer_workers", ..) => "all peer workers".into(),
         (_, Value::Bool(true), _) => key.to_owned(),

@@ -22,6 +22,7 @@ mod secrets;
 mod transfer;
 
 use std::collections::HashSet;
+use std::hash::BuildHasher;
 
 use itertools::Itertools;
 use serde_json::Value;
@@ -82,6 +83,30 @@ pub fn concatenate(documents: Vec<Document>, append: fn(&mut Document, Document)
         first
     });
     joined.unwrap_or_else(|| Document::new(Vec::new()))
+}
+
+/// The runs of the files that were read so far. A run counts once, however often it was saved.
+#[derive(Default)]
+pub struct SeenRuns(HashSet<u64>);
+
+impl SeenRuns {
+    /// A run without a date cannot be told from another with the same figures, and stays.
+    pub fn remove_from(&mut self, document: &mut Document) {
+        let (systems, mut own) = (&document.systems, Vec::new());
+        document.runs.retain(|run| {
+            let Some(started) = &run.started else { return true };
+            let system = run.systems().min().and_then(|index| systems.get(index));
+            // A log has its file's name for a label, and `report` may have given a result another.
+            let host = system.map(|system| {
+                system.boot_id.as_ref().or(run.source.is_none().then_some(&system.label))
+            });
+            let figures = serde_json::json!([run.parameters, run.metric, run.role]).to_string();
+            let key = self.0.hasher().hash_one((started, host, figures));
+            own.push(key);
+            !self.0.contains(&key)
+        });
+        self.0.extend(own);
+    }
 }
 
 #[derive(Default)]

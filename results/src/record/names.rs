@@ -34,7 +34,7 @@ open_enum! {
     /// A run's headline figure.
     MetricName, "snake_case",
     SentPps, ReceivedPps, MaxLossPps, BitsPerSecond, TransactionsPerSecond, ConnectionsPerSecond,
-    P99Ns, InstructionsPerPacket, FrameBitsPerSecond, FlowsPerSecond, Flows
+    P99Ns, InstructionsPerPacket, InstructionsPerMegabyte, FrameBitsPerSecond, FlowsPerSecond, Flows
 }
 
 open_enum! {

@@ -135,6 +135,14 @@ pub struct Parameters {
     pub drop_reasons: Option<bool>,
     /// Between two ports, each flow was answered beforehand.
     pub establish: Option<bool>,
+    /// The connected sockets that shared the receiver's port.
+    pub sockets: Option<u32>,
+    /// The kernel's receive work was steered to the reader's own CPU.
+    pub overload: Option<bool>,
+    /// The name of the `--setup`, where the variant is a kernel.
+    pub setup: Option<String>,
+    /// Instructions were counted with the two ends on different CPUs.
+    pub two_cpus: Option<bool>,
     /// RFC 2544's timings were shortened.
     pub quick: Option<bool>,
     pub workers: Option<u32>,
@@ -322,7 +330,11 @@ impl Run {
 
     /// Whether its datagrams were not segmented, so that its rate is no packet rate.
     pub fn is_unsegmented(&self) -> bool {
+        // An overloaded reader's own CPU segments them, unless it too takes them whole.
+        let reads_whole =
+            self.receiver.as_ref().is_none_or(|end| end.engine.as_deref() == Some("gso"));
         self.sender.as_ref().is_some_and(End::is_unsegmented)
+            && (self.parameters.overload.is_none() || reads_whole)
     }
 
     /// The requests that got no reply, and their share.

@@ -24,6 +24,8 @@ const LEAST_INSIDE: usize = 4;
 const WINDOW: usize = 12;
 /// It is small, because every place of every series is a chance for a false step.
 const SIGNIFICANCE: f64 = 2e-5;
+/// A single value this many standard deviations away is worth a word.
+const FAR: f64 = 5.0;
 /// The noise floor, for a series that has none, such as exact counts.
 const LEAST_NOISE: f64 = 1e-3;
 /// Stands for 0, which has no logarithm, as a share of the highest value.
@@ -60,13 +62,28 @@ pub fn find(values: &[f64], threshold: f64) -> Vec<Step> {
             ratio: before.map(|_| found.change.exp()),
         }
     };
-    log_steps(&logs, threshold).into_iter().map(step).collect()
+    let mut steps = log_steps(&logs, threshold);
+    for at in 0..steps.len() {
+        let start = at.checked_sub(1).map_or(0, |before| steps[before].index);
+        let end = steps.get(at + 1).map_or(logs.len(), |after| after.index);
+        steps[at].index = nearer_edge(&logs, &steps[at], start + 1..end);
+    }
+    steps.into_iter().map(step).collect()
+}
+
+/// Where `step` is, `within` those places, once the values at its edge belong to the nearer level.
+/// To the fit, an outlier of both levels costs the same on either side.
+fn nearer_edge(logs: &[f64], step: &LogStep, within: Range<usize>) -> usize {
+    let is_after =
+        |index: usize| (logs[index] - step.levels[1]).abs() < (logs[index] - step.levels[0]).abs();
+    let later = (step.index..within.end - 1).take_while(|&index| !is_after(index)).count();
+    let earlier = (within.start..step.index).rev().take_while(|&index| is_after(index)).count();
+    if later > 0 { step.index + later } else { step.index - earlier }
 }
 
 /// The level of the values from `start` on, if the last lies far from it: an outlier, or the start
 /// of a step that cannot be confirmed yet.
 pub fn level_left_by_last(values: &[f64], start: usize, threshold: f64) -> Option<f64> {
-    const FAR: f64 = 5.0;
     let (logs, _) = logarithms(values);
     let (last, earlier) = logs.split_last()?;
     let recent = earlier.get(start.max(earlier.len().saturating_sub(WINDOW))..)?;
@@ -74,6 +91,27 @@ pub fn level_left_by_last(values: &[f64], start: usize, threshold: f64) -> Optio
     let level = median(recent.iter().copied())?;
     let change = last - level;
     (change.abs() > FAR * noise && change.exp_m1().abs() > threshold).then(|| level.exp())
+}
+
+/// Whether the last value, or the last few, lie far below every earlier one, or else far above.
+pub fn is_far_beyond_all(values: &[f64], is_below: bool, threshold: f64) -> bool {
+    let logs = Vec::from_iter(
+        logarithms(values).0.into_iter().map(|log| if is_below { -log } else { log }),
+    );
+    let is_beyond_from = |start: usize| {
+        let (earlier, last) = logs.split_at(start);
+        let gap = stats::range(last.iter().copied())?.0 - stats::range(earlier.iter().copied())?.1;
+        // From few values, the median distance may be far too low.
+        let steps = earlier.windows(2).map(|pair| (pair[1] - pair[0]).abs());
+        let widest = steps.fold(0.0, f64::max) * f64::from(earlier.len() < WINDOW);
+        Some(
+            gap > (FAR * noise_between_neighbours(earlier)?)
+                .max(2.0 * widest)
+                .max(threshold.ln_1p()),
+        )
+    };
+    (logs.len().saturating_sub(LEAST_INSIDE).max(LEAST_INSIDE)..logs.len())
+        .any(|start| is_beyond_from(start) == Some(true))
 }
 
 /// With the value that stands for 0.
@@ -137,7 +175,17 @@ fn edge(index: usize, sides: [&[f64]; 2], noisy: usize) -> Option<LogStep> {
 
 fn log_steps_in_even_noise(logs: &[f64], rough: f64, threshold: f64) -> Vec<LogStep> {
     let noise = noise_around_levels(logs, &partition(logs, rough), rough);
-    let mut starts = partition(logs, noise);
+    // A few values may understate the noise, and those within the threshold of a level are no outliers.
+    let spread = noise.max(threshold / (CAP + 1.0));
+    let mut starts = partition(logs, spread);
+    // The fit takes two last values for outliers if they differ a little, however far both have moved.
+    let (last, end) =
+        (starts.last().copied().unwrap_or(0), logs.len().saturating_sub(LEAST_AT_END));
+    if let Some(level) = logs.get(last..end).and_then(|before| median(before.iter().copied()))
+        && logs[end..].iter().all(|log| (log - level).abs() > 2.0 * FAR * spread)
+    {
+        starts.push(end);
+    }
     loop {
         let freedom = logs.len().saturating_sub(starts.len()).max(1) as f64;
         let Ok(distribution) = StudentsT::new(0.0, 1.0, freedom) else { return Vec::new() };
@@ -145,7 +193,7 @@ fn log_steps_in_even_noise(logs: &[f64], rough: f64, threshold: f64) -> Vec<LogS
             [0.975, 1.0 - SIGNIFICANCE / 2.0].map(|share| distribution.inverse_cdf(share));
         let bounds = starts.iter().copied().chain([logs.len()]).tuple_windows();
         let (steps, statistics): (Vec<_>, Vec<_>) =
-            bounds.map(|bounds| t_test(logs, bounds, noise, quantile)).unzip();
+            bounds.map(|bounds| t_test(logs, bounds, [noise, spread], quantile)).unzip();
         let fails = |&at: &usize| {
             statistics[at] < critical || steps[at].change.value.exp_m1().abs() <= threshold
         };
@@ -162,12 +210,12 @@ fn log_steps_in_even_noise(logs: &[f64], rough: f64, threshold: f64) -> Vec<LogS
 fn t_test(
     logs: &[f64],
     (start, index, end): (usize, usize, usize),
-    noise: f64,
+    [noise, spread]: [f64; 2],
     quantile: f64,
 ) -> (LogStep, f64) {
     let before = &logs[start.max(index.saturating_sub(WINDOW))..index];
     let after = &logs[index..end.min(index + WINDOW)];
-    let sides = [before, after].map(|side| inliers(side, noise));
+    let sides = [before, after].map(|side| inliers(side, spread));
     let error = noise * sides.iter().map(|side| 1.0 / side.len() as f64).sum::<f64>().sqrt();
     let levels = sides.map(|side| stats::mean(&side).unwrap_or_default());
     let value = levels[1] - levels[0];
@@ -275,8 +323,10 @@ mod tests {
                 .and_then(|step| step.ratio)
                 .is_some_and(|ratio| (ratio.low..ratio.high).contains(&0.9))
         });
+        let suspect = count(&|random| is_far_beyond_all(&history(random, NIGHTS), true, 0.02));
+        assert!(suspect <= 10);
         println!(
-            "of 1000: {false_changes} false, {found} found, {covered} with 0.9 in the interval"
+            "of 1000: {suspect} suspect, {false_changes} false, {found} found, {covered} with 0.9 in the interval"
         );
         assert!(false_changes <= 50 && found >= 900 && 100 * covered >= 88 * found);
     }
@@ -289,6 +339,37 @@ mod tests {
             assert_eq!(indices(&values), [0; 0]);
         }
         assert_eq!([&[][..], &[1.0], &[1.0, 9.0], &[0.0; 9]].map(indices), [[0; 0]; 4]);
+    }
+
+    #[test]
+    fn a_night_at_a_steps_edge_belongs_to_the_nearer_level() {
+        let nights = [
+            20465.0, 20433.0, 20662.0, 20663.0, 20641.0, 20660.0, 20661.0, 20453.0, 10305.0,
+            10303.0,
+        ];
+        assert_eq!(indices(&nights), [8]);
+        assert!(
+            is_far_beyond_all(&nights[..9], true, 0.02)
+                && !is_far_beyond_all(&nights[..9], false, 0.02)
+        );
+        for last in [[0.7, 0.85], [0.85, 0.7]] {
+            assert!(is_far_beyond_all(&[&[1.0; 8][..], &last].concat(), true, 0.02));
+        }
+        for (edge, first) in [(0.9, 9), (0.6, 8)] {
+            assert_eq!(indices(&[&[1.0; 8][..], &[edge], &[0.5; 8]].concat()), [first]);
+        }
+    }
+
+    #[test]
+    fn four_slow_nights_and_two_good_ones_are_two_changes() {
+        let found = (0..1000).map(|seed| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let levels = [&[1.0; 8][..], &[0.7; 4], &[1.0; 2]].concat();
+            indices(&Vec::from_iter(
+                levels.iter().map(|level| level * (0.99 + 0.02 * random.f64())),
+            ))
+        });
+        assert_eq!(found.filter(|found| *found == [8, 12]).count(), 986);
     }
 
     #[test]

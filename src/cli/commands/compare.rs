@@ -12,6 +12,7 @@ use results::analysis::series::{SystemResults, count_each};
 use results::error::{Error, Result};
 use results::report::export::mail;
 use results::report::page;
+use results::report::page::comparison::{answer, answer_last};
 use results::text::printable;
 
 #[derive(clap::Args)]
@@ -37,6 +38,9 @@ pub struct Args {
     /// Print a plain-text report of 72 columns, for a mailing list
     #[arg(long, group = "format")]
     mail: bool,
+    /// Show every difference between the systems, and every profile
+    #[arg(long)]
+    verbose: bool,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -77,7 +81,10 @@ fn compare_and_print(args: &Args) -> Result<ExitCode, NoVerdict> {
     if args.mail && !comparison.comparisons.is_empty() {
         print::stdout(&mail::render(&comparison, &checks))?;
     } else {
-        let page = || page::comparison::page(&comparison);
+        let page = || match args.formats.is_markdown() {
+            true => page::comparison::page(&comparison, args.verbose),
+            false => answer_last(&comparison, answer(&comparison), args.verbose),
+        };
         args.formats.print("compare", &comparison, page, &checks, &args.regression.gate)?;
     }
     if comparison.comparisons.is_empty() {

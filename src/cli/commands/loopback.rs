@@ -10,22 +10,34 @@ use crate::cli::flags::flows::{DropReasons, FlowFlags};
 use crate::cli::flags::output::Output;
 use crate::cli::flags::thresholds::Thresholds;
 use crate::cli::flags::values::{self, EngineChoice, PathFlag};
+use crate::cli::flags::workloads::WorkloadFlags;
 use crate::cli::measure::Measurement;
 use crate::cli::output::console::Detail;
 use crate::engine::Engine;
 use crate::experiment::variants::{Variant, Variants};
 use crate::host::machine::topology::Topology;
 use crate::host::net::veth::VethPair;
-use crate::plan::{Cores, LocalPath, Loopback, Route, TestPlan, Workload};
+use crate::plan::{
+    Cores, IoConfig, LocalPath, Loopback, Payload, Route, TcpKind, TcpPlan, TestPlan, Tuning,
+    Workload,
+};
 use crate::setup::Host;
 use crate::sys::signal::CANCEL;
 use crate::workload::udp_stream::layout;
 use results::error::{Error, Result};
+use results::units;
 
 pub const DEFAULT_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
-#[command(after_help = "\
+#[command(
+    mut_arg("sockets", |arg| arg.conflicts_with_all(["streams", "ranges"])),
+    mut_arg("overload", |arg| arg.conflicts_with_all(["ranges", "busy_poll"])),
+    mut_arg("tcp", |arg| arg.conflicts_with_all([
+        "rx_engine", "frame_size", "imix", "batch", "busy_poll", "ranges", "drop_reasons", "profile",
+        "pps", "min_pps", "max_loss", "verify_checksums",
+    ])),
+    after_help = "\
 By default the engines take turns at full speed on each path, and then batch sizes do, to split
 the cost of sending. Of the CPUs, the first half send and the rest receive; a single one does both.
 
@@ -34,6 +46,7 @@ Examples:
   sudo xdpbench loopback --path veth --engine fastest --rx-engine fastest
   sudo xdpbench loopback --path route,bridge,xdp-redirect --engine xdp-copy
   xdpbench loopback --path lo --engine send -l 16 --bitrate 20M,40M
+  xdpbench loopback --path lo --engine send --sockets 1,500
   xdpbench loopback --setup none= --setup pfifo='tc qdisc add dev lo root pfifo'
   xdpbench loopback --path route --setup open= --setup rules='router: nft -f rules.nft'")]
 pub struct Args {
@@ -55,8 +68,16 @@ pub struct Args {
         help_heading = "Comparing"
     )]
     setup: Vec<Variant>,
+    /// In a guest of `kernels`, a single setup is compared with itself under another kernel.
+    #[arg(long, hide = true)]
+    single_setup: bool,
+    /// In a guest that counts instructions on two CPUs, the reader waits until a burst is sent.
+    #[arg(long, hide = true, value_parser = units::parse_positive_time)]
+    read_delay: Option<Duration>,
     #[command(flatten)]
     packets: Packets,
+    #[command(flatten)]
+    workload: WorkloadFlags,
     #[command(flatten)]
     flows: FlowFlags,
     #[command(flatten)]
@@ -82,8 +103,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let needs_host = args.output.profile
         || args.drops.drop_reasons
         || args.packets.busy_poll
+        || args.workload.overload
         || !args.repeat.variants()?.is_empty();
-    let setups = Some(Variants::setups(args.setup.clone())?).filter(|setups| !setups.is_empty());
+    let setups = Some(Variants::setups(args.setup.clone(), args.single_setup)?)
+        .filter(|setups| !setups.is_empty());
     if (args.path != [PathFlag::Lo] || setups.is_some()) && !needs_host {
         VethPair::gain_permission();
     }
@@ -91,9 +114,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         return Err(Error::usage("the fastest receiver would bypass what a --setup changes")
             .remedy("name the --rx-engine, or leave it out"));
     }
+    let WorkloadFlags { overload, tcp, .. } = args.workload;
     let (default_paths, default_engine) = match setups {
-        None => (&[PathFlag::Lo, PathFlag::Veth][..], EngineChoice::All),
-        Some(_) => (&[PathFlag::Lo][..], EngineChoice::Named(Engine::Send)),
+        // gso costs its sender so little that the reader's CPU cannot keep up.
+        _ if overload => (&[PathFlag::Veth][..], EngineChoice::Named(Engine::Gso)),
+        None if !args.workload.is_given() => {
+            (&[PathFlag::Lo, PathFlag::Veth][..], EngineChoice::All)
+        }
+        _ => (&[PathFlag::Lo][..], EngineChoice::Named(Engine::Send)),
     };
     let can_make_veth = VethPair::check_allowed().is_ok();
     let mut plans = Vec::new();
@@ -105,7 +133,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         if !(is_named || (is_default && args.path.is_empty())) {
             continue;
         }
-        let route = Route::Loopback(Loopback { path, cores: cores.clone(), port: args.port });
+        let on = |cores| Loopback {
+            port: args.port,
+            read_delay: args.read_delay,
+            ..Loopback::new(path, cores)
+        };
+        let route = Route::Loopback(on(cores.clone()));
         let base = args.span.apply(TestPlan::new(Workload::UdpStream, route), Some(DEFAULT_TIME));
         let base = args.drops.apply(TestPlan { flows, ..base }, args.rx_engine)?;
         let can_work = path == LocalPath::Lo || can_make_veth;
@@ -113,10 +146,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             let engine = plan.io.engine.unwrap_or(Engine::PORTABLE);
             let needed = layout::workers_needed(plan.per_second(), engine);
             let senders = needed.min(plan.streams.map_or(usize::MAX, |streams| streams as usize));
-            let cores = Cores::choose(&plan.io.workers, &topology, senders)?;
-            plan.route = Route::Loopback(Loopback { path, cores, port: args.port });
-            // An XDP receiver would bypass what a command sets up in its namespace.
-            if setups.is_some() && args.rx_engine == EngineChoice::Auto && flows.is_none() {
+            let route = on(Cores::choose(&plan.io.workers, &topology, senders)?);
+            plan.route = Route::Loopback(route.clone());
+            // An XDP receiver would bypass the sockets, and what a command sets up in its namespace.
+            if args.workload.is_given() {
+                check_workload(args, &route)?;
+                plan.rx_engine =
+                    plan.rx_engine.or((path != LocalPath::Lo).then_some(Engine::PORTABLE));
+            } else if setups.is_some() && args.rx_engine == EngineChoice::Auto && flows.is_none() {
                 let has_choice = !matches!(flag, PathFlag::Lo | PathFlag::XdpRedirect);
                 plan.rx_engine = (has_choice && engine.uses_stack()).then_some(Engine::PORTABLE);
             }
@@ -131,7 +168,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             if can_work && is_default {
                 sweep = Some(plan.clone());
             }
-            plans.push(plan);
+            if tcp {
+                plan = over_tcp(plan, args.packets.length.is_empty())?;
+            }
+            plans.extend(args.workload.plans(&plan, &route));
         }
     }
     if plans.is_empty() {
@@ -148,11 +188,48 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         && args.span.count.is_none()
         && !args.packets.busy_poll
         && flows.is_none()
+        && !args.workload.is_given()
         && measurement.options.variants.is_empty();
     measurement.options.sweep = sweep.filter(|_| is_default_run);
     measurement.thresholds = args.thresholds;
     measurement.detail = Detail::Bar;
     measurement.run_in_turns(plans, &args.span, &Host::current(&CANCEL)?)
+}
+
+fn check_workload(args: &Args, route: &Loopback) -> Result<()> {
+    let WorkloadFlags { overload, tcp, .. } = args.workload;
+    let reads_sockets = match args.rx_engine {
+        EngineChoice::Named(engine) => engine.uses_stack(),
+        choice => choice == EngineChoice::Auto,
+    };
+    args.workload.check_path(route.path)?;
+    let (cause, remedy) = if !reads_sockets {
+        return Err(WorkloadFlags::needs_sockets());
+    } else if !tcp && route.cores.senders.len() + route.cores.receivers.len() > 2 {
+        ("--sockets and --overload take one sender and one receiver", "give them two CPUs")
+    } else if overload && route.shares_cpu() {
+        ("--overload needs a CPU for the sender, and another for the reader", "give it two CPUs")
+    } else {
+        return Ok(());
+    };
+    Err(Error::usage(cause).remedy(remedy))
+}
+
+fn over_tcp(plan: TestPlan, has_default_length: bool) -> Result<TestPlan> {
+    let kind = TcpKind::Stream;
+    let length =
+        if has_default_length { kind.default_length() } else { plan.longest_payload() as u32 };
+    let tcp =
+        TcpPlan { kind, streams: plan.streams.unwrap_or(1), length, tuning: Tuning::default() };
+    tcp.check()?;
+    let io = IoConfig { engine: None, ..plan.io };
+    Ok(TestPlan {
+        workload: Workload::Tcp(tcp),
+        payload: Payload::SHORTEST,
+        io,
+        rx_engine: None,
+        ..plan
+    })
 }
 
 pub fn no_engine_for_lo() -> Error {

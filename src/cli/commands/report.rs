@@ -18,6 +18,7 @@ use results::report::export::{csv, folded, trends};
 use results::report::page::document;
 use results::report::page::scorecard::Scorecard;
 use results::report::render::{html, markdown, terminal};
+use results::text::printable;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -43,12 +44,15 @@ pub struct Args {
     /// Print the profiles as folded stacks for a flame graph; of two sides, for a differential one
     #[arg(long, group = "format")]
     folded: bool,
-    /// Print Bencher's JSON
+    /// Print Bencher's JSON, for its adapter json_v0
     #[arg(long, group = "format")]
     bencher: bool,
     /// Print Apache Otava's JSON, with an entry for each file
     #[arg(long, group = "format", conflicts_with_all = ["html", "svg", "title"])]
     otava: bool,
+    /// Print the same as CSV, for which Otava can be told that lower is better
+    #[arg(long, group = "format", conflicts_with_all = ["html", "svg", "title"])]
+    otava_csv: bool,
     /// Also write a self-contained page with charts
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -64,6 +68,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if args.otava {
         print::json(&trends::otava(inputs::history_entries(&args.files)?.0)?)?;
         return Ok(ExitCode::SUCCESS);
+    } else if args.otava_csv {
+        let (text, left_out) = trends::otava_csv(inputs::history_entries(&args.files)?.0)?;
+        for file in left_out {
+            print::message(
+                "warning",
+                &printable(&format!("{file} lacks a figure of the last result, and is left out")),
+            );
+        }
+        return print::stdout(&text).map(|()| ExitCode::SUCCESS);
     }
     let document = inputs::merged(inputs::load(&args.files, 0).map_err(|(_, error)| error)?);
     let title = args.title.as_deref();

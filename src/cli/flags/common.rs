@@ -164,9 +164,9 @@ impl Precision {
 pub struct Packets {
     #[command(flatten)]
     pub rates: Rates,
-    /// Payload bytes, from 16 to what the MTU holds
-    #[arg(short, long, value_name = "BYTES,...", value_parser = values::length, value_delimiter = ',', default_value = "16")]
-    length: Vec<u16>,
+    /// Payload bytes, from 16 to what the MTU holds [default: 16]
+    #[arg(short, long, value_name = "BYTES,...", value_parser = values::length, value_delimiter = ',')]
+    pub length: Vec<u16>,
     /// Ethernet frame bytes with the FCS, in place of -l: 64,128,1518
     #[arg(long, value_name = "BYTES,...", value_parser = values::frame_size, value_delimiter = ',', conflicts_with_all = ["length", "imix"])]
     frame_size: Vec<u32>,
@@ -205,6 +205,7 @@ impl Packets {
         let payloads = match (self.imix, is_sized_by_frame) {
             (true, _) => vec![Payload::Imix],
             (_, true) => payloads_of_frames(&base, &self.frame_size)?,
+            _ if self.length.is_empty() => vec![Payload::SHORTEST],
             _ => self.length.iter().copied().map(Payload::Bytes).collect(),
         };
         let matrix = Matrix {

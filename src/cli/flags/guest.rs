@@ -25,7 +25,7 @@ pub struct GuestFlags {
     guest_cpu: Option<String>,
     /// The guest's CPUs [default: 2, or 1 if this machine has no more]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=255))]
-    guest_cpus: Option<u32>,
+    pub guest_cpus: Option<u32>,
     /// The xdpbench to run in the guest [default: this one]
     #[arg(long, value_name = "FILE")]
     guest_binary: Option<PathBuf>,
@@ -75,8 +75,9 @@ pub fn open_kernel(parts: &str) -> Result<Kernel> {
     // A name may have a comma of its own.
     let parts = if Path::new(parts).exists() { vec![parts] } else { parts.split(',').collect() };
     if let Some(missing) = parts.iter().find(|part| !Path::new(part).exists()) {
-        return Err(Error::new(format!("there is no file or folder {missing:?}"))
-            .remedy("give a .deb, an image or a folder, with commas between a kernel's parts"));
+        return Err(Error::new(format!("there is no file or folder {missing:?}")).remedy(
+            "give a .deb, an .rpm, an image or a folder, with commas between a kernel's parts",
+        ));
     }
     Kernel::open(&parts)
 }

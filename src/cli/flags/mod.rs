@@ -11,3 +11,4 @@ pub mod tags;
 pub mod target;
 pub mod thresholds;
 pub mod values;
+pub mod workloads;

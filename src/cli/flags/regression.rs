@@ -138,6 +138,10 @@ pub struct Formats {
 }
 
 impl Formats {
+    pub fn is_markdown(&self) -> bool {
+        self.markdown
+    }
+
     /// Text ends with the summary. With another format, it goes to standard error if a check is
     /// in doubt. A gate that fails says why.
     pub fn print(

@@ -1,8 +1,10 @@
 //! Opens the sockets of a receiver.
 
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
+use rustix::process::Resource;
 use socket2::{Socket, Type};
 
 use crate::engine::spec::{Listen, ReceiveSpec};
@@ -40,6 +42,32 @@ pub fn bind_ports(listen: &Listen, per_port: usize) -> Result<Vec<Arc<Socket>>> 
         }
     }
     Ok(sockets)
+}
+
+/// Connects `reading` to `source`, and opens `count - 1` more sockets on its port, which are
+/// connected to the ports after the source's and so get nothing.
+pub fn connect_many(
+    reading: &Socket,
+    mut source: SocketAddr,
+    count: u32,
+) -> Result<Vec<Arc<Socket>>> {
+    privileges::raise_limit(Resource::Nofile);
+    let mut open = || {
+        let own = reading.local_addr().call("getsockname")?.as_socket().unwrap_or(source);
+        reading.set_reuse_port(true).call("SO_REUSEPORT")?;
+        reading.connect(&source.into()).call("connect")?;
+        let listen = Listen { address: Some(own.ip()), ..Listen::default() };
+        let more = (1..count).map(|_| {
+            let socket = bind(&listen, own.port(), true)?;
+            source.set_port(source.port().saturating_add(1));
+            socket.connect(&source.into()).call("connect").map(|()| socket)
+        });
+        more.collect::<CallResult<_>>()
+    };
+    open().map_err(|error| {
+        Error::new(format!("cannot open {count} sockets ({error})"))
+            .remedy("use fewer --sockets, or raise the limit: ulimit -n")
+    })
 }
 
 pub fn enable_busy_poll(socket: &impl AsFd, budget: u32) -> Result<()> {

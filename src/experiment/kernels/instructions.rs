@@ -5,15 +5,23 @@
 //! decides how often the ends swap and how much is lost. So they take turns instead: the sender
 //! sends a burst and sleeps, and the receiver reads all of it.
 
+use itertools::Itertools;
+
 use crate::experiment::boots::medians;
+use results::analysis::workload::Workload;
 use results::record::{
-    Better, Cost, Document, End, Metric, MetricName, Note, NoteCode, Profile, Run, Status,
+    Better, Cost, Document, End, Metric, MetricName, Note, NoteCode, OperationCost, Profile, Run,
+    Status, TestKind,
 };
 
-/// Under SCHED_FIFO neither end preempts the other.
-pub const LAUNCHER: [&str; 3] = ["chrt", "--fifo", "1"];
+pub const SCHEDULER: &str = "chrt";
 
 const BURST: u64 = 64;
+/// With fewer than 32, the reader's CPU sends no interrupt to have the sender's free the packets
+/// (`skb_attempt_defer_free`). That work would be in neither thread.
+const BURST_ON_TWO_CPUS: u64 = 25;
+/// Half of the time from one such burst to the next.
+const READ_DELAY: &str = "1.25ms";
 /// Leaves 100,000 instructions per packet, and is out of step with the timer tick at any usual HZ,
 /// so that ticks fall into bursts evenly.
 const PPS: u64 = 9889;
@@ -23,48 +31,129 @@ pub const LEAST_COUNT: u64 = 100 * BURST;
 const WARMUP_SECONDS: f64 = 0.1;
 /// Now and then a trial stays up to 2% off from start to end. The median leaves it out.
 const TRIALS: usize = 5;
+/// The guest's time for a trial that is not paced.
+const FLOOD_SECONDS: f64 = 0.1;
 
-/// Gives about 15,000 samples of the slowest engine.
+/// Gives about 14,000 samples of the slowest engine.
 const PROFILED_COUNT: u64 = 2000 * BURST;
+/// The standard set has many workloads, and so takes these of each.
+const BRIEF_TRIALS: usize = 3;
+const BRIEF_PROFILED_COUNT: u64 = 400 * BURST;
+/// The label of a guest's result that is there only for its profiles.
+const PROFILED: &str = "profiled";
 
-fn flags(count: u64, trials: usize) -> Vec<String> {
-    vec![
-        format!("--count={count}"),
-        format!("--repeat={trials}"),
-        format!("--pps={PPS}"),
-        format!("--burst={BURST}"),
-        format!("--warmup={WARMUP_SECONDS}"),
-    ]
+/// These notes say that times are wrong, and a count has none.
+const OF_TIME: [NoteCode; 4] =
+    [NoteCode::BusyCore, NoteCode::Steal, NoteCode::CostPartial, NoteCode::Unsteady];
+
+/// How a workload is made to do the same work in every boot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Method {
+    OneCpu,
+    /// The guest's CPUs share a clock, so the reader waits until the sender has stopped.
+    TwoCpus,
+    /// Its ends take turns by themselves, as each blocks.
+    Tcp,
+    /// No CPU is idle, so the time that passes is the count.
+    Overload,
 }
 
-pub fn counting_flags(count: Option<u64>) -> Vec<String> {
-    flags(count.unwrap_or(LEAST_COUNT), TRIALS)
+/// A workload, as flags of `loopback`.
+pub struct Counted {
+    pub flags: Vec<String>,
+    pub method: Method,
+    pub is_brief: bool,
 }
 
-/// Taking samples costs instructions, so a second command takes them after the first has counted.
-pub fn profiling_flags() -> Vec<String> {
-    [flags(PROFILED_COUNT, 1), vec!["--profile".into(), "--by-instructions".into()]].concat()
+/// The workloads in which kernels are known to have changed.
+pub fn standard_set() -> Vec<Counted> {
+    let conntrack = "--setup=conntrack=nft 'table ip t { chain c { type filter hook output priority 0; ct state established accept; }; }'";
+    let qdisc = "--setup=fq_codel=tc qdisc add dev veth0 root fq_codel";
+    let [lo, veth, send, single] = ["--path=lo", "--path=veth", "--engine=send", "--single-setup"];
+    let all: [(&[&str], Method); 8] = [
+        (&[lo, send], Method::OneCpu),
+        (&[lo, send], Method::TwoCpus),
+        (&[lo, send, "--sockets=500"], Method::OneCpu),
+        (&[lo, send, single, conntrack], Method::OneCpu),
+        (&[veth, "--engine=mmsg", single, qdisc], Method::OneCpu),
+        (&[veth, "--engine=xdp-copy"], Method::OneCpu),
+        (&[veth, "--overload"], Method::Overload),
+        (&[lo, "--tcp"], Method::Tcp),
+    ];
+    all.map(|(flags, method)| Counted {
+        flags: flags.iter().map(|&flag| flag.into()).collect(),
+        method,
+        is_brief: true,
+    })
+    .into()
+}
+
+impl Counted {
+    /// Taking samples costs instructions, so a second command takes them after the first has counted.
+    pub fn commands(&self, count: Option<u64>, profiles: bool) -> Vec<Vec<String>> {
+        let (trials, profiled) = if self.is_brief {
+            (BRIEF_TRIALS, BRIEF_PROFILED_COUNT)
+        } else {
+            (TRIALS, PROFILED_COUNT)
+        };
+        let paced = |count| {
+            let turns = match self.method {
+                Method::TwoCpus => {
+                    format!("--cpus=0,1 --burst={BURST_ON_TWO_CPUS} --read-delay={READ_DELAY}")
+                }
+                _ => format!("--cpus=0 --burst={BURST}"),
+            };
+            format!("--count={count} --pps={PPS} {turns}")
+        };
+        let command = |flags: String| {
+            let all = format!("loopback --json --warmup={WARMUP_SECONDS} {flags}");
+            all.split(' ').map(String::from).chain(self.flags.clone()).collect()
+        };
+        let (counting, has_profile) = match self.method {
+            Method::Tcp => (format!("--cpus=0 --time={FLOOD_SECONDS}"), false),
+            Method::Overload => (format!("--cpus=0,1 --time={FLOOD_SECONDS}"), false),
+            _ => (paced(count.unwrap_or(LEAST_COUNT)), profiles),
+        };
+        let profiling = format!(
+            "{} --repeat=1 --profile --by-instructions --label={PROFILED}",
+            paced(profiled)
+        );
+        let counting = format!("{counting} --repeat={trials}");
+        [counting].into_iter().chain(has_profile.then_some(profiling)).map(command).collect()
+    }
+}
+
+/// Under SCHED_FIFO neither end preempts the other. An overloaded reader has to compete with
+/// ksoftirqd as any program does.
+pub fn launcher(command: &[String]) -> &'static [&'static str] {
+    let is_overload = command.iter().any(|flag| flag == "--overload");
+    if is_overload { &[] } else { &[SCHEDULER, "--fifo", "1"] }
 }
 
 /// Turns a guest's times into counts, and removes those that would pass for real times.
 pub fn convert_times(result: &mut Document, started: &str) {
-    let is_profiled = |run: &mut Run| run.sender.as_ref().is_some_and(|end| end.system > 0);
-    let profiled = Vec::from_iter(result.runs.extract_if(.., is_profiled));
+    for run in &mut result.runs {
+        let shares_cpu = run.ends().filter_map(|end| Some(end.workers.first()?.cpu)).all_equal();
+        let is_apart = !shares_cpu && run.parameters.overload.is_none();
+        run.parameters.two_cpus = is_apart.then_some(true);
+        run.parameters.workers = None;
+    }
+    let label = |run: &Run| Some(result.systems.get(run.systems().next()?)?.label.as_str());
+    let profiled = Vec::from_iter(result.runs.extract_if(.., |run| label(run) == Some(PROFILED)));
     result.systems.truncate(1);
     result.systems.iter_mut().for_each(|system| system.null_syscall_ns = None);
     for run in &mut result.runs {
+        let seconds = run.sender.as_ref().and_then(|sender| sender.seconds);
         run.sender.iter_mut().chain(&mut run.receiver).for_each(convert_end);
         run.started = run.started.as_ref().map(|_| started.to_owned());
         run.intervals.clear();
+        run.notes.retain(|note| !OF_TIME.contains(&note.code));
         run.metric = None;
         if run.status != Status::Complete {
             continue;
         }
-        match per_packet(run) {
-            Ok(value) => {
-                let name = MetricName::InstructionsPerPacket;
-                run.metric = Some(Metric { name, value, better: Better::Lower });
-            }
+        match count(run, seconds) {
+            Ok((name, value)) => run.metric = Some(Metric { name, value, better: Better::Lower }),
             Err(why) => {
                 run.status = Status::Failed;
                 run.notes.insert(0, Note::new(NoteCode::CountingFailed, why));
@@ -72,7 +161,11 @@ pub fn convert_times(result: &mut Document, started: &str) {
         }
     }
     result.runs = medians(std::mem::take(&mut result.runs));
-    for (run, profiled) in result.runs.iter_mut().zip(profiled) {
+    let asked = |run: &Run| Workload::of(run).essentials(&[]).parameters;
+    for profiled in profiled {
+        let Some(run) = result.runs.iter_mut().find(|run| asked(run) == asked(&profiled)) else {
+            continue;
+        };
         let Some(metric) = &run.metric else { continue };
         run.profile = profiled.profile.map(|profile| in_instructions(profile, metric.value));
         let is_of_profile =
@@ -95,7 +188,9 @@ fn in_instructions(mut profile: Profile, instructions: f64) -> Profile {
 }
 
 fn convert_end(end: &mut End) {
+    end.system = 0;
     end.seconds = None;
+    end.stalled_seconds = None;
     end.pps = None;
     end.jitter_ns = None;
     end.workers.iter_mut().for_each(|worker| worker.pps = None);
@@ -108,16 +203,35 @@ fn convert_end(end: &mut End) {
         context_switches_per_packet: cost.context_switches_per_packet,
         ..Cost::default()
     });
+    end.operation_cost = end.operation_cost.take().map(|cost| OperationCost {
+        instructions: cost.total_ns.map(|all| all - cost.outside_workers_ns.unwrap_or(0.0)),
+        syscalls: cost.syscalls,
+        context_switches: cost.context_switches,
+        ..OperationCost::new(cost.operation, &Cost::default())
+    });
 }
 
-/// Of both ends together.
-fn per_packet(run: &Run) -> Result<f64, &'static str> {
-    let ends = [&run.sender, &run.receiver].map(Option::as_ref);
-    if ends.iter().any(|end| end.and_then(|end| end.packets) != run.parameters.count) {
+/// Of both ends together. The sender took `seconds`.
+fn count(run: &mut Run, seconds: Option<f64>) -> Result<(MetricName, f64), &'static str> {
+    if run.parameters.overload.is_some() {
+        // Each thread's clock ran on while the other CPU had its turn.
+        run.sender.iter_mut().chain(&mut run.receiver).for_each(|end| end.cost = None);
+        let read = run.receiver.as_ref().and_then(|end| end.packets).filter(|&read| read > 0);
+        let each = seconds.zip(read).map(|(seconds, read)| 1e9 * seconds / read as f64);
+        return Ok((MetricName::InstructionsPerPacket, each.ok_or("the reader got no packet")?));
+    }
+    let both = |of: fn(&End) -> Option<f64>| {
+        let counts = [&run.sender, &run.receiver].into_iter().map(|end| of(end.as_ref()?));
+        counts.sum::<Option<f64>>().ok_or("the guest did not measure the CPU time of both ends")
+    };
+    if run.test == TestKind::TcpStream {
+        let each = both(|end| end.operation_cost.as_ref()?.instructions)?;
+        return Ok((MetricName::InstructionsPerMegabyte, each));
+    }
+    if run.ends().any(|end| end.packets != run.parameters.count) {
         return Err("packets were lost, and a lost packet takes fewer instructions");
     }
-    let counts = ends.into_iter().map(|end| end?.cost.as_ref()?.instructions_per_packet);
-    counts.sum::<Option<f64>>().ok_or("the guest did not measure the CPU time of both ends")
+    Ok((MetricName::InstructionsPerPacket, both(|end| end.cost.as_ref()?.instructions_per_packet)?))
 }
 
 #[cfg(test)]

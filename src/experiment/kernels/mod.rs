@@ -5,11 +5,15 @@ mod instructions;
 #[cfg(test)]
 pub(super) mod tests;
 
+use std::collections::VecDeque;
+use std::num::NonZero;
 use std::ops::Range;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::{Duration, SystemTime};
 
-pub use self::instructions::{LEAST_COUNT, counting_flags, profiling_flags};
+pub use self::instructions::{Counted, LEAST_COUNT, Method, standard_set};
 
 use super::boots;
 use crate::boot::{Acceleration, Boot, Guest, Kernel, Outcome};
@@ -17,6 +21,9 @@ use crate::cancel::Cancel;
 use results::error::{BAD_USAGE, Context, Error, Result};
 use results::import;
 use results::record::{Document, Note, NoteCode, redact, timestamp};
+
+/// Each takes up to a gigabyte of memory.
+const MAX_GUESTS: usize = 4;
 
 /// One kernel with one set of boot flags.
 pub struct BootConfig {
@@ -116,6 +123,29 @@ impl Machine {
         (results, errors)
     }
 
+    /// The guests that may run at once. Only counts do not depend on what else runs.
+    pub fn guests_at_once(&self) -> usize {
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        if self.acceleration == Acceleration::CountInstructions { cores.min(MAX_GUESTS) } else { 1 }
+    }
+
+    /// As [`Self::boot`], for each kernel with its command line at the same time.
+    pub fn boot_all<'a>(
+        &self,
+        guests: impl Iterator<Item = (&'a Kernel, &'a str)>,
+        commands: &[Vec<String>],
+    ) -> VecDeque<Result<Boot>> {
+        thread::scope(|scope| {
+            let boot =
+                |(kernel, cmdline)| scope.spawn(move || self.boot(kernel, cmdline, commands));
+            let threads = Vec::from_iter(guests.map(boot));
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|panic| resume_unwind(panic)))
+                .collect()
+        })
+    }
+
     /// Runs an xdpbench with each of `commands` in one guest. Each prints a result.
     pub fn boot(&self, kernel: &Kernel, cmdline: &str, commands: &[Vec<String>]) -> Result<Boot> {
         let mut guest = Guest {
@@ -129,19 +159,28 @@ impl Machine {
             ..Guest::new(kernel)
         };
         // Without its module, a device may be built in. If it is not, `loopback` says so.
-        let has_bridge = commands[0].iter().any(|argument| argument == "--path=bridge");
+        let arguments = || commands.iter().flatten();
+        let has_bridge = arguments().any(|argument| argument == "--path=bridge");
         let modules = ["veth"].into_iter().chain(has_bridge.then_some("bridge"));
         guest.modules.extend(modules.filter(|name| kernel.has_module(name)).map(String::from));
+        let setups =
+            arguments().filter_map(|argument| argument.strip_prefix("--setup=")?.split_once('='));
+        setups.for_each(|(_, command)| guest.provide_for(command));
 
         let binary = Path::new("/usr/local/bin").join(self.binary.file_name().unwrap_or_default());
-        let mut program = vec![binary.display().to_string()];
-        if self.acceleration == Acceleration::CountInstructions {
-            guest.programs.push(instructions::LAUNCHER[0].into());
-            program.splice(..0, instructions::LAUNCHER.map(String::from));
-        }
-        let line = |command| shlex::try_join(program.iter().chain(command).map(String::as_str));
-        let lines: Result<Vec<_>, _> = commands.iter().map(line).collect();
-        let boot = guest.run(&lines.context("quoting the guest's command")?.join(" && "))?;
+        let (binary, is_counting) =
+            (binary.display().to_string(), self.acceleration == Acceleration::CountInstructions);
+        guest.programs.extend(is_counting.then(|| instructions::SCHEDULER.into()));
+        let line = |command: &Vec<String>| {
+            let launcher = if is_counting { instructions::launcher(command) } else { &[] };
+            let words = [&binary].into_iter().chain(command).map(String::as_str);
+            // A workload that a kernel cannot run must not cost the others their figures.
+            shlex::try_join(launcher.iter().copied().chain(words))
+                .map(|line| line + " || status=$?\n")
+        };
+        let lines: Result<String, _> = commands.iter().map(line).collect();
+        let boot =
+            guest.run(&(lines.context("quoting the guest's command")? + "exit ${status:-0}"))?;
         if boot.outcome == Outcome::Exited(BAD_USAGE) {
             let message = boots::error_message(&boot.stderr);
             return Err(Error::usage(format!("{} in the guest: {message}", commands[0][0])));

@@ -40,7 +40,7 @@ impl Probe {
         let (host, topology) = (Host::current(cancel)?, Topology::read()?);
         let working = |workers: Workers, rx_engine: Option<Engine>| -> Result<Vec<TestPlan>> {
             let cores = Cores::choose(&workers, &topology, 1)?;
-            let route = Route::Loopback(Loopback { path, cores, port: None });
+            let route = Route::Loopback(Loopback::new(path, cores));
             let mut plans = Vec::from(ENGINES.map(|engine| TestPlan {
                 io: IoConfig { engine: Some(engine), ..IoConfig::default() },
                 rx_engine,

@@ -145,16 +145,27 @@ impl VethPair {
         Ok(pair)
     }
 
+    /// Writes one of the far device's files in sysfs.
+    fn set_far(&self, file: &str, value: &str, what: &'static str) -> CallResult<()> {
+        let Some(namespace) = &self.far.namespace else { return Ok(()) };
+        let (path, flags) = (format!("class/net/{NAME}/{file}"), OFlags::WRONLY | OFlags::CLOEXEC);
+        let file = rustix::fs::openat(namespace.sysfs()?, path, flags, Mode::empty()).call(what)?;
+        rustix::io::write(file, value.as_bytes()).call(what).map(drop)
+    }
+
+    /// Has `cpu` do the far end's receive work, in its softirq.
+    pub fn steer_far_to(&self, cpu: u32) -> Result<()> {
+        let mask = format!("{:x}{}", 1_u32 << (cpu % 32), ",00000000".repeat(cpu as usize / 32));
+        self.set_far("queues/rx-0/rps_cpus", &mask, "rps_cpus").map_err(|error| {
+            Error::new(format!("the receive work cannot be steered to the reader's CPU ({error})"))
+                .remedy("run with sudo, on a kernel with CONFIG_RPS")
+        })
+    }
+
     /// Moves the far end's receive work from the sender's softirq to threads on `cpus`, and returns
     /// the ids of those that could be found. An XDP program must be attached there first.
     pub fn thread_far_napi(&self, cpus: &[u32]) -> Result<Vec<u32>> {
-        if let Some(namespace) = &self.far.namespace {
-            let path = format!("class/net/{NAME}/threaded");
-            let flags = OFlags::WRONLY | OFlags::CLOEXEC;
-            let file = rustix::fs::openat(namespace.sysfs()?, path, flags, Mode::empty())
-                .call("threaded NAPI")?;
-            rustix::io::write(file, b"1").call("threaded NAPI")?;
-        }
+        self.set_far("threaded", "1", "threaded NAPI")?;
 
         // Before Linux 6.8, or inside a PID namespace, the threads cannot be found and stay
         // unpinned.

@@ -114,8 +114,10 @@ impl RxPool {
             placement.push(Worker { cpu: cpu as usize, queue, queues, ..Worker::default() });
             let (sender, inbox) = mpsc::sync_channel(MAX_SUBSCRIPTIONS);
             inboxes.push(sender);
+            let mut poller = RxPoller::new(receivers, fallback.take(), io.options.busy_poll)?;
+            poller.read_delay = listen.read_delay;
             let task = ReceiveTask {
-                poller: RxPoller::new(receivers, fallback.take(), io.options.busy_poll)?,
+                poller,
                 step: ReceiveStep::default(),
                 by_port: by_port.clone(),
                 inbox,

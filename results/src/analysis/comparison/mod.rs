@@ -53,7 +53,7 @@ pub struct Comparison {
     pub differences: Vec<Difference>,
     /// One for each of `systems`.
     #[serde(skip)]
-    origins: Vec<Origin>,
+    pub(crate) origins: Vec<Origin>,
 }
 
 /// Where and how a side was last measured.

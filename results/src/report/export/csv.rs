@@ -48,31 +48,33 @@ const COLUMNS: [(&str, &str); 33] = [
 ];
 
 pub fn render(document: &Document) -> Result<String> {
-    const STEP: &str = "writing CSV";
     let workloads: Vec<Workload> = document.runs.iter().map(Workload::of).collect();
     let keys: BTreeSet<&String> = workloads.iter().flat_map(|w| w.parameters.keys()).collect();
-
-    let mut writer = csv::Writer::from_writer(Vec::new());
     let names = ["system", "kernel"].into_iter().chain(COLUMNS.map(|(name, _)| name));
-    let header = names.chain(keys.iter().map(|key| key.as_str()));
-    writer.write_record(header.map(text)).context(STEP)?;
-    for (run, workload) in document.runs.iter().zip(&workloads) {
-        let system = json!(home(&document.systems, run));
-        let run = json!(run);
+    let header = names.chain(keys.iter().map(|key| key.as_str())).map(Value::from).collect();
+    let rows = document.runs.iter().zip(&workloads).map(|(run, workload)| {
+        let (system, run) = (json!(home(&document.systems, run)), json!(run));
         let cells = [system.get("label"), system.get("kernel")]
             .into_iter()
             .chain(COLUMNS.map(|(_, path)| run.pointer(path)))
             .chain(keys.iter().map(|key| workload.parameters.get(*key)));
-        writer.write_record(cells.map(cell)).context(STEP)?;
-    }
+        cells.map(|cell| cell.cloned().unwrap_or_default()).collect()
+    });
+    of_rows([header].into_iter().chain(rows))
+}
+
+pub fn of_rows(rows: impl IntoIterator<Item = Vec<Value>>) -> Result<String> {
+    const STEP: &str = "writing CSV";
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    rows.into_iter().try_for_each(|row| writer.write_record(row.iter().map(cell))).context(STEP)?;
     String::from_utf8(writer.into_inner().context(STEP)?).context(STEP)
 }
 
-fn cell(value: Option<&Value>) -> String {
+fn cell(value: &Value) -> String {
     match value {
-        None | Some(Value::Null) => String::new(),
-        Some(Value::String(string)) => text(string),
-        Some(other) => other.to_string(),
+        Value::Null => String::new(),
+        Value::String(string) => text(string),
+        other => other.to_string(),
     }
 }
 

@@ -5,12 +5,12 @@ use itertools::{Itertools, chain};
 
 use crate::analysis::comparison::{Comparison, Match, Verdict};
 use crate::analysis::figures;
+use crate::analysis::figures::in_percent;
 use crate::analysis::outcome::Outcome;
 use crate::analysis::profile_change::ProfileChange;
 use crate::record::{Better, System};
 use crate::report::layout;
 use crate::report::page::checks::Checks;
-use crate::report::page::history::in_percent;
 use crate::text::{prefixed, printable};
 
 const WIDTH: usize = 72;

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::panel::{Entry, Panel};
+use crate::analysis::figures::in_percent;
 use crate::record::{Better, MetricName};
 use crate::report::chart::{Bar, Bars};
 use crate::text::join_some;
@@ -17,6 +18,9 @@ pub fn of_results(panel: &Panel<'_>) -> Bars {
         colour: systems.binary_search(&entry.system.as_str()).unwrap_or(0),
         ..of_entry(entry)
     };
+    if panel.entries.iter().all(|entry| entry.series.is_variant) {
+        return of_sides(panel, bar);
+    }
     let is_lower_better = panel.entries.iter().any(|entry| entry.series.better == Better::Lower);
     let sign = if is_lower_better { 1.0 } else { -1.0 };
     let order = |a: &Bar, b: &Bar| (sign * a.value).total_cmp(&(sign * b.value));
@@ -26,6 +30,27 @@ pub fn of_results(panel: &Panel<'_>) -> Bars {
     let mut groups: Vec<_> =
         panel.entries.chunk_by(|a, b| is_one_system || a.run == b.run).map(group).collect();
     groups.sort_by(|a, b| order(&a.1[0], &b.1[0]));
+    Bars { name: panel.kind.clone(), ..Bars::new(panel.title.clone(), groups) }
+}
+
+/// The sides of a campaign keep their order, and each has its change from the first.
+fn of_sides(panel: &Panel<'_>, bar: impl Fn(&Entry<'_>) -> Bar) -> Bars {
+    let group = |like: &[Entry<'_>]| {
+        let is_base = |entry: &&Entry<'_>| entry.system == panel.entries[0].system;
+        let base = like
+            .first()
+            .filter(is_base)
+            .map(|entry| entry.series.typical_value())
+            .filter(|&base| base > 0.0);
+        let changed = like[1..].iter().map(&bar).map(|bar| Bar {
+            remark: base.map(|base| in_percent(bar.value / base)).unwrap_or_default(),
+            ..bar
+        });
+        let first = Bar { remark: String::new(), ..bar(&like[0]) };
+        let bars = [first].into_iter().chain(changed).map(|bar| Bar { asked: None, ..bar });
+        (like[0].run.clone(), bars.collect())
+    };
+    let groups = panel.entries.chunk_by(|a, b| a.run == b.run).map(group).collect();
     Bars { name: panel.kind.clone(), ..Bars::new(panel.title.clone(), groups) }
 }
 

@@ -20,7 +20,7 @@ use crate::text::{join_some, prefixed, printable};
 use crate::units::{nanoseconds, percent, si};
 
 /// The columns that say which case a row is.
-const PARAMETERS: Range<usize> = 0..11;
+const PARAMETERS: Range<usize> = 0..12;
 /// In a narrow terminal these give way, in this order.
 const DETAIL: [&str; 6] = ["median", "rx cost", "sent", "receiver", "dropped", "tx cost"];
 const NO_RATE: &str = "no rate";
@@ -180,6 +180,7 @@ fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<(&'static str, 
         ("frame", text(parameters.frame_bytes)),
         ("batch", text(parameters.batch)),
         ("streams", text(parameters.streams)),
+        ("sockets", text(parameters.sockets)),
         ("workers", text(parameters.workers).or(parameters.all_workers.map(|_| "all".into()))),
         ("asked", parameters.pps.map(|pps| si(pps, "pps"))),
         ("sent", mean(&|run| run.sender.as_ref()?.pps).map(|pps| si(pps, "pps"))),

@@ -1,5 +1,7 @@
 //! A comparison as tables and lists.
 
+use std::collections::BTreeSet;
+
 use itertools::{Itertools, chain};
 
 use crate::analysis::comparison::{
@@ -7,7 +9,7 @@ use crate::analysis::comparison::{
 };
 use crate::analysis::differences::Difference;
 use crate::analysis::figures::{bound, compact};
-use crate::analysis::profile_change::Delta;
+use crate::analysis::profile_change::{Delta, ProfileChange, Unit};
 use crate::analysis::series::group_by;
 use crate::analysis::workload::varying_keys;
 use crate::record::NoteCode;
@@ -21,27 +23,114 @@ const DRIFT: &str = "new ÷ base is drift × ratio. Drift is the machine's speed
 const MORE_RESULTS: &str =
     "Three or more results of each side, in two folders, narrow the intervals.";
 
-pub fn page(comparison: &Comparison) -> Page {
-    let matches = &comparison.comparisons;
-    let kinds = group_by(matches, |found| (found.workload.kind(), &found.base.system));
+/// The differences that are shown unless all are asked for, by the start of their keys. The likeliest
+/// causes come first.
+const TELLING: [&str; 13] = [
+    "kernel",
+    "cmdline",
+    "cpu.model",
+    "tags.",
+    "settings.cpus.quota",
+    "nic.driver",
+    "null_syscall",
+    "settings.config.PREEMPT",
+    "settings.config.KASAN",
+    "settings.config.PROVE_LOCKING",
+    "settings.config.HARDENED_USERCOPY",
+    "settings.config.INIT_ON_",
+    "settings.config.HZ",
+];
+const MAX_DIFFERENCES: usize = 6;
+/// For each workload, where several have changed.
+const FEW_FUNCTIONS: usize = 3;
+
+/// For a reader who starts at the top.
+pub fn page(comparison: &Comparison, is_verbose: bool) -> Page {
+    chain!(withheld(comparison), answer(comparison), details(comparison, is_verbose)).collect()
+}
+
+/// For a terminal, where the last lines stay in view.
+pub fn answer_last(comparison: &Comparison, answer: Vec<Section>, is_verbose: bool) -> Page {
+    chain!(withheld(comparison), details(comparison, is_verbose), answer).collect()
+}
+
+pub fn answer(comparison: &Comparison) -> Vec<Section> {
+    let kinds =
+        group_by(&comparison.comparisons, |found| (found.workload.kind(), &found.base.system));
     let tables = kinds
         .iter()
-        .map(|((kind, base), matches)| verdicts(format!("{kind}, against {base}"), matches))
-        .chain(differences(&comparison.systems, &comparison.differences))
-        .chain(matches.iter().filter_map(deltas));
-    // Why a verdict is withheld comes before the figures, which would otherwise be taken for one.
-    let messages = |is_leading: bool| -> Vec<String> {
-        let notes = comparison.warnings.iter();
-        let notes = notes.filter(|note| (note.code == NoteCode::MitigationsUnseen) == is_leading);
-        notes.map(|note| note.message.clone()).collect()
+        .map(|((kind, base), matches)| verdicts(format!("{kind}, against {base}"), matches));
+    tables.map(Section::from).collect()
+}
+
+fn warnings(comparison: &Comparison, is_wanted: fn(&NoteCode) -> bool) -> Vec<String> {
+    let notes = comparison.warnings.iter().filter(|note| is_wanted(&note.code));
+    notes.map(|note| note.message.clone()).collect()
+}
+
+/// It comes before the figures, which would otherwise be taken for a verdict.
+fn withheld(comparison: &Comparison) -> Option<Section> {
+    Section::list(
+        "No verdict on mitigations",
+        warnings(comparison, |code| *code == NoteCode::MitigationsUnseen),
+    )
+}
+
+fn details(comparison: &Comparison, is_verbose: bool) -> Vec<Section> {
+    let changed = comparison.comparisons.iter().filter_map(changed_profile).collect_vec();
+    let profiles = match changed.len() {
+        count if count < 2 || is_verbose => changed.iter().map(deltas).collect(),
+        _ => vec![largest_changes(&changed)],
     };
-    let first = Section::list("No verdict on mitigations", messages(true));
-    let last = [
+    let differing = match is_verbose {
+        true => differences(&comparison.systems, &comparison.differences),
+        false => few_differences(&comparison.systems, &comparison.differences),
+    };
+    let lists = [
         Section::list("Without a match", omissions(&comparison.unmatched)),
         Section::list("Left out", omissions(&comparison.left_out)),
-        Section::list("Warnings", messages(false)),
+        Section::list(
+            "Warnings",
+            warnings(comparison, |code| *code != NoteCode::MitigationsUnseen),
+        ),
     ];
-    chain!(first, tables.map(Section::from), last.into_iter().flatten()).collect()
+    chain!(
+        differing.map(Section::from),
+        lists.into_iter().flatten(),
+        profiles.into_iter().map(Section::from)
+    )
+    .collect()
+}
+
+fn few_differences(names: &[String], all: &[Difference]) -> Option<Table> {
+    if all.len() <= MAX_DIFFERENCES {
+        return differences(names, all);
+    }
+    // A setting that only the newer kernels have seldom tells much, and nor does a long sentence.
+    let is_telling = |row: &&Difference| {
+        let is_by_version = ["settings.config.", "settings.sysctl.", "vulnerabilities."]
+            .iter()
+            .any(|start| row.key.starts_with(start));
+        !is_by_version || !row.values.iter().flatten().all_equal()
+    };
+    let rank = |row: &&Difference| {
+        let place = TELLING.iter().position(|start| row.key.starts_with(start));
+        (place.unwrap_or(TELLING.len()), row.texts().map(str::len).max())
+    };
+    let shortened = |row: &Difference| Difference {
+        key: row.key.trim_start_matches("settings.").into(),
+        ..row.clone()
+    };
+    let few = all
+        .iter()
+        .filter(is_telling)
+        .sorted_by_key(rank)
+        .take(MAX_DIFFERENCES)
+        .map(shortened)
+        .collect_vec();
+    let table = differences(names, if few.is_empty() { &all[..1] } else { &few })?;
+    let caption = format!("{} of {}; --verbose shows all", few.len().max(1), all.len());
+    Some(Table { caption, ..table })
 }
 
 /// The table of differences, with the longer of the two lists running down the page.
@@ -72,11 +161,12 @@ fn verdicts(title: String, matches: &[&Match]) -> Table {
         let paired = if judgement.method == Method::Paired { " paired" } else { "" };
         format!("{}:{}{paired}", base.repeats, new.repeats)
     };
-    // With a column for the drift, 80 columns leave no room for what every row has alike.
+    // With a column for the drift, or with kernels' names, 80 columns leave no room for what every row has alike.
     let has_drift = matches.iter().any(|found| found.judgement.drift.is_some());
     let sides =
         matches.iter().map(|found| format!("{}, repeats {}", found.new.system, repeats(found)));
-    let alike = sides.dedup().exactly_one().ok().filter(|_| has_drift);
+    let is_tight = has_drift || matches[0].workload.parameters.contains_key("guest");
+    let alike = sides.dedup().exactly_one().ok().filter(|_| is_tight);
     let by_workload = group_by(matches, |found| &found.workload);
     let rows = by_workload.into_iter().flat_map(|(_, like)| like).map(|found| {
         let Match { workload, base, new, judgement, .. } = found;
@@ -89,14 +179,14 @@ fn verdicts(title: String, matches: &[&Match]) -> Table {
         };
         vec![
             own(new.system.clone()),
-            workload.describe(|key| varying.contains(key)),
+            workload.label(&varying),
             own(repeats(found)),
             value(base),
             value(new),
             judgement.drift.map(|factor| format!("{factor:.3}")).unwrap_or_default(),
             judgement.ratio.map(|ratio| format!("{ratio:.3}")).unwrap_or_default(),
             interval(judgement).unwrap_or_default(),
-            if has_drift && judgement.found.is_some() {
+            if is_tight && judgement.found.is_some() {
                 judgement.verdict.to_string()
             } else {
                 verdict(judgement)
@@ -106,15 +196,14 @@ fn verdicts(title: String, matches: &[&Match]) -> Table {
     let header =
         ["system", "run", "repeats", "base", "new", "drift", "ratio", "95% interval", "verdict"];
     let table = Table::new(title, header, rows, 2..8);
-    let shared = matches[0].workload.describe(|key| !varying.contains(key));
+    let shared = matches[0].workload.label_without(&varying);
     let open = || {
         matches
             .iter()
             .map(|found| &found.judgement)
             .filter(|judgement| judgement.verdict == Verdict::Inconclusive)
     };
-    let needed =
-        open().filter_map(|judgement| judgement.repeats_needed).max().filter(|_| has_drift);
+    let needed = open().filter_map(|judgement| judgement.repeats_needed).max().filter(|_| is_tight);
     let remarks = [
         has_drift.then(|| DRIFT.to_owned()),
         open()
@@ -143,18 +232,49 @@ fn verdict(judgement: &Judgement) -> String {
     }
 }
 
-/// The profile's changes. They are shown only with a `slower` or `faster` verdict, as otherwise
-/// they are noise.
-fn deltas(found: &Match) -> Option<Table> {
+/// A profile's changes are shown only with a `slower` or `faster` verdict, as otherwise they are noise.
+fn changed_profile(found: &Match) -> Option<(&Match, &ProfileChange)> {
     let has_changed = matches!(found.judgement.verdict, Verdict::Slower | Verdict::Faster);
-    let profile = found.profile.as_ref().filter(|_| has_changed)?;
+    Some((found, found.profile.as_ref().filter(|_| has_changed)?))
+}
+
+fn margin(unit: Unit, delta: &Delta) -> String {
+    delta
+        .interval
+        .map(|[low, high]| format!("± {}", unit.text((high - low) / 2.0)))
+        .unwrap_or_default()
+}
+
+fn largest_changes(changed: &[(&Match, &ProfileChange)]) -> Table {
+    let mut varying = varying_keys(changed.iter().map(|(found, _)| &found.workload));
+    varying.extend(["path", "engine"]);
+    let is_one_side = changed.iter().map(|(found, _)| &found.new.system).all_equal();
+    let rows = changed.iter().flat_map(|&(found, ProfileChange { unit, functions, .. })| {
+        let side = (!is_one_side).then(|| found.new.system.clone());
+        let mut name = join_some(
+            [side, Some(found.workload.label(&varying)).filter(|name| !name.is_empty())],
+            ": ",
+        );
+        functions.iter().take(FEW_FUNCTIONS).map(move |delta| {
+            [
+                std::mem::take(&mut name),
+                delta.name.clone(),
+                unit.signed(delta.change()),
+                margin(*unit, delta),
+            ]
+        })
+    });
+    let title = format!("Largest changes in {} per packet", changed[0].1.unit);
+    let table = Table::new(title, ["run", "function", "change", "95%"], rows, 2..4);
+    Table { caption: "--verbose shows more".into(), ..table }
+}
+
+fn deltas(&(found, profile): &(&Match, &ProfileChange)) -> Table {
     let unit = profile.unit;
     let row = |name: String, delta: &Delta| {
         let bound = if delta.lower_bound { "≥ " } else { "" };
-        let margin =
-            delta.interval.map(|[low, high]| format!("± {}", unit.text((high - low) / 2.0)));
         let [base, new] = [delta.base, delta.new].map(|cost| format!("{bound}{}", unit.text(cost)));
-        vec![name, base, new, unit.signed(delta.change()), margin.unwrap_or_default()]
+        vec![name, base, new, unit.signed(delta.change()), margin(unit, delta)]
     };
     let (shown, rest) = profile.functions.split_at(profile.functions.len().min(MAX_FUNCTIONS));
     let groups = profile.groups.iter().map(|group| row(format!("[{}]", group.name), group));
@@ -168,11 +288,11 @@ fn deltas(found: &Match) -> Option<Table> {
     let title = format!("Change in {unit} per packet, {base} to {new}");
     let header = ["[group] or function", "base", "new", "change", "95%"];
     let rows = groups.chain(functions).chain(others).chain([all]);
-    Some(Table {
-        caption: found.workload.describe(|_| true),
+    Table {
+        caption: found.workload.label_without(&BTreeSet::new()),
         remarks: called.map(callers).collect(),
         ..Table::new(title, header, rows, 1..5)
-    })
+    }
 }
 
 fn omissions(omissions: &[Omission]) -> Vec<String> {

@@ -10,7 +10,14 @@ use crate::report::chart::MAX_LINES;
 use crate::report::sections::{Block, Page, Section};
 
 pub fn page(document: &Document, title: Option<&str>) -> Page {
-    let sides = SystemResults::by_system(document);
+    let by_variant = SystemResults::by_variant(document);
+    let is_label =
+        |side: &SystemResults| side.home_systems().iter().all(|system| system.label == side.name);
+    // The sides of `kernels` are its systems and its variants at once.
+    let are_boots = by_variant.len() > 1
+        && by_variant.iter().all(is_label)
+        && document.runs.iter().all(|run| run.parameters.variant.is_some());
+    let sides = if are_boots { by_variant } else { SystemResults::by_system(document) };
     let names = Vec::from_iter(sides.iter().map(|side| side.name.clone()));
     let differences = differences::between(sides.iter().map(Facts::of));
     let differences = comparison::differences(&names, &differences);

@@ -39,15 +39,16 @@ impl<'a> Panel<'a> {
         let varying = varying_keys(members.iter().map(|(_, series)| &series.workload));
         let by_workload = group_by(members.iter().copied(), |(_, series)| &series.workload);
         let entries = by_workload.into_iter().flat_map(|(_, like)| like).map(|(side, series)| {
-            let run = series.workload.describe(|key| varying.contains(key));
+            let run = series.workload.label(&varying);
             Entry { system: side.name.clone(), run, series: series.clone() }
         });
-        let is_shared = |key: &str| !varying.contains(key) && key != "drain_seconds";
+        let mut unshared = varying.clone();
+        unshared.insert("drain_seconds");
         let better = if first.better == Better::Higher { "higher" } else { "lower" };
         Self {
             kind: kind.into(),
             title: format!("{kind} ({better} is better)"),
-            caption: first.workload.describe(is_shared),
+            caption: first.workload.label_without(&unshared),
             entries: entries.collect(),
         }
     }

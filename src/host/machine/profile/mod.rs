@@ -20,6 +20,8 @@ pub struct Profiler {
     symbols: Symbols,
     /// Samples by their addresses, and by whether a worker was running. They are named at the end.
     counts: BTreeMap<(Vec<u64>, bool), u64>,
+    /// The sum of all samples' periods.
+    periods: u64,
 }
 
 impl Profiler {
@@ -38,7 +40,7 @@ impl Profiler {
             Error::new(format!("the kernel cannot be sampled ({error})"))
                 .remedy("run with sudo, or with CAP_PERFMON and CAP_SYSLOG")
         })?;
-        Ok(Self { event, samplers, symbols: Symbols::read()?, counts: BTreeMap::new() })
+        Ok(Self { event, samplers, symbols: Symbols::read()?, counts: BTreeMap::new(), periods: 0 })
     }
 
     pub fn start(&mut self) -> Result<()> {
@@ -48,7 +50,8 @@ impl Profiler {
     /// Drains the kernel's sample buffers. Call it several times per second.
     pub fn collect(&mut self) {
         for sampler in &mut self.samplers {
-            sampler.drain(|chain, is_worker| {
+            sampler.drain(|chain, is_worker, period| {
+                self.periods += period;
                 *self.counts.entry((chain.into(), is_worker)).or_default() += 1;
             });
         }
@@ -82,7 +85,9 @@ impl Profiler {
         let samples: u64 = chains.values().sum();
         let (event, sample_ns) = match self.event {
             SampledEvent::Cycles => ("cycles", kernel_ns.map(|ns| ns / samples as f64)),
-            clock => ("cpu-clock", Some(clock.period() as f64)),
+            _ => {
+                ("cpu-clock", Some(self.periods as f64 / self.counts.values().sum::<u64>() as f64))
+            }
         };
         let Some(sample_ns) = sample_ns.filter(|_| samples > 0 && packets > 0) else {
             return Err(Error::new("there are no samples to attribute to packets")
