@@ -71,7 +71,8 @@ pub fn stamp<const MULTI_BUFFER: bool>(
         && datagram.payload + len <= frame.len()
         && let Some(stamp) = frame.read(datagram.payload)
         && (word(&stamp, 0) & MARKER_MASK == MARKER || filter.takes_unmarked != 0)
-        && (filter.has_own_mac == 0 || frame.read::<6>(0).is_some_and(|mac| is_for(mac, filter.own_mac)))
+        && (filter.has_own_mac == 0
+            || frame.read::<6>(0).is_some_and(|mac| is_for(mac, filter.own_mac)))
     {
         return Some(stamp);
     }
