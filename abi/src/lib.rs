@@ -13,6 +13,8 @@ use bytemuck::{Pod, Zeroable};
 /// The top 13 bits of every stamp: marker and version. The low 3 are the kind.
 pub const MARKER: u16 = 0xB5D8;
 pub const MARKER_MASK: u16 = 0xFFF8;
+/// How a hello's stamp begins. The kinds from here on belong to no count, and are not foreign.
+pub const HELLO: u16 = MARKER | stamp::Kind::Hello as u16;
 pub const STAMP_LEN: usize = 16;
 pub const UDP_HEADER_LEN: usize = 8;
 pub const MAX_QUEUES: usize = 1024;

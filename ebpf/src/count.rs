@@ -13,7 +13,7 @@ use crate::timing::{now_ns, record_delay};
 use abi::counted::{ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId};
 use abi::pauses::Pauses;
 use abi::sequence::ORIGIN;
-use abi::{MARKER, MAX_CHECKED_LEN, STAMP_LEN};
+use abi::{HELLO, MARKER, MAX_CHECKED_LEN, STAMP_LEN};
 
 #[btf_map]
 static OPTIONS: Array<CountOptions, 1> = Array::new();
@@ -26,8 +26,6 @@ static STREAMS: HashMap<StreamId, StreamCounts, 1> = HashMap::new();
 #[btf_map]
 static NEW_STREAM: Array<StreamCounts, 1> = Array::new();
 
-/// The stamp's kinds from a hello on belong to no count, and are not foreign either.
-const HELLO: u16 = MARKER | 3;
 /// The longest payload that is searched for a second stamp.
 const MAX_SEARCHED_LEN: usize = 1536;
 

@@ -10,7 +10,7 @@ use aya_ebpf::programs::XdpContext;
 
 use crate::checksum;
 use crate::frame::{Datagram, Frame, word};
-use abi::{Filter, MARKER, MARKER_MASK, MAX_QUEUES, STAMP_LEN, Verdicts};
+use abi::{Filter, HELLO, MARKER, MARKER_MASK, MAX_QUEUES, STAMP_LEN, Verdicts};
 
 /// No AF_XDP buffer of ours is longer.
 pub const MAX_BUFFER_LEN: usize = 4096;
@@ -58,7 +58,8 @@ fn redirect<const MULTI_BUFFER: bool>(frame: Frame<'_, MULTI_BUFFER>) -> Option<
     action
 }
 
-/// The start of a whole payload that is a test's. Any other is counted as foreign.
+/// The start of a whole payload that is a test's. A hello is left to whoever answers it, and any
+/// other is counted as foreign.
 #[inline(always)]
 pub fn stamp<const MULTI_BUFFER: bool>(
     frame: Frame<'_, MULTI_BUFFER>,
@@ -74,7 +75,7 @@ pub fn stamp<const MULTI_BUFFER: bool>(
         && (filter.has_own_mac == 0
             || frame.read::<6>(0).is_some_and(|mac| is_for(mac, filter.own_mac)))
     {
-        return Some(stamp);
+        return (word(&stamp, 0) != HELLO || filter.takes_unmarked != 0).then_some(stamp);
     }
     verdicts.foreign += 1;
     None

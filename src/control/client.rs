@@ -20,8 +20,10 @@ use crate::host::net::network::{LINK_RESET, Network};
 use crate::host::net::path::Path;
 use crate::plan::Stage;
 use crate::sys::ingress::IngressTap;
+use crate::sys::socket;
 use crate::worker::counters::Counts;
 use crate::workload::endpoint::{Endpoint, EndpointReport, Progress};
+use crate::workload::udp_stream::keep_alive::KeepAlive;
 use results::error::{Context, Error, Result};
 use results::record::System;
 
@@ -167,6 +169,15 @@ impl Client {
             }
             pause = (2 * pause).min(MAX_HELLO_INTERVAL);
         }
+    }
+
+    /// Repeats a hello now and then from each of `sockets`, which have the ports that were located.
+    pub fn keep_alive(&self, sockets: Vec<Arc<Socket>>) -> Result<KeepAlive> {
+        let (own, server) = (self.local.ip(), self.connection.lock().server);
+        let hello = hole_punch::hello(0, self.token);
+        KeepAlive::start(sockets, self.max_pps, move |socket| {
+            let _ = socket::send_from(socket, own, server, &hello);
+        })
     }
 
     /// Opens an end on the server, which also describes itself. `None` if other clients have the

@@ -26,9 +26,12 @@ pub fn send_hellos(sockets: &[UdpSocket], server: SocketAddr, token: u32) {
     let mut streams = Vec::from_iter(sockets.iter().zip(0..));
     fastrand::shuffle(&mut streams);
     for (socket, stream) in streams {
-        let hello = Stamp { key: Key::new(Kind::Hello, stream, token), sequence: 0, sent_ns: 0 };
-        let _ = socket.send_to(&hello.to_bytes(), server); // it is repeated until it is heard
+        let _ = socket.send_to(&hello(stream, token), server); // it is repeated until it is heard
     }
+}
+
+pub fn hello(stream: u16, token: u32) -> [u8; STAMP_LEN] {
+    Stamp { key: Key::new(Kind::Hello, stream, token), sequence: 0, sent_ns: 0 }.to_bytes()
 }
 
 /// The server's side: each stream's port, as seen from `local`.

@@ -29,7 +29,8 @@ use crate::workload::endpoint::{Endpoint, EndpointReport};
 use crate::workload::tcp::connect;
 use crate::workload::tcp::endpoint::{BulkOptions, Sockets, TcpSpec};
 use crate::workload::udp_rr::endpoint::RrSpec;
-use crate::workload::udp_stream::answerer::{self, AnsweredFlows, Answerer, KeepAlive, Medium};
+use crate::workload::udp_stream::answerer::{AnsweredFlows, Answerer, Medium};
+use crate::workload::udp_stream::keep_alive::KeepAlive;
 use crate::workload::udp_stream::layout::{self, SenderLayout, Streams};
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::RxPoolSpec;
@@ -196,10 +197,10 @@ impl<'a> ClientSession<'a> {
                 self.slots.retain(|slot| slot.kind != EndKind::Answerer);
                 let flows = self.answering.take().and_then(|(flows, _)| flows);
                 let spec = self.receiver_spec(&path, self.io(means)?, streams, longest)?;
-                if let Some((flows, socket)) = flows.zip(spec.pool.resources.udp_socket()) {
-                    let medium = Medium::Udp { socket, own: self.local, client: self.client.ip() };
-                    self.keep_alive =
-                        Some(answerer::keep_alive(medium, &flows, self.config.policy.max_pps)?);
+                if let Some((flows, socket)) = flows.zip(spec.pool.resources.udp_sockets().pop()) {
+                    let (own, client) = (self.local, self.client.ip());
+                    let medium = Medium::Udp { socket, own, client, tap: None };
+                    self.keep_alive = Some(medium.keep_alive(&flows, self.config.policy.max_pps)?);
                 }
                 let spec = EndpointSpec::UdpReceiver(spec);
                 self.open(EndKind::Receiver, &path, spec, drop_reasons == Some(true))
@@ -265,14 +266,23 @@ impl<'a> ClientSession<'a> {
         let Some(end) = ports.filter(|_| self.slots.is_empty()) else {
             return Err(out_of_turn("this answerer"));
         };
-        let Some(held) = self.state.pools.reserve_port()? else { return Ok(Reply::Shared) };
+        let (path, client) = (self.path(None, None)?, self.client.ip());
         let bind = |port| {
             let mut own = self.local;
             own.set_port(port);
-            Medium::udp(own, self.client.ip())
+            Medium::udp(own, client)
         };
-        let media = (self.local.port()..end).map(bind).collect::<Result<Vec<_>>>()?;
-        let (path, keeps_flows) = (self.path(None, None)?, media.len() == 1);
+        let (held, in_use) = self.state.pools.reserve_port()?;
+        let first = match in_use {
+            None => Some(bind(self.local.port())?),
+            Some(mut sockets) => sockets
+                .pop()
+                .and_then(|socket| Medium::shared(socket, self.local, client, &path.ingress)),
+        };
+        let Some(first) = first else { return Ok(Reply::Shared) };
+        let others = (self.local.port() + 1..end).map(bind);
+        let media = [Ok(first)].into_iter().chain(others).collect::<Result<Vec<_>>>()?;
+        let keeps_flows = media.len() == 1;
         let answerer = Answerer::new(media, keeps_flows, &self.config.network, &path.ingress);
         self.answering = Some((answerer.flows.clone(), held));
         self.add(EndKind::Answerer, &path, Box::new(answerer))

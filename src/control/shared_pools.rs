@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use socket2::Socket;
 
 use crate::cancel;
 use crate::host::net::network::Network;
@@ -13,6 +14,8 @@ use results::error::{Error, Result};
 
 /// How long a client waits while another's flows are answered.
 const ANSWERING_TIMEOUT: Duration = Duration::from_secs(15);
+
+type Sockets = Vec<Arc<Socket>>;
 
 #[derive(Default)]
 pub struct SharedPools(Mutex<Users>);
@@ -33,11 +36,15 @@ impl SharedPools {
         })
     }
 
-    /// Keeps the port for an answerer, until the returned value is dropped. `None` if a pool has it.
-    pub fn reserve_port(&self) -> Result<Option<Arc<()>>> {
+    /// Keeps new pools off the port, until the first value is dropped. The second has the sockets of
+    /// the pools that are on it already.
+    pub fn reserve_port(&self) -> Result<(Arc<()>, Option<Sockets>)> {
         let mut users = self.lock_without_answerer()?;
-        let is_free = users.pools.iter().all(|(_, pool)| pool.strong_count() == 0);
-        Ok(is_free.then(Arc::default).inspect(|held| users.answerer = Arc::downgrade(held)))
+        let pools = users.pools.iter().filter_map(|(_, pool)| pool.upgrade());
+        let sockets = pools.map(|pool| pool.resources.udp_sockets()).reduce(|a, b| [a, b].concat());
+        let held = Arc::default();
+        users.answerer = Arc::downgrade(&held);
+        Ok((held, sockets))
     }
 
     /// The pool that other clients use, if it gets this client's packets too, or else a new one.

@@ -108,9 +108,9 @@ impl EngineInfo {
 }
 
 impl Resources {
-    /// One that holds a receiver's port, whatever its engine.
-    pub fn udp_socket(&self) -> Option<Arc<Socket>> {
-        self.udp_sockets.first_socket()
+    /// Those that hold a receiver's ports, whatever its engine.
+    pub fn udp_sockets(&self) -> Vec<Arc<Socket>> {
+        self.udp_sockets.sockets()
     }
 
     /// The totals since the engine was opened. Any thread can read them while the workers run.

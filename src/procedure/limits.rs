@@ -12,18 +12,13 @@ use itertools::Itertools;
 use super::floods::{Flooded, Floods};
 use super::trials::{Purpose, Stop, Trials, generalise};
 use crate::plan::{
-    Direction, Fastest, MAX_RETURN_STREAMS, Payload, Procedure, Rate, Route, Stage, TestPlan,
-    Workers,
+    Direction, Fastest, MAX_RETURN_STREAMS, Payload, Procedure, Route, Stage, TestPlan, Workers,
 };
 use crate::runner::TrialResult;
 use results::analysis::cause::{self, Cap, Cause, Evidence, Finding, limited_by};
-use results::analysis::limits::{self, Fall, median};
-use results::error::Error;
+use results::analysis::limits::{self, median};
 use results::framing;
-use results::record::{
-    Bottleneck, FoundLimit, HeldBy, LimitKind, Metric, MetricName, NoteCode, PathKind, Status,
-    Sustained,
-};
+use results::record::{FoundLimit, LimitKind, Metric, MetricName, NoteCode, Status};
 use results::stats;
 
 /// The latest of each kind in each direction. Later tests build on the earlier ones.
@@ -44,7 +39,7 @@ pub const MIN_TIME: Duration = Duration::from_millis(300);
 const PAIRS: usize = 3;
 const SHORT_SHARE: f64 = 1.0 / 3.0;
 /// The loads of the last two trials, as shares of the rate that was found.
-const ABOVE: f64 = 1.3;
+pub(super) const ABOVE: f64 = 1.3;
 const BELOW: f64 = 0.8;
 /// Another configuration must deliver this much more to be taken.
 const BETTER: f64 = 1.1;
@@ -122,9 +117,6 @@ pub(super) fn run(
     found: &mut FoundLimits,
     trials: &mut dyn Trials,
 ) -> Result<TrialResult, Stop> {
-    if *kind == LimitKind::Sustained {
-        return sustain(plan, found, trials);
-    }
     let floods = Floods::new(trials, kind.to_string().replace('_', " "), USUAL_TRIALS);
     let mut finder =
         Finder { kind, floods, spare: SPARE_TIME, scale: 1.0, unqueued: 0, flows_tried: None };
@@ -425,75 +417,13 @@ impl Finder<'_> {
     }
 }
 
-/// Offers more than the peak for the plan's time, in frames that reach both of the host's limits.
-fn sustain(
-    plan: &TestPlan,
-    found: &FoundLimits,
-    trials: &mut dyn Trials,
-) -> Result<TrialResult, Stop> {
-    // Whatever one flow delivered, the host has delivered too.
-    let peak = |host: LimitKind, flow: LimitKind| {
-        let [host, flow] = [host, flow].map(|kind| found.get(&(kind, plan.direction)));
-        flow.filter(|flow| host.is_some_and(|host| flow.value > host.value)).or(host)
-    };
-    let packets = peak(LimitKind::Pps, LimitKind::FlowPps);
-    let bits = peak(LimitKind::BitsPerSecond, LimitKind::FlowBitsPerSecond);
-    let (packets, bits) = packets.zip(bits).ok_or_else(|| {
-        Error::new("there is no peak to sustain, as the host's limits were not found")
-    })?;
-    let frame = ((bits.value / 8.0 / packets.value) as u32).min(bits.frame_bytes);
-    let mut plan = TestPlan {
-        payload: plan.payload_of_frame(frame).unwrap_or(Payload::SHORTEST),
-        streams: Some(packets.flows.max(bits.flows)),
-        ..plan.clone()
-    };
-    let frame_bits = 8.0 * plan.frame_bytes();
-    let load = ABOVE * packets.value.min(bits.value / frame_bits);
-    plan.rate = Rate::Pps(plan.per_second().map_or(load, |ceiling| ceiling.min(load)));
-
-    trials.open(&plan, Purpose::Measurement)?;
-    let mut result = trials.measure()?.swap_remove(0);
-    let Some((pps, seconds)) = result.ends()[1].and_then(|end| end.pps.zip(end.seconds)) else {
-        return Ok(result);
-    };
-    let fall = limits::fall(&result.intervals);
-    let fell_by = fall.and_then(|fall| {
-        own_cause(&fall, &result.evidence(trials.systems()), result.parameters.path.as_ref())
-    });
-    let pps = fall.map_or(pps, |fall| fall.before_pps);
-    generalise(&mut result);
-    result.record.notes.retain(|note| fall.is_none() || note.code != NoteCode::Unsteady);
-    result.record.sustained = Some(Sustained {
-        seconds,
-        frame_bytes: plan.frame_bytes() as u32,
-        pps,
-        bits_per_second: pps * frame_bits,
-        ran_out_seconds: fall.map(|fall| fall.seconds).filter(|_| fell_by.is_none()),
-        fell_seconds: fall.map(|fall| fall.seconds).filter(|_| fell_by.is_some()),
-        fell_by,
-        after_pps: fall.map(|fall| fall.after_pps),
-        after_bits_per_second: fall.map(|fall| fall.after_pps * frame_bits),
-    });
-    Ok(result)
-}
-
-/// What made the rate fall, if that was one of our own ends and no allowance.
-fn own_cause(fall: &Fall, evidence: &Evidence, path: Option<&PathKind>) -> Option<Bottleneck> {
-    if evidence.testers_drops(path) as f64 > fall.missing / 2.0 {
-        return Some(evidence.receivers_cpu().bottleneck());
-    }
-    let is_held_back = matches!(evidence.held_by, Some(HeldBy::Device | HeldBy::Drops));
-    let of_sender = || limited_by(&Evidence { ledger: None, loss: None, ..evidence.clone() });
-    (!fall.has_more_loss && !is_held_back).then(|| of_sender().cause.bottleneck())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::plan::Limit;
     use crate::procedure::scripted::{Bucket, Device, plan};
     use crate::procedure::test::Test;
-    use results::record::{Ledger, Run};
+    use results::record::{Bottleneck, Run};
 
     fn run_all(device: &mut Device, ceiling: Option<f64>, sustain: Option<u64>) -> Vec<Run> {
         let base = TestPlan {
@@ -591,31 +521,6 @@ mod tests {
         let host = runs[1].limit.as_ref().unwrap();
         let figures = (host.value.round(), host.flows, host.flows_tried, &host.limited_by);
         assert_eq!(figures, (15e3, 40, Some(128), &Bottleneck::Policer));
-    }
-
-    #[test]
-    fn a_receiver_that_slows_down_is_no_allowance() {
-        let ledger =
-            Ledger { offered: 1300, received: 600, receiver_ring: 400, ..Ledger::default() };
-        let fall = Fall {
-            seconds: 5.0,
-            before_pps: 100.0,
-            after_pps: 20.0,
-            missing: 400.0,
-            has_more_loss: true,
-        };
-        let cause = |ledger, fall, held_by| {
-            own_cause(
-                &fall,
-                &Evidence { ledger: Some(ledger), held_by, ..Evidence::default() },
-                None,
-            )
-        };
-        assert_eq!(cause(ledger.clone(), fall, None), Some(Bottleneck::ReceiverCpu));
-        let on_path = Ledger { receiver_ring: 0, ..ledger };
-        assert_eq!(cause(on_path.clone(), fall, None), None);
-        let of_sender = Fall { has_more_loss: false, ..fall };
-        assert_eq!(cause(on_path, of_sender, Some(HeldBy::Stalls)), Some(Bottleneck::Stalls));
     }
 
     #[test]

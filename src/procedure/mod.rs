@@ -11,6 +11,7 @@ pub mod scheduler;
 mod scripted;
 mod search;
 mod stack_ends;
+mod sustain;
 pub(crate) mod sweep;
 mod test;
 pub(crate) mod tracking;

@@ -3,11 +3,11 @@
 use super::fastest::Choice;
 use super::limits::{self, FoundLimits};
 use super::trials::{Purpose, Stop, Trials};
-use super::{diagnosis, rfc2544, search, tracking};
+use super::{diagnosis, rfc2544, search, sustain, tracking};
 use crate::plan::{Procedure, TestPlan};
 use crate::runner::TrialResult;
 use results::error::{Error, Result};
-use results::record::{NoteCode, Parameters, Role, Run};
+use results::record::{LimitKind, NoteCode, Parameters, Role, Run};
 
 /// A link that goes down this early in a test may be resetting after the test before.
 const LATE_RESET_SECONDS: f64 = 2.0;
@@ -85,6 +85,7 @@ fn once(
             Ok(both) => return Ok(both.into()),
             Err(stop) => Err(stop),
         },
+        Procedure::Limit(LimitKind::Sustained) => sustain::run(plan, found, trials),
         Procedure::Limit(kind) => limits::run(kind, plan, found, trials),
         Procedure::Rfc2544(timings) => rfc2544::run(*timings, plan, trials),
     };

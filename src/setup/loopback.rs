@@ -209,7 +209,7 @@ impl LoopbackOpener<'_> {
         let connect =
             |(count, socket): (u32, Arc<_>)| network.enter(|| connect_many(&socket, source, count));
         let idle_sockets =
-            self.route.sockets.zip(pool.resources.udp_socket()).map(connect).transpose()?;
+            self.route.sockets.zip(pool.resources.udp_sockets().pop()).map(connect).transpose()?;
         let streams = sender.end().streams.map(|streams| streams as u32);
         let spec = ReceiverSpec::new(Arc::new(pool), streams, true);
         let receiver = PlacedEndpoint::open(EndpointSpec::UdpReceiver(spec), network)?;

@@ -172,9 +172,11 @@ impl PeerOpener<'_, '_> {
             ttl: path.options.ttl,
             drop_reasons: plan.traces_drops.then_some(true),
         })?;
+        let kept = self.client.keep_alive(pool.resources.udp_sockets())?;
         let spec = ReceiverSpec::new(pool, Some(streams), path.destination.is_ipv4());
         let receiver = self.testbed.open_local(EndpointSpec::UdpReceiver(spec))?;
-        flows.push(Flow::new(plan, Role::Reverse, Some(sender), Some(receiver)));
+        let flow = Flow::new(plan, Role::Reverse, Some(sender), Some(receiver));
+        flows.push(Flow { kept: Some(Box::new(kept)), ..flow });
         Ok(flows)
     }
 
@@ -227,7 +229,9 @@ impl PeerOpener<'_, '_> {
             return Ok(Err("a server sends only to its client's own address"));
         }
         let Some((mut answerer, _)) = self.client.open(&Request::OpenAnswerer { ports: 1 })? else {
-            return Ok(Err("other clients are using the server's port"));
+            return Ok(Err(
+                "other clients have the server's port, and it can open no packet socket",
+            ));
         };
         let Testbed { host, reached, .. } = self.testbed;
         let ends: [&mut dyn Endpoint; 2] = [&mut *sender.endpoint, &mut answerer];

@@ -14,9 +14,7 @@ use crate::plan::{Direction, IoConfig, TestPlan, Workers};
 use crate::runner::{Flow, PlacedEndpoint};
 use crate::workload::EndpointSpec;
 use crate::workload::endpoint::Endpoint;
-use crate::workload::udp_stream::answerer::{
-    self, AnsweredFlows, Answerer, MAX_ESTABLISHED, Medium,
-};
+use crate::workload::udp_stream::answerer::{AnsweredFlows, Answerer, MAX_ESTABLISHED, Medium};
 use crate::workload::udp_stream::layout;
 use crate::workload::udp_stream::receiver::ReceiverSpec;
 use crate::workload::udp_stream::rx_pool::{RxPool, RxPoolSpec};
@@ -67,7 +65,7 @@ pub fn open(plan: &TestPlan, ports: &TwoPorts, testbed: &mut Testbed<'_>) -> Res
             let ends: [&mut dyn Endpoint; 2] = [&mut *sender.endpoint, &mut *answerer.endpoint];
             let answered = establish::run(plan, ends, None, reached, &network.cancel)?;
             let medium = Medium::port(&back.device, back.options.vlan)?;
-            established.push((answered, answerer::keep_alive(medium, &flows, None)?));
+            established.push((answered, medium.keep_alive(&flows, None)?));
         }
     }
 

@@ -10,17 +10,21 @@ use socket2::{Domain, SockAddr, SockAddrStorage, SockFilter, Socket, Type};
 
 use super::socket::option;
 use super::{Call, CallResult};
+use abi::HELLO;
 
 const ETHER_TYPE_OFFSET: u32 = 12;
 const IPV4_PROTOCOL_OFFSET: u32 = 23;
 const IPV6_NEXT_HEADER_OFFSET: u32 = 20;
+const IPV4_PAYLOAD_OFFSET: u32 = 42;
+const IPV6_PAYLOAD_OFFSET: u32 = 62;
 /// Longer than any frame that is of interest.
 const SNAP_LEN: usize = 256;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Frames {
     ArpAndIcmp,
-    Udp,
+    /// UDP whose stamp is a hello's.
+    Hellos,
 }
 
 pub struct PacketSocket(pub Socket);
@@ -67,23 +71,32 @@ impl PacketSocket {
 }
 
 /// The kernel has taken any VLAN tag off before the filter runs.
-fn filter(frames: Frames) -> [SockFilter; 10] {
-    let (skip_for_arp, over_ipv4, over_ipv6) = match frames {
-        Frames::ArpAndIcmp => (6, libc::IPPROTO_ICMP, libc::IPPROTO_ICMPV6),
-        Frames::Udp => (7, libc::IPPROTO_UDP, libc::IPPROTO_UDP),
-    };
-    [
-        load(BPF_H, ETHER_TYPE_OFFSET),
-        equals(libc::ETH_P_ARP, skip_for_arp, 0),
-        equals(libc::ETH_P_IP, 0, 2),
-        load(BPF_B, IPV4_PROTOCOL_OFFSET),
-        equals(over_ipv4, 3, 4),
-        equals(libc::ETH_P_IPV6, 0, 3),
-        load(BPF_B, IPV6_NEXT_HEADER_OFFSET),
-        equals(over_ipv6, 0, 1),
-        keep(SNAP_LEN),
-        keep(0),
-    ]
+fn filter(frames: Frames) -> Vec<SockFilter> {
+    match frames {
+        Frames::ArpAndIcmp => vec![
+            load(BPF_H, ETHER_TYPE_OFFSET),
+            equals(libc::ETH_P_ARP, 6, 0),
+            equals(libc::ETH_P_IP, 0, 2),
+            load(BPF_B, IPV4_PROTOCOL_OFFSET),
+            equals(libc::IPPROTO_ICMP, 3, 4),
+            equals(libc::ETH_P_IPV6, 0, 3),
+            load(BPF_B, IPV6_NEXT_HEADER_OFFSET),
+            equals(libc::IPPROTO_ICMPV6, 0, 1),
+            keep(SNAP_LEN),
+            keep(0),
+        ],
+        // The reader parses what this lets through, so the protocol is not checked here.
+        Frames::Hellos => vec![
+            load(BPF_H, ETHER_TYPE_OFFSET),
+            equals(libc::ETH_P_IP, 0, 2),
+            load(BPF_H, IPV4_PAYLOAD_OFFSET),
+            equals(HELLO.into(), 2, 3),
+            load(BPF_H, IPV6_PAYLOAD_OFFSET),
+            equals(HELLO.into(), 0, 1),
+            keep(SNAP_LEN),
+            keep(0),
+        ],
+    }
 }
 
 /// An instruction of classic BPF. `size` is `BPF_B`, `BPF_H` or `BPF_W`.

@@ -36,16 +36,46 @@ fn the_instructions_of_hardened_usercopy_are_found_in_its_functions() {
     assert!(checks[0]["callers"].as_array().is_some_and(|callers| callers.len() == 3));
     assert!((functions.iter().map(change).sum::<f64>() / whole - 1.0).abs() < 0.01);
 
-    // Sampling that follows the loop puts many untouched functions far outside their intervals.
-    let is_large = |delta: &&Value| delta["base_instructions_per_packet"].as_f64() > Some(10.0);
-    let untouched =
-        Vec::from_iter(functions.iter().filter(|delta| !is_check(&delta["name"])).filter(is_large));
-    let is_far = |delta: &&&Value| {
-        let [low, high] = [0, 1].map(|end| delta["interval"][end].as_f64().unwrap());
-        change(delta).abs() > high - low
+    assert_within_intervals(functions.iter().filter(|delta| !is_check(&delta["name"])));
+}
+
+/// Of the 95% intervals of untouched functions, so many miss 0 once in 500 times.
+fn assert_within_intervals<'a>(untouched: impl Iterator<Item = &'a Value>) {
+    let number = |delta: &Value, pointer| delta.pointer(pointer).unwrap().as_f64().unwrap();
+    let large = Vec::from_iter(untouched.filter(|delta| {
+        number(delta, "/base_instructions_per_packet")
+            + number(delta, "/new_instructions_per_packet")
+            > 20.0
+    }));
+    let misses =
+        |delta: &&&Value| number(delta, "/interval/0") * number(delta, "/interval/1") > 0.0;
+    let outside = Vec::from_iter(large.iter().filter(misses).map(|delta| &delta["name"]));
+    let expected = 0.05 * large.len() as f64;
+    let most = expected + 3.0 * expected.sqrt();
+    assert!(large.len() > 80 && outside.len() as f64 <= most, "{outside:?} of {}", large.len());
+}
+
+#[test]
+fn a_longer_payload_changes_only_the_functions_that_copy_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = ["16", "1400"].map(|length| folder.path().join(length).display().to_string());
+    let flags = "--instructions --profile --repeat 1 --path lo --engine send -l 16,1400";
+    let both = on_this_host(&format!("kernels {} {flags}", Linux::V6_12.folder().display()));
+    for (index, file) in files.iter().enumerate() {
+        let mut one = both.clone();
+        one["runs"] = Value::Array(vec![both["runs"][index].clone()]);
+        std::fs::write(file, one.to_string()).unwrap();
+    }
+    let found = on_this_host(&format!("compare {} --ignore length", files.join(" ")));
+    let functions = found["comparisons"][0]["profile"]["functions"].as_array().unwrap();
+    let moves_bytes = |delta: &&Value| {
+        let name = delta["name"].as_str().unwrap();
+        ["copy", "movs", "memset", "csum", "alloc", "free", "slab"]
+            .iter()
+            .any(|part| name.contains(part))
     };
-    let far = Vec::from_iter(untouched.iter().filter(is_far).map(|delta| &delta["name"]));
-    assert!(untouched.len() > 80 && 20 * far.len() <= untouched.len(), "{far:?}");
+    assert!(moves_bytes(&&functions[0]), "{}", functions[0]);
+    assert_within_intervals(functions.iter().filter(|delta| !moves_bytes(delta)));
 }
 
 #[test]

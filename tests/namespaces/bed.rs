@@ -17,9 +17,9 @@ use xdpbench::sys::namespace::Namespace;
 use crate::process::{Finished, Json, Process, eventually};
 
 pub const PORT: u16 = 5301;
-/// The far host of a [`Pair`].
 /// An nftables match that leaves out the packets that open a flow, and their answers.
 pub const NOT_HELLO: &str = "@th,64,16 != 0xb5db";
+/// The far host of a [`Pair`].
 pub const FAR: &str = "10.0.0.2";
 pub const FAR_V6: &str = "fd00::2";
 pub const FAR_MAC: &str = "02:00:00:00:00:02";
@@ -33,7 +33,12 @@ pub const UNPRIVILEGED: &str = "setpriv --bounding-set=-all --inh-caps=-all";
 ///
 /// A virtual CPU may still stop for 20 ms. A search repeats such a trial, and the lower bound of a
 /// single run allows for one.
-pub const PUNCTUAL: &str = "chrt --rr 1";
+pub const PUNCTUAL: &str = "chrt --rr 2";
+/// The same for a command of many trials. It repeats those that were stalled, so it gives way to
+/// single runs: each of its set-ups would take a CPU from them for a whole time slice.
+pub const TRIALS: &str = "chrt --rr 1";
+/// Such a command may spend several times its usual time on repeats.
+pub const TRIALS_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// Held by tests that fill a core, so that only one of them runs at a time. The others mostly wait.
 pub fn lock_cpus() -> MutexGuard<'static, ()> {
@@ -41,7 +46,7 @@ pub fn lock_cpus() -> MutexGuard<'static, ()> {
     LOCK.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Held by tests that run many [`PUNCTUAL`] trials, which would stall each other's.
+/// Held by tests that run many [`TRIALS`], which would stall each other's.
 pub fn lock_trials() -> MutexGuard<'static, ()> {
     static LOCK: Mutex<()> = Mutex::new(());
     LOCK.lock().unwrap_or_else(PoisonError::into_inner)
@@ -60,6 +65,42 @@ pub fn cached(name: &str) -> PathBuf {
         env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from).join("xdpbench").join(name);
     assert!(folder.exists(), "{} is missing: run scripts/setup test", folder.display());
     folder
+}
+
+/// A cgroup with a CPU quota. Its processes must have ended before it is dropped.
+pub struct Quota(PathBuf);
+
+impl Quota {
+    pub fn new(quota_us: u32, period_us: u32) -> Self {
+        let version_1 = Path::new("/sys/fs/cgroup/cpu");
+        let (mount, files) = match version_1.join("cpu.cfs_quota_us").exists() {
+            true => (
+                version_1,
+                vec![
+                    ("cpu.cfs_period_us", period_us.to_string()),
+                    ("cpu.cfs_quota_us", quota_us.to_string()),
+                ],
+            ),
+            false => {
+                (Path::new("/sys/fs/cgroup"), vec![("cpu.max", format!("{quota_us} {period_us}"))])
+            }
+        };
+        let quota = Self(mount.join(format!("xdpbench-test-{}", fastrand::u64(..))));
+        fs::create_dir(&quota.0).unwrap();
+        files.iter().for_each(|(file, value)| fs::write(quota.0.join(file), value).unwrap());
+        quota
+    }
+
+    /// In front of a command, runs it in the cgroup.
+    pub fn launcher(&self) -> String {
+        format!("sh -c 'echo $$ >{}/cgroup.procs; exec \"$@\"' -", self.0.display())
+    }
+}
+
+impl Drop for Quota {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
 }
 
 pub struct Host(Namespace);
@@ -116,6 +157,13 @@ impl Host {
     #[track_caller]
     pub fn timed(&self, command: &str) -> Value {
         self.ok(&format!("{PUNCTUAL} xdpbench {command} --json")).only_run()
+    }
+
+    /// A command of many [`TRIALS`] that succeeds.
+    #[track_caller]
+    pub fn trials(&self, command: &str) -> Finished {
+        let process = self.spawn(&format!("{TRIALS} xdpbench {command} --json"));
+        process.finish_within(TRIALS_TIMEOUT).exits(0)
     }
 
     /// Starts `rx` on eth0, and waits until it listens. [`Process::drain`] ends it.

@@ -10,7 +10,7 @@ use crate::process::Json;
 fn each_of_three_limits_at_once_is_found_and_named() {
     let _lock = bed::lock_trials();
     let Routed { near, router, far } = Routed::new();
-    let _server = far.serve("").punctual();
+    let _server = far.serve_with(bed::TRIALS, "");
     router.filter(
         "forward",
         "meter flows size 65535 { udp sport limit rate over 600/second burst 12 packets } drop",
@@ -19,8 +19,7 @@ fn each_of_three_limits_at_once_is_found_and_named() {
     router.ok("tc qdisc add dev eth1 root tbf rate 14mbit burst 30k latency 20ms");
 
     let peer = Routed::FAR;
-    let found =
-        near.ok(&format!("{PUNCTUAL} xdpbench limits --peer {peer} --pps 3k -t 0.6 --json"));
+    let found = near.trials(&format!("limits --peer {peer} --pps 3k -t 0.6"));
     crate::packaging::assert_valid(&found.json());
     let limits = &found.json()["limits"];
     for (name, truth, cause, same_as) in [
@@ -40,12 +39,12 @@ fn each_of_three_limits_at_once_is_found_and_named() {
 fn a_ceiling_gives_lower_bounds_and_an_allowance_that_runs_out_is_timed() {
     let _lock = bed::lock_trials();
     let Routed { near, router, far } = Routed::new();
-    let _server = far.serve("").punctual();
+    let _server = far.serve_with(bed::TRIALS, "");
     // By the stamp's stream and number: of 128 streams at 5 packets per second each, three quarters
     // end after 2 s. No trial before the sustained run gets that far.
     router.filter("forward", "meta l4proto udp @th,80,16 >= 32 @th,128,32 >= 10 drop");
-    let flags = "-t 0.3 --pps 640 --sustain 4 --interval 0.4 --json";
-    let found = near.ok(&format!("{PUNCTUAL} xdpbench limits --peer {} {flags}", Routed::FAR));
+    let flags = "-t 0.3 --pps 640 --sustain 4 --interval 0.4";
+    let found = near.trials(&format!("limits --peer {} {flags}", Routed::FAR));
     let limits = &found.says("lower bound").json()["limits"];
     for name in ["pps", "flow_pps", "bits_per_second", "flow_bits_per_second"] {
         assert_eq!(limits[name]["lower_bound"], true, "{name}: {limits}");
@@ -60,22 +59,19 @@ fn a_ceiling_gives_lower_bounds_and_an_allowance_that_runs_out_is_timed() {
 fn a_path_that_is_capped_one_way_shows_so_in_the_scorecard() {
     let _lock = bed::lock_trials();
     let Routed { near, router, far } = Routed::new();
-    let _server = far.serve("").punctual();
+    let _server = far.serve_with(bed::TRIALS, "");
     router.filter(
         "forward",
         "iifname eth1 meta l4proto udp limit rate over 1000/second burst 20 packets drop",
     );
     let folder = tempfile::tempdir().unwrap();
     let [out, back] = ["out", "back"].map(|name| folder.path().join(name).display().to_string());
-    let limits = format!(
-        "{PUNCTUAL} xdpbench limits --peer {} --only pps --pps 2k -t 0.6 --json",
-        Routed::FAR
-    );
-    let reverse = near.ok(&format!("{limits} -R -o {back}")).json();
+    let limits = format!("limits --peer {} --only pps --pps 2k -t 0.6", Routed::FAR);
+    let reverse = near.trials(&format!("{limits} -R -o {back}")).json();
     reverse.assert_within("/limits/pps/value", 970.0..=1030.0);
     assert_eq!(reverse["limits"]["is_reverse"], true);
 
-    let mut both = near.ok(&limits).json();
+    let mut both = near.trials(&limits).json();
     both["runs"].as_array_mut().unwrap().push(reverse["runs"][0].clone());
     std::fs::write(&out, both.to_string()).unwrap();
     let scores = &near.ok(&format!("xdpbench report {out} --json")).json()["scorecard"][0];

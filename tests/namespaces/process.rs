@@ -14,9 +14,13 @@ use tempfile::NamedTempFile;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Polls until `attempt` yields a value. `None` after the timeout.
-pub fn eventually<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+pub fn eventually<T>(attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    within(TIMEOUT, attempt)
+}
+
+fn within<T>(timeout: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let started = Instant::now();
-    while started.elapsed() < TIMEOUT {
+    while started.elapsed() < timeout {
         if let Some(value) = attempt() {
             return Some(value);
         }
@@ -87,7 +91,7 @@ impl Process {
 
     /// As if it had been started with `PUNCTUAL`.
     pub fn punctual(self) -> Self {
-        let set = ["--all-tasks", "--rr", "--pid", "1", &self.id().to_string()];
+        let set = ["--all-tasks", "--rr", "--pid", "2", &self.id().to_string()];
         assert!(Command::new("chrt").args(set).status().unwrap().success(), "`{}`", self.line);
         self
     }
@@ -107,8 +111,13 @@ impl Process {
     }
 
     #[track_caller]
-    pub fn finish(mut self) -> Finished {
-        let status = eventually(|| self.child.try_wait().unwrap());
+    pub fn finish(self) -> Finished {
+        self.finish_within(TIMEOUT)
+    }
+
+    #[track_caller]
+    pub fn finish_within(mut self, timeout: Duration) -> Finished {
+        let status = within(timeout, || self.child.try_wait().unwrap());
         let Some(status) = status else { panic!("`{}` hangs:\n{}", self.line, self.stderr()) };
         let stdout = self.stdout();
         let stderr = self.stderr();

@@ -19,7 +19,7 @@ fn behind_a_shaper_each_test_finds_it_and_the_report_has_them_all() {
     let [result, page] = ["result.json", "page.html"].map(|name| folder.path().join(name));
     let (result, page) = (result.display(), page.display());
     let flags = format!("--quick -t 0.3 --frame-size 1004 --link-speed 16M -o {result}");
-    let run = lab.tester.timed(&format!("rfc2544 {} {flags}", lab.ports));
+    let run = lab.tester.trials(&format!("rfc2544 {} {flags}", lab.ports)).only_run();
     let found = &run["rfc2544"];
 
     assert_eq!(found.number("/line_pps"), 16e6 / 8.0 / 1024.0);

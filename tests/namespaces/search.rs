@@ -7,10 +7,10 @@ use crate::process::Json;
 fn behind_a_policer_it_finds_that_rate_and_names_the_path_as_the_limit() {
     let _lock = bed::lock_trials();
     let Routed { near, router, far } = Routed::new();
-    let _server = far.serve("").punctual();
+    let _server = far.serve_with(bed::TRIALS, "");
     router.police(1000, 6);
-    let flags = "--pps 1500 -t 0.25 --trials 3 --drain 30ms --max-loss 10% --json";
-    let search = near.ok(&format!("{PUNCTUAL} xdpbench search --peer {} {flags}", Routed::FAR));
+    let flags = "--pps 1500 -t 0.25 --trials 3 --drain 30ms --max-loss 10%";
+    let search = near.trials(&format!("search --peer {} {flags}", Routed::FAR));
     let run = search.says("with no loss").says("limited by the path").only_run();
 
     // The bucket adds 24 packets per second to a trial, and a tenth may be lost on top of that.
@@ -45,13 +45,13 @@ fn it_says_when_the_generator_or_the_ceiling_was_the_limit() {
 fn in_both_directions_the_worse_one_decides_and_its_drops_have_reasons() {
     let _lock = bed::lock_trials();
     let Routed { near, router, far } = Routed::new();
-    let _server = far.serve("").punctual();
+    let _server = far.serve_with(bed::TRIALS, "");
     router.filter(
         "forward",
         "iifname eth1 meta l4proto udp limit rate over 1000/second burst 6 packets drop",
     );
     let flags = "--bidir --drop-reasons --pps 1100 -t 0.25 --trials 1 --drain 30ms --max-loss 0";
-    let run = near.timed(&format!("search --peer {} {flags}", Routed::FAR));
+    let run = near.trials(&format!("search --peer {} {flags}", Routed::FAR)).only_run();
     run.assert_within("/metric/value", 980.0..=1030.0);
     let goal = &run["search"]["goals"][0];
     assert!(goal["failure"].as_str().unwrap().starts_with("in reverse the path dropped"), "{goal}");

@@ -14,7 +14,14 @@ impl Host {
     /// Starts `serve`, and waits until it listens.
     #[track_caller]
     pub fn serve(&self, flags: &str) -> Process {
-        self.spawn(&format!("xdpbench serve -t 300 {flags}")).wait_for_stderr("listening")
+        self.serve_with("", flags)
+    }
+
+    /// As [`Self::serve`], with a `launcher` in front of the command.
+    #[track_caller]
+    pub fn serve_with(&self, launcher: &str, flags: &str) -> Process {
+        self.spawn(&format!("{launcher} xdpbench serve -t 900 {flags}"))
+            .wait_for_stderr("listening")
     }
 
     /// Starts a client, and waits until its receiver has counted traffic.

@@ -1,6 +1,6 @@
 //! Paths with connection tracking. src/procedure/tracking.rs tests its logic on scripted ones.
 
-use crate::bed::{self, Host, PUNCTUAL, Routed};
+use crate::bed::{self, Host, Routed, UNPRIVILEGED};
 use crate::device::{Kind, Lab};
 use crate::process::Json;
 
@@ -48,6 +48,36 @@ fn flows_are_answered_through_nat_and_kept_alive() {
 }
 
 #[test]
+fn flows_from_the_server_are_kept_alive() {
+    let Routed { near, router, far } = Routed::new();
+    let _server = far.serve("");
+    let client = near.start_client(&format!("tx --peer {} -R -P 3 --pps 30 -t 13", Routed::FAR));
+    router.filter("forward", "udp dport 5301 counter");
+    client.finish().exits(0);
+    assert_eq!(router.filtered(), 3);
+}
+
+#[test]
+fn flows_are_answered_while_another_client_uses_the_server() {
+    for (launcher, engine, answered) in [
+        ("", "xdp-copy", Some(16)),
+        ("", "xdp-count", Some(16)),
+        ("", "mmsg", Some(16)),
+        (UNPRIVILEGED, "mmsg", None),
+    ] {
+        let Routed { near, router, far } = Routed::new();
+        let _server = far.serve_with(launcher, "");
+        let peer = format!("--peer {} --rx-engine {engine}", Routed::FAR_V6);
+        let _other = near.start_client(&format!("tx {peer} --pps 100 -t 300"));
+        limit_new_flows(&router, 100);
+        let run = near.tx(&format!("{peer} -P 16 --pps 4k --count 800 --drain 0.3"));
+        assert_eq!(run["sender"]["answered_flows"].as_u64(), answered, "{run}");
+        assert_eq!(run.count("/receiver/packets") == 800, answered.is_some(), "{run}");
+        assert_eq!(run.has_note("flows-unanswered"), answered.is_none(), "{run}");
+    }
+}
+
+#[test]
 fn flows_that_the_servers_firewall_leaves_unanswered_are_noted() {
     let Routed { near, far, router: _router } = Routed::new();
     let _server = far.serve("");
@@ -71,14 +101,14 @@ fn two_ports_answer_their_flows_on_request() {
 fn flows_that_get_nothing_through_are_named_and_hide_no_policer() {
     let _lock = bed::lock_trials();
     let Routed { near, router, far } = Routed::new();
-    let _server = far.serve("").punctual();
+    let _server = far.serve_with(bed::TRIALS, "");
     limit_flows(&router, 40);
     let run = near.tx(&format!("--peer {} -P 128 --pps 2k --count 512 --drain 50ms", Routed::FAR));
     assert!(run.note("flows-blocked").starts_with("88 of 128 flows got nothing"), "{run}");
 
     router.police(1500, 30);
-    let flags = "--only pps --pps 3k -t 0.6 --json";
-    let found = near.ok(&format!("{PUNCTUAL} xdpbench limits --peer {} {flags}", Routed::FAR));
+    let flags = "--only pps --pps 3k -t 0.6";
+    let found = near.trials(&format!("limits --peer {} {flags}", Routed::FAR));
     let limit = &found.says("only 40 of 128 flows").json()["limits"]["pps"];
     limit.assert_within("/value", 1455.0..=1545.0);
     assert_eq!((limit["limited_by"].as_str(), limit.count("/flows")), (Some("policer"), 40));
@@ -90,8 +120,8 @@ fn the_limits_on_new_and_tracked_flows_are_found_with_a_peer_and_between_two_por
     let find = |tester: &Host, router: &Host, target: &str| {
         limit_new_flows(router, 1000);
         limit_flows(router, 6000);
-        let flags = "--only pps --tracking --pps 4k -t 0.3 --json";
-        let found = tester.ok(&format!("{PUNCTUAL} xdpbench limits {target} {flags}"));
+        let flags = "--only pps --tracking --pps 4k -t 0.3";
+        let found = tester.trials(&format!("limits {target} {flags}"));
         let found = found.says("can cut off other connections").json();
         crate::packaging::assert_valid(&found);
         let limits = &found["limits"];
@@ -104,7 +134,7 @@ fn the_limits_on_new_and_tracked_flows_are_found_with_a_peer_and_between_two_por
         assert_eq!(limits.number("/tracked_flows/value"), 6000.0);
     };
     let (Routed { near, router, far }, lab) = (Routed::new(), Lab::new(Kind::Router, 1));
-    let _server = far.serve("").punctual();
+    let _server = far.serve_with(bed::TRIALS, "");
     std::thread::scope(|scope| {
         scope.spawn(|| find(&near, &router, &format!("--peer {}", Routed::FAR)));
         find(&lab.tester, &lab.device, &lab.ports);

@@ -1,9 +1,6 @@
 //! A cause is named only with evidence.
 
-use std::fs;
-use std::path::Path;
-
-use crate::bed::{self, FAR, Pair, Routed};
+use crate::bed::{self, FAR, Pair, Quota, Routed};
 use crate::device::{Kind, Lab};
 use crate::process::Json;
 
@@ -56,22 +53,11 @@ fn a_cpu_quota_is_named_as_the_cause_by_doctor_and_among_the_settings() {
     let _lock = bed::lock_cpus();
     let Pair { near, far } = Pair::new();
     far.count_and_drop_udp();
-    let (mount, file, quota) = match Path::new("/sys/fs/cgroup/cpu").exists() {
-        true => ("/sys/fs/cgroup/cpu", "cpu.cfs_quota_us", "10000"),
-        false => ("/sys/fs/cgroup", "cpu.max", "10000 100000"),
-    };
-    let cgroup = Path::new(mount).join(format!("xdpbench-test-{}", std::process::id()));
-    fs::create_dir(&cgroup).unwrap();
-    fs::write(cgroup.join(file), quota).unwrap();
-    let within = |command: &str| {
-        near.run(&format!(
-            "sh -c 'echo $$ >{}/cgroup.procs; exec xdpbench {command} --json'",
-            cgroup.display()
-        ))
-    };
+    let quota = Quota::new(10_000, 100_000);
+    let within =
+        |command: &str| near.run(&format!("{} xdpbench {command} --json", quota.launcher()));
     let [tx, doctor] =
         [&format!("tx --to {FAR} --engine send --workers 1 --pps 5M -t 1"), "doctor"].map(within);
-    fs::remove_dir(&cgroup).unwrap();
 
     let run = tx.only_run();
     assert_eq!(run["sender"]["held_by"], "quota");

@@ -55,7 +55,7 @@ fn a_search_does_not_take_a_deep_queue_for_capacity() {
     let _lock = bed::lock_trials();
     let (bed, _server) = behind_a_deep_queue();
     let flags = "-l 1000 --pps 400 --trials 3 -t 0.5 --max-loss 0%";
-    let run = bed.near.timed(&format!("search --peer {} {flags}", Routed::FAR));
+    let run = bed.near.trials(&format!("search --peer {} {flags}", Routed::FAR)).only_run();
     run.assert_within("/metric/value", 230.0..=250.0);
     // A load passes with 40 ms in the queue, which with the bucket is 14 packets more.
     run.assert_within("/search/goals/0/lower_pps", 240.0..=272.0);

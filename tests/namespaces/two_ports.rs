@@ -112,7 +112,7 @@ fn search_finds_a_policer_between_the_ports() {
     let lab = Lab::new(Kind::Router, 1);
     lab.device.police(1000, 6);
     let flags = "--pps 1500 -t 0.25 --trials 3 --drain 30ms --max-loss 0";
-    let run = lab.tester.timed(&format!("search {} {flags}", lab.ports));
+    let run = lab.tester.trials(&format!("search {} {flags}", lab.ports)).only_run();
     assert_eq!(run["search"]["goals"][0]["limited_by"], "path", "{run}");
     // The bucket adds 24 packets per second to a trial.
     run.assert_within("/metric/value", 980.0..=1030.0);

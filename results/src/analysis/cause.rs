@@ -299,6 +299,19 @@ impl Evidence {
             return None;
         }
         let is_queued = self.is_queued();
+        if is_queued && self.is_receiver_throttled && exceeded.is_none() {
+            let late = "the receiver's cgroup ran out of CPU time, so it read late";
+            let (cause, evidence) = match (lost, self.cap) {
+                (None, _) => (Cause::ReceiverQuota, late.into()),
+                (Some(share), Cap::Untested) => {
+                    (Cause::PathLoss, format!("the path dropped {share}"))
+                }
+                (Some(share), _) => {
+                    (Cause::Unknown, format!("the path dropped {share}, and {late}"))
+                }
+            };
+            return Some(Finding { cause, evidence });
+        }
         let signs = [
             exceeded.map(|(name, rise)| format!("{name} rose by {}", grouped(*rise))),
             is_queued.then(|| format!("latency rose by {}", nanoseconds(1e9 * self.queue_seconds))),

@@ -204,10 +204,12 @@ fn deltas(
     names.map(delta).sorted_by(|a, b| b.change().abs().total_cmp(&a.change().abs())).collect()
 }
 
-/// Of the mean of `costs`. Samples are a Poisson count, and one is added so that 0 has a variance.
+/// Of the mean of `costs`. Samples are a Poisson count but for their dispersion, and one is added so that 0 has a variance.
 fn sampling_variance(profiles: &[&Profile], costs: &[f64]) -> Option<f64> {
-    let of_one =
-        |(profile, cost): (&&Profile, &f64)| profile.resolution().map(|step| step * (cost + step));
+    let of_one = |(profile, cost): (&&Profile, &f64)| {
+        let dispersion = profile.dispersion.map_or(1.0, |factor| factor.max(1.0));
+        profile.resolution().map(|step| dispersion * step * (cost + step))
+    };
     let sum: Option<f64> = profiles.iter().zip(costs).map(of_one).sum();
     Some(sum? / (profiles.len() as f64).powi(2))
 }

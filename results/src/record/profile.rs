@@ -17,6 +17,8 @@ pub struct Profile {
     pub resolution_ns_per_packet: Option<f64>,
     /// The same in a profile of instructions, which has no times.
     pub resolution_instructions_per_packet: Option<f64>,
+    /// How many times the variance of independent samples a function's have.
+    pub dispersion: Option<f64>,
     pub groups: Vec<ProfileGroup>,
     pub functions: Vec<ProfileFunction>,
     /// The functions that `stacks` refers to.

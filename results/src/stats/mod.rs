@@ -187,10 +187,28 @@ pub fn difference(base: &[f64], new: &[f64], least_variance: f64) -> Option<Esti
     };
     let variance = of_mean(base)? + of_mean(new)?;
     let value = mean(new)? - mean(base)?;
-    match variance > least_variance {
-        true => Estimate::around(value, variance.sqrt(), (base.len() + new.len() - 2) as f64),
-        false => Estimate::around(value, least_variance.sqrt(), MAX_REPEATS as f64),
-    }
+    // Only the variance above the least is an estimate from so few values (Satterthwaite).
+    let freedom = match variance > least_variance {
+        true => (base.len() + new.len() - 2) as f64 / (1.0 - least_variance / variance).powi(2),
+        false => f64::INFINITY,
+    };
+    Estimate::around(value, variance.max(least_variance).sqrt(), freedom.min(MAX_REPEATS as f64))
+}
+
+/// How many times the variance of the counts in `rows` is that of independent samples: Pearson's χ²
+/// for each degree of freedom. Each column is a part of the same population.
+pub fn dispersion<const N: usize>(rows: &[[u64; N]]) -> Option<f64> {
+    let total = |row: &[u64; N]| row.iter().sum::<u64>() as f64;
+    let rows = Vec::from_iter(rows.iter().filter(|row| total(row) >= N as f64));
+    let columns: [u64; N] = std::array::from_fn(|part| rows.iter().map(|row| row[part]).sum());
+    let parts = Vec::from_iter((0..N).filter(|&part| columns[part] > 0));
+    let cells = rows.iter().flat_map(|row| parts.iter().map(move |&part| (row, part)));
+    let term = |(row, part): (&&[u64; N], usize)| {
+        let expected = total(row) * columns[part] as f64 / total(&columns);
+        (row[part] as f64 - expected).powi(2) / expected
+    };
+    let freedom = rows.len().saturating_sub(1) * parts.len().saturating_sub(1);
+    (freedom > 0).then(|| cells.map(term).sum::<f64>() / freedom as f64)
 }
 
 /// What a ratio shows, given the least change that matters.
@@ -286,6 +304,13 @@ mod tests {
         let ys = [3010.0, 2890.0, 2790.0, 2770.0, 2735.0, 2741.0];
         let (slope, intercept) = fit_line(&xs.into_iter().zip(ys).collect_vec()).unwrap();
         assert!((slope - 288.523098792).abs() + (intercept - 2727.995024876).abs() < 1e-6);
+    }
+
+    #[test]
+    fn dispersion_is_pearsons_statistic_for_each_degree_of_freedom() {
+        assert_eq!(dispersion(&[[30, 10, 0], [10, 30, 0], [1, 0, 0]]), Some(20.0));
+        assert_eq!(dispersion(&[[10, 20], [30, 60]]), Some(0.0));
+        assert_eq!(dispersion(&[[10, 20]]), None);
     }
 
     #[test]

@@ -18,8 +18,8 @@ impl SocketDrops {
         Self(Mutex::new(sockets.iter().map(|socket| (socket.clone(), 0)).collect()))
     }
 
-    pub fn first_socket(&self) -> Option<Arc<Socket>> {
-        self.0.lock().first().map(|(socket, _)| socket.clone())
+    pub fn sockets(&self) -> Vec<Arc<Socket>> {
+        self.0.lock().iter().map(|(socket, _)| socket.clone()).collect()
     }
 
     pub fn read(&self) -> CallResult<RxDrops> {

@@ -5,15 +5,16 @@ use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{RecvFlags, recvfrom};
 use socket2::{Socket, Type};
 
+use super::keep_alive::KeepAlive;
 use crate::host::net::counters::{self, CounterBaseline};
 use crate::host::net::network::Network;
 use crate::host::nic::device::Device;
@@ -32,16 +33,13 @@ use results::error::{Context, Error, Result};
 use results::record::End;
 
 pub const MAX_ESTABLISHED: u32 = 1 << 20;
-/// Linux forgets an idle UDP flow after 30 s, and so does AWS at the soonest.
-const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(10);
-/// Their pace, unless a round would then take over half of the interval.
-const KEEP_ALIVE_PPS: f64 = 1000.0;
 const BUFFER_BYTES: i32 = 8 << 20;
 
 /// Where hellos arrive, and their answers leave.
 pub enum Medium {
-    /// Bound to `own`, or to every address. It answers only `client`.
-    Udp { socket: Arc<Socket>, own: SocketAddr, client: IpAddr },
+    /// Bound to `own`, or to every address. It answers only `client`. Where other tests' workers
+    /// read the socket, a `tap` gets the hellos.
+    Udp { socket: Arc<Socket>, own: SocketAddr, client: IpAddr, tap: Option<PacketSocket> },
     /// A port of a two-port test.
     Port { socket: PacketSocket, mac: Mac, vlan: Option<u16> },
 }
@@ -80,20 +78,30 @@ impl Medium {
             Error::new(format!("cannot listen on UDP port {} ({error})", own.port()))
                 .remedy("stop the program that has it, or serve on another --port")
         })?;
-        Ok(Self::Udp { socket: Arc::new(socket), own, client })
+        Ok(Self::Udp { socket: Arc::new(socket), own, client, tap: None })
+    }
+
+    /// `None` without Ethernet headers, or without the privilege for a packet socket.
+    pub fn shared(
+        socket: Arc<Socket>,
+        own: SocketAddr,
+        client: IpAddr,
+        device: &Device,
+    ) -> Option<Self> {
+        let tap = device.link.mac.and_then(|_| open_tap(device).ok())?;
+        Some(Self::Udp { socket, own, client, tap: Some(tap) })
     }
 
     pub fn port(device: &Device, vlan: Option<u16>) -> Result<Self> {
-        let socket = PacketSocket::open(device.link.index, Frames::Udp, Duration::ZERO)?;
-        socket.0.set_nonblocking(true).call("O_NONBLOCK")?;
-        socket::grow_receive_buffer(&socket.0, BUFFER_BYTES)?;
-        Ok(Self::Port { socket, mac: device.link.mac.unwrap_or_default(), vlan })
+        Ok(Self::Port { socket: open_tap(device)?, mac: device.link.mac.unwrap_or_default(), vlan })
     }
 
     /// The outer `None` is an empty queue, and the inner a packet that is not for us.
     fn receive(&self) -> Option<Option<(Arrival, Stamp)>> {
         Some(match self {
-            Self::Udp { socket, own, client } => {
+            Self::Udp { own, client, tap: Some(tap), .. } => Arrival::of_frame(&tap.receive()?)
+                .filter(|(flow, _)| flow.source.ip() == *client && flow.destination == *own),
+            Self::Udp { socket, own, client, tap: None } => {
                 let mut payload = [0; STAMP_LEN];
                 let (length, _, from) = recvfrom(socket, &mut payload, RecvFlags::DONTWAIT).ok()?;
                 let from = from.and_then(|from| SocketAddr::try_from(from).ok());
@@ -126,10 +134,23 @@ impl Medium {
 
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
-            Self::Udp { socket, .. } => socket.as_fd(),
-            Self::Port { socket, .. } => socket.0.as_fd(),
+            Self::Udp { socket, tap: None, .. } => socket.as_fd(),
+            Self::Udp { tap: Some(socket), .. } | Self::Port { socket, .. } => socket.0.as_fd(),
         }
     }
+
+    /// Answers each of `flows` again now and then.
+    pub fn keep_alive(self, flows: &AnsweredFlows, most_pps: Option<f64>) -> Result<KeepAlive> {
+        let flows = Vec::from_iter(flows.lock().drain());
+        KeepAlive::start(flows, most_pps, move |(flow, stamp)| self.answer(flow, *stamp))
+    }
+}
+
+fn open_tap(device: &Device) -> Result<PacketSocket> {
+    let socket = PacketSocket::open(device.link.index, Frames::Hellos, Duration::ZERO)?;
+    socket.0.set_nonblocking(true).call("O_NONBLOCK")?;
+    socket::grow_receive_buffer(&socket.0, BUFFER_BYTES)?;
+    Ok(socket)
 }
 
 impl Answerer {
@@ -251,47 +272,5 @@ impl Endpoint for Answerer {
             ..End::default()
         };
         Ok(report)
-    }
-}
-
-/// Answers each of `flows` again now and then, until the returned value is dropped. Some trackers
-/// forget a flow that is silent in one direction.
-pub fn keep_alive(
-    medium: Medium,
-    flows: &AnsweredFlows,
-    most_pps: Option<f64>,
-) -> Result<KeepAlive> {
-    let ((stop, stopped), flows) = (mpsc::channel::<()>(), std::mem::take(&mut *flows.lock()));
-    let needed_pps = 2.0 * flows.len() as f64 / KEEP_ALIVE_INTERVAL.as_secs_f64();
-    let pps = KEEP_ALIVE_PPS.max(needed_pps).min(most_pps.unwrap_or(f64::MAX));
-    let work = move || {
-        let is_stopped_by = |due: Instant| {
-            stopped.recv_timeout(due.saturating_duration_since(Instant::now()))
-                != Err(mpsc::RecvTimeoutError::Timeout)
-        };
-        let mut round = Instant::now();
-        while !flows.is_empty() {
-            round = Instant::now().max(round + KEEP_ALIVE_INTERVAL);
-            for (index, (flow, &stamp)) in flows.iter().enumerate() {
-                if is_stopped_by(round + Duration::from_secs_f64(index as f64 / pps)) {
-                    return;
-                }
-                medium.answer(flow, stamp);
-            }
-        }
-    };
-    let thread = thread::Builder::new().name("keep-alive".into()).spawn(work);
-    Ok(KeepAlive(Some((stop, thread.context("starting a thread")?))))
-}
-
-pub struct KeepAlive(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
-
-impl Drop for KeepAlive {
-    /// The thread has a socket, whose port must be free once this returns.
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.0.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
     }
 }

@@ -6,6 +6,7 @@
 mod account;
 pub(crate) mod answerer;
 mod in_kernel;
+pub(crate) mod keep_alive;
 pub(crate) mod layout;
 mod limit;
 pub mod receive_loop;

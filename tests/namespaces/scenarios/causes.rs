@@ -9,14 +9,16 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::draw::pick;
-use crate::bed::{PUNCTUAL, Routed};
+use crate::bed::{self, Quota, Routed, TRIALS, TRIALS_TIMEOUT};
 use crate::process::{Json, Process};
 use crate::stateful::{limit_flows, limit_new_flows};
 
 const STOPPED: Duration = Duration::from_millis(15);
+/// Several times what an end can move within its quota.
+const STARVING_PPS: u32 = 200_000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Cap {
+pub enum Cap {
     None,
     Policer,
     Shaper,
@@ -32,9 +34,16 @@ enum Stopped {
     Receiver,
 }
 
+/// By a quota of 4% of a core.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Starved {
+    Sender,
+    Receiver,
+}
+
 #[derive(Debug)]
 pub struct Scenario {
-    cap: Cap,
+    pub cap: Cap,
     pps: u32,
     engine: &'static str,
     is_reverse: bool,
@@ -43,6 +52,7 @@ pub struct Scenario {
     limits_new_flows: bool,
     admits_few_flows: bool,
     stopped: Stopped,
+    pub starved: Option<Starved>,
 }
 
 impl Scenario {
@@ -50,7 +60,7 @@ impl Scenario {
         let random = &mut Rng::with_seed(seed);
         let is_reverse = random.u8(..4) == 0;
         let stopped = [Stopped::SenderInSpells, Stopped::Sender, Stopped::Receiver];
-        Self {
+        let scenario = Self {
             cap: pick(random, &[Cap::None, Cap::Policer, Cap::Shaper]),
             pps: random.u32(1000..1600),
             engine: pick(random, &["mmsg", "mmsg", "xdp-copy"]),
@@ -59,6 +69,12 @@ impl Scenario {
             limits_new_flows: random.u8(..3) == 0,
             admits_few_flows: !is_reverse && random.u8(..6) == 0,
             stopped: stopped.get(random.usize(..9)).copied().unwrap_or(Stopped::Nobody),
+            starved: [Starved::Sender, Starved::Receiver].get(random.usize(..24)).copied(),
+        };
+        // Loading an XDP program would take a starved end several seconds.
+        match scenario.starved {
+            Some(_) => Self { engine: "mmsg", stopped: Stopped::Nobody, ..scenario },
+            None => scenario,
         }
     }
 
@@ -66,6 +82,7 @@ impl Scenario {
     pub fn run(&self, unknown: &AtomicU64) {
         let limit = self.measure();
         let built = match self.cap {
+            Cap::None if self.starved.is_some() => "cpu-quota",
             Cap::None if self.stopped == Stopped::Sender => "stalls",
             Cap::None => "ceiling",
             Cap::Policer => "policer",
@@ -73,9 +90,12 @@ impl Scenario {
         };
         let cause = limit["limited_by"].as_str().unwrap();
         // With no cap, any stalls are the limit. Those that the machine adds count as no answer.
-        let is_by_other_stalls = built == "ceiling" && cause == "stalls";
-        assert!([built, "unknown"].contains(&cause) || is_by_other_stalls, "{limit}");
-        if cause != built && !(is_by_other_stalls && self.stopped == Stopped::SenderInSpells) {
+        let is_by_other_stalls = self.cap == Cap::None && built != cause && cause == "stalls";
+        // A sender that is out of quota may leave a cap unreached for most of the time.
+        let is_by_quota = self.starved == Some(Starved::Sender) && cause == "cpu-quota";
+        let is_right = cause == built || is_by_quota;
+        assert!(is_right || cause == "unknown" || is_by_other_stalls, "{limit}");
+        if !(is_right || is_by_other_stalls && self.stopped == Stopped::SenderInSpells) {
             unknown.fetch_add(1, Ordering::Relaxed);
         }
         let pps = f64::from(self.pps);
@@ -87,7 +107,14 @@ impl Scenario {
 
     fn measure(&self) -> Value {
         let Routed { near, router, far } = Routed::new();
-        let server = far.serve("").punctual();
+        let _lock = self.starved.map(|_| bed::lock_cpus());
+        let quota = self.starved.map(|_| Quota::new(2000, 50_000));
+        let launcher = |sends: bool| match &quota {
+            None => TRIALS.into(),
+            Some(quota) if sends == (self.starved == Some(Starved::Sender)) => quota.launcher(),
+            Some(_) => String::new(),
+        };
+        let server = far.serve_with(&launcher(self.is_reverse), "");
         let out = if self.is_reverse { "eth0" } else { "eth1" };
         let onward = format!("oifname {out} meta l4proto udp");
         if self.limits_new_flows {
@@ -116,15 +143,16 @@ impl Scenario {
         let direction = if self.is_reverse { "-R" } else { "" };
         let flags = format!(
             "--only pps -t 0.6 --pps {} {direction} --engine {1} --rx-engine {1} --json",
-            2 * pps,
+            if quota.is_some() { STARVING_PPS } else { 2 * pps },
             self.engine
         );
+        let launcher = launcher(!self.is_reverse);
         let client =
-            near.spawn(&format!("{PUNCTUAL} xdpbench limits --peer {} {flags}", Routed::FAR));
+            near.spawn(&format!("{launcher} xdpbench limits --peer {} {flags}", Routed::FAR));
         let [sender, receiver] =
             if self.is_reverse { [&server, &client] } else { [&client, &server] };
         self.disturb(if self.stopped == Stopped::Receiver { receiver } else { sender }, &client);
-        client.finish().exits(0).json()["limits"]["pps"].take()
+        client.finish_within(TRIALS_TIMEOUT).exits(0).json()["limits"]["pps"].take()
     }
 
     /// Stops `process` again and again, until `client` has printed its result.

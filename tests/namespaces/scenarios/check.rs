@@ -55,6 +55,11 @@ impl Checker<'_> {
             || (self.scenario.engine == "gso" && sender.count("/dropped") > 0);
         if is_estimate && run["receiver"].is_null() {
             holds(packets.abs_diff(truth.sent.packets) <= 5, "the sender's estimate is close");
+            let is_close = |bytes: u64| {
+                bytes.abs_diff(truth.sent.payload_bytes)
+                    <= 5 * u64::from(self.scenario.length.unwrap_or(1472))
+            };
+            holds(sender["bytes"].as_u64().is_none_or(is_close), "its bytes are close");
         } else {
             holds(packets == truth.sent.packets, "the sender's count is the wire's");
             let bytes = sender["bytes"].as_u64();

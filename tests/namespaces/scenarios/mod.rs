@@ -45,7 +45,12 @@ fn every_drawn_scenario_gives_true_figures() {
 #[test]
 fn every_drawn_limit_gets_its_cause_or_none() {
     let _lock = bed::lock_trials();
-    let (seeds, unknown) = (Vec::from_iter(seeds(QUICK_CAUSES)), AtomicU64::new(0));
+    let starves_receiver = |&seed: &u64| {
+        let causes::Scenario { cap, starved, .. } = causes::Scenario::draw(seed);
+        (cap, starved) == (causes::Cap::None, Some(causes::Starved::Receiver))
+    };
+    let seeds = (QUICK_CAUSES.end..).find(starves_receiver).into_iter().chain(seeds(QUICK_CAUSES));
+    let (seeds, unknown) = (Vec::from_iter(seeds), AtomicU64::new(0));
     let count = seeds.len() as u64;
     run_all(
         seeds,

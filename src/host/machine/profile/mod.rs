@@ -13,13 +13,18 @@ use crate::sys::CallResult;
 use crate::sys::perf::{KernelSampler, SampledEvent, Sampling};
 use results::error::{Error, Result};
 use results::record::{PerPacket, Profile, ProfileFunction, ProfileGroup};
+use results::stats;
+
+/// The samples are dealt into this many parts, all of one period into the same, to see how they scatter.
+const PARTS: usize = 8;
 
 pub struct Profiler {
     event: SampledEvent,
     samplers: Vec<KernelSampler>,
     symbols: Symbols,
     /// Samples by their addresses, and by whether a worker was running. They are named at the end.
-    counts: BTreeMap<(Vec<u64>, bool), u64>,
+    counts: BTreeMap<(Vec<u64>, bool), [u64; PARTS]>,
+    samples: u64,
     /// The sum of all samples' periods.
     periods: u64,
 }
@@ -40,7 +45,8 @@ impl Profiler {
             Error::new(format!("the kernel cannot be sampled ({error})"))
                 .remedy("run with sudo, or with CAP_PERFMON and CAP_SYSLOG")
         })?;
-        Ok(Self { event, samplers, symbols: Symbols::read()?, counts: BTreeMap::new(), periods: 0 })
+        let symbols = Symbols::read()?;
+        Ok(Self { event, samplers, symbols, counts: BTreeMap::new(), samples: 0, periods: 0 })
     }
 
     pub fn start(&mut self) -> Result<()> {
@@ -51,8 +57,11 @@ impl Profiler {
     pub fn collect(&mut self) {
         for sampler in &mut self.samplers {
             sampler.drain(|chain, is_worker, period| {
+                self.samples += 1;
                 self.periods += period;
-                *self.counts.entry((chain.into(), is_worker)).or_default() += 1;
+                // The period is random, and so the part is.
+                self.counts.entry((chain.into(), is_worker)).or_default()
+                    [period as usize % PARTS] += 1;
             });
         }
     }
@@ -62,10 +71,11 @@ impl Profiler {
         self.samplers.iter().any(|sampler| sampler.gaps > 0)
     }
 
-    /// The samples that are a cost of the test, by their functions, innermost first.
-    fn chains(&self) -> BTreeMap<Vec<&str>, u64> {
-        let mut chains = BTreeMap::new();
-        for ((addresses, is_worker), count) in &self.counts {
+    /// The samples that are a cost of the test, by their functions, innermost first. Also the factor
+    /// by which each function's vary more than independent ones would.
+    fn chains(&self) -> (BTreeMap<Vec<&str>, u64>, Option<f64>) {
+        let (mut chains, mut functions) = (BTreeMap::new(), BTreeMap::<_, [u64; PARTS]>::new());
+        for ((addresses, is_worker), parts) in &self.counts {
             let mut chain = Vec::from_iter(addresses.iter().map(|&at| self.symbols.name(at)));
             if chain.is_empty() && self.event == SampledEvent::InstructionClock {
                 chain.push(USER_CODE);
@@ -73,21 +83,21 @@ impl Profiler {
             let is_cost =
                 groups::is_network_work(&chain) || (*is_worker && !groups::is_waiting(&chain));
             if is_cost && !chain.is_empty() {
-                *chains.entry(chain).or_default() += count;
+                let sums = functions.entry(chain[0]).or_default().iter_mut();
+                sums.zip(parts).for_each(|(sum, count)| *sum += count);
+                *chains.entry(chain).or_default() += parts.iter().sum::<u64>();
             }
         }
-        chains
+        (chains, stats::dispersion(&Vec::from_iter(functions.into_values())))
     }
 
     /// A cycle has no fixed duration, so cycle samples are scaled to the measured `kernel_ns`.
     pub fn profile(&self, packets: u64, kernel_ns: Option<f64>) -> Result<Profile> {
-        let chains = self.chains();
+        let (chains, dispersion) = self.chains();
         let samples: u64 = chains.values().sum();
         let (event, sample_ns) = match self.event {
             SampledEvent::Cycles => ("cycles", kernel_ns.map(|ns| ns / samples as f64)),
-            _ => {
-                ("cpu-clock", Some(self.periods as f64 / self.counts.values().sum::<u64>() as f64))
-            }
+            _ => ("cpu-clock", Some(self.periods as f64 / self.samples as f64)),
         };
         let Some(sample_ns) = sample_ns.filter(|_| samples > 0 && packets > 0) else {
             return Err(Error::new("there are no samples to attribute to packets")
@@ -121,6 +131,7 @@ impl Profiler {
             event: Some(event.into()),
             resolution_ns_per_packet: Some(step),
             resolution_instructions_per_packet: None,
+            dispersion,
             groups,
             functions,
             stacks: chains.iter().map(|(chain, &count)| (indices(chain), count)).collect(),

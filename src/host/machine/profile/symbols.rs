@@ -17,7 +17,12 @@ impl Symbols {
             let address = u64::from_str_radix(words.next()?, 16).ok().filter(|&at| at != 0)?;
             words.next().filter(|kind| matches!(*kind, "t" | "T" | "w" | "W"))?;
             // Suffixes such as `.isra.0` differ between builds of one function.
-            Some((address, words.next()?.split('.').next()?.into()))
+            let name = words.next()?.split('.').next()?;
+            // So does the tag in `bpf_prog_TAG_NAME`.
+            let program = name.strip_prefix("bpf_prog_").and_then(|rest| rest.split_once('_'));
+            let program = program.filter(|(tag, _)| u64::from_str_radix(tag, 16).is_ok());
+            let untagged = program.map(|(_, name)| format!("bpf_prog_{name}").into());
+            Some((address, untagged.unwrap_or_else(|| name.into())))
         };
         let functions: BTreeMap<_, _> = kallsyms.lines().filter_map(function).collect();
         if functions.is_empty() {
@@ -38,10 +43,12 @@ mod tests {
 
     #[test]
     fn an_address_is_in_the_function_that_starts_before_it() {
-        let text = "30 t nft_do_chain\t[nf_tables]\n10 T ip_rcv.isra.0\n20 D jiffies\n";
+        let text = "30 t nft_do_chain\t[nf_tables]\n10 T ip_rcv.isra.0\n20 D jiffies\n\
+                    40 t bpf_prog_3b185187f1855c4c_drop\n50 t bpf_prog_run_xdp";
         let symbols = Symbols::parse(text).unwrap();
         let names = [0xf, 0x10, 0x2f, 0x31].map(|address| symbols.name(address));
         assert_eq!(names, ["unknown", "ip_rcv", "ip_rcv", "nft_do_chain"]);
+        assert_eq!([symbols.name(0x40), symbols.name(0x50)], ["bpf_prog_drop", "bpf_prog_run_xdp"]);
     }
 
     #[test]
