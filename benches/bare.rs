@@ -1,12 +1,17 @@
 //! The limit: loops that do nothing but kick the kernel. They stamp nothing and count nothing.
+//!
+//! Each runs in a second thread, as a worker does. The kernel then takes a reference to the socket in
+//! every call (`fdget`).
 
 use std::net::UdpSocket;
+use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
 use results::error::Error;
 use xdpbench::host::net::network::Network;
 use xdpbench::packet::frame::{Headers, Template};
-use xdpbench::sys::socket::UDP_SEGMENT;
+use xdpbench::sys::mmsg::Messages;
+use xdpbench::sys::socket::{UDP_SEGMENT, grow_receive_buffer};
 use xdpbench::sys::xsk::{self, Config, Mode, RxConfig, TxConfig};
 
 use crate::bed::{FAR, FAR_MAC, NEAR};
@@ -50,5 +55,27 @@ pub fn gso() -> Result<()> {
     UDP_SEGMENT.set(&socket, 16)?;
     loop {
         let _ = socket.send(&[0; 128 * 16]);
+    }
+}
+
+pub fn send() -> Result<()> {
+    let socket = UdpSocket::bind((NEAR, 0))?;
+    socket.connect((FAR, 5301))?;
+    loop {
+        let _ = socket.send(&[0; 16]);
+    }
+}
+
+/// On the same kind of socket as `rx`: both IP versions, and its buffer.
+pub fn receive(is_batched: bool) -> Result<()> {
+    let socket = UdpSocket::bind(("::", 5301))?;
+    grow_receive_buffer(&socket2::SockRef::from(&socket), 8 << 20)?;
+    let (mut buffer, mut messages) = ([0; 2048], Messages::new(64, 2048)?);
+    loop {
+        if is_batched {
+            let _ = messages.receive(socket.as_fd(), true);
+        } else {
+            let _ = socket.recv(&mut buffer);
+        }
     }
 }

@@ -106,6 +106,12 @@ impl Host {
         Ok((self.eth0()?.counters.rx_packets as f64, Instant::now()))
     }
 
+    /// The kernel's count of the UDP datagrams that programs have read.
+    pub fn datagrams_read(&self) -> Result<f64> {
+        let snmp = self.0.enter(|| Ok(fs::read_to_string("/proc/thread-self/net/snmp")))??;
+        number_after(&snmp, "\nUdp: ")
+    }
+
     /// Frames a second that arrive on eth0 over `window`.
     pub fn arrival_rate(&self, window: Duration) -> Result<f64> {
         let (before, from) = self.arrivals()?;
@@ -196,7 +202,7 @@ impl Process {
     }
 
     /// The program's folder in /proc. Our child is the `timeout` that runs it.
-    fn folder(&self) -> Result<PathBuf> {
+    pub fn folder(&self) -> Result<PathBuf> {
         let children =
             Command::new("pgrep").args(["--parent", &self.child.id().to_string()]).output()?;
         Ok(Path::new("/proc").join(String::from_utf8(children.stdout)?.trim()))

@@ -7,6 +7,7 @@ mod checksums;
 mod devices;
 mod guests;
 mod limits;
+mod overhead;
 mod paths;
 mod qualities;
 mod rounds;
@@ -16,12 +17,16 @@ mod steps;
 mod turns;
 mod verdicts;
 
+use std::{panic, thread};
+
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
 enum Group {
-    /// One sending core, against every generator and the bare loops
+    /// Each engine against a loop that makes only its system calls
+    Overhead,
+    /// One sending core, against every generator
     Sending,
     /// A rate that takes several cores
     Scaling,
@@ -83,11 +88,16 @@ struct Args {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    match args.be.as_deref() {
-        Some("bare-xdp") => return bare::xdp(),
-        Some("bare-gso") => return bare::gso(),
-        Some(step) => return steps::exercise(step),
-        None => {}
+    if let Some(name) = args.be {
+        let be = move || match name.as_str() {
+            "bare-xdp" => bare::xdp(),
+            "bare-gso" => bare::gso(),
+            "bare-send" => bare::send(),
+            "bare-recv" => bare::receive(false),
+            "bare-recvmmsg" => bare::receive(true),
+            step => steps::exercise(step),
+        };
+        return thread::spawn(be).join().unwrap_or_else(|panic| panic::resume_unwind(panic));
     }
     let usual: Vec<_> = Group::value_variants()
         .iter()
@@ -106,6 +116,7 @@ fn main() -> Result<()> {
     for group in if args.groups.is_empty() { usual } else { args.groups } {
         println!("\n## {group:?}\n");
         match group {
+            Group::Overhead => overhead::measure(args.rounds),
             Group::Sending => sending::compare(args.rounds),
             Group::Scaling => sending::scaling(args.rounds),
             Group::Rings => steps::rates(args.rounds),

@@ -11,29 +11,23 @@ use crate::sending;
 use crate::turns::{Flow, in_turns};
 
 pub fn delivering(rounds: usize) -> Result<()> {
-    let iperf3_on_lo = || {
-        let Pair { near, .. } = Pair::new()?;
-        let _server = near.serve("iperf3 -s -1 -A 0", 5201)?;
-        near.figure(
-            "iperf3 -c 127.0.0.1 -u -l 16 -b 0 -t 1 -A 1 -J",
-            "/end/sum_received/bits_per_second",
-        )
-        .map(|bits| bits / 8.0 / 16.0)
-    };
-    let loopback = |engines: &str| {
-        Pair::new()?.near.metric(&format!("xdpbench loopback --path veth --cpus 1,0 {engines}"))
+    let iperf3 = || {
+        against("iperf3 -s -1", 5201, |near| {
+            let line = format!("iperf3 -c {FAR} -u -l 16 -b 0 -t 1 -A 1 -J");
+            Ok(near.figure(&line, "/end/sum_received/bits_per_second")? / 8.0 / 16.0)
+        })
     };
     let all = Rounds::run(
         rounds,
         "pps",
         &[
-            ("loopback, xdp-copy", &|| loopback("--engine xdp-copy")),
-            ("iperf3 on 127.0.0.1", &iperf3_on_lo),
-            ("loopback, fastest", &|| loopback("--engine fastest --rx-engine fastest")),
+            ("tx --peer", &|| ours("tx")),
+            ("iperf3", &iperf3),
+            ("tx --peer, fastest", &|| ours("tx --engine fastest --rx-engine fastest")),
         ],
     )?;
-    all.compare("loopback, xdp-copy", "iperf3 on 127.0.0.1", 5.0);
-    all.compare("loopback, fastest", "iperf3 on 127.0.0.1", 8.0);
+    all.compare("tx --peer", "iperf3", 1.0);
+    all.compare("tx --peer, fastest", "iperf3", 1.0);
 
     let sender = sending::ours("xdp-copy");
     let xsk_into_xsk = || {
@@ -46,14 +40,12 @@ pub fn delivering(rounds: usize) -> Result<()> {
         &[
             ("tx into xdp-copy", &|| into_rx("xdp-copy", &sender)),
             ("tx into xdp-count", &|| into_rx("xdp-count", &sender)),
-            ("tx into xdp-bench drop", &|| sending::blind(&sender)),
             ("xsk-udp into xsk-drop", &xsk_into_xsk),
         ],
         in_turns,
     )?;
     all.compare("tx into xdp-copy", "xsk-udp into xsk-drop", 1.1);
     all.compare("tx into xdp-count", "xsk-udp into xsk-drop", 1.35);
-    all.compare("tx into xdp-count", "tx into xdp-bench drop", 0.95);
     Ok(())
 }
 

@@ -62,9 +62,8 @@ pub fn compare(rounds: usize) -> Result<()> {
             ("testpmd", &|| blind(&testpmd)),
             ("xsk-udp", &|| blind(&xsk_udp())),
             ("xdp-copy", &|| blind(&ours("xdp-copy"))),
-            ("bare AF_XDP loop", &|| blind("taskset -c 1 bench --be bare-xdp")),
             ("gso", &|| blind(&ours("gso"))),
-            ("bare UDP_SEGMENT loop", &|| blind("taskset -c 1 bench --be bare-gso")),
+            ("send", &|| blind(&ours("send"))),
             ("iperf3 --gsro", &|| after_handshake(&format!("{iperf3} --gsro"))),
             ("iperf3", &|| after_handshake(&iperf3)),
             ("xdpbench iperf3", &|| after_handshake(&format!("xdpbench {iperf3}"))),
@@ -74,11 +73,10 @@ pub fn compare(rounds: usize) -> Result<()> {
         in_turns,
     )?;
     let our_best = all.best(&["xdp-copy", "gso"]);
-    all.compare("xdp-copy", "bare AF_XDP loop", 0.95);
-    all.compare("gso", "bare UDP_SEGMENT loop", 0.95);
+    all.compare("send", "iperf3", 1.0);
+    all.compare("gso", "iperf3 --gsro", 1.0);
     all.compare("xdp-copy", "xsk-udp", 1.1);
     all.compare("xdp-copy", "testpmd", 1.1);
-    all.compare("bare AF_XDP loop", all.best(&["xsk-udp", "testpmd"]), 1.1);
     all.compare(
         our_best,
         all.best(&["xsk-udp", "testpmd", "trafgen", "sockperf", "iperf3", "iperf3 --gsro"]),

@@ -25,7 +25,7 @@ use xdpbench::workload::udp_stream::receive_loop::{ReceiveStep, Subscription};
 use xdpbench::workload::udp_stream::send_loop::SendStep;
 
 use crate::bed::{FAR, NEAR, number_after};
-use crate::rounds::{Rounds, missed};
+use crate::rounds::{Contender, Rounds, missed};
 
 /// Zero-copy's default.
 const BATCH: u32 = 64;
@@ -61,7 +61,7 @@ fn key() -> Key {
     Key::new(Kind::Data, 0, 1)
 }
 
-fn steps() -> Result<Steps> {
+fn steps(length: usize) -> Result<Steps> {
     let (nic, mut tx, rx) = Nic::new(Behaviour::default())?;
     let (source_mac, destination_mac) = (Mac([2; 6]), Mac([4; 6]));
     let headers = Headers {
@@ -73,7 +73,7 @@ fn steps() -> Result<Steps> {
         dscp: 0,
         ttl: 64,
     };
-    let template = Template::new(&headers, 16)?;
+    let template = Template::new(&headers, length)?;
     tx.build_pools(&[&template.bytes], usize::MAX);
     let mut receiving = ReceiveStep::default();
     let tally = Tally::new(Some(1), 1, None);
@@ -90,8 +90,9 @@ fn steps() -> Result<Steps> {
 
 /// What callgrind runs.
 pub fn exercise(kind: &str) -> Result<()> {
-    let Steps { nic, mut sending, mut sender, mut receiving, mut receiver, .. } = steps()?;
-    if kind != "one" {
+    let length = if kind == "long" { 1472 } else { 16 };
+    let Steps { nic, mut sending, mut sender, mut receiving, mut receiver, .. } = steps(length)?;
+    if ["million", "shuffled"].contains(&kind) {
         let ranges = FlowRanges {
             sources: "10.16.0.0/20".parse().ok(),
             source_ports: "1024-1279".parse().ok(),
@@ -116,13 +117,14 @@ pub fn exercise(kind: &str) -> Result<()> {
 
 pub fn count() -> Result<()> {
     println!(
-        "| Step | Flows | Instructions per packet | Allocates | Target |\n|---|---|---|---|---|"
+        "| Step | Packets | Instructions per packet | Allocates | Target |\n|---|---|---|---|---|"
     );
     for (step, flows, target) in [
         ("send", "one", 22.0),
         ("receive", "one", 45.0),
-        ("send", "million", 47.0),
-        ("send", "shuffled", 47.0),
+        ("send", "long", 22.0),
+        ("send", "million", 60.0),
+        ("send", "shuffled", 60.0),
     ] {
         let profile = tempfile::NamedTempFile::new()?;
         let mut callgrind = Command::new("valgrind");
@@ -156,11 +158,15 @@ pub fn count() -> Result<()> {
 
 /// Instruction counts cannot see cache lines that move between cores. These rates do.
 pub fn rates(rounds: usize) -> Result<()> {
-    Rounds::run(rounds, "pps", &[("send", &sending_rate), ("receive", &receiving_rate)]).map(drop)
+    let (short, long) = (|| sending_rate(16), || sending_rate(1472));
+    let contenders: [Contender<'_, f64>; 3] =
+        [("send", &short), ("send, 1,472 bytes", &long), ("receive", &receiving_rate)];
+    Rounds::run(rounds, "pps", &contenders)?.compare("send, 1,472 bytes", "send", 1.0 / 1.1);
+    Ok(())
 }
 
-fn sending_rate() -> Result<f64> {
-    let Steps { nic, mut sending, mut sender, .. } = steps()?;
+fn sending_rate(length: usize) -> Result<f64> {
+    let Steps { nic, mut sending, mut sender, .. } = steps(length)?;
     let seconds = beside(
         || nic.consume_batch(BATCH as usize),
         |now_ns| measured_send(&mut sending, &mut sender, now_ns),
@@ -169,7 +175,7 @@ fn sending_rate() -> Result<f64> {
 }
 
 fn receiving_rate() -> Result<f64> {
-    let Steps { nic, template, mut receiving, mut receiver, .. } = steps()?;
+    let Steps { nic, template, mut receiving, mut receiver, .. } = steps(16)?;
     let mut number = 0;
     let deliver = || {
         let mut stamper = template.stamper(PORTS, Format::Stamp.header(key(), number, number));

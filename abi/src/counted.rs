@@ -21,6 +21,15 @@ pub struct CountOptions {
     pub takes_any_run: u64,
 }
 
+impl CountOptions {
+    /// Whether a slot with this key is free. None is while a run is closed, as user space may be
+    /// clearing it.
+    #[inline(always)]
+    pub fn may_take(&self, key: u64) -> bool {
+        key == 0 && self.closed_run == 0
+    }
+}
+
 /// One run on one CPU.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
@@ -58,6 +67,25 @@ pub struct StreamCounts {
     pub reordered: u64,
     pub first_ns: u64,
     pub last_ns: u64,
+}
+
+/// The first run that a CPU sees is counted in a slot of its own, and so is a queue's first stream.
+/// That spares most packets both hash tables.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+pub struct RunSlot {
+    pub key: u64,
+    pub counts: RunCounts,
+    /// Keeps neighbouring CPUs out of each other's cache lines.
+    pub padding: [u64; 8],
+}
+
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+pub struct StreamSlot {
+    pub key: u64,
+    pub counts: StreamCounts,
+    pub padding: [u64; 8],
 }
 
 impl StreamCounts {

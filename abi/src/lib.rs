@@ -39,6 +39,8 @@ pub struct Filter {
     /// Not 0 to drop what fails that check. Otherwise the stack gets it, which unlike XDP knows the
     /// NIC's verdict.
     pub drops_bad_checksums: u32,
+    /// Not 0 where the sender is on this host, and may mark packets to be timed.
+    pub may_time: u32,
     /// Not 0 to take no frame for another unicast address than `own_mac`.
     pub has_own_mac: u16,
     pub own_mac: [u8; 6],
@@ -54,6 +56,7 @@ impl Filter {
             is_generic: 0,
             verifies_checksums: 0,
             drops_bad_checksums: 0,
+            may_time: 0,
             has_own_mac: 0,
             own_mac: [0; 6],
         }

@@ -10,14 +10,20 @@ use aya_ebpf::programs::XdpContext;
 use crate::frame::{Frame, word};
 use crate::receive::{FILTER, MAX_BUFFER_LEN, VERDICTS, refusal, stamp};
 use crate::timing::{now_ns, record_delay};
-use abi::counted::{ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId};
+use abi::counted::{
+    ALL_RUNS, CountOptions, RUN_BITS, RunCounts, RunSlot, StreamCounts, StreamId, StreamSlot,
+};
 use abi::pauses::Pauses;
 use abi::sequence::ORIGIN;
 use abi::{HELLO, MARKER, MAX_CHECKED_LEN, STAMP_LEN};
 
 #[btf_map]
 static OPTIONS: Array<CountOptions, 1> = Array::new();
-/// The loader sizes these two.
+/// The loader sizes these four.
+#[btf_map]
+static RUN_SLOTS: Array<RunSlot, 1> = Array::new();
+#[btf_map]
+static STREAM_SLOTS: Array<StreamSlot, 1> = Array::new();
 #[btf_map]
 static RUNS: PerCpuHashMap<u64, RunCounts, 1> = PerCpuHashMap::new();
 #[btf_map]
@@ -63,7 +69,7 @@ fn count<const MULTI_BUFFER: bool>(frame: Frame<'_, MULTI_BUFFER>) -> Option<u32
     }
     let options = OPTIONS.get(0)?;
     verdicts.taken += 1;
-    record_delay(stamp);
+    record_delay(stamp, filter);
 
     let kind = word(stamp, 0);
     let key = u64::from_be_bytes(*stamp.first_chunk()?);
@@ -72,17 +78,15 @@ fn count<const MULTI_BUFFER: bool>(frame: Frame<'_, MULTI_BUFFER>) -> Option<u32
     if options.closed_run == run_key || options.closed_run == ALL_RUNS {
         return Some(XDP_DROP);
     }
-    let Some(run) = find_run(run_key, options.takes_any_run != 0 && kind == MARKER) else {
+    // SAFETY: the helper takes nothing.
+    let cpu = unsafe { bpf_get_smp_processor_id() };
+    let Some(run) = find_run(cpu, run_key, options, kind == MARKER) else {
         verdicts.foreign += u64::from(kind < HELLO);
         return Some(XDP_DROP);
     };
     if run.packets < options.limit {
-        let queue = match filter.is_generic {
-            0 => frame.0.rx_queue_index(),
-            // SAFETY: the helper takes nothing.
-            _ => unsafe { bpf_get_smp_processor_id() },
-        };
-        count_packet(run, &StreamId { key, queue: queue.into() }, tail, payload_len);
+        let queue = if filter.is_generic == 0 { frame.0.rx_queue_index() } else { cpu };
+        count_packet(run, &StreamId { key, queue: queue.into() }, tail, payload_len, options);
     }
     if is_timed {
         run.timed_ns += now_ns() - began_ns;
@@ -92,7 +96,13 @@ fn count<const MULTI_BUFFER: bool>(frame: Frame<'_, MULTI_BUFFER>) -> Option<u32
 }
 
 #[inline(always)]
-fn count_packet(run: &mut RunCounts, id: &StreamId, tail: u64, payload_len: usize) {
+fn count_packet(
+    run: &mut RunCounts,
+    id: &StreamId,
+    tail: u64,
+    payload_len: usize,
+    options: &CountOptions,
+) {
     let number = (tail >> 32) as u32;
     let sent_ns = tail as u32;
     // The clock is read once for each of the sender's batches, and at least once per timer tick.
@@ -105,7 +115,7 @@ fn count_packet(run: &mut RunCounts, id: &StreamId, tail: u64, payload_len: usiz
     }
     run.jiffies = jiffies;
 
-    let Some(stream) = find_stream(id, number, run.pauses.last_arrival_ns) else {
+    let Some(stream) = find_stream(id, number, run.pauses.last_arrival_ns, options) else {
         run.untracked += 1;
         return;
     };
@@ -117,30 +127,62 @@ fn count_packet(run: &mut RunCounts, id: &StreamId, tail: u64, payload_len: usiz
 }
 
 #[inline(always)]
-fn find_run(key: u64, may_add: bool) -> Option<&'static mut RunCounts> {
+fn find_run(
+    cpu: u32,
+    key: u64,
+    options: &CountOptions,
+    is_data: bool,
+) -> Option<&'static mut RunCounts> {
+    // SAFETY: both entries are this CPU's own, and user space frees one only after closing its run.
+    let slot = unsafe { &mut *RUN_SLOTS.get_ptr_mut(cpu)? };
+    if slot.key == key {
+        return Some(&mut slot.counts);
+    }
     let run = RUNS.get_ptr_mut(key).or_else(|| {
-        if may_add {
+        if options.takes_any_run != 0 && is_data {
             let _ = RUNS.insert(key, RunCounts::default(), BPF_NOEXIST.into());
         }
         RUNS.get_ptr_mut(key)
     });
-    // SAFETY: the entry is this CPU's own, and user space removes it only after closing the run.
-    Some(unsafe { &mut *run? })
+    // SAFETY: as above.
+    let run = unsafe { &mut *run? };
+    if !options.may_take(slot.key) || run.pauses.first_arrival_ns != 0 {
+        return Some(run);
+    }
+    slot.key = key;
+    Some(&mut slot.counts)
 }
 
 #[inline(always)]
-fn find_stream(id: &StreamId, number: u32, now_ns: u64) -> Option<&'static mut StreamCounts> {
-    // SAFETY: only this CPU has the stream's queue now, and user space removes the entry only after
-    // closing its run.
+fn find_stream(
+    id: &StreamId,
+    number: u32,
+    now_ns: u64,
+    options: &CountOptions,
+) -> Option<&'static mut StreamCounts> {
+    // SAFETY: only this CPU has the queue now, and user space frees an entry only after closing its run.
+    let slot = STREAM_SLOTS.get_ptr_mut(id.queue as u32).map(|slot| unsafe { &mut *slot });
+    // SAFETY: as above.
     let find = || STREAMS.get_ptr_mut(id).map(|stream| unsafe { &mut *stream });
-    find().or_else(|| {
-        STREAMS.insert(id, NEW_STREAM.get(0)?, BPF_NOEXIST.into()).ok()?;
-        let stream = find()?;
-        stream.sequence.lowest = ORIGIN + u64::from(number);
-        stream.sequence.next = stream.sequence.lowest;
-        stream.first_ns = now_ns;
-        Some(stream)
-    })
+    let slot = match slot {
+        Some(slot) if slot.key == id.key => return Some(&mut slot.counts),
+        other => other,
+    };
+    let stream = match (find(), slot) {
+        (Some(stream), _) => return Some(stream),
+        (None, Some(slot)) if options.may_take(slot.key) => {
+            slot.key = id.key;
+            &mut slot.counts
+        }
+        _ => {
+            STREAMS.insert(id, NEW_STREAM.get(0)?, BPF_NOEXIST.into()).ok()?;
+            find()?
+        }
+    };
+    stream.sequence.lowest = ORIGIN + u64::from(number);
+    stream.sequence.next = stream.sequence.lowest;
+    stream.first_ns = now_ns;
+    Some(stream)
 }
 
 /// Generic XDP runs before a batch from `gso` on the same machine is segmented. Payloads are

@@ -49,7 +49,7 @@ fn redirect<const MULTI_BUFFER: bool>(frame: Frame<'_, MULTI_BUFFER>) -> Option<
         return Some(action);
     }
     #[cfg(feature = "full")]
-    crate::timing::record_delay(&stamp);
+    crate::timing::record_delay(&stamp, filter);
     let action = SOCKETS.redirect(frame.0.rx_queue_index(), XDP_PASS.into()).ok();
     match action {
         Some(_) => verdicts.taken += 1,

@@ -4,9 +4,9 @@ use aya_ebpf::btf_maps::{Array, PerCpuArray};
 use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
 use aya_ebpf::macros::btf_map;
 
-use abi::STAMP_LEN;
 use abi::counted::RUN_BITS;
 use abi::delays::{DelayOptions, Delays, TIMED};
+use abi::{Filter, STAMP_LEN};
 
 #[btf_map]
 static DELAY_OPTIONS: Array<DelayOptions, 1> = Array::new();
@@ -14,7 +14,10 @@ static DELAY_OPTIONS: Array<DelayOptions, 1> = Array::new();
 static DELAYS: PerCpuArray<Delays, 1> = PerCpuArray::new();
 
 #[inline(always)]
-pub fn record_delay(stamp: &[u8; STAMP_LEN]) -> Option<()> {
+pub fn record_delay(stamp: &[u8; STAMP_LEN], filter: &Filter) -> Option<()> {
+    if filter.may_time == 0 {
+        return None;
+    }
     let options = DELAY_OPTIONS.get(0).filter(|options| options.run != 0)?;
     let sent_ns = u32::from_be_bytes(*stamp.last_chunk()?);
     if sent_ns & TIMED != 0 && u64::from_be_bytes(*stamp.first_chunk()?) & RUN_BITS == options.run {

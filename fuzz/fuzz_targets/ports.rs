@@ -26,5 +26,5 @@ libfuzzer_sys::fuzz_target!(|input: (&[u8], &str, &str, Option<u64>, u32)| {
     let count = ranges.combinations().min(MAX_FLOWS.into()) as u32;
     let end = SocketAddr::new(range.first, 9);
     let flows = FlowRanges { count, ..ranges }.between(end, end);
-    assert!(range.contains(flows.at(position % count).0.addresses(flows.is_ipv4)[0]));
+    assert!(range.contains(flows.at(position % count).addresses(flows.is_ipv4)[0]));
 });

@@ -63,8 +63,8 @@ Examples:
   sudo xdpbench loopback
   sudo xdpbench tx --iface eth0 -l 16 --pps 5M
 
-Exit status: 0 measured, 1 failed, 2 bad usage, 3 a threshold or a comparison failed,
-128 + the signal that cut a run short.";
+Exit status: 0 measured, 1 failed, 2 bad usage, 3 a threshold or a comparison
+failed, 128 + the signal that cut a run short.";
 
 pub fn main() -> ExitCode {
     print::fit_to_terminal();

@@ -2,23 +2,32 @@
 
 use super::wire;
 use crate::engine::EngineOptions;
-use crate::plan::{IoConfig, Limit, Stage, StageKind};
+use crate::plan::{IoConfig, Limit, Placement, Stage, StageKind};
 use crate::workload::endpoint::{EndpointReport, LedgerDrops};
 use results::record::{Note, NoteCode};
 
 impl From<IoConfig> for wire::IoConfig {
-    fn from(IoConfig { engine, options, workers, queues }: IoConfig) -> Self {
+    fn from(IoConfig { engine, options, workers, queues, placement }: IoConfig) -> Self {
         let EngineOptions { batch, busy_poll, .. } = options;
         let verify_checksums = Some(options.verifies_checksums());
-        Self { engine, batch, workers, queues, busy_poll, verify_checksums }
+        let placement = Some(placement).filter(|&asked| asked != Placement::Usual);
+        Self { engine, batch, workers, queues, busy_poll, verify_checksums, placement }
     }
 }
 
 impl From<wire::IoConfig> for IoConfig {
     fn from(io: wire::IoConfig) -> Self {
-        let wire::IoConfig { engine, batch, workers, queues, busy_poll, verify_checksums } = io;
+        let wire::IoConfig {
+            engine,
+            batch,
+            workers,
+            queues,
+            busy_poll,
+            verify_checksums,
+            placement,
+        } = io;
         let options = EngineOptions { batch, busy_poll, verify_checksums };
-        Self { engine, options, workers, queues }
+        Self { engine, options, workers, queues, placement: placement.unwrap_or_default() }
     }
 }
 

@@ -15,6 +15,7 @@ use super::timeline::Timeline;
 use super::wire::{self, Hello, IDLE_TIMEOUT, LONG_IDLE_TIMEOUT, Reply, Request, SenderQuery};
 use crate::engine::advice;
 use crate::engine::spec::Listen;
+use crate::host::machine::placement::Occupied;
 use crate::host::net::path::{Path, PathOptions};
 use crate::host::nic::attachments::KeepAttached;
 use crate::host::system;
@@ -57,7 +58,8 @@ pub struct ClientSession<'a> {
     keep: Option<KeepAttached>,
     /// The client's UDP ports, as seen from here.
     client_ports: Vec<u16>,
-    receiver_cpus: Vec<u32>,
+    /// By this session's receiver.
+    occupied: Occupied,
     /// Held until a TCP endpoint is opened, if the client has the server alone.
     reservation: Option<Reservation<'a>>,
     /// While an answerer is open: its flows, and its hold on the port.
@@ -106,7 +108,7 @@ impl<'a> ClientSession<'a> {
             ingress: None,
             keep,
             client_ports: Vec::new(),
-            receiver_cpus: Vec::new(),
+            occupied: Occupied::default(),
             reservation: hello.alone.then(|| state.data_connections.reserve(client.ip(), token)),
             hello,
             answering: None,
@@ -178,8 +180,15 @@ impl<'a> ClientSession<'a> {
         let engine = io.engine.unwrap_or_else(|| advice::likely_engine(&path.device));
         let needed = layout::workers_needed(pps, engine);
         let network = &self.config.network;
-        let layout =
-            SenderLayout::choose(network, &path, &io, &Streams::OnePerWorker, both_ways, needed)?;
+        let layout = SenderLayout::choose(
+            network,
+            &path,
+            &io,
+            &Streams::OnePerWorker,
+            both_ways,
+            &self.occupied,
+            needed,
+        )?;
         Ok(layout.workers.len() as u32)
     }
 
@@ -210,7 +219,7 @@ impl<'a> ClientSession<'a> {
                 let io = self.sending_io(means)?;
                 let streams = Streams::Exactly(self.ports_to_client()?);
                 let spec = EndpointSpec::UdpSender(SenderSpec {
-                    receiver_cpus: self.receiver_cpus.clone(),
+                    occupied: self.occupied.clone(),
                     pps: self.hello.sender.as_ref().and_then(|query| query.pps),
                     ..SenderSpec::new(path.clone(), io, payload, streams)
                 });
@@ -347,7 +356,7 @@ impl<'a> ClientSession<'a> {
         };
         let spec = RxPoolSpec { io, listen, adopted: None };
         let pool = self.state.pools.get_or_open(&spec, &self.config.network)?;
-        self.receiver_cpus = pool.busy_cpus();
+        self.occupied = pool.occupied();
         Ok(ReceiverSpec::new(pool, Some(streams), self.client.is_ipv4()))
     }
 

@@ -19,7 +19,7 @@ use crate::engine::Engine;
 use crate::host::machine::cpu_time::CpuTime;
 use crate::host::net::napi::NapiThread;
 use crate::host::net::network::LINK_RESET;
-use crate::plan::{Payload, TcpKind, TcpPlan, Tuning, Workers};
+use crate::plan::{Payload, Placement, TcpKind, TcpPlan, Tuning, Workers};
 use crate::worker::counters::Counts;
 use crate::worker::meter::Usage;
 use crate::workload::endpoint::{CpuAccounting, Operations, Progress};
@@ -185,6 +185,18 @@ pub struct IoConfig {
     /// True if absent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub verify_checksums: Option<bool>,
+    #[serde_as(as = "Option<PlacementFormat>")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placement: Option<Placement>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Placement", rename_all = "kebab-case")]
+enum PlacementFormat {
+    Usual,
+    OnInterrupt,
+    BesideInterrupt,
+    Elsewhere,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -389,6 +401,7 @@ macro_rules! nestable {
 }
 
 nestable!(EngineFormat, Engine);
+nestable!(PlacementFormat, Placement);
 nestable!(CountsFormat, Counts);
 nestable!(OperationsFormat, Operations);
 nestable!(CpuAccountingFormat, CpuAccounting);

@@ -37,6 +37,12 @@ pub fn segmentation(device: &Device) -> (Option<bool>, Option<Note>) {
              these became packets"
         );
         (None, Some(Note::new(NoteCode::SegmentationUnknown, message)))
+    } else if device.is_emulated {
+        let message = format!(
+            "QEMU's {name} offers UDP segmentation, but sends each batch as one fragmented datagram; \
+             run: ethtool -K {name} tx-udp-segmentation off"
+        );
+        (Some(false), Some(Note::new(NoteCode::NotSegmented, message)))
     } else {
         (Some(true), None)
     }

@@ -13,6 +13,6 @@ pub mod transmit;
 pub mod xdp;
 
 pub use self::kind::{Capabilities, Engine};
-pub(crate) use self::open::{open, would_bypass};
+pub(crate) use self::open::{open, would_bypass, would_duplicate};
 pub(crate) use self::socket::listen::connect_many;
 pub use self::spec::EngineOptions;

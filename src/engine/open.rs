@@ -1,11 +1,13 @@
 //! Opens the engine that was named, or else the fastest that works.
 
 use super::kind::{Capabilities, Engine};
-use super::opened::OpenEngine;
+use super::opened::{EngineInfo, OpenEngine};
 use super::spec::{OpenSpec, SendSpec};
 use super::{socket, xdp};
 use crate::host::net::bypass::{Bypassed, Side};
 use crate::host::nic::device::Device;
+use crate::host::nic::drivers::{Driver, ZeroCopyRule};
+use crate::host::nic::tuning;
 use crate::sys::xsk::Mode;
 use results::error::{Error, Result};
 use results::record::{NoteCode, Refusal};
@@ -46,8 +48,10 @@ pub fn open(requested: Option<Engine>, spec: &OpenSpec<'_>) -> Result<OpenEngine
 fn open_engine(engine: Engine, is_auto: bool, spec: &OpenSpec<'_>) -> Result<OpenEngine> {
     check_capabilities(engine, spec)?;
     let bypassed = if engine.uses_stack() { Bypassed::default() } else { bypassed(spec)? };
+    let duplicates = duplicating_driver(engine, spec)?;
     if is_auto {
         check_bypassed(&bypassed, spec)?;
+        duplicates.map_or(Ok(()), |driver| Err(would_duplicate(driver)))?;
     }
     let mut opened = OpenEngine::new(engine);
     spec.network.enter(|| match engine {
@@ -73,10 +77,43 @@ fn open_engine(engine: Engine, is_auto: bool, spec: &OpenSpec<'_>) -> Result<Ope
     if !all.is_empty() {
         info.note(NoteCode::Bypassed, format!("{engine} bypasses {}", all.join(" and ")));
     }
+    info.setup.may_duplicate = duplicates.map(|_| true);
+    for advice in tuning_advice(spec, info) {
+        info.note(NoteCode::NicSetting, advice);
+    }
     info.setup.attach_mode = info.attach_mode.clone();
     info.setup.bypassed_tc = bypassed.tc;
     info.setup.bypassed_firewall = bypassed.firewall.map(Into::into);
     Ok(opened)
+}
+
+/// The driver that would deliver some of the receiver's packets twice, in place of others.
+fn duplicating_driver(engine: Engine, spec: &OpenSpec<'_>) -> Result<Option<&'static str>> {
+    let upper = spec.receive.as_ref().and_then(|receive| receive.listen.device.as_ref());
+    let Some(upper) = upper.filter(|_| engine == Engine::XdpZerocopy) else { return Ok(None) };
+    let mut drivers =
+        spec.network.lower_devices(upper)?.devices.into_iter().map(|nic| nic.driver());
+    let repeats =
+        |driver: &&Driver| driver.zero_copy_rule.value == Some(ZeroCopyRule::RepeatsBuffers);
+    Ok(drivers.find(repeats).map(|driver| driver.name))
+}
+
+/// Why a zero-copy receiver that the user did not name is left out.
+pub fn would_duplicate(driver: &str) -> Error {
+    Error::new(format!("{driver} delivers buffers twice to a receiver that falls behind"))
+        .remedy("to use it all the same, name the engine")
+}
+
+fn tuning_advice(spec: &OpenSpec<'_>, info: &EngineInfo) -> Vec<Error> {
+    let has_no_skb = matches!(info.engine, Engine::XdpZerocopy | Engine::XdpLive);
+    let sending = spec.send.as_ref().zip(info.tx_device.as_ref()).filter(|_| has_no_skb);
+    let sending =
+        sending.and_then(|(send, device)| tuning::for_sending(device, send.workers.len()));
+    let receiving = info.rx_devices.iter().filter(|_| !info.engine.uses_stack()).flat_map(|nic| {
+        let split = tuning::header_split(nic).filter(|_| !has_no_skb);
+        tuning::deferral(nic, spec.options.busy_poll).into_iter().chain(split)
+    });
+    sending.into_iter().chain(receiving).collect()
 }
 
 fn bypassed(spec: &OpenSpec<'_>) -> Result<Bypassed> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use socket2::Socket;
 
 use super::opened::EngineInfo;
+use crate::host::machine::placement::Occupied;
 use crate::host::net::network::Network;
 use crate::host::net::path::Path;
 use crate::host::nic::device::Device;
@@ -81,8 +82,12 @@ pub struct Listen {
     pub groups: Vec<IpAddr>,
     /// The longest payload, where it is known.
     pub longest: Option<usize>,
+    /// The packets come from another port of this host.
+    pub has_local_sender: bool,
     /// A sender of ours will use the same queues or ports.
     pub shared_with_sender: bool,
+    /// What the test's other ends on this host use.
+    pub occupied: Occupied,
     /// A worker that is woken waits this long before it reads.
     pub read_delay: Option<Duration>,
 }
@@ -108,6 +113,7 @@ impl OpenSpec<'_> {
         let device = listen.device.as_ref().filter(|_| listen.only_on_device);
         let own_mac = device.and_then(|device| device.link.mac);
         let mut filter = Filter {
+            may_time: listen.has_local_sender.into(),
             has_own_mac: own_mac.is_some().into(),
             own_mac: own_mac.unwrap_or_default().0,
             takes_unmarked: self.adopted.is_some().into(),

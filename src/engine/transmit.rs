@@ -17,6 +17,14 @@ pub struct Burst {
     pub count: u32,
 }
 
+impl Burst {
+    /// Without its first `packets`.
+    #[must_use]
+    pub fn after(&self, packets: u32) -> Self {
+        Self { first: self.first.after(packets), count: self.count - packets, ..*self }
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Sent {
     /// Accepted by the device.
@@ -65,4 +73,9 @@ pub trait Transmit: Send {
 
     /// The most packets that one call takes.
     fn batch(&self) -> u32;
+
+    /// The most packets that [`Self::send`] takes, in as many calls as that needs.
+    fn longest_burst(&self) -> u32 {
+        self.batch()
+    }
 }

@@ -9,7 +9,7 @@ use super::net::network::Network;
 use super::net::rss;
 use super::nic::device::{Device, HARDWARE_GRO, LRO};
 use super::nic::drivers::Rule;
-use super::nic::{refusal, xdp_limits};
+use super::nic::{refusal, tuning, xdp_limits};
 use crate::sys::bpf::Buffers;
 use crate::sys::bpf::live::LiveFrames;
 use crate::sys::bpf::redirect::Redirector;
@@ -148,6 +148,13 @@ fn of_device(device: &Device) -> Vec<Check> {
     }
     let check = |outcome| Check::new("MTU and offloads", Health::Limited, outcome);
     checks.extend(settings.into_iter().map(check));
+    let advice = [
+        tuning::for_sending(device, 1),
+        tuning::deferral(device, false),
+        tuning::header_split(device),
+    ];
+    let check = |advice| Check::new("tuning", Health::Limited, Err(advice));
+    checks.extend(advice.into_iter().flatten().map(check));
     checks
 }
 
@@ -276,6 +283,16 @@ mod tests {
         gve.xdp = Some(crate::sys::netlink::netdev::XdpFeatures::from_bits(0));
         let (commands, left) = follow_advice(gve);
         assert!(commands.is_empty() && left[0].contains("no native XDP"), "{commands:?} {left:?}");
+    }
+
+    #[test]
+    fn the_gve_of_linux_6_1_gets_no_advice_and_googles_own_does() {
+        let advice = |version: &str| {
+            let mut gve = Device { xdp: None, ..described::gve(1460) };
+            gve.info.version = version.into();
+            xdp_limits::obstacles(&gve).len()
+        };
+        assert_eq!([advice("1.0.0"), advice("1.4.5")], [0, 3]);
     }
 
     #[test]

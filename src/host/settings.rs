@@ -8,7 +8,7 @@ use std::path::Path;
 use flate2::read::GzDecoder;
 
 use super::machine::quota::CpuQuota;
-use super::nic::device::Device;
+use super::nic::device::{Deferral, Device};
 use super::nic::interrupts;
 use super::read;
 use crate::sys::netlink::nftables;
@@ -101,7 +101,15 @@ fn of_device(device: &Device) -> impl Iterator<Item = (String, String)> {
     let cpus = |irq: &u32| read(format!("/proc/irq/{irq}/smp_affinity_list"));
     let affinities = Vec::from_iter(interrupts::of(device).iter().filter_map(cpus)).join(" ");
     let affinities = (!affinities.is_empty()).then(|| ("irq_affinity".into(), affinities));
-    offloads.chain(qdisc).chain(affinities)
+    let state = |is_on| if is_on { "on" } else { "off" }.to_owned();
+    let flags = device.private_flags.iter();
+    let flags = flags.map(move |(name, &is_on)| (format!("private_flag.{name}"), state(is_on)));
+    let deferral = device.deferral.into_iter().flat_map(|Deferral { polls, timeout_ns }| {
+        [("napi_defer_hard_irqs", polls), ("gro_flush_timeout", timeout_ns)]
+    });
+    let deferral = deferral.map(|(name, value)| (name.into(), value.to_string()));
+    let split = device.rx_buffers.splits_headers.then(|| ("header_split".into(), state(true)));
+    offloads.chain(qdisc).chain(affinities).chain(flags).chain(deferral).chain(split)
 }
 
 #[cfg(test)]

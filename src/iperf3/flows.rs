@@ -11,6 +11,7 @@ use super::context::Iperf3Context;
 use super::test::{Figures, Iperf3Test, StreamEnds, TestDirection, TestSettings};
 use crate::engine::Engine;
 use crate::engine::spec::{AdoptedSockets, Listen};
+use crate::host::machine::placement::Occupied;
 use crate::host::net::path::{Path, PathOptions};
 use crate::packet::frame::Ports;
 use crate::packet::iperf3::Counter;
@@ -87,15 +88,15 @@ pub fn open(
     let mut in_order: Vec<_> = test.directions.iter().zip(groups).collect();
     in_order.sort_by_key(|(direction, _)| direction.is_sent);
     let mut flows = Vec::new();
-    let mut receiver_cpus = Vec::new();
+    let mut occupied = Occupied::default();
     for (direction, sockets) in in_order {
         let end = LocalEnd { cx, settings: &test.settings, path: &path, direction, sockets };
         let spec = match &plan.workload {
             Workload::Tcp(plan) => end.tcp(plan)?,
-            _ if direction.is_sent => end.udp_sender(plan.payload, &receiver_cpus),
+            _ if direction.is_sent => end.udp_sender(plan.payload, &occupied),
             _ => {
                 let pool = Arc::new(end.udp_pool()?);
-                receiver_cpus = pool.cpus();
+                occupied = pool.occupied();
                 EndpointSpec::UdpReceiver(ReceiverSpec::new(pool, plan.streams, remote.is_ipv4()))
             }
         };
@@ -199,10 +200,10 @@ impl LocalEnd<'_> {
         Ok(Source::file(&block)?)
     }
 
-    fn udp_sender(&self, payload: Payload, receiver_cpus: &[u32]) -> EndpointSpec {
+    fn udp_sender(&self, payload: Payload, occupied: &Occupied) -> EndpointSpec {
         let streams = Streams::Exactly(self.outgoing_ports().collect());
         EndpointSpec::UdpSender(SenderSpec {
-            receiver_cpus: receiver_cpus.to_vec(),
+            occupied: occupied.clone(),
             format: self.format(),
             pacing: Pacing::PerStream,
             adopted: Some(self.adopt()),

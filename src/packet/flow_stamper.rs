@@ -1,10 +1,9 @@
 //! Stamps frames whose flow changes with every packet.
 //!
-//! Consecutive flows differ by one in a single field, so both checksums fall by a fixed step. Until
-//! one of those bytes carries, the next packet's headers are the last one's plus a constant. Only
-//! then are they worked out in full.
+//! A checksum is the negative of the data's sum, so a flow's checksums are the first flow's less
+//! the sum of its offsets. Those sums are worked out for a block of flows at once.
 
-use super::flows::{Field, Flows};
+use super::flows::{BLOCK_LEN, Field, Flows, Offsets};
 use super::frame::{HEAD_LEN, Template, patch_checksum};
 use super::payload::Header;
 use abi::UDP_HEADER_LEN;
@@ -12,140 +11,166 @@ use abi::UDP_HEADER_LEN;
 /// The window of a frame that is written starts this far before its UDP header, at IPv6's source
 /// address. With IPv4 it covers the whole IP header.
 pub const BEFORE_UDP: usize = 32;
-const WINDOW_LEN: usize = BEFORE_UDP + HEAD_LEN;
-const WORDS: usize = WINDOW_LEN / 8;
+pub type Window = [u8; BEFORE_UDP + HEAD_LEN];
 
 const IPV4_CHECKSUM: usize = BEFORE_UDP - 10;
 const UDP_CHECKSUM: usize = BEFORE_UDP + 6;
-/// The low byte of the stamp's sequence number.
-const SEQUENCE: usize = BEFORE_UDP + UDP_HEADER_LEN + 11;
+const STAMP: usize = BEFORE_UDP + UDP_HEADER_LEN;
 
 /// One worker's way through the flows. Each stage starts it again, as far on as its first number.
 #[derive(Debug, Clone)]
 pub struct FlowCursor {
     flows: Flows,
     start: u32,
-    position: u32,
     /// The stamps' key in the present stage.
     head: u64,
+    /// That of the first flow, without its ports.
+    address_sum: u16,
+    block: Block,
+    /// How many of the block's flows were sent, and the position of the next block.
+    used: usize,
+    next_position: u32,
 }
 
-/// Stamps packets that follow from each other by fixed steps.
-#[derive(Clone)]
-pub struct FlowStamper {
-    /// How many it can take.
-    packets: u32,
-    /// The next packet's window, as little-endian words.
-    window: [u64; WORDS],
-    steps: [u64; WORDS],
+#[derive(Debug, Clone)]
+struct Block {
+    offsets: Offsets,
+    /// These are in the wire's byte order, in which a one's-complement sum holds too.
+    ipv4_addresses: [[u32; BLOCK_LEN]; 2],
+    ports: [u32; BLOCK_LEN],
+    /// What each flow adds to the IP header's sum. With its place in the block, to UDP's checksum.
+    ip_sums: [u16; BLOCK_LEN],
+    udp_checksums: [u16; BLOCK_LEN],
+}
+
+/// Stamps the rest of a block.
+pub struct FlowStamper<'a> {
+    block: &'a Block,
+    index: usize,
+    addresses: [u128; 2],
+    next: Header,
+    /// The first flow's, for a packet at the start of the block.
+    ip_sum: u16,
+    udp_checksum: u16,
+}
+
+/// One's-complement addition. The sum is 0 only if both are.
+#[inline(always)]
+fn add(one: u16, other: u16) -> u16 {
+    let (sum, carry) = one.overflowing_add(other);
+    sum + u16::from(carry)
+}
+
+#[inline(always)]
+fn fold(sum: u32) -> u16 {
+    let sum = (sum & 0xFFFF) + (sum >> 16);
+    (sum + (sum >> 16)) as u16
 }
 
 impl FlowCursor {
     pub fn new(flows: Flows, start: u32) -> Self {
-        Self { flows, start, position: start, head: 0 }
+        let addresses = [Field::Source, Field::Destination].map(|field| flows.first().get(field));
+        let address_sum = addresses.map(|address| (address % 0xFFFF) as u16);
+        let block = Block {
+            offsets: [[0; _]; _],
+            ipv4_addresses: [[0; _]; _],
+            ports: [0; _],
+            ip_sums: [0; _],
+            udp_checksums: [0; _],
+        };
+        let address_sum = add(address_sum[0], address_sum[1]);
+        Self { flows, start, head: 0, address_sum, block, used: BLOCK_LEN, next_position: start }
     }
 
-    /// Stamps up to `most` packets from `first` on, and returns how many. `submit` gets a stamper
-    /// and a number of packets, and returns how many it has taken. `template` has no addresses.
+    pub fn is_ipv4(&self) -> bool {
+        self.flows.is_ipv4
+    }
+
+    /// How many flows a stamper from the packet `next` on has. With none, call [`Self::refill`].
     #[inline(always)]
-    pub fn stamp(
-        &mut self,
-        template: &Template,
-        first: Header,
-        most: u32,
-        mut submit: impl FnMut(FlowStamper, u32) -> u32,
-    ) -> u32 {
-        if std::mem::replace(&mut self.head, first.head) != first.head {
-            self.position = ((u64::from(self.start) + first.tail / first.step)
-                % u64::from(self.flows.count)) as u32;
+    pub fn ready(&mut self, next: Header) -> usize {
+        if std::mem::replace(&mut self.head, next.head) != next.head {
+            let position = u64::from(self.start) + next.tail / next.step;
+            self.next_position = (position % u64::from(self.flows.count)) as u32;
+            self.used = BLOCK_LEN;
         }
-        let mut stamped = 0;
-        while stamped < most {
-            let stamper = self.stamper(template, first.after(stamped));
-            let offered = stamper.packets.min(most - stamped);
-            let taken = submit(stamper, offered);
-            stamped += taken;
-            self.position += taken;
-            if self.position == self.flows.count {
-                self.position = 0;
-            }
-            if taken < offered {
-                break;
-            }
-        }
-        stamped
+        BLOCK_LEN - self.used
     }
 
     #[inline(always)]
-    fn stamper(&self, template: &Template, first: Header) -> FlowStamper {
-        let (flow, consecutive) = self.flows.at(self.position);
-        let (source, destination) = (flow.get(Field::Source), flow.get(Field::Destination));
-        let mut of_stream = template.stamper(flow.ports(), first);
-        let mut window = [0; WINDOW_LEN];
-        window.copy_from_slice(&template.bytes[template.udp_offset - BEFORE_UDP..][..WINDOW_LEN]);
-        let without_addresses = of_stream.checksum();
-        if let Some(udp) = window.last_chunk_mut() {
-            of_stream.stamp(udp);
+    pub fn refill(&mut self) {
+        let Block { offsets, ipv4_addresses, ports, ip_sums, udp_checksums } = &mut self.block;
+        self.flows.fill(self.next_position, offsets);
+        for field in [Field::Source, Field::Destination] {
+            let first = self.flows.first().get(field) as u32;
+            let all = ipv4_addresses[field as usize].iter_mut().zip(&offsets[field as usize]);
+            all.for_each(|(address, &offset)| *address = first.wrapping_add(offset).to_be());
         }
-        let udp_checksum = if self.flows.is_ipv4 {
-            let addresses = [source as u32, destination as u32];
-            window[BEFORE_UDP - 8..BEFORE_UDP]
-                .copy_from_slice(addresses.map(u32::to_be_bytes).as_flattened());
-            let checksum = u16::from_be_bytes([window[IPV4_CHECKSUM], window[IPV4_CHECKSUM + 1]]);
-            // IP writes a checksum of zero as 0, where UDP writes 0xFFFF.
-            let checksum = patch_checksum(checksum, addresses) % 0xFFFF;
-            window[IPV4_CHECKSUM..][..2].copy_from_slice(&checksum.to_be_bytes());
-            patch_checksum(without_addresses, addresses)
-        } else {
-            window[..BEFORE_UDP]
-                .copy_from_slice([source, destination].map(u128::to_be_bytes).as_flattened());
-            [source, destination].into_iter().fold(without_addresses, |sum, address| {
-                patch_checksum(sum, [0, 32, 64, 96].map(|bits| (address >> bits) as u32))
-            })
-        };
-        window[UDP_CHECKSUM..][..2].copy_from_slice(&udp_checksum.to_be_bytes());
+        let first = self.flows.first().ports();
+        let first = u32::from(first.source) << 16 | u32::from(first.destination);
+        for index in 0..BLOCK_LEN {
+            let of = |field: Field| offsets[field as usize][index];
+            let addresses = of(Field::Source) + of(Field::Destination);
+            let (source, destination) = (of(Field::SourcePort), of(Field::DestinationPort));
+            ports[index] = (first + (source << 16) + destination).to_be();
+            ip_sums[index] = fold(addresses).to_be();
+            udp_checksums[index] = !fold(addresses + source + destination + index as u32).to_be();
+        }
+        self.next_position = (self.next_position + BLOCK_LEN as u32) % self.flows.count;
+        self.used = 0;
+    }
 
-        let mut stamper = FlowStamper {
-            packets: consecutive,
-            window: std::array::from_fn(|word| u64::from_le_bytes(window.as_chunks().0[word])),
-            steps: [0; WORDS],
-        };
-        let field = match self.flows.fastest() {
-            Field::Source if self.flows.is_ipv4 => BEFORE_UDP - 5,
-            Field::Source => BEFORE_UDP - 17,
-            Field::Destination => BEFORE_UDP - 1,
-            Field::SourcePort => BEFORE_UDP + 1,
-            Field::DestinationPort => BEFORE_UDP + 3,
-        };
-        for rising in [field, SEQUENCE] {
-            stamper.step(rising, 1, 256 - u32::from(window[rising]));
+    /// `template` has no addresses.
+    #[inline(always)]
+    pub fn stamper(&self, template: &Template, next: Header) -> FlowStamper<'_> {
+        let first = self.flows.first();
+        let without_addresses = template.stamper(first.ports(), next).checksum();
+        let udp_checksum = patch_checksum(without_addresses, [self.address_sum.into()]);
+        let blank = &template.bytes[template.udp_offset - BEFORE_UDP + IPV4_CHECKSUM..];
+        FlowStamper {
+            block: &self.block,
+            index: self.used,
+            addresses: [Field::Source, Field::Destination].map(|field| first.get(field)),
+            next,
+            ip_sum: add(!u16::from_be_bytes([blank[0], blank[1]]), self.address_sum).to_be(),
+            udp_checksum: add(udp_checksum, self.used as u16).to_be(),
         }
-        if self.flows.is_ipv4 && field < BEFORE_UDP {
-            stamper.step(IPV4_CHECKSUM + 1, -1, u32::from(window[IPV4_CHECKSUM + 1]) + 1);
-        }
-        // One for the field, and one for the sequence number. It stops short of a checksum of 0.
-        stamper.step(UDP_CHECKSUM + 1, -2, u32::from(window[UDP_CHECKSUM + 1]).div_ceil(2).max(1));
-        stamper
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self, packets: usize) {
+        self.used += packets;
     }
 }
 
-impl FlowStamper {
-    /// Has the byte at `offset` change by `step` with every packet, for at most `packets`.
-    #[inline(always)]
-    fn step(&mut self, offset: usize, step: i64, packets: u32) {
-        let word = &mut self.steps[offset / 8];
-        *word = word.wrapping_add_signed(step << (offset % 8 * 8));
-        self.packets = self.packets.min(packets);
-    }
-
+impl FlowStamper<'_> {
     /// Writes the next packet over a copy of the template.
     #[inline(always)]
-    pub fn stamp(&mut self, window: &mut [u8; WINDOW_LEN]) {
-        let words = self.window.iter_mut().zip(self.steps);
-        for (bytes, (word, step)) in window.as_chunks_mut().0.iter_mut().zip(words) {
-            *bytes = word.to_le_bytes();
-            *word = word.wrapping_add(step);
+    pub fn stamp<const IS_IPV4: bool>(&mut self, window: &mut Window) {
+        let (block, index) = (self.block, self.index % BLOCK_LEN);
+        let mut write =
+            |at: usize, bytes: &[u8]| window[at..][..bytes.len()].copy_from_slice(bytes);
+        for (end, first) in self.addresses.into_iter().enumerate() {
+            match IS_IPV4 {
+                true => {
+                    write(
+                        BEFORE_UDP - 8 + 4 * end,
+                        &block.ipv4_addresses[end][index].to_ne_bytes(),
+                    );
+                }
+                false => {
+                    write(16 * end, &(first + u128::from(block.offsets[end][index])).to_be_bytes());
+                }
+            }
         }
+        if IS_IPV4 {
+            write(IPV4_CHECKSUM, &(!add(self.ip_sum, block.ip_sums[index])).to_ne_bytes());
+        }
+        write(BEFORE_UDP, &block.ports[index].to_ne_bytes());
+        write(UDP_CHECKSUM, &add(self.udp_checksum, block.udp_checksums[index]).to_ne_bytes());
+        write(STAMP, &self.next.to_bytes());
+        self.next = self.next.after(1);
+        self.index += 1;
     }
 }
 
@@ -194,23 +219,43 @@ mod tests {
         let start = flows.count / 2;
         let mut cursor = FlowCursor::new(flows, start);
         let mut frame = template.bytes.clone();
-        for number in (0..packets).step_by(batch as usize) {
+        let mut number = 0;
+        while number < packets {
             let first = Format::Stamp.header(Key::new(Kind::Data, 1, 7), number.into(), 12_345);
-            let mut indices = 0..batch;
-            let stamped = cursor.stamp(&template, first, batch, |mut stamper, packets| {
-                for index in indices.by_ref().take(packets as usize) {
-                    stamper.stamp(
-                        frame[template.udp_offset - BEFORE_UDP..].first_chunk_mut().unwrap(),
-                    );
-                    let (flow, _) = flows.at((start + number + index) % flows.count);
-                    let payload = [&first.after(index).to_bytes()[..], &[0; 2]].concat();
-                    let mut expected = Vec::new();
-                    reference(flow, is_ipv4).write(&mut expected, &payload).unwrap();
-                    assert_eq!(frame, expected, "packet {} of {ranges:?}", number + index);
+            if cursor.ready(first) == 0 {
+                cursor.refill();
+            }
+            let count = batch.min(cursor.ready(first) as u32);
+            let mut stamper = cursor.stamper(&template, first);
+            for index in 0..count {
+                let window = frame[template.udp_offset - BEFORE_UDP..].first_chunk_mut().unwrap();
+                if is_ipv4 {
+                    stamper.stamp::<true>(window);
+                } else {
+                    stamper.stamp::<false>(window);
                 }
-                packets
-            });
-            assert_eq!((stamped, indices.len()), (batch, 0));
+                let flow = flows.at((start + number + index) % flows.count);
+                let payload = [&first.after(index).to_bytes()[..], &[0; 2]].concat();
+                let mut expected = Vec::new();
+                reference(flow, is_ipv4).write(&mut expected, &payload).unwrap();
+                assert_eq!(frame, expected, "packet {} of {ranges:?}", number + index);
+            }
+            cursor.advance(count as usize);
+            number += count;
+        }
+    }
+
+    #[test]
+    fn the_last_of_the_most_flows_are_divided_exactly() {
+        for ports in ["1-1", "1-3", "1-4093", "1-65535"] {
+            let ranges = FlowRanges {
+                sources: "10.0.0.0/8".parse().ok(),
+                source_ports: ports.parse().ok(),
+                count: crate::packet::flows::MAX_FLOWS,
+                seed: Some(1),
+                ..FlowRanges::default()
+            };
+            check(ranges, true, 5000, 64);
         }
     }
 

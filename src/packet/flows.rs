@@ -6,6 +6,11 @@ use super::frame::Ports;
 use super::range::{AddressRange, PortRange, to_address, to_number};
 
 pub const MAX_FLOWS: u32 = 1 << 24;
+/// Flows are worked out this many at a time, in loops that the compiler vectorises.
+pub const BLOCK_LEN: usize = 64;
+
+/// For each [`Field`], how far each flow of a block is from the first of its range.
+pub type Offsets = [[u32; BLOCK_LEN]; 4];
 
 /// What was asked for. A field without a range keeps the path's value.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -90,22 +95,35 @@ impl FlowRanges {
 }
 
 impl Flows {
-    /// The flow at `position` in the order of sending, and how many from it on differ only by
-    /// steps of one in [`Self::fastest`].
-    #[inline]
-    pub fn at(&self, position: u32) -> (Flow, u32) {
-        let values = self.digits[0].1;
-        match self.shuffle {
-            None => {
-                let consecutive = (values - position % values).min(self.count - position);
-                (self.numbered(position), consecutive)
+    pub fn first(&self) -> Flow {
+        Flow { values: self.firsts }
+    }
+
+    /// The block from `position` on, in the order of sending. Fields with one value are left as they are.
+    #[inline(always)]
+    pub fn fill(&self, position: u32, offsets: &mut Offsets) {
+        let mut numbers: [u32; BLOCK_LEN] = std::array::from_fn(|index| position + index as u32);
+        if position + BLOCK_LEN as u32 > self.count {
+            numbers = numbers.map(|number| number % self.count);
+        }
+        if let Some(shuffle) = self.shuffle {
+            shuffle.apply_to_block(&mut numbers, self.count);
+        }
+        for &(field, radix) in self.digits.iter().take_while(|&&(_, radix)| radix > 1) {
+            // Exact below 2²⁴ (Granlund and Montgomery, 1994). There is no vector division.
+            let shift = MAX_FLOWS.ilog2() + radix.next_power_of_two().ilog2();
+            let inverse = ((1_u64 << shift) / u64::from(radix)) as u32 + 1;
+            for (number, offset) in numbers.iter_mut().zip(&mut offsets[field as usize]) {
+                let quotient = ((u64::from(*number) * u64::from(inverse)) >> shift) as u32;
+                *offset = *number - quotient * radix;
+                *number = quotient;
             }
-            Some(shuffle) => (self.numbered(shuffle.apply(position, self.count)), 1),
         }
     }
 
-    pub fn fastest(&self) -> Field {
-        self.digits[0].0
+    /// The flow at `position`, worked out alone.
+    pub fn at(&self, position: u32) -> Flow {
+        self.numbered(self.shuffle.map_or(position, |shuffle| shuffle.apply(position, self.count)))
     }
 
     /// One flow to each destination address.
@@ -116,7 +134,6 @@ impl Flows {
         (0..self.count).step_by(stride).take(rest[0].1 as usize).map(|number| self.numbered(number))
     }
 
-    #[inline]
     fn numbered(&self, mut number: u32) -> Flow {
         let mut values = self.firsts;
         for (field, radix) in self.digits {
@@ -166,16 +183,35 @@ impl Shuffle {
         Self { keys: [1, 2, 3].map(key), mask: size - 1, shift: size.ilog2().div_ceil(2).max(1) }
     }
 
+    #[inline(always)]
+    fn map(self, number: u32) -> u32 {
+        self.keys.into_iter().fold(number, |number, key| {
+            let number = number.wrapping_add(key).wrapping_mul(0x85EB_CA6B) & self.mask;
+            number ^ number >> self.shift
+        })
+    }
+
     /// A result of `count` or more is mapped again, which keeps it a permutation.
-    #[inline]
-    fn apply(self, mut number: u32, count: u32) -> u32 {
-        loop {
-            for key in self.keys {
-                number = number.wrapping_add(key).wrapping_mul(0x85EB_CA6B) & self.mask;
-                number ^= number >> self.shift;
-            }
-            if number < count {
-                return number;
+    #[inline(always)]
+    fn apply(self, number: u32, count: u32) -> u32 {
+        let mut number = self.map(number);
+        while number >= count {
+            number = self.map(number);
+        }
+        number
+    }
+
+    /// As [`Self::apply`], with the first mapping of all numbers in one loop.
+    #[inline(always)]
+    fn apply_to_block(self, numbers: &mut [u32; BLOCK_LEN], count: u32) {
+        numbers.iter_mut().for_each(|number| *number = self.map(*number));
+        for half in numbers.as_chunks_mut::<32>().0 {
+            let bit = |(index, &number): (usize, &u32)| u32::from(number >= count) << index;
+            let mut outside = half.iter().enumerate().map(bit).fold(0, |all, bit| all | bit);
+            while outside != 0 {
+                let number = &mut half[outside.trailing_zeros() as usize];
+                *number = self.apply(*number, count);
+                outside &= outside - 1;
             }
         }
     }
@@ -201,7 +237,7 @@ mod tests {
     }
 
     fn all(flows: &Flows) -> Vec<Flow> {
-        (0..flows.count).map(|position| flows.at(position).0).collect()
+        (0..flows.count).map(|position| flows.at(position)).collect()
     }
 
     #[test]
@@ -211,7 +247,7 @@ mod tests {
             |field| BTreeSet::from_iter(all(&flows).iter().map(|flow| flow.get(field))).len();
         assert_eq!(FIELDS.map(distinct), [100, 16, 1, 1]);
         assert_eq!(
-            flows.at(101).0.addresses(true).map(|ip| ip.to_string()),
+            flows.at(101).addresses(true).map(|ip| ip.to_string()),
             ["10.0.0.1", "192.168.0.1"]
         );
     }

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use crate::engine::{Engine, EngineOptions};
+use crate::host::machine::placement::Placement;
 use crate::host::machine::topology::{CpuPreference, Topology};
 use abi::MAX_QUEUES;
 use results::error::{Error, Result};
@@ -14,6 +15,8 @@ pub struct IoConfig {
     pub options: EngineOptions,
     pub workers: Workers,
     pub queues: Option<Vec<u32>>,
+    /// Of workers whose CPUs are not listed.
+    pub placement: Placement,
 }
 
 impl IoConfig {

@@ -19,3 +19,4 @@ pub use self::route::{
 pub use self::stage::{Limit, MAX_BURST, Rate, Stage, StageKind};
 pub use self::test::{BackgroundLoad, Fastest, MAX_STREAMS, TestPlan};
 pub use self::workload::{MAX_CONNECTIONS, Payload, TcpKind, TcpPlan, Tuning, Workload};
+pub use crate::host::machine::placement::Placement;

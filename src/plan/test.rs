@@ -8,6 +8,7 @@ use super::route::{Direction, Route};
 use super::stage::{Limit, Rate, Stage, StageKind};
 use super::workload::{Payload, Workload};
 use crate::engine::Engine;
+use crate::host::machine::placement::Placement;
 use crate::host::net::path::Path;
 use crate::packet::flows::FlowRanges;
 use results::error::{Error, Result};
@@ -22,11 +23,12 @@ pub struct TestPlan {
     pub workload: Workload,
     pub route: Route,
     pub direction: Direction,
-    /// The engine and batch are the sender's, on whichever host. The workers and queues are this
+    /// The engine, batch and placement are the sender's, on whichever host. The workers and queues are this
     /// host's.
     pub io: IoConfig,
     /// The receiver's engine, where the test has both ends. `None` is the default.
     pub rx_engine: Option<Engine>,
+    pub rx_placement: Placement,
     pub fastest: Fastest,
     pub payload: Payload,
     /// The payload's length was given as a frame's.
@@ -82,6 +84,7 @@ impl TestPlan {
             direction: Direction::Forward,
             io: IoConfig::default(),
             rx_engine: None,
+            rx_placement: Placement::Usual,
             fastest: Fastest::default(),
             payload: Payload::SHORTEST,
             is_sized_by_frame: false,

@@ -2,30 +2,25 @@
 
 use std::time::Duration;
 
+use super::probe::{RECEIVER, SENDER, corrupt_pps, real_pps, trial};
 use super::scheduler::{Rounds, Scheduler};
 use super::stack_ends::{StackEnds, WHY_NOT_XDP};
-use super::trials::{Purpose, Trials};
+use super::trials::Trials;
+use super::tuning;
 use crate::engine::Engine;
-use crate::plan::{Limit, Procedure, Stage, StageKind, TestPlan};
+use crate::plan::{Procedure, TestPlan};
 use crate::runner::{Event, TrialResult};
 use results::analysis::cause::PATH_SHARE;
 use results::error::{Error, Result};
-use results::record::{End, Note, NoteCode, Tried};
+use results::record::{End, Note, NoteCode, Tried, Tuned};
 use results::stats;
 use results::units::si;
 
-const TRIAL_TIME: Duration = Duration::from_millis(200);
-/// A test of fewer packets would leave the trials too short to tell the engines apart.
-const MIN_TRIAL_PACKETS: u64 = 10_000;
-const MAX_DRAIN: Duration = Duration::from_millis(50);
 /// Engines that are this close to the best rate are ranked by their cost.
 const TIE: f64 = 0.02;
 /// Noise does not put an engine below this share of the best rate, so it gets no more trials.
 const CONTENDING_SHARE: f64 = 0.5;
 const ROUNDS: u32 = 4;
-/// Places in [`TrialResult::ends`].
-const SENDER: usize = 0;
-const RECEIVER: usize = 1;
 
 struct Candidate {
     engine: Engine,
@@ -43,6 +38,8 @@ pub struct Choice {
     pub plan: TestPlan,
     senders: Vec<Tried>,
     receivers: Vec<Tried>,
+    /// Of the sender and the receiver. `None` where only engines were tried.
+    tuned: Option<[Vec<Tuned>; 2]>,
     replaced: StackEnds,
 }
 
@@ -65,7 +62,25 @@ impl Choice {
             (plan.io.engine, senders) =
                 race(Engine::senders(), stack.sender, &plan, SENDER, trials)?;
         }
-        Ok(Self { plan, senders, receivers, replaced })
+        // A rate that was reached needs no more, and a limit's floods vary the workers themselves.
+        let chosen = plan.io.engine.filter(|_| plan.fastest.sender).map(Engine::name);
+        let of_chosen = |tried: &&Tried| chosen.is_none_or(|name| name == tried.engine);
+        let last: &Vec<Tried> = if plan.fastest.sender { &senders } else { &receivers };
+        let most = last.iter().filter(of_chosen).filter_map(|tried| tried.pps).fold(0.0, f64::max);
+        let is_short = plan.per_second().is_none_or(|asked| most < (1.0 - TIE) * asked);
+        let is_asked = !last.is_empty() && !matches!(plan.procedure, Procedure::Limit(_));
+        let tuned = is_asked.then(|| {
+            [(SENDER, plan.fastest.sender), (RECEIVER, plan.fastest.receiver)].map(
+                |(end, tries)| {
+                    if !(tries && is_short) {
+                        return Vec::new();
+                    }
+                    trials.show(Event::Activity("trying other placements and batches"));
+                    tuning::tune(&mut plan, end, trials)
+                },
+            )
+        });
+        Ok(Self { plan, senders, receivers, tuned, replaced })
     }
 
     pub fn record(&self, result: &mut TrialResult) {
@@ -85,6 +100,13 @@ impl Choice {
             let rates = Vec::from_iter(tried.iter().filter_map(rate)).join(", ");
             let message = format!("fastest {verb} with {engine}, of {rates}");
             result.record.notes.push(Note::new(NoteCode::FastestEngine, message));
+        }
+        let Some(tuned) = &self.tuned else { return };
+        let message = format!("to repeat that choice: {}", tuning::flags(&self.plan, result));
+        result.record.notes.push(Note::new(NoteCode::FastestFlags, message));
+        for (report, tuned) in [&mut result.sender, &mut result.receiver].into_iter().zip(tuned) {
+            let setup = report.iter_mut().flat_map(|report| &mut report.end.setup);
+            setup.for_each(|setup| setup.tuned.clone_from(tuned));
         }
     }
 }
@@ -157,58 +179,6 @@ fn race(
     choose(all, plan)
 }
 
-fn corrupt_pps(result: &TrialResult) -> f64 {
-    let rate = |end: &End| Some(end.bad_checksums? as f64 / end.seconds?);
-    result.ends()[RECEIVER].and_then(rate).unwrap_or(0.0)
-}
-
-/// No faster and no longer than the test itself, which the user and the server have allowed.
-fn trial(plan: &TestPlan, trials: &mut dyn Trials) -> Result<TrialResult> {
-    if trials.is_cancelled() {
-        return Err(Error::new("interrupted"));
-    }
-    let plan = TestPlan {
-        limit: Limit {
-            time: Some(plan.limit.time.map_or(TRIAL_TIME, |time| time.min(TRIAL_TIME))),
-            count: plan.limit.count.map(|count| count.max(MIN_TRIAL_PACKETS)),
-        },
-        warmup: Duration::ZERO,
-        drain: plan.drain.min(MAX_DRAIN),
-        ..plan.clone()
-    };
-    trials.open(&plan, Purpose::Probe)?;
-    trials.attempt(&Stage { kind: StageKind::Warmup, is_trial: false, ..plan.stage() })
-}
-
-fn real_pps(result: &TrialResult, plan: &TestPlan) -> Result<f64> {
-    if let Some(failure) = result.failures.first() {
-        return Err(Error::new(&failure.message));
-    }
-    // Without a receiver, only segmentation that is certain shows that datagrams became packets.
-    let batches = result
-        .sender
-        .as_ref()
-        .filter(|sender| sender.engine.is_some_and(|engine| engine.capabilities().segments));
-    match batches.map(|sender| sender.end.setup.as_ref().and_then(|setup| setup.segmented)) {
-        Some(Some(false)) => return Err(Error::new("its datagrams were not segmented")),
-        Some(None) if result.receiver.is_none() => {
-            return Err(Error::new("nothing shows that its datagrams were segmented"));
-        }
-        _ => {}
-    }
-    // An engine is not at fault for packets that the path damaged.
-    let pps = result.metric.as_ref().map_or(0.0, |metric| metric.value) + corrupt_pps(result);
-    match (&plan.procedure, &result.ledger) {
-        _ if pps == 0.0 => Err(Error::new("no packet was counted; check the path")),
-        // To find the path's limit, the ends must be able to exceed it. So its drops are not theirs.
-        (Procedure::Limit(_), Some(ledger)) => {
-            let arrived = ledger.received.saturating_add(ledger.corrupt.unwrap_or(0));
-            Ok(pps * (1.0 + ledger.on_path() as f64 / arrived.max(1) as f64))
-        }
-        _ => Ok(pps),
-    }
-}
-
 /// Of the engines that reach a set rate, the first in a fixed order, so that the choice repeats.
 fn choose(mut all: Vec<Candidate>, plan: &TestPlan) -> Result<(Option<Engine>, Vec<Tried>)> {
     // A socket leaves its checksums unfinished on a virtual link, and damage then goes unseen.
@@ -238,7 +208,7 @@ fn choose(mut all: Vec<Candidate>, plan: &TestPlan) -> Result<(Option<Engine>, V
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::plan::Fastest;
+    use crate::plan::{Fastest, StageKind};
     use crate::procedure::scripted::{Bucket, Device, plan};
     use results::record::LimitKind;
 
@@ -267,8 +237,8 @@ mod tests {
     fn the_rate_decides_and_only_contenders_get_more_trials() {
         let mut device = device();
         assert_eq!(sender(&mut device, Procedure::Single, None), Ok(Some(Engine::XdpLive)));
-        // All five that open, and then xdp-live and mmsg.
-        assert_eq!(device.stages.len(), 5 + 2 * (ROUNDS as usize - 1));
+        // All five that open, then xdp-live and mmsg, then four placements and three batches.
+        assert_eq!(device.stages.len(), 5 + 2 * (ROUNDS as usize - 1) + 4 + 3);
         assert!(device.stages.iter().all(|stage| stage.kind == StageKind::Warmup));
     }
 

@@ -5,6 +5,7 @@ mod diagnosis;
 mod fastest;
 mod floods;
 pub(crate) mod limits;
+mod probe;
 mod rfc2544;
 pub mod scheduler;
 #[cfg(test)]
@@ -16,6 +17,7 @@ pub(crate) mod sweep;
 mod test;
 pub(crate) mod tracking;
 mod trials;
+mod tuning;
 
 pub(crate) use self::test::Test;
 pub(crate) use self::trials::{Purpose, Trials, worse_direction};

@@ -9,13 +9,15 @@ use super::test::Test;
 use super::trials::{Purpose, Trials};
 use crate::engine::Engine;
 use crate::host::described;
-use crate::plan::{Limit, Peer, Procedure, Rate, Route, Stage, TestPlan, Workers, Workload};
+use crate::plan::{
+    Limit, Peer, Placement, Procedure, Rate, Route, Stage, TestPlan, Workers, Workload,
+};
 use crate::runner::{Event, TrialResult};
 use crate::workload::endpoint::EndpointReport;
 use results::error::{Error, Result};
 use results::record::{
     Cost, End, HeldBy, Interval, Latency, Ledger, Metric, MetricName, Note, NoteCode, Refusal, Run,
-    Setup, System,
+    Setup, System, Worker,
 };
 
 /// Before each trial, as starting and draining take time.
@@ -87,6 +89,8 @@ pub struct Device {
     /// What each packet and each system call cost an engine, in nanoseconds. `None` if it does not
     /// open.
     pub sender_ns: fn(Engine) -> Option<[f64; 2]>,
+    /// The factor on that cost, by the sender's placement and the stage's number.
+    pub slowdown: fn(Placement, usize) -> f64,
     pub receiver_pps: f64,
     /// Whether a payload of this length arrives, from the first engine to the second.
     pub arrives: fn(Engine, Engine, usize) -> bool,
@@ -121,6 +125,7 @@ impl Device {
     pub fn new() -> Self {
         Self {
             sender_ns: |engine| (engine != Engine::XdpZerocopy).then_some([1000.0, 0.0]),
+            slowdown: |_, _| 1.0,
             receiver_pps: f64::INFINITY,
             arrives: |_, _, _| true,
             loss: 0.0,
@@ -192,9 +197,12 @@ impl Trials for Device {
         let (plan, started) = (self.open.clone().unwrap(), self.now());
         let [mut sender, mut receiver] = [plan.io.engine, plan.rx_engine].map(Self::report);
         let engines = [&sender, &receiver].map(|report| report.engine.unwrap());
-        let calls = 1.0 / f64::from(plan.io.options.batch.unwrap_or(1));
+        let (batch, placement) = (plan.io.options.batch.unwrap_or(64), plan.io.placement);
+        sender.end.setup.get_or_insert_default().batch = Some(batch);
+        sender.end.workers = vec![Worker { cpu: placement as usize, ..Worker::default() }];
+        let calls = 1.0 / f64::from(batch);
         let [packet_ns, call_ns] = (self.sender_ns)(engines[0]).unwrap();
-        let ns = packet_ns + calls * call_ns;
+        let ns = (packet_ns + calls * call_ns) * (self.slowdown)(placement, self.stages.len());
         let pps = stage.rate.unwrap_or(f64::INFINITY).min(1e9 / ns);
         let by_count = stage.limit.count.map_or(f64::INFINITY, |count| count as f64 / pps);
         let stalled = (self.stalled)(self.stages.len());

@@ -67,7 +67,13 @@ impl<'a> Test<'a> {
             let Parameters { variant, limit, .. } = std::mem::take(&mut result.parameters);
             result.parameters = Parameters { variant, limit, ..self.plan.parameters() };
         }
-        result.into_run()
+        let mut run = result.into_run();
+        if run.parameters.overload.is_some() {
+            // The test is meant to cause these.
+            let expected = [NoteCode::ReceiverOverrun, NoteCode::ReceiverStalled];
+            run.notes.retain(|note| !expected.contains(&note.code));
+        }
+        run
     }
 }
 

@@ -44,26 +44,29 @@ pub fn open(plan: &TestPlan, has_more: bool, testbed: &mut Testbed<'_>) -> Resul
             peer::open(plan, route, has_more, testbed)?
         }
     };
-    flows.iter().try_for_each(|flow| check_bypass(plan, flow))?;
+    flows.iter().try_for_each(|flow| check_unnamed(plan, flow))?;
     if plan.traces_drops {
         flows.iter_mut().for_each(|flow| trace_drops(flow, &testbed.systems));
     }
     Ok(flows)
 }
 
-/// Like `auto`, an engine that `fastest` or the suite chose must not bypass traffic control. Only an
-/// open end can tell, as it may be a peer's.
-fn check_bypass(plan: &TestPlan, flow: &Flow) -> Result<()> {
+/// Like `auto`, an engine that `fastest` or the suite chose must not bypass traffic control, nor
+/// duplicate packets. Only an open end can tell, as it may be a peer's.
+fn check_unnamed(plan: &TestPlan, flow: &Flow) -> Result<()> {
     let chose_sender = plan.fastest.sender || plan.is_engine_unasked;
     let follows_sender = plan.direction == Direction::Both && plan.rx_engine.is_none();
     let chose_receiver = plan.fastest.receiver || (chose_sender && follows_sender);
     let senders = flow.sender.iter().filter(|_| chose_sender);
     for end in senders.chain(flow.receiver.iter().filter(|_| chose_receiver)) {
         let End { engine, setup, .. } = end.end();
-        if let (Some(name), Some(Setup { bypassed_tc: Some(what), .. })) = (engine, setup) {
-            let error = engine::would_bypass(what);
-            return Err(Error { cause: format!("{name} is left out: {}", error.cause), ..error });
-        }
+        let error = match setup {
+            Some(Setup { bypassed_tc: Some(what), .. }) => engine::would_bypass(what),
+            Some(Setup { may_duplicate: Some(true), .. }) => engine::would_duplicate("its driver"),
+            _ => continue,
+        };
+        let name = engine.as_deref().unwrap_or_default();
+        return Err(Error { cause: format!("{name} is left out: {}", error.cause), ..error });
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ use super::command::Place;
 use super::testbed::Testbed;
 use crate::engine::spec::Listen;
 use crate::engine::{Engine, connect_many};
+use crate::host::machine::placement::Occupied;
 use crate::host::net::bypass::has_shaper;
 use crate::host::net::network::Network;
 use crate::host::net::path::{Path, PathOptions};
@@ -170,7 +171,10 @@ impl LoopbackOpener<'_> {
         let workers = Workers::Cpus(self.route.cores.senders.clone());
         let spec = SenderSpec {
             io: IoConfig { engine, workers, ..self.plan.io.clone() },
-            receiver_cpus: self.route.cores.receivers.clone(),
+            occupied: Occupied {
+                workers: self.route.cores.receivers.clone(),
+                ..Occupied::default()
+            },
             ..SenderSpec::of(self.plan, path)
         };
         PlacedEndpoint::open(EndpointSpec::UdpSender(spec), network)

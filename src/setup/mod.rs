@@ -17,5 +17,6 @@ use crate::plan::{Direction, IoConfig, TestPlan};
 fn receiving_io(plan: &TestPlan) -> IoConfig {
     let is_both = plan.direction == Direction::Both;
     let same_queues = plan.io.engine.filter(|engine| is_both && engine.capabilities().binds_queues);
-    IoConfig { engine: plan.rx_engine.or(same_queues), ..plan.io.for_receiver() }
+    let (engine, placement) = (plan.rx_engine.or(same_queues), plan.rx_placement);
+    IoConfig { engine, placement, ..plan.io.for_receiver() }
 }

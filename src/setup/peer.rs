@@ -9,6 +9,7 @@ use crate::control::client::Client;
 use crate::control::wire::{Hello, Request, SenderQuery};
 use crate::engine::Engine;
 use crate::engine::spec::Listen;
+use crate::host::machine::placement::Occupied;
 use crate::host::net::path::Path;
 use crate::packet::frame::Ports;
 use crate::plan::{
@@ -141,7 +142,7 @@ impl PeerOpener<'_, '_> {
     /// On each host the receiver opens first, because it opens both halves of each AF_XDP queue.
     fn udp_streams(&mut self, plan: &TestPlan) -> Result<Vec<Flow>> {
         if plan.direction == Direction::Forward {
-            return Ok(vec![self.forward(plan, Role::Forward, Vec::new())?]);
+            return Ok(vec![self.forward(plan, Role::Forward, Occupied::default())?]);
         }
         let one_per_worker = self.client.sender_workers.map(|count| count.min(MAX_RETURN_STREAMS));
         let streams = plan.streams.or(self.peer.workers.count()).or(one_per_worker).unwrap_or(1);
@@ -162,7 +163,7 @@ impl PeerOpener<'_, '_> {
 
         let mut flows = Vec::new();
         if plan.direction == Direction::Both {
-            flows.push(self.forward(plan, Role::Forward, pool.busy_cpus())?);
+            flows.push(self.forward(plan, Role::Forward, pool.occupied())?);
         }
         let path = &self.peer.path;
         let sender = self.open_remote(&Request::OpenSender {
@@ -181,10 +182,10 @@ impl PeerOpener<'_, '_> {
     }
 
     /// A UDP stream from this host to the peer.
-    fn forward(&mut self, plan: &TestPlan, role: Role, receiver_cpus: Vec<u32>) -> Result<Flow> {
+    fn forward(&mut self, plan: &TestPlan, role: Role, occupied: Occupied) -> Result<Flow> {
         let spec = SenderSpec {
             io: HostIo::local(plan).sender,
-            receiver_cpus,
+            occupied,
             ..SenderSpec::of(plan, &self.peer.path)
         };
         if !self.client.answers_flows {
@@ -247,7 +248,7 @@ impl PeerOpener<'_, '_> {
         let ports = Ports { source, destination: self.peer.path.destination.port() };
         let mut flows = Vec::new();
         if let Some(load) = plan.background_plan() {
-            flows.push(self.forward(&load, Role::Load, Vec::new())?);
+            flows.push(self.forward(&load, Role::Load, Occupied::default())?);
         }
 
         let length = plan.longest_payload() as u16;

@@ -6,7 +6,8 @@ use super::testbed::Testbed;
 use super::{establish, receiving_io};
 use crate::engine::advice;
 use crate::engine::spec::Listen;
-use crate::host::machine::topology::{CpuPreference, Topology};
+use crate::host::machine::placement::Occupied;
+use crate::host::machine::topology::Topology;
 use crate::host::net::network::Network;
 use crate::host::net::path::Path;
 use crate::host::net::two_ports::TwoPorts;
@@ -32,7 +33,7 @@ pub fn open(plan: &TestPlan, ports: &TwoPorts, testbed: &mut Testbed<'_>) -> Res
         (Role::Reverse, &ports.reverse, &ports.forward, plan.flows.map(|flows| flows.reversed())),
     ];
     let workers = match is_both {
-        true => <[_; 2]>::from(cpus_of_both(plan, ports)?.split()).into(),
+        true => <[_; 2]>::from(workers_of_both(plan, ports)?.split()).into(),
         false => vec![plan.io.workers.clone()],
     };
     let sender_spec = |path, ranges, workers: &Workers| SenderSpec {
@@ -69,17 +70,19 @@ pub fn open(plan: &TestPlan, ports: &TwoPorts, testbed: &mut Testbed<'_>) -> Res
         }
     }
 
-    let pools = directions.iter().zip(&workers).map(|((_, _, back, _), workers)| {
-        RxPool::open(&pool_spec(plan, back, workers), network).map(Arc::new)
-    });
-    let pools = pools.collect::<Result<Vec<_>>>()?;
+    let (mut pools, mut occupied) = (Vec::new(), Occupied::default());
+    for ((_, _, back, _), workers) in directions.iter().zip(&workers) {
+        let pool = RxPool::open(&pool_spec(plan, back, workers, &occupied), network)?;
+        occupied = occupied.and(pool.occupied());
+        pools.push(Arc::new(pool));
+    }
 
     let mut flows = Vec::new();
     for (((role, path, _, ranges), workers), pool) in directions.into_iter().zip(workers).zip(pools)
     {
-        let spec =
-            SenderSpec { receiver_cpus: pool.busy_cpus(), ..sender_spec(path, ranges, &workers) };
+        let spec = SenderSpec { occupied: occupied.clone(), ..sender_spec(path, ranges, &workers) };
         let sender = PlacedEndpoint::open(EndpointSpec::UdpSender(spec), network)?;
+        occupied.workers.extend(sender.end().workers.iter().map(|worker| worker.cpu as u32));
         let streams = sender.end().streams.map(|streams| streams as u32);
         let spec = ReceiverSpec::new(pool, streams, path.destination.is_ipv4());
         let spec = EndpointSpec::UdpReceiver(ReceiverSpec { times_packets: true, ..spec });
@@ -113,23 +116,27 @@ fn hello_flow(
     Ok((Flow::new(plan, Role::Forward, Some(sender), Some(answerer)), flows))
 }
 
-/// The receiver on the port that `back` leaves by. A number of workers is that of the senders.
-fn pool_spec(plan: &TestPlan, back: &Path, workers: &Workers) -> RxPoolSpec {
-    let workers = if workers.are_listed() { workers.split().1 } else { Workers::Default };
+/// The receiver on the port that `back` leaves by. In one direction, a number of workers is that of
+/// the senders.
+fn pool_spec(plan: &TestPlan, back: &Path, workers: &Workers, occupied: &Occupied) -> RxPoolSpec {
+    let is_split = workers.are_listed() || plan.direction == Direction::Both;
+    let workers = if is_split { workers.split().1 } else { Workers::Default };
     let listen = Listen {
         device: Some(back.device.clone()),
         only_on_device: true,
         ports: vec![back.destination.port()],
         takes_any_flow: true,
+        has_local_sender: true,
         longest: Some(plan.longest_payload()),
         shared_with_sender: true,
+        occupied: occupied.clone(),
         ..Listen::default()
     };
     RxPoolSpec { io: IoConfig { workers, ..receiving_io(plan) }, listen, adopted: None }
 }
 
-/// A list of CPUs whose halves are the two directions', each again half senders and half receivers.
-fn cpus_of_both(plan: &TestPlan, ports: &TwoPorts) -> Result<Workers> {
+/// How many each of the four ends has. Of a list of CPUs, each has a quarter.
+fn workers_of_both(plan: &TestPlan, ports: &TwoPorts) -> Result<Workers> {
     if plan.io.workers.are_listed() {
         return Ok(plan.io.workers.clone());
     }
@@ -144,6 +151,5 @@ fn cpus_of_both(plan: &TestPlan, ports: &TwoPorts) -> Result<Workers> {
         Workers::All => most,
         _ => layout::workers_needed(plan.per_second(), engine).min(most),
     };
-    let count = if senders == 1 { topology.count().min(4) } else { 4 * senders };
-    topology.choose(count, device.numa_node, CpuPreference::Sending).map(Workers::Cpus)
+    Ok(Workers::Count(senders as u32))
 }

@@ -19,12 +19,14 @@ const ETHTOOL_GDRVINFO: u32 = 0x03;
 const ETHTOOL_GRINGPARAM: u32 = 0x10;
 const ETHTOOL_GSTRINGS: u32 = 0x1B;
 const ETHTOOL_GSTATS: u32 = 0x1D;
+const ETHTOOL_GPFLAGS: u32 = 0x27;
 const ETHTOOL_GRXFH: u32 = 0x29;
 const ETHTOOL_GSSET_INFO: u32 = 0x37;
 const ETHTOOL_GFEATURES: u32 = 0x3A;
 const ETHTOOL_SFEATURES: u32 = 0x3B;
 const ETHTOOL_GCHANNELS: u32 = 0x3C;
 const ETH_SS_STATS: u32 = 1;
+const ETH_SS_PRIV_FLAGS: u32 = 2;
 const ETH_SS_FEATURES: u32 = 4;
 const UDP_V4_FLOW: u32 = 2;
 const UDP_V6_FLOW: u32 = 6;
@@ -174,6 +176,14 @@ impl Ethtool {
             (0..FEATURES_PER_BLOCK).map(move |bit| active & (1 << bit) != 0)
         });
         Some(states.zip(names).filter_map(|(is_on, name)| is_on.then_some(name)).collect())
+    }
+
+    /// The driver's own switches, and whether each is on.
+    pub fn private_flags(&self, device: &str) -> Option<BTreeMap<String, bool>> {
+        // SAFETY: ETHTOOL_GPFLAGS writes one `struct ethtool_value`: the command and the bits.
+        let [_, bits]: [u32; 2] = unsafe { self.get(device, ETHTOOL_GPFLAGS) }?;
+        let states = (0..u32::BITS).map(|bit| bits >> bit & 1 != 0);
+        Some(self.string_set(device, ETH_SS_PRIV_FLAGS)?.into_iter().zip(states).collect())
     }
 
     /// Switches one offload on, and leaves the others as they are.

@@ -4,7 +4,7 @@
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::{iter, mem, ptr, slice};
 
-use rustix::net::RecvFlags;
+use rustix::net::{RecvFlags, SendFlags};
 
 use super::mapping::Mapping;
 use super::socket::UDP_GRO;
@@ -15,6 +15,23 @@ use super::{CallResult, Errno, checked};
 struct GroControl {
     header: libc::cmsghdr,
     segment_len: i32,
+}
+
+/// Out of line, as in the C library. Under AMD's Safe RET, the first return after a system call slows
+/// the next one by a fifth, and that cost of the mitigation is one that every program pays.
+#[inline(never)]
+pub fn send_one(socket: BorrowedFd<'_>, datagram: &[u8]) -> Result<usize, Errno> {
+    rustix::net::send(socket, datagram, SendFlags::empty())
+}
+
+/// Out of line, as [`send_one`] is.
+#[inline(never)]
+fn receive_one(
+    socket: BorrowedFd<'_>,
+    buffer: &mut [u8],
+    flags: RecvFlags,
+) -> Result<usize, Errno> {
+    rustix::net::recv(socket, buffer, flags).map(|(_, len)| len)
 }
 
 pub struct Messages {
@@ -94,12 +111,24 @@ impl Messages {
         self.receive(socket, wait)
     }
 
-    /// Fills the first buffer by recv.
-    pub fn receive_one(&mut self, socket: BorrowedFd<'_>, wait: bool) -> Result<usize, Errno> {
-        let flags = if wait { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
-        let (_, len) = rustix::net::recv(socket, self.buffer(0), flags | RecvFlags::TRUNC)?;
-        self.headers[0].msg_len = len as u32;
-        Ok(1)
+    /// Fills up to `most` buffers, with a recv for each. An error after the first is not reported.
+    pub fn receive_singly(
+        &mut self,
+        socket: BorrowedFd<'_>,
+        wait: bool,
+        most: usize,
+    ) -> Result<usize, Errno> {
+        let mut flags =
+            if wait { RecvFlags::TRUNC } else { RecvFlags::TRUNC | RecvFlags::DONTWAIT };
+        for index in 0..most {
+            match receive_one(socket, self.buffer(index), flags) {
+                Ok(len) => self.headers[index].msg_len = len as u32,
+                Err(errno) if index == 0 => return Err(errno),
+                Err(_) => return Ok(index),
+            }
+            flags |= RecvFlags::DONTWAIT;
+        }
+        Ok(most)
     }
 
     /// The datagrams in the first `count` buffers.

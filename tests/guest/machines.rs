@@ -62,7 +62,7 @@ fn linux_7() {
 fn igb() {
     let cases = [
         zero_copy::exact_counts(&[33]).after(FIRST_PAIR),
-        live::exact_counts(&[], ZERO_COPY),
+        live::exact_counts(&[], "xdp-copy"),
         live::flood(),
         faults::pulled_cable(),
         stacked::vlan(),
@@ -75,7 +75,7 @@ fn igb() {
 fn igb_with_a_peer() {
     let cases = [
         peers::link_resets_of_the_suite().after(FIRST_PAIR),
-        peers::every_test(ZERO_COPY),
+        peers::every_test([ZERO_COPY, "xdp-copy"]),
         peers::flood_of_long_frames(),
         peers::limits_without_a_cap(),
     ];
@@ -115,7 +115,7 @@ fn virtio_net() {
 
 #[test]
 fn virtio_net_with_a_peer() {
-    let cases = [peers::every_test(ZERO_COPY).after(FIRST_PAIR), peers::fastest()];
+    let cases = [peers::every_test([ZERO_COPY; 2]).after(FIRST_PAIR), peers::fastest()];
     run(&guest(Linux::V7, &[Nic::Virtio]), cases);
 }
 

@@ -38,8 +38,8 @@ const IPERF3: &str = "
     finish iperf3_server TERM";
 
 #[track_caller]
-fn assert_engines(run: &Run, engine: &str) {
-    for end in ["sender", "receiver"] {
+fn assert_engines(run: &Run, engines: [&str; 2]) {
+    for (end, engine) in ["sender", "receiver"].into_iter().zip(engines) {
         assert_eq!(run.0[end]["engine"], engine, "{}", run.0);
     }
     assert!(run.0["receiver"]["via_stack"].is_null(), "{}", run.0);
@@ -53,21 +53,23 @@ fn assert_is_exact(run: &Run) {
     assert_eq!(counts, [COUNT, COUNT, COUNT / 12 * bytes_of_12], "{}", run.0);
 }
 
-fn assert_streams(outputs: &Outputs, engine: &str) {
+/// `engines` send and receive. A host that does both has the second for both.
+fn assert_streams(outputs: &Outputs, engines: [&str; 2]) {
     let runs = ["forward", "reverse", "bidir"].map(|name| outputs.runs(name));
     assert_eq!(runs.each_ref().map(Vec::len), [2, 1, 2]);
     for run in runs.iter().flatten() {
-        assert_engines(run, engine);
+        let is_both = run.0["parameters"]["bidir"] == true;
+        assert_engines(run, if is_both { [engines[1]; 2] } else { engines });
         assert_is_exact(run);
         assert_eq!(run.number("receiver", "foreign"), 0);
     }
     let rtt = outputs.run("rtt", "complete");
-    assert_engines(&rtt, engine);
+    assert_engines(&rtt, [engines[1]; 2]);
     assert_eq!(rtt.number("sender", "transactions"), 50);
 }
 
-fn assert_iperf3(outputs: &Outputs, engine: &str) {
-    for local in ["sender", "receiver"] {
+fn assert_iperf3(outputs: &Outputs, engines: [&str; 2]) {
+    for (local, engine) in ["sender", "receiver"].into_iter().zip(engines) {
         assert_eq!(outputs[local].status, 0);
         let run = outputs.runs(&format!("{local}.result")).remove(0);
         assert!(run.received() >= 20 && run.number("receiver", "lost") == 0, "{}", run.0);
@@ -75,10 +77,10 @@ fn assert_iperf3(outputs: &Outputs, engine: &str) {
     }
 }
 
-pub fn every_test(engine: &'static str) -> Case {
+pub fn every_test(engines: [&'static str; 2]) -> Case {
     Case::new([STREAMS, OTHER_TESTS, IPERF3].concat(), move |outputs| {
-        assert_streams(outputs, engine);
-        assert_iperf3(outputs, engine);
+        assert_streams(outputs, engines);
+        assert_iperf3(outputs, engines);
         for run in outputs.runs("counted") {
             assert_eq!(run.0["receiver"]["engine"], "xdp-count");
             assert_is_exact(&run);
@@ -86,7 +88,7 @@ pub fn every_test(engine: &'static str) -> Case {
         let tcp = outputs.run("tcp", "complete");
         assert_eq!(tcp.number("receiver", "bytes"), tcp.number("sender", "bytes"));
         let search = outputs.run("search", "complete");
-        assert_engines(&search, engine);
+        assert_engines(&search, engines);
         assert_eq!(search.number("receiver", "lost"), 0);
         for ping in ["ping_during", "ping_after"] {
             assert!(outputs[ping].text().contains("20 packets received"), "{ping}");
@@ -94,7 +96,8 @@ pub fn every_test(engine: &'static str) -> Case {
     })
 }
 
-/// It ends, and counts no more than the NIC received.
+/// It ends, and counts no more than the NIC received. Neither `auto` nor `fastest` takes igb's
+/// zero-copy receiving, which duplicates, or the emulator's segmentation, which fragments.
 pub fn flood_of_long_frames() -> Case {
     let script = r#"
         # The hardware's count. The link's own starts again at each bind and unbind.
@@ -104,15 +107,21 @@ pub fn flood_of_long_frames() -> Case {
         record before arrived
         ask flood tx -l 1200 --count 20000
         record after arrived
+        ask fastest tx --pps 1k --count 120 --engine fastest --rx-engine fastest
         finish server TERM"#;
     Case::new(script, |outputs| {
         let flood = outputs.run("flood", "complete");
-        assert_engines(&flood, "xdp-zerocopy");
+        assert_engines(&flood, ["xdp-zerocopy", "xdp-copy"]);
         let arrived = outputs["after"].number() - outputs["before"].number();
         assert!((1000..=arrived).contains(&flood.received()), "{arrived}: {}", flood.0);
-        // The emulated wire never duplicates a frame.
-        if flood.number("receiver", "duplicates") > 0 {
-            assert!(flood.note("driver-duplicates").contains("igb"));
+        assert_eq!(flood.number("receiver", "duplicates"), 0);
+        let fastest = outputs.run("fastest", "complete");
+        for (end, engine, why) in
+            [("sender", "gso", "not segmented"), ("receiver", "xdp-zerocopy", "buffers twice")]
+        {
+            let mut tried = fastest.0[end]["setup"]["tried"].as_array().unwrap().iter();
+            let tried = tried.find(|tried| tried["engine"] == engine).unwrap();
+            assert!(tried["reason"].as_str().is_some_and(|reason| reason.contains(why)), "{tried}");
         }
     })
 }
@@ -121,11 +130,11 @@ pub fn flood_of_long_frames() -> Case {
 pub fn limits_without_a_cap() -> Case {
     let script = "serve
         await_links
-        ask zero_copy limits --only pps -t 0.6 --engine xdp-zerocopy --rx-engine xdp-zerocopy
+        ask fastest limits --only pps -t 0.6
         ask sockets limits --only pps -t 0.6 --engine mmsg --rx-engine mmsg
         finish server TERM";
     Case::new(script, |outputs| {
-        for name in ["zero_copy", "sockets"] {
+        for name in ["fastest", "sockets"] {
             let limit = &outputs.run(name, "complete").0["limit"];
             assert!(limit["limited_by"] != "policer" && limit["limited_by"] != "shaper", "{limit}");
         }
@@ -137,7 +146,7 @@ pub fn ordinary_vm() -> Case {
     let script =
         format!("record doctor xdpbench doctor --iface eth0\n{STREAMS}\nfinish server TERM");
     Case::new(script, |outputs| {
-        assert_streams(outputs, "xdp-copy");
+        assert_streams(outputs, ["xdp-copy"; 2]);
         assert!(outputs["doctor"].text().contains("iommu_platform=on"));
         assert!(
             outputs.run("rtt", "complete").note("engine-fallback").contains("iommu_platform=on")
@@ -158,9 +167,9 @@ pub fn jumbo_mtu() -> Case {
          mtu 1500"
     );
     Case::new(script, |outputs| {
-        assert_streams(outputs, "xdp-copy");
+        assert_streams(outputs, ["xdp-copy"; 2]);
         // iperf3's default length is now too long for an AF_XDP buffer.
-        assert_iperf3(outputs, "mmsg");
+        assert_iperf3(outputs, ["mmsg"; 2]);
         for name in ["live", "counted", "jumbo"] {
             outputs.runs(name).iter().for_each(assert_is_exact);
         }

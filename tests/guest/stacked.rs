@@ -9,7 +9,7 @@ pub fn vlan() -> Case {
         for engine in mmsg xdp-copy xdp-zerocopy xdp-live; do
             send $engine --engine $engine --count 33 --pps 2k
         done
-        listen rx --iface up0
+        listen rx --iface up0 --engine xdp-zerocopy
         send into_rx --engine xdp-copy --count 33 --pps 2k
         finish rx TERM";
     Case::new(script, |outputs| {

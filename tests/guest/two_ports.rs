@@ -39,7 +39,7 @@ pub fn around_a_router() -> Case {
     let script = format!(
         "{LAB}
          lab nic0 nic1 nic2 nic3
-         through both --bidir --rx-gateway 10.0.1.2 --flows 300 --count 400 --pps 500
+         through both --engine xdp-zerocopy --bidir --rx-gateway 10.0.1.2 --flows 300 --count 400 --pps 500
          record forwarded forwarded
          through live --engine xdp-live --count 100 --pps 500
          far /usr/local/bin/tc qdisc add dev d1 root netem delay 200ms

@@ -10,7 +10,7 @@ const ENGINE: &str = "xdp-zerocopy";
 pub fn exact_counts(counts: &'static [u64]) -> Case {
     let script = format!(
         "{}
-         listen rx --iface eth0
+         listen rx --iface eth0 --engine xdp-zerocopy
          send into_rx --engine xdp-copy --count 33 --pps 2k
          send laps -l 1200 --count 5000 --pps 5k
          finish rx TERM
@@ -40,7 +40,7 @@ pub fn exact_counts(counts: &'static [u64]) -> Case {
 
 /// They split a count exactly.
 pub fn two_workers() -> Case {
-    let script = "listen rx --iface eth0
+    let script = "listen rx --iface eth0 --engine xdp-zerocopy
         for engine in xdp-zerocopy xdp-live; do
             send $engine --engine $engine --cpus 0,1 --streams 32 --count 501 --pps 1k
         done

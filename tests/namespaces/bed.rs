@@ -153,10 +153,13 @@ impl Host {
         self.ok(&format!("xdpbench tx --json {flags}")).only_run()
     }
 
-    /// The one run of a [`PUNCTUAL`] command that succeeds.
+    /// The one run of a command that succeeds, and has the highest priority to itself. Another's
+    /// set-up at the same priority would stall it for 30 ms and more.
     #[track_caller]
     pub fn timed(&self, command: &str) -> Value {
-        self.ok(&format!("{PUNCTUAL} xdpbench {command} --json")).only_run()
+        static LOCK: Mutex<()> = Mutex::new(());
+        let _lock = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
+        self.ok(&format!("chrt --rr 3 xdpbench {command} --json")).only_run()
     }
 
     /// A command of many [`TRIALS`] that succeeds.

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::bed::{FAR, Host, Pair};
+use crate::process::Json;
 use crate::process::eventually;
 
 /// Root with Docker's default capabilities.
@@ -77,4 +78,21 @@ fn its_commands_fix_what_it_finds() {
         let is_fixed = || check(&near, "", name)["status"] == "ok";
         assert!(eventually(|| is_fixed().then_some(())).is_some(), "{found}");
     }
+}
+
+#[test]
+fn a_long_deferral_is_recorded_and_the_advised_commands_shorten_it() {
+    let crate::bed::Pair { near, far: _far } = crate::bed::Pair::new();
+    let with_sysfs =
+        |script: &str| near.ok(&format!("unshare -m sh -ec 'mount -t sysfs none /sys; {script}'"));
+    with_sysfs(
+        "cd /sys/class/net/eth0; echo 2 >napi_defer_hard_irqs; echo 200000 >gro_flush_timeout",
+    );
+    let rx = "xdpbench rx --iface eth0 -t 0.05 --json || true";
+    let before = with_sysfs(rx);
+    assert_eq!(before.json()["systems"][0]["settings"]["gro_flush_timeout"], "200000");
+    let run = before.only_run();
+    let (_, commands) = run.note("nic-setting").split_once("run: ").unwrap();
+    assert!(with_sysfs("xdpbench doctor --iface eth0").stdout.contains("200.0 µs"));
+    assert!(!with_sysfs(&format!("{commands}; {rx}")).only_run().has_note("nic-setting"));
 }

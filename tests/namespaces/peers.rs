@@ -191,7 +191,7 @@ fn a_client_that_a_shared_receiver_does_not_suit_is_refused() {
         let Pair { near, far } = Pair::with_mtu(9000);
         let _server = far.serve("");
         let running = near.start_client(&format!("tx --peer {FAR} --pps 100 -t 200 {first}"));
-        near.filter("output", "meta l4proto udp counter");
+        near.filter("output", &format!("meta l4proto udp {} counter", crate::bed::NOT_HELLO));
 
         let flags = format!("--peer {FAR} --engine mmsg --pps 1k --count 20 {second}");
         let refused = near.run(&format!("xdpbench tx {flags} --json")).exits(1).says("busy");

@@ -94,6 +94,16 @@ fn fastest_takes_the_best_of_its_trials_and_stamps_them_as_warm_up() {
         assert!(tried.iter().all(|tried| tried["pps"].is_number() != tried["reason"].is_string()));
         assert!(tried.iter().filter(|tried| rate(tried) > 0.0).count() >= 4, "{end}");
     }
+
+    let (_, flags) = run.note("fastest-flags").split_once(": ").unwrap();
+    let again = near.tx(&format!("--peer {} {flags} --count 1000", bed::Routed::FAR));
+    for key in ["engine", "setup/batch", "workers/0/cpu"] {
+        let key = format!("/sender/{key}");
+        assert_eq!(again.pointer(&key).unwrap(), run.pointer(&key).unwrap(), "{flags}");
+    }
+    assert_eq!(again["receiver"]["engine"], run["receiver"]["engine"]);
+    let tuned = run["sender"]["setup"]["tuned"].as_array().unwrap();
+    assert!(tuned.iter().any(|other| other["cpus"] != tuned[0]["cpus"]), "{run}");
 }
 
 #[test]

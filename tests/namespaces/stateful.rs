@@ -68,8 +68,8 @@ fn flows_are_answered_while_another_client_uses_the_server() {
         let Routed { near, router, far } = Routed::new();
         let _server = far.serve_with(launcher, "");
         let peer = format!("--peer {} --rx-engine {engine}", Routed::FAR_V6);
-        let _other = near.start_client(&format!("tx {peer} --pps 100 -t 300"));
         limit_new_flows(&router, 100);
+        let _other = near.start_client(&format!("tx {peer} --pps 100 -t 300"));
         let run = near.tx(&format!("{peer} -P 16 --pps 4k --count 800 --drain 0.3"));
         assert_eq!(run["sender"]["answered_flows"].as_u64(), answered, "{run}");
         assert_eq!(run.count("/receiver/packets") == 800, answered.is_some(), "{run}");

@@ -41,6 +41,8 @@ fn build(root: &Path, features: &str) -> Result<Vec<u8>> {
     let mut flags = vec!["-Cdebuginfo=2".to_owned(), "-Clink-arg=--btf".to_owned()];
     // Without it, every word of a frame is put together from single bytes.
     flags.push("-Clink-arg=--cpu-features=+allows-misaligned-mem-access".to_owned());
+    // The first set of instructions has no "less than", and takes two jumps for it.
+    flags.push("-Ctarget-cpu=v2".to_owned());
     flags.extend(
         renamed.iter().map(|(from, to)| format!("--remap-path-prefix={}={to}", from.display())),
     );

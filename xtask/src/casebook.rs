@@ -1,9 +1,10 @@
 //! `cargo xtask casebook [CASE...]`: whether `kernels --standard` finds known changes between Debian's
 //! kernels. It keeps each kernel's result in target/casebook, until the binary changes.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -79,7 +80,14 @@ pub fn run(names: &[&str]) -> Result<()> {
     shell::run(shell::cargo().args(["build", "--locked", "--release", "--bin=xdpbench"]))?;
     fs::create_dir_all(shell::root().join("target/casebook"))?;
 
-    cases.iter().flat_map(|case| case.sides).try_for_each(measure)?;
+    // Two at a time, as the last of a kernel's boots would leave the other cores idle.
+    let sides = Vec::from_iter(BTreeSet::from_iter(cases.iter().flat_map(|case| case.sides)));
+    for pair in sides.chunks(2) {
+        thread::scope(|scope| {
+            let threads = Vec::from_iter(pair.iter().map(|side| scope.spawn(|| measure(side))));
+            threads.into_iter().try_for_each(|thread| thread.join().ok().context("a panic")?)
+        })?;
+    }
 
     let mut out = io::stdout();
     writeln!(
@@ -127,7 +135,7 @@ fn measure(side: &str) -> Result<()> {
     command.env("XDPBENCH_QEMU", cache.join("qemu/qemu-system-x86_64"));
     command.arg("kernels").arg(cache.join("kernels").join(kernel));
     // A run that fails saves what it has, which must not pass for a result.
-    let partial = result_of("partial");
+    let partial = result_of(&format!("{side} partial"));
     shell::output(command.args(["--standard", "--cmdline", flags, "-o"]).arg(&partial))?;
     Ok(fs::rename(partial, result_of(side))?)
 }

@@ -153,6 +153,8 @@ pub struct Setup {
     pub congestion: Option<String>,
     /// With `gso`: whether the datagrams were segmented.
     pub segmented: Option<bool>,
+    /// The driver can deliver a zero-copy buffer twice.
+    pub may_duplicate: Option<bool>,
     /// A shaping qdisc, tc filter or tcx program that the engine bypassed.
     pub bypassed_tc: Option<String>,
     /// `nftables`, `iptables` or `IPsec`, if the engine bypassed its rules.
@@ -163,6 +165,20 @@ pub struct Setup {
     /// What each engine gave when `fastest` tried it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tried: Vec<Tried>,
+    /// What the chosen engine gave with each placement and batch.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tuned: Vec<Tuned>,
+}
+
+#[skip_serializing_none]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default)]
+pub struct Tuned {
+    pub cpus: Vec<u32>,
+    pub batch: Option<u32>,
+    /// The mean of its trials.
+    pub pps: f64,
 }
 
 #[skip_serializing_none]

@@ -137,6 +137,12 @@ note_codes! {
     FastestEngine = "fastest-engine", Info,
         "What each engine gave when `fastest` tried it",
         "";
+    FastestFlags = "fastest-flags", Info,
+        "The flags that repeat what `fastest` chose",
+        "";
+    NicSetting = "nic-setting", Info,
+        "A setting of the NIC may lower this test's rate",
+        "Run the command in the message";
     Bypassed = "bypassed", Info, changes_conclusion: true,
         "An XDP engine bypassed firewall rules, a shaping qdisc or a tc filter",
         "To measure through them, use `mmsg`";
@@ -165,7 +171,7 @@ note_codes! {
         "In older results: the server could not say how many workers it had, and sent with one",
         "";
     PoorPlacement = "poor-placement", Warning,
-        "Workers share a physical core, or are off the NIC's NUMA node",
+        "Workers share a physical core, or are off the NIC's NUMA node, or a receiver shares an interrupt's CPU",
         "Choose other `--cpus`";
     DriverOnOtherCore = "driver-on-other-core", Info,
         "The driver's work ran on other cores than the workers', so the rate took more cores",

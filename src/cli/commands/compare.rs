@@ -21,7 +21,7 @@ Examples:
   xdpbench compare before.json after.json
   xdpbench compare 6.1/ 6.12/ --threshold 5% --fail-on-regression
   xdpbench compare last-week/ tonight.json --strict --junit > checks.xml
-  xdpbench compare variants.json          each variant, or each system, against the first
+  xdpbench compare variants.json          each variant or system against the first
   xdpbench compare mmsg.json xdp.json --ignore engine,rx_engine")]
 pub struct Args {
     /// A result, an iperf3 or iperf2 log, or a folder of repeats; - is standard input

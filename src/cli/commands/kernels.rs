@@ -42,8 +42,8 @@ cost. With --reboot, the kernels are this host's installed ones, and by default 
 
 Examples:
   xdpbench kernels linux-image-6.1.deb linux-image-6.12.deb --standard
-  xdpbench kernels linux-image-6.12.deb kernel-core.rpm,kernel-modules-core.rpm --instructions
-  xdpbench kernels linux-image-6.12.deb linux-binary-7.2.deb,linux-modules-7.2.deb -o 7.2.json
+  xdpbench kernels linux-image.deb kernel-core.rpm,kernel-modules-core.rpm
+  xdpbench kernels linux-binary-7.2.deb,linux-modules-7.2.deb -o 7.2.json
   xdpbench kernels /boot/vmlinuz-$(uname -r),/lib/modules/$(uname -r) \\
       --cmdline '' --cmdline mitigations=off --repeat 10
   xdpbench kernels ../good . --instructions --path lo --engine send --bisect

@@ -48,7 +48,7 @@ Examples:
   xdpbench loopback --path lo --engine send -l 16 --bitrate 20M,40M
   xdpbench loopback --path lo --engine send --sockets 1,500
   xdpbench loopback --setup none= --setup pfifo='tc qdisc add dev lo root pfifo'
-  xdpbench loopback --path route --setup open= --setup rules='router: nft -f rules.nft'")]
+  xdpbench loopback --path route --setup open= --setup fw='router: nft -f rules'")]
 pub struct Args {
     /// Where the packets go [default: lo,veth, or lo with --setup]
     #[arg(long, value_name = "PATH,...", value_delimiter = ',')]

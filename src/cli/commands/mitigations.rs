@@ -44,7 +44,7 @@ Examples:
   xdpbench mitigations
   sudo xdpbench mitigations --reboot --only all,pti -o costs.json
   xdpbench mitigations --status
-  xdpbench mitigations --guest /boot/vmlinuz-$(uname -r),/lib/modules/$(uname -r)
+  xdpbench mitigations --guest linux-image-6.12.deb
   sudo xdpbench mitigations --runtime
   xdpbench mitigations --runtime --path lo";
 

@@ -24,7 +24,7 @@ use results::text::printable;
 #[command(after_help = "\
 Examples:
   xdpbench report result.json
-  xdpbench report AWS=a.json Azure=b.json gcp/ --title 'Three VMs' --html vms.html
+  xdpbench report AWS=a.json Azure=b.json gcp/ --title VMs --html vms.html
   xdpbench report before.json after.json --folded | flamegraph.pl > change.svg
   xdpbench report old-iperf3-logs.txt --csv > runs.csv")]
 pub struct Args {

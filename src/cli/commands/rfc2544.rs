@@ -32,7 +32,7 @@ highest load below the link's. Latency needs two ports.
 
 Examples:
   sudo xdpbench rfc2544 --iface p0 --rx-iface p1 --quick
-  sudo xdpbench rfc2544 --iface p0 --rx-iface p1 --gateway 10.0.0.1 -o router.json
+  sudo xdpbench rfc2544 --iface p0 --rx-iface p1 --gateway 10.0.0.1 -o r.json
   xdpbench report router.json --html router.html")]
 #[command(mut_arg("workers", Cpus::single))]
 #[command(mut_group(RECEIVER, |group| group.required(true)), mut_arg("to", TargetFlags::only_with_rx_iface))]

@@ -19,8 +19,8 @@ use results::units;
 
 Examples:
   sudo xdpbench search --peer 10.0.0.2
-  sudo xdpbench search --iface p0 --rx-iface p1 --gateway 10.0.0.1 --frame-size 64,1518
-  sudo xdpbench search --peer 10.0.0.2 -l 18,210,1472 --max-loss 0.1% -t 5 --workers 4")]
+  sudo xdpbench search --iface p0 --rx-iface p1 --frame-size 64,1518
+  sudo xdpbench search --peer 10.0.0.2 -l 18,210,1472 --max-loss 0.1% -t 5")]
 #[command(mut_group(RECEIVER, |group| group.required(true)), mut_arg("to", TargetFlags::only_with_rx_iface))]
 #[command(next_display_order = 2)]
 pub struct Args {

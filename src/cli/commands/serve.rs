@@ -31,7 +31,7 @@ what they leave open. With a secret and no --allow, a peer that proves it is adm
 
 Examples:
   sudo xdpbench serve
-  sudo xdpbench serve --allow 203.0.113.0/24 --secret-file /etc/xdpbench/secret --max-pps 2M"
+  sudo xdpbench serve --allow 203.0.113.0/24 --secret-file secret --max-pps 2M"
 )]
 pub struct Args {
     /// The TCP and UDP port

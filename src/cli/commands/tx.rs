@@ -24,9 +24,9 @@ Examples:
   sudo xdpbench tx --iface eth0 -l 16 --pps 5M
   sudo xdpbench tx --peer 10.0.0.2 --pps 1M --bidir
   sudo xdpbench tx --peer 10.0.0.2 --engine fastest --rx-engine fastest
-  sudo xdpbench tx --iface p0 --rx-iface p1 --gateway 10.0.0.1 --frame-size 64 --pps 50%
+  sudo xdpbench tx --iface p0 --rx-iface p1 --gateway 10.0.0.1 --pps 50%
   sudo xdpbench tx --to 10.0.0.2 --pps max --workers 1,2,4 --streams 1000
-  sudo xdpbench tx --to 10.0.0.2 --pps max --engine all -t 2 --repeat 5 -o engines.json")]
+  sudo xdpbench tx --to 10.0.0.2 --pps max --engine all --repeat 5 -o all.json")]
 #[command(mut_arg("verify_checksums", |arg| arg.requires(RECEIVER)))]
 #[command(next_display_order = 2)]
 pub struct Args {

@@ -21,9 +21,11 @@ use results::report::summary::{self, live};
 use results::units::{nanoseconds, percent, si};
 
 /// Each says what was done in place of what the user may have expected.
-const ALWAYS_SHOWN: [NoteCode; 6] = [
+const ALWAYS_SHOWN: [NoteCode; 8] = [
     NoteCode::EngineFallback,
+    NoteCode::NicSetting,
     NoteCode::FastestEngine,
+    NoteCode::FastestFlags,
     NoteCode::GenericXdp,
     NoteCode::DriverOnOtherCore,
     NoteCode::NoDestination,

@@ -86,6 +86,10 @@ fn open_receivers(
         Engine::Send => info.choose_batch(spec.options.batch, 1, 1),
         _ => info.choose_batch(spec.options.batch, DEFAULT_BATCH, MAX_BATCH),
     };
+    // Requests, and another protocol's packets, each need their own time of arrival.
+    let reads_backlog =
+        info.engine == Engine::Send && spec.send.is_none() && spec.adopted.is_none();
+    let buffers = if reads_backlog { DEFAULT_BATCH } else { batch };
     if let Some(device) = &receive.listen.device {
         info.rx_devices.push(spec.network.without_idle_programs(&device.link)?);
     }
@@ -97,7 +101,7 @@ fn open_receivers(
             listen::enable_busy_poll(socket, batch)?;
         }
         let mut receiver =
-            SocketReceiver::new(info.engine, socket.clone(), batch).map_err(|error| {
+            SocketReceiver::new(info.engine, socket.clone(), buffers).map_err(|error| {
                 Error::from(error).remedy("UDP_GRO needs Linux 5.0; mmsg works on any")
             })?;
         if spec.adopted.is_some_and(|adopted| adopted.reads_only_headers) {

@@ -3,13 +3,12 @@
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
-use rustix::net::SendFlags;
 use socket2::Socket;
 
 use crate::engine::kind::Engine;
 use crate::engine::spec::AdoptedSockets;
 use crate::engine::transmit::{Burst, Sent, Transmit};
-use crate::sys::mmsg::Messages;
+use crate::sys::mmsg::{self, Messages};
 use crate::sys::socket::{self, UDP_SEGMENT};
 use crate::sys::{CallError, CallResult, Errno, stopwatch};
 use abi::STAMP_LEN;
@@ -21,6 +20,11 @@ const OLD_MAX_SEGMENTS: u32 = 64;
 pub const MAX_DATAGRAM: usize = 65_487;
 /// An ICMP error fails one call. This many in a row mean that the route itself has failed.
 const MAX_REJECTIONS_IN_A_ROW: u32 = 1000;
+/// `send` makes this many calls in a row, so that the worker's bookkeeping is no part of its cost.
+const CALLS_PER_BURST: u32 = 32;
+
+/// How many packets an error affects, and the error.
+type Refused = (u32, Errno);
 
 pub struct SocketSender {
     /// A packet that the kernel refuses is offered again, and is not counted as dropped. Another
@@ -33,6 +37,8 @@ pub struct SocketSender {
     /// The segment size that each socket is set to.
     segment_lens: Vec<usize>,
     batch: u32,
+    /// The calls for one burst, with `send`.
+    calls: u32,
     sent: Sent,
     rejections_in_a_row: u32,
 }
@@ -61,6 +67,11 @@ impl SocketSender {
         Ok(Self {
             retries_drops: adopted.is_some(),
             engine,
+            // Streams take turns packet by packet, and another protocol's each have their own time.
+            calls: match (engine, &sockets[..], adopted) {
+                (Engine::Send, [_], None) => CALLS_PER_BURST,
+                _ => 1,
+            },
             segment_lens: vec![0; sockets.len()],
             sockets,
             sizes,
@@ -70,50 +81,58 @@ impl SocketSender {
         })
     }
 
-    /// Makes one system call. Returns how many packets an error would affect, and the outcome.
+    /// Returns how many packets were sent, and what stopped the next.
     #[inline]
-    fn call(&mut self, burst: &Burst) -> CallResult<(u32, Result<u32, Errno>)> {
+    fn call(&mut self, burst: &Burst) -> CallResult<(u32, Option<Refused>)> {
         let socket = self.sockets[burst.stream].as_fd();
-        let count = burst.count.min(self.batch);
+        let count = burst.count.min(self.longest_burst());
         let (length, messages) = &mut self.sizes[burst.size];
         let mut header = burst.first;
         let mut write_header = |payload: &mut [u8]| {
             payload[..STAMP_LEN].copy_from_slice(&header.to_bytes());
             header = header.after(1);
         };
-        if self.engine == Engine::Mmsg {
-            (0..count as usize).for_each(|index| write_header(messages.buffer(index)));
-            // An error after the first message is not reported, and that message is offered again.
-            let sent = stopwatch::paused(|| messages.send(socket, count as usize));
-            return Ok((1, sent.map(|sent| sent as u32)));
-        }
-        // `send` is `gso` with a batch of one.
-        if self.engine == Engine::Gso && self.segment_lens[burst.stream] != *length {
-            stopwatch::paused(|| UDP_SEGMENT.set(socket, *length as i32))?;
-            self.segment_lens[burst.stream] = *length;
-            self.sent.syscalls += 1;
-        }
-        let datagram = &mut messages.buffer(0)[..*length * count as usize];
-        datagram.chunks_exact_mut(*length).for_each(write_header);
-        let sent = stopwatch::paused(|| rustix::net::send(socket, datagram, SendFlags::empty()));
-        Ok((count, sent.map(|_| count)))
-    }
-}
-
-impl Transmit for SocketSender {
-    fn send(&mut self, burst: &Burst) -> CallResult<u32> {
-        let (affected, outcome) = self.call(burst)?;
-        self.sent.syscalls += 1;
-        match outcome {
-            Ok(count) => {
-                self.sent.packets += u64::from(count);
-                self.sent.bytes += u64::from(count) * self.sizes[burst.size].0 as u64;
-                self.rejections_in_a_row = 0;
-                Ok(count)
+        let send = |datagram: &[u8]| mmsg::send_one(socket, datagram);
+        let (outcome, affected) = match self.engine {
+            Engine::Mmsg => {
+                (0..count as usize).for_each(|index| write_header(messages.buffer(index)));
+                // An error after the first message is not reported, and that message is offered again.
+                let sent = stopwatch::paused(|| messages.send(socket, count as usize));
+                (sent.map(|sent| sent as u32), 1)
             }
+            Engine::Gso => {
+                if self.segment_lens[burst.stream] != *length {
+                    stopwatch::paused(|| UDP_SEGMENT.set(socket, *length as i32))?;
+                    self.segment_lens[burst.stream] = *length;
+                    self.sent.syscalls += 1;
+                }
+                let datagram = &mut messages.buffer(0)[..*length * count as usize];
+                datagram.chunks_exact_mut(*length).for_each(write_header);
+                (stopwatch::paused(|| send(datagram)).map(|_| count), count)
+            }
+            _ => {
+                let datagram = messages.buffer(0);
+                let send_one = |sent| {
+                    write_header(datagram);
+                    send(datagram).err().map(|errno| (sent, Some((1, errno))))
+                };
+                let (sent, refused) =
+                    stopwatch::paused(|| (0..count).find_map(send_one)).unwrap_or((count, None));
+                self.sent.syscalls += u64::from(sent) + u64::from(refused.is_some());
+                return Ok((sent, refused));
+            }
+        };
+        self.sent.syscalls += 1;
+        Ok((outcome.unwrap_or(0), outcome.err().map(|errno| (affected, errno))))
+    }
+
+    /// Deals with the first packets of `burst`, which were refused. Returns how many that takes.
+    #[cold]
+    fn recover(&mut self, burst: &Burst, (affected, errno): Refused) -> CallResult<u32> {
+        match errno {
             // The qdisc or the driver had no room, or the firewall dropped it.
-            Err(Errno::NOBUFS | Errno::PERM) if self.retries_drops => Ok(0),
-            Err(errno @ (Errno::NOBUFS | Errno::PERM)) => {
+            Errno::NOBUFS | Errno::PERM if self.retries_drops => Ok(0),
+            Errno::NOBUFS | Errno::PERM => {
                 self.sent.dropped += u64::from(affected);
                 // The firewall sees a datagram whole. A driver may have taken its first segments.
                 if errno == Errno::NOBUFS {
@@ -121,22 +140,37 @@ impl Transmit for SocketSender {
                 }
                 Ok(affected)
             }
-            Err(Errno::AGAIN | Errno::INTR) => Ok(0),
-            Err(Errno::INVAL) if affected > OLD_MAX_SEGMENTS => {
+            Errno::AGAIN | Errno::INTR => Ok(0),
+            Errno::INVAL if affected > OLD_MAX_SEGMENTS => {
                 self.batch = OLD_MAX_SEGMENTS;
                 self.send(burst)
             }
-            Err(Errno::CONNREFUSED | Errno::HOSTUNREACH | Errno::NETUNREACH | Errno::ACCESS)
+            Errno::CONNREFUSED | Errno::HOSTUNREACH | Errno::NETUNREACH | Errno::ACCESS
                 if self.rejections_in_a_row < MAX_REJECTIONS_IN_A_ROW =>
             {
                 self.rejections_in_a_row += 1;
                 self.sent.rejections += 1;
                 self.send(burst)
             }
-            Err(errno) => Err(CallError {
+            _ => Err(CallError {
                 call: if self.engine == Engine::Mmsg { "sendmmsg" } else { "send" },
                 errno,
             }),
+        }
+    }
+}
+
+impl Transmit for SocketSender {
+    fn send(&mut self, burst: &Burst) -> CallResult<u32> {
+        let (sent, refused) = self.call(burst)?;
+        if sent > 0 {
+            self.sent.packets += u64::from(sent);
+            self.sent.bytes += u64::from(sent) * self.sizes[burst.size].0 as u64;
+            self.rejections_in_a_row = 0;
+        }
+        match refused {
+            None => Ok(sent),
+            Some(refused) => Ok(sent + self.recover(&burst.after(sent), refused)?),
         }
     }
 
@@ -150,5 +184,9 @@ impl Transmit for SocketSender {
 
     fn batch(&self) -> u32 {
         self.batch
+    }
+
+    fn longest_burst(&self) -> u32 {
+        self.batch * self.calls
     }
 }

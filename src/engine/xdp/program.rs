@@ -10,7 +10,7 @@ use crate::host::nic::attachments::Attached;
 use crate::host::nic::device::Device;
 use crate::host::nic::drivers::Xdp;
 use crate::host::nic::offloads::Offloads;
-use crate::host::nic::{refusal, xdp_limits};
+use crate::host::nic::{refusal, tuning, xdp_limits};
 use crate::sys::CallResult;
 use crate::sys::bpf::redirect::Redirector;
 use crate::sys::bpf::{self, Buffers, XdpProgram};
@@ -141,15 +141,18 @@ fn attach(network: &Network, device: &Device, allows_generic: bool) -> Result<At
     let single = Redirector::load(Buffers::Single).map_err(refusal::of_programs)?;
     let mut offloads = Offloads::save(&network.ethtool, &device.link, &network.netlink.links()?);
 
-    // The single-buffer program goes first: it is the faster, and loads on every kernel.
+    // The single-buffer program goes first: it is the faster, and loads on every kernel. But where
+    // the NIC splits headers, it would not see the payload (`idpf_rx_splitq_clean`).
+    let multi = tuning::header_split(device).and_then(|_| Redirector::load(Buffers::Multi).ok());
+    let first = multi.unwrap_or(single);
     let native = if device.driver().xdp.value == Xdp::NoRedirect {
         Err(refusal::no_native_xdp(device))
     } else {
-        let link = single.program.attach(index, bpf::AttachMode::Native);
+        let link = first.program.attach(index, bpf::AttachMode::Native);
         link.map_err(|error| refusal::of_native_attach(device, error))
     };
     let (link, redirector, native_refusal) = match native {
-        Ok(link) => (link, single, None),
+        Ok(link) => (link, first, None),
         Err(_)
             if xdp_limits::has_native_xdp(device) != Some(false)
                 && let Ok(multi) = Redirector::load(Buffers::Multi)
@@ -159,9 +162,9 @@ fn attach(network: &Network, device: &Device, allows_generic: bool) -> Result<At
         }
         Err(why)
             if allows_generic
-                && let Ok(link) = single.program.attach(index, bpf::AttachMode::Generic) =>
+                && let Ok(link) = first.program.attach(index, bpf::AttachMode::Generic) =>
         {
-            (link, single, Some(why))
+            (link, first, Some(why))
         }
         Err(why) => return Err(why),
     };

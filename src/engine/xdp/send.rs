@@ -4,11 +4,10 @@
 //! frame and completes it all the same, so sent = completed − EBUSY.
 
 use crate::engine::transmit::{Burst, Sent, Transmit};
-use crate::packet::flow_stamper::{BEFORE_UDP, FlowCursor, FlowStamper};
+use crate::packet::flow_stamper::{BEFORE_UDP, FlowCursor};
 use crate::packet::frame::{Ports, Template};
-use crate::sys::stopwatch;
 use crate::sys::xsk::{Mode, TxQueue};
-use crate::sys::{CallError, CallResult, Errno};
+use crate::sys::{CallError, CallResult, Errno, simd, stopwatch};
 
 /// The frames that one kick sends in copy mode, unless XDP_MAX_TX_SKB_BUDGET says more.
 const DEFAULT_BUDGET: u32 = 32;
@@ -78,15 +77,30 @@ impl XdpSender {
 
     /// Out of line, so that the loop for one flow keeps its registers.
     #[inline(never)]
-    fn submit_flows(&mut self, burst: &Burst) -> usize {
+    fn submit_flows<const IS_IPV4: bool>(&mut self, burst: &Burst) -> usize {
         let Self { flows: Some(flows), queue, pools, .. } = self else { return 0 };
         let pool = &mut pools[burst.size];
         let offset = pool.template.udp_offset - BEFORE_UDP;
-        let count = flows.stamp(&pool.template, burst.first, burst.count, |stamper, most| {
-            submit_stamped(queue, burst.size, offset, &stamper, most)
-        });
-        pool.submitted += u64::from(count);
-        count as usize
+        let mut rest = *burst;
+        while rest.count > 0 {
+            if flows.ready(rest.first) == 0 {
+                simd::vectorised(
+                    #[inline(always)]
+                    || flows.refill(),
+                );
+            }
+            let offered = flows.ready(rest.first).min(rest.count as usize);
+            let mut stamper = flows.stamper(&pool.template, rest.first);
+            let taken = queue
+                .submit(burst.size, offered, offset, |window| stamper.stamp::<IS_IPV4>(window));
+            flows.advance(taken);
+            rest = rest.after(taken as u32);
+            if taken < offered {
+                break;
+            }
+        }
+        pool.submitted += u64::from(burst.count - rest.count);
+        (burst.count - rest.count) as usize
     }
 
     fn frames_in_flight(&self) -> usize {
@@ -122,25 +136,13 @@ impl XdpSender {
     }
 }
 
-/// Out of line, so that the stamper stays in registers.
-#[inline(never)]
-fn submit_stamped(
-    queue: &mut TxQueue,
-    pool: usize,
-    offset: usize,
-    stamper: &FlowStamper,
-    most: u32,
-) -> u32 {
-    let mut stamper = stamper.clone();
-    queue.submit(pool, most as usize, offset, |window| stamper.stamp(window)) as u32
-}
-
 impl Transmit for XdpSender {
     fn send(&mut self, burst: &Burst) -> CallResult<u32> {
         let count = match (self.backlog, &self.flows) {
             (Some(_), _) => 0,
             (None, None) => self.submit(burst),
-            (None, Some(_)) => self.submit_flows(burst),
+            (None, Some(flows)) if flows.is_ipv4() => self.submit_flows::<true>(burst),
+            (None, Some(_)) => self.submit_flows::<false>(burst),
         };
         if count > 0 && self.queue.info.mode == Mode::Copy {
             self.backlog = Some(burst.size);

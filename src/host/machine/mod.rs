@@ -4,6 +4,7 @@ pub mod contention;
 pub mod cpu_time;
 pub mod drop_reasons;
 pub mod mitigations;
+pub mod placement;
 pub mod privileges;
 pub mod profile;
 pub mod quota;

@@ -10,11 +10,12 @@ use results::error::{Context, Error, Result};
 use results::units;
 
 #[derive(Debug, Clone, Copy)]
-struct LogicalCpu {
-    id: u32,
-    /// The lowest CPU of the same physical core.
-    core: u32,
-    node: Option<u32>,
+pub(super) struct LogicalCpu {
+    pub id: u32,
+    /// The lowest CPU of the same physical core, and that of the same L3 cache.
+    pub core: u32,
+    pub cache: Option<u32>,
+    pub node: Option<u32>,
 }
 
 /// The CPUs that this process may run on.
@@ -24,6 +25,8 @@ pub struct Topology {
     usual: Vec<LogicalCpu>,
     /// Those that a thread may ask for, isolated ones included.
     permitted: Vec<LogicalCpu>,
+    /// An interrupt may be on any.
+    pub(super) all: Vec<LogicalCpu>,
 }
 
 /// The two ends prefer different cores, so that on one host they do not meet by default.
@@ -80,18 +83,22 @@ impl Topology {
         self
     }
 
-    fn from_sysfs(root: &Path, usual: &[u32], permitted: &[u32]) -> Self {
+    pub(super) fn from_sysfs(root: &Path, usual: &[u32], permitted: &[u32]) -> Self {
         let describe = |&id: &u32| {
             let folder = root.join(format!("cpu{id}"));
-            let siblings = read(folder.join("topology/thread_siblings_list"));
-            let core = siblings.and_then(|list| units::parse_list(&list).ok()?.into_iter().min());
+            let lowest =
+                |file| units::parse_list(&read(folder.join(file))?).ok()?.into_iter().min();
+            let core = lowest("topology/thread_siblings_list").unwrap_or(id);
             let node =
                 entries(&folder).iter().find_map(|name| name.strip_prefix("node")?.parse().ok());
-            LogicalCpu { id, core: core.unwrap_or(id), node }
+            LogicalCpu { id, core, cache: lowest("cache/index3/shared_cpu_list"), node }
         };
+        let ids =
+            entries(root).into_iter().filter_map(|name| name.strip_prefix("cpu")?.parse().ok());
+        let all = ids.map(|id| describe(&id)).collect();
         let permitted: Vec<LogicalCpu> = permitted.iter().map(describe).collect();
         let usual = permitted.iter().filter(|cpu| usual.contains(&cpu.id)).copied().collect();
-        Self { usual, permitted }
+        Self { usual, permitted, all }
     }
 
     pub fn count(&self) -> usize {
@@ -112,6 +119,10 @@ impl Topology {
                 format!("{count} workers need a CPU each, and only {usable} can be used here");
             return Err(Error::new(cause).remedy(format!("use --workers {usable} or fewer")));
         }
+        Ok(self.ranked(node, preference).iter().take(count).map(|cpu| cpu.id).collect())
+    }
+
+    pub(super) fn ranked(&self, node: Option<u32>, preference: CpuPreference) -> Vec<LogicalCpu> {
         let mut ranked = self.usual.clone();
         // CPU 0 comes last among its equals, as it takes most of the housekeeping.
         ranked.sort_by_key(|cpu| (self.drawbacks(cpu, node), cpu.core == 0, cpu.id));
@@ -121,30 +132,7 @@ impl Topology {
             CpuPreference::Receiving => 1,
             CpuPreference::ReceivingBesideSender => ideal.div_ceil(2),
         });
-        Ok(ranked.iter().take(count).map(|cpu| cpu.id).collect())
-    }
-
-    /// A CPU for each worker whose queue the driver serves on the CPU in `drivers`.
-    ///
-    /// A worker is fastest on a core that serves no queue. Where there are too few of those, or
-    /// where it polls the driver itself, it shares its own queue's CPU, so that it slows no other
-    /// worker's queue. `None` if neither can be had.
-    pub fn place_beside(
-        &self,
-        drivers: &[u32],
-        node: Option<u32>,
-        busy_poll: bool,
-    ) -> Option<Vec<u32>> {
-        let core_of = |id: u32| self.cpu(id).map(|cpu| cpu.core);
-        let ideal = self.choose(self.ideal_count(node), node, CpuPreference::Sending).ok()?;
-        let is_free = |&id: &u32| drivers.iter().all(|&driver| core_of(driver) != core_of(id));
-        let free: Vec<u32> = ideal.iter().copied().filter(is_free).take(drivers.len()).collect();
-        if free.len() == drivers.len() && !busy_poll {
-            return Some(free);
-        }
-        let is_own =
-            |(index, id): (usize, &u32)| ideal.contains(id) && !drivers[..index].contains(id);
-        drivers.iter().enumerate().all(is_own).then(|| drivers.to_vec())
+        ranked
     }
 
     /// How many physical cores `node` has, or the machine if that node has none for us.
@@ -153,7 +141,7 @@ impl Topology {
     }
 
     /// Whether it is a core's second thread, and whether it is on another node.
-    fn drawbacks(&self, cpu: &LogicalCpu, node: Option<u32>) -> (bool, bool) {
+    pub(super) fn drawbacks(&self, cpu: &LogicalCpu, node: Option<u32>) -> (bool, bool) {
         let is_second = self.usual.iter().any(|other| other.core == cpu.core && other.id < cpu.id);
         let node_is_usable = node.is_some() && self.usual.iter().any(|other| other.node == node);
         (is_second, node_is_usable && cpu.node != node)
@@ -228,17 +216,6 @@ mod tests {
         let choose = |preference| two_sockets(0..16).choose(2, Some(1), preference);
         assert_eq!(choose(CpuPreference::Sending), Ok(vec![4, 5]));
         assert_eq!(choose(CpuPreference::ReceivingBesideSender), Ok(vec![6, 7]));
-    }
-
-    #[test]
-    fn workers_keep_off_the_interrupts_cores_or_else_share_their_own() {
-        let place = |drivers: &[u32], busy_poll| {
-            two_sockets(0..16).place_beside(drivers, Some(1), busy_poll)
-        };
-        assert_eq!(place(&[4, 13], false), Some(vec![6, 7]));
-        assert_eq!(place(&[7, 5, 4], false), Some(vec![7, 5, 4]));
-        assert_eq!(place(&[6], true), Some(vec![6]));
-        assert_eq!(place(&[4, 4, 5], false), None);
     }
 
     #[test]

@@ -94,7 +94,8 @@ impl Counters {
             self.0.iter().filter(|(name, _)| matches(pattern, name)).map(|(_, rise)| rise).sum()
         };
         let value = |term: &&str| match term.split_once(" - ") {
-            Some((whole, part)) => total(whole).saturating_sub(total(part)),
+            // A smaller whole is of a version that does not include the part.
+            Some((whole, part)) => total(whole).checked_sub(total(part)).unwrap_or(total(whole)),
             None => total(term),
         };
         driver.drops.value.iter().filter_map(|stage| stage.iter().map(value).max()).sum()
@@ -225,7 +226,7 @@ mod tests {
     /// In each case the NIC dropped 100 packets.
     #[test]
     fn each_drivers_own_counters_give_its_drops_once() {
-        let cases: [(&str, &[(&str, u64)]); 14] = [
+        let cases: [(&str, &[(&str, u64)]); 15] = [
             (
                 "bnxt_en",
                 &[
@@ -243,6 +244,7 @@ mod tests {
                     ("queue_1_rx_xdp_drop", 5000),
                 ],
             ),
+            ("ena", &[("link.rx_dropped", 100), ("queue_0_rx_xdp_drop", 9000)]),
             (
                 "gve",
                 &[

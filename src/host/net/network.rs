@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::cancel::Cancel;
 use crate::host::nic::attachments::Attachments;
-use crate::host::nic::device::{self, Device, LowerDevices};
+use crate::host::nic::device::{self, Deferral, Device, LowerDevices};
 use crate::host::{entries, is_on, read};
 use crate::sys::ethtool::Ethtool;
 use crate::sys::ingress::IngressTap;
@@ -25,6 +25,8 @@ use results::error::{Error, Result};
 /// How long a link may stay down after a reset. Copper autonegotiation takes seconds, and a switch
 /// port that runs spanning tree blocks for 30 s.
 pub const LINK_RESET: Duration = Duration::from_secs(40);
+/// Red Hat, whom QEMU names as the maker of each card.
+const QEMU_VENDOR: &str = "0x1af4";
 
 pub struct Network {
     pub namespace: Option<Namespace>,
@@ -113,8 +115,15 @@ impl Network {
         let virtio = entries(&pci).into_iter().find(|entry| entry.starts_with("virtio"));
         let rx_buffers = self.rings.as_ref().and_then(|rings| rings.rx_buffers(link.index));
         let [rx_ring_size, tx_ring_size] = ethtool.ring_sizes(&name).unwrap_or_default();
+        let in_sysfs = |file| read(format!("/sys/class/net/{name}/{file}"));
+        let is_shown = link.mac.is_some_and(|mac| in_sysfs("address") == Some(mac.to_string()));
+        let number = |file| is_shown.then(|| in_sysfs(file)?.parse().ok()).flatten();
+        let deferral = number("napi_defer_hard_irqs").zip(number("gro_flush_timeout"));
         Device {
             channels,
+            private_flags: ethtool.private_flags(&name).unwrap_or_default(),
+            deferral: deferral.map(|(polls, timeout_ns)| Deferral { polls, timeout_ns }),
+            is_emulated: read(pci.join("subsystem_vendor")).as_deref() == Some(QEMU_VENDOR),
             features: ethtool.features(&name).unwrap_or_default(),
             xdp: self.netdev.xdp_features(link.index),
             rx_ring_size,

@@ -1,5 +1,7 @@
 //! A network device with its driver's settings, and its lower devices.
 
+use std::collections::BTreeMap;
+
 use super::drivers::Driver;
 use crate::sys::ethtool::{Channels, DriverInfo};
 use crate::sys::netlink::link::Link;
@@ -17,6 +19,11 @@ pub struct Device {
     pub channels: Option<Channels>,
     /// The offloads that are on.
     pub features: Vec<String>,
+    pub private_flags: BTreeMap<String, bool>,
+    /// `None` where sysfs does not show the device.
+    pub deferral: Option<Deferral>,
+    /// QEMU emulates it.
+    pub is_emulated: bool,
     /// `None` before Linux 6.3, which does not report XDP features.
     pub xdp: Option<XdpFeatures>,
     pub rx_ring_size: Option<u32>,
@@ -30,6 +37,15 @@ pub struct Device {
     pub has_vfs: bool,
     /// The virtio feature bits, as in sysfs: one digit per bit, bit 0 first.
     pub virtio_features: Option<String>,
+}
+
+/// After a poll that found packets, NAPI leaves the interrupt off and polls again from a timer.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Deferral {
+    /// `napi_defer_hard_irqs`
+    pub polls: u64,
+    /// `gro_flush_timeout`
+    pub timeout_ns: u64,
 }
 
 impl Device {

@@ -6,4 +6,5 @@ pub mod drivers;
 pub mod interrupts;
 pub mod offloads;
 pub mod refusal;
+pub mod tuning;
 pub mod xdp_limits;

@@ -40,6 +40,7 @@ fn mtu_limit(device: &Device) -> Option<u32> {
 pub fn has_native_xdp(device: &Device) -> Option<bool> {
     match (device.driver().xdp.value, device.xdp) {
         (Xdp::NoRedirect, _) => Some(false),
+        _ if is_too_old(device) => Some(false),
         // ena and mlx5 advertise no XDP features while a setting prevents XDP.
         (_, Some(offered)) => Some(offered.native || hides_features(device)),
         (Xdp::None, None) => Some(false),
@@ -52,11 +53,15 @@ pub fn has_zero_copy(device: &Device) -> Option<bool> {
     match (device.driver().xdp.value, device.xdp) {
         (known, Some(_)) if hides_features(device) => Some(known == Xdp::ZeroCopy),
         (_, Some(offered)) => Some(offered.zero_copy),
-        _ if device.link.kind.is_some() => Some(false),
+        _ if device.link.kind.is_some() || is_too_old(device) => Some(false),
         (Xdp::ZeroCopy, None) if device.driver().vendor_build.is_some() => Some(true),
         (Xdp::ZeroCopy | Xdp::Unknown, None) => None,
         (Xdp::None | Xdp::NoRedirect | Xdp::Native, None) => Some(false),
     }
+}
+
+fn is_too_old(device: &Device) -> bool {
+    device.xdp.is_none() && device.driver().version_without_xdp.value == Some(&device.info.version)
 }
 
 fn hides_features(device: &Device) -> bool {

@@ -1,13 +1,16 @@
 //! The counting program and its maps.
 
 use aya::maps::{Array, HashMap, MapData, PerCpuHashMap, PerCpuValues};
+use bytemuck::{Pod, Zeroable};
 
 use super::delays::DelayRecorder;
 use super::redirect::VerdictCounters;
 use super::{Buffers, Object, Plain, XdpProgram, command, cpus, failed};
 use crate::sys::CallResult;
 use abi::Filter;
-use abi::counted::{ALL_RUNS, CountOptions, RUN_BITS, RunCounts, StreamCounts, StreamId};
+use abi::counted::{
+    ALL_RUNS, CountOptions, RUN_BITS, RunCounts, RunSlot, StreamCounts, StreamId, StreamSlot,
+};
 
 const MAX_STREAMS: u32 = 65_536;
 const MAX_RUNS: u32 = 1024;
@@ -23,6 +26,8 @@ pub struct Counter {
     pub verdicts: VerdictCounters,
     options: CountOptions,
     options_map: Array<MapData, Plain<CountOptions>>,
+    run_slots: Array<MapData, Plain<RunSlot>>,
+    stream_slots: Array<MapData, Plain<StreamSlot>>,
     runs: PerCpuHashMap<MapData, u64, Plain<RunCounts>>,
     streams: HashMap<MapData, Plain<StreamId>, Plain<StreamCounts>>,
 }
@@ -36,13 +41,21 @@ pub struct Counted {
 
 impl Counter {
     pub fn load(buffers: Buffers, filter: &Filter) -> CallResult<Self> {
-        let mut object = Object::load(&[("RUNS", MAX_RUNS), ("STREAMS", MAX_STREAMS)])?;
+        let mut object = Object::load(&[
+            ("RUN_SLOTS", cpus()?),
+            // Few NICs have more queues than there are CPUs, and a stream needs no slot.
+            ("STREAM_SLOTS", cpus()?),
+            ("RUNS", MAX_RUNS),
+            ("STREAMS", MAX_STREAMS),
+        ])?;
         let mut counter = Self {
             program: object.xdp_program("xdpbench_count", buffers)?,
             options: CountOptions::default(),
             delays: DelayRecorder::of(&mut object),
             options_map: object.map("OPTIONS")?,
             verdicts: VerdictCounters::of(&mut object)?,
+            run_slots: object.map("RUN_SLOTS")?,
+            stream_slots: object.map("STREAM_SLOTS")?,
             runs: object.map("RUNS")?,
             streams: object.map("STREAMS")?,
         };
@@ -66,12 +79,13 @@ impl Counter {
 
     /// The counts of each CPU that has seen the run.
     pub fn counts(&self, run: u64) -> CallResult<Vec<(u32, RunCounts)>> {
-        let mut all = Vec::new();
+        let slots = slots_of(&self.run_slots, run, |slot| slot.key)?;
+        let mut all = Vec::from_iter(slots.into_iter().map(|(cpu, slot)| (cpu, slot.counts)));
         for key in self.keys(run)? {
             let of_each = self.runs.get(&key, 0).map_err(failed(READING))?;
-            let has_seen = |(_, counts): &(u32, RunCounts)| counts.pauses.first_arrival_ns != 0;
-            all.extend((0..).zip(of_each.iter().map(|counts| counts.0)).filter(has_seen));
+            all.extend((0..).zip(of_each.iter().map(|counts| counts.0)));
         }
+        all.retain(|(_, counts)| counts.pauses.first_arrival_ns != 0);
         Ok(all)
     }
 
@@ -88,6 +102,15 @@ impl Counter {
         }
         for (id, _) in &counted.streams {
             self.streams.remove(&Plain(*id)).map_err(failed(WRITING))?;
+        }
+        for (queue, slot) in slots_of(&self.stream_slots, run, |slot| slot.key)? {
+            counted.streams.push((StreamId { key: slot.key, queue: queue.into() }, slot.counts));
+            self.stream_slots
+                .set(queue, Plain(StreamSlot::zeroed()), 0)
+                .map_err(failed(WRITING))?;
+        }
+        for (cpu, _) in slots_of(&self.run_slots, run, |slot| slot.key)? {
+            self.run_slots.set(cpu, Plain(RunSlot::zeroed()), 0).map_err(failed(WRITING))?;
         }
         for key in self.keys(run)? {
             self.runs.remove(&key).map_err(failed(WRITING))?;
@@ -106,4 +129,18 @@ impl Counter {
             _ => Ok(vec![run]),
         }
     }
+}
+
+/// The slots that hold a part of `run`, with their indices.
+fn slots_of<S: Pod>(
+    slots: &Array<MapData, Plain<S>>,
+    run: u64,
+    key: fn(&S) -> u64,
+) -> CallResult<Vec<(u32, S)>> {
+    let all: Vec<_> = slots.iter().collect::<Result<_, _>>().map_err(failed(READING))?;
+    let is_of_run = |key| key != 0 && (run == ALL_RUNS || key & RUN_BITS == run);
+    Ok((0..)
+        .zip(all.into_iter().map(|slot| slot.0))
+        .filter(|(_, slot)| is_of_run(key(slot)))
+        .collect())
 }

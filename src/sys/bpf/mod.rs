@@ -27,7 +27,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("xdpbench.bpf.o");
 static SMALL_OBJECT: &[u8] = aya::include_bytes_aligned!("small.bpf.o");
 /// The locked memory that the maps of [`OBJECT`] take, at most, for each CPU.
 const LOCKED_BYTES_PER_CPU: u64 = 128 << 10;
-const SIZED_MAPS: [&str; 3] = ["RUNS", "STREAMS", "DROPS"];
+const SIZED_MAPS: [&str; 5] = ["RUN_SLOTS", "STREAM_SLOTS", "RUNS", "STREAMS", "DROPS"];
 
 /// A key or a value of a map.
 #[derive(Clone, Copy)]

@@ -2,6 +2,7 @@
 
 use crate::engine::spec::TxAssignment;
 use crate::engine::{Engine, advice};
+use crate::host::machine::placement::{Occupied, Wanted};
 use crate::host::machine::topology::{CpuPreference, Topology};
 use crate::host::net::network::Network;
 use crate::host::net::path::Path;
@@ -44,6 +45,7 @@ impl SenderLayout {
         io: &IoConfig,
         streams: &Streams,
         beside_receiver: bool,
+        occupied: &Occupied,
         needed: usize,
     ) -> Result<Self> {
         let device = network.lower_devices(&path.device)?.devices.swap_remove(0);
@@ -79,12 +81,17 @@ impl SenderLayout {
             return Err(Error::usage(cause).remedy("give at least as many --streams"));
         }
         let engine = io.engine.unwrap_or_else(|| advice::likely_engine(&device));
-        if !io.workers.are_listed() && !beside_receiver && advice::sends_in_interrupts(engine) {
-            let drivers: Option<Vec<_>> =
-                queues.iter().map(|&queue| interrupts::sending_cpu(&device, queue)).collect();
-            cpus = drivers
-                .and_then(|drivers| topology.place_beside(&drivers, node, io.options.busy_poll))
-                .unwrap_or(cpus);
+        if !io.workers.are_listed() {
+            let of_queue = |&queue| {
+                let sends_there = advice::sends_in_interrupts(engine);
+                Vec::from_iter(
+                    sends_there.then(|| interrupts::sending_cpu(&device, queue)).flatten(),
+                )
+            };
+            let interrupts = &Vec::from_iter(queues.iter().map(of_queue));
+            let (preference, placement) = (CpuPreference::Sending, io.placement);
+            let wanted = Wanted { interrupts, occupied, node, preference, placement };
+            cpus = wanted.polling(io.options.busy_poll).place(&topology);
         }
 
         let ports = |stream: usize| match streams {

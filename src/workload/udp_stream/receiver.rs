@@ -12,8 +12,6 @@ use crate::host::machine::contention::PinnedThread;
 use crate::host::net::counters::CounterBaseline;
 use crate::host::net::network::Network;
 use crate::host::net::rss;
-use crate::host::nic::device::Device;
-use crate::host::nic::drivers::ZeroCopyRule;
 use crate::host::nic::interrupts;
 use crate::measure::latency::Latencies;
 use crate::measure::settlement::{self, Settlement};
@@ -29,7 +27,7 @@ use crate::workload::monitor::Monitor;
 use crate::workload::rx_drops::{DropBaseline, note_stack_packets};
 use abi::stamp::{Key, Kind};
 use results::error::{Error, Result};
-use results::record::{BindMode, End, Note, NoteCode, Worker};
+use results::record::{End, Note, NoteCode, Worker};
 use results::units::nanoseconds;
 
 /// The most streams that a worker tracks when it counts every run that arrives.
@@ -112,11 +110,9 @@ impl UdpReceiver {
         {
             report.note(NoteCode::SingleRxQueue, why);
         }
-        let repeats_buffers =
-            |nic: &&Device| nic.driver().zero_copy_rule.value == Some(ZeroCopyRule::RepeatsBuffers);
         if totals.duplicates + totals.outside_window > 0
-            && pool.info.setup.bind_mode == Some(BindMode::ZeroCopy)
-            && let Some(nic) = pool.nics.iter().find(repeats_buffers)
+            && pool.info.setup.may_duplicate == Some(true)
+            && let Some(nic) = pool.nics.first()
         {
             let message = format!(
                 "{} can deliver buffers twice in zero-copy once it has run out of them, so the \

@@ -13,6 +13,7 @@ use crate::engine;
 use crate::engine::opened::{EngineInfo, OpenEngine, Resources};
 use crate::engine::receiver::Receiver;
 use crate::engine::spec::{AdoptedSockets, Listen, OpenSpec, ReceiveSpec};
+use crate::host::machine::placement::{Occupied, Wanted};
 use crate::host::machine::topology::{CpuPreference, Topology};
 use crate::host::net::network::Network;
 use crate::host::nic::device::Device;
@@ -42,6 +43,8 @@ pub struct RxPool {
     pub io: IoConfig,
     /// Each worker's CPU and queues.
     pub(super) placement: Vec<Worker>,
+    /// The CPUs on which the driver serves those queues, where they are known.
+    interrupts: Vec<u32>,
     /// The NICs beneath the interface, whose counters show their drops.
     pub(super) nics: Vec<Device>,
     pub(super) fault: Arc<OnceLock<CallError>>,
@@ -88,22 +91,30 @@ impl RxPool {
             info.notes.push(idle_workers(&info, receivers.len(), cpus.len()));
         }
         cpus.truncate(receivers.len());
-        if let [nic] = &nics[..]
-            && !io.workers.are_listed()
-            && !listen.shared_with_sender
-            && cpus.len() == receivers.len()
-        {
-            let driver = |receiver: &Receiver| interrupts::receiving_cpu(nic, receiver.queue()?);
-            let drivers: Option<Vec<_>> = receivers.iter().map(driver).collect();
-            cpus = drivers
-                .and_then(|drivers| topology.place_beside(&drivers, node, io.options.busy_poll))
-                .unwrap_or(cpus);
-        }
-        if let Some(why) = topology.placement_warning(&cpus, node) {
-            info.notes.push(Note::new(NoteCode::PoorPlacement, why));
-        }
-
         let shares = deal(receivers, cpus.len());
+        let interrupt_of = |receiver: &Receiver| match &nics[..] {
+            [nic] => interrupts::receiving_cpu(nic, receiver.queue()?),
+            _ => None,
+        };
+        let of_worker = |share: &Vec<_>| share.iter().filter_map(interrupt_of).collect();
+        let interrupts: &Vec<Vec<u32>> = &shares.iter().map(of_worker).collect();
+        if !io.workers.are_listed() {
+            let (occupied, placement) = (&listen.occupied, io.placement);
+            let wanted = Wanted { interrupts, occupied, node, preference, placement };
+            cpus = wanted.polling(io.options.busy_poll).place(&topology);
+        }
+        let interrupts = interrupts.concat();
+        let is_preempted = !io.options.busy_poll && cpus.iter().any(|cpu| interrupts.contains(cpu));
+        let preempted = nics.first().filter(|_| is_preempted).map(|nic| {
+            let remedy = match io.workers.are_listed() || cores < 2 {
+                true => "use other CPUs, or --busy-poll".into(),
+                false => format!("use --busy-poll, or run: {}", nic.set_queues_command(cores as u32 / 2)),
+            };
+            format!("a flood can keep a worker from running, as it shares a CPU with a queue's interrupt; {remedy}")
+        });
+        let warnings = topology.placement_warning(&cpus, node).into_iter().chain(preempted);
+        info.notes.extend(warnings.map(|why| Note::new(NoteCode::PoorPlacement, why)));
+
         let fault = Arc::<OnceLock<_>>::default();
         let mut tasks = Vec::new();
         let mut inboxes = Vec::new();
@@ -133,6 +144,7 @@ impl RxPool {
             info,
             io: io.clone(),
             placement,
+            interrupts,
             nics,
             fault,
             has_adopted_sockets: sockets.is_some(),
@@ -150,9 +162,10 @@ impl RxPool {
         self.placement.iter().map(|worker| worker.cpu as u32).collect()
     }
 
-    /// The CPUs that a sender on this host should leave free. A count in the kernel needs none.
-    pub fn busy_cpus(&self) -> Vec<u32> {
-        if self.resources.kernel_count.is_some() { Vec::new() } else { self.cpus() }
+    /// What other ends on this host should leave free. A count in the kernel has no workers.
+    pub fn occupied(&self) -> Occupied {
+        let workers = if self.resources.kernel_count.is_some() { Vec::new() } else { self.cpus() };
+        Occupied { workers, interrupts: self.interrupts.clone() }
     }
 
     /// Gives each worker one subscription.

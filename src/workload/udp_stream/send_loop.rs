@@ -272,7 +272,7 @@ impl SendTask {
         cx: &mut WorkerContext<'_>,
     ) -> Result<(), SendFault> {
         let engine = &mut *self.engine;
-        let batch = engine.batch();
+        let batch = engine.longest_burst();
         let before = engine.sent();
         let count = job.limit.count.unwrap_or(u64::MAX);
         let mut deadline_ns = job.limit.deadline_ns(cx.start_ns);

@@ -14,6 +14,7 @@ use crate::engine::opened::{OpenEngine, Resources};
 use crate::engine::spec::{AdoptedSockets, OpenSpec, SendSpec, TxAssignment};
 use crate::engine::{self, advice};
 use crate::host::machine::contention::PinnedThread;
+use crate::host::machine::placement::Occupied;
 use crate::host::net::counters;
 use crate::host::net::network::Network;
 use crate::host::net::path::Path;
@@ -50,8 +51,8 @@ pub struct SenderSpec {
     pub flows: Option<FlowRanges>,
     /// The rate that decides the number of workers, where `io` leaves that open.
     pub pps: Option<f64>,
-    /// The CPUs of this test's receiver, if it is on the same host.
-    pub receiver_cpus: Vec<u32>,
+    /// By the test's other ends on this host.
+    pub occupied: Occupied,
     pub format: Format,
     pub pacing: Pacing,
     pub adopted: Option<AdoptedSockets>,
@@ -75,7 +76,7 @@ impl SenderSpec {
             streams,
             flows: None,
             pps: None,
-            receiver_cpus: Vec::new(),
+            occupied: Occupied::default(),
             format: Format::Stamp,
             pacing: Pacing::Smooth,
             adopted: None,
@@ -143,9 +144,16 @@ impl UdpSender {
         if spec.adopted.is_none() {
             path.check_length(payload.longest(ip))?;
         }
-        let beside_receiver = !spec.receiver_cpus.is_empty();
-        let SenderLayout { workers, notes } =
-            SenderLayout::choose(network, path, io, &spec.streams, beside_receiver, needed)?;
+        let beside_receiver = !spec.occupied.workers.is_empty();
+        let SenderLayout { workers, notes } = SenderLayout::choose(
+            network,
+            path,
+            io,
+            &spec.streams,
+            beside_receiver,
+            &spec.occupied,
+            needed,
+        )?;
         let send = SendSpec {
             path,
             workers: &workers,
@@ -177,7 +185,7 @@ impl UdpSender {
         opened.notes.splice(..0, path.note(network));
         opened.notes.extend(notes);
         let cpus = || workers.iter().map(|worker| worker.cpu);
-        let mut shared: Vec<_> = cpus().filter(|cpu| spec.receiver_cpus.contains(cpu)).collect();
+        let mut shared: Vec<_> = cpus().filter(|cpu| spec.occupied.workers.contains(cpu)).collect();
         if !shared.is_empty() {
             shared.sort_unstable();
             let message = format!("sending and receiving workers share CPU {}", list(shared));
@@ -256,7 +264,7 @@ impl UdpSender {
             min_time_ns: stage.min_time_ns(),
             limit: Limit { count: Some(count), ..stage.limit },
             // A real-time thread wakes on time, and by spinning would keep all others off its CPU.
-            shares_cpu: self.spec.receiver_cpus.contains(&worker.cpu)
+            shares_cpu: self.spec.occupied.workers.contains(&worker.cpu)
                 || (stage.is_trial && usage::is_real_time()),
             timer: self.spec.path.ends_on_this_host.then(|| Timer::new(self.egress.engine)),
             slices: stage.is_sliced.then(|| slicer.add_worker()),

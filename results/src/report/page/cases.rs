@@ -81,6 +81,9 @@ pub fn highest(document: &Document) -> String {
     let best = all.clone().max_by(|a, b| a.typical_value().total_cmp(&b.typical_value()));
     let Some(best) = best.filter(|_| is_udp) else { return String::new() };
     let varying = varying_keys(all.map(|series| &series.workload));
+    if varying.contains("sockets") {
+        return String::new(); // these are loads on the kernel, and no choices
+    }
     let rate = figures::phrase(&best.workload.metric, best.typical_value());
     printable(&match best.workload.describe(|key| varying.contains(key) && key != "rx_engine") {
         case if case.is_empty() => rate,
@@ -183,7 +186,7 @@ fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<(&'static str, 
         ("sockets", text(parameters.sockets)),
         ("workers", text(parameters.workers).or(parameters.all_workers.map(|_| "all".into()))),
         ("asked", parameters.pps.map(|pps| si(pps, "pps"))),
-        ("sent", mean(&|run| run.sender.as_ref()?.pps).map(|pps| si(pps, "pps"))),
+        ("sent", mean(&sent_pps).map(|pps| si(pps, "pps"))),
         ("result", result),
         ("per core", name.zip(scaling.per_core).map(|(name, value)| figures::value(name, value))),
         ("efficiency", scaling.efficiency.map(percent)),
@@ -203,6 +206,11 @@ fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<(&'static str, 
         }
     }
     cells.into()
+}
+
+/// A receiver finishes each slice after its sender, so with no loss the two rates differ only by that.
+fn sent_pps(run: &Run) -> Option<f64> {
+    run.sender.as_ref()?.pps.filter(|_| run.slices.is_none() || run.loss_ratio() != Some(0.0))
 }
 
 /// Of the packets offered, those that never reached the sender's device.

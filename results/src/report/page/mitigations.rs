@@ -108,7 +108,8 @@ fn table(cost: &MitigationCost) -> Table {
 fn remark(cost: &MitigationCost) -> String {
     let why = match (&cost.status, cost.engines.first()) {
         (CostStatus::NotDetected, Some(EngineCost { engine, ns_per_packet: ns, .. })) => format!(
-            "within noise, at {} to {} per {engine} packet",
+            "{}, at {} to {} per {engine} packet",
+            if is_within_noise(*ns) { "within noise" } else { "may be chance among so many tests" },
             nanoseconds(ns.low),
             nanoseconds(ns.high)
         ),

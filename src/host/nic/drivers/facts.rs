@@ -22,6 +22,8 @@ pub struct Driver {
 
     /// The best XDP support that the driver has with any settings.
     pub xdp: Fact<Xdp>,
+    /// The mainline driver's version, if it has no XDP in kernels that list no XDP features.
+    pub version_without_xdp: Fact<Option<&'static str>>,
     pub xdp_transmit: Fact<XdpTransmit>,
     /// The largest MTU for a single-buffer program, on 4 KiB pages.
     pub mtu_limit: Fact<Option<u32>>,

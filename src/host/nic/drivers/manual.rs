@@ -73,7 +73,7 @@ fn zero_copy(driver: &Driver) -> Vec<String> {
             "A full TX ring drops the host's own packets, so a sender uses half of it"
         }
         ZeroCopyRule::RepeatsBuffers => {
-            "A receiver that falls behind can get buffers twice, which a `driver-duplicates` note says"
+            "A receiver that falls behind can get buffers twice, so only a named engine receives in zero-copy"
         }
     });
     vec![chunk.into(), cpu.into(), rule.into()]
@@ -94,6 +94,7 @@ fn counters(driver: &Driver) -> Vec<String> {
 fn sources(driver: &Driver) -> Vec<String> {
     let mut sources = BTreeSet::from([
         driver.xdp.source,
+        driver.version_without_xdp.source,
         driver.xdp_transmit.source,
         driver.mtu_limit.source,
         driver.takes_multi_buffer.source,

@@ -38,6 +38,7 @@ const USUAL: Driver = Driver {
     is_tested: false,
     is_cloud_or_vf: false,
     xdp: default(Xdp::None),
+    version_without_xdp: default(None),
     xdp_transmit: default(XdpTransmit::AnyCpu),
     mtu_limit: default(None),
     takes_multi_buffer: default(false),
@@ -75,8 +76,8 @@ const ENA: Driver = Driver {
     mtu_limit: by(Some(3498), "ena_xdp_allowed"),
     rules: &[by(Rule::HalfTheQueues, "ena_xdp_legal_queue_count")],
     rules_hide_features: by(true, "ena_set_channels"),
-    // rx_dropped includes XDP_DROP, which is `xdp-count`'s verdict on every test packet. Amazon's
-    // releases before 2.13 take this row too, and may use the second counter.
+    // In Linux 6.12 and later rx_dropped includes XDP_DROP, which is `xdp-count`'s verdict on every
+    // test packet. Amazon's releases before 2.13 take this row too, and may use the second counter.
     drops: by(
         &[&["link.rx_dropped - queue_*_rx_xdp_drop", "link.rx_over_errors"]],
         "ena_get_stats64",
@@ -92,6 +93,7 @@ const AMAZON_ENA: Driver = Driver {
     chunk: by(Chunk::Large, "ena_is_xsk_pool_params_allowed"),
     zero_copy_rule: by(Some(ZeroCopyRule::FullRingDropsStack), "ena_start_xmit"),
     zero_copy_cpu: by(ZeroCopyCpu::Worker, "ena_xdp_xsk_wakeup"),
+    drops: by(&[&["link.rx_dropped", "link.rx_over_errors"]], "ena_get_stats64"),
     ..ENA
 };
 
@@ -142,6 +144,7 @@ pub const DRIVERS: &[Driver] = &[
         name: "gve",
         is_cloud_or_vf: true,
         xdp: by(Xdp::ZeroCopy, "gve_set_netdev_xdp_features"),
+        version_without_xdp: by(Some("1.0.0"), "gve_netdev_ops"),
         mtu_limit: by(Some(2032), "gve_verify_xdp_configuration"),
         rules: &[
             // Older versions call hardware GRO LRO.
