@@ -2,7 +2,7 @@
 
 use super::wire;
 use crate::engine::EngineOptions;
-use crate::plan::{IoConfig, Limit, Placement, Stage, StageKind};
+use crate::plan::{IoConfig, Limit, Stage, StageKind};
 use crate::workload::endpoint::{EndpointReport, LedgerDrops};
 use results::record::{Note, NoteCode};
 
@@ -10,7 +10,7 @@ impl From<IoConfig> for wire::IoConfig {
     fn from(IoConfig { engine, options, workers, queues, placement }: IoConfig) -> Self {
         let EngineOptions { batch, busy_poll, .. } = options;
         let verify_checksums = Some(options.verifies_checksums());
-        let placement = Some(placement).filter(|&asked| asked != Placement::Usual);
+        let placement = Some(placement).filter(|asked| !asked.is_usual());
         Self { engine, batch, workers, queues, busy_poll, verify_checksums, placement }
     }
 }

@@ -112,6 +112,16 @@ impl TestPlan {
         self.rx_engine.or(self.io.engine.filter(|_| self.workload == Workload::UdpRr))
     }
 
+    /// With the sender's workers moved, or else the receiver's.
+    pub fn with_other_placements(&self, of_sender: bool) -> Vec<Self> {
+        let with = |placement| {
+            let mut plan = self.clone();
+            *(if of_sender { &mut plan.io.placement } else { &mut plan.rx_placement }) = placement;
+            plan
+        };
+        Placement::OTHERS.map(with).into()
+    }
+
     /// Whether each packet is to open a flow, and be answered.
     pub fn opens_flows(&self) -> bool {
         matches!(&self.procedure, Procedure::Limit(kind) if kind.counts_flows())

@@ -3,7 +3,7 @@
 use super::probe::{SENDER, real_pps, trial};
 use super::scheduler::{Rounds, Scheduler};
 use super::trials::Trials;
-use crate::plan::{Direction, Placement, Route, TestPlan, Workers};
+use crate::plan::{Direction, Route, TestPlan, Workers};
 use crate::runner::TrialResult;
 use results::record::{End, Tuned};
 use results::stats;
@@ -13,8 +13,6 @@ use results::units::list;
 const ROUNDS: u32 = 5;
 const BETTER: f64 = 1.02;
 const BATCH_FACTOR: u32 = 4;
-const PLACEMENTS: [Placement; 3] =
-    [Placement::Elsewhere, Placement::OnInterrupt, Placement::BesideInterrupt];
 
 struct Candidate {
     plan: TestPlan,
@@ -64,15 +62,7 @@ pub(super) fn tune(plan: &mut TestPlan, end: usize, trials: &mut dyn Trials) -> 
     let Some(capabilities) = engine.map(|engine| engine.capabilities()) else { return tried };
     // An engine that cannot send counts in the kernel, and has no workers.
     if movable(plan, end).is_some() && capabilities.typical_pps.is_some() {
-        let alternatives = |usual: &Candidate| {
-            let with = |placement| {
-                let mut plan = usual.plan.clone();
-                *(if end == SENDER { &mut plan.io.placement } else { &mut plan.rx_placement }) =
-                    placement;
-                plan
-            };
-            PLACEMENTS.map(with).into()
-        };
+        let alternatives = |usual: &Candidate| usual.plan.with_other_placements(end == SENDER);
         tried.extend(race(plan, end, alternatives, trials));
     }
     if end == SENDER && capabilities.can_batch && plan.io.options.batch.is_none() {
@@ -135,8 +125,7 @@ pub(super) fn flags(plan: &TestPlan, result: &TrialResult) -> String {
     );
     flags.extend(plan.io.options.batch.map(|batch| format!("--batch {batch}")));
     let [senders, receivers] = result.ends().map(|end| end.map(cpus).unwrap_or_default());
-    let moved =
-        [plan.io.placement, plan.rx_placement].map(|placement| placement != Placement::Usual);
+    let moved = [plan.io.placement, plan.rx_placement].map(|placement| !placement.is_usual());
     if matches!(plan.route, Route::TwoPorts(_)) {
         let all = [senders, receivers].concat();
         flags.extend(moved.contains(&true).then(|| format!("--cpus {}", list(all))));
@@ -154,7 +143,7 @@ pub(super) fn flags(plan: &TestPlan, result: &TrialResult) -> String {
 mod tests {
     use super::*;
     use crate::engine::Engine;
-    use crate::plan::{Fastest, Procedure};
+    use crate::plan::{Fastest, Placement, Procedure};
     use crate::procedure::scripted::{Device, plan};
     use results::record::NoteCode;
 

@@ -38,6 +38,14 @@ pub struct Wanted<'a> {
     pub placement: Placement,
 }
 
+impl Placement {
+    pub const OTHERS: [Self; 3] = [Self::Elsewhere, Self::OnInterrupt, Self::BesideInterrupt];
+
+    pub fn is_usual(self) -> bool {
+        self == Self::Usual
+    }
+}
+
 impl Occupied {
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
