@@ -164,6 +164,12 @@ impl<'a> Measurement<'a> {
         // A signal is the normal end of `rx`.
         let is_listening = plans.iter().all(|plan| matches!(plan.route, Route::Listen(_)));
         if let Some(status) = exit::interrupted().filter(|_| is_incomplete && !is_listening) {
+            if was_cut_short {
+                print::message(
+                    "note",
+                    "interrupted, so the tests that were still to come are missing",
+                );
+            }
             return Ok(status);
         }
         Ok(ExitCode::from(if !errors.is_empty() || has(Status::Failed) {

@@ -72,11 +72,11 @@ impl Choice {
         let tuned = is_asked.then(|| {
             [(SENDER, plan.fastest.sender), (RECEIVER, plan.fastest.receiver)].map(
                 |(end, tries)| {
-                    if !(tries && is_short) {
-                        return Vec::new();
+                    if tries && is_short {
+                        tuning::tune(&mut plan, end, trials)
+                    } else {
+                        Vec::new()
                     }
-                    trials.show(Event::Activity("trying other placements and batches"));
-                    tuning::tune(&mut plan, end, trials)
                 },
             )
         });

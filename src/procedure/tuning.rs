@@ -1,10 +1,12 @@
 //! After `fastest` has chosen an end's engine: short trials of other placements and batch sizes.
 
+use itertools::Itertools;
+
 use super::probe::{SENDER, real_pps, trial};
 use super::scheduler::{Rounds, Scheduler};
 use super::trials::Trials;
 use crate::plan::{Direction, Route, TestPlan, Workers};
-use crate::runner::TrialResult;
+use crate::runner::{Event, TrialResult};
 use results::record::{End, Tuned};
 use results::stats;
 use results::units::list;
@@ -47,7 +49,8 @@ fn cpus(end: &End) -> Vec<u32> {
 fn movable(plan: &TestPlan, end: usize) -> Option<&Workers> {
     let is_remote = (end == SENDER) == (plan.direction == Direction::Reverse);
     let workers = match &plan.route {
-        Route::Loopback(_) => return None,
+        // With both ends on this host, no `--cpus` could repeat every placement.
+        Route::Loopback(_) | Route::TwoPorts(_) => return None,
         _ if plan.direction == Direction::Both => return None,
         Route::Peer(peer) if is_remote => &peer.workers,
         _ => &plan.io.workers,
@@ -63,7 +66,7 @@ pub(super) fn tune(plan: &mut TestPlan, end: usize, trials: &mut dyn Trials) -> 
     // An engine that cannot send counts in the kernel, and has no workers.
     if movable(plan, end).is_some() && capabilities.typical_pps.is_some() {
         let alternatives = |usual: &Candidate| usual.plan.with_other_placements(end == SENDER);
-        tried.extend(race(plan, end, alternatives, trials));
+        tried.extend(race(plan, end, "trying other cores", alternatives, trials));
     }
     if end == SENDER && capabilities.can_batch && plan.io.options.batch.is_none() {
         let alternatives = |usual: &Candidate| {
@@ -77,17 +80,20 @@ pub(super) fn tune(plan: &mut TestPlan, end: usize, trials: &mut dyn Trials) -> 
             let count = if capabilities.segments { 1 } else { 2 };
             sizes.into_iter().flatten().take(count).map(with).collect()
         };
-        tried.extend(race(plan, end, alternatives, trials));
+        tried.extend(race(plan, end, "trying other batch sizes", alternatives, trials));
     }
-    tried
+    // The first race's winner ran in the second too.
+    tried.into_iter().unique_by(|each| (each.cpus.clone(), each.batch)).collect()
 }
 
 fn race(
     plan: &mut TestPlan,
     end: usize,
+    activity: &'static str,
     alternatives: impl Fn(&Candidate) -> Vec<TestPlan>,
     trials: &mut dyn Trials,
 ) -> Vec<Tuned> {
+    trials.show(Event::Activity(activity));
     let Some(usual) = Candidate::new(plan.clone(), end, trials) else { return Vec::new() };
     let (others, mut all) = (alternatives(&usual), vec![usual]);
     for other in others.into_iter().filter_map(|other| Candidate::new(other, end, trials)) {
@@ -126,16 +132,10 @@ pub(super) fn flags(plan: &TestPlan, result: &TrialResult) -> String {
     flags.extend(plan.io.options.batch.map(|batch| format!("--batch {batch}")));
     let [senders, receivers] = result.ends().map(|end| end.map(cpus).unwrap_or_default());
     let moved = [plan.io.placement, plan.rx_placement].map(|placement| !placement.is_usual());
-    if matches!(plan.route, Route::TwoPorts(_)) {
-        let all = [senders, receivers].concat();
-        flags.extend(moved.contains(&true).then(|| format!("--cpus {}", list(all))));
-    } else {
-        let mut names = ["cpus", "peer-cpus"];
-        names.rotate_left(usize::from(plan.direction == Direction::Reverse));
-        let ends =
-            names.into_iter().zip([senders, receivers]).zip(moved).filter(|&(_, moved)| moved);
-        flags.extend(ends.map(|((flag, cpus), _)| format!("--{flag} {}", list(cpus))));
-    }
+    let mut names = ["cpus", "peer-cpus"];
+    names.rotate_left(usize::from(plan.direction == Direction::Reverse));
+    let ends = names.into_iter().zip([senders, receivers]).zip(moved).filter(|&(_, moved)| moved);
+    flags.extend(ends.map(|((flag, cpus), _)| format!("--{flag} {}", list(cpus))));
     flags.join(" ")
 }
 

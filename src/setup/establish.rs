@@ -79,7 +79,7 @@ pub fn run(
         })?;
         sender.stop()?;
         let now = await_answers(answerer, flows, FIRST_WAIT * slower, deadline)?;
-        has_found = std::mem::replace(&mut heard, now) < now;
+        (has_found, heard) = (now > heard, now.max(heard));
     }
     *reached = Some((heard, flows));
     Ok(Answered { flows: heard, streams: answerer.finish(None)?.heard_streams })
@@ -93,12 +93,15 @@ fn await_answers(
     deadline: Instant,
 ) -> Result<u64> {
     let (mut last, mut changed) = (Counts::default(), Instant::now());
-    while last.transactions < flows && Instant::now() < deadline {
+    loop {
         let was_over = changed.elapsed() > wait;
         match answerer.progress()?.counts {
             Some(counts) if counts != last => (last, changed) = (counts, Instant::now()),
             Some(_) if was_over => break,
             _ => thread::sleep(POLL_INTERVAL),
+        }
+        if last.transactions >= flows || Instant::now() >= deadline {
+            break;
         }
     }
     Ok(last.transactions)

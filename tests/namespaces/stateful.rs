@@ -78,6 +78,16 @@ fn flows_are_answered_while_another_client_uses_the_server() {
 }
 
 #[test]
+fn flows_that_were_answered_count_when_the_time_for_hellos_runs_out() {
+    let Routed { near, router, far } = Routed::new();
+    let _server = far.serve("");
+    limit_new_flows(&router, 20);
+    let run = near.tx(&format!("--peer {} -P 800 --pps 2k --count 800 --drain 50ms", Routed::FAR));
+    // 20 a second, for the 12 s.
+    run.assert_within("/sender/answered_flows", 150.0..=260.0);
+}
+
+#[test]
 fn flows_that_the_servers_firewall_leaves_unanswered_are_noted() {
     let Routed { near, far, router: _router } = Routed::new();
     let _server = far.serve("");

@@ -15,8 +15,8 @@ use results::report::render::html;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Each file is one result, and each host has its own series. One bad result is no change, but a last
-one that is far worse than all before it is suspect.
+Each file is one result, and each host has its own series. One bad result is no \
+change, but a last one that is far worse than all before it is suspect.
 
 Examples:
   sudo xdpbench suite --tag commit=3f2a1c9 -o nights/$(date +%F).json

@@ -24,8 +24,8 @@ const FILLS_TABLES: &str = "--tracking opens flows until a table on the path is 
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-It floods the path for about two minutes with the fastest engines, and finds the most packets and
-bits per second for the host and for one flow. For each it says what sets it: a CPU, the NIC, or a
+It floods the path for about two minutes with the fastest engines, and finds the most packets and \
+bits per second for the host and for one flow. For each it says what sets it: a CPU, the NIC, or a \
 policer or a shaper on the path.
 
 Examples:

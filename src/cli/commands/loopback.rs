@@ -38,7 +38,7 @@ pub const DEFAULT_TIME: Duration = Duration::from_secs(1);
         "pps", "min_pps", "max_loss", "verify_checksums",
     ])),
     after_help = "\
-By default the engines take turns at full speed on each path, and then batch sizes do, to split
+By default the engines take turns at full speed on each path, and then batch sizes do, to split \
 the cost of sending. Of the CPUs, the first half send and the rest receive; a single one does both.
 
 Examples:
@@ -48,7 +48,7 @@ Examples:
   xdpbench loopback --path lo --engine send -l 16 --bitrate 20M,40M
   xdpbench loopback --path lo --engine send --sockets 1,500
   xdpbench loopback --setup none= --setup pfifo='tc qdisc add dev lo root pfifo'
-  xdpbench loopback --path route --setup open= --setup fw='router: nft -f rules'")]
+  xdpbench loopback --path route --setup a= --setup b='router: nft -f rules'")]
 pub struct Args {
     /// Where the packets go [default: lo,veth, or lo with --setup]
     #[arg(long, value_name = "PATH,...", value_delimiter = ',')]

@@ -26,8 +26,8 @@ enum Skipped {
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-It overloads the device, so use it only in a laboratory (RFC 6815). The standard's timings take
-about 2.5 hours for each frame size, and --quick about half a minute. --pps or --bitrate sets a
+It overloads the device, so use it only in a laboratory (RFC 6815). The standard's timings take \
+about 2.5 hours for each frame size, and --quick about half a minute. --pps or --bitrate sets a \
 highest load below the link's. Latency needs two ports.
 
 Examples:

@@ -26,7 +26,7 @@ const DEFAULT_TIME: Duration = Duration::from_secs(10);
     mut_arg("cpus", |cpus| cpus.help("The worker's CPU. With --tcp, a list such as 2-5,8")),
     mut_arg("workers", |workers| workers.help("With --tcp, this many workers, or all")),
     after_help = "\
-By default each request follows the reply to the last, for 10 s. With --pps, requests keep to a
+By default each request follows the reply to the last, for 10 s. With --pps, requests keep to a \
 schedule and are timed from when they were due, so a stall is not hidden.
 
 Examples:

@@ -18,7 +18,7 @@ use results::error::Result;
 #[command(
     mut_arg("workers", Cpus::single),
     after_help = "\
-With neither --time nor --count, it runs until Ctrl-C. Alone it cannot see loss after the last
+With neither --time nor --count, it runs until Ctrl-C. Alone it cannot see loss after the last \
 packet, or tell the sender's drops from the path's: tx --peer can.
 
 Examples:

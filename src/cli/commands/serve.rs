@@ -26,7 +26,7 @@ use results::units;
 #[command(
     mut_arg("workers", Cpus::single),
     after_help = "\
-Open the port for both TCP and UDP. Clients choose the engine and workers; the flags here are for
+Open the port for both TCP and UDP. Clients choose the engine and workers; the flags here are for \
 what they leave open. With a secret and no --allow, a peer that proves it is admitted from anywhere.
 
 Examples:

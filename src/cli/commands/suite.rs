@@ -23,9 +23,9 @@ use results::units;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-It measures small packets on every engine, on one core and on all; the no-drop rate; UDP at a set
-bit rate with 5, 10 and 20 streams; UDP and TCP request and response; TCP with one and many streams
-each way; connections per second; HTTP; and with a peer, the limits each way. A test that fails is
+It measures small packets on every engine, on one core and on all; the no-drop rate; UDP at a set \
+bit rate with 5, 10 and 20 streams; UDP and TCP request and response; TCP with one and many streams \
+each way; connections per second; HTTP; and with a peer, the limits each way. A test that fails is \
 recorded, and the rest go on.
 
 Examples:

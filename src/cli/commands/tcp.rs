@@ -37,7 +37,7 @@ enum TcpTest {
     mut_arg("workers", |workers| Cpus::single(workers).value_name("N|all,...")), mut_arg("drain", |drain| drain.hide(true)),
     mut_arg("profile", |profile| profile.hide(true)),
     after_help = "\
-It runs for 10 s by default, with a worker for each connection as far as the cores go.
+It runs for 10 s by default, with a worker for each connection as far as the cores go. \
 For request and response, see rtt --tcp.
 
 Examples:

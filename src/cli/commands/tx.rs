@@ -17,7 +17,7 @@ const DEFAULT_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-With neither --time nor --count, it runs for 10 s. With no destination, frames go to the
+With neither --time nor --count, it runs for 10 s. With no destination, frames go to the \
 interface's own MAC address, which a switch discards.
 
 Examples:
