@@ -26,6 +26,8 @@ use clap::{Parser, ValueEnum};
 enum Group {
     /// Each engine against a loop that makes only its system calls
     Overhead,
+    /// `xdp-count` against a program that only drops
+    Counting,
     /// One sending core, against every generator
     Sending,
     /// A rate that takes several cores
@@ -117,6 +119,7 @@ fn main() -> Result<()> {
         println!("\n## {group:?}\n");
         match group {
             Group::Overhead => overhead::measure(args.rounds),
+            Group::Counting => overhead::counting(args.rounds),
             Group::Sending => sending::compare(args.rounds),
             Group::Scaling => sending::scaling(args.rounds),
             Group::Rings => steps::rates(args.rounds),

@@ -103,6 +103,11 @@ pub fn measure(rounds: usize) -> Result<()> {
         let starts = [&(|| Reader::start(&own)) as _, &(|| Reader::start(&line)) as _];
         compare(rounds, [name, bare], starts, |readers| reading_in_turns(&readers), 0.98)?;
     }
+    Ok(())
+}
+
+/// `xdp-count` against a program that only drops.
+pub fn counting(rounds: usize) -> Result<()> {
     let sender = ours("xdp-copy");
     let names = ["tx into xdp-count", "tx into xdp-bench drop"];
     compare(rounds, names, [&|| into_rx("xdp-count", &sender), &|| blind(&sender)], in_turns, 0.95)

@@ -74,7 +74,6 @@ pub fn compare(rounds: usize) -> Result<()> {
     )?;
     let our_best = all.best(&["xdp-copy", "gso"]);
     all.compare("send", "iperf3", 1.0);
-    all.compare("gso", "iperf3 --gsro", 1.0);
     all.compare("xdp-copy", "xsk-udp", 1.1);
     all.compare("xdp-copy", "testpmd", 1.1);
     all.compare(

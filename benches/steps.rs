@@ -161,7 +161,7 @@ pub fn rates(rounds: usize) -> Result<()> {
     let (short, long) = (|| sending_rate(16), || sending_rate(1472));
     let contenders: [Contender<'_, f64>; 3] =
         [("send", &short), ("send, 1,472 bytes", &long), ("receive", &receiving_rate)];
-    Rounds::run(rounds, "pps", &contenders)?.compare("send, 1,472 bytes", "send", 1.0 / 1.1);
+    Rounds::run(rounds, "pps", &contenders)?.compare("send, 1,472 bytes", "send", 0.91);
     Ok(())
 }
 

@@ -30,12 +30,15 @@ impl CountOptions {
     }
 }
 
-/// One run on one CPU.
+/// One run on one CPU. What every packet touches comes first, to share a cache line.
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
 pub struct RunCounts {
     pub packets: u64,
     pub bytes: u64,
+    /// The timer tick in which the clock was last read.
+    pub jiffies: u64,
+    pub pauses: Pauses,
     /// Wraps below 0 if this CPU fills a gap that another has seen open.
     pub gaps: u64,
     pub reordered: u64,
@@ -45,9 +48,6 @@ pub struct RunCounts {
     /// The program's own time, for a sample of the packets.
     pub timed_ns: u64,
     pub timed_packets: u64,
-    /// The timer tick in which the clock was last read.
-    pub jiffies: u64,
-    pub pauses: Pauses,
 }
 
 /// A stream on one queue, which only one CPU serves at a time. Generic XDP has no such rule, so
@@ -62,11 +62,11 @@ pub struct StreamId {
 #[repr(C)]
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 pub struct StreamCounts {
+    pub last_ns: u64,
     pub sequence: Sequence,
     pub gaps: u64,
     pub reordered: u64,
     pub first_ns: u64,
-    pub last_ns: u64,
 }
 
 /// The first run that a CPU sees is counted in a slot of its own, and so is a queue's first stream.

@@ -5,7 +5,7 @@
 
 use core::hint::black_box;
 
-use crate::frame::{Datagram, Frame, UDP, word};
+use crate::frame::{Datagram, Frame, StampWords, UDP, word};
 use abi::{STAMP_LEN, UDP_HEADER_LEN};
 
 const BLOCK_LEN: usize = 64;
@@ -20,7 +20,7 @@ const BLOCK_LEN: usize = 64;
 pub fn holds<const MULTI_BUFFER: bool>(
     frame: Frame<'_, MULTI_BUFFER>,
     datagram: &Datagram,
-    stamp: &[u8; STAMP_LEN],
+    stamp: StampWords,
     has_zero_tail: bool,
     max_len: usize,
 ) -> Option<bool> {
@@ -40,8 +40,11 @@ pub fn holds<const MULTI_BUFFER: bool>(
         return Some(datagram.is_ipv4);
     }
     let pseudo_header = addresses + u64::from(u16::from(UDP).to_be()) + length;
-    let head = pseudo_header + sum(&datagram.header) + sum(stamp);
-    let tail = sum_of_tail(frame, datagram, u64::from_ne_bytes(*stamp.first_chunk()?), max_len)?;
+    let head = pseudo_header
+        + sum(&datagram.header)
+        + sum(&stamp[0].to_ne_bytes())
+        + sum(&stamp[1].to_ne_bytes());
+    let tail = sum_of_tail(frame, datagram, stamp[0], max_len)?;
     let is_unfinished = || is_zero(pseudo_header + 0xFFFF - field);
     Some(is_zero(head + tail) || ((tail == 0 || !has_zero_tail) && is_unfinished()))
 }

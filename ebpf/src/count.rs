@@ -7,7 +7,7 @@ use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_jiffies64};
 use aya_ebpf::macros::{btf_map, xdp};
 use aya_ebpf::programs::XdpContext;
 
-use crate::frame::{Frame, word};
+use crate::frame::{Datagram, Frame};
 use crate::receive::{FILTER, MAX_BUFFER_LEN, VERDICTS, refusal, stamp};
 use crate::timing::{now_ns, record_delay};
 use abi::counted::{
@@ -15,7 +15,7 @@ use abi::counted::{
 };
 use abi::pauses::Pauses;
 use abi::sequence::ORIGIN;
-use abi::{HELLO, MARKER, MAX_CHECKED_LEN, STAMP_LEN};
+use abi::{Filter, HELLO, MARKER, MAX_CHECKED_LEN, STAMP_LEN, Verdicts};
 
 #[btf_map]
 static OPTIONS: Array<CountOptions, 1> = Array::new();
@@ -54,26 +54,20 @@ fn count<const MULTI_BUFFER: bool>(frame: Frame<'_, MULTI_BUFFER>) -> Option<u32
     let is_timed = (verdicts.taken ^ verdicts.taken >> 6).is_multiple_of(64);
     let began_ns = if is_timed { now_ns() } else { 0 };
 
-    let datagram = frame.datagram()?;
-    let filter = FILTER.get(0).filter(|filter| filter.has_port(datagram.port()))?;
-    let stamp = &stamp(frame, &datagram, filter, verdicts)?;
-    let payload_len = datagram.payload_len();
-    let max_len = if MULTI_BUFFER { MAX_CHECKED_LEN } else { MAX_BUFFER_LEN };
-    if let Some(action) = refusal(frame, &datagram, stamp, filter, verdicts, max_len) {
-        return Some(action);
-    }
-    // The multi-buffer program never runs in generic mode.
-    if !MULTI_BUFFER && filter.is_generic != 0 && may_be_batch(frame, datagram.payload, payload_len)
-    {
-        return None;
-    }
+    let filter = FILTER.get(0)?;
+    let admitted = match frame.shortest_datagram() {
+        Some(datagram) => admit(frame, &datagram, filter, verdicts),
+        None => admit(frame, &frame.datagram()?, filter, verdicts),
+    };
+    let [key, tail, payload_len] = match admitted {
+        Ok(admitted) => admitted,
+        Err(action) => return Some(action as u32),
+    };
     let options = OPTIONS.get(0)?;
     verdicts.taken += 1;
-    record_delay(stamp, filter);
+    record_delay(key, tail as u32, filter);
 
-    let kind = word(stamp, 0);
-    let key = u64::from_be_bytes(*stamp.first_chunk()?);
-    let tail = u64::from_be_bytes(*stamp.last_chunk()?);
+    let kind = (key >> 48) as u16;
     let run_key = key & RUN_BITS;
     if options.closed_run == run_key || options.closed_run == ALL_RUNS {
         return Some(XDP_DROP);
@@ -95,12 +89,36 @@ fn count<const MULTI_BUFFER: bool>(frame: Frame<'_, MULTI_BUFFER>) -> Option<u32
     Some(XDP_DROP)
 }
 
+/// The stamp's two words and the payload's length, or the action for a packet that is not to be counted.
+#[inline(always)]
+fn admit<const MULTI_BUFFER: bool>(
+    frame: Frame<'_, MULTI_BUFFER>,
+    datagram: &Datagram,
+    filter: &Filter,
+    verdicts: &mut Verdicts,
+) -> Result<[u64; 3], u64> {
+    if !filter.has_port(datagram.port()) {
+        return Err(XDP_PASS.into());
+    }
+    let stamp = stamp(frame, datagram, filter, verdicts).ok_or(u64::from(XDP_PASS))?;
+    let max_len = if MULTI_BUFFER { MAX_CHECKED_LEN } else { MAX_BUFFER_LEN };
+    refusal(frame, datagram, stamp, filter, verdicts, max_len)
+        .map_or(Ok(()), |action| Err(u64::from(action)))?;
+    let payload_len = datagram.payload_len();
+    // The multi-buffer program never runs in generic mode.
+    if !MULTI_BUFFER && filter.is_generic != 0 && may_be_batch(frame, datagram.payload, payload_len)
+    {
+        return Err(XDP_PASS.into());
+    }
+    Ok([u64::from_be(stamp[0]), u64::from_be(stamp[1]), payload_len as u64])
+}
+
 #[inline(always)]
 fn count_packet(
     run: &mut RunCounts,
     id: &StreamId,
     tail: u64,
-    payload_len: usize,
+    payload_len: u64,
     options: &CountOptions,
 ) {
     let number = (tail >> 32) as u32;
@@ -119,10 +137,12 @@ fn count_packet(
         run.untracked += 1;
         return;
     };
-    stream.last_ns = stream.last_ns.max(run.pauses.last_arrival_ns);
+    if stream.last_ns < run.pauses.last_arrival_ns {
+        stream.last_ns = run.pauses.last_arrival_ns;
+    }
     if stream.record(number, run) {
         run.packets += 1;
-        run.bytes += payload_len as u64;
+        run.bytes += payload_len;
     }
 }
 

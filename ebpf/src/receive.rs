@@ -9,7 +9,7 @@ use aya_ebpf::macros::{btf_map, xdp};
 use aya_ebpf::programs::XdpContext;
 
 use crate::checksum;
-use crate::frame::{Datagram, Frame, word};
+use crate::frame::{Datagram, Frame, StampWords, word};
 use abi::{Filter, HELLO, MARKER, MARKER_MASK, MAX_QUEUES, STAMP_LEN, Verdicts};
 
 /// No AF_XDP buffer of ours is longer.
@@ -45,11 +45,11 @@ fn redirect<const MULTI_BUFFER: bool>(frame: Frame<'_, MULTI_BUFFER>) -> Option<
         verdicts.oversize += 1;
         return None;
     }
-    if let Some(action) = refusal(frame, &datagram, &stamp, filter, verdicts, MAX_BUFFER_LEN) {
+    if let Some(action) = refusal(frame, &datagram, stamp, filter, verdicts, MAX_BUFFER_LEN) {
         return Some(action);
     }
     #[cfg(feature = "full")]
-    crate::timing::record_delay(&stamp, filter);
+    crate::timing::record_delay(u64::from_be(stamp[0]), u64::from_be(stamp[1]) as u32, filter);
     let action = SOCKETS.redirect(frame.0.rx_queue_index(), XDP_PASS.into()).ok();
     match action {
         Some(_) => verdicts.taken += 1,
@@ -66,16 +66,18 @@ pub fn stamp<const MULTI_BUFFER: bool>(
     datagram: &Datagram,
     filter: &Filter,
     verdicts: &mut Verdicts,
-) -> Option<[u8; STAMP_LEN]> {
+) -> Option<StampWords> {
     let len = datagram.payload_len();
     if len >= STAMP_LEN
         && datagram.payload + len <= frame.len()
-        && let Some(stamp) = frame.read(datagram.payload)
-        && (word(&stamp, 0) & MARKER_MASK == MARKER || filter.takes_unmarked != 0)
+        && let Some(bytes) = frame.read::<STAMP_LEN>(datagram.payload)
+        && let stamp = [*bytes.first_chunk()?, *bytes.last_chunk()?].map(u64::from_ne_bytes)
+        && let kind = u16::from_be(stamp[0] as u16)
+        && (kind & MARKER_MASK == MARKER || filter.takes_unmarked != 0)
         && (filter.has_own_mac == 0
             || frame.read::<6>(0).is_some_and(|mac| is_for(mac, filter.own_mac)))
     {
-        return (word(&stamp, 0) != HELLO || filter.takes_unmarked != 0).then_some(stamp);
+        return (kind != HELLO || filter.takes_unmarked != 0).then_some(stamp);
     }
     verdicts.foreign += 1;
     None
@@ -93,7 +95,7 @@ fn is_for(mac: [u8; 6], own: [u8; 6]) -> bool {
 pub fn refusal<const MULTI_BUFFER: bool>(
     frame: Frame<'_, MULTI_BUFFER>,
     datagram: &Datagram,
-    stamp: &[u8; STAMP_LEN],
+    stamp: StampWords,
     filter: &Filter,
     verdicts: &mut Verdicts,
     max_len: usize,

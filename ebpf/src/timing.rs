@@ -4,9 +4,9 @@ use aya_ebpf::btf_maps::{Array, PerCpuArray};
 use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
 use aya_ebpf::macros::btf_map;
 
+use abi::Filter;
 use abi::counted::RUN_BITS;
 use abi::delays::{DelayOptions, Delays, TIMED};
-use abi::{Filter, STAMP_LEN};
 
 #[btf_map]
 static DELAY_OPTIONS: Array<DelayOptions, 1> = Array::new();
@@ -14,13 +14,12 @@ static DELAY_OPTIONS: Array<DelayOptions, 1> = Array::new();
 static DELAYS: PerCpuArray<Delays, 1> = PerCpuArray::new();
 
 #[inline(always)]
-pub fn record_delay(stamp: &[u8; STAMP_LEN], filter: &Filter) -> Option<()> {
+pub fn record_delay(key: u64, sent_ns: u32, filter: &Filter) -> Option<()> {
     if filter.may_time == 0 {
         return None;
     }
     let options = DELAY_OPTIONS.get(0).filter(|options| options.run != 0)?;
-    let sent_ns = u32::from_be_bytes(*stamp.last_chunk()?);
-    if sent_ns & TIMED != 0 && u64::from_be_bytes(*stamp.first_chunk()?) & RUN_BITS == options.run {
+    if sent_ns & TIMED != 0 && key & RUN_BITS == options.run {
         let arrived_ns = now_ns().wrapping_add(options.clock_offset_ns) as u32;
         // SAFETY: the entry is this CPU's own, and XDP programs do not nest.
         unsafe { &mut *DELAYS.get_ptr_mut(0)? }.record(arrived_ns.wrapping_sub(sent_ns));

@@ -158,8 +158,11 @@ impl Nic {
     /// Has `write` fill up to `max` frames of `len` bytes, delivers them, and returns their number.
     pub fn produce_batch(&self, max: usize, len: usize, mut write: impl FnMut(&mut [u8])) -> usize {
         let NicState { fill, rx, umem, .. } = &mut *self.0.lock();
+        // A receiver gives its buffers back before their slots, so the ring may be full.
+        let mut delivered = 0;
         fill.consume(max, |buffers| {
             rx.produce_all(buffers, |&address| {
+                delivered += 1;
                 // SAFETY: `pointer` checked the range, and the ring has handed the buffer to this
                 // side.
                 write(unsafe {
@@ -167,7 +170,8 @@ impl Nic {
                 });
                 Descriptor { address, len: len as u32, options: 0 }
             });
-        })
+        });
+        delivered
     }
 
     /// The true counts.

@@ -9,6 +9,8 @@ use super::ring::{Consumer, Descriptor, Producer};
 use super::socket::{QueueInfo, Socket};
 use crate::sys::mapping::Mapping;
 
+const CACHE_LINE: usize = 64;
+
 pub struct TxQueue {
     pub socket: Socket,
     pub info: QueueInfo,
@@ -66,11 +68,15 @@ impl TxQueue {
             let start = index * frames * widest;
             let stride = Self::stride(template.len());
             let end = start + frames * stride;
-            for frame in memory[start..end].chunks_exact_mut(stride) {
-                frame[..template.len()].copy_from_slice(template);
+            // A whole stride apart, long frames would all begin in the same few cache sets.
+            let places = (stride - template.len()) / CACHE_LINE + 1;
+            let begins =
+                (0..frames).map(|frame| start + frame * stride + frame % places * CACHE_LINE);
+            for begin in begins.clone() {
+                memory[begin..][..template.len()].copy_from_slice(template);
             }
             let addresses = start as u64..end as u64;
-            let free = addresses.clone().step_by(stride).collect();
+            let free = begins.map(|begin| begin as u64).collect();
             self.pools.push(FramePool { addresses, frame_len: template.len(), frames, free });
         }
     }
