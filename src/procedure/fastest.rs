@@ -237,8 +237,9 @@ mod tests {
     fn the_rate_decides_and_only_contenders_get_more_trials() {
         let mut device = device();
         assert_eq!(sender(&mut device, Procedure::Single, None), Ok(Some(Engine::XdpLive)));
-        // All five that open, then xdp-live and mmsg, then four placements and three batches.
-        assert_eq!(device.stages.len(), 5 + 2 * (ROUNDS as usize - 1) + 4 + 3);
+        // All five that open, then xdp-live and mmsg, then four placements and three batches,
+        // each of which loses three rounds.
+        assert_eq!(device.stages.len(), 5 + 2 * (ROUNDS as usize - 1) + 3 * (4 + 3));
         assert!(device.stages.iter().all(|stage| stage.kind == StageKind::Warmup));
     }
 

@@ -45,7 +45,8 @@ impl<'a> Floods<'a> {
             .and_then(|time| result.started.checked_add(time));
         let last_end = std::mem::replace(&mut self.last_end, end);
         let pause_seconds = last_end.map_or(f64::MAX, |end| (result.started - end).as_secs_f64());
-        let flood = Flood { received: trial.received as f64, seconds, pause_seconds };
+        let received = trial.received as f64;
+        let flood = Flood { received, seconds, pause_seconds, is_discarded: false };
         Ok(Flooded { result, trial, flood })
     }
 }

@@ -16,7 +16,7 @@ use crate::plan::{
 };
 use crate::runner::TrialResult;
 use results::analysis::cause::{self, Cap, Cause, Evidence, Finding, limited_by};
-use results::analysis::limits::{self, median};
+use results::analysis::limits::{self, Flood, median};
 use results::framing;
 use results::record::{FoundLimit, LimitKind, Metric, MetricName, NoteCode, Status};
 use results::stats;
@@ -118,8 +118,15 @@ pub(super) fn run(
     trials: &mut dyn Trials,
 ) -> Result<TrialResult, Stop> {
     let floods = Floods::new(trials, kind.to_string().replace('_', " "), USUAL_TRIALS);
-    let mut finder =
-        Finder { kind, floods, spare: SPARE_TIME, scale: 1.0, unqueued: 0, flows_tried: None };
+    let mut finder = Finder {
+        kind,
+        floods,
+        spare: SPARE_TIME,
+        scale: 1.0,
+        unqueued: 0,
+        flows_tried: None,
+        discarded: Vec::new(),
+    };
     let of_flow =
         if kind.counts_bits() { LimitKind::FlowBitsPerSecond } else { LimitKind::FlowPps };
     let best = finder.best_configuration(plan, found.get(&(of_flow, plan.direction)))?;
@@ -151,6 +158,8 @@ struct Finder<'a> {
     unqueued: usize,
     /// If only some got anything through.
     flows_tried: Option<u32>,
+    /// The floods that were repeated, since the last that counts.
+    discarded: Vec<Flood>,
 }
 
 /// `share` is of the longest trial's time. Without `pps`, it floods up to the ceiling.
@@ -204,6 +213,7 @@ impl Finder<'_> {
             if !was_cut && (!flooded.result.was_stalled() || self.spare <= 0.0) {
                 return Ok(flooded);
             }
+            self.discarded.push(Flood { is_discarded: true, ..flooded.flood });
             let spent = (flooded.trial.seconds + DRAIN.as_secs_f64()) / time.as_secs_f64();
             self.spare -= spent * share * self.scale;
             let longest = plan.limit.time.unwrap_or(MIN_TIME).as_secs_f64();
@@ -282,7 +292,7 @@ impl Finder<'_> {
         let (mut floods, mut long, mut stalls) = (Vec::new(), Vec::new(), Vec::new());
         for share in [SHORT_SHARE, 1.0].repeat(PAIRS) {
             let Flooded { result, trial, flood } = self.undisturbed(plan, share, None)?;
-            floods.push(flood);
+            floods.extend(self.discarded.drain(..).chain([flood]));
             stalls.push(result.stalled_share());
             self.unqueued +=
                 usize::from(!result.was_stalled() && !result.evidence(&[]).is_queued());

@@ -11,9 +11,11 @@ use results::record::{End, Tuned};
 use results::stats;
 use results::units::list;
 
-/// An alternative has to win every round, which one that is no better does once in 32 times.
-const ROUNDS: u32 = 5;
-const BETTER: f64 = 1.02;
+/// An alternative has to win most rounds, and be this much faster over them all. Noise can cost even
+/// one of twice the rate a round.
+const ROUNDS: u32 = 7;
+const MAX_LOST_ROUNDS: usize = 2;
+const BETTER: f64 = 1.05;
 const BATCH_FACTOR: u32 = 4;
 
 struct Candidate {
@@ -103,14 +105,18 @@ fn race(
     }
     let mut scheduler = Scheduler::new(Rounds::Exactly(ROUNDS), fastrand::u32(..));
     let mut winners = Vec::from_iter(1..all.len());
-    for round in 0..ROUNDS as usize {
+    for round in 0..ROUNDS {
         if round > 0 && !winners.is_empty() {
             for turn in scheduler.order(winners.len() + 1) {
                 all[winners.get(turn).copied().unwrap_or(0)].run_again(trials);
             }
         }
-        winners.retain(|&other| all[other].rates[round] > BETTER * all[0].rates[round]);
+        winners.retain(|&other| {
+            let rounds = all[other].rates.iter().zip(&all[0].rates);
+            rounds.filter(|(own, usual)| **own <= BETTER * **usual).count() <= MAX_LOST_ROUNDS
+        });
     }
+    winners.retain(|&other| all[other].pps() > BETTER * all[0].pps());
     if let Some(best) = winners.into_iter().max_by(|&a, &b| all[a].pps().total_cmp(&all[b].pps())) {
         *plan = all[best].plan.clone();
     }
@@ -174,7 +180,7 @@ mod tests {
 
     #[test]
     fn a_faster_placement_and_batch_are_kept_and_their_flags_printed() {
-        let dear_calls = |engine| (engine == Engine::Mmsg).then_some([990.0, 2560.0]);
+        let dear_calls = |engine| (engine == Engine::Mmsg).then_some([900.0, 25_600.0]);
         let found = choose(mmsg(dear_calls, busy_usual_core), |_| ());
         assert_eq!(found, ("--engine mmsg --batch 256 --cpus 3".into(), 1e6));
         let reverse = |plan: &mut TestPlan| plan.direction = Direction::Reverse;
@@ -185,7 +191,7 @@ mod tests {
     }
 
     #[test]
-    fn an_alternative_that_loses_a_round_is_not_taken() {
+    fn an_alternative_that_is_faster_only_at_first_is_not_taken() {
         let lucky = |placement, stage| match placement {
             Placement::Elsewhere if stage < 9 => 0.5,
             _ => 1.0,

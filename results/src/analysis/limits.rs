@@ -21,15 +21,38 @@ pub struct Flood {
     pub received: f64,
     pub seconds: f64,
     pub pause_seconds: f64,
+    /// A stall spoiled it, so it may have left tokens for the next.
+    pub is_discarded: bool,
 }
 
-/// Each flood's rate without the burst that a token bucket saved up in the pause before it. The
+/// The rate of the last of `floods`, all others of which were discarded.
+fn rate_of_last(floods: &[Flood], bucket_seconds: f64) -> Option<f64> {
+    let (last, discarded) = floods.split_last()?;
+    let rate = |left: f64| {
+        last.received / (last.seconds + (left + last.pause_seconds).min(bucket_seconds))
+    };
+    let left_at = |pps: f64| {
+        discarded.iter().fold(0.0, |left: f64, flood| {
+            let saved = (left + flood.pause_seconds).min(bucket_seconds);
+            (saved + flood.seconds - flood.received / pps).clamp(0.0, bucket_seconds)
+        })
+    };
+    // A higher rate leaves more, which makes the last flood's lower. Bisection finds where they meet.
+    let (mut low, mut high) = (rate(bucket_seconds), rate(0.0));
+    while !discarded.is_empty() && high - low > 1e-5 * high {
+        let middle = f64::midpoint(low, high);
+        *(if rate(left_at(middle)) < middle { &mut high } else { &mut low }) = middle;
+    }
+    Some(high)
+}
+
+/// Each counted flood's rate without the burst that a token bucket saved up in the pause before it. The
 /// bucket's size is the one with which floods of different lengths agree best.
 pub fn without_burst(floods: &[Flood]) -> Vec<f64> {
-    let rate = |flood: &Flood, bucket_seconds| {
-        flood.received / (flood.seconds + flood.pause_seconds.min(bucket_seconds))
+    let rates = |bucket_seconds| {
+        let each = floods.split_inclusive(|flood| !flood.is_discarded);
+        each.filter_map(|floods| rate_of_last(floods, bucket_seconds)).collect()
     };
-    let rates = |bucket_seconds| floods.iter().map(|flood| rate(flood, bucket_seconds)).collect();
     let spread = |rates: &Vec<f64>| deviations(rates).sum::<f64>();
     let sizes = (0..=MAX_BUCKET_MS).map(|ms| f64::from(ms) / 1000.0);
     sizes.map(rates).min_by(|one, other| spread(one).total_cmp(&spread(other))).unwrap_or_default()
@@ -185,6 +208,7 @@ mod tests {
                 received: 1000.0 * (seconds + pause_seconds.min(bucket_seconds)),
                 seconds,
                 pause_seconds,
+                is_discarded: false,
             };
             let mut floods =
                 [(1.0, 0.9), (3.0, 0.1), (1.0, 0.3), (3.0, 0.7), (1.0, 0.1), (3.0, 0.3)].map(flood);
@@ -263,5 +287,27 @@ mod tests {
         assert_eq!(fall_in(&[125, 100, 100, 100, 40, 20, 20, 20]), Some(expected));
         assert_eq!(fall_in(&[125, 100, 100, 100, 100, 100]), None);
         assert_eq!(fall_in(&[100, 100, 100, 100, 10, 100, 100, 100]), None);
+    }
+
+    #[test]
+    fn what_a_stalled_flood_left_in_the_bucket_is_no_part_of_the_next_ones_rate() {
+        let flood = |received, seconds, is_discarded| Flood {
+            received,
+            seconds,
+            pause_seconds: 0.1,
+            is_discarded,
+        };
+        // 1000 a second. Each stalled flood takes 50 of the 150 tokens that it finds or gains.
+        let stalled = flood(50.0, 0.05, true);
+        let floods = [
+            flood(1100.0, 1.0, false),
+            stalled,
+            flood(600.0, 0.4, false),
+            stalled,
+            stalled,
+            flood(1300.0, 1.0, false),
+            flood(500.0, 0.4, false),
+        ];
+        assert_eq!(Vec::from_iter(without_burst(&floods).into_iter().map(f64::round)), [1000.0; 4]);
     }
 }
