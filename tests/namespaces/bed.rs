@@ -153,13 +153,13 @@ impl Host {
         self.ok(&format!("xdpbench tx --json {flags}")).only_run()
     }
 
-    /// The one run of a command that succeeds, and has the highest priority to itself. Another's
-    /// set-up at the same priority would stall it for 30 ms and more.
+    /// The one run of a [`PUNCTUAL`] command that succeeds. `cargo xtask test` runs the tests named
+    /// `timed_*` alone, as another test's set-up or polling would stall them for 30 ms and more.
     #[track_caller]
     pub fn timed(&self, command: &str) -> Value {
-        static LOCK: Mutex<()> = Mutex::new(());
-        let _lock = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
-        self.ok(&format!("chrt --rr 3 xdpbench {command} --json")).only_run()
+        let test = std::thread::current();
+        assert!(test.name().unwrap().contains("::timed_"), "name this test timed_*");
+        self.ok(&format!("{PUNCTUAL} xdpbench {command} --json")).only_run()
     }
 
     /// A command of many [`TRIALS`] that succeeds.

@@ -116,7 +116,7 @@ fn it_keeps_clients_apart_and_serves_search_and_loopback() {
 }
 
 #[test]
-fn alone_it_stops_at_a_count_and_gives_the_senders_rate_for_a_few_bursts() {
+fn timed_alone_it_stops_at_a_count_and_gives_the_senders_rate_for_a_few_bursts() {
     let Pair { near, far } = Pair::new();
     let rx = far.listen("--engine xdp-count --count 600").punctual();
     near.timed(&format!("tx --to {FAR} --pps 400 --burst 200 --count 800"));

@@ -17,7 +17,7 @@ fn with_broken_xdp() -> (Routed, Process) {
 }
 
 #[test]
-fn auto_steps_down_repeats_the_trial_and_says_so() {
+fn timed_auto_steps_down_repeats_the_trial_and_says_so() {
     let (bed, _server) = with_broken_xdp();
     let flags = format!("--peer {} -l 200 --drain 50ms", Routed::FAR);
     for direction in ["", "--reverse"] {

@@ -7,7 +7,7 @@ use crate::bed::{FAR, Pair};
 use crate::process::Json;
 
 #[test]
-fn a_closed_loop_keeps_to_the_rate_limit_and_its_latency_has_none_of_the_wait() {
+fn timed_a_closed_loop_keeps_to_the_rate_limit_and_its_latency_has_none_of_the_wait() {
     for command in ["rtt --engine mmsg", "rtt --tcp", "rtt --tcp --reverse"] {
         let Pair { near, far } = Pair::new();
         let _server = far.serve("--max-pps 50").punctual();

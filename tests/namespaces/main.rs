@@ -2,6 +2,7 @@
 //!
 //! Needs root, two CPUs, and iproute2, nftables, iptables, ethtool, tcpdump, iputils-ping, perl and
 //! util-linux. Most tests wait more than they work, so run them with `--test-threads=16`.
+//! Those named `timed_*` need the machine to themselves.
 #![allow(clippy::unwrap_used, reason = "a failed step is a failed test")]
 
 mod bed;

@@ -36,7 +36,7 @@ fn each_of_three_limits_at_once_is_found_and_named() {
 }
 
 #[test]
-fn a_ceiling_gives_lower_bounds_and_an_allowance_that_runs_out_is_timed() {
+fn timed_a_ceiling_gives_lower_bounds_and_an_allowance_runs_out() {
     let _lock = bed::lock_trials();
     let Routed { near, router, far } = Routed::new();
     let _server = far.serve_with(bed::TRIALS, "");

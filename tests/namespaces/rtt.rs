@@ -79,7 +79,7 @@ fn a_stall_that_lasts_past_the_end_shows_too() {
 }
 
 #[test]
-fn a_delay_of_known_size_shows_and_waiting_for_it_is_no_cost() {
+fn timed_a_delay_of_known_size_shows_and_waiting_for_it_is_no_cost() {
     const DELAY_NS: u64 = 40_000_000;
     let bed = Routed::new();
     let _server = bed.far.serve("").punctual();

@@ -23,7 +23,7 @@ fn behind_a_policer_it_finds_that_rate_and_names_the_path_as_the_limit() {
 }
 
 #[test]
-fn it_says_when_the_generator_or_the_ceiling_was_the_limit() {
+fn timed_it_says_when_the_generator_or_the_ceiling_was_the_limit() {
     let Pair { near, far } = Pair::new();
     let _server = far.serve("").punctual();
     // A queue longer than its socket's buffer holds the sender back, and drops nothing.

@@ -50,7 +50,7 @@ fn a_stream_counts_the_bytes_that_the_device_carried_each_way() {
 }
 
 #[test]
-fn a_warm_up_is_left_out_and_a_rate_is_kept() {
+fn timed_a_warm_up_is_left_out_and_a_rate_is_kept() {
     let Pair { near, far } = Pair::new();
     let _server = far.serve("").punctual();
     let flags = "-P 3 -l 1000 --count 100 --bitrate 4M --warmup 0.2";

@@ -108,7 +108,7 @@ fn paced_tcp_takes_the_time_that_it_reports() {
 }
 
 #[test]
-fn alone_a_receiver_gives_the_senders_rate_for_a_few_bursts() {
+fn timed_alone_a_receiver_gives_the_senders_rate_for_a_few_bursts() {
     for bursts in [2, 3, 5] {
         let Pair { near, far } = Pair::new();
         let rx = far.listen("").punctual();

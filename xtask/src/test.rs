@@ -8,6 +8,8 @@ use crate::{shell, verify_ebpf};
 
 /// The suites in tests/ that need no privilege. The rest make namespaces and load programs.
 const UNPRIVILEGED: [&str; 5] = ["command_line", "ebpf_object", "guest", "layers", "reading"];
+/// In the names of the tests whose figures any other test could move, and which so run alone.
+const TIMED: &str = "::timed_";
 const TEST: [&str; 3] = ["test", "--locked", "--no-fail-fast"];
 /// Unit tests move few packets, and optimising them takes longer than running them.
 const UNIT: [&str; 2] = ["--lib", "--config=profile.dev.package.xdpbench.opt-level=0"];
@@ -20,11 +22,13 @@ pub fn run() -> Result<()> {
     // Those that need sudo go first, while it still remembers the password.
     let mut outcomes = vec![verify_ebpf::run()];
     // Tests in namespaces mostly wait, and a guest waits for a fifth of its time.
-    for (mut cargo, suites, threads) in
-        [(shell::cargo_running_as_root()?, privileged, "16"), (shell::cargo(), unprivileged, "3")]
-    {
+    for (mut cargo, suites, flags) in [
+        (shell::cargo_running_as_root()?, &privileged, &["--test-threads=16", "--skip", TIMED][..]),
+        (shell::cargo_running_as_root()?, &privileged, &["--test-threads=1", TIMED]),
+        (shell::cargo(), &unprivileged, &["--test-threads=3"]),
+    ] {
         cargo.args(TEST).args(suites.iter().map(|suite| format!("--test={suite}")));
-        outcomes.push(shell::run(cargo.args(["--", "--test-threads", threads])));
+        outcomes.push(shell::run(cargo.arg("--").args(flags)));
     }
     outcomes.push(shell::run(shell::cargo().args(TEST).args(UNIT)));
 
