@@ -91,7 +91,8 @@ pub fn suggested() -> Case {
         let too_fast = outputs.run("too_fast", "complete");
         assert_eq!(too_fast.0["sender"]["engine"], "xdp-copy");
         assert_eq!(too_fast.sent(), outputs.kernel_counts("too_fast").arrived);
-        assert!(too_fast.note("rate-not-reached").contains("--engine xdp-live"));
+        let note = too_fast.note("rate-not-reached");
+        assert!(note.contains("--engine xdp-live"), "{note}");
         outputs.assert_delivered("suggested", ENGINE, 33);
     })
 }

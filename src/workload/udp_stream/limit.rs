@@ -75,7 +75,9 @@ pub fn explain_rate(
             format!("{drops}; ask for less, or give it more queues")
         }
         Cause::SenderCpu => format!("{sentence}; try {}", faster()),
-        Cause::SenderStalls => format!("{sentence}; try --cpus that nothing else uses"),
+        Cause::SenderStalls => {
+            format!("{sentence}; try --cpus that nothing else uses, {}", faster())
+        }
         Cause::SenderQuota | Cause::Paused => sentence,
         Cause::Unknown => format!(
             "{sentence}, whose workers ran for only {} of the time; try idle --cpus, {}",
