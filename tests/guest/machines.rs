@@ -77,9 +77,14 @@ fn igb_with_a_peer() {
         peers::link_resets_of_the_suite().after(FIRST_PAIR),
         peers::every_test([ZERO_COPY, "xdp-copy"]),
         peers::flood_of_long_frames(),
-        peers::limits_without_a_cap(),
     ];
     run(&guest(Linux::V7, &[Nic::Igb]), cases);
+}
+
+/// In a guest of its own, as it takes minutes to repeat the trials that a busy host stalls.
+#[test]
+fn igb_limits() {
+    run(&guest(Linux::V7, &[Nic::Igb]), [peers::limits_without_a_cap().after(FIRST_PAIR)]);
 }
 
 #[test]
