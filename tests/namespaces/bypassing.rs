@@ -129,7 +129,7 @@ fn iperf3_uses_a_socket_when_it_may_not_read_the_firewall() {
 }
 
 #[test]
-fn iperf3_gets_the_rate_that_stock_iperf3_gets_through_a_shaper() {
+fn timed_iperf3_gets_the_rate_that_stock_iperf3_gets_through_a_shaper() {
     let stock = stock("3.12");
     let [theirs, ours] = [stock.as_str(), OURS].map(|client| {
         let pair = bare_pair(1);
@@ -210,7 +210,7 @@ fn fastest_and_the_suite_leave_out_the_engines_that_would_bypass_a_shaper() {
 }
 
 #[test]
-fn a_variants_shaper_holds_the_sender_to_its_rate() {
+fn timed_a_variants_shaper_holds_the_sender_to_its_rate() {
     let Pair { near, far } = bare_pair(1);
     let _server = far.serve("");
     let tx = near.ok(&format!(

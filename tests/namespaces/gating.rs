@@ -6,7 +6,7 @@ use crate::bed::{FAR, Host, PUNCTUAL, Pair, lock_trials};
 use crate::process::Json;
 
 #[test]
-fn two_single_runs_with_a_large_drop_between_them_fail_the_gate() {
+fn timed_two_single_runs_with_a_large_drop_between_them_fail_the_gate() {
     let _lock = lock_trials();
     let host = Host::new();
     let folder = tempfile::tempdir().unwrap();

@@ -154,7 +154,7 @@ fn socket_options_reach_the_kernel() {
 }
 
 #[test]
-fn udp_keeps_to_the_fq_rate_on_a_socket() {
+fn timed_udp_keeps_to_the_fq_rate_on_a_socket() {
     let [client, _] = run(
         &Pair::new(),
         &format!("{PUNCTUAL} {OURS}"),

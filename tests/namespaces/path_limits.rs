@@ -84,7 +84,7 @@ fn a_path_that_is_capped_one_way_shows_so_in_the_scorecard() {
 }
 
 #[test]
-fn a_timeline_does_not_need_answers_on_the_control_connection() {
+fn timed_a_timeline_does_not_need_answers_on_the_control_connection() {
     let Routed { near, router, far } = Routed::new();
     let _server = far.serve("").punctual();
     // After its first 400 packets, three of four are dropped.

@@ -62,7 +62,7 @@ fn an_open_loop_shows_a_stall_of_its_own_in_every_request_that_was_due() {
 }
 
 #[test]
-fn a_stall_that_lasts_past_the_end_shows_too() {
+fn timed_a_stall_that_lasts_past_the_end_shows_too() {
     for flags in ["", "--tcp"] {
         let Pair { near, far } = Pair::new();
         // After the end, the requests that were held up have only a short time to be answered.

@@ -17,7 +17,7 @@ fn behind_a_deep_queue() -> (Routed, Process) {
 }
 
 #[test]
-fn a_slow_path_sets_the_rate_at_any_count() {
+fn timed_a_slow_path_sets_the_rate_at_any_count() {
     let (bed, _server) = behind_a_deep_queue();
     for count in [200, 999] {
         let flags = format!("-l 1000 --pps 1k --count {count} --min-pps 500 --json");
@@ -32,7 +32,7 @@ fn a_slow_path_sets_the_rate_at_any_count() {
 }
 
 #[test]
-fn a_receiver_that_is_stopped_at_first_does_not_raise_a_slow_paths_rate() {
+fn timed_a_receiver_that_is_stopped_at_first_does_not_raise_a_slow_paths_rate() {
     let (bed, mut server) = behind_a_deep_queue();
     // The first packets are dropped, so that the server is stopped before it reads any.
     bed.router.filter("forward", "udp dport 5301 numgen inc mod 1000 < 100 drop");
@@ -62,7 +62,7 @@ fn a_search_does_not_take_a_deep_queue_for_capacity() {
 }
 
 #[test]
-fn a_search_repeats_a_trial_in_which_the_sender_was_stopped() {
+fn timed_a_search_repeats_a_trial_in_which_the_sender_was_stopped() {
     let Pair { near, far } = Pair::new();
     let _server = far.serve("").punctual();
     let search = near.spawn(&format!(

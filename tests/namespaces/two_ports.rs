@@ -65,7 +65,7 @@ fn a_switch_needs_no_address_and_learns_the_receiving_port() {
 }
 
 #[test]
-fn the_time_in_a_full_queue_shows_in_the_latency_whatever_the_clocks_offset() {
+fn timed_the_time_in_a_full_queue_shows_in_the_latency_whatever_the_clocks_offset() {
     let lab = Lab::new(Kind::Router, 1);
     // The queue holds 100 frames of 1000 bytes, and passes one per millisecond.
     lab.device.ok("tc qdisc add dev d1 root tbf rate 8mbit burst 5000 limit 100000");

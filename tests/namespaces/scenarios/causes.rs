@@ -1,5 +1,6 @@
 //! Paths with a known limit, for which `limits` must name that cause or none.
 
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
@@ -97,6 +98,7 @@ impl Scenario {
         assert!(is_right || cause == "unknown" || is_by_other_stalls, "{limit}");
         if !(is_right || is_by_other_stalls && self.stopped == Stopped::SenderInSpells) {
             unknown.fetch_add(1, Ordering::Relaxed);
+            let _ = writeln!(io::stderr(), "{cause} for {self:?}: {}", limit["evidence"]);
         }
         let pps = f64::from(self.pps);
         assert!(self.cap == Cap::None || limit.number("/value") <= 1.03 * pps, "{limit}");
