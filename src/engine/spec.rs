@@ -82,6 +82,8 @@ pub struct Listen {
     pub groups: Vec<IpAddr>,
     /// The longest payload, where it is known.
     pub longest: Option<usize>,
+    /// The most streams that will arrive, where that is known.
+    pub streams: Option<u32>,
     /// The packets come from another port of this host.
     pub has_local_sender: bool,
     /// A sender of ours will use the same queues or ports.

@@ -195,6 +195,7 @@ impl LoopbackOpener<'_> {
                 ports: vec![at.port()],
                 takes_any_flow: self.plan.flows.is_some(),
                 longest: Some(self.plan.longest_payload()),
+                streams: Some(self.plan.streams.unwrap_or(self.route.cores.senders.len() as u32)),
                 read_delay: self.route.read_delay,
                 ..Listen::default()
             },

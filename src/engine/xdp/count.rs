@@ -45,7 +45,8 @@ pub fn open(spec: &OpenSpec<'_>, opened: &mut OpenEngine) -> Result<()> {
         let mut program = Program::attach(spec.network, &device, true, info)?;
         let filter = spec.filter(receive.listen, 0, info);
         let buffers = program.redirector().buffers;
-        let counter = Counter::load(buffers, &filter).map_err(refusal::of_programs)?;
+        let counter = Counter::load(buffers, &filter, receive.listen.streams)
+            .map_err(refusal::of_programs)?;
         if !program.replace(&counter.program)? {
             let cause = format!("another test uses the XDP program on {}", device.name());
             return Err(Error::new(cause).remedy("try again later"));

@@ -12,6 +12,7 @@ use abi::counted::{
     ALL_RUNS, CountOptions, RUN_BITS, RunCounts, RunSlot, StreamCounts, StreamId, StreamSlot,
 };
 
+const MIN_STREAMS: u32 = 256;
 const MAX_STREAMS: u32 = 65_536;
 const MAX_RUNS: u32 = 1024;
 const READING: &str = "reading the program's counts";
@@ -40,13 +41,16 @@ pub struct Counted {
 }
 
 impl Counter {
-    pub fn load(buffers: Buffers, filter: &Filter) -> CallResult<Self> {
+    /// The table of streams is allocated whole, and takes 40 MB unless `streams` bounds it.
+    pub fn load(buffers: Buffers, filter: &Filter, streams: Option<u32>) -> CallResult<Self> {
+        // A stream takes an entry for each queue or CPU that it reaches.
+        let entries = streams.unwrap_or(MAX_STREAMS).saturating_mul(cpus()?);
         let mut object = Object::load(&[
             ("RUN_SLOTS", cpus()?),
             // Few NICs have more queues than there are CPUs, and a stream needs no slot.
             ("STREAM_SLOTS", cpus()?),
             ("RUNS", MAX_RUNS),
-            ("STREAMS", MAX_STREAMS),
+            ("STREAMS", entries.clamp(MIN_STREAMS, MAX_STREAMS)),
         ])?;
         let mut counter = Self {
             program: object.xdp_program("xdpbench_count", buffers)?,
