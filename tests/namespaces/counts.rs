@@ -1,5 +1,7 @@
 //! What a sender says has left is what the far end's kernel saw.
 
+use rustix::process::Signal;
+
 use crate::bed::{self, ENGINES, FAR, FAR_V6, Pair, Routed};
 use crate::process::Json;
 
@@ -111,6 +113,26 @@ fn what_a_shaper_drops_is_not_sent_and_is_named_as_the_limit() {
         assert_eq!(run.count("/sender/dropped"), 5000 - far.frames_in(), "{engine}");
         assert!(run.note("rate-not-reached").contains("qdisc"), "{run}");
     }
+}
+
+#[test]
+fn packets_that_wait_in_a_slow_shaper_are_sent_or_unconfirmed_and_never_dropped() {
+    let Pair { near, far } = Pair::new();
+    // Two frames leave at once, and then one every half second.
+    near.ok("tc qdisc add dev eth0 root tbf rate 16kbit burst 2000 limit 1m");
+    let flags = format!("--to {FAR} --engine mmsg -l 958 --pps max --count 16");
+    far.count_and_drop_udp();
+    let run = near.tx(&flags);
+    let counts = ["/sender/packets", "/sender/dropped"].map(|key| run.count(key));
+    assert_eq!((counts, far.frames_in()), ([16, 0], 16), "{run}");
+    assert!(run.number("/sender/seconds") > 6.9, "{run}");
+
+    let mut sender = near.spawn(&format!("xdpbench tx --json {flags}"));
+    sender.wait_until("traffic", |_| far.frames_in() > 17);
+    let run = sender.stop(Signal::INT).only_run();
+    let left = 16 - run.count("/sender/packets");
+    assert_eq!(run.count("/sender/dropped"), 0, "{run}");
+    assert!(run.note("unconfirmed").contains(&format!("the last {left} frames")), "{run}");
 }
 
 #[test]

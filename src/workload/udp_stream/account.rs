@@ -37,6 +37,8 @@ pub struct EgressDevice {
     /// A socket is not told of every drop: not of those after a lost carrier or an unanswered
     /// neighbour probe, nor of which segments of a large datagram were dropped.
     pub is_bounded: bool,
+    /// The packets pass a shaping qdisc on the device.
+    pub is_shaped: bool,
     /// `None` if the payloads differ in length.
     pub length: Option<u64>,
 }
@@ -94,6 +96,14 @@ impl EgressDevice {
             }
         }
 
+        // What the qdisc has neither sent nor dropped, it still holds.
+        let mut queued = 0;
+        if workers.iter().any(|worker| worker.left_queued) {
+            let known = claimed.dropped.max(errors.get("link.qdisc_drops"));
+            queued = counts.dropped.saturating_sub(known);
+            counts.dropped -= queued;
+        }
+
         let end = &mut report.end;
         end.packets = Some(counts.packets);
         // The device does not say which lengths it dropped.
@@ -126,10 +136,10 @@ impl EgressDevice {
             "packets that the socket took never reached {name}, by its tx_packets, and count as \
              dropped"
         );
-        let missing = claimed.packets.saturating_sub(counts.packets);
+        let missing = claimed.packets.saturating_sub(counts.packets + queued);
         report.note_count(NoteCode::CountedByDevice, missing, &what);
         let offered: u64 = workers.iter().map(|worker| worker.offered).sum();
-        let unconfirmed = offered.saturating_sub(claimed.packets + claimed.dropped);
+        let unconfirmed = offered.saturating_sub(claimed.packets + claimed.dropped) + queued;
         if unconfirmed > 0 {
             let message = format!(
                 "{name} never completed the last {unconfirmed} frames, so they count as neither \

@@ -164,6 +164,8 @@ pub(super) struct SendJob {
     pub max_stalled_ns: u64,
     /// Other threads need the same CPU, so waiting must not spin.
     pub shares_cpu: bool,
+    /// The packets wait in a shaping qdisc of this host, which will send them however slow it is.
+    pub is_shaped: bool,
     pub timer: Option<Timer>,
     pub slices: Option<SliceRequests>,
 }
@@ -199,6 +201,8 @@ pub(super) struct SendReport {
     pub blocked_sleeps: u64,
     /// The worker was stopped before its limit.
     pub was_stopped: bool,
+    /// Packets were still in the shaper when the worker gave up waiting.
+    pub left_queued: bool,
     pub fault: Option<SendFault>,
     pub timer: Option<Timer>,
 }
@@ -222,7 +226,7 @@ impl Task for SendTask {
             Some(requests) => self.send_slices(&requests, &mut job, &mut report, cx),
         };
         report.blocked_sleeps = other_sleeps(self).wrapping_sub(sleeps_before);
-        let completing = self.await_completions(&mut report);
+        let completing = self.await_completions(&job, &mut report, cx);
         report.fault = sending.and(completing).err();
         if report.fault.is_some() {
             cx.report_fault();
@@ -254,7 +258,7 @@ impl SendTask {
             let before = self.engine.sent().packets;
             (job.limit.time, cx.start_ns) = (Some(time), clock::now_ns());
             self.send_all(job, report, cx)?;
-            self.await_completions(report)?;
+            self.await_completions(job, report, cx)?;
             let packets = self.engine.sent().packets - before;
             let (start_ns, end_ns) = (cx.start_ns, report.end_ns);
             // A core that has just woken up is slower, so the reference loop comes after the slice.
@@ -374,7 +378,12 @@ impl SendTask {
     }
 
     /// Waits for the frames in flight. The stage lasts until the last of them has left.
-    fn await_completions(&mut self, report: &mut SendReport) -> Result<(), SendFault> {
+    fn await_completions(
+        &mut self,
+        job: &SendJob,
+        report: &mut SendReport,
+        cx: &WorkerContext<'_>,
+    ) -> Result<(), SendFault> {
         let started = clock::now_ns();
         let mut last_progress = started;
         let mut in_flight = self.engine.in_flight()?;
@@ -382,16 +391,23 @@ impl SendTask {
             self.engine.flush()?;
             let left = self.engine.in_flight()?;
             let now = clock::now_ns();
+            // The socket's buffer bounds a shaper's queue, and so the wait for it.
+            let is_patient = job.is_shaped && !cx.should_stop();
+            let timeout_ns = if is_patient { STUCK_NS } else { COMPLETION_TIMEOUT_NS };
             if left < in_flight {
                 in_flight = left;
                 last_progress = now;
                 report.end_ns = now;
-            } else if now - last_progress > COMPLETION_TIMEOUT_NS || now - started > STUCK_NS {
+            } else if now - last_progress > timeout_ns || (now - started > STUCK_NS && !is_patient)
+            {
                 break;
             } else {
-                self.idle.wait_until(now + COMPLETION_POLL_NS, true);
+                // Polling slows down in a long wait, to a thousandth of it.
+                let pause_ns = COMPLETION_POLL_NS.max((now - started) / 1000);
+                self.idle.wait_until(now + pause_ns, true);
             }
         }
+        report.left_queued = job.is_shaped && in_flight > 0;
         Ok(())
     }
 }
@@ -472,6 +488,7 @@ mod tests {
             min_time_ns: 0,
             limit,
             shares_cpu: true,
+            is_shaped: false,
             longest_call_ns: u64::MAX,
             max_stalled_ns: u64::MAX,
             timer: None,

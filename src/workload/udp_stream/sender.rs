@@ -15,6 +15,7 @@ use crate::engine::spec::{AdoptedSockets, OpenSpec, SendSpec, TxAssignment};
 use crate::engine::{self, advice};
 use crate::host::machine::contention::PinnedThread;
 use crate::host::machine::placement::Occupied;
+use crate::host::net::bypass::has_shaper;
 use crate::host::net::counters;
 use crate::host::net::network::Network;
 use crate::host::net::path::Path;
@@ -210,6 +211,7 @@ impl UdpSender {
             egress: EgressDevice {
                 network: network.clone(),
                 engine,
+                is_shaped: engine.uses_stack() && has_shaper(network, &path.device.link),
                 device: info.tx_device.unwrap_or_else(|| path.device.clone()),
                 is_bounded: engine.uses_stack() && !has_several_routes,
                 length: (*payload != Payload::Imix).then(|| payload.longest(ip) as u64),
@@ -266,6 +268,7 @@ impl UdpSender {
             // A real-time thread wakes on time, and by spinning would keep all others off its CPU.
             shares_cpu: self.spec.occupied.workers.contains(&worker.cpu)
                 || (stage.is_trial && usage::is_real_time()),
+            is_shaped: self.egress.is_shaped,
             timer: self.spec.path.ends_on_this_host.then(|| Timer::new(self.egress.engine)),
             slices: stage.is_sliced.then(|| slicer.add_worker()),
         }
