@@ -73,6 +73,10 @@ impl Kernel {
         self.modules.resolve([name].into_iter()).is_ok()
     }
 
+    pub fn is_arm64(&self) -> bool {
+        self.image.is_arm64
+    }
+
     /// What `uname -r` prints.
     pub fn release(&self) -> &str {
         &self.image.release

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{systemd, tools};
+use super::{image, systemd};
 use crate::host::machine::mitigations::version;
 use crate::host::{entries, read, system};
 use crate::sys::{Errno, kexec};
@@ -96,10 +96,9 @@ impl Installed {
     fn load(&self, cmdline: &str) -> Result<()> {
         let open = |path: &Path| File::open(path).context(format!("opening {}", path.display()));
         let bytes = fs::read(&self.image).context(format!("reading {}", self.image.display()))?;
-        // Arm's boot loaders unpack the image, and kexec does not.
-        let image = if bytes.starts_with(tools::GZIP_MAGIC) {
+        let image = if let Some(bare) = image::unpack_arm64(&bytes)? {
             let mut unpacked = tempfile::NamedTempFile::new().context("making a temporary file")?;
-            unpacked.write_all(&tools::decompress(&bytes)?).context("unpacking the kernel")?;
+            unpacked.write_all(&bare).context("unpacking the kernel")?;
             // The kernel refuses a file that is open for writing.
             open(&unpacked.into_temp_path())?
         } else {

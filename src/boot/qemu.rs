@@ -25,8 +25,8 @@ const QEMU_LOG: &str = "qemu.log";
 /// With `earlycon` and `ignore_loglevel`, a kernel prints as soon as it starts. With `-no-reboot`,
 /// `panic=-1` ends QEMU at a panic. The last two skip self-tests that are slow, or that fail on a
 /// busy host.
-const BOOT_FLAGS: &str = "console=ttyS0 earlycon=uart8250,io,0x3f8 ignore_loglevel quiet \
-    panic=-1 oops=panic cryptomgr.notests no_timer_check";
+const BOOT_FLAGS: &str =
+    "ignore_loglevel quiet panic=-1 oops=panic cryptomgr.notests no_timer_check";
 
 /// How long a signal may go unnoticed.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -63,20 +63,18 @@ fn command(guest: &Guest) -> Result<Command> {
     let mut command = killed_with_parent(&locate(guest)?);
     let (accelerator, cpu, clock_flags) = processor(guest)?;
     command.args("-nodefaults -no-user-config -no-reboot -display none".split(' '));
-    command.args(["-machine", "q35,sata=off,smbus=off,i8042=off"]);
+    let (board, console) = board(guest.kernel.is_arm64());
+    command.args(board.split_whitespace());
     command.arg("-accel").args(accelerator.split(' ')).args(["-cpu", &cpu]);
     command.args(["-smp", &guest.cpus.to_string(), "-m", &guest.memory_mib.to_string()]);
     command.args(["-kernel", KERNEL, "-initrd", INITRAMFS]);
-    command.args(["-append", &format!("{BOOT_FLAGS} {clock_flags} {}", guest.cmdline)]);
+    command.args(["-append", &format!("{console} {BOOT_FLAGS} {clock_flags} {}", guest.cmdline)]);
     command.args(["-qmp", &format!("unix:{MONITOR},server=on,wait=off")]);
 
-    // ttyS0 to ttyS3. By default they would share two interrupt lines, and lose edges.
     let file = |name| format!("file,path={name}");
     let backends = [file(CONSOLE), file(STDOUT), file(STDERR), "stdio,signal=off".to_owned()];
-    for (index, (backend, irq)) in backends.iter().zip([4, 3, 5, 7]).enumerate() {
+    for (index, backend) in backends.iter().enumerate() {
         command.args(["-chardev", &format!("{backend},id=tty{index}")]);
-        command
-            .args(["-device", &format!("isa-serial,chardev=tty{index},index={index},irq={irq}")]);
     }
     // Each NIC gets its own PCIe root port, which igb and hot unplugging both need.
     for (index, (model, name, mac)) in guest.nics().enumerate() {
@@ -88,6 +86,21 @@ fn command(guest: &Guest) -> Result<Command> {
         command.args(["-device", &nic]);
     }
     Ok(command)
+}
+
+/// QEMU's arguments for a machine whose ttyS1 to ttyS3 are `tty1` to `tty3`, and the boot flags
+/// that make `tty0` its console.
+fn board(is_arm64: bool) -> (&'static str, &'static str) {
+    if is_arm64 {
+        let arguments = "-machine virt,gic-version=3 -serial chardev:tty0
+            -device pci-serial-4x,chardev2=tty1,chardev3=tty2,chardev4=tty3";
+        return (arguments, "console=ttyAMA0 earlycon");
+    }
+    // By default the four ports would share two interrupt lines, and lose edges.
+    let arguments = "-machine q35,sata=off,smbus=off,i8042=off
+        -device isa-serial,chardev=tty0,index=0,irq=4 -device isa-serial,chardev=tty1,index=1,irq=3
+        -device isa-serial,chardev=tty2,index=2,irq=5 -device isa-serial,chardev=tty3,index=3,irq=7";
+    (arguments, "console=ttyS0 earlycon=uart8250,io,0x3f8")
 }
 
 fn locate(guest: &Guest) -> Result<PathBuf> {
@@ -117,6 +130,7 @@ fn processor(guest: &Guest) -> Result<(&'static str, String, &'static str)> {
     // Five-level paging is slow to emulate, and with ERMS or FSRM memcpy goes a byte at a time.
     let emulated = format!("{},la57=off,erms=off,fsrm=off", model("max"));
     match guest.acceleration {
+        _ if guest.kernel.is_arm64() => Ok(("tcg", model("neoverse-n1").into(), "")),
         Acceleration::Kvm => Acceleration::check_kvm().map(|()| ("kvm", model("host").into(), "")),
         // The kernel's watchdog may otherwise replace an emulated TSC with a much slower clock.
         Acceleration::Emulated => Ok(("tcg", emulated, "tsc=reliable")),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::machine::mitigations::kernel_log;
 use super::nic::device::Device;
 use super::{entries, field, fields, read, settings};
 use crate::sys::usage;
@@ -30,7 +31,7 @@ pub fn describe(label: Option<&str>, device: Option<&Device>) -> System {
         speculation: speculation.map(|(name, value)| (name.into(), value.into())).collect(),
         clock_source: read(format!("{CLOCKS}/current_clocksource")),
         iommu: iommu(),
-        hypervisor: dmi.hypervisor().or_else(|| hypervisor_by_clock(&cpuinfo)).map(String::from),
+        hypervisor: dmi.hypervisor().or_else(|| hypervisor_without_dmi(&cpuinfo)).map(String::from),
         cloud: dmi.cloud().map(String::from),
         machine: (!machine.is_empty()).then_some(machine),
         nic: device.map(Device::to_record),
@@ -47,17 +48,26 @@ fn os() -> Option<String> {
 
 fn cpu(cpuinfo: &str) -> Cpu {
     let field = |name| field(cpuinfo, name).map(String::from);
-    // Arm's /proc/cpuinfo has no model name, only numbers.
-    let numbers =
-        || Some(format!("implementer {} part {}", field("CPU implementer")?, field("CPU part")?));
+    let arm_model = || Some(arm_model(&field("CPU implementer")?, &field("CPU part")?));
     let count = fields(cpuinfo).filter(|&(name, _)| name == "processor").count();
     Cpu {
-        model: field("model name").or_else(numbers),
+        model: field("model name").or_else(arm_model),
         architecture: Some(rustix::system::uname().machine().to_string_lossy().into()),
         count: (count > 0).then_some(count),
         microcode: field("microcode"),
         governor: read(format!("{CPUS}/cpu0/cpufreq/scaling_governor")),
         smt: read(format!("{CPUS}/smt/control")),
+    }
+}
+
+/// Arm's /proc/cpuinfo has only the numbers of arch/arm64/include/asm/cputype.h.
+fn arm_model(implementer: &str, part: &str) -> String {
+    match (implementer, part) {
+        ("0x41", "0xd0c") => "Neoverse N1".into(),
+        ("0x41", "0xd49") => "Neoverse N2".into(),
+        ("0x41", "0xd40") => "Neoverse V1".into(),
+        ("0x41", "0xd4f") => "Neoverse V2".into(),
+        _ => format!("implementer {implementer} part {part}"),
     }
 }
 
@@ -85,12 +95,32 @@ fn iommu() -> Option<String> {
         .then(|| if kinds.is_empty() { "off".into() } else { Vec::from_iter(kinds).join(", ") })
 }
 
-/// Guesses the hypervisor from the clock sources, for guests without DMI such as Firecracker's.
-fn hypervisor_by_clock(cpuinfo: &str) -> Option<&'static str> {
+/// For a guest whose DMI is unknown or absent, such as Firecracker's.
+fn hypervisor_without_dmi(cpuinfo: &str) -> Option<&'static str> {
+    if cfg!(target_arch = "aarch64") {
+        let board = read("/sys/firmware/devicetree/base/compatible").unwrap_or_default();
+        return arm_hypervisor(
+            &board,
+            &kernel_log(),
+            !entries("/sys/bus/virtio/devices").is_empty(),
+        );
+    }
     field(cpuinfo, "flags")?.split(' ').find(|&flag| flag == "hypervisor")?;
     let clocks = read(format!("{CLOCKS}/available_clocksource")).unwrap_or_default();
     let known = [("kvm-clock", "kvm"), ("hyperv", "hyper-v"), ("xen", "xen")];
     Some(known.iter().find(|(clock, _)| clocks.contains(clock)).map_or("unknown", |(_, name)| name))
+}
+
+/// Arm has no CPU flag for it. A hypervisor keeps EL2 for itself, so its guests start at EL1. Where
+/// the log does not say, virtual devices do.
+fn arm_hypervisor(board: &str, log: &str, has_virtio: bool) -> Option<&'static str> {
+    if log.contains("KVM: hypervisor services detected") {
+        return Some("kvm");
+    }
+    let is_guest = board.contains("dummy-virt")
+        || log.contains("started at EL1")
+        || (has_virtio && !log.contains("started at EL2"));
+    is_guest.then_some("unknown")
 }
 
 #[derive(Default)]
@@ -140,6 +170,22 @@ impl Dmi {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_arm_guest_is_known_without_dmi() {
+        let kvm = "smccc: KVM: hypervisor services detected (0x00000003)";
+        let [guest, host] = [1, 2].map(|level| format!("CPU: All CPU(s) started at EL{level}"));
+        for (board, log, has_virtio, expected) in [
+            ("", kvm, false, Some("kvm")),
+            ("linux,dummy-virt", "", false, Some("unknown")),
+            ("", &guest, false, Some("unknown")),
+            ("", "", true, Some("unknown")),
+            ("", &host, true, None),
+            ("raspberrypi,5-model-b", "", false, None),
+        ] {
+            assert_eq!(arm_hypervisor(board, log, has_virtio), expected, "{board} {log}");
+        }
+    }
 
     #[test]
     fn clouds_and_hypervisors_are_recognised() {

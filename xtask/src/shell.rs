@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -42,6 +42,11 @@ pub fn cargo_running_as_root() -> Result<Command> {
 /// Installs what `purpose` needs and this machine lacks.
 pub fn set_up(purpose: &str) -> Result<()> {
     run(command(root().join("scripts/setup")).arg(purpose))
+}
+
+/// A static xdpbench, built with this cargo profile.
+pub fn build_arm64(profile: &str) -> Result<PathBuf> {
+    output(command(root().join("scripts/build-arm64")).arg(profile)).map(PathBuf::from)
 }
 
 pub fn run(command: &mut Command) -> Result<()> {

@@ -16,6 +16,8 @@ const UNIT: [&str; 2] = ["--lib", "--config=profile.dev.package.xdpbench.opt-lev
 
 pub fn run() -> Result<()> {
     shell::set_up("test")?;
+    // Its test would otherwise build it beside the other guests.
+    shell::build_arm64("dev")?;
     let (unprivileged, privileged): (Vec<_>, Vec<_>) =
         suites()?.into_iter().partition(|suite| UNPRIVILEGED.contains(&suite.as_str()));
 

@@ -13,6 +13,8 @@ use crate::experiment::kernels::Machine;
 use crate::sys::signal::CANCEL;
 use results::error::{Context, Error, Result};
 
+const ON_THE_HOST: &str = "measure an arm64 host's own kernels with --reboot";
+
 #[derive(clap::Args)]
 #[group(id = "guest_flags", conflicts_with = "reboot")]
 #[command(next_help_heading = "Guest")]
@@ -33,6 +35,11 @@ pub struct GuestFlags {
 
 impl GuestFlags {
     pub fn machine(&self, counts_instructions: bool, deadline: Duration) -> Result<Machine> {
+        // A guest runs this host's busybox.
+        if !cfg!(target_arch = "x86_64") {
+            let cause = format!("guests need an x86-64 host, and this is {}", env::consts::ARCH);
+            return Err(Error::new(cause).remedy(ON_THE_HOST));
+        }
         let has_two = thread::available_parallelism().map_or(1, NonZero::get) > 1;
         Ok(Machine {
             cancel: CANCEL.clone(),
@@ -79,5 +86,10 @@ pub fn open_kernel(parts: &str) -> Result<Kernel> {
             "give a .deb, an .rpm, an image or a folder, with commas between a kernel's parts",
         ));
     }
-    Kernel::open(&parts)
+    let kernel = Kernel::open(&parts)?;
+    if kernel.is_arm64() {
+        let cause = format!("{} is for arm64, and guests are x86-64", kernel.release());
+        return Err(Error::new(cause).remedy(ON_THE_HOST));
+    }
+    Ok(kernel)
 }

@@ -28,6 +28,8 @@ enum Fault {
     MeasurementHangs,
     MeasurementFails,
     InheritsIbrs,
+    /// The kernel puts its CONFIG_CMDLINE in front.
+    HasBuiltInFlags,
 }
 
 struct ScriptedHost {
@@ -124,6 +126,9 @@ impl ScriptedHost {
         assert!(self.boot.get() < 10, "the host restarts for ever");
         if self.has(Fault::Panics) {
             return self.reset();
+        }
+        if self.has(Fault::HasBuiltInFlags) {
+            self.running.borrow_mut().1.insert_str(0, "console=tty0 ");
         }
         let unit = match has_our_flags(self) {
             true => "xdpbench-campaign.service",
@@ -338,6 +343,12 @@ fn a_panic_or_a_reset_fails_its_boot_and_ends_the_campaign() {
         let saved = fs::read_to_string(host.path(RESULT)).unwrap();
         assert!(saved.contains("boot-failed") && !saved.contains("secret"), "{saved}");
     }
+}
+
+#[test]
+fn a_kernel_with_built_in_flags_is_the_one_that_was_expected() {
+    let host = ScriptedHost::after(kernels(), &[1, 2].map(|boot| (boot, Fault::HasBuiltInFlags)));
+    assert_eq!((host.state().done, host.failures()), (2, vec![]));
 }
 
 #[test]

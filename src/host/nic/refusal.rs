@@ -90,6 +90,15 @@ pub fn of_queue(device: &Device, config: &Config, error: CallError) -> Error {
         }
         (Some(SetupCall::XdpBind), Errno::OPNOTSUPP) if is_zero_copy => no_zero_copy(device),
         _ if is_zero_copy && let Some(known) = xdp_limits::missing_virtio_feature(device) => known,
+        // `virtnet_xsk_pool_enable` maps a static header, which KASLR puts in vmalloc space there.
+        (Some(SetupCall::XdpBind), Errno::NOMEM)
+            if is_zero_copy
+                && cfg!(target_arch = "aarch64")
+                && device.virtio_features.is_some() =>
+        {
+            Error::new("on arm64, this kernel's virtio_net cannot set up DMA for zero-copy")
+                .remedy("use xdp-copy")
+        }
         _ => {
             let mode = if is_zero_copy { "zero-copy" } else { "copy" };
             let driver = device.driver_name();

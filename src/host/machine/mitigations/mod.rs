@@ -68,7 +68,7 @@ fn shown_by(evidence: &BootState<'_>) -> BTreeMap<String, String> {
 }
 
 /// What is left of it. Empty where only root may read it.
-fn kernel_log() -> String {
+pub fn kernel_log() -> String {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg");
     let lines =
         file.into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));

@@ -6,6 +6,9 @@
 
 use results::record::System;
 
+/// Arm's `cpu_show_spectre_v2` says this in place of what it mitigates, and only if that includes BHB.
+const ARM_WITH_BPF: &str = "Vulnerable: Unprivileged eBPF enabled";
+
 /// What a booted kernel shows of its mitigations.
 pub struct BootState<'a> {
     pub system: &'a System,
@@ -74,7 +77,13 @@ pub const MITIGATIONS: [Mitigation; 23] = [
     x86("spectre_v2", "nospectre_v2", |state| {
         is_mitigated(state) || state.starts_with("Vulnerable: ")
     }),
-    arm("spectre_v2", "nospectre_v2", |state| state.contains("Branch predictor hardening")),
+    Mitigation {
+        is_hidden: |boot| {
+            boot.system.vulnerabilities.get("spectre_v2").is_some_and(|state| state == ARM_WITH_BPF)
+                && boot.log.contains("detected: Spectre-v2")
+        },
+        ..arm("spectre_v2", "nospectre_v2", |state| state.contains("Branch predictor hardening"))
+    },
     Mitigation {
         file: "spectre_v2",
         ..x86("spectre_bhi", "spectre_bhi=off", |state| {
@@ -83,7 +92,9 @@ pub const MITIGATIONS: [Mitigation; 23] = [
     },
     Mitigation {
         file: "spectre_v2",
-        ..arm("spectre_bhb", "nospectre_bhb", |state| state.ends_with(", BHB"))
+        ..arm("spectre_bhb", "nospectre_bhb", |state| {
+            state.ends_with(", BHB") || state == ARM_WITH_BPF
+        })
     },
     // Enhanced IBRS belongs to spectre_v2, and stays with `retbleed=off`.
     x86("retbleed", "retbleed=off", |state| is_mitigated(state) && !state.contains("Enhanced")),

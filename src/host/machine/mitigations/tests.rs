@@ -151,6 +151,15 @@ fn each_zen_has_its_own_return_thunks() {
 }
 
 #[test]
+fn unprivileged_bpf_hides_none_of_arms_mitigations() {
+    let states = vec!["spectre_v2: Vulnerable: Unprivileged eBPF enabled"];
+    let with_csv2 = Described { is_arm: true, states, ..Described::default() };
+    assert_eq!(with_csv2.flags(), ["nospectre_bhb"]);
+    let hardened = Described { log: "CPU features: detected: Spectre-v2", ..with_csv2 };
+    assert_eq!(hardened.flags(), ["nospectre_v2", "nospectre_bhb"]);
+}
+
+#[test]
 fn graviton_has_arms_flags_and_none_for_its_hardware() {
     let states = vec![
         "meltdown: Not affected",
