@@ -1,6 +1,7 @@
 //! What the command line alone decides. These tests need no privilege, and name no real interface.
 #![allow(clippy::unwrap_used, reason = "a failed step is a failed test")]
 
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 const TX: &str = "tx --iface no-such-nic";
@@ -24,6 +25,14 @@ fn fails(line: &str, status: i32, hint: &str) {
 #[test]
 fn the_version_is_the_crates() {
     assert_eq!(xdpbench("--version").1, format!("xdpbench {}\n", env!("CARGO_PKG_VERSION")));
+}
+
+#[test]
+fn by_the_name_iperf3_it_is_that_command() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_xdpbench"));
+    let output = command.arg0("/usr/local/bin/iperf3").arg("--version").output().unwrap();
+    let version = String::from_utf8(output.stdout).unwrap();
+    assert!(version.starts_with("iperf 3 ") && version == xdpbench("iperf3 --version").1);
 }
 
 #[test]

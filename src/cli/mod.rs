@@ -5,6 +5,7 @@ mod commands;
 mod exit;
 mod flags;
 mod inputs;
+mod invocation;
 mod measure;
 mod output;
 
@@ -68,7 +69,7 @@ failed, 128 + the signal that cut a run short.";
 
 pub fn main() -> ExitCode {
     print::fit_to_terminal();
-    let command = match Command::try_parse() {
+    let command = match Command::try_parse_from(invocation::arguments()) {
         Ok(command) => command,
         Err(error) if error.use_stderr() => {
             let _ = error.print();

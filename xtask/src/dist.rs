@@ -1,32 +1,49 @@
-//! `cargo xtask dist`: a static binary, and a Debian package of it.
+//! `cargo xtask dist`: a static binary and a Debian package of it. With `--all`, the same for arm64,
+//! and a container image of both.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use crate::shell;
+use crate::{image, shell};
 
-pub fn run() -> Result<()> {
-    let target =
-        env::var_os("CARGO_TARGET_DIR").map_or_else(|| shell::root().join("target"), PathBuf::from);
-    let dist = shell::root().join(&target).join("dist");
-    let binary = dist.join("xdpbench");
-    copy(&build_static(&shell::root().join(target))?, &binary)?;
-
-    let tree = dist.join("package");
-    if tree.exists() {
-        fs::remove_dir_all(&tree)?;
+pub fn run(is_all: bool) -> Result<()> {
+    let target = env::var_os("CARGO_TARGET_DIR").map_or_else(|| "target".into(), PathBuf::from);
+    let target = shell::root().join(target);
+    let (dist, arm_dist) = (target.join("dist"), target.join("dist/aarch64"));
+    let architecture = shell::output(shell::command("dpkg").arg("--print-architecture"))?;
+    if is_all {
+        ensure!(architecture == "amd64", "--all needs an x86-64 machine; here, leave it out");
+        shell::set_up("arm64")?;
     }
-    lay_out(&tree, &binary)?;
-    shell::run(shell::command("chmod").args(["-R", "u=rwX,go=rX"]).arg(&tree))?;
-    shell::run(
-        shell::command("dpkg-deb")
-            .args(["--root-owner-group", "-Zxz", "--build"])
-            .arg(&tree)
-            .arg(&dist),
-    )?;
-    Ok(fs::remove_dir_all(tree)?)
+    let binary = dist.join("xdpbench");
+    copy(&build_static(&target)?, &binary)?;
+    let version = shell::output(shell::command(&binary).arg("--version"))?;
+    let version = version.trim_start_matches("xdpbench ");
+    let tree = tempfile::tempdir()?;
+    lay_out(tree.path())?;
+    package(tree.path(), &dist, version, &architecture)?;
+    if is_all {
+        let arm_binary = arm_dist.join("xdpbench");
+        copy(&shell::build_arm64("lto")?, &arm_binary)?;
+        package(tree.path(), &arm_dist, version, "arm64")?;
+        let binaries = [("amd64", &*binary), ("arm64", &*arm_binary)];
+        image::write(&dist.join("xdpbench.oci.tar"), version, &binaries)?;
+    }
+    Ok(())
+}
+
+/// Packs `tree` and the binary in `folder`, into that folder.
+fn package(tree: &Path, folder: &Path, version: &str, architecture: &str) -> Result<()> {
+    copy(&folder.join("xdpbench"), &tree.join("usr/bin/xdpbench"))?;
+    let control = fs::read_to_string(shell::root().join("scripts/debian/control"))?;
+    let control = control.replace("@VERSION@", version).replace("@ARCHITECTURE@", architecture);
+    fs::create_dir_all(tree.join("DEBIAN"))?;
+    fs::write(tree.join("DEBIAN/control"), control)?;
+    shell::run(shell::command("chmod").args(["-R", "u=rwX,go=rX"]).arg(tree))?;
+    let mut pack = shell::command("dpkg-deb");
+    shell::run(pack.args(["--root-owner-group", "-Zxz", "--build"]).args([tree, folder]))
 }
 
 /// With the C library linked in, it needs nothing of the system but Linux 3.2.
@@ -39,10 +56,10 @@ fn build_static(target: &Path) -> Result<PathBuf> {
     Ok(target.join(host).join("lto/xdpbench"))
 }
 
-/// No maintainer script, so installing the package neither enables nor starts the server.
-fn lay_out(tree: &Path, binary: &Path) -> Result<()> {
+/// The files that are the same for every architecture. There is no maintainer script, so installing
+/// the package neither enables nor starts the server.
+fn lay_out(tree: &Path) -> Result<()> {
     let (root, share) = (shell::root(), tree.join("usr/share"));
-    copy(binary, &tree.join("usr/bin/xdpbench"))?;
     copy(
         &root.join("scripts/debian/xdpbench.service"),
         &tree.join("usr/lib/systemd/system/xdpbench.service"),
@@ -57,17 +74,7 @@ fn lay_out(tree: &Path, binary: &Path) -> Result<()> {
     )?;
     shell::run(
         shell::command("gzip").args(["-9", "--no-name", "--recursive"]).arg(share.join("man")),
-    )?;
-
-    let version = shell::output(shell::command(binary).arg("--version"))?;
-    let control = fs::read_to_string(root.join("scripts/debian/control"))?
-        .replace("@VERSION@", version.trim_start_matches("xdpbench "))
-        .replace(
-            "@ARCHITECTURE@",
-            &shell::output(shell::command("dpkg").arg("--print-architecture"))?,
-        );
-    fs::create_dir(tree.join("DEBIAN"))?;
-    Ok(fs::write(tree.join("DEBIAN/control"), control)?)
+    )
 }
 
 fn copy(from: &Path, to: &Path) -> Result<()> {

@@ -5,6 +5,7 @@ mod build_ebpf;
 mod casebook;
 mod digest;
 mod dist;
+mod image;
 mod scenarios;
 mod shell;
 mod test;
@@ -21,7 +22,7 @@ Usage: cargo xtask COMMAND
   scenarios    [COUNT [SEED]]: check 2,000 drawn scenarios against nftables and the clock
   bench        Install the peers, and measure xdpbench beside them (--help for more)
   casebook     [CASE...]: boot Debian's kernels, and find known changes with `kernels --standard`
-  dist         Make a static binary and a .deb in target/dist
+  dist         [--all]: make a static binary and a .deb in target/dist; also arm64's, and an image
   build-ebpf   Rebuild the committed eBPF object from ebpf/
   verify-ebpf  Load that object with libbpf, and run a table of frames through it";
 
@@ -32,7 +33,8 @@ fn main() -> ExitCode {
         ["bench", ref arguments @ ..] => bench::run(arguments),
         ["scenarios", ref arguments @ ..] if arguments.len() <= 2 => scenarios::run(arguments),
         ["casebook", ref cases @ ..] => casebook::run(cases),
-        ["dist"] => dist::run(),
+        ["dist"] => dist::run(false),
+        ["dist", "--all"] => dist::run(true),
         ["build-ebpf"] => build_ebpf::run(),
         ["verify-ebpf"] => verify_ebpf::run(),
         _ => return complain(USAGE, 2),

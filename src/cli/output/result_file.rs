@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use super::print;
+use crate::cli::invocation;
 use crate::host::machine::sudo;
 use results::error::{Error, Result};
 use results::record::Document;
@@ -80,7 +81,9 @@ fn cannot_write(path: &Path, error: &io::Error) -> Error {
 
 /// The result of this command, with no runs yet.
 pub fn new_document() -> Document {
-    Document::new(std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect())
+    Document::new(
+        invocation::arguments().iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+    )
 }
 
 /// Saves `document` if there is a file for it. A result that cannot be saved is printed, so that it
