@@ -89,3 +89,37 @@ fn lines_that_start_tests_take_little_memory() {
     assert_eq!(status, Some(0), "{message}");
     assert_says(&message, "150000 runs are incomplete");
 }
+
+#[test]
+fn a_stream_that_connects_before_its_banner_belongs_to_that_test() {
+    let document = import(log("iperf2-streams-before-banner.log"));
+    assert_eq!(outline_of(&document), ["> 940.0M", "> 900.0M"]);
+    assert_eq!(column(&document["runs"], "/parameters/streams"), json!([1, 2]));
+    assert_eq!(document["systems"][1]["label"], "After the change");
+}
+
+#[test]
+fn a_latency_test_of_iperf2_is_no_throughput() {
+    let report = Desk::new().write("a.log", log("iperf2-bounceback.log")).text("report a.log");
+    assert_says(&report, "--bounceback, a latency test");
+    assert!(!report.contains("15.8"), "{report}");
+}
+
+#[test]
+fn a_server_report_that_is_not_a_number_leaves_the_senders_figure() {
+    let text = log("iperf-2.1-udp-client.txt");
+    let (before, _) = text.trim_end().rsplit_once('\n').unwrap();
+    let report = "[  1] 0.0000-0.0000 sec  0.000 Bytes  -nan bits/sec   0.000 ms 0/0 (-nan%)";
+    assert_eq!(outline(&format!("{before}\n{report}\n")).pop().unwrap(), "> 93 null");
+}
+
+#[test]
+fn a_null_in_an_interval_costs_no_more_than_that_interval() {
+    let text = log("iperf-3.22-stream.json");
+    let whole = import(&text)["runs"][0].take();
+    for field in ["\"bytes\":250032", "\"packets\":15627", "\"omitted\":false", "\"start\":0"] {
+        let null = format!("{}:null", field.split(':').next().unwrap());
+        let run = import(text.replacen(field, &null, 1))["runs"][0].take();
+        assert_eq!([&run["parameters"], &run["metric"]], [&whole["parameters"], &whole["metric"]]);
+    }
+}

@@ -6,6 +6,7 @@ use super::connection::Connection;
 use super::counts::{self, Counts};
 use super::row::{LONGEST_INTERVAL_SECONDS, Row, is_row};
 use super::transfer::{Tool, Transfer, cut_short, unreadable};
+use crate::record::{Note, NoteCode};
 use crate::text::regex;
 
 /// Sums of figures with three digits agree within this share.
@@ -94,11 +95,30 @@ impl Session {
         !last.has_rows || (self.port.is_some() && self.port != next.port)
     }
 
+    /// Moves connections that came after this session's rows to `next`, whose banner they preceded.
+    pub fn hand_over(&mut self, next: &mut Self) -> bool {
+        let is_early = |test: &mut Test| {
+            let mut connections = test.streams.iter().flat_map(|stream| &stream.connection);
+            let is_to_next = connections.all(|to| Some(to.remote_port) == next.port);
+            self.has_rows && !test.has_rows && is_to_next && !next.common.is_at_server()
+        };
+        let Some(test) = self.tests.pop_if(is_early) else { return false };
+        let moved = self.places.extract_if(|_, (test, _)| *test == self.tests.len());
+        next.places.extend(moved.map(|(id, (_, stream))| (id, (0, stream))));
+        next.tests.push(test);
+        true
+    }
+
     /// Returns whether the line was iperf2's.
     pub fn read(&mut self, line: &str, number: usize) -> bool {
         if let Some(found) = regex!(r"(?:Sending|Receiving) (\d+) byte datagrams").captures(line) {
             // A server states its buffer's size, not the datagrams'.
             self.common.length = found[1].parse().ok().filter(|_| !self.common.is_at_server());
+            return true;
+        }
+        if line.contains("Bounce-back test") || line.contains(" BB cnt=") {
+            let why = "it is iperf2's --bounceback, a latency test, which is not read";
+            self.common.flaw = Some(Note::new(NoteCode::Unreadable, why));
             return true;
         }
         let Some(tag) = regex!(r"\[ ?(?:(\*)? ?(\d+)|SUM(?:-\d+)?)\]").captures(line) else {
@@ -192,6 +212,8 @@ impl Session {
                 stream.server_report = Some(row.counts);
             }
             Some(row) => stream.rows.push(row),
+            // A server that received nothing to time reports a rate of 0/0.
+            None if stream.sending && line.contains("nan ") && !stream.rows.is_empty() => {}
             None => stream.unreadable_line = Some(number),
         }
     }
@@ -276,6 +298,7 @@ impl Test {
         let bad_line = streams.iter().chain(&sum).find_map(|stream| stream.unreadable_line);
         let is_ambiguous = streams.len() > 1 && first.connection.is_none() && printed.is_none();
         let ambiguity = "with no [SUM] row, its rows may be of one test or of several";
+        let flaw = bad_line.map(unreadable).or(is_ambiguous.then(|| cut_short(ambiguity)));
         let rows = streams.iter().flat_map(|stream| stream.intervals());
         let rows = rows.map(|row| (row.start_seconds, row.counts));
         let origin = |stream: &&Stream| Some(stream.connection.as_ref()?.origin(stream.accepted));
@@ -288,7 +311,7 @@ impl Test {
             sender,
             receiver,
             intervals: counts::intervals(rows, first.sending),
-            flaw: bad_line.map(unreadable).or(is_ambiguous.then(|| cut_short(ambiguity))),
+            flaw: common.flaw.clone().or(flaw),
             ..common.clone()
         }
     }

@@ -4,6 +4,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use serde::Deserialize;
 use serde_json::Value;
+use serde_with::{As, Same, VecSkipError};
 
 use super::connection::Connection;
 use super::counts::{self, Counts};
@@ -17,7 +18,8 @@ const LARGEST_COUNT: f64 = 9e18;
 #[derive(Deserialize)]
 pub struct Test {
     start: Start,
-    #[serde(default)]
+    /// The summary does not depend on them, so one that cannot be read is left out.
+    #[serde(default, with = "As::<VecSkipError<Same>>")]
     intervals: Vec<Interval>,
     #[serde(default)]
     end: Summary,

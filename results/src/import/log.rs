@@ -191,14 +191,18 @@ impl Log {
     }
 
     fn open_iperf2(&mut self, mut session: iperf2_text::Session) {
-        if let Some(Open::Iperf2(open, _)) = &mut self.open
-            && open.absorbs(&session)
-        {
-            return;
+        let mut label = None;
+        if let Some(Open::Iperf2(open, labels)) = &mut self.open {
+            if open.absorbs(&session) {
+                return;
+            } else if open.hand_over(&mut session) {
+                label = labels.pop();
+            }
         }
         self.close();
         session.common.asked = self.take_asked();
-        self.open = Some(Open::Iperf2(session, vec![self.headings.label()]));
+        self.open =
+            Some(Open::Iperf2(session, vec![label.unwrap_or_else(|| self.headings.label())]));
     }
 
     fn close(&mut self) {
