@@ -6,14 +6,17 @@ use results::analysis::history::{History, HistoryEntry};
 use results::import;
 use results::report::export::{checks, csv, folded, mail, trends};
 use results::report::page::checks::Checks;
+use results::report::page::scorecard::Scorecard;
 use results::report::page::{self, document, history};
 use results::report::render::{html, markdown, terminal};
 use results::report::summary;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(document) = import::read(bytes, "fuzz") else { return };
-    let page = document::page(&document, None);
+    let scorecard = Scorecard::of(&document, &[("fuzz".into(), 0.1)].into());
+    let page = document::page(&document, &scorecard);
     let _ = (
+        csv::of_rows(scorecard.cells()),
         csv::render(&document),
         html::render(&page),
         html::svg_files(&page),

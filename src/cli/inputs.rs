@@ -104,6 +104,9 @@ pub fn merged(mut inputs: Vec<Input>) -> Document {
     let mut documents = vec![Document::new(Vec::new())];
     for Input { name, mut document, .. } in inputs {
         for system in &mut document.systems {
+            if system.command.is_empty() {
+                system.command.clone_from(&document.command);
+            }
             if uses.get(&system.label).is_some_and(|&count| count > 1) {
                 system.label = format!("{} ({name})", system.label);
             }

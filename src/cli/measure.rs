@@ -152,7 +152,9 @@ impl<'a> Measurement<'a> {
         let Outcome { document, unavailable, command_errors, was_cut_short } = outcome;
         let (mut errors, notes) = reasons(unavailable);
         errors.extend(command_errors);
-        for reason in notes.iter().filter(|_| !output.quiet) {
+        // The table names what was unavailable.
+        let has_table = self.detail == Detail::Bar && output.is_text() && !output.verbose;
+        for reason in notes.iter().filter(|_| !output.quiet && !has_table) {
             print::message("note", &reason.to_string());
         }
         errors.extend(self.deliver(&document, is_one_test).and(shown).err());
@@ -203,11 +205,11 @@ impl<'a> Measurement<'a> {
         let threshold = self.repeat.and_then(|flags| flags.threshold).unwrap_or(DEFAULT_THRESHOLD);
         let options = comparison::Options { threshold, ignored: Vec::new() };
         let verdicts = comparison::of_variants(document, &options);
-        let mut page =
-            Page::from_iter(cost::explanation(document).filter(|_| is_text && !output.quiet));
+        let mut page = Page::default();
         if is_text && !is_one_test {
             page.sections.extend(cases::sections(document, output.verbose));
         }
+        page.sections.extend(cost::explanation(document).filter(|_| is_text && !output.quiet));
         page.sections.extend(document.limits.iter().flat_map(limits::sections));
         page.sections.extend(rfc2544::sections(document));
         page.sections.extend(

@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 
 use crate::support::{Desk, assert_says, column, invocations, result, steady, with_runs};
 
-const THREE: &str = "small.json medium.json large.json";
+pub const THREE: &str = "small.json medium.json large.json";
 
-fn fixture(name: &str) -> Vec<u8> {
+pub fn fixture(name: &str) -> Vec<u8> {
     fs::read(format!("{}/tests/fixtures/screens/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
-fn desk() -> Desk {
+pub fn desk() -> Desk {
     let desk = Desk::new();
     for name in THREE.split(' ').chain(["sweep.json"]) {
         desk.write(name, fixture(name));
@@ -53,12 +53,12 @@ fn the_screens_of_measuring_commands_fit() {
 }
 
 #[test]
-fn three_systems_and_what_limited_each_fit_the_first_screen() {
+fn a_report_opens_with_its_systems_and_what_limited_each() {
     let report = desk().text(&format!("report {THREE}"));
     assert!(report.lines().all(|line| line.chars().count() <= 80), "{report}");
-    let scorecard = report.split("\n\n").next().unwrap();
-    assert!(scorecard.lines().count() < 20);
-    assert_screen("scorecard", scorecard);
+    let scorecard = desk().text(&format!("report {THREE} --scorecard"));
+    assert!(report.starts_with(&scorecard));
+    assert_screen("scorecard", &scorecard);
 
     let wide =
         desk().command(&format!("report {THREE}")).env("COLUMNS", "160").output().unwrap().stdout;
@@ -159,9 +159,6 @@ fn sweeps_become_curves_and_users_text_stays_text_in_every_file() {
     assert!(curves.contains(">offered pps") && curves.contains(">100k<"));
 
     let markdown = desk.text(&format!("report {THREE} --markdown --title Three"));
-    assert!(
-        markdown.starts_with("# Three\n\n### Scorecard")
-            && markdown.contains("](#what-differs)") == markdown.contains("### What differs")
-    );
-    assert_says(&markdown, "](#udp-received-pps-higher-is-better)");
+    assert!(markdown.starts_with("# Three\n\n### Systems"));
+    assert_says(&markdown, "### udp, received pps (higher is better)");
 }

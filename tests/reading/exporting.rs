@@ -60,7 +60,7 @@ fn files_with_one_label_stay_apart_and_a_folder_pools() {
     let desk = Desk::new();
     desk.save("runs/a.json", &result(&[1e6])).save("runs/b.json", &result(&[3e6]));
     let apart = desk.text("report runs/a.json runs/b.json --markdown");
-    assert_says(&apart, "| lab (a) | 1 | 1.000 Mpps |\n| lab (b) | 1 | 3.000 Mpps |");
+    assert_says(&apart, "| lab (b) | 1 | 3.000 Mpps |\n| lab (a) | 1 | 1.000 Mpps |");
     assert_says(
         &desk.text("report runs --markdown"),
         "| lab | 2 | 2.000 Mpps | 0 pps to 14.71 Mpps |",

@@ -16,5 +16,6 @@ mod other_tools;
 mod pasted_logs;
 mod releases;
 mod saved_files;
+mod scorecard;
 mod secrets;
 mod support;

@@ -10,8 +10,8 @@ use super::series::SystemResults;
 use super::workload::plain;
 use crate::{stats, units};
 
-/// Keys that are not compared as settings: two names, and a measurement that always varies.
-const NOT_SETTINGS: [&str; 3] = ["label", "boot_id", NULL_SYSCALL];
+/// Keys that are not compared as settings: names, the command, and a measurement that always varies.
+const NOT_SETTINGS: [&str; 4] = ["label", "boot_id", "command", NULL_SYSCALL];
 const NULL_SYSCALL: &str = "null_syscall_ns";
 /// Single timings of the null system call can differ by this factor on an unchanged machine.
 const NOISE_OF_ONE: f64 = 1.5;
@@ -30,6 +30,26 @@ pub struct Difference {
 impl Difference {
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         self.values.iter().map(|value| value.as_deref().unwrap_or("not recorded"))
+    }
+
+    /// With words for its key. A sysctl, a build option or an offload keeps its own name.
+    #[must_use]
+    pub fn in_words(self) -> Self {
+        let own = self.key.trim_start_matches("peer.");
+        let words = match own.split_once('.') {
+            _ if own == NULL_SYSCALL => "null system call".into(),
+            Some(("settings", name)) if let Some(option) = name.strip_prefix("config.") => {
+                format!("CONFIG_{option}")
+            }
+            Some(("settings", name)) if name.matches('.').count() > 1 => name.into(),
+            Some(("vulnerabilities" | "speculation", name)) => name.into(),
+            Some((part @ ("cpu" | "nic"), name)) => {
+                format!("{} {}", part.to_uppercase(), name.replace('_', " "))
+            }
+            _ => own.trim_start_matches("settings.").replace(['.', '_'], " "),
+        };
+        let whose = if own == self.key { "" } else { "peer: " };
+        Self { key: format!("{whose}{words}"), ..self }
     }
 
     pub fn line(&self, between: &str) -> String {

@@ -91,6 +91,21 @@ impl<'a> SystemResults<'a> {
         sides
     }
 
+    /// The sides of a campaign of boots, which are its systems and its variants at once, or else
+    /// the systems.
+    pub fn of_report(document: &'a Document) -> Vec<Self> {
+        let variants = Self::by_variant(document);
+        let is_label = |side: &Self| side.home_systems().iter().all(|home| home.label == side.name);
+        let are_boots = variants.len() > 1
+            && variants.iter().all(is_label)
+            && document.runs.iter().all(|run| run.parameters.variant.is_some());
+        if are_boots { variants } else { Self::by_system(document) }
+    }
+
+    pub fn are_boots(sides: &[Self]) -> bool {
+        sides.iter().flat_map(|side| &side.series).any(|series| series.is_variant)
+    }
+
     /// All of a document's runs as one side, whatever their systems.
     pub fn pooled(name: String, document: &'a Document) -> Self {
         Self::new(name, document, &Vec::from_iter(&document.runs))
@@ -275,9 +290,9 @@ impl Timeline {
             };
             Some((interval.start_seconds + interval.seconds / 2.0, count / interval.seconds))
         };
-        // A short last interval has no meaningful rate.
-        let longest = run.intervals.iter().map(|interval| interval.seconds).fold(0.0, f64::max);
-        let whole = run.intervals.iter().filter(|interval| interval.seconds > longest / 2.0);
+        // A short last interval has no meaningful rate. A stall can make any other long.
+        let usual = stats::median(run.intervals.iter().map(|interval| interval.seconds))?;
+        let whole = run.intervals.iter().filter(|interval| interval.seconds > usual / 2.0);
         let points: Vec<_> = whole.filter_map(point).collect();
         (!points.is_empty()).then(|| Self { metric: metric.clone(), points })
     }

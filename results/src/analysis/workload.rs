@@ -155,12 +155,19 @@ impl Workload {
         }
     }
 
+    /// The same for a reader, where it need not stay the same from release to release.
+    pub fn in_words(&self) -> String {
+        let parameters = Some(self.label_without(&BTreeSet::new())).filter(|all| !all.is_empty());
+        self.kind() + &parameters.map(|all| format!(" ({all})")).unwrap_or_default()
+    }
+
     /// The parameters among `keys`, without those by which `kernels` makes a count repeat.
     pub fn label(&self, keys: &BTreeSet<&str>) -> String {
         const OF_COUNTING: [&str; 6] =
             ["guest", "pps", "burst", "count", "seconds", "warmup_seconds"];
         let is_counted = self.parameters.get("guest").is_some_and(|mode| mode == "icount");
-        self.describe(|key| keys.contains(key) && !(is_counted && OF_COUNTING.contains(&key)))
+        let wanted = |key: &str| keys.contains(key) && !(is_counted && OF_COUNTING.contains(&key));
+        self.shown(wanted).map(|(key, value)| plain_phrase(key, value)).join(", ")
     }
 
     /// The same of all other parameters.
@@ -170,8 +177,12 @@ impl Workload {
         )
     }
 
-    /// The parameters whose keys are `wanted`, in words.
+    /// The parameters whose keys are `wanted`, as they are in a workload's name.
     pub fn describe(&self, wanted: impl Fn(&str) -> bool) -> String {
+        self.shown(wanted).map(|(key, value)| phrase(key, value)).join(", ")
+    }
+
+    fn shown(&self, wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = (&String, &Value)> {
         let is_redundant = |key: &str, value: &Value| {
             let is_shown = |other: &str| wanted(other) && self.parameters.contains_key(other);
             match key {
@@ -185,7 +196,7 @@ impl Workload {
             self.parameters.iter().filter(|(key, value)| wanted(key) && !is_redundant(key, value));
         let place =
             |key: &str| LEADING.iter().position(|leading| *leading == key).unwrap_or(usize::MAX);
-        shown.sorted_by_key(|(key, _)| place(key)).map(|(key, value)| phrase(key, value)).join(", ")
+        shown.sorted_by_key(|(key, _)| place(key))
     }
 }
 
@@ -220,6 +231,16 @@ fn phrase(key: &str, value: &Value) -> String {
         ("all_peer_workers", ..) => "all peer workers".into(),
         (_, Value::Bool(true), _) => key.to_owned(),
         _ => format!("{key} {}", plain(value)),
+    }
+}
+
+/// Names in trend tools keep the keys that [`phrase`] leaves in them. Tables have words for those.
+fn plain_phrase(key: &str, value: &Value) -> String {
+    let phrase = phrase(key, value);
+    match (key.strip_suffix("_seconds"), value.as_f64()) {
+        (Some(what), Some(seconds)) => format!("{what} {seconds} s"),
+        (_, Some(loss)) if key == "max_loss" => format!("loss up to {}", percent(loss)),
+        _ => phrase.strip_prefix(key).map_or(phrase.clone(), |rest| key.replace('_', " ") + rest),
     }
 }
 

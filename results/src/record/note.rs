@@ -17,6 +17,15 @@ impl Note {
         Self { code, message: message.to_string() }
     }
 
+    /// Notes with one topic say the same, but for their figures.
+    pub fn topic(&self) -> String {
+        match self.code {
+            // The first sentence names the end and its engine.
+            NoteCode::EngineFallback => self.message.split_inclusive(". ").take(1).collect(),
+            _ => self.code.to_string(),
+        }
+    }
+
     /// Whether the note says why its run failed.
     pub fn is_failure(&self) -> bool {
         self.code.describe().severity == Severity::Failure
@@ -41,7 +50,7 @@ pub struct Description {
     pub severity: Severity,
     pub changes_conclusion: bool,
     pub meaning: &'static str,
-    /// Empty where there is nothing to do.
+    /// Empty where there is nothing to do, or the message says what.
     pub remedy: &'static str,
 }
 
@@ -101,7 +110,7 @@ note_codes! {
         "Use `auto` or another engine";
     SetUpFailed = "set-up-failed", Failure,
         "A test that had worked could not be set up again",
-        "Follow the message";
+        "";
     PathStopped = "path-stopped", Failure,
         "A path that had delivered packets stopped delivering any",
         "Check the device, whose log may say why";
@@ -113,7 +122,7 @@ note_codes! {
         "Import the log as the tool printed it";
     GuestFailed = "guest-failed", Failure,
         "`loopback` failed in a guest",
-        "Follow the message";
+        "";
     GuestPanicked = "guest-panicked", Failure,
         "A guest's kernel panicked or reset",
         "See the note `guest-console`";
@@ -130,7 +139,7 @@ note_codes! {
     // Set-up
     Unavailable = "unavailable", Warning,
         "The test could not be set up here",
-        "Follow the message";
+        "";
     EngineFallback = "engine-fallback", Info,
         "`auto` chose a slower engine",
         "Remove the obstacle that the message names";
@@ -142,13 +151,13 @@ note_codes! {
         "";
     NicSetting = "nic-setting", Info,
         "A setting of the NIC may lower this test's rate",
-        "Run the command in the message";
+        "";
     Bypassed = "bypassed", Info, changes_conclusion: true,
         "An XDP engine bypassed firewall rules, a shaping qdisc or a tc filter",
         "To measure through them, use `mmsg`";
     GenericXdp = "generic-xdp", Warning,
         "The driver refused a native XDP program",
-        "Run the command in the message";
+        "";
     OffloadsOff = "offloads-off", Warning,
         "Attaching a program switched LRO or hardware GRO off until the end",
         "After SIGKILL, run the command in the message";
@@ -163,7 +172,7 @@ note_codes! {
         "`ulimit -l unlimited`";
     FewQueues = "few-queues", Warning,
         "Some cores have no queue to send on",
-        "Run the command in the message";
+        "";
     IdleWorkers = "idle-workers", Warning,
         "Some receiving workers have no queue or socket",
         "Add queues, or use fewer workers";
@@ -213,7 +222,7 @@ note_codes! {
     // Sending
     RateNotReached = "rate-not-reached", Warning, changes_conclusion: true,
         "The rate was more than 1% below the one asked for",
-        "The message names the limit";
+        "";
     CountNotReached = "count-not-reached", Warning, changes_conclusion: true,
         "The server's time limit ended the run before `--count` was reached",
         "Raise its `--max-time`";
@@ -245,7 +254,7 @@ note_codes! {
         "Check the port and the firewalls";
     Probed = "probed", Info,
         "What a few probe packets showed after nothing arrived",
-        "Follow the message";
+        "";
     CountMismatch = "count-mismatch", Warning, changes_conclusion: true,
         "The two ends' counts disagree",
         "Check for duplication on the path, and dmesg";
@@ -293,10 +302,10 @@ note_codes! {
         "";
     SingleRxQueue = "single-rx-queue", Warning,
         "The NIC sends all streams to one queue",
-        "Run the command in the message";
+        "";
     NoDropReasons = "no-drop-reasons", Warning, changes_conclusion: true,
         "A kernel has no drop reasons, refuses to be traced, or cannot show some of the packets",
-        "Follow the message";
+        "";
     SharedReceiver = "shared-receiver", Info,
         "Other tests used the server's receiver at the same time",
         "Run alone for drops and cost";
@@ -439,13 +448,22 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_code() {
-        let mut table =
-            "| Code | Severity | Meaning | What to do |\n|---|---|---|---|\n".to_owned();
-        for code in NoteCode::iter().filter(|code| !matches!(code, NoteCode::Other(_))) {
-            let Description { severity, meaning, remedy, .. } = code.describe();
-            table += &format!("| `{code}` | {severity} | {meaning} | {remedy} |\n");
+        let mut text = String::new();
+        for (severity, heading) in [
+            (Severity::Failure, "## Failures\n\nWhy a run failed or ended early."),
+            (Severity::Warning, "\n## Warnings\n\nThe figures may not be what you wanted."),
+            (Severity::Info, "\n## Info\n\nHow the figures were obtained."),
+        ] {
+            text += &format!("{heading}\n\n");
+            for code in NoteCode::iter().filter(|code| !matches!(code, NoteCode::Other(_))) {
+                let Description { severity: own, meaning, remedy, .. } = code.describe();
+                if own == severity {
+                    let sentences = [meaning, remedy].into_iter().filter(|text| !text.is_empty());
+                    text += &format!("- `{code}`: {}.\n", Vec::from_iter(sentences).join(". "));
+                }
+            }
         }
-        crate::testing::assert_generated("docs/notes.md", "results/src/record/note.rs", &table);
+        crate::testing::assert_generated("docs/notes.md", "results/src/record/note.rs", &text);
     }
 
     #[test]

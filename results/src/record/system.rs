@@ -17,6 +17,10 @@ pub struct System {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[serde(serialize_with = "redact::serialize", deserialize_with = "redact::deserialize")]
     pub tags: BTreeMap<String, String>,
+    /// The command that measured it, in a document that merges several commands' results.
+    #[serde(serialize_with = "redact::serialize", deserialize_with = "redact::deserialize")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
     pub boot_id: Option<String>,
     pub kernel: Option<String>,
     /// With the values only of the parameters that bear on performance and mitigations.

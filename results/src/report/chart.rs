@@ -81,8 +81,6 @@ pub struct Bar {
     pub colour: usize,
     pub value: f64,
     pub interval: Option<(f64, f64)>,
-    /// The rate sent, where more was sent than arrived.
-    pub sent: Option<f64>,
     pub asked: Option<f64>,
     pub figure: String,
     pub remark: String,
@@ -92,7 +90,6 @@ impl Bars {
     pub fn new(title: String, groups: Vec<(String, Vec<Bar>)>) -> Self {
         let has = |part: fn(&Bar) -> bool| groups.iter().flat_map(|group| &group.1).any(part);
         let keys = [
-            (has(|bar| bar.sent.is_some()), "The pale part was sent and lost."),
             (has(|bar| bar.asked.is_some()), "A tick is the rate asked for."),
             (has(|bar| bar.interval.is_some()), "A whisker is the 95% interval."),
         ];
@@ -103,10 +100,7 @@ impl Bars {
     /// The end of the scale.
     pub fn full(&self) -> f64 {
         // The interval of two repeats can be many times the value, and would flatten every bar.
-        let end = |bar: &Bar| {
-            let high = bar.interval.map_or(bar.value, |(_, high)| high.min(1.5 * bar.value));
-            high.max(bar.sent.unwrap_or(0.0))
-        };
+        let end = |bar: &Bar| bar.interval.map_or(bar.value, |(_, high)| high.min(1.5 * bar.value));
         largest(self.groups.iter().flat_map(|group| &group.1).map(end))
     }
 }
@@ -143,7 +137,7 @@ pub struct Meters {
     /// The same for text formats.
     pub table: Table,
     pub rows: Vec<MeterRow>,
-    /// Those of the table's remarks that are about several rows.
+    /// Those of the table's remarks that are not about one row.
     pub remarks: Vec<String>,
     /// Its first column alone, for a file.
     pub bars: Option<Bars>,
@@ -151,7 +145,7 @@ pub struct Meters {
 
 pub struct MeterRow {
     pub name: String,
-    /// Each figure, whether it is the best, and its share of the column's highest.
-    pub cells: Vec<Option<(String, bool, f64)>>,
+    /// Each figure, whether it is the best, and in a ranked column how good it is, from 0 to 1.
+    pub cells: Vec<Option<(String, bool, Option<f64>)>>,
     pub remark: Option<String>,
 }

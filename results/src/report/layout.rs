@@ -96,7 +96,8 @@ impl Column {
         let cells = || table.rows.iter().map(|row| printable(&row[index]));
         let longest_word = |text: &str| text.split(' ').map(display_width).max().unwrap_or(0);
         let widest = cells().map(|cell| display_width(&cell)).max().unwrap_or(0);
-        let header = printable(&table.header[index]);
+        let header = heading(table, index);
+        let header = header.lines().max_by_key(|line| display_width(line)).unwrap_or_default();
         let least = if table.figures.contains(&index) {
             widest
         } else {
@@ -105,9 +106,16 @@ impl Column {
             let longest = if index == 0 { width() * 3 / 5 } else { width() / 3 };
             widest.min(word.min(longest).max(NARROW_TEXT))
         };
-        let least = least.max(longest_word(&header).min(width() / 3)).max(1);
-        Self { index, width: widest.max(display_width(&header)).min(width()).max(least), least }
+        let has_parts = table.header[index].contains(", ");
+        let unbroken = if has_parts { display_width(header) } else { longest_word(header) };
+        let least = least.max(unbroken.min(width() / 3)).max(1);
+        Self { index, width: widest.max(display_width(header)).min(width()).max(least), least }
     }
+}
+
+/// What follows a comma, such as a figure's number of flows, has a line of its own.
+fn heading(table: &Table, column: usize) -> String {
+    printable(&table.header[column]).replace(", ", ",\n")
 }
 
 fn least_width(columns: &[Column]) -> usize {
@@ -127,7 +135,8 @@ fn grid(table: &Table, mut columns: Vec<Column>) -> String {
 
     let mut grid = comfy_table::Table::new();
     grid.load_style(presets::NOTHING).set_content_arrangement(ContentArrangement::Disabled);
-    for row in [&table.header].into_iter().chain(&table.rows) {
+    grid.add_row(columns.iter().map(|column| heading(table, column.index)));
+    for row in &table.rows {
         grid.add_row(columns.iter().map(|column| printable(&row[column.index])));
     }
     for (drawn, column) in grid.column_iter_mut().zip(&columns) {

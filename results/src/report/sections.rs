@@ -16,6 +16,8 @@ pub struct Section {
     /// What its contents have in common.
     pub caption: String,
     pub is_warning: bool,
+    /// It is detail, of which a browser shows only the title at first.
+    pub is_folded: bool,
     pub blocks: Vec<Block>,
 }
 
@@ -23,8 +25,6 @@ pub enum Block {
     /// A sentence that must not be missed.
     Emphasis(String),
     List(Vec<String>),
-    /// The titles of other sections.
-    Links(Vec<String>),
     /// Without its title and caption, which the section has.
     Table(Table),
     Meters(Meters),
@@ -59,6 +59,11 @@ impl FromIterator<Section> for Page {
 impl Section {
     pub fn new(title: impl Into<String>, blocks: Vec<Block>) -> Self {
         Self { title: title.into(), blocks, ..Self::default() }
+    }
+
+    #[must_use]
+    pub fn folded_if(self, is_folded: bool) -> Self {
+        Self { is_folded, ..self }
     }
 
     /// `None` if there are no items.

@@ -5,19 +5,21 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use itertools::{Itertools, chain};
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::cli::inputs;
 use crate::cli::output::print;
 use crate::cli::output::result_file::ResultFile;
 use crate::host::machine::sudo;
-use results::analysis::series::SystemResults;
 use results::error::{Error, Result};
 use results::record::Document;
 use results::report::export::{csv, folded, trends};
 use results::report::page::document;
 use results::report::page::scorecard::Scorecard;
 use results::report::render::{html, markdown, terminal};
+use results::report::sections::Page;
 use results::text::printable;
 
 #[derive(clap::Args)]
@@ -25,6 +27,7 @@ use results::text::printable;
 Examples:
   xdpbench report result.json
   xdpbench report AWS=a.json Azure=b.json gcp/ --title VMs --html vms.html
+  xdpbench report a=a.json b=b.json --price a=0.09 --price b=0.07 --scorecard
   xdpbench report before.json after.json --folded | flamegraph.pl > change.svg
   xdpbench report old-iperf3-logs.txt --csv > runs.csv")]
 pub struct Args {
@@ -59,6 +62,12 @@ pub struct Args {
     /// Also write each chart as an SVG file in this folder
     #[arg(long, value_name = "FOLDER")]
     svg: Option<PathBuf>,
+    /// Only the systems and their scorecard, as text, or with --markdown or --csv
+    #[arg(long, conflicts_with_all = ["json", "folded", "bencher", "otava", "otava_csv"])]
+    scorecard: bool,
+    /// A system's price per hour, in any one currency. It adds packets and bits for the money
+    #[arg(long, value_name = "NAME=AMOUNT", value_parser = price)]
+    price: Vec<(String, f64)>,
     /// The report's title
     #[arg(long)]
     title: Option<String>,
@@ -80,7 +89,19 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let document = inputs::merged(inputs::load(&args.files, 0).map_err(|(_, error)| error)?);
     let title = args.title.as_deref();
-    let page = LazyCell::new(|| document::page(&document, title));
+    let scorecard = Scorecard::of(&document, &args.price.iter().cloned().collect());
+    check_prices(&args.price, &scorecard)?;
+    if args.scorecard && scorecard.figures().is_none() {
+        return Err(Error::new("these results have none of the scorecard's figures")
+            .remedy("leave out --scorecard"));
+    }
+    let page = LazyCell::new(|| {
+        let page = match args.scorecard {
+            true => Page::from_iter(chain(scorecard.systems(), scorecard.figures())),
+            false => document::page(&document, &scorecard),
+        };
+        Page { title: args.title.clone(), ..page }
+    });
     if let Some(file) = &args.html {
         save_page(file, &html::render(&page))?;
     }
@@ -91,12 +112,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
     }
     if args.json {
-        let scorecard = Scorecard::of(&SystemResults::by_system(&document));
-        print::json(&WithScorecard { title, scorecard, document: &document })?;
+        print::json(&WithScorecard {
+            title,
+            scorecard: json!(scorecard.rows),
+            document: &document,
+        })?;
     } else if args.folded {
         print::stdout(&folded::render(&document)?)?;
     } else if args.bencher {
         print::json(&trends::bencher(&document))?;
+    } else if args.csv && args.scorecard {
+        print::stdout(&csv::of_rows(scorecard.cells())?)?;
     } else if args.csv {
         print::stdout(&csv::render(&document)?)?;
     } else if args.markdown {
@@ -111,9 +137,31 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 struct WithScorecard<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     title: Option<&'a str>,
-    scorecard: Scorecard,
+    scorecard: Value,
     #[serde(flatten)]
     document: &'a Document,
+}
+
+fn price(text: &str) -> Result<(String, f64), &'static str> {
+    let (name, amount) =
+        text.rsplit_once('=').ok_or("give it as NAME=AMOUNT, such as c7i=0.089")?;
+    let amount = amount.parse().ok().filter(|amount| (1e-9..1e12).contains(amount));
+    Ok((name.into(), amount.ok_or("the amount is a number above 0, with a point and no currency")?))
+}
+
+fn check_prices(prices: &[(String, f64)], scorecard: &Scorecard<'_>) -> Result<()> {
+    let mut priced = prices.iter().map(|(name, _)| name);
+    let names = Vec::from_iter(scorecard.rows.iter().map(|row| &row.system));
+    let (cause, remedy) = if let Some(name) = priced.clone().duplicates().next() {
+        (format!("--price {name} is given twice"), "give each system one price".into())
+    } else if let Some(name) = priced.find(|name| !names.contains(name)) {
+        let remedy =
+            format!("name one of {}, or name a file's as NAME=FILE", names.iter().join(", "));
+        (format!("--price {name} is of no system here"), remedy)
+    } else {
+        return Ok(());
+    };
+    Err(Error::usage(printable(&cause)).remedy(printable(&remedy)))
 }
 
 fn make_folder(folder: &Path) -> Result<()> {

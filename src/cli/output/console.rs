@@ -248,11 +248,8 @@ impl<'a> ConsoleSink<'a> {
         for note in notes.into_iter().filter(is_wanted) {
             let key = if detail == Detail::Full || note.is_failure() {
                 note.message.clone()
-            } else if note.code == NoteCode::EngineFallback {
-                // The first sentence names the end and its engine.
-                note.message.split_inclusive(". ").take(1).collect()
             } else {
-                note.code.to_string()
+                note.topic()
             };
             if self.notes_shown.insert(key) {
                 let kind = if note.is_failure() { "error" } else { "note" };

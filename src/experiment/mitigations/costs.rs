@@ -288,8 +288,9 @@ mod tests {
     use crate::experiment::boots;
     use crate::experiment::mitigations::side_name;
     use results::record::{Estimate, System};
-    use results::report::page::document::page;
+    use results::report::page::{self, scorecard::Scorecard};
     use results::report::render::{html, terminal};
+    use results::report::sections::Page;
 
     /// Each mitigation's nanoseconds per system call and per packet.
     const TRUE_COSTS: [(&str, f64, f64); 6] = [
@@ -408,10 +409,13 @@ mod tests {
         assert_shows(document, remark);
     }
 
+    fn page(document: &Document) -> Page {
+        page::document::page(document, &Scorecard::of(document, &[].into()))
+    }
+
     #[track_caller]
     fn assert_shows(document: &Document, words: &str) {
-        for shown in [terminal::render(&page(document, None)), html::render(&page(document, None))]
-        {
+        for shown in [terminal::render(&page(document)), html::render(&page(document))] {
             assert!(Vec::from_iter(shown.split_whitespace()).join(" ").contains(words), "{shown}");
         }
     }
@@ -468,7 +472,7 @@ mod tests {
         send.ns_per_packet = Estimate { value: 79e3, low: -73e3, high: 231e3 };
         send.share_of_rate = Estimate { value: 0.638, low: -0.5, high: 0.9 };
         assert_shows(&document, "-73.00 µs to 231.0 µs");
-        let page = page(&document, None);
+        let page = page(&document);
         assert!(!(terminal::render(&page) + &html::render(&page)).contains("63.8%"));
     }
 

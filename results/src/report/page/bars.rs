@@ -1,4 +1,4 @@
-//! Sorted bars of results, with what was asked and what was lost.
+//! Bars of results, with what was asked and what was lost.
 
 use itertools::Itertools;
 
@@ -9,13 +9,12 @@ use crate::report::chart::{Bar, Bars};
 use crate::text::join_some;
 use crate::units::{percent, si};
 
-/// With several systems, those that ran the same test are side by side.
+/// With several systems, those that ran the same test are side by side, in the report's order.
 pub fn of_results(panel: &Panel<'_>) -> Bars {
-    let systems = panel.systems();
-    let is_one_system = systems.len() == 1;
+    let is_one_system = panel.entries.iter().map(|entry| &entry.system).all_equal();
     let bar = |entry: &Entry<'_>| Bar {
         name: entry.name(is_one_system),
-        colour: systems.binary_search(&entry.system.as_str()).unwrap_or(0),
+        colour: entry.place,
         ..of_entry(entry)
     };
     if panel.entries.iter().all(|entry| entry.series.is_variant) {
@@ -23,13 +22,15 @@ pub fn of_results(panel: &Panel<'_>) -> Bars {
     }
     let is_lower_better = panel.entries.iter().any(|entry| entry.series.better == Better::Lower);
     let sign = if is_lower_better { 1.0 } else { -1.0 };
-    let order = |a: &Bar, b: &Bar| (sign * a.value).total_cmp(&(sign * b.value));
     let group = |like: &[Entry<'_>]| {
-        (like[0].heading(is_one_system), like.iter().map(bar).sorted_by(order).collect_vec())
+        let mut bars = like.iter().map(bar).collect_vec();
+        if is_one_system {
+            bars.sort_by(|a, b| (sign * a.value).total_cmp(&(sign * b.value)));
+        }
+        (like[0].heading(is_one_system), bars)
     };
-    let mut groups: Vec<_> =
+    let groups =
         panel.entries.chunk_by(|a, b| is_one_system || a.run == b.run).map(group).collect();
-    groups.sort_by(|a, b| order(&a.1[0], &b.1[0]));
     Bars { name: panel.kind.clone(), ..Bars::new(panel.title.clone(), groups) }
 }
 
@@ -60,7 +61,6 @@ fn of_entry(entry: &Entry<'_>) -> Bar {
     let is_pps = matches!(series.workload.metric, MetricName::SentPps | MetricName::ReceivedPps);
     let asked = series.runs[0].parameters.asked_pps().filter(|_| is_pps);
     let loss = entry.loss().filter(|&loss| loss > 0.0);
-    let sent = series.typical(|run| run.sender.as_ref()?.pps);
     let remarks = [
         asked.map(|pps| format!("{} asked", si(pps, "pps"))),
         loss.map(|loss| format!("{} lost", percent(loss))),
@@ -68,7 +68,6 @@ fn of_entry(entry: &Entry<'_>) -> Bar {
     Bar {
         value,
         interval: entry.interval().map(|range| (range.low, range.high)),
-        sent: sent.filter(|&sent| is_pps && loss.is_some() && sent > value),
         asked,
         figure: series.format(value),
         remark: join_some(remarks, ", "),

@@ -23,7 +23,8 @@ use crate::units::{nanoseconds, percent, si};
 const PARAMETERS: Range<usize> = 0..12;
 /// In a narrow terminal these give way, in this order.
 const DETAIL: [&str; 6] = ["median", "rx cost", "sent", "receiver", "dropped", "tx cost"];
-const NO_RATE: &str = "no rate";
+
+const UNCUT: &str = "gso's figures count datagrams that were not segmented.";
 
 /// A row for each case, with the typical figure of its complete repeats. Unless `is_verbose`, it
 /// leaves out detail in order to fit.
@@ -34,8 +35,11 @@ pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
         group_by(document.runs.iter().filter(is_case), key).into_iter().map(|(_, case)| case);
     let (cases, unavailable): (Vec<_>, Vec<_>) =
         cases.partition(|case| case.iter().any(|run| run.status != Status::Unavailable));
+    let has_rates = cases.iter().any(|case| !case[0].is_unsegmented());
+    let (cases, uncut): (Vec<_>, Vec<_>) =
+        cases.into_iter().partition(|case| !case[0].is_unsegmented() || is_verbose || !has_rates);
     let rows = cases.iter().zip(scaling::of(&cases));
-    let rows = rows.map(|(case, scaling)| row(case, scaling, is_verbose).into_iter().unzip());
+    let rows = rows.map(|(case, scaling)| row(case, scaling).into_iter().unzip());
     let (headers, rows): (Vec<Vec<_>>, Vec<Vec<_>>) = rows.unzip();
     let Some(header) = headers.first() else { return Vec::new() };
     let title = document.systems.first().map_or("", |system| &system.label);
@@ -55,21 +59,40 @@ pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
         }
     }
 
-    if cases.iter().any(|case| case[0].is_unsegmented()) {
-        table.remarks.push(if is_verbose {
-            "gso's figures count datagrams that were not segmented.".into()
-        } else {
-            format!("{NO_RATE}: gso's datagrams were not segmented.")
-        });
-    }
-    let engines = unavailable.iter().filter_map(|case| case[0].parameters.engine.as_deref());
-    let engines = engines.unique().collect_vec();
-    table.remarks.extend(match engines[..] {
-        [] => None,
-        ["auto"] => Some("some cases could not run here.".into()),
-        _ => Some(format!("unavailable in some or all cases: {}.", engines.join(", "))),
-    });
+    let has_drops = table.column("dropped").is_some();
+    let remarks = [
+        has_drops.then(|| "dropped: refused by the sender's own queue, and so not sent.".into()),
+        (has_drops && table.column("lost").is_some())
+            .then(|| "lost: sent, and not received.".into()),
+        cases.iter().any(|case| case[0].is_unsegmented()).then(|| UNCUT.into()),
+        (!uncut.is_empty())
+            .then(|| "gso is left out where its datagrams were not segmented.".into()),
+    ];
+    table.remarks.extend(remarks.into_iter().flatten());
+    table.remarks.extend(unavailable_remarks(&unavailable, &cases));
     cost::profiles(document).into_iter().chain([table]).map(Section::from).collect()
+}
+
+/// Why a whole path could not be used, and then the engines that could not run on the others.
+fn unavailable_remarks(unavailable: &[Vec<&Run>], cases: &[Vec<&Run>]) -> Vec<String> {
+    let was_used =
+        |run: &&Run| cases.iter().any(|case| case[0].parameters.path == run.parameters.path);
+    let (of_engines, of_paths): (Vec<_>, Vec<_>) =
+        unavailable.iter().map(|case| case[0]).partition(was_used);
+    let paths = of_paths.into_iter().unique_by(|run| &run.parameters.path).filter_map(|run| {
+        Some(format!(
+            "{} is unavailable: {}.",
+            run.parameters.path.as_ref()?,
+            run.notes.first()?.message
+        ))
+    });
+    let engines = of_engines.iter().filter_map(|run| run.parameters.engine.as_deref()).unique();
+    let engines = match engines.collect_vec()[..] {
+        [] => None,
+        ["auto"] => Some("Some cases could not run here; --verbose says why.".into()),
+        ref all => Some(format!("Unavailable: {}; --verbose says why.", all.join(", "))),
+    };
+    paths.chain(engines).collect()
 }
 
 /// The highest packet rate, where the cases are of one kind. Empty otherwise.
@@ -140,7 +163,7 @@ fn of_mixed_tests(full: &Table, cases: &[Vec<&Run>]) -> Table {
 }
 
 /// Each cell with the heading of its column.
-fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<(&'static str, String)> {
+fn row(case: &[&Run], scaling: Scaling) -> Vec<(&'static str, String)> {
     let first = case[0];
     let parameters = &case[0].parameters;
     let complete: Vec<_> =
@@ -199,13 +222,7 @@ fn row(case: &[&Run], scaling: Scaling, is_verbose: bool) -> Vec<(&'static str, 
         ("rx cost", cost(RECEIVER)),
         ("", Some(join_some(remarks, ", "))),
     ];
-    let mut cells = cells.map(|(heading, cell)| (heading, cell.unwrap_or_default()));
-    if first.is_unsegmented() && !is_verbose {
-        for (heading, cell) in &mut cells[PARAMETERS.end..] {
-            *cell = if *heading == "result" { NO_RATE } else { "" }.into();
-        }
-    }
-    cells.into()
+    cells.map(|(heading, cell)| (heading, cell.unwrap_or_default())).into()
 }
 
 /// A receiver finishes each slice after its sender, so with no loss the two rates differ only by that.

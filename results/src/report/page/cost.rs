@@ -10,6 +10,7 @@ use crate::report::sections::Section;
 use crate::report::summary::cost::bounded;
 use crate::report::table::Table;
 use crate::stats::Estimate;
+use crate::text::contains_any;
 use crate::units::nanoseconds;
 
 /// A row of groups for each case that was profiled.
@@ -61,23 +62,23 @@ fn context(system: &System) -> Vec<String> {
     let call = |ns| format!("A system call that does nothing takes {}.", nanoseconds(ns));
     let mut lines = Vec::from_iter(system.null_syscall_ns.map(call));
     if !system.vulnerabilities.is_empty() {
-        let mitigations = Some(mitigations(system).join("; ")).filter(|all| !all.is_empty());
-        lines.push(format!("Mitigations: {}", mitigations.as_deref().unwrap_or("none")));
-        lines.push("`xdpbench mitigations` says how to measure what each costs.".into());
+        lines.push(match mitigations(system).join(", ") {
+            none if none.is_empty() => "Mitigations: none.".into(),
+            all => format!("Mitigations: {all}. `xdpbench mitigations` finds their cost."),
+        });
     }
     lines
 }
 
-/// The first clause of each active mitigation. A line that starts with `Vulnerable` can name one.
-fn mitigations(system: &System) -> Vec<String> {
-    let in_force = |(name, state): (&String, &String)| {
-        let partly = state.strip_prefix("Vulnerable: ").filter(|rest| {
-            ["Safe RET", "Clear CPU buffers", "Minimal"].iter().any(|start| rest.starts_with(start))
-        });
-        let means = state.split_once("Mitigation: ").map(|(_, means)| means).or(partly)?;
-        Some(format!("{name}: {}", means.split([';', ',']).next()?))
+/// The vulnerabilities that are mitigated. A state that starts with `Vulnerable` can say so too.
+fn mitigations(system: &System) -> Vec<&str> {
+    let is_in_force = |state: &str| {
+        let partly =
+            ["Vulnerable: Safe RET", "Vulnerable: Clear CPU buffers", "Vulnerable: Minimal"];
+        state.contains("Mitigation: ") || contains_any(state, &partly)
     };
-    system.vulnerabilities.iter().filter_map(in_force).collect()
+    let all = system.vulnerabilities.iter();
+    all.filter(|(_, state)| is_in_force(state)).map(|(name, _)| name.as_str()).collect()
 }
 
 #[cfg(test)]
@@ -102,7 +103,7 @@ mod tests {
             ("tsa", "Vulnerable: No microcode"),
         ];
         let vulnerabilities = states.map(|(name, state)| (name.into(), state.into())).into();
-        let found = mitigations(&System { vulnerabilities, ..System::default() });
-        assert_eq!(found, ["spec_rstack_overflow: Safe RET", "spectre_v2: Retpolines"]);
+        let system = System { vulnerabilities, ..System::default() };
+        assert_eq!(mitigations(&system), ["spec_rstack_overflow", "spectre_v2"]);
     }
 }

@@ -117,13 +117,13 @@ fn named(panel: &Panel<'_>, mut all: Vec<(&str, Workload, Points)>, least: usize
     if all.iter().all(|(_, _, points)| points.len() == 1) {
         return Vec::new();
     }
-    let systems = panel.systems();
     // A system then has the colour of its bars.
-    let is_one_each = systems.len() <= MAX_LINES && all.iter().map(|line| line.0).all_unique();
+    let is_one_each = panel.entries.iter().all(|entry| entry.place < MAX_LINES)
+        && all.iter().map(|line| line.0).all_unique();
     let varying = varying_keys(all.iter().map(|(_, workload, _)| workload));
     let is_one_system = all.iter().all(|(system, ..)| *system == all[0].0);
     let line = |(index, (system, workload, points)): (usize, &(&str, Workload, Points))| {
-        let colour = systems.binary_search(system).ok().filter(|_| is_one_each).unwrap_or(index);
+        let colour = panel.place_of(system).filter(|_| is_one_each).unwrap_or(index);
         let name = match workload.describe(|key| varying.contains(key)) {
             run if run.is_empty() => (*system).to_owned(),
             run if is_one_system => run,

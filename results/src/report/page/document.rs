@@ -2,38 +2,42 @@
 
 use super::panel::Panel;
 use super::scorecard::Scorecard;
-use super::{bars, comparison, curves, details, mitigations, notes, rfc2544};
-use crate::analysis::differences::{self, Facts};
+use super::{bars, comparison, curves, details, limits, mitigations, notes, rfc2544};
+use crate::analysis::differences::{self, Difference, Facts};
 use crate::analysis::series::SystemResults;
 use crate::record::Document;
 use crate::report::chart::MAX_LINES;
 use crate::report::sections::{Block, Page, Section};
 
-pub fn page(document: &Document, title: Option<&str>) -> Page {
-    let by_variant = SystemResults::by_variant(document);
-    let is_label =
-        |side: &SystemResults| side.home_systems().iter().all(|system| system.label == side.name);
-    // The sides of `kernels` are its systems and its variants at once.
-    let are_boots = by_variant.len() > 1
-        && by_variant.iter().all(is_label)
-        && document.runs.iter().all(|run| run.parameters.variant.is_some());
-    let sides = if are_boots { by_variant } else { SystemResults::by_system(document) };
-    let names = Vec::from_iter(sides.iter().map(|side| side.name.clone()));
-    let differences = differences::between(sides.iter().map(Facts::of));
-    let differences = comparison::differences(&names, &differences);
-    let (scorecard, panels) = (Scorecard::of(&sides), Panel::all(&sides));
-    let (warnings, notes) = notes::of(&sides);
-    let warnings =
-        Section::list("Warnings", warnings).map(|list| Section { is_warning: true, ..list });
-    let tables = Vec::from_iter(panels.iter().map(of_panel).chain(differences.map(Section::from)));
-    let titles = tables.iter().map(|section| section.title.clone()).collect();
-    let contents = (tables.len() > 2).then(|| Section::new("Contents", vec![Block::Links(titles)]));
-
+/// The answers come first. Whatever follows them is folded.
+pub fn page(document: &Document, scorecard: &Scorecard<'_>) -> Page {
+    let sides = &scorecard.sides;
     let mut sections = mitigations::sections(document);
     sections.extend(rfc2544::sections(document));
-    sections.extend([scorecard.section(), warnings, contents].into_iter().flatten());
-    sections.extend(tables.into_iter().chain(Section::list("Notes", notes)));
-    Page { title: title.map(String::from), sections }
+    let is_answered = !sections.is_empty();
+    sections.extend(scorecard.systems());
+    sections.extend(scorecard.figures().map(|section| section.folded_if(is_answered)));
+    let (warnings, notes) = notes::of(sides);
+    let warnings = Section::list("Warnings", warnings);
+    sections.extend(warnings.map(|list| Section { is_warning: true, ..list }));
+
+    let limits = limits::of_systems(sides);
+    let open_panels = match SystemResults::are_boots(sides) {
+        _ if is_answered || limits.is_some() => 0,
+        true => usize::MAX,
+        false => 1,
+    };
+    sections.extend(limits);
+    let panels = Panel::all(sides).into_iter().enumerate();
+    sections.extend(panels.map(|(index, panel)| of_panel(&panel).folded_if(index >= open_panels)));
+
+    let names = Vec::from_iter(sides.iter().map(|side| side.name.clone()));
+    let differences = differences::between(sides.iter().map(Facts::of));
+    let differences = Vec::from_iter(differences.into_iter().map(Difference::in_words));
+    let differences = comparison::differences(&names, &differences).map(Section::from);
+    let detail = [differences, Section::list("Notes", notes)];
+    sections.extend(detail.into_iter().flatten().map(|section| section.folded_if(true)));
+    Page::from_iter(sections)
 }
 
 fn of_panel(panel: &Panel<'_>) -> Section {

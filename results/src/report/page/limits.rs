@@ -4,39 +4,108 @@ use itertools::{Itertools, chain};
 
 use crate::analysis::cause::in_words;
 use crate::analysis::figures::{bound, compact};
+use crate::analysis::limits::summary;
+use crate::analysis::series::{SystemResults, group_by};
 use crate::record::{Bottleneck, FoundLimit, LimitKind, Limits, Sustained};
-use crate::report::sections::Section;
+use crate::report::chart::{Bar, Bars};
+use crate::report::sections::{Block, Section};
 use crate::report::table::Table;
 use crate::text::{join_some, prefixed};
 use crate::units::{grouped, si};
 
+const CAPTION: &str = "bits are of Ethernet frames";
+
 /// What `limits` prints: the evidence, and then the figures.
 pub fn sections(limits: &Limits) -> Vec<Section> {
-    let why = |(kind, limit): (LimitKind, &FoundLimit)| {
-        let FoundLimit { frame_bytes, evidence, flows, .. } = limit;
-        let with = match flows {
-            _ if kind.counts_flows() => String::new(),
-            1 => format!("with {frame_bytes}-byte frames, "),
-            _ => format!("with {flows} flows of {frame_bytes}-byte frames, "),
-        };
-        format!("{}: {with}{evidence}", name(&kind))
-    };
-    let row = |(kind, limit): (LimitKind, &FoundLimit)| {
-        let same = prefixed(", as for ", limit.same_as.as_ref().map(name));
-        let cause = format!("{}{same}", in_words(&limit.limited_by));
-        vec![
-            name(&kind).into(),
-            format!("{}{}", bound(limit.lower_bound), value(&kind, limit)),
-            cause,
-        ]
-    };
+    let why = |(kind, limit)| format!("{}: {}", name(&kind), evidence(&kind, limit));
+    let row = |(kind, limit)| chain([name(&kind).into()], figure_and_cause(&kind, limit));
     let titled =
         |title: &str| format!("{title}{}", limits.is_reverse.map_or("", |_| " in reverse"));
     let table = Table::new(titled("Limits"), ["", "most", "set by"], limits.found().map(row), 1..2);
-    let table = Table { caption: "bits are of Ethernet frames".into(), ..table };
+    let table = Table { caption: CAPTION.into(), ..table };
     let evidence = Section::list(&titled("Evidence"), limits.found().map(why).collect());
     chain!(evidence, [table.into()], limits.reverse.iter().flat_map(|back| sections(back)))
         .collect()
+}
+
+/// The limits of each of a system's variants, with its name if there are several.
+pub fn by_variant(side: &SystemResults<'_>) -> Vec<(Option<String>, Limits)> {
+    let variants = group_by(side.runs(), |run| run.parameters.variant.clone());
+    let found = variants.iter().filter_map(|(name, runs)| {
+        Some((name.clone().filter(|_| variants.len() > 1), summary(runs.iter().copied())?))
+    });
+    found.collect()
+}
+
+/// One limit of one system.
+struct Row {
+    heading: String,
+    /// Only figures of one unit share a scale.
+    unit: &'static str,
+    bar: Bar,
+    evidence: String,
+}
+
+impl Row {
+    fn all(system: &str, colour: usize, limits: &Limits) -> Vec<Self> {
+        let row = |(kind, limit): (LimitKind, &FoundLimit)| {
+            let [figure, remark] = figure_and_cause(&kind, limit);
+            let bar = Bar { name: system.into(), colour, figure, remark, ..Bar::default() };
+            Self {
+                heading: name(&kind).to_owned() + limits.is_reverse.map_or("", |_| " in reverse"),
+                unit: match kind {
+                    _ if kind.counts_flows() => name(&kind),
+                    _ if kind.counts_bits() => "bits per second",
+                    _ => "packets per second",
+                },
+                bar: Bar { value: limit.value, ..bar },
+                evidence: evidence(&kind, limit),
+            }
+        };
+        let reverse = limits.reverse.iter().flat_map(|back| Self::all(system, colour, back));
+        limits.found().map(row).chain(reverse).collect()
+    }
+}
+
+/// Each kind of limit in turn, with the systems that have it.
+pub fn of_systems(sides: &[SystemResults<'_>]) -> Option<Section> {
+    let rows = sides.iter().enumerate().flat_map(|(place, side)| {
+        by_variant(side).into_iter().flat_map(move |(variant, limits)| {
+            Row::all(&(side.name.clone() + &prefixed(", ", variant)), place, &limits)
+        })
+    });
+    let kinds = group_by(rows, |row| row.heading.clone());
+    let rows = || kinds.iter().flat_map(|(_, rows)| rows);
+    let cells = rows().map(|Row { heading, bar, .. }| {
+        [heading, &bar.name, &bar.figure, &bar.remark].map(String::clone)
+    });
+    let table = Table::new("", ["limit", "system", "most", "set by"], cells, 2..3);
+    let why = rows().map(|row| format!("{}, {}: {}", row.bar.name, row.heading, row.evidence));
+    let detail =
+        vec![Block::Table(table), Block::Section(Section::list("Evidence", why.collect())?)];
+
+    let charts = group_by(kinds, |(_, rows)| rows[0].unit).into_iter().map(|(unit, kinds)| {
+        let bars = |rows: Vec<Row>| rows.into_iter().map(|row| row.bar).collect();
+        let groups = kinds.into_iter().map(|(heading, rows)| (heading, bars(rows)));
+        Block::Bars(Bars::new(format!("limits, {unit}"), groups.collect()))
+    });
+    let blocks = charts.chain([Block::Folded("As a table, and the evidence", detail)]).collect();
+    Some(Section { caption: CAPTION.into(), ..Section::new("Limits", blocks) })
+}
+
+fn evidence(kind: &LimitKind, limit: &FoundLimit) -> String {
+    let FoundLimit { frame_bytes, evidence, flows, .. } = limit;
+    match flows {
+        _ if kind.counts_flows() => evidence.clone(),
+        1 => format!("with {frame_bytes}-byte frames, {evidence}"),
+        _ => format!("with {flows} flows of {frame_bytes}-byte frames, {evidence}"),
+    }
+}
+
+fn figure_and_cause(kind: &LimitKind, limit: &FoundLimit) -> [String; 2] {
+    let same = prefixed(", as for ", limit.same_as.as_ref().map(name));
+    let figure = format!("{}{}", bound(limit.lower_bound), value(kind, limit));
+    [figure, format!("{}{same}", in_words(&limit.limited_by))]
 }
 
 fn name(kind: &LimitKind) -> &'static str {

@@ -56,7 +56,7 @@ fn bars(title: &str, measured: &[&MitigationCost], caveat: Option<&str>) -> Opti
             let remark = format!("{:.1}% of the rate", 100.0 * engine.share_of_rate.value);
             Bar { value, interval: Some((low, high)), figure: nanoseconds(value), remark, ..bar }
         });
-        (name(cost), bars.collect())
+        (name(cost) + &prefixed(": ", avoided(cost)), bars.collect())
     });
     let mut bars = Bars::new(title.into(), groups.collect());
     bars.name = "mitigations".into();
@@ -83,6 +83,10 @@ fn name(cost: &MitigationCost) -> String {
     }
 }
 
+fn avoided(cost: &MitigationCost) -> Option<String> {
+    Some(format!("AF_XDP avoids {:.0}% of the cost to send", 100.0 * cost.avoided_by_af_xdp?))
+}
+
 fn table(cost: &MitigationCost) -> Table {
     let row = |per: String, ns: Estimate, share: Option<Estimate>| {
         let [value, low, high] = [ns.value, ns.low, ns.high].map(nanoseconds);
@@ -99,8 +103,7 @@ fn table(cost: &MitigationCost) -> Table {
         row(format!("{} packet", cost.engine), cost.ns_per_packet, Some(cost.share_of_rate))
     });
     let rows = engines.chain(cost.ns_per_syscall.map(|ns| row("system call".into(), ns, None)));
-    let avoided = |share: f64| format!("AF_XDP avoids {:.0}% of the cost to send", 100.0 * share);
-    let caption = cost.avoided_by_af_xdp.map(avoided).unwrap_or_default();
+    let caption = avoided(cost).unwrap_or_default();
     let header = ["per", "cost", "95% interval", "of the rate", "95% interval"];
     Table { caption, ..Table::new(name(cost), header, rows, 1..5) }
 }

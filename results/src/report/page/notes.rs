@@ -19,7 +19,7 @@ pub fn of(sides: &[SystemResults<'_>]) -> (Vec<String>, Vec<String>) {
     let line = |run: &Run| match (&run.status, run.notes.first()) {
         // Every test of an engine that a host lacks has the same reason.
         (Status::Unavailable, Some(why)) => format!("left out as unavailable: {}", why.message),
-        _ => format!("left out {}, {}", Workload::of(run).in_full(), why_left_out(run)),
+        _ => format!("left out {}, {}", Workload::of(run).in_words(), why_left_out(run)),
     };
     for (text, same) in group_by(left_out, |(_, run)| line(run)) {
         let names = names(same.iter().map(|(side, _)| *side));
@@ -34,11 +34,11 @@ pub fn of(sides: &[SystemResults<'_>]) -> (Vec<String>, Vec<String>) {
             side.runs().flat_map(move |run| run.notes.iter().filter(move |note| counts(run, note)));
         notes.map(move |note| (side, note))
     });
-    let mut by_code = group_by(noted, |(_, note)| &note.code);
-    by_code.sort_by_key(|(code, same)| {
-        (code.describe().severity == Severity::Info, Reverse(same.len()))
+    let mut by_topic = group_by(noted, |(_, note)| note.topic());
+    by_topic.sort_by_key(|(_, same)| {
+        (same[0].1.code.describe().severity == Severity::Info, Reverse(same.len()))
     });
-    for (_, same) in by_code {
+    for (_, same) in by_topic {
         let (first, note): (&SystemResults<'_>, &Note) = same[0];
         let is_alike = same.iter().all(|(_, other)| other.message == note.message);
         let all = names(same.iter().map(|noted| noted.0));

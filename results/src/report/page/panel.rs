@@ -1,6 +1,6 @@
 //! The figures of a report, in a panel for each kind.
 
-use itertools::{Itertools, chain};
+use itertools::chain;
 
 use crate::analysis::series::{Series, SystemResults, group_by};
 use crate::analysis::workload::varying_keys;
@@ -20,6 +20,8 @@ pub struct Panel<'a> {
 
 pub struct Entry<'a> {
     pub system: String,
+    /// Its system's place in the report, which gives its colour.
+    pub place: usize,
     /// The parameters that distinguish this entry within its panel.
     pub run: String,
     pub series: Series<'a>,
@@ -27,21 +29,25 @@ pub struct Entry<'a> {
 
 impl<'a> Panel<'a> {
     pub fn all(sides: &[SystemResults<'a>]) -> Vec<Self> {
-        let all =
-            sides.iter().flat_map(|side| side.series.iter().map(move |series| (side, series)));
+        let all = sides.iter().enumerate().flat_map(|(place, side)| {
+            side.series.iter().map(move |series| ((place, side.name.as_str()), series))
+        });
+        // The limits have a section of their own.
+        let all = all.filter(|(_, series)| series.runs[0].limit.is_none());
         let mut kinds = group_by(all, |(_, series)| series.workload.kind());
         kinds.sort_by_key(|(_, members)| members[0].1.workload.unsegmented);
         kinds.into_iter().map(|(kind, members)| Self::new(&kind, members)).collect()
     }
 
-    fn new(kind: &str, members: Vec<(&SystemResults, &Series<'a>)>) -> Self {
+    fn new(kind: &str, members: Vec<((usize, &str), &Series<'a>)>) -> Self {
         let first = members[0].1;
         let varying = varying_keys(members.iter().map(|(_, series)| &series.workload));
         let by_workload = group_by(members.iter().copied(), |(_, series)| &series.workload);
-        let entries = by_workload.into_iter().flat_map(|(_, like)| like).map(|(side, series)| {
-            let run = series.workload.label(&varying);
-            Entry { system: side.name.clone(), run, series: series.clone() }
-        });
+        let entries =
+            by_workload.into_iter().flat_map(|(_, like)| like).map(|((place, name), series)| {
+                let run = series.workload.label(&varying);
+                Entry { system: name.into(), place, run, series: series.clone() }
+            });
         let mut unshared = varying.clone();
         unshared.insert("drain_seconds");
         let better = if first.better == Better::Higher { "higher" } else { "lower" };
@@ -57,9 +63,9 @@ impl<'a> Panel<'a> {
         self.entries.iter().flat_map(|entry| entry.series.runs.iter().copied())
     }
 
-    /// The names of its systems, sorted.
-    pub fn systems(&self) -> Vec<&str> {
-        self.entries.iter().map(|entry| entry.system.as_str()).sorted().dedup().collect()
+    /// The place in the report of one of its systems.
+    pub fn place_of(&self, system: &str) -> Option<usize> {
+        self.entries.iter().find(|entry| entry.system == system).map(|entry| entry.place)
     }
 
     /// What the costs are divided by, where that is not packets.
@@ -108,8 +114,7 @@ impl Entry<'_> {
 
     /// The mean loss ratio. It is not trimmed, so that loss in a single repeat still shows.
     pub fn loss(&self) -> Option<f64> {
-        // A limit is found by overload, so its loss says nothing.
-        stats::mean(&self.series.each(|run| run.loss_ratio().filter(|_| run.limit.is_none())))
+        stats::mean(&self.series.each(Run::loss_ratio))
     }
 
     fn row(&self) -> Vec<String> {

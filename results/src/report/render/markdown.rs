@@ -4,7 +4,7 @@ use itertools::{Itertools, chain};
 
 use crate::report::sections::{Block, Page, Section};
 use crate::report::table::Table;
-use crate::text::{anchor, printable};
+use crate::text::printable;
 
 pub fn render(page: &Page) -> String {
     let title = page.title.as_ref().map(|title| format!("# {}\n", escape(title)));
@@ -23,11 +23,9 @@ fn section(section: &Section) -> Option<String> {
 }
 
 fn block(block: &Block) -> Option<String> {
-    let link = |title: &String| format!("- [{}](#{})\n", escape(title), anchor(title));
     Some(match block {
         Block::Emphasis(text) => format!("**{}**\n", escape(text)),
         Block::List(items) => list(items),
-        Block::Links(titles) => titles.iter().map(link).collect(),
         Block::Table(rows) => table(rows),
         Block::Meters(meters) => table(&meters.table),
         Block::Section(part) => section(part)?,

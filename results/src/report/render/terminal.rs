@@ -26,7 +26,7 @@ fn section(section: &Section) -> Option<String> {
 fn block(block: &Block) -> Option<String> {
     Some(match block {
         Block::Emphasis(text) => printable(text) + "\n",
-        Block::List(items) | Block::Links(items) => layout::list(items),
+        Block::List(items) => layout::list(items),
         Block::Table(table) => layout::table(table),
         Block::Meters(meters) => layout::table(&meters.table),
         Block::Section(part) => format!("\n{}", section(part)?),

@@ -17,9 +17,6 @@ pub fn bars(chart: &Bars) -> Markup {
                 @for bar in bars {
                     span.name { (printable(&bar.name)) }
                     div.track {
-                        @if let Some(sent) = bar.sent {
-                            i class={ "bar lost " (colour(bar.colour)) } style=(stretch(bar.value, sent, full)) {}
-                        }
                         i class={ "bar " (colour(bar.colour)) } style=(stretch(0.0, bar.value, full)) {}
                         @if let Some((low, high)) = bar.interval {
                             i.whisker.open[high > full] style=(stretch(low, high, full)) {}
@@ -77,7 +74,9 @@ pub fn meters(meters: &Meters) -> Markup {
     html! {
         div.scorecard {
             table {
-                thead { tr { @for (column, name) in header.iter().enumerate() { th.figure[column > 0] scope="col" { (name) } } } }
+                thead { tr { @for (column, name) in header.iter().enumerate() { th.figure[column > 0] scope="col" {
+                    @for line in name.split(", ") { div { (line) } }
+                } } } }
                 @for row in &meters.rows {
                     tbody {
                         tr {
@@ -85,7 +84,8 @@ pub fn meters(meters: &Meters) -> Markup {
                             @for (cell, name) in row.cells.iter().zip(&header[1..]) {
                                 td.figure.best[matches!(cell, Some((_, true, _)))] data-name=(name) {
                                     @if let Some((text, _, share)) = cell {
-                                        (text) span.meter { i.bar style=(stretch(0.0, *share, 1.0)) {} }
+                                        (text)
+                                        @if let Some(share) = share { span.meter { i.bar style=(stretch(0.0, *share, 1.0)) {} } }
                                     } @else { "-" }
                                 }
                             }

@@ -28,8 +28,12 @@ pub fn render(page: &Page) -> String {
                 h1 { (title) }
                 @for section in &page.sections {
                     section.warnings[section.is_warning] id=[Some(anchor(&section.title)).filter(|id| !id.is_empty())] {
-                        @if !section.title.is_empty() { h2 { (printable(&section.title)) } }
-                        (contents(section))
+                        @let heading = html! { @if !section.title.is_empty() { h2 { (printable(&section.title)) } } };
+                        @if section.is_folded {
+                            details { summary { (heading) } (contents(section)) }
+                        } @else {
+                            (heading) (contents(section))
+                        }
                     }
                 }
                 footer { "Made by xdpbench " (env!("CARGO_PKG_VERSION")) }
@@ -71,9 +75,6 @@ fn block(part: &Block) -> Markup {
     match part {
         Block::Emphasis(text) => html! { p { strong { (printable(text)) } } },
         Block::List(items) => list(items),
-        Block::Links(titles) => html! {
-            nav { ul { @for title in titles { li { a href={ "#" (anchor(title)) } { (printable(title)) } } } } }
-        },
         Block::Table(rows) => table(rows),
         Block::Meters(table) => grid::meters(table),
         Block::Section(section) => html! { h3 { (printable(&section.title)) } (contents(section)) },

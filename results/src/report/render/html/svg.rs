@@ -163,7 +163,6 @@ pub fn bars(chart: &Bars, title: Option<&str>) -> Markup {
             @for bar in bars {
                 g class=(colour(bar.colour)) transform=(format!("translate(0 {})", next_row())) {
                     text y="14" { (printable(&bar.name)) }
-                    @if let Some(sent) = bar.sent { rect.filled.lost x=(left) width=(at(sent) - left) height="18" {} }
                     rect.filled x=(left) width=(at(bar.value) - left) height="18" {}
                     @if let Some((low, high)) = bar.interval { line.mark x1=(at(low)) x2=(at(high)) y1="9" y2="9" {} }
                     @if let Some(asked) = bar.asked { line.mark x1=(at(asked)) x2=(at(asked)) y1="-1" y2="19" {} }
