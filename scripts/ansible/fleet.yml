@@ -4,7 +4,7 @@
 #   ansible-playbook -i inventory.ini fleet.yml -e xdpbench_binary=target/dist/xdpbench
 #
 # Give each sender its own peer for pairs, or all the same one for many-to-one. A host that fails
-# is left out, the rest go on, and the playbook's exit status says so. docs/fleet.md has the variables.
+# is left out, the rest go on, and the playbook's exit status says so. docs/two-hosts.md has the variables.
 
 - name: Copy the binary
   hosts: senders:receivers
