@@ -268,8 +268,13 @@ fn list(args: &Args, request: &Request) -> Result<ExitCode> {
         0 => "\nNothing that a boot flag could turn off is in force.\n".into(),
         _ => format!(
             "\n`sudo xdpbench mitigations --reboot` measures them, in {boots} boots and about\n\
-             {}. --only narrows that, and `--guest KERNEL` needs no reboot.\n",
-            boots::minutes(time)
+             {}. --only narrows that{}.\n",
+            boots::minutes(time),
+            if cfg!(target_arch = "x86_64") {
+                ", and `--guest KERNEL` needs no reboot"
+            } else {
+                ""
+            }
         ),
     };
     if !at_run_time.is_empty() {

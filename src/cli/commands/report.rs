@@ -67,6 +67,7 @@ pub struct Args {
     scorecard: bool,
     /// A system's price per hour, in any one currency. It adds packets and bits for the money
     #[arg(long, value_name = "NAME=AMOUNT", value_parser = price)]
+    #[arg(conflicts_with_all = ["folded", "bencher", "otava", "otava_csv"])]
     price: Vec<(String, f64)>,
     /// The report's title
     #[arg(long)]

@@ -123,7 +123,7 @@ fn named(panel: &Panel<'_>, mut all: Vec<(&str, Workload, Points)>, least: usize
     let varying = varying_keys(all.iter().map(|(_, workload, _)| workload));
     let is_one_system = all.iter().all(|(system, ..)| *system == all[0].0);
     let line = |(index, (system, workload, points)): (usize, &(&str, Workload, Points))| {
-        let colour = panel.place_of(system).filter(|_| is_one_each).unwrap_or(index);
+        let colour = is_one_each.then(|| panel.place_of(system)).flatten().unwrap_or(index);
         let name = match workload.describe(|key| varying.contains(key)) {
             run if run.is_empty() => (*system).to_owned(),
             run if is_one_system => run,
