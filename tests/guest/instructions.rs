@@ -6,6 +6,11 @@ use crate::bed::{Linux, on_this_host, xdpbench};
 
 #[test]
 fn the_instructions_of_hardened_usercopy_are_found_in_its_functions() {
+    assert_within_intervals(check_hardened_usercopy);
+}
+
+/// Returns the changes of the other functions.
+fn check_hardened_usercopy() -> Vec<Value> {
     let folder = tempfile::tempdir().unwrap();
     let result = folder.path().join("result.json");
     let kernel = Linux::V6_12.folder();
@@ -36,13 +41,20 @@ fn the_instructions_of_hardened_usercopy_are_found_in_its_functions() {
     assert!(checks[0]["callers"].as_array().is_some_and(|callers| callers.len() == 3));
     assert!((functions.iter().map(change).sum::<f64>() / whole - 1.0).abs() < 0.01);
 
-    assert_within_intervals(functions.iter().filter(|delta| !is_check(&delta["name"])));
+    functions.iter().filter(|delta| !is_check(&delta["name"])).cloned().collect()
 }
 
-/// Of the 95% intervals of untouched functions, so many miss 0 once in 500 times.
-fn assert_within_intervals<'a>(untouched: impl Iterator<Item = &'a Value>) {
+/// One sampling period that is nearly in step with the loop moves many neighbouring functions at
+/// once, so a boot's misses are not independent. A period that locks would spoil every boot.
+fn assert_within_intervals(measure_untouched: fn() -> Vec<Value>) {
+    let boot = || check_intervals(&measure_untouched());
+    boot().or_else(|first| boot().map_err(|second| [first, second])).unwrap();
+}
+
+/// Of independent 95% intervals, so many would miss 0 once in 500 times.
+fn check_intervals(untouched: &[Value]) -> Result<(), String> {
     let number = |delta: &Value, pointer| delta.pointer(pointer).unwrap().as_f64().unwrap();
-    let large = Vec::from_iter(untouched.filter(|delta| {
+    let large = Vec::from_iter(untouched.iter().filter(|delta| {
         number(delta, "/base_instructions_per_packet")
             + number(delta, "/new_instructions_per_packet")
             > 20.0
@@ -52,11 +64,17 @@ fn assert_within_intervals<'a>(untouched: impl Iterator<Item = &'a Value>) {
     let outside = Vec::from_iter(large.iter().filter(misses).map(|delta| &delta["name"]));
     let expected = 0.05 * large.len() as f64;
     let most = expected + 3.0 * expected.sqrt();
-    assert!(large.len() > 80 && outside.len() as f64 <= most, "{outside:?} of {}", large.len());
+    assert!(large.len() > 80, "{}", large.len());
+    (outside.len() as f64 <= most).then_some(()).ok_or(format!("{outside:?} of {}", large.len()))
 }
 
 #[test]
 fn a_longer_payload_changes_only_the_functions_that_copy_it() {
+    assert_within_intervals(check_longer_payload);
+}
+
+/// Returns the changes of the other functions.
+fn check_longer_payload() -> Vec<Value> {
     let folder = tempfile::tempdir().unwrap();
     let files = ["16", "1400"].map(|length| folder.path().join(length).display().to_string());
     let flags = "--instructions --profile --repeat 1 --path lo --engine send -l 16,1400";
@@ -75,7 +93,7 @@ fn a_longer_payload_changes_only_the_functions_that_copy_it() {
             .any(|part| name.contains(part))
     };
     assert!(moves_bytes(&&functions[0]), "{}", functions[0]);
-    assert_within_intervals(functions.iter().filter(|delta| !moves_bytes(delta)));
+    functions.iter().filter(|delta| !moves_bytes(delta)).cloned().collect()
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn a_list_of_workers_says_where_auto_changed_its_engine_and_what_could_not_run()
     let Pair { near, far: _far } = Pair::new();
     let tx = near.run(&format!("xdpbench tx --to {FAR} --workers 1,2,999 --count 999 --pps 9k"));
     let tx = tx.exits(1).says("auto chose xdp-copy").says("auto chose mmsg");
-    assert!(tx.stdout.contains("some cases could not run here"), "{}", tx.stdout);
+    assert!(tx.stdout.contains("Some cases could not run here"), "{}", tx.stdout);
 }
 
 #[test]
