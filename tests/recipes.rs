@@ -42,6 +42,14 @@ const SHORTER: [(&str, &str); 10] = [
     (" rfc2544 ", " rfc2544 -t 0.1 --pps 5k --frame-size 64 "),
 ];
 
+/// Some hypervisors hide the CPU's controls, and `mitigations --runtime` then has nothing to switch.
+fn has_speculation_controls() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    ["thread vulnerable", "thread mitigated", "conditional enabled", "conditional disabled"]
+        .iter()
+        .any(|state| status.contains(state))
+}
+
 /// Every command has to succeed, and their output to have all of `phrases`.
 fn follow(recipe: &str, phrases: &[&str]) {
     // Each fills both cores.
@@ -54,7 +62,11 @@ fn follow(recipe: &str, phrases: &[&str]) {
     for line in blocks.flat_map(str::lines) {
         assert!(!line.contains("--reboot"), "that is only for a guest");
         let place = if line.ends_with(ON_THE_PEER) { "on_the_peer " } else { "" };
-        script += &format!("{place}{line}\n");
+        let is_refused = line.contains("--runtime") && !has_speculation_controls();
+        script += &match is_refused {
+            true => format!("if {line} 2>&1; then exit 1; fi\n"),
+            false => format!("{place}{line}\n"),
+        };
     }
     let script = SHORTER.iter().fold(script, |script, (from, to)| script.replace(from, to));
 
@@ -85,7 +97,9 @@ fn compare_vm_types() {
 
 #[test]
 fn repeat_the_iperf3_test() {
-    follow("iperf3-test", &["instructions per packet", "What mitigations cost", "Scorecard"]);
+    let costs =
+        if has_speculation_controls() { "What mitigations cost" } else { "no control in prctl" };
+    follow("iperf3-test", &["instructions per packet", costs, "Scorecard"]);
 }
 
 #[test]
