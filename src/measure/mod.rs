@@ -3,6 +3,7 @@
 pub mod cadence;
 pub(crate) mod jitter;
 pub(crate) mod latency;
+pub(crate) mod lateness;
 pub mod pacer;
 pub(crate) mod rfc2544;
 pub(crate) mod search;

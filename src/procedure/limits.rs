@@ -45,7 +45,7 @@ const BELOW: f64 = 0.8;
 const BETTER: f64 = 1.1;
 /// Short, so that a token bucket has little time to fill between trials.
 const DRAIN: Duration = Duration::from_millis(50);
-/// Trials that the sender's stalls spoiled are repeated for this many times the longest trial's time.
+/// Trials that stalls spoiled are repeated for this many times the longest trial's time.
 const SPARE_TIME: f64 = 7.0;
 /// They are shortened too, but the longest to no less than this, or a bucket would be most of them.
 const SHORTENED_SECONDS: f64 = 1.0;
@@ -122,7 +122,7 @@ pub(super) fn run(
         kind,
         floods,
         spare: SPARE_TIME,
-        scale: 1.0,
+        was_stalled: false,
         unqueued: 0,
         flows_tried: None,
         discarded: Vec::new(),
@@ -152,8 +152,8 @@ struct Finder<'a> {
     floods: Floods<'a>,
     /// What is left of [`SPARE_TIME`].
     spare: f64,
-    /// Trials get shorter once one is spoiled, as those fit between the spells of other work.
-    scale: f64,
+    /// Whether the sender's stalls have spoiled a trial.
+    was_stalled: bool,
     /// The floods that kept the path full and met no queue.
     unqueued: usize,
     /// If only some got anything through.
@@ -194,8 +194,8 @@ impl Finder<'_> {
         self.floods.run(&stage(plan, share, pps))
     }
 
-    /// As [`Self::trial`], and again while the sender is stalled and there is time. Once one was, each
-    /// ends at its first stalls, so that the next finds the start of a quiet spell.
+    /// As [`Self::trial`], and again while a stall spoils it and there is time. Once the sender was
+    /// stalled, each ends at its first stalls, so that the next finds the start of a quiet spell.
     fn undisturbed(
         &mut self,
         plan: &TestPlan,
@@ -203,22 +203,29 @@ impl Finder<'_> {
         pps: Option<f64>,
     ) -> Result<Flooded, Stop> {
         loop {
-            let stage = stage(plan, share * self.scale, pps);
+            let share = share * self.scale(plan);
+            let stage = stage(plan, share, pps);
             let time = stage.limit.time.unwrap_or(MIN_TIME);
-            let max_stall = (self.spare < SPARE_TIME && self.spare > 0.0)
-                .then(|| time.mul_f64(cause::TOLERANCE));
+            let max_stall =
+                (self.was_stalled && self.spare > 0.0).then(|| time.mul_f64(cause::TOLERANCE));
             let flooded = self.floods.run(&Stage { max_stall, ..stage })?;
             let done = flooded.trial.seconds / time.as_secs_f64();
             let was_cut = max_stall.is_some() && done < 1.0 - cause::TOLERANCE;
-            if !was_cut && (!flooded.result.was_stalled() || self.spare <= 0.0) {
+            let was_stalled = was_cut || flooded.result.was_stalled();
+            if !was_cut && (self.spare <= 0.0 || !(was_stalled || flooded.result.was_read_late())) {
                 return Ok(flooded);
             }
             self.discarded.push(Flood { is_discarded: true, ..flooded.flood });
             let spent = (flooded.trial.seconds + DRAIN.as_secs_f64()) / time.as_secs_f64();
-            self.spare -= spent * share * self.scale;
-            let longest = plan.limit.time.unwrap_or(MIN_TIME).as_secs_f64();
-            self.scale = (SHORTENED_SECONDS / longest).clamp(SHORT_SHARE, 1.0);
+            self.spare -= spent * share;
+            self.was_stalled |= was_stalled;
         }
+    }
+
+    /// Trials get shorter once the sender was stalled, as those fit between the spells of other work.
+    fn scale(&self, plan: &TestPlan) -> f64 {
+        let longest = plan.limit.time.unwrap_or(MIN_TIME).as_secs_f64();
+        if self.was_stalled { (SHORTENED_SECONDS / longest).clamp(SHORT_SHARE, 1.0) } else { 1.0 }
     }
 
     /// What a short flood delivers, in the limit's unit. The flows that get nothing through are
@@ -365,7 +372,7 @@ impl Finder<'_> {
         let pps = median(rates);
         // Loss at any rate needs no steady figure, which a busy sender seldom gives.
         let is_slight = flood_loss < SLIGHT_LOSS;
-        let share = if is_slight { 1.0 } else { SHORT_SHARE * self.scale };
+        let share = if is_slight { 1.0 } else { SHORT_SHARE * self.scale(plan) };
         let low = self.trial(plan, share, Some(BELOW * pps))?.trial;
         if flood_loss > cause::PATH_SHARE {
             if low.path_loss() > flood_loss / 2.0 {
@@ -521,6 +528,13 @@ mod tests {
                 && !is_unmoved_by(&stalls, &[99.0, 97.0, 98.0])
         );
         assert!(!is_unmoved_by(&[0.15; 3], &[85.0; 3]));
+    }
+
+    #[test]
+    fn a_flood_whose_last_packets_were_read_late_is_repeated() {
+        let late_seconds = |stage| if stage % 3 == 0 { 0.0 } else { 0.1 };
+        let device = Device { shaper: Some((20e3, 600.0)), late_seconds, ..Device::new() };
+        assert_eq!(find(device, None)[..2], ["2.00e4 shaper"; 2]);
     }
 
     #[test]

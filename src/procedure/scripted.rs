@@ -105,6 +105,8 @@ pub struct Device {
     pub fall: Option<(usize, f64)>,
     /// The share of a stage for which the sender does not run, by the stage's number.
     pub stalled: fn(usize) -> f64,
+    /// How late the receiver reads the last packet, by the stage's number.
+    pub late_seconds: fn(usize) -> f64,
     /// Only so many streams get anything through.
     pub admitted_flows: u32,
     pub tracker: Option<Tracker>,
@@ -135,6 +137,7 @@ impl Device {
             shaper: None,
             fall: None,
             stalled: |_| 0.0,
+            late_seconds: |_| 0.0,
             admitted_flows: u32::MAX,
             tracker: None,
             stops_at: None,
@@ -254,6 +257,9 @@ impl Trials for Device {
         });
         receiver.end.packets = Some(received as u64);
         receiver.end.lost = Some((sent - received) as u64);
+        let late_seconds = (self.late_seconds)(self.stages.len());
+        let delay = delay + late_seconds;
+        receiver.end.late_seconds = Some(late_seconds);
         receiver.end.set_seconds(seconds + delay);
         // A microsecond for each stage so far, which tells the trials apart.
         let latency_ns = 1000 * self.stages.len() as u64;

@@ -115,6 +115,15 @@ impl TrialResult {
         self.ends()[0].and_then(|end| Some(end.stalled_seconds? / end.seconds?)).unwrap_or(0.0)
     }
 
+    /// Whether a stall of the receiver may have lengthened the time of the arrivals. One that is out
+    /// of CPU quota is late in every trial, which is its limit and no accident.
+    pub fn was_read_late(&self) -> bool {
+        let evidence = self.evidence(&[]);
+        let late_seconds = self.ends()[1].and_then(|end| end.late_seconds).unwrap_or(0.0);
+        late_seconds.min(evidence.queue_seconds) > TOLERANCE * evidence.seconds
+            && !evidence.is_receiver_throttled
+    }
+
     pub fn evidence(&self, systems: &[System]) -> Evidence {
         Evidence::new(self.stage.rate, &self.parameters, self.ends(), self.ledger.as_ref(), systems)
     }

@@ -70,6 +70,18 @@ fn a_cpu_quota_is_named_as_the_cause_by_doctor_and_among_the_settings() {
 }
 
 #[test]
+fn what_a_starved_receiver_has_yet_to_read_is_not_lost() {
+    let _lock = bed::lock_cpus();
+    let Pair { near, far } = Pair::new();
+    let quota = Quota::new(2000, 100_000);
+    let _server = far.serve_with(&quota.launcher(), "");
+    // They fit in the socket's buffer, and reading them takes several periods.
+    let run =
+        near.tx(&format!("--peer {FAR} --engine mmsg --rx-engine send --count 15000 --drain 1ms"));
+    assert_eq!([run.count("/ledger/offered"), run.count("/ledger/received")], [15_000; 2], "{run}");
+}
+
+#[test]
 fn between_two_ports_what_arrives_in_another_form_is_named_and_not_delivered() {
     let lab = Lab::new(Kind::Router, 1);
     let send = |flags: &str| lab.tx(&format!("--pps 2k --count 100 --drain 50ms {flags}"));

@@ -191,6 +191,7 @@ fn convert_end(end: &mut End) {
     end.system = 0;
     end.seconds = None;
     end.stalled_seconds = None;
+    end.late_seconds = None;
     end.pps = None;
     end.jitter_ns = None;
     end.workers.iter_mut().for_each(|worker| worker.pps = None);

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 
 use crate::engine::reader::{IO_TIMEOUT, Reader};
+use crate::measure::lateness::Lateness;
 use crate::measure::tally::Tally;
 use crate::packet::frame::Ports;
 use crate::packet::parse::Datagram;
@@ -23,6 +24,9 @@ use abi::stamp::{Key, Kind, Stamped};
 pub const MAX_SUBSCRIPTIONS: usize = 64;
 /// Before it returns a subscription, a worker reads what is queued, for this long at most.
 const FINAL_READ_NS: u64 = 50_000_000;
+/// The same while it finds packets of a known sender. That has ended, so they are a backlog, which
+/// would otherwise count as lost on the path.
+const BACKLOG_READ_NS: u64 = 5_000_000_000;
 
 /// A worker polls at least every [`IO_TIMEOUT`], so after this long it has been stalled.
 const STALL_NS: u64 = 200_000_000;
@@ -37,6 +41,7 @@ pub struct Subscription {
     pub(super) longest_stall_ns: u64,
     /// The same for the first packet, which may have arrived that much earlier than it was read.
     pub(super) first_stall_ns: u64,
+    pub(super) lateness: Lateness,
     reply_to: mpsc::SyncSender<Box<Subscription>>,
     /// The worker's totals when the subscription began.
     foreign_before: u64,
@@ -59,11 +64,18 @@ impl Subscription {
             usage: None,
             longest_stall_ns: 0,
             first_stall_ns: 0,
+            lateness: Lateness::default(),
             reply_to,
             foreign_before: 0,
             cpu_before: None,
             was_shared: false,
         })
+    }
+
+    /// When the reads end that began at `start_ns`, once it was cancelled.
+    fn final_deadline_ns(&self, start_ns: u64) -> u64 {
+        let backlog_ns = self.tally.run.map_or(0, |_| self.lateness.last_read_ns);
+        backlog_ns.clamp(start_ns, start_ns + BACKLOG_READ_NS) + FINAL_READ_NS
     }
 }
 
@@ -240,7 +252,8 @@ impl ReceiveTask {
                 Some(streams) => receiver.deliver(&mut PortReader { streams, step }),
             }
         });
-        for subscription in &step.subscriptions {
+        for subscription in &mut step.subscriptions {
+            subscription.lateness.update(subscription.tally.totals.packets, step.now_ns);
             let foreign = step.foreign - subscription.foreign_before;
             subscription.state.counts.store(Counts { foreign, ..subscription.tally.totals.into() });
             if let Some(streams) = by_port {
@@ -274,8 +287,12 @@ impl ReceiveTask {
     fn return_cancelled_subscriptions(&mut self, cx: &mut WorkerContext<'_>) {
         let is_cancelled = |each: &Subscription| each.state.is_cancelled.load(Ordering::Relaxed);
         while let Some(index) = self.step.subscriptions.iter().position(|each| is_cancelled(each)) {
-            let deadline_ns = clock::now_ns() + FINAL_READ_NS;
-            while self.receive(false, cx) && self.step.now_ns < deadline_ns {}
+            let start_ns = clock::now_ns();
+            while self.receive(false, cx)
+                && !cx.should_stop()
+                && self.step.now_ns < self.step.subscriptions[index].final_deadline_ns(start_ns)
+            {
+            }
 
             let mut subscription = self.step.subscriptions.swap_remove(index);
             if let Some(before) = subscription.cpu_before.filter(|_| !subscription.was_shared) {

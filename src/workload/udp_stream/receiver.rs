@@ -373,6 +373,8 @@ impl ReceivingStage {
         let kernel_tallies = kernel.iter().flatten().map(|of_cpu| &of_cpu.tally);
         let tallies = returned.iter().map(|subscription| &subscription.tally).chain(kernel_tallies);
         let counted = || returned.iter().filter(|each| each.tally.totals.packets > 0);
+        let last = counted().map(|each| each.lateness).max_by_key(|lateness| lateness.last_read_ns);
+        report.end.late_seconds = last.map(|lateness| clock::seconds(lateness.nanoseconds()));
         Ok(Collected {
             longest_stall_ns: counted().map(|each| each.longest_stall_ns).max().unwrap_or(0),
             first_stall_ns: stall_before_first_read(counted().map(Box::as_ref)),
