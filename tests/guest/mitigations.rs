@@ -39,6 +39,15 @@ const RUNTIME: &str = r#"
     record stuck xdpbench mitigations --runtime --yes --repeat 2 -t 0.01 --only pti --json
 "#;
 
+/// Whether each engine's two boots of a side are within a factor of two. If not, this host has
+/// stalled the emulator, and two pairs cannot show a cost.
+fn boots_agree(result: &Value) -> bool {
+    let runs = result["runs"].as_array().unwrap();
+    let (first, second) = runs.split_at(runs.len() / 2);
+    let pps = |run: &Value| run["metric"]["value"].as_f64().unwrap();
+    first.iter().zip(second).all(|(one, other)| (0.5..2.0).contains(&(pps(one) / pps(other))))
+}
+
 #[test]
 fn pti_costs_a_guest_more_per_packet_of_send_than_of_af_xdp() {
     let folder = tempfile::tempdir().unwrap();
@@ -46,13 +55,16 @@ fn pti_costs_a_guest_more_per_packet_of_send_than_of_af_xdp() {
         xdpbench("mitigations --emulate --guest-cpus 1 --only pti --repeat 2 -t 0.05");
     command.args(["-o", "costs.json", "--guest-cpu", CPU_WITH_PTI, "--cmdline", "nospectre_v2"]);
     command.arg("--guest").arg(LINUX.folder());
-    let output = command.current_dir(&folder).output().unwrap();
-    let text = String::from_utf8(output.stdout).unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let mut measure = || -> (String, Value) {
+        let output = command.current_dir(&folder).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let saved = fs::read(folder.path().join("costs.json")).unwrap();
+        (String::from_utf8(output.stdout).unwrap(), serde_json::from_slice(&saved).unwrap())
+    };
+    let (text, result) =
+        Some(measure()).filter(|(_, result)| boots_agree(result)).unwrap_or_else(measure);
     assert!(text.lines().next().unwrap().contains("not a real CPU's"), "{text}");
 
-    let result: Value =
-        serde_json::from_slice(&fs::read(folder.path().join("costs.json")).unwrap()).unwrap();
     let cost = &result["mitigation_costs"][0];
     assert_eq!((&cost["name"], &cost["pairs"]), (&"pti".into(), &2.into()), "{cost}");
     let ns = |index: usize, engine: &str| {
