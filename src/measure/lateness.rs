@@ -1,39 +1,55 @@
-//! How late a receiver may have read its last packet.
+//! How late a worker has read its first packet and its last.
 //!
-//! A late read makes the arrivals seem to last longer, as a queue on the path does. The worker cannot
-//! see when a packet arrived, but it can have waited only during a gap between two reads.
+//! A late last read makes the arrivals seem to last longer, as a queue on the path does, and a late
+//! first read hides such a queue. The worker cannot see when a packet arrived. But the first has
+//! waited if later ones took less time, and the last can have waited only between two reads.
 
 /// Gaps of this many times the mean are usual, as a lost packet leaves one.
 const USUAL_GAPS: u64 = 3;
+/// Any worker may take this long to wake up, for the last packet as for the first.
+const USUAL_WAKE_NS: u64 = 1_000_000;
+/// Later packets are not compared with the first, as the hosts' clocks drift and stamps wrap.
+const COMPARED_NS: u64 = 1_000_000_000;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Lateness {
     packets: u64,
     first_read_ns: u64,
     pub last_read_ns: u64,
+    /// How much longer the first packet took than the quickest.
+    first_wait_ns: u64,
     /// The longest recent gap, less the time that the worker has had since to catch up.
-    late_ns: u64,
+    last_wait_ns: u64,
 }
 
 impl Lateness {
-    /// `packets` have been read by `now_ns`.
+    /// `packets` have been read by `now_ns`, one of which was sent `sent_after_ns` after the first.
     #[inline]
-    pub fn update(&mut self, packets: u64, now_ns: u64) {
+    pub fn update(&mut self, packets: u64, sent_after_ns: u64, now_ns: u64) {
         if packets == self.packets {
             return;
         }
         if self.packets == 0 {
-            self.first_read_ns = now_ns;
-        } else {
-            let gap_ns = now_ns - self.last_read_ns;
-            self.late_ns = gap_ns.max(self.late_ns.saturating_sub(gap_ns));
+            (self.first_read_ns, self.last_read_ns) = (now_ns, now_ns);
         }
+        let (gap_ns, read_after_ns) = (now_ns - self.last_read_ns, now_ns - self.first_read_ns);
+        if read_after_ns < COMPARED_NS {
+            self.first_wait_ns =
+                self.first_wait_ns.max(sent_after_ns.saturating_sub(read_after_ns));
+        }
+        self.last_wait_ns = gap_ns.max(self.last_wait_ns.saturating_sub(gap_ns));
         (self.packets, self.last_read_ns) = (packets, now_ns);
     }
 
-    pub fn nanoseconds(self) -> u64 {
+    /// At least this late. A queue that fills at once hides it.
+    pub fn first_ns(self) -> u64 {
+        if self.first_wait_ns > USUAL_WAKE_NS { self.first_wait_ns } else { 0 }
+    }
+
+    /// At most this late.
+    pub fn last_ns(self) -> u64 {
         let mean_gap_ns = (self.last_read_ns - self.first_read_ns) / self.packets.max(1);
-        self.late_ns.saturating_sub(USUAL_GAPS * mean_gap_ns)
+        self.last_wait_ns.saturating_sub(USUAL_GAPS * mean_gap_ns)
     }
 }
 
@@ -41,18 +57,22 @@ impl Lateness {
 mod tests {
     use super::*;
 
-    /// Of 1,000 packets, one per microsecond, with no read in the 100 µs from `stall_us`.
-    fn late_ns(stall_us: u64) -> u64 {
+    const MS: u64 = 1_000_000;
+
+    /// Of 500 packets, one per millisecond, with no read in the 15 ms from `stall_ms`.
+    fn late_ns(stall_ms: u64) -> [u64; 2] {
         let mut lateness = Lateness::default();
-        for now_us in (1..1200).filter(|now_us| !(stall_us..stall_us + 100).contains(now_us)) {
-            lateness.update(now_us.min(1000), 1000 * now_us);
+        for now_ms in (0..600).filter(|now_ms| !(stall_ms..stall_ms + 15).contains(now_ms)) {
+            let number = now_ms.min(499);
+            lateness.update(number + 1, number * MS, now_ms * MS);
         }
-        lateness.nanoseconds()
+        [lateness.first_ns(), lateness.last_ns()]
     }
 
     #[test]
-    fn only_a_stall_at_the_last_packets_counts() {
-        assert_eq!([0, 500, 1001].map(late_ns), [0; 3]);
-        assert_eq!(late_ns(990), 101_000 - 3 * 1089);
+    fn only_a_stall_at_the_first_or_the_last_packets_counts() {
+        assert_eq!([250, 500].map(late_ns), [[0; 2]; 2]);
+        assert_eq!(late_ns(0), [15 * MS, 0]);
+        assert_eq!(late_ns(490), [0, 16 * MS - 3 * (505 * MS / 500)]);
     }
 }

@@ -52,6 +52,8 @@ pub struct Tally {
     /// Kept only for any run, as a known sender gives its own time.
     pub cadence: Cadence,
     pub streams: Vec<Stream>,
+    /// The stamps' times of the first packet, and of the latest cursor's.
+    sent_ns: [u32; 2],
     /// Packets after this many are ignored.
     limit: u64,
     capacity: usize,
@@ -77,6 +79,7 @@ impl Tally {
             cadence: Cadence::default(),
             totals: Totals::default(),
             streams: Vec::with_capacity(capacity),
+            sent_ns: [0; 2],
             limit: limit.unwrap_or(u64::MAX),
             capacity,
             slots: vec![0; (2 * capacity).next_power_of_two()],
@@ -101,10 +104,16 @@ impl Tally {
         if self.run.is_none() {
             self.cadence.add(stamp, index == known_streams, now_ns, self.totals.packets);
         }
+        self.sent_ns[1] = stamp.sent_ns;
         let stream = &mut self.streams[index];
         stream.last_ns = now_ns;
         let Self { totals, limit, .. } = self;
         Some(Cursor { stream, totals, limit: *limit, arrived_ns: now_ns as u32 })
+    }
+
+    /// How long after the first packet the latest cursor's was sent.
+    pub fn sent_after_ns(&self) -> u64 {
+        (self.sent_ns[1].wrapping_sub(self.sent_ns[0]) as i32).max(0) as u64
     }
 
     fn find_or_add(&mut self, stamp: Stamp, now_ns: u64) -> Option<usize> {
@@ -119,6 +128,9 @@ impl Tally {
             slot = (slot + 1) & mask;
         }
         (self.streams.len() < self.capacity).then(|| {
+            if self.streams.is_empty() {
+                self.sent_ns[0] = stamp.sent_ns;
+            }
             self.streams.push(Stream {
                 key: stamp.key,
                 queue: self.queue,

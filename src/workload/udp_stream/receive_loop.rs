@@ -253,7 +253,8 @@ impl ReceiveTask {
             }
         });
         for subscription in &mut step.subscriptions {
-            subscription.lateness.update(subscription.tally.totals.packets, step.now_ns);
+            let Subscription { tally, lateness, .. } = subscription.as_mut();
+            lateness.update(tally.totals.packets, tally.sent_after_ns(), step.now_ns);
             let foreign = step.foreign - subscription.foreign_before;
             subscription.state.counts.store(Counts { foreign, ..subscription.tally.totals.into() });
             if let Some(streams) = by_port {

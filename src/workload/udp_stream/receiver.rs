@@ -372,13 +372,20 @@ impl ReceivingStage {
         }
         let kernel_tallies = kernel.iter().flatten().map(|of_cpu| &of_cpu.tally);
         let tallies = returned.iter().map(|subscription| &subscription.tally).chain(kernel_tallies);
-        let counted = || returned.iter().filter(|each| each.tally.totals.packets > 0);
+        let counted =
+            || returned.iter().map(Box::as_ref).filter(|each| each.tally.totals.packets > 0);
         let last = counted().map(|each| each.lateness).max_by_key(|lateness| lateness.last_read_ns);
-        report.end.late_seconds = last.map(|lateness| clock::seconds(lateness.nanoseconds()));
+        report.end.late_seconds = last.map(|lateness| clock::seconds(lateness.last_ns()));
+        let first_stall_ns = wait_before_first_read(counted(), |each| each.first_stall_ns);
+        let mut totals = settlement::settle(tallies, self.start_ns);
+        // Only the stamps of one run are of one clock.
+        if first_stall_ns == 0 && returned.iter().all(|each| each.tally.run.is_some()) {
+            totals.active_ns += wait_before_first_read(counted(), |each| each.lateness.first_ns());
+        }
         Ok(Collected {
             longest_stall_ns: counted().map(|each| each.longest_stall_ns).max().unwrap_or(0),
-            first_stall_ns: stall_before_first_read(counted().map(Box::as_ref)),
-            totals: settlement::settle(tallies, self.start_ns),
+            first_stall_ns,
+            totals,
             drops: self.with_foreign(self.drops_before.rise(&self.pool.resources)?),
             report: EndpointReport { failure: self.monitor.failure().or(fault), ..report },
         })
@@ -408,10 +415,13 @@ fn record_totals(totals: &Settlement, drops: RxDrops, end: &mut End) {
 
 /// How long before any worker read a packet the first may have arrived. A stall after that is
 /// within the span of the arrivals already.
-fn stall_before_first_read<'a>(subscriptions: impl Iterator<Item = &'a Subscription>) -> u64 {
+fn wait_before_first_read<'a>(
+    subscriptions: impl Iterator<Item = &'a Subscription>,
+    wait_ns: fn(&Subscription) -> u64,
+) -> u64 {
     let first_reads = subscriptions.filter_map(|subscription| {
         let read_ns = subscription.tally.streams.iter().map(|stream| stream.first_ns).min()?;
-        Some((read_ns, read_ns.saturating_sub(subscription.first_stall_ns)))
+        Some((read_ns, read_ns.saturating_sub(wait_ns(subscription))))
     });
     let earliest = first_reads.reduce(|one, other| (one.0.min(other.0), one.1.min(other.1)));
     earliest.map_or(0, |(read_ns, arrival_ns)| read_ns - arrival_ns)
