@@ -7,9 +7,9 @@ use std::net::UdpSocket;
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use serde_json::Value;
 use xdpbench::sys::namespace::Namespace;
@@ -50,6 +50,24 @@ pub fn lock_cpus() -> MutexGuard<'static, ()> {
 pub fn lock_trials() -> MutexGuard<'static, ()> {
     static LOCK: Mutex<()> = Mutex::new(());
     LOCK.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A busy hypervisor takes milliseconds to wake an idle CPU, which stalls every paced sender. So a
+/// thread spins on each until the tests end, and gives way to any other work.
+fn keep_cpus_awake() {
+    let spin = |id| {
+        core_affinity::set_for_current(core_affinity::CoreId { id });
+        let own = rustix::thread::gettid().as_raw_pid().to_string();
+        assert!(
+            Command::new("chrt").args(["--idle", "--pid", "0", &own]).status().unwrap().success()
+        );
+        loop {
+            thread::yield_now();
+        }
+    };
+    for id in cpus() {
+        thread::spawn(move || spin(id));
+    }
 }
 
 /// Two CPUs that the tests may use.
@@ -108,6 +126,8 @@ pub struct Host(Namespace);
 impl Host {
     /// A host with only `lo`, which sends no router solicitations or multicast reports.
     pub fn new() -> Self {
+        static AWAKE: Once = Once::new();
+        AWAKE.call_once(keep_cpus_awake);
         let host = Self(Namespace::create().expect("these tests need root"));
         host.sysctl("ipv6/conf/default/addr_gen_mode", "1");
         host.sysctl("ipv6/conf/default/router_solicitations", "0");
@@ -157,7 +177,7 @@ impl Host {
     /// `timed_*` alone, as another test's set-up or polling would stall them for 30 ms and more.
     #[track_caller]
     pub fn timed(&self, command: &str) -> Value {
-        let test = std::thread::current();
+        let test = thread::current();
         assert!(test.name().unwrap().contains("::timed_"), "name this test timed_*");
         self.ok(&format!("{PUNCTUAL} xdpbench {command} --json")).only_run()
     }

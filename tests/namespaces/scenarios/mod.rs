@@ -52,8 +52,6 @@ fn every_drawn_limit_gets_its_cause_or_none() {
     let seeds = (QUICK_CAUSES.end..).find(starves_receiver).into_iter().chain(seeds(QUICK_CAUSES));
     let (seeds, unknown) = (Vec::from_iter(seeds), AtomicU64::new(0));
     let count = seeds.len() as u64;
-    let host = bed::Host::new();
-    let _spinners = keep_cpus_awake(&host);
     run_all(
         seeds,
         THREADS + 2,
@@ -65,12 +63,6 @@ fn every_drawn_limit_gets_its_cause_or_none() {
     let _ = writeln!(io::stderr(), "{unknown} of {count} limits have an unknown cause");
     // A few scenarios are too few for a share.
     assert!(unknown <= (count / 10).max(QUICK_CAUSES.end / 2));
-}
-
-/// A hypervisor can take milliseconds to wake an idle CPU, which would stall every paced sender.
-fn keep_cpus_awake(host: &bed::Host) -> [Process; 2] {
-    let spin = |cpu| format!("taskset -c {cpu} chrt --idle 0 sh -c 'while :; do :; done'");
-    bed::cpus().map(|cpu| host.spawn(&spin(cpu)))
 }
 
 fn seeds(default: Range<u64>) -> Range<u64> {
