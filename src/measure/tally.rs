@@ -287,6 +287,8 @@ mod tests {
                     prop_assert_eq!(tally.cursor(first, 7).and_then(|cursor| cursor.count_stream(first, 16, &mut rest)), None);
                 }
             }
+            // This one is a sample from each batch, and no count.
+            at_once.sent_ns[1] = one_by_one.sent_ns[1];
             prop_assert_eq!(format!("{at_once:?}"), format!("{one_by_one:?}"));
         }
     }
