@@ -126,6 +126,22 @@ fn a_longer_bar_is_better_and_lost_packets_add_nothing_to_it() {
 }
 
 #[test]
+fn times_and_costs_are_dots_or_shares_and_never_a_longer_bar() {
+    let desk = desk();
+    for name in ["kernels", "mitigations", "rtt"] {
+        fs::write(desk.path("in.json"), fixture(&format!("../results-1/{name}.json"))).unwrap();
+        let html = page(&desk, "in.json");
+        let sections = html.split("<section").filter(|part| part.contains("Further left"));
+        let sections = Vec::from_iter(sections);
+        assert!(sections.iter().any(|section| section.contains("class=\"dot")), "{name}");
+        for row in sections.iter().flat_map(|section| section.split("class=\"track")) {
+            let length: f64 = widths(row).iter().sum();
+            assert!([0.0, 100.0].contains(&length.round()), "{name}: {row}");
+        }
+    }
+}
+
+#[test]
 fn the_page_leads_with_the_limits_keeps_one_order_and_folds_the_rest() {
     let html = page(&desk(), THREE);
     let (open, folded) = html.split_once("<details><summary><h2>").unwrap();

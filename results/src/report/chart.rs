@@ -2,11 +2,12 @@
 
 use super::table::Table;
 use crate::analysis::figures;
-use crate::record::MetricName;
+use crate::record::{Better, MetricName};
 use crate::text::join_some;
 
 /// More lines than this in one chart cannot be told apart.
 pub const MAX_LINES: usize = 7;
+pub const DOTS_KEY: &str = "Further left is better.";
 
 pub struct Chart {
     pub title: String,
@@ -71,6 +72,8 @@ pub struct Bars {
     pub name: String,
     pub title: String,
     pub key: String,
+    /// A longer bar is always better, so figures of which less is better are dots.
+    pub has_dots: bool,
     /// Each with its heading, which may be empty.
     pub groups: Vec<(String, Vec<Bar>)>,
 }
@@ -87,14 +90,16 @@ pub struct Bar {
 }
 
 impl Bars {
-    pub fn new(title: String, groups: Vec<(String, Vec<Bar>)>) -> Self {
+    pub fn new(title: String, better: Better, groups: Vec<(String, Vec<Bar>)>) -> Self {
+        let has_dots = better == Better::Lower;
         let has = |part: fn(&Bar) -> bool| groups.iter().flat_map(|group| &group.1).any(part);
         let keys = [
+            (has_dots, DOTS_KEY),
             (has(|bar| bar.asked.is_some()), "A tick is the rate asked for."),
             (has(|bar| bar.interval.is_some()), "A whisker is the 95% interval."),
         ];
         let key = join_some(keys.map(|(is_used, key)| is_used.then_some(key)), " ");
-        Self { name: title.clone(), title, key, groups }
+        Self { name: title.clone(), title, key, has_dots, groups }
     }
 
     /// The end of the scale.
@@ -105,7 +110,7 @@ impl Bars {
     }
 }
 
-/// Pictures on one scale from zero, each with a name and a figure.
+/// Pictures, each with a name and a figure.
 pub struct Rows {
     pub title: String,
     pub key: String,
@@ -123,8 +128,10 @@ pub struct PictureRow {
 
 /// Its coordinates are shares of the scale.
 pub enum Picture {
-    /// Each one's place in the legend, start, end and figure. Later ones cover earlier ones.
-    Boxes(Vec<(usize, f64, f64, String)>),
+    /// The parts of a whole: each one's place in the legend, start, end and figure.
+    Parts(Vec<(usize, f64, f64, String)>),
+    /// In the legend's order, each with its figure.
+    Dots(Vec<(f64, String)>),
     Lines(Vec<Vec<(f64, f64)>>),
 }
 

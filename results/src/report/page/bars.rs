@@ -20,8 +20,7 @@ pub fn of_results(panel: &Panel<'_>) -> Bars {
     if panel.entries.iter().all(|entry| entry.series.is_variant) {
         return of_sides(panel, bar);
     }
-    let is_lower_better = panel.entries.iter().any(|entry| entry.series.better == Better::Lower);
-    let sign = if is_lower_better { 1.0 } else { -1.0 };
+    let sign = if panel.better == Better::Lower { 1.0 } else { -1.0 };
     let group = |like: &[Entry<'_>]| {
         let mut bars = like.iter().map(bar).collect_vec();
         if is_one_system {
@@ -31,7 +30,7 @@ pub fn of_results(panel: &Panel<'_>) -> Bars {
     };
     let groups =
         panel.entries.chunk_by(|a, b| is_one_system || a.run == b.run).map(group).collect();
-    Bars { name: panel.kind.clone(), ..Bars::new(panel.title.clone(), groups) }
+    Bars { name: panel.kind.clone(), ..Bars::new(panel.title.clone(), panel.better, groups) }
 }
 
 /// The sides of a campaign keep their order, and each has its change from the first.
@@ -52,7 +51,7 @@ fn of_sides(panel: &Panel<'_>, bar: impl Fn(&Entry<'_>) -> Bar) -> Bars {
         (like[0].run.clone(), bars.collect())
     };
     let groups = panel.entries.chunk_by(|a, b| a.run == b.run).map(group).collect();
-    Bars { name: panel.kind.clone(), ..Bars::new(panel.title.clone(), groups) }
+    Bars { name: panel.kind.clone(), ..Bars::new(panel.title.clone(), panel.better, groups) }
 }
 
 fn of_entry(entry: &Entry<'_>) -> Bar {

@@ -9,7 +9,7 @@ use crate::analysis::figures;
 use crate::analysis::profile_change::mean_groups;
 use crate::analysis::series::Timeline;
 use crate::record::Cost;
-use crate::report::chart::{Picture, PictureRow, Rows, largest};
+use crate::report::chart::{DOTS_KEY, Picture, PictureRow, Rows, largest};
 use crate::stats;
 use crate::units::nanoseconds;
 
@@ -68,7 +68,7 @@ fn scaled(points: &[(f64, f64)], end: f64, full: f64) -> Vec<(f64, f64)> {
     kept.map(|(time, rate)| (time / end, rate / full)).collect()
 }
 
-/// Bars of nanoseconds, in one part for each of `names`.
+/// Nanoseconds, in one part for each of `names`. All bars have one length, as more is not better.
 fn stacked(
     title: &str,
     panel: &Panel,
@@ -77,16 +77,16 @@ fn stacked(
 ) -> Option<Rows> {
     let all: Vec<_> = panel.entries.iter().map(|entry| (entry, parts(entry))).collect();
     let total = |parts: &[Option<f64>]| parts.iter().flatten().sum::<f64>();
-    let full = largest(all.iter().map(|(_, parts)| total(parts)));
     let measured = all.iter().filter(|(_, parts)| parts.iter().any(Option::is_some));
     let rows = measured.map(|(entry, parts)| {
+        let full = largest([total(parts)]);
         let boxes = parts.iter().enumerate().filter_map(|(index, part)| {
             let (from, ns) = (total(&parts[..index]), (*part)?);
             Some((index, from / full, (from + ns) / full, nanoseconds(ns)))
         });
-        (*entry, Picture::Boxes(boxes.collect()), nanoseconds(total(parts)))
+        (*entry, Picture::Parts(boxes.collect()), nanoseconds(total(parts)))
     });
-    chart(title, names, rows)
+    Some(Rows { key: "Shares of each row's total.".into(), ..chart(title, names, rows)? })
 }
 
 pub fn costs(panel: &Panel) -> Option<Rows> {
@@ -127,11 +127,11 @@ pub fn latencies(panel: &Panel) -> Option<Rows> {
     let full = largest(panel.entries.iter().filter_map(|entry| entry.percentiles()[2]));
     let rows = panel.entries.iter().filter_map(|entry| {
         let times: Vec<f64> = entry.percentiles().into_iter().collect::<Option<_>>()?;
-        let boxes = (0..3).rev().map(|at| (at, 0.0, times[at] / full, nanoseconds(times[at])));
-        let picture = Picture::Boxes(boxes.collect());
+        let picture = Picture::Dots(times.iter().map(|&ns| (ns / full, nanoseconds(ns))).collect());
         Some((entry, picture, times.into_iter().map(nanoseconds).join(" / ")))
     });
     let is_one_way = panel.runs().filter_map(|run| run.latency.as_ref()?.one_way).contains(&true);
     let title = if is_one_way { "One-way time" } else { "Round-trip time" };
-    chart(title, &["median", "p99", "p99.9"].map(String::from), rows)
+    let legend = ["median", "p99", "p99.9"].map(String::from);
+    Some(Rows { key: DOTS_KEY.into(), ..chart(title, &legend, rows)? })
 }

@@ -6,7 +6,7 @@ use crate::analysis::cause::in_words;
 use crate::analysis::figures::{bound, compact};
 use crate::analysis::limits::summary;
 use crate::analysis::series::{SystemResults, group_by};
-use crate::record::{Bottleneck, FoundLimit, LimitKind, Limits, Sustained};
+use crate::record::{Better, Bottleneck, FoundLimit, LimitKind, Limits, Sustained};
 use crate::report::chart::{Bar, Bars};
 use crate::report::sections::{Block, Section};
 use crate::report::table::Table;
@@ -87,7 +87,7 @@ pub fn of_systems(sides: &[SystemResults<'_>]) -> Option<Section> {
     let charts = group_by(kinds, |(_, rows)| rows[0].unit).into_iter().map(|(unit, kinds)| {
         let bars = |rows: Vec<Row>| rows.into_iter().map(|row| row.bar).collect();
         let groups = kinds.into_iter().map(|(heading, rows)| (heading, bars(rows)));
-        Block::Bars(Bars::new(format!("limits, {unit}"), groups.collect()))
+        Block::Bars(Bars::new(format!("limits, {unit}"), Better::Higher, groups.collect()))
     });
     let blocks = charts.chain([Block::Folded("As a table, and the evidence", detail)]).collect();
     Some(Section { caption: CAPTION.into(), ..Section::new("Limits", blocks) })

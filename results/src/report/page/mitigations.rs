@@ -3,7 +3,9 @@
 use itertools::chain;
 
 use crate::analysis::series::group_by;
-use crate::record::{CostStatus, Document, EngineCost, Estimate, MitigationCost, NoteCode, System};
+use crate::record::{
+    Better, CostStatus, Document, EngineCost, Estimate, MitigationCost, NoteCode, System,
+};
 use crate::report::chart::{Bar, Bars};
 use crate::report::sections::{Block, Section};
 use crate::report::table::Table;
@@ -58,7 +60,7 @@ fn bars(title: &str, measured: &[&MitigationCost], caveat: Option<&str>) -> Opti
         });
         (name(cost) + &prefixed(": ", avoided(cost)), bars.collect())
     });
-    let mut bars = Bars::new(title.into(), groups.collect());
+    let mut bars = Bars::new(title.into(), Better::Lower, groups.collect());
     bars.name = "mitigations".into();
     bars.key = format!("Per packet. {} {}", bars.key, caveat.unwrap_or_default());
     (!bars.groups.is_empty()).then_some(bars)

@@ -13,6 +13,7 @@ use crate::units::{nanoseconds, percent};
 pub struct Panel<'a> {
     pub kind: String,
     pub title: String,
+    pub better: Better,
     /// The parameters that all entries share.
     pub caption: String,
     pub entries: Vec<Entry<'a>>,
@@ -54,6 +55,7 @@ impl<'a> Panel<'a> {
         Self {
             kind: kind.into(),
             title: format!("{kind} ({better} is better)"),
+            better: first.better,
             caption: first.workload.label_without(&unshared),
             entries: entries.collect(),
         }

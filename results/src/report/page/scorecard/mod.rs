@@ -223,8 +223,15 @@ impl<'a> Scorecard<'a> {
             let (name, value) = (row.system.clone(), figure.value);
             Some(Bar { name, colour, value, figure: column.text(figure), ..Bar::default() })
         });
-        (column.better() == Better::Higher && Figure::are_alike(self.figures_in(column)))
-            .then(|| Bars::new(column.name().into(), vec![(String::new(), bars.collect())]))
+        (column.better() == Better::Higher && Figure::are_alike(self.figures_in(column))).then(
+            || {
+                Bars::new(
+                    column.name().into(),
+                    Better::Higher,
+                    vec![(String::new(), bars.collect())],
+                )
+            },
+        )
     }
 
     fn table(&self, columns: &[Column]) -> Table {

@@ -17,7 +17,8 @@ pub fn bars(chart: &Bars) -> Markup {
                 @for bar in bars {
                     span.name { (printable(&bar.name)) }
                     div.track {
-                        i class={ "bar " (colour(bar.colour)) } style=(stretch(0.0, bar.value, full)) {}
+                        @let (shape, from) = if chart.has_dots { ("dot ", bar.value) } else { ("bar ", 0.0) };
+                        @if bar.value > 0.0 { i class={ (shape) (colour(bar.colour)) } style=(stretch(from, bar.value, full)) {} }
                         @if let Some((low, high)) = bar.interval {
                             i.whisker.open[high > full] style=(stretch(low, high, full)) {}
                         }
@@ -36,10 +37,16 @@ pub fn rows(chart: &Rows) -> Markup {
         pairs.dedup().join(" ")
     };
     let picture = |picture: &Picture| match picture {
-        Picture::Boxes(boxes) => html! {
+        Picture::Parts(boxes) => html! {
             @for (index, from, to, figure) in boxes {
                 i class={ "bar " (colour(*index)) } style=(stretch(*from, *to, 1.0))
                     title={ (printable(&chart.legend[*index])) ": " (figure) } {}
+            }
+        },
+        Picture::Dots(dots) => html! {
+            @for (index, (at, figure)) in dots.iter().enumerate().rev() {
+                i class={ "dot " (colour(index)) } style=(stretch(*at, *at, 1.0))
+                    title={ (printable(&chart.legend[index])) ": " (figure) } {}
             }
         },
         Picture::Lines(lines) => html! {
@@ -51,7 +58,7 @@ pub fn rows(chart: &Rows) -> Markup {
     html! {
         h3 { (printable(&chart.title)) }
         p.aside {
-            (chart.key)
+            (chart.key) " "
             @for (index, name) in chart.legend.iter().enumerate() {
                 span.key { i class=(colour(index)) {} (printable(name)) } " "
             }

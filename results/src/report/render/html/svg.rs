@@ -163,7 +163,12 @@ pub fn bars(chart: &Bars, title: Option<&str>) -> Markup {
             @for bar in bars {
                 g class=(colour(bar.colour)) transform=(format!("translate(0 {})", next_row())) {
                     text y="14" { (printable(&bar.name)) }
-                    rect.filled x=(left) width=(at(bar.value) - left) height="18" {}
+                    @if chart.has_dots {
+                        line x1=(left) x2=(left + BAR_LENGTH) y1="9" y2="9" {}
+                        @if bar.value > 0.0 { circle cx=(at(bar.value)) cy="9" r="6" {} }
+                    } @else {
+                        rect.filled x=(left) width=(at(bar.value) - left) height="18" {}
+                    }
                     @if let Some((low, high)) = bar.interval { line.mark x1=(at(low)) x2=(at(high)) y1="9" y2="9" {} }
                     @if let Some(asked) = bar.asked { line.mark x1=(at(asked)) x2=(at(asked)) y1="-1" y2="19" {} }
                     text x=(left + BAR_LENGTH + MARGIN) y="14" { (bar.figure) tspan.faint dx="10" { (bar.remark) } }
