@@ -20,6 +20,8 @@ pub struct Lateness {
     first_wait_ns: u64,
     /// The longest recent gap, less the time that the worker has had since to catch up.
     last_wait_ns: u64,
+    /// The packets that were read before that gap, and when.
+    before_gap: (u64, u64),
 }
 
 impl Lateness {
@@ -37,7 +39,10 @@ impl Lateness {
             self.first_wait_ns =
                 self.first_wait_ns.max(sent_after_ns.saturating_sub(read_after_ns));
         }
-        self.last_wait_ns = gap_ns.max(self.last_wait_ns.saturating_sub(gap_ns));
+        self.last_wait_ns = self.last_wait_ns.saturating_sub(gap_ns);
+        if gap_ns >= self.last_wait_ns {
+            (self.last_wait_ns, self.before_gap) = (gap_ns, (self.packets, self.last_read_ns));
+        }
         (self.packets, self.last_read_ns) = (packets, now_ns);
     }
 
@@ -46,10 +51,13 @@ impl Lateness {
         if self.first_wait_ns > USUAL_WAKE_NS { self.first_wait_ns } else { 0 }
     }
 
-    /// At most this late.
+    /// This late, if the packets since the gap arrived at the mean rate.
     pub fn last_ns(self) -> u64 {
-        let mean_gap_ns = (self.last_read_ns - self.first_read_ns) / self.packets.max(1);
-        self.last_wait_ns.saturating_sub(USUAL_GAPS * mean_gap_ns)
+        let mean_gap_ns = (self.last_read_ns - self.first_read_ns) / (self.packets.max(2) - 1);
+        let (packets, read_ns) = self.before_gap;
+        let arrival_ns = read_ns + (self.packets - packets) * mean_gap_ns;
+        let most_ns = self.last_wait_ns.saturating_sub(USUAL_GAPS * mean_gap_ns);
+        self.last_read_ns.saturating_sub(arrival_ns).min(most_ns)
     }
 }
 
@@ -73,6 +81,9 @@ mod tests {
     fn only_a_stall_at_the_first_or_the_last_packets_counts() {
         assert_eq!([250, 500].map(late_ns), [[0; 2]; 2]);
         assert_eq!(late_ns(0), [15 * MS, 0]);
-        assert_eq!(late_ns(490), [0, 16 * MS - 3 * (505 * MS / 500)]);
+        // The last packet arrives at 499 ms, and is read at 505 ms.
+        assert_eq!(late_ns(490), [0, 16 * MS - 10 * (505 * MS / 499)]);
+        assert_eq!(late_ns(499), [0, 16 * MS - 3 * (514 * MS / 499)]);
+        assert_eq!(late_ns(480), [0; 2]);
     }
 }

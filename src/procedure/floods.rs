@@ -37,7 +37,8 @@ impl<'a> Floods<'a> {
         let (result, trial) = self.trials.count(stage)?;
         self.counts.push(trial);
         // A queue keeps the path busy after the sender has stopped.
-        let evidence = result.evidence(&[]);
+        let mut evidence = result.evidence(&[]);
+        evidence.queue_seconds -= result.late_seconds();
         let seconds =
             trial.seconds + if evidence.is_queued() { evidence.queue_seconds } else { 0.0 };
         let end = Duration::try_from_secs_f64(seconds)

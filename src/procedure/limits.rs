@@ -212,7 +212,8 @@ impl Finder<'_> {
             let done = flooded.trial.seconds / time.as_secs_f64();
             let was_cut = max_stall.is_some() && done < 1.0 - cause::TOLERANCE;
             let was_stalled = was_cut || flooded.result.was_stalled();
-            if !was_cut && (self.spare <= 0.0 || !(was_stalled || flooded.result.was_read_late())) {
+            let was_late = flooded.result.late_seconds() > cause::TOLERANCE * flooded.trial.seconds;
+            if !was_cut && (self.spare <= 0.0 || !(was_stalled || was_late)) {
                 return Ok(flooded);
             }
             self.discarded.push(Flood { is_discarded: true, ..flooded.flood });
@@ -531,10 +532,13 @@ mod tests {
     }
 
     #[test]
-    fn a_flood_whose_last_packets_were_read_late_is_repeated() {
-        let late_seconds = |stage| if stage % 3 == 0 { 0.0 } else { 0.1 };
-        let device = Device { shaper: Some((20e3, 600.0)), late_seconds, ..Device::new() };
-        assert_eq!(find(device, None)[..2], ["2.00e4 shaper"; 2]);
+    fn late_reads_do_not_lower_a_rate_even_if_every_repeat_has_them() {
+        let patterns: [fn(usize) -> f64; 2] =
+            [|stage| [0.0, 0.1, 0.1][stage % 3], |stage| [0.02, 0.04, 0.08][stage % 3]];
+        for late_seconds in patterns {
+            let device = Device { shaper: Some((20e3, 600.0)), late_seconds, ..Device::new() };
+            assert_eq!(find(device, None)[..2], ["2.00e4 shaper"; 2]);
+        }
     }
 
     #[test]

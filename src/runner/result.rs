@@ -115,13 +115,13 @@ impl TrialResult {
         self.ends()[0].and_then(|end| Some(end.stalled_seconds? / end.seconds?)).unwrap_or(0.0)
     }
 
-    /// Whether a stall of the receiver may have lengthened the time of the arrivals. One that is out
-    /// of CPU quota is late in every trial, which is its limit and no accident.
-    pub fn was_read_late(&self) -> bool {
+    /// What a stall of the receiver has added to the time of the arrivals. One that is out of CPU
+    /// quota is late in every trial, which is its limit and no accident.
+    pub fn late_seconds(&self) -> f64 {
         let evidence = self.evidence(&[]);
-        let late_seconds = self.ends()[1].and_then(|end| end.late_seconds).unwrap_or(0.0);
-        late_seconds.min(evidence.queue_seconds) > TOLERANCE * evidence.seconds
-            && !evidence.is_receiver_throttled
+        let late = self.ends()[1].and_then(|end| end.late_seconds);
+        late.filter(|_| !evidence.is_receiver_throttled)
+            .map_or(0.0, |late| late.min(evidence.queue_seconds.max(0.0)))
     }
 
     pub fn evidence(&self, systems: &[System]) -> Evidence {

@@ -37,7 +37,7 @@ pub struct End {
     pub held_by: Option<HeldBy>,
     /// For a UDP sender: how long its least disturbed worker did not run, in gaps of over 1 ms.
     pub stalled_seconds: Option<f64>,
-    /// For a UDP receiver with workers: how late it may have read its last packet.
+    /// For a UDP receiver with workers: how late it read its last packet.
     pub late_seconds: Option<f64>,
     /// How long its cgroup was out of CPU quota. Absent without a quota.
     pub throttled_seconds: Option<f64>,
