@@ -315,6 +315,16 @@ impl Run {
         self.slices.as_ref()?.undisturbed_pps
     }
 
+    /// Of a run in slices, with CPUs of its own. Where other work held up nearly all slices, it is
+    /// what the CPU time of the slower end allows.
+    pub fn unshared_pps(&self) -> Option<f64> {
+        let pps = |end: &End| {
+            let ns = end.cost.as_ref()?.ns_per_packet().filter(|&ns| ns > 0.0)?;
+            Some(1e9 * end.cpus().len().max(1) as f64 / ns)
+        };
+        self.slices.as_ref()?.undisturbed_pps.or(self.ends().filter_map(pps).reduce(f64::min))
+    }
+
     pub fn start_time(&self) -> Option<SystemTime> {
         humantime::parse_rfc3339_weak(self.started.as_ref()?).ok()
     }

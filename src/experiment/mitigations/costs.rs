@@ -37,6 +37,9 @@ pub struct Sample {
     /// The same without the slices that other work held up.
     #[serde(default)]
     undisturbed: [Option<f64>; FIGURES],
+    /// What `times` would be with CPUs of its own.
+    #[serde(default)]
+    unshared: [Option<f64>; FIGURES],
     /// The reference loop's time beside each of those, which shows how fast the machine was.
     #[serde(default)]
     references: [Option<f64>; FIGURES],
@@ -92,6 +95,7 @@ impl Sample {
             withheld,
             times: from_fn(|figure| time(figure, |run| run.sender.as_ref()?.pps)),
             undisturbed: from_fn(|figure| time(figure, Run::undisturbed_pps)),
+            unshared: from_fn(|figure| time(figure, Run::unshared_pps)),
             references: from_fn(|figure| run(ENGINES.get(figure)?)?.slices.as_ref()?.reference_ns),
         };
         document.append(result);
@@ -217,7 +221,8 @@ fn withhold(document: &mut Document, system: usize, reason: &str) {
     }
 }
 
-/// Of the undisturbed slices, if most samples have them, each at the machine's usual speed.
+/// Of the undisturbed slices, if most samples have them, each at the machine's usual speed. Else of
+/// all slices, less the usual share of their time that other work had.
 fn fit(sides: &[&Vec<&Sample>], figure: usize) -> Option<Blocks> {
     let observations = |time: &dyn Fn(&Sample) -> Option<f64>| {
         Vec::from_iter(sides.iter().enumerate().flat_map(|(side, samples)| {
@@ -227,8 +232,10 @@ fn fit(sides: &[&Vec<&Sample>], figure: usize) -> Option<Blocks> {
         }))
     };
     let samples = sides.iter().copied().flatten();
-    let usual = stats::median(samples.filter_map(|sample| sample.references[figure]));
-    let all = observations(&|sample| sample.times[figure]);
+    let usual = stats::median(samples.clone().filter_map(|sample| sample.references[figure]));
+    let own = samples.filter_map(|sample| Some(sample.unshared[figure]? / sample.times[figure]?));
+    let own_share = stats::median(own).map_or(1.0, |share| share.min(1.0));
+    let all = observations(&|sample| Some(own_share * sample.times[figure]?));
     let undisturbed = observations(&|sample| {
         let speed = usual.zip(sample.references[figure]).map_or(1.0, |(usual, own)| usual / own);
         Some(speed * sample.undisturbed[figure]?)
@@ -440,6 +447,17 @@ mod tests {
 
     #[test]
     fn switches_with_one_effect_are_pooled_and_counted_once() {
+        // The geometric mean of the two is 1,200.
+        assert_eq!(cost_of_twins(1.0), (3, 400.0));
+    }
+
+    #[test]
+    fn time_that_other_work_had_is_no_part_of_a_cost() {
+        assert_eq!(cost_of_twins(0.2), (3, 400.0));
+    }
+
+    /// The pairs and the nanoseconds, where the workers had `own_share` of the time.
+    fn cost_of_twins(own_share: f64) -> (u32, f64) {
         let mut document = Document::new(Vec::new());
         let samples = Vec::from_iter((0..9).map(|turn| {
             let (side, ns) = [(None, 1600.0), (Some(0), 900.0), (Some(1), 1600.0)][turn % 3];
@@ -454,15 +472,15 @@ mod tests {
                 block,
                 in_force,
                 withheld: None,
-                times,
-                undisturbed: times,
+                times: [Some(ns / own_share); FIGURES],
+                undisturbed: [Some(ns).filter(|_| own_share == 1.0); FIGURES],
+                unshared: times,
                 references: Default::default(),
             }
         }));
         add(&mut document, &["twin", "other_twin"].map(switch), &samples);
         let [cost] = &document.mitigation_costs[..] else { panic!("{document:?}") };
-        // The geometric mean of the two is 1,200.
-        assert_eq!((cost.pairs, cost.engines[0].ns_per_packet.value.round()), (3, 400.0));
+        (cost.pairs, cost.engines[0].ns_per_packet.value.round())
     }
 
     #[test]

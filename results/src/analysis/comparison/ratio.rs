@@ -40,7 +40,7 @@ pub struct Ratio {
     pub estimate: Estimate,
     /// The base's and the new figure that were really reached, in the samples that count.
     pub values: [f64; 2],
-    /// The base's figure that `estimate` applies to. Disturbed slices may be left out of both.
+    /// The base's figure that `estimate` applies to. With slices, it is without other work.
     pub basis: f64,
     /// For each side.
     pub samples: usize,
@@ -124,11 +124,13 @@ fn in_slices(pairs: &[[Sample; 2]], rows: usize) -> Option<Ratio> {
         if is_others_work && 2 * undisturbed.len() > pairs.len() { &undisturbed } else { &reached };
 
     let level = Level::whole(&logs.iter().map(|[base, new]| new - base).collect_vec())?;
+    let unshared =
+        pairs.iter().map(|[base, _]| log_of(base, Run::unshared_pps).unwrap_or(log_value(base)));
     Some(Ratio {
         method: Method::Paired,
         estimate: level.with_error(SLICED_FLOOR).interval(rows)?.exp(),
         values: geometric_means(&reached)?,
-        basis: geometric_means(logs)?[0],
+        basis: stats::mean(&unshared.collect_vec())?.exp(),
         samples: logs.len(),
     })
 }
@@ -196,4 +198,29 @@ fn pairs_by_time<'a>(base: &[Sample<'a>], new: &[Sample<'a>]) -> Option<Vec<[Sam
         _ => None,
     });
     pairs.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_basis_of_a_cost_has_no_time_that_other_work_had() {
+        let basis = |undisturbed_pps: Option<f64>| {
+            let run = |pps: f64| -> Run {
+                let end = |ns| json!({ "system": 0, "cost": { "total_ns_per_packet": ns } });
+                from_value(json!({
+                    "test": "udp", "status": "complete", "sender": end(5000), "receiver": end(2000),
+                    "metric": { "name": "received_pps", "value": pps, "better": "higher" },
+                    "slices": { "count": 9, "disturbed": 5, "undisturbed_pps": undisturbed_pps },
+                }))
+                .unwrap()
+            };
+            let (base, new) = (run(20e3), run(16e3));
+            in_slices(&vec![[vec![&base], vec![&new]]; 3], 1).unwrap().basis.round()
+        };
+        assert_eq!([None, Some(190e3)].map(basis), [200e3, 190e3]);
+    }
 }
