@@ -60,7 +60,7 @@ fn loopback_doctor_and_help_fit_and_the_uncut_figure_is_withheld() {
     let host = Host::new();
     let loopback = on_terminal(&host, "NO_COLOR=1", "loopback -t 0.05");
     let has_row = loopback.lines().any(|line| line.split_whitespace().take(2).eq(["lo", "gso"]));
-    assert!(!has_row && loopback.contains("gso is left out where"), "{loopback}");
+    assert!(!has_row && loopback.contains("gso is left out on lo"), "{loopback}");
     assert!(!loopback.contains("is unavailable:") && loopback.contains("xdp-zerocopy; --verbose"));
     assert!(loopback.lines().last().unwrap().starts_with("Highest: "), "{loopback}");
     assert_fits(&loopback);

@@ -53,6 +53,40 @@ fn a_hosts_limit_is_one_figure_everywhere() {
     let report = Desk::new().save("a.json", &raised).text("report a.json");
     assert_says(&report, "no cap on the host up to 2.000 Mpps");
     assert!(!report.contains("1.372"), "{report}");
+    assert_says(&report, "1 flow 1 flow 1 flow 128 flows");
+}
+
+#[test]
+fn a_single_p99_is_best_only_by_a_factor_of_five() {
+    let is_best = |factor: u64| {
+        let desk = Desk::new();
+        for (name, ns) in [("a.json", 100_000), ("b.json", 100_000 * factor)] {
+            let side = with_runs(saved("small.json"), |_, run| {
+                run.get_mut("latency").into_iter().for_each(|all| all["p99_ns"] = ns.into());
+            });
+            desk.save(name, &side);
+        }
+        desk.json("report a=a.json b=b.json")["scorecard"][0]["p99_ns"]["best"].take()
+    };
+    assert_eq!([4, 6].map(is_best), [false, true]);
+}
+
+#[test]
+fn a_load_is_no_peak_and_the_latency_under_it_is_left_out() {
+    let row = &Desk::new().save("a.json", &saved("../results-1/rtt.json")).json("report a.json");
+    let row = row["scorecard"][0].as_object().unwrap();
+    assert!(row.contains_key("system"));
+    assert!(!row.contains_key("peak_pps") && !row.contains_key("p99_ns"), "{row:?}");
+}
+
+#[test]
+fn a_curve_ends_at_the_load_that_was_really_offered() {
+    let short = with_runs(result(&[1e4, 4e4]), |index, run| {
+        run["parameters"]["pps"] = [1e4, 1e5][index].into();
+        run["sender"] = json!({ "system": 0, "packets": ([10_000, 40_000][index]), "seconds": 1 });
+    });
+    let html = page(Desk::new().save("a.json", &short), "a.json");
+    assert!(html.contains(">40k<") && !html.contains(">100k<"), "{html}");
 }
 
 #[test]
@@ -106,7 +140,10 @@ fn only_like_is_ranked_with_like() {
 
     // The most throttled has the cheapest packets, as most are dropped early.
     let report = desk.text(&format!("report {THREE} --scorecard"));
-    assert_says(&report, "Not ranked by pps per core or cost per packet, as medium, small lost");
+    assert_says(
+        &report,
+        "Not ranked by pps per core or cost per packet, as lost packets may cost less",
+    );
 }
 
 #[test]

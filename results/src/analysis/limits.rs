@@ -98,7 +98,8 @@ fn of_direction<'a>(runs: impl Iterator<Item = &'a Run> + Clone) -> Option<Limit
         Some(match typical(of_flow).filter(|flow| flow.value > host.value) {
             // A cap on one flow says nothing of what the host's is.
             Some(flow) if host.lower_bound || host.value > SAME_SHARE * flow.value => {
-                FoundLimit { value: flow.value, ..host }
+                let flows = if host.value > SAME_SHARE * flow.value { host.flows } else { 1 };
+                FoundLimit { value: flow.value, flows, ..host }
             }
             Some(flow) => flow,
             None => host,

@@ -10,7 +10,7 @@ use crate::analysis::figures;
 use crate::analysis::scaling::{self, Scaling};
 use crate::analysis::series::{SystemResults, group_by};
 use crate::analysis::workload::{Workload, varying_keys};
-use crate::record::{Document, End, MetricName, Run, Status, TestKind};
+use crate::record::{Document, End, MetricName, PathKind, Run, Status, TestKind};
 use crate::report::layout;
 use crate::report::sections::Section;
 use crate::report::summary::{live, search, status};
@@ -24,6 +24,7 @@ const PARAMETERS: Range<usize> = 0..12;
 /// In a narrow terminal these give way, in this order.
 const DETAIL: [&str; 6] = ["median", "rx cost", "sent", "receiver", "dropped", "tx cost"];
 
+const INTERVAL: &str = "at 95%";
 const UNCUT: &str = "gso's figures count datagrams that were not segmented.";
 
 /// A row for each case, with the typical figure of its complete repeats. Unless `is_verbose`, it
@@ -65,8 +66,13 @@ pub fn sections(document: &Document, is_verbose: bool) -> Vec<Section> {
         (has_drops && table.column("lost").is_some())
             .then(|| "lost: sent, and not received.".into()),
         cases.iter().any(|case| case[0].is_unsegmented()).then(|| UNCUT.into()),
-        (!uncut.is_empty())
-            .then(|| "gso is left out where its datagrams were not segmented.".into()),
+        (!uncut.is_empty()).then(|| {
+            let paths = uncut.iter().filter_map(|case| case[0].parameters.path.as_ref());
+            let paths = paths.filter(|&path| *path != PathKind::Nic);
+            let paths = Some(paths.map(ToString::to_string).unique().join(" and "));
+            let place = prefixed(" on ", paths.filter(|paths| !paths.is_empty()));
+            format!("gso is left out{place}, where its datagrams were not segmented.")
+        }),
     ];
     table.remarks.extend(remarks.into_iter().flatten());
     table.remarks.extend(unavailable_remarks(&unavailable, &cases));
@@ -147,7 +153,7 @@ fn move_constants_to_caption(table: &mut Table) {
 /// Tests of different kinds have few columns in common, so each is described in words.
 fn of_mixed_tests(full: &Table, cases: &[Vec<&Run>]) -> Table {
     let workloads: Vec<_> = cases.iter().map(|case| Workload::of(case[0])).collect();
-    let kept = ["result", "lost", "p99"];
+    let kept = ["result", INTERVAL, "lost", "p99"];
     let row = |(workload, row): (&Workload, &Vec<String>)| {
         let varying = varying_keys(workloads.iter().filter(|other| other.test == workload.test));
         let is_shown = |key: &str| {
@@ -179,14 +185,10 @@ fn row(case: &[&Run], scaling: Scaling) -> Vec<(&'static str, String)> {
     let result = name.zip(mean(&Run::value));
     let result = result.map(|(name, value)| bound.to_owned() + &figures::value(name, value));
     let spread = stats::typical(&values(&Run::value)).filter(|typical| typical.value > 0.0);
-    let spread = spread.map(|typical| {
-        format!("±{} (95%)", percent((typical.high - typical.low) / 2.0 / typical.value))
-    });
-    let remarks = [
-        search::limits_cell(&complete),
-        spread,
-        case.iter().find_map(|run| status(run)).map(String::from),
-    ];
+    let spread = spread
+        .map(|typical| format!("±{}", percent((typical.high - typical.low) / 2.0 / typical.value)));
+    let remarks =
+        [search::limits_cell(&complete), case.iter().find_map(|run| status(run)).map(String::from)];
 
     let cost = |end: PickEnd| {
         let time = nanoseconds(mean(&|run| end(run)?.cost_per_unit()?.1.ns_per_packet())?);
@@ -211,6 +213,7 @@ fn row(case: &[&Run], scaling: Scaling) -> Vec<(&'static str, String)> {
         ("asked", parameters.pps.map(|pps| si(pps, "pps"))),
         ("sent", mean(&sent_pps).map(|pps| si(pps, "pps"))),
         ("result", result),
+        (INTERVAL, spread),
         ("per core", name.zip(scaling.per_core).map(|(name, value)| figures::value(name, value))),
         ("efficiency", scaling.efficiency.map(percent)),
         ("no loss", search::lossless_cell(&complete)),

@@ -1,6 +1,6 @@
 //! Whatever a panel's runs swept, as curves.
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use super::panel::{Entry, Panel};
 use crate::analysis::series::group_by;
@@ -50,11 +50,11 @@ pub fn of(panel: &Panel<'_>) -> Vec<Chart> {
     charts
 }
 
-/// The rate asked for, so that a sender that falls short shows too. At full speed, what it tried.
+/// A sender that fell short has not tested the rate that it was asked for.
 fn offered_pps(run: &Run) -> Option<f64> {
     let tried =
         |end: &End| Some((end.packets? as f64 + end.dropped.unwrap_or(0) as f64) / end.seconds?);
-    run.parameters.asked_pps().or_else(|| tried(run.sender.as_ref()?))
+    chain(run.parameters.asked_pps(), run.sender.as_ref().and_then(tried)).reduce(f64::min)
 }
 
 type Coordinate<'a> = &'a dyn Fn(&Entry<'_>) -> Option<f64>;
@@ -97,7 +97,8 @@ fn trial_lines(panel: &Panel<'_>, y: fn(&Trial) -> f64) -> Vec<Curve> {
         let searches = entry.series.runs.iter().filter_map(|run| run.search.as_ref());
         let trials = searches.flat_map(|search| &search.trials);
         let point = |(_, same): (u64, Vec<&Trial>)| {
-            stats::median_by(same, |trial| y(trial)).map(|trial| (trial.pps, y(trial)))
+            let trial = stats::median_by(same, |trial| y(trial))?;
+            Some((trial.pps.min(trial.offered as f64 / trial.seconds), y(trial)))
         };
         let points = group_by(trials, |trial| trial.pps.to_bits()).into_iter().filter_map(point);
         (entry.system.as_str(), entry.series.workload.clone(), points.collect())

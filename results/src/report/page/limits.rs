@@ -147,7 +147,8 @@ pub fn sentence(limits: &Limits) -> String {
     let host =
         caps(&of_host).unwrap_or_else(|| match limits.found().find(|(kind, _)| of_host(kind)) {
             Some(found) if found.1.limited_by == Bottleneck::Unknown => {
-                format!("the host reached {}, and no cap was confirmed", value(&found.0, found.1))
+                let (rate, seen) = (value(&found.0, found.1), &found.1.evidence);
+                format!("the host reached {rate}, and no cap was confirmed ({seen})")
             }
             Some(found) => {
                 format!("no cap on the host up to {}", words(found, ", a lower bound set by"))

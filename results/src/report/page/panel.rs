@@ -7,7 +7,11 @@ use crate::analysis::workload::varying_keys;
 use crate::record::{Better, Cost, End, Latency, Run};
 use crate::report::table::Table;
 use crate::stats::{self, Estimate};
+use crate::text::prefixed;
 use crate::units::{nanoseconds, percent};
+
+const UNSEGMENTED: &str =
+    "The path carried gso's batches whole, so these are not packets on a wire";
 
 /// Figures of one kind, which may be ranked against each other.
 pub struct Panel<'a> {
@@ -51,12 +55,13 @@ impl<'a> Panel<'a> {
             });
         let mut unshared = varying.clone();
         unshared.insert("drain_seconds");
+        let caveat = first.workload.unsegmented.then_some(UNSEGMENTED);
         let better = if first.better == Better::Higher { "higher" } else { "lower" };
         Self {
             kind: kind.into(),
             title: format!("{kind} ({better} is better)"),
             better: first.better,
-            caption: first.workload.label_without(&unshared),
+            caption: first.workload.label_without(&unshared) + &prefixed(". ", caveat),
             entries: entries.collect(),
         }
     }

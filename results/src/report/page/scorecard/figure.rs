@@ -7,7 +7,7 @@ use serde_with::skip_serializing_none;
 use crate::analysis::comparison::DEFAULT_THRESHOLD;
 use crate::analysis::series::Series;
 use crate::record::{Better, MetricName, Run};
-use crate::stats::{self, RATE_NOISE, TAIL_NOISE};
+use crate::stats::{self, RATE_NOISE};
 use crate::text::join_some;
 
 const ONE_SIDED: &str = "with no receiver";
@@ -33,8 +33,17 @@ pub struct Figure {
 }
 
 impl Figure {
-    /// The typical value of `series`. Its range is across invocations, as only they show drift.
     pub fn new(series: &Series<'_>, of: impl Fn(&Run) -> Option<f64>) -> Option<Self> {
+        Self::with_noise(series, RATE_NOISE, of)
+    }
+
+    /// The typical value of `series`. Its range is across invocations, as only they show drift.
+    /// With too few, figures may differ by a factor of `noise`.
+    pub fn with_noise(
+        series: &Series<'_>,
+        noise: f64,
+        of: impl Fn(&Run) -> Option<f64>,
+    ) -> Option<Self> {
         let (run, workload) = (series.runs[0], &series.workload);
         let value = series.typical(&of)?;
         let samples = match &run.limit {
@@ -42,7 +51,6 @@ impl Figure {
             Some(cap) if !cap.lower_bound && series.runs.len() == 1 => cap.estimates.clone(),
             _ => series.by_invocation(of),
         };
-        let noise = if workload.metric == MetricName::P99Ns { TAIL_NOISE } else { RATE_NOISE };
         let range = match stats::typical(&samples).filter(|mean| mean.value > 0.0) {
             Some(mean) if samples.len() > 2 => (mean.low / mean.value, mean.high / mean.value),
             _ => (noise.sqrt().recip(), noise.sqrt()),

@@ -194,7 +194,7 @@ impl<'a> Scorecard<'a> {
             if bases.len() == 1 {
                 let lossy = rows.filter(|(_, figure)| figure.counts_lost).map(|(row, _)| row);
                 return format!(
-                    "{} lost packets, which may cost less",
+                    "lost packets may cost less, and there was loss on {}",
                     names(&lossy.collect_vec())
                 );
             }

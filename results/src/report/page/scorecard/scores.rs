@@ -16,7 +16,7 @@ use crate::record::{
 };
 use crate::report::chart::largest;
 use crate::report::page::limits;
-use crate::stats;
+use crate::stats::{self, RATE_NOISE, TAIL_NOISE};
 use crate::text::prefixed;
 use crate::units::{percent, si};
 
@@ -66,7 +66,9 @@ pub struct Scores {
 
 impl Scores {
     pub fn of(side: &SystemResults<'_>, price: Option<f64>) -> Self {
-        let ranked = side.series.iter().filter(|series| !series.workload.unsegmented);
+        let ranked = side.series.iter();
+        let ranked = ranked
+            .filter(|series| !series.workload.unsegmented && series.runs[0].role != Role::Load);
         let of_kind = |test| ranked.clone().filter(move |series| series.workload.test == test);
         let tcp = |role: Role| {
             let streams = of_kind(TestKind::TcpStream).filter(|series| series.runs[0].role == role);
@@ -107,11 +109,14 @@ impl Scores {
         let per_core = udp().filter_map(|series| Some((series.typical(sent_per_core)?, series)));
         let fastest_core = per_core.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, series)| series);
         let cost = |run: &Run| run.sender.as_ref()?.cost.as_ref()?.ns_per_packet();
-        let latency = |of: fn(&Latency) -> u64| {
+        let latency = |noise, of: fn(&Latency) -> u64| {
             let round_trips = of_kind(TestKind::Rtt).chain(of_kind(TestKind::TcpRtt));
-            round_trips.filter(|series| series.runs[0].parameters.load_length.is_none()).find_map(
-                |series| Figure::new(series, |run| Some(of(run.latency.as_ref()?) as f64)),
-            )
+            let has_load = |run: &Run| {
+                run.parameters.load_length.is_some() || run.parameters.load_pps.is_some()
+            };
+            round_trips.filter(|series| !has_load(series.runs[0])).find_map(|series| {
+                Figure::with_noise(series, noise, |run| Some(of(run.latency.as_ref()?) as f64))
+            })
         };
         let per_price = |figure: Option<&Figure>| Some(figure?.per(price?));
         let figures = [
@@ -124,8 +129,8 @@ impl Scores {
             (Column::BitsPerSecond, bits),
             (Column::TcpBitsPerSecond, tcp),
             (Column::NewFlowsPerSecond, forward(LimitKind::NewFlowsPerSecond)),
-            (Column::P50Ns, latency(|latency| latency.p50_ns)),
-            (Column::P99Ns, latency(|latency| latency.p99_ns)),
+            (Column::P50Ns, latency(RATE_NOISE, |latency| latency.p50_ns)),
+            (Column::P99Ns, latency(TAIL_NOISE, |latency| latency.p99_ns)),
             (Column::PpsPerCore, fastest_core.and_then(|series| of_sender(series, sent_per_core))),
             (
                 Column::NsPerPacket,
