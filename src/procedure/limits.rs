@@ -392,7 +392,7 @@ impl Finder<'_> {
         }
         let most_pps = stalls.map_or(pps, |stalls| pps / (1.0 - median(stalls)));
         // A receiver that is late for the last packets looks like a queue, so two trials must agree.
-        let mut causes = Vec::new();
+        let (mut causes, mut otherwise) = (Vec::new(), Cap::OfUnknownKind);
         for share in [1.0].into_iter().chain([SHORT_SHARE; MAX_ABOVE - 1]) {
             let above = self.undisturbed(plan, share, Some(ABOVE * most_pps))?;
             let (delivered, seconds) = (above.trial.received_pps, above.trial.seconds);
@@ -403,6 +403,12 @@ impl Finder<'_> {
             let is_lower = delivered < (1.0 - FLAT_SHARE) * pps;
             if is_higher || (is_lower && !above.result.was_stalled()) {
                 return Ok(judge(Cap::Unsteady, &flood));
+            }
+            // A stalled trial counts only if it still exceeded the cap, and met it again.
+            let offered_pps = above.trial.offered as f64 / seconds;
+            if above.result.was_stalled() && (is_lower || offered_pps < (1.0 + FLAT_SHARE) * pps) {
+                otherwise = Cap::Stalled;
+                continue;
             }
             let of_above =
                 judge(Cap::Confirmed, &above.result.evidence(self.floods.trials.systems()));
@@ -431,12 +437,14 @@ impl Finder<'_> {
             }
             causes.push(found.1.cause);
         }
-        Ok(judge(Cap::OfUnknownKind, &flood))
+        Ok(judge(otherwise, &flood))
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::OnceLock;
+
     use super::*;
     use crate::plan::Limit;
     use crate::procedure::scripted::{Bucket, Device, plan};
@@ -529,6 +537,22 @@ mod tests {
                 && !is_unmoved_by(&stalls, &[99.0, 97.0, 98.0])
         );
         assert!(!is_unmoved_by(&[0.15; 3], &[85.0; 3]));
+    }
+
+    #[test]
+    fn trials_that_stalls_kept_below_a_cap_do_not_confirm_it() {
+        static FIRST_ABOVE: OnceLock<usize> = OnceLock::new();
+        let stalled =
+            |stage| if FIRST_ABOVE.get().is_some_and(|&first| stage >= first) { 0.5 } else { 0.15 };
+        let cause = || {
+            let mut device =
+                Device { policer: Some(Bucket::new(80e3, 5.0)), stalled, ..Device::new() };
+            let limit = run_all(&mut device, None, None).remove(0).limit.unwrap();
+            let above = device.stages.iter().position(|stage| stage.rate > Some(80e3));
+            FIRST_ABOVE.get_or_init(|| above.unwrap());
+            limit.limited_by
+        };
+        assert_eq!([cause(), cause()], [Bottleneck::Policer, Bottleneck::Unknown]);
     }
 
     #[test]
