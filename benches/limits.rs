@@ -12,6 +12,8 @@ use crate::rounds::median;
 const NAMES: [&str; 4] = ["pps", "flow_pps", "bits_per_second", "flow_bits_per_second"];
 const FRAME_BITS: f64 = 8.0 * 1518.0;
 const MEBIBYTE: f64 = 1024.0 * 1024.0;
+/// tbf's timer fires on the sender's core for each packet, and in a VM can fill that core at 50 kpps.
+const BUSY_PPS: u32 = 20_000;
 
 struct Case {
     name: &'static str,
@@ -86,19 +88,16 @@ pub fn on_a_busy_host(rounds: usize) -> Result<()> {
     );
     for ((command, figure), is_shaper) in iproduct!(commands, [true, false]) {
         // tbf leaves out the FCS, and `limits` has the shortest payload.
-        let bits = 50_000 * 8 * if command.starts_with("limits") { 58 } else { 60 };
-        let (truth, name, (Pair { near, far }, _bridge)) = match is_shaper {
-            true => (
-                50e3,
-                "tbf",
-                behind(&[], Some(&format!("tbf rate {bits}bit burst 6000 limit 30000")))?,
-            ),
-            false => (
-                20e3,
-                "a policer",
-                behind(&["limit rate over 20000/second burst 100 packets drop"], None)?,
-            ),
+        let bits = BUSY_PPS * 8 * if command.starts_with("limits") { 58 } else { 60 };
+        let (shaper, policer) = (
+            format!("tbf rate {bits}bit burst 6000 limit 30000"),
+            format!("limit rate over {BUSY_PPS}/second burst 100 packets drop"),
+        );
+        let (name, (Pair { near, far }, _bridge)) = match is_shaper {
+            true => ("tbf", behind(&[], Some(&shaper))?),
+            false => ("a policer", behind(&[&policer], None)?),
         };
+        let truth = f64::from(BUSY_PPS);
         let _server = far.serve("xdpbench serve", 5301)?;
         let once = |is_busy| {
             let (_others, started) = (bed::spells(is_busy)?, Instant::now());
