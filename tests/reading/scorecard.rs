@@ -54,6 +54,8 @@ fn a_hosts_limit_is_one_figure_everywhere() {
     assert_says(&report, "no cap on the host up to 2.000 Mpps");
     assert!(!report.contains("1.372"), "{report}");
     assert_says(&report, "1 flow 1 flow 1 flow 128 flows");
+    let both = desk().save("a.json", &raised).json("report small.json a.json");
+    assert_eq!(both["scorecard"][0]["peak_pps"]["best"], true);
 }
 
 #[test]

@@ -81,7 +81,9 @@ impl Scores {
         let tcp = tcp(Role::Forward).or_else(|| tcp(Role::Reverse));
         let limit = |kind: LimitKind, role: Role| {
             let all = of_kind(TestKind::Limits);
-            Figure::highest(all.filter_map(|series| limit(side, series, &kind, &role)))
+            // Limits of one kind are alike, however many flows reached them.
+            all.filter_map(|series| limit(side, series, &kind, &role))
+                .max_by(|a, b| a.value.total_cmp(&b.value))
         };
         let forward = |kind| limit(kind, Role::Forward);
 
