@@ -90,10 +90,14 @@ fn it_reflects_only_a_running_tests_requests_and_never_amplifies() {
     for engine in ["mmsg", "xdp-copy"] {
         let Pair { near, far } = Pair::new();
         near.ok("ip address add 10.0.0.9/24 dev eth0");
-        near.filter("input", "meta l4proto udp counter");
         let _server = far.serve("");
         let own = socket(&near, "10.0.0.1");
         let other = socket(&near, "10.0.0.9");
+        // Only these ports: the last client repeats its hello if the answer is slow.
+        for socket in [&own, &other] {
+            let (ip, port) = socket.local_addr().map(|own| (own.ip(), own.port())).unwrap();
+            near.filter("input", &format!("ip daddr {ip} udp dport {port} counter"));
+        }
         let padded = |kind, run, number| [stamp(kind, run, number), [0; 16]].concat();
         let send =
             |kind, run, number| own.send_to(&padded(kind, run, number), (FAR, PORT)).unwrap();
@@ -122,7 +126,7 @@ fn it_reflects_only_a_running_tests_requests_and_never_amplifies() {
         send(Kind::Request, 7, 6);
         drop(script);
         near.assert_served("");
-        assert_eq!(near.filtered(), 3, "two answers to hellos, and one reply");
+        assert_eq!(near.filtered(), 2, "the answer to one hello, and one reply");
     }
 }
 

@@ -33,7 +33,6 @@ fn flows_are_answered_through_nat_and_kept_alive() {
     router.ok("nft 'table ip nat {
         chain post { type nat hook postrouting priority 100; masquerade random; }
     }'");
-    near.filter("input", "udp sport 5301 counter");
     for engine in ["xdp-copy", "mmsg"] {
         let run = near
             .tx(&format!("--peer {} --engine {engine} -P 16 --pps 4k --count 800", Routed::FAR));
@@ -42,9 +41,11 @@ fn flows_are_answered_through_nat_and_kept_alive() {
             (16, 800)
         );
     }
-    let before = near.filtered();
-    near.tx(&format!("--peer {} -P 3 --pps 10 -t 10.5", Routed::FAR));
-    assert_eq!(near.filtered() - before, 2 * 3);
+    // Counted from the test's start, as a hello is repeated if its answer is slow.
+    let client = near.start_client(&format!("tx --peer {} -P 3 --pps 30 -t 13", Routed::FAR));
+    near.filter("input", "udp sport 5301 counter");
+    client.finish().exits(0);
+    assert_eq!(near.filtered(), 3);
 }
 
 #[test]
