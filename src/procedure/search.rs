@@ -18,6 +18,8 @@ const PROBE_PPS: f64 = 100.0;
 /// so that it finds the next quiet spell. That goes on for so many times its length.
 const RESTART_SHARE: f64 = 0.02;
 const RESTART_TIME: u32 = 3;
+/// A flood that ran for less of its time says too little about the generator's rate.
+const MIN_RUNNING_SHARE: f64 = 0.1;
 
 pub fn run(
     goal: SearchPlan,
@@ -51,7 +53,11 @@ pub fn find(
     trials.open(plan, Purpose::Measurement)?;
     let began = trials.now();
     before_trial(trials, None);
-    let (result, first) = trials.count(&plan.stage())?;
+    let (result, mut first) = trials.count(&plan.stage())?;
+    // A stalled flood's load is what it offered while it ran, so it fell short like any other trial.
+    if result.stage.rate.is_none() && result.was_stalled() {
+        first.pps /= (1.0 - result.stalled_share()).max(MIN_RUNNING_SHARE);
+    }
     let mut search = RateSearch::new(goal.max_loss, goal.trials_per_rate as usize, first);
     let mut results = vec![result];
     let mut try_load = |pps: f64, search: &mut RateSearch| {
@@ -307,6 +313,23 @@ mod tests {
             device.elapsed
         };
         assert!(found(|stage| [0.3, 0.1, 0.0, 0.45, 0.2][stage % 5]) < 3 * found(|_| 0.0));
+    }
+
+    #[test]
+    fn a_stalled_first_flood_is_not_the_generators_limit() {
+        let stalled = |stage| if stage == 0 { 0.5 } else { 0.0 };
+        let run = search(&mut Device { stalled, ..Device::new() }, None);
+        assert_eq!(goals(&run), ["1000000 generator"; 2]);
+        // It passes the shaper, and fails the policer at a mean rate that would pass.
+        let shaped = Device { shaper: Some((8e5, 3e5)), stalled, ..Device::new() };
+        let policed = Device { policer: Some(Bucket::new(8e5, 0.0)), stalled, ..Device::new() };
+        for mut device in [shaped, policed] {
+            let run = search(&mut device, None);
+            assert!(
+                (7.96e5..=8e5).contains(&run.value().unwrap()) && !run.is_lower_bound(),
+                "{run:?}"
+            );
+        }
     }
 
     #[test]
