@@ -187,8 +187,11 @@ fn judge(
             let has_evidence = |(_, result): &&(_, &TrialResult)| {
                 result.ends()[0].is_some_and(|end| end.held_by.is_some())
             };
-            let evidence =
-                at(pps).find(has_evidence).unwrap_or(&all[0]).1.evidence(trials.systems());
+            // The fastest trial was the least disturbed.
+            let fastest = at(pps)
+                .filter(has_evidence)
+                .max_by(|a, b| a.0.offered_pps().total_cmp(&b.0.offered_pps()));
+            let evidence = fastest.unwrap_or(&all[0]).1.evidence(trials.systems());
             match limited_by(&Evidence { ledger: None, loss: None, ..evidence }) {
                 // The device is overloaded, and says so in place of dropping packets.
                 Finding { cause: Cause::Paused, .. } => (Some(LimitedBy::Path), None),
@@ -320,6 +323,9 @@ mod tests {
         let stalled = |stage| if stage == 0 { 0.5 } else { 0.0 };
         let run = search(&mut Device { stalled, ..Device::new() }, None);
         assert_eq!(goals(&run), ["1000000 generator"; 2]);
+        let slowdown = |_, stage| if stage == 0 { 1.0 } else { 1.25 };
+        let run = search(&mut Device { stalled, slowdown, ..Device::new() }, None);
+        assert!(run.notes[0].message.ends_with("its workers were busy throughout"), "{run:?}");
         // It passes the shaper, and fails the policer at a mean rate that would pass.
         let shaped = Device { shaper: Some((8e5, 3e5)), stalled, ..Device::new() };
         let policed = Device { policer: Some(Bucket::new(8e5, 0.0)), stalled, ..Device::new() };
