@@ -263,7 +263,7 @@ mod tests {
     #[test]
     fn a_few_lost_packets_under_the_ceiling_prove_no_cap() {
         let behind = |pps| Device { policer: Some(Bucket::new(pps, 0.0)), ..Device::new() };
-        assert_eq!(find(behind(990.0), Some(1e3))[1], "≥9.90e2 unknown");
+        assert_eq!(find(behind(993.0), Some(1e3))[1], "≥9.93e2 unknown");
         assert_eq!(find(behind(9900.0), Some(1e4))[1], "9.90e3 policer");
     }
 

@@ -13,7 +13,7 @@ use crate::procedure::trials::{Purpose, Stop};
 use crate::runner::TrialResult;
 use results::analysis::cause::{self, Cap, Cause, Evidence, Finding, limited_by};
 use results::analysis::limits::{self, Flood, median};
-use results::record::{FoundLimit, NoteCode, Status};
+use results::record::{FoundLimit, NoteCode, Status, Trial};
 use results::stats;
 
 /// The load of the trial below a cap, as a share of it.
@@ -28,10 +28,10 @@ const MAX_STALLED_SHARE: f64 = 0.25;
 const MAX_ABOVE: usize = 4;
 /// A cap delivers the same, to this share, however far it is exceeded.
 const FLAT_SHARE: f64 = 0.1;
-/// Less loss than this may be random. A lower rate then has to lose under half of so many packets,
-/// which chance does once in 500.
+/// Less loss than this may be random.
 const SLIGHT_LOSS: f64 = 0.2;
-const TELLING_LOSSES: f64 = 30.0;
+/// A flood then has to lose more than a lower rate does by so many standard deviations.
+const SURE_DEVIATIONS: f64 = 4.5;
 
 /// `unit` is what one packet counts for. The result has the ends of a typical flood.
 pub fn measure(
@@ -72,6 +72,23 @@ fn could_be_steady(stalls: &[f64], rates: &[f64]) -> bool {
         stalls.iter().zip(rates).filter(fits).count() + 1 >= rates.len()
     };
     rates.iter().copied().any(explains)
+}
+
+/// A stall can only lower a flood's rate, but the highest may have had more than their share of a
+/// burst. So this is the second highest if the highest agrees with it, and else the third.
+fn despite_stalls(rates: &[f64]) -> f64 {
+    match Vec::from_iter(rates.iter().copied().k_largest_by(3, f64::total_cmp))[..] {
+        [first, second, _] if second > (1.0 - cause::TOLERANCE) * first => second,
+        ref highest => highest.last().copied().unwrap_or(0.0),
+    }
+}
+
+/// Random loss would fall on both trials in proportion to their packets.
+fn loses_surely_more(flood: &Trial, low: &Trial) -> bool {
+    let [of_flood, of_low] = [flood, low].map(|trial| trial.path_loss() * trial.offered as f64);
+    let (lost, share) =
+        (of_flood + of_low, flood.offered as f64 / (flood.offered + low.offered) as f64);
+    of_flood - lost * share > SURE_DEVIATIONS * (lost * share * (1.0 - share)).sqrt()
 }
 
 impl Finder<'_> {
@@ -141,7 +158,7 @@ impl Finder<'_> {
         if finding.cause.is_cap() || finding.cause == Cause::PathLoss {
             let stalls = Some(&stalls[..]).filter(|_| is_spoiled);
             let cap;
-            (cap, finding) = self.test_cap(plan, evidence, typical.path_loss(), &rates, stalls)?;
+            (cap, finding) = self.test_cap(plan, evidence, &typical, &rates, stalls)?;
             if !matches!(cap, Cap::LosesAtAnyRate(_)) {
                 estimates = rates;
             }
@@ -159,11 +176,8 @@ impl Finder<'_> {
         if is_spoiled && finding.cause.is_cap() {
             finding.evidence += "; the sender was stalled too often to keep the path full";
         }
-        // A stall can only lower a flood's rate. The very highest may have had more than its share of a burst.
-        let high =
-            estimates.iter().copied().k_largest_by(2, f64::total_cmp).next_back().unwrap_or(0.0);
         let limit = FoundLimit {
-            value: unit * if is_spoiled { high } else { median(&estimates) },
+            value: unit * if is_spoiled { despite_stalls(&estimates) } else { median(&estimates) },
             lower_bound: is_spoiled || !finding.cause.is_cap(),
             limited_by: finding.cause.bottleneck(),
             evidence: finding.evidence,
@@ -183,13 +197,13 @@ impl Finder<'_> {
         &mut self,
         plan: &TestPlan,
         flood: Evidence,
-        flood_loss: f64,
+        typical: &Trial,
         rates: &[f64],
         stalls: Option<&[f64]>,
     ) -> Result<(Cap, Finding), Stop> {
         let judge =
             |cap, evidence: &Evidence| (cap, limited_by(&Evidence { cap, ..evidence.clone() }));
-        let pps = median(rates);
+        let (pps, flood_loss) = (median(rates), typical.path_loss());
         // Loss at any rate needs no steady figure, which a busy sender seldom gives.
         let is_slight = flood_loss < SLIGHT_LOSS;
         let share = if is_slight { 1.0 } else { SHORT_SHARE * self.scale(plan) };
@@ -198,7 +212,7 @@ impl Finder<'_> {
             if low.path_loss() > flood_loss / 2.0 {
                 return Ok(judge(Cap::LosesAtAnyRate(low.path_loss()), &flood));
             }
-            if is_slight && flood_loss * (low.offered as f64) < TELLING_LOSSES {
+            if is_slight && !loses_surely_more(typical, &low) {
                 return Ok(judge(Cap::BarelyExceeded, &flood));
             }
         }
@@ -263,6 +277,19 @@ impl Finder<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_unlucky_flood_and_a_lucky_trial_are_no_cap() {
+        let trial = |offered, lost| Trial { offered, received: offered - lost, ..Trial::default() };
+        assert!(!loses_surely_more(&trial(1594, 47), &trial(1237, 17)));
+        assert!(loses_surely_more(&trial(1594, 47), &trial(1237, 0)));
+    }
+
+    #[test]
+    fn a_lower_bound_leaves_out_high_rates_that_did_not_repeat() {
+        assert_eq!(despite_stalls(&[1292.0, 1341.0, 1324.0, 1291.0, 1251.0, 1286.0]), 1292.0);
+        assert_eq!(despite_stalls(&[700.0, 1000.0, 800.0, 998.0, 900.0, 600.0]), 998.0);
+    }
 
     #[test]
     fn only_equal_rates_after_unequal_stalls_are_unmoved() {
