@@ -1,6 +1,6 @@
 //! Chooses the size, the workers and the flows with which a limit is measured.
 
-use super::{BETTER, SHORT_SHARE, USUAL_MTU, largest_payload, senders, stage, unit};
+use super::plans::{BETTER, SHORT_SHARE, USUAL_MTU, largest_payload, senders, stage, unit};
 use crate::plan::{Direction, MAX_RETURN_STREAMS, TestPlan, Workers};
 use crate::procedure::floods::Floods;
 use crate::procedure::trials::{Purpose, Stop};

@@ -6,7 +6,7 @@
 
 use itertools::Itertools;
 
-use super::{ABOVE, BETTER, DRAIN, MIN_TIME, PAIRS, SHORT_SHARE, stage};
+use super::plans::{ABOVE, BETTER, DRAIN, MIN_TIME, PAIRS, SHORT_SHARE, stage};
 use crate::plan::{Stage, TestPlan};
 use crate::procedure::floods::{Flooded, Floods};
 use crate::procedure::trials::{Purpose, Stop};
