@@ -19,6 +19,7 @@ use crate::process::{Finished, Json, Process, eventually};
 pub const PORT: u16 = 5301;
 /// An nftables match that leaves out the packets that open a flow, and their answers.
 pub const NOT_HELLO: &str = "@th,64,16 != 0xb5db";
+pub const HELLO: &str = "@th,64,16 == 0xb5db";
 /// The far host of a [`Pair`].
 pub const FAR: &str = "10.0.0.2";
 pub const FAR_V6: &str = "fd00::2";

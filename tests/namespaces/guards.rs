@@ -5,7 +5,7 @@ use std::time::Duration;
 use abi::stamp::Kind;
 use serde_json::json;
 
-use crate::bed::{FAR, PORT, Pair, Routed};
+use crate::bed::{FAR, HELLO, NOT_HELLO, PORT, Pair, Routed};
 use crate::process::Json;
 use crate::relay;
 use crate::serving::{ScriptedClient, socket, stamp};
@@ -93,10 +93,11 @@ fn it_reflects_only_a_running_tests_requests_and_never_amplifies() {
         let _server = far.serve("");
         let own = socket(&near, "10.0.0.1");
         let other = socket(&near, "10.0.0.9");
-        // Only these ports: the last client repeats its hello if the answer is slow.
+        // Hellos count only at these ports: the last client repeats its own if the answer is slow.
+        near.filter("input", &format!("meta l4proto udp {NOT_HELLO} counter"));
         for socket in [&own, &other] {
             let (ip, port) = socket.local_addr().map(|own| (own.ip(), own.port())).unwrap();
-            near.filter("input", &format!("ip daddr {ip} udp dport {port} counter"));
+            near.filter("input", &format!("ip daddr {ip} udp dport {port} {HELLO} counter"));
         }
         let padded = |kind, run, number| [stamp(kind, run, number), [0; 16]].concat();
         let send =

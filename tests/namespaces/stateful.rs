@@ -41,11 +41,14 @@ fn flows_are_answered_through_nat_and_kept_alive() {
             (16, 800)
         );
     }
-    // Counted from the test's start, as a hello is repeated if its answer is slow.
-    let client = near.start_client(&format!("tx --peer {} -P 3 --pps 30 -t 13", Routed::FAR));
     near.filter("input", "udp sport 5301 counter");
+    router.filter("forward", &format!("udp dport 5301 {} counter", bed::HELLO));
+    let client = near.start_client(&format!("tx --peer {} -P 3 --pps 30 -t 13", Routed::FAR));
+    // A hello is repeated if its answer is slow, but none is answered twice.
+    let answers = near.filtered();
+    assert!((3..=router.filtered()).contains(&answers), "{answers}");
     client.finish().exits(0);
-    assert_eq!(near.filtered(), 3);
+    assert_eq!(near.filtered() - answers, 3, "one keep-alive for each flow");
 }
 
 #[test]
