@@ -55,7 +55,7 @@ pub(super) fn record(result: &mut TrialResult, name: MetricName, limit: FoundLim
 
 #[cfg(test)]
 mod tests {
-    use std::sync::OnceLock;
+    use std::sync::{LazyLock, OnceLock};
     use std::time::Duration;
 
     use super::*;
@@ -144,6 +144,20 @@ mod tests {
         assert_eq!(behind_policer(|stage| [0.2, 0.0, 0.35][stage % 3]), "8.00e4 policer");
         assert_eq!(behind_policer(|_| 0.5), "≥4.00e4 unknown");
         assert_eq!(behind_policer(|_| 0.15), "≥6.80e4 policer");
+    }
+
+    #[test]
+    fn with_no_cap_the_least_stalled_flood_gives_the_bound() {
+        static FIRST_LONG: LazyLock<usize> = LazyLock::new(|| {
+            let mut device = Device::new();
+            run_all(&mut device, Some(5e4), None);
+            let long = Some(Duration::from_secs(3));
+            device.stages.iter().position(|stage| stage.limit.time == long).unwrap()
+        });
+        let of_one_flow = |stalled| find(Device { stalled, ..Device::new() }, Some(5e4)).remove(0);
+        let after_one_flood = |stage| if stage > *FIRST_LONG { 0.2 } else { 0.0 };
+        assert_eq!(of_one_flow(after_one_flood), "≥5.00e4 ceiling");
+        assert_eq!(of_one_flow(|stage| [0.1, 0.2, 0.3][stage % 3]), "≥4.50e4 stalls");
     }
 
     #[test]

@@ -83,6 +83,11 @@ fn despite_stalls(rates: &[f64]) -> f64 {
     }
 }
 
+/// Stalls do not explain heavy loss on the path, since no burst follows them.
+fn shows_more_than_stalls((result, trial): &(TrialResult, Trial)) -> bool {
+    !result.was_stalled() || trial.path_loss() > cause::OVERLOAD_SHARE
+}
+
 /// Random loss would fall on both trials in proportion to their packets.
 fn loses_surely_more(flood: &Trial, low: &Trial) -> bool {
     let [of_flood, of_low] = [flood, low].map(|trial| trial.path_loss() * trial.offered as f64);
@@ -142,6 +147,9 @@ impl Finder<'_> {
                 usize::from(!result.was_stalled() && !result.evidence(&[]).is_queued());
             long.extend((share == 1.0).then_some((result, trial)));
         }
+        if long.iter().any(shows_more_than_stalls) {
+            long.retain(shows_more_than_stalls);
+        }
         let mut estimates = Vec::from_iter(long.iter().map(|(_, trial)| trial.received_pps));
         let (mut result, typical) =
             stats::median_by(long, |(_, trial)| trial.received_pps).ok_or(Stop::Interrupted)?;
@@ -155,13 +163,19 @@ impl Finder<'_> {
             && !is_unmoved_by(&stalls, &rates);
         let evidence = result.evidence(self.floods.trials.systems());
         let mut finding = limited_by(&evidence);
+        let mut summary: fn(&[f64]) -> f64 = median;
         if finding.cause.is_cap() || finding.cause == Cause::PathLoss {
             let stalls = Some(&stalls[..]).filter(|_| is_spoiled);
             let cap;
             (cap, finding) = self.test_cap(plan, evidence, &typical, &rates, stalls)?;
             if !matches!(cap, Cap::LosesAtAnyRate(_)) {
                 estimates = rates;
+                summary = if is_spoiled { despite_stalls } else { median };
             }
+        }
+        if finding.cause == Cause::SenderStalls {
+            // The path has carried all that the least stalled flood offered.
+            summary = |rates| rates.iter().copied().fold(0.0, f64::max);
         }
         if finding.cause == Cause::ReceiverCpu {
             // A flood can leave a receiver less time than a load that it nearly keeps up with.
@@ -177,7 +191,7 @@ impl Finder<'_> {
             finding.evidence += "; the sender was stalled too often to keep the path full";
         }
         let limit = FoundLimit {
-            value: unit * if is_spoiled { despite_stalls(&estimates) } else { median(&estimates) },
+            value: unit * summary(&estimates),
             lower_bound: is_spoiled || !finding.cause.is_cap(),
             limited_by: finding.cause.bottleneck(),
             evidence: finding.evidence,
