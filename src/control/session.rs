@@ -214,12 +214,15 @@ impl<'a> ClientSession<'a> {
                 let spec = EndpointSpec::UdpReceiver(spec);
                 self.open(EndKind::Receiver, &path, spec, drop_reasons == Some(true))
             }
-            Request::OpenSender { means, payload, dscp, ttl, drop_reasons } => {
+            Request::OpenSender { means, payload, dscp, ttl, drop_reasons, client_cpus } => {
+                // The client's sender spins, and its packets' softirqs run on its CPUs too.
+                let cpus = Vec::from_iter(client_cpus.into_iter().map(u32::from));
+                let by_client = Occupied { workers: cpus.clone(), interrupts: cpus };
                 let path = self.path_for(&EndKind::Sender, dscp, ttl)?;
                 let io = self.sending_io(means)?;
                 let streams = Streams::Exactly(self.ports_to_client()?);
                 let spec = EndpointSpec::UdpSender(SenderSpec {
-                    occupied: self.occupied.clone(),
+                    occupied: self.occupied.clone().and(by_client),
                     pps: self.hello.sender.as_ref().and_then(|query| query.pps),
                     ..SenderSpec::new(path.clone(), io, payload, streams)
                 });

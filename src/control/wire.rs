@@ -7,6 +7,7 @@
 //! key. `convert.rs` maps the types whose shape differs. Those of [`results::record`] are sent as
 //! they are, because the result schema fixes them in the same way.
 
+use std::collections::BTreeSet;
 use std::ops::Not;
 use std::time::Duration;
 
@@ -69,6 +70,9 @@ pub enum Request {
         dscp: Option<u8>,
         ttl: Option<u8>,
         drop_reasons: Option<bool>,
+        /// Where the client sends, if it is on the server's machine.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        client_cpus: BTreeSet<u16>,
     },
     /// Answers requests, to the first located port.
     OpenReflector {

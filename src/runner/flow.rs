@@ -8,7 +8,7 @@ use crate::plan::{Limit, Stage, StageKind, TestPlan};
 use crate::workload::endpoint::Endpoint;
 use crate::workload::{self, EndpointSpec};
 use results::error::Result;
-use results::record::{End, Note, Parameters, Role, Run};
+use results::record::{End, Note, Parameters, Role, Run, System};
 
 pub struct Flow {
     pub plan: TestPlan,
@@ -49,6 +49,13 @@ pub struct Position {
 }
 
 impl Flow {
+    /// Such as one in another container.
+    pub fn has_peer_on_this_machine(&self, systems: &[System]) -> bool {
+        let peer = self.sender.iter().chain(&self.receiver).find(|end| !end.is_local());
+        let boot_id = &systems[0].boot_id;
+        peer.is_some_and(|peer| boot_id.is_some() && *boot_id == systems[peer.system].boot_id)
+    }
+
     pub fn new(
         plan: &TestPlan,
         role: Role,

@@ -79,9 +79,7 @@ fn trace_drops(flow: &mut Flow, systems: &[System]) {
                        drops may have no reason; send with another engine";
         flow.notes.push(Note::new(NoteCode::NoDropReasons, message));
     }
-    let peer = flow.sender.iter().chain(&flow.receiver).find(|end| !end.is_local());
-    let boot_id = &systems[0].boot_id;
-    if peer.is_some_and(|peer| boot_id.is_some() && *boot_id == systems[peer.system].boot_id) {
+    if flow.has_peer_on_this_machine(systems) {
         return;
     }
     // A receiver starts first and finishes last.

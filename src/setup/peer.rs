@@ -165,6 +165,11 @@ impl PeerOpener<'_, '_> {
         if plan.direction == Direction::Both {
             flows.push(self.forward(plan, Role::Forward, pool.occupied())?);
         }
+        let on_one_machine =
+            flows.iter().filter(|flow| flow.has_peer_on_this_machine(&self.testbed.systems));
+        let workers =
+            on_one_machine.flat_map(|flow| &flow.sender).flat_map(|end| &end.end().workers);
+        let client_cpus = workers.map(|worker| worker.cpu as u16).collect();
         let path = &self.peer.path;
         let sender = self.open_remote(&Request::OpenSender {
             means: HostIo::remote(plan, self.peer).sender.into(),
@@ -172,6 +177,7 @@ impl PeerOpener<'_, '_> {
             dscp: path.options.dscp,
             ttl: path.options.ttl,
             drop_reasons: plan.traces_drops.then_some(true),
+            client_cpus,
         })?;
         let kept = self.client.keep_alive(pool.resources.udp_sockets())?;
         let spec = ReceiverSpec::new(pool, Some(streams), path.destination.is_ipv4());

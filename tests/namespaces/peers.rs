@@ -232,8 +232,11 @@ fn all_peer_workers_send_in_reverse() {
 fn in_both_directions_each_host_sends_and_receives_on_different_cpus() {
     let Pair { near, far } = Pair::new();
     let taskset = on_two_cpus();
-    let _server =
-        far.spawn(&format!("{taskset} xdpbench serve -t 300")).wait_for_stderr("listening");
+    let as_another_machine = format!(
+        "unshare --mount sh -ec 'cd /proc/sys/kernel/random; mount --bind uuid boot_id; \
+         exec {taskset} xdpbench serve -t 300'"
+    );
+    let _server = far.spawn(&as_another_machine).wait_for_stderr("listening");
     let tx = format!("{taskset} xdpbench tx --peer {FAR} --bidir --pps 2k --count 100 --json");
     let [forward, reverse] = near.ok(&tx).runs().try_into().unwrap();
     for (sending, receiving) in [(&forward, &reverse), (&reverse, &forward)] {
@@ -302,4 +305,14 @@ fn gso_is_segmented_once_the_peer_has_attached_its_program() {
         assert_eq!(far.frames_in() - before >= 640, is_segmented);
         assert_eq!(run["sender"]["setup"]["segmented"], is_segmented, "{run}");
     }
+}
+
+#[test]
+fn on_one_machine_the_two_directions_send_from_different_cpus() {
+    let Pair { near, far } = Pair::new();
+    let _server = far.serve("");
+    let command = format!("xdpbench tx --peer {FAR} --bidir --pps 1k -t 0.1 --json");
+    let result = near.spawn(&command).finish().exits(0).json();
+    let cpu = |run: usize| result["runs"][run].count("/sender/workers/0/cpu");
+    assert_ne!(cpu(0), cpu(1));
 }
