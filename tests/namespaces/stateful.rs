@@ -112,6 +112,22 @@ fn two_ports_answer_their_flows_on_request() {
 }
 
 #[test]
+fn a_policer_between_two_ports_may_be_of_new_flows_unless_they_are_answered() {
+    let _lock = bed::lock_trials();
+    let lab = Lab::new(Kind::Masquerading, 1);
+    limit_new_flows(&lab.device, 1000);
+    let limit = |flags: &str| {
+        let command = format!("limits {} --only pps --pps 2k -t 0.6 {flags}", lab.ports);
+        lab.tester.trials(&command).json()["limits"]["pps"].take()
+    };
+    let unanswered = limit("");
+    let has_advice = unanswered["evidence"].as_str().unwrap().contains("--establish");
+    assert_eq!(has_advice, unanswered["limited_by"] == "policer", "{unanswered}");
+    unanswered.assert_within("/value", 0.0..=1030.0);
+    limit("--establish").assert_within("/value", 1500.0..=2020.0);
+}
+
+#[test]
 fn flows_that_get_nothing_through_are_named_and_hide_no_policer() {
     let _lock = bed::lock_trials();
     let Routed { near, router, far } = Routed::new();

@@ -7,7 +7,7 @@
 use itertools::Itertools;
 
 use super::plans::{ABOVE, BETTER, DRAIN, MIN_TIME, PAIRS, SHORT_SHARE, stage};
-use crate::plan::{Stage, TestPlan};
+use crate::plan::{Route, Stage, TestPlan};
 use crate::procedure::floods::{Flooded, Floods};
 use crate::procedure::trials::{Purpose, Stop};
 use crate::runner::TrialResult;
@@ -184,8 +184,12 @@ impl Finder<'_> {
                 estimates = vec![gentle.received_pps];
             }
         }
-        if finding.cause == Cause::Policer && result.record.has_note(NoteCode::FlowsUnanswered) {
+        let could_establish = matches!(plan.route, Route::TwoPorts(_)) && !plan.establishes;
+        if finding.cause == Cause::Policer
+            && (could_establish || result.record.has_note(NoteCode::FlowsUnanswered))
+        {
             finding.evidence += "; the flows were not answered, so it may limit only new flows";
+            finding.evidence += if could_establish { " (try --establish)" } else { "" };
         }
         if is_spoiled && finding.cause.is_cap() {
             finding.evidence += "; the sender was stalled too often to keep the path full";
