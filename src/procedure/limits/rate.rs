@@ -13,7 +13,7 @@ use crate::procedure::trials::{Purpose, Stop};
 use crate::runner::TrialResult;
 use results::analysis::cause::{self, Cap, Cause, Evidence, Finding, limited_by};
 use results::analysis::limits::{self, Flood, median};
-use results::record::{FoundLimit, NoteCode, Status, Trial};
+use results::record::{FoundLimit, HeldBy, NoteCode, Status, Trial};
 use results::stats;
 
 /// The load of the trial below a cap, as a share of it.
@@ -84,8 +84,9 @@ fn despite_stalls(rates: &[f64]) -> f64 {
 }
 
 /// Stalls do not explain heavy loss on the path, since no burst follows them.
-fn shows_more_than_stalls((result, trial): &(TrialResult, Trial)) -> bool {
-    !result.was_stalled() || trial.path_loss() > cause::OVERLOAD_SHARE
+fn shows_only_stalls((result, trial): &(TrialResult, Trial)) -> bool {
+    (result.was_stalled() || result.evidence(&[]).held_by == Some(HeldBy::Stalls))
+        && trial.path_loss() <= cause::OVERLOAD_SHARE
 }
 
 /// Random loss would fall on both trials in proportion to their packets.
@@ -147,9 +148,9 @@ impl Finder<'_> {
                 usize::from(!result.was_stalled() && !result.evidence(&[]).is_queued());
             long.extend((share == 1.0).then_some((result, trial)));
         }
-        if long.iter().any(shows_more_than_stalls) {
-            long.retain(shows_more_than_stalls);
-        }
+        // A flood that stalls held back proves less than a faster one.
+        long.sort_by(|a, b| a.1.received_pps.total_cmp(&b.1.received_pps));
+        long.drain(..long[..PAIRS - 1].iter().take_while(|flood| shows_only_stalls(flood)).count());
         let mut estimates = Vec::from_iter(long.iter().map(|(_, trial)| trial.received_pps));
         let (mut result, typical) =
             stats::median_by(long, |(_, trial)| trial.received_pps).ok_or(Stop::Interrupted)?;
@@ -172,10 +173,6 @@ impl Finder<'_> {
                 estimates = rates;
                 summary = if is_spoiled { despite_stalls } else { median };
             }
-        }
-        if finding.cause == Cause::SenderStalls {
-            // The path has carried all that the least stalled flood offered.
-            summary = |rates| rates.iter().copied().fold(0.0, f64::max);
         }
         if finding.cause == Cause::ReceiverCpu {
             // A flood can leave a receiver less time than a load that it nearly keeps up with.
