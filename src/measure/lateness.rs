@@ -51,8 +51,16 @@ impl Lateness {
         if self.first_wait_ns > USUAL_WAKE_NS { self.first_wait_ns } else { 0 }
     }
 
+    /// How long after the last arrival the last of `workers` has read. One worker's gap is no
+    /// stall as far as the packets went to another meanwhile.
+    pub fn last_ns_of(workers: impl Iterator<Item = Self>) -> Option<u64> {
+        let times = workers.map(|each| (each.last_read_ns, each.last_read_ns - each.last_ns()));
+        let last = times.reduce(|one, other| (one.0.max(other.0), one.1.max(other.1)));
+        last.map(|(read_ns, arrival_ns)| read_ns - arrival_ns)
+    }
+
     /// This late, if the packets since the gap arrived at the mean rate.
-    pub fn last_ns(self) -> u64 {
+    fn last_ns(self) -> u64 {
         let mean_gap_ns = (self.last_read_ns - self.first_read_ns) / (self.packets.max(2) - 1);
         let (packets, read_ns) = self.before_gap;
         let arrival_ns = read_ns + (self.packets - packets) * mean_gap_ns;
@@ -85,5 +93,19 @@ mod tests {
         assert_eq!(late_ns(490), [0, 16 * MS - 10 * (505 * MS / 499)]);
         assert_eq!(late_ns(499), [0, 16 * MS - 3 * (514 * MS / 499)]);
         assert_eq!(late_ns(480), [0; 2]);
+    }
+
+    #[test]
+    fn a_worker_is_not_late_for_packets_that_went_to_another() {
+        let worker = |reads_ms: Vec<u64>| {
+            let mut lateness = Lateness::default();
+            (1..).zip(reads_ms).for_each(|(packets, ms)| lateness.update(packets, 0, ms * MS));
+            lateness
+        };
+        let last_ns_of = |workers: &[Lateness]| Lateness::last_ns_of(workers.iter().copied());
+        let after_gap = worker((0..100).chain([200]).collect());
+        assert_eq!(last_ns_of(&[after_gap]), Some(95 * MS));
+        assert_eq!(last_ns_of(&[after_gap, worker((100..200).collect())]), Some(MS));
+        assert_eq!(last_ns_of(&[after_gap, worker((0..100).collect())]), Some(95 * MS));
     }
 }

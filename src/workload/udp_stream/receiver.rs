@@ -14,6 +14,7 @@ use crate::host::net::network::Network;
 use crate::host::net::rss;
 use crate::host::nic::interrupts;
 use crate::measure::latency::Latencies;
+use crate::measure::lateness::Lateness;
 use crate::measure::settlement::{self, Settlement};
 use crate::measure::tally::Tally;
 use crate::plan::{Stage, StageKind};
@@ -374,8 +375,8 @@ impl ReceivingStage {
         let tallies = returned.iter().map(|subscription| &subscription.tally).chain(kernel_tallies);
         let counted =
             || returned.iter().map(Box::as_ref).filter(|each| each.tally.totals.packets > 0);
-        let last = counted().map(|each| each.lateness).max_by_key(|lateness| lateness.last_read_ns);
-        report.end.late_seconds = last.map(|lateness| clock::seconds(lateness.last_ns()));
+        report.end.late_seconds =
+            Lateness::last_ns_of(counted().map(|each| each.lateness)).map(clock::seconds);
         let first_stall_ns = wait_before_first_read(counted(), |each| each.first_stall_ns);
         let mut totals = settlement::settle(tallies, self.start_ns);
         // Only the stamps of one run are of one clock.
