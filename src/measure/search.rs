@@ -180,10 +180,14 @@ impl RateSearch {
             || self.short_trials() >= MAX_ALL_SHORT_TRIALS
     }
 
+    /// A trial that was stalled throughout has lost nothing, but proves no load.
+    fn passed(&self, goal: f64) -> impl Iterator<Item = &Trial> {
+        self.trials.iter().filter(move |trial| trial.offered > 0 && passes(trial, goal))
+    }
+
     fn bounds(&self, goal: f64) -> Bounds {
-        let passed = || self.trials.iter().filter(move |trial| passes(trial, goal));
         let load = |trial: &Trial| if fell_short(trial) { trial.offered_pps() } else { trial.pps };
-        let proven = passed().map(load).reduce(f64::max);
+        let proven = self.passed(goal).map(load).reduce(f64::max);
         let is_open = |trial: &&Trial| Some(trial.pps) > proven;
         let failed = self.trials.iter().filter(is_open).filter(|trial| !passes(trial, goal));
         let failing = failed.map(|trial| trial.pps).reduce(f64::min);
@@ -192,8 +196,12 @@ impl RateSearch {
                 && (trial.offered_pps() >= GUIDING_SHARE * trial.pps
                     || self.at(trial.pps).count() >= MAX_SHORT_TRIALS)
         };
-        let likely =
-            passed().filter(is_open).filter(guides).map(|trial| trial.pps).reduce(f64::max);
+        let likely = self
+            .passed(goal)
+            .filter(is_open)
+            .filter(guides)
+            .map(|trial| trial.pps)
+            .reduce(f64::max);
         let width = if self.short_trials() > MAX_SHORT_TRIALS { DISTURBED_WIDTH } else { WIDTH };
         Bounds { proven, likely, failing, width }
     }
@@ -230,10 +238,9 @@ impl RateSearch {
                 }
                 (_, Some(pps)) => Bound::Dropped(pps),
             };
-            let passed = self.trials.iter().filter(|trial| passes(trial, max_loss));
             let goal = Goal {
                 max_loss,
-                pps: passed.map(|trial| trial.received_pps).reduce(f64::max),
+                pps: self.passed(max_loss).map(|trial| trial.received_pps).reduce(f64::max),
                 lower_pps: proven,
                 upper_pps: failing,
                 ..Goal::default()
@@ -356,6 +363,18 @@ mod tests {
             tester_dropped: 0,
         });
         assert!((238.0..255.0).contains(&goal.lower_pps.unwrap()), "{goal:?}");
+    }
+
+    #[test]
+    fn a_trial_that_offered_nothing_proves_nothing() {
+        let lost = |pps, offered| Trial { pps, seconds: 1.0, offered, ..Trial::default() };
+        for offered in [[0, 5000], [5000, 0]] {
+            let mut search = RateSearch::new(0.0, 1, lost(5000.0, offered[0]));
+            search.trials.push(lost(5000.0, offered[1]));
+            assert_eq!((search.next(), search.trials_left()), (Some(MIN_PACKETS), 9));
+            let (goal, _) = search.goals().remove(0);
+            assert_eq!([goal.pps, goal.lower_pps], [None; 2]);
+        }
     }
 
     #[test]
