@@ -20,7 +20,7 @@ use crate::plan::{
 use crate::runner::TrialResult;
 use crate::workload::udp_stream::layout::FIRST_SOURCE_PORT;
 use results::analysis::figures::compact;
-use results::analysis::limits::{is_steady, median, without_burst};
+use results::analysis::limits::{Flood, is_steady, least_rate, median, without_burst};
 use results::error::Error;
 use results::record::{
     Bottleneck, ENA_TABLE_ROOM, FoundLimit, KERNEL_TABLE_ROOM, LimitKind, MetricName, Trial,
@@ -35,6 +35,8 @@ const FIRST_PACE: f64 = 200.0;
 const MOST_PACE: f64 = 100_000.0;
 /// A step that loses no more than this share has met no limit.
 const PASSING_LOSS: f64 = 0.03;
+/// A flood that loses more than this share may have met a full table.
+const FULL_LOSS: f64 = 0.9;
 /// A step lasts this long while the pace doubles, and then while the table fills.
 const RAMP_SECONDS: f64 = 0.1;
 const FILL_SECONDS: f64 = 0.5;
@@ -42,7 +44,9 @@ const FILL_SECONDS: f64 = 0.5;
 const FLOOD_FLOWS: f64 = 300.0;
 const FLOOD_PACE: f64 = 1.5;
 const FLOODS: usize = 6;
-const MAX_STALLED_FLOODS: usize = 8;
+const MAX_STALLED_FLOODS: usize = 24;
+/// Floods take up to this long to use what a token bucket saved during a probe.
+const EMPTYING_SECONDS: f64 = 1.0;
 /// The share of a limit that is safely below it.
 const BELOW: f64 = 0.9;
 /// Flows at a pace that no limit stops, which show whether a table takes any more.
@@ -98,8 +102,10 @@ struct Opener<'a> {
     /// A pace at which packets are known to pass.
     safe_pace: f64,
     refreshed: Instant,
-    /// The fastest step that passed.
-    best: Option<Trial>,
+    /// The flows that each trial opened. Even one that does not count takes or leaves tokens.
+    history: Vec<Flood>,
+    /// The pace of the fastest step that passed.
+    fastest: f64,
     cap: Option<FoundLimit>,
 }
 
@@ -130,7 +136,8 @@ pub(super) fn run(
         // A policer may count the answers too.
         safe_pace: ceiling.0 / 2.0,
         ceiling,
-        best: None,
+        history: Vec::new(),
+        fastest: 0.0,
         cap: None,
     };
     let ending = opener.fill()?;
@@ -146,47 +153,58 @@ pub(super) fn run(
 }
 
 impl Opener<'_> {
-    fn send(&mut self, flows: Range<u32>, pace: f64) -> Result<Flooded, Stop> {
+    /// Up to `open` of the `flows` are open already.
+    fn send(&mut self, flows: Range<u32>, pace: f64, open: u64) -> Result<Flooded, Stop> {
         let limit = Limit { time: None, count: Some(flows.len() as u64) };
         let rate = Some(pace.min(self.ceiling.0));
-        self.floods.run(&Stage { rate, limit, first_number: flows.start, ..self.plan.stage() })
+        let stage = Stage { rate, limit, first_number: flows.start, ..self.plan.stage() };
+        let sent = self.floods.run(&stage)?;
+        let received = sent.trial.passed().saturating_sub(open) as f64;
+        self.history.push(Flood { received, is_discarded: true, ..sent.flood });
+        Ok(sent)
+    }
+
+    fn send_again(&mut self, flows: Range<u32>) -> Result<Flooded, Stop> {
+        self.send(flows, self.safe_pace, u64::MAX)
     }
 
     /// Opens `count` more, or as many as the present port has left. `None` if there are no more.
-    fn open(&mut self, count: f64, pace: f64) -> Result<Option<Flooded>, Stop> {
+    fn open(&mut self, count: f64, pace: f64) -> Result<Option<Trial>, Stop> {
+        if self.floods.trials.now() - self.refreshed > REFRESH_INTERVAL {
+            self.send_again(0..self.opened)?;
+            self.refreshed = self.floods.trials.now();
+        }
         let all = self.plan.flows.map_or(0, |flows| flows.count);
         let end = (self.opened + 1).next_multiple_of(FLOWS_PER_PORT).min(all);
         let flows = self.opened..end.min(self.opened.saturating_add(count.ceil() as u32));
         self.opened = flows.end;
         let port = flows.start / FLOWS_PER_PORT;
-        let sent = (!flows.is_empty()).then(|| self.send(flows, pace)).transpose()?;
-        if sent.as_ref().is_some_and(|sent| sent.trial.passed() > 0) {
+        if flows.is_empty() {
+            return Ok(None);
+        }
+        let trial = self.send(flows, pace, 0)?.trial;
+        if trial.passed() > 0 {
             self.open_port = port;
         }
-        Ok(sent)
+        Ok(Some(trial))
     }
 
     fn is_full(&mut self) -> Result<bool, Stop> {
         let probe = self.open(PROBE_FLOWS.into(), PROBE_PACE)?;
-        Ok(probe.is_some_and(|probe| probe.trial.offered > 1 && probe.trial.passed() <= 1))
+        Ok(probe.is_some_and(|probe| probe.offered > 1 && probe.passed() <= 1))
     }
 
     fn fill(&mut self) -> Result<Ending, Stop> {
         let (began, mut pace, mut is_ramping) =
             (self.refreshed, FIRST_PACE.min(self.ceiling.0), true);
         while self.floods.trials.now() - began < TIME_LIMIT {
-            if self.floods.trials.now() - self.refreshed > REFRESH_INTERVAL {
-                self.send(0..self.opened, self.safe_pace)?;
-                self.refreshed = self.floods.trials.now();
-            }
             let seconds = if is_ramping { RAMP_SECONDS } else { FILL_SECONDS };
             let count = (pace * seconds).max(2.0 * f64::from(PROBE_FLOWS));
-            let Some(Flooded { trial, .. }) = self.open(count, pace)? else {
+            let Some(trial) = self.open(count, pace)? else {
                 return Ok(Ending::NoMoreFlows);
             };
             if trial.path_loss() <= PASSING_LOSS || trial.passed() + 1 == trial.offered {
-                self.best =
-                    self.best.filter(|best| best.received_pps > trial.received_pps).or(Some(trial));
+                self.fastest = self.fastest.max(trial.received_pps);
                 is_ramping &= pace < self.ceiling.0;
                 if is_ramping && !fell_short(&trial) {
                     pace = self.ceiling.0.min(2.0 * pace);
@@ -207,62 +225,66 @@ impl Opener<'_> {
         Ok(Ending::TimeLimit)
     }
 
-    /// Floods the path with new flows, of which it took about `guess` a second. `None` if the table
-    /// filled or the flows ran out too soon.
+    /// Floods the path with new flows, of which it took about `guess` a second. `None` if that met
+    /// no limit, or if the table filled or the flows ran out too soon.
     fn measure_cap(&mut self, guess: f64) -> Result<Option<FoundLimit>, Stop> {
         let pace = (FLOOD_PACE * guess).min(self.ceiling.0);
         let short = (FLOOD_FLOWS / guess).clamp(RAMP_SECONDS, 1.0);
-        let (mut floods, mut losses, mut stalled, mut do_open_flows_pass) =
-            (Vec::new(), Vec::new(), 0, None);
-        while floods.len() < FLOODS {
-            let (first, seconds) = (self.opened, [short, 3.0 * short][floods.len() % 2]);
-            let Some(Flooded { trial, flood, .. }) = self.open(pace * seconds, pace)? else {
+        // Each flood that counts: its place in the history, and its loss.
+        let mut counted = Vec::new();
+        let (mut stalled, mut passed_seconds, mut do_open_flows_pass) = (0, 0.0, false);
+        while counted.len() < FLOODS && stalled < MAX_STALLED_FLOODS {
+            let seconds = [short, 3.0 * short][counted.len() % 2];
+            let Some(trial) = self.open(pace * seconds, pace)? else { break };
+            let place = self.history.len() - 1;
+            if trial.path_loss() > FULL_LOSS && self.is_full()? {
+                // The table may have filled during the flood before.
+                counted.pop();
                 break;
-            };
-            let is_worse =
-                losses.first().is_none_or(|&first| trial.path_loss() > first + PASSING_LOSS);
-            if is_worse && self.is_full()? {
-                break;
-            }
-            if do_open_flows_pass.is_none() && floods.len() == 1 {
-                // Under a limit on new flows, as many more pass the second time, or all the rest.
-                let again = self.send(first..first + trial.offered as u32, pace)?.trial;
-                let more = trial.passed().min(trial.offered.saturating_sub(trial.passed()));
-                do_open_flows_pass = Some(again.passed() > trial.passed() + more / 2);
-            }
-            if fell_short(&trial) && stalled < MAX_STALLED_FLOODS {
+            } else if fell_short(&trial) {
                 stalled += 1;
+            } else if trial.path_loss() <= PASSING_LOSS {
+                passed_seconds += seconds;
+                if !counted.is_empty() || passed_seconds > EMPTYING_SECONDS {
+                    return Ok(None);
+                }
             } else {
-                floods.push(flood);
-                losses.push(trial.path_loss());
+                counted.push((place, trial.path_loss()));
+                if counted.len() == 2 {
+                    do_open_flows_pass = self.do_open_flows_pass(&trial)?;
+                }
             }
         }
-        let Some(do_open_flows_pass) = do_open_flows_pass.filter(|_| floods.len() > 1) else {
-            return Ok(None);
-        };
-        let (estimates, lost) = (without_burst(&floods), median(&losses));
-        let seen =
-            format!("of {} new flows per second the path dropped {}", compact(pace), percent(lost));
-        let (limited_by, doubt) = if lost <= PASSING_LOSS {
-            return Ok(None);
+        counted.iter().for_each(|&(place, _)| self.history[place].is_discarded = false);
+        let estimates = without_burst(&self.history);
+        let lost = percent(median(&Vec::from_iter(counted.iter().map(|&(_, loss)| loss))));
+        let seen = format!("of {} new flows per second the path dropped {lost}", compact(pace));
+        let (limited_by, evidence) = if counted.len() < 2 {
+            if stalled < MAX_STALLED_FLOODS {
+                return Ok(None);
+            }
+            (Bottleneck::Unknown, "the sender was stalled too often to measure the pace".into())
         } else if !do_open_flows_pass {
             self.safe_pace = self.safe_pace.min(BELOW * median(&estimates));
-            (Bottleneck::Unknown, Some("it drops packets of open flows too"))
-        } else if !is_steady(&estimates) || stalled == MAX_STALLED_FLOODS {
-            (Bottleneck::Unknown, Some("the rate did not repeat"))
+            (Bottleneck::Unknown, seen + ", but it drops packets of open flows too")
+        } else if !is_steady(&estimates) {
+            (Bottleneck::Unknown, seen + ", but the rate did not repeat")
         } else {
             self.safe_pace = self.safe_pace.max(pace);
-            (Bottleneck::Policer, None)
+            (Bottleneck::Policer, seen + ", and it passed open flows")
         };
-        Ok(Some(FoundLimit {
-            value: median(&estimates),
-            lower_bound: doubt.is_some(),
-            limited_by,
-            evidence: seen
-                + &doubt.map_or(", and it passed open flows".into(), |why| format!(", but {why}")),
-            estimates,
-            ..self.blank()
-        }))
+        let lower_bound = limited_by != Bottleneck::Policer;
+        let value = if lower_bound { least_rate(&self.history) } else { median(&estimates) };
+        Ok(Some(FoundLimit { value, lower_bound, limited_by, evidence, estimates, ..self.blank() }))
+    }
+
+    /// Sends the last flood's flows again. Under a limit on new flows, as many more pass the second
+    /// time, or all the rest.
+    fn do_open_flows_pass(&mut self, flood: &Trial) -> Result<bool, Stop> {
+        let flows = self.opened.saturating_sub(flood.offered as u32)..self.opened;
+        let again = self.send(flows, flood.pps, flood.passed())?.trial;
+        let more = flood.passed().min(flood.offered.saturating_sub(flood.passed()));
+        Ok(again.passed() > flood.passed() + more / 2)
     }
 
     fn blank(&self) -> FoundLimit {
@@ -274,18 +296,17 @@ impl Opener<'_> {
     }
 
     fn new_flows(&mut self, ending: Ending) -> FoundLimit {
-        let pace = self.best.map_or(0.0, |best| best.received_pps);
         let (limited_by, evidence) = match ending {
-            _ if pace >= BELOW * self.ceiling.0 => {
+            _ if self.fastest >= BELOW * self.ceiling.0 => {
                 (self.ceiling.1.clone(), "no faster pace could be tried")
             }
             Ending::Full => {
-                (Bottleneck::FlowTable, "the table was full before a limit on the pace showed")
+                (Bottleneck::FlowTable, "the table was full before a limit on the pace was found")
             }
-            _ => (Bottleneck::Unknown, "the test ended before a limit on the pace showed"),
+            _ => (Bottleneck::Unknown, "the test ended before a limit on the pace was found"),
         };
         let bound = FoundLimit {
-            value: pace,
+            value: least_rate(&self.history),
             lower_bound: true,
             limited_by,
             evidence: evidence.into(),
@@ -303,11 +324,10 @@ impl Opener<'_> {
         ending: Ending,
         streams: u32,
     ) -> Result<(TrialResult, FoundLimit), Stop> {
-        let Flooded { result, trial, .. } = self.send(0..self.opened, self.safe_pace)?;
+        let Flooded { result, trial, .. } = self.send_again(0..self.opened)?;
         let first_stream = u32::from(FIRST_SOURCE_PORT - SOURCE_PORTS.first);
         let earlier = first_stream.max(self.opened)..first_stream + streams;
-        let earlier =
-            (!earlier.is_empty()).then(|| self.send(earlier, self.safe_pace)).transpose()?;
+        let earlier = (!earlier.is_empty()).then(|| self.send_again(earlier)).transpose()?;
         let count = trial.passed() + earlier.map_or(0, |earlier| earlier.trial.passed());
         if count == 0 {
             let remedy =
@@ -361,6 +381,8 @@ impl Opener<'_> {
 
 #[cfg(test)]
 mod tests {
+    use itertools::iproduct;
+
     use super::*;
     use crate::plan::Procedure;
     use crate::procedure::scripted::{self, Bucket, Device, Tracker};
@@ -392,7 +414,7 @@ mod tests {
     fn each_limit_is_found_alone_and_beside_the_other_and_a_policer() {
         let pace = Some(Bucket::new(5000.0, 5.0));
         assert_eq!(find(tracking(pace, usize::MAX)), ["5.00e3 policer", "≥2.58e5 ceiling"]);
-        assert_eq!(find(tracking(None, 100_000)), ["≥1.00e5 receiver-cpu", "1.00e5 flow-table"]);
+        assert_eq!(find(tracking(None, 100_000)), ["≥4.00e4 receiver-cpu", "1.00e5 flow-table"]);
         let policer = Some(Bucket::new(20e3, 5.0));
         assert_eq!(
             find(Device { policer, ..tracking(pace, 30_000) }),
@@ -410,8 +432,36 @@ mod tests {
     fn a_table_that_fills_first_leaves_a_lower_bound_on_the_pace() {
         assert_eq!(
             find(tracking(Some(Bucket::new(5000.0, 5.0)), 700)),
-            ["≥3.20e3 flow-table", "7.00e2 flow-table"]
+            ["≥3.76e2 flow-table", "7.00e2 flow-table"]
         );
+    }
+
+    /// A short flood opens about 300 flows, so a flow more or less shows in the third digit.
+    fn is_2000(found: &str) -> bool {
+        ["1.99e3 policer", "2.00e3 policer", "2.01e3 policer"].contains(&found)
+    }
+
+    #[test]
+    fn a_buckets_burst_is_no_part_of_the_pace() {
+        for (size, policer) in iproduct!([50.0, 200.0, 600.0, 2000.0], [None, Some(10e3)]) {
+            let policer = policer.map(|pps| Bucket::new(pps, 5.0));
+            let device = Device { policer, ..tracking(Some(Bucket::new(2000.0, size)), 30_000) };
+            let found = find(device);
+            let is_right = is_2000(&found[0]) && found[1] == "3.00e4 flow-table";
+            assert!(is_right, "{size} {policer:?}: {found:?}");
+        }
+    }
+
+    #[test]
+    fn no_lower_bound_lies_above_the_limit_on_the_pace() {
+        let stalls: [fn(usize) -> f64; 3] = [|_| 0.0, |_| 0.1, |stage| [0.3, 0.0, 0.1][stage % 3]];
+        for (size, table, stalled) in iproduct!([50.0, 2000.0], [700, 3000, 30_000], stalls) {
+            let device = Device { stalled, ..tracking(Some(Bucket::new(2000.0, size)), table) };
+            let found = find(device).remove(0);
+            let bound = found.strip_prefix('≥').map(|rest| rest[..6].parse::<f64>().unwrap());
+            let is_right = bound.map_or(is_2000(&found), |bound| bound <= 2000.0);
+            assert!(is_right, "{size} {table}: {found}");
+        }
     }
 
     #[test]

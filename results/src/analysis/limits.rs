@@ -10,6 +10,8 @@ const SAME_SHARE: f64 = 0.95;
 const STEADY_SHARE: f64 = 0.02;
 /// The largest token bucket that is looked for, as the time that it takes to fill.
 const MAX_BUCKET_MS: u32 = 2000;
+/// A lower bound allows for a token bucket that takes this long to fill.
+const USUAL_BUCKET_SECONDS: f64 = 1.0;
 /// A sustained rate has dropped if it is below this share of what it was.
 const DROPPED_SHARE: f64 = 0.85;
 /// The least time on each side of a drop, so that a token bucket's burst is not taken for one.
@@ -21,13 +23,13 @@ pub struct Flood {
     pub received: f64,
     pub seconds: f64,
     pub pause_seconds: f64,
-    /// A stall spoiled it, so it may have left tokens for the next.
+    /// It was stalled or stayed below the limit, so it may have left tokens for the next.
     pub is_discarded: bool,
 }
 
 /// The rate of the last of `floods`, all others of which were discarded.
 fn rate_of_last(floods: &[Flood], bucket_seconds: f64) -> Option<f64> {
-    let (last, discarded) = floods.split_last()?;
+    let (last, discarded) = floods.split_last().filter(|(last, _)| !last.is_discarded)?;
     let rate = |left: f64| {
         last.received / (last.seconds + (left + last.pause_seconds).min(bucket_seconds))
     };
@@ -56,6 +58,22 @@ pub fn without_burst(floods: &[Flood]) -> Vec<f64> {
     let spread = |rates: &Vec<f64>| deviations(rates).sum::<f64>();
     let sizes = (0..=MAX_BUCKET_MS).map(|ms| f64::from(ms) / 1000.0);
     sizes.map(rates).min_by(|one, other| spread(one).total_cmp(&spread(other))).unwrap_or_default()
+}
+
+/// The highest rate of any series of `floods`, with their pauses, that no token bucket explains.
+pub fn least_rate(floods: &[Flood]) -> f64 {
+    let mut rate = 0.0_f64;
+    for (index, first) in floods.iter().enumerate() {
+        let was_empty = floods[..index].last().is_some_and(|before| !before.is_discarded);
+        let mut seconds = if was_empty { first.pause_seconds } else { USUAL_BUCKET_SECONDS };
+        let mut received = 0.0;
+        for (later, flood) in floods[index..].iter().enumerate() {
+            seconds += flood.seconds + if later > 0 { flood.pause_seconds } else { 0.0 };
+            received += flood.received;
+            rate = rate.max(received / seconds);
+        }
+    }
+    rate
 }
 
 /// Whether most of the rates agree closely.
@@ -218,6 +236,18 @@ mod tests {
             assert!((median(&rates) - 1000.0).abs() < 1.0 && is_steady(&rates), "{rates:?}");
         }
         assert!(!is_steady(&[900.0, 950.0, 1000.0, 1010.0, 1100.0, 1200.0]));
+    }
+
+    #[test]
+    fn a_lower_bound_allows_for_a_full_bucket_unless_a_flood_has_emptied_it() {
+        let flood = |received, is_discarded| Flood {
+            received,
+            seconds: 0.25,
+            pause_seconds: 0.25,
+            is_discarded,
+        };
+        assert_eq!(least_rate(&[flood(1000.0, true), flood(750.0, true)]), 1000.0);
+        assert_eq!(least_rate(&[flood(1000.0, false), flood(750.0, true)]), 1500.0);
     }
 
     #[test]
