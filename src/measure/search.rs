@@ -185,6 +185,12 @@ impl RateSearch {
         self.trials.iter().filter(move |trial| trial.offered > 0 && passes(trial, goal))
     }
 
+    /// The place of the trial that delivered the most within `goal`.
+    pub fn best(&self, goal: f64) -> Option<usize> {
+        let best = self.passed(goal).max_by(|a, b| a.received_pps.total_cmp(&b.received_pps))?;
+        self.trials.iter().position(|trial| trial == best)
+    }
+
     fn bounds(&self, goal: f64) -> Bounds {
         let load = |trial: &Trial| if fell_short(trial) { trial.offered_pps() } else { trial.pps };
         let proven = self.passed(goal).map(load).reduce(f64::max);
@@ -240,7 +246,7 @@ impl RateSearch {
             };
             let goal = Goal {
                 max_loss,
-                pps: self.passed(max_loss).map(|trial| trial.received_pps).reduce(f64::max),
+                pps: self.best(max_loss).map(|best| self.trials[best].received_pps),
                 lower_pps: proven,
                 upper_pps: failing,
                 ..Goal::default()

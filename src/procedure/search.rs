@@ -26,8 +26,11 @@ pub fn run(
     plan: &TestPlan,
     trials: &mut dyn Trials,
 ) -> Result<TrialResult, Stop> {
+    let mut shown = 0;
     let show = |trials: &mut dyn Trials, search: Option<&RateSearch>| {
-        if let Some(search) = search {
+        // A trial that starts again has nothing new to show.
+        if let Some(search) = search.filter(|search| search.trials.len() > shown) {
+            shown = search.trials.len();
             trials
                 .show(Event::SearchProgress { trials: &search.trials, left: search.trials_left() });
         }
@@ -90,7 +93,7 @@ pub fn find(
     let judged = search.goals().into_iter().map(|(goal, bound)| judge(goal, bound, &all, trials));
     let (goals, notes): (Vec<Goal>, Vec<Option<Note>>) = judged.unzip();
     let headline = goals.last().cloned().unwrap_or_default();
-    let typical = search.trials.iter().position(|trial| Some(trial.received_pps) == headline.pps);
+    let typical = search.best(headline.max_loss);
     let at_ceiling = search.trials.iter().filter(|trial| trial.pps == first.pps);
     let highest = *at_ceiling.max_by_key(|trial| trial.offered).unwrap_or(&first);
     let started = results[0].record.started.take();
@@ -261,6 +264,8 @@ mod tests {
             }
             assert_eq!(run.value(), run.search.as_ref().unwrap().goals[1].pps);
             assert_eq!(run.notes, []);
+            let shown = run.receiver.unwrap();
+            assert!(shown.loss_ratio() <= Some(0.005), "{pps}: {shown:?}");
         }
     }
 

@@ -103,7 +103,8 @@ impl Stop {
     }
 }
 
-/// A load passes only if both directions carry it, and proves only what both have offered.
+/// A load passes only if both directions carry it, and proves only what both have offered. The
+/// latency is the higher one.
 pub fn worse_direction(mut results: Vec<TrialResult>) -> TrialResult {
     let counts =
         [0, 1].map(|i| results[i].counts().filter(|_| results[i].status == Status::Complete));
@@ -114,7 +115,9 @@ pub fn worse_direction(mut results: Vec<TrialResult>) -> TrialResult {
     });
     let worse = usize::from(reverse > forward);
     let other_pps = counts[1 - worse].map(|trial| trial.offered_pps());
-    TrialResult { other_pps, ..results.swap_remove(worse) }
+    let latencies = results.iter_mut().filter_map(|result| result.latency.take());
+    let latency = latencies.max_by_key(|latency| latency.mean_ns);
+    TrialResult { other_pps, latency, ..results.swap_remove(worse) }
 }
 
 /// Lets one trial stand for many, by leaving out what says only how that one went.
@@ -131,23 +134,32 @@ mod tests {
     use crate::plan::Procedure;
     use crate::procedure::scripted::{Device, plan};
 
-    fn worse(devices: [Device; 2]) -> Trial {
+    fn worse(devices: [Device; 2]) -> TrialResult {
         let plan = plan(Procedure::Single, Some(10e3));
         let run = |mut device: Device| {
             device.open(&plan, Purpose::Measurement).unwrap();
             device.measure().unwrap().remove(0)
         };
-        worse_direction(devices.map(run).into()).counts().unwrap()
+        worse_direction(devices.map(run).into())
     }
 
     #[test]
     fn a_little_loss_one_way_hides_no_queue_and_no_stall_the_other_way() {
         let lossy = || Device { loss: 0.001, ..Device::new() };
+        let worse = |devices| worse(devices).counts().unwrap();
         assert!(was_queued(&worse([
             lossy(),
             Device { shaper: Some((5e3, 1e6)), ..Device::new() }
         ])));
         let trial = worse([Device { stalled: |_| 0.5, ..Device::new() }, lossy()]);
         assert_eq!((trial.received, trial.received_pps, fell_short(&trial)), (9990, 4995.0, true));
+    }
+
+    #[test]
+    fn the_latency_is_the_slower_directions() {
+        // A scripted device's latency is a microsecond for each earlier stage.
+        let stages = vec![plan(Procedure::Single, None).stage(); 7];
+        let result = worse([Device::new(), Device { stages, ..Device::new() }]);
+        assert_eq!(result.latency.unwrap().mean_ns, Some(7000));
     }
 }

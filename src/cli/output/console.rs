@@ -216,7 +216,7 @@ impl<'a> ConsoleSink<'a> {
         let Some(trial) = trials.last() else { return };
         let loss = trial.loss_ratio();
         let outcome = if search::fell_short(trial) {
-            "the sender fell short".into()
+            format!("the sender fell short, lost {}", percent(loss))
         } else if search::was_queued(trial) {
             format!("lost {}, and a queue grew", percent(loss))
         } else {

@@ -39,7 +39,7 @@ pub fn failure(goal: &Goal) -> Option<String> {
 fn in_words(goal: &Goal) -> String {
     let rate = |pps| si(pps, "pps");
     let parts = [
-        goal.lower_pps.map(|pps| format!("passed when asked for {}", rate(pps))),
+        goal.lower_pps.map(|pps| format!("passed a load of {}", rate(pps))),
         goal.upper_pps.map(|pps| format!("failed at {}", rate(pps))),
         Some(limit(goal)),
     ];
