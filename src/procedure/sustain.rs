@@ -45,6 +45,7 @@ pub(super) fn run(
         own_cause(&fall, &result.evidence(trials.systems()), result.parameters.path.as_ref())
     });
     let pps = fall.map_or(pps, |fall| fall.before_pps);
+    let was_stalled = result.was_stalled();
     generalise(&mut result);
     result.record.notes.retain(|note| fall.is_none() || note.code != NoteCode::Unsteady);
     result.record.sustained = Some(Sustained {
@@ -52,6 +53,8 @@ pub(super) fn run(
         frame_bytes: plan.frame_bytes() as u32,
         pps,
         bits_per_second: pps * frame_bits,
+        lower_bound: Some(was_stalled || !(packets.is_cap() || bits.is_cap())),
+        after_lower_bound: fall.map(|_| was_stalled || fell_by.is_some()),
         ran_out_seconds: fall.map(|fall| fall.seconds).filter(|_| fell_by.is_none()),
         fell_seconds: fall.map(|fall| fall.seconds).filter(|_| fell_by.is_some()),
         fell_by,

@@ -32,7 +32,10 @@ impl<'a> Test<'a> {
         found: &mut FoundLimits,
         trials: &mut dyn Trials,
     ) -> Result<Vec<Run>> {
-        let plan = self.choose(trials)?;
+        let plan = match self.choose(trials) {
+            Err(_) if trials.is_cancelled() => return Ok(Vec::new()),
+            chosen => chosen?,
+        };
         let mut measure = |trials: &mut dyn Trials| {
             diagnosis::measure(plan, trials, |plan, trials| once(plan, found, trials))
         };

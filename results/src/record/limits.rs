@@ -58,6 +58,8 @@ pub struct Sustained {
     /// Until the allowance ran out, or else throughout.
     pub pps: f64,
     pub bits_per_second: f64,
+    /// No cap was met before any fall, or the sender was stalled, so the path may carry more.
+    pub lower_bound: Option<bool>,
     /// When the path's allowance ran out.
     pub ran_out_seconds: Option<f64>,
     /// When the rate fell for another reason, which is `fell_by`.
@@ -66,6 +68,8 @@ pub struct Sustained {
     /// Absent if the rate held.
     pub after_pps: Option<f64>,
     pub after_bits_per_second: Option<f64>,
+    /// One of our own ends made it fall, or the sender was stalled.
+    pub after_lower_bound: Option<bool>,
 }
 
 impl Limits {

@@ -39,7 +39,7 @@ pub struct Args {
     /// Have the peer send, and this host receive
     #[arg(short = 'R', long, conflicts_with = "rx_iface")]
     reverse: bool,
-    /// Find only these limits
+    /// Find only these limits, and those that --tracking and --sustain need
     #[arg(long, value_name = "LIMIT,...", value_parser = kind(), value_delimiter = ',')]
     only: Vec<LimitKind>,
     /// Then find the limits on new flows per second and on tracked flows. This fills the tables

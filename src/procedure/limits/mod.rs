@@ -223,6 +223,27 @@ mod tests {
     }
 
     #[test]
+    fn a_held_rate_is_a_lower_bound_after_stalls_or_with_no_cap() {
+        let bounds = |policer, stalled| {
+            let mut device = Device { policer, stalled, fall: Some((8, 5e3)), ..Device::new() };
+            let held = run_all(&mut device, Some(50e3), Some(16)).remove(4).sustained.unwrap();
+            [held.lower_bound, held.after_lower_bound].map(Option::unwrap)
+        };
+        let policer = Some(Bucket::new(20e3, 0.0));
+        assert_eq!(bounds(policer, |_| 0.0), [false, false]);
+        assert_eq!(bounds(policer, |_| 0.15), [true, true]);
+        assert_eq!(bounds(None, |_| 0.0), [true, false]);
+    }
+
+    #[test]
+    fn an_interrupt_during_the_choice_of_engines_is_no_error() {
+        let plan = super::plan(&KINDS[0], &plan(Procedure::Single, None), None);
+        let mut device = Device { cancelled_after: Some(0), ..Device::new() };
+        let runs = Test::new(&plan, false).run(false, &mut FoundLimits::new(), &mut device);
+        assert_eq!(runs.unwrap(), []);
+    }
+
+    #[test]
     fn a_limit_that_is_cut_short_has_no_figure() {
         let plans = [super::plan(&KINDS[0], &plan(Procedure::Single, None), None)];
         let mut whole = Device::new();

@@ -158,7 +158,10 @@ pub fn sentence(limits: &Limits) -> String {
     let blocked = limits.found().find_map(|(_, limit)| Some((limit.flows, limit.flows_tried?)));
     let parts = [
         Some(format!("{}{host}", limits.is_reverse.map_or("", |_| "in reverse, "))),
-        caps(&LimitKind::is_of_one_flow).map(|caps| format!("one flow is {caps}")),
+        caps(&LimitKind::is_of_one_flow).map(|caps| format!("one flow is {caps}")).or_else(|| {
+            let (kind, limit) = limits.found().next().filter(|(kind, _)| kind.is_of_one_flow())?;
+            Some(format!("one flow reached {}{}", bound(limit.lower_bound), value(&kind, limit)))
+        }),
         blocked.map(|(flows, tried)| format!("only {flows} of {tried} flows got through")),
         caps(&|kind| *kind == LimitKind::NewFlowsPerSecond)
             .map(|caps| format!("new flows are {caps}")),
@@ -171,9 +174,12 @@ pub fn sentence(limits: &Limits) -> String {
 }
 
 pub fn sustained(held: &Sustained) -> String {
-    let rates = |pps, bits| format!("{} ({})", si(pps, "pps"), si(bits, "bit/s"));
-    let before = rates(held.pps, held.bits_per_second);
-    let after = held.after_pps.zip(held.after_bits_per_second).map(|(pps, bits)| rates(pps, bits));
+    let rates = |(pps, bits), is_bound: Option<bool>| {
+        format!("{}{} ({})", bound(is_bound == Some(true)), si(pps, "pps"), si(bits, "bit/s"))
+    };
+    let before = rates((held.pps, held.bits_per_second), held.lower_bound);
+    let after = held.after_pps.zip(held.after_bits_per_second);
+    let after = after.map(|after| rates(after, held.after_lower_bound));
     match (after, held.ran_out_seconds, held.fell_seconds.zip(held.fell_by.as_ref())) {
         (Some(after), Some(seconds), _) => {
             format!("its allowance ran out after {seconds:.0} s at {before}, and left {after}")
