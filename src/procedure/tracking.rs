@@ -45,13 +45,15 @@ const FLOOD_FLOWS: f64 = 300.0;
 const FLOOD_PACE: f64 = 1.5;
 const FLOODS: usize = 6;
 const MAX_STALLED_FLOODS: usize = 24;
-/// Floods take up to this long to use what a token bucket saved during a probe.
+/// Floods take up to this long to use what a token bucket saved during other trials.
 const EMPTYING_SECONDS: f64 = 1.0;
 /// The share of a limit that is safely below it.
 const BELOW: f64 = 0.9;
 /// Flows at a pace that no limit stops, which show whether a table takes any more.
 const PROBE_FLOWS: u32 = 10;
 const PROBE_PACE: f64 = 20.0;
+/// These stay unused, to tell a full table from a later port that is closed.
+const SPARE_FLOWS: Range<u32> = 0..PROBE_FLOWS;
 /// Linux forgets a flow that was answered only once after 30 s.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(10);
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -131,7 +133,7 @@ pub(super) fn run(
         plan,
         refreshed: trials.now(),
         floods: Floods::new(trials, "connection tracking".into(), USUAL_TRIALS),
-        opened: 0,
+        opened: SPARE_FLOWS.end,
         open_port: 0,
         // A policer may count the answers too.
         safe_pace: ceiling.0 / 2.0,
@@ -171,7 +173,7 @@ impl Opener<'_> {
     /// Opens `count` more, or as many as the present port has left. `None` if there are no more.
     fn open(&mut self, count: f64, pace: f64) -> Result<Option<Trial>, Stop> {
         if self.floods.trials.now() - self.refreshed > REFRESH_INTERVAL {
-            self.send_again(0..self.opened)?;
+            self.send_again(SPARE_FLOWS.end..self.opened)?;
             self.refreshed = self.floods.trials.now();
         }
         let all = self.plan.flows.map_or(0, |flows| flows.count);
@@ -211,11 +213,9 @@ impl Opener<'_> {
                 }
             } else if self.is_full()? {
                 let port = (self.opened - 1) / FLOWS_PER_PORT;
-                return Ok(if port > self.open_port {
-                    Ending::ClosedPort(port)
-                } else {
-                    Ending::Full
-                });
+                let is_closed = port > self.open_port
+                    && self.send(SPARE_FLOWS, PROBE_PACE, 0)?.trial.passed() > 1;
+                return Ok(if is_closed { Ending::ClosedPort(port) } else { Ending::Full });
             } else if self.cap.is_none() {
                 self.cap = self.measure_cap(trial.passed().max(1) as f64 / trial.seconds)?;
                 pace = self.cap.as_ref().map_or(pace, |cap| BELOW * cap.value);
@@ -245,10 +245,11 @@ impl Opener<'_> {
                 stalled += 1;
             } else if trial.path_loss() <= PASSING_LOSS {
                 passed_seconds += seconds;
-                if !counted.is_empty() || passed_seconds > EMPTYING_SECONDS {
+                if passed_seconds > EMPTYING_SECONDS {
                     return Ok(None);
                 }
             } else {
+                passed_seconds = 0.0;
                 counted.push((place, trial.path_loss()));
                 if counted.len() == 2 {
                     do_open_flows_pass = self.do_open_flows_pass(&trial)?;
@@ -450,6 +451,9 @@ mod tests {
             let is_right = is_2000(&found[0]) && found[1] == "3.00e4 flow-table";
             assert!(is_right, "{size} {policer:?}: {found:?}");
         }
+        // Floods of a tenth of a second do not always empty this bucket.
+        let fast = find(tracking(Some(Bucket::new(30e3, 6000.0)), 100_000));
+        assert_eq!(fast, ["3.00e4 policer", "1.00e5 flow-table"]);
     }
 
     #[test]
@@ -462,6 +466,11 @@ mod tests {
             let is_right = bound.map_or(is_2000(&found), |bound| bound <= 2000.0);
             assert!(is_right, "{size} {table}: {found}");
         }
+    }
+
+    #[test]
+    fn a_table_that_fills_with_a_ports_last_flows_is_no_closed_port() {
+        assert_eq!(find(tracking(None, 64_500))[1], "6.45e4 flow-table");
     }
 
     #[test]
