@@ -22,8 +22,7 @@ impl DropTracer {
     /// `layout` has the offsets within an skb. Nothing is counted yet.
     pub fn attach(layout: DropFilter) -> CallResult<Self> {
         let mut object = Object::load(&[("DROPS", MAX_REASONS)])?;
-        let attached = object.attach_to_tracepoint("xdpbench_dropped", "kfree_skb");
-        attached.map_err(failed("attaching to the kfree_skb tracepoint"))?;
+        object.attach_to_tracepoint("xdpbench_dropped", "kfree_skb")?;
         let filter = object.map("DROP_FILTER")?;
         Ok(Self { layout, filter, drops: object.map("DROPS")?, _object: object })
     }

@@ -22,10 +22,8 @@ impl LiveFrames {
         let mut object = Object::load(&[])?;
         let program = object.xdp_program("xdpbench_live", buffers)?;
         command::run_live(program.0.as_fd(), &[0; 64], 1)?;
-        object
-            .attach_to_tracepoint("xdpbench_sent", "xdp_devmap_xmit")
-            .and_then(|()| object.attach_to_tracepoint("xdpbench_denied", "xdp_redirect_err"))
-            .map_err(failed("attaching to the XDP tracepoints"))?;
+        object.attach_to_tracepoint("xdpbench_sent", "xdp_devmap_xmit")?;
+        object.attach_to_tracepoint("xdpbench_denied", "xdp_redirect_err")?;
         Ok(Self { program, states: object.map("LIVE")?, _object: object })
     }
 

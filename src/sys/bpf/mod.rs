@@ -27,6 +27,7 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("xdpbench.bpf.o");
 static SMALL_OBJECT: &[u8] = aya::include_bytes_aligned!("small.bpf.o");
 /// The locked memory that the maps of [`OBJECT`] take, at most, for each CPU.
 const LOCKED_BYTES_PER_CPU: u64 = 128 << 10;
+const LOAD_ATTEMPTS: usize = 20;
 const SIZED_MAPS: [&str; 5] = ["RUN_SLOTS", "STREAM_SLOTS", "RUNS", "STREAMS", "DROPS"];
 
 /// A key or a value of a map.
@@ -110,24 +111,41 @@ impl Object {
 
     fn xdp_program(&mut self, name: &str, buffers: Buffers) -> CallResult<XdpProgram> {
         let suffix = if buffers == Buffers::Multi { "_mb" } else { "" };
-        let loaded = self.program::<Xdp>(&format!("{name}{suffix}")).and_then(|program| {
-            program.load()?;
-            Ok(program.fd()?.try_clone()?)
-        });
-        loaded.map(XdpProgram).map_err(failed("bpf(BPF_PROG_LOAD)"))
+        despite_signals(|| {
+            let loaded = self.program::<Xdp>(&format!("{name}{suffix}")).and_then(|program| {
+                program.load()?;
+                Ok(program.fd()?.try_clone()?)
+            });
+            loaded.map(XdpProgram).map_err(failed("bpf(BPF_PROG_LOAD)"))
+        })
     }
 
     /// The program stays attached for as long as the object lives.
-    fn attach_to_tracepoint(&mut self, name: &str, event: &str) -> Result<(), ProgramError> {
-        let program = self.program::<RawTracePoint>(name)?;
-        program.load()?;
-        program.attach(event).map(drop)
+    fn attach_to_tracepoint(&mut self, name: &str, event: &str) -> CallResult<()> {
+        despite_signals(|| {
+            let attached = self.program::<RawTracePoint>(name).and_then(|program| {
+                program.load()?;
+                program.attach(event).map(drop)
+            });
+            attached.map_err(failed("attaching to a tracepoint"))
+        })
     }
 
     fn map<M: TryFrom<Map, Error = MapError>>(&mut self, name: &str) -> CallResult<M> {
         let map = self.0.take_map(name).ok_or(MapError::InvalidName { name: name.into() });
         map.and_then(M::try_from).map_err(failed("opening a BPF map"))
     }
+}
+
+/// The verifier gives up with EAGAIN when a signal arrives, even one that only stops the process.
+fn despite_signals<T>(mut load: impl FnMut() -> CallResult<T>) -> CallResult<T> {
+    for _ in 1..LOAD_ATTEMPTS {
+        match load() {
+            Err(CallError { errno: Errno::AGAIN, .. }) => {}
+            other => return other,
+        }
+    }
+    load()
 }
 
 /// The bytes that maps may take. Only kernels before 5.11 count them as locked memory.
@@ -156,5 +174,25 @@ fn failed<E: std::error::Error + 'static>(call: &'static str) -> impl Fn(E) -> C
             std::iter::successors(Some(&error as &dyn std::error::Error), |&error| error.source())
                 .find_map(|error| Errno::from_io_error(error.downcast_ref::<io::Error>()?));
         CallError { call, errno: errno.unwrap_or(Errno::INVAL) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_load_that_a_signal_ended_is_repeated() {
+        let attempts = |errno: Errno, failures: usize| {
+            let mut count = 0;
+            let loaded = despite_signals(|| {
+                count += 1;
+                if count > failures { Ok(()) } else { Err(CallError { call: "", errno }) }
+            });
+            (count, loaded.is_ok())
+        };
+        assert_eq!(attempts(Errno::AGAIN, 3), (4, true));
+        assert_eq!(attempts(Errno::AGAIN, usize::MAX), (LOAD_ATTEMPTS, false));
+        assert_eq!(attempts(Errno::PERM, 3), (1, false));
     }
 }
